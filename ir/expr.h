@@ -1,0 +1,258 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/scalar.h"
+#include "ir/type.h"
+
+namespace onnxc {
+
+/// Operations act lane by lane, on operands of one type unless said otherwise. Integers wrap.
+/// Floating point follows IEEE 754: NaN and infinity behave, and nothing is reassociated.
+enum class Op {
+  Add,
+  Sub,
+  Mul,
+  Div,     ///< Integers round toward zero, and x / 0 is 0.
+  Rem,     ///< Integers only. Has the dividend's sign, and x % 0 is 0.
+  Min,     ///< NaN if either operand is.
+  Max,     ///< NaN if either operand is.
+  MulAdd,  ///< a * b + c, rounded once where the target can.
+  Neg,
+  Abs,
+
+  // Floating point only.
+  Sqrt,
+  Floor,
+  Round,  ///< To the nearest integer; ties go to the even one.
+  Exp,
+  Log,
+  Tanh,
+  Erf,
+  Pow,
+
+  // These give Bool, and false if an operand is NaN.
+  Less,
+  LessEqual,
+  Equal,
+
+  // Bitwise on integers, logical on Bool.
+  And,
+  Or,
+  Xor,
+  Not,
+  ShiftLeft,   ///< By less than the type's width.
+  ShiftRight,  ///< By less than the type's width; arithmetic for signed types.
+
+  Select,  ///< condition ? a : b. Both sides are evaluated.
+  /// Converts the value. Float to integer truncates and saturates, NaN giving 0; to Bool is `!= 0`.
+  Cast,
+  Bitcast,  ///< The same bits as another type of the same width.
+
+  // Kernels only.
+  Splat,  ///< A scalar in every lane.
+  Ramp,   ///< The indices base, base + stride, ...; the stride is a literal.
+};
+
+struct ExprType {
+  ElementType element = ElementType::Index;
+  int lanes = 1;
+
+  bool operator==(const ExprType&) const = default;
+};
+
+/// Every integer from `min` to `max`, both included.
+struct Interval {
+  int64_t min = INT64_MIN;
+  int64_t max = INT64_MAX;
+
+  /// The indices of an axis. An empty axis is never indexed, so any interval serves for it.
+  static Interval below(int64_t extent) { return {0, extent > 0 ? extent - 1 : 0}; }
+  bool contains(Interval other) const { return min <= other.min && other.max <= max; }
+  bool operator==(const Interval&) const = default;
+};
+
+struct Literal {
+  Scalar value;
+  bool operator==(const Literal&) const = default;
+};
+
+/// A value that is bound outside the expression and never changes: an axis of a graph node, or a
+/// loop counter or loaded value of a kernel.
+struct Symbol {
+  std::string name;
+  int id = 0;  ///< Unique within its node or kernel.
+  bool operator==(const Symbol&) const = default;
+};
+
+struct Operation {
+  Op op = Op::Add;
+  bool operator==(const Operation&) const = default;
+};
+
+/// Graphs only: the element of the node's input number `input` whose coordinates are the operands.
+/// Coordinates outside the tensor read zero, so no index can touch other memory.
+struct Element {
+  int input = 0;
+  bool operator==(const Element&) const = default;
+};
+
+/// Kernels only: picks lanes from the operands laid end to end.
+struct Shuffle {
+  std::vector<int> lanes;
+  bool operator==(const Shuffle&) const = default;
+};
+
+/// A pure scalar or vector expression, shared by the graph and kernel IRs.
+///
+/// Expressions are immutable and interned: equal ones are the same object, so `==` and hashing take
+/// constant time and common subexpressions are shared from birth. The functions below, which build
+/// them, simplify index arithmetic and leave all other arithmetic as written.
+class Expr {
+ public:
+  using Kind = std::variant<Literal, Symbol, Operation, Element, Shuffle>;
+
+  /// The node exactly as given.
+  static Expr intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval bounds = {});
+
+  /// An Index literal.
+  template <std::integral T>
+  Expr(T index) : Expr(index_literal(index)) {}
+
+  const Kind& kind() const;
+  const std::vector<Expr>& operands() const;
+  const Expr& operand(int position) const { return operands().at(position); }
+  ExprType type() const;
+  ElementType element() const { return type().element; }
+  int lanes() const { return type().lanes; }
+  /// For an Index, holds the value of every lane.
+  Interval bounds() const;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&kind());
+  }
+  bool is(Op op) const;
+  /// The value, if this is a literal or a splat of one.
+  std::optional<Scalar> constant() const;
+  /// Whether this is a constant of an integer type, or Bool, with the given value.
+  bool is_integer(int64_t value) const;
+
+  bool operator==(const Expr& other) const = default;
+  size_t hash() const { return std::hash<std::shared_ptr<const Node>>{}(node_); }
+
+ private:
+  struct Node;
+  explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  static Expr index_literal(int64_t index);
+
+  std::shared_ptr<const Node> node_;
+};
+
+/// One Index for each axis of a tensor.
+using Coordinates = std::vector<Expr>;
+
+/// An operand that is an Expr, or a C++ number that takes the type of the Expr beside it.
+class Term {
+ public:
+  Term(Expr expr) : value_(std::move(expr)) {}
+  template <std::integral T>
+  Term(T value) : value_(static_cast<int64_t>(value)) {}
+  template <std::floating_point T>
+  Term(T value) : value_(static_cast<double>(value)) {}
+
+  const Expr* expr() const { return std::get_if<Expr>(&value_); }
+  Expr to_expr(ElementType type_of_number) const;
+
+ private:
+  std::variant<Expr, int64_t, double> value_;
+};
+
+Expr literal(ElementType type, Scalar value);
+/// `literal(Float32, 2)` and `literal(Int32, 2)` both mean two.
+inline Expr literal(ElementType type, const Term& number) { return number.to_expr(type); }
+inline Expr boolean(bool value) { return literal(ElementType::Bool, value); }
+Expr symbol(Symbol name, ExprType type, Interval bounds = {});
+Expr element(int input, ElementType type, Coordinates coordinates);
+
+/// Any operation whose type follows from its operands. Scalars beside vectors are splatted.
+Expr operate(Op op, const std::vector<Term>& terms);
+
+inline Expr operator+(const Term& a, const Term& b) { return operate(Op::Add, {a, b}); }
+inline Expr operator-(const Term& a, const Term& b) { return operate(Op::Sub, {a, b}); }
+inline Expr operator*(const Term& a, const Term& b) { return operate(Op::Mul, {a, b}); }
+inline Expr operator/(const Term& a, const Term& b) { return operate(Op::Div, {a, b}); }
+inline Expr operator%(const Term& a, const Term& b) { return operate(Op::Rem, {a, b}); }
+inline Expr operator<(const Term& a, const Term& b) { return operate(Op::Less, {a, b}); }
+inline Expr operator>(const Term& a, const Term& b) { return b < a; }
+inline Expr operator<=(const Term& a, const Term& b) { return operate(Op::LessEqual, {a, b}); }
+inline Expr operator>=(const Term& a, const Term& b) { return b <= a; }
+inline Expr operator&(const Term& a, const Term& b) { return operate(Op::And, {a, b}); }
+inline Expr operator|(const Term& a, const Term& b) { return operate(Op::Or, {a, b}); }
+inline Expr operator^(const Term& a, const Term& b) { return operate(Op::Xor, {a, b}); }
+inline Expr operator<<(const Expr& a, const Term& b) { return operate(Op::ShiftLeft, {a, b}); }
+inline Expr operator>>(const Expr& a, const Term& b) { return operate(Op::ShiftRight, {a, b}); }
+inline Expr operator-(const Expr& a) { return operate(Op::Neg, {a}); }
+inline Expr operator!(const Expr& a) { return operate(Op::Not, {a}); }
+inline Expr equal(const Term& a, const Term& b) { return operate(Op::Equal, {a, b}); }
+inline Expr is_nan(const Expr& a) { return !equal(a, a); }
+inline Expr min(const Term& a, const Term& b) { return operate(Op::Min, {a, b}); }
+inline Expr max(const Term& a, const Term& b) { return operate(Op::Max, {a, b}); }
+/// `high` wins if the two cross.
+inline Expr clamp(const Expr& a, const Term& low, const Term& high) {
+  return min(max(a, low), high);
+}
+inline Expr mul_add(const Term& a, const Term& b, const Term& c) {
+  return operate(Op::MulAdd, {a, b, c});
+}
+inline Expr abs(const Expr& a) { return operate(Op::Abs, {a}); }
+inline Expr sqrt(const Expr& a) { return operate(Op::Sqrt, {a}); }
+inline Expr floor(const Expr& a) { return operate(Op::Floor, {a}); }
+inline Expr ceil(const Expr& a) { return -floor(-a); }
+inline Expr round(const Expr& a) { return operate(Op::Round, {a}); }
+inline Expr exp(const Expr& a) { return operate(Op::Exp, {a}); }
+inline Expr log(const Expr& a) { return operate(Op::Log, {a}); }
+inline Expr tanh(const Expr& a) { return operate(Op::Tanh, {a}); }
+inline Expr erf(const Expr& a) { return operate(Op::Erf, {a}); }
+inline Expr pow(const Term& a, const Term& b) { return operate(Op::Pow, {a, b}); }
+inline Expr select(const Expr& condition, const Term& a, const Term& b) {
+  return operate(Op::Select, {condition, a, b});
+}
+
+/// A run-time value cast to Index is clamped to [-2^30, 2^30], which keeps arithmetic on it from
+/// overflowing on any target.
+Expr cast(const Expr& value, ElementType type);
+Expr bitcast(const Expr& value, ElementType type);
+
+/// Leaves a value that already has `lanes` as it is.
+Expr splat(const Expr& value, int lanes);
+Expr ramp(const Expr& base, int lanes, int64_t stride = 1);
+Expr shuffle(const std::vector<Expr>& sources, std::vector<int> lanes);
+Expr pack(const std::vector<Expr>& scalars);
+/// One lane as a scalar. Index arithmetic is redone on scalars rather than extracted.
+Expr lane_of(const Expr& vector, int lane);
+
+/// `original` with other operands, which may have more lanes; simplified again.
+Expr with_operands(const Expr& original, std::vector<Expr> operands);
+
+/// Each distinct subexpression once, operands before their users, so `root` comes last.
+std::vector<Expr> post_order(const Expr& root);
+
+/// Rewrites bottom-up. `rule` is given each subexpression with its operands, already rewritten, and
+/// returns its replacement, or nothing to keep the operation.
+using RewriteRule = std::function<std::optional<Expr>(const Expr&, const std::vector<Expr>&)>;
+Expr rewrite(const Expr& root, const RewriteRule& rule);
+
+}  // namespace onnxc
+
+template <>
+struct std::hash<onnxc::Expr> {
+  size_t operator()(const onnxc::Expr& expr) const { return expr.hash(); }
+};

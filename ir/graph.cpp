@@ -1,0 +1,81 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+
+#include "ir/coordinates.h"
+
+namespace onnxc {
+
+Shape taps_of(const Window& window) {
+  Shape taps;
+  for (const WindowAxis& axis : window) taps.push_back(axis.taps);
+  return taps;
+}
+
+Scalar identity_of(Combiner combiner, ElementType type) {
+  switch (combiner) {
+    case Combiner::Sum: return *literal(type, 0).constant();
+    case Combiner::Product: return *literal(type, 1).constant();
+    case Combiner::Min: return highest(type);
+    case Combiner::Max: return lowest(type);
+  }
+  throw InternalError("unknown combiner");
+}
+
+Op op_of(Combiner combiner) {
+  switch (combiner) {
+    case Combiner::Sum: return Op::Add;
+    case Combiner::Product: return Op::Mul;
+    case Combiner::Min: return Op::Min;
+    case Combiner::Max: return Op::Max;
+  }
+  throw InternalError("unknown combiner");
+}
+
+const Expr* Node::body() const {
+  if (const auto* map = as<Map>()) return &map->body;
+  if (const auto* reduce = as<Reduce>()) return &reduce->body;
+  return nullptr;
+}
+
+std::vector<ValueId> Graph::value_ids() const {
+  std::vector<ValueId> ids(values.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<ValueId>(i);
+  return ids;
+}
+
+Uses::Uses(const Graph& graph)
+    : producers_(graph.values.size()),
+      readers_(graph.values.size()),
+      is_output_(graph.values.size()) {
+  for (const Node& node : graph.nodes) {
+    producers_[node.output] = &node;
+    for (ValueId input : node.inputs)
+      if (readers_[input].empty() || readers_[input].back() != &node)
+        readers_[input].push_back(&node);
+  }
+  for (const Port& output : graph.outputs) is_output_[output.value] = true;
+}
+
+const Node* Uses::sole_reader(ValueId id) const {
+  return readers_[id].size() == 1 && !is_output_[id] ? readers_[id].front() : nullptr;
+}
+
+std::vector<Coordinates> reads_of(const Node& node, ValueId value) {
+  std::vector<Coordinates> reads;
+  if (node.body() == nullptr) return reads;
+  for (const Expr& expr : post_order(*node.body())) {
+    const auto* read = expr.as<Element>();
+    if (read != nullptr && node.inputs[read->input] == value) reads.push_back(expr.operands());
+  }
+  return reads;
+}
+
+bool reads_pointwise(const Graph& graph, const Node& node, ValueId value) {
+  if (!node.is<Map>() || graph.shape(node.output) != graph.shape(value)) return false;
+  const Coordinates own = axis_symbols(graph.shape(value));
+  return std::ranges::all_of(reads_of(node, value),
+                             [&](const Coordinates& read) { return read == own; });
+}
+
+}  // namespace onnxc

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/tensor.h"
+#include "ir/type.h"
+
+namespace onnxc {
+
+enum class ValueId : int {};
+
+/// A tensor of a graph: an input, a constant, or the result of one node.
+struct Value {
+  TensorType type;
+  Layout layout;
+  std::optional<Tensor> constant;
+};
+
+/// One spatial axis of a sliding window. Output `o` reads, with tap `t`, the input at
+/// `o * stride + t * dilation - padding`. Taps that fall outside the input are left out, so the
+/// padding at the far end is implied by the output's extent.
+struct WindowAxis {
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding = 0;
+
+  template <typename Index>
+  Index input_at(const Index& output, const Index& tap) const {
+    return output * stride + tap * dilation - padding;
+  }
+  bool operator==(const WindowAxis&) const = default;
+};
+using Window = std::vector<WindowAxis>;
+
+/// The number of taps along each axis.
+Shape taps_of(const Window& window);
+
+/// How a reduction joins its terms, in any order.
+enum class Combiner { Sum, Product, Min, Max };
+
+/// What a reduction of no terms gives.
+Scalar identity_of(Combiner combiner, ElementType type);
+Op op_of(Combiner combiner);
+
+/// `output[i...] = body`, where `body` reads the inputs by Element and `i...` are the
+/// `axis_symbols` of the output's shape. Elementwise operators, data movement and gathers.
+struct Map {
+  Expr body;
+  bool operator==(const Map&) const = default;
+};
+
+/// Like Map, but combines `body` over further axes, whose symbols follow the output's.
+struct Reduce {
+  Combiner combiner = Combiner::Sum;
+  Shape extents;
+  Expr body;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// Combines each window of each channel: [N, C, spatial...] to [N, C, spatial'...].
+struct Pool {
+  Combiner combiner = Combiner::Max;
+  Window window;
+  bool operator==(const Pool&) const = default;
+};
+
+/// Image [N, C, spatial...] and weights [K, C / groups, taps...] to [N, K, spatial'...]. A bias is
+/// a Map of its own.
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+  bool operator==(const Conv&) const = default;
+};
+
+/// [batch..., M, K] times [batch..., K, N] to [batch..., M, N]. The batch axes broadcast.
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
+
+/// The same elements in the same row-major order, under the output's shape.
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+using Primitive = std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat>;
+
+/// Where a node came from. It carries no meaning: it names tasks and speaks to the user.
+struct Origin {
+  /// Its part in a task's name, such as "conv2d" or "relu". Empty for a bias or a copy.
+  std::string label;
+  std::vector<std::string> onnx_nodes;
+};
+
+struct Node {
+  Primitive primitive;
+  std::vector<ValueId> inputs;
+  ValueId output{};
+  Origin origin;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&primitive);
+  }
+  template <typename T>
+  bool is() const {
+    return std::holds_alternative<T>(primitive);
+  }
+  /// The expression of a Map or Reduce, else null.
+  const Expr* body() const;
+};
+
+/// An input or output of a graph, under the model's name for it.
+struct Port {
+  std::string name;
+  ValueId value{};
+};
+
+/// A vector with one entry for each value of a graph.
+template <typename T>
+class PerValue {
+ public:
+  PerValue() = default;
+  explicit PerValue(size_t count, const T& initial = {}) : entries_(count, Entry{initial}) {}
+
+  T& operator[](ValueId id) { return entries_.at(static_cast<size_t>(id)).value; }
+  const T& operator[](ValueId id) const { return entries_.at(static_cast<size_t>(id)).value; }
+  size_t size() const { return entries_.size(); }
+  ValueId add(T value) {
+    entries_.push_back({std::move(value)});
+    return static_cast<ValueId>(entries_.size() - 1);
+  }
+
+ private:
+  struct Entry {  // Keeps PerValue<bool> clear of std::vector<bool>.
+    T value;
+  };
+  std::vector<Entry> entries_;
+};
+
+/// A computation on tensors of static shape. Every node comes after the nodes that it reads.
+struct Graph {
+  PerValue<Value> values;
+  std::vector<Node> nodes;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  const TensorType& type(ValueId id) const { return values[id].type; }
+  const Shape& shape(ValueId id) const { return values[id].type.shape; }
+  std::vector<ValueId> value_ids() const;
+};
+
+/// Who makes and who reads each value. Valid until the graph's nodes change.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph);
+
+  /// Null for inputs and constants.
+  const Node* producer(ValueId id) const { return producers_[id]; }
+  /// In graph order, each node once.
+  const std::vector<const Node*>& readers(ValueId id) const { return readers_[id]; }
+  bool is_output(ValueId id) const { return is_output_[id]; }
+  /// The one reader of a value that nothing else sees, the graph's caller included; else null.
+  const Node* sole_reader(ValueId id) const;
+
+ private:
+  PerValue<const Node*> producers_;
+  PerValue<std::vector<const Node*>> readers_;
+  PerValue<bool> is_output_;
+};
+
+/// Every place where the body of a Map or Reduce reads `value`.
+std::vector<Coordinates> reads_of(const Node& node, ValueId value);
+
+/// Whether `node` is a Map of `value`'s shape that reads it only at its own coordinates.
+bool reads_pointwise(const Graph& graph, const Node& node, ValueId value);
+
+}  // namespace onnxc

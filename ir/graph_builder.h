@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace onnxc {
+
+/// Appends values and nodes to a graph. Callers check what a user can get wrong; what is checked
+/// here is a bug if it fails.
+///
+///     ValueId transposed = b.map({columns, rows}, [&](const Coordinates& at) {
+///       return b.read(matrix, {at[1], at[0]});
+///     });
+class GraphBuilder {
+ public:
+  using Formula = std::function<Expr(const Coordinates& at)>;
+  using ReducedFormula = std::function<Expr(const Coordinates& at, const Coordinates& over)>;
+  using ElementwiseFormula = std::function<Expr(const std::vector<Expr>& elements)>;
+
+  explicit GraphBuilder(Graph& graph) : graph_(graph) {}
+
+  const Graph& graph() const { return graph_; }
+  /// By value, since adding to the graph moves its values.
+  TensorType type(ValueId value) const { return graph_.type(value); }
+  Shape shape(ValueId value) const { return graph_.shape(value); }
+
+  /// Given to the nodes that are added from now on.
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
+  void set_label(std::string label) { origin_.label = std::move(label); }
+
+  ValueId input(std::string name, TensorType type);
+  void output(std::string name, ValueId value);
+  ValueId constant(Tensor tensor);
+
+  /// An element of `value`, for use within a formula. A constant of rank 0 becomes a literal.
+  Expr read(ValueId value, Coordinates at) const;
+
+  ValueId map(Shape shape, const Formula& formula);
+  /// A Map over `operands`, which are broadcast together. Throws UserError if they cannot be.
+  ValueId elementwise(const std::vector<ValueId>& operands, const ElementwiseFormula& formula);
+  ValueId copy(ValueId value, Layout layout = {});
+  ValueId reduce(Combiner combiner, Shape shape, Shape extents, const ReducedFormula& formula);
+  ValueId pool(ValueId image, Pool pool, const Shape& output_extents);
+  ValueId conv(ValueId image, ValueId weights, Conv conv, const Shape& output_extents);
+  /// Throws UserError if the batch axes cannot be broadcast.
+  ValueId matmul(ValueId lhs, ValueId rhs);
+  ValueId reshape(ValueId value, Shape shape);
+  ValueId concat(const std::vector<ValueId>& parts, int axis);
+
+ private:
+  ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
+  TensorType image_type(ValueId image, int64_t channels, const Shape& extents) const;
+
+  Graph& graph_;
+  Origin origin_;
+};
+
+/// The formula of a Concat, as a Map would state it.
+Expr concatenated_element(const GraphBuilder& b, const std::vector<ValueId>& parts, int axis,
+                          const Coordinates& at);
+
+}  // namespace onnxc

@@ -1,0 +1,189 @@
+#include "ir/index_algebra.h"
+
+#include <algorithm>
+
+namespace onnxc {
+namespace {
+
+/// The interval that spans `corners`, or the unbounded one if a corner overflows.
+Interval spanning(std::initializer_list<__int128_t> corners) {
+  const auto [low, high] = std::minmax(corners);
+  if (low <= INT64_MIN || high >= INT64_MAX) return {};
+  return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
+}
+
+std::optional<int64_t> constant_of(const Expr& index) {
+  if (const std::optional<Scalar> value = index.constant()) return value->integer();
+  return std::nullopt;
+}
+
+/// Lane `i` is `base + i * stride`.
+struct Progression {
+  Expr base;
+  int64_t stride;
+};
+
+std::optional<Progression> as_progression(const Expr& vector) {
+  if (vector.is(Op::Splat)) return Progression{vector.operand(0), 0};
+  if (vector.is(Op::Ramp)) return Progression{vector.operand(0), *constant_of(vector.operand(1))};
+  return std::nullopt;
+}
+
+/// `variable + constant`.
+struct Displaced {
+  Expr variable;
+  int64_t constant;
+};
+
+Displaced as_displaced(const Expr& index) {
+  if (const auto constant = constant_of(index)) return {splat(0, index.lanes()), *constant};
+  if (index.is(Op::Add)) {
+    if (const auto constant = constant_of(index.operand(1))) return {index.operand(0), *constant};
+  }
+  return {index, 0};
+}
+
+/// `quotient * divisor + rest`, where the quotient takes every term that is plainly a multiple.
+struct Division {
+  Expr quotient;
+  Expr rest;
+};
+
+Division take_multiples(const Expr& index, int64_t divisor) {
+  if (const auto constant = constant_of(index)) {
+    const int64_t rest = (*constant % divisor + divisor) % divisor;
+    return {(*constant - rest) / divisor, rest};
+  }
+  if (index.is(Op::Add)) {
+    const Division a = take_multiples(index.operand(0), divisor);
+    const Division b = take_multiples(index.operand(1), divisor);
+    return {a.quotient + b.quotient, a.rest + b.rest};
+  }
+  if (index.is(Op::Mul)) {
+    const auto factor = constant_of(index.operand(1));
+    if (factor && *factor % divisor == 0) return {index.operand(0) * (*factor / divisor), 0};
+  }
+  return {0, index};
+}
+
+std::optional<Expr> simplify_sum(Op op, const Expr& a, const Expr& b) {
+  const int64_t sign = op == Op::Add ? 1 : -1;
+  if (b.is_integer(0)) return a;
+  if (op == Op::Add && a.is_integer(0)) return b;
+  if (op == Op::Sub && a == b) return splat(0, a.lanes());
+  if (const auto x = as_progression(a), y = as_progression(b); x && y)
+    return ramp(operate(op, {x->base, y->base}), a.lanes(), x->stride + sign * y->stride);
+
+  const Displaced x = as_displaced(a);
+  const Displaced y = as_displaced(b);
+  const bool is_canonical = x.constant == 0 && (y.constant == 0 || (op == Op::Add && b.constant()));
+  if (is_canonical) return std::nullopt;
+  return operate(op, {x.variable, y.variable}) + (x.constant + sign * y.constant);
+}
+
+std::optional<Expr> simplify_product(const Expr& a, const Expr& b) {
+  const auto factor = constant_of(b);
+  if (!factor) return a.constant() ? std::optional(b * a) : std::nullopt;
+  if (*factor == 1) return a;
+  if (a.constant()) return std::nullopt;  // Its bounds decide it.
+  if (const auto x = as_progression(a))
+    return ramp(x->base * *factor, a.lanes(), x->stride * *factor);
+  if (const Displaced x = as_displaced(a); x.constant != 0)
+    return x.variable * *factor + x.constant * *factor;
+  if (a.is(Op::Mul) && a.operand(1).constant()) return a.operand(0) * (a.operand(1) * *factor);
+  return std::nullopt;
+}
+
+std::optional<Expr> simplify_division(Op op, const Expr& a, const Expr& b) {
+  const auto divisor = constant_of(b);
+  if (!divisor || *divisor <= 0) return std::nullopt;
+  if (const auto dividend = constant_of(a))
+    return op == Op::Div ? *dividend / *divisor : *dividend % *divisor;
+  if (*divisor == 1) return op == Op::Div ? a : splat(0, a.lanes());
+
+  const auto progression = a.lanes() == 1 ? Progression{a, 0} : as_progression(a);
+  if (!progression) return std::nullopt;
+  const auto [base, stride] = *progression;
+  const int lanes = a.lanes();
+
+  // The rules need rounding down; rounding toward zero agrees with it unless the index is negative
+  // and has a remainder.
+  const auto [quotient, rest] = take_multiples(base, *divisor);
+  const Expr rests = ramp(rest, lanes, stride);
+  if (a.bounds().min < 0 && !rests.is_integer(0)) return std::nullopt;
+  if (Interval::below(*divisor).contains(rests.bounds()))
+    return op == Op::Div ? splat(quotient, lanes) : rests;
+
+  const bool stays_in_one_period =
+      stride == 1 && *divisor % lanes == 0 && take_multiples(base, lanes).rest.is_integer(0);
+  if (stays_in_one_period)
+    return op == Op::Div ? splat(base / *divisor, lanes)
+                         : ramp(base / lanes % (*divisor / lanes) * lanes, lanes);
+  return std::nullopt;
+}
+
+std::optional<bool> decide_comparison(Op op, Interval a, Interval b) {
+  if (a.min > b.max) return false;
+  if (a.max < b.min) return op != Op::Equal;
+  if (op == Op::Less && a.min == b.max) return false;
+  if (op == Op::LessEqual && a.max == b.min) return true;
+  if (op == Op::Equal && a.min == a.max && a == b) return true;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Interval hull(Interval a, Interval b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }
+
+Interval bounds_of(Op op, const std::vector<Expr>& operands) {
+  if (op == Op::Select) return hull(operands[1].bounds(), operands[2].bounds());
+  const Interval a = operands.front().bounds();
+  const Interval b = operands.back().bounds();
+  const __int128_t low = a.min;
+  const __int128_t high = a.max;
+  switch (op) {
+    case Op::Add: return spanning({low + b.min, high + b.max});
+    case Op::Sub: return spanning({low - b.max, high - b.min});
+    case Op::Mul: return spanning({low * b.min, low * b.max, high * b.min, high * b.max});
+    case Op::Min: return {std::min(a.min, b.min), std::min(a.max, b.max)};
+    case Op::Max: return {std::max(a.min, b.min), std::max(a.max, b.max)};
+    case Op::Neg: return spanning({-low, -high});
+    case Op::Abs: return spanning({std::max({low, -high, __int128_t{0}}), std::max(-low, high)});
+    case Op::Div:
+      if (b.min <= 0) return {};
+      return spanning({low / b.min, low / b.max, high / b.min, high / b.max});
+    case Op::Rem:
+      if (b.min <= 0) return {};
+      return {std::clamp<int64_t>(a.min, 1 - b.max, 0), std::clamp<int64_t>(a.max, 0, b.max - 1)};
+    default: return {};
+  }
+}
+
+std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
+  if (operands.size() != 2 || operands[0].element() != ElementType::Index) return std::nullopt;
+  const Expr& a = operands[0];
+  const Expr& b = operands[1];
+  switch (op) {
+    case Op::Add:
+    case Op::Sub:
+      if (a.constant() && b.constant()) return std::nullopt;  // Their bounds decide it.
+      return simplify_sum(op, a, b);
+    case Op::Mul: return simplify_product(a, b);
+    case Op::Div:
+    case Op::Rem: return simplify_division(op, a, b);
+    case Op::Min:
+    case Op::Max:
+      if (a.bounds().max <= b.bounds().min) return op == Op::Min ? a : b;
+      if (b.bounds().max <= a.bounds().min) return op == Op::Min ? b : a;
+      return std::nullopt;
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+      if (const auto holds = decide_comparison(op, a.bounds(), b.bounds()))
+        return splat(boolean(*holds), a.lanes());
+      return std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace onnxc

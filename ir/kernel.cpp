@@ -1,0 +1,24 @@
+#include "ir/kernel.h"
+
+#include <span>
+
+namespace onnxc {
+namespace {
+
+int64_t total_bytes(std::span<const Buffer> buffers, MemorySpace space) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : buffers)
+    if (buffer.space == space)
+      bytes += round_up(buffer.size * byte_size(buffer.element), kBufferAlignment);
+  return bytes;
+}
+
+}  // namespace
+
+int64_t Kernel::bytes_in(MemorySpace space) const { return total_bytes(buffers, space); }
+
+int64_t Kernel::start_of(BufferId id) const {
+  return total_bytes(std::span(buffers).first(static_cast<size_t>(id)), (*this)[id].space);
+}
+
+}  // namespace onnxc

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace onnxc {
+
+enum class BufferId : int {};
+enum class VariableId : int {};
+
+enum class MemorySpace {
+  Argument,  ///< Global memory, passed by the launch.
+  Shared,    ///< One for each block, seen by all its threads. Starts undefined.
+  Scratch,   ///< One for each thread. Starts undefined.
+};
+
+/// A flat array. Offsets into it count elements.
+struct Buffer {
+  std::string name;
+  ElementType element = ElementType::Float32;
+  int64_t size = 0;
+  MemorySpace space = MemorySpace::Argument;
+  bool writable = false;
+};
+
+/// A mutable value of one thread, meant for a register.
+struct Variable {
+  std::string name;
+  ExprType type;
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+// A statement that has a `symbol` or `counter` binds it; the symbol until the end of the enclosing
+// block, the counter within the body.
+
+/// Names a value. The symbol's bounds are a promise, and may be tighter than the value's.
+struct Let {
+  Expr symbol;
+  Expr value;
+};
+
+/// Reads as many consecutive elements as the symbol has lanes, from any alignment. Lanes whose mask
+/// is false touch no memory and give zero.
+struct Load {
+  Expr symbol;
+  BufferId buffer;
+  Expr offset;
+  Expr mask;
+};
+
+/// Writes consecutive elements, except in lanes whose mask is false.
+struct Store {
+  BufferId buffer;
+  Expr offset;
+  Expr value;
+  Expr mask;
+};
+
+/// Asks for a cache line that will be read later. Any offset is safe.
+struct Prefetch {
+  BufferId buffer;
+  Expr offset;
+};
+
+struct Read {
+  Expr symbol;
+  VariableId variable;
+};
+
+struct Assign {
+  VariableId variable;
+  Expr value;
+};
+
+/// Counts from `begin` up to `end`, which is excluded; may run no times.
+struct Loop {
+  Expr counter;
+  Expr begin;
+  Expr end;
+  Block body;
+};
+
+struct Branch {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+/// Waits for all threads of the block, and makes their stores visible to each other. Either all of
+/// them reach it or none does.
+struct Barrier {};
+
+struct Statement {
+  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier> kind;
+};
+
+/// Extents along x, y and z.
+using Extents = std::array<int64_t, 3>;
+
+/// A function that every thread of every block of a grid runs once. Blocks run in any order and do
+/// not communicate. On a CPU a block has one thread, and is what the thread pool hands out.
+struct Kernel {
+  std::string name;
+  Extents grid{1, 1, 1};
+  Extents block{1, 1, 1};
+  /// Symbols, or the literal 0 along an axis of extent 1.
+  Coordinates block_index;
+  Coordinates thread_index;
+  /// A launch passes those in the Argument space, in this order.
+  std::vector<Buffer> buffers;
+  std::vector<Variable> variables;
+  Block body;
+
+  const Buffer& operator[](BufferId id) const { return buffers.at(static_cast<size_t>(id)); }
+  const Variable& operator[](VariableId id) const { return variables.at(static_cast<size_t>(id)); }
+
+  /// The bytes that the buffers of a space take when they lie one after another.
+  int64_t bytes_in(MemorySpace space) const;
+  /// Where a Shared or Scratch buffer starts within its space, in bytes.
+  int64_t start_of(BufferId id) const;
+};
+
+/// Buffers start on a multiple of this, in bytes, unless they are views or the caller's.
+constexpr int64_t kBufferAlignment = 64;
+
+}  // namespace onnxc

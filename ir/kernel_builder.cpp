@@ -1,0 +1,147 @@
+#include "ir/kernel_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/coordinates.h"
+#include "ir/error.h"
+
+namespace onnxc {
+namespace {
+
+bool is_consecutive(const Expr& offsets) {
+  return offsets.lanes() == 1 || (offsets.is(Op::Ramp) && offsets.operand(1).is_integer(1));
+}
+
+/// The one scalar that all lanes of `vector` hold, if there is one.
+std::optional<Expr> uniform_value(const Expr& vector) {
+  if (vector.lanes() == 1 || vector.is(Op::Splat)) return lane_of(vector, 0);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void KernelBuilder::set_grid(Extents grid, Extents block) {
+  check(kernel_.block_index.empty(), "a kernel's grid is set once");
+  kernel_.grid = grid;
+  kernel_.block = block;
+  for (int axis = 0; axis < 3; ++axis) {
+    const char letter = "xyz"[axis];
+    kernel_.block_index.push_back(
+        fresh_symbol(fmt::format("block_{}", letter), {}, Interval::below(grid[axis])));
+    kernel_.thread_index.push_back(
+        fresh_symbol(fmt::format("thread_{}", letter), {}, Interval::below(block[axis])));
+  }
+}
+
+Coordinates KernelBuilder::parallel(const Shape& shape) {
+  set_grid({element_count(shape), 1, 1});
+  Coordinates point = unflatten(block_index(), shape);
+  for (Expr& coordinate : point) coordinate = let("part", coordinate);
+  return point;
+}
+
+BufferId KernelBuilder::add_buffer(Buffer buffer) {
+  kernel_.buffers.push_back(std::move(buffer));
+  return static_cast<BufferId>(kernel_.buffers.size() - 1);
+}
+
+Expr KernelBuilder::let(const std::string& name, const Expr& index, Interval bounds) {
+  bounds = {std::max(bounds.min, index.bounds().min), std::min(bounds.max, index.bounds().max)};
+  if (index.operands().empty() && bounds == index.bounds()) return index;
+  if (bounds.min > bounds.max) return index;  // The promise cannot hold, so this code never runs.
+  Expr named = fresh_symbol(name, index.type(), bounds);
+  if (!named.constant()) emit({Let{named, index}});
+  return named;
+}
+
+Expr KernelBuilder::load(BufferId buffer, const Expr& offsets, const Expr& mask) {
+  const int lanes = std::max(offsets.lanes(), mask.lanes());
+  if (const std::optional<Expr> offset = uniform_value(offsets)) {
+    if (const std::optional<Expr> wanted = uniform_value(mask))
+      return splat(load_consecutive(buffer, *offset, 1, *wanted), lanes);
+  } else if (is_consecutive(offsets)) {
+    return load_consecutive(buffer, lane_of(offsets, 0), lanes, mask);
+  }
+  std::vector<Expr> elements;
+  elements.reserve(lanes);
+  for (int lane = 0; lane < lanes; ++lane)
+    elements.push_back(load_consecutive(buffer, lane_of(offsets, lane), 1, lane_of(mask, lane)));
+  return pack(elements);
+}
+
+Expr KernelBuilder::load_consecutive(BufferId buffer, const Expr& offset, int lanes,
+                                     const Expr& mask) {
+  const Buffer& source = kernel_[buffer];
+  if (mask.is_integer(0)) return splat(literal(source.element, 0), lanes);
+  Expr loaded = fresh_symbol(source.name + "_", {source.element, lanes});
+  emit({Load{loaded, buffer, offset, splat(mask, lanes)}});
+  return loaded;
+}
+
+void KernelBuilder::store(BufferId buffer, const Expr& offsets, const Expr& value,
+                          const Expr& mask) {
+  if (mask.is_integer(0)) return;
+  const int lanes = std::max({offsets.lanes(), value.lanes(), mask.lanes()});
+  if (offsets.lanes() == lanes && is_consecutive(offsets)) {
+    emit({Store{buffer, lane_of(offsets, 0), splat(value, lanes), splat(mask, lanes)}});
+    return;
+  }
+  for (int lane = 0; lane < lanes; ++lane)
+    store(buffer, lane_of(offsets, lane), lane_of(value, lane), lane_of(mask, lane));
+}
+
+void KernelBuilder::prefetch(BufferId buffer, const Expr& offset) {
+  emit({Prefetch{buffer, offset}});
+}
+
+VariableId KernelBuilder::variable(const std::string& name, const Expr& initial) {
+  kernel_.variables.push_back({name, initial.type()});
+  const auto id = static_cast<VariableId>(kernel_.variables.size() - 1);
+  assign(id, initial);
+  return id;
+}
+
+Expr KernelBuilder::read(VariableId variable) {
+  Expr value = fresh_symbol(kernel_[variable].name + "_", kernel_[variable].type);
+  emit({Read{value, variable}});
+  return value;
+}
+
+void KernelBuilder::assign(VariableId variable, const Expr& value) {
+  emit({Assign{variable, splat(value, kernel_[variable].type.lanes)}});
+}
+
+void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr& end,
+                         const LoopBody& body) {
+  const Interval counts{begin.bounds().min, end.bounds().max - 1};
+  if (counts.min > counts.max) return;
+  if (counts.min == counts.max) {
+    branch(begin < end, [&] { body(counts.min); });
+    return;
+  }
+  const Expr counter = fresh_symbol(name, {}, counts);
+  emit({Loop{counter, begin, end, capture([&] { body(counter); })}});
+}
+
+void KernelBuilder::branch(const Expr& condition, const Body& then, const Body& otherwise) {
+  if (condition.constant()) {
+    (condition.is_integer(1) ? then : otherwise)();
+    return;
+  }
+  emit({Branch{condition, capture(then), capture(otherwise)}});
+}
+
+Expr KernelBuilder::fresh_symbol(const std::string& name, ExprType type, Interval bounds) {
+  return symbol({name, symbol_count_++}, type, bounds);
+}
+
+Block KernelBuilder::capture(const Body& body) {
+  Block block;
+  Block* enclosing = std::exchange(current_, &block);
+  body();
+  current_ = enclosing;
+  return block;
+}
+
+}  // namespace onnxc

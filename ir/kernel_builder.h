@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace onnxc {
+
+/// Writes a kernel in execution order. C++ control flow runs while compiling; calls to the builder
+/// emit code. Loops and branches whose outcome is known emit only what would run.
+class KernelBuilder {
+ public:
+  using Body = std::function<void()>;
+  using LoopBody = std::function<void(const Expr& counter)>;
+
+  KernelBuilder() = default;
+  KernelBuilder(const KernelBuilder&) = delete;
+  KernelBuilder& operator=(const KernelBuilder&) = delete;
+
+  /// Sets the launch's geometry; comes before any use of the indices.
+  void set_grid(Extents grid, Extents block = {1, 1, 1});
+  const Expr& block_index(int axis = 0) const { return kernel_.block_index.at(axis); }
+  const Expr& thread_index(int axis = 0) const { return kernel_.thread_index.at(axis); }
+  /// Launches one block of one thread for each point of `shape`, and returns this block's point.
+  Coordinates parallel(const Shape& shape);
+
+  BufferId add_buffer(Buffer buffer);
+
+  /// Names an index, with the promise that it lies within `bounds` wherever it is used.
+  Expr let(const std::string& name, const Expr& index, Interval bounds = {});
+
+  /// `offsets` has an Index for each lane. A ramp of stride 1 makes one vector access and a splat
+  /// one scalar load; anything else goes lane by lane.
+  Expr load(BufferId buffer, const Expr& offsets, const Expr& mask = boolean(true));
+  void store(BufferId buffer, const Expr& offsets, const Expr& value,
+             const Expr& mask = boolean(true));
+  void prefetch(BufferId buffer, const Expr& offset);
+
+  VariableId variable(const std::string& name, const Expr& initial);
+  Expr read(VariableId variable);
+  void assign(VariableId variable, const Expr& value);
+
+  void loop(const std::string& name, const Expr& begin, const Expr& end, const LoopBody& body);
+  void loop(const std::string& name, const Expr& count, const LoopBody& body) {
+    loop(name, 0, count, body);
+  }
+  void branch(const Expr& condition, const Body& then, const Body& otherwise = [] {});
+  void barrier() { emit({Barrier{}}); }
+
+  Kernel finish() { return std::move(kernel_); }
+
+ private:
+  Expr fresh_symbol(const std::string& name, ExprType type, Interval bounds = {});
+  Expr load_consecutive(BufferId buffer, const Expr& offset, int lanes, const Expr& mask);
+  void emit(Statement statement) { current_->push_back(std::move(statement)); }
+  Block capture(const Body& body);
+
+  Kernel kernel_;
+  Block* current_ = &kernel_.body;
+  int symbol_count_ = 0;
+};
+
+}  // namespace onnxc

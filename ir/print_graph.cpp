@@ -1,0 +1,117 @@
+#include <fmt/format.h>
+
+#include "ir/match.h"
+#include "ir/printer.h"
+
+namespace onnxc {
+namespace {
+
+std::string name_of(ValueId value) { return fmt::format("%{}", static_cast<int>(value)); }
+
+std::vector<std::string> names_of(const std::vector<ValueId>& values) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (ValueId value : values) names.push_back(name_of(value));
+  return names;
+}
+
+std::string_view name_of(Combiner combiner) {
+  switch (combiner) {
+    case Combiner::Sum: return "sum";
+    case Combiner::Product: return "product";
+    case Combiner::Min: return "min";
+    case Combiner::Max: return "max";
+  }
+  throw InternalError("unknown combiner");
+}
+
+std::string print_window(const Window& window) {
+  const auto field = [&](int64_t WindowAxis::* member) {
+    Shape values;
+    for (const WindowAxis& axis : window) values.push_back(axis.*member);
+    return to_string(values);
+  };
+  return fmt::format("taps={} stride={} dilation={} padding={}", field(&WindowAxis::taps),
+                     field(&WindowAxis::stride), field(&WindowAxis::dilation),
+                     field(&WindowAxis::padding));
+}
+
+std::string print_primitive(const Node& node) {
+  const std::vector<std::string> names = names_of(node.inputs);
+  const std::string inputs = fmt::format("({})", fmt::join(names, ", "));
+  return match(
+      node.primitive, [&](const Map& map) { return "map " + print(map.body, names); },
+      [&](const Reduce& reduce) {
+        return fmt::format("{} over {} of {}", name_of(reduce.combiner), to_string(reduce.extents),
+                           print(reduce.body, names));
+      },
+      [&](const Pool& pool) {
+        return fmt::format("{}_pool{} {}", name_of(pool.combiner), inputs,
+                           print_window(pool.window));
+      },
+      [&](const Conv& conv) {
+        return fmt::format("conv{} {} groups={}", inputs, print_window(conv.window), conv.groups);
+      },
+      [&](const MatMul&) { return "matmul" + inputs; },
+      [&](const Reshape&) { return "reshape" + inputs; },
+      [&](const Concat& concat) { return fmt::format("concat{} axis={}", inputs, concat.axis); });
+}
+
+std::string print_origin(const Origin& origin) {
+  std::string text = origin.label.empty() ? "" : " " + origin.label;
+  for (const std::string& name : origin.onnx_nodes) text += " " + quote(name);
+  return text.empty() ? "" : "  #" + text;
+}
+
+}  // namespace
+
+std::string print_declaration(const Graph& graph, ValueId value) {
+  const Value& declared = graph.values[value];
+  return fmt::format(
+      "{}: {}{}{}", name_of(value), declared.constant ? "const " : "", to_string(declared.type),
+      declared.layout.is_blocked() ? fmt::format("/{}c", declared.layout.channel_block) : "");
+}
+
+std::string print_node(const Graph& graph, const Node& node) {
+  return fmt::format("{} = {}", print_declaration(graph, node.output), print_primitive(node));
+}
+
+std::string print(const Graph& graph) {
+  std::string text;
+  for (const Port& input : graph.inputs)
+    text += fmt::format("input {} {}\n", quote(input.name), print_declaration(graph, input.value));
+
+  PerValue<bool> declared(graph.values.size());
+  const auto declare_if_constant = [&](ValueId value) {
+    if (graph.values[value].constant && !std::exchange(declared[value], true))
+      text += print_declaration(graph, value) + "\n";
+  };
+  for (const Node& node : graph.nodes) {
+    for (ValueId input : node.inputs) declare_if_constant(input);
+    text += print_node(graph, node) + print_origin(node.origin) + "\n";
+  }
+  for (const Port& output : graph.outputs) {
+    declare_if_constant(output.value);
+    text += fmt::format("output {} {}\n", quote(output.name), name_of(output.value));
+  }
+  return text;
+}
+
+std::string print(const TaskGraph& program) {
+  std::string text;
+  for (const Task& task : program.tasks) {
+    text += fmt::format("{} = task {}({}) {{\n", name_of(task.output), task.name,
+                        fmt::join(names_of(task.inputs), ", "));
+    for (const Port& input : task.body.inputs)
+      text += fmt::format("  {}\n", print_declaration(task.body, input.value));
+    for (const Node& node : task.body.nodes)
+      text += fmt::format("  {}{}\n", print_node(task.body, node), print_origin(node.origin));
+    text += "}\n";
+  }
+  for (const Node& node : program.graph.nodes)
+    if (node.is<Reshape>() || node.is<Concat>())
+      text += fmt::format("view {}\n", print_node(program.graph, node));
+  return text;
+}
+
+}  // namespace onnxc

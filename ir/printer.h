@@ -1,0 +1,32 @@
+#pragma once
+
+// Readable text for every IR. Task keys are made of it, and tuning logs store those, so the text of
+// values, nodes and expressions is a stored format: changing it orphans users' records.
+
+#include <string>
+#include <string_view>
+
+#include "ir/graph.h"
+#include "ir/kernel.h"
+#include "ir/task.h"
+
+namespace onnxc {
+
+/// `text` in double quotes, with quotes, backslashes and control characters escaped. Names from a
+/// model or a file reach messages and dumps through this.
+std::string quote(std::string_view text);
+
+/// Prints Element `i` as `input_names[i]`. Subexpressions that are used twice are printed once:
+/// `t0 * t0 where t0 = a + b`.
+std::string print(const Expr& expr, const std::vector<std::string>& input_names = {});
+
+/// `%1: const float32[64, 3, 7, 7]`
+std::string print_declaration(const Graph& graph, ValueId value);
+/// `%2: float32[1, 64, 112, 112]/8c = conv(%0, %1) ...`, where `/8c` is a channel block of 8.
+std::string print_node(const Graph& graph, const Node& node);
+
+std::string print(const Graph& graph);
+std::string print(const TaskGraph& program);
+std::string print(const Kernel& kernel);
+
+}  // namespace onnxc

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "ir/type.h"
+
+namespace onnxc {
+
+/// One element, whose type its holder knows: a double for the floating-point types, and a sign- or
+/// zero-extended integer for the others. Equality is of bits, so NaN equals itself and -0 is not 0.
+class Scalar {
+ public:
+  Scalar() = default;
+  static Scalar from_real(double value) { return Scalar(std::bit_cast<int64_t>(value)); }
+  static Scalar from_integer(int64_t value) { return Scalar(value); }
+
+  double real() const { return std::bit_cast<double>(bits_); }
+  int64_t integer() const { return bits_; }
+  bool operator==(const Scalar&) const = default;
+
+ private:
+  explicit Scalar(int64_t bits) : bits_(bits) {}
+  int64_t bits_ = 0;
+};
+
+/// Rounds or wraps `value` to what `type` can hold.
+inline Scalar narrow(Scalar value, ElementType type) {
+  using enum ElementType;
+  const int64_t integer = value.integer();
+  switch (type) {
+    case Bool: return Scalar::from_integer(integer != 0);
+    case Int8: return Scalar::from_integer(static_cast<int8_t>(integer));
+    case Int16: return Scalar::from_integer(static_cast<int16_t>(integer));
+    case Int32: return Scalar::from_integer(static_cast<int32_t>(integer));
+    case UInt8: return Scalar::from_integer(static_cast<uint8_t>(integer));
+    case UInt16: return Scalar::from_integer(static_cast<uint16_t>(integer));
+    case UInt32: return Scalar::from_integer(static_cast<uint32_t>(integer));
+    case Float32: return Scalar::from_real(static_cast<float>(value.real()));
+    case Int64:
+    case UInt64:
+    case Float64:
+    case Index: break;
+  }
+  return value;
+}
+
+/// The ends of a type's range; infinite for the floating-point types.
+Scalar lowest(ElementType type);
+Scalar highest(ElementType type);
+
+}  // namespace onnxc

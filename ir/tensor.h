@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/error.h"
+#include "ir/scalar.h"
+#include "ir/type.h"
+
+namespace onnxc {
+
+using Bytes = std::vector<std::byte>;
+
+/// An immutable row-major array. Copies share the data.
+class Tensor {
+ public:
+  Tensor(TensorType type, Bytes bytes);
+
+  /// `T` is the C++ type that stores `type.element`.
+  template <typename T>
+  static Tensor from(TensorType type, const std::vector<T>& elements) {
+    const auto bytes = std::as_bytes(std::span(elements));
+    return {std::move(type), Bytes(bytes.begin(), bytes.end())};
+  }
+
+  /// Calls `element(offset)`, which returns a Scalar, for each offset in ascending order.
+  template <typename Function>
+  static Tensor generate(TensorType type, Function element) {
+    Bytes bytes(type.bytes());
+    for (int64_t offset = 0, size = type.size(); offset < size; ++offset)
+      write(bytes, type.element, offset, element(offset));
+    return {std::move(type), std::move(bytes)};
+  }
+
+  const TensorType& type() const { return type_; }
+  const Shape& shape() const { return type_.shape; }
+  int64_t size() const { return type_.size(); }
+  std::span<const std::byte> bytes() const { return *bytes_; }
+
+  /// `T` is the C++ type that stores this tensor's elements.
+  template <typename T>
+  std::span<const T> elements() const {
+    check(static_cast<int>(sizeof(T)) == byte_size(type_.element),
+          "elements are read in their own type");
+    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+  }
+
+  Scalar at(int64_t offset) const;
+  /// The element converted to double, whatever its type.
+  double real_at(int64_t offset) const;
+
+  Tensor reshaped(Shape shape) const;
+
+  /// Equal types and equal bytes.
+  bool operator==(const Tensor& other) const;
+
+ private:
+  static void write(Bytes& bytes, ElementType type, int64_t offset, Scalar value);
+
+  TensorType type_;
+  std::shared_ptr<const Bytes> bytes_;
+};
+
+/// The bytes that `tensor` has in `layout`, as a tensor of its stored type.
+Tensor to_layout(const Tensor& tensor, Layout layout);
+
+}  // namespace onnxc

@@ -1,0 +1,83 @@
+#include "ir/type.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/error.h"
+
+namespace onnxc {
+
+int byte_size(ElementType type) {
+  using enum ElementType;
+  switch (type) {
+    case Bool:
+    case Int8:
+    case UInt8: return 1;
+    case Int16:
+    case UInt16: return 2;
+    case Int32:
+    case UInt32:
+    case Float32: return 4;
+    case Int64:
+    case UInt64:
+    case Float64: return 8;
+    case Index: break;
+  }
+  throw InternalError("an index has no size in memory");
+}
+
+std::string_view to_string(ElementType type) {
+  using enum ElementType;
+  switch (type) {
+    case Bool: return "bool";
+    case Int8: return "int8";
+    case Int16: return "int16";
+    case Int32: return "int32";
+    case Int64: return "int64";
+    case UInt8: return "uint8";
+    case UInt16: return "uint16";
+    case UInt32: return "uint32";
+    case UInt64: return "uint64";
+    case Float32: return "float32";
+    case Float64: return "float64";
+    case Index: return "index";
+  }
+  throw InternalError("unknown element type");
+}
+
+int64_t element_count(std::span<const int64_t> shape) {
+  // Zeros are left out of the limit, so that any part of a valid shape is valid too.
+  int64_t count = 1;
+  for (int64_t extent : shape) {
+    if (extent < 0) throw UserError("the shape {} has a negative extent", to_string(shape));
+    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kMaxElements)
+      throw UserError("the shape {} is too large: a tensor holds at most 2^40 elements",
+                      to_string(shape));
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : count;
+}
+
+std::string to_string(std::span<const int64_t> shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}{}", to_string(type.element), to_string(type.shape));
+}
+
+TensorType stored_type(const TensorType& type, Layout layout) {
+  if (!layout.is_blocked()) return type;
+  TensorType stored = type;
+  stored.shape.at(kChannelAxis) = ceil_div(type.shape.at(kChannelAxis), layout.channel_block);
+  stored.shape.push_back(layout.channel_block);
+  return stored;
+}
+
+bool is_row_major(const TensorType& type, Layout layout) {
+  if (!layout.is_blocked()) return true;
+  return type.shape[kChannelAxis] % layout.channel_block == 0 &&
+         element_count(std::span(type.shape).subspan(kFirstSpatialAxis)) == 1;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,191 @@
+#include <algorithm>
+
+#include "ir/coordinates.h"
+#include "ir/match.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+
+namespace onnxc {
+namespace {
+
+class NodeVerifier {
+ public:
+  NodeVerifier(const Graph& graph, const Node& node)
+      : graph_(graph), node_(node), output_(graph.type(node.output)) {}
+
+  void verify() const {
+    check(output_.size() > 0 && output_.element != ElementType::Index,
+          "a node makes a tensor with elements");
+    match(
+        node_.primitive, [&](const Map& map) { verify_body(map.body, {}); },
+        [&](const Reduce& reduce) { verify_body(reduce.body, reduce.extents); },
+        [&](const Pool& pool) { verify_pool(pool); }, [&](const Conv& conv) { verify_conv(conv); },
+        [&](const MatMul&) { verify_matmul(); }, [&](const Reshape&) { verify_reshape(); },
+        [&](const Concat& concat) { verify_concat(concat); });
+  }
+
+ private:
+  const Shape& input(int position) const { return graph_.shape(node_.inputs[position]); }
+
+  void verify_inputs(size_t count) const {
+    check(node_.inputs.size() == count, "a primitive has its number of inputs");
+    for (ValueId value : node_.inputs)
+      check(graph_.type(value).element == output_.element, "inputs have the output's element type");
+  }
+
+  void verify_body(const Expr& body, const Shape& reduced) const {
+    Shape space = output_.shape;
+    space.insert(space.end(), reduced.begin(), reduced.end());
+    const Coordinates axes = axis_symbols(space);
+    check(body.element() == output_.element, "a body gives the output's element type");
+    for (const Expr& expr : post_order(body)) {
+      check(expr.lanes() == 1, "a graph holds no vectors");
+      if (expr.as<Symbol>() != nullptr)
+        check(std::ranges::count(axes, expr) == 1, "a symbol is one of the node's axes");
+      if (const auto* read = expr.as<Element>()) {
+        check(0 <= read->input && read->input < std::ssize(node_.inputs),
+              "an element is of an input");
+        const TensorType& source = graph_.type(node_.inputs[read->input]);
+        check(source.element == expr.element() && source.rank() == std::ssize(expr.operands()),
+              "an element matches its tensor");
+        for (const Expr& coordinate : expr.operands())
+          check(coordinate.element() == ElementType::Index, "coordinates are indices");
+      }
+    }
+  }
+
+  void verify_window(const Window& window) const {
+    check(!window.empty() && window.size() + kFirstSpatialAxis == input(0).size() &&
+              input(0).size() == output_.shape.size(),
+          "a window spans the spatial axes");
+    check(input(0)[0] == output_.shape[0], "a window keeps the batch");
+    for (const WindowAxis& axis : window)
+      check(axis.taps > 0 && axis.stride > 0 && axis.dilation > 0 && axis.padding >= 0,
+            "a window's steps are positive");
+  }
+
+  void verify_pool(const Pool& pool) const {
+    verify_inputs(1);
+    verify_window(pool.window);
+    check(input(0)[kChannelAxis] == output_.shape[kChannelAxis], "pooling keeps the channels");
+  }
+
+  void verify_conv(const Conv& conv) const {
+    verify_inputs(2);
+    verify_window(conv.window);
+    const int64_t channels = input(0)[kChannelAxis];
+    const int64_t filters = output_.shape[kChannelAxis];
+    check(conv.groups > 0 && channels % conv.groups == 0 && filters % conv.groups == 0,
+          "groups divide the channels");
+    Shape weights = taps_of(conv.window);
+    weights.insert(weights.begin(), {filters, channels / conv.groups});
+    check(input(1) == weights, "the weights match the window and the channels");
+  }
+
+  void verify_matmul() const {
+    verify_inputs(2);
+    Shape left = input(0);
+    Shape right = input(1);
+    check(left.size() >= 2 && right.size() >= 2 && left.back() == right[right.size() - 2],
+          "the matrices' inner extents agree");
+    left.back() = right[right.size() - 2] = 1;
+    check(broadcast_shapes(left, right) == output_.shape,
+          "a product has its factors' outer extents");
+  }
+
+  void verify_reshape() const {
+    verify_inputs(1);
+    check(element_count(input(0)) == output_.size(), "a reshape keeps the size");
+  }
+
+  void verify_concat(const Concat& concat) const {
+    verify_inputs(node_.inputs.size());
+    check(0 <= concat.axis && concat.axis < output_.rank(), "a concat's axis exists");
+    int64_t total = 0;
+    for (ValueId value : node_.inputs) {
+      Shape part = graph_.shape(value);
+      check(part.size() == output_.shape.size(), "a concat's parts have its rank");
+      total += std::exchange(part[concat.axis], output_.shape[concat.axis]);
+      check(part == output_.shape, "a concat's parts agree on the other axes");
+    }
+    check(total == output_.shape[concat.axis], "a concat's parts fill it");
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const TensorType& output_;
+};
+
+/// The values that exist before any node runs.
+PerValue<bool> given_values(const Graph& graph) {
+  PerValue<bool> given(graph.values.size());
+  for (ValueId id : graph.value_ids()) given[id] = graph.values[id].constant.has_value();
+  for (const Port& input : graph.inputs) given[input.value] = true;
+  return given;
+}
+
+void verify_task(const Graph& graph, const Task& task) {
+  verify(task.body);
+  const auto same_tensor = [&](ValueId outer, ValueId inner) {
+    return graph.type(outer) == task.body.type(inner) &&
+           graph.values[outer].layout == task.body.values[inner].layout;
+  };
+  check(task.body.outputs.size() == 1 && same_tensor(task.output, task.body.outputs[0].value),
+        "a task has one output, as the graph declares it");
+  check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
+        "a task's inputs are as the graph declares them");
+  for (const Node& node : task.body.nodes) {
+    check(!node.is<Reshape>() && !node.is<Concat>(), "a task holds no view");
+    check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
+    check(node.is<Map>() || task.body.shape(node.output) == task.result().type.shape,
+          "an anchor has the task's shape");
+  }
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  for (ValueId id : graph.value_ids()) {
+    const Value& value = graph.values[id];
+    check(!value.layout.is_blocked() || value.type.rank() > kFirstSpatialAxis,
+          "only images are blocked");
+    check(!value.constant || (value.constant->type() == value.type && !value.layout.is_blocked()),
+          "a constant is plain and of its declared type");
+  }
+  PerValue<bool> defined = given_values(graph);
+  for (const Node& node : graph.nodes) {
+    try {
+      for (ValueId input : node.inputs) check(defined[input], "a value is made before it is read");
+      check(!std::exchange(defined[node.output], true), "a value is made once");
+      NodeVerifier(graph, node).verify();
+    } catch (const InternalError& error) {
+      throw InternalError(
+          fmt::format("{}: {}", print_declaration(graph, node.output), error.what()));
+    }
+  }
+  for (const Port& output : graph.outputs) check(defined[output.value], "every output is made");
+}
+
+void verify(const TaskGraph& program) {
+  const Graph& graph = program.graph;
+  verify(graph);
+  const Uses uses(graph);
+  PerValue<bool> in_memory = given_values(graph);
+  const auto is_ready = [&](const auto& self, ValueId value) -> bool {
+    if (in_memory[value]) return true;
+    const Node* view = uses.producer(value);
+    if (view == nullptr || !(view->is<Reshape>() || view->is<Concat>())) return false;
+    return in_memory[value] =
+               std::ranges::all_of(view->inputs, [&](ValueId part) { return self(self, part); });
+  };
+  for (const Task& task : program.tasks) {
+    verify_task(graph, task);
+    for (ValueId input : task.inputs)
+      check(is_ready(is_ready, input), "a task runs after those that it reads");
+    in_memory[task.output] = true;
+  }
+  for (const Port& output : graph.outputs)
+    check(is_ready(is_ready, output.value), "tasks write every output");
+}
+
+}  // namespace onnxc

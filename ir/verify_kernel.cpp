@@ -1,0 +1,122 @@
+#include <unordered_map>
+
+#include "ir/match.h"
+#include "ir/verifier.h"
+
+namespace onnxc {
+namespace {
+
+constexpr ExprType kScalarIndex{ElementType::Index, 1};
+
+class KernelVerifier {
+ public:
+  explicit KernelVerifier(const Kernel& kernel) : kernel_(kernel) {}
+
+  void verify() {
+    check(kernel_.block_index.size() == 3 && kernel_.thread_index.size() == 3, "the grid is set");
+    for (int axis = 0; axis < 3; ++axis) {
+      check(kernel_.grid[axis] > 0 && kernel_.block[axis] > 0, "the grid is not empty");
+      if (kernel_.grid[axis] > 1) bind(kernel_.block_index[axis], false);
+      if (kernel_.block[axis] > 1) bind(kernel_.thread_index[axis], true);
+    }
+    verify_block(kernel_.body, false);
+  }
+
+ private:
+  /// `diverged` is whether some threads of a block may run this code while others do not.
+  void verify_block(const Block& block, bool diverged, const Expr* counter = nullptr) {
+    const size_t outer = scope_.size();
+    if (counter != nullptr) bind(*counter, diverged);
+    for (const Statement& statement : block) verify_statement(statement, diverged);
+    for (; scope_.size() > outer; scope_.pop_back()) differs_by_thread_.erase(scope_.back());
+  }
+
+  void verify_statement(const Statement& statement, bool diverged) {
+    match(
+        statement.kind,
+        [&](const Let& let) { bind(let.symbol, use(let.value, let.symbol.type())); },
+        [&](const Load& load) {
+          bind(load.symbol, access(load.buffer, load.offset, load.symbol.type(), load.mask) ||
+                                kernel_[load.buffer].writable);
+        },
+        [&](const Store& store) {
+          check(kernel_[store.buffer].writable, "a store is to a writable buffer");
+          access(store.buffer, store.offset, store.value.type(), store.mask);
+          use(store.value);
+        },
+        [&](const Prefetch& prefetch) { use(prefetch.offset, kScalarIndex); },
+        [&](const Read& read) {
+          check(read.symbol.type() == kernel_[read.variable].type,
+                "a variable is read in its own type");
+          bind(read.symbol, true);
+        },
+        [&](const Assign& assign) { use(assign.value, kernel_[assign.variable].type); },
+        [&](const Loop& loop) {
+          const bool begin_differs = use(loop.begin, kScalarIndex);
+          const bool end_differs = use(loop.end, kScalarIndex);
+          verify_block(loop.body, diverged || begin_differs || end_differs, &loop.counter);
+        },
+        [&](const Branch& branch) {
+          const bool differs = use(branch.condition, {ElementType::Bool, 1});
+          verify_block(branch.then, diverged || differs);
+          verify_block(branch.otherwise, diverged || differs);
+        },
+        [&](const Barrier&) { check(!diverged, "all threads of a block reach a barrier"); });
+  }
+
+  // `access` and `use` return whether the result may differ between the threads of a block.
+
+  bool access(BufferId id, const Expr& offset, ExprType type, const Expr& mask) {
+    const Buffer& buffer = kernel_[id];
+    check(buffer.element == type.element, "a buffer is accessed in its own type");
+    if (mask.is_integer(1))
+      check(offset.bounds().max >= 0 && offset.bounds().min + type.lanes <= buffer.size,
+            "an access can be inside its buffer");
+    const bool mask_differs = use(mask, {ElementType::Bool, type.lanes});
+    return use(offset, kScalarIndex) || mask_differs;
+  }
+
+  bool use(const Expr& expr, ExprType type) {
+    check(expr.type() == type, "an expression has the type that its place asks for");
+    return use(expr);
+  }
+
+  bool use(const Expr& expr) {
+    if (const auto known = differs_by_thread_.find(expr); known != differs_by_thread_.end())
+      return known->second;
+    check(expr.as<Symbol>() == nullptr, "a symbol is bound where it is used");
+    check(expr.as<Element>() == nullptr, "a kernel reads memory only by Load");
+    bool differs = false;
+    for (const Expr& operand : expr.operands()) differs |= use(operand);
+    remember(expr, differs);
+    return differs;
+  }
+
+  void bind(const Expr& symbol, bool differs) {
+    check(symbol.as<Symbol>() != nullptr && !differs_by_thread_.contains(symbol),
+          "a symbol is bound once");
+    remember(symbol, differs);
+  }
+
+  void remember(const Expr& expr, bool differs) {
+    differs_by_thread_.emplace(expr, differs);
+    scope_.push_back(expr);
+  }
+
+  const Kernel& kernel_;
+  /// The symbols in scope and the expressions found valid in it.
+  std::unordered_map<Expr, bool> differs_by_thread_;
+  std::vector<Expr> scope_;
+};
+
+}  // namespace
+
+void verify(const Kernel& kernel) {
+  try {
+    KernelVerifier(kernel).verify();
+  } catch (const InternalError& error) {
+    throw InternalError(fmt::format("kernel {}: {}", kernel.name, error.what()));
+  }
+}
+
+}  // namespace onnxc
