@@ -1,0 +1,107 @@
+#include "runtime/format/artifact.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "runtime/format/manifest_json.h"
+#include "runtime/format/tar.h"
+#include "runtime/support/checksum.h"
+#include "runtime/support/memory.h"
+
+namespace onnxc::runtime {
+namespace {
+
+/// Returns the member of that name, or throws.
+using MemberSource = std::function<SharedBytes(const std::string& name)>;
+
+SharedBytes checked_member(const MemberSource& source, const std::string& name,
+                           const MemberDigest& expected) {
+  SharedBytes member = source(name);
+  std::string fault;
+  if (member.view.size() != expected.size) {
+    fault = "it has " + std::to_string(member.view.size()) + " bytes instead of " +
+            std::to_string(expected.size);
+  } else if (checksum(member.view) != expected.checksum) {
+    fault = "its checksum does not match";
+  } else {
+    return member;
+  }
+  throw Error(ErrorKind::InvalidArtifact,
+              name + " is damaged: " + fault + "; copy or compile the artifact again");
+}
+
+LoadedArtifact load(std::string_view graph_json, const MemberSource& source) {
+  ManifestFile file = parse_manifest(graph_json);
+  LoadedArtifact artifact;
+  artifact.module = checked_member(source, file.manifest.module_name, file.module);
+  artifact.weights = checked_member(source, kWeightsName, file.weights);
+  artifact.manifest = std::move(file.manifest);
+  return artifact;
+}
+
+LoadedArtifact load(const MemberSource& source) {
+  return load(source(kManifestName).view.text(), source);
+}
+
+/// Puts the path before any complaint about the content. Failures to open name it already.
+LoadedArtifact naming(const std::string& path, const std::function<LoadedArtifact()>& load) {
+  try {
+    return load();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Io) throw;
+    throw Error(error.kind(), path + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+std::string graph_json(const Artifact& artifact) {
+  return serialize_manifest(
+      {artifact.manifest, digest_of(artifact.module), digest_of(artifact.weights)});
+}
+
+void write_artifact(const Artifact& artifact, const ByteSink& sink) {
+  const std::string text = graph_json(artifact);
+  write_tar({{kManifestName, text},
+             {artifact.manifest.module_name, artifact.module},
+             {kWeightsName, artifact.weights}},
+            sink);
+}
+
+LoadedArtifact load_artifact(const std::string& path) {
+  struct stat status = {};
+  if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
+    return load_artifact_folder(path);
+  }
+  return naming(path, [&] { return load_artifact_tar(map_file(path)); });
+}
+
+LoadedArtifact load_artifact_folder(const std::string& path) {
+  if (path.empty()) throw Error(ErrorKind::InvalidArgument, "the folder's path is empty");
+  return naming(path, [&] {
+    return load([&](const std::string& name) { return map_file(path + "/" + name); });
+  });
+}
+
+LoadedArtifact load_artifact_tar(const SharedBytes& tar) {
+  const std::vector<TarMember> members = read_tar(tar.view);
+  return load([&](const std::string& name) {
+    // The last of a name wins, as when tar unpacks.
+    const auto found = std::find_if(members.rbegin(), members.rend(),
+                                    [&](const TarMember& member) { return member.name == name; });
+    if (found == members.rend()) {
+      throw Error(ErrorKind::InvalidArtifact,
+                  "the archive has no " + name + ", so it is not a whole onnxc artifact");
+    }
+    return SharedBytes{found->data, tar.owner};
+  });
+}
+
+LoadedArtifact load_artifact_members(std::string_view graph_json, const SharedBytes& module,
+                                     const SharedBytes& weights) {
+  return load(graph_json,
+              [&](const std::string& name) { return name == kWeightsName ? weights : module; });
+}
+
+}  // namespace onnxc::runtime

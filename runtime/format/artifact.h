@@ -1,0 +1,45 @@
+#pragma once
+
+// An artifact is graph.json, a module and weights.bin. Every function here throws `Error`.
+
+#include <string>
+#include <string_view>
+
+#include "runtime/format/manifest.h"
+#include "runtime/support/bytes.h"
+#include "runtime/support/error.h"
+
+namespace onnxc::runtime {
+
+/// What the compiler fills in.
+struct Artifact {
+  Manifest manifest;
+  Bytes module;
+  Bytes weights;
+};
+
+/// The text of the artifact's graph.json.
+std::string graph_json(const Artifact& artifact);
+
+/// Streams the tar. Equal artifacts give equal bytes.
+void write_artifact(const Artifact& artifact, const ByteSink& sink);
+
+/// An artifact with a valid manifest and members that match their checksums. The members lie where
+/// they were found, such as in a mapped file.
+struct LoadedArtifact {
+  Manifest manifest;
+  SharedBytes module;
+  SharedBytes weights;
+};
+
+/// Maps a tar file, or the members of a folder that one was unpacked into.
+LoadedArtifact load_artifact(const std::string& path);
+
+LoadedArtifact load_artifact_folder(const std::string& path);
+
+LoadedArtifact load_artifact_tar(const SharedBytes& tar);
+
+LoadedArtifact load_artifact_members(std::string_view graph_json, const SharedBytes& module,
+                                     const SharedBytes& weights);
+
+}  // namespace onnxc::runtime

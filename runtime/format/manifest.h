@@ -1,0 +1,126 @@
+#pragma once
+
+// What graph.json says, as plain structs. docs/artifact.md describes the text.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace onnxc::runtime {
+
+/// In the order of the C API's `onnxc_type`.
+enum class ElementType {
+  Bool,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  UInt8,
+  UInt16,
+  UInt32,
+  UInt64,
+  Float16,
+  Float32,
+  Float64,
+};
+
+/// Where a launch's config came from. `Fixed` means that the task has nothing to tune.
+enum class ConfigOrigin { Measured, Simulated, Estimated, Fallback, Fixed };
+
+enum class Space { Input, Output, Arena, Weights };
+
+// The spellings in graph.json, indexed by enumerator. Types are spelled as numpy does.
+inline constexpr std::array kElementTypeNames = {"bool",   "int8",    "int16",   "int32",
+                                                 "int64",  "uint8",   "uint16",  "uint32",
+                                                 "uint64", "float16", "float32", "float64"};
+inline constexpr std::array kConfigOriginNames = {"measured", "simulated", "estimated", "fallback",
+                                                  "fixed"};
+inline constexpr std::array kSpaceNames = {"input", "output", "arena", "weights"};
+
+inline const char* name_of(ElementType type) { return kElementTypeNames[size_t(type)]; }
+inline const char* name_of(ConfigOrigin origin) { return kConfigOriginNames[size_t(origin)]; }
+inline const char* name_of(Space space) { return kSpaceNames[size_t(space)]; }
+
+size_t element_bytes(ElementType type);
+
+/// An input or output: dense and row-major. An empty shape is a scalar.
+struct TensorInfo {
+  std::string name;
+  ElementType type = ElementType::Float32;
+  std::vector<int64_t> shape;
+};
+
+/// Throws if an extent is negative or the size does not fit 63 bits.
+uint64_t byte_size(const TensorInfo& tensor);
+
+/// A range of bytes that a kernel receives as an address.
+struct BufferRef {
+  Space space = Space::Arena;
+  uint32_t index = 0;  ///< Which input, output or arena; 0 for the weights.
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+using Argument = std::variant<BufferRef, int64_t>;
+
+struct Knob {
+  std::string name;
+  int64_t value = 0;
+};
+
+/// How a kernel was built. The runtime only reports it.
+struct LaunchConfig {
+  std::string template_name;
+  std::vector<Knob> knobs;  ///< Ordered, with distinct names.
+  ConfigOrigin origin = ConfigOrigin::Fixed;
+};
+
+struct Launch {
+  std::string kernel;  ///< A symbol of the module.
+  std::string task;
+  std::vector<std::string> nodes;  ///< The ONNX nodes that the task computes.
+  LaunchConfig config;
+  uint64_t flops = 0;
+  std::array<uint32_t, 3> grid = {1, 1, 1};   ///< Blocks; an extent of 0 launches nothing.
+  std::array<uint32_t, 3> block = {1, 1, 1};  ///< Threads of a block; unused on a CPU.
+  uint64_t shared_bytes = 0;                  ///< For each block; unused on a CPU.
+  std::vector<Argument> arguments;
+};
+
+/// Throws if the grid has 2^32 blocks or more.
+uint32_t block_count(const Launch& launch);
+
+/// The model at one set of input shapes. Arenas and scratch hold garbage when a run starts.
+struct Variant {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<uint64_t> arena_bytes;
+  uint64_t thread_scratch_bytes = 0;
+  std::vector<Launch> launches;
+};
+
+/// What the device must offer.
+struct DeviceRequirements {
+  std::string backend = "cpu";
+  std::string architecture;           ///< For "cpu": "x86-64", "aarch64" or "armv7".
+  std::vector<std::string> features;  ///< As LLVM spells them, without the "+".
+};
+
+struct Manifest {
+  std::string producer;
+  std::string target;  ///< Such as "x86-64:x86-64-v3". The runtime only reports it.
+  DeviceRequirements device;
+  std::string module_name = "module.so";
+  std::vector<Variant> variants;  ///< At least one. They share the module and the weights.
+};
+
+inline constexpr const char* kManifestName = "graph.json";
+inline constexpr const char* kWeightsName = "weights.bin";
+
+/// Throws `Error` unless every size is representable and every argument lies inside its space.
+void validate_manifest(const Manifest& manifest, uint64_t weights_bytes);
+
+}  // namespace onnxc::runtime

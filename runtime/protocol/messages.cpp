@@ -1,0 +1,174 @@
+#include "runtime/protocol/messages.h"
+
+#include <cstring>
+#include <tuple>
+#include <type_traits>
+
+namespace onnxc::runtime {
+namespace {
+
+/// Replies have kinds of their own, so that a peer that only echoes is not taken for a runner.
+constexpr uint32_t kFirstRequestKind = 0;
+constexpr uint32_t kFirstReplyKind = 0x100;
+
+template <typename Message, typename Wanted>
+constexpr bool kIs = std::is_same_v<std::remove_const_t<Message>, Wanted>;
+
+/// References to a message's fields in wire order. This one list serves both directions.
+template <typename Message>
+auto fields(Message& m) {
+  if constexpr (std::is_empty_v<Message>) {
+    return std::tie();
+  } else if constexpr (kIs<Message, StoreBlobRequest>) {
+    return std::tie(m.bytes);
+  } else if constexpr (kIs<Message, DropBlobRequest> || kIs<Message, StoreBlobReply>) {
+    return std::tie(m.blob);
+  } else if constexpr (kIs<Message, LoadRequest>) {
+    return std::tie(m.graph_json, m.module, m.weights, m.threads);
+  } else if constexpr (kIs<Message, LoadTarRequest>) {
+    return std::tie(m.tar, m.threads);
+  } else if constexpr (kIs<Message, LoadPathRequest>) {
+    return std::tie(m.path, m.threads);
+  } else if constexpr (kIs<Message, RunRequest>) {
+    return std::tie(m.handle, m.inputs);
+  } else if constexpr (kIs<Message, TimeRequest>) {
+    return std::tie(m.handle, m.inputs, m.warmup_runs, m.min_runs, m.max_runs, m.seconds,
+                    m.weight_working_set_bytes);
+  } else if constexpr (kIs<Message, ReleaseRequest>) {
+    return std::tie(m.handle);
+  } else if constexpr (kIs<Message, ErrorReply>) {
+    return std::tie(m.message);
+  } else if constexpr (kIs<Message, HelloReply>) {
+    return std::tie(m.protocol_version, m.device);
+  } else if constexpr (kIs<Message, DeviceDescription>) {
+    return std::tie(m.architecture, m.features, m.cpu_name, m.midr_implementer, m.midr_part,
+                    m.default_threads, m.l1d_bytes, m.l2_bytes, m.emulated);
+  } else if constexpr (kIs<Message, LoadReply>) {
+    return std::tie(m.handle, m.load_nanoseconds, m.threads);
+  } else if constexpr (kIs<Message, RunReply>) {
+    return std::tie(m.outputs);
+  } else {
+    static_assert(kIs<Message, TimeReply>, "list the new message's fields here");
+    return std::tie(m.run_nanoseconds, m.peak_rss_bytes);
+  }
+}
+
+[[noreturn]] void reject(const std::string& reason) {
+  throw ChannelError(ChannelFault::Corrupt, "a message " + reason);
+}
+
+/// Numbers are little-endian. Text, bytes and lists follow a 64-bit count.
+class Writer {
+ public:
+  explicit Writer(Bytes& payload) : payload_(payload) {}
+
+  template <typename Value>
+  void put(const Value& value) {
+    if constexpr (std::is_arithmetic_v<Value>) {
+      append({&value, sizeof value});
+    } else {
+      std::apply([&](const auto&... field) { (put(field), ...); }, fields(value));
+    }
+  }
+
+  template <typename Item>
+  void put(const std::vector<Item>& items) {
+    put(uint64_t{items.size()});
+    for (const Item& item : items) put(item);
+  }
+
+  void put(ByteView bytes) {
+    put(uint64_t{bytes.size()});
+    append(bytes);
+  }
+  void put(const Bytes& bytes) { put(ByteView(bytes)); }
+  void put(const std::string& text) { put(ByteView(text)); }
+
+ private:
+  void append(ByteView bytes) {
+    if (bytes.empty()) return;
+    const size_t offset = payload_.size();
+    payload_.resize(offset + bytes.size());
+    std::memcpy(payload_.data() + offset, bytes.data(), bytes.size());
+  }
+
+  Bytes& payload_;
+};
+
+class Reader {
+ public:
+  explicit Reader(ByteView payload) : rest_(payload) {}
+
+  bool at_end() const { return rest_.empty(); }
+
+  template <typename Value>
+  void get(Value& value) {
+    if constexpr (std::is_arithmetic_v<Value>) {
+      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    } else {
+      std::apply([&](auto&... field) { (get(field), ...); }, fields(value));
+    }
+  }
+
+  /// The list grows as items arrive, so a false count allocates nothing.
+  template <typename Item>
+  void get(std::vector<Item>& items) {
+    for (uint64_t left = take_count(); left > 0; --left) get(items.emplace_back());
+  }
+
+  void get(bool& flag) { flag = *take(1).data() != 0; }
+  void get(ByteView& bytes) { bytes = take(take_count()); }
+  void get(std::string& text) { text = take(take_count()).text(); }
+  void get(Bytes& bytes) {
+    const ByteView view = take(take_count());
+    bytes.assign(view.begin(), view.end());
+  }
+
+ private:
+  ByteView take(uint64_t size) {
+    if (size > rest_.size()) reject("ends too early");
+    const ByteView taken = rest_.slice(0, size);
+    rest_ = rest_.slice(size, rest_.size() - size);
+    return taken;
+  }
+
+  uint64_t take_count() {
+    uint64_t count = 0;
+    get(count);
+    return count;
+  }
+
+  ByteView rest_;
+};
+
+template <typename Messages>
+Frame encode(const Messages& message, uint32_t first_kind) {
+  Frame frame;
+  frame.kind = first_kind + message.index();
+  std::visit([&](const auto& alternative) { Writer(frame.payload).put(alternative); }, message);
+  return frame;
+}
+
+template <typename Messages, size_t Index = 0>
+Messages decode(const Frame& frame, uint32_t first_kind) {
+  if constexpr (Index == std::variant_size_v<Messages>) {
+    reject("has the unexpected kind " + std::to_string(frame.kind));
+  } else {
+    if (frame.kind != first_kind + Index) return decode<Messages, Index + 1>(frame, first_kind);
+    std::variant_alternative_t<Index, Messages> message;
+    Reader reader(frame.payload);
+    reader.get(message);
+    if (!reader.at_end()) reject("is too long");
+    return message;
+  }
+}
+
+}  // namespace
+
+Frame encode_request(const Request& request) { return encode(request, kFirstRequestKind); }
+Frame encode_reply(const Reply& reply) { return encode(reply, kFirstReplyKind); }
+
+Request decode_request(const Frame& frame) { return decode<Request>(frame, kFirstRequestKind); }
+Reply decode_reply(const Frame& frame) { return decode<Reply>(frame, kFirstReplyKind); }
+
+}  // namespace onnxc::runtime

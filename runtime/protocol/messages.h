@@ -1,0 +1,149 @@
+#pragma once
+
+// What a client and onnxc-runner say to each other. Each request gets one reply: the one that it
+// names as `Answer`, or an `ErrorReply`.
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/device_description.h"
+#include "runtime/protocol/channel.h"
+#include "runtime/support/bytes.h"
+#include "runtime/support/checksum.h"
+
+namespace onnxc::runtime {
+
+/// The `checksum` of a blob's bytes.
+using BlobId = uint64_t;
+
+/// Names a loaded artifact. A runner never uses one twice.
+using Handle = uint64_t;
+
+struct ErrorReply {
+  std::string message;
+};
+
+struct DoneReply {};
+
+struct HelloReply {
+  uint32_t protocol_version = kProtocolVersion;
+  DeviceDescription device;
+};
+
+struct StoreBlobReply {
+  BlobId blob = 0;
+};
+
+struct LoadReply {
+  Handle handle = 0;
+  uint64_t load_nanoseconds = 0;  ///< Checking and loading the artifact, and making its executor.
+  uint32_t threads = 0;
+};
+
+struct RunReply {
+  std::vector<Bytes> outputs;
+};
+
+struct TimeReply {
+  std::vector<uint64_t> run_nanoseconds;
+  uint64_t peak_rss_bytes = 0;  ///< Of the runner since its latest load; 0 if unknown.
+};
+
+struct HelloRequest {
+  using Answer = HelloReply;
+};
+
+/// Keeps bytes in the runner until they are dropped, so that they travel once.
+struct StoreBlobRequest {
+  using Answer = StoreBlobReply;
+  ByteView bytes;  ///< After decoding, these lie in the frame.
+};
+
+/// Artifacts that were loaded from the blob keep working.
+struct DropBlobRequest {
+  using Answer = DoneReply;
+  BlobId blob = 0;
+};
+
+/// Loads an artifact from its members. In each load, 0 threads means the device's default.
+struct LoadRequest {
+  using Answer = LoadReply;
+  std::string graph_json;
+  Bytes module;
+  BlobId weights = 0;
+  uint32_t threads = 0;
+};
+
+struct LoadTarRequest {
+  using Answer = LoadReply;
+  BlobId tar = 0;
+  uint32_t threads = 0;
+};
+
+/// Maps a tar file or a folder on the device.
+struct LoadPathRequest {
+  using Answer = LoadReply;
+  std::string path;
+  uint32_t threads = 0;
+};
+
+/// Runs once, after filling outputs, arenas and scratch with 0xFF, which reads as NaN.
+struct RunRequest {
+  using Answer = RunReply;
+  Handle handle = 0;
+  std::vector<BlobId> inputs;
+};
+
+/// After the warm-up, runs `min_runs` times, then on until `seconds` or `max_runs` is reached.
+struct TimeRequest {
+  using Answer = TimeReply;
+  Handle handle = 0;
+  std::vector<BlobId> inputs;
+  uint32_t warmup_runs = 1;
+  uint32_t min_runs = 1;
+  uint32_t max_runs = 1;
+  double seconds = 0;
+  /// If not 0, runs take turns over enough copies of the weights to fill this many bytes, at most
+  /// 64. A lone task then finds its weights in memory rather than in a cache, as in a network.
+  uint64_t weight_working_set_bytes = 0;
+};
+
+struct ReleaseRequest {
+  using Answer = DoneReply;
+  Handle handle = 0;
+};
+
+// A message's position in its list is its kind on the wire: only ever append.
+using Request =
+    std::variant<HelloRequest, StoreBlobRequest, DropBlobRequest, LoadRequest, LoadTarRequest,
+                 LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest>;
+using Reply =
+    std::variant<ErrorReply, DoneReply, HelloReply, StoreBlobReply, LoadReply, RunReply, TimeReply>;
+
+Frame encode_request(const Request& request);
+Frame encode_reply(const Reply& reply);
+
+// These throw `ChannelError` with the fault `Corrupt`.
+Request decode_request(const Frame& frame);
+Request decode_request(Frame&& frame) = delete;
+Reply decode_reply(const Frame& frame);
+
+/// The runner refused a request. Unlike after a `ChannelError`, it can take the next one.
+class RequestError : public Error {
+ public:
+  explicit RequestError(const std::string& message) : Error(ErrorKind::Device, message) {}
+};
+
+/// Sends a request and waits for its answer. Throws `RequestError` or `ChannelError`.
+template <typename Question>
+typename Question::Answer call(Channel& channel, const Question& request, Deadline deadline) {
+  channel.send(encode_request(request), deadline);
+  Reply reply = decode_reply(channel.receive(deadline));
+  if (auto* answer = std::get_if<typename Question::Answer>(&reply)) return std::move(*answer);
+  if (const auto* error = std::get_if<ErrorReply>(&reply)) throw RequestError(error->message);
+  throw ChannelError(ChannelFault::Corrupt, "the runner's reply does not fit the request");
+}
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/support/bytes.h"
+
+namespace onnxc::runtime {
+
+/// The 64-bit XXH3 hash. It detects damage and names content; it is no defence against forgery.
+uint64_t checksum(ByteView bytes);
+
+}  // namespace onnxc::runtime

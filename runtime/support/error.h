@@ -1,0 +1,32 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace onnxc::runtime {
+
+/// Each kind is one status of the C API.
+enum class ErrorKind {
+  InvalidArgument,  ///< The call was wrong.
+  Io,               ///< A file or a connection could not be used.
+  InvalidArtifact,  ///< The artifact is damaged, or is no artifact.
+  Unsupported,      ///< The artifact is sound, but needs another device or a newer runtime.
+  OutOfMemory,
+  Device,  ///< The device or the operating system refused.
+};
+
+/// Every failure of the runtime. The message gives the cause and, where there is one, the remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+/// Throws "`action`: <the text of errno>".
+[[noreturn]] void throw_errno(ErrorKind kind, const std::string& action);
+
+}  // namespace onnxc::runtime
