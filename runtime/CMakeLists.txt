@@ -1,9 +1,75 @@
+# The runtime builds alone too: cmake -S runtime -B build-runtime
 cmake_minimum_required(VERSION 3.18)
-project(onnxc_runtime VERSION 0.1.0 LANGUAGES CXX)
+project(onnxc_runtime LANGUAGES CXX)
+
 option(ONNXC_WERROR "Treat warnings as errors" OFF)
-add_library(onnxc_formats STATIC support/error.cpp support/checksum.cpp support/memory.cpp
-  format/manifest.cpp format/manifest_json.cpp format/tar.cpp format/artifact.cpp
-  protocol/channel.cpp protocol/messages.cpp)
-set_target_properties(onnxc_formats PROPERTIES CXX_STANDARD 17)
-target_include_directories(onnxc_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
-target_compile_options(onnxc_formats PRIVATE -Wall -Wextra)
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(ONNXC_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+find_path(ONNXC_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+get_filename_component(repository_root "${PROJECT_SOURCE_DIR}" DIRECTORY)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_definitions(_FILE_OFFSET_BITS=64)
+add_compile_options(-Wall -Wextra $<$<BOOL:${ONNXC_WERROR}>:-Werror>)
+include_directories("${repository_root}" include)
+include_directories(SYSTEM "${ONNXC_JSON_INCLUDE_DIR}" "${ONNXC_XXHASH_INCLUDE_DIR}")
+
+# Each source is compiled once, into one of these. The products below combine them.
+add_library(onnxc_artifact_objects OBJECT
+  format/artifact.cpp
+  format/manifest.cpp
+  format/manifest_json.cpp
+  format/tar.cpp
+  support/checksum.cpp
+  support/error.cpp
+  support/memory.cpp)
+add_library(onnxc_protocol_objects OBJECT
+  protocol/channel.cpp
+  protocol/messages.cpp)
+add_library(onnxc_execution_objects OBJECT
+  cpu/cpu_driver.cpp
+  cpu/cpu_features.cpp
+  cpu/elf_image.cpp
+  cpu/thread_pool.cpp
+  cpu/topology.cpp
+  executor.cpp
+  module.cpp
+  support/system_file.cpp)
+add_library(onnxc_api_objects OBJECT c_api.cpp)
+add_library(onnxc_runner_objects OBJECT
+  runner/describe_device.cpp
+  runner/main.cpp
+  runner/session.cpp
+  runner/timing.cpp)
+
+# What the compiler shares with the runtime. It can execute nothing.
+add_library(onnxc_formats STATIC)
+target_link_libraries(onnxc_formats
+  PRIVATE onnxc_artifact_objects onnxc_protocol_objects
+  PUBLIC Threads::Threads)
+target_include_directories(onnxc_formats INTERFACE "${repository_root}")
+
+add_library(onnxc_runtime SHARED)
+add_library(onnxc_runtime_static STATIC)
+foreach(library onnxc_runtime onnxc_runtime_static)
+  target_link_libraries(${library}
+    PRIVATE onnxc_api_objects onnxc_artifact_objects onnxc_execution_objects Threads::Threads)
+  target_include_directories(${library} INTERFACE "${PROJECT_SOURCE_DIR}/include")
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME onnxc_runtime)
+endforeach()
+# Hidden visibility alone would still export the standard library's templates.
+target_link_options(onnxc_runtime PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map")
+set_target_properties(onnxc_runtime PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/exports.map")
+
+add_executable(onnxc-runner)
+target_link_libraries(onnxc-runner PRIVATE
+  onnxc_runner_objects onnxc_artifact_objects onnxc_protocol_objects onnxc_execution_objects
+  Threads::Threads)

@@ -1,0 +1,212 @@
+#include <onnxc/runtime.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <new>
+#include <stdexcept>
+
+#include "runtime/executor.h"
+#include "runtime/module.h"
+#include "runtime/support/memory.h"
+#include "runtime/version.h"
+
+using namespace onnxc::runtime;
+
+struct onnxc_module {
+  std::shared_ptr<const Module> module;
+  std::vector<onnxc_tensor_info> inputs;
+  std::vector<onnxc_tensor_info> outputs;
+};
+
+struct onnxc_executor {
+  Executor executor;
+};
+
+namespace {
+
+static_assert(ONNXC_FLOAT64 == static_cast<int>(ElementType::Float64));
+
+/// Of fixed size, so that reporting a failed allocation cannot fail.
+thread_local char last_error[2048];
+
+onnxc_status status_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::InvalidArgument: return ONNXC_INVALID_ARGUMENT;
+    case ErrorKind::Io: return ONNXC_IO_ERROR;
+    case ErrorKind::InvalidArtifact: return ONNXC_INVALID_ARTIFACT;
+    case ErrorKind::Unsupported: return ONNXC_UNSUPPORTED;
+    case ErrorKind::OutOfMemory: return ONNXC_OUT_OF_MEMORY;
+    case ErrorKind::Device: return ONNXC_DEVICE_ERROR;
+  }
+  return ONNXC_INTERNAL_ERROR;
+}
+
+onnxc_status fail(onnxc_status status, const char* message) {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+/// Keeps exceptions from crossing into C.
+template <typename Action>
+onnxc_status guarded(Action action) {
+  try {
+    action();
+    return ONNXC_OK;
+  } catch (const Error& error) {
+    return fail(status_of(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(ONNXC_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(ONNXC_INTERNAL_ERROR, error.what());
+  }
+}
+
+template <typename Pointee>
+Pointee* non_null(Pointee* pointer, const char* parameter) {
+  if (pointer == nullptr) {
+    throw Error(ErrorKind::InvalidArgument,
+                std::string("the argument '") + parameter + "' is null");
+  }
+  return pointer;
+}
+
+/// Sets `*out` to what `make` returns, or to null if that fails.
+template <typename Result, typename Make>
+onnxc_status produce(Result** out, Make make) {
+  return guarded([&] {
+    *non_null(out, "out") = nullptr;
+    *out = make();
+  });
+}
+
+/// Reads options from a program of any age. Fields that it lacks take their defaults. Fields that
+/// this runtime lacks must be at theirs, because ignoring a request would be worse than refusing.
+template <typename Options>
+Options read_options(const Options* given) {
+  constexpr size_t kLargestPlausible = 4096;
+  Options options = {};
+  if (given == nullptr) return options;
+  const size_t size = given->struct_size;
+  if (size < sizeof(size_t) || size > kLargestPlausible) {
+    throw Error(ErrorKind::InvalidArgument, "the options' struct_size is " + std::to_string(size) +
+                                                "; set it to the sizeof of the struct");
+  }
+  const size_t known = std::min(size, sizeof options);
+  const ByteView unknown = ByteView(given, size).slice(known, size - known);
+  if (std::any_of(unknown.begin(), unknown.end(), [](uint8_t byte) { return byte != 0; })) {
+    throw Error(ErrorKind::Unsupported,
+                "the options set a field that this runtime lacks; update the onnxc runtime");
+  }
+  std::memcpy(&options, given, known);
+  return options;
+}
+
+std::vector<onnxc_tensor_info> describe(const std::vector<TensorInfo>& tensors) {
+  std::vector<onnxc_tensor_info> infos;
+  for (const TensorInfo& tensor : tensors) {
+    const uint64_t bytes = byte_size(tensor);
+    if (bytes > PTRDIFF_MAX) {
+      throw Error(ErrorKind::OutOfMemory, "tensor '" + tensor.name + "' is too large to address");
+    }
+    infos.push_back({tensor.name.c_str(), static_cast<onnxc_type>(tensor.type), tensor.shape.size(),
+                     tensor.shape.data(), static_cast<size_t>(bytes)});
+  }
+  return infos;
+}
+
+onnxc_module* new_module(LoadedArtifact artifact) {
+  const auto module = std::make_shared<const Module>(std::move(artifact));
+  return new onnxc_module{module, describe(module->variant().inputs),
+                          describe(module->variant().outputs)};
+}
+
+onnxc_status load_path(LoadedArtifact (*load)(const std::string&), const char* path,
+                       const onnxc_module_options* options, onnxc_module** out) {
+  return produce(out, [&] {
+    read_options(options);
+    return new_module(load(non_null(path, "path")));
+  });
+}
+
+onnxc_status tensor_info(const onnxc_module* module, Space space, size_t index,
+                         const onnxc_tensor_info** out) {
+  return produce(out, [&] {
+    tensor_at(non_null(module, "module")->module->variant(), space, index);
+    return &(space == Space::Input ? module->inputs : module->outputs)[index];
+  });
+}
+
+}  // namespace
+
+onnxc_status onnxc_module_load_file(const char* path, const onnxc_module_options* options,
+                                    onnxc_module** out) {
+  return load_path(load_artifact, path, options, out);
+}
+
+onnxc_status onnxc_module_load_folder(const char* path, const onnxc_module_options* options,
+                                      onnxc_module** out) {
+  return load_path(load_artifact_folder, path, options, out);
+}
+
+onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
+                                      const onnxc_module_options* options, onnxc_module** out) {
+  return produce(out, [&] {
+    const ByteView tar(non_null(data, "data"), bytes);
+    const bool borrow = read_options(options).borrow_memory != 0;
+    return new_module(load_artifact_tar(borrow ? SharedBytes{tar, nullptr} : copy_to_pages(tar)));
+  });
+}
+
+void onnxc_module_release(onnxc_module* module) { delete module; }
+
+size_t onnxc_module_input_count(const onnxc_module* module) {
+  return module != nullptr ? module->inputs.size() : 0;
+}
+
+size_t onnxc_module_output_count(const onnxc_module* module) {
+  return module != nullptr ? module->outputs.size() : 0;
+}
+
+onnxc_status onnxc_module_input_info(const onnxc_module* module, size_t index,
+                                     const onnxc_tensor_info** out) {
+  return tensor_info(module, Space::Input, index, out);
+}
+
+onnxc_status onnxc_module_output_info(const onnxc_module* module, size_t index,
+                                      const onnxc_tensor_info** out) {
+  return tensor_info(module, Space::Output, index, out);
+}
+
+const char* onnxc_type_name(onnxc_type type) {
+  const auto index = static_cast<size_t>(type);
+  return index < kElementTypeNames.size() ? kElementTypeNames[index] : "unknown";
+}
+
+onnxc_status onnxc_executor_create(const onnxc_module* module,
+                                   const onnxc_executor_options* options, onnxc_executor** out) {
+  return produce(out, [&] {
+    const ExecutorOptions settings = {read_options(options).threads};
+    return new onnxc_executor{Executor(non_null(module, "module")->module, settings)};
+  });
+}
+
+void onnxc_executor_release(onnxc_executor* executor) { delete executor; }
+
+onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_t index, const void* data,
+                                       size_t bytes) {
+  return guarded([&] { non_null(executor, "executor")->executor.bind_input(index, data, bytes); });
+}
+
+onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index, void* data,
+                                        size_t bytes) {
+  return guarded([&] { non_null(executor, "executor")->executor.bind_output(index, data, bytes); });
+}
+
+onnxc_status onnxc_executor_run(onnxc_executor* executor) {
+  return guarded([&] { non_null(executor, "executor")->executor.run(); });
+}
+
+const char* onnxc_last_error(void) { return last_error; }
+
+const char* onnxc_version(void) { return kVersion; }

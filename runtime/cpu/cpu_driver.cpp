@@ -1,0 +1,154 @@
+#include "runtime/cpu/cpu_driver.h"
+
+#include <algorithm>
+#include <string>
+
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/cpu/elf_image.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/support/memory.h"
+
+namespace onnxc::runtime {
+namespace {
+
+std::string join(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
+}
+
+void check_device(const Manifest& manifest) {
+  const auto refuse = [&](const std::string& needs, const std::string& offers) {
+    throw Error(ErrorKind::Unsupported, "the artifact (target " + manifest.target + ") " + needs +
+                                            ", but " + offers +
+                                            "; compile the model with a --target for this machine");
+  };
+  if (manifest.device.architecture != kArchitecture) {
+    refuse("is for " + manifest.device.architecture,
+           std::string("this runtime is for ") + kArchitecture);
+  }
+  const std::vector<std::string> offered = cpu_features();
+  std::vector<std::string> missing;
+  for (const std::string& feature : manifest.device.features) {
+    if (std::count(offered.begin(), offered.end(), feature) == 0) missing.push_back(feature);
+  }
+  if (!missing.empty()) {
+    refuse("needs " + join(missing),
+           offered.empty() ? "this CPU has no such feature" : "this CPU has only " + join(offered));
+  }
+}
+
+/// Leaves the weights where they are, unless a caller's memory is not aligned.
+SharedBytes aligned(const SharedBytes& weights) {
+  const bool in_place = reinterpret_cast<uintptr_t>(weights.view.data()) % kBufferAlignment == 0;
+  return in_place ? weights : copy_to_pages(weights.view);
+}
+
+class CpuStream final : public Stream {
+ public:
+  CpuStream(const ElfImage& image, ByteView weights, const Variant& variant, size_t threads)
+      : variant_(variant), weights_(weights), pool_(threads, variant.thread_scratch_bytes) {
+    for (const uint64_t bytes : variant.arena_bytes) arenas_.emplace_back(bytes);
+    size_t slots = 0;
+    for (const Launch& launch : variant.launches) {
+      calls_.push_back({image.kernel(launch.kernel), block_count(launch), slots});
+      slots += launch.arguments.size();
+    }
+    slots_.resize(slots);
+  }
+
+  void begin(const Bindings& bindings) override {
+    uint64_t* slot = slots_.data();
+    for (const Launch& launch : variant_.launches) {
+      for (const Argument& argument : launch.arguments) {
+        const uint64_t value = resolve(argument, bindings);
+        // Even a write of the same value would evict the slot from the workers' caches.
+        if (*slot != value) *slot = value;
+        ++slot;
+      }
+    }
+  }
+
+  void launch(size_t index) override {
+    const Call& call = calls_[index];
+    pool_.run(call.kernel, slots_.data() + call.first_slot, call.blocks);
+  }
+
+  void finish(const Bindings& /*bindings*/) override {}
+
+  void run(const Bindings& bindings) override {
+    begin(bindings);
+    for (size_t i = 0; i < calls_.size(); ++i) launch(i);
+  }
+
+  void fill_writable(const Bindings& bindings, uint8_t value) override {
+    for (Pages& arena : arenas_) arena.fill(value);
+    pool_.fill_scratch(value);
+    for (size_t i = 0; i < bindings.outputs.size(); ++i) {
+      std::fill_n(static_cast<uint8_t*>(bindings.outputs[i]), byte_size(variant_.outputs[i]),
+                  value);
+    }
+  }
+
+  void rest() override { pool_.rest(); }
+  uint32_t threads() const override { return pool_.threads(); }
+
+ private:
+  struct Call {
+    Kernel kernel;
+    uint32_t blocks;
+    size_t first_slot;
+  };
+
+  const void* start_of(const BufferRef& buffer, const Bindings& bindings) const {
+    switch (buffer.space) {
+      case Space::Input: return bindings.inputs[buffer.index];
+      case Space::Output: return bindings.outputs[buffer.index];
+      case Space::Arena: return arenas_[buffer.index].data();
+      case Space::Weights: break;
+    }
+    return bindings.weights_copy != nullptr ? bindings.weights_copy : weights_.data();
+  }
+
+  uint64_t resolve(const Argument& argument, const Bindings& bindings) const {
+    const auto* buffer = std::get_if<BufferRef>(&argument);
+    if (buffer == nullptr) return std::get<int64_t>(argument);
+    return reinterpret_cast<uintptr_t>(start_of(*buffer, bindings)) + buffer->offset;
+  }
+
+  const Variant& variant_;
+  ByteView weights_;
+  std::vector<Pages> arenas_;
+  std::vector<Call> calls_;
+  std::vector<uint64_t> slots_;  ///< The arguments of all launches, end to end.
+  ThreadPool pool_;
+};
+
+class CpuProgram final : public Program {
+ public:
+  explicit CpuProgram(const LoadedArtifact& artifact)
+      : image_(artifact.module.view), weights_(aligned(artifact.weights)) {
+    // A missing kernel is the artifact's fault, so it fails the load.
+    for (const Variant& variant : artifact.manifest.variants) {
+      for (const Launch& launch : variant.launches) image_.kernel(launch.kernel);
+    }
+  }
+
+  std::unique_ptr<Stream> create_stream(const Variant& variant,
+                                        const ExecutorOptions& options) const override {
+    return std::make_unique<CpuStream>(image_, weights_.view, variant, options.threads);
+  }
+
+ private:
+  ElfImage image_;
+  SharedBytes weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> load_cpu_program(const LoadedArtifact& artifact) {
+  check_device(artifact.manifest);
+  return std::make_unique<CpuProgram>(artifact);
+}
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "runtime/cpu/kernel.h"
+#include "runtime/cpu/topology.h"
+#include "runtime/support/memory.h"
+
+namespace onnxc::runtime {
+
+/// Spreads the blocks of one launch at a time over the calling thread and its workers.
+///
+///     blocks:  | share of thread 0    | share of thread 1    |
+///                owner ->   <- thieves  owner ->   <- thieves
+///
+/// Equal shares keep a thread on the same part of a tensor from layer to layer, and so in its own
+/// cache. Stealing absorbs a slow, late or descheduled thread: a launch waits for blocks, never
+/// for a worker.
+class ThreadPool {
+ public:
+  static constexpr uint32_t kMaxThreads = 1024;
+
+  /// `threads` counts the caller; 0 means one for each big core in the caller's affinity mask.
+  /// Workers stay inside that mask. Throws `Error` if they cannot be started.
+  ThreadPool(size_t threads, uint64_t scratch_bytes_per_thread);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  uint32_t threads() const { return shares_.size(); }
+
+  /// Returns when every block has run once. Takes no lock, and makes no system call unless a worker
+  /// sleeps. One thread calls it at a time.
+  void run(Kernel kernel, const uint64_t* arguments, uint32_t blocks);
+
+  /// Sends the workers to sleep now, rather than when their spin ends. `run` wakes them.
+  void rest() { announcement_.resting.store(true, std::memory_order_relaxed); }
+
+  void fill_scratch(uint8_t value) { scratch_.fill(value); }
+
+ private:
+  /// Two cache lines, since x86 cores fetch lines in pairs.
+  static constexpr size_t kApart = 128;
+
+  struct Range {
+    uint32_t first = 0;
+    uint32_t end = 0;
+  };
+
+  /// The unclaimed blocks of one thread's share, in one word so that a claim is one exchange.
+  class alignas(kApart) Share {
+   public:
+    enum class Side { Front, Back };
+    void assign(Range range);
+    /// An empty range if nothing is left.
+    Range claim(Side side);
+
+   private:
+    std::atomic<uint64_t> blocks_{0};
+  };
+
+  /// Written by the caller, watched by spinning workers.
+  struct alignas(kApart) Announcement {
+    std::atomic<uint32_t> launch_number{0};
+    std::atomic<bool> resting{true};
+    std::atomic<bool> stopping{false};
+    // A thread reads these two only while it holds claimed blocks, which keep the launch open.
+    Kernel kernel = nullptr;
+    const uint64_t* arguments = nullptr;
+  };
+
+  struct alignas(kApart) Progress {
+    std::atomic<uint32_t> unfinished_blocks{0};
+  };
+
+  struct alignas(kApart) Sleep {
+    std::atomic<uint32_t> wake_wanted{0};  ///< The futex: 1 while a worker may be waiting on it.
+    std::atomic<int> waker_cpu{-1};
+  };
+
+  /// With no `cpus`, workers keep the mask that they inherit.
+  void start_workers(const CpuList& cpus);
+  void stop_workers();
+  void announce();
+  void work(uint32_t thread);
+  void serve(uint32_t thread);
+  bool spin_until_announced(uint32_t last_seen) const;
+  void sleep_until_announced(uint32_t last_seen);
+  void await_claimed_blocks() const;
+  void pause() const;
+
+  Announcement announcement_;
+  Progress progress_;
+  Sleep sleep_;
+  std::vector<Share> shares_;
+  bool oversubscribed_ = false;
+  size_t scratch_stride_ = 0;
+  Pages scratch_;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace onnxc::runtime

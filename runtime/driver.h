@@ -1,0 +1,60 @@
+#pragma once
+
+// What the runtime needs from a kind of device. Every function reports failure by throwing `Error`.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "runtime/format/artifact.h"
+
+namespace onnxc::runtime {
+
+/// The host memory of one run. The executor has checked sizes, alignment and overlap.
+struct Bindings {
+  std::vector<const void*> inputs;
+  std::vector<void*> outputs;
+  /// If set, an aligned copy of the weights to read instead. The runner rotates copies to keep them
+  /// out of the CPU's caches; a driver that holds the weights on its device ignores this.
+  const void* weights_copy = nullptr;
+};
+
+struct ExecutorOptions {
+  size_t threads = 0;  ///< The caller's included. 0 means the device's default.
+};
+
+/// The working memory and the workers for one variant. One thread uses it at a time. A run is
+/// `begin`, each `launch` in order, and `finish`; none of them allocates.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Makes the inputs visible to the device.
+  virtual void begin(const Bindings& bindings) = 0;
+  /// Starts one launch after those before it. It need not have ended on return.
+  virtual void launch(size_t index) = 0;
+  /// Waits for the launches, and makes the outputs visible to the host.
+  virtual void finish(const Bindings& bindings) = 0;
+  /// All three, in whatever way is fastest.
+  virtual void run(const Bindings& bindings) = 0;
+
+  /// Sets every byte that launches may write, to expose the ones that they skip.
+  virtual void fill_writable(const Bindings& bindings, uint8_t value) = 0;
+  /// Says that no run follows soon, so workers can stop waiting actively.
+  virtual void rest() = 0;
+  /// How many host threads a run uses.
+  virtual uint32_t threads() const = 0;
+};
+
+/// An artifact's code and weights, ready on a device. Immutable, so threads can share it.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  /// The program and `variant`, which is one of its artifact's, must outlive the stream.
+  virtual std::unique_ptr<Stream> create_stream(const Variant& variant,
+                                                const ExecutorOptions& options) const = 0;
+};
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,97 @@
+#include "runtime/runner/describe_device.h"
+
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/cpu/topology.h"
+#include "runtime/support/system_file.h"
+
+namespace onnxc::runtime {
+namespace {
+
+std::string link_target(const std::string& path) {
+  char target[PATH_MAX];
+  const ssize_t length = readlink(path.c_str(), target, sizeof target);
+  return length > 0 ? std::string(target, length) : std::string();
+}
+
+/// qemu-user fakes `uname` and some of /proc, each release a little more, so this looks in three
+/// places for a trace of the real machine.
+bool is_emulated(const std::string& cpuinfo) {
+  // It makes /proc/self/exe name the guest program, but a thread's own link still names qemu. This
+  // also finds a qemu whose host has the guest's architecture.
+  const std::string program = link_target("/proc/self/exe");
+  const std::string thread_program =
+      link_target("/proc/self/task/" + std::to_string(syscall(SYS_gettid)) + "/exe");
+  if (!program.empty() && !thread_program.empty() && program != thread_program) return true;
+
+  // Only the family counts: an aarch64 kernel runs armv7 programs natively.
+  const bool built_for_x86 = std::string_view(kArchitecture) == "x86-64";
+  const std::string kernel = read_system_file("/proc/sys/kernel/arch");
+  const bool arm_kernel = kernel == "aarch64" || kernel.substr(0, 3) == "arm";
+  if (!kernel.empty() && (built_for_x86 ? kernel != "x86_64" : !arm_kernel)) return true;
+  return !value_of_key(cpuinfo, built_for_x86 ? "CPU implementer" : "vendor_id").empty();
+}
+
+/// The text from the paragraph of `cpu` on. Old kernels describe all CPUs once, at the end.
+std::string_view cpuinfo_from(std::string_view cpuinfo, int cpu) {
+  const size_t start = cpuinfo.find("processor\t: " + std::to_string(cpu) + "\n");
+  return start == std::string_view::npos ? cpuinfo : cpuinfo.substr(start);
+}
+
+void read_identity(std::string_view cpuinfo, DeviceDescription& device) {
+  device.cpu_name = value_of_key(cpuinfo, "model name");
+  device.midr_implementer = leading_number(value_of_key(cpuinfo, "CPU implementer"));
+  device.midr_part = leading_number(value_of_key(cpuinfo, "CPU part"));
+}
+
+/// An emulator's files describe its host, but the register tells which CPU it poses as.
+void read_emulated_identity(DeviceDescription& device) {
+  device.cpu_name = "emulated " + device.architecture;
+#if defined(__aarch64__)
+  constexpr unsigned long kReadableIdRegisters = 1 << 11;  // HWCAP_CPUID
+  if ((getauxval(AT_HWCAP) & kReadableIdRegisters) == 0) return;
+  uint64_t midr = 0;
+  __asm__ volatile("mrs %0, midr_el1" : "=r"(midr));
+  device.midr_implementer = midr >> 24 & 0xff;
+  device.midr_part = midr >> 4 & 0xfff;
+#endif
+}
+
+void read_caches(int cpu, DeviceDescription& device) {
+  const std::string caches = kSystemCpuFolder + ("/cpu" + std::to_string(cpu)) + "/cache/index";
+  for (int index = 0;; ++index) {
+    const std::string folder = caches + std::to_string(index);
+    const uint64_t level = leading_number(read_system_file(folder + "/level"));
+    if (level == 0) return;
+    if (read_system_file(folder + "/type") == "Instruction") continue;
+    const uint64_t bytes = leading_number(read_system_file(folder + "/size")) * 1024;  // "32K"
+    if (level == 1) device.l1d_bytes = bytes;
+    if (level == 2) device.l2_bytes = bytes;
+  }
+}
+
+}  // namespace
+
+DeviceDescription describe_device() {
+  const CpuList big = big_cpus(allowed_cpus());
+  const std::string cpuinfo = read_system_file("/proc/cpuinfo");
+  DeviceDescription device;
+  device.architecture = kArchitecture;
+  device.features = cpu_features();
+  device.default_threads = big.size();
+  device.emulated = is_emulated(cpuinfo);
+  if (device.emulated) {
+    read_emulated_identity(device);
+  } else {
+    read_identity(cpuinfo_from(cpuinfo, big.front()), device);
+    read_caches(big.front(), device);
+  }
+  return device;
+}
+
+}  // namespace onnxc::runtime

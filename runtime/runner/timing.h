@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "runtime/executor.h"
+#include "runtime/protocol/messages.h"
+#include "runtime/support/memory.h"
+
+namespace onnxc::runtime {
+
+/// Copies of some weights, which runs take in turn so that each finds its copy out of the caches.
+/// The memory outlasts a request, because faulting it in again would take longer than most trials.
+class WeightRotation {
+ public:
+  static constexpr size_t kMaxCopies = 64;
+
+  /// Readies enough copies to fill `working_set_bytes`, or none if the original alone does.
+  void prepare(ByteView weights, uint64_t working_set_bytes);
+
+  /// The copy that has been unused the longest, or null if there are none.
+  const void* next();
+
+ private:
+  Pages memory_;
+  size_t stride_ = 0;
+  size_t copies_ = 0;
+  size_t turn_ = 0;
+  uint64_t copied_checksum_ = 0;
+};
+
+/// The nanoseconds of each run after the warm-up. The executor's buffers must be bound.
+std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
+                                WeightRotation& rotation);
+
+uint64_t nanoseconds_since(std::chrono::steady_clock::time_point start);
+
+/// The most memory that the process has held since `reset_peak_rss`, or 0 if unknown.
+uint64_t peak_rss_bytes();
+void reset_peak_rss();
+
+}  // namespace onnxc::runtime
