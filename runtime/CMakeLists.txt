@@ -24,9 +24,10 @@ include_directories(SYSTEM "${ONNXC_JSON_INCLUDE_DIR}" "${ONNXC_XXHASH_INCLUDE_D
 
 # Each source is compiled once, into one of these. The products below combine them.
 add_library(onnxc_artifact_objects OBJECT
-  format/artifact.cpp
+  format/artifact_reader.cpp
+  format/json_tree.cpp
   format/manifest.cpp
-  format/manifest_json.cpp
+  format/manifest_parser.cpp
   format/tar.cpp
   support/checksum.cpp
   support/error.cpp
@@ -51,11 +52,15 @@ add_library(onnxc_runner_objects OBJECT
   runner/timing.cpp)
 
 # What the compiler shares with the runtime. It can execute nothing.
-add_library(onnxc_formats STATIC)
+add_library(onnxc_formats STATIC format/artifact_writer.cpp format/manifest_writer.cpp)
 target_link_libraries(onnxc_formats
   PRIVATE onnxc_artifact_objects onnxc_protocol_objects
   PUBLIC Threads::Threads)
-target_include_directories(onnxc_formats INTERFACE "${repository_root}")
+# Its users see runtime/ through a link, so they gain no view of the repository's other folders.
+set(include_root "${PROJECT_BINARY_DIR}/include-root")
+file(MAKE_DIRECTORY "${include_root}")
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}" "${include_root}/runtime" SYMBOLIC)
+target_include_directories(onnxc_formats INTERFACE "${include_root}")
 
 add_library(onnxc_runtime SHARED)
 add_library(onnxc_runtime_static STATIC)

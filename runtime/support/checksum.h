@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "runtime/support/bytes.h"
 
@@ -8,5 +9,8 @@ namespace onnxc::runtime {
 
 /// The 64-bit XXH3 hash. It detects damage and names content; it is no defence against forgery.
 uint64_t checksum(ByteView bytes);
+
+/// Sixteen lower-case digits.
+std::string to_hex(uint64_t checksum);
 
 }  // namespace onnxc::runtime

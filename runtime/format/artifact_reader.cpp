@@ -1,9 +1,8 @@
-#include "runtime/format/artifact.h"
-
 #include <sys/stat.h>
 
 #include <algorithm>
 
+#include "runtime/format/artifact.h"
 #include "runtime/format/manifest_json.h"
 #include "runtime/format/tar.h"
 #include "runtime/support/checksum.h"
@@ -55,19 +54,6 @@ LoadedArtifact naming(const std::string& path, const std::function<LoadedArtifac
 }
 
 }  // namespace
-
-std::string graph_json(const Artifact& artifact) {
-  return serialize_manifest(
-      {artifact.manifest, digest_of(artifact.module), digest_of(artifact.weights)});
-}
-
-void write_artifact(const Artifact& artifact, const ByteSink& sink) {
-  const std::string text = graph_json(artifact);
-  write_tar({{kManifestName, text},
-             {artifact.manifest.module_name, artifact.module},
-             {kWeightsName, artifact.weights}},
-            sink);
-}
 
 LoadedArtifact load_artifact(const std::string& path) {
   struct stat status = {};

@@ -1,126 +1,16 @@
-#include "runtime/format/manifest_json.h"
-
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
+#include <cstdlib>
 #include <limits>
-#include <nlohmann/json.hpp>
 
+#include "runtime/format/json_tree.h"
+#include "runtime/format/manifest_json.h"
 #include "runtime/support/checksum.h"
 #include "runtime/support/error.h"
 
 namespace onnxc::runtime {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr size_t kChecksumDigits = 16;
-
-std::string to_hex(uint64_t value) {
-  char digits[kChecksumDigits + 1];
-  std::snprintf(digits, sizeof digits, "%016" PRIx64, value);
-  return digits;
-}
-
-// Writing.
-
-Json encode(const MemberDigest& digest) {
-  return {{"size", digest.size}, {"xxh3", to_hex(digest.checksum)}};
-}
-
-Json encode(const TensorInfo& tensor) {
-  return {{"name", tensor.name}, {"type", name_of(tensor.type)}, {"shape", tensor.shape}};
-}
-
-Json encode(const Argument& argument) {
-  const auto* buffer = std::get_if<BufferRef>(&argument);
-  if (buffer == nullptr) return std::get<int64_t>(argument);
-  return {{"space", name_of(buffer->space)},
-          {"index", buffer->index},
-          {"offset", buffer->offset},
-          {"size", buffer->size}};
-}
-
-Json encode(const LaunchConfig& config) {
-  Json knobs = Json::object();
-  for (const Knob& knob : config.knobs) knobs[knob.name] = knob.value;
-  return {{"template", config.template_name}, {"knobs", knobs}, {"origin", name_of(config.origin)}};
-}
-
-Json encode(const Launch& launch);
-Json encode(const Variant& variant);
-
-template <typename Item>
-Json encode(const std::vector<Item>& items) {
-  Json array = Json::array();
-  for (const Item& item : items) array.push_back(encode(item));
-  return array;
-}
-
-Json encode(const Launch& launch) {
-  return {{"kernel", launch.kernel},
-          {"task", launch.task},
-          {"nodes", launch.nodes},
-          {"config", encode(launch.config)},
-          {"flops", launch.flops},
-          {"grid", launch.grid},
-          {"block", launch.block},
-          {"shared_bytes", launch.shared_bytes},
-          {"arguments", encode(launch.arguments)}};
-}
-
-Json encode(const Variant& variant) {
-  return {{"inputs", encode(variant.inputs)},
-          {"outputs", encode(variant.outputs)},
-          {"arena_bytes", variant.arena_bytes},
-          {"thread_scratch_bytes", variant.thread_scratch_bytes},
-          {"launches", encode(variant.launches)}};
-}
-
-/// The digest of graph.json itself is left blank. It precedes all text from the model, so the
-/// first occurrence of its digits is always the field.
-Json encode(const ManifestFile& file) {
-  const Manifest& manifest = file.manifest;
-  return {{"format_version", kFormatVersion},
-          {"members",
-           {{kManifestName, encode(MemberDigest{})},
-            {manifest.module_name, encode(file.module)},
-            {kWeightsName, encode(file.weights)}}},
-          {"producer", manifest.producer},
-          {"target", manifest.target},
-          {"device",
-           {{"backend", manifest.device.backend},
-            {"architecture", manifest.device.architecture},
-            {"features", manifest.device.features}}},
-          {"module", manifest.module_name},
-          {"variants", encode(manifest.variants)}};
-}
-
-std::string spell_scalar(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-/// Indents the containers that hold containers, and keeps the others on one line.
-void spell(const Json& value, const std::string& indent, std::string& text) {
-  if (!value.is_structured()) {
-    text += spell_scalar(value);
-    return;
-  }
-  const bool nested = std::any_of(value.begin(), value.end(),
-                                  [](const Json& child) { return child.is_structured(); });
-  const std::string inner = indent + "  ";
-  text += value.is_object() ? '{' : '[';
-  for (auto child = value.begin(); child != value.end(); ++child) {
-    if (child != value.begin()) text += nested ? "," : ", ";
-    if (nested) text += '\n' + inner;
-    if (value.is_object()) text += spell_scalar(child.key()) + ": ";
-    spell(*child, inner, text);
-  }
-  if (nested) text += '\n' + indent;
-  text += value.is_object() ? '}' : ']';
-}
-
-// Reading.
+using Kind = JsonNode::Kind;
 
 [[noreturn]] void reject_as_damaged(const std::string& reason) {
   throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is damaged: " + reason +
@@ -135,47 +25,52 @@ void spell(const Json& value, const std::string& indent, std::string& text) {
 /// A JSON value that knows its path, so that every complaint can name it.
 class Field {
  public:
-  Field(const Json& value, std::string path) : value_(&value), path_(std::move(path)) {}
+  Field(const JsonNode& node, std::string path) : node_(&node), path_(std::move(path)) {}
 
-  bool is_object() const { return value_->is_object(); }
+  bool is_object() const { return node_->kind == Kind::Object; }
+  const std::string& key() const { return node_->key; }
 
   Field operator[](const std::string& key) const {
     expect(is_object(), "an object");
-    const auto found = value_->find(key);
-    if (found == value_->end()) reject("lacks '" + key + "'");
-    return {*found, path_ + "/" + key};
+    for (const JsonNode& child : node_->children) {
+      if (child.key == key) return {child, path_ + "/" + key};
+    }
+    reject("lacks '" + key + "'");
   }
 
-  std::vector<std::string> keys() const {
+  std::vector<Field> members() const {
     expect(is_object(), "an object");
-    std::vector<std::string> names;
-    for (auto item = value_->begin(); item != value_->end(); ++item) names.push_back(item.key());
-    return names;
+    std::vector<Field> fields;
+    fields.reserve(node_->children.size());
+    for (const JsonNode& child : node_->children)
+      fields.emplace_back(child, path_ + "/" + child.key);
+    return fields;
   }
 
   /// An unknown key may change what the known ones mean, so it is never skipped. That lets the
   /// format grow without a new version for the artifacts that use nothing new.
   void allow_only(std::initializer_list<std::string_view> known) const {
-    for (const std::string& key : keys()) {
-      if (std::find(known.begin(), known.end(), key) == known.end()) {
-        reject_as_newer("has the unknown field " + path_ + "/" + key);
+    expect(is_object(), "an object");
+    for (const JsonNode& child : node_->children) {
+      if (std::find(known.begin(), known.end(), child.key) == known.end()) {
+        reject_as_newer("has the unknown field " + path_ + "/" + child.key);
       }
     }
+    if (node_->children.size() > known.size()) reject("repeats a field");
   }
 
   std::string string() const {
-    expect(value_->is_string(), "a string");
-    return value_->get<std::string>();
+    expect(node_->kind == Kind::String, "a string");
+    return node_->string;
   }
 
   template <typename Integer>
   Integer integer() const {
     constexpr uint64_t kMax = std::numeric_limits<Integer>::max();
-    expect(value_->is_number_integer(), "an integer");
-    const bool fits =
-        value_->is_number_unsigned() ? value_->get<uint64_t>() <= kMax : std::is_signed_v<Integer>;
-    if (!fits) reject("is out of range");
-    return value_->get<Integer>();
+    const bool negative = node_->kind == Kind::NegativeInteger;
+    expect(negative || node_->kind == Kind::NonNegativeInteger, "an integer");
+    if (negative ? std::is_unsigned_v<Integer> : node_->integer > kMax) reject("is out of range");
+    return static_cast<Integer>(node_->integer);
   }
 
   template <typename Enum, typename Names>
@@ -188,9 +83,10 @@ class Field {
 
   template <typename Decode>
   auto list(Decode decode) const {
-    expect(value_->is_array(), "an array");
+    expect(node_->kind == Kind::Array, "an array");
     std::vector<std::invoke_result_t<Decode, const Field&>> items;
-    for (const Json& item : *value_) {
+    items.reserve(node_->children.size());
+    for (const JsonNode& item : node_->children) {
       items.push_back(std::invoke(decode, Field(item, path_ + "/" + std::to_string(items.size()))));
     }
     return items;
@@ -206,7 +102,7 @@ class Field {
                                                 (path_.empty() ? "it" : path_) + " " + reason);
   }
 
-  const Json* value_;
+  const JsonNode* node_;
   std::string path_;
 };
 
@@ -235,8 +131,8 @@ LaunchConfig decode_config(const Field& field) {
   field.allow_only({"template", "knobs", "origin"});
   LaunchConfig config;
   config.template_name = field["template"].string();
-  for (const std::string& name : field["knobs"].keys()) {
-    config.knobs.push_back({name, field["knobs"][name].integer<int64_t>()});
+  for (const Field& knob : field["knobs"].members()) {
+    config.knobs.push_back({knob.key(), knob.integer<int64_t>()});
   }
   config.origin = field["origin"].one_of<ConfigOrigin>(kConfigOriginNames);
   return config;
@@ -300,29 +196,11 @@ ManifestFile decode_file(const Field& root) {
   return file;
 }
 
-/// The JSON library copies values recursively, so deep nesting would overflow the stack.
-void check_nesting(std::string_view text) {
-  constexpr int kMaxDepth = 64;
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char character = text[i];
-    if (character == '\\') {
-      ++i;
-    } else if (character == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (character == '[' || character == '{')) {
-      if (++depth > kMaxDepth) reject_as_damaged("it is nested too deeply");
-    } else if (!in_string && (character == ']' || character == '}')) {
-      --depth;
-    }
-  }
-}
-
 void check_own_digest(std::string_view text, const MemberDigest& recorded) {
   std::string blanked(text);
-  const size_t position = blanked.find(to_hex(recorded.checksum));
-  if (position != std::string::npos) blanked.replace(position, kChecksumDigits, to_hex(0));
+  const std::string digits = to_hex(recorded.checksum);
+  const size_t position = blanked.find(digits);
+  if (position != std::string::npos) blanked.replace(position, digits.size(), to_hex(0));
   if (text.size() != recorded.size || checksum(blanked) != recorded.checksum) {
     reject_as_damaged("its checksum does not match");
   }
@@ -330,31 +208,10 @@ void check_own_digest(std::string_view text, const MemberDigest& recorded) {
 
 }  // namespace
 
-MemberDigest digest_of(ByteView member) { return {member.size(), checksum(member)}; }
-
-std::string serialize_manifest(const ManifestFile& file) {
-  validate_manifest(file.manifest, file.weights.size);
-  Json root = encode(file);
-  // The text states its own size, whose digits count too: repeat until that settles.
-  std::string text;
-  size_t stated_size = 0;
-  do {
-    stated_size = text.size();
-    root["members"][kManifestName]["size"] = stated_size;
-    text.clear();
-    spell(root, "", text);
-    text += '\n';
-  } while (text.size() != stated_size);
-  const std::string digits = to_hex(checksum(text));
-  text.replace(text.find(to_hex(0)), kChecksumDigits, digits);
-  return text;
-}
-
 ManifestFile parse_manifest(std::string_view text) {
-  check_nesting(text);
-  const Json json = Json::parse(text.data(), text.data() + text.size(), nullptr, false);
-  if (json.is_discarded()) reject_as_damaged("it is not JSON");
-  const Field root(json, "");
+  const std::optional<JsonNode> json = parse_json(text);
+  if (!json) reject_as_damaged("it is not JSON, or is nested too deeply");
+  const Field root(*json, "");
   // The version comes first: a later one may do all the rest differently.
   const auto version = root["format_version"].integer<uint32_t>();
   root["format_version"].expect(version > 0, "positive");

@@ -1,0 +1,45 @@
+# Modules may import nothing, so these must not take the build's flags, such as a sanitizer's.
+function(add_test_module name)
+  add_custom_command(
+    OUTPUT ${name}.so
+    COMMAND "${CMAKE_C_COMPILER}" -O1 -fPIC -fno-stack-protector -ffreestanding -nostdlib -shared -s
+            -Wl,--hash-style=sysv ${ARGN} "${CMAKE_CURRENT_SOURCE_DIR}/kernels.c" -o ${name}.so
+    DEPENDS kernels.c
+    VERBATIM)
+  target_sources(runtime_tests PRIVATE ${name}.so)
+endfunction()
+
+add_executable(runtime_tests
+  artifact_test.cpp
+  c_api_test.cpp
+  cpu_test.cpp
+  fixtures.cpp
+  runner_test.cpp)
+add_test_module(kernels)
+add_test_module(with_import -DWITH_IMPORT)
+add_test_module(with_constructor -DWITH_CONSTRUCTOR)
+add_test_module(with_thread_local -DWITH_THREAD_LOCAL)
+
+add_executable(run_model_example ../../examples/run_model.c)
+set_target_properties(run_model_example PROPERTIES
+  C_STANDARD 99
+  C_EXTENSIONS OFF
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_options(run_model_example PRIVATE -Wall -Wextra -pedantic-errors)
+target_link_libraries(run_model_example PRIVATE onnxc_runtime_static)
+
+# The C API is tested through the shared library, and the rest through its objects.
+target_link_libraries(runtime_tests PRIVATE
+  onnxc_runtime onnxc_execution_objects onnxc_formats GTest::gmock GTest::gtest_main)
+target_include_directories(runtime_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
+# Optimising the tests' own code would double their build time for nothing.
+target_compile_options(runtime_tests PRIVATE -O0)
+set_target_properties(runtime_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(runtime_tests PRIVATE
+  MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
+  RUNNER_PATH="$<TARGET_FILE:onnxc-runner>"
+  EXAMPLE_PATH="$<TARGET_FILE:run_model_example>"
+  LIBRARY_PATH="$<TARGET_FILE:onnxc_runtime>")
+add_dependencies(runtime_tests onnxc-runner run_model_example)
+gtest_discover_tests(runtime_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

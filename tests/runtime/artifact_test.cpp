@@ -1,0 +1,207 @@
+#include <random>
+
+#include "runtime/format/manifest_json.h"
+#include "runtime/format/tar.h"
+#include "runtime/support/checksum.h"
+#include "runtime/support/memory.h"
+#include "tests/runtime/fixtures.h"
+
+namespace onnxc::runtime::test {
+namespace {
+
+LoadedArtifact load_bytes(ByteView tar) { return load_artifact_tar({tar, nullptr}); }
+
+/// graph.json covers every field and checksums the other members, so it stands for the artifact.
+std::string graph_json_of(const LoadedArtifact& loaded) {
+  return serialize_manifest(
+      {loaded.manifest, digest_of(loaded.module.view), digest_of(loaded.weights.view)});
+}
+
+/// The sample's graph.json with one edit, signed again by the rule in docs/artifact.md.
+std::string edited_graph_json(const std::string& from, const std::string& to) {
+  std::string text = graph_json(sample_artifact());
+  const std::string old_size = std::to_string(text.size());
+  text.replace(text.find(from), from.size(), to);
+  text.replace(text.find(old_size), old_size.size(), std::to_string(text.size()));
+  const std::string key = R"("xxh3": ")";
+  const size_t position = text.find(key) + key.size();
+  text.replace(position, 16, 16, '0');
+  return text.replace(position, 16, to_hex(checksum(text)));
+}
+
+TEST(Manifest, KeepsEveryField) {
+  Artifact artifact = sample_artifact();
+  artifact.manifest.device.features = {"avx2", "fma"};
+  artifact.manifest.variants.push_back(artifact.manifest.variants[0]);
+  Variant& written = artifact.manifest.variants[1];
+  written.outputs.push_back({"scalar", ElementType::Float16, {}});
+  written.outputs.push_back({"empty", ElementType::Bool, {INT64_MAX, 0}});
+  written.launches[1].nodes = {"/a/Conv", "/a/Relu"};
+  written.launches[1].config = {"direct", {{"z", INT64_MIN}, {"a", 2}}, ConfigOrigin::Simulated};
+  written.launches[1].flops = UINT64_MAX;
+  written.launches[1].block = {8, 4, 2};
+  written.launches[1].shared_bytes = 512;
+
+  const Manifest manifest = parse_manifest(graph_json(artifact)).manifest;
+  EXPECT_EQ(manifest.producer, "the tests");
+  EXPECT_EQ(manifest.target, "test-target");
+  EXPECT_THAT(manifest.device.features, ElementsAre("avx2", "fma"));
+  const Variant& variant = manifest.variants.at(1);
+  EXPECT_EQ(byte_size(variant.outputs.at(1)), 2);
+  EXPECT_EQ(byte_size(variant.outputs.at(2)), 0);
+  EXPECT_EQ(variant.arena_bytes, written.arena_bytes);
+  const Launch& launch = variant.launches.at(1);
+  EXPECT_EQ(launch.task, "add_integer_task");
+  EXPECT_EQ(launch.nodes, written.launches[1].nodes);
+  EXPECT_EQ(launch.config.template_name, "direct");
+  EXPECT_EQ(launch.config.knobs.at(0).name, "z");
+  EXPECT_EQ(launch.config.knobs.at(0).value, INT64_MIN);
+  EXPECT_EQ(launch.config.origin, ConfigOrigin::Simulated);
+  EXPECT_EQ(launch.flops, UINT64_MAX);
+  EXPECT_THAT(launch.grid, ElementsAre(5, 10, 2));
+  EXPECT_THAT(launch.block, ElementsAre(8, 4, 2));
+  EXPECT_EQ(launch.shared_bytes, 512);
+  EXPECT_EQ(std::get<BufferRef>(launch.arguments.at(0)).offset, 64);
+  EXPECT_EQ(std::get<int64_t>(launch.arguments.at(1)), -3);
+}
+
+TEST(Manifest, TakesAnyBytesAsNames) {
+  Artifact artifact = sample_artifact();
+  const std::string awkward = std::string(100, '[') + R"("xxh3": "0000000000000000\)" + '\0' + "\n";
+  artifact.manifest.producer = awkward;
+  artifact.manifest.variants[0].inputs[0].name = "é\xff";
+  const Manifest manifest = parse_manifest(graph_json(artifact)).manifest;
+  EXPECT_EQ(manifest.producer, awkward);
+  EXPECT_EQ(manifest.variants[0].inputs[0].name, "é\uFFFD");
+}
+
+TEST(Manifest, NamesWhatIsWrong) {
+  const std::string cases[][3] = {
+      {R"("format_version": 1)", R"("format_version": 2)", "format version 2"},
+      {R"("flops": 0)", R"("repeat": 4)", "/variants/0/launches/0/repeat; update"},
+      {R"("flops": 0,)", "", "lacks 'flops'"},
+      {R"("flops": 0)", R"("flops": -1)", "flops is out of range"},
+      {R"("flops": 0)", R"("flops": 0.5)", "flops is not an integer"},
+      {R"("flops": 0)", R"("flops": 0, "flops": 1)", "repeats a field"},
+      {R"("knobs": {})", R"("knobs": {"a": 1, "a": 1})", "two knobs named 'a'"},
+      {"float32", "float8", "unknown value 'float8'"},
+      {"[1, 100]", "[-1, 100]", "negative extent"},
+      {"[1, 100]", "[4611686018427387904, 100]", "too large"},
+      {"[1, 100]", "[1, 99]", "of input 0, which has 396 bytes"},
+      {"[5, 10, 2]", "[5, 10]", "three extents"},
+      {"[5, 10, 2]", "[65536, 65536, 1]", "too many blocks"},
+      {"[5, 10, 2]", "[4294967296, 1, 1]", "out of range"},
+      {"[1, 1, 1]", "[1, 0, 1]", "without threads"},
+      {R"("index": 1)", R"("index": 2)", "arena 2, which does not exist"},
+      {R"("offset": 64)", R"("offset": 65)", "offset 65 of arena 1"},
+      {R"("offset": 64)", R"("offset": 18446744073709551615)", "of arena 1"},
+      {R"("weights.bin": {"size": 400)", R"("weights.bin": {"size": 4)", "of weights 0"},
+  };
+  for (const auto& edit : cases) {
+    EXPECT_THAT(error_of([&] { parse_manifest(edited_graph_json(edit[0], edit[1])); }),
+                HasSubstr(edit[2]));
+  }
+  EXPECT_THAT(error_of([] { parse_manifest(std::string(1000000, '[')); }), HasSubstr("nested"));
+  EXPECT_THAT(error_of([] { parse_manifest("[]"); }), HasSubstr("not an object"));
+}
+
+TEST(Manifest, IsNotWrittenIfInvalid) {
+  for (const char* name : {"../module.so", "", "weights.bin"}) {
+    Artifact artifact = sample_artifact();
+    artifact.manifest.module_name = name;
+    EXPECT_THAT(error_of([&] { tar_of(artifact); }), HasSubstr("cannot be the module's name"));
+  }
+  EXPECT_THAT(error_of([] { tar_of({}); }), HasSubstr("no variant"));
+}
+
+TEST(Artifact, IsDeterministicAndStreamsItsWeights) {
+  const Artifact artifact = sample_artifact();
+  EXPECT_EQ(tar_of(artifact), tar_of(sample_artifact()));
+  size_t written = 0;
+  size_t weights_offset = 1;
+  write_artifact(artifact, [&](ByteView part) {
+    if (part.data() == artifact.weights.data()) weights_offset = written;
+    written += part.size();
+  });
+  EXPECT_EQ(weights_offset % kBufferAlignment, 0);
+}
+
+TEST(Artifact, RefusesEveryTruncation) {
+  const Bytes tar = tar_of(sample_artifact());
+  for (size_t size = 1; size < tar.size(); size += size < tar.size() - 20 ? 13 : 1) {
+    const Bytes start(tar.begin(), tar.begin() + size);
+    ASSERT_THAT(error_of([&] { load_bytes(start); }), HasSubstr("cut off")) << size;
+  }
+}
+
+TEST(Artifact, RefusesBitFlipsOutsideItsPadding) {
+  Bytes tar = tar_of(sample_artifact());
+  const std::string original = graph_json(sample_artifact());
+  const std::vector<TarMember> members = read_tar(tar);
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5000; ++trial) {
+    uint8_t& byte = tar[random() % tar.size()];
+    const int mask = 1 << random() % 8;
+    byte ^= mask;
+    std::string loaded;
+    if (error_of([&] { loaded = graph_json_of(load_bytes(tar)); }) == "no error") {
+      ASSERT_EQ(loaded, original);
+      for (const TarMember& member : members) {
+        ASSERT_FALSE(&byte >= member.data.begin() && &byte < member.data.end()) << member.name;
+      }
+    }
+    byte ^= mask;
+  }
+}
+
+TEST(Artifact, LoadsUnpackedAndRepacked) {
+  const Folder folder;
+  folder.write("model.tar", tar_of(sample_artifact()));
+  const std::string expected = graph_json(sample_artifact());
+  const std::string deep(120, 'd');
+  ASSERT_EQ(folder.run("mkdir m && tar xf model.tar -C m && cp -r m " + deep).status, 0);
+  EXPECT_EQ(graph_json_of(load_artifact(folder.path("m"))), expected);
+  for (const std::string& arguments :
+       {std::string("--format=gnu -C m weights.bin module.so graph.json"),
+        std::string("--format=v7 -C m ."), std::string("--format=pax -C m ."),
+        "--format=gnu " + deep, "--format=pax " + deep}) {
+    ASSERT_EQ(folder.run("tar cf repacked.tar " + arguments).status, 0);
+    EXPECT_EQ(graph_json_of(load_artifact(folder.path("repacked.tar"))), expected) << arguments;
+  }
+}
+
+TEST(Artifact, ExplainsFilesThatAreNoArtifact) {
+  const Folder folder;
+  folder.write("model.tar", tar_of(sample_artifact()));
+  const std::string cases[][2] = {
+      {"gzip < model.tar > bad", "gzip -dc"},
+      {"touch bad", "empty"},
+      {"seq 1000 > bad", "not a tar archive"},
+      {"mkfifo bad", "not a regular file"},
+      {"mkdir bad", "bad/graph.json: No such file"},
+      {"tar xf model.tar && tar cf bad graph.json module.so", "has no weights.bin"},
+      {"mkdir bad && tar xf model.tar -C bad && echo >> bad/weights.bin", "401 bytes instead"},
+  };
+  for (const auto& [command, complaint] : cases) {
+    ASSERT_EQ(folder.run("rm -rf bad && " + command).status, 0);
+    EXPECT_THAT(error_of([&] { load_artifact(folder.path("bad")); }),
+                AllOf(HasSubstr(folder.path("bad")), HasSubstr(complaint)));
+  }
+}
+
+// Only the headers are ever touched, so the gigabytes cost no memory.
+TEST(Tar, HoldsMembersOverFourGigabytes) {
+  constexpr uint64_t kSize = (uint64_t{9} << 29) + 1;
+  const Pages archive(kSize + 8192);
+  const ByteView large = archive.view().slice(512, kSize);
+  uint8_t* end = archive.data();
+  write_tar({{"large", large}, {"after", std::string("text")}}, [&](ByteView part) {
+    end = part.data() == end ? end + part.size() : std::copy(part.begin(), part.end(), end);
+  });
+  const std::vector<TarMember> members = read_tar(archive.view());
+  EXPECT_EQ(members.at(0).data.size(), kSize);
+  EXPECT_EQ(members.at(1).data.text(), "text");
+}
+
+}  // namespace
+}  // namespace onnxc::runtime::test

@@ -1,0 +1,288 @@
+#include <onnxc/runtime.h>
+
+#include <atomic>
+#include <sstream>
+#include <thread>
+
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/support/memory.h"
+#include "tests/runtime/fixtures.h"
+
+namespace {
+
+/// How many more allocations succeed. It counts on below 0, so it also tells how many there were.
+std::atomic<int64_t> allocations_left{INT64_MAX};
+
+}  // namespace
+
+void* operator new(size_t size) {
+  void* memory = allocations_left-- > 0 ? std::malloc(size) : nullptr;
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return std::malloc(size);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+
+namespace onnxc::runtime::test {
+namespace {
+
+void expect_failure(onnxc_status status, onnxc_status expected, const std::string& complaint) {
+  EXPECT_EQ(status, expected) << complaint;
+  EXPECT_THAT(onnxc_last_error(), HasSubstr(complaint));
+}
+
+void expect_misuse(onnxc_status status, const std::string& complaint) {
+  expect_failure(status, ONNXC_INVALID_ARGUMENT, complaint);
+}
+
+class CApi : public ::testing::Test {
+ protected:
+  ~CApi() override { release(); }
+
+  void release() {
+    onnxc_executor_release(std::exchange(executor, nullptr));
+    onnxc_module_release(std::exchange(module, nullptr));
+  }
+
+  onnxc_status load(const Artifact& artifact) {
+    release();
+    const Bytes tar = tar_of(artifact);
+    return onnxc_module_load_memory(tar.data(), tar.size(), nullptr, &module);
+  }
+
+  onnxc_status create(size_t threads) {
+    const onnxc_executor_options options = {sizeof options, threads};
+    return onnxc_executor_create(module, &options, &executor);
+  }
+
+  void create_and_bind(size_t threads) {
+    ASSERT_EQ(create(threads), ONNXC_OK) << onnxc_last_error();
+    ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), kTensorBytes), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_bind_output(executor, 0, output.data(), kTensorBytes), ONNXC_OK);
+  }
+
+  void expect_sample_result() {
+    output.assign(kElements, -1);
+    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK) << onnxc_last_error();
+    EXPECT_EQ(output, sample_output());
+  }
+
+  onnxc_module* module = nullptr;
+  onnxc_executor* executor = nullptr;
+  std::vector<float> input = sample_input();
+  std::vector<float> output = std::vector<float>(kElements);
+};
+
+TEST_F(CApi, RunsOnAnyNumberOfThreads) {
+  for (const size_t threads : {0, 1, 2, 5}) {
+    ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+    create_and_bind(threads);
+    expect_sample_result();
+    expect_sample_result();
+  }
+}
+
+TEST_F(CApi, LoadsAFileAndAFolderThatMayThenVanish) {
+  for (const bool unpacked : {false, true}) {
+    {
+      const Folder folder;
+      const std::string tar = folder.write("model.tar", tar_of(sample_artifact()));
+      ASSERT_EQ(folder.run("tar xf model.tar").status, 0);
+      ASSERT_EQ(unpacked ? onnxc_module_load_folder(folder.path("").c_str(), nullptr, &module)
+                         : onnxc_module_load_file(tar.c_str(), nullptr, &module),
+                ONNXC_OK);
+    }
+    create_and_bind(1);
+    onnxc_module_release(std::exchange(module, nullptr));
+    expect_sample_result();
+    release();
+  }
+}
+
+TEST_F(CApi, GivesKernelsAlignedMemoryAndBorrowsWhereItCan) {
+  const Bytes tar = tar_of(probe_artifact(
+      "report", 4,
+      {BufferRef{Space::Weights, 0, 0, 4}, BufferRef{Space::Arena, 1, 4, 4}, INT64_MIN}));
+  const Pages memory(tar.size() + 1);
+  for (const size_t shift : {0, 1}) {
+    std::copy(tar.begin(), tar.end(), memory.data() + shift);
+    const onnxc_module_options options = {sizeof options, 1};
+    ASSERT_EQ(onnxc_module_load_memory(memory.data() + shift, tar.size(), &options, &module),
+              ONNXC_OK);
+    uint64_t words[4] = {};
+    ASSERT_EQ(create(1), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_bind_output(executor, 0, words, sizeof words), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
+    const auto [weights, arena, integer, scratch] = words;
+    EXPECT_EQ(weights - reinterpret_cast<uintptr_t>(memory.data()) < memory.size(), shift == 0);
+    EXPECT_EQ(weights % 64, 0);
+    EXPECT_EQ(arena % 64, 4);
+    EXPECT_EQ(integer, uint64_t{1} << 63);
+    EXPECT_EQ(scratch % 64, 0);
+    release();
+  }
+}
+
+TEST_F(CApi, DescribesTensorsAndNeedsNoBufferForEmptyOnes) {
+  Artifact artifact = sample_artifact();
+  artifact.manifest.variants[0].inputs.push_back({"none", ElementType::UInt16, {3, 0}});
+  ASSERT_EQ(load(artifact), ONNXC_OK);
+  EXPECT_EQ(onnxc_module_input_count(module), 2);
+  EXPECT_EQ(onnxc_module_output_count(module), 1);
+  const onnxc_tensor_info* info = nullptr;
+  ASSERT_EQ(onnxc_module_output_info(module, 0, &info), ONNXC_OK);
+  EXPECT_STREQ(info->name, "y");
+  EXPECT_STREQ(onnxc_type_name(info->type), "float32");
+  EXPECT_THAT(std::vector(info->shape, info->shape + info->rank), ElementsAre(1, kElements));
+  EXPECT_EQ(info->bytes, kTensorBytes);
+  ASSERT_EQ(onnxc_module_input_info(module, 1, &info), ONNXC_OK);
+  EXPECT_EQ(info->type, ONNXC_UINT16);
+  EXPECT_EQ(info->bytes, 0);
+  expect_misuse(onnxc_module_output_info(module, 1, &info), "there is no output 1");
+  EXPECT_EQ(info, nullptr);
+  create_and_bind(1);
+  expect_sample_result();
+}
+
+TEST_F(CApi, RefusesNullArguments) {
+  expect_misuse(onnxc_module_load_file(nullptr, nullptr, &module), "'path' is null");
+  expect_misuse(onnxc_module_load_folder(".", nullptr, nullptr), "'out' is null");
+  expect_misuse(onnxc_module_load_memory(nullptr, 8, nullptr, &module), "'data' is null");
+  expect_misuse(onnxc_executor_create(nullptr, nullptr, &executor), "'module' is null");
+  expect_misuse(onnxc_executor_bind_input(nullptr, 0, "", 1), "'executor' is null");
+  expect_misuse(onnxc_executor_bind_output(nullptr, 0, nullptr, 0), "'executor' is null");
+  expect_misuse(onnxc_executor_run(nullptr), "'executor' is null");
+  EXPECT_EQ(onnxc_module_input_count(nullptr), 0);
+  std::thread([] { EXPECT_STREQ(onnxc_last_error(), ""); }).join();
+}
+
+TEST_F(CApi, RefusesWrongBuffersAndCarriesOn) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  ASSERT_EQ(create(1), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "input 0 ('x') has no buffer");
+  ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), kTensorBytes), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "output 0 ('y') has no buffer");
+  ASSERT_EQ(onnxc_executor_bind_output(executor, 0, output.data(), kTensorBytes), ONNXC_OK);
+  expect_misuse(onnxc_executor_bind_input(executor, 1, input.data(), kTensorBytes), "no input 1");
+  expect_misuse(onnxc_executor_bind_input(executor, 0, input.data(), 4),
+                "float32[1, 100], which takes 400 bytes, but the buffer has 4");
+  expect_misuse(onnxc_executor_bind_output(executor, 0, nullptr, kTensorBytes), "is null");
+  char* unaligned = reinterpret_cast<char*>(output.data()) + 2;
+  expect_misuse(onnxc_executor_bind_output(executor, 0, unaligned, kTensorBytes), "aligned to 4");
+  expect_sample_result();
+}
+
+TEST_F(CApi, RefusesOverlapButNotNeighbours) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  input.resize(2 * kElements);
+  create_and_bind(1);
+  expect_sample_result();
+  ASSERT_EQ(onnxc_executor_bind_output(executor, 0, &input[kElements - 1], kTensorBytes), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "output 0 ('y') overlaps input 0 ('x')");
+  ASSERT_EQ(onnxc_executor_bind_output(executor, 0, &input[kElements], kTensorBytes), ONNXC_OK);
+  ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
+  EXPECT_EQ(std::vector(input.begin() + kElements, input.end()), sample_output());
+}
+
+TEST_F(CApi, TakesOptionsFromOlderAndNewerPrograms) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  const auto create_with = [&](size_t size, size_t threads, size_t later_field) {
+    const struct {
+      onnxc_executor_options known;
+      size_t later;
+    } options = {{size * sizeof(size_t), threads}, later_field};
+    onnxc_executor_release(executor);
+    return onnxc_executor_create(module, &options.known, &executor);
+  };
+  EXPECT_EQ(create_with(1, SIZE_MAX, 0), ONNXC_OK);
+  EXPECT_EQ(create_with(3, 1, 0), ONNXC_OK);
+  expect_failure(create_with(3, 1, 7), ONNXC_UNSUPPORTED, "update");
+  expect_misuse(create_with(0, 1, 0), "struct_size is 0");
+  expect_misuse(create_with(2, SIZE_MAX, 0), "too many");
+}
+
+TEST_F(CApi, NamesBothSidesOfADeviceMismatch) {
+  Artifact artifact = sample_artifact();
+  artifact.manifest.device.features = cpu_features();
+  EXPECT_EQ(load(artifact), ONNXC_OK);
+  artifact.manifest.device.features.emplace_back("teleport");
+  expect_failure(load(artifact), ONNXC_UNSUPPORTED, "needs teleport, but this CPU has");
+  artifact.manifest.device.architecture = "riscv64";
+  expect_failure(load(artifact), ONNXC_UNSUPPORTED,
+                 std::string("is for riscv64, but this runtime is for ") + kArchitecture);
+  artifact.manifest.device.backend = "abacus";
+  expect_failure(load(artifact), ONNXC_UNSUPPORTED, "back end 'abacus'");
+}
+
+TEST_F(CApi, TellsFailuresApartByStatus) {
+  expect_failure(onnxc_module_load_file("absent.tar", nullptr, &module), ONNXC_IO_ERROR,
+                 "absent.tar: No such file");
+  expect_failure(load(probe_artifact("absent", 1)), ONNXC_INVALID_ARTIFACT, "no kernel 'absent'");
+  Artifact artifact = sample_artifact();
+  artifact.manifest.variants[0].arena_bytes[0] = uint64_t{1} << 62;
+  ASSERT_EQ(load(artifact), ONNXC_OK);
+  expect_failure(create(1), ONNXC_OUT_OF_MEMORY, "cannot allocate");
+}
+
+TEST_F(CApi, RunsWithoutAllocating) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  create_and_bind(2);
+  const int64_t before = allocations_left;
+  for (int run = 0; run < 100; ++run) ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
+  EXPECT_EQ(allocations_left, before);
+}
+
+TEST_F(CApi, SurvivesAFailureOfEachAllocation) {
+  const Bytes tar = tar_of(sample_artifact());
+  int64_t budget = 0;
+  for (onnxc_status status = ONNXC_OUT_OF_MEMORY; status != ONNXC_OK; ++budget) {
+    ASSERT_EQ(status, ONNXC_OUT_OF_MEMORY) << onnxc_last_error();
+    release();
+    allocations_left = budget;
+    status = onnxc_module_load_memory(tar.data(), tar.size(), nullptr, &module);
+    if (status == ONNXC_OK) status = create(3);
+    allocations_left = INT64_MAX;
+  }
+  EXPECT_GT(budget, 100);
+}
+
+TEST_F(CApi, SharesAModuleBetweenThreads) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([this] {
+      onnxc_executor* own = nullptr;
+      std::vector<float> result(kElements);
+      EXPECT_EQ(onnxc_executor_create(module, nullptr, &own), ONNXC_OK);
+      onnxc_executor_bind_input(own, 0, input.data(), kTensorBytes);
+      onnxc_executor_bind_output(own, 0, result.data(), kTensorBytes);
+      for (int run = 0; run < 200; ++run) EXPECT_EQ(onnxc_executor_run(own), ONNXC_OK);
+      EXPECT_EQ(result, sample_output());
+      onnxc_executor_release(own);
+    });
+  }
+}
+
+TEST(RuntimeLibrary, ExportsOnlyItsApi) {
+  const CommandResult symbols = Folder().run("nm -D --defined-only " + shell_quoted(LIBRARY_PATH));
+  EXPECT_THAT(symbols.output, HasSubstr(" T onnxc_executor_run\n"));
+  std::istringstream lines(symbols.output);
+  for (std::string line; std::getline(lines, line);) EXPECT_THAT(line, HasSubstr(" T onnxc_"));
+}
+
+TEST(RuntimeExample, PrintsTheTopScore) {
+  const Folder folder;
+  folder.write("model.tar", tar_of(sample_artifact()));
+  folder.write("input.raw", view_of(sample_input()));
+  const std::string example = shell_quoted(EXAMPLE_PATH);
+  EXPECT_EQ(folder.run(example + " model.tar input.raw").output, "top index 97, value 585\n");
+  EXPECT_EQ(folder.run(example + " model.tar").output, "top index 0, value -4\n");
+  EXPECT_THAT(folder.run(example + " absent.tar").output, HasSubstr("No such file"));
+  EXPECT_EQ(folder.run(example + " model.tar model.tar").status, 1);
+}
+
+}  // namespace
+}  // namespace onnxc::runtime::test

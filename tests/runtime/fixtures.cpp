@@ -1,0 +1,140 @@
+#include "tests/runtime/fixtures.h"
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/support/memory.h"
+#include "runtime/support/system_file.h"
+
+namespace onnxc::runtime::test {
+namespace {
+
+Launch launch_of(const std::string& kernel, uint32_t blocks, std::vector<Argument> arguments) {
+  Launch launch;
+  launch.kernel = kernel;
+  launch.task = kernel + "_task";
+  launch.grid = {blocks, 1, 1};
+  launch.arguments = std::move(arguments);
+  return launch;
+}
+
+}  // namespace
+
+Bytes module_bytes(const std::string& name) { return read_file(MODULE_FOLDER "/" + name + ".so"); }
+
+Artifact sample_artifact() {
+  const BufferRef product = {Space::Arena, 1, 64, kTensorBytes};
+  Variant variant;
+  variant.inputs = {{"x", ElementType::Float32, {1, kElements}}};
+  variant.outputs = {{"y", ElementType::Float32, {1, kElements}}};
+  variant.arena_bytes = {0, 64 + kTensorBytes};
+  variant.thread_scratch_bytes = sizeof(float);
+  variant.launches = {
+      launch_of("multiply", kElements,
+                {BufferRef{Space::Input, 0, 0, kTensorBytes},
+                 BufferRef{Space::Weights, 0, 0, kTensorBytes}, product}),
+      launch_of("add_integer", kElements,
+                {product, int64_t{-3}, BufferRef{Space::Output, 0, 0, kTensorBytes}})};
+  variant.launches[1].grid = {5, 10, 2};
+
+  std::vector<float> weights(kElements);
+  std::iota(weights.begin(), weights.end(), 1);
+  Artifact artifact;
+  artifact.manifest.producer = "the tests";
+  artifact.manifest.target = "test-target";
+  artifact.manifest.device.architecture = kArchitecture;
+  artifact.manifest.variants = {variant};
+  artifact.module = module_bytes();
+  artifact.weights.assign(view_of(weights).begin(), view_of(weights).end());
+  return artifact;
+}
+
+std::vector<float> sample_input() {
+  std::vector<float> input(kElements);
+  for (uint32_t i = 0; i < kElements; ++i) input[i] = static_cast<float>(i % 7);
+  return input;
+}
+
+std::vector<float> sample_output() {
+  std::vector<float> output = sample_input();
+  for (uint32_t i = 0; i < kElements; ++i) output[i] = output[i] * static_cast<float>(i + 1) - 3;
+  return output;
+}
+
+Artifact probe_artifact(const std::string& kernel, int64_t words,
+                        const std::vector<Argument>& further_arguments) {
+  Artifact artifact = sample_artifact();
+  Variant& variant = artifact.manifest.variants[0];
+  variant.inputs.clear();
+  variant.outputs = {{"words", ElementType::UInt64, {words}}};
+  std::vector<Argument> arguments = {BufferRef{Space::Output, 0, 0, byte_size(variant.outputs[0])}};
+  arguments.insert(arguments.end(), further_arguments.begin(), further_arguments.end());
+  variant.launches = {launch_of(kernel, 1, arguments)};
+  return artifact;
+}
+
+Bytes tar_of(const Artifact& artifact) {
+  Bytes tar;
+  write_artifact(artifact, [&](ByteView part) { tar.insert(tar.end(), part.begin(), part.end()); });
+  return tar;
+}
+
+Bytes read_file(const std::string& path) {
+  const SharedBytes file = map_file(path);
+  return {file.view.begin(), file.view.end()};
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  for (int attempt = 0; attempt < 12000; ++attempt) {
+    if (condition()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return false;
+}
+
+bool is_asleep(const std::string& task_folder) {
+  return value_of_key(read_system_file(task_folder + "/status"), "State").starts_with("S");
+}
+
+Folder::Folder() : root_(::testing::TempDir() + "onnxc test XXXXXX") {
+  if (mkdtemp(root_.data()) == nullptr) throw_errno(ErrorKind::Io, "cannot make " + root_);
+}
+
+Folder::~Folder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(root_, ignored);
+}
+
+std::string Folder::write(const std::string& name, ByteView content) const {
+  std::ofstream(path(name), std::ios::binary) << content.text();
+  return path(name);
+}
+
+CommandResult Folder::run(const std::string& command) const {
+  const std::string line = "cd " + shell_quoted(root_) + " && (" + command + ") >.output 2>&1";
+  const int status = std::system(line.c_str());
+  return {WEXITSTATUS(status), std::string(map_file(path(".output")).view.text())};
+}
+
+std::string shell_quoted(const std::string& word) {
+  std::string quoted = "'";
+  for (const char character : word) quoted += character == '\'' ? "'\\''" : std::string{character};
+  return quoted + "'";
+}
+
+}  // namespace onnxc::runtime::test

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/format/artifact.h"
+
+namespace onnxc::runtime::test {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr uint32_t kElements = 100;
+constexpr uint64_t kTensorBytes = kElements * sizeof(float);
+
+/// One of the builds of kernels.c.
+Bytes module_bytes(const std::string& name = "kernels");
+
+/// y = x * w - 3 in two launches, with w[i] = i + 1.
+Artifact sample_artifact();
+std::vector<float> sample_input();
+std::vector<float> sample_output();
+
+/// One launch of `kernel`. Its first argument is the only output, of `words` uint64 elements.
+Artifact probe_artifact(const std::string& kernel, int64_t words,
+                        const std::vector<Argument>& further_arguments = {});
+
+Bytes tar_of(const Artifact& artifact);
+
+template <typename Element>
+ByteView view_of(const std::vector<Element>& elements) {
+  return {elements.data(), elements.size() * sizeof(Element)};
+}
+
+Bytes read_file(const std::string& path);
+
+/// The message of the `Error` that `action` throws, or "no error".
+std::string error_of(const std::function<void()>& action);
+
+/// Polls for up to a minute, so that a loaded machine does not fail a test.
+bool eventually(const std::function<bool()>& condition);
+
+/// Whether the thread under this /proc folder sleeps, rather than runs or waits for a CPU.
+bool is_asleep(const std::string& task_folder);
+
+struct CommandResult {
+  int status = 0;
+  std::string output;  ///< stdout and stderr.
+};
+
+/// A temporary folder.
+class Folder {
+ public:
+  Folder();
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder();
+
+  std::string path(const std::string& name) const { return root_ + "/" + name; }
+  /// Returns the file's path.
+  std::string write(const std::string& name, ByteView content) const;
+  /// Runs a shell command in the folder.
+  CommandResult run(const std::string& command) const;
+
+ private:
+  std::string root_;
+};
+
+std::string shell_quoted(const std::string& word);
+
+}  // namespace onnxc::runtime::test

@@ -1,0 +1,59 @@
+/* The module that the runtime's tests load. Each WITH_ macro adds something that it must refuse. */
+#include <stdint.h>
+
+#define KERNEL(name) \
+  void name(const uint64_t* arguments, uint32_t first, uint32_t end, void* scratch)
+#define POINTER(type, index) (*(type* const*)&arguments[index])
+
+/* product = a * b, one element for each block, by way of the scratch. */
+KERNEL(multiply) {
+  volatile float* held = scratch;
+  for (uint32_t i = first; i < end; ++i) {
+    *held = POINTER(float, 0)[i];
+    POINTER(float, 2)[i] = *held * POINTER(float, 1)[i];
+  }
+}
+
+/* sum = a + an integer. */
+KERNEL(add_integer) {
+  for (uint32_t i = first; i < end; ++i) {
+    POINTER(float, 2)[i] = POINTER(float, 0)[i] + (float)(int32_t)arguments[1];
+  }
+}
+
+/* Writes its next three arguments and the address of its scratch. */
+KERNEL(report) {
+  for (int i = 0; i < 3; ++i) POINTER(uint64_t, 0)[i] = arguments[i + 1];
+  POINTER(uint64_t, 0)[3] = (uintptr_t)scratch;
+}
+
+static const uint64_t kAnswer = 42;
+static const uint64_t* volatile answer_address = &kAnswer;
+
+KERNEL(read_relocated) { *POINTER(uint64_t, 0) = *answer_address; }
+
+/* Writes how many addresses it has been given since it was loaded. Each must hold a 1. */
+KERNEL(count_addresses) {
+  static uint64_t seen[128];
+  static uint32_t count;
+  uint32_t i = 0;
+  while (i < count && seen[i] != arguments[1]) ++i;
+  if (i == count && count < 128) seen[count++] = arguments[1];
+  if (*POINTER(float, 1) != 1 || arguments[1] % 64 != 0) __builtin_trap();
+  *POINTER(uint64_t, 0) = count;
+}
+
+KERNEL(hang) {
+  for (;;) __asm__ volatile("");
+}
+
+KERNEL(crash) { __builtin_trap(); }
+
+#if defined(WITH_IMPORT)
+extern int imported;
+KERNEL(use_import) { imported = 1; }
+#elif defined(WITH_CONSTRUCTOR)
+__attribute__((constructor)) static void construct(void) { answer_address = 0; }
+#elif defined(WITH_THREAD_LOCAL)
+__thread int per_thread = 1;
+#endif

@@ -1,0 +1,336 @@
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/protocol/messages.h"
+#include "tests/runtime/fixtures.h"
+
+namespace onnxc::runtime::test {
+namespace {
+
+using ::testing::Each;
+
+Deadline patient() { return deadline_after(60); }
+
+std::optional<ChannelFault> fault_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const ChannelError& error) {
+    return error.fault();
+  }
+  return std::nullopt;
+}
+
+struct Pipe {
+  Pipe() { EXPECT_EQ(pipe2(ends, O_CLOEXEC), 0); }
+  Pipe(const Pipe&) = delete;
+  ~Pipe() {
+    close_reader();
+    close_writer();
+  }
+
+  int reader() const { return ends[0]; }
+  int writer() const { return ends[1]; }
+  void close_reader() { close(std::exchange(ends[0], -1)); }
+  void close_writer() { close(std::exchange(ends[1], -1)); }
+  void put(ByteView bytes) const {
+    EXPECT_EQ(write(writer(), bytes.data(), bytes.size()), bytes.size());
+  }
+
+  int ends[2] = {-1, -1};
+};
+
+Bytes wire_bytes(const Frame& frame) {
+  const Pipe pipe;
+  Channel(-1, pipe.writer()).send(frame, patient());
+  Bytes bytes(4096);
+  bytes.resize(read(pipe.reader(), bytes.data(), bytes.size()));
+  return bytes;
+}
+
+/// A Hello from a later version of the protocol, made by the layout in docs/runner.md.
+Bytes future_hello() {
+  Bytes bytes = wire_bytes(encode_request(HelloRequest{}));
+  ++bytes[8];
+  const uint64_t header_checksum = checksum({&bytes[8], 24});
+  std::memcpy(&bytes[32], &header_checksum, sizeof header_checksum);
+  return bytes;
+}
+
+/// The fault on receiving `bytes` and then the end, after one sound frame.
+std::optional<ChannelFault> fault_on_receiving(ByteView bytes) {
+  Pipe pipe;
+  pipe.put(wire_bytes({}));
+  pipe.put(bytes);
+  pipe.close_writer();
+  Channel channel(pipe.reader(), -1);
+  channel.receive(patient());
+  return fault_of([&] { channel.receive(patient()); });
+}
+
+TEST(Channel, TellsDamageFromAnEndAndFromAnotherVersion) {
+  Bytes bytes = wire_bytes({7, {1, 2, 3}});
+  EXPECT_EQ(fault_on_receiving(bytes), std::nullopt);
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    EXPECT_EQ(fault_on_receiving({bytes.data(), i}), ChannelFault::Closed) << i;
+    bytes[i] ^= 0x10;
+    EXPECT_EQ(fault_on_receiving(bytes), ChannelFault::Corrupt) << i;
+    bytes[i] ^= 0x10;
+  }
+  EXPECT_EQ(fault_on_receiving(future_hello()), ChannelFault::VersionMismatch);
+}
+
+TEST(Channel, TimesOutInBothDirections) {
+  const Pipe pipe;
+  Channel channel(pipe.reader(), pipe.writer());
+  EXPECT_EQ(fault_of([&] { channel.receive(deadline_after(0.01)); }), ChannelFault::TimedOut);
+  EXPECT_EQ(fault_of([&] { channel.send({0, Bytes(8 << 20)}, deadline_after(0.01)); }),
+            ChannelFault::TimedOut);
+}
+
+TEST(Channel, SurvivesAClosedReader) {
+  Pipe pipe;
+  pipe.close_reader();
+  EXPECT_EQ(fault_of([&] { Channel(-1, pipe.writer()).send({}, patient()); }),
+            ChannelFault::Closed);
+}
+
+volatile std::sig_atomic_t alarms = 0;
+
+TEST(Channel, LetsThePredicateDecideAfterASignal) {
+  const Pipe pipe;
+  const auto previous = std::signal(SIGALRM, [](int) { alarms = alarms + 1; });
+  ualarm(2000, 2000);
+  Channel channel(pipe.reader(), -1, [] { return alarms >= 3; });
+  EXPECT_EQ(fault_of([&] { channel.receive(patient()); }), ChannelFault::Interrupted);
+  EXPECT_GE(alarms, 3);
+  ualarm(0, 0);
+  std::signal(SIGALRM, previous);
+}
+
+TEST(Messages, RefuseEveryOtherLengthAndSurviveDamage) {
+  const Frame whole = encode_request(TimeRequest{1, {2, 3}, 4, 5, 6, 0.5, 7});
+  EXPECT_EQ(encode_request(decode_request(whole)).payload, whole.payload);
+  EXPECT_EQ(fault_of([&] { decode_reply(whole); }), ChannelFault::Corrupt);
+  for (size_t size = 0; size < whole.payload.size() + 8; ++size) {
+    Frame frame = whole;
+    frame.payload.resize(size);
+    EXPECT_EQ(fault_of([&] { decode_request(frame); }).has_value(), size != whole.payload.size());
+  }
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 2000; ++trial) {
+    Frame frame = {static_cast<uint32_t>(random() % 10), whole.payload};
+    frame.payload[random() % frame.payload.size()] = random();
+    Bytes again;
+    if (!fault_of([&] { again = encode_request(decode_request(frame)).payload; })) {
+      ASSERT_EQ(again, frame.payload);
+    }
+  }
+}
+
+class Runner : public ::testing::Test {
+ protected:
+  /// Starts the runner after the shell commands in `prelude`.
+  void start(const std::string& prelude = "") {
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, requests.reader(), STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, replies.writer(), STDOUT_FILENO);
+    const std::string script = "ulimit -c 0; " + prelude + "\nexec " + shell_quoted(RUNNER_PATH);
+    const char* arguments[] = {"sh", "-c", script.c_str(), nullptr};
+    ASSERT_EQ(posix_spawnp(&pid, "sh", &actions, nullptr, const_cast<char**>(arguments), environ),
+              0);
+    posix_spawn_file_actions_destroy(&actions);
+    requests.close_reader();
+    replies.close_writer();
+  }
+
+  ~Runner() override {
+    if (pid == 0) return;
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+  }
+
+  /// Waits for the runner to end by itself. Returns -1 if it does not, or not by `exit`.
+  int exit_status() {
+    int status = 0;
+    if (!eventually([&] { return waitpid(pid, &status, WNOHANG) == pid; })) return -1;
+    pid = 0;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  template <typename Question>
+  typename Question::Answer ask(const Question& request) {
+    return call(channel, request, patient());
+  }
+
+  template <typename Question>
+  std::string refusal(const Question& request) {
+    return error_of([&] { ask(request); });
+  }
+
+  BlobId store(ByteView bytes) { return ask(StoreBlobRequest{bytes}).blob; }
+
+  Handle load(const Artifact& artifact) {
+    return ask(LoadRequest{graph_json(artifact), artifact.module, store(artifact.weights), 2})
+        .handle;
+  }
+
+  template <typename Element>
+  std::vector<Element> run(Handle handle, const std::vector<BlobId>& inputs = {}) {
+    const Bytes bytes = ask(RunRequest{handle, inputs}).outputs.at(0);
+    std::vector<Element> elements(bytes.size() / sizeof(Element));
+    std::memcpy(elements.data(), bytes.data(), bytes.size());
+    return elements;
+  }
+
+  Pipe requests;
+  Pipe replies;
+  Channel channel{replies.reader(), requests.writer()};
+  pid_t pid = 0;
+};
+
+TEST_F(Runner, DescribesTheDeviceAfterABannerAndEndsWithItsInput) {
+  start(R"(printf 'Welcome\n\211ONN')");
+  const HelloReply hello = ask(HelloRequest{});
+  EXPECT_EQ(channel.noise(), "Welcome\n\x89ONN");
+  EXPECT_EQ(hello.protocol_version, kProtocolVersion);
+  EXPECT_EQ(hello.device.architecture, kArchitecture);
+  EXPECT_EQ(hello.device.features, cpu_features());
+  EXPECT_FALSE(hello.device.emulated);
+  const BlobId tar = store(tar_of(sample_artifact()));
+  EXPECT_EQ(ask(LoadTarRequest{tar, 0}).threads, hello.device.default_threads);
+  requests.close_writer();
+  EXPECT_EQ(exit_status(), 0);
+}
+
+TEST_F(Runner, LoadsInThreeWaysAndKeepsEachHandle) {
+  start();
+  const Folder folder;
+  const Bytes tar = tar_of(sample_artifact());
+  const LoadReply from_path = ask(LoadPathRequest{folder.write("model.tar", tar), 3});
+  EXPECT_EQ(from_path.threads, 3);
+  EXPECT_GT(from_path.load_nanoseconds, 0);
+  EXPECT_EQ(store(tar), checksum(tar));
+  const std::vector<Handle> handles = {from_path.handle, load(sample_artifact()),
+                                       ask(LoadTarRequest{checksum(tar), 1}).handle};
+  ask(DropBlobRequest{checksum(tar)});
+  const BlobId input = store(view_of(sample_input()));
+  for (const Handle handle : handles) {
+    EXPECT_EQ(run<float>(handle, {input}), sample_output());
+    ask(ReleaseRequest{handle});
+    EXPECT_THAT(refusal(RunRequest{handle, {input}}), HasSubstr("no handle"));
+  }
+}
+
+TEST_F(Runner, ShowsUnwrittenOutputsAndArenasAsNan) {
+  start();
+  for (const size_t launch : {0, 1}) {
+    Artifact artifact = sample_artifact();
+    artifact.manifest.variants[0].launches[launch].grid = {kElements - 1, 1, 1};
+    const std::vector<float> output = run<float>(load(artifact), {store(view_of(sample_input()))});
+    EXPECT_EQ(output.front(), sample_output().front());
+    EXPECT_TRUE(std::isnan(output.back()));
+  }
+}
+
+TEST_F(Runner, AnswersBadRequestsAndCarriesOn) {
+  start();
+  const Handle handle = load(sample_artifact());
+  const BlobId input = store(view_of(sample_input()));
+  EXPECT_THAT(refusal(RunRequest{handle, {}}), HasSubstr("takes 1 inputs, not 0"));
+  EXPECT_THAT(refusal(RunRequest{handle, {5}}), HasSubstr("no blob 5"));
+  EXPECT_THAT(refusal(RunRequest{handle, {store({})}}), HasSubstr("takes 400 bytes"));
+  EXPECT_THAT(refusal(TimeRequest{handle, {input}, 0, 2, 1}), HasSubstr("exceeds max_runs"));
+  EXPECT_THAT(refusal(LoadTarRequest{input}), HasSubstr("not a tar archive"));
+  EXPECT_THAT(refusal(LoadPathRequest{"absent.tar"}), HasSubstr("No such file"));
+  EXPECT_THAT(refusal(LoadRequest{graph_json(sample_artifact()), module_bytes(), input}),
+              HasSubstr("weights.bin is damaged"));
+  channel.send({99, {}}, patient());
+  EXPECT_THAT(std::get<ErrorReply>(decode_reply(channel.receive(patient()))).message,
+              HasSubstr("kind 99"));
+  EXPECT_EQ(run<float>(handle, {input}), sample_output());
+}
+
+TEST_F(Runner, TimesWithinTheRunLimitsAndThenSleeps) {
+  start();
+  const Handle handle = load(sample_artifact());
+  const BlobId input = store(view_of(sample_input()));
+  EXPECT_EQ(ask(TimeRequest{handle, {input}, 2, 3, 50, 0}).run_nanoseconds.size(), 3);
+  const TimeReply reply = ask(TimeRequest{handle, {input}, 2, 3, 50, 1000});
+  EXPECT_EQ(reply.run_nanoseconds.size(), 50);
+  EXPECT_THAT(reply.run_nanoseconds, Each(::testing::Gt(0)));
+  EXPECT_GT(reply.peak_rss_bytes, 100000);
+  for (const auto& task :
+       std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task")) {
+    EXPECT_TRUE(eventually([&] { return is_asleep(task.path()); }));
+  }
+}
+
+TEST_F(Runner, RotatesCopiesOfTheWeights) {
+  start();
+  const uint64_t cases[][2] = {{0, 0},
+                               {kTensorBytes, 0},
+                               {kTensorBytes * 9 / 2, 5},
+                               {UINT64_MAX, 64},
+                               {kTensorBytes * 2, 2}};
+  for (const auto& [working_set, copies] : cases) {
+    const Handle handle =
+        load(probe_artifact("count_addresses", 1, {BufferRef{Space::Weights, 0, 0, 4}}));
+    for (int request = 0; request < 2; ++request) {
+      ask(TimeRequest{handle, {}, 0, 100, 100, 0, working_set});
+    }
+    EXPECT_THAT(run<uint64_t>(handle), ElementsAre(copies + 1)) << working_set;
+  }
+}
+
+TEST_F(Runner, ClosesTheChannelWhenAKernelCrashes) {
+  start();
+  const Handle handle = load(probe_artifact("crash", 1));
+  EXPECT_EQ(fault_of([&] { run<uint64_t>(handle); }), ChannelFault::Closed);
+}
+
+TEST_F(Runner, EndsWhenItsClientLeavesDuringAHang) {
+  start();
+  const RunRequest request = {load(probe_artifact("hang", 1)), {}};
+  EXPECT_EQ(fault_of([&] { call(channel, request, deadline_after(0.05)); }),
+            ChannelFault::TimedOut);
+  requests.close_writer();
+  EXPECT_EQ(exit_status(), 1);
+}
+
+TEST_F(Runner, TellsAClientOfAnotherVersion) {
+  start("exec 2>/dev/null");
+  requests.put(future_hello());
+  EXPECT_THAT(std::get<ErrorReply>(decode_reply(channel.receive(patient()))).message,
+              HasSubstr("protocol version " + std::to_string(kProtocolVersion + 1)));
+  EXPECT_EQ(exit_status(), 1);
+}
+
+TEST_F(Runner, IsNotMistakenForAProgramThatOnlyTalks) {
+  start("exec yes");
+  EXPECT_EQ(fault_of([&] { ask(HelloRequest{}); }), ChannelFault::Corrupt);
+}
+
+TEST(RunnerCommand, ExplainsItself) {
+  const Folder folder;
+  const std::string runner = shell_quoted(RUNNER_PATH);
+  EXPECT_THAT(folder.run(runner + " --version").output, HasSubstr(kArchitecture));
+  EXPECT_EQ(folder.run(runner + " --help").status, 0);
+  for (const char* misuse : {" --frobnicate", " < /dev/ptmx"}) {
+    const CommandResult result = folder.run(runner + misuse);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_THAT(result.output, HasSubstr("usage: onnxc-runner"));
+  }
+}
+
+}  // namespace
+}  // namespace onnxc::runtime::test
