@@ -1,0 +1,49 @@
+#include "frontend/axes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "frontend/messages.h"
+
+namespace onnxc {
+
+int resolve_axis(int64_t axis, int rank) {
+  require(-rank <= axis && axis < rank, "there is no axis {} in a tensor of rank {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes resolve_axes(std::span<const int64_t> axes, int rank) {
+  Axes resolved;
+  std::vector<bool> is_named(rank);
+  for (int64_t given : axes) {
+    const int axis = resolve_axis(given, rank);
+    require(!is_named[axis], "the axes {} name axis {} twice", to_string(axes), axis);
+    is_named[axis] = true;
+    resolved.push_back(axis);
+  }
+  return resolved;
+}
+
+Axes axes_between(int first, int end) {
+  Axes axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+bool contains(const Axes& axes, int axis) { return std::ranges::find(axes, axis) != axes.end(); }
+
+Slice resolve_slice(int64_t extent, int64_t start, int64_t end, int64_t step) {
+  require(step != 0, "a slice's step must not be 0");
+  if (extent == 0) return {};
+  // No longer step takes fewer elements, and with this one nothing below can overflow.
+  step = std::clamp(step, -extent, extent);
+  const auto bound = [&](int64_t index, int64_t low, int64_t high) {
+    return std::clamp(index < 0 ? index + extent : index, low, high);
+  };
+  start = bound(start, 0, step > 0 ? extent : extent - 1);
+  const int64_t distance =
+      step > 0 ? bound(end, 0, extent) - start : start - bound(end, -1, extent - 1);
+  return {start, step, ceil_div(std::max<int64_t>(distance, 0), std::abs(step))};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/error.h"
+
+namespace onnxc {
+
+/// An integer that a model chose. Arithmetic on it throws UserError rather than overflow.
+class Checked {
+ public:
+  Checked(int64_t value) : value_(value) {}
+  int64_t value() const { return value_; }
+
+  friend Checked operator+(Checked a, Checked b) { return fit(a.wide() + b.wide()); }
+  friend Checked operator-(Checked a, Checked b) { return fit(a.wide() - b.wide()); }
+  friend Checked operator*(Checked a, Checked b) { return fit(a.wide() * b.wide()); }
+
+ private:
+  __int128_t wide() const { return value_; }
+  static Checked fit(__int128_t result) {
+    if (result < INT64_MIN || result > INT64_MAX)
+      throw UserError("an extent is too large for 64-bit arithmetic");
+    return static_cast<int64_t>(result);
+  }
+
+  int64_t value_;
+};
+
+}  // namespace onnxc

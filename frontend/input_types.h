@@ -1,0 +1,16 @@
+#pragma once
+
+#include "frontend/import.h"
+#include "frontend/model.h"
+
+namespace onnxc {
+
+/// Throws UserError if --dim, --shape or --outputs names something that `graph` lacks.
+void check_option_names(const OnnxGraph& graph, const ImportOptions& options);
+
+/// The static type of each input under --dim and --shape. Throws UserError, with the flags to add,
+/// if any extent stays unknown.
+std::vector<TensorType> input_types(const std::vector<OnnxInput>& inputs,
+                                    const ImportOptions& options);
+
+}  // namespace onnxc

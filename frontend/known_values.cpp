@@ -1,0 +1,96 @@
+#include "frontend/known_values.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "frontend/messages.h"
+#include "ir/evaluator.h"
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+/// Enough for any shape, list of pads or scalar; weights are left to the passes.
+constexpr int64_t kMaxFoldedElements = 64;
+
+// In terms evaluated. The second bounds the time and memory that a whole model can ask for.
+constexpr double kMaxFoldingWork = 1 << 12;
+constexpr double kMaxWorkOnDemand = 1 << 25;
+
+double work_of(const Graph& graph, const Node& node) {
+  const int64_t terms_per_element = match(
+      node.primitive, [](const Reduce& reduce) { return element_count(reduce.extents); },
+      [](const Pool& pool) { return element_count(taps_of(pool.window)); },
+      [&](const Conv&) { return element_count(std::span(graph.shape(node.inputs[1])).subspan(1)); },
+      [&](const MatMul&) { return graph.shape(node.inputs[0]).back(); },
+      [](const auto&) { return int64_t{1}; });
+  return static_cast<double>(graph.type(node.output).size()) *
+         static_cast<double>(std::max<int64_t>(terms_per_element, 1));
+}
+
+bool folds_at_once(const Graph& graph, const Node& node) {
+  const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
+  return std::ranges::all_of(node.inputs, is_constant) &&
+         graph.type(node.output).size() <= kMaxFoldedElements &&
+         work_of(graph, node) <= kMaxFoldingWork;
+}
+
+}  // namespace
+
+void KnownValues::fold_new_nodes() {
+  std::vector<Node>& nodes = graph_.nodes;
+  const auto first_new = nodes.begin() + std::ssize(producers_);
+  std::vector<Node> added(std::make_move_iterator(first_new), std::make_move_iterator(nodes.end()));
+  nodes.erase(first_new, nodes.end());
+  for (Node& node : added) {
+    if (folds_at_once(graph_, node)) {
+      graph_.values[node.output].constant = compute(node);
+    } else {
+      producers_.emplace(node.output, nodes.size());
+      nodes.push_back(std::move(node));
+    }
+  }
+}
+
+Tensor KnownValues::value_of(ValueId value) {
+  const std::vector<size_t> positions = nodes_behind(value);
+  for (size_t position : positions) work_done_ += work_of(graph_, graph_.nodes[position]);
+  if (work_done_ > kMaxWorkOnDemand) throw Unsupported("it takes too much work to compute");
+  for (size_t position : positions)
+    computed_.emplace(graph_.nodes[position].output, compute(graph_.nodes[position]));
+  return *find(value);
+}
+
+const Tensor* KnownValues::find(ValueId value) const {
+  if (const std::optional<Tensor>& constant = graph_.values[value].constant) return &*constant;
+  const auto entry = computed_.find(value);
+  return entry == computed_.end() ? nullptr : &entry->second;
+}
+
+Tensor KnownValues::compute(const Node& node) const {
+  std::vector<Tensor> operands;
+  operands.reserve(node.inputs.size());
+  for (ValueId input : node.inputs) operands.push_back(*find(input));
+  return evaluate(graph_, node, operands);
+}
+
+std::vector<size_t> KnownValues::nodes_behind(ValueId value) const {
+  std::vector<size_t> positions;
+  std::unordered_set<ValueId> seen;
+  for (std::vector<ValueId> pending = {value}; !pending.empty();) {
+    const ValueId next = pending.back();
+    pending.pop_back();
+    if (find(next) != nullptr || !seen.insert(next).second) continue;
+    const auto producer = producers_.find(next);
+    if (producer == producers_.end())
+      throw Unsupported("it depends on the data in the model's input {}",
+                        quote(std::ranges::find(graph_.inputs, next, &Port::value)->name));
+    positions.push_back(producer->second);
+    const std::vector<ValueId>& inputs = graph_.nodes[producer->second].inputs;
+    pending.insert(pending.end(), inputs.begin(), inputs.end());
+  }
+  std::ranges::sort(positions);
+  return positions;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/error.h"
+#include "ir/printer.h"
+
+namespace onnxc {
+
+/// Valid ONNX that onnxc cannot compile. Its remedy differs from that of a malformed model.
+class Unsupported : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// Throws UserError with the message unless the condition holds.
+template <typename... Arguments>
+void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  if (!holds) throw UserError(format, std::forward<Arguments>(arguments)...);
+}
+
+/// `"a", "b" and 7 more`, or `none`.
+std::string quote_list(const std::vector<std::string>& names, size_t limit = 20);
+
+/// Like quote_list, with the names that begin most like `wanted` first.
+std::string quote_likeliest(std::vector<std::string> names, std::string_view wanted);
+
+/// `text` as one word of a command that the user may paste into a shell.
+std::string shell_word(std::string_view text);
+
+}  // namespace onnxc

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "frontend/op_context.h"
+
+namespace onnxc {
+
+/// A node's outputs, in order. Trailing ones that nothing uses may be left out.
+struct Results {
+  Results(ValueId value) : values{value} {}
+  Results(std::vector<ValueId> all) : values(std::move(all)) {}
+
+  std::vector<ValueId> values;
+};
+
+struct Operator {
+  std::string_view name;
+  /// The oldest opset whose meaning `lower` knows. Later changes are its own business.
+  int since;
+  Results (*lower)(OpContext& op);
+  /// For the manual: what it refuses that ONNX allows.
+  std::string_view limits;
+};
+
+struct OperatorFamily {
+  std::string_view title;
+  std::vector<Operator> operators;
+};
+
+// Each is the table at the end of its file in ops/.
+OperatorFamily activation_operators();
+OperatorFamily arithmetic_operators();
+OperatorFamily convolution_operators();
+OperatorFamily gather_operators();
+OperatorFamily matrix_operators();
+OperatorFamily movement_operators();
+OperatorFamily norm_operators();
+OperatorFamily pooling_operators();
+OperatorFamily reduction_operators();
+OperatorFamily resize_operators();
+OperatorFamily shape_operators();
+
+const std::vector<OperatorFamily>& operator_families();
+
+/// Null unless ONNX's own domain has a supported operator of this name.
+const Operator* find_operator(std::string_view name);
+
+/// The label of an operator's nodes, unless it sets another: "leaky_relu" for LeakyRelu.
+std::string default_label(const Operator& op);
+
+}  // namespace onnxc

@@ -1,0 +1,130 @@
+#include <numbers>
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+/// The operator that applies `Formula` to each element of a floating-point tensor.
+template <Expr (*Formula)(OpContext& op, const Expr& x)>
+Results activation(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Float), [&](const Expr& x) { return Formula(op, x); });
+}
+
+Expr sigmoid(OpContext&, const Expr& x) { return 1 / (1 + exp(-x)); }
+
+Expr swish(OpContext& op, const Expr& x) { return x * sigmoid(op, x * op.real("alpha", 1)); }
+
+Expr hard_sigmoid(OpContext& op, const Expr& x) {
+  return clamp(x * op.real("alpha", 0.2F) + op.real("beta", 0.5F), 0, 1);
+}
+
+Expr hard_swish(OpContext&, const Expr& x) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }
+
+Expr leaky_relu(OpContext& op, const Expr& x) {
+  return select(x < 0, x * op.real("alpha", 0.01F), x);
+}
+
+Expr thresholded_relu(OpContext& op, const Expr& x) {
+  return select(x > op.real("alpha", 1), x, 0);
+}
+
+Expr elu(OpContext& op, const Expr& x) {
+  return select(x < 0, (exp(x) - 1) * op.real("alpha", 1), x);
+}
+
+Expr celu(OpContext& op, const Expr& x) {
+  const float alpha = op.real("alpha", 1);
+  return select(x < 0, (exp(x / alpha) - 1) * alpha, x);
+}
+
+Expr selu(OpContext& op, const Expr& x) {
+  return select(x < 0, (exp(x) - 1) * op.real("alpha", 1.67326319F), x) *
+         op.real("gamma", 1.05070102F);
+}
+
+Expr gelu(OpContext& op, const Expr& x) {
+  using std::numbers::inv_sqrtpi;
+  using std::numbers::sqrt2;
+  if (op.choice("approximate", {"none", "tanh"}) == "none")
+    return x * 0.5 * (1 + erf(x * (1 / sqrt2)));
+  return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)));
+}
+
+/// log(1 + exp(x)), in a form that cannot overflow.
+Expr softplus(OpContext&, const Expr& x) { return max(x, 0) + log(1 + exp(-abs(x))); }
+
+Expr mish(OpContext& op, const Expr& x) { return x * tanh(softplus(op, x)); }
+
+Expr softsign(OpContext&, const Expr& x) { return x / (1 + abs(x)); }
+
+Expr shrink(OpContext& op, const Expr& x) {
+  const float bias = op.real("bias", 0);
+  const float threshold = op.real("lambd", 0.5F);
+  return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));
+}
+
+Results relu(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Number), [](const Expr& x) { return max(x, 0); });
+}
+
+Results prelu(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId input = op.input(0, Types::Number);
+  ValueId slopes = op.input_like(1, input);
+  // Before broadcasting came in opset 7, a list of slopes ran along the channels.
+  if (op.opset() < 7 && b.type(slopes).rank() == 1 && b.type(slopes).size() > 1 &&
+      b.type(input).rank() > kChannelAxis)
+    slopes = per_channel(b, slopes, input, "slope");
+  require_broadcasts_to(b, slopes, b.shape(input), "slope");
+  return binary(b, input, slopes,
+                [](const Expr& x, const Expr& slope) { return select(x < 0, x * slope, x); });
+}
+
+/// One of Clip's bounds, which were attributes before opset 11.
+std::optional<Expr> clip_bound(OpContext& op, ValueId input, std::string_view name, int position) {
+  if (op.opset() >= 11) {
+    if (!op.has_input(position)) return std::nullopt;
+    return op.b.read(op.scalar_like(position, input), {});
+  }
+  const std::optional<float> bound = op.optional_attribute<float>(name);
+  if (!bound) return std::nullopt;
+  return literal(op.b.type(input).element, *bound);
+}
+
+Results clip(OpContext& op) {
+  const ValueId input = op.input(0, op.opset() < 11 ? Types::Float : Types::Number);
+  const std::optional<Expr> low = clip_bound(op, input, "min", 1);
+  const std::optional<Expr> high = clip_bound(op, input, "max", 2);
+  return unary(op.b, input, [&](const Expr& x) {
+    const Expr raised = low ? max(x, *low) : x;
+    return high ? min(raised, *high) : raised;
+  });
+}
+
+}  // namespace
+
+OperatorFamily activation_operators() {
+  return {"Activations",
+          {
+              {"Celu", 12, activation<celu>},
+              {"Clip", 6, clip},
+              {"Elu", 6, activation<elu>},
+              {"Gelu", 20, activation<gelu>},
+              {"HardSigmoid", 6, activation<hard_sigmoid>},
+              {"HardSwish", 14, activation<hard_swish>},
+              {"LeakyRelu", 6, activation<leaky_relu>},
+              {"Mish", 18, activation<mish>},
+              {"PRelu", 6, prelu},
+              {"Relu", 6, relu},
+              {"Selu", 6, activation<selu>},
+              {"Shrink", 9, activation<shrink>, "Floating point only"},
+              {"Sigmoid", 6, activation<sigmoid>},
+              {"Softplus", 1, activation<softplus>},
+              {"Softsign", 1, activation<softsign>},
+              {"Swish", 24, activation<swish>},
+              {"ThresholdedRelu", 10, activation<thresholded_relu>},
+          }};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,208 @@
+#include <cmath>
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+template <Op Operation, Types Accepted>
+Results unary_operator(OpContext& op) {
+  return unary(op.b, op.input(0, Accepted), [](const Expr& x) { return operate(Operation, {x}); });
+}
+
+/// Before opset 7, the second operand could be broadcast from a given axis of the first on.
+ValueId aligned(OpContext& op, ValueId lhs, ValueId rhs) {
+  if (op.opset() >= 7) return rhs;
+  const bool broadcasts = op.flag("broadcast");
+  const std::optional<int64_t> axis = op.optional_attribute<int64_t>("axis");
+  if (!broadcasts || !axis) return rhs;
+  const int rank = op.b.type(lhs).rank();
+  Shape shape = op.b.shape(rhs);
+  shape.resize(std::max<size_t>(shape.size(), rank - resolve_axis(*axis, rank)), 1);
+  return op.b.reshape(rhs, shape);
+}
+
+/// Applies `formula` to two inputs of one element type.
+ValueId combine(OpContext& op, Types types, const BinaryFormula& formula) {
+  const ValueId lhs = op.input(0, types);
+  return binary(op.b, lhs, aligned(op, lhs, op.input_like(1, lhs)), formula);
+}
+
+template <Op Operation, Types Accepted = Types::Number>
+Results binary_operator(OpContext& op) {
+  return combine(op, Accepted,
+                 [](const Expr& x, const Expr& y) { return operate(Operation, {x, y}); });
+}
+
+template <Op Comparison>
+Results swapped_comparison(OpContext& op) {
+  return combine(op, Types::Number,
+                 [](const Expr& x, const Expr& y) { return operate(Comparison, {y, x}); });
+}
+
+ValueId fold_left(GraphBuilder& b, const std::vector<ValueId>& operands, Op operation) {
+  ValueId result = operands[0];
+  for (ValueId operand : std::span(operands).subspan(1))
+    result = binary(b, result, operand, operation);
+  return result;
+}
+
+template <Op Operation>
+Results variadic_operator(OpContext& op) {
+  return fold_left(op.b, op.all_inputs(Types::Number), Operation);
+}
+
+Results mean(OpContext& op) {
+  const std::vector<ValueId> operands = op.all_inputs(Types::Float);
+  return unary(op.b, fold_left(op.b, operands, Op::Add),
+               [&](const Expr& sum) { return sum / operands.size(); });
+}
+
+Results ceiling(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Float), [](const Expr& x) { return ceil(x); });
+}
+
+Results reciprocal(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Float), [](const Expr& x) { return 1 / x; });
+}
+
+Results sign(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Number), [](const Expr& x) {
+    return select(x > 0, 1, select(x < 0, -1, x));  // Zero and NaN stay.
+  });
+}
+
+Results nan_test(OpContext& op) {
+  op.b.set_label("is_nan");
+  return unary(op.b, op.input(0, Types::Float), is_nan);
+}
+
+Results infinity_test(OpContext& op) {
+  const Expr positive = boolean(op.flag("detect_positive", true));
+  const Expr negative = boolean(op.flag("detect_negative", true));
+  return unary(op.b, op.input(0, Types::Float), [&](const Expr& x) {
+    return (positive & equal(x, INFINITY)) | (negative & equal(x, -INFINITY));
+  });
+}
+
+Results mod(OpContext& op) {
+  if (is_float(op.b.type(op.input(0)).element))
+    throw Unsupported("the remainder of floating-point numbers is not supported");
+  const bool has_dividends_sign = op.flag("fmod");
+  return combine(op, Types::Integer, [&](const Expr& x, const Expr& y) {
+    const Expr rest = x % y;
+    if (has_dividends_sign || is_unsigned(x.element())) return Expr(rest);
+    return select((!equal(rest, 0)) & ((rest ^ y) < 0), rest + y, rest);
+  });
+}
+
+Results bit_shift(OpContext& op) {
+  op.attribute<std::string>("direction");  // It has no default.
+  const bool left = op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return combine(op, Types::Integer, [&](const Expr& x, const Expr& count) {
+    require(is_unsigned(x.element()), "the operands must be unsigned");
+    const int width = 8 * byte_size(x.element());
+    const Expr within = count & (width - 1);
+    return select(count < width, left ? x << within : x >> within, 0);
+  });
+}
+
+Expr whole_power(const Expr& x, int exponent) {
+  if (exponent < 0) return 1 / whole_power(x, -exponent);
+  if (exponent <= 1) return exponent == 0 ? literal(x.element(), 1) : x;
+  const Expr even = square(whole_power(x, exponent / 2));
+  return exponent % 2 == 0 ? even : even * x;
+}
+
+/// `x` to a constant power without a call of pow, if a few operations give it.
+std::optional<Expr> expanded_power(const Expr& x, double exponent) {
+  const bool real = is_float(x.element());
+  if (real && std::abs(exponent) == 0.5) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+  // Each multiplication of reals adds a rounding error, and integers have no other way.
+  const bool is_small = real ? std::abs(exponent) <= 8 : 0 <= exponent && exponent <= 64;
+  if (!is_small || exponent != std::floor(exponent)) return std::nullopt;
+  return whole_power(x, static_cast<int>(exponent));
+}
+
+Results power(OpContext& op) {
+  const ValueId base = op.input(0, Types::Number);
+  const ValueId exponents = aligned(op, base, op.input(1, Types::Number));
+  const std::optional<Tensor> constant = op.b.graph().values[exponents].constant;
+  return binary(op.b, base, exponents, [&](const Expr& x, const Expr& exponent) {
+    if (constant && constant->size() == 1)
+      if (const auto expanded = expanded_power(x, constant->real_at(0))) return *expanded;
+    if (!is_float(x.element()))
+      throw Unsupported("integers can be raised only to one constant power from 0 to 64");
+    return pow(x, cast(exponent, x.element()));
+  });
+}
+
+Results where(OpContext& op) {
+  const ValueId condition = op.input(0, Types::Bool);
+  const ValueId chosen = op.input(1);
+  return op.b.elementwise({condition, chosen, op.input_like(2, chosen)},
+                          [](const Elements& x) { return select(x[0], x[1], x[2]); });
+}
+
+ValueId cast_input(OpContext& op, ElementType type) {
+  op.ignore_attribute("saturate");  // Both concern only the 8-bit floating-point types.
+  op.ignore_attribute("round_mode");
+  return converted(op.b, op.input(0), type);
+}
+
+Results cast_to(OpContext& op) {
+  return cast_input(op, element_type_of(op.attribute<int64_t>("to")));
+}
+
+Results cast_like(OpContext& op) { return cast_input(op, op.b.type(op.input(1)).element); }
+
+}  // namespace
+
+OperatorFamily arithmetic_operators() {
+  return {"Arithmetic, comparison and logic",
+          {
+              {"Abs", 6, unary_operator<Op::Abs, Types::Number>},
+              {"Add", 6, binary_operator<Op::Add>},
+              {"And", 1, binary_operator<Op::And, Types::Bool>},
+              {"BitShift", 11, bit_shift},
+              {"BitwiseAnd", 18, binary_operator<Op::And, Types::Integer>},
+              {"BitwiseNot", 18, unary_operator<Op::Not, Types::Integer>},
+              {"BitwiseOr", 18, binary_operator<Op::Or, Types::Integer>},
+              {"BitwiseXor", 18, binary_operator<Op::Xor, Types::Integer>},
+              {"Cast", 6, cast_to},
+              {"CastLike", 15, cast_like},
+              {"Ceil", 6, ceiling},
+              {"Div", 6, binary_operator<Op::Div>},
+              {"Equal", 1, binary_operator<Op::Equal, Types::Any>},
+              {"Erf", 9, unary_operator<Op::Erf, Types::Float>, "Floating point only"},
+              {"Exp", 6, unary_operator<Op::Exp, Types::Float>},
+              {"Floor", 6, unary_operator<Op::Floor, Types::Float>},
+              {"Greater", 1, swapped_comparison<Op::Less>},
+              {"GreaterOrEqual", 12, swapped_comparison<Op::LessEqual>},
+              {"IsInf", 10, infinity_test},
+              {"IsNaN", 9, nan_test},
+              {"Less", 1, binary_operator<Op::Less>},
+              {"LessOrEqual", 12, binary_operator<Op::LessEqual>},
+              {"Log", 6, unary_operator<Op::Log, Types::Float>},
+              {"Max", 6, variadic_operator<Op::Max>},
+              {"Mean", 6, mean},
+              {"Min", 6, variadic_operator<Op::Min>},
+              {"Mod", 10, mod, "Integers only"},
+              {"Mul", 6, binary_operator<Op::Mul>},
+              {"Neg", 6, unary_operator<Op::Neg, Types::Number>},
+              {"Not", 1, unary_operator<Op::Not, Types::Bool>},
+              {"Or", 1, binary_operator<Op::Or, Types::Bool>},
+              {"Pow", 1, power, "An integer base only to one constant power from 0 to 64"},
+              {"Reciprocal", 6, reciprocal},
+              {"Round", 11, unary_operator<Op::Round, Types::Float>},
+              {"Sign", 9, sign},
+              {"Sqrt", 6, unary_operator<Op::Sqrt, Types::Float>},
+              {"Sub", 6, binary_operator<Op::Sub>},
+              {"Sum", 6, variadic_operator<Op::Add>},
+              {"Tanh", 6, unary_operator<Op::Tanh, Types::Float>},
+              {"Where", 9, where},
+              {"Xor", 1, binary_operator<Op::Xor, Types::Bool>},
+          }};
+}
+
+}  // namespace onnxc

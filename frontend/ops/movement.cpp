@@ -1,0 +1,274 @@
+// Operators that move elements to places that are known at compile time.
+
+#include <algorithm>
+
+#include "frontend/checked.h"
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+Results transpose(OpContext& op) {
+  const ValueId x = op.input(0);
+  const int rank = op.b.type(x).rank();
+  Axes order = axes_between(0, rank);
+  std::ranges::reverse(order);
+  if (const auto given = op.optional_attribute<Integers>("perm")) {
+    require(std::ssize(*given) == rank, "perm must list all {} axes, but is {}", rank,
+            to_string(*given));
+    order = resolve_axes(*given, rank);
+  }
+  return transposed(op.b, x, order);
+}
+
+Results concat(OpContext& op) {
+  const std::vector<ValueId> parts = op.all_inputs(Types::Any);
+  const Shape first = op.b.shape(parts[0]);
+  const int axis = resolve_axis(op.attribute<int64_t>("axis"), std::ssize(first));
+  Checked total = 0;
+  for (ValueId part : parts) {
+    Shape shape = op.b.shape(part);
+    if (shape.size() == first.size()) total = total + std::exchange(shape[axis], first[axis]);
+    require(shape == first, "the parts may differ only along axis {}, but are {} and {}", axis,
+            to_string(first), to_string(op.b.shape(part)));
+  }
+  return op.b.concat(parts, axis);
+}
+
+std::vector<Slice> whole_axes(const Shape& shape) {
+  std::vector<Slice> slices;
+  slices.reserve(shape.size());
+  for (int64_t extent : shape) slices.push_back({.count = extent});
+  return slices;
+}
+
+/// `slices` has one entry for each axis.
+ValueId sliced(GraphBuilder& b, ValueId x, const std::vector<Slice>& slices) {
+  Shape shape;
+  for (const Slice& slice : slices) shape.push_back(slice.count);
+  const bool ascends = std::ranges::all_of(slices, [](const Slice& s) { return s.step > 0; });
+  if (ascends && shape == b.shape(x)) return x;
+  return b.map(shape, [&](Coordinates at) {
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] = at[axis] * slices[axis].step + slices[axis].start;
+    return b.read(x, at);
+  });
+}
+
+Results slice(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape shape = op.b.shape(x);
+  const std::optional<Integers> starts = op.attribute_or_input("starts", 1, 10);
+  const std::optional<Integers> ends = op.attribute_or_input("ends", 2, 10);
+  require(starts && ends, "the starts or the ends are missing");
+  const size_t count = starts->size();
+  require(count <= shape.size(), "there are {} starts for {} axes", count, shape.size());
+  const std::optional<Integers> given_axes = op.attribute_or_input("axes", 3, 10);
+  const Axes axes = given_axes ? resolve_axes(*given_axes, std::ssize(shape))
+                               : axes_between(0, static_cast<int>(count));
+  const Integers steps = op.has_input(4) ? op.known_integers(4) : Integers(count, 1);
+  require(ends->size() == count && axes.size() == count && steps.size() == count,
+          "there are {} starts, but {} ends, {} axes and {} steps", count, ends->size(),
+          axes.size(), steps.size());
+
+  std::vector<Slice> slices = whole_axes(shape);
+  for (size_t i = 0; i < count; ++i)
+    slices[axes[i]] = resolve_slice(shape[axes[i]], (*starts)[i], (*ends)[i], steps[i]);
+  return sliced(op.b, x, slices);
+}
+
+/// Without a list the parts are equal, except that from opset 18 on the last may be shorter.
+Integers split_lengths(OpContext& op, int64_t extent) {
+  const int parts = op.output_count();
+  const int64_t declared = op.integer("num_outputs", parts);
+  require(declared == parts, "num_outputs is {}, but there are {} outputs", declared, parts);
+  if (const auto given = op.attribute_or_input("split", 1, 13); given && !given->empty())
+    return *given;
+  Integers lengths(parts, ceil_div(extent, parts));
+  if (op.opset() >= 18) lengths.back() = extent - lengths[0] * (parts - 1);
+  return lengths;
+}
+
+Results split(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape shape = op.b.shape(x);
+  const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
+  const Integers lengths = split_lengths(op, shape[axis]);
+  Checked total = 0;
+  for (int64_t length : lengths) total = total + length;
+  require(std::ssize(lengths) == op.output_count() && std::ranges::min(lengths) >= 0 &&
+              total.value() == shape[axis],
+          "{} elements cannot be split into {} outputs of the lengths {}", shape[axis],
+          op.output_count(), to_string(lengths));
+
+  std::vector<ValueId> parts;
+  std::vector<Slice> slices = whole_axes(shape);
+  for (int64_t length : lengths) {
+    slices[axis].count = length;
+    parts.push_back(sliced(op.b, x, slices));
+    slices[axis].start += length;
+  }
+  return parts;
+}
+
+Results expand(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape source = op.b.shape(x);
+  const Shape shape = broadcast_shapes(source, op.known_integers(1));
+  if (shape == source) return x;
+  return op.b.map(shape, [&](const Coordinates& at) {
+    return op.b.read(x, broadcast_coordinates(at, source));
+  });
+}
+
+Results tile(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape source = op.b.shape(x);
+  Shape shape = op.known_integers(1);
+  require(shape.size() == source.size(), "there are {} repeats for {} axes", shape.size(),
+          source.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] = (Checked(shape[axis]) * source[axis]).value();
+  return op.b.map(shape, [&](Coordinates at) {
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] = at[axis] % std::max<int64_t>(source[axis], 1);
+    return op.b.read(x, at);
+  });
+}
+
+/// What Pad adds to the two ends of an axis. A negative amount removes elements.
+struct Padding {
+  int64_t before = 0;
+  int64_t after = 0;
+  bool operator==(const Padding&) const = default;
+};
+
+std::vector<Padding> read_paddings(OpContext& op, int rank) {
+  const std::optional<Integers> pads = op.attribute_or_input("pads", 1, 11);
+  require(pads.has_value(), "the pads are missing");
+  const Axes axes =
+      op.has_input(3) ? resolve_axes(op.known_integers(3), rank) : axes_between(0, rank);
+  require(pads->size() == 2 * axes.size(),
+          "pads must have two entries for each of {} axes, but is {}", axes.size(),
+          to_string(*pads));
+  for (int64_t amount : *pads)
+    require(-kMaxElements <= amount && amount <= kMaxElements, "the pad {} is too large", amount);
+  std::vector<Padding> paddings(rank);
+  for (size_t i = 0; i < axes.size(); ++i)
+    paddings[axes[i]] = {(*pads)[i], (*pads)[axes.size() + i]};
+  return paddings;
+}
+
+Expr read_pad_value(OpContext& op, ValueId x) {
+  const ElementType type = op.b.type(x).element;
+  if (op.opset() < 11) return literal(type, op.real("value", 0));
+  return op.has_input(2) ? op.b.read(op.scalar_like(2, x), {}) : literal(type, 0);
+}
+
+/// Where a padded axis reads the input, in the modes that repeat what negative pads leave of it.
+Expr repeated_source(std::string_view mode, const Expr& at, int64_t extent, Padding padding) {
+  if (padding.before <= 0 && padding.after <= 0) return at - padding.before;
+  const int64_t first = std::max<int64_t>(-padding.before, 0);
+  const int64_t kept = extent - first + std::min<int64_t>(padding.after, 0);
+  require(kept > 0, "mode {} needs elements to repeat, but an axis has none", quote(mode));
+  const Expr offset = at - (padding.before + first);
+  if (mode == "edge" || kept == 1) return clamp(offset, 0, kept - 1) + first;
+  if (mode == "wrap") return (offset + round_up(padding.before + first, kept)) % kept + first;
+  const int64_t last = kept - 1;
+  return last - abs(abs(offset) % (2 * last) - last) + first;
+}
+
+Results pad(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0, op.opset() < 11 ? Types::Float : Types::Any);
+  const Shape source = b.shape(x);
+  const std::vector<Padding> paddings = read_paddings(op, std::ssize(source));
+  const std::string_view mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const Expr value = read_pad_value(op, x);
+  if (paddings == std::vector<Padding>(source.size())) return x;
+
+  Shape shape = source;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] += paddings[axis].before + paddings[axis].after;
+  return b.map(shape, [&](Coordinates at) {
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] = mode == "constant" ? at[axis] - paddings[axis].before
+                                    : repeated_source(mode, at[axis], source[axis], paddings[axis]);
+    // A read outside a tensor gives zero by itself.
+    if (mode != "constant" || value == literal(value.element(), 0)) return b.read(x, at);
+    return select(is_inside(at, source), b.read(x, at), value);
+  });
+}
+
+Results trilu(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape shape = op.b.shape(x);
+  require(shape.size() >= 2, "the input must hold matrices, but has {} axes", shape.size());
+  const int64_t given = op.has_input(1) ? op.known_scalar(1, Types::Integer).integer() : 0;
+  const int64_t diagonal = std::clamp(given, -kMaxElements, kMaxElements);
+  const bool upper = op.flag("upper", true);
+  return op.b.map(shape, [&](const Coordinates& at) {
+    const Expr offset = at.back() - at[at.size() - 2];
+    return select(upper ? offset >= diagonal : offset <= diagonal, op.b.read(x, at), 0);
+  });
+}
+
+int64_t read_block_size(OpContext& op, const Shape& image) {
+  require(image.size() == 4, "the image must have 4 axes, but has {}", image.size());
+  const auto block = op.attribute<int64_t>("blocksize");
+  require(block > 0 && block <= 1 << 20, "blocksize must lie between 1 and 2^20, but is {}", block);
+  return block;
+}
+
+Results depth_to_space(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape image = op.b.shape(x);
+  const int64_t block = read_block_size(op, image);
+  const int64_t area = block * block;
+  require(image[1] % area == 0, "{} channels do not make whole blocks of {}", image[1], area);
+  const int64_t channels = image[1] / area;
+  const bool depth_is_outer = op.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Shape shape = {image[0], channels, image[2] * block, image[3] * block};
+  return op.b.map(shape, [&](const Coordinates& at) {
+    const Expr place = at[2] % block * block + at[3] % block;
+    const Expr channel = depth_is_outer ? place * channels + at[1] : at[1] * area + place;
+    return op.b.read(x, {at[0], channel, at[2] / block, at[3] / block});
+  });
+}
+
+Results space_to_depth(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape image = op.b.shape(x);
+  const int64_t block = read_block_size(op, image);
+  require(image[2] % block == 0 && image[3] % block == 0,
+          "blocksize must divide the image's {} by {} pixels, but is {}", image[2], image[3],
+          block);
+  const Shape shape = {image[0], (Checked(image[1]) * block * block).value(), image[2] / block,
+                       image[3] / block};
+  const int64_t channels = std::max<int64_t>(image[1], 1);
+  return op.b.map(shape, [&](const Coordinates& at) {
+    const Expr place = at[1] / channels;
+    return op.b.read(
+        x, {at[0], at[1] % channels, at[2] * block + place / block, at[3] * block + place % block});
+  });
+}
+
+}  // namespace
+
+OperatorFamily movement_operators() {
+  return {"Data movement",
+          {
+              {"Concat", 4, concat},
+              {"DepthToSpace", 1, depth_to_space},
+              {"Expand", 8, expand},
+              {"Pad", 2, pad},
+              {"Slice", 1, slice},
+              {"SpaceToDepth", 1, space_to_depth},
+              {"Split", 2, split},
+              {"Tile", 6, tile},
+              {"Transpose", 1, transpose},
+              {"Trilu", 14, trilu},
+          }};
+}
+
+}  // namespace onnxc

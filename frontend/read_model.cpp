@@ -1,0 +1,144 @@
+// The one file that sees protobuf.
+
+#include <onnx/onnx_pb.h>
+
+#include <fstream>
+
+#include "frontend/file_kind.h"
+#include "frontend/messages.h"
+#include "frontend/model.h"
+
+namespace onnxc {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string normal_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+/// The low `width` bytes of each element: ONNX widens the narrow types to fit its typed fields.
+template <typename T>
+Bytes low_bytes(const google::protobuf::RepeatedField<T>& field, size_t width) {
+  Bytes bytes(field.size() * width);
+  for (int i = 0; i < field.size(); ++i) std::memcpy(&bytes[i * width], &field[i], width);
+  return bytes;
+}
+
+Bytes inline_bytes(const onnx::TensorProto& tensor, ElementType type) {
+  if (!tensor.raw_data().empty()) {
+    const auto raw = std::as_bytes(std::span(tensor.raw_data()));
+    return {raw.begin(), raw.end()};
+  }
+  const size_t width = byte_size(type);
+  switch (type) {
+    case ElementType::Float32: return low_bytes(tensor.float_data(), width);
+    case ElementType::Float64: return low_bytes(tensor.double_data(), width);
+    case ElementType::Int64: return low_bytes(tensor.int64_data(), width);
+    case ElementType::UInt32:
+    case ElementType::UInt64: return low_bytes(tensor.uint64_data(), width);
+    default: return low_bytes(tensor.int32_data(), width);
+  }
+}
+
+/// Empties `source`, so that only one tensor at a time exists twice.
+StoredTensor take_tensor(onnx::TensorProto& source, const fs::path& model) {
+  onnx::TensorProto tensor;
+  tensor.Swap(&source);
+  try {
+    const TensorType type{element_type_of(tensor.data_type()),
+                          Shape(tensor.dims().begin(), tensor.dims().end())};
+    element_count(type.shape);  // Refuses an impossible shape.
+    if (tensor.data_location() != onnx::TensorProto::EXTERNAL)
+      return tensor_from_bytes(type, inline_bytes(tensor, type.element));
+    ExternalTensor external{type, model, {}};
+    for (const auto& entry : tensor.external_data()) external.entries[entry.key()] = entry.value();
+    return external;
+  } catch (const Unsupported& error) {
+    return UnreadableTensor{fmt::format("{}; export the model in float32", error.what())};
+  } catch (const UserError& error) {
+    return UnreadableTensor{fmt::format("{}; export the model again", error.what())};
+  }
+}
+
+Attribute take_attribute(onnx::AttributeProto& attribute, const fs::path& model) {
+  switch (attribute.type()) {
+    case onnx::AttributeProto::INT: return attribute.i();
+    case onnx::AttributeProto::FLOAT: return attribute.f();
+    case onnx::AttributeProto::STRING: return attribute.s();
+    case onnx::AttributeProto::TENSOR: return take_tensor(*attribute.mutable_t(), model);
+    case onnx::AttributeProto::INTS:
+      return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
+    case onnx::AttributeProto::FLOATS:
+      return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
+    default: return OpaqueAttribute{};
+  }
+}
+
+OnnxNode take_node(onnx::NodeProto& source, const fs::path& model) {
+  OnnxNode node{.name = source.name(),
+                .domain = normal_domain(source.domain()),
+                .op_type = source.op_type(),
+                .inputs = {source.input().begin(), source.input().end()},
+                .outputs = {source.output().begin(), source.output().end()}};
+  for (const std::string& output : node.outputs)
+    if (node.name.empty()) node.name = output;
+  for (onnx::AttributeProto& attribute : *source.mutable_attribute())
+    node.attributes.insert_or_assign(attribute.name(), take_attribute(attribute, model));
+  return node;
+}
+
+OnnxInput read_input(const onnx::ValueInfoProto& source) {
+  OnnxInput input{.name = source.name()};
+  if (!source.type().has_tensor_type()) return input;
+  const auto& type = source.type().tensor_type();
+  input.data_type = type.elem_type();
+  if (!type.has_shape()) return input;
+  input.shape.emplace();
+  for (const auto& dimension : type.shape().dim()) {
+    // Some converters write an unknown extent as -1.
+    const bool is_fixed = dimension.has_dim_value() && dimension.dim_value() >= 0;
+    input.shape->push_back(is_fixed ? Dimension{.extent = dimension.dim_value()}
+                                    : Dimension{.name = dimension.dim_param()});
+  }
+  return input;
+}
+
+OnnxGraph take_graph(onnx::GraphProto& source, const fs::path& model) {
+  OnnxGraph graph;
+  const auto add_initializer = [&](const std::string& name, StoredTensor tensor) {
+    const auto [entry, is_new] = graph.initializers.emplace(name, std::move(tensor));
+    if (!is_new) entry->second = UnreadableTensor{"it is stored twice; export the model again"};
+  };
+  for (onnx::TensorProto& tensor : *source.mutable_initializer()) {
+    const std::string name = tensor.name();
+    add_initializer(name, take_tensor(tensor, model));
+  }
+  for (const onnx::SparseTensorProto& tensor : source.sparse_initializer())
+    add_initializer(tensor.values().name(),
+                    UnreadableTensor{"sparse tensors are not supported; export dense weights"});
+  for (const onnx::ValueInfoProto& input : source.input())
+    if (!graph.initializers.contains(input.name())) graph.inputs.push_back(read_input(input));
+  for (const onnx::ValueInfoProto& output : source.output()) graph.outputs.push_back(output.name());
+  for (onnx::NodeProto& node : *source.mutable_node())
+    graph.nodes.push_back(take_node(node, model));
+  return graph;
+}
+
+}  // namespace
+
+OnnxModel read_model(const fs::path& file) {
+  require_readable_file(file);
+  onnx::ModelProto source;
+  std::ifstream stream(file, std::ios::binary);
+  // The operator sets follow the graph, so a file that stops just after the graph still parses.
+  if (!source.ParseFromIstream(&stream) || !source.has_graph() || source.opset_import().empty())
+    throw UserError("{}", explain_non_model(file));
+
+  OnnxModel model{.graph = take_graph(*source.mutable_graph(), file)};
+  for (const onnx::OperatorSetIdProto& opset : source.opset_import())
+    if (normal_domain(opset.domain()).empty()) model.opset = opset.version();
+  for (const onnx::FunctionProto& function : source.functions())
+    model.functions.emplace(normal_domain(function.domain()), function.name());
+  return model;
+}
+
+}  // namespace onnxc
