@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <new>
 #include <string_view>
 #include <thread>
 
@@ -88,8 +89,10 @@ int run(int argument_count, char** arguments) {
 int main(int argc, char** argv) {
   try {
     return onnxc::runtime::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("onnxc-runner: the device has too little memory for this message\n", stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "onnxc-runner: %s\n", error.what());
-    return onnxc::runtime::kFailure;
   }
+  return onnxc::runtime::kFailure;
 }

@@ -3,34 +3,35 @@
 
 #define KERNEL(name) \
   void name(const uint64_t* arguments, uint32_t first, uint32_t end, void* scratch)
-#define POINTER(type, index) (*(type* const*)&arguments[index])
+#define FLOATS(index) (*(float* const*)&arguments[index])
+#define WORDS(index) (*(uint64_t* const*)&arguments[index])
 
 /* product = a * b, one element for each block, by way of the scratch. */
 KERNEL(multiply) {
   volatile float* held = scratch;
   for (uint32_t i = first; i < end; ++i) {
-    *held = POINTER(float, 0)[i];
-    POINTER(float, 2)[i] = *held * POINTER(float, 1)[i];
+    *held = FLOATS(0)[i];
+    FLOATS(2)[i] = *held * FLOATS(1)[i];
   }
 }
 
 /* sum = a + an integer. */
 KERNEL(add_integer) {
   for (uint32_t i = first; i < end; ++i) {
-    POINTER(float, 2)[i] = POINTER(float, 0)[i] + (float)(int32_t)arguments[1];
+    FLOATS(2)[i] = FLOATS(0)[i] + (float)(int32_t)arguments[1];
   }
 }
 
 /* Writes its next three arguments and the address of its scratch. */
 KERNEL(report) {
-  for (int i = 0; i < 3; ++i) POINTER(uint64_t, 0)[i] = arguments[i + 1];
-  POINTER(uint64_t, 0)[3] = (uintptr_t)scratch;
+  for (int i = 0; i < 3; ++i) WORDS(0)[i] = arguments[i + 1];
+  WORDS(0)[3] = (uintptr_t)scratch;
 }
 
 static const uint64_t kAnswer = 42;
 static const uint64_t* volatile answer_address = &kAnswer;
 
-KERNEL(read_relocated) { *POINTER(uint64_t, 0) = *answer_address; }
+KERNEL(read_relocated) { *WORDS(0) = *answer_address; }
 
 /* Writes how many addresses it has been given since it was loaded. Each must hold a 1. */
 KERNEL(count_addresses) {
@@ -39,8 +40,8 @@ KERNEL(count_addresses) {
   uint32_t i = 0;
   while (i < count && seen[i] != arguments[1]) ++i;
   if (i == count && count < 128) seen[count++] = arguments[1];
-  if (*POINTER(float, 1) != 1 || arguments[1] % 64 != 0) __builtin_trap();
-  *POINTER(uint64_t, 0) = count;
+  if (*FLOATS(1) != 1 || arguments[1] % 64 != 0) __builtin_trap();
+  *WORDS(0) = count;
 }
 
 KERNEL(hang) {
