@@ -75,7 +75,9 @@ __int128_t integer_binary(Op op, __int128_t a, __int128_t b) {
     case Op::Or: return a | b;
     case Op::Xor: return a ^ b;
     case Op::ShiftLeft: return a << (b & 63);
-    case Op::ShiftRight: return a >> (b & 63);
+    case Op::ShiftRight:  // In 64 bits, since GCC 12 at -O1 miscompiles the wide shift.
+      if (a < 0) return static_cast<int64_t>(a) >> (b & 63);
+      return static_cast<uint64_t>(a) >> (b & 63);
     default: throw InternalError("not a binary operation on integers");
   }
 }
