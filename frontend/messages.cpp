@@ -14,8 +14,9 @@ std::string quote_list(const std::vector<std::string>& names, size_t limit) {
 }
 
 std::string quote_likeliest(std::vector<std::string> names, std::string_view wanted) {
-  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
-    return std::ranges::mismatch(name, wanted).in1 - name.begin();
+  std::ranges::sort(names, {}, [&](std::string_view name) {
+    const auto common = std::ranges::mismatch(name, wanted).in1 - name.begin();
+    return std::pair(-common, name);
   });
   return quote_list(names);
 }

@@ -1,0 +1,213 @@
+// ONNX's own test cases through the reference evaluator, as they are and damaged at random.
+
+#include <gtest/gtest.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "frontend/stored_tensor.h"
+#include "ir/evaluator.h"
+#include "ir/verifier.h"
+#include "text_model.h"
+
+namespace onnxc::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::set<fs::path> cases_in(const std::string& suite) {
+  return {fs::directory_iterator(fs::path(ONNX_TEST_DATA) / suite), fs::directory_iterator()};
+}
+
+template <typename Message>
+Message read_message(const fs::path& file) {
+  Message message;
+  std::ifstream stream(file, std::ios::binary);
+  if (!message.ParseFromIstream(&stream)) throw std::runtime_error("cannot read " + file.string());
+  return message;
+}
+
+onnx::TensorProto read_data(const fs::path& folder, std::string_view kind, size_t number) {
+  return read_message<onnx::TensorProto>(folder /
+                                         fmt::format("test_data_set_0/{}_{}.pb", kind, number));
+}
+
+Tensor to_tensor(const onnx::TensorProto& proto) {
+  const auto raw = std::as_bytes(std::span(proto.raw_data()));
+  return {{element_type_of(proto.data_type()), {proto.dims().begin(), proto.dims().end()}},
+          {raw.begin(), raw.end()}};
+}
+
+/// The case's model, with its tensor inputs from number `first_frozen` on made initializers: the
+/// cases feed at run time what exporters write as constants, such as axes and shapes.
+onnx::ModelProto frozen_model(const fs::path& folder, size_t first_frozen) {
+  auto model = read_message<onnx::ModelProto>(folder / "model.onnx");
+  onnx::GraphProto& graph = *model.mutable_graph();
+  std::set<std::string> initialized;
+  for (const onnx::TensorProto& tensor : graph.initializer()) initialized.insert(tensor.name());
+  for (size_t number = 0; const onnx::ValueInfoProto& input : graph.input()) {
+    if (initialized.contains(input.name())) continue;
+    if (number >= first_frozen && input.type().has_tensor_type()) {
+      onnx::TensorProto& tensor = *graph.add_initializer() = read_data(folder, "input", number);
+      tensor.set_name(input.name());
+      tensor.set_data_type(input.type().tensor_type().elem_type());  // bfloat16 comes as uint16.
+    }
+    ++number;
+  }
+  return model;
+}
+
+/// Nothing if the model is refused. Any other exception is the importer's fault.
+std::optional<Graph> try_import(const ScratchFolder& scratch, const onnx::ModelProto& model) {
+  std::optional<Graph> graph;
+  const fs::path file = scratch.write("model.onnx", model.SerializeAsString());
+  try {
+    graph = import_onnx(file, {});
+  } catch (const UserError&) {
+    graph.reset();
+  }
+  fs::remove(file);
+  if (graph) verify(*graph);
+  return graph;
+}
+
+/// With the tolerances of ONNX's own test runner.
+void expect_close(const Tensor& found, const Tensor& expected) {
+  ASSERT_EQ(to_string(found.type()), to_string(expected.type()));
+  for (int64_t i = 0; i < found.size(); ++i) {
+    const double x = found.real_at(i);
+    const double y = expected.real_at(i);
+    const bool is_close = is_float(found.type().element) && std::isfinite(y) &&
+                          std::abs(x - y) <= 1e-7 + 1e-3 * std::abs(y);
+    ASSERT_TRUE(is_close || found.at(i) == expected.at(i) || (std::isnan(x) && std::isnan(y)))
+        << "element " << i << " is " << x << ", not " << y;
+  }
+}
+
+/// False if the case is refused, however many of its inputs are frozen.
+bool check_case(const ScratchFolder& scratch, const fs::path& folder) {
+  SCOPED_TRACE(folder.filename().string());
+  for (const size_t first_frozen : {SIZE_MAX, size_t{1}, size_t{0}}) {
+    const std::optional<Graph> graph = try_import(scratch, frozen_model(folder, first_frozen));
+    if (!graph) continue;
+    std::vector<Tensor> inputs;
+    while (inputs.size() < graph->inputs.size())
+      inputs.push_back(to_tensor(read_data(folder, "input", inputs.size())));
+    for (size_t number = 0; const Tensor& output : evaluate(*graph, inputs))
+      expect_close(output, to_tensor(read_data(folder, "output", number++)));
+    return true;
+  }
+  return false;
+}
+
+/// Every case must match or be refused. Returns how many were not refused.
+int64_t check_suite(const std::string& suite) {
+  const ScratchFolder scratch;
+  return std::ranges::count_if(cases_in(suite),
+                               [&](const fs::path& folder) { return check_case(scratch, folder); });
+}
+
+// The minimums are of ONNX 1.12's 932, 82 and 35 cases.
+TEST(Conformance, NodeCases) { EXPECT_GE(check_suite("node"), 601); }
+TEST(Conformance, PyTorchLayers) { EXPECT_GE(check_suite("pytorch-converted"), 82); }
+TEST(Conformance, PyTorchOperators) { EXPECT_GE(check_suite("pytorch-operator"), 35); }
+
+/// Makes one change of the kind that a faulty exporter or editor makes.
+class Damager {
+ public:
+  void damage(onnx::ModelProto& model) {
+    onnx::GraphProto& graph = *model.mutable_graph();
+    onnx::NodeProto& node = *graph.mutable_node(below(graph.node_size()));
+    switch (below(8)) {
+      case 0: return model.mutable_opset_import(0)->set_version(below(28));
+      case 1:
+        return damage_list(*node.mutable_input(), graph.input().empty() ? "" : input(graph).name());
+      case 2: return damage_list(*node.mutable_output(), "");
+      case 3:
+      case 4: return damage_attribute(node);
+      case 5: return damage_initializer(graph);
+      default: return damage_input(graph);
+    }
+  }
+
+ private:
+  int below(int count) { return static_cast<int>(random_() % count); }
+
+  int64_t awkward_integer() {
+    constexpr auto kIntegers = std::to_array<int64_t>(
+        {0, 0, 1, 1, -1, 2, -2, 3, 7, -7, 1 << 20, 1 << 30, kMaxElements, INT64_MAX, INT64_MIN});
+    return kIntegers[below(kIntegers.size())];
+  }
+
+  onnx::ValueInfoProto& input(onnx::GraphProto& graph) {
+    return *graph.mutable_input(below(graph.input_size()));
+  }
+
+  template <typename List>
+  void damage_list(List& list, typename List::value_type entry) {
+    const int change = list.empty() ? 0 : below(4);
+    if (change == 0) {
+      *list.Add() = entry;
+    } else if (change == 1) {
+      list.RemoveLast();
+    } else {
+      list[below(list.size())] = entry;
+    }
+  }
+
+  void damage_attribute(onnx::NodeProto& node) {
+    if (node.attribute().empty()) return;
+    onnx::AttributeProto& attribute = *node.mutable_attribute(below(node.attribute_size()));
+    attribute.set_i(awkward_integer());
+    attribute.set_f(below(2) == 0 ? NAN : static_cast<float>(awkward_integer()));
+    damage_list(*attribute.mutable_ints(), awkward_integer());
+  }
+
+  void damage_initializer(onnx::GraphProto& graph) {
+    if (graph.initializer().empty()) return;
+    onnx::TensorProto& tensor = *graph.mutable_initializer(below(graph.initializer_size()));
+    std::string& raw = *tensor.mutable_raw_data();
+    const int64_t integer = awkward_integer();
+    const int slots = static_cast<int>(raw.size() / sizeof integer);
+    if (slots > 0) std::memcpy(&raw[below(slots) * sizeof integer], &integer, sizeof integer);
+  }
+
+  void damage_input(onnx::GraphProto& graph) {
+    if (graph.input().empty()) return;
+    auto& type = *input(graph).mutable_type()->mutable_tensor_type();
+    if (below(3) == 0) return type.set_elem_type(below(14));
+    onnx::TensorShapeProto::Dimension dimension;
+    dimension.set_dim_value(awkward_integer());
+    damage_list(*type.mutable_shape()->mutable_dim(), dimension);
+  }
+
+  std::mt19937 random_{1};
+};
+
+TEST(Conformance, DamagedModelsAreRefusedOrGiveValidGraphs) {
+  constexpr int kRounds = 24;
+  const ScratchFolder scratch;
+  Damager damager;
+  int refused = 0;
+  int imported = 0;
+  for (const fs::path& folder : cases_in("node")) {
+    const std::array originals = {frozen_model(folder, 1), frozen_model(folder, SIZE_MAX)};
+    if (!try_import(scratch, originals[0])) continue;
+    for (int round = 0; round < kRounds; ++round) {
+      onnx::ModelProto model = originals[round % 2];
+      for (int changes = 0; changes <= round % 3; ++changes) damager.damage(model);
+      ASSERT_NO_THROW(++(try_import(scratch, model) ? imported : refused))
+          << folder.filename() << ", round " << round;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+  EXPECT_GT(imported, 1000);
+}
+
+}  // namespace
+}  // namespace onnxc::testing

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "frontend/import.h"
+
+namespace onnxc::testing {
+
+/// A new folder that goes, with its contents, when this does.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  /// Makes the folders in `name` too, and returns the file's path.
+  std::filesystem::path write(const std::string& name, std::string_view contents) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// The file of a model whose graph is given in ONNX's text syntax, from its inputs on.
+std::string model_file(int opset, const std::string& graph);
+
+/// The file of a model whose output is the float[2] initializer "w", stored as `entries` say.
+std::string external_data_model_file(const std::map<std::string, std::string>& entries);
+
+/// Imports and verifies.
+Graph import_text(int opset, const std::string& graph, const ImportOptions& options = {});
+
+using Numbers = std::vector<double>;
+
+Numbers numbers_of(const Tensor& tensor);
+
+/// The graph's outputs. Inputs past those given hold 1, 2, 3, ...
+std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs = {});
+
+}  // namespace onnxc::testing
