@@ -149,7 +149,7 @@ class Damager {
   }
 
   template <typename List>
-  void damage_list(List& list, typename List::value_type entry) {
+  void damage_list(List& list, const typename List::value_type& entry) {
     const int change = list.empty() ? 0 : below(4);
     if (change == 0) {
       *list.Add() = entry;
