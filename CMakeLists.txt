@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(onnxc VERSION 0.1.0 LANGUAGES C CXX)
+project(onnxc LANGUAGES C CXX)
 
 option(ONNXC_TESTS "Build the test suite" ON)
 option(ONNXC_WERROR "Treat warnings in onnxc's own source as errors" OFF)
@@ -20,5 +20,14 @@ add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 include(cmake/Library.cmake)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
 
+add_subdirectory(runtime)
 add_subdirectory(ir)
+add_subdirectory(frontend)
+add_subdirectory(passes)
+add_subdirectory(backends)
+add_subdirectory(tuner)
+add_subdirectory(driver)
+include(cmake/Boards.cmake)

@@ -49,6 +49,11 @@ Coordinates axis_symbols(std::span<const int64_t> shape, int first_id) {
   return symbols;
 }
 
+Coordinates joined(Coordinates first, const Coordinates& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Expr flatten(std::span<const Expr> coordinates, std::span<const int64_t> shape) {
   Expr offset = 0;
   for (const Axis& axis : rejoin_axes(coordinates, shape))

@@ -10,6 +10,9 @@ namespace onnxc {
 /// extent 1 is the literal 0.
 Coordinates axis_symbols(std::span<const int64_t> shape, int first_id = 0);
 
+/// `first` followed by `second`.
+Coordinates joined(Coordinates first, const Coordinates& second);
+
 /// The row-major offset of `coordinates`.
 Expr flatten(std::span<const Expr> coordinates, std::span<const int64_t> shape);
 

@@ -212,6 +212,11 @@ Expr lane_of(const Expr& vector, int lane) {
   return with_operands(vector, std::move(operands));
 }
 
+std::optional<Expr> uniform_value(const Expr& vector) {
+  if (vector.lanes() == 1 || vector.is(Op::Splat)) return lane_of(vector, 0);
+  return std::nullopt;
+}
+
 Expr with_operands(const Expr& original, std::vector<Expr> operands) {
   if (operands == original.operands()) return original;
   if (const auto* read = original.as<Element>())

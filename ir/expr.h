@@ -238,6 +238,8 @@ Expr shuffle(const std::vector<Expr>& sources, std::vector<int> lanes);
 Expr pack(const std::vector<Expr>& scalars);
 /// One lane as a scalar. Index arithmetic is redone on scalars rather than extracted.
 Expr lane_of(const Expr& vector, int lane);
+/// The one scalar that all lanes plainly hold, if there is one.
+std::optional<Expr> uniform_value(const Expr& vector);
 
 /// `original` with other operands, which may have more lanes; simplified again.
 Expr with_operands(const Expr& original, std::vector<Expr> operands);

@@ -61,6 +61,12 @@ const Node* Uses::sole_reader(ValueId id) const {
   return readers_[id].size() == 1 && !is_output_[id] ? readers_[id].front() : nullptr;
 }
 
+bool is_depthwise(const Graph& graph, const Node& node) {
+  const auto* conv = node.as<Conv>();
+  return conv != nullptr && conv->groups == graph.shape(node.inputs[0])[kChannelAxis] &&
+         conv->groups == graph.shape(node.output)[kChannelAxis];
+}
+
 std::vector<Coordinates> reads_of(const Node& node, ValueId value) {
   std::vector<Coordinates> reads;
   if (node.body() == nullptr) return reads;

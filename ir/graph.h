@@ -18,6 +18,8 @@ struct Value {
   TensorType type;
   Layout layout;
   std::optional<Tensor> constant;
+
+  int64_t stored_bytes() const { return stored_type(type, layout).bytes(); }
 };
 
 /// One spatial axis of a sliding window. Output `o` reads, with tap `t`, the input at
@@ -115,6 +117,8 @@ struct Node {
   bool is() const {
     return std::holds_alternative<T>(primitive);
   }
+  /// Whether the node only gives bytes another name, once views have been made.
+  bool is_view() const { return is<Reshape>() || is<Concat>(); }
   /// The expression of a Map or Reduce, else null.
   const Expr* body() const;
 };
@@ -177,6 +181,9 @@ class Uses {
   PerValue<std::vector<const Node*>> readers_;
   PerValue<bool> is_output_;
 };
+
+/// Whether `node` is a Conv with one filter for each channel, which reads no other channel.
+bool is_depthwise(const Graph& graph, const Node& node);
 
 /// Every place where the body of a Map or Reduce reads `value`.
 std::vector<Coordinates> reads_of(const Node& node, ValueId value);

@@ -13,12 +13,6 @@ bool is_consecutive(const Expr& offsets) {
   return offsets.lanes() == 1 || (offsets.is(Op::Ramp) && offsets.operand(1).is_integer(1));
 }
 
-/// The one scalar that all lanes of `vector` hold, if there is one.
-std::optional<Expr> uniform_value(const Expr& vector) {
-  if (vector.lanes() == 1 || vector.is(Op::Splat)) return lane_of(vector, 0);
-  return std::nullopt;
-}
-
 }  // namespace
 
 void KernelBuilder::set_grid(Extents grid, Extents block) {
@@ -122,6 +116,14 @@ void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr&
   }
   const Expr counter = fresh_symbol(name, {}, counts);
   emit({Loop{counter, begin, end, capture([&] { body(counter); })}});
+}
+
+void KernelBuilder::loops(const std::string& name, const Shape& shape,
+                          const std::function<void(const Coordinates&)>& body) {
+  if (shape.empty()) return body({});
+  loops(name, Shape(shape.begin(), shape.end() - 1), [&](const Coordinates& outer) {
+    loop(name, shape.back(), [&](const Expr& inner) { body(joined(outer, {inner})); });
+  });
 }
 
 void KernelBuilder::branch(const Expr& condition, const Body& then, const Body& otherwise) {

@@ -46,6 +46,9 @@ class KernelBuilder {
   void loop(const std::string& name, const Expr& count, const LoopBody& body) {
     loop(name, 0, count, body);
   }
+  /// One loop for each axis of `shape`, the last innermost.
+  void loops(const std::string& name, const Shape& shape,
+             const std::function<void(const Coordinates&)>& body);
   void branch(const Expr& condition, const Body& then, const Body& otherwise = [] {});
   void barrier() { emit({Barrier{}}); }
 

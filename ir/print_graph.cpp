@@ -109,8 +109,7 @@ std::string print(const TaskGraph& program) {
     text += "}\n";
   }
   for (const Node& node : program.graph.nodes)
-    if (node.is<Reshape>() || node.is<Concat>())
-      text += fmt::format("view {}\n", print_node(program.graph, node));
+    if (node.is_view()) text += fmt::format("view {}\n", print_node(program.graph, node));
   return text;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -24,6 +25,12 @@ enum class ElementType {
   /// Arithmetic on it does not overflow, so it may be rearranged freely.
   Index,
 };
+
+/// All but Index.
+inline constexpr std::array kTensorElementTypes{
+    ElementType::Bool,   ElementType::Int8,    ElementType::Int16,  ElementType::Int32,
+    ElementType::Int64,  ElementType::UInt8,   ElementType::UInt16, ElementType::UInt32,
+    ElementType::UInt64, ElementType::Float32, ElementType::Float64};
 
 constexpr bool is_float(ElementType type) {
   return type == ElementType::Float32 || type == ElementType::Float64;

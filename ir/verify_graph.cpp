@@ -135,7 +135,7 @@ void verify_task(const Graph& graph, const Task& task) {
   check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
         "a task's inputs are as the graph declares them");
   for (const Node& node : task.body.nodes) {
-    check(!node.is<Reshape>() && !node.is<Concat>(), "a task holds no view");
+    check(!node.is_view(), "a task holds no view");
     check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
     check(node.is<Map>() || task.body.shape(node.output) == task.result().type.shape,
           "an anchor has the task's shape");
@@ -174,7 +174,7 @@ void verify(const TaskGraph& program) {
   const auto is_ready = [&](const auto& self, ValueId value) -> bool {
     if (in_memory[value]) return true;
     const Node* view = uses.producer(value);
-    if (view == nullptr || !(view->is<Reshape>() || view->is<Concat>())) return false;
+    if (view == nullptr || !view->is_view()) return false;
     return in_memory[value] =
                std::ranges::all_of(view->inputs, [&](ValueId part) { return self(self, part); });
   };

@@ -1,0 +1,53 @@
+#include "backends/armv7_helpers.h"
+
+#include "backends/vector_math.h"
+
+namespace onnxc {
+namespace {
+
+using enum ElementType;
+
+constexpr double kTwoTo32 = 0x1p32;
+
+bool is_wide_integer(ElementType type) { return type == Int64 || type == UInt64; }
+
+Expr wide_integer_to_float(const Expr& x, ElementType type) {
+  Expr exact = x;
+  if (type == Float32) {
+    // Going through a double must not round twice: bits that it would lose become one sticky bit.
+    const Expr low_bits = x & 0xFFF;
+    const Expr is_small = x.element() == Int64
+                              ? (x < (int64_t{1} << 52)) & (x > -(int64_t{1} << 52))
+                              : x < (int64_t{1} << 52);
+    exact = select(is_small | equal(low_bits, 0), x, (x - low_bits) | 0x1000);
+  }
+  const Expr high = cast(cast(exact >> 32, x.element() == Int64 ? Int32 : UInt32), Float64);
+  return cast(high * kTwoTo32 + cast(cast(exact, UInt32), Float64), type);
+}
+
+Expr float_to_wide_integer(const Expr& x, ElementType type) {
+  const Expr real = cast(x, Float64);
+  const Expr high = cast(abs(real) / kTwoTo32, UInt32);
+  const Expr low = cast(abs(real) - cast(high, Float64) * kTwoTo32, UInt32);
+  const Expr magnitude = (cast(high, type) << 32) | cast(low, type);
+  if (type == UInt64) return select(real < 0, 0, magnitude);
+  const Expr saturated =
+      select(real < 0, literal(type, lowest(type)), literal(type, highest(type)));
+  return select(abs(real) >= 0x1p63, saturated, select(real < 0, -magnitude, magnitude));
+}
+
+}  // namespace
+
+std::optional<Expr> expand_for_armv7(const Expr& expr) {
+  const Expr& x = expr.operand(0);
+  if (expr.is(Op::Round)) return round_by_addition(x);
+  if (expr.is(Op::Floor)) return select(round(x) > x, round(x) - 1, round(x));
+  if (!expr.is(Op::Cast)) return std::nullopt;
+  if (is_wide_integer(x.element()) && is_float(expr.element()))
+    return wide_integer_to_float(x, expr.element());
+  if (is_float(x.element()) && is_wide_integer(expr.element()))
+    return float_to_wide_integer(x, expr.element());
+  return std::nullopt;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,158 @@
+// Depthwise convolution and pooling, in which channels do not mix. A vector is one block of
+// channels, and the register tile is a few pixels of a row:
+//
+//     input row   [0][1][2][3][4][5]      each is loaded once for all the taps that read it
+//     results     [ 0  ][ 1  ][ 2  ][ 3  ]
+//
+// A block computes one block of channels on a chunk of rows.
+
+#include <array>
+#include <numeric>
+
+#include "backends/cpu/anchor.h"
+#include "backends/cpu/cost_model.h"
+#include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/weight_panels.h"
+#include "backends/cpu/window_sweep.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::cpu {
+namespace {
+
+class Channelwise {
+ public:
+  struct Knobs {
+    int64_t pixels;  ///< Of a register tile.
+    int64_t rows;    ///< Of a chunk.
+  };
+  static constexpr std::array<Knob<Knobs>, 2> kKnobs{
+      {{&Knobs::pixels, {"pixels", 1, 16}}, {&Knobs::rows, {"rows", 1, kNoLimit}}}};
+
+  Channelwise(const Task& task, const Target& target)
+      : task_(task),
+        target_(target),
+        anchor_(*task.anchor()),
+        sweep_(task),
+        lanes_(target.lanes(ElementType::Float32)),
+        images_(task.result().type.shape[0]),
+        channels_(task.result().type.shape[kChannelAxis]),
+        blocks_(ceil_div(channels_, lanes_)) {}
+
+  std::vector<Knobs> candidates() const {
+    // The rest hold a row of weights and the inputs that neighbouring pixels share.
+    const int64_t most_pixels =
+        std::clamp<int64_t>(target_.vector_registers - 2 * sweep_.along_row().taps, 4, 16);
+    std::vector<Knobs> all;
+    for (int64_t pixels = most_pixels; pixels >= 2; --pixels)
+      for (const int64_t rows : chunk_sizes(sweep_.rows(), ceil_div(sweep_.rows(), 4)))
+        all.push_back({Tiling(sweep_.width(), pixels).largest(), rows});
+    return all;
+  }
+
+  double cycles(const Knobs& knobs, int threads) const {
+    const int64_t planes = images_ * blocks_;
+    const double row = tile_cycles(target_, Tiling(sweep_.width(), knobs.pixels), Tiling(1, 1),
+                                   sweep_.taps(), sweep_.along_row().taps);
+    return shared_cycles(row * planes * sweep_.rows(),
+                         planes * Chunks(sweep_.rows(), knobs.rows).count, threads);
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
+    std::optional<WeightPanels> weights;
+    if (anchor_.is<Conv>()) weights.emplace(access, weight_matrices(), Tiling(blocks_, 1), lanes_);
+
+    const Coordinates block = b.parallel({images_, blocks_, chunks.count});
+    const Expr channels = ramp(block[1] * lanes_, lanes_);
+    Weight weight;
+    if (weights)
+      weight = [&, panel = weights->panel(0, {block[1], block[1], 1})](const Expr& tap) {
+        return weights->load(panel, tap, 0);
+      };
+    sweep_.for_rows(b, chunks, block[2], [&](const Expr&, const Coordinates& row) {
+      pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
+        compute_tile(access, weight, block[0], channels, row, pixels);
+      });
+    });
+    return {{access.finish()}};
+  }
+
+ private:
+  /// The weights of a tap; empty for a pool.
+  using Weight = std::function<Expr(const Expr& tap)>;
+
+  void compute_tile(TaskAccess& access, const Weight& weight, const Expr& image,
+                    const Expr& channels, const Coordinates& row, const Tile& pixels) const {
+    KernelBuilder& b = access.builder();
+    const Combiner combiner = weight ? Combiner::Sum : anchor_.as<Pool>()->combiner;
+    const Expr identity =
+        splat(literal(ElementType::Float32, identity_of(combiner, ElementType::Float32)), lanes_);
+    std::vector<VariableId> results;
+    results.reserve(pixels.size);
+    for (int64_t pixel = 0; pixel < pixels.size; ++pixel)
+      results.push_back(b.variable("result", identity));
+
+    sweep_.for_tap_rows(b, row, [&](const WindowSweep::TapRow& tap_row) {
+      // Pixel by pixel, so that a loaded input is soon used up.
+      for (int64_t pixel = 0; pixel < pixels.size; ++pixel) {
+        sweep_.unroll_taps(b, [&](const Expr& tap) {
+          const Expr column = sweep_.along_row().input_at(pixels.start + pixel, tap);
+          const Expr inside = (column >= 0) & (column < sweep_.input_width());
+          if (inside.is_integer(0)) return;
+          const Expr input = select(
+              inside,
+              access.load(anchor_.inputs[0], pixel_at(image, channels, tap_row.input, column)),
+              identity);
+          const Expr so_far = b.read(results[pixel]);
+          b.assign(results[pixel],
+                   weight ? mul_add(input, weight(tap_row.number * sweep_.along_row().taps + tap),
+                                    so_far)
+                          : operate(op_of(combiner), {so_far, input}));
+        });
+      }
+    });
+    for (int64_t pixel = 0; pixel < pixels.size; ++pixel)
+      access.store(pixel_at(image, channels, row, pixels.start + pixel), b.read(results[pixel]));
+  }
+
+  WeightMatrices weight_matrices() const {
+    WeightMatrices matrices{anchor_.inputs[1],    1,         0,
+                            Shape(sweep_.taps()), channels_, sweep_.taps()};
+    std::iota(matrices.term_offsets.begin(), matrices.term_offsets.end(), 0);
+    return matrices;
+  }
+
+  const Task& task_;
+  const Target& target_;
+  const Node& anchor_;
+  WindowSweep sweep_;
+  int lanes_;
+  int64_t images_;
+  int64_t channels_;
+  int64_t blocks_;  ///< Of channels.
+};
+
+struct DepthwiseConv : Channelwise {
+  using Channelwise::Channelwise;
+  static bool accepts(const Task& task) {
+    return has_float_anchor<Conv>(task) && has_blocked_anchor(task) &&
+           is_depthwise(task.body, *task.anchor());
+  }
+};
+
+struct BlockedPool : Channelwise {
+  using Channelwise::Channelwise;
+  static bool accepts(const Task& task) {
+    return has_float_anchor<Pool>(task) && has_blocked_anchor(task);
+  }
+};
+
+}  // namespace
+
+KernelTemplate depthwise_conv() { return make_template<DepthwiseConv>("depthwise_conv", 1); }
+KernelTemplate pool() { return make_template<BlockedPool>("pool", 1); }
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,84 @@
+#include "backends/cpu/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace onnxc::cpu {
+namespace {
+
+// What one core gets, in bytes per cycle.
+constexpr double kL2Bandwidth = 24;
+constexpr double kOuterCacheBandwidth = 12;
+constexpr double kMemoryBandwidth = 5;
+
+constexpr double kCyclesPerIteration = 0.7;
+constexpr double kCyclesPerTile = 12;
+constexpr double kCyclesPerStoredVector = 1.5;
+constexpr double kCyclesPerBlock = 40;
+constexpr double kCyclesToStartThreads = 2000;
+
+/// Two costs that mostly overlap: the larger one, and more the nearer the other comes to it.
+double overlapped(double a, double b) { return std::pow(std::pow(a, 5) + std::pow(b, 5), 0.2); }
+
+double cycles_per_term(const Target& target, int64_t rows, int64_t vectors) {
+  const double row_loads = target.multiplies_by_lane ? 1.0 / target.lanes(ElementType::Float32) : 1;
+  const double multiplying = std::max<double>(rows * vectors / target.multiply_adds_per_cycle,
+                                              target.multiply_add_latency + 0.3);
+  return overlapped(multiplying, (rows * row_loads + vectors) / target.loads_per_cycle);
+}
+
+}  // namespace
+
+double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,
+                   int64_t terms_per_iteration) {
+  double cycles = 0;
+  for (const TileRun& high : rows.runs()) {
+    for (const TileRun& wide : vectors.runs()) {
+      const double term =
+          cycles_per_term(target, high.size, wide.size) + kCyclesPerIteration / terms_per_iteration;
+      const double tile =
+          terms * term + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;
+      cycles += tile * high.count * wide.count;
+    }
+  }
+  return cycles;
+}
+
+double product_cycles(const Target& target, const TiledProductCost& product, int threads) {
+  const auto terms = static_cast<double>(product.terms);
+  double computing = product.lines * tile_cycles(target, product.rows, product.vectors,
+                                                 product.terms, product.terms_per_iteration);
+
+  // Weights come from memory once, and again from a cache for each further chunk and tile.
+  const double panel_bytes = terms * product.vectors.largest() * target.vector_bytes;
+  const double weight_bytes = terms * product.vectors.extent() * target.vector_bytes;
+  const auto fits = [](double bytes, int64_t cache) { return bytes <= 0.6 * cache; };
+  const double passes = static_cast<double>(product.rows.count() * product.lines);
+  double streaming = 0;
+  if (!fits(panel_bytes, target.l1_bytes)) streaming += weight_bytes * passes / kL2Bandwidth;
+
+  // These are waits, of which a part is hidden.
+  double waiting = weight_bytes / kMemoryBandwidth;
+  if (!fits(weight_bytes + product.chunk_bytes, target.l2_bytes))
+    waiting += weight_bytes * (product.chunks - 1) / kOuterCacheBandwidth;
+  if (product.prefetches) {
+    streaming += std::exchange(waiting, 0);
+    computing *= 1.01;
+  }
+  const double input_reads =
+      fits(product.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : product.vectors.count();
+  waiting += product.chunk_bytes * product.chunks * input_reads / kOuterCacheBandwidth;
+
+  const double total = overlapped(computing, streaming) + 0.4 * waiting;
+  return shared_cycles(total, product.chunks * product.vectors.count(), threads);
+}
+
+double shared_cycles(double cycles, int64_t blocks, int threads) {
+  const double block = cycles / blocks + kCyclesPerBlock;
+  if (threads == 1 || blocks == 1) return block * blocks;
+  // Threads never keep quite in step, so on average one waits for a part of another's last block.
+  return block * (ceil_div(blocks, threads) + 0.2) + kCyclesToStartThreads;
+}
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+// Estimates in cycles. They rank the candidates of one task, and the best is the fallback config.
+
+#include "backends/cpu/tiling.h"
+#include "ir/target.h"
+
+namespace onnxc::cpu {
+
+/// Computing every pair of a tile of `rows` and one of `vectors`, with all operands in the L1
+/// cache.
+double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,
+                   int64_t terms_per_iteration);
+
+/// A matrix product on register tiles. A block multiplies one chunk of rows by one panel of
+/// weights; all panels are used on a chunk before the next is begun.
+struct TiledProductCost {
+  Tiling rows;     ///< One line of row tiles.
+  Tiling vectors;  ///< The columns.
+  int64_t terms = 1;
+  int64_t terms_per_iteration = 1;  ///< Of the innermost loop.
+  int64_t lines = 1;                ///< How often `rows` recurs in the whole task.
+  int64_t chunks = 1;               ///< In the whole task.
+  double chunk_bytes = 0;           ///< The input that one chunk reads.
+  bool prefetches = false;
+};
+
+double product_cycles(const Target& target, const TiledProductCost& product, int threads);
+
+/// The time that `cycles` of work take when `threads` share them in `blocks` equal parts.
+double shared_cycles(double cycles, int64_t blocks, int threads);
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+// Each is defined in the file of its name, which opens with its tile picture.
+
+#include "backends/kernel_template.h"
+
+namespace onnxc::cpu {
+
+KernelTemplate direct_conv();
+KernelTemplate pointwise_conv();
+KernelTemplate planar_conv();
+KernelTemplate depthwise_conv();  ///< In channelwise.cpp.
+KernelTemplate pool();            ///< In channelwise.cpp.
+KernelTemplate matmul();
+KernelTemplate generic();
+
+}  // namespace onnxc::cpu

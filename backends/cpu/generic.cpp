@@ -1,0 +1,175 @@
+// Any task at all, a vector at a time. The output's last axes are merged into one inner loop, and
+// the others number its rows. The lanes can run three ways:
+//
+//     along the inner loop     [0 1 2 3][4 5 6 7][8 . . .]      plain elementwise work
+//     across the channels      one vector for each pixel        blocked tensors
+//     along the reduction      joined at the end into one sum   softmax, norms
+//
+// Each way is built, and the one with the fewest operations is kept, so there is nothing to tune.
+
+#include <array>
+#include <numeric>
+
+#include "backends/cpu/cost_model.h"
+#include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/tiling.h"
+#include "backends/operation_count.h"
+#include "backends/reduction.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::cpu {
+namespace {
+
+/// Enough that handing a block to a thread costs little beside it.
+constexpr int64_t kVectorTermsInBlock = 4096;
+
+enum class Lanes { AlongInnerLoop, AcrossChannels, AlongReduction };
+
+struct Traversal {
+  Lanes lanes;
+  int first_inner_axis;
+};
+
+/// Combines the lanes of `vector` by halves.
+Expr combine_lanes(Op op, Expr vector) {
+  while (vector.lanes() > 1) {
+    std::vector<int> low(vector.lanes() / 2);
+    std::vector<int> high(low.size());
+    std::iota(low.begin(), low.end(), 0);
+    std::iota(high.begin(), high.end(), vector.lanes() / 2);
+    vector = operate(op, {shuffle({vector}, low), shuffle({vector}, high)});
+  }
+  return vector;
+}
+
+class Generic {
+ public:
+  struct Knobs {};
+  static constexpr std::array<Knob<Knobs>, 0> kKnobs{};
+
+  static bool accepts(const Task&) { return true; }
+
+  Generic(const Task& task, const Target& target)
+      : task_(task), shape_(task.result().type.shape), lanes_(target.lanes(ElementType::Float32)) {
+    if (task.anchor() != nullptr) reduction_ = as_reduction(task);
+  }
+
+  static std::vector<Knobs> candidates() { return {Knobs{}}; }
+
+  double cycles(const Knobs&, int threads) const {
+    const int64_t terms = reduction_ ? element_count(reduction_->extents) : 1;
+    const double vectors = static_cast<double>(element_count(shape_)) * terms / lanes_;
+    return shared_cycles(4 * vectors, 1 + static_cast<int64_t>(vectors / kVectorTermsInBlock),
+                         threads);
+  }
+
+  LoweredTask lower(const Knobs&) const {
+    std::optional<KernelLaunch> best;
+    double fewest = 0;
+    for (const Traversal& traversal : traversals()) {
+      KernelLaunch launch = build(traversal);
+      const double operations = count_operations(launch.kernel);
+      if (best && operations >= fewest) continue;
+      best = std::move(launch);
+      fewest = operations;
+    }
+    return {{std::move(*best)}};
+  }
+
+ private:
+  std::vector<Traversal> traversals() const {
+    const int rank = static_cast<int>(shape_.size());
+    const int last_axis = std::max(rank - 1, 0);
+    std::vector<Traversal> all;
+    if (rank > kFirstSpatialAxis) {
+      for (int axis = last_axis; axis >= kFirstSpatialAxis; --axis)
+        all.push_back({Lanes::AcrossChannels, axis});
+    }
+    if (task_.result().layout.is_blocked()) return all;  // No other way writes the padding lanes.
+    for (int axis = last_axis; axis >= 0; --axis) all.push_back({Lanes::AlongInnerLoop, axis});
+    if (reduction_ && !reduction_->extents.empty())
+      all.push_back({Lanes::AlongReduction, last_axis});
+    return all;
+  }
+
+  KernelLaunch build(const Traversal& traversal) const {
+    Shape outer(shape_.begin(), shape_.begin() + traversal.first_inner_axis);
+    const Shape inner(shape_.begin() + traversal.first_inner_axis, shape_.end());
+    if (traversal.lanes == Lanes::AcrossChannels)
+      outer[kChannelAxis] = ceil_div(outer[kChannelAxis], lanes_);
+    const int step = traversal.lanes == Lanes::AlongInnerLoop ? lanes_ : 1;
+
+    Tiling steps(ceil_div(element_count(inner), step), 1);
+    if (element_count(inner) % step != 0) steps.split_before(steps.count() - 1);
+    const int64_t terms = reduction_ ? std::max<int64_t>(element_count(reduction_->extents), 1) : 1;
+    const int64_t steps_in_block = ceil_div(kVectorTermsInBlock, terms);
+    const Chunks step_chunks(steps.count(), steps_in_block);
+    const Chunks row_chunks(element_count(outer), ceil_div(steps_in_block, steps.count()));
+
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const Coordinates block = b.parallel({row_chunks.count, step_chunks.count});
+    b.loop("row", row_chunks.begin(block[0]), row_chunks.end(block[0]), [&](const Expr& row) {
+      Coordinates leading = unflatten(row, outer);
+      if (traversal.lanes == Lanes::AcrossChannels)
+        leading[kChannelAxis] = ramp(leading[kChannelAxis] * lanes_, lanes_);
+      steps.for_tiles(b, step_chunks.begin(block[1]), step_chunks.end(block[1]),
+                      [&](const Tile& tile) {
+                        const int lanes = element_count(inner) == 1 ? 1 : step;
+                        const Coordinates at =
+                            joined(leading, unflatten(ramp(tile.start * step, lanes), inner));
+                        if (!reduction_) return access.store(at);
+                        access.store(at, traversal.lanes == Lanes::AlongReduction
+                                             ? reduce_along_lanes(access, at)
+                                             : reduce_each_lane(access, at));
+                      });
+    });
+    return access.finish();
+  }
+
+  Expr identity() const {
+    const ElementType type = task_.body.type(task_.anchor()->output).element;
+    return literal(type, identity_of(reduction_->combiner, type));
+  }
+
+  void accumulate(KernelBuilder& b, VariableId total, const Expr& term) const {
+    b.assign(total, operate(op_of(reduction_->combiner), {b.read(total), term}));
+  }
+
+  Expr reduce_each_lane(TaskAccess& access, const Coordinates& at) const {
+    KernelBuilder& b = access.builder();
+    int lanes = 1;
+    for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
+    const VariableId total = b.variable("total", splat(identity(), lanes));
+    b.loops("term", reduction_->extents, [&](const Coordinates& over) {
+      accumulate(b, total, reduction_->term(access, at, over));
+    });
+    return b.read(total);
+  }
+
+  Expr reduce_along_lanes(TaskAccess& access, const Coordinates& at) const {
+    KernelBuilder& b = access.builder();
+    const Shape& extents = reduction_->extents;
+    const VariableId totals = b.variable("totals", splat(identity(), lanes_));
+    b.loops("term", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
+      for_steps(b, "terms", extents.back(), lanes_, [&](const Expr& first, int64_t) {
+        const Expr terms = ramp(first, lanes_);
+        accumulate(b, totals,
+                   select(terms < extents.back(),
+                          reduction_->term(access, at, joined(over, {terms})), identity()));
+      });
+    });
+    return combine_lanes(op_of(reduction_->combiner), b.read(totals));
+  }
+
+  const Task& task_;
+  const Shape& shape_;
+  int lanes_;
+  std::optional<Reduction> reduction_;
+};
+
+}  // namespace
+
+KernelTemplate generic() { return make_template<Generic>("generic", 1); }
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,88 @@
+#include "backends/cpu/tiled_product.h"
+
+#include "backends/cpu/cost_model.h"
+#include "backends/cpu/register_tile.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::cpu {
+
+TiledProduct::TiledProduct(const Task& task, const Target& target, MatrixProduct product)
+    : task_(task),
+      target_(target),
+      product_(std::move(product)),
+      lanes_(target.lanes(ElementType::Float32)),
+      vectors_(ceil_div(product_.columns, lanes_)) {}
+
+std::vector<TiledProduct::Knobs> TiledProduct::candidates() const {
+  constexpr int64_t kFewestTilesInChunk = 4;
+  std::vector<Knobs> all;
+  for (const TileShape tile : tile_shapes(target_, product_.rows, vectors_))
+    for (const int64_t tiles : chunk_sizes(ceil_div(product_.rows, tile.rows), kFewestTilesInChunk))
+      for (int64_t prefetch = 0; prefetch <= (product_.weights ? 1 : 0); ++prefetch)
+        all.push_back({tile.rows, tile.vectors, tiles, prefetch});
+  return all;
+}
+
+double TiledProduct::cycles(const Knobs& knobs, int threads) const {
+  const Tiling rows(product_.rows, knobs.rows);
+  const Chunks chunks(rows.count(), knobs.tiles);
+  const int64_t matrices = element_count(product_.batch);
+  const TiledProductCost cost{.rows = rows,
+                              .vectors = Tiling(vectors_, knobs.vectors),
+                              .terms = product_.terms,
+                              .terms_per_iteration = lanes_,
+                              .lines = matrices,
+                              .chunks = matrices * chunks.count,
+                              .chunk_bytes = 4.0 * product_.terms * product_.rows / chunks.count,
+                              .prefetches = knobs.prefetch != 0};
+  return product_cycles(target_, cost, threads);
+}
+
+LoweredTask TiledProduct::lower(const Knobs& knobs) const {
+  KernelBuilder b;
+  TaskAccess access(b, task_);
+  const Tiling row_tiles(product_.rows, knobs.rows);
+  const Chunks chunks(row_tiles.count(), knobs.tiles);
+  Tiling column_tiles(vectors_, knobs.vectors);
+  // Only the last tile then pays for masks.
+  if (product_.columns % lanes_ != 0) column_tiles.split_before(column_tiles.count() - 1);
+  std::optional<WeightPanels> weights;
+  if (product_.weights) weights.emplace(access, *product_.weights, column_tiles, lanes_);
+
+  Shape blocks = product_.batch;
+  blocks.insert(blocks.end(), {chunks.count, column_tiles.count()});
+  const Coordinates block = b.parallel(blocks);
+  const Coordinates batch(block.begin(), block.end() - 2);
+  const Expr& chunk = block[batch.size()];
+  column_tiles.with_tile(b, block.back(), [&](const Tile& columns) {
+    const auto columns_of = [&](int64_t vector) {
+      return ramp((columns.start + vector) * lanes_, lanes_);
+    };
+    const auto panel =
+        weights ? std::optional(weights->panel(product_.matrix(batch), columns)) : std::nullopt;
+
+    row_tiles.for_tiles(b, chunks.begin(chunk), chunks.end(chunk), [&](const Tile& rows) {
+      RegisterTile sums(b, target_, {rows.size, columns.size});
+      for_steps(b, "terms", product_.terms, lanes_, [&](const Expr& first, int64_t terms) {
+        if (panel && knobs.prefetch != 0)
+          weights->prefetch_next(*panel, rows.number - chunks.begin(chunk), chunks.size, first,
+                                 terms);
+        sums.add_products(
+            terms,
+            [&](int64_t row, const Expr& term) {
+              return product_.lhs(access, batch, rows.start + row, first + term);
+            },
+            [&](int64_t term, int64_t vector) {
+              return panel ? weights->load(*panel, first + term, vector)
+                           : product_.rhs(access, batch, first + term, columns_of(vector));
+            });
+      });
+      sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {
+        access.store(product_.output_at(batch, rows.start + row, columns_of(vector)), sum);
+      });
+    });
+  });
+  return {{access.finish()}};
+}
+
+}  // namespace onnxc::cpu

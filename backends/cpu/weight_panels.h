@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/tiling.h"
+#include "backends/task_access.h"
+
+namespace onnxc::cpu {
+
+/// A constant seen as matrices of terms by columns: element (matrix, term, column) is at the offset
+/// `matrix * matrix_stride + term_offsets[term] + column * column_stride`.
+struct WeightMatrices {
+  ValueId value{};
+  int64_t count = 1;
+  int64_t matrix_stride = 0;
+  std::vector<int64_t> term_offsets;  ///< In the order in which the kernel takes the terms.
+  int64_t columns = 0;
+  int64_t column_stride = 0;
+};
+
+/// Weights packed in the very order in which they are read: a panel for each tile of columns, and
+/// in it the tile's vectors for one term after another. Lanes past the last column hold zero.
+class WeightPanels {
+ public:
+  /// `vectors` tiles the columns, counted in vectors of `lanes`.
+  WeightPanels(TaskAccess& access, WeightMatrices matrices, const Tiling& vectors, int lanes);
+
+  struct Panel {
+    Expr start;
+    int64_t vectors;
+  };
+  Panel panel(const Expr& matrix, const Tile& tile) const;
+
+  Expr load(const Panel& panel, const Expr& term, int64_t vector);
+
+  /// Called for each run of `length` terms in each of `passes` over a panel, this fetches the next
+  /// panel at an even pace, so that memory is read while the multipliers work.
+  void prefetch_next(const Panel& panel, const Expr& pass, int64_t passes, const Expr& first_term,
+                     int64_t length);
+
+ private:
+  KernelBuilder& b_;
+  int lanes_;
+  int64_t terms_;
+  int64_t vectors_;
+  BufferId buffer_;
+};
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "backends/config.h"
+#include "backends/lowered_task.h"
+#include "ir/target.h"
+#include "ir/task.h"
+
+namespace onnxc {
+
+/// A template gives a correct kernel for any knobs within their limits, so a config from a log
+/// needs no other check.
+struct KnobLimits {
+  std::string_view name;
+  int64_t min = 0;
+  int64_t max = 0;
+};
+
+/// One member of a template's struct of knobs.
+template <typename Knobs>
+struct Knob {
+  int64_t Knobs::* member;
+  KnobLimits limits;
+};
+
+/// For knobs that count parts of a tensor; a template clamps them to what there is.
+constexpr int64_t kNoLimit = kMaxElements;
+
+/// A family of kernels, as the tuner and the driver see it.
+struct KernelTemplate {
+  std::string_view name;
+  /// Goes up when the knobs change their meaning. Records of other versions are then not used.
+  int version = 1;
+  std::vector<KnobLimits> knobs;
+  std::function<bool(const Task&)> accepts;
+  std::function<std::vector<Candidate>(const Task&, const Target&, int threads)> candidates;
+  std::function<LoweredTask(const Task&, const Target&, const Config&)> lower;
+};
+
+/// Makes a KernelTemplate of a class `T` that has:
+///
+///     struct Knobs { ... };                      // Plain int64_t members.
+///     static constexpr std::array kKnobs{...};   // A Knob for each of them.
+///     static bool accepts(const Task&);
+///     T(const Task&, const Target&);
+///     std::vector<Knobs> candidates() const;     // From the hardware, whatever the thread count.
+///     double cycles(const Knobs&, int threads) const;
+///     LoweredTask lower(const Knobs&) const;
+template <typename T>
+KernelTemplate make_template(std::string_view name, int version) {
+  KernelTemplate result{name, version, {}, T::accepts};
+  for (const auto& knob : T::kKnobs) result.knobs.push_back(knob.limits);
+
+  result.candidates = [name](const Task& task, const Target& target, int threads) {
+    const T instance(task, target);
+    std::vector<Candidate> candidates;
+    for (const typename T::Knobs& knobs : instance.candidates()) {
+      Candidate candidate{{std::string(name), {}},
+                          instance.cycles(knobs, threads) / (target.gigahertz * 1e9)};
+      for (const auto& knob : T::kKnobs)
+        candidate.config.knobs.emplace(knob.limits.name, knobs.*knob.member);
+      candidates.push_back(std::move(candidate));
+    }
+    return candidates;
+  };
+
+  result.lower = [](const Task& task, const Target& target, const Config& config) {
+    typename T::Knobs knobs;
+    for (const auto& knob : T::kKnobs)
+      knobs.*knob.member = config.knobs.at(std::string(knob.limits.name));
+    return T(task, target).lower(knobs);
+  };
+  return result;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,190 @@
+#include "backends/cpu_module.h"
+
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+#include <llvm/Transforms/Utils/IntegerDivision.h>
+
+#include <mutex>
+
+#include "backends/llvm/emit_kernel.h"
+#include "backends/llvm/link.h"
+#include "backends/parallel_for.h"
+#include "ir/error.h"
+#include "ir/printer.h"
+
+namespace onnxc {
+namespace {
+
+/// Templates have vectorised and unrolled already; what is left is tidying.
+constexpr const char* kPasses = "function(sroa,early-cse,loop-mssa(licm),simplifycfg,dce)";
+
+struct Architecture {
+  const char* triple;
+  const char* least_cpu;  ///< Instructions beyond this one's come only from the target's features.
+};
+
+Architecture architecture_of(const Target& target) {
+  if (target.kind == "x86-64") return {"x86_64-unknown-linux-gnu", "x86-64"};
+  if (target.kind == "aarch64") return {"aarch64-unknown-linux-gnu", "generic"};
+  check(target.kind == "armv7", "a CPU target is of a known kind");
+  // Kernels take no floating-point arguments, so this code serves the softfp ABI too.
+  return {"armv7a-unknown-linux-gnueabihf", "generic"};
+}
+
+void register_architectures() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  register_architectures();
+  const Architecture architecture = architecture_of(target);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(architecture.triple, error);
+  if (backend == nullptr)
+    throw InternalError("LLVM was built without " + target.kind + ": " + error);
+
+  std::string features = target.kind == "armv7" ? "+d32" : "";
+  for (const std::string& feature : target.features)
+    features += (features.empty() ? "+" : ",+") + feature;
+  std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(
+      architecture.triple, architecture.least_cpu, features, {}, llvm::Reloc::PIC_));
+  if (!machine->getMCSubtargetInfo()->isCPUStringValid(target.schedule_for))
+    throw UserError(
+        "the target's \"schedule_for\" is {}, which LLVM does not know as a core of {}; "
+        "\"generic\" always serves",
+        quote(target.schedule_for), target.kind);
+  return machine;
+}
+
+void run_passes(llvm::Module& module, llvm::TargetMachine& machine, const char* pipeline) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager call_graph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(call_graph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, call_graph, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
+  passes.run(module, modules);
+}
+
+/// Replaces the integer divisions for which armv7 would call a library by shifts and subtractions.
+void inline_divisions(llvm::Function& function) {
+  std::vector<llvm::BinaryOperator*> divisions;
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    if (!instruction.isIntDivRem()) continue;
+    const bool becomes_multiplication = llvm::isa<llvm::Constant>(instruction.getOperand(1)) &&
+                                        instruction.getType()->getScalarSizeInBits() <= 32;
+    if (!becomes_multiplication)
+      divisions.push_back(llvm::cast<llvm::BinaryOperator>(&instruction));
+  }
+  while (!divisions.empty()) {
+    llvm::BinaryOperator* division = divisions.back();
+    divisions.pop_back();
+    const llvm::Instruction::BinaryOps opcode = division->getOpcode();
+    if (auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(division->getType())) {
+      llvm::IRBuilder<> ir(division);
+      llvm::Value* result = llvm::PoisonValue::get(vector);
+      for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
+        llvm::Value* dividend = ir.CreateExtractElement(division->getOperand(0), lane);
+        divisions.push_back(ir.Insert(llvm::BinaryOperator::Create(
+            opcode, dividend, ir.CreateExtractElement(division->getOperand(1), lane))));
+        result = ir.CreateInsertElement(result, divisions.back(), lane);
+      }
+      division->replaceAllUsesWith(result);
+      division->eraseFromParent();
+    } else if (opcode == llvm::Instruction::SDiv || opcode == llvm::Instruction::UDiv) {
+      llvm::expandDivisionUpTo64Bits(division);
+    } else {
+      llvm::expandRemainderUpTo64Bits(division);
+    }
+  }
+}
+
+std::string generate_code(llvm::Module& module, llvm::TargetMachine& machine,
+                          llvm::CodeGenFileType type) {
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  check(!machine.addPassesToEmitFile(passes, stream, nullptr, type),
+        "LLVM can write this kind of file");
+  passes.run(module);
+  return std::string(code.str());
+}
+
+struct CompiledKernel {
+  std::string object;
+  std::string llvm_ir;
+  std::string assembly;
+};
+
+/// A null `kernel` gives an object without code.
+CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool with_listings) {
+  const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  llvm::LLVMContext context;
+  llvm::Module module("onnxc", context);
+  module.setTargetTriple(machine->getTargetTriple().str());
+  module.setDataLayout(machine->createDataLayout());
+
+  if (kernel != nullptr) {
+    llvm::Function* function = emit_cpu_kernel(*kernel, target, module);
+    function->addFnAttr("tune-cpu", target.schedule_for);
+    function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+    if (target.kind == "armv7") inline_divisions(*function);
+  }
+  std::string problems;
+  llvm::raw_string_ostream problem_stream(problems);
+  if (llvm::verifyModule(module, &problem_stream))
+    throw InternalError("invalid LLVM IR: " + problems);
+  run_passes(module, *machine, kPasses);
+
+  CompiledKernel compiled;
+  if (with_listings) {
+    llvm::raw_string_ostream(compiled.llvm_ir) << module;
+    compiled.assembly =
+        generate_code(*llvm::CloneModule(module), *machine, llvm::CodeGenFileType::AssemblyFile);
+  }
+  compiled.object = generate_code(module, *machine, llvm::CodeGenFileType::ObjectFile);
+  return compiled;
+}
+
+}  // namespace
+
+CpuModule compile_for_cpu(const std::vector<const Kernel*>& kernels, const Target& target,
+                          bool with_listings) {
+  // The linker needs one object at least.
+  std::vector<CompiledKernel> compiled(std::max<size_t>(kernels.size(), 1));
+  parallel_for(compiled.size(), [&](size_t i) {
+    compiled[i] = compile_kernel(kernels.empty() ? nullptr : kernels[i], target, with_listings);
+  });
+
+  CpuModule module;
+  std::vector<std::string> objects;
+  for (CompiledKernel& kernel : compiled) {
+    objects.push_back(std::move(kernel.object));
+    module.llvm_ir += kernel.llvm_ir;
+    module.assembly += kernel.assembly;
+  }
+  module.shared_object = link_shared_object(objects);
+  return module;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,211 @@
+#include "backends/llvm/expr_emitter.h"
+
+#include <cmath>
+
+#include "backends/armv7_helpers.h"
+#include "ir/error.h"
+#include "ir/match.h"
+
+namespace onnxc {
+
+llvm::Value* ExprEmitter::emit(const Expr& expr) {
+  if (const auto known = values_.find(expr); known != values_.end()) return known->second;
+  llvm::Value* value = match(
+      expr.kind(),
+      [&](const Literal& literal) { return emit_literal(literal.value, expr.element()); },
+      [&](const Operation& operation) { return emit_operation(operation.op, expr); },
+      [&](const Shuffle& picks) { return emit_shuffle(expr, picks.lanes); },
+      [](const auto&) -> llvm::Value* {
+        throw InternalError("a verified kernel has no unbound symbol and no Element");
+      });
+  bind(expr, value);
+  return value;
+}
+
+void ExprEmitter::bind(const Expr& symbol, llvm::Value* value) {
+  values_.emplace(symbol, value);
+  scope_.push_back(symbol);
+}
+
+llvm::Type* ExprEmitter::type_of(ExprType type) const {
+  llvm::Type* scalar = nullptr;
+  switch (type.element) {
+    case ElementType::Bool: scalar = ir_.getInt1Ty(); break;
+    case ElementType::Float32: scalar = ir_.getFloatTy(); break;
+    case ElementType::Float64: scalar = ir_.getDoubleTy(); break;
+    case ElementType::Index: scalar = index_type_; break;
+    default: scalar = ir_.getIntNTy(8 * byte_size(type.element));
+  }
+  return type.lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, type.lanes);
+}
+
+llvm::Value* ExprEmitter::emit_literal(Scalar value, ElementType type) const {
+  if (is_float(type)) return llvm::ConstantFP::get(type_of({type}), value.real());
+  return llvm::ConstantInt::get(type_of({type}), value.integer(), !is_unsigned(type));
+}
+
+llvm::Value* ExprEmitter::emit_shuffle(const Expr& expr, const std::vector<int>& lanes) {
+  const int width = expr.operand(0).lanes();
+  if (width > 1 && lanes.size() > 1 && expr.operands().size() <= 2) {
+    llvm::Value* first = emit(expr.operands().front());
+    return ir_.CreateShuffleVector(first, emit(expr.operands().back()), lanes);
+  }
+  llvm::Value* result = llvm::PoisonValue::get(type_of(expr.type()));
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    llvm::Value* picked = emit(expr.operand(lanes[lane] / width));
+    if (width > 1) picked = ir_.CreateExtractElement(picked, lanes[lane] % width);
+    result = lanes.size() == 1 ? picked : ir_.CreateInsertElement(result, picked, lane);
+  }
+  return result;
+}
+
+llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
+  if (target_.kind == "armv7") {
+    if (const std::optional<Expr> expanded = expand_for_armv7(expr)) return emit(*expanded);
+  }
+  std::vector<llvm::Value*> x;
+  for (const Expr& operand : expr.operands()) x.push_back(emit(operand));
+  switch (op) {
+    case Op::Select: return ir_.CreateSelect(x[0], x[1], x[2]);
+    case Op::Cast: return emit_cast(x[0], expr.operand(0).element(), expr.type());
+    case Op::Bitcast: return ir_.CreateBitCast(x[0], type_of(expr.type()));
+    case Op::Splat: return ir_.CreateVectorSplat(expr.lanes(), x[0]);
+    case Op::Ramp: {
+      std::vector<llvm::Constant*> steps;
+      steps.reserve(expr.lanes());
+      for (int lane = 0; lane < expr.lanes(); ++lane)
+        steps.push_back(
+            llvm::ConstantInt::getSigned(index_type_, lane * expr.operand(1).bounds().min));
+      return ir_.CreateAdd(ir_.CreateVectorSplat(expr.lanes(), x[0]),
+                           llvm::ConstantVector::get(steps));
+    }
+    default:
+      return is_float(expr.operand(0).element()) ? emit_real(op, expr, x)
+                                                 : emit_integer(op, expr, x);
+  }
+}
+
+llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<llvm::Value*>& x) {
+  const auto intrinsic = [&](llvm::Intrinsic::ID id) {
+    return ir_.CreateIntrinsic(id, {x[0]->getType()}, x);
+  };
+  switch (op) {
+    case Op::Add: return ir_.CreateFAdd(x[0], x[1]);
+    case Op::Sub: return ir_.CreateFSub(x[0], x[1]);
+    case Op::Mul: return ir_.CreateFMul(x[0], x[1]);
+    case Op::Div: return ir_.CreateFDiv(x[0], x[1]);
+    case Op::Min:
+    case Op::Max: return emit_real_extreme(op, expr, x[0], x[1]);
+    // On ARM, LLVM would split an fmuladd for cores where it thinks that faster.
+    case Op::MulAdd:
+      return intrinsic(target_.kind == "x86-64" ? llvm::Intrinsic::fmuladd : llvm::Intrinsic::fma);
+    case Op::Neg: return ir_.CreateFNeg(x[0]);
+    case Op::Abs: return intrinsic(llvm::Intrinsic::fabs);
+    case Op::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
+    case Op::Floor: return intrinsic(llvm::Intrinsic::floor);
+    case Op::Round: return intrinsic(llvm::Intrinsic::roundeven);
+    case Op::Less: return ir_.CreateFCmpOLT(x[0], x[1]);
+    case Op::LessEqual: return ir_.CreateFCmpOLE(x[0], x[1]);
+    case Op::Equal: return ir_.CreateFCmpOEQ(x[0], x[1]);
+    default: throw InternalError("elementary functions are expanded before they are emitted");
+  }
+}
+
+llvm::Value* ExprEmitter::emit_real_extreme(Op op, const Expr& expr, llvm::Value* a,
+                                            llvm::Value* b) {
+  const bool is_neon = target_.kind == "aarch64" || (target_.kind == "armv7" && expr.lanes() > 1 &&
+                                                     expr.element() == ElementType::Float32);
+  if (is_neon)
+    return ir_.CreateBinaryIntrinsic(
+        op == Op::Min ? llvm::Intrinsic::minimum : llvm::Intrinsic::maximum, a, b);
+
+  // This select is one x86 instruction, which passes on a NaN of `a` but not of `b`.
+  llvm::Value* result =
+      ir_.CreateSelect(op == Op::Min ? ir_.CreateFCmpOLT(b, a) : ir_.CreateFCmpOGT(b, a), b, a);
+  const std::optional<Scalar> bound = expr.operand(1).constant();
+  if (bound && !std::isnan(bound->real())) return result;
+  // All bits set is a NaN, and setting them costs less than a blend.
+  llvm::Type* bits =
+      type_of({expr.element() == ElementType::Float32 ? ElementType::Int32 : ElementType::Int64,
+               expr.lanes()});
+  llvm::Value* nan_mask = ir_.CreateSExt(ir_.CreateFCmpUNO(b, b), bits);
+  return ir_.CreateBitCast(ir_.CreateOr(ir_.CreateBitCast(result, bits), nan_mask), a->getType());
+}
+
+llvm::Value* ExprEmitter::emit_integer(Op op, const Expr& expr,
+                                       const std::vector<llvm::Value*>& x) {
+  const bool is_signed = !is_unsigned(expr.operand(0).element());
+  switch (op) {
+    case Op::Add: return ir_.CreateAdd(x[0], x[1]);
+    case Op::Sub: return ir_.CreateSub(x[0], x[1]);
+    case Op::Mul: return ir_.CreateMul(x[0], x[1]);
+    case Op::Div:
+    case Op::Rem: return emit_division(op, expr, x[0], x[1]);
+    case Op::Min:
+      return ir_.CreateBinaryIntrinsic(is_signed ? llvm::Intrinsic::smin : llvm::Intrinsic::umin,
+                                       x[0], x[1]);
+    case Op::Max:
+      return ir_.CreateBinaryIntrinsic(is_signed ? llvm::Intrinsic::smax : llvm::Intrinsic::umax,
+                                       x[0], x[1]);
+    case Op::MulAdd: return ir_.CreateAdd(ir_.CreateMul(x[0], x[1]), x[2]);
+    case Op::Neg: return ir_.CreateNeg(x[0]);
+    case Op::Abs:
+      return is_signed ? ir_.CreateBinaryIntrinsic(llvm::Intrinsic::abs, x[0], ir_.getFalse())
+                       : x[0];
+    case Op::Less: return is_signed ? ir_.CreateICmpSLT(x[0], x[1]) : ir_.CreateICmpULT(x[0], x[1]);
+    case Op::LessEqual:
+      return is_signed ? ir_.CreateICmpSLE(x[0], x[1]) : ir_.CreateICmpULE(x[0], x[1]);
+    case Op::Equal: return ir_.CreateICmpEQ(x[0], x[1]);
+    case Op::And: return ir_.CreateAnd(x[0], x[1]);
+    case Op::Or: return ir_.CreateOr(x[0], x[1]);
+    case Op::Xor: return ir_.CreateXor(x[0], x[1]);
+    case Op::Not: return ir_.CreateNot(x[0]);
+    case Op::ShiftLeft: return ir_.CreateShl(x[0], x[1]);
+    case Op::ShiftRight: return is_signed ? ir_.CreateAShr(x[0], x[1]) : ir_.CreateLShr(x[0], x[1]);
+    default: throw InternalError("not an operation on integers");
+  }
+}
+
+llvm::Value* ExprEmitter::emit_division(Op op, const Expr& expr, llvm::Value* dividend,
+                                        llvm::Value* divisor) {
+  const auto divide = [&](bool is_signed, llvm::Value* by) {
+    if (op == Op::Div)
+      return is_signed ? ir_.CreateSDiv(dividend, by) : ir_.CreateUDiv(dividend, by);
+    return is_signed ? ir_.CreateSRem(dividend, by) : ir_.CreateURem(dividend, by);
+  };
+  const bool is_signed = !is_unsigned(expr.element());
+  const std::optional<Scalar> constant = expr.operand(1).constant();
+  if (constant && constant->integer() > 0)
+    return divide(is_signed && expr.operand(0).bounds().min < 0, divisor);
+
+  // The processor traps on a divisor of 0, and of -1 with the lowest dividend. Both divide by 1.
+  llvm::Type* type = divisor->getType();
+  llvm::Value* zero = llvm::Constant::getNullValue(type);
+  llvm::Value* is_zero = ir_.CreateICmpEQ(divisor, zero);
+  llvm::Value* is_minus_one =
+      is_signed ? ir_.CreateICmpEQ(divisor, llvm::Constant::getAllOnesValue(type)) : is_zero;
+  llvm::Value* result =
+      divide(is_signed, ir_.CreateSelect(ir_.CreateOr(is_zero, is_minus_one),
+                                         llvm::ConstantInt::get(type, 1), divisor));
+  if (op == Op::Rem) return result;
+  return ir_.CreateSelect(is_zero, zero,
+                          ir_.CreateSelect(is_minus_one, ir_.CreateNeg(result), result));
+}
+
+llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprType to) {
+  llvm::Type* type = type_of(to);
+  if (to.element == ElementType::Bool) {
+    llvm::Value* zero = llvm::Constant::getNullValue(value->getType());
+    return is_float(from) ? ir_.CreateFCmpUNE(value, zero) : ir_.CreateICmpNE(value, zero);
+  }
+  if (is_float(from) && is_float(to.element)) return ir_.CreateFPCast(value, type);
+  if (is_float(from))
+    return ir_.CreateIntrinsic(
+        is_unsigned(to.element) ? llvm::Intrinsic::fptoui_sat : llvm::Intrinsic::fptosi_sat,
+        {type, value->getType()}, {value});
+  if (is_float(to.element))
+    return is_unsigned(from) ? ir_.CreateUIToFP(value, type) : ir_.CreateSIToFP(value, type);
+  return ir_.CreateIntCast(value, type, !is_unsigned(from));
+}
+
+}  // namespace onnxc

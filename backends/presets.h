@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/target.h"
+
+namespace onnxc {
+
+/// An entry of backends/targets.json, which is built into the compiler.
+struct Preset {
+  Target target;
+  std::string about;
+  /// The portable model that a bare kind means when nothing says better.
+  bool is_baseline = false;
+  /// The part number in the MIDR register of this core by Arm, or 0.
+  uint32_t arm_part = 0;
+};
+
+const std::vector<Preset>& presets();
+
+/// Null if there is none. An empty `model` asks for the kind's baseline.
+const Preset* find_preset(std::string_view kind, std::string_view model);
+
+/// Reads a target from JSON: a "kind", a "model", and the fields in which it differs from its
+/// "base", a preset's model that defaults to the kind's baseline. Throws UserError.
+Target parse_target(std::string_view json);
+
+/// The whole target as one line of JSON that `parse_target` reads back.
+std::string to_json(const Target& target);
+
+}  // namespace onnxc

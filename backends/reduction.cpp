@@ -1,0 +1,77 @@
+#include "backends/reduction.h"
+
+#include "ir/coordinates.h"
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+/// Where a window reads channel `channel` for the output at `at`.
+Coordinates window_source(const Window& window, const Coordinates& at, const Expr& channel,
+                          std::span<const Expr> taps) {
+  Coordinates source{at[0], channel};
+  for (size_t axis = 0; axis < window.size(); ++axis)
+    source.push_back(window[axis].input_at(at[kFirstSpatialAxis + axis], taps[axis]));
+  return source;
+}
+
+Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
+  return {pool.combiner, taps_of(pool.window),
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
+            const TensorType& image = body.type(node.inputs[0]);
+            const Coordinates source = window_source(pool.window, at, at[kChannelAxis], taps);
+            return select(is_inside(source, image.shape), access.load(node.inputs[0], source),
+                          literal(image.element, identity_of(pool.combiner, image.element)));
+          }};
+}
+
+Reduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
+  const Shape& weights = body.shape(node.inputs[1]);
+  return {Combiner::Sum, Shape(weights.begin() + 1, weights.end()),
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+            const Expr group = at[kChannelAxis] / (weights[0] / conv.groups);
+            const Expr pixel = access.load(
+                node.inputs[0], window_source(conv.window, at, group * weights[1] + over[0],
+                                              std::span(over).subspan(1)));
+            return pixel * access.load(node.inputs[1], joined({at[kChannelAxis]}, over));
+          }};
+}
+
+Reduction reduce_matmul(const Graph& body, const Node& node) {
+  return {Combiner::Sum,
+          {body.shape(node.inputs[0]).back()},
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+            const Coordinates batch(at.begin(), at.end() - 2);
+            const Expr lhs = access.load(
+                node.inputs[0],
+                matrix_coordinates(body.shape(node.inputs[0]), batch, at[batch.size()], over[0]));
+            return lhs * access.load(node.inputs[1], matrix_coordinates(body.shape(node.inputs[1]),
+                                                                        batch, over[0], at.back()));
+          }};
+}
+
+}  // namespace
+
+Reduction as_reduction(const Task& task) {
+  const Node& node = *task.anchor();
+  return match(
+      node.primitive,
+      [&](const Reduce& reduce) {
+        return Reduction{reduce.combiner, reduce.extents,
+                         [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+                           return access.evaluate(node, joined(at, over));
+                         }};
+      },
+      [&](const Pool& pool) { return reduce_pool(task.body, node, pool); },
+      [&](const Conv& conv) { return reduce_conv(task.body, node, conv); },
+      [&](const MatMul&) { return reduce_matmul(task.body, node); },
+      [](const auto&) -> Reduction { throw InternalError("Maps and views are no anchors"); });
+}
+
+Coordinates matrix_coordinates(const Shape& shape, const Coordinates& batch, const Expr& row,
+                               const Expr& column) {
+  return joined(broadcast_coordinates(batch, std::span(shape).first(shape.size() - 2)),
+                {row, column});
+}
+
+}  // namespace onnxc

@@ -1,0 +1,129 @@
+#include "backends/task_access.h"
+
+#include <algorithm>
+
+#include "backends/vector_math.h"
+#include "ir/coordinates.h"
+
+namespace onnxc {
+namespace {
+
+struct Address {
+  Expr offsets;
+  Expr inside;
+};
+
+/// The padding lanes of a blocked tensor count as inside it.
+Address locate(const Value& value, Coordinates at) {
+  if (value.layout.is_blocked()) {
+    const int64_t block = value.layout.channel_block;
+    // Division rounds toward zero, so channels are first moved up by whole blocks.
+    const int64_t blocks_below =
+        ceil_div(-std::clamp<int64_t>(at[kChannelAxis].bounds().min, -kMaxElements, 0), block);
+    const Expr channel = at[kChannelAxis] + blocks_below * block;
+    at[kChannelAxis] = channel / block - blocks_below;
+    at.push_back(channel % block);
+  }
+  const Shape stored = stored_type(value.type, value.layout).shape;
+  return {flatten(at, stored), is_inside(at, stored)};
+}
+
+Buffer buffer_for(std::string name, const Value& value, bool writable) {
+  return {std::move(name), value.type.element, stored_type(value.type, value.layout).size(),
+          MemorySpace::Argument, writable};
+}
+
+}  // namespace
+
+TaskAccess::TaskAccess(KernelBuilder& builder, const Task& task)
+    : b_(builder),
+      task_(task),
+      uses_(task.body),
+      output_buffer_(add_argument(buffer_for("output", task.result(), true), OutputArgument{})) {}
+
+Expr TaskAccess::load(ValueId value, const Coordinates& at) {
+  computed_.clear();
+  return element_of(value, at);
+}
+
+Expr TaskAccess::evaluate(const Node& node, const Coordinates& axes) {
+  computed_.clear();
+  return substitute(node, axes);
+}
+
+void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value) {
+  computed_.clear();
+  if (anchor_value) computed_.push_back({task_.anchor()->output, {}, *anchor_value});
+  stored_at_ = at;
+  Expr result = element_of(task_.body.outputs.front().value, at);
+  stored_at_.reset();
+
+  const Value& output = task_.result();
+  if (output.layout.is_blocked())
+    result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
+  const Address address = locate(output, at);
+  b_.store(output_buffer_, address.offsets, result, address.inside);
+}
+
+Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
+  const Node* producer = uses_.producer(value);
+  const bool is_anchor = producer != nullptr && !producer->is<Map>();
+  for (const Computed& known : computed_)
+    if (known.value == value && (is_anchor || known.at == at)) return known.element;
+  check(!is_anchor, "the anchor's value is read only by the store that is given it");
+
+  const Value& source = task_.body.values[value];
+  Expr element = literal(source.type.element, 0);
+  if (producer != nullptr) {
+    const bool is_stored = at == stored_at_ && source.type.shape == task_.result().type.shape;
+    element = select(is_stored ? boolean(true) : is_inside(at, source.type.shape),
+                     substitute(*producer, at), element);
+  } else if (source.type.size() > 0) {
+    const Address address = locate(source, at);
+    element = b_.load(buffer_of(value), address.offsets, address.inside);
+  }
+  computed_.push_back({value, at, element});
+  return element;
+}
+
+Expr TaskAccess::substitute(const Node& node, const Coordinates& axes) {
+  return rewrite(*node.body(),
+                 [&](const Expr& expr, const std::vector<Expr>& operands) -> std::optional<Expr> {
+                   if (const auto* axis = expr.as<Symbol>()) return axes.at(axis->id);
+                   if (const auto* operation = expr.as<Operation>())
+                     return expand_math(operation->op, operands);
+                   const auto* read = expr.as<Element>();
+                   if (read == nullptr) return std::nullopt;
+                   return element_of(node.inputs[read->input], operands);
+                 });
+}
+
+BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack) {
+  check(task_.body.values[value].constant.has_value(), "only constants are packed");
+  return add_argument({"weights", task_.body.type(value).element, size},
+                      InputArgument{position_of(value), std::move(pack)});
+}
+
+BufferId TaskAccess::buffer_of(ValueId input) {
+  const auto [entry, is_new] = input_buffers_.try_emplace(input);
+  if (is_new) {
+    const size_t position = position_of(input);
+    entry->second =
+        add_argument(buffer_for(fmt::format("input{}", position), task_.body.values[input], false),
+                     InputArgument{position, {}});
+  }
+  return entry->second;
+}
+
+BufferId TaskAccess::add_argument(Buffer buffer, LaunchArgument argument) {
+  arguments_.push_back(std::move(argument));
+  return b_.add_buffer(std::move(buffer));
+}
+
+size_t TaskAccess::position_of(ValueId input) const {
+  return std::ranges::find(task_.body.inputs, input, &Port::value) - task_.body.inputs.begin();
+}
+
+KernelLaunch TaskAccess::finish() { return {b_.finish(), std::move(arguments_)}; }
+
+}  // namespace onnxc

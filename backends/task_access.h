@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "backends/lowered_task.h"
+#include "ir/kernel_builder.h"
+#include "ir/task.h"
+
+namespace onnxc {
+
+/// How a template reaches its task's tensors. It speaks in logical coordinates, of which any may be
+/// a vector; layouts, bounds and the fused Maps are dealt with here. So fusion is composition, and
+/// no template knows of any activation.
+///
+/// Lanes outside a tensor load zero and store nothing. That costs a mask only where the bounds of
+/// the coordinates do not rule it out.
+class TaskAccess {
+ public:
+  TaskAccess(KernelBuilder& builder, const Task& task);
+
+  KernelBuilder& builder() { return b_; }
+
+  /// An input of the task, or a Map before the anchor.
+  Expr load(ValueId value, const Coordinates& at);
+
+  /// The body of a Reduce, at the output's coordinates followed by the reduced ones.
+  Expr evaluate(const Node& node, const Coordinates& axes);
+
+  /// Applies the Maps that follow the anchor to its value at `at`, and writes the task's output. A
+  /// task without an anchor has no value to give.
+  void store(const Coordinates& at, const std::optional<Expr>& anchor_value = std::nullopt);
+
+  /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it.
+  BufferId packed(ValueId value, int64_t size, Packing pack);
+
+  /// The kernel built so far, with its arguments.
+  KernelLaunch finish();
+
+ private:
+  struct Computed {
+    ValueId value;
+    Coordinates at;
+    Expr element;
+  };
+
+  Expr element_of(ValueId value, const Coordinates& at);
+  Expr substitute(const Node& node, const Coordinates& axes);
+  BufferId buffer_of(ValueId input);
+  BufferId add_argument(Buffer buffer, LaunchArgument argument);
+  size_t position_of(ValueId input) const;
+
+  KernelBuilder& b_;
+  const Task& task_;
+  Uses uses_;
+  std::vector<LaunchArgument> arguments_;
+  std::map<ValueId, BufferId> input_buffers_;
+  BufferId output_buffer_;
+  /// The elements that the current load or store has needed so far.
+  std::vector<Computed> computed_;
+  /// Where the current store is. It drops lanes outside the output, so Maps need not zero them.
+  std::optional<Coordinates> stored_at_;
+};
+
+}  // namespace onnxc

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "driver/stage_log.h"
+#include "runtime/format/artifact.h"
+#include "tuner/select_configs.h"
+
+namespace onnxc {
+
+/// The second half of the pipeline: lowers each workload with its selected config, plans memory,
+/// packs the weights and emits the module.
+runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
+                                 const std::vector<Selection>& selections, const Target& target,
+                                 StageLog& stages);
+
+/// The same for one task alone, whose inputs and output keep their layouts.
+runtime::Artifact build_task_artifact(const Task& task, const Config& config, const Target& target);
+
+}  // namespace onnxc

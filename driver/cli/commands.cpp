@@ -1,0 +1,94 @@
+#include "driver/cli/commands.h"
+
+#include <fmt/format.h>
+
+#include "backends/presets.h"
+#include "driver/cli/input_files.h"
+#include "driver/files.h"
+#include "driver/loaded_model.h"
+#include "driver/npy.h"
+#include "ir/printer.h"
+
+namespace onnxc {
+namespace {
+
+double megabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+}  // namespace
+
+void execute(const CompileCommand& command, Console& console) {
+  const auto is_output = [&](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(path, ignored) &&
+           std::filesystem::equivalent(path, command.output, ignored);
+  };
+  if (is_output(command.options.model) || is_output(command.options.log.value_or("")))
+    throw UserError(
+        "the artifact would replace {}, which this command reads; name another file with -o",
+        command.output.string());
+  check_writable(command.output);
+
+  const runtime::Artifact artifact = compile(command.options, console);
+  uint64_t bytes = 0;
+  write_file(command.output, [&](const runtime::ByteSink& sink) {
+    runtime::write_artifact(artifact, [&](runtime::ByteView piece) {
+      sink(piece);
+      bytes += piece.size();
+    });
+  });
+  const runtime::Variant& variant = artifact.manifest.variants.front();
+  fmt::print("wrote {} ({:.2f} MB; launches: {}; working memory: {:.2f} MB)\n",
+             command.output.string(), megabytes(bytes), variant.launches.size(),
+             megabytes(variant.arena_bytes.front()));
+}
+
+void execute(const RunCommand& command, Console& console) {
+  Device device(command.model.device);
+  LoadedModel model(device, command.model.artifact, command.model.threads);
+  const std::vector<Tensor> outputs =
+      model.run(read_input_files(model.inputs(), command.inputs, console));
+  make_folder(command.output_folder);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::filesystem::path path = command.output_folder / fmt::format("output_{}.npy", i);
+    write_file(path, to_npy(outputs[i]));
+    fmt::print("{}: {} {}\n", path.string(), quote(model.outputs()[i].name),
+               to_string(outputs[i].type()));
+  }
+}
+
+void execute(const BenchCommand& command, Console& /*console*/) {
+  Device device(command.model.device);
+  const Benchmark result =
+      LoadedModel(device, command.model.artifact, command.model.threads).benchmark(command.seconds);
+  const bool is_simulated = device.description().emulated;
+  if (command.json) {
+    fmt::print(
+        R"({{"median_ms": {}, "min_ms": {}, "p99_ms": {}, "runs": {}, "load_ms": {}, "peak_rss_bytes": {}, "threads": {}, "timing": "{}"}})"
+        "\n",
+        result.median_ms, result.min_ms, result.p99_ms, result.runs, result.load_ms,
+        result.peak_rss_bytes, result.threads, is_simulated ? "simulated" : "measured");
+    return;
+  }
+  fmt::print("median {:.4g} ms{}, fastest {:.4g} ms, p99 {:.4g} ms over {} runs on {} thread{}\n",
+             result.median_ms, is_simulated ? " (simulated)" : "", result.min_ms, result.p99_ms,
+             result.runs, result.threads, result.threads == 1 ? "" : "s");
+  fmt::print("loaded in {:.3g} ms; peak memory {:.1f} MB\n", result.load_ms,
+             megabytes(result.peak_rss_bytes));
+}
+
+void execute(const TargetsCommand& command, Console& /*console*/) {
+  if (command.json) {
+    std::vector<std::string> targets;
+    for (const Preset& preset : presets()) targets.push_back(to_json(preset.target));
+    fmt::print("[\n{}\n]\n", fmt::join(targets, ",\n"));
+    return;
+  }
+  fmt::print("{:<22}{}\n", "host", "This machine (the default)");
+  for (const Preset& preset : presets())
+    fmt::print("{:<22}{}{}\n", preset.target.name(), preset.about,
+               preset.is_baseline ? fmt::format(" (the baseline of {})", preset.target.kind) : "");
+}
+
+void execute(const PrintCommand& command, Console& /*console*/) { fmt::print("{}", command.text); }
+
+}  // namespace onnxc

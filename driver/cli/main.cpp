@@ -1,0 +1,63 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <iostream>
+
+#include "driver/cli/command_line.h"
+#include "tuner/interruption.h"
+
+namespace onnxc {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongCall = 2;
+constexpr int kBug = 70;
+
+int terminal_columns() {
+  winsize size{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::filesystem::path local_runner() {
+  std::error_code ignored;  // Starting the runner then fails with the remedy.
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "onnxc-runner";
+}
+
+int run(const std::vector<std::string>& words) {
+  Console console(std::cerr, terminal_columns());
+  int status_of_user_error = kWrongCall;
+  try {
+    const Command command = parse_command_line(words, local_runner());
+    status_of_user_error = kFailure;
+    std::visit([&](const auto& parsed) { execute(parsed, console); }, command);
+    if (std::fflush(stdout) != 0)
+      throw UserError("cannot write to standard output: {}", std::strerror(errno));
+    return 0;
+  } catch (const UserError& error) {
+    console.say(std::string("error: ") + error.what());
+    return status_of_user_error;
+  } catch (const Interrupted&) {
+    // Dying of the signal tells a calling shell to stop too.
+    std::raise(interrupting_signal());
+    return kFailure;
+  } catch (const std::bad_alloc&) {
+    console.say("error: out of memory; free some, or compile for smaller shapes");
+    return kFailure;
+  } catch (const std::exception& error) {
+    console.say(std::string("internal error: ") + error.what() +
+                "\nThis is a bug in onnxc. Please report it with the model and the command.");
+    return kBug;
+  }
+}
+
+}  // namespace
+}  // namespace onnxc
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an ordinary failed write.
+  return onnxc::run({argv + 1, argv + argc});
+}

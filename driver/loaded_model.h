@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "ir/tensor.h"
+#include "runtime/format/artifact.h"
+#include "tuner/device.h"
+
+namespace onnxc {
+
+struct Benchmark {
+  double median_ms = 0;
+  double min_ms = 0;
+  double p99_ms = 0;
+  size_t runs = 0;
+  double load_ms = 0;
+  uint64_t peak_rss_bytes = 0;
+  int threads = 0;
+};
+
+/// An artifact in a device's runner. All functions throw UserError.
+class LoadedModel {
+ public:
+  /// 0 `threads` means the device's default.
+  LoadedModel(Device& device, const std::filesystem::path& path, int threads);
+  LoadedModel(Device& device, const runtime::Artifact& artifact, int threads);
+
+  const std::vector<runtime::TensorInfo>& inputs() const { return variant_.inputs; }
+  const std::vector<runtime::TensorInfo>& outputs() const { return variant_.outputs; }
+
+  /// `inputs` have the types that `inputs()` gives.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+
+  /// Times runs on made-up inputs, from host memory to host memory, for about `seconds`.
+  Benchmark benchmark(double seconds);
+
+ private:
+  std::vector<runtime::BlobId> store(const std::vector<Tensor>& inputs);
+
+  Device& device_;
+  runtime::Variant variant_;
+  runtime::LoadReply loaded_;
+};
+
+}  // namespace onnxc

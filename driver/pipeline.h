@@ -1,0 +1,45 @@
+#pragma once
+
+// The compiler as a library. pipeline.cpp lists its stages in order.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/stage_log.h"
+#include "frontend/import.h"
+#include "ir/target.h"
+#include "ir/task.h"
+#include "runtime/format/artifact.h"
+#include "tuner/console.h"
+#include "tuner/device.h"
+
+namespace onnxc {
+
+struct CompileOptions {
+  std::filesystem::path model;
+  ImportOptions import;
+  /// `KIND[:MODEL]`, `host`, or a JSON file.
+  std::string target = "host";
+  /// The device that the user named, if any.
+  std::optional<DeviceAddress> device;
+  DeviceAddress local_device;
+  bool tune = false;
+  double tune_seconds = 60;
+  std::optional<int> threads;
+  /// By default `onnxc-tuning/<kind>.jsonl`.
+  std::optional<std::filesystem::path> log;
+  bool strict = false;
+  std::optional<std::filesystem::path> dump_folder;
+  /// Shown in the warning about untuned tasks.
+  std::string tuning_command;
+};
+
+/// From an ONNX file to an artifact, tuning on the way if asked. Throws UserError.
+runtime::Artifact compile(const CompileOptions& options, Console& console);
+
+/// The passes: from a graph as it was imported to its tasks.
+TaskGraph optimize(Graph graph, const Target& target, StageLog& stages);
+
+}  // namespace onnxc

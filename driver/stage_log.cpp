@@ -1,0 +1,47 @@
+#include "driver/stage_log.h"
+
+#include "driver/files.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+
+namespace onnxc {
+namespace {
+
+template <typename Ir>
+void verify_after(std::string_view stage, const Ir& ir) {
+  try {
+    verify(ir);
+  } catch (const InternalError& error) {
+    throw InternalError(fmt::format("after {}: {}", stage, error.what()));
+  }
+}
+
+}  // namespace
+
+StageLog::StageLog(std::optional<std::filesystem::path> dump_folder)
+    : folder_(std::move(dump_folder)) {
+  if (folder_) make_folder(*folder_);
+}
+
+void StageLog::finished(std::string_view stage, const Graph& graph) {
+  verify_after(stage, graph);
+  finished(fmt::format("{}.txt", stage), [&] { return print(graph); });
+}
+
+void StageLog::finished(std::string_view stage, const TaskGraph& program) {
+  verify_after(stage, program);
+  finished(fmt::format("{}.txt", stage), [&] { return print(program); });
+}
+
+void StageLog::finished(std::string_view file, const std::function<std::string()>& text) {
+  if (!folder_) return;
+  const std::string name = fmt::format("{:02}-{}", ++count_, file);
+  times_ += fmt::format(
+      "{:8.3f} s  {}\n",
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - last_).count(), name);
+  write_file(*folder_ / name, text());
+  write_file(*folder_ / "times.txt", times_);
+  last_ = std::chrono::steady_clock::now();
+}
+
+}  // namespace onnxc

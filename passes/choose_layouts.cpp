@@ -1,0 +1,110 @@
+#include "passes/choose_layouts.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/coordinates.h"
+#include "ir/graph_builder.h"
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Graph& graph, const Target& target)
+      : graph_(graph), blocked_(target.blocked_layout(ElementType::Float32)) {}
+
+  void run() {
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      const Layout layout = choose(node);
+      graph_.values[node.output].layout = layout;
+      graph_.nodes.push_back(std::move(node));
+    }
+    for (Port& output : graph_.outputs) output.value = row_major(output.value);
+  }
+
+ private:
+  /// Returns the layout of the node's output, and redirects its inputs to the layouts that it
+  /// needs.
+  Layout choose(Node& node) {
+    const auto read_row_major = [&] {
+      for (ValueId& input : node.inputs) input = row_major(input);
+      return Layout{};
+    };
+    return match(
+        node.primitive, [&](const Map&) { return follow_inputs(node); },
+        [&](const Reduce&) { return follow_inputs(node); },
+        [&](const Pool&) { return choose_for_channelwise(node); },
+        [&](const Conv& conv) { return choose_for_conv(node, conv); },
+        [&](const MatMul&) { return read_row_major(); },
+        [&](const Reshape&) { return read_row_major(); },
+        [&](const Concat&) {
+          const bool any =
+              std::ranges::any_of(node.inputs, [&](ValueId input) { return is_blocked(input); });
+          return any ? blocked_ : Layout{};
+        });
+  }
+
+  Layout choose_for_conv(Node& node, const Conv& conv) {
+    const int64_t filters = graph_.shape(node.output)[kChannelAxis];
+    const bool can_pack =
+        graph_.values[node.inputs[1]].constant && graph_.type(node.inputs[0]).size() > 0;
+    if (can_pack && is_depthwise(graph_, node)) return choose_for_channelwise(node);
+    const bool fills_blocks =
+        conv.groups == 1 || filters / conv.groups % blocked_.channel_block == 0;
+    if (can_pack && fills_blocks && is_worth_blocking(node.output)) return blocked_;
+    for (ValueId& input : node.inputs) input = row_major(input);
+    return {};
+  }
+
+  Layout choose_for_channelwise(Node& node) {
+    const Layout layout = is_worth_blocking(node.output) ? blocked_ : Layout{};
+    node.inputs[0] = in_layout(node.inputs[0], layout);
+    return layout;
+  }
+
+  /// A Map or Reduce is blocked if its channels are those of a blocked input.
+  Layout follow_inputs(const Node& node) const {
+    if (!is_worth_blocking(node.output)) return {};
+    const Expr channel = axis_symbols(graph_.shape(node.output))[kChannelAxis];
+    for (ValueId input : node.inputs) {
+      if (!is_blocked(input)) continue;
+      for (const Coordinates& read : reads_of(node, input))
+        if ((read[kChannelAxis] - channel).constant()) return blocked_;
+    }
+    return {};
+  }
+
+  /// With fewer channels than half a block, most lanes would hold padding.
+  bool is_worth_blocking(ValueId value) const {
+    const TensorType& type = graph_.type(value);
+    return type.element == ElementType::Float32 && type.rank() > kFirstSpatialAxis &&
+           2 * type.shape[kChannelAxis] >= blocked_.channel_block;
+  }
+
+  bool is_blocked(ValueId value) const { return graph_.values[value].layout.is_blocked(); }
+
+  ValueId row_major(ValueId value) {
+    return is_row_major(graph_.type(value), graph_.values[value].layout) ? value
+                                                                         : in_layout(value, {});
+  }
+
+  ValueId in_layout(ValueId value, Layout layout) {
+    if (graph_.values[value].layout == layout) return value;
+    const auto [copy, is_new] = copies_.try_emplace(value);
+    if (is_new) copy->second = GraphBuilder(graph_).copy(value, layout);
+    return copy->second;
+  }
+
+  Graph& graph_;
+  Layout blocked_;
+  /// Each value in the one layout that it does not have itself.
+  std::map<ValueId, ValueId> copies_;
+};
+
+}  // namespace
+
+void choose_layouts(Graph& graph, const Target& target) { LayoutChooser(graph, target).run(); }
+
+}  // namespace onnxc

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "ir/target.h"
+
+namespace onnxc {
+
+/// Blocks the channels of images wherever convolutions and pools work on whole vectors of channels,
+/// and lets that layout flow on through the nodes between them. Inserts a copy where a reader needs
+/// another layout; fusion later merges most of those into the node before.
+///
+/// Afterwards graph outputs and the inputs of Reshape and MatMul are row-major. A Pool or depthwise
+/// Conv has one layout for input and output. A Conv with a blocked output has constant weights, and
+/// is depthwise or has whole blocks of filters in every group but the last; any other Conv reads a
+/// plain image.
+void choose_layouts(Graph& graph, const Target& target);
+
+}  // namespace onnxc

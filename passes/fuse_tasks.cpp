@@ -1,0 +1,168 @@
+#include "passes/fuse_tasks.h"
+
+#include <algorithm>
+#include <map>
+
+namespace onnxc {
+namespace {
+
+/// Bounds the size of a kernel, which repeats its epilogue for each vector of a tile.
+constexpr size_t kMostNodesInTask = 24;
+
+bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
+
+/// The points at which a Map or Reduce evaluates its body.
+int64_t evaluations(const Graph& graph, const Node& node) {
+  const auto* reduce = node.as<Reduce>();
+  return graph.type(node.output).size() * (reduce != nullptr ? element_count(reduce->extents) : 1);
+}
+
+/// Groups grow from their last node backwards.
+class Grouper {
+ public:
+  explicit Grouper(const Graph& graph)
+      : graph_(graph),
+        uses_(graph),
+        heavy_before_(graph.values.size()),
+        group_of_(graph.values.size()),
+        at_output_coordinates_(graph.values.size()) {}
+
+  /// In running order, as are the nodes of each.
+  std::vector<std::vector<const Node*>> run() {
+    for (const Node& node : graph_.nodes) heavy_before_[node.output] = find_heavy_before(node);
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node)
+      if (!node->is_view()) place(*node);
+
+    std::vector<std::vector<const Node*>> result;
+    for (auto group = groups_.rbegin(); group != groups_.rend(); ++group)
+      result.emplace_back(group->nodes.rbegin(), group->nodes.rend());
+    return result;
+  }
+
+ private:
+  struct Group {
+    std::vector<const Node*> nodes;
+    /// The heavy node that the group has, or that its Maps wait for.
+    const Node* anchor = nullptr;
+  };
+
+  /// The latest heavy node that `node` is, or could be the epilogue of.
+  const Node* find_heavy_before(const Node& node) const {
+    if (is_heavy(node)) return &node;
+    const Node* latest = nullptr;
+    for (ValueId input : node.inputs) {
+      const Node* heavy = heavy_before_[input];
+      if (heavy != nullptr && (latest == nullptr || heavy > latest) &&
+          is_only_read_pointwise(input))
+        latest = heavy;
+    }
+    return latest;
+  }
+
+  bool is_only_read_pointwise(ValueId value) const {
+    return !uses_.is_output(value) &&
+           std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
+             return reads_pointwise(graph_, *reader, value);
+           });
+  }
+
+  void place(const Node& node) {
+    const ValueId value = node.output;
+    const bool aligned = is_only_read_pointwise(value) &&
+                         std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
+                           return at_output_coordinates_[reader->output];
+                         });
+    std::optional<size_t> group = group_of_readers(value);
+    const bool joins = group && can_join(node, groups_[*group], aligned);
+    if (!joins) {
+      group = groups_.size();
+      groups_.emplace_back();
+    }
+    group_of_[value] = group;
+    at_output_coordinates_[value] = !joins || aligned;
+    groups_[*group].nodes.push_back(&node);
+    if (joins ? heavy_before_[value] != nullptr : is_heavy(node))
+      groups_[*group].anchor = heavy_before_[value];
+  }
+
+  /// The one group that all readers of `value` are in, if there is one.
+  std::optional<size_t> group_of_readers(ValueId value) const {
+    const std::vector<const Node*>& readers = uses_.readers(value);
+    if (uses_.is_output(value) || readers.empty()) return std::nullopt;
+    const std::optional<size_t> group = group_of_[readers[0]->output];
+    const bool shared = std::ranges::all_of(
+        readers, [&](const Node* reader) { return group_of_[reader->output] == group; });
+    return shared ? group : std::nullopt;
+  }
+
+  bool can_join(const Node& node, const Group& group, bool aligned) const {
+    // Work that can be an epilogue stays with its own heavy node, where it is free.
+    if (const Node* heavy = heavy_before_[node.output]) {
+      const bool has_room = is_heavy(node) || group.nodes.size() < kMostNodesInTask;
+      return aligned && has_room && (group.anchor == nullptr || group.anchor == heavy);
+    }
+    if (group.nodes.size() >= kMostNodesInTask) return false;
+    if (aligned) return true;
+
+    const Node* reader = uses_.sole_reader(node.output);
+    if (reader == nullptr || reads_of(*reader, node.output).size() != 1) return false;
+    const bool only_moves_data = node.body()->as<Operation>() == nullptr;
+    // The widest node of the group sets how often the body may end up being evaluated.
+    return only_moves_data || std::ranges::all_of(group.nodes, [&](const Node* member) {
+             return evaluations(graph_, *member) <= evaluations(graph_, node);
+           });
+  }
+
+  const Graph& graph_;
+  Uses uses_;
+  PerValue<const Node*> heavy_before_;
+  PerValue<std::optional<size_t>> group_of_;
+  /// Whether its task needs a value only at the coordinates of the element being stored.
+  PerValue<bool> at_output_coordinates_;
+  std::vector<Group> groups_;
+};
+
+std::string name_of(const std::vector<const Node*>& nodes) {
+  constexpr size_t kMostParts = 5;
+  std::vector<std::string> parts;
+  for (const Node* node : nodes) {
+    const std::string& label = node->origin.label;
+    if (!label.empty() && parts.size() < kMostParts &&
+        std::ranges::find(parts, label) == parts.end())
+      parts.push_back(label);
+  }
+  std::string name;
+  for (const std::string& part : parts) name += (name.empty() ? "" : "_") + part;
+  return name.empty() ? "copy" : name;
+}
+
+Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {
+  Task task{.name = name_of(nodes), .output = nodes.back()->output};
+  std::map<ValueId, ValueId> inner;
+  for (const Node* node : nodes) {
+    Node copy = *node;
+    for (ValueId& input : copy.inputs) {
+      if (!inner.contains(input)) {
+        inner[input] = task.body.values.add(graph.values[input]);
+        task.body.inputs.push_back({"", inner[input]});
+        task.inputs.push_back(input);
+      }
+      input = inner[input];
+    }
+    copy.output = inner[node->output] = task.body.values.add(graph.values[node->output]);
+    task.body.nodes.push_back(std::move(copy));
+  }
+  task.body.outputs.push_back({"", inner[task.output]});
+  return task;
+}
+
+}  // namespace
+
+TaskGraph fuse_tasks(Graph graph) {
+  std::vector<Task> tasks;
+  for (const std::vector<const Node*>& nodes : Grouper(graph).run())
+    tasks.push_back(make_task(graph, nodes));
+  return {std::move(graph), std::move(tasks)};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,64 @@
+#include "passes/make_views.h"
+
+#include <algorithm>
+
+#include "ir/graph_builder.h"
+
+namespace onnxc {
+namespace {
+
+bool has_contiguous_parts(const Graph& graph, const Node& node) {
+  const int axis = node.as<Concat>()->axis;
+  const Value& whole = graph.values[node.output];
+  const Shape stored = stored_type(whole.type, whole.layout).shape;
+  if (element_count(std::span(stored).first(axis)) != 1) return false;
+  // Only the last part may end within a block: the lanes after it are the whole's padding.
+  return axis != kChannelAxis ||
+         std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
+           return graph.shape(part)[axis] % whole.layout.channel_block == 0;
+         });
+}
+
+void append_as_map(Graph& graph, const Node& concat) {
+  GraphBuilder b(graph);
+  b.set_origin(concat.origin);
+  b.map(b.shape(concat.output), [&](const Coordinates& at) {
+    return concatenated_element(b, concat.inputs, concat.as<Concat>()->axis, at);
+  });
+  graph.nodes.back().output = concat.output;
+}
+
+}  // namespace
+
+void make_views(Graph& graph) {
+  // Values joined by Reshapes share the bytes of the first of them, their owner.
+  PerValue<ValueId> owner;
+  PerValue<bool> has_place;
+  for (ValueId id : graph.value_ids()) {
+    owner.add(id);
+    has_place.add(graph.values[id].constant.has_value());
+  }
+  for (const Port& input : graph.inputs) has_place[input.value] = true;
+
+  const auto claim = [&](ValueId value, Layout layout) {
+    const Value& wanted = graph.values[value];
+    const bool same_bytes = wanted.layout == layout || (is_row_major(wanted.type, wanted.layout) &&
+                                                        is_row_major(wanted.type, layout));
+    if (same_bytes && !std::exchange(has_place[owner[value]], true)) return value;
+    return GraphBuilder(graph).copy(value, layout);
+  };
+
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is<Reshape>()) owner[node.output] = owner[node.inputs[0]];
+    if (node.is<Concat>() && !has_contiguous_parts(graph, node)) {
+      append_as_map(graph, node);
+      continue;
+    }
+    if (node.is<Concat>())
+      for (ValueId& part : node.inputs) part = claim(part, graph.values[node.output].layout);
+    graph.nodes.push_back(std::move(node));
+  }
+  for (Port& output : graph.outputs) output.value = claim(output.value, {});
+}
+
+}  // namespace onnxc

@@ -1,0 +1,62 @@
+#include "passes/merge_common_subexpressions.h"
+
+#include <map>
+#include <unordered_map>
+
+namespace onnxc {
+namespace {
+
+/// Tensors of indices, which exporters write again for each use.
+bool is_mergeable(const Tensor& constant) {
+  constexpr int64_t kMostElements = 64;
+  return !is_float(constant.type().element) && constant.size() <= kMostElements;
+}
+
+void merge_constants(const Graph& graph, PerValue<ValueId>& replacement) {
+  std::map<std::pair<std::string, std::string>, ValueId> first_with;
+  for (ValueId id : graph.value_ids()) {
+    const std::optional<Tensor>& constant = graph.values[id].constant;
+    if (!constant || !is_mergeable(*constant)) continue;
+    const std::string bytes(reinterpret_cast<const char*>(constant->bytes().data()),
+                            constant->bytes().size());
+    replacement[id] =
+        first_with.try_emplace({to_string(constant->type()), bytes}, id).first->second;
+  }
+}
+
+size_t hash_of(const Node& node) {
+  size_t hash = node.body() != nullptr ? node.body()->hash() : node.primitive.index();
+  for (ValueId input : node.inputs) hash = hash * 1000003 + static_cast<size_t>(input);
+  return hash;
+}
+
+bool computes_the_same(const Graph& graph, const Node& a, const Node& b) {
+  return a.primitive == b.primitive && a.inputs == b.inputs &&
+         graph.type(a.output) == graph.type(b.output) &&
+         graph.values[a.output].layout == graph.values[b.output].layout;
+}
+
+}  // namespace
+
+void merge_common_subexpressions(Graph& graph) {
+  PerValue<ValueId> replacement;
+  for (ValueId id : graph.value_ids()) replacement.add(id);
+  merge_constants(graph, replacement);
+
+  std::unordered_multimap<size_t, size_t> kept_by_hash;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    for (ValueId& input : node.inputs) input = replacement[input];
+    const size_t hash = hash_of(node);
+    auto [kept, end] = kept_by_hash.equal_range(hash);
+    while (kept != end && !computes_the_same(graph, graph.nodes[kept->second], node)) ++kept;
+    if (kept != end) {
+      replacement[node.output] = graph.nodes[kept->second].output;
+    } else {
+      kept_by_hash.emplace(hash, graph.nodes.size());
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+  for (Port& output : graph.outputs) output.value = replacement[output.value];
+}
+
+}  // namespace onnxc

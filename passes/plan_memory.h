@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/task.h"
+
+namespace onnxc {
+
+/// Where a value's bytes are at run time.
+struct Placement {
+  enum class Space { Input, Output, Arena };
+
+  Space space = Space::Arena;
+  size_t index = 0;    ///< Which input or output.
+  int64_t offset = 0;  ///< In bytes.
+};
+
+struct MemoryPlan {
+  /// Set for the values that tasks read or write, constants excepted.
+  PerValue<std::optional<Placement>> placements;
+  /// For each task, where in the arena its scratch memory starts.
+  std::vector<int64_t> scratch_offsets;
+  int64_t arena_bytes = 0;
+};
+
+/// Lays out one arena in which tensors share bytes if their lifetimes do not meet. A lifetime
+/// follows the bytes through every view of them. `scratch_bytes` has one entry for each task: the
+/// memory that its launches pass to each other.
+MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratch_bytes);
+
+std::string print(const MemoryPlan& plan, const TaskGraph& program);
+
+}  // namespace onnxc

@@ -1,0 +1,28 @@
+#include "passes/remove_dead_code.h"
+
+namespace onnxc {
+
+void remove_dead_code(Graph& graph) {
+  PerValue<bool> live(graph.values.size());
+  for (const Port& output : graph.outputs) live[output.value] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!live[node->output]) continue;
+    for (ValueId input : node->inputs) live[input] = true;
+  }
+  std::erase_if(graph.nodes, [&](const Node& node) { return !live[node.output]; });
+
+  PerValue<Value> old_values = std::exchange(graph.values, {});
+  PerValue<std::optional<ValueId>> new_ids(old_values.size());
+  const auto renumber = [&](ValueId& id) {
+    if (!new_ids[id]) new_ids[id] = graph.values.add(std::move(old_values[id]));
+    id = *new_ids[id];
+  };
+  for (Port& input : graph.inputs) renumber(input.value);
+  for (Node& node : graph.nodes) {
+    for (ValueId& input : node.inputs) renumber(input);
+    renumber(node.output);
+  }
+  for (Port& output : graph.outputs) renumber(output.value);
+}
+
+}  // namespace onnxc

@@ -1,0 +1,42 @@
+#include "tuner/interruption.h"
+
+#include <array>
+#include <atomic>
+#include <csignal>
+
+namespace onnxc {
+namespace {
+
+constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
+
+std::atomic<int> received_signal = 0;
+std::array<struct sigaction, kSignals.size()> earlier_actions;
+int open_scopes = 0;
+
+}  // namespace
+
+InterruptionScope::InterruptionScope() {
+  if (open_scopes++ > 0) return;
+  received_signal = 0;
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { received_signal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], nullptr, &earlier_actions[i]);
+    const bool is_under_nohup = kSignals[i] == SIGHUP && earlier_actions[i].sa_handler == SIG_IGN;
+    if (!is_under_nohup) sigaction(kSignals[i], &action, nullptr);
+  }
+}
+
+InterruptionScope::~InterruptionScope() {
+  if (--open_scopes > 0) return;
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &earlier_actions[i], nullptr);
+}
+
+int interrupting_signal() { return received_signal; }
+
+void throw_if_interrupted() {
+  if (interrupting_signal() != 0) throw Interrupted();
+}
+
+}  // namespace onnxc

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <exception>
+
+namespace onnxc {
+
+/// Unwinds the stack after Ctrl-C, so that runners are stopped and temporary files removed.
+struct Interrupted : std::exception {
+  const char* what() const noexcept override { return "interrupted"; }
+};
+
+/// While one exists, the first SIGINT, SIGTERM or SIGHUP only sets a flag; a second ends the
+/// process.
+class InterruptionScope {
+ public:
+  InterruptionScope();
+  ~InterruptionScope();
+  InterruptionScope(const InterruptionScope&) = delete;
+  InterruptionScope& operator=(const InterruptionScope&) = delete;
+};
+
+/// The signal that has asked us to stop, or 0.
+int interrupting_signal();
+
+void throw_if_interrupted();
+
+}  // namespace onnxc

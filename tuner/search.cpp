@@ -1,0 +1,63 @@
+#include "tuner/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace onnxc {
+namespace {
+
+/// How far, as a logarithm, a config about which nothing is known may beat its prediction.
+constexpr double kDoubt = 0.25;
+/// How much the mean error counts beside the errors of like configs.
+constexpr double kWeightOfMean = 0.3;
+
+/// 1 for the same config, and less for each knob that differs, the more so the further apart.
+double likeness(const Config& a, const Config& b) {
+  if (a.template_name != b.template_name) return 0;
+  double result = 1;
+  for (const auto& [name, value] : a.knobs) {
+    const auto [low, high] = std::minmax(value, b.knobs.at(name));
+    if (low != high) result *= 0.15 + 0.3 * static_cast<double>(low) / static_cast<double>(high);
+  }
+  return result;
+}
+
+}  // namespace
+
+Search::Search(const std::vector<Candidate>& candidates) {
+  entries_.reserve(candidates.size());
+  for (const Candidate& candidate : candidates) entries_.push_back({candidate});
+}
+
+void Search::observe(const Config& config, std::optional<double> seconds) {
+  const auto observed = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return entry.candidate.config == config; });
+  if (observed == entries_.end() || std::exchange(observed->tried, true) || !seconds) return;
+
+  const double error = std::log(*seconds / observed->candidate.estimated_seconds);
+  total_error_ += error;
+  ++timed_;
+  for (Entry& entry : entries_) {
+    const double weight = likeness(entry.candidate.config, config);
+    entry.evidence += weight;
+    entry.weighted_error += weight * error;
+  }
+}
+
+std::optional<Search::Proposal> Search::propose(std::optional<double> best_seconds) const {
+  std::optional<Proposal> best;
+  for (const Entry& entry : entries_) {
+    if (entry.tried) continue;
+    if (!best_seconds || timed_ == 0) return Proposal{entry.candidate.config, 1};
+    const double error = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
+                         (entry.evidence + kWeightOfMean);
+    const double doubt = kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * timed_);
+    const double gain =
+        1 - entry.candidate.estimated_seconds * std::exp(error - doubt) / *best_seconds;
+    if (gain > (best ? best->hoped_gain : 0)) best = Proposal{entry.candidate.config, gain};
+  }
+  return best;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/config.h"
+
+namespace onnxc {
+
+/// Decides which of one task's candidates to try next.
+///
+/// A candidate's time is predicted from its estimate, corrected by how wrong the estimates were for
+/// the configs tried so far, the more so the more knobs they share with it. The less is known
+/// around a candidate, the more it is given the benefit of the doubt. The search therefore starts
+/// with the cost model's favourites, moves to the neighbours of what proves fast, and ends when
+/// nothing is left that could plausibly win.
+class Search {
+ public:
+  explicit Search(const std::vector<Candidate>& candidates);
+
+  /// Tells the time of a config, or nothing if it failed. It will not be proposed again.
+  void observe(const Config& config, std::optional<double> seconds);
+
+  struct Proposal {
+    Config config;
+    /// The share of `best_seconds` that it would save if things went well; above 0.
+    double hoped_gain = 0;
+  };
+  /// The most promising untried candidate, if any may beat `best_seconds`. Before the first time is
+  /// known, that is the best estimate.
+  std::optional<Proposal> propose(std::optional<double> best_seconds) const;
+
+ private:
+  struct Entry {
+    Candidate candidate;
+    bool tried = false;
+    /// Over the timed configs: the sum of their likeness to this one, and of that times their
+    /// error.
+    double evidence = 0;
+    double weighted_error = 0;
+  };
+
+  std::vector<Entry> entries_;
+  /// Errors are log(measured / estimated).
+  double total_error_ = 0;
+  int timed_ = 0;
+};
+
+}  // namespace onnxc

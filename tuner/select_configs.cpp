@@ -1,0 +1,110 @@
+#include "tuner/select_configs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+namespace onnxc {
+namespace {
+
+runtime::ConfigOrigin origin_of(Timing timing) {
+  switch (timing) {
+    case Timing::Estimated: return runtime::ConfigOrigin::Estimated;
+    case Timing::Simulated: return runtime::ConfigOrigin::Simulated;
+    case Timing::Measured: return runtime::ConfigOrigin::Measured;
+  }
+  throw InternalError("unknown timing");
+}
+
+/// What a selection found, for the user.
+struct Findings {
+  size_t tunable = 0;
+  double estimated_seconds = 0;
+  std::vector<const Workload*> untuned;
+  size_t unmeasured = 0;
+  std::set<std::string_view> unmeasured_timings;
+  std::set<int> other_thread_counts;
+};
+
+std::string describe_untuned(Findings& findings, const std::string& command) {
+  constexpr size_t kMostListed = 6;
+  std::vector<const Workload*>& untuned = findings.untuned;
+  std::ranges::sort(untuned, {},
+                    [](const Workload* one) { return std::pair(-one->estimated_seconds(), one); });
+  double seconds = 0;
+  std::string list;
+  for (size_t i = 0; i < untuned.size(); ++i) {
+    seconds += untuned[i]->estimated_seconds();
+    if (i < kMostListed)
+      list += fmt::format("\n  {:3.0f}%  {}",
+                          100 * untuned[i]->estimated_seconds() / findings.estimated_seconds,
+                          describe(*untuned[i]->task));
+  }
+  if (untuned.size() > kMostListed)
+    list += fmt::format("\n        and {} more", untuned.size() - kMostListed);
+  return fmt::format(
+      "{} of {} tunable tasks have no tuning record and use a fallback config; they take an "
+      "estimated {:.0f}% of the time:{}\n  To tune them: {}",
+      untuned.size(), findings.tunable, 100 * seconds / findings.estimated_seconds, list, command);
+}
+
+void report(Findings& findings, const TuningLog& log, const SelectionOptions& options,
+            Console& console) {
+  if (const size_t found = findings.tunable - findings.untuned.size(); found > 0)
+    console.say(fmt::format("using the records in {} for {} of {} tunable tasks",
+                            log.path().string(), found, findings.tunable));
+  if (!findings.other_thread_counts.empty())
+    console.note(
+        fmt::format("some records were tuned with --threads {}, not {}; they serve, and tuning "
+                    "again may gain a little",
+                    fmt::join(findings.other_thread_counts, " or "), *options.threads));
+  if (!findings.untuned.empty()) {
+    const std::string message = describe_untuned(findings, options.tuning_command);
+    if (options.strict) throw UserError("--strict: {}", message);
+    console.warn(message);
+  }
+  if (findings.unmeasured > 0) {
+    const std::string message = fmt::format(
+        "the configs of {} of {} tunable tasks were {}, not measured; to measure them, use --tune "
+        "with --device set to the real hardware",
+        findings.unmeasured, findings.tunable, fmt::join(findings.unmeasured_timings, " or "));
+    if (options.strict) throw UserError("--strict: {}", message);
+    console.note(message);
+  }
+}
+
+}  // namespace
+
+std::vector<Selection> select_configs(const std::vector<Workload>& workloads, const Target& target,
+                                      const TuningLog& log, const SelectionOptions& options,
+                                      Console& console) {
+  std::vector<Selection> selections;
+  Findings findings;
+  for (const Workload& workload : workloads) {
+    findings.estimated_seconds += workload.estimated_seconds();
+    if (!workload.is_tunable()) {
+      selections.push_back({workload.fallback().config, runtime::ConfigOrigin::Fixed});
+      continue;
+    }
+    ++findings.tunable;
+    const std::optional<Record> choice =
+        log.choice_for(target.name(), *workload.task, options.threads);
+    if (!choice) {
+      selections.push_back({workload.fallback().config, runtime::ConfigOrigin::Fallback});
+      findings.untuned.push_back(&workload);
+      continue;
+    }
+    selections.push_back({choice->config, origin_of(choice->timing)});
+    if (options.threads && choice->threads != options.threads)
+      findings.other_thread_counts.insert(choice->threads);
+    if (choice->timing != Timing::Measured) {
+      ++findings.unmeasured;
+      findings.unmeasured_timings.insert(to_string(choice->timing));
+    }
+  }
+  report(findings, log, options, console);
+  return selections;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/format/manifest.h"
+#include "tuner/console.h"
+#include "tuner/tuning_log.h"
+#include "tuner/workload.h"
+
+namespace onnxc {
+
+struct Selection {
+  Config config;
+  runtime::ConfigOrigin origin = runtime::ConfigOrigin::Fallback;
+};
+
+struct SelectionOptions {
+  /// The thread count that records should be for, if it is known.
+  std::optional<int> threads;
+  /// Makes it a UserError that a task has no measured config.
+  bool strict = false;
+  /// What the user would type to tune this model.
+  std::string tuning_command;
+};
+
+/// One selection for each workload: the log's choice, or else the fallback. Tells the user, once
+/// for all tasks, which of them are untuned or unmeasured.
+std::vector<Selection> select_configs(const std::vector<Workload>& workloads, const Target& target,
+                                      const TuningLog& log, const SelectionOptions& options,
+                                      Console& console);
+
+}  // namespace onnxc

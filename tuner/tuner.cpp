@@ -1,0 +1,203 @@
+#include "tuner/tuner.h"
+
+#include <algorithm>
+#include <list>
+
+#include "backends/templates.h"
+#include "tuner/interruption.h"
+#include "tuner/progress.h"
+#include "tuner/search.h"
+
+namespace onnxc {
+namespace {
+
+/// So many failures in a row mean a fault of the device or the route, not of some configs.
+constexpr int kMostFailuresInARow = 8;
+
+Record make_record(Record conditions, const Task& task, const Config& config, double seconds,
+                   bool is_choice) {
+  conditions.is_choice = is_choice;
+  conditions.task = task.name;
+  conditions.key = task.key();
+  conditions.config = config;
+  conditions.template_version = find_template(config.template_name)->version;
+  conditions.seconds = seconds;
+  return conditions;
+}
+
+/// The state of one workload's tuning.
+struct Job {
+  explicit Job(const Workload& workload) : workload(workload), search(workload.candidates) {}
+
+  const Workload& workload;
+  Search search;
+  std::optional<TaskBench> bench;
+  /// The log's choice, which has to be timed again before anything can be compared with it.
+  std::optional<Config> earlier_choice;
+  /// The best time, on the scale of the first that was taken; later ones are known by their ratios.
+  std::optional<double> best_seconds;
+
+  double trial_seconds = 1;  ///< What its last trial cost.
+  std::optional<Search::Proposal> next;
+};
+
+class Tuner {
+ public:
+  Tuner(const Target& target, Device& device, const BenchSettings& settings, double budget_seconds,
+        TuningLog& log, Console& console)
+      : device_(device),
+        settings_(settings),
+        log_(log),
+        console_(console),
+        conditions_{.target = target.name(),
+                    .device = device.description().cpu_name,
+                    .threads = settings.threads,
+                    .timing = device.description().emulated ? Timing::Simulated : Timing::Measured},
+        progress_(console, budget_seconds, conditions_.timing) {}
+
+  void run(const std::vector<Workload>& workloads) {
+    for (const Workload& workload : workloads)
+      if (workload.is_tunable()) resume(jobs_.emplace_back(workload));
+    console_.say(fmt::format(
+        "tuning {} task{} on {} with {} thread{}, for up to {:.0f} s{}", jobs_.size(),
+        jobs_.size() == 1 ? "" : "s", device_.address().name, settings_.threads,
+        settings_.threads == 1 ? "" : "s", progress_.seconds_left(),
+        resumed_trials_ > 0 ? fmt::format(", resuming after {} trials", resumed_trials_) : ""));
+    if (conditions_.timing == Timing::Simulated)
+      console_.note(
+          "the device is emulated, so its times are logged as simulated and say little of real "
+          "hardware");
+
+    try {
+      while (Job* job = most_promising()) {
+        run_trial(*job);
+        throw_if_interrupted();
+        if (progress_.seconds_left() <= 0) break;
+      }
+    } catch (const Interrupted&) {
+      console_.say(fmt::format(
+          "interrupted after {} trials, which are saved in {}; the same command resumes from there",
+          progress_.trials(), log_.path().string()));
+      throw;
+    }
+    conclude();
+  }
+
+ private:
+  /// Takes over what the log knows from the same device and thread count.
+  void resume(Job& job) {
+    for (const Record* record : log_.records_for(conditions_.target, *job.workload.task)) {
+      if (record->threads != conditions_.threads || record->timing != conditions_.timing ||
+          record->device != conditions_.device)
+        continue;
+      job.search.observe(record->config, record->seconds);
+      resumed_trials_ += record->is_choice ? 0 : 1;
+      if (!record->is_choice) continue;
+      job.earlier_choice = record->config;
+      job.best_seconds = record->seconds;
+    }
+    job.next = job.search.propose(job.best_seconds);
+    // A run that was killed between a trial and its choice may have left nothing else to try.
+    if (!job.best_seconds) job.next = {job.workload.fallback().config, 1};
+  }
+
+  /// First every job that has no choice, the heaviest first; then by the time that a second of
+  /// tuning may save.
+  Job* most_promising() {
+    const auto priority = [](const Job& job) {
+      const auto tasks = static_cast<double>(job.workload.positions.size());
+      if (!job.best_seconds) return std::pair(job.bench ? 1 : 2, job.workload.estimated_seconds());
+      return std::pair(0, tasks * *job.best_seconds * job.next->hoped_gain / job.trial_seconds);
+    };
+    Job* best = nullptr;
+    for (Job& job : jobs_)
+      if (job.next && (best == nullptr || priority(job) > priority(*best))) best = &job;
+    return best;
+  }
+
+  void run_trial(Job& job) {
+    const Task& task = *job.workload.task;
+    if (!job.bench) job.bench.emplace(task, device_, settings_);
+    const bool is_rematch = job.earlier_choice.has_value();
+    const Config config =
+        std::exchange(job.earlier_choice, std::nullopt).value_or(job.next->config);
+    const double start = progress_.elapsed_seconds();
+    try {
+      const TaskBench::Result result = job.bench->challenge(config);
+      failures_in_a_row_ = 0;
+      if (is_rematch) {
+        progress_.report_time(task, result.seconds, result.seconds);
+      } else {
+        record(job, config, result);
+      }
+    } catch (const DeviceFailure& failure) {
+      progress_.report_failure(task, config, failure);
+      if (++failures_in_a_row_ == kMostFailuresInARow)
+        throw UserError(
+            "tuning stopped after {} failed trials in a row; the results before them are in {}:{}",
+            kMostFailuresInARow, log_.path().string(), progress_.failure_summary());
+      job.search.observe(config, std::nullopt);
+      // The earlier choice may have met a passing fault, and no stranger should unseat it unraced.
+      if (is_rematch) job.earlier_choice = config;
+    }
+    job.trial_seconds = progress_.elapsed_seconds() - start;
+    job.next = job.search.propose(job.best_seconds);
+  }
+
+  void record(Job& job, const Config& config, const TaskBench::Result& result) {
+    const Task& task = *job.workload.task;
+    const double scaled = job.best_seconds.value_or(result.seconds) * result.ratio;
+    job.search.observe(config, scaled);
+    log_.append(make_record(conditions_, task, config, result.seconds, false));
+    if (result.is_new_champion) {
+      log_.append(make_record(conditions_, task, config, result.seconds, true));
+      job.best_seconds = scaled;
+    }
+    progress_.report_time(task, result.seconds,
+                          result.is_new_champion ? result.seconds : result.seconds / result.ratio);
+  }
+
+  void conclude() {
+    const int failed = progress_.failed_trials();
+    if (failed > 0 && failed == progress_.trials())
+      throw UserError("every trial failed:{}", progress_.failure_summary());
+    const bool is_exhausted =
+        std::ranges::none_of(jobs_, [](const Job& job) { return job.next.has_value(); });
+    console_.say(fmt::format("ran {} trials in {:.0f} s{}", progress_.trials(),
+                             progress_.elapsed_seconds(),
+                             is_exhausted ? "; no promising config is left" : ""));
+    if (failed > 0)
+      console_.warn(fmt::format("{} of the trials failed:{}", failed, progress_.failure_summary()));
+  }
+
+  Device& device_;
+  const BenchSettings& settings_;
+  TuningLog& log_;
+  Console& console_;
+  /// What all records of this run have in common.
+  Record conditions_;
+  Progress progress_;
+  std::list<Job> jobs_;
+  int resumed_trials_ = 0;
+  int failures_in_a_row_ = 0;
+};
+
+}  // namespace
+
+void tune(const std::vector<Workload>& workloads, const Target& target, Device& device,
+          const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console) {
+  const InterruptionScope interruptions;
+  Tuner(target, device, settings, budget_seconds, log, console).run(workloads);
+}
+
+void record_estimates(const std::vector<Workload>& workloads, const Target& target, int threads,
+                      TuningLog& log) {
+  const Record conditions{.target = target.name(), .threads = threads, .timing = Timing::Estimated};
+  for (const Workload& workload : workloads) {
+    if (!workload.is_tunable() || log.choice_for(target.name(), *workload.task, threads)) continue;
+    log.append(make_record(conditions, *workload.task, workload.fallback().config,
+                           workload.fallback().estimated_seconds, true));
+  }
+}
+
+}  // namespace onnxc
