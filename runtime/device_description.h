@@ -19,4 +19,16 @@ struct DeviceDescription {
   bool emulated = false;  ///< If so, its times say nothing about real hardware.
 };
 
+/// What an NVIDIA GPU's driver says of it.
+struct CudaDescription {
+  std::string name;
+  uint32_t compute_major = 0;  ///< With the minor, the compute capability: 6 and 2 for sm_62.
+  uint32_t compute_minor = 0;
+  uint32_t multiprocessors = 0;  ///< A Jetson's power mode can lower this.
+  uint32_t clock_khz = 0;
+  uint32_t driver_version = 0;  ///< The newest CUDA that the driver supports: 10020 for 10.2.
+  uint64_t memory_bytes = 0;
+  bool simulated = false;  ///< If so, its times say nothing about real hardware.
+};
+
 }  // namespace onnxc::runtime

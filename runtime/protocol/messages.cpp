@@ -33,16 +33,21 @@ auto fields(Message& m) {
     return std::tie(m.handle, m.inputs);
   } else if constexpr (kIs<Message, TimeRequest>) {
     return std::tie(m.handle, m.inputs, m.warmup_runs, m.min_runs, m.max_runs, m.seconds,
-                    m.weight_working_set_bytes);
+                    m.weight_working_set_bytes, m.kernels_only);
   } else if constexpr (kIs<Message, ReleaseRequest>) {
     return std::tie(m.handle);
   } else if constexpr (kIs<Message, ErrorReply>) {
-    return std::tie(m.message);
+    return std::tie(m.message, m.fatal);
   } else if constexpr (kIs<Message, HelloReply>) {
     return std::tie(m.protocol_version, m.device);
   } else if constexpr (kIs<Message, DeviceDescription>) {
     return std::tie(m.architecture, m.features, m.cpu_name, m.midr_implementer, m.midr_part,
                     m.default_threads, m.l1d_bytes, m.l2_bytes, m.emulated);
+  } else if constexpr (kIs<Message, DescribeCudaReply>) {
+    return std::tie(m.device);
+  } else if constexpr (kIs<Message, CudaDescription>) {
+    return std::tie(m.name, m.compute_major, m.compute_minor, m.multiprocessors, m.clock_khz,
+                    m.driver_version, m.memory_bytes, m.simulated);
   } else if constexpr (kIs<Message, LoadReply>) {
     return std::tie(m.handle, m.load_nanoseconds, m.threads);
   } else if constexpr (kIs<Message, RunReply>) {
@@ -116,7 +121,12 @@ class Reader {
     for (uint64_t left = take_count(); left > 0; --left) get(items.emplace_back());
   }
 
-  void get(bool& flag) { flag = *take(1).data() != 0; }
+  void get(bool& flag) {
+    const uint8_t byte = *take(1).data();
+    if (byte > 1) reject("has a flag that is neither 0 nor 1");
+    flag = byte == 1;
+  }
+
   void get(ByteView& bytes) { bytes = take(take_count()); }
   void get(std::string& text) { text = take(take_count()).text(); }
   void get(Bytes& bytes) {

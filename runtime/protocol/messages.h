@@ -23,6 +23,9 @@ using Handle = uint64_t;
 
 struct ErrorReply {
   std::string message;
+  /// The failure has ruined the process, as a GPU kernel's fault does. The runner exits after this
+  /// reply, and its handles and blobs are lost.
+  bool fatal = false;
 };
 
 struct DoneReply {};
@@ -51,8 +54,19 @@ struct TimeReply {
   uint64_t peak_rss_bytes = 0;  ///< Of the runner since its latest load; 0 if unknown.
 };
 
+struct DescribeCudaReply {
+  CudaDescription device;
+};
+
+/// Touches no GPU driver, so it is quick and works wherever the runner starts.
 struct HelloRequest {
   using Answer = HelloReply;
+};
+
+/// Describes the first CUDA device, on which CUDA artifacts are loaded. The error reply says why
+/// there is none, and what to do about it.
+struct DescribeCudaRequest {
+  using Answer = DescribeCudaReply;
 };
 
 /// Keeps bytes in the runner until they are dropped, so that they travel once.
@@ -107,7 +121,12 @@ struct TimeRequest {
   double seconds = 0;
   /// If not 0, runs take turns over enough copies of the weights to fill this many bytes, at most
   /// 64. A lone task then finds its weights in memory rather than in a cache, as in a network.
+  /// A GPU ignores it.
   uint64_t weight_working_set_bytes = 0;
+  /// If false, a sample is the wall time of one run from host memory to host memory. If true, a GPU
+  /// gets its inputs once, and a sample is its own time for a batch of back-to-back runs, divided
+  /// by their number; a simulated GPU gives one sample of one run. A CPU ignores it.
+  bool kernels_only = false;
 };
 
 struct ReleaseRequest {
@@ -118,9 +137,9 @@ struct ReleaseRequest {
 // A message's position in its list is its kind on the wire: only ever append.
 using Request =
     std::variant<HelloRequest, StoreBlobRequest, DropBlobRequest, LoadRequest, LoadTarRequest,
-                 LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest>;
-using Reply =
-    std::variant<ErrorReply, DoneReply, HelloReply, StoreBlobReply, LoadReply, RunReply, TimeReply>;
+                 LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest, DescribeCudaRequest>;
+using Reply = std::variant<ErrorReply, DoneReply, HelloReply, StoreBlobReply, LoadReply, RunReply,
+                           TimeReply, DescribeCudaReply>;
 
 Frame encode_request(const Request& request);
 Frame encode_reply(const Reply& reply);
@@ -130,10 +149,17 @@ Request decode_request(const Frame& frame);
 Request decode_request(Frame&& frame) = delete;
 Reply decode_reply(const Frame& frame);
 
-/// The runner refused a request. Unlike after a `ChannelError`, it can take the next one.
+/// The runner refused a request. Unlike after a `ChannelError`, it can take the next one, unless
+/// the failure is `fatal`: then the runner has exited, and must be started again.
 class RequestError : public Error {
  public:
-  explicit RequestError(const std::string& message) : Error(ErrorKind::Device, message) {}
+  explicit RequestError(const ErrorReply& reply)
+      : Error(ErrorKind::Device, reply.message), fatal_(reply.fatal) {}
+
+  bool fatal() const { return fatal_; }
+
+ private:
+  bool fatal_;
 };
 
 /// Sends a request and waits for its answer. Throws `RequestError` or `ChannelError`.
@@ -142,7 +168,7 @@ typename Question::Answer call(Channel& channel, const Question& request, Deadli
   channel.send(encode_request(request), deadline);
   Reply reply = decode_reply(channel.receive(deadline));
   if (auto* answer = std::get_if<typename Question::Answer>(&reply)) return std::move(*answer);
-  if (const auto* error = std::get_if<ErrorReply>(&reply)) throw RequestError(error->message);
+  if (const auto* error = std::get_if<ErrorReply>(&reply)) throw RequestError(*error);
   throw ChannelError(ChannelFault::Corrupt, "the runner's reply does not fit the request");
 }
 

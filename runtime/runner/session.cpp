@@ -21,6 +21,10 @@ HelloReply Session::serve(const HelloRequest& /*request*/) {
   return {kProtocolVersion, describe_device()};
 }
 
+DescribeCudaReply Session::serve(const DescribeCudaRequest& /*request*/) {
+  throw Error(ErrorKind::Unsupported, "this runner has no CUDA driver");
+}
+
 StoreBlobReply Session::serve(const StoreBlobRequest& request) {
   const BlobId id = checksum(request.bytes);
   if (blobs_.count(id) == 0) blobs_.emplace(id, copy_to_pages(request.bytes));

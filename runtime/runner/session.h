@@ -23,6 +23,7 @@ class Session {
   };
 
   HelloReply serve(const HelloRequest& request);
+  DescribeCudaReply serve(const DescribeCudaRequest& request);
   StoreBlobReply serve(const StoreBlobRequest& request);
   DoneReply serve(const DropBlobRequest& request);
   LoadReply serve(const LoadRequest& request);
