@@ -41,15 +41,18 @@ add_library(onnxc_execution_objects OBJECT
   cpu/elf_image.cpp
   cpu/thread_pool.cpp
   cpu/topology.cpp
+  cuda/cuda_driver.cpp
+  cuda/device.cpp
   executor.cpp
   module.cpp
   support/system_file.cpp)
+target_link_libraries(onnxc_execution_objects PUBLIC ${CMAKE_DL_LIBS})
 add_library(onnxc_api_objects OBJECT c_api.cpp)
 add_library(onnxc_runner_objects OBJECT
   runner/describe_device.cpp
-  runner/main.cpp
   runner/session.cpp
   runner/timing.cpp)
+add_library(onnxc_main_objects OBJECT runner/main.cpp)
 
 # What the compiler shares with the runtime. It can execute nothing.
 add_library(onnxc_formats STATIC format/artifact_writer.cpp format/manifest_writer.cpp)
@@ -76,5 +79,5 @@ set_target_properties(onnxc_runtime PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DI
 
 add_executable(onnxc-runner)
 target_link_libraries(onnxc-runner PRIVATE
-  onnxc_runner_objects onnxc_artifact_objects onnxc_protocol_objects onnxc_execution_objects
-  Threads::Threads)
+  onnxc_main_objects onnxc_runner_objects onnxc_artifact_objects onnxc_protocol_objects
+  onnxc_execution_objects Threads::Threads)

@@ -38,6 +38,7 @@ onnxc_status status_of(ErrorKind kind) {
     case ErrorKind::Unsupported: return ONNXC_UNSUPPORTED;
     case ErrorKind::OutOfMemory: return ONNXC_OUT_OF_MEMORY;
     case ErrorKind::Device: return ONNXC_DEVICE_ERROR;
+    case ErrorKind::DeviceLost: return ONNXC_DEVICE_LOST;
   }
   return ONNXC_INTERNAL_ERROR;
 }
@@ -115,8 +116,9 @@ std::vector<onnxc_tensor_info> describe(const std::vector<TensorInfo>& tensors) 
   return infos;
 }
 
-onnxc_module* new_module(LoadedArtifact artifact) {
-  const auto module = std::make_shared<const Module>(std::move(artifact));
+onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& options) {
+  const auto module =
+      std::make_shared<const Module>(std::move(artifact), ModuleOptions{options.device});
   return new onnxc_module{module, describe(module->variant().inputs),
                           describe(module->variant().outputs)};
 }
@@ -124,8 +126,8 @@ onnxc_module* new_module(LoadedArtifact artifact) {
 onnxc_status load_path(LoadedArtifact (*load)(const std::string&), const char* path,
                        const onnxc_module_options* options, onnxc_module** out) {
   return produce(out, [&] {
-    read_options(options);
-    return new_module(load(non_null(path, "path")));
+    const onnxc_module_options settings = read_options(options);
+    return new_module(load(non_null(path, "path")), settings);
   });
 }
 
@@ -153,8 +155,10 @@ onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
                                       const onnxc_module_options* options, onnxc_module** out) {
   return produce(out, [&] {
     const ByteView tar(non_null(data, "data"), bytes);
-    const bool borrow = read_options(options).borrow_memory != 0;
-    return new_module(load_artifact_tar(borrow ? SharedBytes{tar, nullptr} : copy_to_pages(tar)));
+    const onnxc_module_options settings = read_options(options);
+    const bool borrow = settings.borrow_memory != 0;
+    return new_module(load_artifact_tar(borrow ? SharedBytes{tar, nullptr} : copy_to_pages(tar)),
+                      settings);
   });
 }
 
@@ -203,8 +207,26 @@ onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index, 
   return guarded([&] { non_null(executor, "executor")->executor.bind_output(index, data, bytes); });
 }
 
+onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
+                                              const void* data, size_t bytes) {
+  return guarded([&] {
+    non_null(executor, "executor")->executor.bind_input(index, data, bytes, Location::Device);
+  });
+}
+
+onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t index, void* data,
+                                               size_t bytes) {
+  return guarded([&] {
+    non_null(executor, "executor")->executor.bind_output(index, data, bytes, Location::Device);
+  });
+}
+
 onnxc_status onnxc_executor_run(onnxc_executor* executor) {
   return guarded([&] { non_null(executor, "executor")->executor.run(); });
+}
+
+onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream) {
+  return guarded([&] { non_null(executor, "executor")->executor.run_in_queue(stream); });
 }
 
 const char* onnxc_last_error(void) { return last_error; }

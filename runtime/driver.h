@@ -11,17 +11,54 @@
 
 namespace onnxc::runtime {
 
-/// The host memory of one run. The executor has checked sizes, alignment and overlap.
+/// Whose memory a caller's buffer is in.
+enum class Location { Host, Device };
+
+/// GPU kernels access memory 128 bits at a time.
+inline constexpr size_t kDeviceBufferAlignment = 16;
+
+template <typename Pointer>
+struct Binding {
+  Pointer data = nullptr;
+  Location location = Location::Host;
+};
+
+/// The caller's memory for one run. The executor has checked sizes, alignment and overlap.
 struct Bindings {
-  std::vector<const void*> inputs;
-  std::vector<void*> outputs;
+  std::vector<Binding<const void*>> inputs;
+  std::vector<Binding<void*>> outputs;
   /// If set, an aligned copy of the weights to read instead. The runner rotates copies to keep them
   /// out of the CPU's caches; a driver that holds the weights on its device ignores this.
   const void* weights_copy = nullptr;
 };
 
+struct ModuleOptions {
+  size_t device = 0;  ///< Which GPU, counted from 0. A CPU ignores it.
+};
+
 struct ExecutorOptions {
   size_t threads = 0;  ///< The caller's included. 0 means the device's default.
+};
+
+/// Times a stream's launches by the device's own clock, on the inputs of its latest `begin`.
+class KernelTimer {
+ public:
+  virtual ~KernelTimer() = default;
+
+  /// Does all the launches `runs` times over, back to back, and returns the mean time of one run.
+  virtual double mean_nanoseconds(uint32_t runs) = 0;
+  /// If so, its times never vary, and take long to get.
+  virtual bool simulated() const = 0;
+};
+
+/// What only a device with its own memory, queues and clock offers.
+class Accelerator : public KernelTimer {
+ public:
+  /// Whether the device can address the range.
+  virtual bool can_address(const void* data, size_t bytes) const = 0;
+  /// Runs in order with the other work in `queue`, which is the caller's. Waits for the outputs
+  /// only if a buffer is in host memory.
+  virtual void run_in_queue(const Bindings& bindings, void* queue) = 0;
 };
 
 /// The working memory and the workers for one variant. One thread uses it at a time. A run is
@@ -45,6 +82,8 @@ class Stream {
   virtual void rest() = 0;
   /// How many host threads a run uses.
   virtual uint32_t threads() const = 0;
+  /// Null on a CPU.
+  virtual Accelerator* accelerator() = 0;
 };
 
 /// An artifact's code and weights, ready on a device. Immutable, so threads can share it.

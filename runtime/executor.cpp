@@ -47,6 +47,25 @@ void check_fit(const Buffer& buffer, size_t bytes) {
   }
 }
 
+Accelerator& accelerator_for(Stream& stream, const char* what) {
+  if (Accelerator* accelerator = stream.accelerator()) return *accelerator;
+  refuse(std::string("the module is for a CPU, so it takes no ") + what);
+}
+
+/// A kernel that met either fault would take the whole process's use of the GPU with it.
+void check_on_device(const Buffer& buffer, const Accelerator& accelerator) {
+  const uint64_t bytes = byte_size(buffer.tensor);
+  if (bytes == 0) return;
+  if (buffer.address() % kDeviceBufferAlignment != 0) {
+    refuse("the device buffer for " + buffer.name() + " must be aligned to " +
+           std::to_string(kDeviceBufferAlignment) + " bytes");
+  }
+  if (!accelerator.can_address(buffer.data, bytes)) {
+    refuse("the device buffer for " + buffer.name() + " is not " + std::to_string(bytes) +
+           " bytes of the GPU's memory; allocate it there, or bind it as a host buffer");
+  }
+}
+
 void check_bound(const Buffer& buffer) {
   if (buffer.data == nullptr && byte_size(buffer.tensor) != 0) {
     refuse(buffer.name() + " has no buffer; bind one before running");
@@ -80,22 +99,33 @@ Executor::Executor(std::shared_ptr<const Module> module, const ExecutorOptions& 
   bindings_.outputs.resize(module_->variant().outputs.size());
 }
 
-void Executor::bind_input(size_t index, const void* data, size_t bytes) {
-  check_fit({tensor_at(module_->variant(), Space::Input, index), Space::Input, index, data}, bytes);
-  bindings_.inputs[index] = data;
+void Executor::bind_input(size_t index, const void* data, size_t bytes, Location location) {
+  check_buffer(Space::Input, index, data, bytes, location);
+  bindings_.inputs[index] = {data, location};
   bindings_checked_ = false;
 }
 
-void Executor::bind_output(size_t index, void* data, size_t bytes) {
-  check_fit({tensor_at(module_->variant(), Space::Output, index), Space::Output, index, data},
-            bytes);
-  bindings_.outputs[index] = data;
+void Executor::bind_output(size_t index, void* data, size_t bytes, Location location) {
+  check_buffer(Space::Output, index, data, bytes, location);
+  bindings_.outputs[index] = {data, location};
   bindings_checked_ = false;
 }
 
 void Executor::run() {
   check_bindings();
   stream_->run(bindings_);
+}
+
+void Executor::run_in_queue(void* queue) {
+  Accelerator& accelerator = accelerator_for(*stream_, "stream");
+  check_bindings();
+  accelerator.run_in_queue(bindings_, queue);
+}
+
+KernelTimer* Executor::prepare_kernel_timer() {
+  check_bindings();
+  stream_->begin(bindings_);
+  return stream_->accelerator();
 }
 
 void Executor::run_launch(size_t index) {
@@ -113,16 +143,24 @@ void Executor::poison() {
   stream_->fill_writable(bindings_, 0xFF);
 }
 
+void Executor::check_buffer(Space space, size_t index, const void* data, size_t bytes,
+                            Location location) {
+  const Buffer buffer = {tensor_at(module_->variant(), space, index), space, index, data};
+  check_fit(buffer, bytes);
+  if (location == Location::Device)
+    check_on_device(buffer, accelerator_for(*stream_, "device buffer"));
+}
+
 // Overlap is judged here rather than when binding: a caller who swaps an input with an output
 // passes through a state in which they overlap.
 void Executor::check_bindings() {
   if (bindings_checked_) return;
   const Variant& variant = module_->variant();
   const auto input = [&](size_t i) {
-    return Buffer{variant.inputs[i], Space::Input, i, bindings_.inputs[i]};
+    return Buffer{variant.inputs[i], Space::Input, i, bindings_.inputs[i].data};
   };
   const auto output = [&](size_t i) {
-    return Buffer{variant.outputs[i], Space::Output, i, bindings_.outputs[i]};
+    return Buffer{variant.outputs[i], Space::Output, i, bindings_.outputs[i].data};
   };
   for (size_t i = 0; i < variant.inputs.size(); ++i) check_bound(input(i));
   for (size_t i = 0; i < variant.outputs.size(); ++i) {

@@ -11,7 +11,7 @@ namespace onnxc::runtime {
 class Module {
  public:
   /// Throws `Error` if the device does not offer what the artifact needs.
-  explicit Module(LoadedArtifact artifact);
+  explicit Module(LoadedArtifact artifact, const ModuleOptions& options = {});
 
   const Variant& variant() const { return artifact_.manifest.variants.front(); }
   ByteView weights() const { return artifact_.weights.view; }

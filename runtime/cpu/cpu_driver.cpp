@@ -85,13 +85,14 @@ class CpuStream final : public Stream {
     for (Pages& arena : arenas_) arena.fill(value);
     pool_.fill_scratch(value);
     for (size_t i = 0; i < bindings.outputs.size(); ++i) {
-      std::fill_n(static_cast<uint8_t*>(bindings.outputs[i]), byte_size(variant_.outputs[i]),
+      std::fill_n(static_cast<uint8_t*>(bindings.outputs[i].data), byte_size(variant_.outputs[i]),
                   value);
     }
   }
 
   void rest() override { pool_.rest(); }
   uint32_t threads() const override { return pool_.threads(); }
+  Accelerator* accelerator() override { return nullptr; }
 
  private:
   struct Call {
@@ -102,8 +103,8 @@ class CpuStream final : public Stream {
 
   const void* start_of(const BufferRef& buffer, const Bindings& bindings) const {
     switch (buffer.space) {
-      case Space::Input: return bindings.inputs[buffer.index];
-      case Space::Output: return bindings.outputs[buffer.index];
+      case Space::Input: return bindings.inputs[buffer.index].data;
+      case Space::Output: return bindings.outputs[buffer.index].data;
       case Space::Arena: return arenas_[buffer.index].data();
       case Space::Weights: break;
     }

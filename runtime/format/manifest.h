@@ -86,7 +86,7 @@ struct Launch {
   uint64_t flops = 0;
   std::array<uint32_t, 3> grid = {1, 1, 1};   ///< Blocks; an extent of 0 launches nothing.
   std::array<uint32_t, 3> block = {1, 1, 1};  ///< Threads of a block; unused on a CPU.
-  uint64_t shared_bytes = 0;                  ///< For each block; unused on a CPU.
+  uint64_t shared_bytes = 0;                  ///< Dynamic, for each block; unused on a CPU.
   std::vector<Argument> arguments;
 };
 
@@ -104,8 +104,9 @@ struct Variant {
 
 /// What the device must offer.
 struct DeviceRequirements {
-  std::string backend = "cpu";
-  std::string architecture;           ///< For "cpu": "x86-64", "aarch64" or "armv7".
+  std::string backend = "cpu";  ///< Or "cuda".
+  /// "x86-64", "aarch64" or "armv7"; for "cuda" the least compute capability, such as "sm_62".
+  std::string architecture;
   std::vector<std::string> features;  ///< As LLVM spells them, without the "+".
 };
 

@@ -49,7 +49,8 @@ void exit_after_hang_up(int input, int output) {
   _exit(kFailure);
 }
 
-void serve() {
+/// Returns the exit status.
+int serve() {
   const int output = take_stdout();
   std::thread(exit_after_hang_up, STDIN_FILENO, output).detach();
   Channel channel(STDIN_FILENO, output);
@@ -57,11 +58,13 @@ void serve() {
   try {
     for (;;) {
       // The request's memory is freed before the client hears that it may send more.
-      const Frame reply = encode_reply(session.answer(channel.receive(kNoDeadline)));
-      channel.send(reply, kNoDeadline);
+      const Reply reply = session.answer(channel.receive(kNoDeadline));
+      channel.send(encode_reply(reply), kNoDeadline);
+      const auto* error = std::get_if<ErrorReply>(&reply);
+      if (error != nullptr && error->fatal) return kFailure;
     }
   } catch (const ChannelError& error) {
-    if (error.fault() == ChannelFault::Closed) return;
+    if (error.fault() == ChannelFault::Closed) return 0;
     // Even a client of another version learns from this frame's header which version this is.
     channel.send(encode_reply(ErrorReply{error.what()}), kNoDeadline);
     throw;
@@ -78,7 +81,7 @@ int run(int argument_count, char** arguments) {
     std::fputs(kUsage, stderr);
     return kWrongCall;
   } else {
-    serve();
+    return serve();
   }
   return 0;
 }

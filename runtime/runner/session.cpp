@@ -10,6 +10,8 @@ Reply Session::answer(const Frame& request) {
   try {
     return std::visit([this](const auto& decoded) -> Reply { return this->serve(decoded); },
                       decode_request(request));
+  } catch (const Error& error) {
+    return ErrorReply{error.what(), error.kind() == ErrorKind::DeviceLost};
   } catch (const std::bad_alloc&) {
     return ErrorReply{"the device is out of memory"};
   } catch (const std::exception& error) {
@@ -22,7 +24,7 @@ HelloReply Session::serve(const HelloRequest& /*request*/) {
 }
 
 DescribeCudaReply Session::serve(const DescribeCudaRequest& /*request*/) {
-  throw Error(ErrorKind::Unsupported, "this runner has no CUDA driver");
+  return {cuda::describe_gpu(0)};
 }
 
 StoreBlobReply Session::serve(const StoreBlobRequest& request) {
@@ -86,7 +88,9 @@ DoneReply Session::serve(const ReleaseRequest& request) {
 LoadReply Session::load(const std::function<LoadedArtifact()>& read, uint32_t threads) {
   reset_peak_rss();
   const auto start = std::chrono::steady_clock::now();
-  Loaded fresh = {Executor(std::make_shared<const Module>(read()), {threads}), {}};
+  LoadedArtifact artifact = read();
+  if (artifact.manifest.device.backend == "cuda" && !cuda_context_) cuda_context_.emplace(0);
+  Loaded fresh = {Executor(std::make_shared<const Module>(std::move(artifact)), {threads}), {}};
   const LoadReply reply = {++last_handle_, nanoseconds_since(start), fresh.executor.threads()};
   for (const TensorInfo& tensor : fresh.executor.module().variant().outputs) {
     const Pages& output = fresh.outputs.emplace_back(byte_size(tensor));

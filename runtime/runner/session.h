@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "runtime/cuda/device.h"
 #include "runtime/executor.h"
 #include "runtime/protocol/messages.h"
 #include "runtime/runner/timing.h"
@@ -13,7 +15,7 @@ namespace onnxc::runtime {
 /// What the runner holds for its client: blobs and loaded artifacts.
 class Session {
  public:
-  /// Turns every failure into an `ErrorReply`, after which the session is still sound.
+  /// Turns every failure into an `ErrorReply`. Unless that is fatal, the session is still sound.
   Reply answer(const Frame& request);
 
  private:
@@ -38,6 +40,8 @@ class Session {
   Loaded& loaded(Handle handle);
   Loaded& bind(Handle handle, const std::vector<BlobId>& inputs);
 
+  /// Outlives the handles: making the context anew for each trial would take longer than the trial.
+  std::optional<cuda::Context> cuda_context_;
   std::map<BlobId, SharedBytes> blobs_;
   std::map<Handle, Loaded> loaded_;
   Handle last_handle_ = 0;

@@ -1,14 +1,38 @@
 #include "runtime/runner/timing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 
 #include "runtime/support/system_file.h"
 
 namespace onnxc::runtime {
+namespace {
 
 using Clock = std::chrono::steady_clock;
+
+/// Long beside the microsecond that a GPU's events resolve, and far below any watchdog.
+constexpr uint64_t kBatchNanoseconds = 200'000;
+constexpr uint64_t kMaxBatchRuns = 200;
+
+uint32_t runs_per_batch(uint64_t run_nanoseconds) {
+  return std::clamp<uint64_t>(kBatchNanoseconds / std::max<uint64_t>(run_nanoseconds, 1), 1,
+                              kMaxBatchRuns);
+}
+
+std::vector<uint64_t> take_samples(const TimeRequest& request,
+                                   const std::function<uint64_t()>& sample) {
+  std::vector<uint64_t> nanoseconds;
+  const Deadline end = deadline_after(request.seconds);
+  while (nanoseconds.size() < request.min_runs ||
+         (nanoseconds.size() < request.max_runs && Clock::now() < end)) {
+    nanoseconds.push_back(sample());
+  }
+  return nanoseconds;
+}
+
+}  // namespace
 
 void WeightRotation::prepare(ByteView weights, uint64_t working_set_bytes) {
   const size_t size = weights.size();
@@ -46,7 +70,11 @@ std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
   if (request.min_runs > request.max_runs) {
     throw Error(ErrorKind::InvalidArgument, "min_runs exceeds max_runs");
   }
-  rotation.prepare(executor.module().weights(), request.weight_working_set_bytes);
+  KernelTimer* timer = executor.prepare_kernel_timer();
+  if (timer != nullptr && request.kernels_only) return time_kernels(*timer, request);
+
+  rotation.prepare(executor.module().weights(),
+                   timer == nullptr ? request.weight_working_set_bytes : 0);
   const auto run_once = [&] {
     executor.bind_weights_copy(rotation.next());
     const Clock::time_point start = Clock::now();
@@ -54,13 +82,20 @@ std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
     return nanoseconds_since(start);
   };
   for (uint32_t run = 0; run < request.warmup_runs; ++run) run_once();
-  std::vector<uint64_t> nanoseconds;
-  const Deadline end = deadline_after(request.seconds);
-  while (nanoseconds.size() < request.min_runs ||
-         (nanoseconds.size() < request.max_runs && Clock::now() < end)) {
-    nanoseconds.push_back(run_once());
-  }
-  return nanoseconds;
+  return take_samples(request, run_once);
+}
+
+std::vector<uint64_t> time_kernels(KernelTimer& timer, const TimeRequest& request) {
+  const auto sample = [&](uint32_t runs) -> uint64_t {
+    return std::llround(timer.mean_nanoseconds(runs));
+  };
+  if (timer.simulated()) return {sample(1)};
+
+  for (uint32_t run = 0; run < request.warmup_runs; ++run) sample(1);
+  // A lone run's time is mostly latency if it is short, so a first batch corrects the estimate.
+  uint32_t batch = runs_per_batch(sample(1));
+  if (batch > 1) batch = runs_per_batch(sample(batch));
+  return take_samples(request, [&] { return sample(batch); });
 }
 
 uint64_t nanoseconds_since(Clock::time_point start) {

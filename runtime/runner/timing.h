@@ -35,6 +35,9 @@ class WeightRotation {
 std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
                                 WeightRotation& rotation);
 
+/// What `time_runs` does on a GPU for `kernels_only`.
+std::vector<uint64_t> time_kernels(KernelTimer& timer, const TimeRequest& request);
+
 uint64_t nanoseconds_since(std::chrono::steady_clock::time_point start);
 
 /// The most memory that the process has held since `reset_peak_rss`, or 0 if unknown.

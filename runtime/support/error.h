@@ -12,7 +12,8 @@ enum class ErrorKind {
   InvalidArtifact,  ///< The artifact is damaged, or is no artifact.
   Unsupported,      ///< The artifact is sound, but needs another device or a newer runtime.
   OutOfMemory,
-  Device,  ///< The device or the operating system refused.
+  Device,      ///< The device or the operating system refused.
+  DeviceLost,  ///< A fault has made the device unusable until the process restarts.
 };
 
 /// Every failure of the runtime. The message gives the cause and, where there is one, the remedy.

@@ -28,8 +28,9 @@ typedef enum onnxc_status {
   ONNXC_INVALID_ARTIFACT = 3, /* The artifact is damaged, or is no artifact. */
   ONNXC_UNSUPPORTED = 4,      /* It needs another device, or a newer runtime. */
   ONNXC_OUT_OF_MEMORY = 5,
-  ONNXC_DEVICE_ERROR = 6,  /* The device or the operating system refused. */
-  ONNXC_INTERNAL_ERROR = 7 /* A bug in onnxc. */
+  ONNXC_DEVICE_ERROR = 6,   /* The device or the operating system refused. */
+  ONNXC_INTERNAL_ERROR = 7, /* A bug in onnxc. */
+  ONNXC_DEVICE_LOST = 8     /* A fault has made the GPU unusable until the process restarts. */
 } onnxc_status;
 
 typedef enum onnxc_type {
@@ -60,11 +61,14 @@ typedef struct onnxc_module_options {
   /* For onnxc_module_load_memory. If not 0, the data is not copied, and must stay unchanged until
    * the module and its executors are released. Align it to 64 bytes, or the weights are copied. */
   size_t borrow_memory;
+  /* Which GPU, as CUDA counts them. A module for a CPU ignores it. */
+  size_t device;
 } onnxc_module_options;
 
 typedef struct onnxc_executor_options {
   size_t struct_size;
-  /* The calling thread included. 0 means one for each big core in its affinity mask. */
+  /* The calling thread included. 0 means one for each big core in its affinity mask. A module for a
+   * GPU ignores it. */
   size_t threads;
 } onnxc_executor_options;
 
@@ -112,7 +116,7 @@ ONNXC_API onnxc_status onnxc_executor_create(const onnxc_module* module,
                                              const onnxc_executor_options* options,
                                              onnxc_executor** out);
 
-/* Accepts NULL. */
+/* Accepts NULL. Waits for a run that is still on a stream. */
 ONNXC_API void onnxc_executor_release(onnxc_executor* executor);
 
 /* A buffer stays the caller's, and stays bound until another replaces it. It must have exactly the
@@ -122,9 +126,22 @@ ONNXC_API onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_
 ONNXC_API onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index,
                                                   void* data, size_t bytes);
 
-/* Returns when the outputs are written. Allocates nothing. Refuses to run while a buffer is missing
- * or an output overlaps another bound buffer. */
+/* Likewise for memory on the module's GPU, as from cudaMalloc, which kernels then use in place. It
+ * must be aligned to 16 bytes. Host and device buffers can be mixed. */
+ONNXC_API onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
+                                                        const void* data, size_t bytes);
+ONNXC_API onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t index,
+                                                         void* data, size_t bytes);
+
+/* Returns when the outputs are written. Refuses to run while a buffer is missing or an output
+ * overlaps another bound buffer. Allocates nothing, except once after device buffers have changed.
+ */
 ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
+
+/* Runs in order with the other work on a cudaStream_t or CUstream of the GPU's primary context;
+ * NULL is CUDA's default stream. If all buffers are device buffers, it returns without waiting:
+ * keep them alive until the stream has got that far. Otherwise it waits for the outputs. */
+ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream);
 
 /* The message of this thread's latest failure, valid until its next one; "" if there was none. */
 ONNXC_API const char* onnxc_last_error(void);

@@ -1,0 +1,102 @@
+#pragma once
+
+// Finding NVIDIA's driver and a GPU, and owning what they hand out. Failures throw `Error`.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/cuda/api.h"
+#include "runtime/device_description.h"
+#include "runtime/support/error.h"
+
+namespace onnxc::runtime::cuda {
+
+/// Loads and starts the driver on first use. It then stays loaded, since it runs threads.
+const Api& api();
+
+/// "cannot `action`: ", the driver's words for `status`, and the remedy where one is known.
+Error failure(Status status, std::string_view action);
+
+inline void check(Status status, std::string_view action) {
+  if (status != Status::Success) throw failure(status, action);
+}
+
+/// Needs no context, so it takes none of the GPU's memory.
+CudaDescription describe_gpu(size_t ordinal);
+
+/// A share in a GPU's primary context, the one that the CUDA runtime library and PyTorch use too.
+class Context {
+ public:
+  explicit Context(size_t ordinal);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  ContextHandle handle() const { return handle_; }
+
+ private:
+  DeviceHandle device_;
+  ContextHandle handle_ = nullptr;
+};
+
+/// Makes a context this thread's current one, and later restores the caller's.
+class ContextScope {
+ public:
+  explicit ContextScope(const Context& context) {
+    check(api().push_context(context.handle()), "use the GPU");
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    ContextHandle popped = nullptr;
+    api().pop_context(&popped);
+  }
+};
+
+/// Owns a handle, and releases it in its context from whichever thread. The context must outlive
+/// it. Releasing ignores failures: after a fault, every call fails.
+template <typename Handle, Status (*Api::*Release)(Handle)>
+class Owned {
+ public:
+  explicit Owned(const Context& context) : context_(context.handle()) {}
+  Owned(Owned&& other) noexcept
+      : context_(other.context_), handle_(std::exchange(other.handle_, Handle{})) {}
+  Owned& operator=(Owned&& other) noexcept {
+    std::swap(context_, other.context_);
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Owned() {
+    if (!*this || api().push_context(context_) != Status::Success) return;
+    (api().*Release)(handle_);
+    api().pop_context(&context_);
+  }
+
+  explicit operator bool() const { return handle_ != Handle{}; }
+  Handle get() const { return handle_; }
+  /// Where the call that creates the handle puts it.
+  Handle* out() { return &handle_; }
+
+ private:
+  ContextHandle context_;
+  Handle handle_ = {};
+};
+
+using OwnedMemory = Owned<DevicePointer, &Api::free>;
+using OwnedModule = Owned<ModuleHandle, &Api::unload_module>;
+using OwnedStream = Owned<StreamHandle, &Api::destroy_stream>;
+using OwnedEvent = Owned<EventHandle, &Api::destroy_event>;
+using OwnedGraph = Owned<GraphHandle, &Api::destroy_graph>;
+using OwnedGraphExec = Owned<GraphExecHandle, &Api::destroy_graph_exec>;
+
+/// The driver aligns it to 256 bytes. For 0 bytes, its address is 0.
+OwnedMemory allocate(const Context& context, uint64_t bytes, const std::string& purpose);
+OwnedStream create_stream(const Context& context, unsigned flags);
+OwnedEvent create_event(const Context& context, unsigned flags);
+
+/// Has the driver compile PTX for the GPU. A failure carries the compiler's log.
+OwnedModule compile_ptx(const Context& context, const std::string& ptx);
+
+}  // namespace onnxc::runtime::cuda
