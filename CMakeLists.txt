@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(onnxc LANGUAGES C CXX)
 
-option(ONNXC_TESTS "Build the test suite" ON)
+find_package(GTest QUIET CONFIG)
+option(ONNXC_TESTS "Build the test suite" ${GTest_FOUND})
 option(ONNXC_WERROR "Treat warnings in onnxc's own source as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -31,3 +32,8 @@ add_subdirectory(backends)
 add_subdirectory(tuner)
 add_subdirectory(driver)
 include(cmake/Boards.cmake)
+
+if(ONNXC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

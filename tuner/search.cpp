@@ -8,7 +8,7 @@ namespace onnxc {
 namespace {
 
 /// How far, as a logarithm, a config about which nothing is known may beat its prediction.
-constexpr double kDoubt = 0.25;
+constexpr double kDoubt = 0.3;
 /// How much the mean error counts beside the errors of like configs.
 constexpr double kWeightOfMean = 0.3;
 
@@ -52,7 +52,7 @@ std::optional<Search::Proposal> Search::propose(std::optional<double> best_secon
     if (!best_seconds || timed_ == 0) return Proposal{entry.candidate.config, 1};
     const double error = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
                          (entry.evidence + kWeightOfMean);
-    const double doubt = kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * timed_);
+    const double doubt = kDoubt / std::sqrt(1 + 4 * entry.evidence + 0.1 * timed_);
     const double gain =
         1 - entry.candidate.estimated_seconds * std::exp(error - doubt) / *best_seconds;
     if (gain > (best ? best->hoped_gain : 0)) best = Proposal{entry.candidate.config, gain};

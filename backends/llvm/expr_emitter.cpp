@@ -63,6 +63,16 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   if (target_.kind == "armv7") {
     if (const std::optional<Expr> expanded = expand_for_armv7(expr)) return emit(*expanded);
   }
+  // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
+  if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
+      (expr.operand(0).element() == ElementType::Int64 ||
+       expr.operand(0).element() == ElementType::UInt64)) {
+    std::vector<Expr> lanes;
+    lanes.reserve(expr.lanes());
+    for (int lane = 0; lane < expr.lanes(); ++lane)
+      lanes.push_back(cast(lane_of(expr.operand(0), lane), expr.element()));
+    return emit(pack(lanes));
+  }
   std::vector<llvm::Value*> x;
   for (const Expr& operand : expr.operands()) x.push_back(emit(operand));
   switch (op) {

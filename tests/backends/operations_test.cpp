@@ -1,0 +1,169 @@
+// Every operation, on every type and machine, against the reference evaluator.
+
+#include <cmath>
+#include <limits>
+
+#include "ir/evaluator.h"
+#include "ir/printer.h"
+#include "tests/support/graphs.h"
+#include "tests/support/machines.h"
+
+namespace onnxc::test {
+namespace {
+
+using enum ElementType;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+Tensor tensor_of(ElementType type, const Shape& shape, const std::vector<Scalar>& values) {
+  return Tensor::generate({type, shape}, [&](int64_t i) { return narrow(values[i], type); });
+}
+
+std::vector<Scalar> reals(const std::vector<double>& values) {
+  std::vector<Scalar> scalars;
+  scalars.reserve(values.size());
+  for (const double value : values) scalars.push_back(Scalar::from_real(value));
+  return scalars;
+}
+
+std::vector<Scalar> edge_values(ElementType type) {
+  if (is_float(type))
+    return reals({0, -0.0, 1, -1, 0.5, -2.5, 3.5, 7, -300.7, 5e9, -3e12, 1e19, -1e30, kInfinity,
+                  -kInfinity, kNaN});
+  std::vector<Scalar> values{lowest(type), highest(type)};
+  // The last rounds to another float32 if it is rounded to a double first.
+  for (const int64_t value : Shape{0, 1, -1, 2, -7, 100, 123456789, -(int64_t{1} << 40),
+                                   (int64_t{1} << 60) + (int64_t{1} << 36) + 1})
+    values.push_back(Scalar::from_integer(value));
+  return values;
+}
+
+class Operations : public MachineTest {
+ protected:
+  /// Applies each formula to all pairs of edge values, and expects the evaluator's very results.
+  void expect_exact(ElementType type,
+                    const std::vector<GraphBuilder::ElementwiseFormula>& formulas) {
+    const std::vector<Scalar> values = edge_values(type);
+    const std::vector<Tensor> inputs{tensor_of(type, {std::ssize(values)}, values),
+                                     tensor_of(type, {std::ssize(values), 1}, values)};
+    Network net;
+    const std::vector<ValueId> operands{net.b.input("a", inputs[0].type()),
+                                        net.b.input("b", inputs[1].type())};
+    std::vector<ValueId> outputs;
+    outputs.reserve(formulas.size());
+    for (const auto& formula : formulas) outputs.push_back(net.b.elementwise(operands, formula));
+    const Graph graph = net.finish(outputs);
+    const std::vector<Tensor> actual = run(graph, inputs);
+    const std::vector<Tensor> expected = evaluate(graph, inputs);
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(is_close(actual[i], expected[i], 0))
+          << to_string(type) << ": " << print_node(graph, graph.nodes[i]);
+  }
+};
+
+TEST_P(Operations, AreExactOnEdgeValues) {
+  for (const ElementType type : kTensorElementTypes) {
+    std::vector<Op> unary;
+    std::vector<Op> binary{Op::Min, Op::Max, Op::Less, Op::LessEqual, Op::Equal};
+    std::vector<GraphBuilder::ElementwiseFormula> formulas{
+        [](const auto& x) { return select(x[0] < x[1], x[1], 1); }};
+    if (type != Bool) {
+      unary.insert(unary.end(), {Op::Neg, Op::Abs});
+      binary.insert(binary.end(), {Op::Add, Op::Sub, Op::Mul, Op::Div});
+      formulas.emplace_back([](const auto& x) { return clamp(x[0] / 7, 0, 6); });
+    }
+    if (is_float(type)) unary.insert(unary.end(), {Op::Sqrt, Op::Floor, Op::Round});
+    if (!is_float(type)) unary.push_back(Op::Not);
+    if (!is_float(type)) binary.insert(binary.end(), {Op::And, Op::Or, Op::Xor});
+    if (!is_float(type) && type != Bool) {
+      binary.push_back(Op::Rem);
+      formulas.emplace_back(
+          [](const auto& x) { return (x[0] << (x[1] & 7)) ^ (x[0] >> (x[1] & 7)); });
+    }
+    for (const Op op : unary)
+      formulas.emplace_back([op](const auto& x) { return operate(op, {x[0]}); });
+    for (const Op op : binary)
+      formulas.emplace_back([op](const auto& x) { return operate(op, {x[0], x[1]}); });
+    expect_exact(type, formulas);
+  }
+}
+
+TEST_P(Operations, CastsAreExactOnEdgeValues) {
+  for (const ElementType from : kTensorElementTypes) {
+    std::vector<GraphBuilder::ElementwiseFormula> formulas;
+    formulas.reserve(kTensorElementTypes.size());
+    for (const ElementType to : kTensorElementTypes)
+      formulas.emplace_back([to](const auto& x) { return cast(x[0], to); });
+    expect_exact(from, formulas);
+  }
+}
+
+/// The bound is that of backends/vector_math.h. armv7's NEON flushes subnormal results to zero.
+bool is_accurate(double got, double wanted, double growth = 1) {
+  if (!std::isfinite(wanted)) return got == wanted || (std::isnan(got) && std::isnan(wanted));
+  return std::abs(got - wanted) <=
+         3e-7 * growth * std::abs(wanted) + std::numeric_limits<float>::min();
+}
+
+TEST_P(Operations, ElementaryFunctionsKeepTheirErrorBound) {
+  std::vector<Scalar> values = edge_values(Float32);
+  for (int step = -12000; step <= 12000; ++step)
+    values.push_back(Scalar::from_real(std::sinh(step / 2200.0)));
+  for (int step = -1200; step <= 1200; ++step)
+    values.push_back(Scalar::from_real(std::exp2(step / 9.7)));
+  const Tensor input = tensor_of(Float32, {std::ssize(values)}, values);
+  for (const Op op : {Op::Exp, Op::Log, Op::Tanh, Op::Erf}) {
+    Network net;
+    const Graph graph = net.finish({net.b.elementwise(
+        {net.input(input.shape())}, [&](const auto& x) { return operate(op, {x[0]}); })});
+    const Tensor actual = run(graph, {input})[0];
+    const Tensor expected = evaluate(graph, {input})[0];
+    for (int64_t i = 0; i < input.size(); ++i)
+      ASSERT_TRUE(is_accurate(actual.real_at(i), expected.real_at(i)))
+          << print(graph) << input.real_at(i) << " gives " << actual.real_at(i);
+  }
+}
+
+TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
+  const std::vector<Scalar> values = reals({0, -0.0, 1, -1, 0.5, -0.3, 2, -2, 3, -3, 2.5, -2.5,
+                                            17.25, 1e-3, kInfinity, -kInfinity, kNaN});
+  const int64_t count = std::ssize(values);
+  const std::vector<Tensor> inputs{tensor_of(Float32, {count}, values),
+                                   tensor_of(Float32, {count, 1}, values)};
+  Network net;
+  const Graph graph = net.finish({net.b.elementwise(
+      {net.input({count}), net.input({count, 1})}, [](const auto& x) { return pow(x[0], x[1]); })});
+  const Tensor actual = run(graph, inputs)[0];
+  const Tensor expected = evaluate(graph, inputs)[0];
+  for (int64_t i = 0; i < count * count; ++i) {
+    const double x = inputs[0].real_at(i % count);
+    const double y = inputs[1].real_at(i / count);
+    const double growth = 1 + std::abs(y * std::log(std::abs(x)));
+    EXPECT_TRUE(
+        is_accurate(actual.real_at(i), expected.real_at(i), std::isfinite(growth) ? growth : 1))
+        << x << " ^ " << y << " gives " << actual.real_at(i);
+  }
+}
+
+TEST_P(Operations, AnIndexOutOfRangeReadsZero) {
+  Network net;
+  const ValueId table = net.input({4, 9});
+  const Tensor indices =
+      Tensor::from({Int64, {6}}, Shape{3, -1, 4, INT64_MAX, INT64_MIN, (int64_t{1} << 32) + 1});
+  const ValueId rows = net.b.input("rows", indices.type());
+  const auto row = [&](const Expr& i) { return cast(net.b.read(rows, {i}), Index); };
+  const Graph graph = net.finish(
+      {net.b.map({6, 9},
+                 [&](const Coordinates& at) { return net.b.read(table, {row(at[0]), at[1]}); }),
+       net.b.map({6}, [&](const Coordinates& at) {
+         return net.b.read(table, {row(at[0]), row(at[0])});
+       })});
+  const std::vector<Tensor> inputs{net.random.tensor(floats({4, 9})), indices};
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Operations, testing::ValuesIn(machine_names()), name_of_machine);
+
+}  // namespace
+}  // namespace onnxc::test

@@ -1,0 +1,227 @@
+// Every template, on seeded random shapes and configs, against the reference evaluator.
+
+#include "backends/templates.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <set>
+
+#include "backends/cpu_module.h"
+#include "backends/presets.h"
+#include "ir/evaluator.h"
+#include "ir/printer.h"
+#include "tests/support/graphs.h"
+#include "tests/support/machines.h"
+
+namespace onnxc::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::Not;
+
+/// Cases for each test; ONNXC_TEST_CASES asks for a longer search.
+unsigned case_count() {
+  const char* wanted = std::getenv("ONNXC_TEST_CASES");
+  return wanted != nullptr ? std::stoul(wanted) : 16;
+}
+
+/// Half the time a candidate, and otherwise any knobs within the limits, as a log might hold.
+Config random_config(Random& random, const Workload& workload) {
+  Config config = random.pick(workload.candidates).config;
+  if (random.one_in(2)) return config;
+  for (const KnobLimits& knob : find_template(config.template_name)->knobs)
+    config.knobs[std::string(knob.name)] =
+        random.between(knob.min, std::min(knob.max, knob.min + 6));
+  return config;
+}
+
+Window random_window(Random& random) {
+  Window window(random.pick<size_t>({1, 2, 2, 2, 3}));
+  for (WindowAxis& axis : window) {
+    axis = {random.pick<int64_t>({1, 2, 3, 3, 5}), random.pick<int64_t>({1, 1, 2, 3}),
+            random.pick<int64_t>({1, 1, 1, 2})};
+    if (window.size() == 1 && random.one_in(3)) axis.taps = 23;
+    axis.padding = random.between(0, axis.taps - 1);
+  }
+  return window;
+}
+
+ValueId random_image(Network& net, int64_t channels, size_t axes) {
+  Shape shape{net.random.between(1, 2), channels};
+  for (size_t axis = 1; axis <= axes; ++axis)
+    shape.push_back(net.random.between(1, axis == axes ? 30 : 6));
+  const ValueId image = net.input(shape);
+  // A pool of one tap changes nothing but the layout.
+  return net.random.one_in(3) ? image : net.pool(image, Combiner::Max, Window(axes));
+}
+
+/// Gives the layer an epilogue and, mostly, a reader that wants it blocked.
+Graph finish_layer(Network& net, ValueId layer) {
+  if (net.random.one_in(2)) layer = net.per_channel(Op::Add, layer);
+  if (net.random.one_in(3)) layer = net.relu(net.add(layer, net.input(net.b.shape(layer))));
+  return net.finish({net.random.one_in(3)
+                         ? layer
+                         : net.pool(layer, Combiner::Max, Window(net.b.shape(layer).size() - 2))});
+}
+
+class Templates : public MachineTest {
+ protected:
+  /// Returns the names of the templates that were used.
+  std::set<std::string> check_random_cases(const std::function<Graph(Network&)>& make) {
+    std::set<std::string> used;
+    for (unsigned seed = 0; seed < case_count() && !HasFailure(); ++seed) {
+      Network net(seed);
+      const Graph graph = make(net);
+      const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+      std::string trace = fmt::format("seed {}\n{}", seed, print(graph));
+      const auto choose = [&](const Workload& workload) {
+        Config config = random_config(net.random, workload);
+        used.insert(config.template_name);
+        trace += to_string(config) + "\n";
+        return config;
+      };
+      try {
+        EXPECT_TRUE(are_close(run(graph, inputs, choose), evaluate(graph, inputs))) << trace;
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what() << "\n" << trace;
+      }
+    }
+    return used;
+  }
+};
+
+TEST_P(Templates, DirectConvolution) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window = random_window(net.random);
+    const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 2});
+    const ValueId image = random_image(net, groups * net.random.between(1, 20), window.size());
+    return finish_layer(
+        net, net.conv(image, groups == 1 ? net.random.between(8, 44) : 32, window, groups));
+  });
+  EXPECT_TRUE(used.contains("direct_conv"));
+}
+
+TEST_P(Templates, PointwiseConvolution) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window(net.random.between(1, 3), {1, net.random.pick<int64_t>({1, 1, 2})});
+    const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 3});
+    const ValueId image = random_image(net, groups * net.random.between(1, 35), window.size());
+    return finish_layer(
+        net, net.conv(image, groups == 1 ? net.random.between(8, 70) : 48, window, groups));
+  });
+  EXPECT_TRUE(used.contains("pointwise_conv"));
+}
+
+TEST_P(Templates, ConvolutionWithFewFiltersOrRunTimeWeights) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window = random_window(net.random);
+    const int64_t groups = net.random.between(1, 3);
+    const ValueId image = random_image(net, groups * net.random.between(2, 4), window.size());
+    const bool has_run_time_weights = net.random.one_in(3);
+    const ValueId result = net.conv(
+        image, groups * net.random.between(1, has_run_time_weights ? 9 : 3), window, groups);
+    if (has_run_time_weights) {
+      const ValueId weights = net.input(net.b.shape(net.graph.nodes.back().inputs[1]));
+      net.graph.nodes.back().inputs[1] = weights;
+    }
+    return finish_layer(net, result);
+  });
+  EXPECT_TRUE(used.contains("planar_conv"));
+}
+
+TEST_P(Templates, DepthwiseConvolution) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window = random_window(net.random);
+    const int64_t channels = net.random.between(8, 35);
+    return finish_layer(
+        net, net.conv(random_image(net, channels, window.size()), channels, window, channels));
+  });
+  EXPECT_TRUE(used.contains("depthwise_conv"));
+}
+
+TEST_P(Templates, Pooling) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window = random_window(net.random);
+    const ValueId image =
+        random_image(net, net.random.pick<int64_t>({1, 8, 13, 32}), window.size());
+    return finish_layer(
+        net, net.pool(image, net.random.pick<Combiner>({Combiner::Max, Combiner::Sum}), window));
+  });
+  EXPECT_TRUE(used.contains("pool"));
+}
+
+TEST_P(Templates, MatrixProduct) {
+  const auto used = check_random_cases([](Network& net) {
+    Random& random = net.random;
+    const int64_t terms = random.between(1, 70);
+    const ValueId lhs =
+        net.input({random.between(1, 2), 1, random.pick<int64_t>({1, 1, 5, 17, 40}), terms});
+    const Shape right{random.between(1, 3), terms, random.between(1, 70)};
+    const ValueId product =
+        net.b.matmul(lhs, random.one_in(2) ? net.weights(right) : net.input(right));
+    return net.finish({net.relu(net.add(product, net.weights({right.back()})))});
+  });
+  EXPECT_TRUE(used.contains("matmul"));
+}
+
+TEST_P(Templates, RandomGraphs) {
+  const auto used =
+      check_random_cases([](Network& net) { return random_graph(net.random.between(0, 1 << 30)); });
+  EXPECT_TRUE(used.contains("generic"));
+}
+
+TEST_P(Templates, IntegerConvolutionPoolingAndProduct) {
+  Network net;
+  const auto integers = [&](Shape shape) {
+    return net.b.input("x", {ElementType::Int32, std::move(shape)});
+  };
+  const ValueId convolved = net.b.conv(integers({1, 4, 5, 9}), integers({6, 2, 3, 3}),
+                                       {Window(2, {3, 1, 1, 1}), 2}, {5, 9});
+  const Graph graph = net.finish({net.b.matmul(
+      net.pool(convolved, Combiner::Max, Window(2, {2, 1, 1, 1})), integers({10, 3}))});
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
+}
+
+TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
+  Network net;
+  const ValueId x = net.input({1, 11, 9, 9});
+  const Graph graph = net.finish({net.conv(
+      net.pool(net.relu(net.conv(x, 11, 1)), Combiner::Max, Window(2, {3, 1, 1, 1})), 9, 1)});
+  const Tensor finite = net.random.tensor(net.b.type(x));
+  const Tensor input = Tensor::generate(
+      finite.type(), [&](int64_t i) { return i == 40 ? Scalar::from_real(NAN) : finite.at(i); });
+  const Tensor expected = evaluate(graph, {input})[0];
+  ASSERT_TRUE(std::isnan(expected.real_at(40)) && !std::isnan(expected.real_at(0)));
+  EXPECT_TRUE(is_close(run(graph, {input})[0], expected));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names()), name_of_machine);
+
+TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
+  const std::map<std::string, std::string> instructions{
+      {"x86-64:x86-64-v2", "mulps"},
+      {"x86-64:x86-64-v3", "vfmadd231ps[^\n]*ymm"},
+      {"x86-64:x86-64-v4", "vfmadd231ps[^\n]*zmm"},
+      {"aarch64", R"(fmla.v[0-9]+\.4s, v[0-9]+\.4s, v[0-9]+\.s\[)"},
+      {"armv7", R"(vfma\.f32.q)"}};
+  for (const Preset& preset : presets()) {
+    const Target& target = preset.target;
+    Network net;
+    const Task task =
+        to_tasks(net.finish({net.conv(net.conv(net.input({1, 3, 14, 14}), 32, 1), 64, 3)}), target)
+            .tasks.at(1);
+    const LoweredTask lowered =
+        lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
+    const std::string assembly =
+        compile_for_cpu({&lowered.launches.at(0).kernel}, target, true).assembly;
+    EXPECT_THAT(assembly, ContainsRegex(instructions.at(target.kind == "x86-64" ? target.name()
+                                                                                : target.kind)))
+        << target.name();
+    EXPECT_THAT(assembly, Not(ContainsRegex("\t(callq|bl|blx)\t"))) << target.name();
+  }
+}
+
+}  // namespace
+}  // namespace onnxc::test

@@ -1,0 +1,200 @@
+#include <gmock/gmock.h>
+
+#include "backends/presets.h"
+#include "driver/cli/flag_values.h"
+#include "driver/files.h"
+#include "driver/npy.h"
+#include "driver/resolve_target.h"
+#include "tests/support/graphs.h"
+#include "tests/support/shell.h"
+
+namespace onnxc::test {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using testing::Not;
+using testing::StartsWith;
+
+class CommandLine : public testing::Test {
+ protected:
+  CommandLine() { std::filesystem::copy(bundled("conv5x5.onnx"), workspace / "conv.onnx"); }
+
+  Outcome succeeds(const std::string& script) {
+    Outcome outcome = workspace.shell(script);
+    EXPECT_EQ(outcome.status, 0) << script << "\n" << outcome.errors;
+    return outcome;
+  }
+
+  /// Expects one error, and the folder as it was.
+  void expect_refusal(const std::string& script, int status, const std::string& words) {
+    const std::vector<std::string> before = workspace.files();
+    const Outcome outcome = workspace.shell(script);
+    EXPECT_EQ(outcome.status, status) << script << "\n" << outcome.errors;
+    EXPECT_EQ(count_of(outcome.errors, "error: "), 1) << outcome.errors;
+    EXPECT_THAT(outcome.errors, HasSubstr(words));
+    EXPECT_EQ(outcome.output, "");
+    EXPECT_EQ(workspace.files(), before) << script;
+  }
+
+  Workspace workspace;
+};
+
+TEST_F(CommandLine, AnUntunedBuildWarnsOnceAndGivesTheCommandThatTunes) {
+  const Outcome outcome =
+      succeeds("mkdir 'my models' && mv conv.onnx 'my models' && onnxc 'my models/conv.onnx'");
+  EXPECT_EQ(count_of(outcome.errors, "warning"), 1);
+  EXPECT_THAT(outcome.errors, AllOf(HasSubstr("fallback"), HasSubstr("100%"),
+                                    HasSubstr("onnxc 'my models/conv.onnx' --tune")));
+  EXPECT_THAT(workspace.files(), ElementsAre("conv.tar", "my models"));
+  EXPECT_THAT(succeeds("tar tf conv.tar | sort").output, "graph.json\nmodule.so\nweights.bin\n");
+}
+
+TEST_F(CommandLine, ASecondBuildFromTheLogWarnsOfNothingAndGivesTheSameBytes) {
+  expect_refusal("onnxc conv.onnx --strict", 1, "fallback");
+  succeeds("onnxc conv.onnx --tune --tune-time 2s -o tuned.tar");
+  const Outcome again =
+      succeeds("onnxc conv.onnx --strict -o again.tar && cmp tuned.tar again.tar");
+  EXPECT_THAT(again.errors, AllOf(HasSubstr("onnxc-tuning/x86-64.jsonl"), Not(HasSubstr("warning")),
+                                  Not(HasSubstr("note"))));
+  EXPECT_THAT(
+      succeeds("onnxc conv.onnx --threads 77").errors,
+      AllOf(HasSubstr("note: some records were tuned with --threads"), Not(HasSubstr("warning"))));
+}
+
+TEST_F(CommandLine, TuningForAnotherMachineWithoutADeviceOnlyEstimates) {
+  const Outcome outcome = succeeds("onnxc conv.onnx --target aarch64:cortex-a72 --tune");
+  EXPECT_THAT(outcome.errors,
+              AllOf(StartsWith("note: this machine cannot run"), HasSubstr("--device"),
+                    Not(HasSubstr("GFLOPS")), Not(HasSubstr("fallback"))));
+  EXPECT_THAT(workspace.read("onnxc-tuning/aarch64.jsonl"), HasSubstr(R"("timing":"estimated")"));
+  expect_refusal("onnxc conv.onnx --target aarch64 --strict -o strict.tar", 1,
+                 "estimated, not measured");
+}
+
+TEST_F(CommandLine, ABareKindTakesItsModelFromTheLog) {
+  EXPECT_THAT(succeeds("onnxc conv.onnx --target aarch64").errors,
+              HasSubstr("target aarch64:generic"));
+  succeeds("onnxc conv.onnx --target aarch64:cortex-a72 --tune");
+  EXPECT_THAT(succeeds("onnxc conv.onnx --target aarch64").errors,
+              HasSubstr("target aarch64:cortex-a72"));
+  succeeds("onnxc conv.onnx --target aarch64:cortex-a53 --tune");
+  expect_refusal("onnxc conv.onnx --target aarch64", 1,
+                 "--target aarch64:cortex-a53 or --target aarch64:cortex-a72");
+}
+
+TEST_F(CommandLine, ABadModelGetsOneErrorAndHarmsNoOlderArtifact) {
+  workspace.write("page.onnx", "<!DOCTYPE html><html></html>");
+  workspace.write("old.tar", "precious");
+  std::string model = workspace.read("conv.onnx");
+  workspace.write("odd.onnx", model.replace(model.find("\x22\x04"
+                                                       "Conv") +
+                                                2,
+                                            4, "Odd!"));
+  expect_refusal("onnxc page.onnx -o old.tar", 1, "HTML");
+  expect_refusal("onnxc odd.onnx", 1, "Odd!");
+  expect_refusal("onnxc " + to_shell_line({bundled("tiny/basic_op20_batch.onnx")}), 1,
+                 "--dim batch=");
+  expect_refusal("onnxc conv.onnx -o conv.onnx", 1, "would replace");
+  expect_refusal("onnxc conv.onnx -o nowhere/conv.tar --tune", 1, "folder does not exist");
+  EXPECT_EQ(workspace.read("old.tar"), "precious");
+}
+
+TEST_F(CommandLine, AWrongCallHasStatus2) {
+  expect_refusal("onnxc", 2, "--help");
+  expect_refusal("onnxc conv.onnx --fast", 2, "--fast");
+  expect_refusal("onnxc conv.onnx --dim batch", 2, "--dim batch=1");
+  expect_refusal("onnxc conv.onnx --tune --tune-time soon", 2, "30s");
+  expect_refusal("onnxc conv.onnx --threads 0", 2, "--threads");
+  expect_refusal("onnxc bench conv.tar --device board", 2, "exec:");
+  EXPECT_THAT(succeeds("onnxc --help").output, HasSubstr("--tune"));
+}
+
+TEST_F(CommandLine, AnUnfitDeviceIsRefusedBeforeAnyWork) {
+  expect_refusal("onnxc conv.onnx --tune --target aarch64 --device local", 1,
+                 "cannot run code for aarch64:generic: it is x86-64");
+  expect_refusal("onnxc conv.onnx --tune --device 'exec:echo no board >&2; exit 3'", 1,
+                 "status 3, after writing \"no board\"");
+  succeeds("onnxc conv.onnx --target armv7");
+  expect_refusal("onnxc bench conv.tar", 1, "armv7");
+}
+
+TEST_F(CommandLine, TargetsAreData) {
+  EXPECT_THAT(succeeds("onnxc targets").output,
+              AllOf(HasSubstr("x86-64:x86-64-v4"), HasSubstr("armv7:generic")));
+  for (const Preset& preset : presets())
+    EXPECT_EQ(to_json(parse_target(to_json(preset.target))), to_json(preset.target));
+  workspace.write("typo.json", R"({"kind": "aarch64", "model": "mine", "l2": 4})");
+  workspace.write("text.json", R"({"kind": "aarch64", "model": "mine", "cores": "4"})");
+  expect_refusal("onnxc conv.onnx --target typo.json", 1, "no field \"l2\"");
+  expect_refusal("onnxc conv.onnx --target text.json", 1, "\"cores\" is \"4\"");
+  expect_refusal("onnxc conv.onnx --target aarch64:m1", 1, "aarch64:cortex-a72");
+}
+
+TEST_F(CommandLine, DumpWritesEveryStage) {
+  succeeds("onnxc conv.onnx -o plain.tar && onnxc conv.onnx --dump . && cmp plain.tar conv.tar");
+  EXPECT_THAT(workspace.files(),
+              IsSupersetOf({"01-import.txt", "06-fold-batch-norm.txt", "09-fuse-tasks.txt",
+                            "10-kernels.txt", "11-memory.txt", "12-module.ll", "13-module.s",
+                            "14-graph.json", "times.txt"}));
+  EXPECT_THAT(workspace.read("09-fuse-tasks.txt"), HasSubstr("task conv2d("));
+}
+
+TEST_F(CommandLine, RunBindsInputsAndExplainsWrongOnes) {
+  succeeds("onnxc conv.onnx");
+  workspace.write("x.npy", to_npy(Random(1).tensor(floats({1, 3, 224, 224}))));
+  workspace.write("x64.npy", to_npy(Random(1).tensor({ElementType::Float64, {1, 3, 224, 224}})));
+  workspace.write("small.npy", to_npy(Random(1).tensor(floats({3}))));
+  succeeds(
+      "onnxc run conv.tar --input x.npy --output-dir a && onnxc run conv.tar --input input=x64.npy "
+      "--output-dir b && cmp a/output_0.npy b/output_0.npy");
+  expect_refusal("onnxc run conv.tar --input small.npy --output-dir c", 1,
+                 "float32[1, 3, 224, 224]");
+  expect_refusal("onnxc run conv.tar --input image=x.npy --output-dir c", 1,
+                 "the model takes \"input\"");
+  expect_refusal("onnxc run conv.tar --output-dir c", 1, "needs 1 --input");
+  expect_refusal("onnxc run conv.onnx --input x.npy --output-dir c", 1, "conv.onnx");
+}
+
+TEST_F(CommandLine, BenchPrintsOneJsonObject) {
+  succeeds("onnxc conv.onnx");
+  const std::string json =
+      succeeds("onnxc bench conv.tar --seconds 0.05 --threads 2 --json").output;
+  for (const std::string field : {"median_ms", "p99_ms", "runs", "load_ms", "peak_rss_bytes"})
+    EXPECT_THAT(json, testing::ContainsRegex("^\\{.*\"" + field + "\": [0-9.]*[1-9].*\\}\n$"));
+}
+
+TEST(Npy, ReadsColumnMajorBigEndianData) {
+  const std::string header = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n";
+  const std::string file = std::string("\x93NUMPY\x02\0", 8) + static_cast<char>(header.size()) +
+                           std::string(3, '\0') + header +
+                           std::string("\0\1\0\4\0\2\0\5\0\3\0\6", 12);
+  EXPECT_EQ(parse_npy(file),
+            Tensor::from({ElementType::Int16, {2, 3}}, std::vector<int16_t>{1, 2, 3, 4, 5, 6}));
+  for (size_t length = 0; length < file.size(); ++length)
+    EXPECT_THROW(parse_npy(file.substr(0, length)), UserError);
+}
+
+TEST(Npy, RoundTripsEveryTypeAndRank) {
+  Random random(1);
+  for (const ElementType type : kTensorElementTypes) {
+    for (const Shape& shape : {Shape{}, Shape{0}, Shape{3}, Shape{2, 1, 4}}) {
+      const Tensor tensor = random.tensor({type, shape});
+      EXPECT_EQ(parse_npy(to_npy(tensor)), tensor);
+    }
+  }
+}
+
+TEST(ResolveTarget, PicksTheRichestPresetThatADeviceRuns) {
+  runtime::DeviceDescription device{"x86-64", find_preset("x86-64", "x86-64-v4")->target.features};
+  EXPECT_EQ(best_target_for(device).model, "x86-64-v4");
+  std::erase(device.features, "fma");
+  EXPECT_EQ(best_target_for(device).model, "x86-64-v2");
+  EXPECT_EQ(best_target_for({"aarch64", {"neon"}, "", 0x41, 0xd08}).model, "cortex-a72");
+  EXPECT_EQ(best_target_for({"aarch64", {"neon", "dotprod"}, "", 0x4e, 0xd08}).model, "generic");
+}
+
+}  // namespace
+}  // namespace onnxc::test

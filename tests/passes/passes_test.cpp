@@ -1,0 +1,185 @@
+#include <gmock/gmock.h>
+
+#include "backends/presets.h"
+#include "ir/evaluator.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+#include "passes/choose_layouts.h"
+#include "passes/fold_batch_norm.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_padding.h"
+#include "passes/make_views.h"
+#include "passes/merge_common_subexpressions.h"
+#include "passes/plan_memory.h"
+#include "passes/remove_dead_code.h"
+#include "tests/support/graphs.h"
+
+namespace onnxc::test {
+namespace {
+
+using testing::ElementsAre;
+
+const Target& avx2() { return find_preset("x86-64", "")->target; }
+
+std::vector<std::string> task_names(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Task& task : to_tasks(graph, avx2()).tasks) names.push_back(task.name);
+  return names;
+}
+
+MemoryPlan plan_for(const TaskGraph& program) {
+  return plan_memory(program, Shape(program.tasks.size()));
+}
+
+TEST(Passes, EachKeepsTheMeaningOfRandomGraphs) {
+  const std::vector<std::function<void(Graph&)>> passes{
+      remove_dead_code, fold_constants,  merge_common_subexpressions,
+      fold_padding,     fold_batch_norm, [](Graph& graph) { choose_layouts(graph, avx2()); },
+      make_views};
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    Graph graph = random_graph(seed);
+    const std::vector<Tensor> inputs = Random(seed).inputs_for(graph);
+    const std::vector<Tensor> expected = evaluate(graph, inputs);
+    for (const auto& pass : passes) {
+      pass(graph);
+      verify(graph);
+      ASSERT_TRUE(are_close(evaluate(graph, inputs), expected)) << "seed " << seed << "\n"
+                                                                << print(graph);
+    }
+  }
+}
+
+TEST(FoldConstants, ComputesWhatNeedsNoInputButLeavesAHugeExpansion) {
+  Network net;
+  const ValueId sum = net.add(net.weights({4}), net.weights({4}));
+  const ValueId expanded =
+      net.b.map({1 << 20, 4}, [&](const Coordinates& at) { return net.b.read(sum, {at[1]}); });
+  Graph graph = net.finish({expanded});
+  fold_constants(graph);
+  EXPECT_TRUE(graph.values[sum].constant);
+  ASSERT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(graph.nodes[0].output, expanded);
+}
+
+TEST(MergeCommonSubexpressions, MergesChainsButNotDifferentWeights) {
+  Network net;
+  const ValueId x = net.input({1, 4, 3, 3});
+  Graph graph = net.finish(
+      {net.relu(net.add(x, x)), net.relu(net.add(x, x)), net.conv(x, 4, 1), net.conv(x, 4, 1)});
+  merge_common_subexpressions(graph);
+  EXPECT_EQ(graph.nodes.size(), 4);
+  EXPECT_EQ(graph.outputs[0].value, graph.outputs[1].value);
+}
+
+TEST(RemoveDeadCode, KeepsUnusedInputs) {
+  Network net;
+  net.conv(net.input({1, 4, 3, 3}), 4, 1);
+  Graph graph = net.finish({net.relu(net.input({2}))});
+  remove_dead_code(graph);
+  EXPECT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(graph.inputs.size(), 2);
+  EXPECT_EQ(graph.values.size(), 3);
+}
+
+TEST(FoldBatchNorm, LeavesAConvolutionAndOneBias) {
+  Network net;
+  ValueId x = net.conv(net.input({1, 3, 5, 5}), 6, 3);
+  for (const Op op : {Op::Add, Op::Sub, Op::Mul, Op::Add}) x = net.per_channel(op, x);
+  const Graph original = net.finish({x});
+  Graph graph = original;
+  fold_batch_norm(graph);
+  EXPECT_EQ(graph.nodes.size(), 2);
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(evaluate(graph, inputs), evaluate(original, inputs)));
+}
+
+TEST(FoldBatchNorm, StopsAtAValueThatIsSeenAndAtAScaleAlongAnotherAxis) {
+  Network net;
+  const ValueId seen = net.conv(net.input({1, 3, 4, 4}), 4, 3);
+  const ValueId by_column = net.b.elementwise({net.conv(seen, 4, 3), net.weights({4})},
+                                              [](const auto& x) { return x[0] * x[1]; });
+  Graph graph = net.finish({seen, net.per_channel(Op::Mul, seen), by_column});
+  const std::string before = print(graph);
+  fold_batch_norm(graph);
+  EXPECT_EQ(print(graph), before);
+}
+
+TEST(FoldPadding, JoinsASumButNotAMaximum) {
+  for (const Combiner combiner : {Combiner::Sum, Combiner::Max}) {
+    Network net;
+    const ValueId x = net.input({1, 2, 4});
+    const ValueId padded = net.b.map(
+        {1, 2, 7}, [&](const Coordinates& at) { return net.b.read(x, {at[0], at[1], at[2] - 2}); });
+    EXPECT_EQ(task_names(net.finish({net.pool(padded, combiner, {{3}})})).size(),
+              combiner == Combiner::Sum ? 1 : 2);
+  }
+}
+
+TEST(FuseTasks, NamesAResidualBlock) {
+  Network net;
+  const auto layer = [&](ValueId x, int64_t taps) {
+    return net.per_channel(Op::Add, net.conv(x, 16, taps));
+  };
+  const ValueId x = net.input({1, 8, 6, 6});
+  const ValueId main = layer(net.relu(layer(x, 3)), 3);
+  const Graph graph = net.finish({net.relu(net.add(main, layer(x, 1)))});
+  EXPECT_THAT(task_names(graph), ElementsAre("conv2d_relu", "conv2d", "conv2d_add_relu"));
+}
+
+TEST(FuseTasks, KeepsAnIntermediateThatIsAnOutput) {
+  Network net;
+  const ValueId convolved = net.conv(net.input({1, 3, 6, 6}), 2, 3);
+  EXPECT_THAT(task_names(net.finish({net.relu(convolved), convolved})),
+              ElementsAre("conv2d", "relu"));
+}
+
+TEST(FuseTasks, KeysIgnoreNamesAndWeights) {
+  const auto key = [](unsigned seed, int64_t side) {
+    Network net(seed);
+    net.b.set_origin({"", {"node " + std::to_string(seed)}});
+    return to_tasks(net.finish({net.relu(net.conv(net.input({1, 3, side, side}), 1, 1))}), avx2())
+        .tasks.at(0)
+        .key();
+  };
+  EXPECT_EQ(key(1, 4), key(2, 4));
+  EXPECT_NE(key(1, 4), key(1, 5));
+  // Users' tuning logs hold this text.
+  EXPECT_EQ(key(1, 4),
+            "%0: float32[1, 3, 4, 4]; %1: const float32[1, 3, 1, 1]; %2: float32[1, 1, 4, 4] = "
+            "conv(%0, %1) taps=[1, 1] "
+            "stride=[1, 1] dilation=[1, 1] padding=[0, 0] groups=1; %3: float32[1, 1, 4, 4] = map "
+            "max(%2[0, 0, i2, i3], 0f)");
+}
+
+TEST(ChooseLayouts, BlocksChannelsBetweenConvolutionsOnly) {
+  Network net;
+  const TaskGraph program = to_tasks(
+      net.finish({net.conv(net.relu(net.conv(net.input({1, 3, 6, 6}), 12, 3)), 16, 3)}), avx2());
+  ASSERT_EQ(program.tasks.size(), 2);
+  EXPECT_EQ(program.tasks[0].result().layout.channel_block, 8);
+  EXPECT_FALSE(program.tasks[1].result().layout.is_blocked());
+}
+
+TEST(MakeViews, ConcatAndReshapeCostNoTask) {
+  Network net;
+  const ValueId x = net.input({1, 8, 4, 4});
+  const ValueId both = net.b.concat({net.conv(x, 16, 1), net.conv(x, 8, 3)}, 1);
+  const TaskGraph program =
+      to_tasks(net.finish({net.b.reshape(net.conv(both, 2, 1), {32})}), avx2());
+  const MemoryPlan plan = plan_for(program);
+  ASSERT_EQ(program.tasks.size(), 4);  // The convolutions, and the last one's change of layout.
+  EXPECT_EQ(plan.placements[program.tasks[1].output]->offset -
+                plan.placements[program.tasks[0].output]->offset,
+            16 * 4 * 4 * 4);
+  EXPECT_EQ(plan.placements[program.tasks[3].output]->space, Placement::Space::Output);
+}
+
+TEST(PlanMemory, AChainTakesTwoBuffers) {
+  Network net;
+  ValueId x = net.input({1, 8, 4, 4});
+  for (int layer = 0; layer < 9; ++layer) x = net.conv(x, 8, 3);
+  EXPECT_EQ(plan_for(to_tasks(net.finish({x}), avx2())).arena_bytes, 2 * 8 * 4 * 4 * 4);
+}
+
+}  // namespace
+}  // namespace onnxc::test

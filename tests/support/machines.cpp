@@ -1,0 +1,80 @@
+#include "tests/support/machines.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/presets.h"
+#include "driver/build_artifact.h"
+#include "driver/cli/flag_values.h"
+#include "driver/loaded_model.h"
+#include "tests/support/graphs.h"
+
+namespace onnxc::test {
+namespace {
+
+std::string emulated(const std::string& qemu, const std::string& cpu, const std::string& libraries,
+                     const std::string& board) {
+  return "exec:" + to_shell_line({qemu, "-cpu", cpu, "-L", libraries,
+                                  BUILD_FOLDER "/boards/" + board + "/onnxc-runner"});
+}
+
+}  // namespace
+
+const std::vector<Machine>& all_machines() {
+  static const std::vector<Machine> machines{
+      {"avx2", R"({"kind": "x86-64", "model": "x86-64-v3"})", "local"},
+      // The kernels of AVX-512, which LLVM lowers to pairs of AVX2 registers.
+      {"sixteen_lanes",
+       R"({"kind": "x86-64", "model": "wide", "vector_bytes": 64, "vector_registers": 32})",
+       "local"},
+      {"sse4", R"({"kind": "x86-64", "model": "x86-64-v2", "base": "x86-64-v2"})", "local"},
+      {"aarch64", R"({"kind": "aarch64", "model": "generic"})",
+       emulated("qemu-aarch64", "cortex-a53", "/usr/aarch64-linux-gnu", "aarch64")},
+      {"armv7", R"({"kind": "armv7", "model": "generic"})",
+       emulated("qemu-arm", "cortex-a15", "/usr/arm-linux-gnueabihf", "armv7")},
+  };
+  return machines;
+}
+
+const Machine& machine_named(const std::string& name) {
+  return *std::ranges::find(all_machines(), name, &Machine::name);
+}
+
+std::vector<std::string> machine_names() {
+  std::vector<std::string> names;
+  for (const Machine& machine : all_machines()) names.push_back(machine.name);
+  return names;
+}
+
+DeviceAddress address_of(const std::string& device) {
+  return parse_device_address(device, BUILD_FOLDER "/bin/onnxc-runner");
+}
+
+MachineTest::MachineTest()
+    : machine(machine_named(GetParam())),
+      target(parse_target(machine.target)),
+      device(address_of(machine.device)) {}
+
+void MachineTest::SetUp() {
+  try {
+    device.description();
+  } catch (const DeviceFailure& failure) {
+    if (std::getenv("ONNXC_TESTS_MAY_NOT_SKIP") != nullptr) throw;
+    GTEST_SKIP() << failure.what();
+  }
+}
+
+std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tensor>& inputs,
+                                     const ConfigChooser& choose) {
+  const TaskGraph program = to_tasks(graph, target);
+  const std::vector<Workload> workloads = find_workloads(program, target, 2);
+  std::vector<Selection> selections;
+  selections.reserve(workloads.size());
+  for (const Workload& workload : workloads)
+    selections.push_back({choose ? choose(workload) : workload.fallback().config});
+  StageLog stages;
+  return LoadedModel(device, build_artifact(program, workloads, selections, target, stages), 2)
+      .run(inputs);
+}
+
+}  // namespace onnxc::test

@@ -1,0 +1,51 @@
+#pragma once
+
+// The targets that tests run code for, each with a device that can.
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tuner/device.h"
+#include "tuner/workload.h"
+
+namespace onnxc::test {
+
+struct Machine {
+  std::string name;
+  std::string target;  ///< The text of a target file.
+  std::string device;  ///< As --device takes it.
+};
+
+const std::vector<Machine>& all_machines();
+const Machine& machine_named(const std::string& name);
+DeviceAddress address_of(const std::string& device);
+
+/// Picks the config for a workload.
+using ConfigChooser = std::function<Config(const Workload&)>;
+
+/// A test on one machine. It is skipped if the machine's runner or emulator is missing, except
+/// under
+/// `./dev test`, which provides them all.
+class MachineTest : public testing::TestWithParam<std::string> {
+ protected:
+  MachineTest();
+  void SetUp() override;
+
+  /// Compiles the graph, by default with its fallback configs, and runs it on two threads.
+  std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs,
+                          const ConfigChooser& choose = {});
+
+  const Machine& machine;
+  Target target;
+  Device device;
+};
+
+std::vector<std::string> machine_names();
+inline std::string name_of_machine(const testing::TestParamInfo<std::string>& info) {
+  return info.param;
+}
+
+}  // namespace onnxc::test
