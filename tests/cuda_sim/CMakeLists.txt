@@ -1,0 +1,31 @@
+# The stand-in libcuda.so.1 (docs/cuda-simulator.md). It is for tests, and is never installed.
+add_library(cuda_sim_core OBJECT
+  control_flow.cpp
+  conversions.cpp
+  data_instructions.cpp
+  decoder.cpp
+  device.cpp
+  float_instructions.cpp
+  global_memory.cpp
+  integer_instructions.cpp
+  launch.cpp
+  memory_instructions.cpp
+  parser.cpp
+  statistics.cpp)
+target_include_directories(cuda_sim_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/../..")
+target_link_libraries(cuda_sim_core PUBLIC fmt::fmt)
+# A row of registers is read as whatever type an instruction names, and only an fma may fuse.
+target_compile_options(cuda_sim_core PRIVATE
+  -O2 -ftree-vectorize -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+add_library(cuda_sim SHARED api.cpp context.cpp driver.cpp)
+target_link_libraries(cuda_sim PRIVATE cuda_sim_core Threads::Threads)
+target_link_options(cuda_sim PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)
+set_target_properties(cuda_sim PROPERTIES
+  OUTPUT_NAME cuda
+  SUFFIX .so.1
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/cuda-sim")
+set_target_properties(cuda_sim_core cuda_sim PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden)

@@ -1,0 +1,485 @@
+// The exported functions. They check the caller's state and arguments, and leave the work to
+// Context. Handles are `void*` here, where cuda.h has pointers to incomplete types.
+#include "tests/cuda_sim/api.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "tests/cuda_sim/driver.h"
+#include "tests/cuda_sim/parser.h"
+
+namespace cuda_sim {
+namespace {
+
+void require(bool condition, const char* complaint) {
+  if (!condition) fail(Status::InvalidValue, "{}", complaint);
+}
+
+template <class T>
+T* checked(T* pointer) {
+  require(pointer != nullptr, "a pointer argument is null");
+  return pointer;
+}
+
+uint64_t total_memory() { return static_cast<uint64_t>(device().memory_gibibytes) << 30; }
+
+/// Copies `text` to a log among a module's options, and reports its length there.
+void write_log(unsigned count, const int* options, void** values, int buffer_option,
+               std::string_view text) {
+  const size_t buffer = std::find(options, options + count, buffer_option) - options;
+  const size_t size = std::find(options, options + count, buffer_option + 1) - options;
+  if (buffer == count || size == count || !values[buffer] || !values[size]) return;
+  const auto capacity = static_cast<unsigned>(reinterpret_cast<uintptr_t>(values[size]));
+  const size_t length = text.copy(static_cast<char*>(values[buffer]), capacity - 1);
+  static_cast<char*>(values[buffer])[length] = '\0';
+  values[size] = reinterpret_cast<void*>(length);  // NOLINT(performance-no-int-to-ptr): as in CUDA.
+}
+
+void* load_module(const char* ptx, unsigned count, const int* options, void** values) {
+  constexpr int kInfoLog = 3;
+  constexpr int kErrorLog = 5;
+  Context& current = context();
+  current.forbid_during_capture("loading a module");
+  require(count == 0 || (options && values), "the options are null");
+  write_log(count, options, values, kInfoLog, "");
+  if (current.settings.fail_jit)
+    fail(Status::JitCompilerNotFound, "PTX JIT compiler library not found");
+  try {
+    auto kernels = std::make_shared<const std::vector<Kernel>>(parse_module(ptx, device()));
+    write_log(count, options, values, kErrorLog, "");
+    return current.modules.add({std::move(kernels)});
+  } catch (const Error& error) {
+    // As with a real driver, only the log has the reason.
+    write_log(count, options, values, kErrorLog, error.what());
+    throw Error(error.status(), status_text(static_cast<int>(error.status())).description);
+  }
+}
+
+void* find_function(void* handle, const std::string& name) {
+  Module& module = context().modules[handle];
+  const auto kernel = std::ranges::find(*module.kernels, name, &Kernel::name);
+  if (kernel == module.kernels->end()) fail(Status::NotFound, "the module has no kernel {}", name);
+  void*& function = module.functions[name];
+  if (!function)
+    function = context().functions.add(
+        {{module.kernels, &*kernel}, kMaxSharedBytes - kernel->shared.bytes()});
+  return function;
+}
+
+void upload(uint64_t to, const void* from, size_t size, void* stream) {
+  Context& current = context();
+  if (size > 0) current.upload(to, checked(from), size, stream);
+}
+
+void download(void* to, uint64_t from, size_t size, void* stream) {
+  Context& current = context();
+  if (size > 0) current.download(checked(to), from, size, stream);
+}
+
+}  // namespace
+}  // namespace cuda_sim
+
+using namespace cuda_sim;
+
+// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
+
+int cuInit(unsigned flags) {
+  return call([&] {
+    require(flags == 0, "the flags must be 0");
+    if (driver().context) return;
+    driver().settings.reset();
+    driver().settings = Settings::from_environment();
+  });
+}
+
+int cuDriverGetVersion(int* version) {
+  return call([&] {
+    constexpr int kVersionWithoutDevice = 10020;
+    *checked(version) = kVersionWithoutDevice;
+    try {
+      *version =
+          (driver().settings ? device() : *Settings::from_environment().device).driver_version;
+    } catch (const Error& error) {
+      if (error.status() != Status::NoDevice) throw;
+    }
+  });
+}
+
+int cuGetErrorName(int status, const char** name) {
+  return call([&] {
+    *checked(name) = nullptr;
+    *name = status_text(status).name;
+  });
+}
+
+int cuGetErrorString(int status, const char** description) {
+  return call([&] {
+    *checked(description) = nullptr;
+    const StatusText& text = status_text(status);
+    const char* detailed = driver().last_messages[text.status];
+    *description = detailed ? detailed : text.description;
+  });
+}
+
+int cuDeviceGetCount(int* count) {
+  return call([&] {
+    device();
+    *checked(count) = 1;
+  });
+}
+
+int cuDeviceGet(int* handle, int ordinal) {
+  return call([&] {
+    device(ordinal);
+    *checked(handle) = ordinal;
+  });
+}
+
+int cuDeviceGetName(char* name, int capacity, int ordinal) {
+  return call([&] {
+    require(capacity > 0, "the name has no room");
+    std::snprintf(checked(name), capacity, "onnxc simulator: %s",
+                  std::string(device(ordinal).name).c_str());
+  });
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
+  return call([&] { *checked(value) = device_attribute(device(ordinal), attribute); });
+}
+
+int cuDeviceTotalMem_v2(size_t* bytes, int ordinal) {
+  return call([&] {
+    device(ordinal);
+    *checked(bytes) = total_memory();
+  });
+}
+
+int cuDevicePrimaryCtxRetain(void** handle, int ordinal) {
+  return call([&] {
+    device(ordinal);
+    checked(handle);
+    require_no_fault();
+    Driver& state = driver();
+    if (state.references++ == 0) {
+      state.context = std::make_unique<Context>(*state.settings);
+      state.context_handle = new_handle();
+    }
+    *handle = state.context_handle;
+  });
+}
+
+int cuDevicePrimaryCtxRelease(int ordinal) {
+  return call([&] {
+    device(ordinal);
+    Driver& state = driver();
+    if (state.references == 0) fail(Status::InvalidContext, "the context is not retained");
+    if (--state.references > 0) return;
+    state.context.reset();
+    state.context_handle = nullptr;
+  });
+}
+
+int cuCtxPushCurrent_v2(void* handle) {
+  return call([&] {
+    device();
+    if (!handle || handle != driver().context_handle)
+      fail(Status::InvalidContext, "the context does not exist");
+    require(context_stack().depth < context_stack().handles.size(),
+            "too many pushes without a pop");
+    context_stack().handles[context_stack().depth++] = handle;
+  });
+}
+
+int cuCtxPopCurrent_v2(void** handle) {
+  return call([&] {
+    device();
+    if (!context_stack().top()) fail(Status::InvalidContext, "this thread has no current context");
+    if (handle) *handle = context_stack().top();
+    --context_stack().depth;
+  });
+}
+
+int cuCtxGetCurrent(void** handle) {
+  return call([&] {
+    device();
+    *checked(handle) = context_stack().top();
+  });
+}
+
+int cuCtxSynchronize() {
+  return call([] { context().synchronise_all(); });
+}
+
+int cuModuleLoadDataEx(void** module, const void* image, unsigned count, int* options,
+                       void** values) {
+  return call([&] {
+    checked(module);
+    *module = load_module(static_cast<const char*>(checked(image)), count, options, values);
+  });
+}
+
+int cuModuleUnload(void* module) {
+  return call([&] {
+    Context& current = context();
+    for (const auto& [name, function] : current.modules[module].functions)
+      current.functions.remove(function);
+    current.modules.remove(module);
+  });
+}
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+  return call([&] { *checked(function) = find_function(module, checked(name)); });
+}
+
+int cuFuncGetAttribute(int* value, int attribute, void* function) {
+  return call([&] {
+    *checked(value) = kernel_attribute(device(), *context().functions[function].kernel, attribute);
+  });
+}
+
+int cuFuncSetAttribute(void* function, int attribute, int value) {
+  constexpr int kMaxDynamicSharedBytes = 8;
+  return call([&] {
+    Function& state = context().functions[function];
+    require(attribute == kMaxDynamicSharedBytes, "the simulator cannot set this attribute");
+    const int room = opt_in_shared_bytes(device()) - static_cast<int>(state.kernel->shared.bytes());
+    require(value >= 0 && value <= room, "the device has too little shared memory");
+    state.max_dynamic_shared_bytes = value;
+  });
+}
+
+int cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
+  constexpr int kMemoryType = 2;
+  constexpr unsigned kHostMemory = 1;
+  constexpr unsigned kDeviceMemory = 2;
+  return call([&] {
+    Context& current = context();
+    require(attribute == kMemoryType, "the simulator knows only a pointer's memory type");
+    const bool on_device = current.memory.find(address, 1) != nullptr;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA passes host pointers so.
+    const auto* pointer = reinterpret_cast<const void*>(address);
+    require(on_device || current.is_pinned(pointer), "the pointer is not from the driver");
+    *static_cast<unsigned*>(checked(value)) = on_device ? kDeviceMemory : kHostMemory;
+  });
+}
+
+int cuMemAlloc_v2(uint64_t* address, size_t size) {
+  return call([&] {
+    Context& current = context();
+    current.forbid_during_capture("allocating memory");
+    if (current.settings.fail_memory || size > total_memory() - current.memory.used_bytes()) {
+      fail(Status::OutOfMemory, "out of memory");
+    }
+    checked(address);
+    *address = current.memory.allocate(size);
+  });
+}
+
+int cuMemFree_v2(uint64_t address) {
+  return call([&] {
+    Context& current = context();
+    current.forbid_during_capture("freeing memory");
+    current.drain_all();
+    if (address != 0) current.memory.free(address);
+  });
+}
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return call([&] {
+    *checked(free) = total_memory() - context().memory.used_bytes();
+    *checked(total) = total_memory();
+  });
+}
+
+int cuMemAllocHost_v2(void** pointer, size_t size) {
+  return call([&] {
+    Context& current = context();
+    current.forbid_during_capture("allocating memory");
+    if (current.settings.fail_memory || size > total_memory())
+      fail(Status::OutOfMemory, "out of memory");
+    std::vector<uint8_t> bytes(std::max<size_t>(size, 1), 0xFF);
+    *checked(pointer) = bytes.data();
+    current.pinned[*pointer] = std::move(bytes);
+  });
+}
+
+int cuMemFreeHost(void* pointer) {
+  return call([&] {
+    Context& current = context();
+    current.forbid_during_capture("freeing memory");
+    current.drain_all();
+    require(!pointer || current.pinned.erase(pointer) == 1,
+            "the pointer is not from cuMemAllocHost");
+  });
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t size, void* stream) {
+  return call([&] { upload(to, from, size, stream); });
+}
+
+int cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t size) {
+  return call([&] {
+    upload(to, from, size, nullptr);
+    context().synchronise(nullptr);
+  });
+}
+
+int cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t size, void* stream) {
+  return call([&] { download(to, from, size, stream); });
+}
+
+int cuMemcpyDtoH_v2(void* to, uint64_t from, size_t size) {
+  return call([&] {
+    download(to, from, size, nullptr);
+    context().synchronise(nullptr);
+  });
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, void* stream) {
+  return call([&] {
+    GlobalMemory* memory = &context().memory;
+    if (size == 0) return;
+    memory->require(to, size);
+    memory->require(from, size);
+    context().transfer(stream, size, [=] { memory->copy(to, from, size); });
+  });
+}
+
+int cuMemcpyDtoD_v2(uint64_t to, uint64_t from, size_t size) {
+  return cuMemcpyDtoDAsync_v2(to, from, size, nullptr);
+}
+
+int cuMemsetD8Async(uint64_t to, unsigned char value, size_t size, void* stream) {
+  return call([&] {
+    GlobalMemory* memory = &context().memory;
+    if (size == 0) return;
+    memory->require(to, size);
+    context().transfer(stream, size, [=] { memory->fill(to, value, size); });
+  });
+}
+
+int cuMemsetD8_v2(uint64_t to, unsigned char value, size_t size) {
+  return cuMemsetD8Async(to, value, size, nullptr);
+}
+
+int cuStreamCreate(void** stream, unsigned flags) {
+  return call([&] {
+    require(flags <= 1, "unknown stream flags");
+    *checked(stream) = context().streams.add({.blocking = flags == 0});
+  });
+}
+
+int cuStreamDestroy_v2(void* stream) {
+  return call([&] {
+    context().drain(context().streams[stream]);
+    context().streams.remove(stream);
+  });
+}
+
+int cuStreamSynchronize(void* stream) {
+  return call([&] { context().synchronise(stream); });
+}
+
+int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return call([&] {
+    require(flags == 0, "the flags must be 0");
+    context().wait_for_event(stream, event);
+  });
+}
+
+int cuStreamIsCapturing(void* stream, int* status) {
+  return call([&] {
+    Context& current = context();
+    *checked(status) =
+        current.is_capturing(stream) ? 1 + current.streams[stream].capture->invalidated : 0;
+  });
+}
+
+int cuStreamBeginCapture_v2(void* stream, int mode) {
+  return call([&] {
+    require(mode >= 0 && mode <= static_cast<int>(CaptureMode::Relaxed), "unknown capture mode");
+    context().begin_capture(stream, static_cast<CaptureMode>(mode));
+  });
+}
+
+int cuStreamEndCapture(void* stream, void** graph) {
+  return call([&] {
+    *checked(graph) = nullptr;
+    *graph = context().graphs.add(context().end_capture(stream));
+  });
+}
+
+int cuGraphInstantiate(void** executable, void* graph, void** error_node, char* log,
+                       size_t log_size) {
+  return call([&] {
+    Context& current = context();
+    if (error_node) *error_node = nullptr;
+    if (log && log_size > 0) *log = '\0';
+    if (current.settings.fail_graphs) fail(Status::NotSupported, "graphs are not supported");
+    *checked(executable) = current.executable_graphs.add(current.graphs[graph]);
+  });
+}
+
+int cuGraphLaunch(void* executable, void* stream) {
+  return call([&] {
+    Context& current = context();
+    if (current.is_capturing(stream)) {
+      Context::break_capture(current.streams[stream], Status::CaptureUnsupported,
+                             "launching a graph");
+    }
+    current.enqueue(stream, [graph = current.executable_graphs[executable]](bool) {
+      for (const Work& work : graph) work(true);
+    });
+  });
+}
+
+int cuGraphDestroy(void* graph) {
+  return call([&] { context().graphs.remove(graph); });
+}
+
+int cuGraphExecDestroy(void* executable) {
+  return call([&] { context().executable_graphs.remove(executable); });
+}
+
+int cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                   void* stream, void** arguments, void** extra) {
+  return call([&] {
+    if (extra) fail(Status::NotSupported, "the simulator takes arguments only in kernelParams");
+    const LaunchShape shape{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+    context().launch(function, shape, stream, arguments);
+  });
+}
+
+int cuEventCreate(void** event, unsigned flags) {
+  constexpr unsigned kDisableTiming = 2;
+  return call(
+      [&] { *checked(event) = context().events.add({.timed = (flags & kDisableTiming) == 0}); });
+}
+
+int cuEventRecord(void* event, void* stream) {
+  return call([&] { context().record(event, stream); });
+}
+
+int cuEventSynchronize(void* event) {
+  return call([&] { context().synchronise_event(event); });
+}
+
+int cuEventElapsedTime(float* milliseconds, void* start, void* end) {
+  return call([&] {
+    const auto time = [](const Event& event) {
+      if (event.captured) fail(Status::CapturedEvent, "the event was recorded during a capture");
+      if (!event.timed || !event.microseconds) fail(Status::InvalidHandle, "the event has no time");
+      if (!*event.microseconds) fail(Status::NotReady, "nothing has waited for the event");
+      return **event.microseconds;
+    };
+    *checked(milliseconds) =
+        static_cast<float>((time(context().events[end]) - time(context().events[start])) / 1e3);
+  });
+}
+
+int cuEventDestroy_v2(void* event) {
+  return call([&] { context().events.remove(event); });
+}
+
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,230 @@
+#include "tests/cuda_sim/context.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "tests/cuda_sim/launch.h"
+
+namespace cuda_sim {
+namespace {
+
+std::string_view environment(const char* name, std::string_view fallback = "") {
+  const char* value = std::getenv(name);
+  return value && *value ? value : fallback;
+}
+
+void append_line(const std::string& path, const std::string& line) {
+  std::FILE* file = std::fopen(path.c_str(), "a");
+  const bool written = file && std::fputs((line + "\n").c_str(), file) >= 0;
+  if (!file || std::fclose(file) != 0 || !written) {
+    fail(Status::Unknown, "cannot append to {}, which ONNXC_CUDA_SIM_STATS names", path);
+  }
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+  Settings settings;
+  settings.device = &find_device(environment("ONNXC_CUDA_SIM_DEVICE", "jetson-nano"));
+  settings.statistics_path = environment("ONNXC_CUDA_SIM_STATS");
+  for (std::string_view rest = environment("ONNXC_CUDA_SIM_FAIL"); !rest.empty();) {
+    const std::string_view name = rest.substr(0, rest.find(','));
+    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
+    if (name == "graphs") {
+      settings.fail_graphs = true;
+    } else if (name == "jit") {
+      settings.fail_jit = true;
+    } else if (name == "memory") {
+      settings.fail_memory = true;
+    } else {
+      fail(Status::InvalidValue, "ONNXC_CUDA_SIM_FAIL has '{}'; use graphs, jit or memory", name);
+    }
+  }
+  return settings;
+}
+
+void* new_handle() {
+  static uintptr_t last = 0x1000;
+  return reinterpret_cast<void*>(last += 16);  // NOLINT(performance-no-int-to-ptr): never followed.
+}
+
+/// CU_STREAM_LEGACY and CU_STREAM_PER_THREAD are 1 and 2.
+bool Context::is_default(void* stream) { return reinterpret_cast<uintptr_t>(stream) <= 2; }
+
+void Context::run(const Work& work) {
+  if (fault) return;
+  try {
+    work(false);
+  } catch (const Error& error) {
+    std::fprintf(stderr, "onnxc simulator: %s\n", error.what());
+    fault = error;
+  }
+}
+
+void Context::drain(Stream& stream) {
+  for (const Work& work : std::exchange(stream.pending, {})) run(work);
+}
+
+void Context::drain_all() {
+  for (auto& [handle, stream] : streams) drain(stream);
+}
+
+void Context::order_with_default_stream() {
+  for (auto& [handle, stream] : streams) {
+    if (!stream.blocking) continue;
+    if (stream.capture) break_capture(stream, Status::CaptureImplicit, "using the default stream");
+    drain(stream);
+  }
+}
+
+void Context::enqueue(void* stream, Work work) {
+  if (is_default(stream)) {
+    order_with_default_stream();
+    return run(work);
+  }
+  Stream& state = streams[stream];
+  if (state.capture && state.capture->invalidated) {
+    fail(Status::CaptureInvalidated, "an earlier call invalidated the capture");
+  }
+  (state.capture ? state.capture->graph : state.pending).push_back(std::move(work));
+}
+
+void Context::launch(void* function, const LaunchShape& shape, void* stream, void** arguments) {
+  const std::shared_ptr<const Kernel>& kernel = functions[function].kernel;
+  check_launch(*settings.device, *kernel, shape, functions[function].max_dynamic_shared_bytes);
+  std::vector<uint8_t> parameters(kernel->parameters.bytes());
+  for (const auto& [name, begin, end] : kernel->parameters.variables) {
+    if (!arguments || !*arguments)
+      fail(Status::InvalidValue, "kernel {}: no value for {}", kernel->name, name);
+    std::memcpy(&parameters[begin], *arguments++, end - begin);
+  }
+  enqueue(stream, [this, kernel, shape, parameters = std::move(parameters)](bool from_graph) {
+    finish_launch({*settings.device, *kernel, shape, run_kernel(*kernel, shape, parameters, memory),
+                   from_graph});
+  });
+}
+
+void Context::finish_launch(const LaunchRecord& record) {
+  clock_microseconds_ += modelled_microseconds(record);
+  if (!settings.statistics_path.empty()) append_line(settings.statistics_path, to_json(record));
+}
+
+void Context::record(void* event, void* stream) {
+  Event& state = events[event];
+  auto time = std::make_shared<std::optional<double>>();
+  enqueue(stream, [this, time](bool) { *time = clock_microseconds_; });
+  state = {state.timed, is_capturing(stream), stream, std::move(time)};
+}
+
+void Context::transfer(void* stream, size_t size, std::function<void()> move) {
+  enqueue(stream, [this, size, move = std::move(move)](bool) {
+    move();
+    clock_microseconds_ +=
+        static_cast<double>(size) / (settings.device->gigabytes_per_second * 1e3);
+  });
+}
+
+bool Context::is_pinned(const void* pointer) const {
+  auto after = pinned.upper_bound(pointer);
+  if (after == pinned.begin()) return false;
+  const std::vector<uint8_t>& bytes = (--after)->second;
+  return std::less<const void*>()(pointer, bytes.data() + bytes.size());
+}
+
+void Context::upload(uint64_t to, const void* from, size_t size, void* stream) {
+  memory.require(to, size);
+  if (is_default(stream) || is_pinned(from) || is_capturing(stream)) {
+    return transfer(stream, size, [=, this] { memory.upload(to, from, size); });
+  }
+  // A driver has staged pageable memory by the time that it returns.
+  const auto* bytes = static_cast<const uint8_t*>(from);
+  transfer(stream, size, [this, to, staged = std::vector(bytes, bytes + size)] {
+    memory.upload(to, staged.data(), staged.size());
+  });
+}
+
+void Context::download(void* to, uint64_t from, size_t size, void* stream) {
+  memory.require(from, size);
+  transfer(stream, size, [=, this] { memory.download(to, from, size); });
+  if (!is_pinned(to) && !is_capturing(stream)) synchronise(stream);
+}
+
+void Context::report_fault() {
+  if (!fault) return;
+  fault_reported = true;
+  throw Error(*fault);
+}
+
+void Context::synchronise(void* stream) {
+  if (is_default(stream)) {
+    order_with_default_stream();
+  } else {
+    Stream& state = streams[stream];
+    if (state.capture) break_capture(state, Status::CaptureUnsupported, "synchronising");
+    drain(state);
+  }
+  report_fault();
+}
+
+void Context::reach(const Event& event) {
+  if (event.captured) fail(Status::CapturedEvent, "the event was recorded during a capture");
+  if (event.microseconds && !*event.microseconds && !fault) drain(streams[event.stream]);
+}
+
+void Context::wait_for_event(void* stream, void* event) {
+  if (is_capturing(stream)) {
+    if (events[event].captured && events[event].stream == stream) return;
+    break_capture(streams[stream], Status::CaptureIsolation, "waiting for another stream's event");
+  }
+  reach(events[event]);
+}
+
+void Context::synchronise_event(void* event) {
+  reach(events[event]);
+  report_fault();
+}
+
+void Context::synchronise_all() {
+  for (auto& [handle, stream] : streams) {
+    if (stream.capture) break_capture(stream, Status::CaptureUnsupported, "synchronising");
+  }
+  drain_all();
+  report_fault();
+}
+
+void Context::begin_capture(void* stream, CaptureMode mode) {
+  if (is_default(stream)) fail(Status::CaptureUnsupported, "the default stream cannot be captured");
+  Stream& state = streams[stream];
+  if (state.capture) fail(Status::IllegalState, "the stream is being captured already");
+  state.capture = Capture{mode, std::this_thread::get_id()};
+}
+
+Graph Context::end_capture(void* stream) {
+  if (!is_capturing(stream)) fail(Status::IllegalState, "the stream is not being captured");
+  Capture capture = *std::exchange(streams[stream].capture, std::nullopt);
+  if (capture.mode != CaptureMode::Relaxed && capture.thread != std::this_thread::get_id()) {
+    fail(Status::CaptureWrongThread, "another thread began the capture");
+  }
+  if (capture.invalidated)
+    fail(Status::CaptureInvalidated, "an earlier call invalidated the capture");
+  return std::move(capture.graph);
+}
+
+void Context::forbid_during_capture(const char* call) {
+  for (auto& [handle, stream] : streams) {
+    if (!stream.capture || stream.capture->mode == CaptureMode::Relaxed) continue;
+    if (stream.capture->mode == CaptureMode::Global ||
+        stream.capture->thread == std::this_thread::get_id()) {
+      break_capture(stream, Status::CaptureUnsupported, call);
+    }
+  }
+}
+
+void Context::break_capture(Stream& stream, Status status, const char* call) {
+  stream.capture->invalidated = true;
+  fail(status, "{} is not permitted while a stream is being captured", call);
+}
+
+}  // namespace cuda_sim

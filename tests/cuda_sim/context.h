@@ -1,0 +1,149 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "tests/cuda_sim/device.h"
+#include "tests/cuda_sim/error.h"
+#include "tests/cuda_sim/global_memory.h"
+#include "tests/cuda_sim/statistics.h"
+
+namespace cuda_sim {
+
+/// What the environment asks for.
+struct Settings {
+  static Settings from_environment();
+
+  const Device* device = nullptr;
+  bool fail_graphs = false;
+  bool fail_jit = false;
+  bool fail_memory = false;
+  std::string statistics_path;
+};
+
+void* new_handle();
+
+/// Owns the objects behind one kind of handle. No handle is given out twice.
+template <class T>
+class Handles {
+ public:
+  explicit Handles(const char* kind) : kind_(kind) {}
+
+  void* add(T object) { return objects_.emplace(new_handle(), std::move(object)).first->first; }
+
+  T& operator[](void* handle) {
+    const auto found = objects_.find(handle);
+    if (found == objects_.end()) fail(Status::InvalidHandle, "the {} does not exist", kind_);
+    return found->second;
+  }
+
+  void remove(void* handle) {
+    (*this)[handle];
+    objects_.erase(handle);
+  }
+
+  auto begin() { return objects_.begin(); }
+  auto end() { return objects_.end(); }
+
+ private:
+  const char* kind_;
+  std::map<void*, T> objects_;
+};
+
+/// A piece of a stream's work. It is told whether a graph is replaying it.
+using Work = std::function<void(bool from_graph)>;
+using Graph = std::vector<Work>;
+
+enum class CaptureMode { Global, ThreadLocal, Relaxed };
+
+struct Capture {
+  CaptureMode mode;
+  std::thread::id thread;
+  Graph graph;
+  bool invalidated = false;
+};
+
+struct Stream {
+  bool blocking = true;  ///< It is ordered with the default stream.
+  std::vector<Work> pending;
+  std::optional<Capture> capture;
+};
+
+struct Event {
+  bool timed = true;
+  bool captured = false;
+  void* stream = nullptr;
+  /// Null until recorded, then empty until the stream has come that far.
+  std::shared_ptr<std::optional<double>> microseconds;
+};
+
+struct Function {
+  std::shared_ptr<const Kernel> kernel;
+  uint32_t max_dynamic_shared_bytes;
+};
+
+struct Module {
+  std::shared_ptr<const std::vector<Kernel>> kernels;
+  std::map<std::string, void*> functions;
+};
+
+/// The primary context. Work on the default stream runs at once. Work on another waits until
+/// something synchronises with it, so a caller that forgets to finds stale data.
+class Context {
+ public:
+  explicit Context(Settings settings) : settings(std::move(settings)) {}
+
+  void enqueue(void* stream, Work work);
+  void launch(void* function, const LaunchShape& shape, void* stream, void** arguments);
+  void record(void* event, void* stream);
+  void wait_for_event(void* stream, void* event);
+  void upload(uint64_t to, const void* from, size_t size, void* stream);
+  void download(void* to, uint64_t from, size_t size, void* stream);
+  /// Enqueues a copy or a fill of `size` bytes, which takes its modelled time.
+  void transfer(void* stream, size_t size, std::function<void()> move);
+
+  // These throw a kernel's fault.
+  void synchronise(void* stream);
+  void synchronise_event(void* event);
+  void synchronise_all();
+
+  void begin_capture(void* stream, CaptureMode mode);
+  Graph end_capture(void* stream);
+  bool is_capturing(void* stream) { return !is_default(stream) && streams[stream].capture; }
+  /// Refuses a call that captures forbid unless they are relaxed, and invalidates them.
+  void forbid_during_capture(const char* call);
+  /// Invalidates the stream's capture.
+  [[noreturn]] static void break_capture(Stream& stream, Status status, const char* call);
+
+  /// Runs what the stream has pending, and keeps any fault for the next synchronisation.
+  void drain(Stream& stream);
+  void drain_all();
+  bool is_pinned(const void* pointer) const;
+
+  const Settings settings;
+  GlobalMemory memory;
+  std::map<const void*, std::vector<uint8_t>> pinned;
+  Handles<Module> modules{"module"};
+  Handles<Function> functions{"function"};
+  Handles<Stream> streams{"stream"};
+  Handles<Event> events{"event"};
+  Handles<Graph> graphs{"graph"};
+  Handles<Graph> executable_graphs{"executable graph"};
+  std::optional<Error> fault;
+  bool fault_reported = false;
+
+ private:
+  static bool is_default(void* stream);
+  void reach(const Event& event);
+  void order_with_default_stream();
+  void run(const Work& work);
+  void report_fault();
+  void finish_launch(const LaunchRecord& record);
+
+  double clock_microseconds_ = 0;
+};
+
+}  // namespace cuda_sim

@@ -1,0 +1,173 @@
+// cvt. A value passes through long double, which holds every source exactly, so it is rounded once.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tests/cuda_sim/decoder.h"
+#include "tests/cuda_sim/warp.h"
+
+namespace cuda_sim {
+namespace {
+
+using Exact = long double;
+static_assert(std::numeric_limits<Exact>::digits >= 64);
+
+/// An IEEE 754 binary format.
+struct Format {
+  explicit Format(Type type)
+      : fraction_bits(type.bits == 16   ? 10
+                      : type.bits == 32 ? 23
+                                        : 52),
+        bias((1 << (type.bits - fraction_bits - 2)) - 1),
+        sign(uint64_t{1} << (type.bits - 1)),
+        infinity(static_cast<uint64_t>(2 * bias + 1) << fraction_bits) {}
+
+  int fraction_bits;
+  int bias;
+  uint64_t sign;
+  uint64_t infinity;
+};
+
+Exact round_to_integer(Exact value, Rounding rounding) {
+  switch (rounding) {
+    case Rounding::Zero: return std::trunc(value);
+    case Rounding::Down: return std::floor(value);
+    case Rounding::Up: return std::ceil(value);
+    default: return std::rint(value);
+  }
+}
+
+Exact half_value(uint64_t bits) {
+  const int exponent = static_cast<int>(bits >> 10) & 31;
+  const Exact fraction = bits & 1023;
+  Exact magnitude =
+      std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+Exact value_of(uint64_t bits, Type type) {
+  if (type.kind == Kind::Signed) return static_cast<int64_t>(extend(bits, type));
+  if (type.kind == Kind::Unsigned) return extend(bits, type);
+  if (type.bits == 64) return std::bit_cast<double>(bits);
+  return type.bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : half_value(bits);
+}
+
+uint64_t float_bits(Exact value, Type type, Rounding rounding) {
+  const Format format(type);
+  if (std::isnan(value)) return format.sign - 1;
+  if (type == kF32 && rounding == Rounding::Nearest)
+    return std::bit_cast<uint32_t>(static_cast<float>(value));
+  const uint64_t sign = std::signbit(value) ? format.sign : 0;
+  if (std::isinf(value)) return sign | format.infinity;
+
+  // The significand's leading bit, and any carry from rounding, add themselves to the exponent.
+  const int exponent = std::clamp(std::ilogb(value), 1 - format.bias, format.bias + 1);
+  const Exact significand =
+      std::abs(round_to_integer(std::ldexp(value, format.fraction_bits - exponent), rounding));
+  const uint64_t magnitude =
+      exponent > format.bias
+          ? format.infinity
+          : (static_cast<uint64_t>(exponent + format.bias - 1) << format.fraction_bits) +
+                static_cast<uint64_t>(significand);
+  const bool may_overflow =
+      rounding == Rounding::Nearest || rounding == (sign ? Rounding::Down : Rounding::Up);
+  return sign | std::min(magnitude, may_overflow ? format.infinity : format.infinity - 1);
+}
+
+uint64_t saturated_integer(Exact value, Type type) {
+  const uint64_t ones = UINT64_MAX >> (64 - type.bits);
+  if (type.kind == Kind::Unsigned) return static_cast<uint64_t>(std::clamp<Exact>(value, 0, ones));
+  const Exact greatest = ones >> 1;
+  return static_cast<int64_t>(std::clamp(value, -greatest - 1, greatest));
+}
+
+Exact flushed(Exact value) {
+  return std::abs(value) < std::numeric_limits<float>::min() ? std::copysign(Exact{0}, value)
+                                                             : value;
+}
+
+uint64_t convert(uint64_t bits, const Instruction& instruction) {
+  const Type to = instruction.type;
+  const Type from = instruction.source_type;
+  if (to.is_integer() && from.is_integer() && !instruction.saturate)
+    return extend(extend(bits, from), to);
+  Exact value = value_of(bits, from);
+  if (instruction.flush_subnormals && from == kF32) value = flushed(value);
+  if (instruction.round_to_integer) value = round_to_integer(value, instruction.rounding);
+  if (to.is_integer()) {
+    if (!std::isnan(value)) return saturated_integer(value, to);
+    return to.bits == 64 || from.bits == 64 ? extend(uint64_t{1} << (to.bits - 1), to) : 0;
+  }
+  if (instruction.saturate) value = value > 0 ? std::min<Exact>(value, 1) : 0;
+  const uint64_t result = float_bits(value, to, instruction.rounding);
+  if (!instruction.flush_subnormals || to != kF32) return result;
+  return float_bits(flushed(value_of(result, to)), to, Rounding::Nearest);
+}
+
+void run_conversion(Warp& warp, const Instruction& instruction) {
+  const Row source = instruction.sources[0];
+  Lanes<uint64_t> results{};
+  for (LaneMask rest = warp.active; rest != 0; rest &= rest - 1) {
+    const int lane = std::countr_zero(rest);
+    results[lane] = convert(warp.read(source, instruction.wide_source, lane), instruction);
+  }
+  warp.write(instruction.destinations[0], instruction.wide_destination, results,
+             warp.defined[source]);
+}
+
+template <class To, class From>
+To resize(From value) {
+  return static_cast<To>(value);
+}
+
+/// Addresses are full of conversions between 32 and 64 bits, so those go the quick way.
+Handler choose_handler(const Instruction& instruction) {
+  const Type to = instruction.type;
+  const Type from = instruction.source_type;
+  if (!to.is_integer() || !from.is_integer() || instruction.saturate) return run_conversion;
+  if (to.bits == 32 && from.bits == 64 && !instruction.wide_destination) {
+    return lanewise<resize<uint32_t, uint64_t>>();
+  }
+  if (to.bits != 64 || from.bits != 32 || instruction.wide_source) return run_conversion;
+  return from.kind == Kind::Signed ? lanewise<resize<int64_t, int32_t>>()
+                                   : lanewise<resize<uint64_t, uint32_t>>();
+}
+
+void take_rounding(Decoder& decoder, Type to, Type from) {
+  const auto integral = decoder.take_one_of({"rni", "rzi", "rmi", "rpi"});
+  const auto fractional = decoder.take_one_of({"rn", "rz", "rm", "rp"});
+  const bool needs_integral = from.kind == Kind::Float && to.is_integer();
+  const bool needs_fractional =
+      to.kind == Kind::Float && (from.is_integer() || to.bits < from.bits);
+  const bool integral_is_optional = from.kind == Kind::Float && to == from;
+  decoder.require(fractional.has_value() == needs_fractional &&
+                      (integral.has_value() == needs_integral || integral_is_optional),
+                  "the rounding modifier is missing or does not suit the types");
+  decoder.instruction.round_to_integer = integral.has_value();
+  decoder.instruction.rounding = static_cast<Rounding>(integral.value_or(fractional.value_or(0)));
+}
+
+}  // namespace
+
+bool decode_conversion(Decoder& decoder) {
+  if (decoder.name() != "cvt") return false;
+  constexpr std::string_view kTypes = "u8 u16 u32 u64 s8 s16 s32 s64 f16 f32 f64";
+  Instruction& instruction = decoder.instruction;
+  const Type to = instruction.type = decoder.take_type(kTypes);
+  const Type from = instruction.source_type = decoder.take_type(kTypes);
+  take_rounding(decoder, to, from);
+  instruction.saturate = decoder.take("sat");
+  instruction.flush_subnormals = (to == kF32 || from == kF32) && decoder.take("ftz");
+
+  const Operand& destination = decoder.next_operand();
+  const Operand& source = decoder.next_operand();
+  instruction.destinations[0] = decoder.destination_row(destination, to, to.is_integer());
+  instruction.sources[0] = decoder.source_row(source, from, from.is_integer());
+  instruction.wide_destination = destination.bits == 64;
+  instruction.wide_source = source.bits == 64 || from.bits == 64;
+  instruction.run = choose_handler(instruction);
+  return true;
+}
+
+}  // namespace cuda_sim
