@@ -29,3 +29,13 @@ set_target_properties(cuda_sim PROPERTIES
 set_target_properties(cuda_sim_core cuda_sim PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden)
+
+add_executable(cuda_sim_tests api_test.cpp kernel_test.cpp)
+target_link_libraries(cuda_sim_tests PRIVATE cuda_sim cuda_sim_core GTest::gmock GTest::gtest_main)
+# Optimising the tests' own code would double their build time for nothing.
+target_compile_options(cuda_sim_tests PRIVATE -O0)
+# Unlike a RUNPATH, an RPATH wins over a real driver in LD_LIBRARY_PATH.
+target_link_options(cuda_sim_tests PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(cuda_sim_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+gtest_discover_tests(cuda_sim_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
