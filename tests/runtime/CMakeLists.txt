@@ -1,3 +1,7 @@
+if(NOT TARGET cuda_sim)
+  add_subdirectory(../cuda_sim ../cuda_sim)
+endif()
+
 # Modules may import nothing, so these must not take the build's flags, such as a sanitizer's.
 function(add_test_module name)
   add_custom_command(
@@ -13,12 +17,23 @@ add_executable(runtime_tests
   artifact_test.cpp
   c_api_test.cpp
   cpu_test.cpp
+  cuda_api_test.cpp
+  cuda_test.cpp
   fixtures.cpp
   runner_test.cpp)
 add_test_module(kernels)
 add_test_module(with_import -DWITH_IMPORT)
 add_test_module(with_constructor -DWITH_CONSTRUCTOR)
 add_test_module(with_thread_local -DWITH_THREAD_LOCAL)
+
+# Only its headers are used, to check the runtime's own declarations. CUDA 11.3 or later has both.
+find_path(ONNXC_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda/include
+          DOC "The CUDA Toolkit's folder with cuda.h and cudaTypedefs.h")
+if(ONNXC_CUDA_INCLUDE_DIR)
+  target_include_directories(runtime_tests SYSTEM PRIVATE "${ONNXC_CUDA_INCLUDE_DIR}")
+  set_source_files_properties(cuda_api_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS CUDA_INCLUDE_FOLDER="${ONNXC_CUDA_INCLUDE_DIR}")
+endif()
 
 add_executable(run_model_example ../../examples/run_model.c)
 set_target_properties(run_model_example PROPERTIES
@@ -30,7 +45,8 @@ target_link_libraries(run_model_example PRIVATE onnxc_runtime_static)
 
 # The C API is tested through the shared library, and the rest through its objects.
 target_link_libraries(runtime_tests PRIVATE
-  onnxc_runtime onnxc_execution_objects onnxc_formats GTest::gmock GTest::gtest_main)
+  onnxc_runtime onnxc_execution_objects onnxc_runner_objects onnxc_formats
+  GTest::gmock GTest::gtest_main)
 target_include_directories(runtime_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(runtime_tests PRIVATE -O0)
@@ -38,8 +54,11 @@ set_target_properties(runtime_tests PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_definitions(runtime_tests PRIVATE
   MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
+  PTX_PATH="${CMAKE_CURRENT_SOURCE_DIR}/kernels.ptx"
+  SIMULATOR_FOLDER="$<TARGET_FILE_DIR:cuda_sim>"
   RUNNER_PATH="$<TARGET_FILE:onnxc-runner>"
   EXAMPLE_PATH="$<TARGET_FILE:run_model_example>"
+  C_COMPILER="${CMAKE_C_COMPILER}"
   LIBRARY_PATH="$<TARGET_FILE:onnxc_runtime>")
-add_dependencies(runtime_tests onnxc-runner run_model_example)
+add_dependencies(runtime_tests cuda_sim onnxc-runner run_model_example)
 gtest_discover_tests(runtime_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -6,7 +6,7 @@
 
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/support/memory.h"
-#include "tests/runtime/fixtures.h"
+#include "tests/runtime/c_api_fixture.h"
 
 namespace {
 
@@ -16,6 +16,7 @@ std::atomic<int64_t> allocations_left{INT64_MAX};
 }  // namespace
 
 void* operator new(size_t size) {
+  if (const auto observe = onnxc::runtime::test::allocation_observer) observe();
   void* memory = allocations_left-- > 0 ? std::malloc(size) : nullptr;
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
@@ -28,53 +29,6 @@ void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory)
 
 namespace onnxc::runtime::test {
 namespace {
-
-void expect_failure(onnxc_status status, onnxc_status expected, const std::string& complaint) {
-  EXPECT_EQ(status, expected) << complaint;
-  EXPECT_THAT(onnxc_last_error(), HasSubstr(complaint));
-}
-
-void expect_misuse(onnxc_status status, const std::string& complaint) {
-  expect_failure(status, ONNXC_INVALID_ARGUMENT, complaint);
-}
-
-class CApi : public ::testing::Test {
- protected:
-  ~CApi() override { release(); }
-
-  void release() {
-    onnxc_executor_release(std::exchange(executor, nullptr));
-    onnxc_module_release(std::exchange(module, nullptr));
-  }
-
-  onnxc_status load(const Artifact& artifact) {
-    release();
-    const Bytes tar = tar_of(artifact);
-    return onnxc_module_load_memory(tar.data(), tar.size(), nullptr, &module);
-  }
-
-  onnxc_status create(size_t threads) {
-    const onnxc_executor_options options = {sizeof options, threads};
-    return onnxc_executor_create(module, &options, &executor);
-  }
-
-  void create_and_bind(size_t threads) {
-    ASSERT_EQ(create(threads), ONNXC_OK) << onnxc_last_error();
-    ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), kTensorBytes), ONNXC_OK);
-    ASSERT_EQ(onnxc_executor_bind_output(executor, 0, output.data(), kTensorBytes), ONNXC_OK);
-  }
-
-  void expect_sample_result() {
-    output.assign(kElements, -1);
-    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK) << onnxc_last_error();
-    EXPECT_EQ(output, sample_output());
-  }
-
-  onnxc_module* module = nullptr;
-  onnxc_executor* executor = nullptr;
-  std::vector<float> input = sample_input();
-  std::vector<float> output = std::vector<float>(kElements);
-};
 
 TEST_F(CApi, RunsOnAnyNumberOfThreads) {
   for (const size_t threads : {0, 1, 2, 5}) {
@@ -172,6 +126,15 @@ TEST_F(CApi, RefusesWrongBuffersAndCarriesOn) {
   expect_misuse(onnxc_executor_bind_output(executor, 0, nullptr, kTensorBytes), "is null");
   char* unaligned = reinterpret_cast<char*>(output.data()) + 2;
   expect_misuse(onnxc_executor_bind_output(executor, 0, unaligned, kTensorBytes), "aligned to 4");
+  expect_sample_result();
+}
+
+TEST_F(CApi, RefusesDeviceBuffersAndStreamsOnACpu) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  create_and_bind(1);
+  expect_misuse(onnxc_executor_bind_device_input(executor, 0, input.data(), kTensorBytes),
+                "is for a CPU");
+  expect_misuse(onnxc_executor_run_on_stream(executor, nullptr), "is for a CPU");
   expect_sample_result();
 }
 

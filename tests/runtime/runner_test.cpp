@@ -10,7 +10,10 @@
 #include <random>
 
 #include "runtime/cpu/cpu_features.h"
+#include "runtime/cuda/api.h"
 #include "runtime/protocol/messages.h"
+#include "runtime/runner/timing.h"
+#include "tests/runtime/cuda_fixture.h"
 #include "tests/runtime/fixtures.h"
 
 namespace onnxc::runtime::test {
@@ -330,6 +333,143 @@ TEST(RunnerCommand, ExplainsItself) {
     EXPECT_EQ(result.status, 2);
     EXPECT_THAT(result.output, HasSubstr("usage: onnxc-runner"));
   }
+}
+
+/// A GPU on which a batch takes 8 us longer than its runs.
+struct FakeTimer final : KernelTimer {
+  explicit FakeTimer(double nanoseconds) : run_nanoseconds(nanoseconds) {}
+  double mean_nanoseconds(uint32_t runs) override {
+    batch = runs;
+    return run_nanoseconds + 8000.0 / runs;
+  }
+  bool simulated() const override { return false; }
+
+  double run_nanoseconds;
+  uint32_t batch = 0;
+};
+
+TEST(KernelTiming, FillsABatchWithAbout200Microseconds) {
+  for (const auto& [nanoseconds, batch] : {std::pair(0.0, 200), {2e3, 83}, {5e4, 3}, {1e9, 1}}) {
+    FakeTimer timer(nanoseconds);
+    const std::vector<uint64_t> samples = time_kernels(timer, {.min_runs = 4, .max_runs = 4});
+    EXPECT_EQ(timer.batch, batch);
+    EXPECT_EQ(samples, std::vector<uint64_t>(4, std::llround(nanoseconds + 8000.0 / batch)));
+  }
+}
+
+class CudaRunner : public Runner {
+ protected:
+  void start_as(const std::string& device, const std::string& library_folder = SIMULATOR_FOLDER) {
+    start("exec 2>/dev/null; export LD_LIBRARY_PATH=" + shell_quoted(library_folder) +
+          " ONNXC_CUDA_SIM_DEVICE=" + device +
+          " ONNXC_CUDA_SIM_STATS=" + shell_quoted(folder.path("launches")));
+  }
+
+  /// Starts with a driver in which each of the `symbols` only returns `status`.
+  void start_with_stub(const std::vector<std::string>& symbols, int status) {
+    std::string source;
+    for (const std::string& symbol : symbols)
+      source += "int " + symbol + "() { return " + std::to_string(status) + "; }\n";
+    folder.write("stub.c", source);
+    ASSERT_EQ(folder.run(shell_quoted(C_COMPILER) + " -shared -fPIC stub.c -o libcuda.so.1").status,
+              0);
+    start_as("none", folder.path(""));
+  }
+
+  Folder folder;
+};
+
+TEST_F(CudaRunner, DescribesTheGpuButNotOnHello) {
+  start_as("jetson-tx2");
+  const auto maps = [&] { return read_system_file("/proc/" + std::to_string(pid) + "/maps"); };
+  ask(HelloRequest{});
+  EXPECT_THAT(maps(), ::testing::Not(HasSubstr("libcuda")));
+  const CudaDescription gpu = ask(DescribeCudaRequest{}).device;
+  EXPECT_THAT(maps(), HasSubstr("libcuda"));
+  EXPECT_THAT(gpu, ::testing::FieldsAre("onnxc simulator: Jetson TX2", 6, 2, 2, 1300000, 10020,
+                                        uint64_t{8} << 30, true));
+}
+
+TEST_F(CudaRunner, SaysThatThereIsNoDeviceAndStillRunsCpuCode) {
+  start_as("none");
+  EXPECT_THAT(refusal(DescribeCudaRequest{}), HasSubstr("CUDA_VISIBLE_DEVICES"));
+  EXPECT_THAT(error_of([&] { load(cuda_artifact()); }), HasSubstr("CUDA error 100"));
+  EXPECT_EQ(run<float>(load(sample_artifact()), {store(view_of(sample_input()))}), sample_output());
+}
+
+TEST_F(CudaRunner, SaysThatThereIsNoDriver) {
+  start_as("none", folder.path(""));
+  const std::string message = refusal(DescribeCudaRequest{});
+  if (read_system_file("/proc/" + std::to_string(pid) + "/maps").find("/libcuda.so") !=
+      std::string::npos) {
+    GTEST_SKIP() << "this machine has a libcuda, which a test cannot hide";
+  }
+  EXPECT_THAT(message,
+              AllOf(HasSubstr("no CUDA driver: libcuda.so.1"), HasSubstr("install NVIDIA's")));
+}
+
+TEST_F(CudaRunner, TakesTheToolkitsStubForNoDriver) {
+#define NAME(member, symbol, ...) #symbol,
+  start_with_stub({ONNXC_CUDA_CORE_FUNCTIONS(NAME)}, 34);
+  EXPECT_THAT(refusal(DescribeCudaRequest{}),
+              AllOf(HasSubstr("no CUDA driver"), HasSubstr(folder.path("libcuda.so.1 is only"))));
+}
+
+TEST_F(CudaRunner, NamesTheSymbolThatADriverLacks) {
+  start_with_stub({"cuInit"}, 0);
+  EXPECT_THAT(refusal(DescribeCudaRequest{}), HasSubstr("lacks cuDriverGetVersion"));
+}
+
+TEST_F(CudaRunner, PoisonsOutputsAndArenas) {
+  start_as("h100");
+  const BlobId positive = store(view_of(sample_input()));
+  const BlobId negative = store(view_of(std::vector<float>(kElements, -1)));
+  const Handle handle = load(cuda_artifact());
+  EXPECT_EQ(run<float>(handle, {positive}), sample_output());
+  EXPECT_THAT(run<float>(handle, {negative}), Each(::testing::IsNan()));
+
+  // Here the first launch is the one that skips, and the simulator refuses to read poison.
+  Artifact artifact = cuda_artifact();
+  std::vector<Launch>& launches = artifact.manifest.variants[0].launches;
+  const Argument x = launches[0].arguments[0];
+  launches[0] = launches[1];
+  launches[0].arguments = {x, int64_t{0}, launches[1].arguments[0]};
+  const Handle skipping = load(artifact);
+  EXPECT_EQ(run<float>(skipping, {positive})[5], 2);
+  EXPECT_THAT(refusal(RunRequest{skipping, {negative}}), HasSubstr("uninitialised"));
+}
+
+TEST_F(CudaRunner, TimesKernelsOnceOnTheSimulator) {
+  start_as("jetson-nano");
+  TimeRequest request = {
+      load(cuda_artifact()), {store(view_of(sample_input()))}, 2, 3, 3, 0, 1 << 20};
+  EXPECT_EQ(ask(request).run_nanoseconds.size(), 3);
+  EXPECT_EQ(take_launches(folder), std::string(10, 'g'));
+  request.kernels_only = true;
+  const std::vector<uint64_t> first = ask(request).run_nanoseconds;
+  EXPECT_THAT(first, ElementsAre(::testing::Gt(0)));
+  EXPECT_EQ(take_launches(folder), "gg");
+  EXPECT_EQ(ask(request).run_nanoseconds, first);
+
+  request.handle = load(sample_artifact());
+  EXPECT_EQ(ask(request).run_nanoseconds.size(), 3);
+}
+
+TEST_F(CudaRunner, ExitsAfterAFaultButNotAfterARefusal) {
+  start_as("jetson-nano");
+  const BlobId input = store(view_of(sample_input()));
+  const auto is_fatal = [&](const Artifact& artifact) -> std::optional<bool> {
+    try {
+      ask(TimeRequest{.handle = load(artifact), .inputs = {input}, .kernels_only = true});
+    } catch (const RequestError& error) {
+      return error.fatal();
+    }
+    return std::nullopt;
+  };
+  EXPECT_EQ(is_fatal(with_ptx("mul.rn", "frobnicate")), false);
+  EXPECT_EQ(is_fatal(with_launch(1, [](Launch& launch) { launch.grid[1] = 65536; })), false);
+  EXPECT_EQ(is_fatal(faulting_artifact()), true);
+  EXPECT_EQ(exit_status(), 1);
 }
 
 }  // namespace

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <onnxc/runtime.h>
+
+#include "tests/runtime/fixtures.h"
+
+namespace onnxc::runtime::test {
+
+/// If set, `operator new` calls it.
+inline thread_local void (*allocation_observer)() = nullptr;
+
+inline void expect_failure(onnxc_status status, onnxc_status expected,
+                           const std::string& complaint) {
+  EXPECT_EQ(status, expected) << complaint;
+  EXPECT_THAT(onnxc_last_error(), HasSubstr(complaint));
+}
+
+inline void expect_misuse(onnxc_status status, const std::string& complaint) {
+  expect_failure(status, ONNXC_INVALID_ARGUMENT, complaint);
+}
+
+class CApi : public ::testing::Test {
+ protected:
+  ~CApi() override { release(); }
+
+  void release() {
+    onnxc_executor_release(std::exchange(executor, nullptr));
+    onnxc_module_release(std::exchange(module, nullptr));
+  }
+
+  onnxc_status load(const Artifact& artifact) {
+    release();
+    const Bytes tar = tar_of(artifact);
+    return onnxc_module_load_memory(tar.data(), tar.size(), nullptr, &module);
+  }
+
+  onnxc_status create(size_t threads) {
+    const onnxc_executor_options options = {sizeof options, threads};
+    return onnxc_executor_create(module, &options, &executor);
+  }
+
+  void create_and_bind(size_t threads) {
+    ASSERT_EQ(create(threads), ONNXC_OK) << onnxc_last_error();
+    ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), kTensorBytes), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_bind_output(executor, 0, output.data(), kTensorBytes), ONNXC_OK);
+  }
+
+  void expect_sample_result() {
+    output.assign(kElements, -1);
+    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK) << onnxc_last_error();
+    EXPECT_EQ(output, sample_output());
+  }
+
+  onnxc_module* module = nullptr;
+  onnxc_executor* executor = nullptr;
+  std::vector<float> input = sample_input();
+  std::vector<float> output = std::vector<float>(kElements);
+};
+
+}  // namespace onnxc::runtime::test

@@ -1,0 +1,374 @@
+// The CUDA driver on the simulator, which runs a stream's work only when something waits for it.
+
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <bit>
+#include <cstring>
+#include <thread>
+
+#include "runtime/cuda/device.h"
+#include "runtime/executor.h"
+#include "runtime/support/memory.h"
+#include "tests/runtime/c_api_fixture.h"
+#include "tests/runtime/cuda_fixture.h"
+
+namespace onnxc::runtime::test {
+namespace {
+
+using cuda::api;
+
+constexpr const char* kSimulator = SIMULATOR_FOLDER "/libcuda.so.1";
+
+template <typename... Arguments>
+int call_simulator(const char* symbol, Arguments... arguments) {
+  // Once it is loaded, the runtime gets this library when it asks for libcuda.so.1.
+  static void* const library = dlopen(kSimulator, RTLD_NOW);
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(library, symbol))(arguments...);
+}
+
+class Cuda : public CApi {
+ protected:
+  Cuda() { pose("jetson-nano"); }
+  ~Cuda() override {
+    release();
+    for (const char* name :
+         {"ONNXC_CUDA_SIM_DEVICE", "ONNXC_CUDA_SIM_FAIL", "ONNXC_CUDA_SIM_STATS"})
+      unsetenv(name);
+  }
+
+  /// The simulator takes new settings only while no one retains its context.
+  void pose(const char* device, const char* failure = "") {
+    release();
+    setenv("ONNXC_CUDA_SIM_DEVICE", device, 1);
+    setenv("ONNXC_CUDA_SIM_FAIL", failure, 1);
+    setenv("ONNXC_CUDA_SIM_STATS", folder.path("launches").c_str(), 1);
+    ASSERT_EQ(call_simulator("cuInit", 0U), 0);
+  }
+
+  void start(const Artifact& artifact = cuda_artifact()) {
+    ASSERT_EQ(load(artifact), ONNXC_OK) << onnxc_last_error();
+    create_and_bind(0);
+  }
+
+  std::string launches() const { return take_launches(folder); }
+
+  Folder folder;
+};
+
+TEST_F(Cuda, RunsAsAGraphOnOldAndNewGpus) {
+  for (const char* device : {"titan-x", "jetson-nano", "jetson-xavier-nx", "h100"}) {
+    pose(device);
+    start();
+    onnxc_module_release(std::exchange(module, nullptr));
+    expect_sample_result();
+    input[1] = 5;
+    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
+    EXPECT_EQ(output[1], 7);
+    input = sample_input();
+    ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), kTensorBytes), ONNXC_OK);
+    expect_sample_result();
+    EXPECT_EQ(launches(), "gggggg") << device;
+    void* current = this;
+    EXPECT_EQ(call_simulator("cuCtxGetCurrent", &current), 0);
+    EXPECT_EQ(current, nullptr);
+  }
+}
+
+TEST_F(Cuda, LaunchesPlainlyWhereGraphsFail) {
+  pose("jetson-nano", "graphs");
+  start();
+  expect_sample_result();
+  expect_sample_result();
+  EXPECT_EQ(launches(), "pppp");
+}
+
+TEST_F(Cuda, SkipsEmptyTensorsAndGrids) {
+  Artifact artifact = cuda_artifact();
+  Variant& variant = artifact.manifest.variants[0];
+  variant.inputs.push_back({"none", ElementType::Float32, {0}});
+  variant.outputs.push_back({"nothing", ElementType::Float32, {0}});
+  variant.launches.push_back(variant.launches[0]);
+  variant.launches.back().grid[1] = 0;
+  start(artifact);
+  expect_sample_result();
+  EXPECT_EQ(launches(), "gg");
+}
+
+TEST_F(Cuda, SharesAModuleBetweenThreads) {
+  ASSERT_EQ(load(cuda_artifact()), ONNXC_OK);
+  std::vector<std::jthread> threads(6);
+  for (int i = 0; i < 6; ++i) {
+    threads[i] = std::jthread([this, i] {
+      const std::vector<float> own_input(kElements, i);
+      std::vector<float> result(kElements);
+      for (int life = 0; life < 10; ++life) {
+        onnxc_executor* own = nullptr;
+        ASSERT_EQ(onnxc_executor_create(module, nullptr, &own), ONNXC_OK) << onnxc_last_error();
+        onnxc_executor_bind_input(own, 0, own_input.data(), kTensorBytes);
+        onnxc_executor_bind_output(own, 0, result.data(), kTensorBytes);
+        EXPECT_EQ(onnxc_executor_run(own), ONNXC_OK) << onnxc_last_error();
+        EXPECT_EQ(result.back(), i * 100 - 3);
+        std::thread(onnxc_executor_release, own).join();
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(launches(), std::string(120, 'g'));
+}
+
+TEST_F(Cuda, NamesBothSidesWhenTheGpuDoesNotSuit) {
+  Artifact artifact = cuda_artifact();
+  artifact.manifest.device.architecture = "sm_62";
+  expect_failure(load(artifact), ONNXC_UNSUPPORTED,
+                 "sm_62 or later, but 'onnxc simulator: Jetson Nano' is sm_53");
+  pose("jetson-tx2");
+  EXPECT_EQ(load(artifact), ONNXC_OK);
+  for (const std::string unknown : {"sm_90a", "", "gfx90"}) {
+    artifact.manifest.device.architecture = unknown;
+    expect_failure(load(artifact), ONNXC_UNSUPPORTED, "needs '" + unknown + "'");
+  }
+  artifact.manifest.device = {"cuda", "sm_52", {"teleport"}};
+  expect_failure(load(artifact), ONNXC_UNSUPPORTED, "needs 'teleport'");
+
+  const Bytes tar = tar_of(cuda_artifact());
+  const onnxc_module_options options = {sizeof options, 0, 1};
+  expect_misuse(onnxc_module_load_memory(tar.data(), tar.size(), &options, &module),
+                "no CUDA device 1: this machine has 1");
+}
+
+TEST_F(Cuda, ExplainsWhyPtxDidNotCompile) {
+  for (const auto& [device, cuda] :
+       {std::pair("jetson-nano", "10.2"), {"jetson-xavier-nx", "11.4"}}) {
+    pose(device);
+    expect_failure(load(with_ptx(".version 6.0", ".version 7.8")), ONNXC_UNSUPPORTED,
+                   std::string("PTX 7.8 with a driver for CUDA ") + cuda);
+    EXPECT_THAT(onnxc_last_error(),
+                AllOf(HasSubstr("update NVIDIA's driver"), HasSubstr("Unsupported .version")));
+  }
+  expect_failure(load(with_ptx("mul.rn", "frobnicate")), ONNXC_INVALID_ARTIFACT, "frobnicate");
+  expect_failure(load(with_ptx("multiply", "other")), ONNXC_INVALID_ARTIFACT,
+                 "no kernel 'multiply'");
+  pose("jetson-nano", "jit");
+  expect_failure(load(cuda_artifact()), ONNXC_UNSUPPORTED, "libnvidia-ptxjitcompiler.so.1");
+}
+
+TEST_F(Cuda, RefusesBlocksThatDoNotFitWhenLoading) {
+  const Artifact wide = with_launch(0, [](Launch& launch) { launch.block = {32, 32, 1}; });
+  expect_failure(load(wide), ONNXC_UNSUPPORTED, "'multiply' with 1024 threads a block");
+  EXPECT_THAT(onnxc_last_error(), HasSubstr("allows 512"));
+  for (const uint64_t bytes : {uint64_t{49} << 10, uint64_t{1} << 32}) {
+    expect_failure(load(with_launch(0, [&](Launch& launch) { launch.shared_bytes = bytes; })),
+                   ONNXC_UNSUPPORTED, "shared memory");
+  }
+  EXPECT_EQ(load(with_launch(0, [](Launch& launch) { launch.shared_bytes = 48 << 10; })), ONNXC_OK);
+  pose("h100");
+  EXPECT_EQ(load(wide), ONNXC_OK);
+}
+
+TEST_F(Cuda, NamesTheKernelOfARefusedLaunchAndCarriesOn) {
+  start(with_launch(1, [](Launch& launch) { launch.grid[1] = 65536; }));
+  expect_failure(onnxc_executor_run(executor), ONNXC_DEVICE_ERROR, "launch kernel 'add_integer'");
+  start();
+  expect_sample_result();
+}
+
+// Loading leaves no way to provoke 701, and the watchdog would take long.
+TEST_F(Cuda, HasRemediesForTheRegisterLimitAndTheWatchdog) {
+  const Error refused = cuda::failure(cuda::Status::LaunchOutOfResources, "launch");
+  EXPECT_EQ(refused.kind(), ErrorKind::Unsupported);
+  EXPECT_THAT(refused.what(), AllOf(HasSubstr("CUDA error 701"), HasSubstr("--target")));
+  const Error timed_out = cuda::failure(cuda::Status::LaunchTimeout, "run");
+  EXPECT_EQ(timed_out.kind(), ErrorKind::DeviceLost);
+  EXPECT_THAT(timed_out.what(), HasSubstr("watchdog"));
+}
+
+TEST_F(Cuda, SaysWhatItHadNoMemoryFor) {
+  Artifact artifact = cuda_artifact();
+  artifact.manifest.variants[0].arena_bytes[0] = uint64_t{5} << 30;
+  ASSERT_EQ(load(artifact), ONNXC_OK);
+  expect_failure(create(0), ONNXC_OUT_OF_MEMORY, "5368709120 bytes on the GPU for an arena");
+  pose("jetson-nano", "memory");
+  expect_failure(load(artifact), ONNXC_OUT_OF_MEMORY, "400 bytes on the GPU for the weights");
+}
+
+TEST_F(Cuda, ReportsALostDeviceAndStillReleases) {
+  const auto fault = [&] {
+    start(faulting_artifact());
+    const bool lost = onnxc_executor_run(executor) == ONNXC_DEVICE_LOST &&
+                      onnxc_executor_run(executor) == ONNXC_DEVICE_LOST;
+    std::fputs(onnxc_last_error(), stderr);
+    release();
+    _exit(lost ? 0 : 1);
+  };
+  EXPECT_EXIT(fault(), ::testing::ExitedWithCode(0), "until the process restarts");
+}
+
+TEST_F(Cuda, TimesABatchAsOneGraphAndRunsOneLaunchAtATime) {
+  const Bytes tar = tar_of(cuda_artifact());
+  Executor own(std::make_shared<Module>(load_artifact_tar(copy_to_pages(tar))), {});
+  own.bind_input(0, input.data(), kTensorBytes);
+  own.bind_output(0, output.data(), kTensorBytes);
+  own.run_launch(0);
+  own.run_launch(1);
+  EXPECT_EQ(output, sample_output());
+  EXPECT_EQ(launches(), "pp");
+
+  KernelTimer& timer = *own.prepare_kernel_timer();
+  const double alone = timer.mean_nanoseconds(1);
+  EXPECT_GT(alone, 0);
+  EXPECT_EQ(launches(), "gg");
+  EXPECT_NEAR(timer.mean_nanoseconds(5), alone, 1);
+  EXPECT_EQ(launches(), std::string(20, 'g'));  // An untimed batch comes first.
+}
+
+/// A program that uses CUDA itself, with two sets of device buffers and two streams.
+class CudaCaller : public Cuda {
+ protected:
+  CudaCaller() {
+    for (void* buffer : {at(0), at(2)}) {
+      cuda::check(api().upload(address(buffer), input.data(), kTensorBytes, nullptr), "upload");
+    }
+    start();
+  }
+
+  /// Buffers 0 and 2 hold the input.
+  void* at(int index, int shift = 0) const {
+    return std::bit_cast<void*>(memory.get() + 512 * index + shift);
+  }
+  static cuda::DevicePointer address(void* buffer) { return reinterpret_cast<uintptr_t>(buffer); }
+
+  /// Binds buffer `first` as the input, and the next as the output.
+  void bind(int first) {
+    ASSERT_EQ(onnxc_executor_bind_device_input(executor, 0, at(first), kTensorBytes), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_bind_device_output(executor, 0, at(first + 1), kTensorBytes),
+              ONNXC_OK);
+  }
+
+  /// Returns a buffer's content once `queue` has got that far, and clears it.
+  std::vector<float> take(int index, cuda::StreamHandle queue = nullptr) const {
+    std::vector<float> content(kElements);
+    cuda::check(api().download(content.data(), address(at(index)), kTensorBytes, queue), "read");
+    cuda::check(api().fill(address(at(index)), 0, kTensorBytes), "clear");
+    return content;
+  }
+
+  static size_t free_bytes() {
+    size_t free = 0;
+    size_t total = 0;
+    EXPECT_EQ(call_simulator("cuMemGetInfo_v2", &free, &total), 0);
+    return free;
+  }
+
+  cuda::Context context{0};
+  cuda::ContextScope scope{context};
+  cuda::OwnedMemory memory = cuda::allocate(context, 2048, "the test");
+  cuda::OwnedStream stream = cuda::create_stream(context, cuda::kStreamNonBlocking);
+  cuda::OwnedStream other_stream = cuda::create_stream(context, cuda::kStreamNonBlocking);
+};
+
+TEST_F(CudaCaller, NeverRunsAStaleGraph) {
+  const std::pair<int, const char*> runs[] = {{0, "pp"}, {0, "gg"}, {2, "pp"}, {0, "gg"},
+                                              {2, "pp"}, {2, "gg"}, {0, "pp"}};
+  for (const auto& [first, expected] : runs) {
+    bind(first);
+    ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
+    EXPECT_EQ(launches(), expected);
+    EXPECT_EQ(take(first + 1), sample_output());
+  }
+}
+
+TEST_F(CudaCaller, WaitsOnAStreamOnlyForHostBuffers) {
+  bind(0);
+  for (const char* expected : {"pp", "gg"}) {
+    ASSERT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK);
+    EXPECT_EQ(launches(), "");
+    EXPECT_EQ(take(1, stream.get()), sample_output());
+    EXPECT_EQ(launches(), expected);
+  }
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, nullptr), ONNXC_OK);
+  EXPECT_EQ(take(1), sample_output());
+  ASSERT_EQ(onnxc_executor_bind_output(executor, 0, output.data(), kTensorBytes), ONNXC_OK);
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK);
+  EXPECT_EQ(output, sample_output());
+}
+
+TEST_F(CudaCaller, OrdersRunsAcrossStreamsAndReleasesAfterThem) {
+  bind(0);
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK);
+  bind(2);
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, other_stream.get()), ONNXC_OK);
+  EXPECT_EQ(take(3, other_stream.get()), sample_output());
+  EXPECT_EQ(launches(), "pppp");
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK);
+  release();
+  EXPECT_EQ(take(3), sample_output());
+}
+
+TEST_F(CudaCaller, JoinsTheCallersCapture) {
+  cuda::OwnedGraph graph(context);
+  cuda::OwnedGraphExec executable(context);
+  cuda::check(api().begin_capture(stream.get(), cuda::CaptureMode::ThreadLocal), "capture");
+  expect_misuse(onnxc_executor_run_on_stream(executor, stream.get()), "bind only device buffers");
+  bind(0);
+  EXPECT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK) << onnxc_last_error();
+  cuda::check(api().end_capture(stream.get(), graph.out()), "capture");
+  cuda::check(api().instantiate_graph(executable.out(), graph.get(), nullptr, nullptr, 0), "build");
+  cuda::check(api().launch_graph(executable.get(), stream.get()), "launch");
+  EXPECT_EQ(take(1, stream.get()), sample_output());
+  EXPECT_EQ(launches(), "gg");
+}
+
+TEST_F(CudaCaller, RefusesDeviceBuffersThatWouldFault) {
+  const auto bind_input = [&](const void* data) {
+    return onnxc_executor_bind_device_input(executor, 0, data, kTensorBytes);
+  };
+  expect_misuse(bind_input(at(0, 8)), "input 0 ('x') must be aligned to 16");
+  expect_misuse(bind_input(input.data()), "not 400 bytes of the GPU's memory");
+  expect_misuse(bind_input(at(4, -384)), "not 400 bytes of the GPU's memory");
+  expect_sample_result();
+  EXPECT_EQ(bind_input(at(4, -400)), ONNXC_OK);
+  EXPECT_EQ(onnxc_executor_bind_device_output(executor, 0, at(3), kTensorBytes), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "overlaps");
+}
+
+TEST_F(CudaCaller, UploadsWeightsOnceAndFreesEverything) {
+  release();
+  const size_t before = free_bytes();
+  ASSERT_EQ(load(cuda_artifact()), ONNXC_OK);
+  EXPECT_EQ(before - free_bytes(), kTensorBytes);
+  ASSERT_EQ(create(0), ONNXC_OK);
+  EXPECT_EQ(before - free_bytes(), 4 * kTensorBytes + 64);  // Weights, input, output and arena.
+  release();
+  EXPECT_EQ(free_bytes(), before);
+}
+
+int own_allocations = 0;
+
+void count_unless_in_simulator() {
+  void* frames[64];
+  const auto in_simulator = [](void* frame) {
+    Dl_info info = {};
+    return dladdr(frame, &info) != 0 && std::strcmp(info.dli_fname, kSimulator) == 0;
+  };
+  own_allocations += std::none_of(frames, frames + backtrace(frames, 64), in_simulator);
+}
+
+TEST_F(CudaCaller, RunsWithoutAllocatingOnceBindingsAreStable) {
+  const auto allocations_of_run = [&] {
+    own_allocations = 0;
+    allocation_observer = count_unless_in_simulator;
+    const onnxc_status status = onnxc_executor_run_on_stream(executor, stream.get());
+    allocation_observer = nullptr;
+    EXPECT_EQ(status, ONNXC_OK);
+    return own_allocations;
+  };
+  EXPECT_EQ(allocations_of_run(), 0);
+  bind(0);
+  EXPECT_EQ(allocations_of_run(), 0);
+  EXPECT_GT(allocations_of_run(), 0);  // This one makes the new graph.
+  EXPECT_EQ(allocations_of_run(), 0);
+}
+
+}  // namespace
+}  // namespace onnxc::runtime::test
