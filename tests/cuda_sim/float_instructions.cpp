@@ -50,6 +50,10 @@ template <class T>
 T copy_sign(T sign, T magnitude) {
   return std::copysign(magnitude, sign);
 }
+template <class T>
+uint32_t is_infinite(T a) {
+  return std::isinf(a);
+}
 float reciprocal_root(float a) { return 1 / std::sqrt(a); }
 float power_of_two(float a) { return std::exp2(a); }
 float binary_logarithm(float a) { return std::log2(a); }
@@ -152,6 +156,15 @@ Handler decode_sign_or_extreme(Decoder& decoder) {
   return for_float(type, []<class T>(T) { return lanewise<extreme<T>>(); });
 }
 
+/// LLVM spells the other tests of a value's class as comparisons.
+Handler decode_class_test(Decoder& decoder) {
+  if (decoder.name() != "testp") return nullptr;
+  decoder.require(decoder.take("infinite"), "expected .infinite");
+  const Type type = decoder.take_type("f32 f64");
+  decoder.operands(kPredicate, {type});
+  return for_float(type, []<class T>(T) -> Handler { return run_lanewise<is_infinite<T>>; });
+}
+
 Handler decode_approximation(Decoder& decoder) {
   constexpr std::array<std::pair<std::string_view, Handler>, 6> kFunctions{{
       {"rsqrt", run_lanewise<reciprocal_root>},
@@ -179,7 +192,7 @@ void wrap_float_modifiers(Instruction& instruction) {
 
 bool decode_float(Decoder& decoder) {
   for (const auto decode : {decode_sum_or_product, decode_quotient_or_root, decode_sign_or_extreme,
-                            decode_approximation}) {
+                            decode_class_test, decode_approximation}) {
     decoder.instruction.run = decode(decoder);
     if (!decoder.instruction.run) continue;
     wrap_float_modifiers(decoder.instruction);

@@ -148,6 +148,8 @@ TEST(SimulatedInstructions, FloatArithmetic) {
       {"max.f32 %f0, 0f3F800000, 0f40000000", 0x40000000},
       {"min.f32 %f0, 0f00000000, 0f80000000", 0x80000000},
       {"abs.f32 %f1, 0fBF800000; neg.f32 %f0, %f1", 0xbf800000},
+      {"testp.infinite.f32 %p0, 0fFF800000", 1},
+      {"testp.infinite.f32 %p0, 0f7FC00000", 0},
       {"copysign.f32 %f0, 0f80000000, 0f40000000", 0xc0000000},
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <memory>
 #include <unordered_map>
 
 #include "tests/cuda_sim/decoder.h"
@@ -43,8 +44,9 @@ bool is_word_character(char c) {
 
 std::optional<uint64_t> to_number(std::string_view digits, int base = 10) {
   uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, value, base);
+  const char* begin = std::to_address(digits.begin());
+  const char* end = begin + digits.size();
+  const auto result = std::from_chars(begin, end, value, base);
   if (result.ec != std::errc() || result.ptr != end) return {};
   return value;
 }
