@@ -29,6 +29,12 @@ struct Knob {
 /// For knobs that count parts of a tensor; a template clamps them to what there is.
 constexpr int64_t kNoLimit = kMaxElements;
 
+/// What a GPU's assembler says that a thread of a kernel needs.
+struct KernelResources {
+  int registers = 0;
+  int spilled_bytes = 0;
+};
+
 /// A family of kernels, as the tuner and the driver see it.
 struct KernelTemplate {
   std::string_view name;
@@ -38,7 +44,19 @@ struct KernelTemplate {
   std::function<bool(const Task&)> accepts;
   std::function<std::vector<Candidate>(const Task&, const Target&, int threads)> candidates;
   std::function<LoweredTask(const Task&, const Target&, const Config&)> lower;
+  /// GPUs only: a config's time in seconds, estimated again with the resources of each launch
+  /// known.
+  std::function<double(const Task&, const Target&, const Config&, std::span<const KernelResources>)>
+      estimate_with;
 };
+
+template <typename T>
+typename T::Knobs knobs_of(const Config& config) {
+  typename T::Knobs knobs{};
+  for (const auto& knob : T::kKnobs)
+    knobs.*knob.member = config.knobs.at(std::string(knob.limits.name));
+  return knobs;
+}
 
 /// Makes a KernelTemplate of a class `T` that has:
 ///
@@ -68,10 +86,7 @@ KernelTemplate make_template(std::string_view name, int version) {
   };
 
   result.lower = [](const Task& task, const Target& target, const Config& config) {
-    typename T::Knobs knobs;
-    for (const auto& knob : T::kKnobs)
-      knobs.*knob.member = config.knobs.at(std::string(knob.limits.name));
-    return T(task, target).lower(knobs);
+    return T(task, target).lower(knobs_of<T>(config));
   };
   return result;
 }

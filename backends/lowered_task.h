@@ -33,6 +33,13 @@ struct KernelLaunch {
 struct LoweredTask {
   std::vector<KernelLaunch> launches;
   int64_t scratch_bytes = 0;
+
+  std::vector<const Kernel*> kernels() const {
+    std::vector<const Kernel*> all;
+    all.reserve(launches.size());
+    for (const KernelLaunch& launch : launches) all.push_back(&launch.kernel);
+    return all;
+  }
 };
 
 }  // namespace onnxc

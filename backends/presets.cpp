@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -24,6 +25,22 @@ template <typename TargetReference, typename Visitor>
 void for_each_field(TargetReference& target, Visitor visit) {
   visit("kind", target.kind);
   visit("model", target.model);
+  visit("cores", target.cores);
+  visit("gigahertz", target.gigahertz);
+  visit("l2_bytes", target.l2_bytes);
+  if (target.gpu) {
+    visit("registers_per_block", target.gpu->registers_per_block);
+    visit("shared_bytes_per_block", target.gpu->shared_bytes_per_block);
+    visit("shared_bytes_per_core", target.gpu->shared_bytes_per_core);
+    visit("threads_per_core", target.gpu->threads_per_core);
+    visit("blocks_per_core", target.gpu->blocks_per_core);
+    visit("multiply_adds_per_core", target.gpu->multiply_adds_per_core);
+    visit("gigabytes_per_second", target.gpu->gigabytes_per_second);
+    visit("compute_capability", target.gpu->compute_capability);
+    visit("ptx_version", target.gpu->ptx_version);
+    return;
+  }
+  visit("l1_bytes", target.l1_bytes);
   visit("features", target.features);
   visit("schedule_for", target.schedule_for);
   visit("vector_bytes", target.vector_bytes);
@@ -32,10 +49,6 @@ void for_each_field(TargetReference& target, Visitor visit) {
   visit("multiply_adds_per_cycle", target.multiply_adds_per_cycle);
   visit("loads_per_cycle", target.loads_per_cycle);
   visit("multiply_add_latency", target.multiply_add_latency);
-  visit("l1_bytes", target.l1_bytes);
-  visit("l2_bytes", target.l2_bytes);
-  visit("cores", target.cores);
-  visit("gigahertz", target.gigahertz);
 }
 
 template <typename T>
@@ -75,9 +88,25 @@ Preset read_preset(Json entry) {
   take(entry, "about", preset.about);
   take(entry, "baseline", preset.is_baseline);
   take(entry, "arm_part", arm_part);
+  take(entry, "boards", preset.boards);
+  if (entry["kind"] == "cuda") preset.target.gpu.emplace();
   preset.arm_part = std::stoul(arm_part, nullptr, 16);
   take_fields(entry, preset.target);
   return preset;
+}
+
+void check_gpu_limits(const Gpu& gpu) {
+  const bool is_known = std::ranges::any_of(presets(), [&](const Preset& preset) {
+    return preset.target.gpu && preset.target.gpu->compute_capability == gpu.compute_capability &&
+           preset.target.gpu->ptx_version == gpu.ptx_version;
+  });
+  if (!is_known)
+    throw UserError(
+        R"(no preset has this "compute_capability" and "ptx_version"; leave them out, and name a "base" such as "sm_75")");
+  if (gpu.shared_bytes_per_block < (16 << 10) || gpu.shared_bytes_per_block > (48 << 10))
+    throw UserError("\"shared_bytes_per_block\" must be from 16384 to 49152");
+  if (gpu.registers_per_block < 32768)
+    throw UserError("\"registers_per_block\" must be at least 32768");
 }
 
 /// Keeps a user's target within what the templates, the emitter and the runtime can do.
@@ -90,6 +119,7 @@ void check_limits(const Target& target) {
   };
   if (!is_word(target.model))
     throw UserError("\"model\" must name the target in letters, digits, '.', '-' and '_'");
+  if (target.gpu) return check_gpu_limits(*target.gpu);
   if (target.vector_bytes < 16 || target.vector_bytes > 64 ||
       !std::has_single_bit(static_cast<unsigned>(target.vector_bytes)))
     throw UserError("\"vector_bytes\" is {}; it must be 16, 32 or 64", target.vector_bytes);
@@ -130,10 +160,54 @@ const std::vector<Preset>& presets() {
 
 const Preset* find_preset(std::string_view kind, std::string_view model) {
   const auto found = std::ranges::find_if(presets(), [&](const Preset& preset) {
-    return preset.target.kind == kind &&
-           (model.empty() ? preset.is_baseline : preset.target.model == model);
+    const bool is_named =
+        preset.target.model == model || std::ranges::count(preset.boards, model) > 0;
+    return preset.target.kind == kind && (model.empty() ? preset.is_baseline : is_named);
   });
   return found == presets().end() ? nullptr : &*found;
+}
+
+std::optional<Target> cuda_target(int compute_capability, int cores) {
+  const Preset* best = nullptr;
+  for (const Preset& preset : presets()) {
+    if (!preset.target.gpu || preset.is_baseline ||
+        preset.target.gpu->compute_capability > compute_capability)
+      continue;
+    if (best == nullptr ||
+        preset.target.gpu->compute_capability > best->target.gpu->compute_capability)
+      best = &preset;
+  }
+  if (best == nullptr) return std::nullopt;
+  Target target = best->target;
+  if (cores == 0) cores = target.cores;
+  target.model = cores == target.cores ? fmt::format("sm_{}", compute_capability)
+                                       : fmt::format("sm_{}x{}", compute_capability, cores);
+  // Within a generation, memory grows roughly with the cores.
+  target.gpu->gigabytes_per_second *= static_cast<double>(cores) / target.cores;
+  target.cores = cores;
+  return target;
+}
+
+std::optional<Target> find_target(std::string_view name) {
+  const size_t colon = name.find(':');
+  if (colon == std::string_view::npos) {
+    // A board's name alone means its GPU, if it has one.
+    for (const std::string_view kind : {"cuda", "aarch64", "armv7"})
+      if (const Preset* board = find_preset(kind, name);
+          board != nullptr && std::ranges::count(board->boards, name) > 0)
+        return board->target;
+  }
+  const std::string_view kind = name.substr(0, colon);
+  const std::string_view model = colon == std::string_view::npos ? "" : name.substr(colon + 1);
+  if (const Preset* preset = find_preset(kind, model)) return preset->target;
+  if (kind != "cuda" || !model.starts_with("sm_")) return std::nullopt;
+
+  uint16_t capability = 0;
+  uint16_t cores = 0;
+  const char* rest = std::from_chars(model.begin() + 3, model.end(), capability).ptr;
+  if (rest + 1 < model.end() && *rest == 'x')
+    rest = std::from_chars(rest + 1, model.end(), cores).ptr;
+  return rest == model.end() ? cuda_target(capability, cores) : std::nullopt;
 }
 
 Target parse_target(std::string_view json) {

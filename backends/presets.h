@@ -17,12 +17,22 @@ struct Preset {
   bool is_baseline = false;
   /// The part number in the MIDR register of this core by Arm, or 0.
   uint32_t arm_part = 0;
+  /// Other names for the model.
+  std::vector<std::string> boards;
 };
 
 const std::vector<Preset>& presets();
 
 /// Null if there is none. An empty `model` asks for the kind's baseline.
 const Preset* find_preset(std::string_view kind, std::string_view model);
+
+/// The target for a GPU of any generation from sm_52 on; 0 `cores` means those of the preset. Its
+/// model is `sm_75`, or `sm_75x68` if its cores are not the preset's, so that different GPUs never
+/// share tuning records. A generation without a preset gets the code of the one before.
+std::optional<Target> cuda_target(int compute_capability, int cores);
+
+/// From `KIND`, `KIND:MODEL` or a board's name.
+std::optional<Target> find_target(std::string_view name);
 
 /// Reads a target from JSON: a "kind", a "model", and the fields in which it differs from its
 /// "base", a preset's model that defaults to the kind's baseline. Throws UserError.

@@ -1,19 +1,11 @@
 #include "backends/reduction.h"
 
+#include "backends/anchor.h"
 #include "ir/coordinates.h"
 #include "ir/match.h"
 
 namespace onnxc {
 namespace {
-
-/// Where a window reads channel `channel` for the output at `at`.
-Coordinates window_source(const Window& window, const Coordinates& at, const Expr& channel,
-                          std::span<const Expr> taps) {
-  Coordinates source{at[0], channel};
-  for (size_t axis = 0; axis < window.size(); ++axis)
-    source.push_back(window[axis].input_at(at[kFirstSpatialAxis + axis], taps[axis]));
-  return source;
-}
 
 Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
   return {pool.combiner, taps_of(pool.window),
@@ -54,7 +46,7 @@ Reduction reduce_matmul(const Graph& body, const Node& node) {
 
 Reduction as_reduction(const Task& task) {
   const Node& node = *task.anchor();
-  return match(
+  Reduction reduction = match(
       node.primitive,
       [&](const Reduce& reduce) {
         return Reduction{reduce.combiner, reduce.extents,
@@ -66,12 +58,21 @@ Reduction as_reduction(const Task& task) {
       [&](const Conv& conv) { return reduce_conv(task.body, node, conv); },
       [&](const MatMul&) { return reduce_matmul(task.body, node); },
       [](const auto&) -> Reduction { throw InternalError("Maps and views are no anchors"); });
+  const ElementType type = task.body.type(node.output).element;
+  reduction.identity = literal(type, identity_of(reduction.combiner, type));
+  return reduction;
 }
 
-Coordinates matrix_coordinates(const Shape& shape, const Coordinates& batch, const Expr& row,
-                               const Expr& column) {
-  return joined(broadcast_coordinates(batch, std::span(shape).first(shape.size() - 2)),
-                {row, column});
+Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at) {
+  KernelBuilder& b = access.builder();
+  int lanes = 1;
+  for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
+  const VariableId total = b.variable("total", splat(reduction.identity, lanes));
+  b.loops("term", reduction.extents, [&](const Coordinates& over) {
+    const Expr term = reduction.term(access, at, over);
+    b.assign(total, operate(op_of(reduction.combiner), {b.read(total), term}));
+  });
+  return b.read(total);
 }
 
 }  // namespace onnxc

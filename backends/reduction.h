@@ -12,14 +12,13 @@ struct Reduction {
   Combiner combiner = Combiner::Sum;
   Shape extents;
   std::function<Expr(TaskAccess&, const Coordinates& at, const Coordinates& over)> term;
+  Expr identity = 0;
 };
 
 /// The result refers to `task`, which must have an anchor.
 Reduction as_reduction(const Task& task);
 
-/// `lhs[at..., row, k]` and `rhs[at..., k, column]` of a MatMul: where a factor of `shape` is read
-/// for the result's `batch` coordinates.
-Coordinates matrix_coordinates(const Shape& shape, const Coordinates& batch, const Expr& row,
-                               const Expr& column);
+/// The anchor's value at `at`, from a plain loop over its terms.
+Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at);
 
 }  // namespace onnxc

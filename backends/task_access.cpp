@@ -104,6 +104,15 @@ BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack) {
                       InputArgument{position_of(value), std::move(pack)});
 }
 
+BufferId TaskAccess::scratch(const std::string& name, int64_t offset, int64_t size, bool writable) {
+  const auto [entry, is_new] = scratch_buffers_.try_emplace(offset);
+  if (is_new)
+    entry->second =
+        add_argument({name, ElementType::Float32, size, MemorySpace::Argument, writable},
+                     ScratchArgument{offset});
+  return entry->second;
+}
+
 BufferId TaskAccess::buffer_of(ValueId input) {
   const auto [entry, is_new] = input_buffers_.try_emplace(input);
   if (is_new) {

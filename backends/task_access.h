@@ -35,6 +35,10 @@ class TaskAccess {
   /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it.
   BufferId packed(ValueId value, int64_t size, Packing pack);
 
+  /// `size` floats of the memory that the task's launches pass to each other, from byte `offset`
+  /// on.
+  BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable);
+
   /// The kernel built so far, with its arguments.
   KernelLaunch finish();
 
@@ -56,6 +60,7 @@ class TaskAccess {
   Uses uses_;
   std::vector<LaunchArgument> arguments_;
   std::map<ValueId, BufferId> input_buffers_;
+  std::map<int64_t, BufferId> scratch_buffers_;
   BufferId output_buffer_;
   /// The elements that the current load or store has needed so far.
   std::vector<Computed> computed_;

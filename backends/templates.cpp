@@ -6,23 +6,47 @@
 #include <set>
 
 #include "backends/cpu/cpu_templates.h"
+#include "backends/gpu/gpu_templates.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
 namespace {
 
-const std::vector<KernelTemplate>& special_templates() {
-  static const std::vector<KernelTemplate> all{
-      cpu::pointwise_conv(), cpu::direct_conv(), cpu::planar_conv(),
-      cpu::depthwise_conv(), cpu::pool(),        cpu::matmul(),
-  };
-  return all;
+/// The templates of one kind of device.
+struct TemplateSet {
+  std::vector<KernelTemplate> special;
+  /// Takes the tasks that no other does.
+  KernelTemplate generic;
+};
+
+const TemplateSet& templates_of(const Target& target) {
+  static const TemplateSet for_cpu{{cpu::pointwise_conv(), cpu::direct_conv(), cpu::planar_conv(),
+                                    cpu::depthwise_conv(), cpu::pool(), cpu::matmul()},
+                                   cpu::generic()};
+  static const TemplateSet for_gpu{
+      {gpu::implicit_gemm_conv(), gpu::winograd_conv(), gpu::direct_conv(), gpu::batched_matmul(),
+       gpu::matrix_vector(), gpu::channelwise(), gpu::row_reduction()},
+      gpu::generic()};
+  return target.gpu ? for_gpu : for_cpu;
 }
 
-/// Takes the tasks that no other template does.
-const KernelTemplate& generic_template() {
-  static const KernelTemplate generic = cpu::generic();
-  return generic;
+std::vector<const KernelTemplate*> templates_for(const Task& task, const Target& target) {
+  std::vector<const KernelTemplate*> found;
+  for (const KernelTemplate& special : templates_of(target).special)
+    if (special.accepts(task)) found.push_back(&special);
+  if (found.empty()) found.push_back(&templates_of(target).generic);
+  return found;
+}
+
+/// Offsets are 32 bits wide on a GPU and on armv7.
+void check_addressable(const Kernel& kernel, const Target& target) {
+  if (!target.gpu && target.kind != "armv7") return;
+  constexpr int64_t kMostElements = int64_t{1} << 30;
+  for (const Buffer& buffer : kernel.buffers)
+    if (buffer.size > kMostElements)
+      throw UserError(
+          "a tensor has {} elements, and {} takes at most 2^30 in one; use a smaller batch",
+          buffer.size, target.kind);
 }
 
 }  // namespace
@@ -34,24 +58,17 @@ std::string to_string(const Config& config) {
   return fmt::format("{}({})", config.template_name, fmt::join(knobs, ", "));
 }
 
-std::vector<const KernelTemplate*> templates_for(const Task& task) {
-  std::vector<const KernelTemplate*> found;
-  for (const KernelTemplate& special : special_templates())
-    if (special.accepts(task)) found.push_back(&special);
-  if (found.empty()) found.push_back(&generic_template());
-  return found;
-}
-
-const KernelTemplate* find_template(std::string_view name) {
-  const auto found = std::ranges::find(special_templates(), name, &KernelTemplate::name);
-  if (found != special_templates().end()) return &*found;
-  return name == generic_template().name ? &generic_template() : nullptr;
+const KernelTemplate* find_template(const Target& target, std::string_view name) {
+  const TemplateSet& set = templates_of(target);
+  const auto found = std::ranges::find(set.special, name, &KernelTemplate::name);
+  if (found != set.special.end()) return &*found;
+  return name == set.generic.name ? &set.generic : nullptr;
 }
 
 std::vector<Candidate> candidates_for(const Task& task, const Target& target, int threads) {
   std::vector<Candidate> candidates;
   std::set<Config> seen;
-  for (const KernelTemplate* family : templates_for(task))
+  for (const KernelTemplate* family : templates_for(task, target))
     for (Candidate& candidate : family->candidates(task, target, threads))
       if (seen.insert(candidate.config).second) candidates.push_back(std::move(candidate));
   check(!candidates.empty(), "every task has a candidate");
@@ -61,8 +78,8 @@ std::vector<Candidate> candidates_for(const Task& task, const Target& target, in
   return candidates;
 }
 
-bool is_valid(const Config& config, const Task& task) {
-  const KernelTemplate* family = find_template(config.template_name);
+bool is_valid(const Config& config, const Task& task, const Target& target) {
+  const KernelTemplate* family = find_template(target, config.template_name);
   if (family == nullptr || !family->accepts(task) || config.knobs.size() != family->knobs.size())
     return false;
   return std::ranges::all_of(family->knobs, [&](const KnobLimits& limits) {
@@ -73,11 +90,12 @@ bool is_valid(const Config& config, const Task& task) {
 
 LoweredTask lower(const Task& task, const Target& target, const Config& config,
                   const std::string& name) {
-  check(is_valid(config, task), "a config suits its task");
-  LoweredTask lowered = find_template(config.template_name)->lower(task, target, config);
+  check(is_valid(config, task, target), "a config suits its task");
+  LoweredTask lowered = find_template(target, config.template_name)->lower(task, target, config);
   for (size_t i = 0; i < lowered.launches.size(); ++i) {
     Kernel& kernel = lowered.launches[i].kernel;
     kernel.name = lowered.launches.size() == 1 ? name : fmt::format("{}_{}", name, i);
+    check_addressable(kernel, target);
     verify(kernel);
   }
   return lowered;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu_module.h"
+#include "backends/module.h"
 #include "backends/templates.h"
 #include "driver/tensor_info.h"
 #include "driver/weight_file.h"
@@ -109,8 +109,19 @@ class LaunchWriter {
   WeightFile& weights_;
 };
 
+runtime::Manifest empty_manifest(const Target& target) {
+  runtime::Manifest manifest{.producer = fmt::format("onnxc {}", runtime::kVersion),
+                             .target = target.name(),
+                             .device = {"cpu", target.kind, target.features}};
+  if (target.gpu) {
+    manifest.device = {"cuda", fmt::format("sm_{}", target.gpu->compute_capability), {}};
+    manifest.module_name = "module.ptx";
+  }
+  return manifest;
+}
+
 runtime::Variant make_variant(const TaskGraph& program, const std::vector<Step>& steps,
-                              const MemoryPlan& plan, WeightFile& weights) {
+                              const MemoryPlan& plan, const Target& target, WeightFile& weights) {
   runtime::Variant variant{.arena_bytes = {static_cast<uint64_t>(plan.arena_bytes)}};
   for (const Port& input : program.graph.inputs)
     variant.inputs.push_back(to_tensor_info(input.name, program.graph.values[input.value]));
@@ -121,6 +132,7 @@ runtime::Variant make_variant(const TaskGraph& program, const std::vector<Step>&
   for (size_t position = 0; position < steps.size(); ++position) {
     for (const KernelLaunch& launch : steps[position].lowered->launches) {
       variant.launches.push_back(writer.write(position, steps[position], launch));
+      if (target.gpu) continue;  // There the module declares such memory itself.
       const int64_t scratch = launch.kernel.bytes_in(MemorySpace::Scratch) +
                               launch.kernel.bytes_in(MemorySpace::Shared);
       variant.thread_scratch_bytes = std::max<uint64_t>(variant.thread_scratch_bytes, scratch);
@@ -139,7 +151,7 @@ runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Wor
   std::vector<Step> steps(program.tasks.size());
   std::vector<int64_t> scratch_bytes(program.tasks.size());
   for (size_t i = 0; i < workloads.size(); ++i) {
-    for (const KernelLaunch& launch : lowered[i].launches) kernels.push_back(&launch.kernel);
+    std::ranges::copy(lowered[i].kernels(), std::back_inserter(kernels));
     for (const size_t position : workloads[i].positions) {
       steps[position] = {&lowered[i], &selections[i]};
       scratch_bytes[position] = lowered[i].scratch_bytes;
@@ -156,18 +168,14 @@ runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Wor
   const MemoryPlan plan = plan_memory(program, scratch_bytes);
   stages.finished("memory.txt", [&] { return print(plan, program); });
 
-  CpuModule module = compile_for_cpu(kernels, target, stages.dumps());
+  Module module = compile_module(kernels, target, stages.dumps());
   stages.finished("module.ll", [&] { return module.llvm_ir; });
-  stages.finished("module.s", [&] { return module.assembly; });
+  stages.finished(target.gpu ? "module.ptx" : "module.s", [&] { return module.assembly; });
 
   WeightFile weights;
-  runtime::Artifact artifact{
-      .manifest = {.producer = fmt::format("onnxc {}", runtime::kVersion),
-                   .target = target.name(),
-                   .device = {"cpu", target.kind, target.features},
-                   .variants = {make_variant(program, steps, plan, weights)}},
-      .module = std::move(module.shared_object),
-      .weights = weights.finish()};
+  runtime::Artifact artifact{empty_manifest(target), std::move(module.bytes), {}};
+  artifact.manifest.variants = {make_variant(program, steps, plan, target, weights)};
+  artifact.weights = weights.finish();
   stages.finished("graph.json", [&] { return runtime::graph_json(artifact); });
   return artifact;
 }

@@ -33,7 +33,7 @@ runtime::LoadReply load_tar(Device& device, runtime::ByteView tar, int threads) 
 LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int threads)
     : device_(device) {
   try {
-    variant_ = runtime::load_artifact(path).manifest.variants.front();
+    manifest_ = runtime::load_artifact(path).manifest;
   } catch (const runtime::Error& error) {
     throw UserError("{}", error.what());
   }
@@ -45,7 +45,7 @@ LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int 
 }
 
 LoadedModel::LoadedModel(Device& device, const runtime::Artifact& artifact, int threads)
-    : device_(device), variant_(artifact.manifest.variants.front()) {
+    : device_(device), manifest_(artifact.manifest) {
   runtime::Bytes tar;
   runtime::write_artifact(artifact, [&](runtime::ByteView piece) {
     tar.insert(tar.end(), piece.begin(), piece.end());
@@ -74,13 +74,14 @@ std::vector<Tensor> LoadedModel::run(const std::vector<Tensor>& inputs) {
 
 Benchmark LoadedModel::benchmark(double seconds) {
   constexpr uint32_t kMostRuns = 200000;
+  const bool is_simulated = device_.processor(manifest_.device.backend == "cuda").is_simulated;
   std::vector<Tensor> tensors;
   for (const runtime::TensorInfo& input : inputs())
     tensors.push_back(made_up_input(to_tensor_type(input)));
   const runtime::TimeRequest request{.handle = loaded_.handle,
                                      .inputs = store(tensors),
-                                     .warmup_runs = 2,
-                                     .min_runs = 3,
+                                     .warmup_runs = is_simulated ? 0U : 2U,
+                                     .min_runs = is_simulated ? 1U : 3U,
                                      .max_runs = kMostRuns,
                                      .seconds = seconds};
   runtime::TimeReply reply = device_.call(request, kNoTimeout);
@@ -97,7 +98,8 @@ Benchmark LoadedModel::benchmark(double seconds) {
           .runs = runs.size(),
           .load_ms = static_cast<double>(loaded_.load_nanoseconds) / 1e6,
           .peak_rss_bytes = reply.peak_rss_bytes,
-          .threads = static_cast<int>(loaded_.threads)};
+          .threads = static_cast<int>(loaded_.threads),
+          .is_simulated = is_simulated};
 }
 
 }  // namespace onnxc

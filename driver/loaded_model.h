@@ -17,6 +17,7 @@ struct Benchmark {
   double load_ms = 0;
   uint64_t peak_rss_bytes = 0;
   int threads = 0;
+  bool is_simulated = false;
 };
 
 /// An artifact in a device's runner. All functions throw UserError.
@@ -26,8 +27,8 @@ class LoadedModel {
   LoadedModel(Device& device, const std::filesystem::path& path, int threads);
   LoadedModel(Device& device, const runtime::Artifact& artifact, int threads);
 
-  const std::vector<runtime::TensorInfo>& inputs() const { return variant_.inputs; }
-  const std::vector<runtime::TensorInfo>& outputs() const { return variant_.outputs; }
+  const std::vector<runtime::TensorInfo>& inputs() const { return variant().inputs; }
+  const std::vector<runtime::TensorInfo>& outputs() const { return variant().outputs; }
 
   /// `inputs` have the types that `inputs()` gives.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -36,10 +37,11 @@ class LoadedModel {
   Benchmark benchmark(double seconds);
 
  private:
+  const runtime::Variant& variant() const { return manifest_.variants.front(); }
   std::vector<runtime::BlobId> store(const std::vector<Tensor>& inputs);
 
   Device& device_;
-  runtime::Variant variant_;
+  runtime::Manifest manifest_;
   runtime::LoadReply loaded_;
 };
 

@@ -10,6 +10,7 @@
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/remove_dead_code.h"
+#include "tuner/estimator.h"
 #include "tuner/select_configs.h"
 #include "tuner/tuner.h"
 
@@ -23,25 +24,27 @@ uint64_t weight_bytes(const Graph& graph) {
   return bytes;
 }
 
-/// Fills the log, and returns the thread count that it did so for.
-int tune_program(const TaskGraph& program, ResolvedTarget& resolved, const CompileOptions& options,
-                 Console& console) {
+/// The thread count to tune for, and that records should be for; nothing if any will do.
+std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget& resolved) {
+  if (resolved.target.gpu) return 1;
+  if (options.threads) return options.threads;
+  if (options.tune && resolved.device) return resolved.device->description().default_threads;
+  if (options.tune || options.target == "host") return resolved.target.cores;
+  return std::nullopt;
+}
+
+/// Fills the log.
+void tune_program(const TaskGraph& program, ResolvedTarget& resolved, int threads, double seconds,
+                  Console& console) {
   const Target& target = resolved.target;
-  const int threads = options.threads.value_or(
-      resolved.device ? static_cast<int>(resolved.device->description().default_threads)
-                      : target.cores);
   const std::vector<Workload> workloads = find_workloads(program, target, threads);
   resolved.log.check_writable();
-  if (!resolved.device) {
-    record_estimates(workloads, target, threads, resolved.log);
-    return threads;
-  }
+  if (!resolved.device) return estimate(workloads, target, threads, seconds, resolved.log, console);
   const BenchSettings settings{[&](const Task& task, const Config& config) {
                                  return build_task_artifact(task, config, target);
                                },
                                threads, weight_bytes(program.graph)};
-  tune(workloads, target, *resolved.device, settings, options.tune_seconds, resolved.log, console);
-  return threads;
+  tune(workloads, target, *resolved.device, settings, seconds, resolved.log, console);
 }
 
 }  // namespace
@@ -58,7 +61,7 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
   run("fold-padding", fold_padding);
   run("fold-batch-norm", fold_batch_norm);
   run("choose-layouts", [&](Graph& changed) { choose_layouts(changed, target); });
-  run("make-views", make_views);
+  run("make-views", [&](Graph& changed) { make_views(changed, target); });
 
   TaskGraph program = fuse_tasks(std::move(graph));
   stages.finished("fuse-tasks", program);
@@ -74,9 +77,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   stages.finished("import", graph);
   const TaskGraph program = optimize(std::move(graph), target, stages);
 
-  std::optional<int> threads = options.threads;
-  if (!threads && options.target == "host") threads = target.cores;
-  if (options.tune) threads = tune_program(program, resolved, options, console);
+  const std::optional<int> threads = wanted_threads(options, resolved);
+  if (options.tune) tune_program(program, resolved, *threads, options.tune_seconds, console);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.

@@ -35,11 +35,43 @@ Target host_target(Device& local) {
   return target;
 }
 
+/// What a device is to a target.
+struct Fit {
+  /// The target of the same kind, or failing that of the device's own, that suits it best.
+  std::optional<Target> best;
+  /// Why the device cannot stand for the target; nothing if it can.
+  std::optional<std::string> mismatch;
+};
+
+/// A newer GPU could run the code too, but its times would be logged as another GPU's.
+Fit fit_gpu(const Target& target, bool is_bare_kind, Device& device) {
+  try {
+    const runtime::CudaDescription& gpu = device.gpu();
+    const auto capability = static_cast<int>(10 * gpu.compute_major + gpu.compute_minor);
+    Fit fit{cuda_target(capability, static_cast<int>(gpu.multiprocessors)), {}};
+    const bool is_preset = find_target(target.name()).has_value();
+    const bool is_same = fit.best && (is_preset ? fit.best->model == target.model
+                                                : fit.best->gpu->compute_capability ==
+                                                      target.gpu->compute_capability);
+    if (!fit.best || !(is_bare_kind || is_same))
+      fit.mismatch = fmt::format("its GPU is {}, an sm_{} with {} multiprocessors", quote(gpu.name),
+                                 capability, gpu.multiprocessors);
+    return fit;
+  } catch (const DeviceFailure& failure) {
+    if (failure.cause() != FailureCause::Refusal) throw;
+    return {std::nullopt, failure.what()};
+  }
+}
+
+Fit fit_cpu(const Target& target, bool is_bare_kind, Device& device) {
+  const Target best = best_target_for(device.description());
+  return {best, find_mismatch(is_bare_kind && best.kind == target.kind ? best : target,
+                              device.description())};
+}
+
 Target named_target(const std::string& text) {
+  if (std::optional<Target> target = find_target(text)) return *target;
   std::error_code ignored;
-  const size_t colon = text.find(':');
-  const std::string model = colon == std::string::npos ? "" : text.substr(colon + 1);
-  if (const Preset* preset = find_preset(text.substr(0, colon), model)) return preset->target;
   if (text.ends_with(".json") || std::filesystem::is_regular_file(text, ignored)) {
     const std::string json = read_file(text);
     try {
@@ -49,28 +81,30 @@ Target named_target(const std::string& text) {
     }
   }
   std::vector<std::string> names;
-  for (const Preset& preset : presets()) names.push_back(preset.target.name());
+  const std::string kind = text.substr(0, text.find(':'));
+  for (const Preset& preset : presets()) {
+    if (preset.target.kind == kind) names.push_back(preset.target.name());
+    if (preset.is_baseline && find_preset(kind, "") == nullptr) names.push_back(preset.target.kind);
+  }
   throw UserError(
-      "there is no target {}; use host, a JSON file, or one of {}, with or without the part after "
-      "the colon",
+      "there is no target {}; use host, {}, a JSON file, or another that `onnxc targets` lists",
       quote(text), fmt::join(names, ", "));
 }
 
-/// The one model of `kind` that the log has records for, if there is one.
-const Preset* model_in_log(const std::string& kind, const TuningLog& log) {
-  std::set<std::string> logged;
-  for (const Record& record : log.records()) logged.insert(record.target);
-  std::vector<const Preset*> found;
-  std::vector<std::string> names;
-  for (const Preset& preset : presets()) {
-    if (preset.target.kind != kind || !logged.contains(preset.target.name())) continue;
-    found.push_back(&preset);
-    names.push_back(preset.target.name());
-  }
-  if (found.size() > 1)
+/// The one model of `kind` that the log has records for, if there is one. Estimates count only if
+/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
+std::optional<Target> model_in_log(const std::string& kind, const TuningLog& log) {
+  std::set<std::string> timed;
+  std::set<std::string> estimated;
+  for (const Record& record : log.records())
+    if (record.target.starts_with(kind + ":"))
+      (record.timing == Timing::Estimated ? estimated : timed).insert(record.target);
+  std::set<std::string>& names = timed.empty() ? estimated : timed;
+  std::erase_if(names, [](const std::string& name) { return !find_target(name); });
+  if (names.size() > 1)
     throw UserError("{} has records for several models of {}; choose one with --target {}",
                     log.path().string(), kind, fmt::join(names, " or --target "));
-  return found.empty() ? nullptr : found.front();
+  return names.empty() ? std::nullopt : find_target(*names.begin());
 }
 
 }  // namespace
@@ -106,30 +140,32 @@ ResolvedTarget resolve_target(const CompileOptions& options, Console& console) {
   if (options.device && !options.device->is_local())
     device = std::make_unique<Device>(*options.device);
   if (!options.device && !options.tune) device.reset();
-  if (device && is_bare_kind && device->description().architecture == target.kind) {
-    target = best_target_for(device->description());
-    source = " (from the device)";
-  }
-  if (const auto mismatch = device ? find_mismatch(target, device->description()) : std::nullopt) {
-    if (options.device)
-      throw UserError("the device {} cannot run code for {}: {}; use --target {}",
-                      quote(options.device->name), target.name(), *mismatch,
-                      best_target_for(device->description()).name());
-    console.note(
-        fmt::format("this machine cannot run code for {} ({}), so --tune will estimate and measure "
-                    "nothing; to measure on a board, add --device",
-                    options.target, *mismatch));
-    device.reset();
+  if (device) {
+    const Fit fit = (target.gpu ? fit_gpu : fit_cpu)(target, is_bare_kind, *device);
+    if (fit.mismatch && options.device)
+      throw UserError("the device {} does not suit the target {}: {}{}",
+                      quote(options.device->name), options.target, *fit.mismatch,
+                      fit.best ? "; use --target " + fit.best->name() : "");
+    if (fit.mismatch) {
+      console.note(
+          fmt::format("no {} for the target {} is here, so --tune will estimate and measure "
+                      "nothing\n  this machine: {}\n  to measure on a board, add --device "
+                      "\"exec:ssh USER@BOARD ./onnxc-runner\"",
+                      target.gpu ? "GPU" : "CPU", options.target, *fit.mismatch));
+      device.reset();
+    } else if (is_bare_kind) {
+      target = *fit.best;
+      source = " (from the device)";
+    }
   }
 
   TuningLog log(
       options.log.value_or(std::filesystem::path("onnxc-tuning") / (target.kind + ".jsonl")),
       console);
   if (is_bare_kind && !device) {
-    const Preset* logged = model_in_log(target.kind, log);
-    if (logged != nullptr) target = logged->target;
-    source = logged != nullptr ? fmt::format(" (from {})", log.path().string())
-                               : " (the portable baseline)";
+    const std::optional<Target> logged = model_in_log(target.kind, log);
+    source = logged ? fmt::format(" (from {})", log.path().string()) : " (the portable baseline)";
+    target = logged.value_or(target);
   }
   console.say(fmt::format("target {}{}", target.name(), source));
   return {std::move(target), std::move(log), std::move(device)};

@@ -20,6 +20,7 @@ struct Value {
   std::optional<Tensor> constant;
 
   int64_t stored_bytes() const { return stored_type(type, layout).bytes(); }
+  bool has_padding() const { return stored_bytes() != type.bytes(); }
 };
 
 /// One spatial axis of a sliding window. Output `o` reads, with tap `t`, the input at

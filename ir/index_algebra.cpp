@@ -1,6 +1,7 @@
 #include "ir/index_algebra.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace onnxc {
 namespace {
@@ -122,6 +123,31 @@ std::optional<Expr> simplify_division(Op op, const Expr& a, const Expr& b) {
   return std::nullopt;
 }
 
+void add_multiple(LinearForm& form, const Expr& index, int64_t coefficient) {
+  if (const auto constant = constant_of(index)) {
+    form.constant += *constant * coefficient;
+  } else if (index.is(Op::Add) || index.is(Op::Sub)) {
+    add_multiple(form, index.operand(0), coefficient);
+    add_multiple(form, index.operand(1), index.is(Op::Add) ? coefficient : -coefficient);
+  } else if (index.is(Op::Mul) && index.operand(1).constant()) {
+    add_multiple(form, index.operand(0), coefficient * *constant_of(index.operand(1)));
+  } else {
+    form.terms.emplace_back(index, coefficient);
+  }
+}
+
+/// Compares aligned lanes, which all give the same answer, as one scalar.
+std::optional<Expr> compare_as_one(Op op, const Expr& a, const Expr& b) {
+  const auto is_aligned_ramp = [](const Expr& vector, const Expr& limit) {
+    return vector.is(Op::Ramp) && vector.operand(1).is_integer(1) && limit.is(Op::Splat) &&
+           known_divisor(vector.operand(0)) % vector.lanes() == 0 &&
+           known_divisor(limit.operand(0)) % vector.lanes() == 0;
+  };
+  if (!(op == Op::Less && is_aligned_ramp(a, b)) && !(op == Op::LessEqual && is_aligned_ramp(b, a)))
+    return std::nullopt;
+  return splat(operate(op, {a.operand(0), b.operand(0)}), a.lanes());
+}
+
 std::optional<bool> decide_comparison(Op op, Interval a, Interval b) {
   if (a.min > b.max) return false;
   if (a.max < b.min) return op != Op::Equal;
@@ -159,6 +185,19 @@ Interval bounds_of(Op op, const std::vector<Expr>& operands) {
   }
 }
 
+LinearForm linear_form(const Expr& index) {
+  LinearForm form;
+  add_multiple(form, index, 1);
+  return form;
+}
+
+int64_t known_divisor(const Expr& index) {
+  const LinearForm form = linear_form(index);
+  int64_t divisor = std::abs(form.constant);
+  for (const auto& [factor, coefficient] : form.terms) divisor = std::gcd(divisor, coefficient);
+  return divisor;
+}
+
 std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
   if (operands.size() != 2 || operands[0].element() != ElementType::Index) return std::nullopt;
   const Expr& a = operands[0];
@@ -181,7 +220,7 @@ std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
     case Op::Equal:
       if (const auto holds = decide_comparison(op, a.bounds(), b.bounds()))
         return splat(boolean(*holds), a.lanes());
-      return std::nullopt;
+      return compare_as_one(op, a, b);
     default: return std::nullopt;
   }
 }

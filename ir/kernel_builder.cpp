@@ -28,8 +28,8 @@ void KernelBuilder::set_grid(Extents grid, Extents block) {
   }
 }
 
-Coordinates KernelBuilder::parallel(const Shape& shape) {
-  set_grid({element_count(shape), 1, 1});
+Coordinates KernelBuilder::parallel(const Shape& shape, int64_t threads) {
+  set_grid({element_count(shape), 1, 1}, {threads, 1, 1});
   Coordinates point = unflatten(block_index(), shape);
   for (Expr& coordinate : point) coordinate = let("part", coordinate);
   return point;

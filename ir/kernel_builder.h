@@ -23,8 +23,9 @@ class KernelBuilder {
   void set_grid(Extents grid, Extents block = {1, 1, 1});
   const Expr& block_index(int axis = 0) const { return kernel_.block_index.at(axis); }
   const Expr& thread_index(int axis = 0) const { return kernel_.thread_index.at(axis); }
-  /// Launches one block of one thread for each point of `shape`, and returns this block's point.
-  Coordinates parallel(const Shape& shape);
+  /// Launches one block for each point of `shape`, and returns this block's point. The grid has
+  /// only its x axis, the one that is long enough on every GPU.
+  Coordinates parallel(const Shape& shape, int64_t threads = 1);
 
   BufferId add_buffer(Buffer buffer);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,9 +9,22 @@
 
 namespace onnxc {
 
+/// What a GPU has beyond the fields of Target, where a core is a streaming multiprocessor.
+struct Gpu {
+  int compute_capability = 52;  ///< 62 for sm_62.
+  int ptx_version = 60;  ///< 60 for PTX 6.0: the oldest that serves, so that old drivers take it.
+  int64_t registers_per_block = 65536;
+  int64_t shared_bytes_per_block = 48 << 10;
+  int64_t shared_bytes_per_core = 64 << 10;
+  int64_t threads_per_core = 2048;
+  int64_t blocks_per_core = 32;
+  int multiply_adds_per_core = 128;  ///< Of float32, in each cycle.
+  double gigabytes_per_second = 100;
+};
+
 /// What the compiler knows of a device. Targets are data: see backends/targets.json.
 struct Target {
-  std::string kind;   ///< "x86-64", "aarch64" or "armv7".
+  std::string kind;   ///< "x86-64", "aarch64", "armv7" or "cuda".
   std::string model;  ///< "x86-64-v3", "cortex-a72".
 
   /// The instructions that may be used beyond the kind's baseline, in LLVM's spelling. A device
@@ -32,12 +46,17 @@ struct Target {
   /// Data caches as one core sees them.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
-  /// The threads that a run uses by default.
+  /// On a CPU, the threads that a run uses by default.
   int cores = 1;
   double gigahertz = 1;
 
+  std::optional<Gpu> gpu;
+
   std::string name() const { return kind + ":" + model; }
   int lanes(ElementType type) const { return vector_bytes / byte_size(type); }
+  /// What kernels may assume of a buffer's address, in bytes. A GPU's vector accesses must be
+  /// aligned.
+  int64_t buffer_alignment() const { return gpu ? vector_bytes : 1; }
   /// The layout of tensors between convolutions: one vector of channels at a time.
   Layout blocked_layout(ElementType type) const { return {lanes(type)}; }
 };

@@ -31,6 +31,13 @@ struct Task {
   std::string key() const;
 };
 
+/// Whether a kernel around `anchor` visits the padding lanes of a blocked output. Those of a plain
+/// Conv, Pool or MatMul visit only the elements, so they cannot anchor a task whose output has
+/// padding.
+inline bool writes_padding(const Graph& graph, const Node& anchor) {
+  return anchor.is<Reduce>() || graph.values[anchor.output].layout.is_blocked();
+}
+
 /// A model as tasks, in the order that they run. The nodes of `graph` that are in no task are its
 /// Reshapes and Concats, which are views.
 struct TaskGraph {

@@ -139,6 +139,8 @@ void verify_task(const Graph& graph, const Task& task) {
     check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
     check(node.is<Map>() || task.body.shape(node.output) == task.result().type.shape,
           "an anchor has the task's shape");
+    check(node.is<Map>() || writes_padding(task.body, node) || !task.result().has_padding(),
+          "a task writes its output's padding");
   }
 }
 

@@ -99,7 +99,10 @@ class Grouper {
     // Work that can be an epilogue stays with its own heavy node, where it is free.
     if (const Node* heavy = heavy_before_[node.output]) {
       const bool has_room = is_heavy(node) || group.nodes.size() < kMostNodesInTask;
-      return aligned && has_room && (group.anchor == nullptr || group.anchor == heavy);
+      const bool writes_all = writes_padding(graph_, *heavy) ||
+                              !graph_.values[group.nodes.front()->output].has_padding();
+      return aligned && has_room && writes_all &&
+             (group.anchor == nullptr || group.anchor == heavy);
     }
     if (group.nodes.size() >= kMostNodesInTask) return false;
     if (aligned) return true;

@@ -7,16 +7,17 @@
 namespace onnxc {
 namespace {
 
-bool has_contiguous_parts(const Graph& graph, const Node& node) {
+bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignment) {
   const int axis = node.as<Concat>()->axis;
   const Value& whole = graph.values[node.output];
   const Shape stored = stored_type(whole.type, whole.layout).shape;
   if (element_count(std::span(stored).first(axis)) != 1) return false;
   // Only the last part may end within a block: the lanes after it are the whole's padding.
-  return axis != kChannelAxis ||
-         std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
-           return graph.shape(part)[axis] % whole.layout.channel_block == 0;
-         });
+  return std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
+    const bool fills_blocks =
+        axis != kChannelAxis || graph.shape(part)[axis] % whole.layout.channel_block == 0;
+    return fills_blocks && stored_type(graph.type(part), whole.layout).bytes() % alignment == 0;
+  });
 }
 
 void append_as_map(Graph& graph, const Node& concat) {
@@ -30,7 +31,7 @@ void append_as_map(Graph& graph, const Node& concat) {
 
 }  // namespace
 
-void make_views(Graph& graph) {
+void make_views(Graph& graph, const Target& target) {
   // Values joined by Reshapes share the bytes of the first of them, their owner.
   PerValue<ValueId> owner;
   PerValue<bool> has_place;
@@ -50,7 +51,7 @@ void make_views(Graph& graph) {
 
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (node.is<Reshape>()) owner[node.output] = owner[node.inputs[0]];
-    if (node.is<Concat>() && !has_contiguous_parts(graph, node)) {
+    if (node.is<Concat>() && !has_contiguous_parts(graph, node, target.buffer_alignment())) {
       append_as_map(graph, node);
       continue;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/target.h"
 
 namespace onnxc {
 
@@ -9,7 +10,7 @@ namespace onnxc {
 ///
 /// Bytes can have only one fixed place, be it a graph input, a constant, a graph output or a slot
 /// of a Concat, so a second claim on them gets a copy. A Concat whose parts are not contiguous in
-/// its layout becomes a Map. Needs layouts chosen.
-void make_views(Graph& graph);
+/// its layout, or not aligned as the target needs, becomes a Map. Needs layouts chosen.
+void make_views(Graph& graph, const Target& target);
 
 }  // namespace onnxc

@@ -88,10 +88,9 @@ std::string ChildProcess::stop(double grace_seconds) {
   return fmt::format("was ended by signal {} ({})", ending.si_status, strsignal(ending.si_status));
 }
 
-std::string ChildProcess::error_output() const {
-  constexpr off_t kMostBytes = 600;
+std::string ChildProcess::error_output(size_t most_bytes) const {
   const off_t size = lseek(errors_, 0, SEEK_END);
-  std::string text(std::clamp<off_t>(size, 0, kMostBytes), '\0');
+  std::string text(std::clamp<off_t>(size, 0, static_cast<off_t>(most_bytes)), '\0');
   text.resize(
       std::max<ssize_t>(pread(errors_, text.data(), text.size(), size - std::ssize(text)), 0));
   return text;

@@ -23,9 +23,10 @@ class ChildProcess {
   /// Closes its input, gives it `grace_seconds` to exit, and then kills it. Returns how it ended by
   /// itself, such as "exited with status 127", or nothing if it had to be killed.
   std::string stop(double grace_seconds);
+  static constexpr std::string_view kSuccess = "exited with status 0";
 
   /// The end of what it has written to its standard error.
-  std::string error_output() const;
+  std::string error_output(size_t most_bytes) const;
 
  private:
   void close_descriptors();

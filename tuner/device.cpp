@@ -49,6 +49,17 @@ const runtime::DeviceDescription& Device::description() {
   return *description_;
 }
 
+const runtime::CudaDescription& Device::gpu() {
+  // A driver that has to wake its GPU takes some seconds.
+  if (!gpu_) gpu_ = call(runtime::DescribeCudaRequest{}, 3 * kSecondsToStart).device;
+  return *gpu_;
+}
+
+Device::Processor Device::processor(bool is_gpu) {
+  if (!is_gpu) return {description().cpu_name, description().emulated};
+  return {gpu().name, gpu().simulated || description().emulated};
+}
+
 runtime::BlobId Device::store(runtime::ByteView bytes) {
   const runtime::BlobId blob = runtime::checksum(bytes);
   if (!blobs_.contains(blob))
@@ -78,14 +89,18 @@ void Device::start_if_stopped() {
   }
 }
 
-void Device::fail(const runtime::ChannelError& error, double timeout_seconds) {
-  const runtime::ChannelFault fault = error.fault();
-  const std::string ending = runner_->stop(fault == runtime::ChannelFault::Closed ? 1 : 0);
-  std::string output(trimmed(runner_->error_output()));
-  if (output.empty() && !description_) output = trimmed(channel_->noise()).substr(0, 300);
+void Device::forget_runner() {
   runner_.reset();
   blobs_.clear();
   ++generation_;
+}
+
+void Device::fail(const runtime::ChannelError& error, double timeout_seconds) {
+  const runtime::ChannelFault fault = error.fault();
+  const std::string ending = runner_->stop(fault == runtime::ChannelFault::Closed ? 1 : 0);
+  std::string output(trimmed(runner_->error_output(600)));
+  if (output.empty() && !description_) output = trimmed(channel_->noise()).substr(0, 300);
+  forget_runner();
   throw_if_interrupted();
 
   const std::string said = output.empty() ? "" : ", after writing " + quote(output);

@@ -49,6 +49,15 @@ class Device {
 
   const DeviceAddress& address() const { return address_; }
   const runtime::DeviceDescription& description();
+  /// Its NVIDIA GPU. If there is none, the failure's cause is Refusal, and it says why.
+  const runtime::CudaDescription& gpu();
+
+  /// The processor that runs the target's code, by its own name, and whether it is only simulated.
+  struct Processor {
+    std::string name;
+    bool is_simulated = false;
+  };
+  Processor processor(bool is_gpu);
 
   /// Counts the runner's lives. Handles from an earlier one are void.
   int generation() const { return generation_; }
@@ -69,19 +78,23 @@ class Device {
     try {
       return runtime::call(*channel_, request, runtime::deadline_after(timeout_seconds));
     } catch (const runtime::RequestError& error) {
-      throw DeviceFailure(FailureCause::Refusal, error.what());
+      if (error.fatal()) forget_runner();
+      throw DeviceFailure(error.fatal() ? FailureCause::Crash : FailureCause::Refusal,
+                          error.what());
     } catch (const runtime::ChannelError& error) {
       fail(error, timeout_seconds);
     }
   }
 
   void start_if_stopped();
+  void forget_runner();
   [[noreturn]] void fail(const runtime::ChannelError& error, double timeout_seconds);
 
   DeviceAddress address_;
   std::unique_ptr<ChildProcess> runner_;
   std::optional<runtime::Channel> channel_;
   std::optional<runtime::DeviceDescription> description_;
+  std::optional<runtime::CudaDescription> gpu_;
   std::set<runtime::BlobId> blobs_;
   int generation_ = 0;
 };

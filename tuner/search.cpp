@@ -8,9 +8,11 @@ namespace onnxc {
 namespace {
 
 /// How far, as a logarithm, a config about which nothing is known may beat its prediction.
-constexpr double kDoubt = 0.3;
+constexpr double kDoubt = 0.25;
 /// How much the mean error counts beside the errors of like configs.
 constexpr double kWeightOfMean = 0.3;
+/// That of two configs that differ in one knob, by a factor of about two at most.
+constexpr double kLikenessOfNeighbours = 0.28;
 
 /// 1 for the same config, and less for each knob that differs, the more so the further apart.
 double likeness(const Config& a, const Config& b) {
@@ -38,6 +40,7 @@ void Search::observe(const Config& config, std::optional<double> seconds) {
   const double error = std::log(*seconds / observed->candidate.estimated_seconds);
   total_error_ += error;
   ++timed_;
+  if (!fastest_ || *seconds < fastest_->seconds) fastest_ = {config, *seconds, error};
   for (Entry& entry : entries_) {
     const double weight = likeness(entry.candidate.config, config);
     entry.evidence += weight;
@@ -45,16 +48,25 @@ void Search::observe(const Config& config, std::optional<double> seconds) {
   }
 }
 
+double Search::hoped_error(const Entry& entry) const {
+  const double expected = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
+                          (entry.evidence + kWeightOfMean);
+  const double hoped = expected - kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * timed_);
+  // A mean never promises more than the best of its parts, so by it alone no slope would be
+  // descended.
+  const double nearness = likeness(entry.candidate.config, fastest_->config);
+  return nearness >= kLikenessOfNeighbours
+             ? std::min(hoped, fastest_->error - kDoubt * nearness / 2)
+             : hoped;
+}
+
 std::optional<Search::Proposal> Search::propose(std::optional<double> best_seconds) const {
   std::optional<Proposal> best;
   for (const Entry& entry : entries_) {
     if (entry.tried) continue;
     if (!best_seconds || timed_ == 0) return Proposal{entry.candidate.config, 1};
-    const double error = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
-                         (entry.evidence + kWeightOfMean);
-    const double doubt = kDoubt / std::sqrt(1 + 4 * entry.evidence + 0.1 * timed_);
     const double gain =
-        1 - entry.candidate.estimated_seconds * std::exp(error - doubt) / *best_seconds;
+        1 - entry.candidate.estimated_seconds * std::exp(hoped_error(entry)) / *best_seconds;
     if (gain > (best ? best->hoped_gain : 0)) best = Proposal{entry.candidate.config, gain};
   }
   return best;

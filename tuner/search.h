@@ -40,10 +40,20 @@ class Search {
     double weighted_error = 0;
   };
 
+  struct Timed {
+    Config config;
+    double seconds = 0;
+    double error = 0;
+  };
+
+  /// The lowest error that `entry` may plausibly have.
+  double hoped_error(const Entry& entry) const;
+
   std::vector<Entry> entries_;
   /// Errors are log(measured / estimated).
   double total_error_ = 0;
   int timed_ = 0;
+  std::optional<Timed> fastest_;
 };
 
 }  // namespace onnxc

@@ -88,8 +88,7 @@ std::vector<Selection> select_configs(const std::vector<Workload>& workloads, co
       continue;
     }
     ++findings.tunable;
-    const std::optional<Record> choice =
-        log.choice_for(target.name(), *workload.task, options.threads);
+    const std::optional<Record> choice = log.choice_for(target, *workload.task, options.threads);
     if (!choice) {
       selections.push_back({workload.fallback().config, runtime::ConfigOrigin::Fallback});
       findings.untuned.push_back(&workload);

@@ -7,6 +7,8 @@
 namespace onnxc {
 namespace {
 
+/// A GPU's driver compiles a module as it loads it.
+constexpr double kSecondsToCompile = 30;
 constexpr double kSecondsInTurn = 0.003;
 constexpr int kFewestRunsInTurn = 2;
 constexpr int kMostRunsInTurn = 200;
@@ -58,7 +60,8 @@ runtime::Handle TaskBench::load(Contender& contender) {
   const runtime::BlobId weights = device_.store(artifact.weights);
   const runtime::LoadRequest request{runtime::graph_json(artifact), artifact.module, weights,
                                      static_cast<uint32_t>(settings_.threads)};
-  contender.handle = device_.call(request, transfer_timeout(artifact.weights.size())).handle;
+  contender.handle =
+      device_.call(request, transfer_timeout(artifact.weights.size()) + kSecondsToCompile).handle;
   contender.generation = device_.generation();
   return contender.handle;
 }
@@ -91,6 +94,7 @@ void TaskBench::check_output(Contender& contender) {
 }
 
 double TaskBench::time(Contender& contender) {
+  if (contender.simulated_seconds) return *contender.simulated_seconds;
   const runtime::TimeRequest request{
       .handle = load(contender),
       .inputs = store_inputs(),
@@ -98,12 +102,15 @@ double TaskBench::time(Contender& contender) {
       .min_runs = kFewestRunsInTurn,
       .max_runs = kMostRunsInTurn,
       .seconds = kSecondsInTurn,
-      .weight_working_set_bytes = std::min(settings_.model_weight_bytes, kLargestWorkingSet)};
+      .weight_working_set_bytes = std::min(settings_.model_weight_bytes, kLargestWorkingSet),
+      .kernels_only = true};
   const std::vector<uint64_t> runs =
       device_.call(request, run_timeout(1 + kFewestRunsInTurn)).run_nanoseconds;
   if (runs.empty()) throw DeviceFailure(FailureCause::Refusal, "the runner returned no times");
   // A clock too coarse for the task must not make it infinitely fast.
-  return std::max(median({runs.begin(), runs.end()}), 1.0) * 1e-9;
+  const double seconds = std::max(median({runs.begin(), runs.end()}), 1.0) * 1e-9;
+  if (is_simulated_) contender.simulated_seconds = seconds;
+  return seconds;
 }
 
 TaskBench::Result TaskBench::race(Contender& challenger) {
@@ -123,8 +130,8 @@ TaskBench::Result TaskBench::race(Contender& challenger) {
 }
 
 /// Allows for a kernel that is a hundred times slower than it should be on a slow board.
-double TaskBench::run_timeout(int runs) {
-  const double slowest_flops_per_second = device_.description().emulated ? 5e6 : 5e7;
+double TaskBench::run_timeout(int runs) const {
+  const double slowest_flops_per_second = is_simulated_ ? 5e6 : 5e7;
   return 3 + runs * static_cast<double>(problem_.task().flops()) / slowest_flops_per_second;
 }
 

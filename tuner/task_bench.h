@@ -28,8 +28,9 @@ struct BenchSettings {
 /// with an old time: it and the champion are timed in turns.
 class TaskBench {
  public:
-  TaskBench(const Task& task, Device& device, const BenchSettings& settings)
-      : problem_(task), device_(device), settings_(settings) {}
+  TaskBench(const Task& task, Device& device, const BenchSettings& settings,
+            bool is_simulated = false)
+      : problem_(task), device_(device), settings_(settings), is_simulated_(is_simulated) {}
 
   struct Result {
     double seconds = 0;
@@ -46,6 +47,8 @@ class TaskBench {
     runtime::Handle handle = 0;
     /// The life of the runner in which `handle` is valid.
     std::optional<int> generation;
+    /// A simulated time is taken once: it is slow to get, and no truer the second time.
+    std::optional<double> simulated_seconds;
   };
 
   Contender build(const Config& config) const;
@@ -55,11 +58,12 @@ class TaskBench {
   void check_output(Contender& contender);
   double time(Contender& contender);
   Result race(Contender& challenger);
-  double run_timeout(int runs);
+  double run_timeout(int runs) const;
 
   TestProblem problem_;
   Device& device_;
   const BenchSettings& settings_;
+  bool is_simulated_;
   std::optional<Contender> champion_;
 };
 

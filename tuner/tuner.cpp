@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <list>
 
-#include "backends/templates.h"
+#include "ir/printer.h"
 #include "tuner/interruption.h"
 #include "tuner/progress.h"
 #include "tuner/search.h"
@@ -14,15 +14,13 @@ namespace {
 /// So many failures in a row mean a fault of the device or the route, not of some configs.
 constexpr int kMostFailuresInARow = 8;
 
-Record make_record(Record conditions, const Task& task, const Config& config, double seconds,
-                   bool is_choice) {
-  conditions.is_choice = is_choice;
-  conditions.task = task.name;
-  conditions.key = task.key();
-  conditions.config = config;
-  conditions.template_version = find_template(config.template_name)->version;
-  conditions.seconds = seconds;
-  return conditions;
+/// What all records of a run have in common.
+Record conditions_of(const Target& target, Device& device, int threads) {
+  const Device::Processor processor = device.processor(target.gpu.has_value());
+  return {.target = target.name(),
+          .device = processor.name,
+          .threads = threads,
+          .timing = processor.is_simulated ? Timing::Simulated : Timing::Measured};
 }
 
 /// The state of one workload's tuning.
@@ -45,29 +43,18 @@ class Tuner {
  public:
   Tuner(const Target& target, Device& device, const BenchSettings& settings, double budget_seconds,
         TuningLog& log, Console& console)
-      : device_(device),
+      : target_(target),
+        device_(device),
         settings_(settings),
         log_(log),
         console_(console),
-        conditions_{.target = target.name(),
-                    .device = device.description().cpu_name,
-                    .threads = settings.threads,
-                    .timing = device.description().emulated ? Timing::Simulated : Timing::Measured},
+        conditions_(conditions_of(target, device, settings.threads)),
         progress_(console, budget_seconds, conditions_.timing) {}
 
   void run(const std::vector<Workload>& workloads) {
     for (const Workload& workload : workloads)
       if (workload.is_tunable()) resume(jobs_.emplace_back(workload));
-    console_.say(fmt::format(
-        "tuning {} task{} on {} with {} thread{}, for up to {:.0f} s{}", jobs_.size(),
-        jobs_.size() == 1 ? "" : "s", device_.address().name, settings_.threads,
-        settings_.threads == 1 ? "" : "s", progress_.seconds_left(),
-        resumed_trials_ > 0 ? fmt::format(", resuming after {} trials", resumed_trials_) : ""));
-    if (conditions_.timing == Timing::Simulated)
-      console_.note(
-          "the device is emulated, so its times are logged as simulated and say little of real "
-          "hardware");
-
+    announce();
     try {
       while (Job* job = most_promising()) {
         run_trial(*job);
@@ -84,9 +71,24 @@ class Tuner {
   }
 
  private:
+  void announce() {
+    const std::string processor =
+        conditions_.device.empty() ? "the device" : quote(conditions_.device);
+    const std::string threads = target_.gpu ? ""
+                                            : fmt::format(" with {} thread{}", settings_.threads,
+                                                          settings_.threads == 1 ? "" : "s");
+    const std::string resuming =
+        resumed_trials_ > 0 ? fmt::format(", resuming after {} trials", resumed_trials_) : "";
+    console_.say(fmt::format("tuning {} task{} on {}{} for up to {:.0f} s{}", jobs_.size(),
+                             jobs_.size() == 1 ? "" : "s", processor, threads,
+                             progress_.seconds_left(), resuming));
+    if (conditions_.timing == Timing::Simulated)
+      console_.note("the device is not real hardware, so its times are logged as simulated");
+  }
+
   /// Takes over what the log knows from the same device and thread count.
   void resume(Job& job) {
-    for (const Record* record : log_.records_for(conditions_.target, *job.workload.task)) {
+    for (const Record* record : log_.records_for(target_, *job.workload.task)) {
       if (record->threads != conditions_.threads || record->timing != conditions_.timing ||
           record->device != conditions_.device)
         continue;
@@ -117,7 +119,8 @@ class Tuner {
 
   void run_trial(Job& job) {
     const Task& task = *job.workload.task;
-    if (!job.bench) job.bench.emplace(task, device_, settings_);
+    if (!job.bench)
+      job.bench.emplace(task, device_, settings_, conditions_.timing == Timing::Simulated);
     const bool is_rematch = job.earlier_choice.has_value();
     const Config config =
         std::exchange(job.earlier_choice, std::nullopt).value_or(job.next->config);
@@ -148,9 +151,11 @@ class Tuner {
     const Task& task = *job.workload.task;
     const double scaled = job.best_seconds.value_or(result.seconds) * result.ratio;
     job.search.observe(config, scaled);
-    log_.append(make_record(conditions_, task, config, result.seconds, false));
+    Record trial = make_record(conditions_, target_, task, config, result.seconds);
+    log_.append(trial);
     if (result.is_new_champion) {
-      log_.append(make_record(conditions_, task, config, result.seconds, true));
+      trial.is_choice = true;
+      log_.append(trial);
       job.best_seconds = scaled;
     }
     progress_.report_time(task, result.seconds,
@@ -170,11 +175,11 @@ class Tuner {
       console_.warn(fmt::format("{} of the trials failed:{}", failed, progress_.failure_summary()));
   }
 
+  const Target& target_;
   Device& device_;
   const BenchSettings& settings_;
   TuningLog& log_;
   Console& console_;
-  /// What all records of this run have in common.
   Record conditions_;
   Progress progress_;
   std::list<Job> jobs_;
@@ -188,16 +193,6 @@ void tune(const std::vector<Workload>& workloads, const Target& target, Device& 
           const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console) {
   const InterruptionScope interruptions;
   Tuner(target, device, settings, budget_seconds, log, console).run(workloads);
-}
-
-void record_estimates(const std::vector<Workload>& workloads, const Target& target, int threads,
-                      TuningLog& log) {
-  const Record conditions{.target = target.name(), .threads = threads, .timing = Timing::Estimated};
-  for (const Workload& workload : workloads) {
-    if (!workload.is_tunable() || log.choice_for(target.name(), *workload.task, threads)) continue;
-    log.append(make_record(conditions, *workload.task, workload.fallback().config,
-                           workload.fallback().estimated_seconds, true));
-  }
 }
 
 }  // namespace onnxc

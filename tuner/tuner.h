@@ -17,8 +17,4 @@ namespace onnxc {
 void tune(const std::vector<Workload>& workloads, const Target& target, Device& device,
           const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console);
 
-/// Without a device: logs the cost model's choice for each workload that has no choice yet.
-void record_estimates(const std::vector<Workload>& workloads, const Target& target, int threads,
-                      TuningLog& log);
-
 }  // namespace onnxc

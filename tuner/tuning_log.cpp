@@ -90,6 +90,16 @@ void append_text(const std::filesystem::path& path, std::string text) {
 
 std::string_view to_string(Timing timing) { return kTimingNames.at(static_cast<size_t>(timing)); }
 
+Record make_record(Record conditions, const Target& target, const Task& task, const Config& config,
+                   double seconds) {
+  conditions.task = task.name;
+  conditions.key = task.key();
+  conditions.config = config;
+  conditions.template_version = find_template(target, config.template_name)->version;
+  conditions.seconds = seconds;
+  return conditions;
+}
+
 TuningLog::TuningLog(std::filesystem::path path, Console& console) : path_(std::move(path)) {
   std::error_code ignored;
   if (!std::filesystem::exists(path_, ignored)) return;
@@ -137,19 +147,18 @@ void TuningLog::add(Record record) {
   records_.push_back(std::move(record));
 }
 
-std::vector<const Record*> TuningLog::records_for(const std::string& target,
-                                                  const Task& task) const {
+std::vector<const Record*> TuningLog::records_for(const Target& target, const Task& task) const {
   std::vector<const Record*> found;
   for (auto [entry, end] = by_key_.equal_range(task.key()); entry != end; ++entry) {
     const Record& record = records_[entry->second];
-    if (record.target == target && is_valid(record.config, task) &&
-        find_template(record.config.template_name)->version == record.template_version)
+    if (record.target == target.name() && is_valid(record.config, task, target) &&
+        find_template(target, record.config.template_name)->version == record.template_version)
       found.push_back(&record);
   }
   return found;
 }
 
-std::optional<Record> TuningLog::choice_for(const std::string& target, const Task& task,
+std::optional<Record> TuningLog::choice_for(const Target& target, const Task& task,
                                             std::optional<int> threads) const {
   const auto rank = [&](const Record& record) {
     return std::pair(record.timing, record.threads == threads);

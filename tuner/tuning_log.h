@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/config.h"
+#include "ir/target.h"
 #include "ir/task.h"
 #include "tuner/console.h"
 
@@ -22,7 +23,7 @@ struct Record {
   /// A trial tells how fast one config was. A choice tells builds to use it.
   bool is_choice = false;
   std::string target;
-  std::string device;  ///< The CPU's own name; empty if there was none.
+  std::string device;  ///< The processor's own name; empty if there was none.
   int threads = 1;
   std::string task;  ///< Its name, for people.
   std::string key;
@@ -31,6 +32,10 @@ struct Record {
   double seconds = 0;
   Timing timing = Timing::Estimated;
 };
+
+/// `conditions` with the fields that describe one result filled in.
+Record make_record(Record conditions, const Target& target, const Task& task, const Config& config,
+                   double seconds);
 
 /// A file of JSON lines that only ever grows.
 class TuningLog {
@@ -49,11 +54,11 @@ class TuningLog {
 
   /// The records for `task` on `target` that today's templates can build, oldest first. The
   /// pointers last until the next `append`.
-  std::vector<const Record*> records_for(const std::string& target, const Task& task) const;
+  std::vector<const Record*> records_for(const Target& target, const Task& task) const;
 
   /// The choice that a build takes: the most trusted timing, then one for `threads`, then the
   /// latest.
-  std::optional<Record> choice_for(const std::string& target, const Task& task,
+  std::optional<Record> choice_for(const Target& target, const Task& task,
                                    std::optional<int> threads) const;
 
  private:

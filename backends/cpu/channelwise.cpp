@@ -7,9 +7,8 @@
 // A block computes one block of channels on a chunk of rows.
 
 #include <array>
-#include <numeric>
 
-#include "backends/cpu/anchor.h"
+#include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/weight_panels.h"
@@ -63,7 +62,8 @@ class Channelwise {
     const Chunks chunks(sweep_.rows(), knobs.rows);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
     std::optional<WeightPanels> weights;
-    if (anchor_.is<Conv>()) weights.emplace(access, weight_matrices(), Tiling(blocks_, 1), lanes_);
+    if (anchor_.is<Conv>())
+      weights.emplace(access, depthwise_matrices(task_), Tiling(blocks_, 1), lanes_);
 
     const Coordinates block = b.parallel({images_, blocks_, chunks.count});
     const Expr channels = ramp(block[1] * lanes_, lanes_);
@@ -116,13 +116,6 @@ class Channelwise {
     });
     for (int64_t pixel = 0; pixel < pixels.size; ++pixel)
       access.store(pixel_at(image, channels, row, pixels.start + pixel), b.read(results[pixel]));
-  }
-
-  WeightMatrices weight_matrices() const {
-    WeightMatrices matrices{anchor_.inputs[1],    1,         0,
-                            Shape(sweep_.taps()), channels_, sweep_.taps()};
-    std::iota(matrices.term_offsets.begin(), matrices.term_offsets.end(), 0);
-    return matrices;
   }
 
   const Task& task_;

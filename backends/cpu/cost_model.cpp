@@ -1,8 +1,9 @@
 #include "backends/cpu/cost_model.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
+
+#include "backends/overlap.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -17,9 +18,6 @@ constexpr double kCyclesPerTile = 12;
 constexpr double kCyclesPerStoredVector = 1.5;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
-
-/// Two costs that mostly overlap: the larger one, and more the nearer the other comes to it.
-double overlapped(double a, double b) { return std::pow(std::pow(a, 5) + std::pow(b, 5), 0.2); }
 
 double cycles_per_term(const Target& target, int64_t rows, int64_t vectors) {
   const double row_loads = target.multiplies_by_lane ? 1.0 / target.lanes(ElementType::Float32) : 1;

@@ -11,7 +11,7 @@
 
 #include <array>
 
-#include "backends/cpu/anchor.h"
+#include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/register_tile.h"
@@ -140,9 +140,7 @@ class DirectConv {
 
   WeightMatrices weight_matrices() const {
     const int64_t taps = sweep_.taps();
-    const int64_t filter_size = conv_.channels * taps;
-    WeightMatrices matrices{conv_.weights, conv_.groups, conv_.filters * filter_size, {},
-                            conv_.filters, filter_size};
+    WeightMatrices matrices = filter_matrices(task_);
     for (int64_t first = 0; first < conv_.channels; first += lanes_)
       for (int64_t tap = 0; tap < taps; ++tap)
         for (int64_t channel = first; channel < std::min(first + lanes_, conv_.channels); ++channel)

@@ -121,42 +121,23 @@ class Generic {
                         if (!reduction_) return access.store(at);
                         access.store(at, traversal.lanes == Lanes::AlongReduction
                                              ? reduce_along_lanes(access, at)
-                                             : reduce_each_lane(access, at));
+                                             : reduce_each_lane(access, *reduction_, at));
                       });
     });
     return access.finish();
   }
 
-  Expr identity() const {
-    const ElementType type = task_.body.type(task_.anchor()->output).element;
-    return literal(type, identity_of(reduction_->combiner, type));
-  }
-
-  void accumulate(KernelBuilder& b, VariableId total, const Expr& term) const {
-    b.assign(total, operate(op_of(reduction_->combiner), {b.read(total), term}));
-  }
-
-  Expr reduce_each_lane(TaskAccess& access, const Coordinates& at) const {
-    KernelBuilder& b = access.builder();
-    int lanes = 1;
-    for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
-    const VariableId total = b.variable("total", splat(identity(), lanes));
-    b.loops("term", reduction_->extents, [&](const Coordinates& over) {
-      accumulate(b, total, reduction_->term(access, at, over));
-    });
-    return b.read(total);
-  }
-
   Expr reduce_along_lanes(TaskAccess& access, const Coordinates& at) const {
     KernelBuilder& b = access.builder();
     const Shape& extents = reduction_->extents;
-    const VariableId totals = b.variable("totals", splat(identity(), lanes_));
+    const VariableId totals = b.variable("totals", splat(reduction_->identity, lanes_));
     b.loops("term", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
       for_steps(b, "terms", extents.back(), lanes_, [&](const Expr& first, int64_t) {
         const Expr terms = ramp(first, lanes_);
-        accumulate(b, totals,
-                   select(terms < extents.back(),
-                          reduction_->term(access, at, joined(over, {terms})), identity()));
+        const Expr term =
+            select(terms < extents.back(), reduction_->term(access, at, joined(over, {terms})),
+                   reduction_->identity);
+        b.assign(totals, operate(op_of(reduction_->combiner), {b.read(totals), term}));
       });
     });
     return combine_lanes(op_of(reduction_->combiner), b.read(totals));

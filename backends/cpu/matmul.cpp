@@ -1,10 +1,10 @@
 // A MatMul on the tiles of TiledProduct. A constant right side is packed; any other is read in
 // place.
 
-#include "backends/cpu/anchor.h"
+#include "backends/anchor.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/tiled_product.h"
-#include "backends/reduction.h"
+
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
@@ -34,14 +34,8 @@ MatrixProduct as_product(const Task& task) {
                       const Expr& columns) { return joined(batch, {row, columns}); },
   };
   if (task.body.values[rhs].constant) {
-    const Shape matrices(right.begin(), right.end() - 2);
-    product.weights = {rhs, element_count(matrices), product.terms * product.columns,
-                       {},  product.columns,         1};
-    for (int64_t term = 0; term < product.terms; ++term)
-      product.weights->term_offsets.push_back(term * product.columns);
-    product.matrix = [=](const Coordinates& batch) {
-      return flatten(broadcast_coordinates(batch, matrices), matrices);
-    };
+    product.weights = right_matrices(task);
+    product.matrix = [=](const Coordinates& batch) { return matrix_number(right, batch); };
   }
   return product;
 }

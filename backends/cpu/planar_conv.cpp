@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "backends/cpu/anchor.h"
+#include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/register_tile.h"

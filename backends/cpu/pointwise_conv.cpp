@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "backends/cpu/anchor.h"
+#include "backends/anchor.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/tiled_product.h"
 #include "ir/coordinates.h"
@@ -17,8 +17,8 @@ MatrixProduct as_product(const Task& task) {
   const Shape pixels(task.result().type.shape.begin() + kFirstSpatialAxis,
                      task.result().type.shape.end());
 
-  WeightMatrices weights{conv.weights,         conv.groups,  conv.filters * conv.channels,
-                         Shape(conv.channels), conv.filters, conv.channels};
+  WeightMatrices weights = filter_matrices(task);
+  weights.term_offsets.resize(conv.channels);
   std::iota(weights.term_offsets.begin(), weights.term_offsets.end(), 0);
   return {
       .batch = {conv.images, conv.groups},

@@ -1,37 +1,9 @@
 #include "backends/cpu/weight_panels.h"
 
-#include <algorithm>
-
 namespace onnxc::cpu {
 namespace {
 
 constexpr int64_t kFloatsInCacheLine = 16;
-
-Tensor pack(const Tensor& weights, const WeightMatrices& matrices, const Tiling& vectors,
-            int lanes) {
-  const std::span<const float> source = weights.elements<float>();
-  const int64_t size =
-      matrices.count * std::ssize(matrices.term_offsets) * vectors.extent() * lanes;
-  Bytes bytes(size * sizeof(float));
-  auto* next = reinterpret_cast<float*>(bytes.data());
-  for (int64_t matrix = 0; matrix < matrices.count; ++matrix) {
-    for (const TileRun& run : vectors.runs()) {
-      const int64_t width = run.size * lanes;
-      for (int64_t tile = 0; tile < run.count; ++tile) {
-        const int64_t first = run.start * lanes + tile * width;
-        const float* panel =
-            &source[matrix * matrices.matrix_stride + first * matrices.column_stride];
-        const int64_t filled = std::min(width, matrices.columns - first);
-        for (const int64_t term : matrices.term_offsets) {
-          for (int64_t column = 0; column < filled; ++column)
-            next[column] = panel[term + column * matrices.column_stride];
-          next += width;
-        }
-      }
-    }
-  }
-  return {{ElementType::Float32, {size}}, std::move(bytes)};
-}
 
 }  // namespace
 
@@ -43,10 +15,13 @@ WeightPanels::WeightPanels(TaskAccess& access, WeightMatrices matrices, const Ti
       vectors_(vectors.extent()) {
   const ValueId value = matrices.value;
   const int64_t size = matrices.count * terms_ * vectors_ * lanes;
-  buffer_ = access.packed(value, size,
-                          [matrices = std::move(matrices), vectors, lanes](const Tensor& weights) {
-                            return pack(weights, matrices, vectors, lanes);
-                          });
+  Shape widths;
+  for (const TileRun& run : vectors.runs())
+    widths.insert(widths.end(), run.count, run.size * lanes);
+  buffer_ =
+      access.packed(value, size, [matrices = std::move(matrices), widths](const Tensor& weights) {
+        return pack_panels(weights, matrices, widths);
+      });
 }
 
 WeightPanels::Panel WeightPanels::panel(const Expr& matrix, const Tile& tile) const {

@@ -1,22 +1,10 @@
 #pragma once
 
-#include <vector>
-
 #include "backends/cpu/tiling.h"
 #include "backends/task_access.h"
+#include "backends/weight_matrices.h"
 
 namespace onnxc::cpu {
-
-/// A constant seen as matrices of terms by columns: element (matrix, term, column) is at the offset
-/// `matrix * matrix_stride + term_offsets[term] + column * column_stride`.
-struct WeightMatrices {
-  ValueId value{};
-  int64_t count = 1;
-  int64_t matrix_stride = 0;
-  std::vector<int64_t> term_offsets;  ///< In the order in which the kernel takes the terms.
-  int64_t columns = 0;
-  int64_t column_stride = 0;
-};
 
 /// Weights packed in the very order in which they are read: a panel for each tile of columns, and
 /// in it the tile's vectors for one term after another. Lanes past the last column hold zero.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/anchor.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
@@ -11,10 +12,6 @@ namespace {
 /// Further tiles at an edge share their code, which then checks bounds at run time.
 constexpr int64_t kMostEdgeTiles = 2;
 constexpr int64_t kMostUnrolledTaps = 7;
-
-const Window& window_of(const Node& node) {
-  return node.is<Conv>() ? node.as<Conv>()->window : node.as<Pool>()->window;
-}
 
 /// The first tap with which `output` reads at or after `position`, or `axis.taps` if none does.
 Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t position) {
@@ -25,7 +22,7 @@ Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t position
 }  // namespace
 
 WindowSweep::WindowSweep(const Task& task)
-    : window_(window_of(*task.anchor())), width_(task.result().type.shape.back()) {
+    : window_(window_of(task)), width_(task.result().type.shape.back()) {
   const Shape& input = task.body.shape(task.anchor()->inputs[0]);
   const Shape& output = task.result().type.shape;
   input_shape_.assign(input.begin() + kFirstSpatialAxis, input.end());

@@ -60,18 +60,18 @@ void execute(const BenchCommand& command, Console& /*console*/) {
   Device device(command.model.device);
   const Benchmark result =
       LoadedModel(device, command.model.artifact, command.model.threads).benchmark(command.seconds);
-  const bool is_simulated = device.description().emulated;
+
   if (command.json) {
     fmt::print(
         R"({{"median_ms": {}, "min_ms": {}, "p99_ms": {}, "runs": {}, "load_ms": {}, "peak_rss_bytes": {}, "threads": {}, "timing": "{}"}})"
         "\n",
         result.median_ms, result.min_ms, result.p99_ms, result.runs, result.load_ms,
-        result.peak_rss_bytes, result.threads, is_simulated ? "simulated" : "measured");
+        result.peak_rss_bytes, result.threads, result.is_simulated ? "simulated" : "measured");
     return;
   }
   fmt::print("median {:.4g} ms{}, fastest {:.4g} ms, p99 {:.4g} ms over {} runs on {} thread{}\n",
-             result.median_ms, is_simulated ? " (simulated)" : "", result.min_ms, result.p99_ms,
-             result.runs, result.threads, result.threads == 1 ? "" : "s");
+             result.median_ms, result.is_simulated ? " (simulated)" : "", result.min_ms,
+             result.p99_ms, result.runs, result.threads, result.threads == 1 ? "" : "s");
   fmt::print("loaded in {:.3g} ms; peak memory {:.1f} MB\n", result.load_ms,
              megabytes(result.peak_rss_bytes));
 }
@@ -84,9 +84,16 @@ void execute(const TargetsCommand& command, Console& /*console*/) {
     return;
   }
   fmt::print("{:<22}{}\n", "host", "This machine (the default)");
-  for (const Preset& preset : presets())
-    fmt::print("{:<22}{}{}\n", preset.target.name(), preset.about,
-               preset.is_baseline ? fmt::format(" (the baseline of {})", preset.target.kind) : "");
+  for (const Preset& preset : presets()) {
+    std::string remark =
+        preset.is_baseline ? fmt::format(" (the baseline of {})", preset.target.kind) : "";
+    std::vector<std::string> names = preset.boards;
+    for (std::string& name : names)
+      if (find_target(name)->kind != preset.target.kind)
+        name = fmt::format("{}:{}", preset.target.kind, name);
+    if (!names.empty()) remark = fmt::format(" (also {})", fmt::join(names, ", "));
+    fmt::print("{:<22}{}{}\n", preset.target.name(), preset.about, remark);
+  }
 }
 
 void execute(const PrintCommand& command, Console& /*console*/) { fmt::print("{}", command.text); }

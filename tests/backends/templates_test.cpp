@@ -7,7 +7,7 @@
 #include <cmath>
 #include <set>
 
-#include "backends/cpu_module.h"
+#include "backends/module.h"
 #include "backends/presets.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
@@ -20,17 +20,16 @@ namespace {
 using testing::ContainsRegex;
 using testing::Not;
 
-/// Cases for each test; ONNXC_TEST_CASES asks for a longer search.
-unsigned case_count() {
-  const char* wanted = std::getenv("ONNXC_TEST_CASES");
-  return wanted != nullptr ? std::stoul(wanted) : 16;
-}
-
-/// Half the time a candidate, and otherwise any knobs within the limits, as a log might hold.
-Config random_config(Random& random, const Workload& workload) {
-  Config config = random.pick(workload.candidates).config;
+/// From any template that takes the task: half the time a candidate, and otherwise any knobs within
+/// the limits, as a log might hold.
+Config random_config(Random& random, const Workload& workload, const Target& target) {
+  std::map<std::string, std::vector<Config>> by_template;
+  for (const Candidate& candidate : workload.candidates)
+    by_template[candidate.config.template_name].push_back(candidate.config);
+  Config config = random.pick(
+      std::next(by_template.begin(), random.between(0, std::ssize(by_template) - 1))->second);
   if (random.one_in(2)) return config;
-  for (const KnobLimits& knob : find_template(config.template_name)->knobs)
+  for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
     config.knobs[std::string(knob.name)] =
         random.between(knob.min, std::min(knob.max, knob.min + 6));
   return config;
@@ -76,7 +75,7 @@ class Templates : public MachineTest {
       const std::vector<Tensor> inputs = net.random.inputs_for(graph);
       std::string trace = fmt::format("seed {}\n{}", seed, print(graph));
       const auto choose = [&](const Workload& workload) {
-        Config config = random_config(net.random, workload);
+        Config config = random_config(net.random, workload, target);
         used.insert(config.template_name);
         trace += to_string(config) + "\n";
         return config;
@@ -99,7 +98,7 @@ TEST_P(Templates, DirectConvolution) {
     return finish_layer(
         net, net.conv(image, groups == 1 ? net.random.between(8, 44) : 32, window, groups));
   });
-  EXPECT_TRUE(used.contains("direct_conv"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_implicit_gemm" : "direct_conv"));
 }
 
 TEST_P(Templates, PointwiseConvolution) {
@@ -110,7 +109,7 @@ TEST_P(Templates, PointwiseConvolution) {
     return finish_layer(
         net, net.conv(image, groups == 1 ? net.random.between(8, 70) : 48, window, groups));
   });
-  EXPECT_TRUE(used.contains("pointwise_conv"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_implicit_gemm" : "pointwise_conv"));
 }
 
 TEST_P(Templates, ConvolutionWithFewFiltersOrRunTimeWeights) {
@@ -127,7 +126,7 @@ TEST_P(Templates, ConvolutionWithFewFiltersOrRunTimeWeights) {
     }
     return finish_layer(net, result);
   });
-  EXPECT_TRUE(used.contains("planar_conv"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_direct_conv" : "planar_conv"));
 }
 
 TEST_P(Templates, DepthwiseConvolution) {
@@ -137,7 +136,7 @@ TEST_P(Templates, DepthwiseConvolution) {
     return finish_layer(
         net, net.conv(random_image(net, channels, window.size()), channels, window, channels));
   });
-  EXPECT_TRUE(used.contains("depthwise_conv"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_channelwise" : "depthwise_conv"));
 }
 
 TEST_P(Templates, Pooling) {
@@ -148,7 +147,7 @@ TEST_P(Templates, Pooling) {
     return finish_layer(
         net, net.pool(image, net.random.pick<Combiner>({Combiner::Max, Combiner::Sum}), window));
   });
-  EXPECT_TRUE(used.contains("pool"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_channelwise" : "pool"));
 }
 
 TEST_P(Templates, MatrixProduct) {
@@ -162,13 +161,62 @@ TEST_P(Templates, MatrixProduct) {
         net.b.matmul(lhs, random.one_in(2) ? net.weights(right) : net.input(right));
     return net.finish({net.relu(net.add(product, net.weights({right.back()})))});
   });
-  EXPECT_TRUE(used.contains("matmul"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_matmul" : "matmul"));
+}
+
+TEST_P(Templates, ThreeByThreeConvolution) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window{{3, 1, 1, net.random.between(0, 2)}, {3, 1, 1, net.random.between(0, 2)}};
+    return finish_layer(net, net.conv(random_image(net, net.random.between(8, 40), 2),
+                                      net.random.between(8, 70), window));
+  });
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_winograd" : "direct_conv"));
+}
+
+TEST_P(Templates, ConvolutionOfFewChannels) {
+  const auto used = check_random_cases([](Network& net) {
+    const Window window = random_window(net.random);
+    return finish_layer(net, net.conv(random_image(net, net.random.between(1, 4), window.size()),
+                                      net.random.between(8, 40), window));
+  });
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_direct_conv" : "direct_conv"));
+}
+
+TEST_P(Templates, ProductOfOneRow) {
+  const auto used = check_random_cases([](Network& net) {
+    const int64_t terms = net.random.between(2, 300);
+    if (net.random.one_in(2))
+      return finish_layer(net, net.conv(net.input({1, terms, 1, 1}), net.random.between(8, 70), 1));
+    return net.finish({net.relu(
+        net.b.matmul(net.input({1, terms}), net.weights({terms, net.random.between(1, 70)})))});
+  });
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_matrix_vector" : "matmul"));
+}
+
+TEST_P(Templates, Reduction) {
+  const auto used = check_random_cases([](Network& net) {
+    const ValueId x = random_image(net, net.random.between(1, 40), 2);
+    const int64_t first = net.random.between(1, 3);
+    const int64_t last = net.random.between(first, 3);
+    Shape shape = net.b.shape(x);
+    Shape extents;
+    for (int64_t axis = first; axis <= last; ++axis)
+      extents.push_back(std::exchange(shape[axis], 1));
+    const ValueId reduced = net.b.reduce(
+        net.random.pick<Combiner>({Combiner::Sum, Combiner::Max}), shape, extents,
+        [&](Coordinates at, const Coordinates& over) {
+          std::ranges::copy(over, at.begin() + first);
+          return net.b.read(x, at) - 2;  // Shows a term that is wrongly taken from outside.
+        });
+    return net.finish({net.per_channel(Op::Mul, reduced)});
+  });
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_row_reduction" : "generic"));
 }
 
 TEST_P(Templates, RandomGraphs) {
   const auto used =
       check_random_cases([](Network& net) { return random_graph(net.random.between(0, 1 << 30)); });
-  EXPECT_TRUE(used.contains("generic"));
+  EXPECT_TRUE(used.contains(target.gpu ? "gpu_generic" : "generic"));
 }
 
 TEST_P(Templates, IntegerConvolutionPoolingAndProduct) {
@@ -180,6 +228,18 @@ TEST_P(Templates, IntegerConvolutionPoolingAndProduct) {
                                        {Window(2, {3, 1, 1, 1}), 2}, {5, 9});
   const Graph graph = net.finish({net.b.matmul(
       net.pool(convolved, Combiner::Max, Window(2, {2, 1, 1, 1})), integers({10, 3}))});
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
+}
+
+TEST_P(Templates, PaddingLanesHoldZeroAfterAPlainLayer) {
+  Network net;
+  const ValueId plain = net.b.matmul(net.input({1, 9, 3, 4}), net.weights({4, 5}));
+  const ValueId pooled = net.pool(plain, Combiner::Sum, Window(2));
+  const Graph graph = net.finish({net.conv(pooled, 8, 1)});
+  for (const Task& task : to_tasks(graph, target).tasks)
+    EXPECT_FALSE(task.anchor() != nullptr && task.anchor()->is<MatMul>() &&
+                 task.result().has_padding());
   const std::vector<Tensor> inputs = net.random.inputs_for(graph);
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
 }
@@ -208,6 +268,7 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
       {"armv7", R"(vfma\.f32.q)"}};
   for (const Preset& preset : presets()) {
     const Target& target = preset.target;
+    if (target.gpu) continue;
     Network net;
     const Task task =
         to_tasks(net.finish({net.conv(net.conv(net.input({1, 3, 14, 14}), 32, 1), 64, 3)}), target)
@@ -215,7 +276,7 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
     const LoweredTask lowered =
         lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
     const std::string assembly =
-        compile_for_cpu({&lowered.launches.at(0).kernel}, target, true).assembly;
+        compile_module({&lowered.launches.at(0).kernel}, target, true).assembly;
     EXPECT_THAT(assembly, ContainsRegex(instructions.at(target.kind == "x86-64" ? target.name()
                                                                                 : target.kind)))
         << target.name();

@@ -67,7 +67,7 @@ TEST_F(CommandLine, ASecondBuildFromTheLogWarnsOfNothingAndGivesTheSameBytes) {
 TEST_F(CommandLine, TuningForAnotherMachineWithoutADeviceOnlyEstimates) {
   const Outcome outcome = succeeds("onnxc conv.onnx --target aarch64:cortex-a72 --tune");
   EXPECT_THAT(outcome.errors,
-              AllOf(StartsWith("note: this machine cannot run"), HasSubstr("--device"),
+              AllOf(StartsWith("note: no CPU for the target"), HasSubstr("--device"),
                     Not(HasSubstr("GFLOPS")), Not(HasSubstr("fallback"))));
   EXPECT_THAT(workspace.read("onnxc-tuning/aarch64.jsonl"), HasSubstr(R"("timing":"estimated")"));
   expect_refusal("onnxc conv.onnx --target aarch64 --strict -o strict.tar", 1,
@@ -114,7 +114,7 @@ TEST_F(CommandLine, AWrongCallHasStatus2) {
 
 TEST_F(CommandLine, AnUnfitDeviceIsRefusedBeforeAnyWork) {
   expect_refusal("onnxc conv.onnx --tune --target aarch64 --device local", 1,
-                 "cannot run code for aarch64:generic: it is x86-64");
+                 "does not suit the target aarch64: it is x86-64");
   expect_refusal("onnxc conv.onnx --tune --device 'exec:echo no board >&2; exit 3'", 1,
                  "status 3, after writing \"no board\"");
   succeeds("onnxc conv.onnx --target armv7");

@@ -33,9 +33,13 @@ MemoryPlan plan_for(const TaskGraph& program) {
 
 TEST(Passes, EachKeepsTheMeaningOfRandomGraphs) {
   const std::vector<std::function<void(Graph&)>> passes{
-      remove_dead_code, fold_constants,  merge_common_subexpressions,
-      fold_padding,     fold_batch_norm, [](Graph& graph) { choose_layouts(graph, avx2()); },
-      make_views};
+      remove_dead_code,
+      fold_constants,
+      merge_common_subexpressions,
+      fold_padding,
+      fold_batch_norm,
+      [](Graph& graph) { choose_layouts(graph, avx2()); },
+      [](Graph& graph) { make_views(graph, avx2()); }};
   for (unsigned seed = 0; seed < 150; ++seed) {
     Graph graph = random_graph(seed);
     const std::vector<Tensor> inputs = Random(seed).inputs_for(graph);

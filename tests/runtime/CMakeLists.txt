@@ -1,7 +1,3 @@
-if(NOT TARGET cuda_sim)
-  add_subdirectory(../cuda_sim ../cuda_sim)
-endif()
-
 # Modules may import nothing, so these must not take the build's flags, such as a sanitizer's.
 function(add_test_module name)
   add_custom_command(

@@ -8,6 +8,11 @@
 
 namespace onnxc::test {
 
+unsigned case_count() {
+  const char* wanted = std::getenv("ONNXC_TEST_CASES");
+  return wanted != nullptr ? std::stoul(wanted) : 16;
+}
+
 Tensor Random::tensor(const TensorType& type) {
   return Tensor::generate(type, [&](int64_t) {
     if (is_float(type.element))

@@ -13,6 +13,9 @@
 
 namespace onnxc::test {
 
+/// Cases for each seeded test; ONNXC_TEST_CASES asks for a longer search.
+unsigned case_count();
+
 class Random {
  public:
   explicit Random(unsigned seed) : engine_(seed) {}

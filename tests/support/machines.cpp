@@ -20,6 +20,18 @@ std::string emulated(const std::string& qemu, const std::string& cpu, const std:
 
 }  // namespace
 
+std::string with_simulated_gpu(const std::string& board) {
+  return to_shell_line(
+      {"env", "LD_LIBRARY_PATH=" BUILD_FOLDER "/cuda-sim", "ONNXC_CUDA_SIM_DEVICE=" + board});
+}
+
+std::string simulated_gpu(const std::string& board) {
+  return "exec:" + with_simulated_gpu(board) + " " +
+         to_shell_line({BUILD_FOLDER "/bin/onnxc-runner"});
+}
+
+bool may_skip() { return std::getenv("ONNXC_TESTS_MAY_NOT_SKIP") == nullptr; }
+
 const std::vector<Machine>& all_machines() {
   static const std::vector<Machine> machines{
       {"avx2", R"({"kind": "x86-64", "model": "x86-64-v3"})", "local"},
@@ -32,6 +44,10 @@ const std::vector<Machine>& all_machines() {
        emulated("qemu-aarch64", "cortex-a53", "/usr/aarch64-linux-gnu", "aarch64")},
       {"armv7", R"({"kind": "armv7", "model": "generic"})",
        emulated("qemu-arm", "cortex-a15", "/usr/arm-linux-gnueabihf", "armv7")},
+      {"cuda_nano", R"({"kind": "cuda", "model": "sm_53", "base": "sm_53"})",
+       simulated_gpu("jetson-nano")},
+      {"cuda_h100", R"({"kind": "cuda", "model": "sm_90", "base": "sm_90"})",
+       simulated_gpu("h100")},
   };
   return machines;
 }
@@ -59,7 +75,7 @@ void MachineTest::SetUp() {
   try {
     device.description();
   } catch (const DeviceFailure& failure) {
-    if (std::getenv("ONNXC_TESTS_MAY_NOT_SKIP") != nullptr) throw;
+    if (!may_skip()) throw;
     GTEST_SKIP() << failure.what();
   }
 }

@@ -23,12 +23,18 @@ const std::vector<Machine>& all_machines();
 const Machine& machine_named(const std::string& name);
 DeviceAddress address_of(const std::string& device);
 
+/// The start of a shell command that then sees the CUDA stand-in, posing as `board`.
+std::string with_simulated_gpu(const std::string& board);
+/// The same as a --device.
+std::string simulated_gpu(const std::string& board);
+
+/// False under `./dev test`, which provides everything that a test could lack.
+bool may_skip();
+
 /// Picks the config for a workload.
 using ConfigChooser = std::function<Config(const Workload&)>;
 
-/// A test on one machine. It is skipped if the machine's runner or emulator is missing, except
-/// under
-/// `./dev test`, which provides them all.
+/// A test on one machine. It is skipped, if it may be, where the machine's runner is missing.
 class MachineTest : public testing::TestWithParam<std::string> {
  protected:
   MachineTest();

@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "backends/cpu_module.h"
+#include "backends/module.h"
 #include "backends/presets.h"
 #include "driver/build_artifact.h"
 #include "ir/kernel_builder.h"
@@ -40,7 +40,7 @@ runtime::Bytes faulty_module(const std::string& name, Fault fault, const Target&
            [&](const Expr& i) { b.store(output, i % 2, cast(i, ElementType::Float32)); });
   Kernel kernel = b.finish();
   kernel.name = name;
-  return compile_for_cpu({&kernel}, target).shared_object;
+  return compile_module({&kernel}, target).bytes;
 }
 
 class Tuner : public testing::Test {
@@ -100,7 +100,7 @@ TEST_F(Tuner, StartsWithTheFallbackAndLogsAMeasuredChoice) {
   tune_with();
   EXPECT_EQ(built.front(), workloads[0].fallback().config);
   EXPECT_GT(built.size(), 1);
-  EXPECT_EQ(open_log().choice_for(target.name(), task(), 1).value().timing, Timing::Measured);
+  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().timing, Timing::Measured);
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("GFLOPS, best"), HasSubstr("s left, trial 1"),
                                     HasSubstr("conv2d_relu 32x12x12")));
 }
@@ -114,7 +114,7 @@ TEST_F(Tuner, AFaultyCandidateCostsOneTrialAndIsShownByItsCause) {
                     HasSubstr("1 x crash"), HasSubstr("signal 11"), HasSubstr("1 x time-out"),
                     HasSubstr("1 x build error"), Not(HasSubstr("0.00 GFLOPS"))));
   const TuningLog log = open_log();
-  ASSERT_TRUE(log.choice_for(target.name(), task(), 1));
+  ASSERT_TRUE(log.choice_for(target, task(), 1));
   for (const Record& record : log.records())
     EXPECT_EQ(std::count(built.begin(), built.begin() + 4, record.config), 0);
 }
@@ -149,7 +149,7 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
   };
   EXPECT_THROW(tune_with(interrupt_third), Interrupted);
   const std::vector<Config> finished(built.begin(), built.begin() + 2);
-  const Config choice = open_log().choice_for(target.name(), task(), 1).value().config;
+  const Config choice = open_log().choice_for(target, task(), 1).value().config;
 
   tune_with();
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("interrupted after"), HasSubstr("resuming after")));
@@ -160,7 +160,7 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
 TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   TuningLog log = open_log();
   const auto chosen = [&](int threads) {
-    return open_log().choice_for(target.name(), task(), threads).value().config;
+    return open_log().choice_for(target, task(), threads).value().config;
   };
   log.append(record_of(0, Timing::Measured, 1));
   log.append(record_of(1, Timing::Measured, 1));
@@ -169,7 +169,7 @@ TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   log.append(record_of(4, Timing::Measured, 1, /*is_choice=*/false));
   EXPECT_EQ(chosen(1), workloads[0].candidates[1].config);
   EXPECT_EQ(chosen(2), workloads[0].candidates[2].config);
-  EXPECT_FALSE(log.choice_for("aarch64:generic", task(), 1));
+  EXPECT_FALSE(log.choice_for(*find_target("aarch64"), task(), 1));
 }
 
 TEST_F(Tuner, RecordsThatTodaysTemplatesCannotBuildAreNotUsed) {
@@ -179,7 +179,7 @@ TEST_F(Tuner, RecordsThatTodaysTemplatesCannotBuildAreNotUsed) {
   records[1].config.knobs["pixels"] = 0;
   records[2].config.template_name = "matmul";
   for (const Record& record : records) log.append(record);
-  EXPECT_FALSE(open_log().choice_for(target.name(), task(), 1));
+  EXPECT_FALSE(open_log().choice_for(target, task(), 1));
 }
 
 TEST_F(Tuner, ALogSurvivesEditorsAndATornLastLine) {

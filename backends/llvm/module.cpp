@@ -1,4 +1,4 @@
-#include "backends/cpu_module.h"
+#include "backends/module.h"
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -7,6 +7,7 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/Cloning.h>
@@ -14,7 +15,7 @@
 
 #include <mutex>
 
-#include "backends/llvm/emit_kernel.h"
+#include "backends/llvm/entry_points.h"
 #include "backends/llvm/link.h"
 #include "backends/parallel_for.h"
 #include "ir/error.h"
@@ -27,16 +28,21 @@ namespace {
 constexpr const char* kPasses = "function(sroa,early-cse,loop-mssa(licm),simplifycfg,dce)";
 
 struct Architecture {
-  const char* triple;
-  const char* least_cpu;  ///< Instructions beyond this one's come only from the target's features.
+  std::string triple;
+  std::string least_cpu;  ///< Instructions beyond this one's come only from the features.
+  std::vector<std::string> features;
 };
 
 Architecture architecture_of(const Target& target) {
-  if (target.kind == "x86-64") return {"x86_64-unknown-linux-gnu", "x86-64"};
-  if (target.kind == "aarch64") return {"aarch64-unknown-linux-gnu", "generic"};
-  check(target.kind == "armv7", "a CPU target is of a known kind");
+  if (target.gpu)
+    return {"nvptx64-nvidia-cuda",
+            fmt::format("sm_{}", target.gpu->compute_capability),
+            {fmt::format("ptx{}", target.gpu->ptx_version)}};
+  if (target.kind == "x86-64") return {"x86_64-unknown-linux-gnu", "x86-64", target.features};
+  if (target.kind == "aarch64") return {"aarch64-unknown-linux-gnu", "generic", target.features};
+  check(target.kind == "armv7", "a target is of a known kind");
   // Kernels take no floating-point arguments, so this code serves the softfp ABI too.
-  return {"armv7a-unknown-linux-gnueabihf", "generic"};
+  return {"armv7a-unknown-linux-gnueabihf", "generic", target.features};
 }
 
 void register_architectures() {
@@ -46,6 +52,9 @@ void register_architectures() {
     llvm::InitializeAllTargets();
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
+    // Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "nvptx-short-ptr",
+                                                                       "true");
   });
 }
 
@@ -58,11 +67,11 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     throw InternalError("LLVM was built without " + target.kind + ": " + error);
 
   std::string features = target.kind == "armv7" ? "+d32" : "";
-  for (const std::string& feature : target.features)
+  for (const std::string& feature : architecture.features)
     features += (features.empty() ? "+" : ",+") + feature;
   std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(
       architecture.triple, architecture.least_cpu, features, {}, llvm::Reloc::PIC_));
-  if (!machine->getMCSubtargetInfo()->isCPUStringValid(target.schedule_for))
+  if (!target.gpu && !machine->getMCSubtargetInfo()->isCPUStringValid(target.schedule_for))
     throw UserError(
         "the target's \"schedule_for\" is {}, which LLVM does not know as a core of {}; "
         "\"generic\" always serves",
@@ -145,9 +154,8 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
   module.setDataLayout(machine->createDataLayout());
 
   if (kernel != nullptr) {
-    llvm::Function* function = emit_cpu_kernel(*kernel, target, module);
-    function->addFnAttr("tune-cpu", target.schedule_for);
-    function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+    llvm::Function* function = target.gpu ? emit_ptx_kernel(*kernel, target, module)
+                                          : emit_cpu_kernel(*kernel, target, module);
     if (target.kind == "armv7") inline_divisions(*function);
   }
   std::string problems;
@@ -162,28 +170,41 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
     compiled.assembly =
         generate_code(*llvm::CloneModule(module), *machine, llvm::CodeGenFileType::AssemblyFile);
   }
-  compiled.object = generate_code(module, *machine, llvm::CodeGenFileType::ObjectFile);
+  compiled.object = generate_code(
+      module, *machine,
+      target.gpu ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
   return compiled;
+}
+
+/// PTX modules are joined as text, under the first one's header.
+std::vector<uint8_t> join_ptx(const std::vector<std::string>& modules) {
+  constexpr std::string_view kEndOfHeader = ".address_size 64\n";
+  std::vector<uint8_t> joined;
+  for (const std::string& ptx : modules) {
+    const size_t start = joined.empty() ? 0 : ptx.find(kEndOfHeader) + kEndOfHeader.size();
+    joined.insert(joined.end(), ptx.begin() + static_cast<ptrdiff_t>(start), ptx.end());
+  }
+  return joined;
 }
 
 }  // namespace
 
-CpuModule compile_for_cpu(const std::vector<const Kernel*>& kernels, const Target& target,
-                          bool with_listings) {
+Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
+                      bool with_listings) {
   // The linker needs one object at least.
   std::vector<CompiledKernel> compiled(std::max<size_t>(kernels.size(), 1));
   parallel_for(compiled.size(), [&](size_t i) {
     compiled[i] = compile_kernel(kernels.empty() ? nullptr : kernels[i], target, with_listings);
   });
 
-  CpuModule module;
+  Module module;
   std::vector<std::string> objects;
   for (CompiledKernel& kernel : compiled) {
     objects.push_back(std::move(kernel.object));
     module.llvm_ir += kernel.llvm_ir;
     module.assembly += kernel.assembly;
   }
-  module.shared_object = link_shared_object(objects);
+  module.bytes = target.gpu ? join_ptx(objects) : link_shared_object(objects);
   return module;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Each spells `kernel` as a function of `module`, whose data layout must be set. backends/module.h
+// says how the function is called.
+
 #include "ir/kernel.h"
 #include "ir/target.h"
 
@@ -10,8 +13,7 @@ class Module;
 
 namespace onnxc {
 
-/// Spells `kernel` as a function of `module`, with the signature that cpu_module.h gives. The
-/// module's data layout must be set.
 llvm::Function* emit_cpu_kernel(const Kernel& kernel, const Target& target, llvm::Module& module);
+llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm::Module& module);
 
 }  // namespace onnxc

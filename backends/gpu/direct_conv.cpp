@@ -1,0 +1,174 @@
+// Convolution without shared memory, for layers with too few channels or filters to fill the tiles
+// of an implicit GEMM, such as a network's first. A thread keeps a few pixels by a few filters in
+// registers. A block has one tile of filters, so its threads all read the same weights:
+//
+//     pixel     0 1 2 3 4 5 6 7
+//     thread    0 1 2 3 0 1 2 3       pixels = 2, in a block of 4
+
+#include <array>
+
+#include "backends/anchor.h"
+#include "backends/gpu/gpu_templates.h"
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/threads.h"
+#include "backends/reduction.h"
+#include "backends/weight_matrices.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::gpu {
+namespace {
+
+constexpr int64_t kMostChannels = 8;
+constexpr int64_t kMostUnrolledTerms = 24;
+
+class DirectConv {
+ public:
+  struct Knobs {
+    int64_t pixels;   ///< Of a thread.
+    int64_t filters;  ///< Of a thread; counted in quads if the output is blocked.
+    int64_t warps;    ///< Of a block.
+  };
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::pixels, {"pixels", 1, 8}},
+                                                      {&Knobs::filters, {"filters", 1, 8}},
+                                                      {&Knobs::warps, {"warps", 1, 8}}}};
+
+  static bool accepts(const Task& task) {
+    if (!has_float_anchor<Conv>(task)) return false;
+    return !has_blocked_anchor(task) ||
+           (is_blocked_dense_conv(task) && ConvGeometry(task).channels <= kMostChannels);
+  }
+
+  DirectConv(const Task& task, const Target&)
+      : task_(task),
+        conv_(task),
+        window_(window_of(task)),
+        taps_(element_count(taps_of(window_))),
+        pixels_(pixel_shape(task)),
+        lanes_(has_blocked_anchor(task) ? kQuad : 1),
+        filters_(ceil_div(conv_.filters, lanes_)) {}
+
+  std::vector<Knobs> candidates() const {
+    std::vector<Knobs> all;
+    for (const int64_t pixels : {1, 2, 4})
+      for (const int64_t filters : {1, 2, 3, 4, 8})
+        for (const int64_t warps : {2, 4})
+          all.push_back({pixels, std::min(filters, filters_), warps});
+    return all;
+  }
+
+  std::vector<LaunchCost> costs(const Knobs& knobs) const {
+    const int64_t sums = knobs.pixels * knobs.filters * lanes_;
+    const auto terms = static_cast<double>(conv_.channels * taps_);
+    const int64_t loads = knobs.pixels + knobs.filters;
+    return {{.blocks = element_count(grid_of(knobs)),
+             .threads = 32 * knobs.warps,
+             .registers = 40 + sums + 6 * knobs.pixels + 3 * lanes_ * knobs.filters,
+             .instructions = 30.0 * knobs.pixels + terms * (sums + 2 * loads) +
+                             6.0 * taps_ * knobs.pixels + 5 * sums,
+             .memory_instructions = terms * (knobs.pixels * window_.back().stride + knobs.filters),
+             .waits = 1 + terms / kMostUnrolledTerms,
+             .memory_bytes = task_bytes(task_)}};
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const int64_t threads = 32 * knobs.warps;
+    const Coordinates block = b.parallel(grid_of(knobs), threads);
+    const Expr& group = block[0];
+    const Weight weight = make_weight(access, knobs, group, block[2]);
+
+    const int64_t pixel_count = element_count(pixels_);
+    const auto pixel_number = [&](int64_t pixel) {
+      return (block[1] * knobs.pixels + pixel) * threads + b.thread_index();
+    };
+    std::vector<Coordinates> outputs;
+    std::vector<VariableId> sums;
+    for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
+      outputs.push_back(
+          at_pixel(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_, 0));
+      for (int64_t filter = 0; filter < knobs.filters; ++filter)
+        sums.push_back(b.variable("sum", zeros(lanes_)));
+    }
+
+    Shape terms = taps_of(window_);
+    terms.push_back(conv_.channels);
+    for_points(b, "term", terms, kMostUnrolledTerms, [&](const Coordinates& term) {
+      const Coordinates tap(term.begin(), term.end() - 1);
+      std::vector<Expr> inputs;
+      inputs.reserve(outputs.size());
+      for (const Coordinates& output : outputs)
+        inputs.push_back(
+            access.load(conv_.image,
+                        window_source(window_, output, group * conv_.channels + term.back(), tap)));
+      for (int64_t filter = 0; filter < knobs.filters; ++filter) {
+        const Expr factor = weight(filter, term.back(), tap);
+        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
+          const VariableId sum = sums[pixel * knobs.filters + filter];
+          b.assign(sum, mul_add(inputs[pixel], factor, b.read(sum)));
+        }
+      }
+    });
+
+    for (int64_t filter = 0; filter < knobs.filters; ++filter) {
+      if_below(b, block[2] * knobs.filters + filter, filters_, [&](const Expr& number) {
+        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
+          outputs[pixel][kChannelAxis] = ramp(group * conv_.filters + number * lanes_, lanes_);
+          b.branch(pixel_number(pixel) < pixel_count, [&] {
+            access.store(outputs[pixel], b.read(sums[pixel * knobs.filters + filter]));
+          });
+        }
+      });
+    }
+    return {{access.finish()}};
+  }
+
+ private:
+  using Weight = std::function<Expr(int64_t filter, const Expr& channel, const Coordinates& tap)>;
+
+  /// Groups, tiles of pixels, tiles of filters.
+  Shape grid_of(const Knobs& knobs) const {
+    return {conv_.groups, ceil_div(element_count(pixels_), 32 * knobs.warps * knobs.pixels),
+            ceil_div(filters_, knobs.filters)};
+  }
+
+  /// Weights are packed for a blocked output, and otherwise read where they are.
+  Weight make_weight(TaskAccess& access, const Knobs& knobs, const Expr& group,
+                     const Expr& tile) const {
+    if (lanes_ == 1) {
+      return [=, this, &access](int64_t filter, const Expr& channel, const Coordinates& tap) {
+        const Expr number =
+            group * conv_.filters + min(tile * knobs.filters + filter, filters_ - 1);
+        return access.load(conv_.weights, joined({number, channel}, tap));
+      };
+    }
+    WeightMatrices matrices = filter_matrices(task_);
+    for (int64_t tap = 0; tap < taps_; ++tap)
+      for (int64_t channel = 0; channel < conv_.channels; ++channel)
+        matrices.term_offsets.push_back(channel * taps_ + tap);
+    const Shape panels(ceil_div(filters_, knobs.filters), knobs.filters * kQuad);
+    const Shape packed_shape{conv_.groups, std::ssize(panels), taps_, conv_.channels,
+                             knobs.filters};
+    const BufferId packed = access.packed(
+        conv_.weights, element_count(packed_shape) * kQuad,
+        [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
+    return [=, this, &access](int64_t filter, const Expr& channel, const Coordinates& tap) {
+      const Coordinates at{group, tile, flatten(tap, taps_of(window_)), channel, filter};
+      return access.builder().load(packed, ramp(flatten(at, packed_shape) * kQuad, kQuad));
+    };
+  }
+
+  const Task& task_;
+  ConvGeometry conv_;
+  const Window& window_;
+  int64_t taps_;
+  Shape pixels_;
+  int lanes_;
+  int64_t filters_;  ///< Of one group, counted in vectors of `lanes_`.
+};
+
+}  // namespace
+
+KernelTemplate direct_conv() { return make_gpu_template<DirectConv>("gpu_direct_conv", 1); }
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,57 @@
+// Any task at all: each thread computes one unit of the output by itself.
+
+#include <array>
+
+#include "backends/gpu/gpu_templates.h"
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/threads.h"
+#include "backends/reduction.h"
+
+namespace onnxc::gpu {
+namespace {
+
+constexpr int64_t kThreads = 128;
+
+class Generic {
+ public:
+  struct Knobs {};
+  static constexpr std::array<Knob<Knobs>, 0> kKnobs{};
+
+  static bool accepts(const Task&) { return true; }
+
+  Generic(const Task& task, const Target&) : task_(task), units_(task) {}
+
+  static std::vector<Knobs> candidates() { return {Knobs{}}; }
+
+  std::vector<LaunchCost> costs(const Knobs&) const {
+    const double terms = task_.anchor() != nullptr
+                             ? static_cast<double>(element_count(as_reduction(task_).extents))
+                             : 1;
+    return {{.blocks = ceil_div(units_.count(), kThreads),
+             .threads = kThreads,
+             .instructions = 40 + 12 * terms,
+             .waits = 1 + terms / 4,
+             .memory_bytes = task_bytes(task_)}};
+  }
+
+  LoweredTask lower(const Knobs&) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    for_each_thread(b, units_.shape(), kThreads, [&](const Coordinates& point) {
+      const Coordinates at = units_.at(point);
+      if (task_.anchor() == nullptr) return access.store(at);
+      access.store(at, reduce_each_lane(access, as_reduction(task_), at));
+    });
+    return {{access.finish()}};
+  }
+
+ private:
+  const Task& task_;
+  OutputUnits units_;
+};
+
+}  // namespace
+
+KernelTemplate generic() { return make_gpu_template<Generic>("gpu_generic", 1); }
+
+}  // namespace onnxc::gpu

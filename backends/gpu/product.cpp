@@ -1,0 +1,130 @@
+#include "backends/gpu/product.h"
+
+#include "backends/anchor.h"
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/threads.h"
+#include "backends/reduction.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::gpu {
+namespace {
+
+/// The tap, and the quad of channels, that a quad of a convolution's terms stands for.
+std::pair<Expr, Expr> split_term(const TermQuad& term, int64_t channel_quads, int64_t taps) {
+  if (taps == 1) return {0, term.number()};
+  if (channel_quads % term.quads_in_step != 0)
+    return {term.number() / channel_quads, term.number() % channel_quads};
+  const int64_t steps_in_tap = channel_quads / term.quads_in_step;
+  return {term.step / steps_in_tap, term.step % steps_in_tap * term.quads_in_step + term.quad};
+}
+
+}  // namespace
+
+int64_t Product::column_quads() const { return ceil_div(columns, kQuad); }
+
+Product conv_product(const Task& task) {
+  const ConvGeometry conv(task);
+  const Window& window = window_of(task);
+  const Shape taps = taps_of(window);
+  const int64_t tap_count = element_count(taps);
+  const Shape pixels = pixel_shape(task);
+  const int64_t channel_quads = ceil_div(conv.channels, kQuad);
+  const bool loads_quads = task.body.values[conv.image].layout.is_blocked() &&
+                           (conv.groups == 1 || conv.channels % kQuad == 0);
+
+  Product product{
+      .batch = {conv.groups},
+      .rows = element_count(pixels),
+      .term_quads = tap_count * channel_quads,
+      .columns = conv.filters,
+      .lhs_instructions = (is_pointwise_conv(task) ? 4.0 : 16.0) + (loads_quads ? 0 : 24),
+      .bytes = task_bytes(task)};
+  product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
+                    const TermQuad& term) {
+    const auto [tap, quad] = split_term(term, channel_quads, tap_count);
+    const Expr channels = ramp(quad * kQuad, kQuad);
+    Coordinates source =
+        window_source(window, at_pixel(pixel, pixels, 0), batch[0] * conv.channels + channels,
+                      unflatten(min(tap, tap_count - 1), taps));
+    source[0] = select(tap < tap_count, source[0], -1);
+    // Past a group's channels come the next group's, whose NaN a zero weight would not hide.
+    return select(conv.groups == 1 ? boolean(true) : channels < conv.channels,
+                  access.load(conv.image, source), 0);
+  };
+  product.weights = [=, &task] {
+    WeightMatrices matrices = filter_matrices(task);
+    for (int64_t tap = 0; tap < tap_count; ++tap)
+      for (int64_t channel = 0; channel < channel_quads * kQuad; ++channel)
+        matrices.term_offsets.push_back(channel < conv.channels ? channel * tap_count + tap
+                                                                : WeightMatrices::kZeroTerm);
+    return matrices;
+  };
+  product.matrix = [](const Coordinates& batch) { return batch[0]; };
+  product.store = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
+                      const Expr& quad, const Expr& sums) {
+    access.store(at_pixel(pixel, pixels, ramp(batch[0] * conv.filters + quad * kQuad, kQuad)),
+                 sums);
+  };
+  return product;
+}
+
+Product matmul_product(const Task& task) {
+  const ValueId lhs = task.anchor()->inputs[0];
+  const ValueId rhs = task.anchor()->inputs[1];
+  const Shape& left = task.body.shape(lhs);
+  const Shape& right = task.body.shape(rhs);
+  const Shape& output = task.result().type.shape;
+
+  Product product{.batch = Shape(output.begin(), output.end() - 2),
+                  .rows = output[output.size() - 2],
+                  .term_quads = ceil_div(left.back(), kQuad),
+                  .columns = output.back(),
+                  .has_adjacent_terms = true,
+                  .lhs_instructions = left.back() % kQuad == 0 ? 4.0 : 24.0,
+                  .bytes = task_bytes(task)};
+  product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& row,
+                    const TermQuad& term) {
+    return access.load(lhs,
+                       matrix_coordinates(left, batch, row, ramp(term.number() * kQuad, kQuad)));
+  };
+  product.rhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& term,
+                    const Expr& quad) {
+    return access.load(rhs, matrix_coordinates(right, batch, term, ramp(quad * kQuad, kQuad)));
+  };
+  product.store = [](TaskAccess& access, const Coordinates& batch, const Expr& row,
+                     const Expr& quad, const Expr& sums) {
+    access.store(joined(batch, {row, ramp(quad * kQuad, kQuad)}), sums);
+  };
+  if (task.body.values[rhs].constant) {
+    product.weights = [&task] { return right_matrices(task); };
+    product.matrix = [=](const Coordinates& batch) { return matrix_number(right, batch); };
+  }
+  return product;
+}
+
+RightSide::RightSide(TaskAccess& access, const Product& product, int64_t quads_in_panel,
+                     int64_t padded_terms)
+    : access_(access),
+      product_(product),
+      packed_shape_{1, ceil_div(product.column_quads(), quads_in_panel), padded_terms,
+                    quads_in_panel} {
+  if (!product.weights) return;
+  WeightMatrices matrices = product.weights();
+  matrices.term_offsets.resize(padded_terms, WeightMatrices::kZeroTerm);
+  packed_shape_[0] = matrices.count;
+  const Shape panels(packed_shape_[1], quads_in_panel * kQuad);
+  packed_ =
+      access.packed(matrices.value, element_count(packed_shape_) * kQuad,
+                    [matrices, panels, prepare = product.prepare](const Tensor& constant) {
+                      return pack_panels(prepare ? prepare(constant) : constant, matrices, panels);
+                    });
+}
+
+Expr RightSide::load(const Coordinates& batch, const Expr& panel, const Expr& term,
+                     const Expr& quad) {
+  if (!packed_) return product_.rhs(access_, batch, term, panel * packed_shape_.back() + quad);
+  const Coordinates at{product_.matrix(batch), panel, term, quad};
+  return access_.builder().load(*packed_, ramp(flatten(at, packed_shape_) * kQuad, kQuad));
+}
+
+}  // namespace onnxc::gpu

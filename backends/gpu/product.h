@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "backends/task_access.h"
+#include "backends/weight_matrices.h"
+
+namespace onnxc::gpu {
+
+/// Quad number `step * quads_in_step + quad` of a product's terms. It comes in parts so that what
+/// follows from the step alone is computed once for all of a thread's loads.
+struct TermQuad {
+  Expr step;
+  int64_t quads_in_step;
+  Expr quad;
+
+  Expr number() const { return step * quads_in_step + quad; }
+};
+
+/// Work seen as a batch of matrix products. The callbacks get rows, batches and column quads that
+/// exist, and deal in quads: of terms on the left, and of columns on the right and in the result.
+struct Product {
+  Shape batch;
+  int64_t rows = 0;
+  int64_t term_quads = 0;
+  int64_t columns = 0;
+  /// Whether a row's terms are neighbours in memory, rather than a term's rows.
+  bool has_adjacent_terms = false;
+  /// What it costs to find one quad of the left side.
+  double lhs_instructions = 4;
+  /// The memory that it touches.
+  double bytes = 0;
+
+  /// Must give zeros for a quad past the last.
+  std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& row, const TermQuad&)> lhs;
+
+  /// A constant right side: the matrices, which are of `prepare(constant)` if that is set, and the
+  /// number of the one for each point of the batch. The terms are listed on demand, as that takes a
+  /// while.
+  std::function<WeightMatrices()> weights;
+  Packing prepare;
+  std::function<Expr(const Coordinates& batch)> matrix;
+  /// Otherwise it is read where it is, and must give zeros for a term past the last.
+  std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& term,
+                     const Expr& column_quad)>
+      rhs;
+
+  std::function<void(TaskAccess&, const Coordinates& batch, const Expr& row,
+                     const Expr& column_quad, const Expr& sums)>
+      store;
+
+  int64_t column_quads() const;
+};
+
+/// A convolution whose output is blocked: its rows are the pixels of all images, and its terms the
+/// taps with each tap's channels. The image is gathered as it is read, so no im2col is stored.
+Product conv_product(const Task& task);
+
+Product matmul_product(const Task& task);
+
+/// The right side of a product as one block of a kernel reads it, a panel of columns at a time.
+class RightSide {
+ public:
+  /// Terms up to `padded_terms` may be read.
+  RightSide(TaskAccess& access, const Product& product, int64_t quads_in_panel,
+            int64_t padded_terms);
+
+  Expr load(const Coordinates& batch, const Expr& panel, const Expr& term, const Expr& quad);
+
+ private:
+  TaskAccess& access_;
+  const Product& product_;
+  /// Matrices, panels, terms and quads.
+  Shape packed_shape_;
+  std::optional<BufferId> packed_;
+};
+
+}  // namespace onnxc::gpu

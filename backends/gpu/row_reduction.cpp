@@ -1,0 +1,111 @@
+// A Reduce, such as those of softmax, the norms and global pooling. A team of neighbouring threads
+// shares the terms of each output, and then combines its partial results:
+//
+//     terms      0 1 2 3 4 5 6 7 8 9 ...
+//     thread     0 1 2 3 0 1 2 3 0 1 ...      a team of 4
+//
+// A team of one suits terms that lie far apart, since neighbouring outputs then read neighbours.
+
+#include <array>
+#include <cmath>
+
+#include "backends/gpu/gpu_templates.h"
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/threads.h"
+#include "backends/reduction.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::gpu {
+namespace {
+
+constexpr int64_t kFewestThreads = 128;
+constexpr int64_t kLargestTeam = 256;
+
+/// Whether consecutive terms are neighbours along the last axis of something that is read.
+bool has_adjacent_terms(const Task& task) {
+  const Reduce& reduce = *task.anchor()->as<Reduce>();
+  const Coordinates terms = axis_symbols(reduce.extents, task.result().type.rank());
+  return std::ranges::any_of(post_order(reduce.body), [&](const Expr& read) {
+    return read.as<Element>() != nullptr && !read.operands().empty() && !terms.empty() &&
+           std::ranges::count(post_order(read.operands().back()), terms.back()) > 0;
+  });
+}
+
+class RowReduction {
+ public:
+  struct Knobs {
+    int64_t team;  ///< The threads that share one output.
+  };
+  static constexpr std::array<Knob<Knobs>, 1> kKnobs{{{&Knobs::team, {"team", 1, kLargestTeam}}}};
+
+  static bool accepts(const Task& task) {
+    return task.anchor() != nullptr && task.anchor()->is<Reduce>();
+  }
+
+  RowReduction(const Task& task, const Target&)
+      : task_(task),
+        reduction_(as_reduction(task)),
+        terms_(element_count(reduction_.extents)),
+        adjacent_(has_adjacent_terms(task)),
+        units_(task, !adjacent_) {}
+
+  std::vector<Knobs> candidates() const {
+    std::vector<Knobs> all{{1}};
+    for (int64_t team = 2; team <= std::min(terms_, kLargestTeam); team *= 2) all.push_back({team});
+    return all;
+  }
+
+  std::vector<LaunchCost> costs(const Knobs& knobs) const {
+    const int64_t teams = ceil_div(kFewestThreads, knobs.team);
+    const auto steps = static_cast<double>(ceil_div(terms_, knobs.team));
+    // A warp's load costs a cycle for each run of neighbours in it.
+    const double run =
+        adjacent_ ? std::min<double>(knobs.team, 32) : std::max<double>(32.0 / knobs.team, 1);
+    return {{.blocks = ceil_div(units_.count(), teams),
+             .threads = teams * knobs.team,
+             .shared_bytes = teams * knobs.team * units_.lanes() * 8,
+             .registers = 48,
+             .instructions = 40 + steps * (8 + units_.lanes()) + 12 * std::log2(knobs.team),
+             .memory_instructions = steps * std::max<double>(32 / run, units_.lanes()),
+             .waits = 1 + steps / 4,
+             .memory_bytes = task_bytes(task_)}};
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const int64_t teams = ceil_div(kFewestThreads, knobs.team);
+    b.set_grid({ceil_div(units_.count(), teams), 1, 1}, {teams * knobs.team, 1, 1});
+    const Expr member = b.thread_index() % knobs.team;
+    const Expr unit = b.block_index() * teams + b.thread_index() / knobs.team;
+    // A team past the end repeats the last output, since all threads must reach the barriers.
+    const Coordinates at =
+        units_.at(unflatten(b.let("unit", min(unit, units_.count() - 1)), units_.shape()));
+
+    const Op op = op_of(reduction_.combiner);
+    const VariableId partial = b.variable("partial", splat(reduction_.identity, units_.lanes()));
+    b.loop("step", ceil_div(terms_, knobs.team), [&](const Expr& step) {
+      if_below(b, step * knobs.team + member, terms_, [&](const Expr& term) {
+        const Expr value = reduction_.term(access, at, unflatten(term, reduction_.extents));
+        b.assign(partial, operate(op, {b.read(partial), value}));
+      });
+    });
+    const Expr total =
+        combine_across_threads(b, op, b.read(partial), teams * knobs.team, member, knobs.team, 1);
+    b.branch(equal(member, 0) & (unit < units_.count()), [&] { access.store(at, total); });
+    return {{access.finish()}};
+  }
+
+ private:
+  const Task& task_;
+  Reduction reduction_;
+  int64_t terms_;
+  bool adjacent_;
+  OutputUnits units_;
+};
+
+}  // namespace
+
+KernelTemplate row_reduction() { return make_gpu_template<RowReduction>("gpu_row_reduction", 1); }
+
+}  // namespace onnxc::gpu

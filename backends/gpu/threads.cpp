@@ -1,0 +1,74 @@
+#include "backends/gpu/threads.h"
+
+#include <bit>
+
+#include "ir/coordinates.h"
+
+namespace onnxc::gpu {
+
+void for_each_thread(KernelBuilder& b, const Shape& shape, int64_t threads,
+                     const std::function<void(const Coordinates&)>& body) {
+  const int64_t count = element_count(shape);
+  b.set_grid({ceil_div(count, threads), 1, 1}, {threads, 1, 1});
+  if_below(b, b.block_index() * threads + b.thread_index(), count,
+           [&](const Expr& index) { body(unflatten(index, shape)); });
+}
+
+void if_below(KernelBuilder& b, const Expr& index, int64_t extent,
+              const std::function<void(const Expr&)>& body) {
+  b.branch(index < extent, [&] { body(b.let("index", index, Interval::below(extent))); });
+}
+
+void for_points(KernelBuilder& b, const std::string& name, const Shape& shape,
+                int64_t most_unrolled, const std::function<void(const Coordinates&)>& body) {
+  if (shape.empty()) return body({});
+  if (element_count(shape) <= most_unrolled) {
+    for (int64_t point = 0; point < element_count(shape); ++point) body(unflatten(point, shape));
+    return;
+  }
+  b.loop(name, shape[0], [&](const Expr& outer) {
+    for_points(b, name, Shape(shape.begin() + 1, shape.end()), most_unrolled,
+               [&](const Coordinates& inner) { body(joined({outer}, inner)); });
+  });
+}
+
+Expr combine_across_threads(KernelBuilder& b, Op op, const Expr& value, int64_t threads,
+                            const Expr& place, int64_t count, int64_t stride) {
+  if (count == 1) return value;
+  const int lanes = value.lanes();
+  const BufferId partials =
+      b.add_buffer({"partials", value.element(), threads * lanes, MemorySpace::Shared, true});
+  const auto slot = [&](int64_t ahead) {
+    return ramp((b.thread_index() + ahead * stride) * lanes, lanes);
+  };
+
+  // In each round the upper half hands its values to the lower, so a thread writes once at most.
+  const VariableId total = b.variable("total", value);
+  for (int64_t active = count; active > 1;) {
+    const auto half = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(active)) / 2);
+    b.store(partials, slot(0), b.read(total), (place >= half) & (place < active));
+    b.barrier();
+    b.branch(place < active - half, [&] {
+      const Expr other = b.load(partials, slot(half));
+      b.assign(total, operate(op, {b.read(total), other}));
+    });
+    active = half;
+  }
+  return b.read(total);
+}
+
+OutputUnits::OutputUnits(const Task& task, bool use_quads) : shape_(task.result().type.shape) {
+  if (task.result().layout.is_blocked()) {
+    axis_ = kChannelAxis;
+  } else if (use_quads && !shape_.empty() && shape_.back() % kQuad == 0) {
+    axis_ = static_cast<int>(shape_.size()) - 1;
+  }
+  if (axis_) shape_[*axis_] = ceil_div(shape_[*axis_], kQuad);
+}
+
+Coordinates OutputUnits::at(Coordinates point) const {
+  if (axis_) point[*axis_] = ramp(point[*axis_] * kQuad, kQuad);
+  return point;
+}
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/product.h"
+
+namespace onnxc::gpu {
+
+/// A matrix product through shared memory, behind implicit-GEMM convolution, matmul and Winograd.
+///
+/// A block's tile is cut among warps of 8 x 4 threads. A thread's rows are 8 apart and its quads of
+/// columns 4 apart, so each load from shared memory is of neighbouring quads and no bank is asked
+/// twice:
+///
+///                 quad 0 1 2 3 | 4 5 6 7
+///        row 0        [a . . . | a . . .]      a: the sums of one thread, with rows = 2, quads = 2
+///        ...
+///        row 8        [a . . . | a . . .]
+///
+/// The terms pass through shared memory a step at a time. It has two buffers, so that the next step
+/// is fetched while this one is multiplied, with one barrier between them.
+///
+/// A small product has too few tiles to occupy a large GPU. Its steps are then split among several
+/// blocks, and a second kernel adds their sums.
+class TiledProduct {
+ public:
+  struct Knobs {
+    int64_t rows;          ///< Of a thread.
+    int64_t quads;         ///< Of columns, of a thread.
+    int64_t warps_down;    ///< Of a block.
+    int64_t warps_across;  ///< Of a block.
+    int64_t step;          ///< Quads of terms between two barriers.
+    int64_t splits;
+  };
+  /// For a struct that is, or derives from, Knobs.
+  template <typename Derived>
+  static constexpr std::array<Knob<Derived>, 6> kKnobsOf{
+      {{&Derived::rows, {"rows", 1, 8}},
+       {&Derived::quads, {"quads", 1, 2}},
+       {&Derived::warps_down, {"warps_down", 1, 4}},
+       {&Derived::warps_across, {"warps_across", 1, 4}},
+       {&Derived::step, {"step", 1, 8}},
+       {&Derived::splits, {"splits", 1, 64}}}};
+  static constexpr auto kKnobs = kKnobsOf<Knobs>;
+
+  /// The first `scratch_in_use` bytes of the task's scratch memory are left alone.
+  TiledProduct(const Task& task, const Target& target, Product product, int64_t scratch_in_use = 0)
+      : task_(task),
+        target_(target),
+        product_(std::move(product)),
+        scratch_in_use_(scratch_in_use) {}
+
+  std::vector<Knobs> candidates() const;
+  std::vector<LaunchCost> costs(const Knobs& knobs) const;
+  LoweredTask lower(const Knobs& knobs) const;
+
+ private:
+  const Task& task_;
+  const Target& target_;
+  Product product_;
+  int64_t scratch_in_use_;
+};
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,231 @@
+#include "backends/llvm/statement_emitter.h"
+
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "ir/index_algebra.h"
+#include "ir/match.h"
+
+namespace onnxc {
+
+StatementEmitter::StatementEmitter(const Kernel& kernel, const Target& target,
+                                   llvm::Function& function, llvm::IntegerType* index_type)
+    : kernel_(kernel),
+      target_(target),
+      function_(function),
+      ir_(function.getContext()),
+      index_type_(index_type),
+      exprs_(ir_, target, index_type) {
+  function.setDoesNotThrow();
+  function.addFnAttr("no-builtins");
+  ir_.SetInsertPoint(new_block("entry"));
+  for (const Variable& variable : kernel.variables)
+    variables_.push_back(ir_.CreateAlloca(exprs_.type_of(variable.type), nullptr, variable.name));
+}
+
+void StatementEmitter::emit_block(const Block& block) {
+  exprs_.in_scope([&] {
+    for (const Statement& statement : block) emit_statement(statement);
+  });
+}
+
+void StatementEmitter::emit_statement(const Statement& statement) {
+  match(
+      statement.kind,
+      [&](const Let& let) {
+        exprs_.bind(let.symbol, exprs_.emit(let.value));
+        depths_.emplace(let.symbol, loop_depth(let.value));
+      },
+      [&](const Load& load) { bind_here(load.symbol, emit_load(load)); },
+      [&](const Store& store) { emit_store(store); },
+      [&](const Prefetch& prefetch) { emit_prefetch(prefetch); },
+      [&](const Read& read) {
+        bind_here(read.symbol,
+                  ir_.CreateLoad(exprs_.type_of(read.symbol.type()), variable(read.variable)));
+      },
+      [&](const Assign& assign) {
+        ir_.CreateStore(exprs_.emit(assign.value), variable(assign.variable));
+      },
+      [&](const Loop& loop) {
+        llvm::Value* begin = exprs_.emit(loop.begin);
+        emit_loop(loop.counter.as<Symbol>()->name, begin, exprs_.emit(loop.end),
+                  [&](llvm::Value* counter) {
+                    ++depth_;
+                    bind_here(loop.counter, counter);
+                    emit_block(loop.body);
+                    --depth_;
+                  });
+      },
+      [&](const Branch& branch) {
+        emit_branch(
+            exprs_.emit(branch.condition), [&] { emit_block(branch.then); },
+            [&] { emit_block(branch.otherwise); });
+      },
+      [&](const Barrier&) {
+        // On a CPU, a block's one thread has no other to wait for.
+        if (target_.gpu) ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
+      });
+}
+
+/// The test is at the bottom, which is the form that LLVM's passes want.
+void StatementEmitter::emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
+                                 const std::function<void(llvm::Value*)>& body) {
+  llvm::BasicBlock* before = ir_.GetInsertBlock();
+  llvm::BasicBlock* top = new_block(name);
+  auto* after = llvm::BasicBlock::Create(ir_.getContext(), name + ".done");
+  ir_.CreateCondBr(ir_.CreateICmpSLT(begin, end), top, after);
+
+  ir_.SetInsertPoint(top);
+  llvm::PHINode* counter = ir_.CreatePHI(index_type_, 2, name);
+  counter->addIncoming(begin, before);
+  exprs_.in_scope([&] { body(counter); });
+  llvm::Value* next = ir_.CreateNSWAdd(counter, llvm::ConstantInt::get(index_type_, 1));
+  counter->addIncoming(next, ir_.GetInsertBlock());
+  ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
+  after->insertInto(&function_);
+  ir_.SetInsertPoint(after);
+}
+
+void StatementEmitter::emit_branch(llvm::Value* condition, const std::function<void()>& then,
+                                   const std::function<void()>& otherwise) {
+  llvm::BasicBlock* if_true = new_block("then");
+  llvm::BasicBlock* if_false = new_block("otherwise");
+  auto* after = llvm::BasicBlock::Create(ir_.getContext(), "joined");
+  ir_.CreateCondBr(condition, if_true, if_false);
+  ir_.SetInsertPoint(if_true);
+  then();
+  ir_.CreateBr(after);
+  ir_.SetInsertPoint(if_false);
+  otherwise();
+  ir_.CreateBr(after);
+  after->insertInto(&function_);
+  ir_.SetInsertPoint(after);
+}
+
+llvm::Value* StatementEmitter::emit_load(const Load& load) {
+  const int lanes = load.symbol.lanes();
+  llvm::Value* zero = llvm::Constant::getNullValue(stored_type(load.buffer, lanes));
+  const Address source = locate(load.buffer, load.offset, lanes);
+  llvm::Value* loaded = nullptr;
+  if (load.mask.is_integer(1)) {
+    loaded = emit_plain_load(load, source);
+  } else if (const std::optional<Expr> wanted = uniform_value(load.mask)) {
+    loaded = emit_load_if(exprs_.emit(*wanted), load, source);
+  } else {
+    loaded = ir_.CreateMaskedLoad(zero->getType(), source.pointer, source.alignment,
+                                  exprs_.emit(load.mask), zero);
+  }
+  return kernel_[load.buffer].element == ElementType::Bool ? ir_.CreateICmpNE(loaded, zero)
+                                                           : loaded;
+}
+
+llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& load,
+                                            Address source) {
+  llvm::Value* zero = llvm::Constant::getNullValue(stored_type(load.buffer, load.symbol.lanes()));
+  if (!target_.gpu && kernel_[load.buffer].size >= load.symbol.lanes()) {
+    // The buffer's start is always safe to read, and on a CPU that costs less than a branch.
+    source.pointer =
+        ir_.CreateSelect(condition, source.pointer, buffers_[static_cast<size_t>(load.buffer)]);
+    return ir_.CreateSelect(condition, emit_plain_load(load, source), zero);
+  }
+  // A GPU's assembler turns this branch into a predicated load.
+  llvm::IRBuilder<> at_entry(&function_.getEntryBlock(), function_.getEntryBlock().begin());
+  llvm::Value* result = at_entry.CreateAlloca(zero->getType());
+  ir_.CreateStore(zero, result);
+  emit_branch(condition, [&] { ir_.CreateStore(emit_plain_load(load, source), result); });
+  return ir_.CreateLoad(zero->getType(), result);
+}
+
+llvm::Value* StatementEmitter::emit_plain_load(const Load& load, Address source) {
+  llvm::LoadInst* loaded = ir_.CreateAlignedLoad(stored_type(load.buffer, load.symbol.lanes()),
+                                                 source.pointer, source.alignment);
+  // This sends it through a GPU's read-only cache, the only L1 that global loads get before Volta.
+  if (target_.gpu && !kernel_[load.buffer].writable)
+    loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                        llvm::MDNode::get(ir_.getContext(), {}));
+  return loaded;
+}
+
+void StatementEmitter::emit_store(const Store& store) {
+  const int lanes = store.value.lanes();
+  llvm::Value* value = exprs_.emit(store.value);
+  if (kernel_[store.buffer].element == ElementType::Bool)
+    value = ir_.CreateZExt(value, stored_type(store.buffer, lanes));
+  const Address destination = locate(store.buffer, store.offset, lanes);
+  const auto store_all = [&] {
+    ir_.CreateAlignedStore(value, destination.pointer, destination.alignment);
+  };
+  if (store.mask.is_integer(1)) {
+    store_all();
+  } else if (const std::optional<Expr> wanted = uniform_value(store.mask)) {
+    emit_branch(exprs_.emit(*wanted), store_all);
+  } else {
+    ir_.CreateMaskedStore(value, destination.pointer, destination.alignment,
+                          exprs_.emit(store.mask));
+  }
+}
+
+void StatementEmitter::emit_prefetch(const Prefetch& prefetch) {
+  constexpr int kForReading = 0;
+  constexpr int kIntoL2 = 2;
+  constexpr int kOfData = 1;
+  if (target_.gpu) return;
+  ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                      {locate(prefetch.buffer, prefetch.offset, 1).pointer,
+                       ir_.getInt32(kForReading), ir_.getInt32(kIntoL2), ir_.getInt32(kOfData)});
+}
+
+/// The offset is added part by part, what changes least often first and the literal last. So LLVM
+/// can hoist the first parts out of loops, and a tile's accesses share one pointer. Not `inbounds`:
+/// a masked access may start outside its buffer.
+StatementEmitter::Address StatementEmitter::locate(BufferId id, const Expr& offset, int lanes) {
+  llvm::Value* pointer = buffers_[static_cast<size_t>(id)];
+  for (const Expr& part : parts_by_loop(offset))
+    pointer = ir_.CreateGEP(stored_type(id, 1), pointer, exprs_.emit(part));
+
+  const int64_t element_bytes = byte_size(kernel_[id].element);
+  const int64_t vector_start = std::gcd(known_divisor(offset), lanes) * element_bytes;
+  return {pointer,
+          llvm::Align(std::max(element_bytes, std::gcd(vector_start, target_.buffer_alignment())))};
+}
+
+std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {
+  const LinearForm form = linear_form(offset);
+  std::map<int, Expr> sums;
+  for (const auto& [factor, coefficient] : form.terms) {
+    Expr& sum = sums.try_emplace(loop_depth(factor), 0).first->second;
+    sum = sum + factor * coefficient;
+  }
+  std::vector<Expr> parts;
+  parts.reserve(sums.size() + 1);
+  for (const auto& [depth, sum] : sums) parts.push_back(sum);
+  if (form.constant != 0) parts.emplace_back(form.constant);
+  return parts;
+}
+
+int StatementEmitter::loop_depth(const Expr& expr) {
+  if (const auto known = depths_.find(expr); known != depths_.end()) return known->second;
+  int depth = 0;
+  for (const Expr& operand : expr.operands()) depth = std::max(depth, loop_depth(operand));
+  depths_.emplace(expr, depth);
+  return depth;
+}
+
+void StatementEmitter::bind_here(const Expr& symbol, llvm::Value* value) {
+  exprs_.bind(symbol, value);
+  depths_.emplace(symbol, depth_);
+}
+
+llvm::Type* StatementEmitter::stored_type(BufferId id, int lanes) const {
+  const ElementType element = kernel_[id].element;
+  return exprs_.type_of({element == ElementType::Bool ? ElementType::UInt8 : element, lanes});
+}
+
+llvm::BasicBlock* StatementEmitter::new_block(const std::string& name) {
+  return llvm::BasicBlock::Create(ir_.getContext(), name, &function_);
+}
+
+}  // namespace onnxc

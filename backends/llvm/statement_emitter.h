@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "backends/llvm/expr_emitter.h"
+#include "ir/kernel.h"
+
+namespace onnxc {
+
+/// Spells a kernel's statements as the body of an LLVM function. Its caller supplies what differs
+/// between machines: where the buffers are, and the block's and thread's indices.
+class StatementEmitter {
+ public:
+  /// Starts the function's entry block.
+  StatementEmitter(const Kernel& kernel, const Target& target, llvm::Function& function,
+                   llvm::IntegerType* index_type);
+
+  llvm::IRBuilder<>& ir() { return ir_; }
+  /// Called once for each of the kernel's buffers, in order.
+  void add_buffer(llvm::Value* address) { buffers_.push_back(address); }
+  void bind(const Expr& symbol, llvm::Value* value) { exprs_.bind(symbol, value); }
+
+  void emit_block(const Block& block);
+  void emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
+                 const std::function<void(llvm::Value*)>& body);
+
+ private:
+  struct Address {
+    llvm::Value* pointer;
+    llvm::Align alignment;
+  };
+
+  void emit_statement(const Statement& statement);
+  void emit_branch(
+      llvm::Value* condition, const std::function<void()>& then,
+      const std::function<void()>& otherwise = [] {});
+  llvm::Value* emit_load(const Load& load);
+  llvm::Value* emit_load_if(llvm::Value* condition, const Load& load, Address source);
+  llvm::Value* emit_plain_load(const Load& load, Address source);
+  void emit_store(const Store& store);
+  void emit_prefetch(const Prefetch& prefetch);
+
+  Address locate(BufferId id, const Expr& offset, int lanes);
+  std::vector<Expr> parts_by_loop(const Expr& offset);
+  int loop_depth(const Expr& expr);
+  void bind_here(const Expr& symbol, llvm::Value* value);
+
+  llvm::Type* stored_type(BufferId id, int lanes) const;
+  llvm::Value* variable(VariableId id) const { return variables_[static_cast<size_t>(id)]; }
+  llvm::BasicBlock* new_block(const std::string& name);
+
+  const Kernel& kernel_;
+  const Target& target_;
+  llvm::Function& function_;
+  llvm::IRBuilder<> ir_;
+  llvm::IntegerType* index_type_;
+  ExprEmitter exprs_;
+  std::vector<llvm::Value*> buffers_;
+  std::vector<llvm::Value*> variables_;
+  /// How many of the kernel's loops enclose the current statement, and the innermost that an
+  /// expression depends on.
+  int depth_ = 0;
+  std::unordered_map<Expr, int> depths_;
+};
+
+}  // namespace onnxc

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "ir/target.h"
+
+namespace onnxc {
+
+/// The code of an artifact.
+///
+/// For a CPU it is a position-independent ELF shared object that imports nothing, and exports each
+/// kernel under its name as
+///
+///     void kernel(const uint64_t* arguments, uint32_t first_block, uint32_t end_block, void*
+///     scratch);
+///
+/// For CUDA it is PTX, with an entry for each kernel and no host code.
+struct Module {
+  std::vector<uint8_t> bytes;
+  // Filled only on request.
+  std::string llvm_ir;
+  std::string assembly;
+};
+
+/// Compiles the kernels through LLVM, on all of this machine's cores, and links them in this
+/// process. The same kernels and target give the same bytes.
+Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
+                      bool with_listings = false);
+
+}  // namespace onnxc

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/anchor.h"
+#include "ir/graph.h"
+
+namespace onnxc {
+
+/// A float32 constant seen as matrices of terms by columns: element (matrix, term, column) is at
+/// the offset `matrix * matrix_stride + term_offsets[term] + column * column_stride`.
+struct WeightMatrices {
+  /// The offset of a term that only pads, and is zero.
+  static constexpr int64_t kZeroTerm = -1;
+
+  ValueId value{};
+  int64_t count = 1;
+  int64_t matrix_stride = 0;
+  std::vector<int64_t> term_offsets;  ///< In the order in which the kernel takes the terms.
+  int64_t columns = 0;
+  int64_t column_stride = 0;
+};
+
+/// The filters of a depthwise convolution as one matrix of taps by channels.
+WeightMatrices depthwise_matrices(const Task& task);
+
+/// The filters of any other, as a matrix for each group. The terms are yet to be listed.
+WeightMatrices filter_matrices(const Task& task);
+
+/// The right side of a MatMul.
+WeightMatrices right_matrices(const Task& task);
+
+/// Cuts each matrix into panels of the given widths, and stores one panel after another, each term
+/// by term. Columns past the last hold zero.
+Tensor pack_panels(const Tensor& weights, const WeightMatrices& matrices,
+                   const Shape& panel_widths);
+
+}  // namespace onnxc

@@ -1,0 +1,155 @@
+// The CUDA route as users meet it: with no GPU, with the stand-in for one, and through ptxas.
+
+#include <gmock/gmock.h>
+
+#include "backends/module.h"
+#include "backends/presets.h"
+#include "backends/templates.h"
+#include "driver/build_artifact.h"
+#include "driver/cli/flag_values.h"
+#include "frontend/import.h"
+#include "tests/support/graphs.h"
+#include "tests/support/machines.h"
+#include "tests/support/shell.h"
+#include "tuner/ptxas.h"
+#include "tuner/task_bench.h"
+
+namespace onnxc::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+class Cuda : public testing::Test {
+ protected:
+  /// Compiles a bundled model on a machine whose GPU is the stand-in for `board`.
+  Outcome compile_on(const std::string& board, const std::string& flags) const {
+    return workspace.shell(with_simulated_gpu(board) + " onnxc " +
+                           to_shell_line({bundled("conv5x5.onnx")}) + " " + flags);
+  }
+
+  Workspace workspace;
+};
+
+TEST_F(Cuda, WithoutAGpuTuningSaysSoFirstAndStillWritesAWorkingArtifact) {
+  const Outcome outcome = compile_on("none", "--target cuda --tune");
+  ASSERT_EQ(outcome.status, 0) << outcome.errors;
+  EXPECT_THAT(outcome.errors, AllOf(StartsWith("note: no GPU"), HasSubstr("--device"),
+                                    Not(HasSubstr("GFLOPS")), Not(HasSubstr("fallback"))));
+  EXPECT_THAT(workspace.read("onnxc-tuning/cuda.jsonl"),
+              AllOf(HasSubstr("estimated"), Not(HasSubstr("measured"))));
+  EXPECT_EQ(workspace.shell("tar tf conv5x5.tar | sort").output,
+            "graph.json\nmodule.ptx\nweights.bin\n");
+  for (const std::string board : {"jetson-nano", "h100"})
+    EXPECT_THAT(
+        workspace
+            .onnxc({"bench", "conv5x5.tar", "--seconds", "0.01", "--device", simulated_gpu(board)})
+            .output,
+        HasSubstr("(simulated)"));
+}
+
+TEST_F(Cuda, WhatWasTunedOnAGpuIsFoundWithoutIt) {
+  ASSERT_EQ(compile_on("none", "--target cuda --tune").status, 0);
+  const Outcome tuned =
+      compile_on("jetson-tx2", "--target cuda --tune --tune-time 2s -o tuned.tar");
+  EXPECT_THAT(tuned.errors, AllOf(HasSubstr("target cuda:sm_62 (from the device)"),
+                                  HasSubstr("(simulated)"), Not(HasSubstr("failed"))));
+  EXPECT_THAT(workspace.read("onnxc-tuning/cuda.jsonl"),
+              AllOf(HasSubstr("simulated"), Not(HasSubstr("measured"))));
+  EXPECT_THAT(compile_on("none", "--target cuda -o again.tar").errors,
+              AllOf(HasSubstr("target cuda:sm_62"), Not(HasSubstr("warning"))));
+  EXPECT_EQ(workspace.shell("cmp tuned.tar again.tar").status, 0);
+}
+
+TEST_F(Cuda, OneGpusTimesAreNeverLoggedAsAnothers) {
+  EXPECT_THAT(compile_on("h100", "--target jetson-nano --tune").errors,
+              StartsWith("note: no GPU for the target jetson-nano"));
+  EXPECT_THAT(workspace.read("onnxc-tuning/cuda.jsonl"), Not(HasSubstr("simulated")));
+  const Outcome refused = compile_on("h100", "--target jetson-nano --tune --device local");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.errors, HasSubstr("use --target cuda:sm_90"));
+  EXPECT_EQ(compile_on("none", "--target cuda --tune --device local").status, 1);
+}
+
+TEST(CudaTargets, NameAnyGpuFromMaxwellOn) {
+  EXPECT_EQ(find_target("jetson-nano")->name(), "cuda:sm_53");
+  EXPECT_EQ(find_target("aarch64:jetson-nano")->name(), "aarch64:cortex-a57");
+  EXPECT_EQ(cuda_target(75, 68)->name(), "cuda:sm_75x68");
+  EXPECT_EQ(find_target("cuda:sm_75x68")->cores, 68);
+  EXPECT_EQ(find_target("cuda:sm_120")->gpu->compute_capability, 90);
+  for (const char* wrong : {"cuda:sm_35", "cuda:sm_", "cuda:sm_75x", "cuda:sm_75y2"})
+    EXPECT_FALSE(find_target(wrong)) << wrong;
+}
+
+TEST(CudaTargets, OldGpusGetPtxThatTheirLastDriverTakes) {
+  for (const Preset& preset : presets()) {
+    if (!preset.target.gpu || preset.target.gpu->compute_capability > 75) continue;
+    const std::vector<uint8_t> ptx = compile_module({}, preset.target).bytes;
+    EXPECT_THAT(std::string(ptx.begin(), ptx.end()),
+                testing::ContainsRegex(R"(\.version 6\.[0-5])"));
+  }
+}
+
+class Assembler : public testing::TestWithParam<const char*> {};
+
+TEST_P(Assembler, TakesDefaultConfigsWithoutSpillsAndWithinTheRegisterLimit) {
+  if (!std::filesystem::exists(PTXAS_PATH) && may_skip()) GTEST_SKIP() << "ONNXC_PTXAS is not set";
+  const Target target = *find_target(GetParam());
+  const Ptxas ptxas(PTXAS_PATH, target);
+  for (const std::string model : {"squeezenet1_1.onnx", "tiny/inverted_op13.onnx"}) {
+    const TaskGraph program = to_tasks(import_onnx(bundled(model), {}), target);
+    std::vector<LoweredTask> lowered;
+    for (const Workload& workload : find_workloads(program, target, 1))
+      lowered.push_back(lower(*workload.task, target, workload.fallback().config,
+                              fmt::format("kernel{}", lowered.size())));
+    std::vector<const Kernel*> kernels;
+    for (const LoweredTask& task : lowered)
+      std::ranges::copy(task.kernels(), std::back_inserter(kernels));
+
+    const std::vector<KernelResources> resources = ptxas.assemble(kernels);
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      EXPECT_EQ(resources[i].spilled_bytes, 0) << model << " " << kernels[i]->name;
+      EXPECT_GT(resources[i].registers, 0);
+      EXPECT_LE(resources[i].registers * element_count(kernels[i]->block),
+                target.gpu->registers_per_block);
+    }
+  }
+}
+
+/// The Nano has the tightest limits. ONNXC_TEST_CASES asks for a larger sample.
+TEST(Candidates, AssembleAndLaunchOnTheSmallestAndLargestGpu) {
+  if (!std::filesystem::exists(PTXAS_PATH) && may_skip()) GTEST_SKIP() << "ONNXC_PTXAS is not set";
+  for (const std::string board : {"jetson-nano", "h100"}) {
+    const Target target = *find_target(board);
+    const TaskGraph program = to_tasks(import_onnx(bundled("squeezenet1_1.onnx"), {}), target);
+    const std::vector<Workload> workloads = find_workloads(program, target, 1);
+    Device device(address_of(simulated_gpu(board)));
+    const BenchSettings settings{[&](const Task& task, const Config& config) {
+      return build_task_artifact(task, config, target);
+    }};
+    Random random(1);
+    for (unsigned sample = 0; sample < case_count(); ++sample) {
+      const Workload& workload = workloads[random.between(0, std::ssize(workloads) - 1)];
+      const Config config = random.pick(workload.candidates).config;
+      SCOPED_TRACE(board + ": " + describe(*workload.task) + " with " + to_string(config));
+      const LoweredTask lowered = lower(*workload.task, target, config, "candidate");
+      const std::vector<KernelResources> resources =
+          Ptxas(PTXAS_PATH, target).assemble(lowered.kernels());
+      for (size_t i = 0; i < resources.size(); ++i)
+        EXPECT_LE(resources[i].registers * element_count(lowered.launches[i].kernel.block),
+                  target.gpu->registers_per_block);
+      EXPECT_NO_THROW(
+          TaskBench(*workload.task, device, settings, /*is_simulated=*/true).challenge(config));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(For, Assembler,
+                         testing::Values("cuda", "jetson-nano", "jetson-tx2", "jetson-xavier-nx",
+                                         "jetson-orin-nano", "gtx-1080ti", "titan-x", "t4", "a100",
+                                         "h100"));
+
+}  // namespace
+}  // namespace onnxc::test

@@ -1,0 +1,95 @@
+#include "tuner/estimator.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "backends/parallel_for.h"
+#include "backends/templates.h"
+#include "tuner/interruption.h"
+#include "tuner/ptxas.h"
+
+namespace onnxc {
+namespace {
+
+constexpr size_t kMostAssembled = 4;
+
+struct Ranking {
+  const Workload* workload;
+  /// Of the candidates that have been assembled.
+  std::optional<Candidate> best;
+  std::vector<std::string> refusals;
+};
+
+void assemble_candidate(Ranking& ranking, const Config& config, const Target& target,
+                        const Ptxas& ptxas) {
+  const Task& task = *ranking.workload->task;
+  const LoweredTask lowered = lower(task, target, config, "candidate");
+  try {
+    const double seconds =
+        find_template(target, config.template_name)
+            ->estimate_with(task, target, config, ptxas.assemble(lowered.kernels()));
+    if (!ranking.best || seconds < ranking.best->estimated_seconds)
+      ranking.best = {config, seconds};
+  } catch (const UserError& error) {
+    ranking.refusals.push_back(
+        fmt::format("{} with {}: {}", describe(task), to_string(config), error.what()));
+  }
+}
+
+/// In rounds, so that every workload's favourite is seen before any runner-up.
+void rank_with_ptxas(std::vector<Ranking>& rankings, const Target& target, const Ptxas& ptxas,
+                     double budget_seconds, Console& console) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto has_time = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() <
+           budget_seconds;
+  };
+  for (size_t round = 0; round < kMostAssembled && has_time(); ++round) {
+    if (console.is_terminal())
+      console.show_status(
+          fmt::format("assembling candidate {} of {} for each task", round + 1, kMostAssembled));
+    parallel_for(rankings.size(), [&](size_t i) {
+      throw_if_interrupted();
+      const std::vector<Candidate>& candidates = rankings[i].workload->candidates;
+      if (round < candidates.size() && has_time())
+        assemble_candidate(rankings[i], candidates[round].config, target, ptxas);
+    });
+  }
+  console.clear_status();
+
+  std::vector<std::string> refusals;
+  for (const Ranking& ranking : rankings)
+    refusals.insert(refusals.end(), ranking.refusals.begin(), ranking.refusals.end());
+  if (!refusals.empty())
+    console.warn(fmt::format("{} of the candidates did not assemble; the first was {}",
+                             refusals.size(), refusals.front()));
+}
+
+}  // namespace
+
+void estimate(const std::vector<Workload>& workloads, const Target& target, int threads,
+              double budget_seconds, TuningLog& log, Console& console) {
+  const InterruptionScope interruptions;
+  std::vector<Ranking> rankings;
+  for (const Workload& workload : workloads)
+    if (workload.is_tunable() && !log.choice_for(target, *workload.task, threads))
+      rankings.push_back({&workload});
+  if (rankings.empty()) return;
+
+  const std::optional<Ptxas> ptxas = target.gpu ? Ptxas::find(target) : std::nullopt;
+  std::string means = ptxas ? " and " + ptxas->path() : "";
+  if (target.gpu && !ptxas)
+    means = fmt::format(" alone, as no ptxas here knows sm_{}", target.gpu->compute_capability);
+  console.say(fmt::format("ranking each task's candidates by the cost model{}", means));
+  if (ptxas) rank_with_ptxas(rankings, target, *ptxas, budget_seconds, console);
+
+  const Record conditions{
+      .is_choice = true, .target = target.name(), .threads = threads, .timing = Timing::Estimated};
+  for (const Ranking& ranking : rankings) {
+    const Candidate choice = ranking.best.value_or(ranking.workload->fallback());
+    log.append(make_record(conditions, target, *ranking.workload->task, choice.config,
+                           choice.estimated_seconds));
+  }
+}
+
+}  // namespace onnxc
