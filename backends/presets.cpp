@@ -225,6 +225,9 @@ Target parse_target(std::string_view json) {
   std::string base;
   take(object, "kind", kind);
   take(object, "base", base);
+  if (base.empty() && object["model"].is_string() &&
+      find_preset(kind, object["model"].get<std::string>()) != nullptr)
+    base = object["model"];
   const Preset* preset = find_preset(kind, base);
   if (preset == nullptr)
     throw UserError("there is no target {} to start from; `onnxc targets` lists them",

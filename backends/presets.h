@@ -35,7 +35,8 @@ std::optional<Target> cuda_target(int compute_capability, int cores);
 std::optional<Target> find_target(std::string_view name);
 
 /// Reads a target from JSON: a "kind", a "model", and the fields in which it differs from its
-/// "base", a preset's model that defaults to the kind's baseline. Throws UserError.
+/// "base". That is a preset's model, by default the same "model" or else the baseline. Throws
+/// UserError.
 Target parse_target(std::string_view json);
 
 /// The whole target as one line of JSON that `parse_target` reads back.

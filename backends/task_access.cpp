@@ -51,7 +51,8 @@ Expr TaskAccess::evaluate(const Node& node, const Coordinates& axes) {
   return substitute(node, axes);
 }
 
-void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value) {
+void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value,
+                       const Expr& is_wanted) {
   computed_.clear();
   if (anchor_value) computed_.push_back({task_.anchor()->output, {}, *anchor_value});
   stored_at_ = at;
@@ -62,7 +63,7 @@ void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_
   if (output.layout.is_blocked())
     result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
   const Address address = locate(output, at);
-  b_.store(output_buffer_, address.offsets, result, address.inside);
+  b_.store(output_buffer_, address.offsets, result, address.inside & is_wanted);
 }
 
 Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {

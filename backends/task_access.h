@@ -29,8 +29,10 @@ class TaskAccess {
   Expr evaluate(const Node& node, const Coordinates& axes);
 
   /// Applies the Maps that follow the anchor to its value at `at`, and writes the task's output. A
-  /// task without an anchor has no value to give.
-  void store(const Coordinates& at, const std::optional<Expr>& anchor_value = std::nullopt);
+  /// task without an anchor has no value to give. Unless `is_wanted`, all but the write still
+  /// happens.
+  void store(const Coordinates& at, const std::optional<Expr>& anchor_value = std::nullopt,
+             const Expr& is_wanted = boolean(true));
 
   /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it.
   BufferId packed(ValueId value, int64_t size, Packing pack);

@@ -71,6 +71,8 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
 runtime::Artifact compile(const CompileOptions& options, Console& console) {
   ResolvedTarget resolved = resolve_target(options, console);
   const Target& target = resolved.target;
+  if (!options.tune) resolved.device.reset();
+  throw_if_interrupted();
   StageLog stages(options.dump_folder);
 
   Graph graph = import_onnx(options.model, options.import);

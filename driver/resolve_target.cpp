@@ -43,17 +43,17 @@ struct Fit {
   std::optional<std::string> mismatch;
 };
 
-/// A newer GPU could run the code too, but its times would be logged as another GPU's.
+/// A newer generation could run the code too, but its times would be logged as the target's.
 Fit fit_gpu(const Target& target, bool is_bare_kind, Device& device) {
   try {
     const runtime::CudaDescription& gpu = device.gpu();
     const auto capability = static_cast<int>(10 * gpu.compute_major + gpu.compute_minor);
     Fit fit{cuda_target(capability, static_cast<int>(gpu.multiprocessors)), {}};
-    const bool is_preset = find_target(target.name()).has_value();
-    const bool is_same = fit.best && (is_preset ? fit.best->model == target.model
-                                                : fit.best->gpu->compute_capability ==
-                                                      target.gpu->compute_capability);
-    if (!fit.best || !(is_bare_kind || is_same))
+    const bool takes_any =
+        is_bare_kind || target.name() == find_preset(target.kind, "")->target.name();
+    const bool is_same =
+        fit.best && fit.best->gpu->compute_capability == target.gpu->compute_capability;
+    if (!fit.best || !(takes_any || is_same))
       fit.mismatch = fmt::format("its GPU is {}, an sm_{} with {} multiprocessors", quote(gpu.name),
                                  capability, gpu.multiprocessors);
     return fit;
@@ -68,6 +68,24 @@ Fit fit_cpu(const Target& target, bool is_bare_kind, Device& device) {
   return {best, find_mismatch(is_bare_kind && best.kind == target.kind ? best : target,
                               device.description())};
 }
+
+/// The one model of `kind` that the log has records for, if there is one. Estimates count only if
+/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
+std::optional<Target> model_in_log(const std::string& kind, const TuningLog& log) {
+  std::set<std::string> timed;
+  std::set<std::string> estimated;
+  for (const Record& record : log.records())
+    if (record.target.starts_with(kind + ":"))
+      (record.timing == Timing::Estimated ? estimated : timed).insert(record.target);
+  std::set<std::string>& names = timed.empty() ? estimated : timed;
+  std::erase_if(names, [](const std::string& name) { return !find_target(name); });
+  if (names.size() > 1)
+    throw UserError("{} has records for several models of {}; choose one with --target {}",
+                    log.path().string(), kind, fmt::join(names, " or --target "));
+  return names.empty() ? std::nullopt : find_target(*names.begin());
+}
+
+}  // namespace
 
 Target named_target(const std::string& text) {
   if (std::optional<Target> target = find_target(text)) return *target;
@@ -90,24 +108,6 @@ Target named_target(const std::string& text) {
       "there is no target {}; use host, {}, a JSON file, or another that `onnxc targets` lists",
       quote(text), fmt::join(names, ", "));
 }
-
-/// The one model of `kind` that the log has records for, if there is one. Estimates count only if
-/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
-std::optional<Target> model_in_log(const std::string& kind, const TuningLog& log) {
-  std::set<std::string> timed;
-  std::set<std::string> estimated;
-  for (const Record& record : log.records())
-    if (record.target.starts_with(kind + ":"))
-      (record.timing == Timing::Estimated ? estimated : timed).insert(record.target);
-  std::set<std::string>& names = timed.empty() ? estimated : timed;
-  std::erase_if(names, [](const std::string& name) { return !find_target(name); });
-  if (names.size() > 1)
-    throw UserError("{} has records for several models of {}; choose one with --target {}",
-                    log.path().string(), kind, fmt::join(names, " or --target "));
-  return names.empty() ? std::nullopt : find_target(*names.begin());
-}
-
-}  // namespace
 
 Target best_target_for(const runtime::DeviceDescription& device) {
   const Preset* best = nullptr;

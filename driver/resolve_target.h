@@ -20,6 +20,9 @@ struct ResolvedTarget {
 /// baseline, and says what it resolved. Throws UserError for a device that cannot run the target.
 ResolvedTarget resolve_target(const CompileOptions& options, Console& console);
 
+/// From the value of --target, other than `host`. Throws UserError.
+Target named_target(const std::string& text);
+
 /// The preset that suits a device best.
 Target best_target_for(const runtime::DeviceDescription& device);
 

@@ -109,6 +109,9 @@ struct Kernel {
   std::string name;
   Extents grid{1, 1, 1};
   Extents block{1, 1, 1};
+  /// GPUs: how many blocks a core should have room for, which sets each thread's share of
+  /// registers.
+  int64_t resident_blocks = 1;
   /// Symbols, or the literal 0 along an axis of extent 1.
   Coordinates block_index;
   Coordinates thread_index;

@@ -20,12 +20,27 @@ bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignmen
   });
 }
 
+/// Many parts are joined in stages, as each element tests every part and a GPU kernel takes only a
+/// few hundred arguments.
 void append_as_map(Graph& graph, const Node& concat) {
+  constexpr size_t kMostParts = 32;
+  const int axis = concat.as<Concat>()->axis;
   GraphBuilder b(graph);
   b.set_origin(concat.origin);
-  b.map(b.shape(concat.output), [&](const Coordinates& at) {
-    return concatenated_element(b, concat.inputs, concat.as<Concat>()->axis, at);
-  });
+  std::vector<ValueId> parts = concat.inputs;
+  while (parts.size() > 1) {
+    std::vector<ValueId> joined;
+    for (size_t first = 0; first < parts.size(); first += kMostParts) {
+      const std::vector<ValueId> some(parts.begin() + first,
+                                      parts.begin() + std::min(first + kMostParts, parts.size()));
+      Shape shape = b.shape(concat.output);
+      shape[axis] = 0;
+      for (ValueId part : some) shape[axis] += b.shape(part)[axis];
+      joined.push_back(b.map(
+          shape, [&](const Coordinates& at) { return concatenated_element(b, some, axis, at); }));
+    }
+    parts = std::move(joined);
+  }
   graph.nodes.back().output = concat.output;
 }
 

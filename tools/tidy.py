@@ -60,7 +60,9 @@ def main() -> int:
     version = subprocess.run([TOOL, "--version"], capture_output=True, check=True).stdout
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda file: passes(file, commands[file], build, version), commands))
+        results = list(
+            pool.map(lambda file: passes(file, commands[file], build, version), commands)
+        )
     print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
     return 0 if results and all(results) else 1
 

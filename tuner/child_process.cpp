@@ -33,7 +33,7 @@ int spawn(pid_t& id, const std::vector<std::string>& command,
     posix_spawn_file_actions_adddup2(&actions, standard_streams[stream], stream);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
   const int error =
       posix_spawn(&id, arguments[0], &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);

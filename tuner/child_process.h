@@ -7,8 +7,8 @@
 
 namespace onnxc {
 
-/// A program with pipes for its standard input and output. It has a process group of its own, so
-/// Ctrl-C reaches only us, and ending it ends whatever it started.
+/// A program with pipes for its standard input and output. It has a session of its own, so Ctrl-C
+/// reaches only us, a prompt for a password fails at once, and ending it ends whatever it started.
 class ChildProcess {
  public:
   /// `command[0]` is a path. Throws UserError if it cannot be started.

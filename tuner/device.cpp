@@ -79,10 +79,9 @@ void Device::start_if_stopped() {
                      [] { return interrupting_signal() != 0; });
     description_ = exchange(runtime::HelloRequest{}, kSecondsToStart).device;
   } catch (const UserError& error) {
-    const char* remedy =
-        address_.is_local()
-            ? "onnxc-runner belongs in the same folder as onnxc"
-            : "its command must start onnxc-runner and leave standard input and output to it";
+    const char* remedy = address_.is_local() ? "onnxc-runner belongs in the same folder as onnxc"
+                                             : "its command must start onnxc-runner without asking "
+                                               "anything; for ssh, run ssh-copy-id first";
     throw DeviceFailure(FailureCause::Crash,
                         fmt::format("the device {} does not answer: {}; {}", quote(address_.name),
                                     error.what(), remedy));

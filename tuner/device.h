@@ -10,6 +10,7 @@
 #include "ir/error.h"
 #include "runtime/protocol/messages.h"
 #include "tuner/child_process.h"
+#include "tuner/interruption.h"
 
 namespace onnxc {
 
@@ -91,6 +92,8 @@ class Device {
   [[noreturn]] void fail(const runtime::ChannelError& error, double timeout_seconds);
 
   DeviceAddress address_;
+  /// Ctrl-C must not end this process before it has stopped the runner.
+  InterruptionScope interruptions_;
   std::unique_ptr<ChildProcess> runner_;
   std::optional<runtime::Channel> channel_;
   std::optional<runtime::DeviceDescription> description_;

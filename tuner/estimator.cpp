@@ -41,21 +41,22 @@ void rank_with_ptxas(std::vector<Ranking>& rankings, const Target& target, const
                      double budget_seconds, Console& console) {
   const auto start = std::chrono::steady_clock::now();
   const auto has_time = [&] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() <
-           budget_seconds;
+    return interrupting_signal() == 0 &&
+           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() <
+               budget_seconds;
   };
   for (size_t round = 0; round < kMostAssembled && has_time(); ++round) {
     if (console.is_terminal())
       console.show_status(
           fmt::format("assembling candidate {} of {} for each task", round + 1, kMostAssembled));
     parallel_for(rankings.size(), [&](size_t i) {
-      throw_if_interrupted();
       const std::vector<Candidate>& candidates = rankings[i].workload->candidates;
       if (round < candidates.size() && has_time())
         assemble_candidate(rankings[i], candidates[round].config, target, ptxas);
     });
   }
   console.clear_status();
+  throw_if_interrupted();
 
   std::vector<std::string> refusals;
   for (const Ranking& ranking : rankings)

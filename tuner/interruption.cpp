@@ -17,7 +17,6 @@ int open_scopes = 0;
 
 InterruptionScope::InterruptionScope() {
   if (open_scopes++ > 0) return;
-  received_signal = 0;
   struct sigaction action{};
   action.sa_handler = [](int signal) { received_signal = signal; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
@@ -36,7 +35,7 @@ InterruptionScope::~InterruptionScope() {
 int interrupting_signal() { return received_signal; }
 
 void throw_if_interrupted() {
-  if (interrupting_signal() != 0) throw Interrupted();
+  if (const int signal = received_signal.exchange(0); signal != 0) throw Interrupted(signal);
 }
 
 }  // namespace onnxc

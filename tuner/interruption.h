@@ -6,7 +6,10 @@ namespace onnxc {
 
 /// Unwinds the stack after Ctrl-C, so that runners are stopped and temporary files removed.
 struct Interrupted : std::exception {
+  explicit Interrupted(int signal) : signal(signal) {}
   const char* what() const noexcept override { return "interrupted"; }
+
+  int signal;
 };
 
 /// While one exists, the first SIGINT, SIGTERM or SIGHUP only sets a flag; a second ends the
@@ -22,6 +25,7 @@ class InterruptionScope {
 /// The signal that has asked us to stop, or 0.
 int interrupting_signal();
 
+/// Also clears the request.
 void throw_if_interrupted();
 
 }  // namespace onnxc

@@ -22,6 +22,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
+  double budget_seconds() const { return budget_seconds_; }
   double elapsed_seconds() const;
   double seconds_left() const { return budget_seconds_ - elapsed_seconds(); }
   int trials() const { return trials_; }

@@ -38,6 +38,7 @@ void Search::observe(const Config& config, std::optional<double> seconds) {
   if (observed == entries_.end() || std::exchange(observed->tried, true) || !seconds) return;
 
   const double error = std::log(*seconds / observed->candidate.estimated_seconds);
+  wrong_outputs_.erase(config.template_name);
   total_error_ += error;
   ++timed_;
   if (!fastest_ || *seconds < fastest_->seconds) fastest_ = {config, *seconds, error};
@@ -46,6 +47,17 @@ void Search::observe(const Config& config, std::optional<double> seconds) {
     entry.evidence += weight;
     entry.weighted_error += weight * error;
   }
+}
+
+void Search::observe_wrong_output(const Config& config) {
+  observe(config, std::nullopt);
+  ++wrong_outputs_[config.template_name];
+}
+
+double Search::estimate(const Entry& entry) const {
+  const auto wrong = wrong_outputs_.find(entry.candidate.config.template_name);
+  return std::ldexp(entry.candidate.estimated_seconds,
+                    wrong == wrong_outputs_.end() ? 0 : wrong->second - 1);
 }
 
 double Search::hoped_error(const Entry& entry) const {
@@ -61,15 +73,18 @@ double Search::hoped_error(const Entry& entry) const {
 }
 
 std::optional<Search::Proposal> Search::propose(std::optional<double> best_seconds) const {
-  std::optional<Proposal> best;
+  const bool is_first = !best_seconds || timed_ == 0;
+  const Entry* best = nullptr;
+  double hoped_seconds = is_first ? INFINITY : *best_seconds;
   for (const Entry& entry : entries_) {
     if (entry.tried) continue;
-    if (!best_seconds || timed_ == 0) return Proposal{entry.candidate.config, 1};
-    const double gain =
-        1 - entry.candidate.estimated_seconds * std::exp(hoped_error(entry)) / *best_seconds;
-    if (gain > (best ? best->hoped_gain : 0)) best = Proposal{entry.candidate.config, gain};
+    const double seconds = estimate(entry) * (is_first ? 1 : std::exp(hoped_error(entry)));
+    if (seconds >= hoped_seconds) continue;
+    best = &entry;
+    hoped_seconds = seconds;
   }
-  return best;
+  if (best == nullptr) return std::nullopt;
+  return Proposal{best->candidate.config, is_first ? 1 : 1 - hoped_seconds / *best_seconds};
 }
 
 }  // namespace onnxc

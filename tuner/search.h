@@ -20,6 +20,9 @@ class Search {
 
   /// Tells the time of a config, or nothing if it failed. It will not be proposed again.
   void observe(const Config& config, std::optional<double> seconds);
+  /// A template that keeps giving wrong outputs for this task falls behind the others. Winograd
+  /// does, as it rounds differently, before an epilogue that jumps.
+  void observe_wrong_output(const Config& config);
 
   struct Proposal {
     Config config;
@@ -46,6 +49,8 @@ class Search {
     double error = 0;
   };
 
+  /// The cost model's time, doubled for each wrong output of the template after the first.
+  double estimate(const Entry& entry) const;
   /// The lowest error that `entry` may plausibly have.
   double hoped_error(const Entry& entry) const;
 
@@ -53,6 +58,8 @@ class Search {
   /// Errors are log(measured / estimated).
   double total_error_ = 0;
   int timed_ = 0;
+  /// For each template, since its last right one.
+  std::map<std::string, int> wrong_outputs_;
   std::optional<Timed> fastest_;
 };
 

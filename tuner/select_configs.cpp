@@ -22,6 +22,7 @@ struct Findings {
   size_t tunable = 0;
   double estimated_seconds = 0;
   std::vector<const Workload*> untuned;
+  std::optional<std::string> why_untuned;
   size_t unmeasured = 0;
   std::set<std::string_view> unmeasured_timings;
   std::set<int> other_thread_counts;
@@ -43,6 +44,7 @@ std::string describe_untuned(Findings& findings, const std::string& command) {
   }
   if (untuned.size() > kMostListed)
     list += fmt::format("\n        and {} more", untuned.size() - kMostListed);
+  if (findings.why_untuned) list += fmt::format("\n  {}.", *findings.why_untuned);
   return fmt::format(
       "{} of {} tunable tasks have no tuning record and use a fallback config; they take an "
       "estimated {:.0f}% of the time:{}\n  To tune them: {}",
@@ -92,6 +94,7 @@ std::vector<Selection> select_configs(const std::vector<Workload>& workloads, co
     if (!choice) {
       selections.push_back({workload.fallback().config, runtime::ConfigOrigin::Fallback});
       findings.untuned.push_back(&workload);
+      if (!findings.why_untuned) findings.why_untuned = log.explain_absence(target, *workload.task);
       continue;
     }
     selections.push_back({choice->config, origin_of(choice->timing)});

@@ -32,6 +32,7 @@ struct Job {
   std::optional<TaskBench> bench;
   /// The log's choice, which has to be timed again before anything can be compared with it.
   std::optional<Config> earlier_choice;
+  bool earlier_choice_has_failed = false;
   /// The best time, on the scale of the first that was taken; later ones are known by their ratios.
   std::optional<double> best_seconds;
 
@@ -79,9 +80,9 @@ class Tuner {
                                                           settings_.threads == 1 ? "" : "s");
     const std::string resuming =
         resumed_trials_ > 0 ? fmt::format(", resuming after {} trials", resumed_trials_) : "";
-    console_.say(fmt::format("tuning {} task{} on {}{} for up to {:.0f} s{}", jobs_.size(),
+    console_.say(fmt::format("tuning {} task{} on {}{} for up to {:g} s{}", jobs_.size(),
                              jobs_.size() == 1 ? "" : "s", processor, threads,
-                             progress_.seconds_left(), resuming));
+                             progress_.budget_seconds(), resuming));
     if (conditions_.timing == Timing::Simulated)
       console_.note("the device is not real hardware, so its times are logged as simulated");
   }
@@ -134,17 +135,32 @@ class Tuner {
         record(job, config, result);
       }
     } catch (const DeviceFailure& failure) {
-      progress_.report_failure(task, config, failure);
-      if (++failures_in_a_row_ == kMostFailuresInARow)
-        throw UserError(
-            "tuning stopped after {} failed trials in a row; the results before them are in {}:{}",
-            kMostFailuresInARow, log_.path().string(), progress_.failure_summary());
-      job.search.observe(config, std::nullopt);
-      // The earlier choice may have met a passing fault, and no stranger should unseat it unraced.
-      if (is_rematch) job.earlier_choice = config;
+      note_failure(job, config, failure, is_rematch);
     }
     job.trial_seconds = progress_.elapsed_seconds() - start;
     job.next = job.search.propose(job.best_seconds);
+  }
+
+  void note_failure(Job& job, const Config& config, const DeviceFailure& failure, bool is_rematch) {
+    progress_.report_failure(*job.workload.task, config, failure);
+    if (++failures_in_a_row_ == kMostFailuresInARow)
+      throw UserError(
+          "tuning stopped after {} failed trials in a row; the results before them are in {}:{}",
+          kMostFailuresInARow, log_.path().string(), progress_.failure_summary());
+    if (failure.cause() == FailureCause::WrongOutput) {
+      job.search.observe_wrong_output(config);
+    } else {
+      job.search.observe(config, std::nullopt);
+    }
+    if (!is_rematch) return;
+    // The earlier choice may have met a passing fault. If not, the next config to work replaces it.
+    if (std::exchange(job.earlier_choice_has_failed, true)) {
+      job.search = Search(job.workload.candidates);
+      job.search.observe(config, std::nullopt);
+      job.best_seconds.reset();
+    } else {
+      job.earlier_choice = config;
+    }
   }
 
   void record(Job& job, const Config& config, const TaskBench::Result& result) {
@@ -168,8 +184,8 @@ class Tuner {
       throw UserError("every trial failed:{}", progress_.failure_summary());
     const bool is_exhausted =
         std::ranges::none_of(jobs_, [](const Job& job) { return job.next.has_value(); });
-    console_.say(fmt::format("ran {} trials in {:.0f} s{}", progress_.trials(),
-                             progress_.elapsed_seconds(),
+    console_.say(fmt::format("ran {} trial{} in {:.0f} s{}", progress_.trials(),
+                             progress_.trials() == 1 ? "" : "s", progress_.elapsed_seconds(),
                              is_exhausted ? "; no promising config is left" : ""));
     if (failed > 0)
       console_.warn(fmt::format("{} of the trials failed:{}", failed, progress_.failure_summary()));
@@ -191,7 +207,6 @@ class Tuner {
 
 void tune(const std::vector<Workload>& workloads, const Target& target, Device& device,
           const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console) {
-  const InterruptionScope interruptions;
   Tuner(target, device, settings, budget_seconds, log, console).run(workloads);
 }
 

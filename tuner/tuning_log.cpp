@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/templates.h"
+#include "ir/printer.h"
 
 namespace onnxc {
 namespace {
@@ -167,6 +168,24 @@ std::optional<Record> TuningLog::choice_for(const Target& target, const Task& ta
   for (const Record* record : records_for(target, task))
     if (record->is_choice && (!best || rank(*record) >= rank(*best))) best = *record;
   return best;
+}
+
+std::optional<std::string> TuningLog::explain_absence(const Target& target,
+                                                      const Task& task) const {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path_, ignored))
+    return fmt::format("There is no log at {}", path_.string());
+  std::optional<std::string> reason;
+  for (auto [entry, end] = by_key_.equal_range(task.key()); entry != end; ++entry) {
+    const Record& record = records_[entry->second];
+    if (!record.is_choice) continue;
+    if (record.target == target.name())
+      return fmt::format("{} has configs for them that this version of onnxc cannot build",
+                         path_.string());
+    reason = fmt::format("{} has records for them, but for the target {}", path_.string(),
+                         quote(record.target));
+  }
+  return reason;
 }
 
 }  // namespace onnxc

@@ -61,6 +61,9 @@ class TuningLog {
   std::optional<Record> choice_for(const Target& target, const Task& task,
                                    std::optional<int> threads) const;
 
+  /// Why the log has no choice for a task, if there is more to say than that it was never tuned.
+  std::optional<std::string> explain_absence(const Target& target, const Task& task) const;
+
  private:
   void add(Record record);
 

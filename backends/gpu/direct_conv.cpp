@@ -111,14 +111,13 @@ class DirectConv {
     });
 
     for (int64_t filter = 0; filter < knobs.filters; ++filter) {
-      if_below(b, block[2] * knobs.filters + filter, filters_, [&](const Expr& number) {
-        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
-          outputs[pixel][kChannelAxis] = ramp(group * conv_.filters + number * lanes_, lanes_);
-          b.branch(pixel_number(pixel) < pixel_count, [&] {
-            access.store(outputs[pixel], b.read(sums[pixel * knobs.filters + filter]));
-          });
-        }
-      });
+      const Expr number = block[2] * knobs.filters + filter;
+      for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
+        outputs[pixel][kChannelAxis] =
+            ramp(group * conv_.filters + min(number, filters_ - 1) * lanes_, lanes_);
+        access.store(outputs[pixel], b.read(sums[pixel * knobs.filters + filter]),
+                     (number < filters_) & (pixel_number(pixel) < pixel_count));
+      }
     }
     return {{access.finish()}};
   }

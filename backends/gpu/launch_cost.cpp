@@ -27,9 +27,11 @@ int64_t registers_of_block(const LaunchCost& launch) {
 
 int64_t resident_blocks(const LaunchCost& launch, const Gpu& gpu) {
   const int64_t threads = round_up(launch.threads, kWarpSize);
+  // Each scheduler has its own quarter of the registers.
+  const int64_t warps = kRegistersOfCore / kSchedulersOfCore /
+                        (round_up(launch.registers, 8) * kWarpSize) * kSchedulersOfCore;
   return std::max<int64_t>(
-      1, std::min({gpu.blocks_per_core, gpu.threads_per_core / threads,
-                   kRegistersOfCore / (round_up(launch.registers, 8) * threads),
+      1, std::min({gpu.blocks_per_core, gpu.threads_per_core / threads, warps * kWarpSize / threads,
                    gpu.shared_bytes_per_core / std::max<int64_t>(launch.shared_bytes, 1)}));
 }
 
@@ -65,6 +67,12 @@ bool fits(const LaunchCost& launch, const Target& target) {
          launch.blocks <= INT32_MAX &&
          registers_of_block(launch) <= target.gpu->registers_per_block &&
          launch.shared_bytes <= target.gpu->shared_bytes_per_block;
+}
+
+int64_t wanted_resident_blocks(LaunchCost launch, const Target& target) {
+  // The guesses leave out the epilogue, for which a small kernel has no registers to spare.
+  launch.registers = std::max<int64_t>(launch.registers + 16, 96);
+  return std::min(resident_blocks(launch, *target.gpu), ceil_div(launch.blocks, target.cores));
 }
 
 double launch_cycles(std::vector<LaunchCost> launches, const Target& target,

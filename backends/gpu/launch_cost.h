@@ -30,6 +30,9 @@ struct LaunchCost {
 /// Whether the launch is within the GPU's limits, with no register spilled.
 bool fits(const LaunchCost& launch, const Target& target);
 
+/// The blocks that a core should hold at once, leaving each thread some registers beyond the guess.
+int64_t wanted_resident_blocks(LaunchCost launch, const Target& target);
+
 /// The modelled time of launches in a row. `measured`, if not empty, has what the assembler found
 /// for each, which then replaces the guess.
 double launch_cycles(std::vector<LaunchCost> launches, const Target& target,
@@ -55,6 +58,13 @@ KernelTemplate make_gpu_template(std::string_view name, int version) {
                                     [&](const LaunchCost& launch) { return fits(launch, device); });
       });
       return all;
+    }
+    LoweredTask lower(const typename T::Knobs& knobs) const {
+      LoweredTask lowered = T::lower(knobs);
+      const std::vector<LaunchCost> launches = T::costs(knobs);
+      for (size_t i = 0; i < launches.size(); ++i)
+        lowered.launches.at(i).kernel.resident_blocks = wanted_resident_blocks(launches[i], device);
+      return lowered;
     }
     double cycles(const typename T::Knobs& knobs, int /*threads*/) const {
       return launch_cycles(T::costs(knobs), device);

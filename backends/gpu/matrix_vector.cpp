@@ -86,11 +86,9 @@ class MatrixVector {
     });
     const Expr total =
         combine_across_threads(b, Op::Add, b.read(sums), threads, slice, knobs.slices, knobs.quads);
-    b.branch(equal(slice, 0), [&] {
-      if_below(
-          b, panel * knobs.quads + quad, product_.column_quads(),
-          [&](const Expr& column_quad) { product_.store(access, batch, row, column_quad, total); });
-    });
+    const Expr column_quad = panel * knobs.quads + quad;
+    product_.store(access, batch, row, min(column_quad, product_.column_quads() - 1), total,
+                   equal(slice, 0) & (column_quad < product_.column_quads()));
     return {{access.finish()}};
   }
 

@@ -61,9 +61,9 @@ Product conv_product(const Task& task) {
   };
   product.matrix = [](const Coordinates& batch) { return batch[0]; };
   product.store = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
-                      const Expr& quad, const Expr& sums) {
-    access.store(at_pixel(pixel, pixels, ramp(batch[0] * conv.filters + quad * kQuad, kQuad)),
-                 sums);
+                      const Expr& quad, const Expr& sums, const Expr& is_wanted) {
+    access.store(at_pixel(pixel, pixels, ramp(batch[0] * conv.filters + quad * kQuad, kQuad)), sums,
+                 is_wanted);
   };
   return product;
 }
@@ -92,8 +92,8 @@ Product matmul_product(const Task& task) {
     return access.load(rhs, matrix_coordinates(right, batch, term, ramp(quad * kQuad, kQuad)));
   };
   product.store = [](TaskAccess& access, const Coordinates& batch, const Expr& row,
-                     const Expr& quad, const Expr& sums) {
-    access.store(joined(batch, {row, ramp(quad * kQuad, kQuad)}), sums);
+                     const Expr& quad, const Expr& sums, const Expr& is_wanted) {
+    access.store(joined(batch, {row, ramp(quad * kQuad, kQuad)}), sums, is_wanted);
   };
   if (task.body.values[rhs].constant) {
     product.weights = [&task] { return right_matrices(task); };

@@ -47,7 +47,7 @@ struct Product {
       rhs;
 
   std::function<void(TaskAccess&, const Coordinates& batch, const Expr& row,
-                     const Expr& column_quad, const Expr& sums)>
+                     const Expr& column_quad, const Expr& sums, const Expr& is_wanted)>
       store;
 
   int64_t column_quads() const;

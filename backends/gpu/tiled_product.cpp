@@ -94,7 +94,7 @@ class TileKernel {
                                      MemorySpace::Shared, true})) {}
 
   using Store = std::function<void(const Expr& split, const Coordinates& batch, const Expr& row,
-                                   const Expr& quad, const Expr& sums)>;
+                                   const Expr& quad, const Expr& sums, const Expr& is_wanted)>;
 
   void write(const Store& store) {
     place_thread();
@@ -113,19 +113,7 @@ class TileKernel {
       copy_to_shared(next, (done + 1) % 2);
     });
     multiply(further_steps % 2);
-
-    for (int64_t quad = 0; quad < knobs_.quads; ++quad) {
-      if_below(b_, column_tile() * tile_.quads + first_quad_ + quad * kThreadsAcross,
-               product_.column_quads(), [&](const Expr& column_quad) {
-                 for (int64_t row = 0; row < knobs_.rows; ++row) {
-                   if_below(b_, row_tile() * tile_.rows + first_row_ + row * kThreadsDown,
-                            product_.rows, [&](const Expr& stored_row) {
-                              store(split(), batch_, stored_row, column_quad,
-                                    b_.read(sums_[row * knobs_.quads + quad]));
-                            });
-                 }
-               });
-    }
+    store_sums(store);
   }
 
  private:
@@ -192,6 +180,21 @@ class TileKernel {
     return fetched;
   }
 
+  /// Sums past the edge run the epilogue at the edge, and only their write is left out. With no
+  /// branch around them, all the epilogue's loads can be in flight together.
+  void store_sums(const Store& store) {
+    for (int64_t quad = 0; quad < knobs_.quads; ++quad) {
+      const Expr column_quad = column_tile() * tile_.quads + first_quad_ + quad * kThreadsAcross;
+      const Expr stored_quad = b_.let("quad", min(column_quad, product_.column_quads() - 1));
+      for (int64_t row = 0; row < knobs_.rows; ++row) {
+        const Expr own_row = row_tile() * tile_.rows + first_row_ + row * kThreadsDown;
+        const Expr is_wanted = (column_quad < product_.column_quads()) & (own_row < product_.rows);
+        store(split(), batch_, min(own_row, product_.rows - 1), stored_quad,
+              b_.read(sums_[row * knobs_.quads + quad]), is_wanted);
+      }
+    }
+  }
+
   Expr left_at(const Expr& buffer, const Expr& place) const {
     return ramp((buffer * (tile_.step * tile_.plane) + place) * kQuad, kQuad);
   }
@@ -247,7 +250,7 @@ class TileKernel {
 
 /// Always in the same order, so results do not vary from run to run.
 KernelLaunch add_split_sums(const Task& task, const Product& product, const SplitSums& partial) {
-  constexpr int64_t kMostUnrolledSplits = 16;
+  constexpr int64_t kMostUnrolledSplits = 32;
   KernelBuilder b;
   TaskAccess access(b, task);
   const BufferId sums = partial.buffer(access, false);
@@ -262,7 +265,8 @@ KernelLaunch add_split_sums(const Task& task, const Product& product, const Spli
                   b.load(sums, partial.at(split[0], batch, point.back(), point[batch.size()]));
               b.assign(total, b.read(total) + part);
             });
-        product.store(access, batch, point.back(), point[batch.size()], b.read(total));
+        product.store(access, batch, point.back(), point[batch.size()], b.read(total),
+                      boolean(true));
       });
   return access.finish();
 }
@@ -336,7 +340,7 @@ std::vector<LaunchCost> TiledProduct::costs(const Knobs& knobs) const {
          .registers = 64,
          .instructions = 60.0 + 6 * tile.splits,
          .memory_instructions = 4.0 * tile.splits,
-         .waits = 2,
+         .waits = 2 + tile.splits / 16.0,
          .memory_bytes = spilled_bytes,
          .cache_bytes = split_bytes});
   }
@@ -350,14 +354,17 @@ LoweredTask TiledProduct::lower(const Knobs& knobs) const {
   TileKernel kernel(access, product_, knobs, geometry);
   if (geometry.splits == 1) {
     kernel.write([&](const Expr&, const Coordinates& batch, const Expr& row, const Expr& quad,
-                     const Expr& sums) { product_.store(access, batch, row, quad, sums); });
+                     const Expr& sums, const Expr& is_wanted) {
+      product_.store(access, batch, row, quad, sums, is_wanted);
+    });
     return {{access.finish()}, scratch_in_use_};
   }
   const SplitSums partial(product_, geometry.splits, scratch_in_use_);
   const BufferId buffer = partial.buffer(access, true);
-  kernel.write(
-      [&](const Expr& split, const Coordinates& batch, const Expr& row, const Expr& quad,
-          const Expr& sums) { b.store(buffer, partial.at(split, batch, row, quad), sums); });
+  kernel.write([&](const Expr& split, const Coordinates& batch, const Expr& row, const Expr& quad,
+                   const Expr& sums, const Expr& is_wanted) {
+    b.store(buffer, partial.at(split, batch, row, quad), sums, is_wanted);
+  });
   return {{access.finish(), add_split_sums(task_, product_, partial)},
           scratch_in_use_ + partial.bytes()};
 }

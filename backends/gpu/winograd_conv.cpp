@@ -105,8 +105,10 @@ class WinogradPlan {
     };
     product.matrix = [](const Coordinates& position) { return position[0]; };
     product.store = [stage = products_](TaskAccess& access, const Coordinates& position,
-                                        const Expr& tile, const Expr& quad, const Expr& sums) {
-      access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile), sums);
+                                        const Expr& tile, const Expr& quad, const Expr& sums,
+                                        const Expr& is_wanted) {
+      access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile), sums,
+                             is_wanted);
     };
     return product;
   }

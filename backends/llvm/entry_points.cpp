@@ -107,12 +107,12 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
       llvm::Function::Create(llvm::FunctionType::get(types.getVoidTy(), parameters, false),
                              llvm::Function::ExternalLinkage, kernel.name, module);
   annotate(*function, "kernel", 1);
-  // Told the block's size, the assembler uses no more registers than such a block may have; told
-  // that one block will do, it does not spill to make room for more.
+  // Told the block's size, the assembler uses no more registers than such a block may have.
   annotate(*function, "maxntidx", kernel.block[0]);
   annotate(*function, "maxntidy", kernel.block[1]);
   annotate(*function, "maxntidz", kernel.block[2]);
-  annotate(*function, "minctasm", 1);
+  // Left to itself, it saves registers by putting off the very loads that were fetched early.
+  annotate(*function, "minctasm", kernel.resident_blocks);
 
   StatementEmitter emitter(kernel, target, *function, types.getInt32Ty());
   llvm::IRBuilder<>& ir = emitter.ir();

@@ -45,6 +45,12 @@ Architecture architecture_of(const Target& target) {
   return {"armv7a-unknown-linux-gnueabihf", "generic", target.features};
 }
 
+void switch_on(const char* option) {
+  llvm::cl::Option* found = llvm::cl::getRegisteredOptions().lookup(option);
+  check(found != nullptr, "LLVM has the option");
+  found->addOccurrence(0, option, "true");
+}
+
 void register_architectures() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -53,8 +59,10 @@ void register_architectures() {
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
     // Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
-    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "nvptx-short-ptr",
-                                                                       "true");
+    switch_on("nvptx-short-ptr");
+    // Templates place their work on purpose. Sunk into the branches that guard stores, it would
+    // make those too long for a GPU to predicate, and each would then wait for its own loads.
+    switch_on("disable-machine-sink");
   });
 }
 

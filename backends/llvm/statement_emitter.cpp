@@ -203,6 +203,11 @@ std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {
   parts.reserve(sums.size() + 1);
   for (const auto& [depth, sum] : sums) parts.push_back(sum);
   if (form.constant != 0) parts.emplace_back(form.constant);
+  // Each part is widened to a pointer by itself, so parts that wrap around would no longer cancel.
+  const auto may_wrap = [](const Expr& part) {
+    return !Interval{INT32_MIN, INT32_MAX}.contains(part.bounds());
+  };
+  if (index_type_->getBitWidth() == 32 && std::ranges::any_of(parts, may_wrap)) return {offset};
   return parts;
 }
 

@@ -5,6 +5,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "driver/cli/flag_values.h"
+#include "driver/resolve_target.h"
 #include "runtime/version.h"
 
 namespace onnxc {
@@ -52,6 +53,16 @@ CLI::Option* add_threads(CLI::App& app, int& threads, const std::string& help) {
       ->check(CLI::Range(1, kMostThreads).description(""));
 }
 
+/// The user's own command, with --tune and the default time.
+std::string tuning_command(const Words& words) {
+  Words kept{"onnxc"};
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] != "--tune" && !words[i].starts_with("--tune-time")) kept.push_back(words[i]);
+    if (words[i] == "--tune-time") ++i;
+  }
+  return to_shell_line(kept) + " --tune";
+}
+
 Command parse_compile(const Words& words, const std::filesystem::path& local_runner) {
   CompileOptions options{.local_device = parse_device_address("local", local_runner)};
   std::string model, output, tune_time = "60s", device, log, dump, precision;
@@ -95,7 +106,9 @@ Command parse_compile(const Words& words, const std::filesystem::path& local_run
     if (app.count("--device") > 0) options.device = parse_device_address(device, local_runner);
     if (!log.empty()) options.log = log;
     if (!dump.empty()) options.dump_folder = dump;
-    options.tuning_command = "onnxc " + to_shell_line(words) + (options.tune ? "" : " --tune");
+    options.tuning_command = tuning_command(words);
+    if (options.target != "host" && !std::filesystem::exists(options.target))
+      named_target(options.target);  // Refuses a name that is none.
     return CompileCommand{options,
                           output.empty() ? options.model.stem().string() + ".tar" : output};
   });
@@ -157,6 +170,10 @@ Command parse_command_line(const Words& words, const std::filesystem::path& loca
   if (words[0] == "run") return parse_run(rest, local_runner);
   if (words[0] == "bench") return parse_bench(rest, local_runner);
   if (words[0] == "targets") return parse_targets(rest);
+  // Reserved, so that adding these commands will change the meaning of no script.
+  for (const char* reserved : {"profile", "verify", "inspect", "deploy", "doctor", "log"})
+    if (words[0] == reserved)
+      throw UserError("this version has no command `{}`; see `onnxc --help`", reserved);
   return parse_compile(words, local_runner);
 }
 

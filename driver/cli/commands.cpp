@@ -1,6 +1,10 @@
 #include "driver/cli/commands.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "backends/presets.h"
 #include "driver/cli/input_files.h"
@@ -14,18 +18,44 @@ namespace {
 
 double megabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 
+bool is_tar_archive(const std::filesystem::path& path) {
+  constexpr int kOffsetOfMagic = 257;
+  std::string magic(5, '\0');
+  std::ifstream(path, std::ios::binary).seekg(kOffsetOfMagic).read(magic.data(), std::ssize(magic));
+  return magic == "ustar";
+}
+
+/// Models, their weights and logs are not to be lost to a slip of -o.
+void check_replaceable(const CompileCommand& command) {
+  namespace fs = std::filesystem;
+  const fs::path& output = command.output;
+  std::error_code ignored;
+  const auto is_output = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path), ignored) ==
+           fs::weakly_canonical(fs::absolute(output), ignored);
+  };
+  const bool is_read =
+      is_output(command.options.model) || (command.options.log && is_output(*command.options.log));
+  const bool holds_data =
+      fs::is_regular_file(output, ignored) && fs::file_size(output, ignored) > 0;
+  if (is_read || (holds_data && output.extension() != ".tar" && !is_tar_archive(output)))
+    throw UserError(
+        "the artifact would replace {}, which is no artifact; name another file with -o",
+        output.string());
+}
+
+bool is_standard_output(const std::filesystem::path& path) {
+  struct stat named{};
+  struct stat standard{};
+  return stat(path.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+         named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
+}
+
 }  // namespace
 
 void execute(const CompileCommand& command, Console& console) {
-  const auto is_output = [&](const std::filesystem::path& path) {
-    std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored) &&
-           std::filesystem::equivalent(path, command.output, ignored);
-  };
-  if (is_output(command.options.model) || is_output(command.options.log.value_or("")))
-    throw UserError(
-        "the artifact would replace {}, which this command reads; name another file with -o",
-        command.output.string());
+  check_replaceable(command);
+  std::FILE* results = is_standard_output(command.output) ? stderr : stdout;
   check_writable(command.output);
 
   const runtime::Artifact artifact = compile(command.options, console);
@@ -37,7 +67,7 @@ void execute(const CompileCommand& command, Console& console) {
     });
   });
   const runtime::Variant& variant = artifact.manifest.variants.front();
-  fmt::print("wrote {} ({:.2f} MB; launches: {}; working memory: {:.2f} MB)\n",
+  fmt::print(results, "wrote {} ({:.2f} MB; launches: {}; working memory: {:.2f} MB)\n",
              command.output.string(), megabytes(bytes), variant.launches.size(),
              megabytes(variant.arena_bytes.front()));
 }
@@ -48,8 +78,12 @@ void execute(const RunCommand& command, Console& console) {
   const std::vector<Tensor> outputs =
       model.run(read_input_files(model.inputs(), command.inputs, console));
   make_folder(command.output_folder);
+  const auto path_of = [&](size_t i) {
+    return command.output_folder / fmt::format("output_{}.npy", i);
+  };
+  for (size_t i = 0; i < outputs.size(); ++i) check_writable(path_of(i));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::filesystem::path path = command.output_folder / fmt::format("output_{}.npy", i);
+    const std::filesystem::path path = path_of(i);
     write_file(path, to_npy(outputs[i]));
     fmt::print("{}: {} {}\n", path.string(), quote(model.outputs()[i].name),
                to_string(outputs[i].type()));

@@ -40,9 +40,12 @@ int run(const std::vector<std::string>& words) {
   } catch (const UserError& error) {
     console.say(std::string("error: ") + error.what());
     return status_of_user_error;
-  } catch (const Interrupted&) {
+  } catch (const Interrupted& interrupted) {
     // Dying of the signal tells a calling shell to stop too.
-    std::raise(interrupting_signal());
+    std::raise(interrupted.signal);
+    return kFailure;
+  } catch (const std::system_error& error) {
+    console.say(std::string("error: ") + error.what());
     return kFailure;
   } catch (const std::bad_alloc&) {
     console.say("error: out of memory; free some, or compile for smaller shapes");

@@ -163,6 +163,19 @@ TEST_P(Operations, AnIndexOutOfRangeReadsZero) {
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
 }
 
+TEST_P(Operations, ARunTimeIndexPicksChannelsOfABlockedTensor) {
+  Network net;
+  const ValueId blocked = net.pool(net.input({1, 9, 5, 6}), Combiner::Max, Window(2));
+  const Tensor indices = Tensor::from({Int64, {5}}, Shape{8, 0, -1, INT64_MAX, INT64_MIN});
+  const ValueId channels = net.b.input("channels", indices.type());
+  const Graph graph = net.finish({net.b.map({1, 5, 5, 6}, [&](Coordinates at) {
+    at[1] = cast(net.b.read(channels, {at[1]}), Index);
+    return net.b.read(blocked, at);
+  })});
+  const std::vector<Tensor> inputs{net.random.tensor(floats({1, 9, 5, 6})), indices};
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Operations, testing::ValuesIn(machine_names()), name_of_machine);
 
 }  // namespace

@@ -80,6 +80,8 @@ TEST_F(CommandLine, ABareKindTakesItsModelFromTheLog) {
   succeeds("onnxc conv.onnx --target aarch64:cortex-a72 --tune");
   EXPECT_THAT(succeeds("onnxc conv.onnx --target aarch64").errors,
               HasSubstr("target aarch64:cortex-a72"));
+  EXPECT_THAT(succeeds("onnxc conv.onnx --target aarch64:cortex-a53").errors,
+              HasSubstr("but for the target \"aarch64:cortex-a72\""));
   succeeds("onnxc conv.onnx --target aarch64:cortex-a53 --tune");
   expect_refusal("onnxc conv.onnx --target aarch64", 1,
                  "--target aarch64:cortex-a53 or --target aarch64:cortex-a72");
@@ -98,6 +100,8 @@ TEST_F(CommandLine, ABadModelGetsOneErrorAndHarmsNoOlderArtifact) {
   expect_refusal("onnxc " + to_shell_line({bundled("tiny/basic_op20_batch.onnx")}), 1,
                  "--dim batch=");
   expect_refusal("onnxc conv.onnx -o conv.onnx", 1, "would replace");
+  expect_refusal("onnxc conv.onnx -o page.onnx", 1, "would replace");
+  expect_refusal("onnxc conv.onnx --tune --log same -o same", 1, "would replace");
   expect_refusal("onnxc conv.onnx -o nowhere/conv.tar --tune", 1, "folder does not exist");
   EXPECT_EQ(workspace.read("old.tar"), "precious");
 }
@@ -130,7 +134,7 @@ TEST_F(CommandLine, TargetsAreData) {
   workspace.write("text.json", R"({"kind": "aarch64", "model": "mine", "cores": "4"})");
   expect_refusal("onnxc conv.onnx --target typo.json", 1, "no field \"l2\"");
   expect_refusal("onnxc conv.onnx --target text.json", 1, "\"cores\" is \"4\"");
-  expect_refusal("onnxc conv.onnx --target aarch64:m1", 1, "aarch64:cortex-a72");
+  expect_refusal("onnxc conv.onnx --target aarch64:m1", 2, "aarch64:cortex-a72");
 }
 
 TEST_F(CommandLine, DumpWritesEveryStage) {

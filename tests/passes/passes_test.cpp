@@ -178,6 +178,17 @@ TEST(MakeViews, ConcatAndReshapeCostNoTask) {
   EXPECT_EQ(plan.placements[program.tasks[3].output]->space, Placement::Space::Output);
 }
 
+TEST(MakeViews, AConcatOfHundredsOfPartsIsJoinedInStages) {
+  Network net;
+  std::vector<ValueId> parts(520);
+  for (ValueId& part : parts) part = net.input({2, 1});
+  const Graph graph = net.finish({net.b.concat(parts, 1)});
+  const TaskGraph program = to_tasks(graph, avx2());
+  for (const Task& task : program.tasks) EXPECT_LE(task.inputs.size(), 64);
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(evaluate(program.graph, inputs), evaluate(graph, inputs), 0));
+}
+
 TEST(PlanMemory, AChainTakesTwoBuffers) {
   Network net;
   ValueId x = net.input({1, 8, 4, 4});

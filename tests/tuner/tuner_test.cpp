@@ -157,6 +157,25 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
     EXPECT_LE(std::ranges::count(built, config), config == choice ? 1 : 0);
 }
 
+TEST_F(Tuner, ALoggedChoiceThatNoLongerWorksIsReplaced) {
+  Record broken = record_of(5, Timing::Measured, 1);
+  broken.device = device.description().cpu_name;
+  open_log().append(broken);
+  tune_with([](size_t trial) { return trial < 2 ? Fault::WritesNothing : Fault::None; });
+  EXPECT_EQ(std::ranges::count(built, broken.config), 2);
+  EXPECT_NE(open_log().choice_for(target, task(), 1).value().config, broken.config);
+}
+
+TEST(Search, TurnsFromATemplateThatKeepsGivingWrongOutputs) {
+  std::vector<Candidate> candidates{{{"exact", {}}, 3}};
+  for (int64_t knob = 1; knob <= 50; ++knob)
+    candidates.push_back({{"inexact", {{"knob", knob}}}, 1});
+  Search search(candidates);
+  for (int trial = 0; trial < 3; ++trial)
+    search.observe_wrong_output(search.propose(std::nullopt).value().config);
+  EXPECT_EQ(search.propose(std::nullopt).value().config.template_name, "exact");
+}
+
 TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   TuningLog log = open_log();
   const auto chosen = [&](int threads) {
