@@ -78,12 +78,16 @@ struct Assign {
   Expr value;
 };
 
+/// Whether a GPU's assembler may unroll a loop further than its template did.
+enum class Unrolling { Allowed, Forbidden };
+
 /// Counts from `begin` up to `end`, which is excluded; may run no times.
 struct Loop {
   Expr counter;
   Expr begin;
   Expr end;
   Block body;
+  Unrolling unrolling = Unrolling::Allowed;
 };
 
 struct Branch {

@@ -107,7 +107,7 @@ void KernelBuilder::assign(VariableId variable, const Expr& value) {
 }
 
 void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr& end,
-                         const LoopBody& body) {
+                         const LoopBody& body, Unrolling unrolling) {
   const Interval counts{begin.bounds().min, end.bounds().max - 1};
   if (counts.min > counts.max) return;
   if (counts.min == counts.max) {
@@ -115,7 +115,7 @@ void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr&
     return;
   }
   const Expr counter = fresh_symbol(name, {}, counts);
-  emit({Loop{counter, begin, end, capture([&] { body(counter); })}});
+  emit({Loop{counter, begin, end, capture([&] { body(counter); }), unrolling}});
 }
 
 void KernelBuilder::loops(const std::string& name, const Shape& shape,

@@ -43,7 +43,8 @@ class KernelBuilder {
   Expr read(VariableId variable);
   void assign(VariableId variable, const Expr& value);
 
-  void loop(const std::string& name, const Expr& begin, const Expr& end, const LoopBody& body);
+  void loop(const std::string& name, const Expr& begin, const Expr& end, const LoopBody& body,
+            Unrolling unrolling = Unrolling::Allowed);
   void loop(const std::string& name, const Expr& count, const LoopBody& body) {
     loop(name, 0, count, body);
   }

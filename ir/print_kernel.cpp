@@ -56,8 +56,9 @@ class KernelPrinter {
           line(fmt::format("{} = {}", variable(assign.variable), print(assign.value)));
         },
         [&](const Loop& loop) {
-          line(fmt::format("for {} in [{}, {}) {{", print(loop.counter), print(loop.begin),
-                           print(loop.end)));
+          line(fmt::format("for {} in [{}, {}){} {{", print(loop.counter), print(loop.begin),
+                           print(loop.end),
+                           loop.unrolling == Unrolling::Forbidden ? " rolled" : ""));
           print_block(loop.body);
           line("}");
         },

@@ -48,11 +48,13 @@ class DirectConv {
         filters_(ceil_div(conv_.filters, lanes_)) {}
 
   std::vector<Knobs> candidates() const {
+    // The weights of more, for all the terms that are unrolled, would not fit the registers.
+    const int64_t most_filters = std::min<int64_t>(filters_, 16 / lanes_);
     std::vector<Knobs> all;
     for (const int64_t pixels : {1, 2, 4})
       for (const int64_t filters : {1, 2, 3, 4, 8})
         for (const int64_t warps : {2, 4})
-          all.push_back({pixels, std::min(filters, filters_), warps});
+          all.push_back({pixels, std::min(filters, most_filters), warps});
     return all;
   }
 

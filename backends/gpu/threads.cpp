@@ -26,10 +26,11 @@ void for_points(KernelBuilder& b, const std::string& name, const Shape& shape,
     for (int64_t point = 0; point < element_count(shape); ++point) body(unflatten(point, shape));
     return;
   }
-  b.loop(name, shape[0], [&](const Expr& outer) {
+  const auto inner_loops = [&](const Expr& outer) {
     for_points(b, name, Shape(shape.begin() + 1, shape.end()), most_unrolled,
                [&](const Coordinates& inner) { body(joined({outer}, inner)); });
-  });
+  };
+  b.loop(name, 0, shape[0], inner_loops, Unrolling::Forbidden);
 }
 
 Expr combine_across_threads(KernelBuilder& b, Op op, const Expr& value, int64_t threads,

@@ -22,7 +22,8 @@ void for_each_thread(KernelBuilder& b, const Shape& shape, int64_t threads,
 void if_below(KernelBuilder& b, const Expr& index, int64_t extent,
               const std::function<void(const Expr&)>& body);
 
-/// Emits loops over the points of `shape`, unrolled if they are at most `most_unrolled`.
+/// Emits loops over the points of `shape`. The innermost are unrolled up to `most_unrolled` points,
+/// and no further, since the loads of more would not fit the registers.
 void for_points(KernelBuilder& b, const std::string& name, const Shape& shape,
                 int64_t most_unrolled, const std::function<void(const Coordinates&)>& body);
 

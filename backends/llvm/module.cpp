@@ -13,6 +13,7 @@
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/IntegerDivision.h>
 
+#include <array>
 #include <mutex>
 
 #include "backends/llvm/entry_points.h"
@@ -45,10 +46,21 @@ Architecture architecture_of(const Target& target) {
   return {"armv7a-unknown-linux-gnueabihf", "generic", target.features};
 }
 
-void switch_on(const char* option) {
-  llvm::cl::Option* found = llvm::cl::getRegisteredOptions().lookup(option);
-  check(found != nullptr, "LLVM has the option");
-  found->addOccurrence(0, option, "true");
+/// LLVM has these only as globals, which LLD resets whenever it runs. So they are set for each
+/// module, and modules for a GPU and for a CPU must not be compiled at the same time.
+void set_gpu_options(bool wanted) {
+  constexpr std::array kOptions{
+      // Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
+      "nvptx-short-ptr",
+      // Work that is sunk into the branches that guard stores makes them too long to predicate.
+      "disable-machine-sink"};
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  for (const char* name : kOptions) {
+    auto* option = static_cast<llvm::cl::opt<bool>*>(llvm::cl::getRegisteredOptions().lookup(name));
+    check(option != nullptr, "LLVM has the option");
+    if (option->getValue() != wanted) option->setValue(wanted);
+  }
 }
 
 void register_architectures() {
@@ -58,11 +70,6 @@ void register_architectures() {
     llvm::InitializeAllTargets();
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
-    // Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
-    switch_on("nvptx-short-ptr");
-    // Templates place their work on purpose. Sunk into the branches that guard stores, it would
-    // make those too long for a GPU to predicate, and each would then wait for its own loads.
-    switch_on("disable-machine-sink");
   });
 }
 
@@ -199,6 +206,7 @@ std::vector<uint8_t> join_ptx(const std::vector<std::string>& modules) {
 
 Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
                       bool with_listings) {
+  set_gpu_options(target.gpu.has_value());
   // The linker needs one object at least.
   std::vector<CompiledKernel> compiled(std::max<size_t>(kernels.size(), 1));
   parallel_for(compiled.size(), [&](size_t i) {

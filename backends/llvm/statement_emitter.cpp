@@ -51,13 +51,15 @@ void StatementEmitter::emit_statement(const Statement& statement) {
       },
       [&](const Loop& loop) {
         llvm::Value* begin = exprs_.emit(loop.begin);
-        emit_loop(loop.counter.as<Symbol>()->name, begin, exprs_.emit(loop.end),
-                  [&](llvm::Value* counter) {
-                    ++depth_;
-                    bind_here(loop.counter, counter);
-                    emit_block(loop.body);
-                    --depth_;
-                  });
+        emit_loop(
+            loop.counter.as<Symbol>()->name, begin, exprs_.emit(loop.end),
+            [&](llvm::Value* counter) {
+              ++depth_;
+              bind_here(loop.counter, counter);
+              emit_block(loop.body);
+              --depth_;
+            },
+            loop.unrolling);
       },
       [&](const Branch& branch) {
         emit_branch(
@@ -72,7 +74,8 @@ void StatementEmitter::emit_statement(const Statement& statement) {
 
 /// The test is at the bottom, which is the form that LLVM's passes want.
 void StatementEmitter::emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
-                                 const std::function<void(llvm::Value*)>& body) {
+                                 const std::function<void(llvm::Value*)>& body,
+                                 Unrolling unrolling) {
   llvm::BasicBlock* before = ir_.GetInsertBlock();
   llvm::BasicBlock* top = new_block(name);
   auto* after = llvm::BasicBlock::Create(ir_.getContext(), name + ".done");
@@ -84,7 +87,15 @@ void StatementEmitter::emit_loop(const std::string& name, llvm::Value* begin, ll
   exprs_.in_scope([&] { body(counter); });
   llvm::Value* next = ir_.CreateNSWAdd(counter, llvm::ConstantInt::get(index_type_, 1));
   counter->addIncoming(next, ir_.GetInsertBlock());
-  ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
+  llvm::BranchInst* back = ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
+  if (unrolling == Unrolling::Forbidden) {
+    llvm::LLVMContext& context = ir_.getContext();
+    llvm::MDNode* hints = llvm::MDNode::getDistinct(
+        context, {nullptr, llvm::MDNode::get(
+                               context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
+    hints->replaceOperandWith(0, hints);  // LLVM knows a loop's hints by this reference to itself.
+    back->setMetadata(llvm::LLVMContext::MD_loop, hints);
+  }
   after->insertInto(&function_);
   ir_.SetInsertPoint(after);
 }

@@ -23,7 +23,8 @@ class StatementEmitter {
 
   void emit_block(const Block& block);
   void emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
-                 const std::function<void(llvm::Value*)>& body);
+                 const std::function<void(llvm::Value*)>& body,
+                 Unrolling unrolling = Unrolling::Allowed);
 
  private:
   struct Address {

@@ -259,6 +259,22 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names()), name_of_machine);
 
+TEST(Module, DoesNotDependOnWhatWasCompiledBefore) {
+  const auto compile_for = [](const char* name) {
+    const Target target = *find_target(name);
+    Network net;
+    const Task task =
+        to_tasks(net.finish({net.conv(net.input({1, 16, 30, 30}), 16, 5)}), target).tasks.at(0);
+    const LoweredTask lowered =
+        lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
+    return compile_module(lowered.kernels(), target).bytes;
+  };
+  const auto first_gpu = compile_for("cuda");
+  const auto first_cpu = compile_for("x86-64");
+  EXPECT_TRUE(compile_for("x86-64") == first_cpu);
+  EXPECT_TRUE(compile_for("cuda") == first_gpu);
+}
+
 TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
   const std::map<std::string, std::string> instructions{
       {"x86-64:x86-64-v2", "mulps"},
