@@ -38,7 +38,7 @@ int number_before(const std::string& report, size_t from, std::string_view words
 
 std::optional<Ptxas> Ptxas::find(const Target& target) {
   for (const std::string& folder : folders_to_search()) {
-    const Ptxas found(folder + "/ptxas", target);
+    Ptxas found(folder + "/ptxas", target);
     if (access(found.path().c_str(), X_OK) != 0) continue;
     try {
       found.assemble({});

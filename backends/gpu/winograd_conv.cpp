@@ -185,6 +185,7 @@ class WinogradPlan {
     return for_each_tile(products_, [&](TaskAccess& access, const ThreadTile& tile) {
       const BufferId buffer = products_.buffer(access, false);
       std::vector<Expr> products;
+      products.reserve(positions_);
       for (int64_t position = 0; position < positions_; ++position)
         products.push_back(access.builder().load(
             buffer, products_.at(position, tile.quad, tile.number, tile.lanes)));
