@@ -4,6 +4,7 @@ project(onnxc LANGUAGES C CXX)
 find_package(GTest QUIET CONFIG)
 option(ONNXC_TESTS "Build the test suite" ${GTest_FOUND})
 option(ONNXC_WERROR "Treat warnings in onnxc's own source as errors" OFF)
+option(ONNXC_BATCH "Compile several source files at a time" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -50,6 +50,13 @@ struct KernelTemplate {
       estimate_with;
 };
 
+/// The templates of one kind of device.
+struct TemplateSet {
+  std::vector<KernelTemplate> special;
+  /// Takes the tasks that no other does.
+  KernelTemplate generic;
+};
+
 template <typename T>
 typename T::Knobs knobs_of(const Config& config) {
   typename T::Knobs knobs{};

@@ -12,21 +12,9 @@
 namespace onnxc {
 namespace {
 
-/// The templates of one kind of device.
-struct TemplateSet {
-  std::vector<KernelTemplate> special;
-  /// Takes the tasks that no other does.
-  KernelTemplate generic;
-};
-
 const TemplateSet& templates_of(const Target& target) {
-  static const TemplateSet for_cpu{{cpu::pointwise_conv(), cpu::direct_conv(), cpu::planar_conv(),
-                                    cpu::depthwise_conv(), cpu::pool(), cpu::matmul()},
-                                   cpu::generic()};
-  static const TemplateSet for_gpu{
-      {gpu::implicit_gemm_conv(), gpu::winograd_conv(), gpu::direct_conv(), gpu::batched_matmul(),
-       gpu::matrix_vector(), gpu::channelwise(), gpu::row_reduction()},
-      gpu::generic()};
+  static const TemplateSet for_cpu = cpu::templates();
+  static const TemplateSet for_gpu = gpu::templates();
   return target.gpu ? for_gpu : for_cpu;
 }
 

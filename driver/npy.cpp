@@ -31,7 +31,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return header.substr(start);
 }
 
-Shape parse_shape(std::string_view text) {
+Shape parse_tuple(std::string_view text) {
   const size_t end = text.find(')');
   if (!text.starts_with('(') || end == std::string_view::npos) refuse_header();
   Shape shape;
@@ -86,7 +86,7 @@ Tensor parse_npy(std::string_view file) {
   const std::string_view quoted = value_of(header, "descr");
   const std::string_view description =
       quoted.substr(1, std::min<size_t>(quoted.find(quoted.front(), 1) - 1, 20));
-  const TensorType type{parse_element_type(description), parse_shape(value_of(header, "shape"))};
+  const TensorType type{parse_element_type(description), parse_tuple(value_of(header, "shape"))};
   if (std::ssize(data) != type.bytes())
     throw UserError(
         "it has {} bytes of data, and {} takes {}; it may be cut short, so save it again",

@@ -9,7 +9,8 @@ const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
       convolution_operators(), matrix_operators(),     pooling_operators(),   norm_operators(),
       activation_operators(),  arithmetic_operators(), reduction_operators(), shape_operators(),
-      movement_operators(),    gather_operators(),     resize_operators()};
+      movement_operators(),    gather_operators(),     resize_operators(),    scatter_operators(),
+      sorting_operators(),     recurrent_operators()};
   return families;
 }
 

@@ -42,6 +42,9 @@ OperatorFamily pooling_operators();
 OperatorFamily reduction_operators();
 OperatorFamily resize_operators();
 OperatorFamily shape_operators();
+OperatorFamily recurrent_operators();
+OperatorFamily scatter_operators();
+OperatorFamily sorting_operators();
 
 const std::vector<OperatorFamily>& operator_families();
 

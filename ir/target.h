@@ -9,22 +9,37 @@
 
 namespace onnxc {
 
-/// What a GPU has beyond the fields of Target, where a core is a streaming multiprocessor.
+/// What runs a target's module.
+enum class Backend { Cpu, Cuda, OpenCl };
+
+/// What a GPU has beyond the fields of Target, where a core is a streaming multiprocessor or an
+/// OpenCL compute unit. Registers are counted in 32 bits.
 struct Gpu {
+  // CUDA only.
   int compute_capability = 52;  ///< 62 for sm_62.
   int ptx_version = 60;  ///< 60 for PTX 6.0: the oldest that serves, so that old drivers take it.
+
+  int64_t registers_per_thread = 255;
   int64_t registers_per_block = 65536;
+  int64_t registers_per_core = 65536;
+  /// If not, shared memory is ordinary cached memory, and staging through it gains nothing.
+  bool has_shared_memory = true;
   int64_t shared_bytes_per_block = 48 << 10;
   int64_t shared_bytes_per_core = 64 << 10;
+  int64_t threads_per_block = 1024;
   int64_t threads_per_core = 2048;
   int64_t blocks_per_core = 32;
+  /// The threads that run in step. Only costs depend on it, never results.
+  int warp_size = 32;
   int multiply_adds_per_core = 128;  ///< Of float32, in each cycle.
+  int load_bytes_per_core = 64;      ///< From the nearest cache, in each cycle.
   double gigabytes_per_second = 100;
+  double launch_microseconds = 2;
 };
 
 /// What the compiler knows of a device. Targets are data: see backends/targets.json.
 struct Target {
-  std::string kind;   ///< "x86-64", "aarch64", "armv7" or "cuda".
+  std::string kind;   ///< "x86-64", "aarch64", "armv7", "cuda", "opencl" or "mali".
   std::string model;  ///< "x86-64-v3", "cortex-a72".
 
   /// The instructions that may be used beyond the kind's baseline, in LLVM's spelling. A device
@@ -52,6 +67,10 @@ struct Target {
 
   std::optional<Gpu> gpu;
 
+  Backend backend() const {
+    if (!gpu) return Backend::Cpu;
+    return kind == "cuda" ? Backend::Cuda : Backend::OpenCl;
+  }
   std::string name() const { return kind + ":" + model; }
   int lanes(ElementType type) const { return vector_bytes / byte_size(type); }
   /// What kernels may assume of a buffer's address, in bytes. A GPU's vector accesses must be

@@ -7,13 +7,10 @@ add_subdirectory(runtime)
 
 set(ONNXC_PTXAS "" CACHE FILEPATH "A ptxas from before CUDA 13, which knows every preset")
 
-add_executable(compiler_tests
-  support/graphs.cpp support/machines.cpp support/shell.cpp
-  ir/ir_test.cpp
-  passes/passes_test.cpp
-  backends/operations_test.cpp backends/templates_test.cpp
-  tuner/tuner_test.cpp
-  driver/command_line_test.cpp driver/cuda_test.cpp driver/models_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  support/*.cpp ir/*.cpp passes/*.cpp backends/*.cpp tuner/*.cpp driver/*.cpp)
+add_executable(compiler_tests ${sources})
+onnxc_batch(compiler_tests)
 target_link_libraries(compiler_tests PRIVATE onnxc_driver GTest::gmock GTest::gtest_main)
 target_include_directories(compiler_tests PRIVATE ${PROJECT_SOURCE_DIR})
 # Optimising the tests' own code would double their build time for nothing.

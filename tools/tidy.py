@@ -1,18 +1,19 @@
 """Run clang-tidy on every source file of a build, skipping those that have passed as they are.
 
-usage: tidy.py BUILD_FOLDER
+usage: tidy.py BUILD_FOLDER [FILE...]
 """
 
 import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TOOL = "clang-tidy-19"
+TOOL = "clang-tidy-22"  # Earlier ones spend most of their time in system headers.
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "onnxc" / "tidy"
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
@@ -30,19 +31,33 @@ def with_own_headers(source: Path) -> list[Path]:
     return found
 
 
-def fingerprint(source: Path, command: str, tool_version: bytes) -> str:
-    digest = hashlib.sha256(tool_version + command.replace(str(ROOT), "").encode())
+def flags_by_source(build: Path) -> dict[Path, list[str]]:
+    """The compiler's flags for each file, also for those that the build compiles in batches."""
+    found = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"])
+        flags = words[1 : words.index("-o")]
+        file = Path(entry["file"]).resolve()
+        if file.is_relative_to(build.resolve()):
+            found |= {Path(name.decode()): flags for name in INCLUDE.findall(file.read_bytes())}
+        else:
+            found[file] = flags
+    return found
+
+
+def fingerprint(source: Path, flags: list[str], tool_version: bytes) -> str:
+    digest = hashlib.sha256(tool_version + " ".join(flags).replace(str(ROOT), "").encode())
     for file in [ROOT / ".clang-tidy", *with_own_headers(source)]:
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
 
-def passes(source: Path, command: str, build: str, tool_version: bytes) -> bool:
-    stamp = CACHE / fingerprint(source, command, tool_version)
+def passes(source: Path, flags: list[str], tool_version: bytes) -> bool:
+    stamp = CACHE / fingerprint(source, flags, tool_version)
     if stamp.exists():
         return True
     # The compiler's own warnings are the build's business.
-    tidy = [TOOL, "-p", build, "--quiet", "--extra-arg=-w", str(source)]
+    tidy = [TOOL, "--quiet", str(source), "--", *flags, "-w"]
     result = subprocess.run(tidy, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -52,17 +67,15 @@ def passes(source: Path, command: str, build: str, tool_version: bytes) -> bool:
 
 
 def main() -> int:
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    build = sys.argv[1]
-    entries = json.loads((Path(build) / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    flags = flags_by_source(Path(sys.argv[1]))
+    named = {Path(name).resolve() for name in sys.argv[2:]}
+    sources = [source for source in flags if not named or source in named]
     version = subprocess.run([TOOL, "--version"], capture_output=True, check=True).stdout
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(
-            pool.map(lambda file: passes(file, commands[file], build, version), commands)
-        )
+        results = list(pool.map(lambda file: passes(file, flags[file], version), sources))
     print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
     return 0 if results and all(results) else 1
 

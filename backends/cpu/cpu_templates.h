@@ -14,4 +14,7 @@ KernelTemplate pool();            ///< In channelwise.cpp.
 KernelTemplate matmul();
 KernelTemplate generic();
 
+/// All of the above.
+TemplateSet templates();
+
 }  // namespace onnxc::cpu

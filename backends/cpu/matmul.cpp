@@ -10,7 +10,7 @@
 namespace onnxc::cpu {
 namespace {
 
-MatrixProduct as_product(const Task& task) {
+MatrixProduct matmul_as_product(const Task& task) {
   const ValueId lhs = task.anchor()->inputs[0];
   const ValueId rhs = task.anchor()->inputs[1];
   const Shape& left = task.body.shape(lhs);
@@ -43,7 +43,7 @@ MatrixProduct as_product(const Task& task) {
 struct TiledMatMul : TiledProduct {
   static bool accepts(const Task& task) { return has_float_anchor<MatMul>(task); }
   TiledMatMul(const Task& task, const Target& target)
-      : TiledProduct(task, target, as_product(task)) {}
+      : TiledProduct(task, target, matmul_as_product(task)) {}
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace onnxc::cpu {
 namespace {
 
-MatrixProduct as_product(const Task& task) {
+MatrixProduct conv_as_product(const Task& task) {
   const ConvGeometry conv(task);
   const Window& window = task.anchor()->as<Conv>()->window;
   const Shape pixels(task.result().type.shape.begin() + kFirstSpatialAxis,
@@ -48,7 +48,7 @@ struct PointwiseConv : TiledProduct {
     return is_blocked_dense_conv(task) && is_pointwise_conv(task);
   }
   PointwiseConv(const Task& task, const Target& target)
-      : TiledProduct(task, target, as_product(task)) {}
+      : TiledProduct(task, target, conv_as_product(task)) {}
 };
 
 }  // namespace

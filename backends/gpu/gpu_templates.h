@@ -16,4 +16,7 @@ KernelTemplate channelwise();
 KernelTemplate row_reduction();
 KernelTemplate generic();
 
+/// All of the above.
+TemplateSet templates();
+
 }  // namespace onnxc::gpu

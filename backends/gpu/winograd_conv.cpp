@@ -20,7 +20,7 @@
 namespace onnxc::gpu {
 namespace {
 
-constexpr int64_t kThreads = 128;
+constexpr int64_t kTransformThreads = 128;
 /// With fewer, the transforms cost more than they save.
 constexpr int64_t kFewestChannels = 8;
 
@@ -129,8 +129,8 @@ class WinogradPlan {
 
   LaunchCost transform_cost(const Stage& stage, double tensor_bytes) const {
     const int lanes = lanes_for(stage);
-    return {.blocks = ceil_div(stage.shape[1] * stage.shape[2] * kQuad / lanes, kThreads),
-            .threads = kThreads,
+    return {.blocks = ceil_div(stage.shape[1] * stage.shape[2] * kQuad / lanes, kTransformThreads),
+            .threads = kTransformThreads,
             .registers = 32 + positions_ * lanes,
             .instructions = 60.0 + positions_ * (5 + lanes * winograd_.side()),
             .memory_instructions = 3.0 * positions_ * lanes,
@@ -152,7 +152,7 @@ class WinogradPlan {
     KernelBuilder b;
     TaskAccess access(b, task_);
     const int width = lanes_for(stage);
-    for_each_thread(b, {stage.shape[1], stage.shape[2], kQuad / width}, kThreads,
+    for_each_thread(b, {stage.shape[1], stage.shape[2], kQuad / width}, kTransformThreads,
                     [&](const Coordinates& point) {
                       const Expr quad = b.let("quad", point[0]);
                       const Expr lanes = ramp(point[2], width);

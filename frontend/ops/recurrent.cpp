@@ -1,0 +1,7 @@
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+
+OperatorFamily recurrent_operators() { return {"Recurrences", {}}; }
+
+}  // namespace onnxc

@@ -1,0 +1,7 @@
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+
+OperatorFamily scatter_operators() { return {"Scatters", {}}; }
+
+}  // namespace onnxc
