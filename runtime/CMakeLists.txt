@@ -31,7 +31,8 @@ add_library(onnxc_artifact_objects OBJECT
   format/tar.cpp
   support/checksum.cpp
   support/error.cpp
-  support/memory.cpp)
+  support/memory.cpp
+  support/text.cpp)
 add_library(onnxc_protocol_objects OBJECT
   protocol/channel.cpp
   protocol/messages.cpp)
@@ -45,6 +46,7 @@ add_library(onnxc_execution_objects OBJECT
   cuda/device.cpp
   executor.cpp
   module.cpp
+  opencl/library.cpp
   support/system_file.cpp)
 target_link_libraries(onnxc_execution_objects PUBLIC ${CMAKE_DL_LIBS})
 add_library(onnxc_api_objects OBJECT c_api.cpp)

@@ -14,9 +14,13 @@
 using namespace onnxc::runtime;
 
 struct onnxc_module {
+  struct Tensors {
+    std::vector<onnxc_tensor_info> inputs;
+    std::vector<onnxc_tensor_info> outputs;
+  };
+
   std::shared_ptr<const Module> module;
-  std::vector<onnxc_tensor_info> inputs;
-  std::vector<onnxc_tensor_info> outputs;
+  std::vector<Tensors> variants;
 };
 
 struct onnxc_executor {
@@ -28,7 +32,7 @@ namespace {
 static_assert(ONNXC_FLOAT64 == static_cast<int>(ElementType::Float64));
 
 /// Of fixed size, so that reporting a failed allocation cannot fail.
-thread_local char last_error[2048];
+thread_local char last_error[4096];
 
 onnxc_status status_of(ErrorKind kind) {
   switch (kind) {
@@ -116,11 +120,29 @@ std::vector<onnxc_tensor_info> describe(const std::vector<TensorInfo>& tensors) 
   return infos;
 }
 
+bool differ_only_in_shape(const std::vector<TensorInfo>& some,
+                          const std::vector<TensorInfo>& others) {
+  return std::equal(some.begin(), some.end(), others.begin(), others.end(),
+                    [](const TensorInfo& one, const TensorInfo& other) {
+                      return one.name == other.name && one.type == other.type;
+                    });
+}
+
 onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& options) {
   const auto module =
       std::make_shared<const Module>(std::move(artifact), ModuleOptions{options.device});
-  return new onnxc_module{module, describe(module->variant().inputs),
-                          describe(module->variant().outputs)};
+  const Variant& first = module->variant(0);
+  std::vector<onnxc_module::Tensors> variants;
+  for (const Variant& variant : module->variants()) {
+    if (!differ_only_in_shape(variant.inputs, first.inputs) ||
+        !differ_only_in_shape(variant.outputs, first.outputs)) {
+      throw Error(
+          ErrorKind::InvalidArtifact,
+          "the artifact's variants differ in their tensors' names or types; compile it again");
+    }
+    variants.push_back({describe(variant.inputs), describe(variant.outputs)});
+  }
+  return new onnxc_module{module, std::move(variants)};
 }
 
 onnxc_status load_path(LoadedArtifact (*load)(const std::string&), const char* path,
@@ -131,11 +153,12 @@ onnxc_status load_path(LoadedArtifact (*load)(const std::string&), const char* p
   });
 }
 
-onnxc_status tensor_info(const onnxc_module* module, Space space, size_t index,
+onnxc_status tensor_info(const onnxc_module* module, size_t variant, Space space, size_t index,
                          const onnxc_tensor_info** out) {
   return produce(out, [&] {
-    tensor_at(non_null(module, "module")->module->variant(), space, index);
-    return &(space == Space::Input ? module->inputs : module->outputs)[index];
+    tensor_at(non_null(module, "module")->module->variant(variant), space, index);
+    const onnxc_module::Tensors& tensors = module->variants[variant];
+    return &(space == Space::Input ? tensors.inputs : tensors.outputs)[index];
   });
 }
 
@@ -165,21 +188,35 @@ onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
 void onnxc_module_release(onnxc_module* module) { delete module; }
 
 size_t onnxc_module_input_count(const onnxc_module* module) {
-  return module != nullptr ? module->inputs.size() : 0;
+  return module != nullptr ? module->variants[0].inputs.size() : 0;
 }
 
 size_t onnxc_module_output_count(const onnxc_module* module) {
-  return module != nullptr ? module->outputs.size() : 0;
+  return module != nullptr ? module->variants[0].outputs.size() : 0;
 }
 
 onnxc_status onnxc_module_input_info(const onnxc_module* module, size_t index,
                                      const onnxc_tensor_info** out) {
-  return tensor_info(module, Space::Input, index, out);
+  return tensor_info(module, 0, Space::Input, index, out);
 }
 
 onnxc_status onnxc_module_output_info(const onnxc_module* module, size_t index,
                                       const onnxc_tensor_info** out) {
-  return tensor_info(module, Space::Output, index, out);
+  return tensor_info(module, 0, Space::Output, index, out);
+}
+
+size_t onnxc_module_variant_count(const onnxc_module* module) {
+  return module != nullptr ? module->variants.size() : 0;
+}
+
+onnxc_status onnxc_module_variant_input_info(const onnxc_module* module, size_t variant,
+                                             size_t index, const onnxc_tensor_info** out) {
+  return tensor_info(module, variant, Space::Input, index, out);
+}
+
+onnxc_status onnxc_module_variant_output_info(const onnxc_module* module, size_t variant,
+                                              size_t index, const onnxc_tensor_info** out) {
+  return tensor_info(module, variant, Space::Output, index, out);
 }
 
 const char* onnxc_type_name(onnxc_type type) {
@@ -218,6 +255,21 @@ onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t 
                                                size_t bytes) {
   return guarded([&] {
     non_null(executor, "executor")->executor.bind_output(index, data, bytes, Location::Device);
+  });
+}
+
+onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t index,
+                                            const int64_t* shape, size_t rank) {
+  return guarded([&] {
+    if (rank != 0) non_null(shape, "shape");
+    non_null(executor, "executor")->executor.set_input_shape(index, shape, rank);
+  });
+}
+
+onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out) {
+  return guarded([&] {
+    non_null(out, "out");
+    *out = non_null(executor, "executor")->executor.prepare_variant();
   });
 }
 

@@ -33,14 +33,21 @@ struct Bindings {
 };
 
 struct ModuleOptions {
-  size_t device = 0;  ///< Which GPU, counted from 0. A CPU ignores it.
+  size_t device = 0;           ///< Which GPU, counted from 0. A CPU ignores it.
+  bool cache_programs = true;  ///< Whether OpenCL's program cache is used.
 };
 
 struct ExecutorOptions {
   size_t threads = 0;  ///< The caller's included. 0 means the device's default.
 };
 
-/// Times a stream's launches by the device's own clock, on the inputs of its latest `begin`.
+struct LaunchTimes {
+  std::vector<uint64_t> nanoseconds;  ///< For each launch.
+  bool device_clock = false;          ///< If not, they are wall times.
+};
+
+/// Times a stream's launches without the copies to and from the device, on the inputs of its latest
+/// `begin`.
 class KernelTimer {
  public:
   virtual ~KernelTimer() = default;
@@ -51,14 +58,18 @@ class KernelTimer {
   virtual bool simulated() const = 0;
 };
 
-/// What only a device with its own memory, queues and clock offers.
-class Accelerator : public KernelTimer {
+/// What only a device that shares its memory and its queues with the caller offers.
+class Accelerator {
  public:
+  virtual ~Accelerator() = default;
+
   /// Whether the device can address the range.
   virtual bool can_address(const void* data, size_t bytes) const = 0;
   /// Runs in order with the other work in `queue`, which is the caller's. Waits for the outputs
   /// only if a buffer is in host memory.
   virtual void run_in_queue(const Bindings& bindings, void* queue) = 0;
+  /// Waits for a run that `run_in_queue` left in a queue.
+  virtual void wait_for_queued_run() = 0;
 };
 
 /// The working memory and the workers for one variant. One thread uses it at a time. A run is
@@ -76,22 +87,31 @@ class Stream {
   /// All three, in whatever way is fastest.
   virtual void run(const Bindings& bindings) = 0;
 
+  /// A run that also times each launch. It may allocate.
+  virtual LaunchTimes time_launches(const Bindings& bindings) = 0;
+  /// Copies a range that lies inside an arena, after `finish`.
+  virtual void read_arena(const BufferRef& range, void* destination) = 0;
   /// Sets every byte that launches may write, to expose the ones that they skip.
   virtual void fill_writable(const Bindings& bindings, uint8_t value) = 0;
   /// Says that no run follows soon, so workers can stop waiting actively.
-  virtual void rest() = 0;
-  /// How many host threads a run uses.
-  virtual uint32_t threads() const = 0;
+  virtual void rest() {}
   /// Null on a CPU.
-  virtual Accelerator* accelerator() = 0;
+  virtual KernelTimer* timer() { return nullptr; }
+  /// Null but for CUDA.
+  virtual Accelerator* accelerator() { return nullptr; }
 };
 
-/// An artifact's code and weights, ready on a device. Immutable, so threads can share it.
+/// An artifact's code and weights, ready on a device. Threads can share it once its variants are
+/// prepared.
 class Program {
  public:
   virtual ~Program() = default;
 
-  /// The program and `variant`, which is one of its artifact's, must outlive the stream.
+  /// Readies the kernels of one of the artifact's variants. A failure leaves the others usable.
+  virtual void prepare(const Variant& variant) = 0;
+  /// How many host threads a run uses.
+  virtual uint32_t threads(const ExecutorOptions& /*options*/) const { return 1; }
+  /// The program and `variant`, which was prepared, must outlive the stream.
   virtual std::unique_ptr<Stream> create_stream(const Variant& variant,
                                                 const ExecutorOptions& options) const = 0;
 };

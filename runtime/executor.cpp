@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "runtime/support/text.h"
+
 namespace onnxc::runtime {
 namespace {
 
@@ -24,14 +26,6 @@ struct Buffer {
   }
 };
 
-std::string spell_type(const TensorInfo& tensor) {
-  std::string extents;
-  for (const int64_t extent : tensor.shape) {
-    extents += (extents.empty() ? "" : ", ") + std::to_string(extent);
-  }
-  return std::string(name_of(tensor.type)) + "[" + extents + "]";
-}
-
 void check_fit(const Buffer& buffer, size_t bytes) {
   const uint64_t needed = byte_size(buffer.tensor);
   if (bytes != needed) {
@@ -47,9 +41,15 @@ void check_fit(const Buffer& buffer, size_t bytes) {
   }
 }
 
-Accelerator& accelerator_for(Stream& stream, const char* what) {
-  if (Accelerator* accelerator = stream.accelerator()) return *accelerator;
-  refuse(std::string("the module is for a CPU, so it takes no ") + what);
+/// "(float32[1, 3]), (float32[4, 3])".
+std::string spell_inputs(const std::vector<Variant>& variants) {
+  std::vector<std::string> lists;
+  for (const Variant& variant : variants) {
+    std::vector<std::string> types(variant.inputs.size());
+    std::transform(variant.inputs.begin(), variant.inputs.end(), types.begin(), spell_type);
+    lists.push_back("(" + join(types) + ")");
+  }
+  return join(lists);
 }
 
 /// A kernel that met either fault would take the whole process's use of the GPU with it.
@@ -66,8 +66,10 @@ void check_on_device(const Buffer& buffer, const Accelerator& accelerator) {
   }
 }
 
-void check_bound(const Buffer& buffer) {
-  if (buffer.data == nullptr && byte_size(buffer.tensor) != 0) {
+void check_bound(const Buffer& buffer, std::optional<uint64_t> bytes) {
+  if (bytes) {
+    check_fit(buffer, *bytes);
+  } else if (byte_size(buffer.tensor) != 0) {
     refuse(buffer.name() + " has no buffer; bind one before running");
   }
 }
@@ -93,82 +95,197 @@ const TensorInfo& tensor_at(const Variant& variant, Space space, size_t index) {
 }
 
 Executor::Executor(std::shared_ptr<const Module> module, const ExecutorOptions& options)
-    : module_(std::move(module)),
-      stream_(module_->program().create_stream(module_->variant(), options)) {
-  bindings_.inputs.resize(module_->variant().inputs.size());
-  bindings_.outputs.resize(module_->variant().outputs.size());
+    : module_(std::move(module)), options_(options), streams_(module_->variants().size()) {
+  if (streams_.size() == 1) {
+    pin_variant(0);
+  } else {
+    unbind_all(module_->variant(0));
+  }
+}
+
+void Executor::pin_variant(size_t index) {
+  const Variant& variant = module_->variant(index);
+  stream_of(index);
+  current_ = index;
+  pinned_ = true;
+  unbind_all(variant);
+}
+
+void Executor::set_input_shape(size_t index, const int64_t* shape, size_t rank) {
+  for (const Variant& variant : module_->variants()) {
+    const TensorInfo& tensor = tensor_at(variant, Space::Input, index);
+    if (!std::equal(shape, shape + rank, tensor.shape.begin(), tensor.shape.end())) continue;
+    input_claims_[index].shape = &tensor;
+    bindings_checked_ = false;
+    return;
+  }
+  refuse("input " + std::to_string(index) + " cannot have the shape [" +
+         join_numbers({shape, shape + rank}) + "]: the module takes " +
+         spell_inputs(module_->variants()));
+}
+
+size_t Executor::prepare_variant() {
+  const size_t chosen = choose_variant();
+  stream_of(chosen);
+  return chosen;
 }
 
 void Executor::bind_input(size_t index, const void* data, size_t bytes, Location location) {
   check_buffer(Space::Input, index, data, bytes, location);
   bindings_.inputs[index] = {data, location};
+  Claim& claim = input_claims_[index];
+  claim.bytes = bytes;
+  if (claim.shape != nullptr && byte_size(*claim.shape) != bytes) claim.shape = nullptr;
   bindings_checked_ = false;
 }
 
 void Executor::bind_output(size_t index, void* data, size_t bytes, Location location) {
   check_buffer(Space::Output, index, data, bytes, location);
   bindings_.outputs[index] = {data, location};
+  output_claims_[index].bytes = bytes;
   bindings_checked_ = false;
 }
 
-void Executor::run() {
-  check_bindings();
-  stream_->run(bindings_);
-}
-
 void Executor::run_in_queue(void* queue) {
-  Accelerator& accelerator = accelerator_for(*stream_, "stream");
-  check_bindings();
+  Accelerator& accelerator = accelerator_of(choose_variant(), "stream");
+  ready_stream();
   accelerator.run_in_queue(bindings_, queue);
 }
 
-KernelTimer* Executor::prepare_kernel_timer() {
-  check_bindings();
-  stream_->begin(bindings_);
-  return stream_->accelerator();
-}
-
-void Executor::run_launch(size_t index) {
-  if (index >= module_->variant().launches.size()) {
-    refuse("there is no launch " + std::to_string(index));
+void Executor::run_launches(size_t first, size_t end) {
+  Stream& stream = ready_stream();
+  if (const size_t count = module_->variant(current_).launches.size(); first > end || end > count) {
+    refuse("there are no launches from " + std::to_string(first) + " up to " + std::to_string(end) +
+           ": the variant has " + std::to_string(count));
   }
-  check_bindings();
-  stream_->begin(bindings_);
-  stream_->launch(index);
-  stream_->finish(bindings_);
+  stream.begin(bindings_);
+  for (size_t index = first; index < end; ++index) stream.launch(index);
+  stream.finish(bindings_);
 }
 
-void Executor::poison() {
-  check_bindings();
-  stream_->fill_writable(bindings_, 0xFF);
+Bytes Executor::read(const BufferRef& range) {
+  Stream& stream = ready_stream();
+  const Variant& variant = module_->variant(current_);
+  if (range.space == Space::Arena && range.index < variant.arena_bytes.size() &&
+      range_fits(range.offset, range.size, variant.arena_bytes[range.index])) {
+    Bytes bytes(range.size);
+    if (!bytes.empty()) stream.read_arena(range, bytes.data());
+    return bytes;
+  }
+  if (range.space == Space::Output && range.index < variant.outputs.size() &&
+      range_fits(range.offset, range.size, byte_size(variant.outputs[range.index]))) {
+    const auto* start =
+        static_cast<const uint8_t*>(bindings_.outputs[range.index].data) + range.offset;
+    return {start, start + range.size};
+  }
+  refuse("cannot read " + std::to_string(range.size) + " bytes at offset " +
+         std::to_string(range.offset) + " of " + name_of(range.space) + " " +
+         std::to_string(range.index) + ": they lie in no arena or output");
+}
+
+KernelTimer* Executor::prepare_kernel_timer() {
+  Stream& stream = ready_stream();
+  stream.begin(bindings_);
+  return stream.timer();
+}
+
+void Executor::rest() {
+  if (streams_[current_]) streams_[current_]->rest();
+}
+
+void Executor::unbind_all(const Variant& variant) {
+  bindings_.inputs.assign(variant.inputs.size(), {});
+  bindings_.outputs.assign(variant.outputs.size(), {});
+  input_claims_.assign(variant.inputs.size(), {});
+  output_claims_.assign(variant.outputs.size(), {});
+  bindings_checked_ = false;
+}
+
+Stream& Executor::stream_of(size_t variant) {
+  if (!streams_[variant]) streams_[variant] = module_->create_stream(variant, options_);
+  return *streams_[variant];
+}
+
+Accelerator& Executor::accelerator_of(size_t variant, const char* what) {
+  if (Accelerator* accelerator = stream_of(variant).accelerator()) return *accelerator;
+  if (module_->backend() == "cpu")
+    refuse(std::string("the module is for a CPU, so it takes no ") + what);
+  throw Error(ErrorKind::Unsupported,
+              std::string("the module is for OpenCL, and only one for CUDA takes a ") + what +
+                  "; bind host buffers and call onnxc_executor_run");
 }
 
 void Executor::check_buffer(Space space, size_t index, const void* data, size_t bytes,
                             Location location) {
-  const Buffer buffer = {tensor_at(module_->variant(), space, index), space, index, data};
+  const auto tensor = [&](size_t variant) -> const TensorInfo& {
+    return tensor_at(module_->variant(variant), space, index);
+  };
+  size_t variant = current_;
+  for (size_t other = 0; !pinned_ && byte_size(tensor(variant)) != bytes; variant = other++) {
+    if (other < streams_.size()) continue;
+    std::vector<std::string> sizes;
+    for (size_t i = 0; i < streams_.size(); ++i) {
+      sizes.push_back(std::to_string(byte_size(tensor(i))) + " bytes as " + spell_type(tensor(i)));
+    }
+    refuse(Buffer{tensor(0), space, index, data}.name() + " takes " + join(sizes, " or ") +
+           ", but the buffer has " + std::to_string(bytes));
+  }
+  const Buffer buffer = {tensor(variant), space, index, data};
   check_fit(buffer, bytes);
   if (location == Location::Device)
-    check_on_device(buffer, accelerator_for(*stream_, "device buffer"));
+    check_on_device(buffer, accelerator_of(variant, "device buffer"));
+}
+
+bool Executor::inputs_fit(const Variant& variant) const {
+  for (size_t i = 0; i < input_claims_.size(); ++i) {
+    const Claim& claim = input_claims_[i];
+    const TensorInfo& tensor = variant.inputs[i];
+    if (claim.shape != nullptr ? claim.shape->shape != tensor.shape
+                               : claim.bytes && *claim.bytes != byte_size(tensor)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+size_t Executor::choose_variant() const {
+  if (pinned_ || bindings_checked_) return current_;
+  const std::vector<Variant>& variants = module_->variants();
+  const auto fits = [this](const Variant& variant) { return inputs_fit(variant); };
+  const auto fitting = std::count_if(variants.begin(), variants.end(), fits);
+  if (fitting == 1) return std::find_if(variants.begin(), variants.end(), fits) - variants.begin();
+  refuse("the inputs fit " + std::string(fitting == 0 ? "none" : "several") +
+         " of the module's variants, which take " + spell_inputs(variants) +
+         "; bind all inputs for one of them, and where sizes are equal call "
+         "onnxc_executor_set_input_shape");
 }
 
 // Overlap is judged here rather than when binding: a caller who swaps an input with an output
 // passes through a state in which they overlap.
-void Executor::check_bindings() {
-  if (bindings_checked_) return;
-  const Variant& variant = module_->variant();
+Stream& Executor::ready_stream() {
+  if (bindings_checked_) return *streams_[current_];
+  if (const size_t chosen = prepare_variant(); chosen != current_) {
+    if (Stream* previous = streams_[current_].get()) {
+      previous->rest();
+      if (Accelerator* accelerator = previous->accelerator()) accelerator->wait_for_queued_run();
+    }
+    current_ = chosen;
+  }
+  const Variant& variant = module_->variant(current_);
   const auto input = [&](size_t i) {
     return Buffer{variant.inputs[i], Space::Input, i, bindings_.inputs[i].data};
   };
   const auto output = [&](size_t i) {
     return Buffer{variant.outputs[i], Space::Output, i, bindings_.outputs[i].data};
   };
-  for (size_t i = 0; i < variant.inputs.size(); ++i) check_bound(input(i));
+  for (size_t i = 0; i < variant.inputs.size(); ++i) check_bound(input(i), input_claims_[i].bytes);
   for (size_t i = 0; i < variant.outputs.size(); ++i) {
-    check_bound(output(i));
+    check_bound(output(i), output_claims_[i].bytes);
     for (size_t j = 0; j < variant.inputs.size(); ++j) check_apart(output(i), input(j));
     for (size_t j = 0; j < i; ++j) check_apart(output(i), output(j));
   }
   bindings_checked_ = true;
+  return *streams_[current_];
 }
 
 }  // namespace onnxc::runtime

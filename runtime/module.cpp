@@ -19,6 +19,33 @@ std::unique_ptr<Program> load_program(const LoadedArtifact& artifact,
 }  // namespace
 
 Module::Module(LoadedArtifact artifact, const ModuleOptions& options)
-    : artifact_(std::move(artifact)), program_(load_program(artifact_, options)) {}
+    : artifact_(std::move(artifact)), program_(load_program(artifact_, options)) {
+  bool any_runs = false;
+  for (const Variant& variant : variants()) {
+    std::optional<Error>& refusal = refusals_.emplace_back();
+    try {
+      program_->prepare(variant);
+      any_runs = true;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::DeviceLost) throw;
+      refusal = error;
+    }
+  }
+  if (const std::optional<Error>& first = refusals_.front(); first && !any_runs)
+    throw Error(*first);
+}
+
+const Variant& Module::variant(size_t index) const {
+  if (index < variants().size()) return variants()[index];
+  throw Error(ErrorKind::InvalidArgument,
+              "there is no variant " + std::to_string(index) + ": the module has " +
+                  std::to_string(variants().size()) + ", counted from 0");
+}
+
+std::unique_ptr<Stream> Module::create_stream(size_t variant,
+                                              const ExecutorOptions& options) const {
+  if (const std::optional<Error>& refusal = refusals_[variant]) throw Error(*refusal);
+  return program_->create_stream(variants()[variant], options);
+}
 
 }  // namespace onnxc::runtime

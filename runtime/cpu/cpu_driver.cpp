@@ -6,16 +6,13 @@
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/elf_image.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/topology.h"
+#include "runtime/support/clock.h"
 #include "runtime/support/memory.h"
+#include "runtime/support/text.h"
 
 namespace onnxc::runtime {
 namespace {
-
-std::string join(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
-}
 
 void check_device(const Manifest& manifest) {
   const auto refuse = [&](const std::string& needs, const std::string& offers) {
@@ -81,6 +78,22 @@ class CpuStream final : public Stream {
     for (size_t i = 0; i < calls_.size(); ++i) launch(i);
   }
 
+  LaunchTimes time_launches(const Bindings& bindings) override {
+    LaunchTimes times = {std::vector<uint64_t>(calls_.size()), false};
+    begin(bindings);
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      const Clock::time_point start = Clock::now();
+      launch(i);
+      times.nanoseconds[i] = nanoseconds_since(start);
+    }
+    return times;
+  }
+
+  void read_arena(const BufferRef& range, void* destination) override {
+    std::copy_n(arenas_[range.index].data() + range.offset, range.size,
+                static_cast<uint8_t*>(destination));
+  }
+
   void fill_writable(const Bindings& bindings, uint8_t value) override {
     for (Pages& arena : arenas_) arena.fill(value);
     pool_.fill_scratch(value);
@@ -91,8 +104,6 @@ class CpuStream final : public Stream {
   }
 
   void rest() override { pool_.rest(); }
-  uint32_t threads() const override { return pool_.threads(); }
-  Accelerator* accelerator() override { return nullptr; }
 
  private:
   struct Call {
@@ -128,11 +139,14 @@ class CpuStream final : public Stream {
 class CpuProgram final : public Program {
  public:
   explicit CpuProgram(const LoadedArtifact& artifact)
-      : image_(artifact.module.view), weights_(aligned(artifact.weights)) {
-    // A missing kernel is the artifact's fault, so it fails the load.
-    for (const Variant& variant : artifact.manifest.variants) {
-      for (const Launch& launch : variant.launches) image_.kernel(launch.kernel);
-    }
+      : image_(artifact.module.view), weights_(aligned(artifact.weights)) {}
+
+  void prepare(const Variant& variant) override {
+    for (const Launch& launch : variant.launches) image_.kernel(launch.kernel);
+  }
+
+  uint32_t threads(const ExecutorOptions& options) const override {
+    return options.threads != 0 ? options.threads : big_cpus(allowed_cpus()).size();
   }
 
   std::unique_ptr<Stream> create_stream(const Variant& variant,

@@ -51,16 +51,19 @@ void synchronize(StreamHandle stream) {
 class CudaProgram final : public Program {
  public:
   CudaProgram(const LoadedArtifact& artifact, size_t ordinal)
-      : gpu_(suitable_gpu(artifact.manifest, ordinal)),
+      : manifest_(artifact.manifest),
+        gpu_(suitable_gpu(artifact.manifest, ordinal)),
         context_(ordinal),
         module_(context_),
         weights_(context_) {
     const ContextScope scope(context_);
     module_ = compile_ptx(context_, std::string(artifact.module.view.text()));
-    for (const Variant& variant : artifact.manifest.variants) {
-      for (const Launch& launch : variant.launches) prepare_kernel(artifact.manifest, launch);
-    }
     upload_weights(artifact.weights.view);
+  }
+
+  void prepare(const Variant& variant) override {
+    const ContextScope scope(context_);
+    for (const Launch& launch : variant.launches) prepare_kernel(manifest_, launch);
   }
 
   std::unique_ptr<Stream> create_stream(const Variant& variant,
@@ -97,7 +100,6 @@ class CudaProgram final : public Program {
     }
 
     if (launch.shared_bytes <= kernel.shared_bytes) return;
-    kernel.shared_bytes = launch.shared_bytes;
     const int dynamic = std::min<uint64_t>(launch.shared_bytes, INT32_MAX);
     const uint64_t total =
         dynamic + attribute_of(kernel.function, FunctionAttribute::SharedSizeBytes);
@@ -107,6 +109,7 @@ class CudaProgram final : public Program {
       refuse(manifest, "gives " + name + " " + std::to_string(total) +
                            " bytes of shared memory, more than '" + gpu_.name + "' has");
     }
+    kernel.shared_bytes = launch.shared_bytes;
   }
 
   void upload_weights(ByteView weights) {
@@ -119,6 +122,7 @@ class CudaProgram final : public Program {
     synchronize(stream.get());
   }
 
+  const Manifest& manifest_;
   CudaDescription gpu_;
   Context context_;
   OwnedModule module_;
@@ -286,7 +290,7 @@ struct Recording {
   uint32_t repeats;
 };
 
-class CudaStream final : public Stream, public Accelerator {
+class CudaStream final : public Stream, public KernelTimer, public Accelerator {
  public:
   /// The context must be current.
   CudaStream(const CudaProgram& program, const Variant& variant)
@@ -350,6 +354,42 @@ class CudaStream final : public Stream, public Accelerator {
     }
   }
 
+  void wait_for_queued_run() override {
+    const ContextScope scope(context_);
+    wait_for_pending_run();
+  }
+
+  // An untimed run keeps the GPU busy meanwhile, or the times would be those of the host's calls.
+  LaunchTimes time_launches(const Bindings& bindings) override {
+    constexpr std::string_view kAction = "time the kernels";
+    const ContextScope scope(context_);
+    const size_t count = variant_.launches.size();
+    std::vector<OwnedEvent> marks;
+    for (size_t i = 0; i <= count; ++i) marks.push_back(create_event(context_, kEventDefault));
+    begin(bindings);
+    if (!simulated()) start_launches(stream_.get());
+    for (size_t i = 0; i <= count; ++i) {
+      check(api().record_event(marks[i].get(), stream_.get()), kAction);
+      if (i < count) launch(i);
+    }
+    finish(bindings);
+    LaunchTimes times = {{}, true};
+    for (size_t i = 0; i < count; ++i) {
+      float milliseconds = 0;
+      check(api().elapsed_milliseconds(&milliseconds, marks[i].get(), marks[i + 1].get()), kAction);
+      times.nanoseconds.push_back(static_cast<uint64_t>(1e6 * milliseconds));
+    }
+    return times;
+  }
+
+  void read_arena(const BufferRef& range, void* destination) override {
+    const ContextScope scope(context_);
+    check(api().download(destination, launches_.arena(range.index) + range.offset, range.size,
+                         stream_.get()),
+          "read an arena");
+    synchronize(stream_.get());
+  }
+
   void fill_writable(const Bindings& bindings, uint8_t value) override {
     const ContextScope scope(context_);
     wait_for_pending_run();
@@ -396,8 +436,7 @@ class CudaStream final : public Stream, public Accelerator {
   }
 
   bool simulated() const override { return program_.simulated(); }
-  void rest() override {}
-  uint32_t threads() const override { return 1; }
+  KernelTimer* timer() override { return this; }
   Accelerator* accelerator() override { return this; }
 
  private:

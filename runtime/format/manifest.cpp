@@ -5,6 +5,7 @@
 
 #include "runtime/support/bytes.h"
 #include "runtime/support/error.h"
+#include "runtime/support/text.h"
 
 namespace onnxc::runtime {
 namespace {
@@ -96,6 +97,10 @@ uint64_t byte_size(const TensorInfo& tensor) {
     size *= extent;
   }
   return size;
+}
+
+std::string spell_type(const TensorInfo& tensor) {
+  return std::string(name_of(tensor.type)) + "[" + join_numbers(tensor.shape) + "]";
 }
 
 uint32_t block_count(const Launch& launch) {

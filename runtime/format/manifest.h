@@ -56,6 +56,9 @@ struct TensorInfo {
 /// Throws if an extent is negative or the size does not fit 63 bits.
 uint64_t byte_size(const TensorInfo& tensor);
 
+/// "float32[1, 3]".
+std::string spell_type(const TensorInfo& tensor);
+
 /// A range of bytes that a kernel receives as an address.
 struct BufferRef {
   Space space = Space::Arena;
@@ -104,10 +107,12 @@ struct Variant {
 
 /// What the device must offer.
 struct DeviceRequirements {
-  std::string backend = "cpu";  ///< Or "cuda".
-  /// "x86-64", "aarch64" or "armv7"; for "cuda" the least compute capability, such as "sm_62".
+  std::string backend = "cpu";  ///< Or "cuda", or "opencl".
+  /// "x86-64", "aarch64" or "armv7"; for "cuda" the least compute capability, such as "sm_62"; for
+  /// "opencl", "opencl-1.1".
   std::string architecture;
-  std::vector<std::string> features;  ///< As LLVM spells them, without the "+".
+  std::vector<std::string>
+      features;  ///< As LLVM spells them, without the "+"; or OpenCL extensions.
 };
 
 struct Manifest {

@@ -30,10 +30,16 @@ auto fields(Message& m) {
   } else if constexpr (kIs<Message, LoadPathRequest>) {
     return std::tie(m.path, m.threads);
   } else if constexpr (kIs<Message, RunRequest>) {
-    return std::tie(m.handle, m.inputs);
+    return std::tie(m.handle, m.inputs, m.variant);
   } else if constexpr (kIs<Message, TimeRequest>) {
     return std::tie(m.handle, m.inputs, m.warmup_runs, m.min_runs, m.max_runs, m.seconds,
-                    m.weight_working_set_bytes, m.kernels_only);
+                    m.weight_working_set_bytes, m.kernels_only, m.variant);
+  } else if constexpr (kIs<Message, ProfileRequest>) {
+    return std::tie(m.handle, m.inputs, m.warmup_runs, m.runs, m.variant);
+  } else if constexpr (kIs<Message, StepRequest>) {
+    return std::tie(m.handle, m.inputs, m.first_launch, m.end_launch, m.ranges, m.variant);
+  } else if constexpr (kIs<Message, BufferRef>) {
+    return std::tie(m.space, m.index, m.offset, m.size);
   } else if constexpr (kIs<Message, ReleaseRequest>) {
     return std::tie(m.handle);
   } else if constexpr (kIs<Message, ErrorReply>) {
@@ -42,12 +48,27 @@ auto fields(Message& m) {
     return std::tie(m.protocol_version, m.device);
   } else if constexpr (kIs<Message, DeviceDescription>) {
     return std::tie(m.architecture, m.features, m.cpu_name, m.midr_implementer, m.midr_part,
-                    m.default_threads, m.l1d_bytes, m.l2_bytes, m.emulated);
+                    m.default_threads, m.l1d_bytes, m.l2_bytes, m.emulated, m.runner_build,
+                    m.runner_release, m.clusters, m.memory_bytes, m.free_memory_bytes,
+                    m.kernel_version, m.glibc_version);
+  } else if constexpr (kIs<Message, CoreCluster>) {
+    return std::tie(m.cores, m.midr_part, m.max_khz, m.big);
   } else if constexpr (kIs<Message, DescribeCudaReply>) {
     return std::tie(m.device);
   } else if constexpr (kIs<Message, CudaDescription>) {
     return std::tie(m.name, m.compute_major, m.compute_minor, m.multiprocessors, m.clock_khz,
                     m.driver_version, m.memory_bytes, m.simulated);
+  } else if constexpr (kIs<Message, DescribeOpenClReply>) {
+    return std::tie(m.device, m.device_names);
+  } else if constexpr (kIs<Message, OpenClDescription>) {
+    return std::tie(m.name, m.vendor, m.platform, m.version, m.driver_version, m.is_gpu,
+                    m.compute_units, m.clock_khz, m.max_work_group_size, m.local_memory_bytes,
+                    m.dedicated_local_memory, m.memory_bytes, m.max_allocation_bytes, m.cache_bytes,
+                    m.float_vector_width, m.extensions, m.simulated);
+  } else if constexpr (kIs<Message, ProfileReply>) {
+    return std::tie(m.launch_nanoseconds, m.device_clock);
+  } else if constexpr (kIs<Message, StepReply>) {
+    return std::tie(m.ranges);
   } else if constexpr (kIs<Message, LoadReply>) {
     return std::tie(m.handle, m.load_nanoseconds, m.threads);
   } else if constexpr (kIs<Message, RunReply>) {
@@ -86,6 +107,7 @@ class Writer {
     put(uint64_t{bytes.size()});
     append(bytes);
   }
+  void put(Space space) { put(static_cast<uint8_t>(space)); }
   void put(const Bytes& bytes) { put(ByteView(bytes)); }
   void put(const std::string& text) { put(ByteView(text)); }
 
@@ -125,6 +147,12 @@ class Reader {
     const uint8_t byte = *take(1).data();
     if (byte > 1) reject("has a flag that is neither 0 nor 1");
     flag = byte == 1;
+  }
+
+  void get(Space& space) {
+    const uint8_t byte = *take(1).data();
+    if (byte >= kSpaceNames.size()) reject("names an unknown space");
+    space = static_cast<Space>(byte);
   }
 
   void get(ByteView& bytes) { bytes = take(take_count()); }

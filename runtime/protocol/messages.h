@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/device_description.h"
+#include "runtime/format/manifest.h"
 #include "runtime/protocol/channel.h"
 #include "runtime/support/bytes.h"
 #include "runtime/support/checksum.h"
@@ -58,15 +59,35 @@ struct DescribeCudaReply {
   CudaDescription device;
 };
 
+struct DescribeOpenClReply {
+  OpenClDescription device;
+  std::vector<std::string> device_names;  ///< Of all devices, in the order of their numbers.
+};
+
+struct ProfileReply {
+  /// For each run, each launch's time. A launch of no blocks may take 0.
+  std::vector<std::vector<uint64_t>> launch_nanoseconds;
+  bool device_clock = false;  ///< If not, they are wall times, on a GPU with a launch's latency.
+};
+
+struct StepReply {
+  std::vector<Bytes> ranges;
+};
+
 /// Touches no GPU driver, so it is quick and works wherever the runner starts.
 struct HelloRequest {
   using Answer = HelloReply;
 };
 
-/// Describes the first CUDA device, on which CUDA artifacts are loaded. The error reply says why
-/// there is none, and what to do about it.
+/// Describes the CUDA device on which artifacts are loaded: the one of the runner's `--gpu`. The
+/// error reply says why there is none, and what to do about it.
 struct DescribeCudaRequest {
   using Answer = DescribeCudaReply;
+};
+
+/// Likewise for OpenCL.
+struct DescribeOpenClRequest {
+  using Answer = DescribeOpenClReply;
 };
 
 /// Keeps bytes in the runner until they are dropped, so that they travel once.
@@ -81,7 +102,9 @@ struct DropBlobRequest {
   BlobId blob = 0;
 };
 
-/// Loads an artifact from its members. In each load, 0 threads means the device's default.
+/// Loads a tuning trial from its members, leaving OpenCL's program cache alone. In each load, 0
+/// threads means the device's default. A load succeeds if any variant can run; the others are
+/// refused when they are used.
 struct LoadRequest {
   using Answer = LoadReply;
   std::string graph_json;
@@ -108,6 +131,7 @@ struct RunRequest {
   using Answer = RunReply;
   Handle handle = 0;
   std::vector<BlobId> inputs;
+  uint32_t variant = 0;  ///< Gets its memory at its first use, and keeps it until the release.
 };
 
 /// After the warm-up, runs `min_runs` times, then on until `seconds` or `max_runs` is reached.
@@ -127,6 +151,30 @@ struct TimeRequest {
   /// gets its inputs once, and a sample is its own time for a batch of back-to-back runs, divided
   /// by their number; a simulated GPU gives one sample of one run. A CPU ignores it.
   bool kernels_only = false;
+  uint32_t variant = 0;
+};
+
+/// After the warm-up, does `runs` whole runs and times each launch in them.
+struct ProfileRequest {
+  using Answer = ProfileReply;
+  Handle handle = 0;
+  std::vector<BlobId> inputs;
+  uint32_t warmup_runs = 1;
+  uint32_t runs = 1;
+  uint32_t variant = 0;
+};
+
+/// Runs the launches from `first_launch` up to `end_launch`, then reads ranges of arenas and
+/// outputs. From launch 0, it first fills them as a `RunRequest` does. From a later one, it goes
+/// on with what the variant's previous request left there.
+struct StepRequest {
+  using Answer = StepReply;
+  Handle handle = 0;
+  std::vector<BlobId> inputs;
+  uint32_t first_launch = 0;
+  uint32_t end_launch = 0;
+  std::vector<BufferRef> ranges;
+  uint32_t variant = 0;
 };
 
 struct ReleaseRequest {
@@ -137,9 +185,11 @@ struct ReleaseRequest {
 // A message's position in its list is its kind on the wire: only ever append.
 using Request =
     std::variant<HelloRequest, StoreBlobRequest, DropBlobRequest, LoadRequest, LoadTarRequest,
-                 LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest, DescribeCudaRequest>;
-using Reply = std::variant<ErrorReply, DoneReply, HelloReply, StoreBlobReply, LoadReply, RunReply,
-                           TimeReply, DescribeCudaReply>;
+                 LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest, DescribeCudaRequest,
+                 DescribeOpenClRequest, ProfileRequest, StepRequest>;
+using Reply =
+    std::variant<ErrorReply, DoneReply, HelloReply, StoreBlobReply, LoadReply, RunReply, TimeReply,
+                 DescribeCudaReply, DescribeOpenClReply, ProfileReply, StepReply>;
 
 Frame encode_request(const Request& request);
 Frame encode_reply(const Reply& reply);

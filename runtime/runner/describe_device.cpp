@@ -2,16 +2,30 @@
 
 #include <sys/auxv.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
+#include <tuple>
+
+#if defined(__GLIBC__)
+#include <gnu/libc-version.h>
+#endif
 
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/topology.h"
 #include "runtime/support/system_file.h"
+#include "runtime/version.h"
 
 namespace onnxc::runtime {
 namespace {
+
+#if defined(__arm__) && !defined(__ARM_PCS_VFP)
+constexpr const char* kRunnerBuild = "armv7-softfp";
+#else
+constexpr const char* kRunnerBuild = kArchitecture;
+#endif
 
 std::string link_target(const std::string& path) {
   char target[PATH_MAX];
@@ -75,21 +89,63 @@ void read_caches(int cpu, DeviceDescription& device) {
   }
 }
 
+void read_system(DeviceDescription& device) {
+  const std::string memory = read_system_file("/proc/meminfo");
+  const auto bytes = [&](const char* key) {
+    return leading_number(value_of_key(memory, key)) * 1024;
+  };
+  device.memory_bytes = bytes("MemTotal");
+  device.free_memory_bytes = bytes("MemAvailable");  // Since Linux 3.14.
+  if (device.free_memory_bytes == 0) device.free_memory_bytes = bytes("MemFree") + bytes("Cached");
+  if (utsname names = {}; uname(&names) == 0) device.kernel_version = names.release;
+#if defined(__GLIBC__)
+  device.glibc_version = gnu_get_libc_version();
+#endif
+}
+
 }  // namespace
 
+std::vector<CoreCluster> find_clusters(const CpuList& cpus, const std::string& cpuinfo,
+                                       const std::string& cpu_folder) {
+  const CpuList big = big_cpus(cpus, cpu_folder);
+  std::vector<CoreCluster> clusters;
+  for (const int cpu : cpus) {
+    CoreCluster kind;
+    kind.midr_part = leading_number(value_of_key(cpuinfo_from(cpuinfo, cpu), "CPU part"));
+    kind.max_khz = leading_number(
+        read_system_file(cpu_folder + "/cpu" + std::to_string(cpu) + "/cpufreq/cpuinfo_max_freq"));
+    kind.big = std::binary_search(big.begin(), big.end(), cpu);
+    const auto rank = [](const CoreCluster& cluster) {
+      return std::tie(cluster.big, cluster.max_khz, cluster.midr_part);
+    };
+    auto place = std::find_if(clusters.begin(), clusters.end(), [&](const CoreCluster& cluster) {
+      return rank(cluster) <= rank(kind);
+    });
+    if (place == clusters.end() || rank(*place) != rank(kind)) place = clusters.insert(place, kind);
+    ++place->cores;
+  }
+  return clusters;
+}
+
 DeviceDescription describe_device() {
-  const CpuList big = big_cpus(allowed_cpus());
+  const CpuList cpus = allowed_cpus();
+  const CpuList big = big_cpus(cpus);
   const std::string cpuinfo = read_system_file("/proc/cpuinfo");
   DeviceDescription device;
   device.architecture = kArchitecture;
   device.features = cpu_features();
   device.default_threads = big.size();
   device.emulated = is_emulated(cpuinfo);
+  device.runner_build = kRunnerBuild;
+  device.runner_release = kVersion;
+  read_system(device);
   if (device.emulated) {
     read_emulated_identity(device);
+    device.clusters = {{device.default_threads, device.midr_part, 0, true}};
   } else {
     read_identity(cpuinfo_from(cpuinfo, big.front()), device);
     read_caches(big.front(), device);
+    device.clusters = find_clusters(cpus, cpuinfo, kSystemCpuFolder);
   }
   return device;
 }

@@ -1,10 +1,16 @@
 #pragma once
 
+#include "runtime/cpu/topology.h"
 #include "runtime/device_description.h"
 
 namespace onnxc::runtime {
 
 /// Describes the CPU that this process runs on, as seen through its affinity mask.
 DeviceDescription describe_device();
+
+/// Groups `cpus` by the text of /proc/cpuinfo and the files in `cpu_folder`, big and fast ones
+/// first.
+std::vector<CoreCluster> find_clusters(const CpuList& cpus, const std::string& cpuinfo,
+                                       const std::string& cpu_folder);
 
 }  // namespace onnxc::runtime

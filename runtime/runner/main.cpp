@@ -50,11 +50,11 @@ void exit_after_hang_up(int input, int output) {
 }
 
 /// Returns the exit status.
-int serve() {
+int serve(size_t gpu) {
   const int output = take_stdout();
   std::thread(exit_after_hang_up, STDIN_FILENO, output).detach();
   Channel channel(STDIN_FILENO, output);
-  Session session;
+  Session session(gpu);
   try {
     for (;;) {
       // The request's memory is freed before the client hears that it may send more.
@@ -77,11 +77,13 @@ int run(int argument_count, char** arguments) {
     std::printf("onnxc-runner %s (%s, protocol %u)\n", kVersion, kArchitecture, kProtocolVersion);
   } else if (option == "--help" || option == "-h") {
     std::fputs(kUsage, stdout);
+  } else if (argument_count == 3 && std::string_view(arguments[1]) == "--gpu") {
+    return serve(std::stoul(arguments[2]));
   } else if (argument_count > 1 || isatty(STDIN_FILENO) != 0) {
     std::fputs(kUsage, stderr);
     return kWrongCall;
   } else {
-    return serve();
+    return serve(0);
   }
   return 0;
 }

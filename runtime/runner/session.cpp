@@ -2,7 +2,9 @@
 
 #include <new>
 
+#include "runtime/opencl/library.h"
 #include "runtime/runner/describe_device.h"
+#include "runtime/support/clock.h"
 
 namespace onnxc::runtime {
 
@@ -24,7 +26,15 @@ HelloReply Session::serve(const HelloRequest& /*request*/) {
 }
 
 DescribeCudaReply Session::serve(const DescribeCudaRequest& /*request*/) {
-  return {cuda::describe_gpu(0)};
+  return {cuda::describe_gpu(gpu_)};
+}
+
+DescribeOpenClReply Session::serve(const DescribeOpenClRequest& /*request*/) {
+  DescribeOpenClReply reply = {opencl::found_device(gpu_).description, {}};
+  for (const opencl::FoundDevice& device : opencl::found_devices()) {
+    reply.device_names.push_back(device.description.name);
+  }
+  return reply;
 }
 
 StoreBlobReply Session::serve(const StoreBlobRequest& request) {
@@ -45,37 +55,62 @@ LoadReply Session::serve(const LoadRequest& request) {
       [&] {
         return load_artifact_members(request.graph_json, {*module, module}, blob(request.weights));
       },
-      request.threads);
+      request.threads, /*cache_programs=*/false);
 }
 
 LoadReply Session::serve(const LoadTarRequest& request) {
-  return load([&] { return load_artifact_tar(blob(request.tar)); }, request.threads);
+  return load([&] { return load_artifact_tar(blob(request.tar)); }, request.threads,
+              /*cache_programs=*/true);
 }
 
 LoadReply Session::serve(const LoadPathRequest& request) {
-  return load([&] { return load_artifact(request.path); }, request.threads);
+  return load([&] { return load_artifact(request.path); }, request.threads,
+              /*cache_programs=*/true);
 }
 
 // Running and timing end with `rest`, so that these workers do not compete with the client or with
 // those of the next handle.
 RunReply Session::serve(const RunRequest& request) {
-  Loaded& target = bind(request.handle, request.inputs);
-  target.executor.poison();
-  target.executor.run();
-  target.executor.rest();
+  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  executor.poison();
+  executor.run();
+  executor.rest();
   RunReply reply;
-  for (const Pages& output : target.outputs) {
+  for (const Pages& output : loaded(request.handle).outputs[request.variant]) {
     reply.outputs.emplace_back(output.view().begin(), output.view().end());
   }
   return reply;
 }
 
 TimeReply Session::serve(const TimeRequest& request) {
-  Executor& executor = bind(request.handle, request.inputs).executor;
+  Executor& executor = bind(request.handle, request.variant, request.inputs);
   TimeReply reply;
   reply.run_nanoseconds = time_runs(executor, request, rotation_);
   executor.rest();
   reply.peak_rss_bytes = peak_rss_bytes();
+  return reply;
+}
+
+ProfileReply Session::serve(const ProfileRequest& request) {
+  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  for (uint32_t run = 0; run < request.warmup_runs; ++run) executor.run();
+  ProfileReply reply;
+  for (uint32_t run = 0; run < request.runs; ++run) {
+    LaunchTimes times = executor.time_launches();
+    reply.launch_nanoseconds.push_back(std::move(times.nanoseconds));
+    reply.device_clock = times.device_clock;
+  }
+  executor.rest();
+  return reply;
+}
+
+StepReply Session::serve(const StepRequest& request) {
+  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  if (request.first_launch == 0) executor.poison();
+  executor.run_launches(request.first_launch, request.end_launch);
+  executor.rest();
+  StepReply reply;
+  for (const BufferRef& range : request.ranges) reply.ranges.push_back(executor.read(range));
   return reply;
 }
 
@@ -85,17 +120,16 @@ DoneReply Session::serve(const ReleaseRequest& request) {
   return {};
 }
 
-LoadReply Session::load(const std::function<LoadedArtifact()>& read, uint32_t threads) {
+LoadReply Session::load(const std::function<LoadedArtifact()>& read, uint32_t threads,
+                        bool cache_programs) {
   reset_peak_rss();
-  const auto start = std::chrono::steady_clock::now();
+  const Clock::time_point start = Clock::now();
   LoadedArtifact artifact = read();
-  if (artifact.manifest.device.backend == "cuda" && !cuda_context_) cuda_context_.emplace(0);
-  Loaded fresh = {Executor(std::make_shared<const Module>(std::move(artifact)), {threads}), {}};
+  if (artifact.manifest.device.backend == "cuda" && !cuda_context_) cuda_context_.emplace(gpu_);
+  const ModuleOptions options = {gpu_, cache_programs};
+  Loaded fresh = {Executor(std::make_shared<const Module>(std::move(artifact), options), {threads}),
+                  {}};
   const LoadReply reply = {++last_handle_, nanoseconds_since(start), fresh.executor.threads()};
-  for (const TensorInfo& tensor : fresh.executor.module().variant().outputs) {
-    const Pages& output = fresh.outputs.emplace_back(byte_size(tensor));
-    fresh.executor.bind_output(fresh.outputs.size() - 1, output.data(), output.size());
-  }
   loaded_.emplace(reply.handle, std::move(fresh));
   return reply;
 }
@@ -117,9 +151,11 @@ Session::Loaded& Session::loaded(Handle handle) {
 }
 
 // Everything is bound anew for each request, since what an earlier one bound may be gone.
-Session::Loaded& Session::bind(Handle handle, const std::vector<BlobId>& inputs) {
+Executor& Session::bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs) {
   Loaded& target = loaded(handle);
-  const size_t expected = target.executor.module().variant().inputs.size();
+  target.executor.pin_variant(variant);
+  const Variant& chosen = target.executor.module().variant(variant);
+  const size_t expected = chosen.inputs.size();
   if (inputs.size() != expected) {
     throw Error(ErrorKind::InvalidArgument, "the artifact takes " + std::to_string(expected) +
                                                 " inputs, not " + std::to_string(inputs.size()));
@@ -128,8 +164,13 @@ Session::Loaded& Session::bind(Handle handle, const std::vector<BlobId>& inputs)
     const ByteView input = blob(inputs[i]).view;
     target.executor.bind_input(i, input.data(), input.size());
   }
+  std::vector<Pages>& outputs = target.outputs[variant];
+  for (size_t i = 0; i < chosen.outputs.size(); ++i) {
+    if (i == outputs.size()) outputs.emplace_back(byte_size(chosen.outputs[i]));
+    target.executor.bind_output(i, outputs[i].data(), outputs[i].size());
+  }
   target.executor.bind_weights_copy(nullptr);
-  return target;
+  return target.executor;
 }
 
 }  // namespace onnxc::runtime

@@ -15,17 +15,21 @@ namespace onnxc::runtime {
 /// What the runner holds for its client: blobs and loaded artifacts.
 class Session {
  public:
+  /// Every load and description is for GPU number `gpu`.
+  explicit Session(size_t gpu) : gpu_(gpu) {}
+
   /// Turns every failure into an `ErrorReply`. Unless that is fatal, the session is still sound.
   Reply answer(const Frame& request);
 
  private:
   struct Loaded {
     Executor executor;
-    std::vector<Pages> outputs;
+    std::map<size_t, std::vector<Pages>> outputs;  ///< Of each variant that was used.
   };
 
   HelloReply serve(const HelloRequest& request);
   DescribeCudaReply serve(const DescribeCudaRequest& request);
+  DescribeOpenClReply serve(const DescribeOpenClRequest& request);
   StoreBlobReply serve(const StoreBlobRequest& request);
   DoneReply serve(const DropBlobRequest& request);
   LoadReply serve(const LoadRequest& request);
@@ -33,13 +37,17 @@ class Session {
   LoadReply serve(const LoadPathRequest& request);
   RunReply serve(const RunRequest& request);
   TimeReply serve(const TimeRequest& request);
+  ProfileReply serve(const ProfileRequest& request);
+  StepReply serve(const StepRequest& request);
   DoneReply serve(const ReleaseRequest& request);
 
-  LoadReply load(const std::function<LoadedArtifact()>& read, uint32_t threads);
+  LoadReply load(const std::function<LoadedArtifact()>& read, uint32_t threads,
+                 bool cache_programs);
   const SharedBytes& blob(BlobId id) const;
   Loaded& loaded(Handle handle);
-  Loaded& bind(Handle handle, const std::vector<BlobId>& inputs);
+  Executor& bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs);
 
+  size_t gpu_;
   /// Outlives the handles: making the context anew for each trial would take longer than the trial.
   std::optional<cuda::Context> cuda_context_;
   std::map<BlobId, SharedBytes> blobs_;

@@ -5,12 +5,11 @@
 #include <cstdio>
 #include <cstring>
 
+#include "runtime/support/clock.h"
 #include "runtime/support/system_file.h"
 
 namespace onnxc::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// Long beside the microsecond that a GPU's events resolve, and far below any watchdog.
 constexpr uint64_t kBatchNanoseconds = 200'000;
@@ -96,10 +95,6 @@ std::vector<uint64_t> time_kernels(KernelTimer& timer, const TimeRequest& reques
   uint32_t batch = runs_per_batch(sample(1));
   if (batch > 1) batch = runs_per_batch(sample(batch));
   return take_samples(request, [&] { return sample(batch); });
-}
-
-uint64_t nanoseconds_since(Clock::time_point start) {
-  return std::chrono::nanoseconds(Clock::now() - start).count();
 }
 
 uint64_t peak_rss_bytes() {

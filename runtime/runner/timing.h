@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -37,8 +36,6 @@ std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
 
 /// What `time_runs` does on a GPU for `kernels_only`.
 std::vector<uint64_t> time_kernels(KernelTimer& timer, const TimeRequest& request);
-
-uint64_t nanoseconds_since(std::chrono::steady_clock::time_point start);
 
 /// The most memory that the process has held since `reset_peak_rss`, or 0 if unknown.
 uint64_t peak_rss_bytes();

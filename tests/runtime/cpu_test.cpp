@@ -75,11 +75,11 @@ TEST(Executor, RunsOneLaunchAtATime) {
   std::vector<float> output(kElements);
   executor.bind_input(0, input.data(), kTensorBytes);
   executor.bind_output(0, output.data(), kTensorBytes);
-  executor.run_launch(0);
+  executor.run_launches(0, 1);
   EXPECT_EQ(output, std::vector<float>(kElements));
-  executor.run_launch(1);
+  executor.run_launches(1, 2);
   EXPECT_EQ(output, sample_output());
-  EXPECT_THAT(error_of([&] { executor.run_launch(2); }), HasSubstr("no launch 2"));
+  EXPECT_THAT(error_of([&] { executor.run_launches(2, 3); }), HasSubstr("the variant has 2"));
 }
 
 TEST(CpuFeatures, AgreeWithTheKernel) {

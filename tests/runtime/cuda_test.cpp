@@ -209,8 +209,8 @@ TEST_F(Cuda, TimesABatchAsOneGraphAndRunsOneLaunchAtATime) {
   Executor own(std::make_shared<Module>(load_artifact_tar(copy_to_pages(tar))), {});
   own.bind_input(0, input.data(), kTensorBytes);
   own.bind_output(0, output.data(), kTensorBytes);
-  own.run_launch(0);
-  own.run_launch(1);
+  own.run_launches(0, 1);
+  own.run_launches(1, 2);
   EXPECT_EQ(output, sample_output());
   EXPECT_EQ(launches(), "pp");
 

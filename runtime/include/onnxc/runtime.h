@@ -61,7 +61,7 @@ typedef struct onnxc_module_options {
   /* For onnxc_module_load_memory. If not 0, the data is not copied, and must stay unchanged until
    * the module and its executors are released. Align it to 64 bytes, or the weights are copied. */
   size_t borrow_memory;
-  /* Which GPU, as CUDA counts them. A module for a CPU ignores it. */
+  /* Which GPU: as CUDA counts them, or for OpenCL best first. A module for a CPU ignores it. */
   size_t device;
 } onnxc_module_options;
 
@@ -103,11 +103,20 @@ ONNXC_API void onnxc_module_release(onnxc_module* module);
 ONNXC_API size_t onnxc_module_input_count(const onnxc_module* module);
 ONNXC_API size_t onnxc_module_output_count(const onnxc_module* module);
 
-/* In the model's order. */
+/* In the model's order. Of several variants, these describe the first. */
 ONNXC_API onnxc_status onnxc_module_input_info(const onnxc_module* module, size_t index,
                                                const onnxc_tensor_info** out);
 ONNXC_API onnxc_status onnxc_module_output_info(const onnxc_module* module, size_t index,
                                                 const onnxc_tensor_info** out);
+
+/* A variant is the model at one set of input shapes. Names and types are the same in all of them.
+ * A module has at least one; a NULL module has 0. */
+ONNXC_API size_t onnxc_module_variant_count(const onnxc_module* module);
+ONNXC_API onnxc_status onnxc_module_variant_input_info(const onnxc_module* module, size_t variant,
+                                                       size_t index, const onnxc_tensor_info** out);
+ONNXC_API onnxc_status onnxc_module_variant_output_info(const onnxc_module* module, size_t variant,
+                                                        size_t index,
+                                                        const onnxc_tensor_info** out);
 
 /* As numpy spells it, such as "float32"; "unknown" for a value that is no type. */
 ONNXC_API const char* onnxc_type_name(onnxc_type type);
@@ -120,27 +129,39 @@ ONNXC_API onnxc_status onnxc_executor_create(const onnxc_module* module,
 ONNXC_API void onnxc_executor_release(onnxc_executor* executor);
 
 /* A buffer stays the caller's, and stays bound until another replaces it. It must have exactly the
- * tensor's size, and be aligned to the size of an element. An empty tensor needs no buffer. */
+ * tensor's size, and be aligned to the size of an element. An empty tensor needs no buffer.
+ * Of several variants, a run uses the one whose inputs have the sizes of the bound ones. */
 ONNXC_API onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_t index,
                                                  const void* data, size_t bytes);
 ONNXC_API onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index,
                                                   void* data, size_t bytes);
 
-/* Likewise for memory on the module's GPU, as from cudaMalloc, which kernels then use in place. It
- * must be aligned to 16 bytes. Host and device buffers can be mixed. */
+/* For CUDA only: likewise for memory on the module's GPU, as from cudaMalloc, which kernels then
+ * use in place. It must be aligned to 16 bytes. Host and device buffers can be mixed. */
 ONNXC_API onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
                                                         const void* data, size_t bytes);
 ONNXC_API onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t index,
                                                          void* data, size_t bytes);
 
-/* Returns when the outputs are written. Refuses to run while a buffer is missing or an output
- * overlaps another bound buffer. Allocates nothing, except once after device buffers have changed.
+/* States an input's shape, for variants that sizes do not tell apart. It holds until it is set
+ * again or a buffer of another size is bound to that input. A shape that no variant has is refused.
  */
+ONNXC_API onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t index,
+                                                      const int64_t* shape, size_t rank);
+
+/* Tells which variant the inputs' sizes and shapes select, and so which outputs to bind. It also
+ * allocates that variant's working memory, as its first run would otherwise. */
+ONNXC_API onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out);
+
+/* Returns when the outputs are written. Refuses to run while a buffer is missing or an output
+ * overlaps another bound buffer. Allocates nothing, except at a variant's first use and once after
+ * device buffers have changed. */
 ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
 
-/* Runs in order with the other work on a cudaStream_t or CUstream of the GPU's primary context;
- * NULL is CUDA's default stream. If all buffers are device buffers, it returns without waiting:
- * keep them alive until the stream has got that far. Otherwise it waits for the outputs. */
+/* For CUDA only: runs in order with the other work on a cudaStream_t or CUstream of the GPU's
+ * primary context; NULL is CUDA's default stream. If all buffers are device buffers, it returns
+ * without waiting: keep them alive until the stream has got that far. Otherwise it waits for the
+ * outputs. */
 ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream);
 
 /* The message of this thread's latest failure, valid until its next one; "" if there was none. */

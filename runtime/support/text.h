@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onnxc::runtime {
+
+std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
+
+/// The pieces between separators, without the empty ones.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// "1, 3, 224".
+std::string join_numbers(const std::vector<int64_t>& numbers);
+
+}  // namespace onnxc::runtime
