@@ -104,11 +104,9 @@ Tensor load_external(const ExternalTensor& tensor) {
 }  // namespace
 
 ElementType element_type_of(int64_t data_type) {
-  using enum ElementType;
   if (data_type < 0 || data_type >= std::ssize(kDataTypes))
     throw Unsupported("the element type numbered {} is not supported", data_type);
-  for (ElementType type :
-       {Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32, Float64})
+  for (ElementType type : kTensorElementTypes)
     if (to_string(type) == kDataTypes[data_type]) return type;
   throw Unsupported("the element type {} is not supported", kDataTypes[data_type]);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/irregular_evaluator.h"
 #include "ir/match.h"
 #include "ir/scalar_evaluator.h"
 
@@ -207,7 +208,11 @@ Tensor evaluate(const Graph& graph, const Node& node, const std::vector<Tensor>&
                     : evaluate_matmul<uint64_t>(inputs[0], inputs[1], type);
       },
       [&](const Reshape&) { return inputs[0].reshaped(type.shape); },
-      [&](const Concat& concat) { return evaluate_concat(concat, inputs, type); });
+      [&](const Concat& concat) { return evaluate_concat(concat, inputs, type); },
+      [&](const Scan& scan) { return evaluate_scan(scan, inputs[0]); },
+      [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type); },
+      [&](const Scatter& scatter) { return evaluate_scatter(scatter, inputs); },
+      [&](const Recurrence& recurrence) { return evaluate_recurrence(recurrence, inputs, type); });
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs) {

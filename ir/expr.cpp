@@ -26,18 +26,21 @@ bool accepts(Op op, ElementType type) {
     case Log:
     case Tanh:
     case Erf:
-    case Pow: return is_float(type);
+    case Pow:
+    case Sin:
+    case Cos:
+    case Atan: return is_float(type);
     case And:
     case Or:
     case Xor:
     case Not: return !is_float(type);
-    case Rem:
     case ShiftLeft:
     case ShiftRight: return !is_float(type) && type != ElementType::Bool;
     case Add:
     case Sub:
     case Mul:
     case Div:
+    case Rem:
     case MulAdd:
     case Neg:
     case Abs: return type != ElementType::Bool;
@@ -115,7 +118,7 @@ Expr Term::to_expr(ElementType type_of_number) const {
 Expr literal(ElementType type, Scalar value) {
   const Interval bounds =
       type == ElementType::Index ? Interval{value.integer(), value.integer()} : Interval{};
-  return Expr::intern(Literal{narrow(value, type)}, {}, {type}, bounds);
+  return Expr::intern(Literal{narrow(value, computed_type(type))}, {}, {type}, bounds);
 }
 
 Expr symbol(Symbol name, ExprType type, Interval bounds) {

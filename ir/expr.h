@@ -21,7 +21,7 @@ enum class Op {
   Sub,
   Mul,
   Div,     ///< Integers round toward zero, and x / 0 is 0.
-  Rem,     ///< Integers only. Has the dividend's sign, and x % 0 is 0.
+  Rem,     ///< Exact, with the dividend's sign. x % 0 is 0 for integers, else NaN.
   Min,     ///< NaN if either operand is.
   Max,     ///< NaN if either operand is.
   MulAdd,  ///< a * b + c, rounded once where the target can.
@@ -32,11 +32,15 @@ enum class Op {
   Sqrt,
   Floor,
   Round,  ///< To the nearest integer; ties go to the even one.
+  // These, and Rem of reals, are expanded by backends/vector_math.h and so reach no emitter.
   Exp,
   Log,
   Tanh,
   Erf,
   Pow,
+  Sin,
+  Cos,
+  Atan,
 
   // These give Bool, and false if an operand is NaN.
   Less,
@@ -221,6 +225,9 @@ inline Expr exp(const Expr& a) { return operate(Op::Exp, {a}); }
 inline Expr log(const Expr& a) { return operate(Op::Log, {a}); }
 inline Expr tanh(const Expr& a) { return operate(Op::Tanh, {a}); }
 inline Expr erf(const Expr& a) { return operate(Op::Erf, {a}); }
+inline Expr sin(const Expr& a) { return operate(Op::Sin, {a}); }
+inline Expr cos(const Expr& a) { return operate(Op::Cos, {a}); }
+inline Expr atan(const Expr& a) { return operate(Op::Atan, {a}); }
 inline Expr pow(const Term& a, const Term& b) { return operate(Op::Pow, {a, b}); }
 inline Expr select(const Expr& condition, const Term& a, const Term& b) {
   return operate(Op::Select, {condition, a, b});

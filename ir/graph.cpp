@@ -32,6 +32,24 @@ Op op_of(Combiner combiner) {
   throw InternalError("unknown combiner");
 }
 
+StepSymbols::StepSymbols(const TensorType& output, int64_t product_count) {
+  const Shape& shape = output.shape;
+  const Coordinates axes =
+      axis_symbols(Shape{shape.at(0), shape.at(1), shape.at(2) - 1, shape.at(4)});
+  group = axes[0];
+  sequence = axes[1];
+  step = axes[2];
+  unit = axes[3];
+  int id = static_cast<int>(axes.size());
+  while (std::ssize(slots) < shape[3]) slots.push_back(symbol({"slot", id++}, {output.element}));
+  while (std::ssize(products) < product_count)
+    products.push_back(symbol({"product", id++}, {output.element}));
+}
+
+std::vector<Expr> StepSymbols::all() const {
+  return joined(joined({group, sequence, step, unit}, slots), products);
+}
+
 const Expr* Node::body() const {
   if (const auto* map = as<Map>()) return &map->body;
   if (const auto* reduce = as<Reduce>()) return &reduce->body;

@@ -95,7 +95,68 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-using Primitive = std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat>;
+// The next three work on lines: their tensors are [outer, length, inner], and each pair of an outer
+// and an inner coordinate is a problem of its own.
+constexpr int kLineAxis = 1;
+
+/// Each element combined with all before it in its line.
+struct Scan {
+  Combiner combiner = Combiner::Sum;
+  bool operator==(const Scan&) const = default;
+};
+
+/// The Int64 places of a line's first elements in sorted order, as many as the output's lines hold.
+/// Equal elements keep their order, and NaN is greater than all else.
+struct Sort {
+  bool descending = false;
+  bool operator==(const Sort&) const = default;
+};
+
+/// Data, Int64 places and updates to the data with the updates applied, in their order: each is
+/// combined with the element at its place, or without a combiner replaces it. One whose place is
+/// outside the line is dropped. The places have the updates' shape, or an inner extent of 1.
+struct Scatter {
+  std::optional<Combiner> combiner;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// Steps a state, which is a few vectors called slots, along sequences. The inputs are
+///
+///     the first state   [groups, sequences, slots, units]
+///     the matrices      [groups, products, units, units], to be multiplied by a slot on the right
+///
+/// and then what the stages read. The output is every state, from the first on:
+/// [groups, sequences, 1 + steps, slots, units]. It is never Float16.
+struct Recurrence {
+  /// A part of a step. The stages take the matrices, and give the slots, in order.
+  struct Stage {
+    int source = 0;    ///< The slot that its matrices multiply.
+    int products = 0;  ///< How many matrices it takes.
+    /// One unit of each slot that it gives, in StepSymbols. It knows only its own products.
+    std::vector<Expr> results;
+    bool operator==(const Stage&) const = default;
+  };
+  std::vector<Stage> stages;
+  bool operator==(const Recurrence&) const = default;
+};
+
+/// What the expressions of a Recurrence are written in. The ids count up in this order.
+struct StepSymbols {
+  StepSymbols(const TensorType& output, int64_t product_count);
+
+  Expr group = 0;
+  Expr sequence = 0;
+  Expr step = 0;
+  Expr unit = 0;
+  /// As an earlier stage of this step gave them, or else as the step found them.
+  std::vector<Expr> slots;
+  std::vector<Expr> products;
+
+  std::vector<Expr> all() const;
+};
+
+using Primitive =
+    std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort, Scatter, Recurrence>;
 
 /// Where a node came from. It carries no meaning: it names tasks and speaks to the user.
 struct Origin {
@@ -120,6 +181,11 @@ struct Node {
   }
   /// Whether the node only gives bytes another name, once views have been made.
   bool is_view() const { return is<Reshape>() || is<Concat>(); }
+  /// Whether its elements cannot be computed one by one. Such a node is a task by itself, and its
+  /// tensors are row-major.
+  bool is_irregular() const {
+    return is<Scan>() || is<Sort>() || is<Scatter>() || is<Recurrence>();
+  }
   /// The expression of a Map or Reduce, else null.
   const Expr* body() const;
 };

@@ -117,6 +117,44 @@ ValueId GraphBuilder::concat(const std::vector<ValueId>& parts, int axis) {
   return add(Concat{axis}, std::move(filled), std::move(result));
 }
 
+ValueId GraphBuilder::scan(ValueId value, int axis, Combiner combiner) {
+  const ValueId lines = as_lines(value, axis);
+  return reshape(add(Scan{combiner}, {lines}, type(lines)), shape(value));
+}
+
+ValueId GraphBuilder::sort(ValueId value, int axis, Sort sort, int64_t count) {
+  const ValueId lines = as_lines(value, axis);
+  TensorType places{ElementType::Int64, shape(lines)};
+  Shape result = shape(value);
+  places.shape[kLineAxis] = result[axis] = count;
+  return reshape(add(sort, {lines}, std::move(places)), std::move(result));
+}
+
+ValueId GraphBuilder::scatter(ValueId data, ValueId places, ValueId updates, int axis,
+                              Scatter scatter) {
+  if (type(updates).size() == 0) return data;
+  const std::vector inputs{as_lines(data, axis), as_lines(places, axis), as_lines(updates, axis)};
+  return reshape(add(scatter, inputs, type(inputs[0])), shape(data));
+}
+
+ValueId GraphBuilder::recurrence(ValueId first_state, ValueId matrices, int64_t steps,
+                                 const StepFormula& formula) {
+  TensorType states = type(first_state);
+  states.shape.insert(states.shape.begin() + 2, 1 + steps);
+  if (steps == 0) return reshape(first_state, states.shape);
+  std::vector inputs{first_state, matrices};
+  Recurrence recurrence{formula(StepSymbols(states, shape(matrices).at(1)))};
+  for (Recurrence::Stage& stage : recurrence.stages)
+    for (Expr& result : stage.results) result = number_inputs(result, inputs);
+  return add(std::move(recurrence), std::move(inputs), std::move(states));
+}
+
+ValueId GraphBuilder::as_lines(ValueId value, int axis) {
+  const Shape extents = shape(value);
+  return reshape(value, {element_count(std::span(extents).first(axis)), extents.at(axis),
+                         element_count(std::span(extents).subspan(axis + 1))});
+}
+
 ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, TensorType type) {
   // An empty tensor needs no computing, so no later stage meets a node without work.
   if (type.size() == 0) return constant(Tensor(std::move(type), {}));

@@ -19,6 +19,7 @@ class GraphBuilder {
   using Formula = std::function<Expr(const Coordinates& at)>;
   using ReducedFormula = std::function<Expr(const Coordinates& at, const Coordinates& over)>;
   using ElementwiseFormula = std::function<Expr(const std::vector<Expr>& elements)>;
+  using StepFormula = std::function<std::vector<Recurrence::Stage>(const StepSymbols&)>;
 
   explicit GraphBuilder(Graph& graph) : graph_(graph) {}
 
@@ -50,8 +51,20 @@ class GraphBuilder {
   ValueId reshape(ValueId value, Shape shape);
   ValueId concat(const std::vector<ValueId>& parts, int axis);
 
- private:
+  // These three take tensors of any rank, whose lines run along `axis`.
+  ValueId scan(ValueId value, int axis, Combiner combiner);
+  /// The places of the first `count` elements.
+  ValueId sort(ValueId value, int axis, Sort sort, int64_t count);
+  /// The places have the updates' shape, or end at `axis` if one serves all the later axes.
+  ValueId scatter(ValueId data, ValueId places, ValueId updates, int axis, Scatter scatter);
+  ValueId recurrence(ValueId first_state, ValueId matrices, int64_t steps,
+                     const StepFormula& formula);
+
+  /// Any node, with inputs and type as they are given.
   ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
+
+ private:
+  ValueId as_lines(ValueId value, int axis);
   TensorType image_type(ValueId image, int64_t channels, const Shape& extents) const;
 
   Graph& graph_;

@@ -43,6 +43,9 @@ Spelling spelling_of(Op op) {
     case Op::Tanh: return {"tanh"};
     case Op::Erf: return {"erf"};
     case Op::Pow: return {"pow"};
+    case Op::Sin: return {"sin"};
+    case Op::Cos: return {"cos"};
+    case Op::Atan: return {"atan"};
     case Op::Not: return {"not"};
     case Op::ShiftLeft: return {"shift_left"};
     case Op::ShiftRight: return {"shift_right"};
@@ -60,6 +63,7 @@ std::string print_literal(Scalar value, ElementType type) {
     case ElementType::Index: return fmt::to_string(value.integer());
     case ElementType::Bool: return value.integer() != 0 ? "true" : "false";
     case ElementType::Float32: return fmt::format("{}f", static_cast<float>(value.real()));
+    case ElementType::Float16: return fmt::format("float16({})", static_cast<float>(value.real()));
     case ElementType::Float64: return fmt::format("float64({})", value.real());
     case ElementType::UInt64:
       return fmt::format("uint64({})", static_cast<uint64_t>(value.integer()));

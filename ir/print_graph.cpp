@@ -36,6 +36,15 @@ std::string print_window(const Window& window) {
                      field(&WindowAxis::padding));
 }
 
+std::string print_stages(const Recurrence& recurrence, const std::vector<std::string>& names) {
+  std::string text;
+  for (const Recurrence::Stage& stage : recurrence.stages) {
+    text += fmt::format(" stage(source={} products={})", stage.source, stage.products);
+    for (const Expr& result : stage.results) text += " {" + print(result, names) + "}";
+  }
+  return text;
+}
+
 std::string print_primitive(const Node& node) {
   const std::vector<std::string> names = names_of(node.inputs);
   const std::string inputs = fmt::format("({})", fmt::join(names, ", "));
@@ -54,7 +63,16 @@ std::string print_primitive(const Node& node) {
       },
       [&](const MatMul&) { return "matmul" + inputs; },
       [&](const Reshape&) { return "reshape" + inputs; },
-      [&](const Concat& concat) { return fmt::format("concat{} axis={}", inputs, concat.axis); });
+      [&](const Concat& concat) { return fmt::format("concat{} axis={}", inputs, concat.axis); },
+      [&](const Scan& scan) { return fmt::format("{}_scan{}", name_of(scan.combiner), inputs); },
+      [&](const Sort& sort) { return (sort.descending ? "sort_descending" : "sort") + inputs; },
+      [&](const Scatter& scatter) {
+        return fmt::format("{}_scatter{}",
+                           scatter.combiner ? name_of(*scatter.combiner) : "replacing", inputs);
+      },
+      [&](const Recurrence& recurrence) {
+        return "recurrence" + inputs + print_stages(recurrence, names);
+      });
 }
 
 std::string print_origin(const Origin& origin) {

@@ -24,6 +24,10 @@ class Scalar {
   int64_t bits_ = 0;
 };
 
+/// The bits of the nearest Float16, ties going to the even one.
+uint16_t to_half_bits(double value);
+double from_half_bits(uint16_t bits);
+
 /// Rounds or wraps `value` to what `type` can hold.
 inline Scalar narrow(Scalar value, ElementType type) {
   using enum ElementType;
@@ -36,6 +40,7 @@ inline Scalar narrow(Scalar value, ElementType type) {
     case UInt8: return Scalar::from_integer(static_cast<uint8_t>(integer));
     case UInt16: return Scalar::from_integer(static_cast<uint16_t>(integer));
     case UInt32: return Scalar::from_integer(static_cast<uint32_t>(integer));
+    case Float16: return Scalar::from_real(from_half_bits(to_half_bits(value.real())));
     case Float32: return Scalar::from_real(static_cast<float>(value.real()));
     case Int64:
     case UInt64:

@@ -21,6 +21,9 @@ double real_unary(Op op, double a) {
     case Op::Log: return std::log(a);
     case Op::Tanh: return std::tanh(a);
     case Op::Erf: return std::erf(a);
+    case Op::Sin: return std::sin(a);
+    case Op::Cos: return std::cos(a);
+    case Op::Atan: return std::atan(a);
     default: throw InternalError("not a unary operation on reals");
   }
 }
@@ -32,6 +35,7 @@ Scalar real_binary(Op op, double a, double b) {
     case Op::Sub: return Scalar::from_real(a - b);
     case Op::Mul: return Scalar::from_real(a * b);
     case Op::Div: return Scalar::from_real(a / b);
+    case Op::Rem: return Scalar::from_real(std::fmod(a, b));
     case Op::Min: return Scalar::from_real(unordered ? a + b : std::min(a, b));
     case Op::Max: return Scalar::from_real(unordered ? a + b : std::max(a, b));
     case Op::Pow: return Scalar::from_real(std::pow(a, b));
@@ -85,7 +89,7 @@ __int128_t integer_binary(Op op, __int128_t a, __int128_t b) {
 Scalar convert(Scalar value, ElementType from, ElementType to) {
   if (is_float(from) == is_float(to)) return value;
   if (to == ElementType::Float32) return Scalar::from_real(static_cast<float>(widen(value, from)));
-  if (to == ElementType::Float64) return Scalar::from_real(static_cast<double>(widen(value, from)));
+  if (is_float(to)) return Scalar::from_real(static_cast<double>(widen(value, from)));
   const double real = value.real();
   if (to == ElementType::Bool) return Scalar::from_integer(real != 0);
   if (std::isnan(real)) return {};
@@ -95,6 +99,10 @@ Scalar convert(Scalar value, ElementType from, ElementType to) {
 }
 
 Scalar reinterpret(Scalar value, ElementType from, ElementType to) {
+  if (from == to) return value;
+  if (from == ElementType::Float16) return Scalar::from_integer(to_half_bits(value.real()));
+  if (to == ElementType::Float16)
+    return Scalar::from_real(from_half_bits(static_cast<uint16_t>(value.integer())));
   if (from == ElementType::Float32)
     return Scalar::from_integer(std::bit_cast<int32_t>(static_cast<float>(value.real())));
   if (to == ElementType::Float32)
@@ -131,7 +139,10 @@ Scalar ScalarEvaluator::operator()(std::span<const int64_t> symbols) {
         step.kind, [](const Literal& literal) { return literal.value; },
         [&](const Symbol& symbol) { return Scalar::from_integer(symbols[symbol.id]); },
         [&](const Element& element) { return read(inputs_[element.input], step); },
-        [&](const Operation& operation) { return narrow(compute(operation.op, step), step.type); },
+        [&](const Operation& operation) {
+          return narrow(compute(operation.op, step),
+                        operation.op == Op::Cast ? step.type : computed_type(step.type));
+        },
         [](const Shuffle&) -> Scalar { throw InternalError("a graph holds no vectors"); });
   }
   return results_.back();

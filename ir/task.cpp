@@ -28,6 +28,11 @@ int64_t Task::flops() const {
   if (heavy == nullptr) return outputs;
   if (const auto* reduce = heavy->as<Reduce>()) return outputs * element_count(reduce->extents);
   if (const auto* pool = heavy->as<Pool>()) return outputs * element_count(taps_of(pool->window));
+  if (heavy->is<Recurrence>()) {
+    const Shape& states = result().type.shape;
+    return 2 * states[1] * (states[2] - 1) * body.type(heavy->inputs[1]).size();
+  }
+  if (heavy->is_irregular()) return body.type(heavy->inputs.back()).size();
   if (heavy->is<MatMul>()) return 2 * outputs * body.shape(heavy->inputs[0]).back();
   return 2 * outputs * element_count(std::span(body.shape(heavy->inputs[1])).subspan(1));
 }

@@ -11,7 +11,7 @@ namespace onnxc {
 /// and after it. Only its inputs and its output are in memory.
 ///
 /// The Maps after the anchor read it pointwise, so the anchor has the output's shape. Only a Reduce
-/// has Maps before it.
+/// has Maps before it, and an irregular node has none at all.
 struct Task {
   std::string name;  ///< What it holds: "conv2d_add_relu".
   /// Has one output. Its inputs include the constants that it reads, which keep their data.

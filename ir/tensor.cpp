@@ -6,6 +6,10 @@
 namespace onnxc {
 namespace {
 
+struct Half {
+  uint16_t bits;
+};
+
 /// Calls `function` with a zero of the C++ type that stores `type`.
 template <typename Function>
 decltype(auto) with_storage_type(ElementType type, Function function) {
@@ -20,6 +24,7 @@ decltype(auto) with_storage_type(ElementType type, Function function) {
     case UInt16: return function(uint16_t{});
     case UInt32: return function(uint32_t{});
     case UInt64: return function(uint64_t{});
+    case Float16: return function(Half{});
     case Float32: return function(float{});
     case Float64: return function(double{});
     case Index: break;
@@ -37,7 +42,9 @@ Tensor::Tensor(TensorType type, Bytes bytes)
 Scalar Tensor::at(int64_t offset) const {
   return with_storage_type(type_.element, [&]<typename T>(T value) {
     std::memcpy(&value, bytes_->data() + offset * sizeof(T), sizeof(T));
-    if constexpr (std::is_floating_point_v<T>)
+    if constexpr (std::is_same_v<T, Half>)
+      return Scalar::from_real(from_half_bits(value.bits));
+    else if constexpr (std::is_floating_point_v<T>)
       return Scalar::from_real(value);
     else
       return narrow(Scalar::from_integer(static_cast<int64_t>(value)), type_.element);
@@ -54,7 +61,9 @@ double Tensor::real_at(int64_t offset) const {
 
 void Tensor::write(Bytes& bytes, ElementType type, int64_t offset, Scalar value) {
   with_storage_type(type, [&]<typename T>(T stored) {
-    if constexpr (std::is_floating_point_v<T>)
+    if constexpr (std::is_same_v<T, Half>)
+      stored.bits = to_half_bits(value.real());
+    else if constexpr (std::is_floating_point_v<T>)
       stored = static_cast<T>(value.real());
     else
       stored = static_cast<T>(value.integer());

@@ -15,7 +15,8 @@ int byte_size(ElementType type) {
     case Int8:
     case UInt8: return 1;
     case Int16:
-    case UInt16: return 2;
+    case UInt16:
+    case Float16: return 2;
     case Int32:
     case UInt32:
     case Float32: return 4;
@@ -39,6 +40,7 @@ std::string_view to_string(ElementType type) {
     case UInt16: return "uint16";
     case UInt32: return "uint32";
     case UInt64: return "uint64";
+    case Float16: return "float16";
     case Float32: return "float32";
     case Float64: return "float64";
     case Index: return "index";

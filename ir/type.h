@@ -19,6 +19,10 @@ enum class ElementType {
   UInt16,
   UInt32,
   UInt64,
+  /// For storage. Expressions of it are computed in Float32, and rounded only by a Cast to it and
+  /// when a tensor is written. A kernel only moves, selects and bitcasts it, and casts it to and
+  /// from Float32.
+  Float16,
   Float32,
   Float64,
   /// Coordinates and offsets: signed, as wide as the target's addresses, never stored in a tensor.
@@ -28,12 +32,16 @@ enum class ElementType {
 
 /// All but Index.
 inline constexpr std::array kTensorElementTypes{
-    ElementType::Bool,   ElementType::Int8,    ElementType::Int16,  ElementType::Int32,
-    ElementType::Int64,  ElementType::UInt8,   ElementType::UInt16, ElementType::UInt32,
-    ElementType::UInt64, ElementType::Float32, ElementType::Float64};
+    ElementType::Bool,   ElementType::Int8,    ElementType::Int16,   ElementType::Int32,
+    ElementType::Int64,  ElementType::UInt8,   ElementType::UInt16,  ElementType::UInt32,
+    ElementType::UInt64, ElementType::Float16, ElementType::Float32, ElementType::Float64};
 
 constexpr bool is_float(ElementType type) {
-  return type == ElementType::Float32 || type == ElementType::Float64;
+  return type >= ElementType::Float16 && type <= ElementType::Float64;
+}
+/// The type whose precision arithmetic on `type` has.
+constexpr ElementType computed_type(ElementType type) {
+  return type == ElementType::Float16 ? ElementType::Float32 : type;
 }
 constexpr bool is_unsigned(ElementType type) {
   return type == ElementType::Bool || (type >= ElementType::UInt8 && type <= ElementType::UInt64);

@@ -21,7 +21,9 @@ class NodeVerifier {
         [&](const Reduce& reduce) { verify_body(reduce.body, reduce.extents); },
         [&](const Pool& pool) { verify_pool(pool); }, [&](const Conv& conv) { verify_conv(conv); },
         [&](const MatMul&) { verify_matmul(); }, [&](const Reshape&) { verify_reshape(); },
-        [&](const Concat& concat) { verify_concat(concat); });
+        [&](const Concat& concat) { verify_concat(concat); }, [&](const Scan&) { verify_scan(); },
+        [&](const Sort&) { verify_sort(); }, [&](const Scatter&) { verify_scatter(); },
+        [&](const Recurrence& recurrence) { verify_recurrence(recurrence); });
   }
 
  private:
@@ -36,7 +38,10 @@ class NodeVerifier {
   void verify_body(const Expr& body, const Shape& reduced) const {
     Shape space = output_.shape;
     space.insert(space.end(), reduced.begin(), reduced.end());
-    const Coordinates axes = axis_symbols(space);
+    verify_expr(body, axis_symbols(space));
+  }
+
+  void verify_expr(const Expr& body, const std::vector<Expr>& axes) const {
     check(body.element() == output_.element, "a body gives the output's element type");
     for (const Expr& expr : post_order(body)) {
       check(expr.lanes() == 1, "a graph holds no vectors");
@@ -111,6 +116,65 @@ class NodeVerifier {
     check(total == output_.shape[concat.axis], "a concat's parts fill it");
   }
 
+  /// The length of the lines of an input, which must be as many as the output's.
+  int64_t line_length(int position) const {
+    Shape shape = input(position);
+    check(shape.size() == 3 && output_.rank() == 3, "lines are tensors of rank 3");
+    const int64_t length = std::exchange(shape[kLineAxis], output_.shape[kLineAxis]);
+    check(shape == output_.shape, "an input has the output's lines");
+    return length;
+  }
+
+  void verify_scan() const {
+    verify_inputs(1);
+    check(line_length(0) == output_.shape[kLineAxis], "a scan keeps the length");
+  }
+
+  void verify_sort() const {
+    check(node_.inputs.size() == 1 && output_.element == ElementType::Int64,
+          "a sort gives the places in one input");
+    check(line_length(0) >= output_.shape[kLineAxis], "a sort picks from what there is");
+  }
+
+  void verify_scatter() const {
+    check(node_.inputs.size() == 3 && graph_.type(node_.inputs[0]) == output_ &&
+              graph_.type(node_.inputs[2]).element == output_.element,
+          "a scatter keeps its data's type");
+    check(line_length(2) > 0, "a scatter has updates");
+    check(graph_.type(node_.inputs[1]).element == ElementType::Int64 &&
+              (input(1) == input(2) || input(1) == Shape{input(2)[0], input(2)[1], 1}),
+          "each update has a place");
+  }
+
+  void verify_recurrence(const Recurrence& recurrence) const {
+    const Shape& shape = output_.shape;
+    check(shape.size() == 5 && shape[2] > 1 && node_.inputs.size() >= 2 && input(1).size() == 4,
+          "a recurrence has steps, a state and matrices");
+    check(is_float(output_.element) && output_.element != ElementType::Float16,
+          "a state is of float32 or float64");
+    const StepSymbols symbols(output_, input(1)[1]);
+    int64_t slots = 0;
+    int64_t products = 0;
+    for (const Recurrence::Stage& stage : recurrence.stages) {
+      check(0 <= stage.source && stage.source < shape[3] && stage.products > 0 &&
+                products + stage.products <= input(1)[1],
+            "a stage's source and matrices exist");
+      StepSymbols known = symbols;
+      const auto first = symbols.products.begin() + products;
+      known.products.assign(first, first + stage.products);
+      for (const Expr& result : stage.results) verify_expr(result, known.all());
+      slots += std::ssize(stage.results);
+      products += stage.products;
+    }
+    check(
+        slots == shape[3] && graph_.type(node_.inputs[0]) ==
+                                 TensorType{output_.element, {shape[0], shape[1], slots, shape[4]}},
+        "the stages give the whole state");
+    check(graph_.type(node_.inputs[1]) ==
+              TensorType{output_.element, {shape[0], products, shape[4], shape[4]}},
+          "the stages take all matrices");
+  }
+
   const Graph& graph_;
   const Node& node_;
   const TensorType& output_;
@@ -136,6 +200,7 @@ void verify_task(const Graph& graph, const Task& task) {
         "a task's inputs are as the graph declares them");
   for (const Node& node : task.body.nodes) {
     check(!node.is_view(), "a task holds no view");
+    check(!node.is_irregular() || task.body.nodes.size() == 1, "an irregular node is alone");
     check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
     check(node.is<Map>() || task.body.shape(node.output) == task.result().type.shape,
           "an anchor has the task's shape");

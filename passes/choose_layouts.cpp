@@ -37,13 +37,13 @@ class LayoutChooser {
         [&](const Reduce&) { return follow_inputs(node); },
         [&](const Pool&) { return choose_for_channelwise(node); },
         [&](const Conv& conv) { return choose_for_conv(node, conv); },
-        [&](const MatMul&) { return read_row_major(); },
-        [&](const Reshape&) { return read_row_major(); },
+
         [&](const Concat&) {
           const bool any =
               std::ranges::any_of(node.inputs, [&](ValueId input) { return is_blocked(input); });
           return any ? blocked_ : Layout{};
-        });
+        },
+        [&](const auto&) { return read_row_major(); });
   }
 
   Layout choose_for_conv(Node& node, const Conv& conv) {

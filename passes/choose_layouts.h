@@ -9,10 +9,10 @@ namespace onnxc {
 /// and lets that layout flow on through the nodes between them. Inserts a copy where a reader needs
 /// another layout; fusion later merges most of those into the node before.
 ///
-/// Afterwards graph outputs and the inputs of Reshape and MatMul are row-major. A Pool or depthwise
-/// Conv has one layout for input and output. A Conv with a blocked output has constant weights, and
-/// is depthwise or has whole blocks of filters in every group but the last; any other Conv reads a
-/// plain image.
+/// Afterwards graph outputs and the inputs of Reshape, MatMul and the irregular nodes are
+/// row-major. A Pool or depthwise Conv has one layout for input and output. A Conv with a blocked
+/// output has constant weights, and is depthwise or has whole blocks of filters in every group but
+/// the last; any other Conv reads a plain image.
 void choose_layouts(Graph& graph, const Target& target);
 
 }  // namespace onnxc

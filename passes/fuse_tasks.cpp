@@ -48,6 +48,7 @@ class Grouper {
 
   /// The latest heavy node that `node` is, or could be the epilogue of.
   const Node* find_heavy_before(const Node& node) const {
+    if (node.is_irregular()) return nullptr;
     if (is_heavy(node)) return &node;
     const Node* latest = nullptr;
     for (ValueId input : node.inputs) {
@@ -96,6 +97,7 @@ class Grouper {
   }
 
   bool can_join(const Node& node, const Group& group, bool aligned) const {
+    if (node.is_irregular()) return false;
     // Work that can be an epilogue stays with its own heavy node, where it is free.
     if (const Node* heavy = heavy_before_[node.output]) {
       const bool has_room = is_heavy(node) || group.nodes.size() < kMostNodesInTask;

@@ -1,12 +1,21 @@
 #include "backends/llvm/expr_emitter.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/armv7_helpers.h"
+#include "backends/half_casts.h"
 #include "ir/error.h"
 #include "ir/match.h"
 
 namespace onnxc {
+namespace {
+
+bool converts_halves(const Target& target) {
+  return target.gpu || target.kind == "aarch64" || std::ranges::count(target.features, "f16c") > 0;
+}
+
+}  // namespace
 
 llvm::Value* ExprEmitter::emit(const Expr& expr) {
   if (const auto known = values_.find(expr); known != values_.end()) return known->second;
@@ -40,6 +49,7 @@ llvm::Type* ExprEmitter::type_of(ExprType type) const {
 }
 
 llvm::Value* ExprEmitter::emit_literal(Scalar value, ElementType type) const {
+  if (type == ElementType::Float16) return ir_.getInt16(to_half_bits(value.real()));
   if (is_float(type)) return llvm::ConstantFP::get(type_of({type}), value.real());
   return llvm::ConstantInt::get(type_of({type}), value.integer(), !is_unsigned(type));
 }
@@ -62,6 +72,9 @@ llvm::Value* ExprEmitter::emit_shuffle(const Expr& expr, const std::vector<int>&
 llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   if (target_.kind == "armv7") {
     if (const std::optional<Expr> expanded = expand_for_armv7(expr)) return emit(*expanded);
+  }
+  if (op == Op::Cast && !converts_halves(target_)) {
+    if (const std::optional<Expr> expanded = expand_half_cast(expr)) return emit(*expanded);
   }
   // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
   if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
@@ -208,6 +221,10 @@ llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprTy
     llvm::Value* zero = llvm::Constant::getNullValue(value->getType());
     return is_float(from) ? ir_.CreateFCmpUNE(value, zero) : ir_.CreateICmpNE(value, zero);
   }
+  if (from == ElementType::Float16)
+    return ir_.CreateFPExt(ir_.CreateBitCast(value, type->getWithNewType(ir_.getHalfTy())), type);
+  if (to.element == ElementType::Float16)
+    return ir_.CreateBitCast(ir_.CreateFPTrunc(value, type->getWithNewType(ir_.getHalfTy())), type);
   if (is_float(from) && is_float(to.element)) return ir_.CreateFPCast(value, type);
   if (is_float(from))
     return ir_.CreateIntrinsic(

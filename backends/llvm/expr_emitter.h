@@ -28,7 +28,7 @@ class ExprEmitter {
     for (; scope_.size() > outer; scope_.pop_back()) values_.erase(scope_.back());
   }
 
-  /// In registers, where a Bool is one bit.
+  /// In registers, where a Bool is one bit and a Float16 an integer.
   llvm::Type* type_of(ExprType type) const;
 
  private:

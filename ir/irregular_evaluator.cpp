@@ -1,0 +1,158 @@
+#include "ir/irregular_evaluator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ir/scalar_evaluator.h"
+
+namespace onnxc {
+namespace {
+
+using Scalars = std::vector<Scalar>;
+
+/// An inner extent of 1 serves every `inner`.
+Scalars line_of(const Tensor& tensor, int64_t outer, int64_t inner) {
+  const Shape& shape = tensor.shape();
+  Scalars line(shape[kLineAxis]);
+  for (int64_t i = 0; i < std::ssize(line); ++i)
+    line[i] = tensor.at((outer * shape[kLineAxis] + i) * shape[2] + inner % shape[2]);
+  return line;
+}
+
+/// The tensor whose lines are the first elements of `line(outer, inner)`.
+template <typename Function>
+Tensor from_lines(const TensorType& type, Function line) {
+  const int64_t length = type.shape[kLineAxis];
+  const int64_t width = type.shape[2];
+  std::vector<Scalars> lines(width);
+  return Tensor::generate(type, [&](int64_t offset) {
+    const int64_t place = offset / width % length;
+    if (place == 0) lines[offset % width] = line(offset / width / length, offset % width);
+    return lines[offset % width][place];
+  });
+}
+
+Scalar combine(Combiner combiner, ElementType type, Scalar a, Scalar b) {
+  const Scalar result = evaluate_binary(op_of(combiner), type, a, b);
+  return is_float(type) ? result : narrow(result, type);
+}
+
+bool sorts_below(ElementType type, Scalar a, Scalar b) {
+  if (is_float(type) && std::isnan(b.real())) return !std::isnan(a.real());
+  return evaluate_binary(Op::Less, type, a, b).integer() != 0;
+}
+
+/// Steps the state of one sequence.
+class Stepper {
+ public:
+  Stepper(const Recurrence& recurrence, const std::vector<Tensor>& inputs)
+      : recurrence_(recurrence),
+        matrices_(inputs[1]),
+        slots_(inputs[0].shape()[2]),
+        units_(inputs[0].shape()[3]) {
+    for (const Recurrence::Stage& stage : recurrence.stages)
+      for (const Expr& result : stage.results) results_.emplace_back(result, inputs);
+  }
+
+  /// `state` is [slots, units].
+  void advance(Scalars& state, int64_t group, int64_t sequence, int64_t step) {
+    int64_t first_slot = 0;
+    int64_t first_product = 0;
+    for (const Recurrence::Stage& stage : recurrence_.stages) {
+      const Scalars before = state;
+      for (int64_t unit = 0; unit < units_; ++unit) {
+        std::vector<int64_t> symbols{group, sequence, step, unit};
+        for (int64_t slot = 0; slot < slots_; ++slot)
+          symbols.push_back(before[slot * units_ + unit].integer());
+        symbols.resize(symbols.size() + first_product);
+        for (int64_t i = 0; i < stage.products; ++i)
+          symbols.push_back(
+              product(group, first_product + i, unit, &before[stage.source * units_]).integer());
+        for (int64_t slot = first_slot; slot < first_slot + std::ssize(stage.results); ++slot)
+          state[slot * units_ + unit] = results_[slot](symbols);
+      }
+      first_slot += std::ssize(stage.results);
+      first_product += stage.products;
+    }
+  }
+
+ private:
+  Scalar product(int64_t group, int64_t matrix, int64_t unit, const Scalar* source) const {
+    const int64_t row = ((group * matrices_.shape()[1] + matrix) * units_ + unit) * units_;
+    double sum = 0;
+    for (int64_t term = 0; term < units_; ++term)
+      sum += matrices_.at(row + term).real() * source[term].real();
+    return narrow(Scalar::from_real(sum), matrices_.type().element);
+  }
+
+  const Recurrence& recurrence_;
+  const Tensor& matrices_;
+  int64_t slots_;
+  int64_t units_;
+  std::vector<ScalarEvaluator> results_;  ///< One for each slot.
+};
+
+}  // namespace
+
+Tensor evaluate_scan(const Scan& scan, const Tensor& input) {
+  return from_lines(input.type(), [&](int64_t outer, int64_t inner) {
+    Scalars line = line_of(input, outer, inner);
+    for (size_t i = 1; i < line.size(); ++i)
+      line[i] = combine(scan.combiner, input.type().element, line[i - 1], line[i]);
+    return line;
+  });
+}
+
+Tensor evaluate_sort(const Sort& sort, const Tensor& input, const TensorType& type) {
+  return from_lines(type, [&](int64_t outer, int64_t inner) {
+    const Scalars line = line_of(input, outer, inner);
+    const auto precedes = [&](int64_t a, int64_t b) {
+      if (sorts_below(input.type().element, line[a], line[b])) return !sort.descending;
+      if (sorts_below(input.type().element, line[b], line[a])) return sort.descending;
+      return a < b;
+    };
+    std::vector<int64_t> order(line.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, precedes);
+    Scalars places(order.size());
+    std::ranges::transform(order, places.begin(), Scalar::from_integer);
+    return places;
+  });
+}
+
+Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs) {
+  const TensorType& type = inputs[0].type();
+  return from_lines(type, [&](int64_t outer, int64_t inner) {
+    Scalars line = line_of(inputs[0], outer, inner);
+    const Scalars places = line_of(inputs[1], outer, inner);
+    const Scalars updates = line_of(inputs[2], outer, inner);
+    for (size_t i = 0; i < places.size(); ++i) {
+      const int64_t place = places[i].integer();
+      if (place < 0 || place >= std::ssize(line)) continue;
+      line[place] = scatter.combiner
+                        ? combine(*scatter.combiner, type.element, line[place], updates[i])
+                        : updates[i];
+    }
+    return line;
+  });
+}
+
+Tensor evaluate_recurrence(const Recurrence& recurrence, const std::vector<Tensor>& inputs,
+                           const TensorType& type) {
+  const int64_t sequences = type.shape[1];
+  const int64_t states = type.shape[2];
+  const int64_t size = type.shape[3] * type.shape[4];
+  Stepper stepper(recurrence, inputs);
+  Scalars state(size);
+  return Tensor::generate(type, [&](int64_t offset) {
+    const int64_t line = offset / size / states;
+    const int64_t steps_done = offset / size % states;
+    if (steps_done == 0) return state[offset % size] = inputs[0].at(line * size + offset % size);
+    if (offset % size == 0)
+      stepper.advance(state, line / sequences, line % sequences, steps_done - 1);
+    return state[offset % size];
+  });
+}
+
+}  // namespace onnxc

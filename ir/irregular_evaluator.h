@@ -1,0 +1,17 @@
+#pragma once
+
+// The reference evaluator's part for the irregular primitives. `type` is the output's.
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace onnxc {
+
+Tensor evaluate_scan(const Scan& scan, const Tensor& input);
+Tensor evaluate_sort(const Sort& sort, const Tensor& input, const TensorType& type);
+Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs);
+Tensor evaluate_recurrence(const Recurrence& recurrence, const std::vector<Tensor>& inputs,
+                           const TensorType& type);
+
+}  // namespace onnxc
