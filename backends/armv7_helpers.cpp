@@ -1,6 +1,6 @@
 #include "backends/armv7_helpers.h"
 
-#include "backends/vector_math.h"
+#include "backends/float_parts.h"
 
 namespace onnxc {
 namespace {
@@ -34,6 +34,13 @@ Expr float_to_wide_integer(const Expr& x, ElementType type) {
   const Expr saturated =
       select(real < 0, literal(type, lowest(type)), literal(type, highest(type)));
   return select(abs(real) >= 0x1p63, saturated, select(real < 0, -magnitude, magnitude));
+}
+
+/// The nearest integer, ties to even.
+Expr round_by_addition(const Expr& x) {
+  // From here on every value is an integer, so the sum has no room for a fraction.
+  const double whole = x.element() == Float32 ? 0x1p23 : 0x1p52;
+  return select(abs(x) < whole, with_sign_of(abs(x) + whole - whole, x), x);
 }
 
 }  // namespace

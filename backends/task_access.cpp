@@ -48,7 +48,21 @@ Expr TaskAccess::load(ValueId value, const Coordinates& at) {
 
 Expr TaskAccess::evaluate(const Node& node, const Coordinates& axes) {
   computed_.clear();
-  return substitute(node, axes);
+  return substitute(node, *node.body(), axes);
+}
+
+std::vector<Expr> TaskAccess::evaluate(const Node& node, const std::vector<Expr>& formulas,
+                                       const std::vector<Expr>& symbols) {
+  computed_.clear();
+  std::vector<Expr> values;
+  values.reserve(formulas.size());
+  for (const Expr& formula : formulas) values.push_back(substitute(node, formula, symbols));
+  return values;
+}
+
+Expr TaskAccess::load_output(const Coordinates& at) {
+  const Address address = locate(task_.result(), at);
+  return b_.load(output_buffer_, address.offsets, address.inside);
 }
 
 void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value,
@@ -78,7 +92,7 @@ Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
   if (producer != nullptr) {
     const bool is_stored = at == stored_at_ && source.type.shape == task_.result().type.shape;
     element = select(is_stored ? boolean(true) : is_inside(at, source.type.shape),
-                     substitute(*producer, at), element);
+                     substitute(*producer, *producer->body(), at), element);
   } else if (source.type.size() > 0) {
     const Address address = locate(source, at);
     element = b_.load(buffer_of(value), address.offsets, address.inside);
@@ -87,12 +101,12 @@ Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
   return element;
 }
 
-Expr TaskAccess::substitute(const Node& node, const Coordinates& axes) {
-  return rewrite(*node.body(),
+Expr TaskAccess::substitute(const Node& node, const Expr& formula, const Coordinates& axes) {
+  return rewrite(formula,
                  [&](const Expr& expr, const std::vector<Expr>& operands) -> std::optional<Expr> {
                    if (const auto* axis = expr.as<Symbol>()) return axes.at(axis->id);
                    if (const auto* operation = expr.as<Operation>())
-                     return expand_math(operation->op, operands);
+                     return expand_math(b_, operation->op, operands);
                    const auto* read = expr.as<Element>();
                    if (read == nullptr) return std::nullopt;
                    return element_of(node.inputs[read->input], operands);
@@ -105,12 +119,12 @@ BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack) {
                       InputArgument{position_of(value), std::move(pack)});
 }
 
-BufferId TaskAccess::scratch(const std::string& name, int64_t offset, int64_t size, bool writable) {
+BufferId TaskAccess::scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
+                             ElementType element) {
   const auto [entry, is_new] = scratch_buffers_.try_emplace(offset);
   if (is_new)
-    entry->second =
-        add_argument({name, ElementType::Float32, size, MemorySpace::Argument, writable},
-                     ScratchArgument{offset});
+    entry->second = add_argument({name, element, size, MemorySpace::Argument, writable},
+                                 ScratchArgument{offset});
   return entry->second;
 }
 

@@ -28,6 +28,13 @@ class TaskAccess {
   /// The body of a Reduce, at the output's coordinates followed by the reduced ones.
   Expr evaluate(const Node& node, const Coordinates& axes);
 
+  /// Other expressions of `node`, where the symbol with id `i` is `symbols[i]`.
+  std::vector<Expr> evaluate(const Node& node, const std::vector<Expr>& formulas,
+                             const std::vector<Expr>& symbols);
+
+  /// What was stored earlier, which is the anchor's value if no Map follows it.
+  Expr load_output(const Coordinates& at);
+
   /// Applies the Maps that follow the anchor to its value at `at`, and writes the task's output. A
   /// task without an anchor has no value to give. Unless `is_wanted`, all but the write still
   /// happens.
@@ -37,9 +44,10 @@ class TaskAccess {
   /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it.
   BufferId packed(ValueId value, int64_t size, Packing pack);
 
-  /// `size` floats of the memory that the task's launches pass to each other, from byte `offset`
+  /// `size` elements of the memory that the task's launches pass to each other, from byte `offset`
   /// on.
-  BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable);
+  BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
+                   ElementType element = ElementType::Float32);
 
   /// The kernel built so far, with its arguments.
   KernelLaunch finish();
@@ -52,7 +60,7 @@ class TaskAccess {
   };
 
   Expr element_of(ValueId value, const Coordinates& at);
-  Expr substitute(const Node& node, const Coordinates& axes);
+  Expr substitute(const Node& node, const Expr& formula, const Coordinates& axes);
   BufferId buffer_of(ValueId input);
   BufferId add_argument(Buffer buffer, LaunchArgument argument);
   size_t position_of(ValueId input) const;

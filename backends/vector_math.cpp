@@ -1,90 +1,81 @@
+// Coefficients that are written out are fits; the others are Taylor's.
+
 #include "backends/vector_math.h"
 
-#include <initializer_list>
-#include <limits>
+#include <cmath>
 #include <numbers>
 
-#include "ir/error.h"
+#include "backends/float_parts.h"
+#include "backends/trigonometry.h"
 
 namespace onnxc {
 namespace {
 
-using enum ElementType;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr int kMantissaBits = 23;
-constexpr int kExponentBias = 127;
-
-// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-constexpr double kLn2High = 0.693359375;
-constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-
-/// `coefficients` go from the constant term up. Those below are minimax fits, unless said
-/// otherwise.
-Expr polynomial(const Expr& x, std::initializer_list<double> coefficients) {
-  auto coefficient = std::rbegin(coefficients);
-  Expr sum = literal(Float32, *coefficient);
-  while (++coefficient != std::rend(coefficients)) sum = mul_add(sum, x, *coefficient);
-  return sum;
-}
-
-Expr with_sign_of(const Expr& magnitude, const Expr& x) {
-  const ElementType bits = x.element() == Float32 ? Int32 : Int64;
-  return bitcast(bitcast(magnitude, bits) | (bitcast(x, bits) & literal(bits, lowest(bits))),
-                 x.element());
-}
-
-Expr power_of_two(const Expr& exponent) {
-  return bitcast((exponent + kExponentBias) << kMantissaBits, Float32);
+/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+std::pair<double, double> ln2_parts(const Expr& x) {
+  if (is_single(x)) return {0.693359375, std::numbers::ln2 - 0.693359375};
+  return {0x1.62e42feep-1, 1.9082149292705878e-10};
 }
 
 /// e^x = 2^n e^r, with |r| <= ln(2) / 2.
 Expr expand_exp(const Expr& unbounded) {
   // Beyond these the result is 0 or infinity anyway.
-  const Expr x = clamp(unbounded, -104.0, 89.0);
-  // Adding this rounds to an integer, which then stands in the low bits.
-  const Expr rounder = literal(Float32, 0x1.8p23);
-  const Expr shifted = mul_add(x, std::numbers::log2e, rounder);
-  const Expr n = shifted - rounder;
-  const Expr r = mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
+  const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
+  const RoundedProduct n(x, std::numbers::log2e);
+  const auto [ln2_high, ln2_low] = ln2_parts(x);
+  const Expr r = mul_add(n.real(), -ln2_low, mul_add(n.real(), -ln2_high, x));
   const Expr e_to_r =
-      polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153});
+      is_single(x)
+          ? polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153})
+          : series(r, 14, [](int k) { return 1 / factorial(k); });
+  const auto power_of_two = [&](const Expr& exponent) {
+    return bitcast((exponent + format_of(x).exponent_bias) << format_of(x).mantissa_bits,
+                   x.element());
+  };
   // In two steps, since 2^n itself may be no normal float.
-  const Expr exponent = bitcast(shifted, Int32) - bitcast(rounder, Int32);
-  const Expr half = exponent >> 1;
-  return e_to_r * power_of_two(half) * power_of_two(exponent - half);
+  const Expr half = n.integer() >> 1;
+  return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
 }
 
 /// log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
 Expr expand_log(const Expr& x) {
-  const Expr is_subnormal = x < std::numeric_limits<float>::min();
-  const Expr bits = bitcast(select(is_subnormal, x * 0x1p23, x), Int32);
-  const Expr exponent =
-      (bits - bitcast(literal(Float32, std::numbers::sqrt2 / 2), Int32)) >> kMantissaBits;
-  const Expr m = bitcast(bits - (exponent << kMantissaBits), Float32);
-  const Expr e = cast(select(is_subnormal, exponent - kMantissaBits, exponent), Float32);
+  const ElementType type = x.element();
+  const int mantissa_bits = format_of(x).mantissa_bits;
+  const Expr is_subnormal = x < std::ldexp(1.0, 1 - format_of(x).exponent_bias);
+  const Expr bits = bits_of(select(is_subnormal, x * std::ldexp(1.0, mantissa_bits), x));
+  const Expr exponent = (bits - bits_of(literal(type, std::numbers::sqrt2 / 2))) >> mantissa_bits;
+  const Expr m = bitcast(bits - (exponent << mantissa_bits), type);
+  const Expr e = cast(
+      cast(select(is_subnormal, exponent - mantissa_bits, exponent), ElementType::Int32), type);
 
   // With f = m - 1, which is exact, 2s = f - s f; so the leading term carries no rounding error.
   const Expr f = m - 1;
   const Expr s = f / (m + 1);
-  const Expr series = s * s * polynomial(s * s, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});  // Taylor's.
-  const Expr finite = mul_add(e, kLn2High, mul_add(e, kLn2Low, mul_add(s, series - f, f)));
-  const Expr positive = select(x < kInfinity, finite, x);
-  return select(x > 0, positive, select(equal(x, 0), literal(Float32, -kInfinity), kNaN));
+  const Expr tail =
+      s * s * series(s * s, is_single(x) ? 4 : 10, [](int k) { return 2.0 / (2 * k + 3); });
+  const auto [ln2_high, ln2_low] = ln2_parts(x);
+  const Expr finite = mul_add(e, ln2_high, mul_add(e, ln2_low, mul_add(s, tail - f, f)));
+  const Expr positive = select(x < kRealInfinity, finite, x);
+  return select(x > 0, positive, select(equal(x, 0), literal(type, -kRealInfinity), kRealNaN));
+}
+
+/// (tanh(x) - x) / x^3 for |x| < 0.625, given x^2.
+Expr tanh_tail(const Expr& square) {
+  if (is_single(square))
+    return polynomial(square,
+                      {-0.333332851, 0.133315152, -0.0537451466, 0.020655224, -0.00572163538});
+  // (sinh x - x cosh x) / x^3, over cosh x.
+  return series(square, 8, [](int k) { return -(2 * k + 2) / factorial(2 * k + 3); }) /
+         series(square, 9, [](int k) { return 1 / factorial(2 * k); });
 }
 
 Expr expand_tanh(const Expr& x) {
   const Expr a = abs(x);
-  const Expr square = x * x;
-  const Expr near_zero = mul_add(
-      a * square,
-      polynomial(square, {-0.333332851, 0.133315152, -0.0537451466, 0.020655224, -0.00572163538}),
-      a);
+  const Expr near_zero = mul_add(a * (x * x), tanh_tail(x * x), a);
   return with_sign_of(select(a < 0.625, near_zero, 1 - 2 / (expand_exp(a + a) + 1)), x);
 }
 
-Expr expand_erf(const Expr& x) {
+Expr single_erf(const Expr& x) {
   const Expr a = min(abs(x), 4);  // erf(4) rounds to 1.
   const Expr near_zero =
       a * polynomial(a * a, {1.12837917, -0.376126271, 0.112836002, -0.0268544447, 0.00518953549,
@@ -94,37 +85,71 @@ Expr expand_erf(const Expr& x) {
   return with_sign_of(select(a < 1, near_zero, 1 - expand_exp(log_of_rest)), x);
 }
 
+Expr double_erf(const Expr& x) {
+  const Expr a = min(abs(x), 6);  // erf(6) rounds to 1.
+  const Expr near_zero = a * series(-(a * a), 18, [](int k) {
+                           return 2 * std::numbers::inv_sqrtpi / (factorial(k) * (2 * k + 1));
+                         });
+  const Expr scaled_rest = polynomial(
+      (a - 3) / (a + 3),
+      {0.17900115118138907, -0.32623356004299003, 0.24560380171289325, -0.1501159365078385,
+       0.07166583713850745, -0.02439249905225781, 0.004269138643318906, 0.0007077436205791401,
+       -0.0005971019299440755, 4.523670628663236e-05, 6.436074396760298e-05,
+       -1.2383892608514314e-05, -8.668536150153648e-06});
+  return with_sign_of(select(a < 1, near_zero, 1 - scaled_rest * expand_exp(-(a * a))), x);
+}
+
 Expr expand_pow(const Expr& x, const Expr& y) {
   const Expr is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & !is_nan(y));
   const Expr magnitude = select(is_one, 1, expand_exp(y * expand_log(abs(x))));
   const Expr is_whole = equal(round(y), y);
   const Expr is_odd = is_whole & !equal(round(y * 0.5), y * 0.5);
-  const Expr has_no_real_value = (x < 0) & (x > -kInfinity) & !is_whole;
-  return select(has_no_real_value, kNaN, select(is_odd, with_sign_of(magnitude, x), magnitude));
+  const Expr has_no_real_value = (x < 0) & (x > -kRealInfinity) & !is_whole;
+  return select(has_no_real_value, kRealNaN, select(is_odd, with_sign_of(magnitude, x), magnitude));
+}
+
+/// Long division, a bit of the quotient at a time. The rest is always below twice what is taken
+/// from it, so no subtraction rounds.
+Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
+  const int lanes = std::max(x.lanes(), y.lanes());
+  const Expr is_defined = (abs(x) < kRealInfinity) & (abs(y) > 0);
+  const Expr least_exponent =
+      select(equal(exponent_field(y), 0), -format_of(y).mantissa_bits, exponent_field(y));
+  const Expr gap = select(is_defined, max(exponent_field(x) - least_exponent, 0), 0);
+  const Expr doublings = b.let("doublings", cast(across_lanes(Op::Max, gap), ElementType::Index));
+
+  const VariableId multiple = b.variable("multiple", splat(abs(y), lanes));
+  b.loop("doubling", doublings, [&](const Expr&) {
+    const Expr part = b.read(multiple);
+    b.assign(multiple, select(part + part <= abs(x), part + part, part));
+  });
+  const VariableId rest = b.variable("rest", splat(abs(x), lanes));
+  b.loop("halving", doublings + 1, [&](const Expr&) {
+    const Expr part = b.read(multiple);
+    const Expr left = b.read(rest);
+    b.assign(rest, select(left >= part, left - part, left));
+    b.assign(multiple, max(part * 0.5, abs(y)));
+  });
+  return select(is_defined, with_sign_of(b.read(rest), x), kRealNaN);
 }
 
 }  // namespace
 
-std::optional<Expr> expand_math(Op op, const std::vector<Expr>& operands) {
-  if (op != Op::Exp && op != Op::Log && op != Op::Tanh && op != Op::Erf && op != Op::Pow)
-    return std::nullopt;
-  if (operands[0].element() != Float32)
-    throw UserError(
-        "exp, log, tanh, erf and pow are compiled only for float32, and this is float64; export "
-        "the model in float32");
+std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
+  const Expr& x = operands[0];
+  if (!is_float(x.element())) return std::nullopt;
   switch (op) {
-    case Op::Exp: return expand_exp(operands[0]);
-    case Op::Log: return expand_log(operands[0]);
-    case Op::Tanh: return expand_tanh(operands[0]);
-    case Op::Erf: return expand_erf(operands[0]);
-    default: return expand_pow(operands[0], operands[1]);
+    case Op::Exp: return expand_exp(x);
+    case Op::Log: return expand_log(x);
+    case Op::Tanh: return expand_tanh(x);
+    case Op::Erf: return is_single(x) ? single_erf(x) : double_erf(x);
+    case Op::Pow: return expand_pow(x, operands[1]);
+    case Op::Sin: return expand_sin(b, x);
+    case Op::Cos: return expand_cos(b, x);
+    case Op::Atan: return expand_atan(x);
+    case Op::Rem: return expand_remainder(b, x, operands[1]);
+    default: return std::nullopt;
   }
-}
-
-Expr round_by_addition(const Expr& x) {
-  // From here on every value is an integer, so the sum has no room for a fraction.
-  const double whole = x.element() == Float32 ? 0x1p23 : 0x1p52;
-  return select(abs(x) < whole, with_sign_of(abs(x) + whole - whole, x), x);
 }
 
 }  // namespace onnxc

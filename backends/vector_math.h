@@ -3,18 +3,17 @@
 #include <optional>
 #include <vector>
 
-#include "ir/expr.h"
+#include "ir/kernel_builder.h"
 
 namespace onnxc {
 
-/// Exp, Log, Tanh, Erf or Pow of float32 `operands` as plain arithmetic, so that it vectorises and
-/// needs no library; nothing for any other operation. Throws UserError for float64.
+/// An elementary function or the remainder of float32 or float64 `operands` as plain arithmetic, so
+/// that it vectorises and needs no library; nothing for any other operation. Sin, Cos and Rem also
+/// emit statements.
 ///
-/// NaN, infinities and zeros give what C's functions give. Elsewhere the relative error of a result
-/// in the normal range is below 3e-7, and for Pow below 3e-7 * (1 + |y log x|).
-std::optional<Expr> expand_math(Op op, const std::vector<Expr>& operands);
-
-/// The nearest integer, ties to even, for targets that have no such instruction.
-Expr round_by_addition(const Expr& x);
+/// NaN, infinities and zeros give what C's functions give, and Rem is exact. Elsewhere the relative
+/// error of a result in the normal range is below 3e-7 in float32 and 6e-16 in float64, for
+/// arguments of any size; for Pow it is below that times 1 + |y log x|.
+std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>& operands);
 
 }  // namespace onnxc

@@ -1,9 +1,12 @@
 #include "backends/cpu/cpu_templates.h"
 
+#include "backends/irregular/irregular_templates.h"
+
 namespace onnxc::cpu {
 
 TemplateSet templates() {
-  return {{pointwise_conv(), direct_conv(), planar_conv(), depthwise_conv(), pool(), matmul()},
+  return {{pointwise_conv(), direct_conv(), planar_conv(), depthwise_conv(), pool(), matmul(),
+           irregular::scan(), irregular::sort(), irregular::scatter(), irregular::recurrence()},
           generic()};
 }
 

@@ -14,7 +14,7 @@ KernelTemplate pool();            ///< In channelwise.cpp.
 KernelTemplate matmul();
 KernelTemplate generic();
 
-/// All of the above.
+/// All of the above, and the irregular ones.
 TemplateSet templates();
 
 }  // namespace onnxc::cpu

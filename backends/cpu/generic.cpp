@@ -1,4 +1,4 @@
-// Any task at all, a vector at a time. The output's last axes are merged into one inner loop, and
+// Any regular task, a vector at a time. The output's last axes are merged into one inner loop, and
 // the others number its rows. The lanes can run three ways:
 //
 //     along the inner loop     [0 1 2 3][4 5 6 7][8 . . .]      plain elementwise work
@@ -47,7 +47,9 @@ class Generic {
   struct Knobs {};
   static constexpr std::array<Knob<Knobs>, 0> kKnobs{};
 
-  static bool accepts(const Task&) { return true; }
+  static bool accepts(const Task& task) {
+    return task.anchor() == nullptr || !task.anchor()->is_irregular();
+  }
 
   Generic(const Task& task, const Target& target)
       : task_(task), shape_(task.result().type.shape), lanes_(target.lanes(ElementType::Float32)) {

@@ -1,4 +1,4 @@
-// Any task at all: each thread computes one unit of the output by itself.
+// Any regular task: each thread computes one unit of the output by itself.
 
 #include <array>
 
@@ -17,7 +17,9 @@ class Generic {
   struct Knobs {};
   static constexpr std::array<Knob<Knobs>, 0> kKnobs{};
 
-  static bool accepts(const Task&) { return true; }
+  static bool accepts(const Task& task) {
+    return task.anchor() == nullptr || !task.anchor()->is_irregular();
+  }
 
   Generic(const Task& task, const Target&) : task_(task), units_(task) {}
 

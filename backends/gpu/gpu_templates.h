@@ -16,7 +16,7 @@ KernelTemplate channelwise();
 KernelTemplate row_reduction();
 KernelTemplate generic();
 
-/// All of the above.
+/// All of the above, and the irregular ones.
 TemplateSet templates();
 
 }  // namespace onnxc::gpu

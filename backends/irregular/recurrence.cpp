@@ -1,0 +1,179 @@
+// A block steps one sequence of one group. In each stage it goes through the units a strip at a
+// time, which is a vector on a CPU and one unit for each thread on a GPU:
+//
+//                     terms ->
+//     matrix 0   strip [. . . . .]       [s]
+//     matrix 1   strip [. . . . .]   x   [l]   ->   a sum for each matrix   ->   the new slots
+//     ...                                [o]
+//                                        [t]
+//
+// The state lives in the output, where no slot is written twice, so a barrier after each stage is
+// all the order that is needed.
+
+#include <algorithm>
+
+#include "backends/cpu/tiling.h"
+#include "backends/irregular/irregular_templates.h"
+#include "backends/irregular/items.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::irregular {
+namespace {
+
+/// Enough independent sums to hide the latency of a multiply-add.
+constexpr int64_t kSumsInFlight = 8;
+
+int64_t strip_width(const Task& task, const Target& target) {
+  const TensorType& type = task.result().type;
+  if (!target.gpu) return target.lanes(type.element);
+  // GPUs without shared memory are mobile ones, whose blocks shrink as a kernel takes registers.
+  const int64_t most =
+      std::min<int64_t>(target.gpu->has_shared_memory ? 256 : 64, target.gpu->threads_per_block);
+  return ceil_div(type.shape.back(), ceil_div(type.shape.back(), most));
+}
+
+/// [groups, products, units, terms] to `packed`, which is [groups, products, strips, terms, width].
+Tensor pack_strips(const Tensor& matrices, const Shape& packed) {
+  const int64_t strips = packed[2];
+  const int64_t units = packed[3];
+  const int64_t width = packed[4];
+  return Tensor::generate({matrices.type().element, packed}, [&](int64_t offset) {
+    const int64_t strip = offset / width / units;
+    const int64_t unit = strip % strips * width + offset % width;
+    if (unit >= units) return Scalar();
+    return matrices.at((strip / strips * units + unit) * units + offset / width % units);
+  });
+}
+
+class RecurrenceKernel {
+ public:
+  RecurrenceKernel(const Task& task, const Target& target)
+      : node_(*task.anchor()),
+        type_(task.result().type),
+        is_gpu_(target.gpu.has_value()),
+        slots_(type_.shape[3]),
+        units_(type_.shape[4]),
+        products_(task.body.shape(node_.inputs[1])[1]),
+        width_(strip_width(task, target)),
+        strips_(ceil_div(units_, width_)),
+        packed_shape_{type_.shape[0], products_, strips_, units_, width_},
+        access_(b_, task),
+        line_(b_.parallel({type_.shape[0], type_.shape[1]}, is_gpu_ ? width_ : 1)) {
+    if (task.body.values[node_.inputs[1]].constant)
+      packed_ = access_.packed(
+          node_.inputs[1], element_count(packed_shape_),
+          [shape = packed_shape_](const Tensor& matrices) { return pack_strips(matrices, shape); });
+  }
+
+  LoweredTask lower() {
+    b_.loops("first", {slots_, strips_}, [&](const Coordinates& at) {
+      const Coordinates element{at[0], units_of(at[1])};
+      access_.store(state_at(0, element[0], element[1]),
+                    access_.load(node_.inputs[0], joined(line_, element)));
+    });
+    b_.barrier();
+    b_.loop("step", type_.shape[2] - 1, [&](const Expr& step) {
+      Progress progress{step};
+      for (const Recurrence::Stage& stage : node_.as<Recurrence>()->stages) {
+        const int64_t together = is_gpu_ ? 1 : ceil_div(kSumsInFlight, stage.products);
+        cpu::for_steps(b_, "strips", strips_, together, [&](const Expr& first, int64_t count) {
+          const std::vector<std::vector<VariableId>> sums = multiply(stage, progress, first, count);
+          for (int64_t i = 0; i < count; ++i) store_slots(stage, progress, first + i, sums[i]);
+        });
+        b_.barrier();
+        progress.slots += std::ssize(stage.results);
+        progress.products += stage.products;
+      }
+    });
+    return {{access_.finish()}};
+  }
+
+ private:
+  /// What the earlier stages of a step have given and taken.
+  struct Progress {
+    Expr step;
+    int64_t slots = 0;
+    int64_t products = 0;
+  };
+
+  /// The stage's products for each of `count` strips.
+  std::vector<std::vector<VariableId>> multiply(const Recurrence::Stage& stage,
+                                                const Progress& progress, const Expr& first_strip,
+                                                int64_t count) {
+    std::vector<std::vector<VariableId>> sums(count);
+    for (std::vector<VariableId>& of_strip : sums)
+      while (std::ssize(of_strip) < stage.products)
+        of_strip.push_back(
+            b_.variable("sum", splat(literal(type_.element, 0), within_strip().lanes())));
+    b_.loop("term", units_, [&](const Expr& term) {
+      const Expr factor = load_slot(progress, stage.source, term);
+      for (int64_t i = 0; i < count; ++i) {
+        for (int product = 0; product < stage.products; ++product) {
+          const Expr weights = load_weights(progress.products + product, first_strip + i, term);
+          b_.assign(sums[i][product], mul_add(weights, factor, b_.read(sums[i][product])));
+        }
+      }
+    });
+    return sums;
+  }
+
+  void store_slots(const Recurrence::Stage& stage, const Progress& progress, const Expr& strip,
+                   const std::vector<VariableId>& sums) {
+    StepSymbols values(type_, products_);
+    values.group = line_[0];
+    values.sequence = line_[1];
+    values.step = progress.step;
+    values.unit = units_of(strip);
+    for (int64_t slot = 0; slot < slots_; ++slot)
+      values.slots[slot] = load_slot(progress, slot, values.unit);
+    for (int64_t product = progress.products; const VariableId sum : sums)
+      values.products[product++] = b_.read(sum);
+    for (int64_t slot = progress.slots;
+         const Expr& result : access_.evaluate(node_, stage.results, values.all()))
+      access_.store(state_at(progress.step + 1, slot++, values.unit), result);
+  }
+
+  Expr load_slot(const Progress& progress, int64_t slot, const Expr& unit) {
+    return access_.load_output(
+        state_at(progress.step + (slot < progress.slots ? 1 : 0), slot, unit));
+  }
+
+  Expr load_weights(int64_t product, const Expr& strip, const Expr& term) {
+    if (!packed_) return access_.load(node_.inputs[1], {line_[0], product, units_of(strip), term});
+    return b_.load(*packed_, flatten(Coordinates{line_[0], product, strip, term, within_strip()},
+                                     packed_shape_));
+  }
+
+  Expr within_strip() const {
+    return is_gpu_ ? b_.thread_index() : ramp(0, static_cast<int>(width_));
+  }
+  Expr units_of(const Expr& strip) const { return strip * width_ + within_strip(); }
+  Coordinates state_at(const Expr& steps_done, const Expr& slot, const Expr& unit) const {
+    return joined(line_, {steps_done, slot, unit});
+  }
+
+  const Node& node_;
+  const TensorType& type_;
+  bool is_gpu_;
+  int64_t slots_;
+  int64_t units_;
+  int64_t products_;
+  int64_t width_;
+  int64_t strips_;
+  Shape packed_shape_;
+  KernelBuilder b_;
+  TaskAccess access_;
+  Coordinates line_;  ///< This block's group and sequence.
+  std::optional<BufferId> packed_;
+};
+
+}  // namespace
+
+KernelTemplate recurrence() {
+  return fixed_template("recurrence", has_anchor<Recurrence>,
+                        [](const Task& task, const Target& target) {
+                          return RecurrenceKernel(task, target).lower();
+                        });
+}
+
+}  // namespace onnxc::irregular

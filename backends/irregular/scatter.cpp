@@ -1,0 +1,117 @@
+// Updates that meet must be applied in their order, so all those of an element go to one item.
+//
+//     in order     Copy the data. Then an item applies all updates of a line, or of a vector of
+//     lines. by sorting   Sort the places. Then an item looks up the updates of one element.
+//
+// The second does more work, but keeps a GPU busy however few the lines are.
+
+#include "backends/irregular/irregular_templates.h"
+#include "backends/irregular/merge_sort.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::irregular {
+namespace {
+
+constexpr int64_t kMostUpdatesInOrderOnGpu = 64;
+
+class ScatterKernels {
+ public:
+  ScatterKernels(const Task& task, const Target& target)
+      : task_(task),
+        target_(target),
+        combiner_(task.anchor()->as<Scatter>()->combiner),
+        data_(task.anchor()->inputs[0]),
+        places_(task.anchor()->inputs[1]),
+        updates_(task.anchor()->inputs[2]),
+        shape_(task.result().type.shape),
+        count_(task.body.shape(updates_)[kLineAxis]),
+        shares_places_(task.body.shape(places_)[2] == 1) {}
+
+  LoweredTask lower() const {
+    if (target_.gpu && count_ > kMostUpdatesInOrderOnGpu) return by_sorting();
+    return {{copy_data(), apply_in_order()}};
+  }
+
+ private:
+  KernelLaunch copy_data() const {
+    const int64_t size = element_count(shape_);
+    const int lanes = lanes_in_item(target_, size);
+    return for_each_item(task_, target_, {ceil_div(size, lanes)}, 1,
+                         [&](TaskAccess& access, const Coordinates& item) {
+                           const Coordinates at = unflatten(ramp(item[0] * lanes, lanes), shape_);
+                           access.store(at, access.load(data_, at));
+                         });
+  }
+
+  KernelLaunch apply_in_order() const {
+    const int lanes = shares_places_ ? lanes_in_item(target_, shape_[2]) : 1;
+    const Shape items{shape_[0], ceil_div(shape_[2], lanes)};
+    return for_each_item(
+        task_, target_, items, count_, [&](TaskAccess& access, const Coordinates& item) {
+          KernelBuilder& b = access.builder();
+          const Expr inner = ramp(item[1] * lanes, lanes);
+          b.loop("update", count_, [&](const Expr& update) {
+            const Expr place =
+                cast(access.load(places_, in_places({item[0], update, inner})), ElementType::Index);
+            b.branch((place >= 0) & (place < shape_[kLineAxis]), [&] {
+              const Coordinates at{
+                  item[0], b.let("place", place, Interval::below(shape_[kLineAxis])), inner};
+              const Expr value = access.load(updates_, {item[0], update, inner});
+              access.store(at, combiner_
+                                   ? operate(op_of(*combiner_), {access.load_output(at), value})
+                                   : value);
+            });
+          });
+        });
+  }
+
+  LoweredTask by_sorting() const {
+    const MergeSort sort(task_, target_, places_, {}, count_);
+    LoweredTask lowered = sort.lower();
+    lowered.launches.push_back(
+        for_each_item(task_, target_, shape_, 1, [&](TaskAccess& access, const Coordinates& at) {
+          KernelBuilder& b = access.builder();
+          const auto sorted = [&](const Expr& rank) {
+            return sort.sorted(access, in_places({at[0], rank, at[2]}));
+          };
+          const Expr place = cast(at[kLineAxis], ElementType::Int64);
+          const Expr begin = first_where(
+              b, 0, count_, [&](const Expr& rank) { return sorted(rank).key >= place; });
+          const Expr end = first_where(b, begin, count_,
+                                       [&](const Expr& rank) { return sorted(rank).key > place; });
+          const VariableId result = b.variable("result", access.load(data_, at));
+          b.loop("rank", combiner_ ? begin : max(begin, end - 1), end, [&](const Expr& rank) {
+            const Expr value = access.load(updates_, {at[0], sorted(rank).place, at[2]});
+            b.assign(result,
+                     combiner_ ? operate(op_of(*combiner_), {b.read(result), value}) : value);
+          });
+          access.store(at, b.read(result));
+        }));
+    return lowered;
+  }
+
+  Coordinates in_places(Coordinates at) const {
+    if (shares_places_) at[2] = 0;
+    return at;
+  }
+
+  const Task& task_;
+  const Target& target_;
+  std::optional<Combiner> combiner_;
+  ValueId data_;
+  ValueId places_;
+  ValueId updates_;
+  const Shape& shape_;
+  int64_t count_;  ///< Of the updates of a line.
+  bool shares_places_;
+};
+
+}  // namespace
+
+KernelTemplate scatter() {
+  return fixed_template("scatter", has_anchor<Scatter>, [](const Task& task, const Target& target) {
+    return ScatterKernels(task, target).lower();
+  });
+}
+
+}  // namespace onnxc::irregular

@@ -1,0 +1,23 @@
+// A MergeSort whose last launch writes the places.
+
+#include "backends/irregular/irregular_templates.h"
+#include "backends/irregular/merge_sort.h"
+
+namespace onnxc::irregular {
+namespace {
+
+LoweredTask lower_sort(const Task& task, const Target& target) {
+  const Node& node = *task.anchor();
+  const MergeSort merge_sort(task, target, node.inputs[0], *node.as<Sort>(),
+                             task.result().type.shape[kLineAxis]);
+  return merge_sort.lower(
+      [](TaskAccess& access, const Coordinates& at, const MergeSort::Entry& entry) {
+        access.store(at, cast(entry.place, ElementType::Int64));
+      });
+}
+
+}  // namespace
+
+KernelTemplate sort() { return fixed_template("sort", has_anchor<Sort>, lower_sort); }
+
+}  // namespace onnxc::irregular
