@@ -46,7 +46,14 @@ add_library(onnxc_execution_objects OBJECT
   cuda/device.cpp
   executor.cpp
   module.cpp
+  opencl/device.cpp
+  opencl/kernels.cpp
+  opencl/launch_queue.cpp
   opencl/library.cpp
+  opencl/opencl_driver.cpp
+  opencl/program_cache.cpp
+  opencl/split_buffer.cpp
+  support/files.cpp
   support/system_file.cpp)
 target_link_libraries(onnxc_execution_objects PUBLIC ${CMAKE_DL_LIBS})
 add_library(onnxc_api_objects OBJECT c_api.cpp)

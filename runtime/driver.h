@@ -54,7 +54,10 @@ class KernelTimer {
 
   /// Does all the launches `runs` times over, back to back, and returns the mean time of one run.
   virtual double mean_nanoseconds(uint32_t runs) = 0;
-  /// If so, its times never vary, and take long to get.
+  /// How long a batch must be for its fixed costs not to matter. The default is long beside the
+  /// microsecond that a GPU's clock resolves, and far below any watchdog.
+  virtual uint64_t batch_nanoseconds() const { return 200'000; }
+  /// If so, its times take long to get, and more of them say nothing new.
   virtual bool simulated() const = 0;
 };
 
@@ -109,6 +112,8 @@ class Program {
 
   /// Readies the kernels of one of the artifact's variants. A failure leaves the others usable.
   virtual void prepare(const Variant& variant) = 0;
+  /// Follows the last `prepare`.
+  virtual void finish_preparing() {}
   /// How many host threads a run uses.
   virtual uint32_t threads(const ExecutorOptions& /*options*/) const { return 1; }
   /// The program and `variant`, which was prepared, must outlive the stream.

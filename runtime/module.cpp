@@ -2,6 +2,7 @@
 
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
+#include "runtime/opencl/opencl_driver.h"
 
 namespace onnxc::runtime {
 namespace {
@@ -11,9 +12,11 @@ std::unique_ptr<Program> load_program(const LoadedArtifact& artifact,
   const std::string& backend = artifact.manifest.device.backend;
   if (backend == "cpu") return load_cpu_program(artifact);
   if (backend == "cuda") return load_cuda_program(artifact, options);
-  throw Error(ErrorKind::Unsupported, "the artifact needs the back end '" + backend +
-                                          "', and this runtime has only 'cpu' and 'cuda'; update "
-                                          "the onnxc runtime, or compile for another target");
+  if (backend == "opencl") return load_opencl_program(artifact, options);
+  throw Error(ErrorKind::Unsupported,
+              "the artifact needs the back end '" + backend +
+                  "', and this runtime has only 'cpu', 'cuda' and 'opencl'; update "
+                  "the onnxc runtime, or compile for another target");
 }
 
 }  // namespace
@@ -33,6 +36,7 @@ Module::Module(LoadedArtifact artifact, const ModuleOptions& options)
   }
   if (const std::optional<Error>& first = refusals_.front(); first && !any_runs)
     throw Error(*first);
+  program_->finish_preparing();
 }
 
 const Variant& Module::variant(size_t index) const {

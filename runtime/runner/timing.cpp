@@ -11,12 +11,10 @@
 namespace onnxc::runtime {
 namespace {
 
-/// Long beside the microsecond that a GPU's events resolve, and far below any watchdog.
-constexpr uint64_t kBatchNanoseconds = 200'000;
 constexpr uint64_t kMaxBatchRuns = 200;
 
-uint32_t runs_per_batch(uint64_t run_nanoseconds) {
-  return std::clamp<uint64_t>(kBatchNanoseconds / std::max<uint64_t>(run_nanoseconds, 1), 1,
+uint32_t runs_per_batch(const KernelTimer& timer, uint64_t run_nanoseconds) {
+  return std::clamp<uint64_t>(timer.batch_nanoseconds() / std::max<uint64_t>(run_nanoseconds, 1), 1,
                               kMaxBatchRuns);
 }
 
@@ -92,8 +90,8 @@ std::vector<uint64_t> time_kernels(KernelTimer& timer, const TimeRequest& reques
 
   for (uint32_t run = 0; run < request.warmup_runs; ++run) sample(1);
   // A lone run's time is mostly latency if it is short, so a first batch corrects the estimate.
-  uint32_t batch = runs_per_batch(sample(1));
-  if (batch > 1) batch = runs_per_batch(sample(batch));
+  uint32_t batch = runs_per_batch(timer, sample(1));
+  if (batch > 1) batch = runs_per_batch(timer, sample(batch));
   return take_samples(request, [&] { return sample(batch); });
 }
 

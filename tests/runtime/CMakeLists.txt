@@ -16,6 +16,8 @@ add_executable(runtime_tests
   cuda_api_test.cpp
   cuda_test.cpp
   fixtures.cpp
+  opencl_api_test.cpp
+  opencl_test.cpp
   runner_test.cpp)
 add_test_module(kernels)
 add_test_module(with_import -DWITH_IMPORT)
@@ -30,6 +32,16 @@ if(ONNXC_CUDA_INCLUDE_DIR)
   set_source_files_properties(cuda_api_test.cpp PROPERTIES
     COMPILE_DEFINITIONS CUDA_INCLUDE_FOLDER="${ONNXC_CUDA_INCLUDE_DIR}")
 endif()
+
+find_path(ONNXC_OPENCL_INCLUDE_DIR CL/cl.h REQUIRED)
+find_library(ONNXC_OPENCL_LOADER NAMES libOpenCL.so.1 OpenCL REQUIRED)
+add_library(opencl_mock MODULE opencl_mock.cpp)
+target_link_libraries(opencl_mock PRIVATE "${ONNXC_OPENCL_LOADER}" ${CMAKE_DL_LIBS})
+target_compile_options(opencl_mock PRIVATE -O0)
+set_target_properties(opencl_mock PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+foreach(user opencl_mock runtime_tests)
+  target_include_directories(${user} SYSTEM PRIVATE "${ONNXC_OPENCL_INCLUDE_DIR}")
+endforeach()
 
 add_executable(run_model_example ../../examples/run_model.c)
 set_target_properties(run_model_example PROPERTIES
@@ -51,10 +63,12 @@ set_target_properties(runtime_tests PROPERTIES
 target_compile_definitions(runtime_tests PRIVATE
   MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
   PTX_PATH="${CMAKE_CURRENT_SOURCE_DIR}/kernels.ptx"
+  OPENCL_SOURCE_PATH="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl"
+  OPENCL_MOCK_PATH="$<TARGET_FILE:opencl_mock>"
   SIMULATOR_FOLDER="$<TARGET_FILE_DIR:cuda_sim>"
   RUNNER_PATH="$<TARGET_FILE:onnxc-runner>"
   EXAMPLE_PATH="$<TARGET_FILE:run_model_example>"
   C_COMPILER="${CMAKE_C_COMPILER}"
   LIBRARY_PATH="$<TARGET_FILE:onnxc_runtime>")
-add_dependencies(runtime_tests cuda_sim onnxc-runner run_model_example)
+add_dependencies(runtime_tests cuda_sim opencl_mock onnxc-runner run_model_example)
 gtest_discover_tests(runtime_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

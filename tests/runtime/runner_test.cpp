@@ -1,6 +1,3 @@
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -14,14 +11,12 @@
 #include "runtime/protocol/messages.h"
 #include "runtime/runner/timing.h"
 #include "tests/runtime/cuda_fixture.h"
-#include "tests/runtime/fixtures.h"
+#include "tests/runtime/runner_fixture.h"
 
 namespace onnxc::runtime::test {
 namespace {
 
 using ::testing::Each;
-
-Deadline patient() { return deadline_after(60); }
 
 std::optional<ChannelFault> fault_of(const std::function<void()>& action) {
   try {
@@ -31,25 +26,6 @@ std::optional<ChannelFault> fault_of(const std::function<void()>& action) {
   }
   return std::nullopt;
 }
-
-struct Pipe {
-  Pipe() { EXPECT_EQ(pipe2(ends, O_CLOEXEC), 0); }
-  Pipe(const Pipe&) = delete;
-  ~Pipe() {
-    close_reader();
-    close_writer();
-  }
-
-  int reader() const { return ends[0]; }
-  int writer() const { return ends[1]; }
-  void close_reader() { close(std::exchange(ends[0], -1)); }
-  void close_writer() { close(std::exchange(ends[1], -1)); }
-  void put(ByteView bytes) const {
-    EXPECT_EQ(write(writer(), bytes.data(), bytes.size()), bytes.size());
-  }
-
-  int ends[2] = {-1, -1};
-};
 
 Bytes wire_bytes(const Frame& frame) {
   const Pipe pipe;
@@ -130,7 +106,7 @@ TEST(Messages, RefuseEveryOtherLengthAndSurviveDamage) {
   }
   std::mt19937 random(4);
   for (int trial = 0; trial < 2000; ++trial) {
-    Frame frame = {static_cast<uint32_t>(random() % 10), whole.payload};
+    Frame frame = {static_cast<uint32_t>(random() % std::variant_size_v<Request>), whole.payload};
     frame.payload[random() % frame.payload.size()] = random();
     Bytes again;
     if (!fault_of([&] { again = encode_request(decode_request(frame)).payload; })) {
@@ -139,67 +115,7 @@ TEST(Messages, RefuseEveryOtherLengthAndSurviveDamage) {
   }
 }
 
-class Runner : public ::testing::Test {
- protected:
-  /// Starts the runner after the shell commands in `prelude`.
-  void start(const std::string& prelude = "") {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, requests.reader(), STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, replies.writer(), STDOUT_FILENO);
-    const std::string script = "ulimit -c 0; " + prelude + "\nexec " + shell_quoted(RUNNER_PATH);
-    const char* arguments[] = {"sh", "-c", script.c_str(), nullptr};
-    ASSERT_EQ(posix_spawnp(&pid, "sh", &actions, nullptr, const_cast<char**>(arguments), environ),
-              0);
-    posix_spawn_file_actions_destroy(&actions);
-    requests.close_reader();
-    replies.close_writer();
-  }
-
-  ~Runner() override {
-    if (pid == 0) return;
-    kill(pid, SIGKILL);
-    waitpid(pid, nullptr, 0);
-  }
-
-  /// Waits for the runner to end by itself. Returns -1 if it does not, or not by `exit`.
-  int exit_status() {
-    int status = 0;
-    if (!eventually([&] { return waitpid(pid, &status, WNOHANG) == pid; })) return -1;
-    pid = 0;
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-  }
-
-  template <typename Question>
-  typename Question::Answer ask(const Question& request) {
-    return call(channel, request, patient());
-  }
-
-  template <typename Question>
-  std::string refusal(const Question& request) {
-    return error_of([&] { ask(request); });
-  }
-
-  BlobId store(ByteView bytes) { return ask(StoreBlobRequest{bytes}).blob; }
-
-  Handle load(const Artifact& artifact) {
-    return ask(LoadRequest{graph_json(artifact), artifact.module, store(artifact.weights), 2})
-        .handle;
-  }
-
-  template <typename Element>
-  std::vector<Element> run(Handle handle, const std::vector<BlobId>& inputs = {}) {
-    const Bytes bytes = ask(RunRequest{handle, inputs}).outputs.at(0);
-    std::vector<Element> elements(bytes.size() / sizeof(Element));
-    std::memcpy(elements.data(), bytes.data(), bytes.size());
-    return elements;
-  }
-
-  Pipe requests;
-  Pipe replies;
-  Channel channel{replies.reader(), requests.writer()};
-  pid_t pid = 0;
-};
+class Runner : public ::testing::Test, public RunnerClient {};
 
 TEST_F(Runner, DescribesTheDeviceAfterABannerAndEndsWithItsInput) {
   start(R"(printf 'Welcome\n\211ONN')");
@@ -209,6 +125,12 @@ TEST_F(Runner, DescribesTheDeviceAfterABannerAndEndsWithItsInput) {
   EXPECT_EQ(hello.device.architecture, kArchitecture);
   EXPECT_EQ(hello.device.features, cpu_features());
   EXPECT_FALSE(hello.device.emulated);
+  EXPECT_EQ(hello.device.runner_build, kArchitecture);
+  EXPECT_EQ(hello.device.kernel_version, read_system_file("/proc/sys/kernel/osrelease"));
+  EXPECT_THAT(hello.device.glibc_version, ::testing::StartsWith("2."));
+  EXPECT_GT(hello.device.free_memory_bytes, 0);
+  EXPECT_GT(hello.device.memory_bytes, hello.device.free_memory_bytes);
+  EXPECT_TRUE(hello.device.clusters.at(0).big);
   const BlobId tar = store(tar_of(sample_artifact()));
   EXPECT_EQ(ask(LoadTarRequest{tar, 0}).threads, hello.device.default_threads);
   requests.close_writer();
@@ -276,6 +198,12 @@ TEST_F(Runner, TimesWithinTheRunLimitsAndThenSleeps) {
        std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task")) {
     EXPECT_TRUE(eventually([&] { return is_asleep(task.path()); }));
   }
+}
+
+TEST_F(Runner, WorksLaunchByLaunchAndKeepsVariantsApart) {
+  start();
+  expect_to_work_launch_by_launch(sample_artifact(), /*device_clock=*/false);
+  expect_variants_to_be_independent(sample_artifact());
 }
 
 TEST_F(Runner, RotatesCopiesOfTheWeights) {
@@ -437,6 +365,18 @@ TEST_F(CudaRunner, PoisonsOutputsAndArenas) {
   const Handle skipping = load(artifact);
   EXPECT_EQ(run<float>(skipping, {positive})[5], 2);
   EXPECT_THAT(refusal(RunRequest{skipping, {negative}}), HasSubstr("uninitialised"));
+}
+
+TEST_F(CudaRunner, WorksLaunchByLaunchAndKeepsVariantsApart) {
+  start_as("jetson-tx2");
+  expect_to_work_launch_by_launch(cuda_artifact(), /*device_clock=*/true);
+  expect_variants_to_be_independent(cuda_artifact());
+}
+
+TEST_F(Runner, UsesTheGpuThatItIsTold) {
+  start("export LD_LIBRARY_PATH=" + shell_quoted(SIMULATOR_FOLDER), "--gpu 5");
+  EXPECT_THAT(refusal(DescribeCudaRequest{}), HasSubstr("no CUDA device 5"));
+  EXPECT_THAT(error_of([&] { load(cuda_artifact()); }), HasSubstr("no CUDA device 5"));
 }
 
 TEST_F(CudaRunner, TimesKernelsOnceOnTheSimulator) {

@@ -1,0 +1,201 @@
+#include "runtime/opencl/kernels.h"
+
+#include <cctype>
+#include <utility>
+
+#include "runtime/support/checksum.h"
+#include "runtime/support/text.h"
+
+namespace onnxc::runtime::opencl {
+namespace {
+
+/// `bound` must not be 0.
+uint32_t power_of_two_within(uint64_t bound) {
+  uint32_t power = 1U << 31;
+  while (power > bound) power /= 2;
+  return power;
+}
+
+/// OpenCL has no status for this, and each driver has its own words. A false alarm only costs time.
+bool blames_work_groups(const std::string& log) {
+  std::string letters;
+  for (const unsigned char character : log) {
+    if (std::isalpha(character) != 0) letters += static_cast<char>(std::tolower(character));
+  }
+  return letters.find("workgroup") != std::string::npos ||
+         letters.find("localsize") != std::string::npos;
+}
+
+/// Empty if the driver gives none.
+Bytes binary_of(ProgramHandle program) {
+  Bytes binary(query_number<size_t>(api().program_info, program, ProgramInfo::BinarySizes));
+  uint8_t* destinations[] = {binary.data()};
+  if (binary.empty() ||
+      api().program_info(program, ProgramInfo::Binaries, sizeof destinations,
+                         static_cast<void*>(destinations), nullptr) != Status::Success) {
+    return {};
+  }
+  return binary;
+}
+
+}  // namespace
+
+Kernel Kernels::create(const Launch& launch) {
+  const std::lock_guard lock(mutex_);
+  GroupLimit& limit = limits_.try_emplace(launch.kernel, kUnlimited).first->second;
+  const uint64_t device_limit = std::max(device_.description().max_work_group_size, 1U);
+  for (;;) {
+    const uint64_t size = std::min(launch.block[0], limit);
+    uint64_t granted = std::min(device_limit, size);
+    if (granted == size) {
+      Kernel kernel = {create_within(limit, launch.kernel), static_cast<size_t>(size)};
+      granted = kernel.handle
+                    ? query_number<size_t>(api().kernel_group_info, kernel.handle.get(),
+                                           device_.handle(), KernelGroupInfo::MaxGroupSize)
+                    : size - 1;
+      if (granted >= size) {
+        check_local_memory(launch, kernel.handle.get());
+        return kernel;
+      }
+    }
+    if (granted == 0) {
+      throw Error(first_refusal_.value_or(failure(
+          Status::InvalidGroupSize, "fit kernel '" + launch.kernel + "' into any work-group")));
+    }
+    limit = power_of_two_within(granted);
+  }
+}
+
+void Kernels::narrow(const Launch& launch, const Kernel& refused) {
+  const std::lock_guard lock(mutex_);
+  GroupLimit& limit = limits_.at(launch.kernel);
+  limit = std::min(limit, power_of_two_within(refused.group_size - 1));
+}
+
+void Kernels::save() {
+  const std::lock_guard lock(mutex_);
+  const bool any_built = std::any_of(builds_.begin(), builds_.end(), [](const auto& entry) {
+    return entry.second.program != nullptr;
+  });
+  if (!cache_.enabled() || !any_built) return;
+  for (auto& [limit, build] : builds_) {
+    if (build.failure || std::exchange(build.cached, true)) continue;
+    // An empty binary records a refusal, which takes as long to get as a program does.
+    const Bytes binary = build.program ? binary_of(build.program.get()) : Bytes();
+    if (!build.program || !binary.empty()) cache_.store(cache_key(limit), binary);
+  }
+}
+
+OwnedKernel Kernels::create_within(GroupLimit limit, const std::string& name) {
+  for (Build& build = find_or_build(limit);; build = build_from_source(limit)) {
+    if (build.failure) throw Error(*build.failure);
+    if (!build.program) return nullptr;
+    Status status = Status::Success;
+    OwnedKernel kernel(api().create_kernel(build.program.get(), name.c_str(), &status));
+    if (status == Status::Success) return kernel;
+    if (build.from_binary) continue;
+    if (status == Status::InvalidKernelName) {
+      throw Error(ErrorKind::InvalidArtifact, "the module has no kernel '" + name + "'");
+    }
+    // A driver that compiles only now can only now find that the registers do not suffice.
+    if (status == Status::OutOfResources) return nullptr;
+    throw failure(status, "load kernel '" + name + "'");
+  }
+}
+
+Kernels::Build& Kernels::find_or_build(GroupLimit limit) {
+  if (const auto found = builds_.find(limit); found != builds_.end()) return found->second;
+  std::optional<Build> cached = build_from_cache(limit);
+  return builds_.emplace(limit, cached ? std::move(*cached) : build_from_source(limit))
+      .first->second;
+}
+
+std::optional<Kernels::Build> Kernels::build_from_cache(GroupLimit limit) const {
+  if (!cache_.enabled()) return std::nullopt;
+  const std::optional<Bytes> binary = cache_.load(cache_key(limit));
+  if (!binary) return std::nullopt;
+  Build build;
+  build.from_binary = build.cached = true;
+  if (binary->empty()) return build;
+  DeviceHandle device = device_.handle();
+  const size_t size = binary->size();
+  const unsigned char* data = binary->data();
+  Status status = Status::Success;
+  build.program.reset(
+      api().program_from_binary(device_.context(), 1, &device, &size, &data, nullptr, &status));
+  if (status != Status::Success || compile(build.program.get(), limit) != Status::Success)
+    return std::nullopt;
+  return build;
+}
+
+Kernels::Build Kernels::build_from_source(GroupLimit limit) {
+  // To OpenCL, a size of 0 means a text that ends in NUL.
+  const char* text = source_.empty() ? "" : source_.text().data();
+  const size_t size = source_.size();
+  Status status = Status::Success;
+  OwnedProgram program(api().program_from_source(device_.context(), 1, &text, &size, &status));
+  check(status, "give the module to the OpenCL driver");
+  status = compile(program.get(), limit);
+  Build build;
+  if (status == Status::Success) {
+    build.program = std::move(program);
+    return build;
+  }
+  const std::string log =
+      query_text(api().build_info, program.get(), device_.handle(), BuildInfo::Log);
+  if (status != Status::OutOfResources && !blames_work_groups(log)) {
+    build.failure = build_failure(status, log);
+  } else if (!first_refusal_) {
+    first_refusal_ = build_failure(status, log);
+  }
+  return build;
+}
+
+Status Kernels::compile(ProgramHandle program, GroupLimit limit) const {
+  DeviceHandle device = device_.handle();
+  return api().build_program(program, 1, &device, options_for(limit).c_str(), nullptr, nullptr);
+}
+
+Error Kernels::build_failure(Status status, const std::string& log) const {
+  constexpr size_t kLogBytes = 3000;  // The first error is the one that matters.
+  const OpenClDescription& device = device_.description();
+  const Error error =
+      failure(status, "build the module on '" + device.name + "' (" + device.version + ")");
+  const bool rejected = status == Status::BuildFailure;
+  std::string message = error.what();
+  if (rejected) {
+    message +=
+        "; update the driver, or compile the model with another --target or --precision, and "
+        "please report this";
+  }
+  if (!log.empty()) message += "\nThe driver's log:\n" + log.substr(0, kLogBytes);
+  return {rejected ? ErrorKind::Unsupported : error.kind(), message};
+}
+
+void Kernels::check_local_memory(const Launch& launch, KernelHandle kernel) const {
+  const OpenClDescription& device = device_.description();
+  const auto bytes = query_number<uint64_t>(api().kernel_group_info, kernel, device_.handle(),
+                                            KernelGroupInfo::LocalMemoryBytes);
+  if (bytes <= device.local_memory_bytes) return;
+  throw Error(ErrorKind::Unsupported,
+              "kernel '" + launch.kernel + "' needs " + std::to_string(bytes) +
+                  " bytes of local memory, but '" + device.name + "' has " +
+                  std::to_string(device.local_memory_bytes) +
+                  "; compile the model with a --target for this device, or tune it there");
+}
+
+// Without -w, some drivers print their warnings to the caller's stderr.
+std::string Kernels::options_for(GroupLimit limit) {
+  return "-cl-std=CL1.1 -w" +
+         (limit == kUnlimited ? "" : " -D ONNXC_MAX_GROUP=" + std::to_string(limit));
+}
+
+std::string Kernels::cache_key(GroupLimit limit) const {
+  const OpenClDescription& device = device_.description();
+  return join({to_hex(checksum(source_)), std::to_string(source_.size()), options_for(limit),
+               device.platform, device.name, device.version, device.driver_version,
+               std::to_string(8 * sizeof(void*))},
+              "\n");
+}
+
+}  // namespace onnxc::runtime::opencl

@@ -1,0 +1,109 @@
+#include "runtime/opencl/program_cache.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+#include <memory>
+
+#include "runtime/support/checksum.h"
+#include "runtime/support/error.h"
+#include "runtime/support/files.h"
+#include "runtime/support/memory.h"
+
+namespace onnxc::runtime::opencl {
+namespace {
+
+constexpr size_t kChecksumDigits = 16;
+constexpr std::string_view kSuffix = ".onnxc-program";
+
+/// An entry is this and then the binary. A driver may crash on a damaged binary, so none reaches
+/// it.
+std::string header_for(const std::string& key, ByteView binary) {
+  return to_hex(checksum(binary)) + "\n" + key + "\n";
+}
+
+/// The folder may hold others' files too. This also finds what a killed writer left behind.
+bool is_entry(std::string_view name) { return name.find(kSuffix) == kChecksumDigits; }
+
+std::string variable(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+std::string ProgramCache::default_folder() {
+  const std::string named = variable("ONNXC_OPENCL_CACHE");
+  if (!named.empty()) return named == "off" ? "" : named;
+  const std::string caches = variable("XDG_CACHE_HOME");
+  if (!caches.empty() && caches[0] == '/') return caches + "/onnxc/opencl";
+  const std::string home = variable("HOME");
+  return home.empty() ? "" : home + "/.cache/onnxc/opencl";
+}
+
+std::optional<Bytes> ProgramCache::load(const std::string& key) const {
+  if (!enabled()) return std::nullopt;
+  const std::string path = path_of(key);
+  // A binary is code, so one that another user could have put there is not run.
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || (status.st_uid != geteuid() && status.st_uid != 0))
+    return std::nullopt;
+  SharedBytes file;
+  try {
+    file = map_file(path);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  const size_t header_bytes = header_for(key, {}).size();
+  if (file.view.size() < header_bytes) return std::nullopt;
+  const ByteView binary = file.view.slice(header_bytes, file.view.size() - header_bytes);
+  if (file.view.slice(0, header_bytes).text() != header_for(key, binary)) return std::nullopt;
+  utimes(path.c_str(), nullptr);  // Marks it as used.
+  return Bytes(binary.begin(), binary.end());
+}
+
+void ProgramCache::store(const std::string& key, ByteView binary) const {
+  const std::string header = header_for(key, binary);
+  if (!enabled() || header.size() + binary.size() > limit_bytes_) return;
+  try {
+    make_folders(folder_, S_IRWXU);
+    replace_file(path_of(key), {header, binary});
+  } catch (const Error&) {
+    return;  // The next start builds from source again.
+  }
+  trim();
+}
+
+std::string ProgramCache::path_of(const std::string& key) const {
+  return folder_ + "/" + to_hex(checksum(key)) + std::string(kSuffix);
+}
+
+void ProgramCache::trim() const {
+  struct Entry {
+    std::string path;
+    uint64_t bytes;
+  };
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder_.c_str()), closedir);
+  if (!listing) return;
+  std::multimap<std::pair<int64_t, int64_t>, Entry> by_last_use;
+  uint64_t total = 0;
+  while (const dirent* item = readdir(listing.get())) {
+    const Entry entry = {folder_ + "/" + item->d_name, 0};
+    struct stat status = {};
+    if (!is_entry(item->d_name) || stat(entry.path.c_str(), &status) != 0) continue;
+    by_last_use.insert({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, entry})->second.bytes =
+        status.st_size;
+    total += status.st_size;
+  }
+  for (const auto& [last_use, entry] : by_last_use) {
+    if (total <= limit_bytes_) return;
+    unlink(entry.path.c_str());
+    total -= entry.bytes;
+  }
+}
+
+}  // namespace onnxc::runtime::opencl

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/format/manifest.h"
+#include "runtime/opencl/device.h"
+
+namespace onnxc::runtime::opencl {
+
+/// The bytes from `begin` up to `end`.
+struct Span {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
+/// Ascending spans of at most `limit` bytes that start at multiples of 64, such that each of the
+/// `used` spans lies in one of them, together with all that it overlaps. Throws `Error` if there
+/// are none. `name` says what is being split.
+std::vector<Span> split_around(std::vector<Span> used, uint64_t limit, const std::string& name);
+
+/// A buffer and an offset, as a kernel takes them.
+struct Place {
+  BufferHandle buffer = nullptr;
+  uint32_t offset = 0;
+};
+
+/// An input, an output, an arena or the weights on the device: one buffer, or several where the
+/// device allows none so large. The host reaches it by mapping, which on a Mali copies nothing.
+/// Failures throw `Error`.
+class SplitBuffer {
+ public:
+  /// `used` has the ranges that kernels take.
+  SplitBuffer(Device& device, uint64_t flags, uint64_t bytes, std::vector<Span> used,
+              const std::string& name);
+
+  /// The range must be one of the used ones, and not empty.
+  Place locate(const BufferRef& range) const;
+
+  // These wait for the work in the queue. What they write is there for the work that follows.
+  void write(QueueHandle queue, const void* whole) const;
+  void fill(QueueHandle queue, uint8_t value) const;
+  /// Bytes that no kernel takes may be left as they are in `destination`. Returns whether it read
+  /// any.
+  bool read(QueueHandle queue, Span span, void* destination) const;
+
+ private:
+  struct Piece {
+    Span span;
+    OwnedBuffer buffer;
+  };
+
+  /// Calls `use(memory, span)` for each piece's share of `span`.
+  template <typename Use>
+  void map(QueueHandle queue, uint64_t access, Span span, Use use) const;
+
+  Device* device_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace onnxc::runtime::opencl
