@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -25,6 +27,15 @@ struct Knob {
   int64_t Knobs::* member;
   KnobLimits limits;
 };
+
+/// A template's knobs, followed by one more.
+template <typename Knobs, size_t Count>
+constexpr std::array<Knob<Knobs>, Count + 1> with_knob(const std::array<Knob<Knobs>, Count>& knobs,
+                                                       Knob<Knobs> more) {
+  std::array<Knob<Knobs>, Count + 1> all{};
+  *std::ranges::copy(knobs, all.begin()).out = more;
+  return all;
+}
 
 /// For knobs that count parts of a tensor; a template clamps them to what there is.
 constexpr int64_t kNoLimit = kMaxElements;

@@ -17,9 +17,11 @@ namespace onnxc {
 ///     void kernel(const uint64_t* arguments, uint32_t first_block, uint32_t end_block, void*
 ///     scratch);
 ///
-/// For CUDA it is PTX, with an entry for each kernel and no host code.
+/// For CUDA it is PTX, with an entry for each kernel and no host code. For OpenCL it is source.
 struct Module {
   std::vector<uint8_t> bytes;
+  /// Those of OpenCL that the source needs.
+  std::vector<std::string> extensions;
   // Filled only on request.
   std::string llvm_ir;
   std::string assembly;

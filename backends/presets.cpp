@@ -20,6 +20,9 @@ constexpr std::string_view kPresetsJson =
 #include "targets_json.inc"
     ;
 
+/// What the templates may count on, in bytes. OpenCL 1.1's full profile promises twice that.
+constexpr int64_t kLeastLocalMemory = 16 << 10;
+
 /// Calls `visit(name, field)` for each field of the JSON form, in order.
 template <typename TargetReference, typename Visitor>
 void for_each_field(TargetReference& target, Visitor visit) {
@@ -29,15 +32,26 @@ void for_each_field(TargetReference& target, Visitor visit) {
   visit("gigahertz", target.gigahertz);
   visit("l2_bytes", target.l2_bytes);
   if (target.gpu) {
-    visit("registers_per_block", target.gpu->registers_per_block);
-    visit("shared_bytes_per_block", target.gpu->shared_bytes_per_block);
-    visit("shared_bytes_per_core", target.gpu->shared_bytes_per_core);
-    visit("threads_per_core", target.gpu->threads_per_core);
-    visit("blocks_per_core", target.gpu->blocks_per_core);
-    visit("multiply_adds_per_core", target.gpu->multiply_adds_per_core);
-    visit("gigabytes_per_second", target.gpu->gigabytes_per_second);
-    visit("compute_capability", target.gpu->compute_capability);
-    visit("ptx_version", target.gpu->ptx_version);
+    auto& gpu = *target.gpu;
+    visit("registers_per_block", gpu.registers_per_block);
+    visit("shared_bytes_per_block", gpu.shared_bytes_per_block);
+    visit("shared_bytes_per_core", gpu.shared_bytes_per_core);
+    visit("threads_per_core", gpu.threads_per_core);
+    visit("blocks_per_core", gpu.blocks_per_core);
+    visit("multiply_adds_per_core", gpu.multiply_adds_per_core);
+    visit("gigabytes_per_second", gpu.gigabytes_per_second);
+    if (target.backend() == Backend::Cuda) {
+      visit("compute_capability", gpu.compute_capability);
+      visit("ptx_version", gpu.ptx_version);
+      return;
+    }
+    visit("registers_per_thread", gpu.registers_per_thread);
+    visit("registers_per_core", gpu.registers_per_core);
+    visit("has_shared_memory", gpu.has_shared_memory);
+    visit("threads_per_block", gpu.threads_per_block);
+    visit("warp_size", gpu.warp_size);
+    visit("load_bytes_per_core", gpu.load_bytes_per_core);
+    visit("launch_microseconds", gpu.launch_microseconds);
     return;
   }
   visit("l1_bytes", target.l1_bytes);
@@ -89,15 +103,16 @@ Preset read_preset(Json entry) {
   take(entry, "baseline", preset.is_baseline);
   take(entry, "arm_part", arm_part);
   take(entry, "boards", preset.boards);
-  if (entry["kind"] == "cuda") preset.target.gpu.emplace();
+  if (entry.contains("threads_per_core")) preset.target.gpu.emplace();
   preset.arm_part = std::stoul(arm_part, nullptr, 16);
   take_fields(entry, preset.target);
   return preset;
 }
 
-void check_gpu_limits(const Gpu& gpu) {
+void check_cuda_limits(const Gpu& gpu) {
   const bool is_known = std::ranges::any_of(presets(), [&](const Preset& preset) {
-    return preset.target.gpu && preset.target.gpu->compute_capability == gpu.compute_capability &&
+    return preset.target.backend() == Backend::Cuda &&
+           preset.target.gpu->compute_capability == gpu.compute_capability &&
            preset.target.gpu->ptx_version == gpu.ptx_version;
   });
   if (!is_known)
@@ -119,7 +134,12 @@ void check_limits(const Target& target) {
   };
   if (!is_word(target.model))
     throw UserError("\"model\" must name the target in letters, digits, '.', '-' and '_'");
-  if (target.gpu) return check_gpu_limits(*target.gpu);
+  if (target.backend() == Backend::Cuda) return check_cuda_limits(*target.gpu);
+  if (target.backend() == Backend::OpenCl) {
+    if (target.gpu->shared_bytes_per_block < kLeastLocalMemory)
+      throw UserError("\"shared_bytes_per_block\" must be at least {}", kLeastLocalMemory);
+    return;
+  }
   if (target.vector_bytes < 16 || target.vector_bytes > 64 ||
       !std::has_single_bit(static_cast<unsigned>(target.vector_bytes)))
     throw UserError("\"vector_bytes\" is {}; it must be 16, 32 or 64", target.vector_bytes);
@@ -147,6 +167,28 @@ void check_limits(const Target& target) {
                       target.kind);
 }
 
+/// A preset's GPU with another number of cores.
+Target with_cores(Target target, int cores) {
+  if (cores != target.cores) target.model += fmt::format("x{}", cores);
+  target.cores = cores;
+  return target;
+}
+
+/// "mali-g52-r1p0" for "Mali-G52 r1p0".
+std::string to_model_name(std::string_view name) {
+  constexpr size_t kLongestName = 64;
+  std::string model;
+  for (const unsigned char letter : name.substr(0, kLongestName)) {
+    if (letter < 128 && std::isalnum(letter) != 0) {
+      model += static_cast<char>(std::tolower(letter));
+    } else if (!model.empty() && model.back() != '-') {
+      model += '-';
+    }
+  }
+  if (model.ends_with('-')) model.pop_back();
+  return model.empty() ? "unnamed" : model;
+}
+
 }  // namespace
 
 const std::vector<Preset>& presets() {
@@ -170,7 +212,7 @@ const Preset* find_preset(std::string_view kind, std::string_view model) {
 std::optional<Target> cuda_target(int compute_capability, int cores) {
   const Preset* best = nullptr;
   for (const Preset& preset : presets()) {
-    if (!preset.target.gpu || preset.is_baseline ||
+    if (preset.target.backend() != Backend::Cuda || preset.is_baseline ||
         preset.target.gpu->compute_capability > compute_capability)
       continue;
     if (best == nullptr ||
@@ -188,11 +230,37 @@ std::optional<Target> cuda_target(int compute_capability, int cores) {
   return target;
 }
 
+Target opencl_target(std::string_view kind, const OpenClDevice& device) {
+  constexpr std::string_view kMali = "mali-";
+  const std::string name = to_model_name(device.name);
+  const int cores = std::max(device.compute_units, 1);
+  const Preset* like = find_preset("opencl", device.is_gpu ? "" : "cpu");
+  if (name.starts_with(kMali)) {
+    const std::string product =
+        name.substr(kMali.size(), name.find('-', kMali.size()) - kMali.size());
+    const Preset* known =
+        find_preset("mali", product == "lodx" ? "g610" : product);  // Its code name.
+    if (known != nullptr && kind == "mali") return with_cores(known->target, cores);
+    like =
+        known != nullptr ? known : find_preset("mali", product.starts_with('t') ? "t860" : "g52");
+  }
+
+  Target target = like->target;
+  target.kind = kind;
+  target.model = fmt::format("{}-x{}", name, cores);
+  target.cores = cores;
+  Gpu& gpu = *target.gpu;
+  gpu.has_shared_memory = gpu.has_shared_memory && device.has_local_memory;
+  gpu.threads_per_block = std::clamp<int64_t>(device.largest_work_group, 1, 1024);
+  gpu.shared_bytes_per_block = std::clamp<int64_t>(device.local_bytes, kLeastLocalMemory, 48 << 10);
+  return target;
+}
+
 std::optional<Target> find_target(std::string_view name) {
   const size_t colon = name.find(':');
   if (colon == std::string_view::npos) {
     // A board's name alone means its GPU, if it has one.
-    for (const std::string_view kind : {"cuda", "aarch64", "armv7"})
+    for (const std::string_view kind : {"cuda", "mali", "aarch64", "armv7"})
       if (const Preset* board = find_preset(kind, name);
           board != nullptr && std::ranges::count(board->boards, name) > 0)
         return board->target;
@@ -200,6 +268,13 @@ std::optional<Target> find_target(std::string_view name) {
   const std::string_view kind = name.substr(0, colon);
   const std::string_view model = colon == std::string_view::npos ? "" : name.substr(colon + 1);
   if (const Preset* preset = find_preset(kind, model)) return preset->target;
+  if (const size_t times = model.rfind('x'); kind == "mali" && times != std::string_view::npos) {
+    uint16_t cores = 0;
+    const Preset* preset = find_preset(kind, model.substr(0, times));
+    if (std::from_chars(model.begin() + times + 1, model.end(), cores).ptr == model.end() &&
+        cores > 0 && preset != nullptr && preset->target.model == model.substr(0, times))
+      return with_cores(preset->target, cores);
+  }
   if (kind != "cuda" || !model.starts_with("sm_")) return std::nullopt;
 
   uint16_t capability = 0;

@@ -31,6 +31,21 @@ const Preset* find_preset(std::string_view kind, std::string_view model);
 /// share tuning records. A generation without a preset gets the code of the one before.
 std::optional<Target> cuda_target(int compute_capability, int cores);
 
+/// What matters of an OpenCL device's description.
+struct OpenClDevice {
+  std::string name;
+  bool is_gpu = true;
+  int compute_units = 1;
+  int64_t largest_work_group = 256;
+  int64_t local_bytes = 32 << 10;
+  bool has_local_memory = true;  ///< Of its own, rather than a part of global memory.
+};
+
+/// The target of `kind`, "opencl" or "mali", for a device. A known Mali gets its preset under
+/// "mali": `t860`, or `t860x2` if its cores are not the preset's. Any other model is named after
+/// the device and its cores, so that different devices never share tuning records.
+Target opencl_target(std::string_view kind, const OpenClDevice& device);
+
 /// From `KIND`, `KIND:MODEL` or a board's name.
 std::optional<Target> find_target(std::string_view name);
 

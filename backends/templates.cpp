@@ -7,6 +7,7 @@
 
 #include "backends/cpu/cpu_templates.h"
 #include "backends/gpu/gpu_templates.h"
+#include "backends/mali/mali_templates.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
@@ -15,7 +16,15 @@ namespace {
 const TemplateSet& templates_of(const Target& target) {
   static const TemplateSet for_cpu = cpu::templates();
   static const TemplateSet for_gpu = gpu::templates();
-  return target.gpu ? for_gpu : for_cpu;
+  static const TemplateSet for_mali = mali::templates();
+  static const TemplateSet for_cached_memory = [] {
+    TemplateSet both = for_gpu;
+    std::ranges::move(mali::own_templates(), std::back_inserter(both.special));
+    return both;
+  }();
+  if (!target.gpu) return for_cpu;
+  if (target.kind == "mali") return for_mali;
+  return target.gpu->has_shared_memory ? for_gpu : for_cached_memory;
 }
 
 std::vector<const KernelTemplate*> templates_for(const Task& task, const Target& target) {

@@ -1,5 +1,6 @@
 #include "backends/winograd.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -60,6 +61,30 @@ std::vector<Expr> Winograd::transform(const Matrix& matrix, const std::vector<Ex
     for (size_t column = 0; column < matrix.size(); ++column)
       result.push_back(weighted_sum(coefficients, along_rows, column, matrix.size()));
   return result;
+}
+
+std::vector<Expr> Winograd::transform_row(KernelBuilder& b, const Matrix& matrix, int64_t row,
+                                          const TileElement& tile) {
+  const std::vector<double>& down = matrix[row];
+  std::vector<Expr> combined;
+  for (int64_t column = 0; column < std::ssize(down); ++column) {
+    std::vector<Expr> elements(down.size(), 0);
+    for (int64_t i = 0; i < std::ssize(down); ++i)
+      if (down[i] != 0) elements[i] = tile(i, column);
+    // A variable has the sum computed here, before the next column is loaded.
+    combined.push_back(b.read(b.variable("column", weighted_sum(down, elements, 0, 1))));
+  }
+  std::vector<Expr> result;
+  for (const std::vector<double>& across : matrix)
+    result.push_back(weighted_sum(across, combined, 0, 1));
+  return result;
+}
+
+int64_t Winograd::row_reads(const Matrix& matrix) {
+  int64_t reads = 0;
+  for (const std::vector<double>& row : matrix)
+    reads += (std::ssize(row) - std::ranges::count(row, 0.0)) * std::ssize(row);
+  return reads;
 }
 
 Tensor Winograd::transform_weights(const Tensor& weights) const {

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "ir/expr.h"
+#include "ir/kernel_builder.h"
 #include "ir/tensor.h"
 
 namespace onnxc {
@@ -27,12 +27,31 @@ class Winograd {
   std::vector<Expr> transform_output(const std::vector<Expr>& products) const {
     return transform(output_, products);
   }
+
+  /// Gives the element of a tile at a row and a column.
+  using TileElement = std::function<Expr(int64_t row, int64_t column)>;
+  // One row of the above, which asks only for the elements that it needs, and holds few at a time.
+  std::vector<Expr> transform_input_row(KernelBuilder& b, int64_t row,
+                                        const TileElement& tile) const {
+    return transform_row(b, input_, row, tile);
+  }
+  std::vector<Expr> transform_output_row(KernelBuilder& b, int64_t row,
+                                         const TileElement& products) const {
+    return transform_row(b, output_, row, products);
+  }
+  /// How many elements that asks for, over all rows.
+  int64_t input_row_reads() const { return row_reads(input_); }
+  int64_t output_row_reads() const { return row_reads(output_); }
+
   /// [K, C, 3, 3] to [side * side, C, K], computed in double.
   Tensor transform_weights(const Tensor& weights) const;
 
  private:
   using Matrix = std::vector<std::vector<double>>;
   static std::vector<Expr> transform(const Matrix& matrix, const std::vector<Expr>& tile);
+  static std::vector<Expr> transform_row(KernelBuilder& b, const Matrix& matrix, int64_t row,
+                                         const TileElement& tile);
+  static int64_t row_reads(const Matrix& matrix);
 
   Matrix input_;
   Matrix weight_;

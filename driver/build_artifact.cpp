@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 
+#include "backends/kernel_statistics.h"
 #include "backends/module.h"
+#include "backends/opencl/opencl_module.h"
 #include "backends/templates.h"
 #include "driver/tensor_info.h"
 #include "driver/weight_file.h"
@@ -16,28 +19,32 @@
 namespace onnxc {
 namespace {
 
+/// In bytes. Every OpenCL device of the full profile can allocate this much at once.
+constexpr int64_t kLargestOpenClArena = 128 << 20;
+
 /// How one task of the program is built.
 struct Step {
   const LoweredTask* lowered = nullptr;
   const Selection* selection = nullptr;
 };
 
-std::vector<LoweredTask> lower_workloads(const std::vector<Workload>& workloads,
-                                         const std::vector<Selection>& selections,
-                                         const Target& target) {
-  std::vector<LoweredTask> lowered;
-  for (size_t i = 0; i < workloads.size(); ++i) {
-    const Task& task = *workloads[i].task;
-    try {
-      lowered.push_back(
-          lower(task, target, selections[i].config, fmt::format("{}_{}", task.name, i)));
-    } catch (const UserError& error) {
-      std::vector<std::string> nodes = task.onnx_nodes();
-      for (std::string& node : nodes) node = quote(node);
-      throw UserError("cannot compile the nodes {}: {}", fmt::join(nodes, ", "), error.what());
-    }
+/// `number` makes the names of its kernels unique.
+LoweredTask lower_task(const Task& task, const Config& config, const Target& target,
+                       size_t number) {
+  try {
+    return lower(task, target, config, fmt::format("{}_{}", task.name, number));
+  } catch (const UserError& error) {
+    std::vector<std::string> nodes = task.onnx_nodes();
+    for (std::string& node : nodes) node = quote(node);
+    throw UserError("cannot compile the nodes {}: {}", fmt::join(nodes, ", "), error.what());
   }
-  return lowered;
+}
+
+std::string describe(const Kernel& kernel, const Config& config, const Target& target) {
+  std::string text = fmt::format("# {}\n", to_string(config));
+  if (target.backend() == Backend::OpenCl)
+    text += fmt::format("# {}\n", to_string(measure_kernel(kernel)));
+  return text + print(kernel) + "\n";
 }
 
 runtime::BufferRef to_reference(const Placement& place, uint64_t bytes) {
@@ -47,9 +54,10 @@ runtime::BufferRef to_reference(const Placement& place, uint64_t bytes) {
   return {space, static_cast<uint32_t>(place.index), static_cast<uint64_t>(place.offset), bytes};
 }
 
-std::array<uint32_t, 3> to_launch_extents(const Extents& extents) {
+std::array<uint32_t, 3> to_launch_extents(Extents extents, const Target& target) {
   if (element_count(extents) > INT32_MAX)
     throw UserError("a layer needs more than 2^31 blocks of work; use a smaller batch");
+  if (target.backend() == Backend::OpenCl) extents = {element_count(extents), 1, 1};
   return {static_cast<uint32_t>(extents[0]), static_cast<uint32_t>(extents[1]),
           static_cast<uint32_t>(extents[2])};
 }
@@ -57,8 +65,9 @@ std::array<uint32_t, 3> to_launch_extents(const Extents& extents) {
 /// Turns lowered tasks into the manifest's launches, gathering their weights.
 class LaunchWriter {
  public:
-  LaunchWriter(const TaskGraph& program, const MemoryPlan& plan, WeightFile& weights)
-      : program_(program), plan_(plan), weights_(weights) {}
+  LaunchWriter(const TaskGraph& program, const MemoryPlan& plan, const Target& target,
+               WeightFile& weights)
+      : program_(program), plan_(plan), target_(target), weights_(weights) {}
 
   runtime::Launch write(size_t position, const Step& step, const KernelLaunch& launch) {
     const Task& task = program_.tasks[position];
@@ -70,8 +79,8 @@ class LaunchWriter {
         .config = {step.selection->config.template_name, {}, step.selection->origin},
         .flops =
             static_cast<uint64_t>(&launch == &step.lowered->launches.back() ? task.flops() : 0),
-        .grid = to_launch_extents(kernel.grid),
-        .block = to_launch_extents(kernel.block)};
+        .grid = to_launch_extents(kernel.grid, target_),
+        .block = to_launch_extents(kernel.block, target_)};
     for (const auto& [name, value] : step.selection->config.knobs)
       result.config.knobs.push_back({name, value});
     for (const Buffer& buffer : kernel.buffers) {
@@ -98,37 +107,41 @@ class LaunchWriter {
         },
         [&](const OutputArgument&) { return to_reference(*plan_.placements[task.output], bytes); },
         [&](const ScratchArgument& scratch) {
-          return to_reference(
-              {Placement::Space::Arena, 0, plan_.scratch_offsets[position] + scratch.offset},
-              bytes);
+          Placement place = plan_.scratch[position];
+          place.offset += scratch.offset;
+          return to_reference(place, bytes);
         });
   }
 
   const TaskGraph& program_;
   const MemoryPlan& plan_;
+  const Target& target_;
   WeightFile& weights_;
 };
 
-runtime::Manifest empty_manifest(const Target& target) {
+runtime::Manifest empty_manifest(const Target& target, const Module& module) {
   runtime::Manifest manifest{.producer = fmt::format("onnxc {}", runtime::kVersion),
                              .target = target.name(),
                              .device = {"cpu", target.kind, target.features}};
-  if (target.gpu) {
+  if (target.backend() == Backend::Cuda) {
     manifest.device = {"cuda", fmt::format("sm_{}", target.gpu->compute_capability), {}};
     manifest.module_name = "module.ptx";
+  } else if (target.backend() == Backend::OpenCl) {
+    manifest.device = {"opencl", "opencl-1.1", module.extensions};
+    manifest.module_name = "module.cl";
   }
   return manifest;
 }
 
 runtime::Variant make_variant(const TaskGraph& program, const std::vector<Step>& steps,
                               const MemoryPlan& plan, const Target& target, WeightFile& weights) {
-  runtime::Variant variant{.arena_bytes = {static_cast<uint64_t>(plan.arena_bytes)}};
+  runtime::Variant variant{.arena_bytes = {plan.arena_bytes.begin(), plan.arena_bytes.end()}};
   for (const Port& input : program.graph.inputs)
     variant.inputs.push_back(to_tensor_info(input.name, program.graph.values[input.value]));
   for (const Port& output : program.graph.outputs)
     variant.outputs.push_back(to_tensor_info(output.name, program.graph.values[output.value]));
 
-  LaunchWriter writer(program, plan, weights);
+  LaunchWriter writer(program, plan, target, weights);
   for (size_t position = 0; position < steps.size(); ++position) {
     for (const KernelLaunch& launch : steps[position].lowered->launches) {
       variant.launches.push_back(writer.write(position, steps[position], launch));
@@ -141,46 +154,83 @@ runtime::Variant make_variant(const TaskGraph& program, const std::vector<Step>&
   return variant;
 }
 
+/// Gathers the variants of one artifact, which share its module and its weights.
+class ArtifactWriter {
+ public:
+  ArtifactWriter(const Target& target, StageLog& stages) : target_(target), stages_(stages) {}
+
+  void add_variant(const TaskGraph& program, const std::vector<Workload>& workloads,
+                   const std::vector<Selection>& selections) {
+    std::vector<Step> steps(program.tasks.size());
+    std::vector<int64_t> scratch_bytes(program.tasks.size());
+    const size_t first = lowered_.size();
+    for (size_t i = 0; i < workloads.size(); ++i) {
+      const LoweredTask& lowered = lowered_.emplace_back(
+          lower_task(*workloads[i].task, selections[i].config, target_, lowered_.size()));
+      for (const size_t position : workloads[i].positions) {
+        steps[position] = {&lowered, &selections[i]};
+        scratch_bytes[position] = lowered.scratch_bytes;
+      }
+    }
+    stages_.finished("kernels.txt", [&] {
+      std::string text;
+      for (size_t i = 0; i < workloads.size(); ++i)
+        for (const KernelLaunch& launch : lowered_[first + i].launches)
+          text += describe(launch.kernel, selections[i].config, target_);
+      return text;
+    });
+
+    const MemoryPlan plan =
+        plan_memory(program, scratch_bytes,
+                    target_.backend() == Backend::OpenCl ? kLargestOpenClArena : INT64_MAX);
+    stages_.finished("memory.txt", [&] { return print(plan, program); });
+    variants_.push_back(make_variant(program, steps, plan, target_, weights_));
+  }
+
+  runtime::Artifact finish() {
+    std::vector<const Kernel*> kernels;
+    for (const LoweredTask& task : lowered_)
+      std::ranges::copy(task.kernels(), std::back_inserter(kernels));
+    Module module = emit(kernels);
+    runtime::Artifact artifact{empty_manifest(target_, module), std::move(module.bytes),
+                               weights_.finish()};
+    artifact.manifest.variants = std::move(variants_);
+    stages_.finished("graph.json", [&] { return runtime::graph_json(artifact); });
+    return artifact;
+  }
+
+ private:
+  Module emit(const std::vector<const Kernel*>& kernels) {
+    if (target_.backend() == Backend::OpenCl) {
+      Module module = opencl::write_module(kernels);
+      stages_.finished("module.cl",
+                       [&] { return std::string(module.bytes.begin(), module.bytes.end()); });
+      return module;
+    }
+    Module module = compile_module(kernels, target_, stages_.dumps());
+    stages_.finished("module.ll", [&] { return module.llvm_ir; });
+    stages_.finished(target_.gpu ? "module.ptx" : "module.s", [&] { return module.assembly; });
+    return module;
+  }
+
+  const Target& target_;
+  StageLog& stages_;
+  std::deque<LoweredTask> lowered_;
+  std::vector<runtime::Variant> variants_;
+  WeightFile weights_;
+};
+
 }  // namespace
 
 runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
                                  StageLog& stages) {
-  const std::vector<LoweredTask> lowered = lower_workloads(workloads, selections, target);
-  std::vector<const Kernel*> kernels;
-  std::vector<Step> steps(program.tasks.size());
-  std::vector<int64_t> scratch_bytes(program.tasks.size());
-  for (size_t i = 0; i < workloads.size(); ++i) {
-    std::ranges::copy(lowered[i].kernels(), std::back_inserter(kernels));
-    for (const size_t position : workloads[i].positions) {
-      steps[position] = {&lowered[i], &selections[i]};
-      scratch_bytes[position] = lowered[i].scratch_bytes;
-    }
-  }
-  stages.finished("kernels.txt", [&] {
-    std::string text;
-    for (size_t i = 0; i < workloads.size(); ++i)
-      for (const KernelLaunch& launch : lowered[i].launches)
-        text += fmt::format("# {}\n{}\n", to_string(selections[i].config), print(launch.kernel));
-    return text;
-  });
-
-  const MemoryPlan plan = plan_memory(program, scratch_bytes);
-  stages.finished("memory.txt", [&] { return print(plan, program); });
-
-  Module module = compile_module(kernels, target, stages.dumps());
-  stages.finished("module.ll", [&] { return module.llvm_ir; });
-  stages.finished(target.gpu ? "module.ptx" : "module.s", [&] { return module.assembly; });
-
-  WeightFile weights;
-  runtime::Artifact artifact{empty_manifest(target), std::move(module.bytes), {}};
-  artifact.manifest.variants = {make_variant(program, steps, plan, target, weights)};
-  artifact.weights = weights.finish();
-  stages.finished("graph.json", [&] { return runtime::graph_json(artifact); });
-  return artifact;
+  ArtifactWriter writer(target, stages);
+  writer.add_variant(program, workloads, selections);
+  return writer.finish();
 }
 
-runtime::Artifact build_task_artifact(const Task& task, const Config& config,
+runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> configs,
                                       const Target& target) {
   TaskGraph program{task.body, {task}};
   std::erase_if(program.graph.inputs, [&](const Port& input) {
@@ -190,7 +240,15 @@ runtime::Artifact build_task_artifact(const Task& task, const Config& config,
   std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
   alone.output = task.body.outputs.front().value;
   StageLog stages;
-  return build_artifact(program, {Workload{&alone, {0}, {}}}, {Selection{config}}, target, stages);
+  ArtifactWriter writer(target, stages);
+  for (const Config& config : configs)
+    writer.add_variant(program, {Workload{&alone, {0}, {}}}, {Selection{config}});
+  return writer.finish();
+}
+
+runtime::Artifact build_task_artifact(const Task& task, const Config& config,
+                                      const Target& target) {
+  return build_task_artifact(task, std::span(&config, 1), target);
 }
 
 }  // namespace onnxc

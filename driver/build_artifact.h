@@ -17,4 +17,9 @@ runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Wor
 /// The same for one task alone, whose inputs and output keep their layouts.
 runtime::Artifact build_task_artifact(const Task& task, const Config& config, const Target& target);
 
+/// One task in several configs, each a variant, for drivers that build one large program sooner
+/// than many small ones. Variants whose weights are packed alike share them.
+runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> configs,
+                                      const Target& target);
+
 }  // namespace onnxc

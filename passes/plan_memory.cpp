@@ -3,10 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
-#include "ir/kernel.h"
 #include "ir/printer.h"
+#include "passes/pack_allocations.h"
 
 namespace onnxc {
 namespace {
@@ -41,37 +42,8 @@ PerValue<View> resolve_views(const Graph& graph) {
   return views;
 }
 
-/// Arena bytes that are in use from one task to another, both included.
-struct Allocation {
-  int64_t bytes = 0;
-  size_t first_task = 0;
-  size_t last_task = 0;
-  int64_t offset = 0;
-};
-
-/// Largest first, each at the lowest offset that is free throughout its life. Returns the bytes
-/// used.
-int64_t assign_offsets(std::vector<Allocation*> allocations, size_t task_count) {
-  std::ranges::sort(allocations, {},
-                    [](const Allocation* one) { return std::pair(-one->bytes, one->first_task); });
-  std::vector<std::vector<const Allocation*>> live_at(task_count);
-  int64_t total = 0;
-  for (Allocation* allocation : allocations) {
-    std::vector<const Allocation*> rivals;
-    for (size_t task = allocation->first_task; task <= allocation->last_task; ++task) {
-      for (const Allocation* other : live_at[task])
-        if (task == std::max(other->first_task, allocation->first_task)) rivals.push_back(other);
-      live_at[task].push_back(allocation);
-    }
-    std::ranges::sort(rivals, {}, &Allocation::offset);
-    for (const Allocation* rival : rivals) {
-      if (allocation->offset + allocation->bytes <= rival->offset) break;
-      allocation->offset =
-          std::max(allocation->offset, round_up(rival->offset + rival->bytes, kBufferAlignment));
-    }
-    total = std::max(total, allocation->offset + allocation->bytes);
-  }
-  return total;
+Placement place_of(const Allocation& allocation) {
+  return {Placement::Space::Arena, allocation.arena, allocation.offset};
 }
 
 /// The places of the values whose bytes belong to the caller.
@@ -93,7 +65,8 @@ std::vector<ValueId> values_touched(const Graph& graph, const Task& task) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratch_bytes) {
+MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratch_bytes,
+                       int64_t largest_arena) {
   const Graph& graph = program.graph;
   const PerValue<View> views = resolve_views(graph);
   std::map<ValueId, Placement> places = place_ports(graph, views);
@@ -116,11 +89,10 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
   for (Allocation& allocation : scratch) allocations.push_back(&allocation);
   MemoryPlan plan{PerValue<std::optional<Placement>>(graph.values.size()),
                   {},
-                  assign_offsets(allocations, program.tasks.size())};
+                  pack_allocations(allocations, largest_arena)};
 
-  for (const auto& [value, allocation] : tensors)
-    places[value] = {Placement::Space::Arena, 0, allocation.offset};
-  for (const Allocation& allocation : scratch) plan.scratch_offsets.push_back(allocation.offset);
+  for (const auto& [value, allocation] : tensors) places[value] = place_of(allocation);
+  for (const Allocation& allocation : scratch) plan.scratch.push_back(place_of(allocation));
   for (const Task& task : program.tasks) {
     for (ValueId value : values_touched(graph, task)) {
       plan.placements[value] = places.at(views[value].whole);
@@ -131,15 +103,13 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
 }
 
 std::string print(const MemoryPlan& plan, const TaskGraph& program) {
-  std::string text = fmt::format("arena of {} bytes\n", plan.arena_bytes);
+  std::string text = fmt::format("arenas of {} bytes\n", to_string(plan.arena_bytes));
   for (ValueId value : program.graph.value_ids()) {
     const std::optional<Placement>& place = plan.placements[value];
     if (!place) continue;
+    constexpr std::array kSpaces{"input", "output", "arena"};
     const std::string space =
-        place->space == Placement::Space::Arena
-            ? "arena"
-            : fmt::format("{} {}", place->space == Placement::Space::Input ? "input" : "output",
-                          place->index);
+        fmt::format("{} {}", kSpaces.at(static_cast<size_t>(place->space)), place->index);
     text += fmt::format("{} in {} at [{}, {})\n", print_declaration(program.graph, value), space,
                         place->offset, place->offset + program.graph.values[value].stored_bytes());
   }

@@ -36,8 +36,9 @@ class Channelwise {
            has_blocked_anchor(task);
   }
 
-  Channelwise(const Task& task, const Target&)
+  Channelwise(const Task& task, const Target& target)
       : task_(task),
+        gpu_(*target.gpu),
         anchor_(*task.anchor()),
         window_(window_of(task)),
         taps_(element_count(taps_of(window_))) {}
@@ -46,7 +47,7 @@ class Channelwise {
     std::vector<Knobs> all;
     for (int64_t pixels = 1;
          pixels <= std::min<int64_t>(4, task_.result().type.shape[kFirstSpatialAxis]); ++pixels)
-      for (const int64_t warps : {2, 4, 8}) all.push_back({pixels, warps});
+      for (const int64_t warps : {1, 2, 4, 8}) all.push_back({pixels, warps});
     return all;
   }
 
@@ -58,9 +59,10 @@ class Channelwise {
             ? std::min(knobs.pixels * down.taps, (knobs.pixels - 1) * down.stride + down.taps)
             : knobs.pixels * down.taps;
     const int64_t loads = rows * (taps_ / down.taps) + (anchor_.is<Conv>() ? taps_ : 0);
+    const int64_t most_loads_in_flight = gpu_.registers_per_thread / 10;
     return {{.blocks = ceil_div(element_count(thread_shape(knobs)), 32 * knobs.warps),
              .threads = 32 * knobs.warps,
-             .registers = 32 + kQuad * (knobs.pixels + std::min<int64_t>(loads, 24)),
+             .registers = 32 + kQuad * (knobs.pixels + std::min(loads, most_loads_in_flight)),
              .instructions = 50.0 + 7 * loads + knobs.pixels * (kQuad * taps_ + 20),
              .memory_instructions = 4.0 * loads,
              .waits = 1 + (unrolled ? 0 : static_cast<double>(down.taps)),
@@ -138,6 +140,7 @@ class Channelwise {
   }
 
   const Task& task_;
+  const Gpu& gpu_;
   const Node& anchor_;
   const Window& window_;
   int64_t taps_;

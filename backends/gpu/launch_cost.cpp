@@ -1,47 +1,53 @@
 #include "backends/gpu/launch_cost.h"
 
+#include <bit>
+
 #include "backends/overlap.h"
 
 namespace onnxc::gpu {
 namespace {
-
-// The same on every NVIDIA GPU since Maxwell.
-constexpr int64_t kWarpSize = 32;
-constexpr int64_t kMostThreadsInBlock = 1024;
-constexpr int64_t kMostRegistersOfThread = 255;
-constexpr int64_t kRegistersOfCore = 65536;
-constexpr int64_t kSchedulersOfCore = 4;
 
 constexpr double kMemoryLatency = 500;  ///< In cycles.
 /// A lone warp waits for its own results, so it issues less than once a cycle.
 constexpr double kCyclesPerInstructionAlone = 2.2;
 constexpr double kCacheBytesPerCycleOfCore = 28;
 constexpr double kShareOfPeakBandwidth = 0.8;
-constexpr double kLaunchNanoseconds = 2000;
+/// The rate that `LaunchCost::memory_instructions` assumes, in bytes for each cycle and thread.
+constexpr double kUsualLoadRate = 64.0 / 32;
+constexpr double kSlowdownBySpills = 2;
+constexpr int64_t kSchedulersOfCore = 4;
 
-/// Registers are given out 8 to a thread, and to 4 warps at a time.
-int64_t registers_of_block(const LaunchCost& launch) {
-  return round_up(launch.registers, 8) * kWarpSize *
-         round_up(ceil_div(launch.threads, kWarpSize), kSchedulersOfCore);
+/// NVIDIA gives out registers 8 to a thread. Mali has only powers of two, from 16 on.
+int64_t registers_granted(const LaunchCost& launch, const Gpu& gpu) {
+  const int64_t wanted = std::min(launch.registers, gpu.registers_per_thread);
+  if (gpu.registers_per_thread > 64) return round_up(wanted, 8);
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(wanted, 16)));
+}
+
+/// Warps get their registers 4 at a time, one for each scheduler.
+int64_t registers_of_block(const LaunchCost& launch, const Gpu& gpu) {
+  return registers_granted(launch, gpu) * gpu.warp_size *
+         round_up(ceil_div(launch.threads, gpu.warp_size), kSchedulersOfCore);
 }
 
 int64_t resident_blocks(const LaunchCost& launch, const Gpu& gpu) {
-  const int64_t threads = round_up(launch.threads, kWarpSize);
-  // Each scheduler has its own quarter of the registers.
-  const int64_t warps = kRegistersOfCore / kSchedulersOfCore /
-                        (round_up(launch.registers, 8) * kWarpSize) * kSchedulersOfCore;
+  const int64_t threads = round_up(launch.threads, gpu.warp_size);
+  const int64_t warps = gpu.registers_per_core / kSchedulersOfCore /
+                        (registers_granted(launch, gpu) * gpu.warp_size) * kSchedulersOfCore;
   return std::max<int64_t>(
-      1, std::min({gpu.blocks_per_core, gpu.threads_per_core / threads, warps * kWarpSize / threads,
+      1, std::min({gpu.blocks_per_core, gpu.threads_per_core / threads,
+                   warps * gpu.warp_size / threads,
                    gpu.shared_bytes_per_core / std::max<int64_t>(launch.shared_bytes, 1)}));
 }
 
 double cycles_of(const LaunchCost& launch, const Target& target) {
   const Gpu& gpu = *target.gpu;
   const int64_t blocks_of_core = ceil_div(launch.blocks, target.cores);
-  const auto warps = static_cast<double>(blocks_of_core * ceil_div(launch.threads, kWarpSize));
-  const double warps_per_cycle = static_cast<double>(gpu.multiply_adds_per_core) / kWarpSize;
+  const auto threads =
+      static_cast<double>(blocks_of_core * round_up(launch.threads, gpu.warp_size));
   const double issuing =
-      warps * overlapped(launch.instructions / warps_per_cycle, launch.memory_instructions);
+      threads * overlapped(launch.instructions / gpu.multiply_adds_per_core,
+                           launch.memory_instructions * kUsualLoadRate / gpu.load_bytes_per_core);
 
   // However few the warps, each wave of blocks takes as long as one thread does.
   const double exposed_latency =
@@ -57,16 +63,26 @@ double cycles_of(const LaunchCost& launch, const Target& target) {
       launch.cache_bytes / (kCacheBytesPerCycleOfCore *
                             static_cast<double>(std::min<int64_t>(launch.blocks, target.cores)));
   return overlapped(overlapped(issuing, waves * one_thread), overlapped(memory, cache)) +
-         kLaunchNanoseconds * target.gigahertz;
+         gpu.launch_microseconds * 1e3 * target.gigahertz;
 }
 
 }  // namespace
 
 bool fits(const LaunchCost& launch, const Target& target) {
-  return launch.threads <= kMostThreadsInBlock && launch.registers <= kMostRegistersOfThread &&
-         launch.blocks <= INT32_MAX &&
-         registers_of_block(launch) <= target.gpu->registers_per_block &&
-         launch.shared_bytes <= target.gpu->shared_bytes_per_block;
+  const Gpu& gpu = *target.gpu;
+  return launch.threads <= gpu.threads_per_block && launch.registers <= gpu.registers_per_thread &&
+         launch.blocks <= INT32_MAX && registers_of_block(launch, gpu) <= gpu.registers_per_block &&
+         launch.shared_bytes <= gpu.shared_bytes_per_block;
+}
+
+int64_t usual_block(const Target& target) {
+  const Gpu& gpu = *target.gpu;
+  return std::clamp<int64_t>(
+      std::min(gpu.threads_per_block, gpu.registers_per_block / gpu.registers_per_thread), 1, 128);
+}
+
+int64_t resident_threads(const LaunchCost& launch, const Target& target) {
+  return resident_blocks(launch, *target.gpu) * launch.threads;
 }
 
 int64_t wanted_resident_blocks(LaunchCost launch, const Target& target) {
@@ -77,12 +93,12 @@ int64_t wanted_resident_blocks(LaunchCost launch, const Target& target) {
 
 double launch_cycles(std::vector<LaunchCost> launches, const Target& target,
                      std::span<const KernelResources> measured) {
-  constexpr double kSlowdownBySpills = 2;
   double cycles = 0;
   for (size_t i = 0; i < launches.size(); ++i) {
     if (!measured.empty()) launches[i].registers = std::max(measured[i].registers, 1);
-    cycles += cycles_of(launches[i], target) *
-              (!measured.empty() && measured[i].spilled_bytes > 0 ? kSlowdownBySpills : 1);
+    const bool spills =
+        measured.empty() ? !fits(launches[i], target) : measured[i].spilled_bytes > 0;
+    cycles += cycles_of(launches[i], target) * (spills ? kSlowdownBySpills : 1);
   }
   return cycles;
 }

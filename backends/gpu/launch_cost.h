@@ -16,7 +16,7 @@ struct LaunchCost {
 
   // Of one thread.
   double instructions = 0;
-  double memory_instructions = 0;  ///< Weighted by the cycles for which each keeps the memory pipe.
+  double memory_instructions = 0;  ///< Weighted by time: a quad of global memory is 8.
   /// How often it waits for global memory with nothing else to do, and the instructions that it can
   /// issue meanwhile each time.
   double waits = 1;
@@ -29,6 +29,13 @@ struct LaunchCost {
 
 /// Whether the launch is within the GPU's limits, with no register spilled.
 bool fits(const LaunchCost& launch, const Target& target);
+
+/// The threads of a block for kernels that have no reason to want another number. It fits the GPU
+/// however many registers they take.
+int64_t usual_block(const Target& target);
+
+/// How many of the launch's threads a core holds at once.
+int64_t resident_threads(const LaunchCost& launch, const Target& target);
 
 /// The blocks that a core should hold at once, leaving each thread some registers beyond the guess.
 int64_t wanted_resident_blocks(LaunchCost launch, const Target& target);
@@ -46,17 +53,20 @@ double task_bytes(const Task& task);
 ///
 ///     std::vector<LaunchCost> costs(const Knobs&) const;   // One for each launch.
 ///
-/// Candidates that do not fit the GPU are dropped.
+/// Candidates that do not fit the GPU are dropped, unless none does. That happens only under
+/// OpenCL, where such a kernel is slow but still runs.
 template <typename T>
 KernelTemplate make_gpu_template(std::string_view name, int version) {
   struct Costed : T {
     Costed(const Task& task, const Target& target) : T(task, target), device(target) {}
     std::vector<typename T::Knobs> candidates() const {
       std::vector<typename T::Knobs> all = T::candidates();
-      std::erase_if(all, [&](const typename T::Knobs& knobs) {
+      const auto is_too_large = [&](const typename T::Knobs& knobs) {
         return !std::ranges::all_of(T::costs(knobs),
                                     [&](const LaunchCost& launch) { return fits(launch, device); });
-      });
+      };
+      if (device.backend() == Backend::Cuda || !std::ranges::all_of(all, is_too_large))
+        std::erase_if(all, is_too_large);
       return all;
     }
     LoweredTask lower(const typename T::Knobs& knobs) const {

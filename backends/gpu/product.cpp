@@ -37,6 +37,8 @@ Product conv_product(const Task& task) {
       .rows = element_count(pixels),
       .term_quads = tap_count * channel_quads,
       .columns = conv.filters,
+      .runs = tap_count,
+      .gathers_lhs = !loads_quads,
       .lhs_instructions = (is_pointwise_conv(task) ? 4.0 : 16.0) + (loads_quads ? 0 : 24),
       .bytes = task_bytes(task)};
   product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
@@ -80,6 +82,7 @@ Product matmul_product(const Task& task) {
                   .term_quads = ceil_div(left.back(), kQuad),
                   .columns = output.back(),
                   .has_adjacent_terms = true,
+                  .gathers_lhs = left.back() % kQuad != 0,
                   .lhs_instructions = left.back() % kQuad == 0 ? 4.0 : 24.0,
                   .bytes = task_bytes(task)};
   product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& row,

@@ -25,8 +25,13 @@ struct Product {
   int64_t rows = 0;
   int64_t term_quads = 0;
   int64_t columns = 0;
+  /// The terms fall into this many equal runs, such as a window's taps. Within a run, the left
+  /// side's quads are evenly spaced in memory.
+  int64_t runs = 1;
   /// Whether a row's terms are neighbours in memory, rather than a term's rows.
   bool has_adjacent_terms = false;
+  /// Whether a quad of the left side takes a load for each lane.
+  bool gathers_lhs = false;
   /// What it costs to find one quad of the left side.
   double lhs_instructions = 4;
   /// The memory that it touches.

@@ -193,7 +193,7 @@ TEST(PlanMemory, AChainTakesTwoBuffers) {
   Network net;
   ValueId x = net.input({1, 8, 4, 4});
   for (int layer = 0; layer < 9; ++layer) x = net.conv(x, 8, 3);
-  EXPECT_EQ(plan_for(to_tasks(net.finish({x}), avx2())).arena_bytes, 2 * 8 * 4 * 4 * 4);
+  EXPECT_EQ(plan_for(to_tasks(net.finish({x}), avx2())).arena_bytes.at(0), 2 * 8 * 4 * 4 * 4);
 }
 
 }  // namespace

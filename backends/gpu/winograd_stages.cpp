@@ -1,0 +1,96 @@
+#include "backends/gpu/winograd_stages.h"
+
+#include "backends/gpu/launch_cost.h"
+
+namespace onnxc::gpu {
+namespace {
+
+/// With fewer, the transforms cost more than they save.
+constexpr int64_t kFewestChannels = 8;
+
+double bytes_past_cache(const Stage& stage, const Target& target) {
+  return 2 * stage.bytes() > target.l2_bytes ? static_cast<double>(stage.bytes()) : 0;
+}
+
+}  // namespace
+
+bool WinogradStages::accepts(const Task& task) {
+  if (!is_blocked_dense_conv(task)) return false;
+  const ConvGeometry conv(task);
+  const auto is_plain_3 = [](const WindowAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return window_of(task).size() == 2 && std::ranges::all_of(window_of(task), is_plain_3) &&
+         conv.groups == 1 && conv.channels >= kFewestChannels;
+}
+
+WinogradStages::WinogradStages(const Task& task, const Target& target, int64_t outputs)
+    : task(task),
+      target(target),
+      conv(task),
+      winograd(outputs),
+      positions(winograd.side() * winograd.side()),
+      tiles{conv.images, ceil_div(task.result().type.shape[2], outputs),
+            ceil_div(task.result().type.shape[3], outputs)},
+      inputs{"transformed", 0, {positions, ceil_div(conv.channels, kQuad), element_count(tiles)}},
+      products{"products",
+               inputs.bytes(),
+               {positions, ceil_div(conv.filters, kQuad), element_count(tiles)}} {}
+
+Product WinogradStages::product() const {
+  const int64_t weight_bytes = 4 * positions * conv.channels * conv.filters;
+  Product product{.batch = {positions},
+                  .rows = element_count(tiles),
+                  .term_quads = inputs.shape[1],
+                  .columns = conv.filters,
+                  .bytes = static_cast<double>(weight_bytes) + bytes_past_cache(inputs, target) +
+                           bytes_past_cache(products, target)};
+  product.lhs = [stage = inputs](TaskAccess& access, const Coordinates& position, const Expr& tile,
+                                 const TermQuad& term) {
+    return access.builder().load(stage.buffer(access, false),
+                                 stage.at(position[0], term.number(), tile),
+                                 term.number() < stage.shape[1]);
+  };
+  product.weights = [conv = conv, positions = positions] {
+    WeightMatrices matrices{conv.weights, positions,    conv.channels * conv.filters,
+                            {},           conv.filters, 1};
+    for (int64_t channel = 0; channel < conv.channels; ++channel)
+      matrices.term_offsets.push_back(channel * conv.filters);
+    return matrices;
+  };
+  product.prepare = [winograd = winograd](const Tensor& weights) {
+    return winograd.transform_weights(weights);
+  };
+  product.matrix = [](const Coordinates& position) { return position[0]; };
+  product.store = [stage = products](TaskAccess& access, const Coordinates& position,
+                                     const Expr& tile, const Expr& quad, const Expr& sums,
+                                     const Expr& is_wanted) {
+    access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile), sums,
+                           is_wanted);
+  };
+  return product;
+}
+
+double WinogradStages::input_traffic() const {
+  return static_cast<double>(task.body.values[conv.image].stored_bytes()) +
+         bytes_past_cache(inputs, target);
+}
+
+double WinogradStages::output_traffic() const {
+  const int64_t not_read =
+      task.body.values[conv.image].stored_bytes() + task.body.type(conv.weights).bytes();
+  return task_bytes(task) - static_cast<double>(not_read) + bytes_past_cache(products, target);
+}
+
+Coordinates WinogradStages::corner(const Expr& tile, const Expr& channels) const {
+  const Coordinates at = unflatten(tile, tiles);
+  return {at[0], channels, at[1] * winograd.outputs(), at[2] * winograd.outputs()};
+}
+
+Expr WinogradStages::load_pixel(TaskAccess& access, const Coordinates& corner, int64_t row,
+                                int64_t column) const {
+  return access.load(conv.image, window_source(window_of(task), corner, corner[kChannelAxis],
+                                               Coordinates{row, column}));
+}
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,162 @@
+// Depthwise convolution in two dimensions. A work-item has a quad of channels at a small patch of
+// pixels. It loads each input once, row by row, and adds it to every sum whose window holds it:
+//
+//     . . . . .
+//     . o o o .       rows = 2, columns = 3, with 3x3 taps: 54 multiply-adds of quads
+//     . o o o .       for 20 loads of inputs and 9 of weights
+//     . . . . .
+
+#include <array>
+#include <map>
+
+#include "backends/anchor.h"
+#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/threads.h"
+#include "backends/mali/mali_templates.h"
+#include "backends/task_access.h"
+#include "backends/weight_matrices.h"
+
+namespace onnxc::mali {
+namespace {
+
+using gpu::kQuad;
+
+constexpr int64_t kMostDepthwiseTaps = 49;
+
+/// An output of a patch along one axis, and a tap of its window.
+struct Reader {
+  int64_t output;
+  int64_t tap;
+};
+
+/// For each input along an axis, counted from the patch's first, those that read it.
+std::map<int64_t, std::vector<Reader>> readers_along(const WindowAxis& axis, int64_t outputs) {
+  std::map<int64_t, std::vector<Reader>> readers;
+  for (int64_t output = 0; output < outputs; ++output)
+    for (int64_t tap = 0; tap < axis.taps; ++tap)
+      readers[output * axis.stride + tap * axis.dilation].push_back({output, tap});
+  return readers;
+}
+
+class DepthwiseConv {
+ public:
+  struct Knobs {
+    int64_t rows;     ///< Of a work-item.
+    int64_t columns;  ///< Of a work-item.
+    int64_t threads;  ///< Of a work-group.
+  };
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::rows, {"rows", 1, 4}},
+                                                      {&Knobs::columns, {"columns", 1, 8}},
+                                                      {&Knobs::threads, {"threads", 1, 256}}}};
+
+  static bool accepts(const Task& task) {
+    return has_float_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()) &&
+           has_blocked_anchor(task) && window_of(task).size() == 2 &&
+           element_count(taps_of(window_of(task))) <= kMostDepthwiseTaps;
+  }
+
+  DepthwiseConv(const Task& task, const Target& target)
+      : task_(task), target_(target), down_(window_of(task)[0]), across_(window_of(task)[1]) {}
+
+  std::vector<Knobs> candidates() const {
+    const Shape& output = task_.result().type.shape;
+    const int64_t fewest_threads = std::max(16, 2 * target_.gpu->warp_size);
+    std::vector<Knobs> all;
+    for (int64_t rows = 1; rows <= std::min<int64_t>(output[2], 2); ++rows)
+      for (int64_t columns = 1; columns <= std::min<int64_t>(output[3], 7); ++columns)
+        for (const int64_t threads : {fewest_threads, 4 * fewest_threads})
+          all.push_back({rows, columns, threads});
+    return all;
+  }
+
+  std::vector<gpu::LaunchCost> costs(const Knobs& knobs) const {
+    const int64_t input_columns = std::ssize(readers_along(across_, knobs.columns));
+    const int64_t inputs = std::ssize(readers_along(down_, knobs.rows)) * input_columns;
+    const int64_t taps = down_.taps * across_.taps;
+    const int64_t sums = knobs.rows * knobs.columns;
+    // A row of weights lives until the patch's last row has used it.
+    const int64_t live_weights =
+        std::min(down_.taps, (knobs.rows - 1) * down_.stride + 1) * (sums > 1 ? across_.taps : 1);
+    return {{.blocks = ceil_div(element_count(item_shape(knobs)), knobs.threads),
+             .threads = knobs.threads,
+             .registers = kQuad * (sums + live_weights + 1) + input_columns + 6,
+             .instructions = 40.0 + 3 * inputs + sums * (kQuad * taps + 20),
+             .memory_instructions = 8.0 * (inputs + taps + 2 * sums),
+             .waits = 1 + (inputs + taps) / 8.0,
+             .memory_bytes = gpu::task_bytes(task_)}};
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const Shape panels(item_shape(knobs)[kChannelAxis], kQuad);
+    const BufferId weights = access.packed(
+        task_.anchor()->inputs[1], std::ssize(panels) * down_.taps * across_.taps * kQuad,
+        [matrices = depthwise_matrices(task_), panels](const Tensor& filters) {
+          return pack_panels(filters, matrices, panels);
+        });
+    gpu::for_each_thread(b, item_shape(knobs), knobs.threads, [&](Coordinates point) {
+      for (Expr& coordinate : point) coordinate = b.let("place", coordinate);
+      compute(access, weights, point, knobs);
+    });
+    return {{access.finish()}};
+  }
+
+ private:
+  Shape item_shape(const Knobs& knobs) const {
+    const Shape& output = task_.result().type.shape;
+    return {output[0], ceil_div(output[1], kQuad), ceil_div(output[2], knobs.rows),
+            ceil_div(output[3], knobs.columns)};
+  }
+
+  void compute(TaskAccess& access, BufferId weights, const Coordinates& point,
+               const Knobs& knobs) const {
+    KernelBuilder& b = access.builder();
+    const Expr channels = ramp(point[1] * kQuad, kQuad);
+    const Expr top = point[2] * knobs.rows;
+    const Expr left = point[3] * knobs.columns;
+    std::vector<VariableId> sums(knobs.rows * knobs.columns);
+    for (VariableId& sum : sums) sum = b.variable("sum", gpu::zeros(kQuad));
+
+    std::map<int64_t, Expr> loaded_weights;
+    const auto weight = [&](int64_t tap) {
+      if (!loaded_weights.contains(tap))
+        loaded_weights.emplace(
+            tap,
+            b.load(weights, ramp((point[1] * (down_.taps * across_.taps) + tap) * kQuad, kQuad)));
+      return loaded_weights.at(tap);
+    };
+    for (const auto& [y, rows] : readers_along(down_, knobs.rows)) {
+      for (const auto& [x, columns] : readers_along(across_, knobs.columns)) {
+        const Expr input = access.load(task_.anchor()->inputs[0],
+                                       {point[0], channels, down_.input_at<Expr>(top, 0) + y,
+                                        across_.input_at<Expr>(left, 0) + x});
+        for (const Reader& row : rows) {
+          for (const Reader& column : columns) {
+            const Expr factor = weight(row.tap * across_.taps + column.tap);
+            const VariableId sum = sums[row.output * knobs.columns + column.output];
+            b.assign(sum, mul_add(input, factor, b.read(sum)));
+          }
+        }
+      }
+    }
+    for (int64_t i = 0; const VariableId sum : sums) {
+      access.store({point[0], channels, top + i / knobs.columns, left + i % knobs.columns},
+                   b.read(sum));
+      ++i;
+    }
+  }
+
+  const Task& task_;
+  const Target& target_;
+  const WindowAxis& down_;
+  const WindowAxis& across_;
+};
+
+}  // namespace
+
+KernelTemplate depthwise_conv() {
+  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise", 1);
+}
+
+}  // namespace onnxc::mali

@@ -1,0 +1,25 @@
+#pragma once
+
+// Templates for GPUs whose local memory is ordinary cached memory, as Mali's is. Staging tiles
+// there gains nothing, so a work-item keeps its tile in registers and the caches do the sharing.
+// None has a barrier, and all arithmetic is on quads, since a Midgard does not vectorise by itself.
+//
+// Each is defined in the file of its name, which opens with its tile picture.
+
+#include "backends/kernel_template.h"
+
+namespace onnxc::mali {
+
+KernelTemplate spatial_conv();
+KernelTemplate product_conv();  ///< In register_product.cpp.
+KernelTemplate matmul();        ///< In register_product.cpp.
+KernelTemplate winograd_conv();
+KernelTemplate depthwise_conv();
+
+/// All of the above.
+std::vector<KernelTemplate> own_templates();
+
+/// Those, and the GPU templates that they do not replace.
+TemplateSet templates();
+
+}  // namespace onnxc::mali

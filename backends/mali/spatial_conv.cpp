@@ -1,0 +1,214 @@
+// Convolution in which a work-item has neighbouring pixels along the window's longest axis, so that
+// their windows share their loads:
+//
+//     inputs    0 1 2 3 4 5
+//     pixel 0   [ . . ]
+//     pixel 1     [ . . ]          rows = 4, with 3 taps: 48 multiply-adds of quads
+//     pixel 2       [ . . ]        for 6 loads of inputs and 12 of weights
+//     pixel 3         [ . . ]
+//
+// An image that is not blocked, such as a network's input, is read a channel at a time.
+
+#include <map>
+
+#include "backends/anchor.h"
+#include "backends/mali/mali_templates.h"
+#include "backends/mali/register_tiles.h"
+#include "backends/task_access.h"
+#include "backends/weight_matrices.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::mali {
+namespace {
+
+constexpr int64_t kMostUnrolledTaps = 16;
+
+/// The last of the spatial axes with the most taps.
+size_t longest_axis(const Window& window) {
+  size_t longest = 0;
+  for (size_t axis = 0; axis < window.size(); ++axis)
+    if (window[axis].taps >= window[longest].taps) longest = axis;
+  return longest;
+}
+
+/// The channels that one load of the image gives.
+int channels_in_load(const Task& task) {
+  const ConvGeometry conv(task);
+  const bool has_quads = task.body.values[conv.image].layout.is_blocked() &&
+                         (conv.groups == 1 || conv.channels % kQuad == 0);
+  return has_quads ? kQuad : 1;
+}
+
+class SpatialConv {
+ public:
+  using Knobs = Tiling;
+  static constexpr auto kKnobs = kTilingKnobs<Knobs>;
+
+  static bool accepts(const Task& task) {
+    if (!is_blocked_dense_conv(task)) return false;
+    const int64_t taps = window_of(task)[longest_axis(window_of(task))].taps;
+    return taps <= kMostUnrolledTaps && (taps > 1 || channels_in_load(task) == 1);
+  }
+
+  SpatialConv(const Task& task, const Target& target)
+      : task_(task),
+        target_(target),
+        conv_(task),
+        window_(window_of(task)),
+        axis_(longest_axis(window_)),
+        lanes_(channels_in_load(task)),
+        filter_quads_(ceil_div(conv_.filters, kQuad)),
+        steps_(taps_of(window_)) {
+    steps_[axis_] = 1;
+    steps_.push_back(ceil_div(conv_.channels, lanes_));
+  }
+
+  std::vector<Knobs> candidates() const {
+    return tilings_for(pixel_shape(task_)[1 + axis_], filter_quads_, target_);
+  }
+
+  std::vector<gpu::LaunchCost> costs(const Knobs& knobs) const {
+    const WindowAxis& along = window_[axis_];
+    const int64_t inputs = std::ssize(input_lives(knobs.rows));
+    int64_t most_live = 0;
+    for (int64_t tap = 0; tap < along.taps; ++tap)
+      most_live = std::max<int64_t>(
+          most_live, std::ranges::count_if(input_lives(knobs.rows), [&](const auto& input) {
+            return input.second.first <= tap && tap <= input.second.last;
+          }));
+    const auto steps = static_cast<double>(element_count(steps_));
+    const double weight_loads = steps * static_cast<double>(along.taps * lanes_ * knobs.quads);
+    const TileWork work{
+        .batch = conv_.groups,
+        .row_tiles = element_count(pixel_tiles(knobs)),
+        .column_quads = filter_quads_,
+        .multiply_adds = weight_loads * static_cast<double>(knobs.rows),
+        .input_loads = steps * static_cast<double>(inputs),
+        .weight_loads = weight_loads,
+        .other_instructions = steps * (4 + 2.0 * inputs),
+        // Besides the values, a mask for each input that can be outside the image.
+        .input_registers = most_live * lanes_ + std::min(inputs, along.taps + knobs.rows - 1),
+        .bytes = gpu::task_bytes(task_),
+        .input_bytes = static_cast<double>(task_.body.values[conv_.image].stored_bytes())};
+    return {cost_of(work, knobs, target_)};
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const Shape packed_shape{conv_.groups, ceil_div(filter_quads_, knobs.quads * knobs.across),
+                             element_count(steps_), window_[axis_].taps * lanes_,
+                             knobs.quads * knobs.across};
+    const BufferId weights = pack_weights(access, packed_shape);
+
+    const auto compute = [&](const Coordinates& group, Coordinates first, RegisterTile& tile) {
+      first[1 + axis_] = first[1 + axis_] * knobs.rows;
+      first.insert(first.begin() + kChannelAxis, 0);
+      gpu::for_points(b, "step", steps_, 1, [&](const Coordinates& step) {
+        const auto weight = [&](int64_t term, int64_t quad) {
+          const Coordinates at{group[0], tile.panel(), flatten(step, steps_), term,
+                               tile.quad_in_panel(quad)};
+          return b.load(weights, ramp(flatten(at, packed_shape) * kQuad, kQuad));
+        };
+        const Coordinates source = window_source(
+            window_, first, ramp(group[0] * conv_.channels + step.back() * lanes_, lanes_),
+            std::span(step).first(window_.size()));
+        sweep(access, tile, knobs, source, weight);
+      });
+      tile.store([&](int64_t pixel, const Expr& quad, const Expr& sums, const Expr& is_wanted) {
+        Coordinates at = moved(first, pixel);
+        at[kChannelAxis] = ramp(group[0] * conv_.filters + quad * kQuad, kQuad);
+        access.store(at, sums, is_wanted);
+      });
+    };
+    RegisterTile::for_each(b, knobs, {conv_.groups}, pixel_tiles(knobs), filter_quads_, compute);
+    return {{access.finish()}};
+  }
+
+ private:
+  struct TapRange {
+    int64_t first;
+    int64_t last;
+  };
+
+  /// For each input of a tile, by its distance from the first, the taps between which it is needed.
+  std::map<int64_t, TapRange> input_lives(int64_t pixels) const {
+    std::map<int64_t, TapRange> inputs;
+    for (int64_t tap = 0; tap < window_[axis_].taps; ++tap)
+      for (int64_t pixel = 0; pixel < pixels; ++pixel)
+        inputs.try_emplace(distance(pixel, tap), TapRange{tap, tap}).first->second.last = tap;
+    return inputs;
+  }
+
+  int64_t distance(int64_t pixel, int64_t tap) const {
+    return pixel * window_[axis_].stride + tap * window_[axis_].dilation;
+  }
+
+  Coordinates moved(Coordinates at, int64_t distance) const {
+    at[kFirstSpatialAxis + axis_] = at[kFirstSpatialAxis + axis_] + distance;
+    return at;
+  }
+
+  Shape pixel_tiles(const Knobs& knobs) const {
+    Shape tiles = pixel_shape(task_);
+    tiles[1 + axis_] = ceil_div(tiles[1 + axis_], knobs.rows);
+    return tiles;
+  }
+
+  /// All taps along the axis, for the channels of one load. `source` is the first input's place.
+  void sweep(TaskAccess& access, RegisterTile& tile, const Knobs& knobs, const Coordinates& source,
+             const std::function<Expr(int64_t term, int64_t quad)>& weight) const {
+    std::map<int64_t, Expr> inputs;
+    for (int64_t tap = 0; tap < window_[axis_].taps; ++tap) {
+      for (int64_t pixel = 0; pixel < knobs.rows; ++pixel)
+        if (const int64_t at = distance(pixel, tap); !inputs.contains(at))
+          inputs.emplace(at, access.load(conv_.image, moved(source, at)));
+      for (int lane = 0; lane < lanes_; ++lane) {
+        for (int64_t quad = 0; quad < knobs.quads; ++quad) {
+          const Expr weights = weight(tap * lanes_ + lane, quad);
+          for (int64_t pixel = 0; pixel < knobs.rows; ++pixel)
+            tile.accumulate(pixel, quad, lane_of(inputs.at(distance(pixel, tap)), lane), weights);
+        }
+      }
+    }
+  }
+
+  /// `packed_shape` has groups, panels, steps, a step's terms and a panel's quads.
+  BufferId pack_weights(TaskAccess& access, const Shape& packed_shape) const {
+    const Shape taps = taps_of(window_);
+    const int64_t tap_count = element_count(taps);
+    const int64_t tap_stride = element_count(std::span(taps).subspan(axis_ + 1));
+    WeightMatrices matrices = filter_matrices(task_);
+    for (int64_t first_tap = 0; first_tap < tap_count; ++first_tap) {
+      if (first_tap / tap_stride % taps[axis_] != 0) continue;
+      for (int64_t first = 0; first < conv_.channels; first += lanes_)
+        for (int64_t tap = 0; tap < taps[axis_]; ++tap)
+          for (int64_t channel = first; channel < first + lanes_; ++channel)
+            matrices.term_offsets.push_back(channel < conv_.channels
+                                                ? channel * tap_count + first_tap + tap * tap_stride
+                                                : WeightMatrices::kZeroTerm);
+    }
+    const Shape panels(packed_shape[1], packed_shape.back() * kQuad);
+    return access.packed(
+        conv_.weights, element_count(packed_shape) * kQuad,
+        [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
+  }
+
+  const Task& task_;
+  const Target& target_;
+  ConvGeometry conv_;
+  const Window& window_;
+  size_t axis_;  ///< Among the spatial ones.
+  int lanes_;
+  int64_t filter_quads_;  ///< Of one group.
+  /// What the loops count: the taps along the other axes, then the loads of channels.
+  Shape steps_;
+};
+
+}  // namespace
+
+KernelTemplate spatial_conv() {
+  return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 1);
+}
+
+}  // namespace onnxc::mali

@@ -1,0 +1,286 @@
+#include "backends/opencl/expr_writer.h"
+
+#include <bit>
+#include <cmath>
+
+#include "backends/opencl/legalize.h"
+#include "ir/error.h"
+#include "ir/match.h"
+
+namespace onnxc::opencl {
+namespace {
+
+/// Longer text becomes a constant, which keeps lines readable and nesting shallow.
+constexpr size_t kLongestInlineText = 72;
+
+std::string_view scalar_name(ElementType type) {
+  using enum ElementType;
+  switch (type) {
+    case Int8: return "char";
+    case Int16: return "short";
+    case Bool:
+    case Index:
+    case Int32: return "int";
+    case Int64: return "long";
+    case UInt8: return "uchar";
+    case Float16:  // Only its bits, as arithmetic on half needs an extension.
+    case UInt16: return "ushort";
+    case UInt32: return "uint";
+    case UInt64: return "ulong";
+    case Float32: return "float";
+    case Float64: return "double";
+  }
+  throw InternalError("unknown element type");
+}
+
+int bytes_in_register(ElementType type) {
+  return type == ElementType::Bool || type == ElementType::Index ? 4 : byte_size(type);
+}
+
+std::string spell_real(double value, ElementType type) {
+  const bool is_single = type == ElementType::Float32;
+  if (!std::isfinite(value))
+    return fmt::format("{}{}{}", is_single ? "" : "(double)", value < 0 ? "-" : "",
+                       std::isnan(value) ? "NAN" : "INFINITY");
+  std::string text = is_single ? fmt::to_string(static_cast<float>(value)) : fmt::to_string(value);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return is_single ? text + "f" : text;
+}
+
+std::string spell_literal(Scalar value, ElementType type) {
+  using enum ElementType;
+  if (type == Float16) return fmt::format("(ushort){:#x}", to_half_bits(value.real()));
+  if (is_float(type)) return spell_real(value.real(), type);
+  const int64_t integer = type == Index ? static_cast<int32_t>(value.integer()) : value.integer();
+  if (type == UInt32) return fmt::format("{}u", integer);
+  if (type == UInt64) return fmt::format("{}UL", static_cast<uint64_t>(integer));
+  if (type == Int64) return integer == INT64_MIN ? "LONG_MIN" : fmt::format("{}L", integer);
+  if (bytes_in_register(type) < 4) return fmt::format("({}){}", scalar_name(type), integer);
+  return integer == INT32_MIN ? "INT_MIN" : fmt::to_string(integer);
+}
+
+/// Whether a constant for it would only be another name.
+bool is_free(const Expr& expr) {
+  if (expr.operands().empty()) return true;
+  const bool is_one_lane = expr.as<Shuffle>() != nullptr && expr.lanes() == 1;
+  return (is_one_lane || expr.is(Op::Splat)) && is_free(expr.operand(0));
+}
+
+}  // namespace
+
+std::string type_name(ExprType type) {
+  check(type.lanes <= 16 && std::has_single_bit(static_cast<unsigned>(type.lanes)),
+        "OpenCL has vectors of this length");
+  return fmt::format("{}{}", scalar_name(type.element),
+                     type.lanes > 1 ? fmt::to_string(type.lanes) : "");
+}
+
+void ExprWriter::in_scope(const std::function<void()>& body) {
+  const size_t before = scope_.size();
+  body();
+  for (; scope_.size() > before; scope_.pop_back()) known_.erase(scope_.back());
+}
+
+const Expr& ExprWriter::named(const Expr& expr) {
+  repeated_.insert(expr);
+  return expr;
+}
+
+ExprWriter::Text ExprWriter::emit(const Expr& expr) {
+  if (const auto known = known_.find(expr); known != known_.end()) {
+    repeated_.insert(expr);
+    return known->second;
+  }
+  has_written_double_ |= expr.element() == ElementType::Float64;
+  Text text = match(
+      expr.kind(),
+      [&](const Literal& literal) {
+        const std::string number = spell_literal(literal.value, expr.element());
+        const bool has_prefix = number.starts_with('-') || number.starts_with('(');
+        return Text{number, has_prefix ? Binding::Product : Binding::Atom};
+      },
+      [&](const Symbol&) { return Text{spell_symbol_(expr)}; },
+      [&](const Operation& operation) { return spell_operation(operation.op, expr); },
+      [&](const Shuffle& picks) { return spell_shuffle(expr, picks.lanes); },
+      [](const Element&) -> Text { throw InternalError("a verified kernel has no Element"); });
+  if (is_free(expr)) return text;
+
+  const bool is_name = text.text.find_first_of("( ") == std::string::npos;
+  if (!is_name && (repeated_.contains(expr) || text.text.size() > kLongestInlineText)) {
+    const std::string name = source_.fresh_name("t");
+    source_.line("const {} {} = {};", type_name(expr.type()), name, text.text);
+    text = {name};
+  }
+  known_.emplace(expr, text);
+  scope_.push_back(expr);
+  return text;
+}
+
+std::string ExprWriter::within(const Expr& expr, Binding least) {
+  const Text text = emit(expr);
+  return text.binding < least ? "(" + text.text + ")" : text.text;
+}
+
+ExprWriter::Text ExprWriter::call(const std::string& function, const std::vector<Expr>& arguments) {
+  std::vector<std::string> texts;
+  texts.reserve(arguments.size());
+  for (const Expr& argument : arguments) texts.push_back(write(argument));
+  return {fmt::format("{}({})", function, fmt::join(texts, ", "))};
+}
+
+ExprWriter::Text ExprWriter::infix(const Expr& left, const char* sign, const Expr& right,
+                                   Binding binding) {
+  // A scalar beside a vector is widened by itself.
+  const auto bare = [](const Expr& operand, const Expr& other) {
+    return operand.is(Op::Splat) && !other.is(Op::Splat) && is_float(operand.element())
+               ? operand.operand(0)
+               : operand;
+  };
+  const auto tighter = static_cast<Binding>(static_cast<int>(binding) + 1);
+  const std::string first = within(bare(left, right), std::max(binding, Binding::Sum));
+  return {fmt::format("{} {} {}", first, sign, within(bare(right, left), tighter)), binding};
+}
+
+ExprWriter::Text ExprWriter::spell_shuffle(const Expr& expr, const std::vector<int>& lanes) {
+  const int width = expr.operand(0).lanes();
+  std::vector<std::string> picks;
+  for (const int lane : lanes) {
+    const Expr& source = expr.operand(lane / width);
+    picks.push_back(width > 1 ? fmt::format("{}.s{:x}", write_atom(source), lane % width)
+                              : write(source));
+  }
+  Text text{lanes.size() > 1
+                ? fmt::format("({})({})", type_name(expr.type()), fmt::join(picks, ", "))
+                : picks.front(),
+            lanes.size() == 1 && width > 1 ? Binding::Atom : Binding::Product};
+  if (lanes.size() == 1 && width == 1) text.binding = Binding::Loose;
+  if (expr.element() == ElementType::Bool && (width == 1) != (lanes.size() == 1))
+    return {"-" + text.text, Binding::Product};
+  return text;
+}
+
+ExprWriter::Text ExprWriter::spell_operation(Op op, const Expr& expr) {
+  if (const std::optional<Expr> plainer = legalize(op, expr)) return emit(*plainer);
+  const std::vector<Expr>& x = expr.operands();
+  const bool is_bool = expr.element() == ElementType::Bool;
+  switch (op) {
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+    case Op::MulAdd: return spell_arithmetic(op, expr);
+    case Op::Div:
+    case Op::Rem: return spell_division(op, expr);
+    case Op::Min: return call("min", x);
+    case Op::Max: return call("max", x);
+    case Op::Neg: return {"-" + write_atom(x[0]), Binding::Product};
+    case Op::Abs: return call("fabs", x);
+    case Op::Sqrt: return call("sqrt", x);
+    case Op::Floor: return call("floor", x);
+    case Op::Round: return call("rint", x);
+    case Op::Less: return spell_comparison("<", expr);
+    case Op::LessEqual: return spell_comparison("<=", expr);
+    case Op::Equal: return spell_comparison("==", expr);
+    case Op::And: return infix(x[0], "&", x[1], Binding::Loose);
+    case Op::Or: return infix(x[0], "|", x[1], Binding::Loose);
+    case Op::Xor: return infix(x[0], "^", x[1], Binding::Loose);
+    case Op::Not: return {(is_bool ? "!" : "~") + write_atom(x[0]), Binding::Product};
+    case Op::ShiftLeft: return infix(x[0], "<<", x[1], Binding::Loose);
+    case Op::ShiftRight: return infix(x[0], ">>", x[1], Binding::Loose);
+    case Op::Select: return spell_select(expr);
+    case Op::Cast: return spell_cast(x[0], expr.type());
+    case Op::Bitcast: return call("as_" + type_name(expr.type()), x);
+    case Op::Splat:
+      return {fmt::format("{}({})({})", is_bool ? "-" : "", type_name(expr.type()), write(x[0])),
+              Binding::Product};
+    case Op::Ramp: {
+      std::vector<int64_t> steps(expr.lanes());
+      for (int lane = 0; lane < expr.lanes(); ++lane) steps[lane] = lane * x[1].bounds().min;
+      return {fmt::format("{} + ({})({})", within(x[0], Binding::Sum), type_name(expr.type()),
+                          fmt::join(steps, ", ")),
+              Binding::Sum};
+    }
+    default: throw InternalError("elementary functions are expanded before they are emitted");
+  }
+}
+
+/// OpenCL C may fuse a product and a sum that are in one expression, and only then. So a MulAdd is
+/// written as one, and any other product of reals is kept apart.
+ExprWriter::Text ExprWriter::spell_arithmetic(Op op, const Expr& expr) {
+  const std::vector<Expr>& x = expr.operands();
+  if (op == Op::Mul) return infix(x[0], "*", x[1], Binding::Product);
+  if (is_float(expr.element())) {
+    for (const Expr& term : std::span(x).last(op == Op::MulAdd ? 1 : 2))
+      if (term.is(Op::Mul)) named(term);
+  }
+  if (op == Op::MulAdd) {
+    const std::string product = infix(x[0], "*", x[1], Binding::Product).text;
+    return {fmt::format("{} + {}", product, within(x[2], Binding::Product)), Binding::Sum};
+  }
+  const bool adds_negative = op == Op::Add && expr.type() == ExprType{} && x[1].constant() &&
+                             x[1].bounds().max < 0 && x[1].bounds().min > INT32_MIN;
+  if (adds_negative) return infix(x[0], "-", -x[1], Binding::Sum);
+  return infix(x[0], op == Op::Add ? "+" : "-", x[1], Binding::Sum);
+}
+
+ExprWriter::Text ExprWriter::spell_division(Op op, const Expr& expr) {
+  const Expr& dividend = expr.operand(0);
+  const Expr& divisor = expr.operand(1);
+  const char* sign = op == Op::Div ? "/" : "%";
+  if (is_float(expr.element())) return infix(dividend, sign, divisor, Binding::Product);
+  if (divisor.constant() && divisor.constant()->integer() > 0) {
+    if (expr.type() == ExprType{} && dividend.bounds().min >= 0)
+      return call(op == Op::Div ? "QUOTIENT" : "REMAINDER", {dividend, divisor});
+    return infix(dividend, sign, divisor, Binding::Product);
+  }
+
+  // A divisor of 0 is undefined, and so is -1 with the lowest dividend. Both divide by 1.
+  const Expr is_zero = equal(divisor, 0);
+  const Expr is_odd_case = is_unsigned(expr.element()) ? is_zero : is_zero | equal(divisor, -1);
+  const Text usual = infix(dividend, sign, select(is_odd_case, 1, divisor), Binding::Product);
+  if (op == Op::Rem) return usual;
+  const Expr factor = select(is_odd_case, divisor, 1);
+  const Expr quotient = Expr::intern(Operation{op}, {dividend, select(is_odd_case, 1, divisor)},
+                                     expr.type(), expr.bounds());
+  if (known_.emplace(quotient, usual).second) scope_.push_back(quotient);
+  return emit(Expr::intern(Operation{Op::Mul}, {quotient, factor}, expr.type(), expr.bounds()));
+}
+
+ExprWriter::Text ExprWriter::spell_comparison(const char* sign, const Expr& expr) {
+  Text text = infix(expr.operand(0), sign, expr.operand(1), Binding::Loose);
+  if (expr.lanes() == 1 || bytes_in_register(expr.operand(0).element()) == 4) return text;
+  return {fmt::format("convert_{}({})", type_name(expr.type()), text.text)};
+}
+
+ExprWriter::Text ExprWriter::spell_select(const Expr& expr) {
+  const std::optional<Expr> for_all_lanes = uniform_value(expr.operand(0));
+  std::string condition = write_atom(for_all_lanes.value_or(expr.operand(0)));
+  const std::string yes = within(expr.operand(1), Binding::Sum);
+  const std::string no = within(expr.operand(2), Binding::Sum);
+  const int bytes = bytes_in_register(expr.element());
+  if (for_all_lanes) {
+    const std::string choice = fmt::format("{} ? {} : {}", condition, yes, no);
+    if (expr.lanes() > 1 || bytes >= 4) return {choice, Binding::Loose};
+    return {fmt::format("({})({})", type_name(expr.type()), choice), Binding::Product};
+  }
+  if (bytes != 4)
+    condition =
+        fmt::format("convert_{}{}({})", bytes == 1 ? "char" : (bytes == 2 ? "short" : "long"),
+                    expr.lanes(), condition);
+  return {fmt::format("select({}, {}, {})", no, yes, condition)};
+}
+
+ExprWriter::Text ExprWriter::spell_cast(const Expr& value, ExprType to) {
+  if (to.element == ElementType::Bool)
+    return value.element() != ElementType::Index && byte_size(value.element()) < 4
+               ? emit(cast(cast(value, ElementType::Int32), to.element))
+               : emit(!equal(value, 0));
+  const std::string convert = "convert_" + type_name(to);
+  if (value.element() == ElementType::Bool && to.lanes > 1)
+    return {fmt::format("{}(-{})", convert, write_atom(value))};
+  // Drivers differ on what saturation makes of NaN.
+  if (is_float(value.element()) && !is_float(to.element))
+    return call(convert + "_sat", {select(is_nan(value), 0, value)});
+  return call(convert, {value});
+}
+
+}  // namespace onnxc::opencl

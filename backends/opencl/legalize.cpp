@@ -1,0 +1,55 @@
+#include "backends/opencl/legalize.h"
+
+#include <cmath>
+
+#include "backends/half_casts.h"
+
+namespace onnxc::opencl {
+namespace {
+
+/// The operation, done on operands that are first cast to `type`.
+Expr computed_in(ElementType type, Op op, const Expr& expr) {
+  std::vector<Term> operands;
+  for (const Expr& operand : expr.operands()) operands.emplace_back(cast(operand, type));
+  // Not `cast`, which would clamp an Index.
+  const Expr result = operate(op, operands);
+  return result.element() == expr.element()
+             ? result
+             : Expr::intern(Operation{Op::Cast}, {result}, expr.type(), expr.bounds());
+}
+
+Expr real_extreme(Op op, const Expr& a, const Expr& b) {
+  const Expr beats = op == Op::Min ? b < a : a < b;
+  const bool may_be_nan = !b.constant() || std::isnan(b.constant()->real());
+  return select(may_be_nan ? beats | is_nan(b) : beats, b, a);
+}
+
+}  // namespace
+
+std::optional<Expr> legalize(Op op, const Expr& expr) {
+  using enum ElementType;
+  if (op == Op::Cast) return expand_half_cast(expr);
+  if (op == Op::Select || op == Op::Bitcast || op == Op::Splat || op == Op::Ramp)
+    return std::nullopt;
+  const Expr& first = expr.operand(0);
+  const ElementType type = first.element();
+  if (is_float(type)) {
+    if (op == Op::Min || op == Op::Max) return real_extreme(op, first, expr.operand(1));
+    return std::nullopt;
+  }
+
+  if (type == Bool && (op == Op::And || op == Op::Or || op == Op::Xor || op == Op::Not))
+    return std::nullopt;
+  if (type != Index && byte_size(type) < 4) return computed_in(Int32, op, expr);
+  if (op == Op::Abs) return is_unsigned(type) ? first : select(first < 0, -first, first);
+
+  const bool may_overflow = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::MulAdd ||
+                            op == Op::Neg || op == Op::ShiftLeft;
+  // An offset that is computed from a wild run-time index overflows, though it is never used.
+  const bool is_safe = is_unsigned(type) ||
+                       (type == Index && Interval{INT32_MIN, INT32_MAX}.contains(expr.bounds()));
+  if (may_overflow && !is_safe) return computed_in(type == Int64 ? UInt64 : UInt32, op, expr);
+  return std::nullopt;
+}
+
+}  // namespace onnxc::opencl

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backends/module.h"
+
+namespace onnxc::opencl {
+
+/// The kernels as one program of OpenCL C 1.1. docs/artifact.md has the contract with the runtime.
+Module write_module(const std::vector<const Kernel*>& kernels);
+
+}  // namespace onnxc::opencl

@@ -1,0 +1,126 @@
+#include "passes/pack_allocations.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/kernel.h"
+
+namespace onnxc {
+namespace {
+
+class Arenas {
+ public:
+  explicit Arenas(int64_t largest) : largest_(largest) {}
+
+  size_t count() const { return sizes_.size(); }
+  int64_t end_of(size_t arena) const { return round_up(sizes_[arena], kBufferAlignment); }
+
+  /// Refuses if the arena would grow too large. `arena` may be the next new one.
+  bool try_place(Allocation& allocation, size_t arena, int64_t offset) {
+    if (arena == sizes_.size()) sizes_.push_back(0);
+    const int64_t end = offset + allocation.bytes;
+    if (sizes_[arena] > 0 && end > std::max(largest_, sizes_[arena])) return false;
+    allocation.arena = arena;
+    allocation.offset = offset;
+    sizes_[arena] = std::max(sizes_[arena], end);
+    return true;
+  }
+
+  std::vector<int64_t> sizes() const { return sizes_; }
+
+ private:
+  int64_t largest_;
+  std::vector<int64_t> sizes_{0};
+};
+
+/// `rivals` are in the order of their offsets.
+int64_t lowest_free_offset(const std::vector<const Allocation*>& rivals, size_t arena,
+                           int64_t bytes) {
+  int64_t offset = 0;
+  for (const Allocation* rival : rivals) {
+    if (rival->arena != arena) continue;
+    if (offset + bytes <= rival->offset) break;
+    offset = std::max(offset, round_up(rival->offset + rival->bytes, kBufferAlignment));
+  }
+  return offset;
+}
+
+/// Largest first, each at the lowest offset that is free throughout its life. This comes near the
+/// best, in a time that grows with the square of how many live together.
+void pack_by_size(std::vector<Allocation*>& allocations, size_t task_count, Arenas& arenas) {
+  std::ranges::sort(allocations, {},
+                    [](const Allocation* one) { return std::pair(-one->bytes, one->first_task); });
+  std::vector<std::vector<const Allocation*>> live_at(task_count);
+  for (Allocation* allocation : allocations) {
+    std::vector<const Allocation*> rivals;
+    for (size_t task = allocation->first_task; task <= allocation->last_task; ++task) {
+      for (const Allocation* other : live_at[task])
+        if (task == std::max(other->first_task, allocation->first_task)) rivals.push_back(other);
+      live_at[task].push_back(allocation);
+    }
+    std::ranges::sort(rivals, {}, &Allocation::offset);
+    size_t arena = 0;
+    while (
+        !arenas.try_place(*allocation, arena, lowest_free_offset(rivals, arena, allocation->bytes)))
+      ++arena;
+  }
+}
+
+/// In the order of their births, each in the smallest slot that a dead one has left, or a new one.
+void pack_by_time(std::vector<Allocation*>& allocations, Arenas& arenas) {
+  std::ranges::sort(allocations, {},
+                    [](const Allocation* one) { return std::pair(one->first_task, -one->bytes); });
+  std::multimap<size_t, const Allocation*> slots_by_last_use;
+  std::multimap<int64_t, const Allocation*> free_slots;
+  for (Allocation* allocation : allocations) {
+    while (!slots_by_last_use.empty() &&
+           slots_by_last_use.begin()->first < allocation->first_task) {
+      const Allocation* slot = slots_by_last_use.extract(slots_by_last_use.begin()).mapped();
+      free_slots.emplace(slot->bytes, slot);
+    }
+    const Allocation* slot = allocation;
+    if (const auto fitting = free_slots.lower_bound(allocation->bytes);
+        fitting != free_slots.end()) {
+      slot = free_slots.extract(fitting).mapped();
+      arenas.try_place(*allocation, slot->arena, slot->offset);
+    } else if (const size_t last = arenas.count() - 1;
+               !arenas.try_place(*allocation, last, arenas.end_of(last))) {
+      arenas.try_place(*allocation, last + 1, 0);
+    }
+    slots_by_last_use.emplace(allocation->last_task, slot);
+  }
+}
+
+/// The sum, over the tasks, of the square of the number of allocations that are live there.
+double crowding(const std::vector<Allocation*>& allocations, size_t task_count) {
+  std::vector<int64_t> changes(task_count + 1);
+  for (const Allocation* allocation : allocations) {
+    ++changes[allocation->first_task];
+    --changes[allocation->last_task + 1];
+  }
+  double sum = 0;
+  for (double live = 0; const int64_t change : changes) {
+    live += static_cast<double>(change);
+    sum += live * live;
+  }
+  return sum;
+}
+
+}  // namespace
+
+std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int64_t largest_arena) {
+  constexpr double kMostCrowding = 1e8;  // A tenth of a second's work.
+  std::erase_if(allocations, [](const Allocation* one) { return one->bytes == 0; });
+  size_t task_count = 0;
+  for (const Allocation* one : allocations) task_count = std::max(task_count, one->last_task + 1);
+
+  Arenas arenas(largest_arena);
+  if (crowding(allocations, task_count) <= kMostCrowding) {
+    pack_by_size(allocations, task_count, arenas);
+  } else {
+    pack_by_time(allocations, arenas);
+  }
+  return arenas.sizes();
+}
+
+}  // namespace onnxc
