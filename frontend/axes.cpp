@@ -32,6 +32,13 @@ Axes axes_between(int first, int end) {
 
 bool contains(const Axes& axes, int axis) { return std::ranges::find(axes, axis) != axes.end(); }
 
+std::vector<Slice> whole_axes(std::span<const int64_t> shape) {
+  std::vector<Slice> slices;
+  slices.reserve(shape.size());
+  for (int64_t extent : shape) slices.push_back({.count = extent});
+  return slices;
+}
+
 Slice resolve_slice(int64_t extent, int64_t start, int64_t end, int64_t step) {
   require(step != 0, "a slice's step must not be 0");
   if (extent == 0) return {};

@@ -26,6 +26,9 @@ struct Slice {
   int64_t count = 0;
 };
 
+/// All of each axis.
+std::vector<Slice> whole_axes(std::span<const int64_t> shape);
+
 /// `start:end:step` of an axis. Negative bounds count from the end, and all are clamped to it.
 Slice resolve_slice(int64_t extent, int64_t start, int64_t end, int64_t step = 1);
 

@@ -94,8 +94,9 @@ TensorType checked_type(const OnnxInput& input, Shape shape) {
     element_count(shape);  // Refuses an impossible shape.
     return {element_type_of(*input.data_type), std::move(shape)};
   } catch (const Unsupported& error) {
-    throw UserError("input {}: {}; export the model with float32 or integer tensors as inputs",
-                    quote(input.name), error.what());
+    throw UserError(
+        "input {}: {}; export the model with float32, float16 or integer tensors as inputs",
+        quote(input.name), error.what());
   } catch (const UserError& error) {
     throw UserError("input {}: {}; check --dim and --shape", quote(input.name), error.what());
   }

@@ -38,6 +38,12 @@ bool folds_at_once(const Graph& graph, const Node& node) {
 }  // namespace
 
 void KnownValues::fold_new_nodes() {
+  for (; inputs_noted_ < graph_.inputs.size(); ++inputs_noted_)
+    if (const ValueId input = graph_.inputs[inputs_noted_].value; graph_.type(input).size() > 0)
+      input_behind_.emplace(input, inputs_noted_);
+    else
+      computed_.emplace(input, Tensor(graph_.type(input), {}));
+
   std::vector<Node>& nodes = graph_.nodes;
   const auto first_new = nodes.begin() + std::ssize(producers_);
   std::vector<Node> added(std::make_move_iterator(first_new), std::make_move_iterator(nodes.end()));
@@ -46,6 +52,8 @@ void KnownValues::fold_new_nodes() {
     if (folds_at_once(graph_, node)) {
       graph_.values[node.output].constant = compute(node);
     } else {
+      for (ValueId input : node.inputs)
+        if (!is_known(input)) input_behind_.emplace(node.output, input_behind_.at(input));
       producers_.emplace(node.output, nodes.size());
       nodes.push_back(std::move(node));
     }
@@ -53,6 +61,9 @@ void KnownValues::fold_new_nodes() {
 }
 
 Tensor KnownValues::value_of(ValueId value) {
+  if (!is_known(value))
+    throw Unsupported("it depends on the data in the model's input {}",
+                      quote(graph_.inputs[input_behind_.at(value)].name));
   const std::vector<size_t> positions = nodes_behind(value);
   for (size_t position : positions) work_done_ += work_of(graph_, graph_.nodes[position]);
   if (work_done_ > kMaxWorkOnDemand) throw Unsupported("it takes too much work to compute");
@@ -81,12 +92,8 @@ std::vector<size_t> KnownValues::nodes_behind(ValueId value) const {
     const ValueId next = pending.back();
     pending.pop_back();
     if (find(next) != nullptr || !seen.insert(next).second) continue;
-    const auto producer = producers_.find(next);
-    if (producer == producers_.end())
-      throw Unsupported("it depends on the data in the model's input {}",
-                        quote(std::ranges::find(graph_.inputs, next, &Port::value)->name));
-    positions.push_back(producer->second);
-    const std::vector<ValueId>& inputs = graph_.nodes[producer->second].inputs;
+    positions.push_back(producers_.at(next));
+    const std::vector<ValueId>& inputs = graph_.nodes[positions.back()].inputs;
     pending.insert(pending.end(), inputs.begin(), inputs.end());
   }
   std::ranges::sort(positions);

@@ -15,6 +15,9 @@ class KnownValues {
   /// constants become constants themselves.
   void fold_new_nodes();
 
+  /// Whether a value that was there at the last `fold_new_nodes` depends on no input's data.
+  bool is_known(ValueId value) const { return !input_behind_.contains(value); }
+
   /// The contents of a value that was there at the last `fold_new_nodes`. Throws Unsupported if
   /// they depend on the graph's inputs, or cost too much.
   Tensor value_of(ValueId value);
@@ -28,6 +31,9 @@ class KnownValues {
   Graph& graph_;
   std::unordered_map<ValueId, size_t> producers_;  ///< Positions in `graph_.nodes`.
   std::unordered_map<ValueId, Tensor> computed_;
+  /// For each value that depends on the graph's inputs, the position of one of them.
+  std::unordered_map<ValueId, size_t> input_behind_;
+  size_t inputs_noted_ = 0;
   double work_done_ = 0;
 };
 

@@ -4,9 +4,11 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -14,20 +16,33 @@
 
 namespace onnxc {
 
-/// An attribute of a kind that no operator reads: a subgraph, a sparse tensor, a list of strings.
+struct OnnxGraph;
+using Subgraph = std::shared_ptr<const OnnxGraph>;
+
+/// An attribute of a kind that no operator reads, such as a sparse tensor.
 struct OpaqueAttribute {};
 
+/// Within a function: whatever the call gives as its attribute `name`.
+struct AttributeReference {
+  std::string name;
+};
+
 using Attribute = std::variant<OpaqueAttribute, int64_t, float, std::string, std::vector<int64_t>,
-                               std::vector<float>, StoredTensor>;
+                               std::vector<float>, std::vector<std::string>, StoredTensor, Subgraph,
+                               AttributeReference>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct OnnxNode {
   std::string name;    ///< Its first output's, if the model gives it none.
   std::string domain;  ///< Empty for ONNX's own operators.
   std::string op_type;
+  std::string overload;  ///< Tells apart local functions of one name.
   /// An omitted input or output has an empty name.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
+  /// Its inputs that are not omitted, then the values that its subgraphs capture.
+  std::vector<std::string> reads;
 };
 
 /// Fixed, named, or neither.
@@ -47,12 +62,32 @@ struct OnnxGraph {
   std::vector<OnnxInput> inputs;  ///< Without those that have an initializer.
   std::vector<std::string> outputs;
   std::map<std::string, StoredTensor, std::less<>> initializers;
+  /// What a subgraph reads from the graphs around it.
+  std::set<std::string> captures;
+};
+
+/// The version of each domain's operators.
+using Opsets = std::map<std::string, int64_t, std::less<>>;
+
+struct OnnxFunction {
+  OnnxGraph body;
+  Opsets opsets;
+  std::set<std::string, std::less<>> attribute_names;
+  Attributes defaults;
 };
 
 struct OnnxModel {
-  int64_t opset = 0;  ///< Of ONNX's own operators; 0 if the model imports only other domains.
   OnnxGraph graph;
-  std::set<std::pair<std::string, std::string>> functions;  ///< Each one's domain and name.
+  Opsets opsets;
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::string>, OnnxFunction> functions;
+  bool is_from_pytorch = false;
+
+  /// Null unless `node` calls a local function.
+  const OnnxFunction* function_called_by(const OnnxNode& node) const {
+    const auto entry = functions.find({node.domain, node.op_type, node.overload});
+    return entry == functions.end() ? nullptr : &entry->second;
+  }
 };
 
 /// Throws UserError if `file` holds no model. Faults within a model wait until that part is used.

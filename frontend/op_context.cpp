@@ -42,32 +42,47 @@ constexpr std::string_view kKindName<Integers> = "a list of integers";
 template <>
 constexpr std::string_view kKindName<std::vector<float>> = "a list of floats";
 template <>
+constexpr std::string_view kKindName<std::vector<std::string>> = "a list of strings";
+template <>
 constexpr std::string_view kKindName<StoredTensor> = "a tensor";
+template <>
+constexpr std::string_view kKindName<Subgraph> = "a graph";
 
 }  // namespace
 
-OpContext::OpContext(GraphBuilder& builder, KnownValues& known, const OnnxNode& node, int64_t opset,
-                     std::vector<std::optional<ValueId>> operands,
-                     const std::unordered_set<std::string_view>& used_values)
+OpContext::OpContext(GraphBuilder& builder, KnownValues& known, const OnnxNode& node,
+                     Operands operands, NodeSite site)
     : b(builder),
       known_(known),
       node_(node),
-      opset_(opset),
       operands_(std::move(operands)),
-      used_values_(used_values) {}
+      site_(std::move(site)) {}
 
 bool OpContext::is_output_used(int position) const {
-  return position < output_count() && used_values_.contains(node_.outputs[position]);
+  return position < output_count() && site_.used_values.contains(node_.outputs[position]);
 }
 
 bool OpContext::has_input(int position) const {
   return position < std::ssize(operands_) && operands_[position].has_value();
 }
 
-ValueId OpContext::input(int position, Types types) {
+OnnxValue OpContext::any_input(int position) {
   require(has_input(position), "input {} is missing", position);
   read_inputs_.insert(position);
-  const ValueId value = *operands_[position];
+  return *operands_[position];
+}
+
+Sequence OpContext::sequence(int position) {
+  OnnxValue given = any_input(position);
+  require(std::holds_alternative<Sequence>(given), "{} must be a sequence",
+          describe_input(position));
+  return std::get<Sequence>(std::move(given));
+}
+
+ValueId OpContext::input(int position, Types types) {
+  const OnnxValue given = any_input(position);
+  require(std::holds_alternative<ValueId>(given), "{} must be a tensor", describe_input(position));
+  const ValueId value = std::get<ValueId>(given);
   const ElementType type = b.type(value).element;
   require(is_among(type, types), "{} must hold {}, but holds {}", describe_input(position),
           describe(types), to_string(type));
@@ -105,6 +120,12 @@ std::vector<ValueId> OpContext::all_inputs(Types types) {
   return values;
 }
 
+std::optional<Tensor> OpContext::if_known(ValueId value) {
+  known_.fold_new_nodes();
+  if (!known_.is_known(value)) return std::nullopt;
+  return known_.value_of(value);
+}
+
 Tensor OpContext::known_input(int position, Types types) {
   const ValueId value = input(position, types);
   try {
@@ -131,6 +152,13 @@ Scalar OpContext::known_scalar(int position, Types types) {
   return tensor.at(0);
 }
 
+std::vector<OnnxValue> OpContext::inline_subgraph(const OnnxGraph& graph,
+                                                  const std::vector<OnnxValue>& arguments) const {
+  require(graph.inputs.size() == arguments.size(), "its subgraph must take {} inputs, but takes {}",
+          arguments.size(), graph.inputs.size());
+  return site_.inline_subgraph(graph, {arguments.begin(), arguments.end()});
+}
+
 template <typename T>
 std::optional<T> OpContext::optional_attribute(std::string_view name) {
   const Attribute* attribute = find_attribute(name);
@@ -145,7 +173,9 @@ template std::optional<float> OpContext::optional_attribute(std::string_view);
 template std::optional<std::string> OpContext::optional_attribute(std::string_view);
 template std::optional<Integers> OpContext::optional_attribute(std::string_view);
 template std::optional<std::vector<float>> OpContext::optional_attribute(std::string_view);
+template std::optional<std::vector<std::string>> OpContext::optional_attribute(std::string_view);
 template std::optional<StoredTensor> OpContext::optional_attribute(std::string_view);
+template std::optional<Subgraph> OpContext::optional_attribute(std::string_view);
 
 int64_t OpContext::integer(std::string_view name, int64_t otherwise) {
   return optional_attribute<int64_t>(name).value_or(otherwise);
@@ -171,7 +201,7 @@ std::string_view OpContext::choice(std::string_view name,
 
 std::optional<Integers> OpContext::attribute_or_input(std::string_view name, int position,
                                                       int moved_in) {
-  if (opset_ < moved_in) return optional_attribute<Integers>(name);
+  if (opset() < moved_in) return optional_attribute<Integers>(name);
   if (!has_input(position)) return std::nullopt;
   return known_integers(position);
 }
@@ -179,10 +209,10 @@ std::optional<Integers> OpContext::attribute_or_input(std::string_view name, int
 void OpContext::require_all_read() const {
   for (const auto& [name, value] : node_.attributes)
     if (!read_attributes_.contains(name))
-      throw Unsupported("the attribute {} is not supported in opset {}", quote(name), opset_);
+      throw Unsupported("the attribute {} is not supported in opset {}", quote(name), opset());
   for (int position = 0; position < std::ssize(operands_); ++position)
     if (has_input(position) && !read_inputs_.contains(position))
-      throw Unsupported("{} is not supported in opset {}", describe_input(position), opset_);
+      throw Unsupported("{} is not supported in opset {}", describe_input(position), opset());
 }
 
 const Attribute* OpContext::find_attribute(std::string_view name) {

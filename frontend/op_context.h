@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <set>
 #include <unordered_set>
@@ -16,24 +17,45 @@ enum class Types { Any, Number, Float, Integer, Bool };
 
 using Integers = std::vector<int64_t>;
 
+/// Sequences and optionals exist only at compile time. An optional that holds something is that
+/// thing.
+using Sequence = std::vector<ValueId>;
+struct EmptyOptional {};
+using OnnxValue = std::variant<ValueId, Sequence, EmptyOptional>;
+
+/// One entry for each input of a node, empty if that is omitted.
+using Operands = std::vector<std::optional<OnnxValue>>;
+
+/// Where in the model a node stands.
+struct NodeSite {
+  int64_t opset = 0;  ///< Of the node's domain.
+  bool is_from_pytorch = false;
+  const std::unordered_set<std::string_view>& used_values;
+  /// Adds a subgraph of the node to the graph, and returns its outputs.
+  std::function<std::vector<OnnxValue>(const OnnxGraph&, const Operands&)> inline_subgraph;
+};
+
 /// One ONNX node, as its operator sees it. Whatever is asked for is checked, and counts as read.
 ///
 /// Operators throw UserError for what is malformed and Unsupported for what onnxc lacks. They state
 /// only the cause: the importer adds the node, its operands' types and the remedy.
 class OpContext {
  public:
-  /// `operands` has one entry for each input of `node`, empty if that is omitted.
-  OpContext(GraphBuilder& builder, KnownValues& known, const OnnxNode& node, int64_t opset,
-            std::vector<std::optional<ValueId>> operands,
-            const std::unordered_set<std::string_view>& used_values);
+  OpContext(GraphBuilder& builder, KnownValues& known, const OnnxNode& node, Operands operands,
+            NodeSite site);
 
   GraphBuilder& b;
 
-  int64_t opset() const { return opset_; }
+  int64_t opset() const { return site_.opset; }
+  bool is_from_pytorch() const { return site_.is_from_pytorch; }
+  int input_count() const { return static_cast<int>(operands_.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   bool is_output_used(int position) const;
 
   bool has_input(int position) const;
+  /// A tensor, a sequence or an optional.
+  OnnxValue any_input(int position);
+  Sequence sequence(int position);
   ValueId input(int position, Types types = Types::Any);
   /// An input that has the element type of `other`.
   ValueId input_like(int position, ValueId other);
@@ -45,12 +67,18 @@ class OpContext {
   std::vector<ValueId> all_inputs(Types types);
   void ignore_input(int position) { read_inputs_.insert(position); }
 
+  /// The contents of a value, unless they depend on the data in the model's inputs.
+  std::optional<Tensor> if_known(ValueId value);
   /// The contents of an input that must be known at compile time.
   Tensor known_input(int position, Types types);
   /// The same, for a list of integers.
   Integers known_integers(int position);
   /// The same, for a single element.
   Scalar known_scalar(int position, Types types);
+
+  /// Adds a copy of `graph` that works on `arguments`, and returns its outputs.
+  std::vector<OnnxValue> inline_subgraph(const OnnxGraph& graph,
+                                         const std::vector<OnnxValue>& arguments) const;
 
   /// `T` is one of the kinds of Attribute.
   template <typename T>
@@ -80,9 +108,9 @@ class OpContext {
 
   KnownValues& known_;
   const OnnxNode& node_;
-  int64_t opset_;
-  std::vector<std::optional<ValueId>> operands_;
-  const std::unordered_set<std::string_view>& used_values_;
+  Operands operands_;
+  NodeSite site_;
+
   std::set<int> read_inputs_;
   std::set<std::string_view> read_attributes_;
 };

@@ -1,28 +1,33 @@
 #include "frontend/operators.h"
 
 #include <cctype>
-#include <unordered_map>
+#include <map>
 
 namespace onnxc {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      convolution_operators(), matrix_operators(),     pooling_operators(),   norm_operators(),
-      activation_operators(),  arithmetic_operators(), reduction_operators(), shape_operators(),
-      movement_operators(),    gather_operators(),     resize_operators(),    scatter_operators(),
-      sorting_operators(),     recurrent_operators()};
+      convolution_operators(), matrix_operators(),        attention_operators(),
+      pooling_operators(),     norm_operators(),          activation_operators(),
+      arithmetic_operators(),  trigonometric_operators(), conversion_operators(),
+      reduction_operators(),   loss_operators(),          shape_operators(),
+      movement_operators(),    gather_operators(),        resize_operators(),
+      sampling_operators(),    signal_operators(),        scatter_operators(),
+      sorting_operators(),     recurrent_operators(),     control_flow_operators(),
+      sequence_operators(),    quantized_operators(),     microsoft_operators()};
   return families;
 }
 
-const Operator* find_operator(std::string_view name) {
+const Operator* find_operator(std::string_view domain, std::string_view name) {
   static const auto by_name = [] {
-    std::unordered_map<std::string_view, const Operator*> operators;
+    std::map<std::pair<std::string_view, std::string_view>, const Operator*> operators;
     for (const OperatorFamily& family : operator_families())
       for (const Operator& op : family.operators)
-        check(operators.emplace(op.name, &op).second, "an operator is listed once");
+        check(operators.emplace(std::pair(family.domain, op.name), &op).second,
+              "an operator is listed once");
     return operators;
   }();
-  const auto entry = by_name.find(name);
+  const auto entry = by_name.find({domain, name});
   return entry == by_name.end() ? nullptr : entry->second;
 }
 

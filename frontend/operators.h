@@ -11,9 +11,11 @@ namespace onnxc {
 /// A node's outputs, in order. Trailing ones that nothing uses may be left out.
 struct Results {
   Results(ValueId value) : values{value} {}
-  Results(std::vector<ValueId> all) : values(std::move(all)) {}
+  Results(const std::vector<ValueId>& tensors) : values(tensors.begin(), tensors.end()) {}
+  Results(OnnxValue value) : values{std::move(value)} {}
+  Results(std::vector<OnnxValue> all) : values(std::move(all)) {}
 
-  std::vector<ValueId> values;
+  std::vector<OnnxValue> values;
 };
 
 struct Operator {
@@ -28,28 +30,40 @@ struct Operator {
 struct OperatorFamily {
   std::string_view title;
   std::vector<Operator> operators;
+
+  std::string_view domain;  ///< Empty for ONNX's own.
 };
 
 // Each is the table at the end of its file in ops/.
 OperatorFamily activation_operators();
 OperatorFamily arithmetic_operators();
+OperatorFamily attention_operators();
+OperatorFamily control_flow_operators();
+OperatorFamily conversion_operators();
 OperatorFamily convolution_operators();
 OperatorFamily gather_operators();
+OperatorFamily loss_operators();
 OperatorFamily matrix_operators();
+OperatorFamily microsoft_operators();
 OperatorFamily movement_operators();
 OperatorFamily norm_operators();
 OperatorFamily pooling_operators();
+OperatorFamily quantized_operators();
+OperatorFamily recurrent_operators();
 OperatorFamily reduction_operators();
 OperatorFamily resize_operators();
-OperatorFamily shape_operators();
-OperatorFamily recurrent_operators();
+OperatorFamily sampling_operators();
 OperatorFamily scatter_operators();
+OperatorFamily sequence_operators();
+OperatorFamily shape_operators();
+OperatorFamily signal_operators();
 OperatorFamily sorting_operators();
+OperatorFamily trigonometric_operators();
 
 const std::vector<OperatorFamily>& operator_families();
 
-/// Null unless ONNX's own domain has a supported operator of this name.
-const Operator* find_operator(std::string_view name);
+/// Null unless the domain has a supported operator of this name.
+const Operator* find_operator(std::string_view domain, std::string_view name);
 
 /// The label of an operator's nodes, unless it sets another: "leaky_relu" for LeakyRelu.
 std::string default_label(const Operator& op);

@@ -1,8 +1,10 @@
 // The one file that sees protobuf.
 
+#include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
 
 #include <fstream>
+#include <unordered_set>
 
 #include "frontend/file_kind.h"
 #include "frontend/messages.h"
@@ -14,6 +16,28 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string normal_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+// The numbers of fields that are newer than the oldest ONNX library that we build with.
+constexpr int kNodeOverload = 8;
+constexpr int kFunctionDefaults = 11;
+constexpr int kFunctionOverload = 13;
+
+/// The strings or messages in field `number`, whether or not the library's schema knows it.
+std::vector<std::string> numbered_field(const google::protobuf::MessageLite& message, int number) {
+  google::protobuf::UnknownFieldSet fields;
+  check(fields.ParseFromString(message.SerializeAsString()), "a message that was read parses");
+  std::vector<std::string> entries;
+  for (int i = 0; i < fields.field_count(); ++i)
+    if (const auto& field = fields.field(i);
+        field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED)
+      entries.emplace_back(field.length_delimited());
+  return entries;
+}
+
+std::string numbered_string(const google::protobuf::MessageLite& message, int number) {
+  const std::vector<std::string> entries = numbered_field(message, number);
+  return entries.empty() ? "" : entries.back();
+}
 
 /// The low `width` bytes of each element: ONNX widens the narrow types to fit its typed fields.
 template <typename T>
@@ -53,13 +77,32 @@ StoredTensor take_tensor(onnx::TensorProto& source, const fs::path& model) {
     for (const auto& entry : tensor.external_data()) external.entries[entry.key()] = entry.value();
     return external;
   } catch (const Unsupported& error) {
-    return UnreadableTensor{fmt::format("{}; export the model in float32", error.what())};
+    return UnreadableTensor{
+        fmt::format("{}; export the model in float32 or float16", error.what())};
   } catch (const UserError& error) {
     return UnreadableTensor{fmt::format("{}; export the model again", error.what())};
   }
 }
 
+OnnxGraph take_graph(onnx::GraphProto& source, const fs::path& model);
+
+Subgraph take_subgraph(onnx::GraphProto& source, const fs::path& model) {
+  OnnxGraph graph = take_graph(source, model);
+  std::unordered_set<std::string_view> defined;
+  for (const OnnxInput& input : graph.inputs) defined.insert(input.name);
+  for (const auto& [name, tensor] : graph.initializers) defined.insert(name);
+  for (const OnnxNode& node : graph.nodes) defined.insert(node.outputs.begin(), node.outputs.end());
+  const auto capture = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names)
+      if (!defined.contains(name)) graph.captures.insert(name);
+  };
+  for (const OnnxNode& node : graph.nodes) capture(node.reads);
+  capture(graph.outputs);
+  return std::make_shared<const OnnxGraph>(std::move(graph));
+}
+
 Attribute take_attribute(onnx::AttributeProto& attribute, const fs::path& model) {
+  if (!attribute.ref_attr_name().empty()) return AttributeReference{attribute.ref_attr_name()};
   switch (attribute.type()) {
     case onnx::AttributeProto::INT: return attribute.i();
     case onnx::AttributeProto::FLOAT: return attribute.f();
@@ -69,6 +112,9 @@ Attribute take_attribute(onnx::AttributeProto& attribute, const fs::path& model)
       return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
     case onnx::AttributeProto::FLOATS:
       return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
+    case onnx::AttributeProto::STRINGS:
+      return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
+    case onnx::AttributeProto::GRAPH: return take_subgraph(*attribute.mutable_g(), model);
     default: return OpaqueAttribute{};
   }
 }
@@ -83,6 +129,14 @@ OnnxNode take_node(onnx::NodeProto& source, const fs::path& model) {
     if (node.name.empty()) node.name = output;
   for (onnx::AttributeProto& attribute : *source.mutable_attribute())
     node.attributes.insert_or_assign(attribute.name(), take_attribute(attribute, model));
+  source.clear_attribute();
+  node.overload = numbered_string(source, kNodeOverload);
+
+  node.reads = node.inputs;
+  std::erase(node.reads, "");
+  for (const auto& [name, attribute] : node.attributes)
+    if (const auto* graph = std::get_if<Subgraph>(&attribute))
+      node.reads.insert(node.reads.end(), (*graph)->captures.begin(), (*graph)->captures.end());
   return node;
 }
 
@@ -123,6 +177,33 @@ OnnxGraph take_graph(onnx::GraphProto& source, const fs::path& model) {
   return graph;
 }
 
+/// `opsets` with those that a model or a function imports.
+template <typename Importer>
+Opsets with_imports(Opsets opsets, const Importer& source) {
+  for (const onnx::OperatorSetIdProto& opset : source.opset_import())
+    opsets[normal_domain(opset.domain())] = opset.version();
+  return opsets;
+}
+
+OnnxFunction take_function(onnx::FunctionProto& source, const Opsets& outer,
+                           const fs::path& model) {
+  OnnxFunction function{.opsets = with_imports(outer, source),
+                        .attribute_names = {source.attribute().begin(), source.attribute().end()}};
+  for (const std::string& name : source.input()) function.body.inputs.push_back({.name = name});
+  function.body.outputs = {source.output().begin(), source.output().end()};
+  for (onnx::NodeProto& node : *source.mutable_node())
+    function.body.nodes.push_back(take_node(node, model));
+  for (const std::string& bytes : numbered_field(source, kFunctionDefaults)) {
+    onnx::AttributeProto attribute;
+    require(attribute.ParseFromString(bytes),
+            "an attribute of the function {} is damaged; export the model again",
+            quote(source.name()));
+    function.attribute_names.insert(attribute.name());
+    function.defaults.emplace(attribute.name(), take_attribute(attribute, model));
+  }
+  return function;
+}
+
 }  // namespace
 
 OnnxModel read_model(const fs::path& file) {
@@ -133,11 +214,16 @@ OnnxModel read_model(const fs::path& file) {
   if (!source.ParseFromIstream(&stream) || !source.has_graph() || source.opset_import().empty())
     throw UserError("{}", explain_non_model(file));
 
-  OnnxModel model{.graph = take_graph(*source.mutable_graph(), file)};
-  for (const onnx::OperatorSetIdProto& opset : source.opset_import())
-    if (normal_domain(opset.domain()).empty()) model.opset = opset.version();
-  for (const onnx::FunctionProto& function : source.functions())
-    model.functions.emplace(normal_domain(function.domain()), function.name());
+  OnnxModel model{.graph = take_graph(*source.mutable_graph(), file),
+                  .opsets = with_imports({}, source),
+                  .is_from_pytorch = source.producer_name() == "pytorch"};
+  for (onnx::FunctionProto& function : *source.mutable_functions()) {
+    OnnxFunction taken = take_function(function, model.opsets, file);
+    const std::tuple key(normal_domain(function.domain()), function.name(),
+                         numbered_string(function, kFunctionOverload));
+    require(model.functions.emplace(key, std::move(taken)).second,
+            "the model defines the function {} twice; export it again", quote(function.name()));
+  }
   return model;
 }
 

@@ -9,7 +9,7 @@ namespace onnxc {
 namespace {
 
 struct Definition {
-  const OnnxNode* node = nullptr;  ///< Null for an input or an initializer.
+  const OnnxNode* node = nullptr;  ///< Null for an input, an initializer or a capture.
   int count = 0;
 };
 
@@ -18,6 +18,7 @@ class Scheduler {
   explicit Scheduler(const OnnxGraph& graph) {
     for (const OnnxInput& input : graph.inputs) ++definitions_[input.name].count;
     for (const auto& [name, tensor] : graph.initializers) ++definitions_[name].count;
+    for (const std::string& name : graph.captures) ++definitions_[name].count;
     for (const OnnxNode& node : graph.nodes) {
       for (const std::string& name : node.outputs) {
         if (name.empty()) continue;
@@ -34,6 +35,7 @@ class Scheduler {
     std::ranges::sort(needed);
     states_.clear();
     for (const OnnxNode* node : needed) visit(node);
+    schedule_.outputs = outputs;
     return std::move(schedule_);
   }
 
@@ -62,12 +64,12 @@ class Scheduler {
     enter(root);
     while (!path_.empty()) {
       auto& [node, next_input] = path_.back();
-      if (next_input == node->inputs.size()) {
+      if (next_input == node->reads.size()) {
         states_[node] = State::Scheduled;
         schedule_.nodes.push_back(node);
         path_.pop_back();
-      } else if (const std::string& input = node->inputs[next_input++]; !input.empty()) {
-        enter(producer_of(input, node));
+      } else {
+        enter(producer_of(node->reads[next_input++], node));
       }
     }
   }

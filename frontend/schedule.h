@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <unordered_set>
 
@@ -11,6 +12,7 @@ namespace onnxc {
 struct Schedule {
   /// Each after those that it reads. Nodes that the model has in such an order keep it.
   std::vector<const OnnxNode*> nodes;
+  std::span<const std::string> outputs;
   /// The outputs, and every value that the nodes read.
   std::unordered_set<std::string_view> used_values;
 };

@@ -8,21 +8,23 @@ namespace onnxc {
 namespace {
 
 constexpr int kMaxSpatialAxes = 3;
-/// Keeps a window's span, and its sum with an extent and the pads, far from overflow.
-constexpr int64_t kMaxStep = int64_t{1} << 30;
+// With these, no coordinate in the padding overflows a target's 32-bit indices.
+constexpr int64_t kMaxStep = int64_t{1} << 20;
+constexpr int64_t kMaxSpan = int64_t{1} << 28;
 
-void require_steps(std::string_view name, const Integers& steps, size_t count, int64_t least) {
+void require_steps(std::string_view name, const Integers& steps, size_t count, int64_t least,
+                   int64_t most) {
   require(steps.size() == count, "{} must have {} entries, but is {}", name, count,
           to_string(steps));
   for (int64_t step : steps)
-    require(least <= step && step <= kMaxStep, "{} must lie between {} and 2^30, but is {}", name,
-            least, to_string(steps));
+    require(least <= step && step <= most, "{} must lie between {} and {}, but is {}", name, least,
+            most, to_string(steps));
 }
 
 /// `least` is also the default.
 Integers read_steps(OpContext& op, std::string_view name, size_t count, int64_t least) {
   Integers steps = op.optional_attribute<Integers>(name).value_or(Integers(count, least));
-  require_steps(name, steps, count, least);
+  require_steps(name, steps, count, least, kMaxStep);
   return steps;
 }
 
@@ -45,7 +47,7 @@ Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, Auto
     throw Unsupported("the image has {} spatial axes, and at most 3 are supported", axes);
   require(element_count(std::span(image).subspan(kChannelAxis)) > 0,
           "the image {} has no channels or no pixels", to_string(image));
-  require_steps("kernel_shape", taps, axes, 1);
+  require_steps("kernel_shape", taps, axes, 1, kMaxSpan);
   element_count(taps);  // Refuses an impossible window.
   const Integers strides = read_steps(op, "strides", axes, 1);
   const Integers dilations = read_steps(op, "dilations", axes, 1);
@@ -54,8 +56,12 @@ Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, Auto
           "pads and auto_pad must not both be given");
 
   Windows windows{.end_padding = {pads.begin() + std::ssize(taps), pads.end()}};
-  for (size_t axis = 0; axis < axes; ++axis)
+  for (size_t axis = 0; axis < axes; ++axis) {
     windows.window.push_back({taps[axis], strides[axis], dilations[axis], pads[axis]});
+    require(span_of(windows.window[axis]) <= kMaxSpan,
+            "a window may span {} elements, but this one spans {}", kMaxSpan,
+            span_of(windows.window[axis]));
+  }
   return windows;
 }
 
@@ -103,7 +109,7 @@ Windows read_transposed_windows(OpContext& op, const Shape& image, const Shape& 
   std::optional<Integers> wanted = op.optional_attribute<Integers>("output_shape");
   if (wanted && wanted->size() == image.size())
     wanted->erase(wanted->begin(), wanted->begin() + kFirstSpatialAxis);
-  if (wanted) require_steps("output_shape", *wanted, taps.size(), 1);
+  if (wanted) require_steps("output_shape", *wanted, taps.size(), 1, kMaxSpan);
 
   for (size_t i = 0; i < taps.size(); ++i) {
     const WindowAxis& axis = windows.window[i];

@@ -58,10 +58,14 @@ Expr mish(OpContext& op, const Expr& x) { return x * tanh(softplus(op, x)); }
 
 Expr softsign(OpContext&, const Expr& x) { return x / (1 + abs(x)); }
 
-Expr shrink(OpContext& op, const Expr& x) {
+Results shrink(OpContext& op) {
   const float bias = op.real("bias", 0);
   const float threshold = op.real("lambd", 0.5F);
-  return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));
+  return unary(op.b, op.input(0, Types::Number), [&](const Expr& number) {
+    return through_reals(number, [&](const Expr& x) {
+      return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));
+    });
+  });
 }
 
 Results relu(OpContext& op) {
@@ -118,7 +122,7 @@ OperatorFamily activation_operators() {
               {"PRelu", 6, prelu},
               {"Relu", 6, relu},
               {"Selu", 6, activation<selu>},
-              {"Shrink", 9, activation<shrink>, "Floating point only"},
+              {"Shrink", 9, shrink},
               {"Sigmoid", 6, activation<sigmoid>},
               {"Softplus", 1, activation<softplus>},
               {"Softsign", 1, activation<softsign>},

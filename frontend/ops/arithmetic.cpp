@@ -86,13 +86,17 @@ Results infinity_test(OpContext& op) {
 }
 
 Results mod(OpContext& op) {
-  if (is_float(op.b.type(op.input(0)).element))
-    throw Unsupported("the remainder of floating-point numbers is not supported");
   const bool has_dividends_sign = op.flag("fmod");
-  return combine(op, Types::Integer, [&](const Expr& x, const Expr& y) {
+  return combine(op, Types::Number, [&](const Expr& x, const Expr& y) {
     const Expr rest = x % y;
     if (has_dividends_sign || is_unsigned(x.element())) return Expr(rest);
-    return select((!equal(rest, 0)) & ((rest ^ y) < 0), rest + y, rest);
+    return select((!equal(rest, 0)) & ((rest < 0) ^ (y < 0)), rest + y, rest);
+  });
+}
+
+Results error_function(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Number), [](const Expr& x) {
+    return through_reals(x, [](const Expr& real) { return erf(real); });
   });
 }
 
@@ -124,6 +128,19 @@ std::optional<Expr> expanded_power(const Expr& x, double exponent) {
   return whole_power(x, static_cast<int>(exponent));
 }
 
+/// By repeated squaring, which is exact. A negative power is truncated toward zero.
+Expr integer_power(const Expr& x, const Expr& exponent) {
+  // Only 0, 1 and -1 have a 64th power that fits, and for those any even exponent is like another.
+  constexpr int kBits = 6;
+  const Expr count = cast(exponent, ElementType::Int64);
+  Expr result = literal(x.element(), 1);
+  Expr factor = x;
+  for (int bit = 0; bit < kBits; ++bit, factor = square(factor))
+    result = select(equal(count & (1 << bit), 0), result, result * factor);
+  result = select(count >= (1 << kBits), result * factor, result);
+  return select((count >= 0) | equal(abs(x), 1), result, 0);
+}
+
 Results power(OpContext& op) {
   const ValueId base = op.input(0, Types::Number);
   const ValueId exponents = aligned(op, base, op.input(1, Types::Number));
@@ -131,9 +148,13 @@ Results power(OpContext& op) {
   return binary(op.b, base, exponents, [&](const Expr& x, const Expr& exponent) {
     if (constant && constant->size() == 1)
       if (const auto expanded = expanded_power(x, constant->real_at(0))) return *expanded;
-    if (!is_float(x.element()))
-      throw Unsupported("integers can be raised only to one constant power from 0 to 64");
-    return pow(x, cast(exponent, x.element()));
+    if (is_float(x.element())) return pow(x, cast(exponent, x.element()));
+    if (!is_float(exponent.element())) return integer_power(x, exponent);
+    const Expr real =
+        cast(exponent, exponent.element() == ElementType::Float64 ? ElementType::Float64
+                                                                  : ElementType::Float32);
+    return select(equal(real, floor(real)), integer_power(x, real),
+                  cast(pow(cast(x, real.element()), real), x.element()));
   });
 }
 
@@ -143,18 +164,6 @@ Results where(OpContext& op) {
   return op.b.elementwise({condition, chosen, op.input_like(2, chosen)},
                           [](const Elements& x) { return select(x[0], x[1], x[2]); });
 }
-
-ValueId cast_input(OpContext& op, ElementType type) {
-  op.ignore_attribute("saturate");  // Both concern only the 8-bit floating-point types.
-  op.ignore_attribute("round_mode");
-  return converted(op.b, op.input(0), type);
-}
-
-Results cast_to(OpContext& op) {
-  return cast_input(op, element_type_of(op.attribute<int64_t>("to")));
-}
-
-Results cast_like(OpContext& op) { return cast_input(op, op.b.type(op.input(1)).element); }
 
 }  // namespace
 
@@ -169,12 +178,11 @@ OperatorFamily arithmetic_operators() {
               {"BitwiseNot", 18, unary_operator<Op::Not, Types::Integer>},
               {"BitwiseOr", 18, binary_operator<Op::Or, Types::Integer>},
               {"BitwiseXor", 18, binary_operator<Op::Xor, Types::Integer>},
-              {"Cast", 6, cast_to},
-              {"CastLike", 15, cast_like},
+
               {"Ceil", 6, ceiling},
               {"Div", 6, binary_operator<Op::Div>},
               {"Equal", 1, binary_operator<Op::Equal, Types::Any>},
-              {"Erf", 9, unary_operator<Op::Erf, Types::Float>, "Floating point only"},
+              {"Erf", 9, error_function},
               {"Exp", 6, unary_operator<Op::Exp, Types::Float>},
               {"Floor", 6, unary_operator<Op::Floor, Types::Float>},
               {"Greater", 1, swapped_comparison<Op::Less>},
@@ -187,12 +195,12 @@ OperatorFamily arithmetic_operators() {
               {"Max", 6, variadic_operator<Op::Max>},
               {"Mean", 6, mean},
               {"Min", 6, variadic_operator<Op::Min>},
-              {"Mod", 10, mod, "Integers only"},
+              {"Mod", 10, mod},
               {"Mul", 6, binary_operator<Op::Mul>},
               {"Neg", 6, unary_operator<Op::Neg, Types::Number>},
               {"Not", 1, unary_operator<Op::Not, Types::Bool>},
               {"Or", 1, binary_operator<Op::Or, Types::Bool>},
-              {"Pow", 1, power, "An integer base only to one constant power from 0 to 64"},
+              {"Pow", 1, power},
               {"Reciprocal", 6, reciprocal},
               {"Round", 11, unary_operator<Op::Round, Types::Float>},
               {"Sign", 9, sign},

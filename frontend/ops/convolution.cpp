@@ -1,7 +1,10 @@
+#include "frontend/ops/convolution.h"
+
 #include <algorithm>
 
 #include "frontend/checked.h"
 #include "frontend/ops/formulas.h"
+#include "frontend/ops/interpolation.h"
 #include "frontend/windows.h"
 
 namespace onnxc {
@@ -31,62 +34,109 @@ void require_channels(const Shape& image, int64_t expected) {
           image[kChannelAxis]);
 }
 
-ValueId add_bias(OpContext& op, ValueId sums) {
-  if (!op.has_input(2)) return sums;
+ValueId add_bias(OpContext& op, ValueId sums, int position = 2) {
+  if (!op.has_input(position)) return sums;
   op.b.set_label("");
-  return binary(op.b, sums, per_channel(op.b, op.input_like(2, sums), sums, "bias"), Op::Add);
+  return binary(op.b, sums, per_channel(op.b, op.input_like(position, sums), sums, "bias"),
+                Op::Add);
+}
+
+struct Geometry {
+  Windows windows;
+  int64_t groups = 1;
+};
+
+Geometry read_geometry(OpContext& op, const Shape& image, const Shape& weights) {
+  const Shape taps = read_taps(op, image, weights);
+  const int64_t groups = read_groups(op, weights[0]);
+  require_channels(image, (Checked(weights[1]) * groups).value());
+  return {read_windows(op, image, taps), groups};
 }
 
 Results conv(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
-  const ValueId weights = op.input_like(1, image);
-  const Shape shape = op.b.shape(weights);
-  const Shape taps = read_taps(op, op.b.shape(image), shape);
-  const int64_t groups = read_groups(op, shape[0]);
-  require_channels(op.b.shape(image), (Checked(shape[1]) * groups).value());
-  const Windows windows = read_windows(op, op.b.shape(image), taps);
-  op.b.set_label(fmt::format("conv{}d", taps.size()));
-  return add_bias(op, op.b.conv(image, weights, {windows.window, groups}, windows.output_extents));
+  return add_bias(op, convolved(op, image, op.input_like(1, image)));
 }
 
-/// [C, K / groups, taps...] as a Conv's [K, C / groups, taps...], with the taps reversed.
-ValueId mirrored_weights(GraphBuilder& b, ValueId weights, int64_t groups) {
-  Shape shape = b.shape(weights);
-  const int64_t channels = shape[0] / groups;
-  const int64_t filters = shape[1];
-  require(filters > 0, "the weights {} have no filters", to_string(shape));
-  shape[0] = filters * groups;
-  shape[1] = channels;
+/// One axis of a transposed convolution, as an ordinary one of stride 1 that multiplies no zeros
+/// between the pixels. The outputs at `stride * q + phase - padding` have a filter of their own for
+/// each phase, made of every `stride`th tap:
+///
+///     taps    a b c d      phase 0: c a
+///     stride  2            phase 1: d b
+struct PhasedAxis {
+  WindowAxis transposed;
+  WindowAxis window;
+  int64_t phases = 1;   ///< Those that any tap reaches.
+  int64_t first = 0;    ///< The `q` of the convolution's first output.
+  int64_t outputs = 0;  ///< Of the convolution.
+};
+
+PhasedAxis split_into_phases(const WindowAxis& axis, int64_t output_extent) {
+  WindowAxis window{axis.taps, 1, axis.dilation};
+  if (axis.stride > 1) window = {ceil_div(span_of(axis), axis.stride)};
+  const int64_t reach = span_of(window) - 1;
+  const int64_t first = std::min(axis.padding / axis.stride, reach);
+  window.padding = reach - first;
+  const int64_t last = (output_extent - 1 + axis.padding) / axis.stride;
+  return {axis, window, std::min(axis.stride, span_of(axis)), first, last - first + 1};
+}
+
+Shape phases_of(const std::vector<PhasedAxis>& axes) {
+  Shape phases;
+  for (const PhasedAxis& axis : axes) phases.push_back(axis.phases);
+  return phases;
+}
+
+/// [C, filters, taps...] as a Conv's [groups * phases * filters, C / groups, taps'...].
+ValueId phased_weights(GraphBuilder& b, ValueId weights, int64_t groups,
+                       const std::vector<PhasedAxis>& axes) {
+  const int64_t channels = b.shape(weights)[0] / groups;
+  const int64_t filters = b.shape(weights)[1];
+  const Shape phases = phases_of(axes);
+  const Shape outer = {groups, element_count(phases), filters};
+  Shape shape = {element_count(outer), channels};
+  for (const PhasedAxis& axis : axes) shape.push_back(axis.window.taps);
   return b.map(shape, [&](const Coordinates& at) {
-    Coordinates from = {at[0] / filters * channels + at[1], at[0] % filters};
-    for (size_t axis = kFirstSpatialAxis; axis < shape.size(); ++axis)
-      from.push_back(shape[axis] - 1 - at[axis]);
-    return b.read(weights, from);
-  });
-}
-
-/// `image` with `stride - 1` zeros between neighbours, and without the first `skipped` of those.
-ValueId spread_out(GraphBuilder& b, ValueId image, const Window& window, const Shape& skipped) {
-  Shape shape = b.shape(image);
-  bool moves = false;
-  for (size_t i = 0; i < window.size(); ++i) {
-    int64_t& extent = shape[kFirstSpatialAxis + i];
-    extent = std::max<int64_t>((extent - 1) * window[i].stride + 1 - skipped[i], 1);
-    moves |= window[i].stride > 1 || skipped[i] > 0;
-  }
-  if (!moves) return image;
-  return b.map(shape, [&](Coordinates at) {
-    Expr is_pixel = boolean(true);
-    for (size_t i = 0; i < window.size(); ++i) {
-      const Expr position = at[kFirstSpatialAxis + i] + skipped[i];
-      is_pixel = is_pixel & equal(position % window[i].stride, 0);
-      at[kFirstSpatialAxis + i] = position / window[i].stride;
+    const Coordinates filter = unflatten(at[0], outer);
+    const Coordinates phase = unflatten(filter[1], phases);
+    Coordinates from = {filter[0] * channels + at[1], filter[2]};
+    Expr is_tap = boolean(true);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const auto& [taps, stride, dilation, padding] = axes[i].transposed;
+      const Expr mirrored = axes[i].window.taps - 1 - at[kFirstSpatialAxis + i];
+      const Expr place = mirrored * axes[i].window.dilation * stride + phase[i];
+      is_tap = is_tap & equal(place % dilation, 0);
+      from.push_back(place / dilation);
     }
-    return select(is_pixel, b.read(image, at), 0);
+    return select(is_tap, b.read(weights, from), 0);
   });
 }
 
-/// A convolution of stride 1 over the spread-out image, with mirrored weights.
+/// Gives each pixel of `shape` the channels of its phase.
+ValueId interleaved_phases(GraphBuilder& b, ValueId sums, const Shape& shape, int64_t groups,
+                           const std::vector<PhasedAxis>& axes) {
+  const auto is_in_place = [](const PhasedAxis& axis) {
+    return axis.transposed.stride == 1 && axis.first == axis.transposed.padding;
+  };
+  if (std::ranges::all_of(axes, is_in_place)) return sums;
+  const Shape phases = phases_of(axes);
+  const int64_t filters = shape[kChannelAxis] / groups;
+  return b.map(shape, [&](Coordinates at) {
+    Coordinates phase;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const Expr place = at[kFirstSpatialAxis + i] + axes[i].transposed.padding;
+      phase.push_back(place % axes[i].transposed.stride);
+      at[kFirstSpatialAxis + i] = place / axes[i].transposed.stride - axes[i].first;
+    }
+    const Expr channel = at[kChannelAxis];
+    at[kChannelAxis] =
+        (channel / filters * element_count(phases) + flatten(phase, phases)) * filters +
+        channel % filters;
+    return select(is_inside(phase, phases), b.read(sums, at), 0);
+  });
+}
+
 Results conv_transpose(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Float);
@@ -94,27 +144,94 @@ Results conv_transpose(OpContext& op) {
   const Shape taps = read_taps(op, b.shape(image), b.shape(weights));
   const int64_t groups = read_groups(op, b.shape(weights)[0]);
   require_channels(b.shape(image), b.shape(weights)[0]);
+  require(b.shape(weights)[1] > 0, "the weights {} have no filters", to_string(b.shape(weights)));
   const Windows windows = read_transposed_windows(op, b.shape(image), taps);
 
+  std::vector<PhasedAxis> axes;
   Conv conv{.groups = groups};
-  Shape skipped;
-  for (const WindowAxis& axis : windows.window) {
-    const int64_t padding = span_of(axis) - 1 - axis.padding;
-    conv.window.push_back({axis.taps, 1, axis.dilation, std::max<int64_t>(padding, 0)});
-    skipped.push_back(std::max<int64_t>(-padding, 0));
+  Shape extents;
+  Shape shape = {b.shape(image)[0], b.shape(weights)[1] * groups};
+  for (size_t i = 0; i < taps.size(); ++i) {
+    axes.push_back(split_into_phases(windows.window[i], windows.output_extents[i]));
+    conv.window.push_back(axes[i].window);
+    extents.push_back(axes[i].outputs);
+    shape.push_back(windows.output_extents[i]);
   }
-  const ValueId spread = spread_out(b, image, windows.window, skipped);
-  return add_bias(
-      op, b.conv(spread, mirrored_weights(b, weights, groups), conv, windows.output_extents));
+  const ValueId sums = b.conv(image, phased_weights(b, weights, groups, axes), conv, extents);
+  return add_bias(op, interleaved_phases(b, sums, shape, groups, axes));
+}
+
+/// An input with `channels` entries for each output pixel.
+ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& windows,
+                    int64_t channels) {
+  const ValueId input = op.input_like(position, image);
+  Shape shape = {op.b.shape(image)[0], channels};
+  shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
+  require(op.b.shape(input) == shape, "input {} must have the shape {}", position,
+          to_string(shape));
+  return input;
+}
+
+/// [N, C, taps, output pixels...]: what each tap reads, at its offset and under its mask.
+ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
+  GraphBuilder& b = op.b;
+  const TensorType type = b.type(image);
+  const Shape taps = taps_of(windows.window);
+  const int64_t groups = op.integer("offset_group", 1);
+  require(groups > 0 && type.shape[kChannelAxis] % groups == 0,
+          "offset_group must divide the {} channels, but is {}", type.shape[kChannelAxis], groups);
+  const Checked masks = Checked(groups) * element_count(taps);
+  const ValueId offsets = pixel_input(op, 2, image, windows, (masks * std::ssize(taps)).value());
+  std::optional<ValueId> mask;
+  if (op.has_input(4)) mask = pixel_input(op, 4, image, windows, masks.value());
+
+  Shape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
+  shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
+  return b.map(shape, [&](const Coordinates& at) {
+    const Coordinates pixel(at.begin() + 3, at.end());
+    const Coordinates tap = unflatten(at[2], taps);
+    const Expr entry = at[1] / (shape[kChannelAxis] / groups) * shape[2] + at[2];
+    Elements position;
+    for (size_t i = 0; i < taps.size(); ++i)
+      position.push_back(number_of(windows.window[i].input_at(pixel[i], tap[i]), type.element) +
+                         b.read(offsets, joined({at[0], entry * taps.size() + i}, pixel)));
+    const Expr sample = interpolated(position, linear_taps, [&](const Coordinates& source) {
+      return b.read(image, joined({at[0], at[1]}, source));
+    });
+    return mask ? sample * b.read(*mask, joined({at[0], entry}, pixel)) : sample;
+  });
+}
+
+Results deform_conv(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId image = op.image(0, Types::Float);
+  const ValueId weights = op.input_like(1, image);
+  const Shape filters = b.shape(weights);
+  const auto [windows, groups] = read_geometry(op, b.shape(image), filters);
+  const int64_t batch = b.shape(image)[0];
+  const int64_t depth = element_count(std::span(filters).subspan(kChannelAxis));
+  const ValueId columns = b.reshape(deformed_taps(op, image, windows),
+                                    {batch, groups, depth, element_count(windows.output_extents)});
+  const ValueId sums = b.matmul(b.reshape(weights, {groups, filters[0] / groups, depth}), columns);
+  Shape shape = {batch, filters[0]};
+  shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
+  return add_bias(op, b.reshape(sums, shape), 3);
 }
 
 }  // namespace
+
+ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
+  const auto [windows, groups] = read_geometry(op, op.b.shape(image), op.b.shape(weights));
+  op.b.set_label(fmt::format("conv{}d", windows.window.size()));
+  return op.b.conv(image, weights, {windows.window, groups}, windows.output_extents);
+}
 
 OperatorFamily convolution_operators() {
   return {"Convolution",
           {
               {"Conv", 1, conv, "1 to 3 spatial axes"},
               {"ConvTranspose", 1, conv_transpose, "1 to 3 spatial axes"},
+              {"DeformConv", 19, deform_conv, "1 to 3 spatial axes"},
           }};
 }
 

@@ -7,24 +7,6 @@
 namespace onnxc {
 namespace {
 
-/// A negative index counts from the end.
-Expr coordinate_of(const Expr& index, int64_t extent) {
-  const Expr given = cast(index, ElementType::Index);
-  return select(given < 0, given + extent, given);
-}
-
-/// Checks constant indices, of which number `i` selects along an axis of `extents[i % size]`.
-void require_in_range(const GraphBuilder& b, ValueId indices, std::span<const int64_t> extents) {
-  const std::optional<Tensor>& constant = b.graph().values[indices].constant;
-  if (!constant) return;
-  for (int64_t i = 0, size = constant->size(); i < size; ++i) {
-    const int64_t index = constant->at(i).integer();
-    const int64_t extent = extents[i % extents.size()];
-    require(-extent <= index && index < extent, "the index {} is outside an axis of extent {}",
-            index, extent);
-  }
-}
-
 Results gather(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId data = op.input(0);
@@ -96,6 +78,63 @@ Results gather_nd(OpContext& op) {
   });
 }
 
+/// Reverses the first `lengths[n]` steps of each sequence `n`.
+Results reverse_sequence(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0);
+  const ValueId lengths = op.input(1, Types::Integer);
+  const Shape shape = b.shape(x);
+  const Axes axes = resolve_axes(Integers{op.integer("batch_axis", 1), op.integer("time_axis", 0)},
+                                 std::ssize(shape));
+  const int batch = axes[0];
+  const int time = axes[1];
+  require(b.shape(lengths) == Shape{shape[batch]},
+          "there must be one length for each of {} sequences, but they have the shape {}",
+          shape[batch], to_string(b.shape(lengths)));
+  return b.map(shape, [&](Coordinates at) {
+    const Expr length = cast(b.read(lengths, {at[batch]}), ElementType::Index);
+    at[time] = select(at[time] < length, length - 1 - at[time], at[time]);
+    return b.read(x, at);
+  });
+}
+
+/// The row-major offsets of the elements that are not zero.
+Integers offsets_of_nonzeros(const Tensor& tensor) {
+  Integers offsets;
+  for (int64_t offset = 0, size = tensor.size(); offset < size; ++offset)
+    if (tensor.real_at(offset) != 0) offsets.push_back(offset);
+  return offsets;
+}
+
+Results non_zero(OpContext& op) {
+  const Tensor x = op.known_input(0, Types::Any);
+  const Integers offsets = offsets_of_nonzeros(x);
+  Integers coordinates;
+  for (int axis = 0; axis < x.type().rank(); ++axis) {
+    const int64_t pitch = element_count(std::span(x.shape()).subspan(axis + 1));
+    for (int64_t offset : offsets) coordinates.push_back(offset / pitch % x.shape()[axis]);
+  }
+  return op.b.constant(
+      Tensor::from({ElementType::Int64, {x.type().rank(), std::ssize(offsets)}}, coordinates));
+}
+
+Results compress(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const std::optional<int64_t> given = op.optional_attribute<int64_t>("axis");
+  ValueId x = op.input(0);
+  if (!given) x = b.reshape(x, {b.type(x).size()});
+  Shape shape = b.shape(x);
+  const int axis = resolve_axis(given.value_or(0), std::ssize(shape));
+  const Integers kept = offsets_of_nonzeros(op.known_input(1, Types::Bool));
+  const ValueId indices = b.constant(Tensor::from({ElementType::Int64, {std::ssize(kept)}}, kept));
+  require_in_range(b, indices, {&shape[axis], 1});
+  shape[axis] = std::ssize(kept);
+  return b.map(shape, [&](Coordinates at) {
+    at[axis] = cast(b.read(indices, {at[axis]}), ElementType::Index);
+    return b.read(x, at);
+  });
+}
+
 Results one_hot(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId indices = op.input(0, Types::Number);
@@ -125,10 +164,13 @@ Results one_hot(OpContext& op) {
 OperatorFamily gather_operators() {
   return {"Gathers",
           {
+              {"Compress", 9, compress, "The condition must be known at compile time"},
               {"Gather", 1, gather},
               {"GatherElements", 11, gather_elements},
               {"GatherND", 11, gather_nd},
+              {"NonZero", 9, non_zero, "The input must be known at compile time"},
               {"OneHot", 9, one_hot},
+              {"ReverseSequence", 10, reverse_sequence},
           }};
 }
 

@@ -22,37 +22,7 @@ Results transpose(OpContext& op) {
 }
 
 Results concat(OpContext& op) {
-  const std::vector<ValueId> parts = op.all_inputs(Types::Any);
-  const Shape first = op.b.shape(parts[0]);
-  const int axis = resolve_axis(op.attribute<int64_t>("axis"), std::ssize(first));
-  Checked total = 0;
-  for (ValueId part : parts) {
-    Shape shape = op.b.shape(part);
-    if (shape.size() == first.size()) total = total + std::exchange(shape[axis], first[axis]);
-    require(shape == first, "the parts may differ only along axis {}, but are {} and {}", axis,
-            to_string(first), to_string(op.b.shape(part)));
-  }
-  return op.b.concat(parts, axis);
-}
-
-std::vector<Slice> whole_axes(const Shape& shape) {
-  std::vector<Slice> slices;
-  slices.reserve(shape.size());
-  for (int64_t extent : shape) slices.push_back({.count = extent});
-  return slices;
-}
-
-/// `slices` has one entry for each axis.
-ValueId sliced(GraphBuilder& b, ValueId x, const std::vector<Slice>& slices) {
-  Shape shape;
-  for (const Slice& slice : slices) shape.push_back(slice.count);
-  const bool ascends = std::ranges::all_of(slices, [](const Slice& s) { return s.step > 0; });
-  if (ascends && shape == b.shape(x)) return x;
-  return b.map(shape, [&](Coordinates at) {
-    for (size_t axis = 0; axis < at.size(); ++axis)
-      at[axis] = at[axis] * slices[axis].step + slices[axis].start;
-    return b.read(x, at);
-  });
+  return concatenated(op.b, op.all_inputs(Types::Any), op.attribute<int64_t>("axis"));
 }
 
 Results slice(OpContext& op) {
@@ -102,11 +72,9 @@ Results split(OpContext& op) {
           op.output_count(), to_string(lengths));
 
   std::vector<ValueId> parts;
-  std::vector<Slice> slices = whole_axes(shape);
-  for (int64_t length : lengths) {
-    slices[axis].count = length;
-    parts.push_back(sliced(op.b, x, slices));
-    slices[axis].start += length;
+  for (int64_t start = 0; const int64_t length : lengths) {
+    parts.push_back(sliced(op.b, x, axis, {start, 1, length}));
+    start += length;
   }
   return parts;
 }
@@ -136,6 +104,9 @@ Results tile(OpContext& op) {
   });
 }
 
+/// Keeps coordinates in the padding within a target's 32-bit indices.
+constexpr int64_t kMaxPad = int64_t{1} << 28;
+
 /// What Pad adds to the two ends of an axis. A negative amount removes elements.
 struct Padding {
   int64_t before = 0;
@@ -152,7 +123,8 @@ std::vector<Padding> read_paddings(OpContext& op, int rank) {
           "pads must have two entries for each of {} axes, but is {}", axes.size(),
           to_string(*pads));
   for (int64_t amount : *pads)
-    require(-kMaxElements <= amount && amount <= kMaxElements, "the pad {} is too large", amount);
+    require(-kMaxPad <= amount && amount <= kMaxPad,
+            "a pad may add or remove {} elements, but one is {}", kMaxPad, amount);
   std::vector<Padding> paddings(rank);
   for (size_t i = 0; i < axes.size(); ++i)
     paddings[axes[i]] = {(*pads)[i], (*pads)[axes.size() + i]};
@@ -204,12 +176,33 @@ Results trilu(OpContext& op) {
   const ValueId x = op.input(0);
   const Shape shape = op.b.shape(x);
   require(shape.size() >= 2, "the input must hold matrices, but has {} axes", shape.size());
-  const int64_t given = op.has_input(1) ? op.known_scalar(1, Types::Integer).integer() : 0;
-  const int64_t diagonal = std::clamp(given, -kMaxElements, kMaxElements);
+  Expr diagonal = 0;
+  if (op.has_input(1)) {
+    const ValueId given = op.input(1, Types::Integer);
+    diagonal = cast(op.b.read(op.scalar_like(1, given), {}), ElementType::Index);
+    diagonal = clamp(diagonal, -shape[shape.size() - 2], shape.back());
+  }
   const bool upper = op.flag("upper", true);
   return op.b.map(shape, [&](const Coordinates& at) {
     const Expr offset = at.back() - at[at.size() - 2];
     return select(upper ? offset >= diagonal : offset <= diagonal, op.b.read(x, at), 0);
+  });
+}
+
+Results center_crop_pad(OpContext& op) {
+  const ValueId x = op.input(0);
+  const Shape source = op.b.shape(x);
+  const int rank = std::ssize(source);
+  const std::optional<Integers> given = op.optional_attribute<Integers>("axes");
+  const Axes axes = given ? resolve_axes(*given, rank) : axes_between(0, rank);
+  const Integers extents = op.known_integers(1);
+  require(extents.size() == axes.size(), "there are {} extents for {} axes", extents.size(),
+          axes.size());
+  Shape shape = source;
+  for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = extents[i];
+  return op.b.map(shape, [&](Coordinates at) {
+    for (int axis : axes) at[axis] = at[axis] + (source[axis] - shape[axis]) / 2;
+    return op.b.read(x, at);
   });
 }
 
@@ -258,10 +251,11 @@ Results space_to_depth(OpContext& op) {
 OperatorFamily movement_operators() {
   return {"Data movement",
           {
+              {"CenterCropPad", 18, center_crop_pad},
               {"Concat", 4, concat},
               {"DepthToSpace", 1, depth_to_space},
               {"Expand", 8, expand},
-              {"Pad", 2, pad},
+              {"Pad", 2, pad, "At most 2^28 at each end"},
               {"Slice", 1, slice},
               {"SpaceToDepth", 1, space_to_depth},
               {"Split", 2, split},

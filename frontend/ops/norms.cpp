@@ -11,30 +11,6 @@ ValueId channel_input(OpContext& op, int position, ValueId image, std::string_vi
   return per_channel(op.b, converted(op.b, list, op.b.type(image).element), image, role);
 }
 
-bool is_training(OpContext& op) {
-  if (op.opset() >= 14) return op.flag("training_mode");
-  return op.opset() >= 7 ? op.output_count() > 1 : !op.flag("is_test");
-}
-
-/// Three Maps of one operation each, which the passes fold into a convolution one by one.
-Results batch_normalization(OpContext& op) {
-  GraphBuilder& b = op.b;
-  if (is_training(op)) throw Unsupported("training mode is not supported (call model.eval())");
-  if (op.opset() < 9 && !op.flag("spatial", true)) throw Unsupported("spatial=0 is not supported");
-  op.ignore_attribute("momentum");
-  b.set_label("batch_norm");
-  const ValueId x = op.image(0, Types::Float);
-  const ValueId gamma = channel_input(op, 1, x, "scale");
-  const ValueId beta = channel_input(op, 2, x, "bias");
-  const ValueId mean = channel_input(op, 3, x, "mean");
-  const ValueId variance = channel_input(op, 4, x, "variance");
-  const float epsilon = op.real("epsilon", kDefaultEpsilon);
-  const ValueId factor = binary(b, gamma, variance, [&](const Expr& scale, const Expr& spread) {
-    return scale / sqrt(spread + epsilon);
-  });
-  return binary(b, binary(b, binary(b, x, mean, Op::Sub), factor, Op::Mul), beta, Op::Add);
-}
-
 /// 1 / sqrt(mean(x * x) + epsilon).
 ValueId inverse_rms(OpContext& op, ValueId x, const Axes& axes) {
   const float epsilon = op.real("epsilon", kDefaultEpsilon);
@@ -61,10 +37,63 @@ ValueId scale_and_shift_channels(OpContext& op, ValueId x) {
   return binary(op.b, scaled, channel_input(op, 2, x, "bias"), Op::Add);
 }
 
-/// Statistics are computed in the input's type, which is never narrower than float32.
-void read_stash_type(OpContext& op) {
-  if (element_type_of(op.integer("stash_type", 1)) != ElementType::Float32)
-    throw Unsupported("only a stash_type of float32 is supported");
+bool is_training(OpContext& op) {
+  if (op.opset() >= 14) return op.flag("training_mode");
+  return op.opset() >= 7 ? op.output_count() > 1 : !op.flag("is_test");
+}
+
+/// With spatial=0, old opsets have a parameter for each element of an image, not for each channel.
+ValueId batch_norm_input(OpContext& op, int position, ValueId x, std::string_view role) {
+  if (op.opset() >= 9 || op.flag("spatial", true)) return channel_input(op, position, x, role);
+  const ValueId parameter = op.input_like(position, x);
+  const Shape shape = op.b.shape(x);
+  require(op.b.shape(parameter) == Shape(shape.begin() + 1, shape.end()),
+          "with spatial=0 the {} must have the shape of one image", role);
+  return parameter;
+}
+
+/// Three Maps of one operation each, which the passes fold into a convolution one by one.
+ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId variance) {
+  GraphBuilder& b = op.b;
+  const ValueId gamma = batch_norm_input(op, 1, x, "scale");
+  const ValueId beta = batch_norm_input(op, 2, x, "bias");
+  const float epsilon = op.real("epsilon", kDefaultEpsilon);
+  const ValueId factor = binary(b, gamma, variance, [&](const Expr& scale, const Expr& spread) {
+    return scale / sqrt(spread + epsilon);
+  });
+  return binary(b, binary(b, binary(b, x, mean, Op::Sub), factor, Op::Mul), beta, Op::Add);
+}
+
+Results batch_normalization(OpContext& op) {
+  GraphBuilder& b = op.b;
+  b.set_label("batch_norm");
+  const ValueId x = op.image(0, Types::Float);
+  const ValueId mean = batch_norm_input(op, 3, x, "mean");
+  const ValueId variance = batch_norm_input(op, 4, x, "variance");
+  const float momentum = op.real("momentum", 0.9F);
+  if (!is_training(op)) return batch_normalized(op, x, mean, variance);
+  if (op.opset() < 14)
+    throw Unsupported("training mode is not supported before opset 14 (call model.eval())");
+
+  Axes axes = axes_between(0, b.type(x).rank());
+  std::erase(axes, kChannelAxis);
+  const ValueId batch_mean = mean_of(b, x, {axes});
+  const ValueId batch_variance = mean_of(b, binary(b, x, batch_mean, Op::Sub), {axes}, square);
+  const auto running = [&](ValueId old, ValueId current) {
+    const ValueId blend = binary(b, old, current, [&](const Expr& before, const Expr& now) {
+      return before * momentum + now * (1 - momentum);
+    });
+    return converted(b, b.reshape(blend, {b.shape(x)[kChannelAxis]}), b.type(op.input(3)).element);
+  };
+  return std::vector{batch_normalized(op, x, batch_mean, batch_variance), running(mean, batch_mean),
+                     running(variance, batch_variance)};
+}
+
+/// The type that statistics are given out in. They are never computed in less than float32.
+ElementType read_stash_type(OpContext& op) {
+  const ElementType type = element_type_of(op.integer("stash_type", 1));
+  require(is_float(type), "stash_type must be a floating-point type, but is {}", to_string(type));
+  return type;
 }
 
 Axes read_trailing_axes(OpContext& op, ValueId x) {
@@ -79,13 +108,13 @@ ValueId with_parameter(OpContext& op, ValueId x, Op operation, int position) {
 }
 
 Results layer_normalization(OpContext& op) {
-  read_stash_type(op);
+  const ElementType stash_type = read_stash_type(op);
   const ValueId x = op.input(0, Types::Float);
   const Standardized standard = standardize(op, x, read_trailing_axes(op, x));
   ValueId y = with_parameter(op, standard.result, Op::Mul, 1);
   if (op.has_input(2)) y = with_parameter(op, y, Op::Add, 2);
-  return std::vector{y, converted(op.b, standard.mean, ElementType::Float32),
-                     converted(op.b, standard.inverse_deviation, ElementType::Float32)};
+  return std::vector{y, converted(op.b, standard.mean, stash_type),
+                     converted(op.b, standard.inverse_deviation, stash_type)};
 }
 
 Results rms_normalization(OpContext& op) {
@@ -117,6 +146,19 @@ Results group_normalization(OpContext& op) {
   return scale_and_shift_channels(op, b.reshape(unit, shape));
 }
 
+Results mean_variance_normalization(OpContext& op) {
+  constexpr double kEpsilon = 1e-9;
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0, Types::Float);
+  const Axes axes = resolve_axes(
+      op.optional_attribute<Integers>("axes").value_or(Integers{0, 2, 3}), b.type(x).rank());
+  const ValueId centred = binary(b, x, mean_of(b, x, {axes}), Op::Sub);
+  return binary(b, centred, mean_of(b, centred, {axes}, square),
+                [](const Expr& element, const Expr& variance) {
+                  return element / (sqrt(variance) + kEpsilon);
+                });
+}
+
 Results lp_normalization(OpContext& op) {
   const ValueId x = op.input(0, Types::Float);
   const int axis = resolve_axis(op.integer("axis", -1), op.b.type(x).rank());
@@ -134,7 +176,7 @@ Results local_response_normalization(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId x = op.image(0, Types::Float);
   const auto size = op.attribute<int64_t>("size");
-  require(size > 0 && size <= INT32_MAX, "size must be a number of channels, but is {}", size);
+  require(size > 0 && size <= 1 << 20, "size must be a number of channels, but is {}", size);
   const auto neighbour = [&](Coordinates at, const Coordinates& over) {
     at[kChannelAxis] = at[kChannelAxis] + over[0] - (size - 1) / 2;
     return square(b.read(x, at));
@@ -146,33 +188,39 @@ Results local_response_normalization(OpContext& op) {
   });
 }
 
-struct Shifted {
-  ValueId logits;  ///< At most 0, so that their exponentials cannot overflow.
-  Reduction over;
-};
-
 /// Before opset 13, a softmax spans every axis from `axis` on.
-Shifted shifted_logits(OpContext& op) {
-  const ValueId x = op.input(0, Types::Float);
+Axes read_softmax_axes(OpContext& op, ValueId x) {
   const int rank = op.b.type(x).rank();
   const bool flattens = op.opset() < 13;
   const int axis = resolve_axis(op.integer("axis", flattens ? 1 : -1), rank);
-  const Reduction over{axes_between(axis, flattens ? rank : axis + 1)};
-  return {binary(op.b, x, reduced(op.b, Combiner::Max, x, over), Op::Sub), over};
+  return axes_between(axis, flattens ? rank : axis + 1);
 }
 
 Results softmax(OpContext& op) {
-  const Shifted shifted = shifted_logits(op);
-  const ValueId powers = unary(op.b, shifted.logits, [](const Expr& x) { return exp(x); });
-  return binary(op.b, powers, reduced(op.b, Combiner::Sum, powers, shifted.over), Op::Div);
+  const ValueId x = op.input(0, Types::Float);
+  return softmax_of(op.b, x, read_softmax_axes(op, x));
 }
 
 Results log_softmax(OpContext& op) {
-  const Shifted shifted = shifted_logits(op);
-  const ValueId sums = reduced(op.b, Combiner::Sum, shifted.logits, shifted.over,
-                               [](const Expr& x) { return exp(x); });
-  const ValueId logarithms = unary(op.b, sums, [](const Expr& sum) { return log(sum); });
-  return binary(op.b, shifted.logits, logarithms, Op::Sub);
+  const ValueId x = op.input(0, Types::Float);
+  return log_softmax_of(op.b, x, read_softmax_axes(op, x));
+}
+
+Results hardmax(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0, Types::Float);
+  const Axes axes = read_softmax_axes(op, x);
+  const TensorType type = b.type(x);
+  const std::span extents(type.shape);
+  const Shape rows = {element_count(extents.first(axes[0])),
+                      element_count(extents.subspan(axes[0], axes.size())),
+                      element_count(extents.subspan(axes.back() + 1))};
+  const ValueId places = place_of_extreme(b, Combiner::Max, b.reshape(x, rows), 1);
+  const ValueId marks = b.map(rows, [&](const Coordinates& at) {
+    const Expr place = b.read(places, {at[0], 0, at[2]});
+    return cast(equal(place, number_of(at[1], ElementType::Int64)), type.element);
+  });
+  return b.reshape(marks, type.shape);
 }
 
 }  // namespace
@@ -180,14 +228,16 @@ Results log_softmax(OpContext& op) {
 OperatorFamily norm_operators() {
   return {"Normalisation",
           {
-              {"BatchNormalization", 6, batch_normalization, "Inference only; no `spatial=0`"},
-              {"GroupNormalization", 18, group_normalization, "`stash_type` float32"},
+              {"BatchNormalization", 6, batch_normalization, "Training mode only from opset 14"},
+              {"GroupNormalization", 18, group_normalization},
+              {"Hardmax", 1, hardmax},
               {"InstanceNormalization", 6, instance_normalization},
-              {"LayerNormalization", 17, layer_normalization, "`stash_type` float32"},
+              {"LayerNormalization", 17, layer_normalization},
               {"LogSoftmax", 1, log_softmax},
               {"LpNormalization", 1, lp_normalization},
               {"LRN", 1, local_response_normalization},
-              {"RMSNormalization", 23, rms_normalization, "`stash_type` float32"},
+              {"MeanVarianceNormalization", 9, mean_variance_normalization},
+              {"RMSNormalization", 23, rms_normalization},
               {"Softmax", 1, softmax},
           }};
 }

@@ -1,3 +1,7 @@
+#include "frontend/ops/pooling.h"
+
+#include <algorithm>
+
 #include "frontend/ops/formulas.h"
 #include "frontend/windows.h"
 
@@ -16,12 +20,46 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
   return windows;
 }
 
+/// The offset within `image` of each window's first maximum. With `column_major`, the spatial axes
+/// are counted in reverse.
+ValueId places_of_maxima(GraphBuilder& b, ValueId image, ValueId maxima, const Window& window,
+                         bool column_major) {
+  const Shape source = b.shape(image);
+  const Shape taps = taps_of(window);
+  const auto input_at = [&](Coordinates at, const Coordinates& tap) {
+    for (size_t i = 0; i < window.size(); ++i)
+      at[kFirstSpatialAxis + i] = window[i].input_at(at[kFirstSpatialAxis + i], tap[i]);
+    return at;
+  };
+  const ValueId first_taps = b.reduce(
+      Combiner::Min, b.shape(maxima), taps, [&](const Coordinates& at, const Coordinates& tap) {
+        const Coordinates from = input_at(at, tap);
+        const Expr element = b.read(image, from);
+        return select(
+            is_inside(from, source) & (equal(element, b.read(maxima, at)) | is_nan(element)),
+            number_of(flatten(tap, taps), ElementType::Int64), element_count(taps) - 1);
+      });
+  return b.map(b.shape(maxima), [&](const Coordinates& at) {
+    const Expr tap =
+        clamp(cast(b.read(first_taps, at), ElementType::Index), 0, element_count(taps) - 1);
+    Coordinates from = input_at(at, unflatten(tap, taps));
+    Shape extents = source;
+    if (column_major) {
+      std::reverse(from.begin() + kFirstSpatialAxis, from.end());
+      std::reverse(extents.begin() + kFirstSpatialAxis, extents.end());
+    }
+    return number_of(flatten(from, extents), ElementType::Int64);
+  });
+}
+
 Results max_pool(OpContext& op) {
-  op.ignore_attribute("storage_order");  // Of the indices.
+  const bool column_major = op.flag("storage_order");
   const ValueId image = op.image(0, Types::Number);
   const Windows windows = read_pooling_windows(op, image);
   op.b.set_label(fmt::format("max_pool{}d", windows.window.size()));
-  return op.b.pool(image, {Combiner::Max, windows.window}, windows.output_extents);
+  const ValueId maxima = op.b.pool(image, {Combiner::Max, windows.window}, windows.output_extents);
+  if (!op.is_output_used(1)) return maxima;
+  return std::vector{maxima, places_of_maxima(op.b, image, maxima, windows.window, column_major)};
 }
 
 /// How many taps of the window at `output` read an input below `limit`.
@@ -30,9 +68,55 @@ Expr taps_below(const WindowAxis& axis, const Expr& output, int64_t limit) {
   return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
 }
 
-Results average_pool(OpContext& op) {
-  GraphBuilder& b = op.b;
+Results average_pool(OpContext& op) { return average_pooled(op, op.image(0, Types::Float)); }
+
+Reduction over_pixels(const GraphBuilder& b, ValueId image) {
+  return {axes_between(kFirstSpatialAxis, b.type(image).rank())};
+}
+
+Results global_average_pool(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
+  return mean_of(op.b, image, over_pixels(op.b, image));
+}
+
+Results global_max_pool(OpContext& op) {
+  const ValueId image = op.image(0, Types::Float);
+  return reduced(op.b, Combiner::Max, image, over_pixels(op.b, image));
+}
+
+/// The p-norm, of sums that `add_up` takes.
+ValueId p_norms(OpContext& op, ValueId image, const std::function<ValueId(ValueId)>& add_up) {
+  const int64_t p = op.integer("p", 2);
+  require(p > 0, "p must be positive, but is {}", p);
+  const ValueId powers = unary(op.b, image, [&](const Expr& x) {
+    if (p == 2) return square(x);
+    return p == 1 ? abs(x) : pow(abs(x), p);
+  });
+  return unary(op.b, add_up(powers), [&](const Expr& sum) {
+    if (p == 2) return sqrt(sum);
+    return p == 1 ? sum : pow(sum, 1 / static_cast<double>(p));
+  });
+}
+
+Results lp_pool(OpContext& op) {
+  const ValueId image = op.image(0, Types::Float);
+  const Windows windows = read_pooling_windows(op, image);
+  return p_norms(op, image, [&](ValueId powers) {
+    return op.b.pool(powers, {Combiner::Sum, windows.window}, windows.output_extents);
+  });
+}
+
+Results global_lp_pool(OpContext& op) {
+  const ValueId image = op.image(0, Types::Float);
+  return p_norms(op, image, [&](ValueId powers) {
+    return reduced(op.b, Combiner::Sum, powers, over_pixels(op.b, image));
+  });
+}
+
+}  // namespace
+
+ValueId average_pooled(OpContext& op, ValueId image) {
+  GraphBuilder& b = op.b;
   const Windows windows = read_pooling_windows(op, image);
   const bool counts_padding = op.flag("count_include_pad");
   b.set_label(fmt::format("avg_pool{}d", windows.window.size()));
@@ -54,29 +138,15 @@ Results average_pool(OpContext& op) {
   });
 }
 
-Reduction over_pixels(const GraphBuilder& b, ValueId image) {
-  return {axes_between(kFirstSpatialAxis, b.type(image).rank())};
-}
-
-Results global_average_pool(OpContext& op) {
-  const ValueId image = op.image(0, Types::Float);
-  return mean_of(op.b, image, over_pixels(op.b, image));
-}
-
-Results global_max_pool(OpContext& op) {
-  const ValueId image = op.image(0, Types::Float);
-  return reduced(op.b, Combiner::Max, image, over_pixels(op.b, image));
-}
-
-}  // namespace
-
 OperatorFamily pooling_operators() {
   return {"Pooling",
           {
               {"AveragePool", 1, average_pool, "1 to 3 spatial axes"},
               {"GlobalAveragePool", 1, global_average_pool},
+              {"GlobalLpPool", 2, global_lp_pool},
               {"GlobalMaxPool", 1, global_max_pool},
-              {"MaxPool", 1, max_pool, "1 to 3 spatial axes; no `Indices` output"},
+              {"LpPool", 2, lp_pool, "1 to 3 spatial axes"},
+              {"MaxPool", 1, max_pool, "1 to 3 spatial axes"},
           }};
 }
 

@@ -44,44 +44,43 @@ Results reduce_l1(OpContext& op) {
 }
 
 Results reduce_l2(OpContext& op) {
-  return unary(op.b, sum_of(op, Types::Float, square), [](const Expr& sum) { return sqrt(sum); });
+  return unary(op.b, sum_of(op, Types::Number, square), [](const Expr& sum) {
+    return through_reals(sum, [](const Expr& real) { return sqrt(real); });
+  });
 }
 
 Results reduce_log_sum(OpContext& op) {
-  return unary(op.b, sum_of(op, Types::Float, {}), [](const Expr& sum) { return log(sum); });
+  return unary(op.b, sum_of(op, Types::Number, {}), [](const Expr& sum) {
+    return through_reals(sum, [](const Expr& real) { return log(real); });
+  });
 }
 
 /// Subtracts the largest term first, where it is finite, so that no exponential overflows.
 Results reduce_log_sum_exp(OpContext& op) {
   GraphBuilder& b = op.b;
-  const Operand operand = read_operand(op, Types::Float);
+  Operand operand = read_operand(op, Types::Number);
+  const ElementType type = b.type(operand.x).element;
+  if (!is_float(type)) operand.x = converted(b, operand.x, ElementType::Float64);
   const ValueId shifts =
       unary(b, reduced(b, Combiner::Max, operand.x, {operand.over.axes}),
             [](const Expr& largest) { return select(abs(largest) < INFINITY, largest, 0); });
   const ValueId sums = reduced(b, Combiner::Sum, binary(b, operand.x, shifts, Op::Sub),
                                operand.over, [](const Expr& x) { return exp(x); });
   return binary(b, sums, b.reshape(shifts, b.shape(sums)),
-                [](const Expr& sum, const Expr& shift) { return log(sum) + shift; });
+                [&](const Expr& sum, const Expr& shift) { return cast(log(sum) + shift, type); });
 }
 
-/// Finds the extreme, then the first or last place that holds it. NaN is the most extreme.
 template <Combiner Extreme>
 Results arg_extreme(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  const Shape shape = b.shape(x);
+  Shape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   require(shape[axis] > 0, "axis {} is empty, so it has no extreme", axis);
-  const bool last = op.flag("select_last_index");
-  const ValueId extremes = reduced(b, Extreme, x, {{axis}});
-  const auto place_if_extreme = [&](const Coordinates& at) {
-    const Expr element = b.read(x, at);
-    const Expr extreme = b.read(extremes, broadcast_coordinates(at, b.shape(extremes)));
-    return select(equal(element, extreme) | is_nan(element),
-                  number_of(at[axis], ElementType::Int64), last ? 0 : shape[axis]);
-  };
-  return reduce_terms(b, last ? Combiner::Max : Combiner::Min, shape,
-                      {{axis}, op.flag("keepdims", true)}, place_if_extreme);
+  const ValueId places = place_of_extreme(b, Extreme, x, axis, op.flag("select_last_index"));
+  if (op.flag("keepdims", true)) return places;
+  shape.erase(shape.begin() + axis);
+  return b.reshape(places, shape);
 }
 
 }  // namespace
@@ -92,9 +91,9 @@ OperatorFamily reduction_operators() {
               {"ArgMax", 1, arg_extreme<Combiner::Max>},
               {"ArgMin", 1, arg_extreme<Combiner::Min>},
               {"ReduceL1", 1, reduce_l1},
-              {"ReduceL2", 1, reduce_l2, "Floating point only"},
-              {"ReduceLogSum", 1, reduce_log_sum, "Floating point only"},
-              {"ReduceLogSumExp", 1, reduce_log_sum_exp, "Floating point only"},
+              {"ReduceL2", 1, reduce_l2},
+              {"ReduceLogSum", 1, reduce_log_sum},
+              {"ReduceLogSumExp", 1, reduce_log_sum_exp},
               {"ReduceMax", 1, reduce_with<Combiner::Max, Types::Any>},
               {"ReduceMean", 1, reduce_mean},
               {"ReduceMin", 1, reduce_with<Combiner::Min, Types::Any>},

@@ -91,7 +91,7 @@ Results size_of(OpContext& op) {
   return op.b.constant(scalar_of(ElementType::Int64, op.b.type(op.input(0)).size()));
 }
 
-Results identity(OpContext& op) { return op.input(0); }
+Results identity(OpContext& op) { return op.any_input(0); }
 
 Results dropout(OpContext& op) {
   const ValueId x = op.input(0, Types::Float);

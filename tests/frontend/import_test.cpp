@@ -61,7 +61,7 @@ TEST(Import, AGivenShapeBindsNamesForOtherInputs) {
 
 TEST(Import, CuttingDropsWhatIsNoLongerNeeded) {
   const Graph graph = import_text(13, R"(
-      (float[2] x, float16[open] other) => (float[] y) {
+      (float[2] x, string[open] other) => (float[] y) {
         negative = Neg(x)  positive = Abs(x)  y = Mystery(negative, other, undefined) })",
                                   {.outputs = {"positive", "negative"}});
   EXPECT_THAT(names_of(graph.inputs), ElementsAre("x"));

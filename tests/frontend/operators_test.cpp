@@ -7,8 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "examples.h"
 #include "frontend/operators.h"
-#include "text_model.h"
 
 namespace onnxc::testing {
 namespace {
@@ -16,17 +16,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::NanSensitiveDoubleNear;
 using ::testing::Pointwise;
-
-struct Example {
-  std::string name;
-  int opset;
-  std::string graph;
-  Shape shape;  ///< Of the last output.
-  Numbers expected;
-  std::vector<Numbers> inputs;  ///< By default 1, 2, 3, ...
-};
-
-void PrintTo(const Example& example, std::ostream* out) { *out << example.name; }
 
 // clang-format off
 const std::vector<Example> kExamples = {
@@ -144,8 +133,6 @@ const std::vector<Example> kExamples = {
   {"AnOpsetFromTheFuture", 99, "(float[2] x) => (float[] y) { y = Neg(x) }", {2}, {-1, -2}},
 };
 // clang-format on
-
-class Operators : public ::testing::TestWithParam<Example> {};
 
 TEST_P(Operators, Compute) {
   const Example& example = GetParam();

@@ -36,12 +36,53 @@ const std::string kOpenModel =
 const std::vector<BadModel> kBadModels = {
   {"UnsupportedOperatorsAllAtOnce",
    "(float[2] x) => (float[] y) { a = NonZero(x)  b = NonZero(a)  y = my.plugins.Relu(b) }",
-   {R"("NonZero" at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")",
+   {R"(data) at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")",
     "--outputs"}},
-  {"LocalFunction",
-   R"((float[2] x) => (float[] y) { y = local.Twice(x) }
-      <domain: "local", opset_import: ["" : 17]> Twice (x) => (y) { y = Add(x, x) })",
-   {"Twice", "local function"}},
+  {"UnsupportedOperatorsInFunctionsAndSubgraphs",
+   R"((float[2] x, bool c) => (float[] y) {
+        call = local.F(x)
+        y = If<then_branch = t () => (float[] a) { a = Riddle(call) },
+               else_branch = e () => (float[] b) { b = RandomNormalLike(x) }>(c) }
+      <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = Mystery(x) })",
+   {R"("Mystery" at node "call/y")", R"("Riddle" at node "y/a")", "random numbers"}},
+  {"ShapesFromDataWithTheCutBeforeThem",
+   R"((float[1,4,4] x) => (float[] y, float[] side) <int64 most = {3}> {
+        boxes = Abs(x)  scores = Sigmoid(x)  masks = Neg(x)  side = Relu(x)  size = Shape(x)
+        kept = NonMaxSuppression(boxes, scores, most)  found = NonZero(kept)
+        picked = Gather(masks, found)  y = Expand(picked, size) })",
+   {R"("NonMaxSuppression" (its output's shape depends on the data) at node "kept")",
+    R"("NonZero" (its)", "with --outputs boxes,scores,masks,side"}},
+  {"UnsupportedOperatorInTheBranchTaken",
+   R"((float[2] x) => (float[] y) <bool c = {1}> {
+        early = Neg(x)
+        y = If<then_branch = t () => (float[] a) { a = Mystery(early) },
+               else_branch = e () => (float[] b) { b = Abs(x) }>(c) })",
+   {R"(node "y/a" (Mystery))", "with --outputs early"}},
+  {"FunctionThatCallsItself",
+   R"((float[2] x) => (float[] y) { y = local.F(x) }
+      <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = local.F(x) })",
+   {"nested more than 64 deep"}},
+  {"AttributeThatTheFunctionLacks",
+   R"((float[2] x) => (float[] y) { y = local.F<gain = 2>(x) }
+      <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = Neg(x) })",
+   {R"(the function has no attribute "gain")"}},
+  {"BranchesOfTwoShapes",
+   R"((float[2] x, float[3] z, bool c) => (float[] y) {
+        y = If<then_branch = t () => (float[] a) { a = Neg(x) },
+               else_branch = e () => (float[] b) { b = Neg(z) }>(c) })",
+   {"whether a result is float32[2] or float32[3]"}},
+  {"EndlessLoop",
+   R"((float[2] x) => (float[] y) <int64 n = {99999999}> {
+        y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>(n, , x) })",
+   {"more than 10000 trips"}},
+  {"LoopUntilTheDataSaysSo",
+   R"((float[2] x, bool go) => (float[] y) <int64 n = {99999999}> {
+        y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>(n, go, x) })",
+   {"decides how many trips"}},
+  {"SequenceAsAnOutput", "(float[2] x) => (float[] y) { y = SequenceConstruct(x) }",
+   {R"(the output "y" is a sequence)"}},
+  {"SequenceForATensor", "(float[2] x) => (float[] y) { s = SequenceConstruct(x)  y = Neg(s) }",
+   {"must be a tensor", "a sequence of 1"}},
   {"OperatorNewerThanItsOpset", "(float[2] x) => (float[] y) { y = Gelu(x) }",
    {"in opset 17 (supported from opset 20)"}},
 
@@ -57,8 +98,8 @@ const std::vector<BadModel> kBadModels = {
    {.dimensions = {{"batch", 2}}, .shapes = {{"image", {1, 3, 8}}}}},
   {"HugeInput", kOpenModel, {R"(input "image")", "too large"},
    {.dimensions = {{"batch", INT64_MAX}, {"height", 2}}}},
-  {"HalfPrecisionInput", "(float16[2] x) => (float16[] y) { y = Relu(x) }",
-   {R"(input "x")", "float16", "float32"}},
+  {"ComplexInput", "(complex64[2] x) => (complex64[] y) { y = Identity(x) }",
+   {R"(input "x")", "complex64", "float32"}},
 
   {"Cycle", "(float[2] x) => (float[] a) { a = Add(x, b)  b = Relu(a) }",
    {R"("a", "b" form a cycle)"}},
@@ -81,9 +122,8 @@ const std::vector<BadModel> kBadModels = {
   {"MissingAttribute", "(float[2] x) => (float[] y) { y = Concat(x, x) }", {R"("axis" is missing)"}},
   {"UnreadInput", "(float[2] x) => (float[] y) { y = Relu(x, x) }", {R"(input 1 ("x") is not)"}},
   {"MissingInput", "(float[2] x) => (float[] y) { y = Add(x) }", {"input 1 is missing"}},
-  {"UnsupportedOutput",
-   "(float[1,1,2] x) => (int64[] at) { y, at = MaxPool<kernel_shape = [2]>(x) }",
-   {R"(output 1 ("at") is not supported)"}},
+  {"UnsupportedOutput", "(float[2] x) => (float[] more) { y, more = Relu(x) }",
+   {R"(output 1 ("more") is not supported)"}},
   {"MixedTypes", "(float[2] a, int64[2] b) => (float[] y) { y = Add(a, b) }",
    {"must hold float32", "but holds int64"}},
   {"WrongType", "(int64[2] x) => (float[] y) { y = Sqrt(x) }", {"must hold floating-point"}},
@@ -118,12 +158,19 @@ const std::vector<BadModel> kBadModels = {
    "(float[1,1,2] x) => (float[] y) { y = MaxPool<kernel_shape = [1], strides = [0]>(x) }",
    {"strides must lie between 1"}},
   {"MatMulDepths", "(float[2,3] a) => (float[] y) { y = MatMul(a, a) }", {"3 columns", "2 rows"}},
-  {"TrainingMode",
-   "(float[1,2] x, float[2] p) => (float[] y) {"
-   "y = BatchNormalization<training_mode = 1>(x, p, p, p, p) }", {"model.eval()"}},
-  {"CubicResize", R"((float[2] x) => (float[] y) <float[1] s = {2}> {
-                       y = Resize<mode = "cubic">(x, , s) })", {"cubic", R"("nearest", "linear")"}},
-  {"CastToHalf", "(float[2] x) => (float16[] y) { y = Cast<to = 10>(x) }", {"float16"}},
+  {"StrideBeyond32BitCoordinates",
+   "(float[1,1,2] x) => (float[] y) { y = MaxPool<kernel_shape = [1], strides = [1073741824]>(x) }",
+   {"strides must lie between 1 and 1048576"}},
+  {"PadBeyond32BitCoordinates",
+   "(float[2] x) => (float[] y) <int64[2] p = {4294967296, -4294967296}> { y = Pad(x, p) }",
+   {"a pad may add or remove 268435456"}},
+  {"TrainingMode", "(float[2] x) => (float[] y) <bool on = {1}> { y = Dropout(x, , on) }",
+   {"model.eval()"}},
+  {"UnknownResizeMode", R"((float[2] x) => (float[] y) <float[1] s = {2}> {
+                       y = Resize<mode = "area">(x, , s) })", {"area", R"("nearest", "linear")"}},
+  {"EinsumOfAnotherRank", R"((float[2] x) => (float[] y) { y = Einsum<equation = "ij->i">(x) })",
+   {R"("ij" does not fit the shape [2])"}},
+  {"CastToBfloat16", "(float[2] x) => (bfloat16[] y) { y = Cast<to = 16>(x) }", {"bfloat16"}},
 };
 // clang-format on
 

@@ -1,0 +1,233 @@
+#include "frontend/importer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "frontend/obstacles.h"
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+/// Far above any real model's, and it keeps expressions over a tensor's axes shallow.
+constexpr int kMaxRank = 32;
+
+// Inlining lets a small file ask for any amount of stack, time and memory.
+constexpr int kMaxNesting = 64;
+constexpr int64_t kMaxInlinedNodes = 250'000;
+
+/// An error that already names its node and its remedy.
+class NodeRefusal : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// One pass through the main graph, a subgraph or a function's body.
+struct Scope {
+  const OnnxGraph& graph;
+  const Schedule& plan;
+  const Opsets& opsets;
+  const Attributes& call_attributes;  ///< Of the function that the graph is or lies in.
+  Scope* outer = nullptr;             ///< Where a subgraph finds the values that it captures.
+  std::string path;                   ///< The nodes that it lies in: "outer/inner/".
+  int depth = 0;
+  /// Empty for a function's input that the call omits.
+  std::unordered_map<std::string_view, std::optional<OnnxValue>> values;
+};
+
+/// A reference to an attribute that the call leaves out leaves the node's own out too.
+OnnxNode with_references_resolved(OnnxNode node, const Attributes& call_attributes) {
+  for (auto& [name, attribute] : std::exchange(node.attributes, {})) {
+    const auto* reference = std::get_if<AttributeReference>(&attribute);
+    if (reference == nullptr) {
+      node.attributes.emplace(name, std::move(attribute));
+    } else if (call_attributes.contains(reference->name)) {
+      node.attributes.emplace(name, call_attributes.at(reference->name));
+    }
+  }
+  return node;
+}
+
+class Importer {
+ public:
+  Importer(const OnnxModel& model, const Schedule& plan, Graph& graph)
+      : model_(model), main_plan_(plan), builder_(graph), known_(graph) {}
+
+  std::vector<OnnxValue> run(const Operands& inputs) {
+    const Attributes none;
+    known_.fold_new_nodes();
+    return add_graph({model_.graph, main_plan_, model_.opsets, none}, inputs);
+  }
+
+ private:
+  std::vector<OnnxValue> add_graph(Scope scope, const Operands& arguments) {
+    for (size_t i = 0; i < scope.graph.inputs.size(); ++i) {
+      const std::string& name = scope.graph.inputs[i].name;
+      scope.values[name] = std::nullopt;
+      if (i < arguments.size() && arguments[i]) define(scope, name, *arguments[i]);
+    }
+    for (const OnnxNode* node : scope.plan.nodes) add_node(scope, *node);
+
+    std::vector<OnnxValue> outputs;
+    for (const std::string& name : scope.plan.outputs) {
+      std::optional<OnnxValue> value = value_named(scope, name);
+      require(value.has_value(), "the output {} is an input that was left out", quote(name));
+      outputs.push_back(*std::move(value));
+    }
+    return outputs;
+  }
+
+  void add_node(Scope& scope, const OnnxNode& node) {
+    if (scope.depth == 0) main_node_ = &node;
+    Operands operands;
+    operands.reserve(node.inputs.size());
+    for (const std::string& name : node.inputs)
+      operands.push_back(name.empty() ? std::nullopt : value_named(scope, name));
+    try {
+      const OnnxNode resolved = with_references_resolved(node, scope.call_attributes);
+      const OnnxFunction* function = model_.function_called_by(node);
+      define_outputs(scope, node,
+                     function != nullptr ? call(scope, resolved, *function, operands)
+                                         : lower(scope, resolved, operands));
+    } catch (const NodeRefusal&) {
+      throw;
+    } catch (const Unsupported& error) {
+      refuse(scope, node, operands, error,
+             "Export the model without this" + cutting_advice(model_, main_plan_, {main_node_}));
+    } catch (const UserError& error) {
+      refuse(scope, node, operands, error,
+             "Check any --dim and --shape flags; if they are right, the model is "
+             "malformed: export it again.");
+    }
+  }
+
+  std::vector<OnnxValue> lower(Scope& scope, const OnnxNode& node, Operands operands) {
+    const Operator& op = supported_operator(node, scope.opsets);
+    const Origin origin{default_label(op), {scope.path + node.name}};
+    const auto inline_subgraph = [&](const OnnxGraph& graph, const Operands& arguments) {
+      std::vector<OnnxValue> outputs =
+          add_graph({graph, plan_inlining(scope, graph), scope.opsets, scope.call_attributes,
+                     &scope, scope.path + node.name + "/", scope.depth + 1},
+                    arguments);
+      builder_.set_origin(origin);
+      return outputs;
+    };
+
+    OpContext context(builder_, known_, node, std::move(operands),
+                      {scope.opsets.at(node.domain), model_.is_from_pytorch, scope.plan.used_values,
+                       inline_subgraph});
+    builder_.set_origin(origin);
+    Results results = op.lower(context);
+    context.require_all_read();
+
+    known_.fold_new_nodes();
+    return std::move(results.values);
+  }
+
+  std::vector<OnnxValue> call(const Scope& scope, const OnnxNode& node,
+                              const OnnxFunction& function, const Operands& operands) {
+    require(operands.size() <= function.body.inputs.size(),
+            "the function takes {} inputs, but is given {}", function.body.inputs.size(),
+            operands.size());
+    Attributes attributes = node.attributes;
+    for (const auto& [name, value] : attributes)
+      require(function.attribute_names.contains(name), "the function has no attribute {}",
+              quote(name));
+    attributes.insert(function.defaults.begin(), function.defaults.end());
+    return add_graph({function.body, plan_inlining(scope, function.body), function.opsets,
+                      attributes, nullptr, scope.path + node.name + "/", scope.depth + 1},
+                     operands);
+  }
+
+  const Schedule& plan_inlining(const Scope& scope, const OnnxGraph& graph) {
+    if (scope.depth == kMaxNesting)
+      throw Unsupported("functions and subgraphs are nested more than {} deep", kMaxNesting);
+    if (!plans_.contains(&graph)) plans_.emplace(&graph, schedule(graph, graph.outputs));
+    const Schedule& plan = plans_.at(&graph);
+    inlined_nodes_ += std::ssize(plan.nodes) + 1;
+    if (inlined_nodes_ > kMaxInlinedNodes)
+      throw Unsupported("its functions and loops unroll to more than {} nodes", kMaxInlinedNodes);
+    return plan;
+  }
+
+  void define_outputs(Scope& scope, const OnnxNode& node, std::vector<OnnxValue> results) {
+    for (size_t position = 0; position < node.outputs.size(); ++position) {
+      const std::string& name = node.outputs[position];
+      if (!scope.plan.used_values.contains(name)) continue;
+      if (position >= results.size())
+        throw Unsupported("output {} ({}) is not supported", position, quote(name));
+      define(scope, name, std::move(results[position]));
+    }
+  }
+
+  void define(Scope& scope, std::string_view name, OnnxValue value) const {
+    if (const auto* tensor = std::get_if<ValueId>(&value))
+      if (const int rank = builder_.type(*tensor).rank(); rank > kMaxRank)
+        throw Unsupported("{} has {} axes, and at most {} are supported", quote(name), rank,
+                          kMaxRank);
+    scope.values[name] = std::move(value);
+  }
+
+  std::optional<OnnxValue> value_named(Scope& scope, const std::string& name) {
+    if (const auto entry = scope.values.find(name); entry != scope.values.end())
+      return entry->second;
+    if (const auto entry = scope.graph.initializers.find(name);
+        entry != scope.graph.initializers.end()) {
+      define(scope, entry->first, initializer(name, entry->second));
+      return scope.values.at(name);
+    }
+    require(scope.outer != nullptr, "a subgraph reads {}, which is not defined around it",
+            quote(name));
+    return value_named(*scope.outer, name);
+  }
+
+  /// Loaded when it is first used, and once for all of a loop's trips.
+  ValueId initializer(const std::string& name, const StoredTensor& stored) {
+    try {
+      if (!initializers_.contains(&stored))
+        initializers_.emplace(&stored, builder_.constant(load(stored)));
+      return initializers_.at(&stored);
+    } catch (const UserError& error) {
+      throw NodeRefusal("initializer {}: {}", quote(name), error.what());
+    }
+  }
+
+  [[noreturn]] void refuse(const Scope& scope, const OnnxNode& node, const Operands& operands,
+                           const UserError& cause, std::string_view remedy) const {
+    constexpr size_t kListedInputs = 8;
+    std::string inputs;
+    for (size_t i = 0; i < std::min(operands.size(), kListedInputs); ++i)
+      if (operands[i])
+        inputs +=
+            fmt::format("  input {}: {} {}\n", i, quote(node.inputs[i]), describe(*operands[i]));
+    throw NodeRefusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
+                      shell_word(node.op_type), cause.what(), inputs, remedy);
+  }
+
+  std::string describe(const OnnxValue& value) const {
+    return match(
+        value, [&](ValueId tensor) { return to_string(builder_.type(tensor)); },
+        [](const Sequence& items) { return fmt::format("a sequence of {}", items.size()); },
+        [](EmptyOptional) { return std::string("an empty optional"); });
+  }
+
+  const OnnxModel& model_;
+  const Schedule& main_plan_;
+  const OnnxNode* main_node_ = nullptr;  ///< The main graph's node that is being lowered.
+  GraphBuilder builder_;
+  KnownValues known_;
+  std::unordered_map<const OnnxGraph*, Schedule> plans_;
+  std::unordered_map<const StoredTensor*, ValueId> initializers_;
+  int64_t inlined_nodes_ = 0;
+};
+
+}  // namespace
+
+std::vector<OnnxValue> lower_model(const OnnxModel& model, const Schedule& plan,
+                                   const Operands& inputs, Graph& graph) {
+  return Importer(model, plan, graph).run(inputs);
+}
+
+}  // namespace onnxc

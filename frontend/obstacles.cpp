@@ -1,0 +1,159 @@
+#include "frontend/obstacles.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace onnxc {
+namespace {
+
+using ValueNames = std::unordered_set<std::string_view>;
+
+constexpr std::string_view kShapeFromData = "its output's shape depends on the data";
+
+bool is_one_of(const OnnxNode& node, std::initializer_list<std::string_view> op_types) {
+  return node.domain.empty() && std::ranges::find(op_types, node.op_type) != op_types.end();
+}
+
+bool reads_any(const OnnxNode& node, const ValueNames& names) {
+  return std::ranges::any_of(node.reads, [&](const auto& name) { return names.contains(name); });
+}
+
+/// The main graph's values that are computed from the data in its inputs, not just their shapes.
+ValueNames run_time_values(const OnnxModel& model, const Schedule& plan) {
+  ValueNames names;
+  for (const OnnxInput& input : model.graph.inputs) names.insert(input.name);
+  for (const OnnxNode* node : plan.nodes) {
+    if (is_one_of(*node, {"Shape", "Size", "SequenceLength", "EyeLike"})) continue;
+    const bool ignores_second = is_one_of(*node, {"CastLike"}) && !node->inputs.empty();
+    if (ignores_second ? names.contains(node->inputs[0]) : reads_any(*node, names))
+      names.insert(node->outputs.begin(), node->outputs.end());
+  }
+  names.erase("");
+  return names;
+}
+
+/// Whether the node is of a kind that compiles only with a constant operand, and lacks one.
+bool has_shape_from_data(const OnnxNode& node, const ValueNames& run_time) {
+  if (is_one_of(node, {"NonZero"})) return reads_any(node, run_time);
+  return is_one_of(node, {"Compress"}) && node.inputs.size() > 1 &&
+         run_time.contains(node.inputs[1]);
+}
+
+/// The node's operator with the reason, if it cannot be imported.
+std::optional<std::string> why_unsupported(const OnnxNode& node, const Opsets& opsets) {
+  std::string name = quote(node.op_type);
+  if (!node.domain.empty()) name += " of the domain " + quote(node.domain);
+  if (is_one_of(node, {"NonMaxSuppression", "Unique"}))
+    return fmt::format("{} ({})", name, kShapeFromData);
+  if (is_one_of(node, {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike",
+                       "RandomUniform", "RandomUniformLike"}))
+    return name + " (it draws random numbers; make them an input)";
+  const Operator* op = find_operator(node.domain, node.op_type);
+  if (op == nullptr) return name;
+  const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : 0;
+  if (opset >= op->since) return std::nullopt;
+  return fmt::format("{} in opset {} (supported from opset {})", name, opset, op->since);
+}
+
+/// Collects unsupported operators from a node of the main graph and from all that it would inline.
+class Survey {
+ public:
+  explicit Survey(const OnnxModel& model) : model_(model) {}
+
+  void note(const std::string& reason, const std::string& node) {
+    nodes_by_reason_[reason].push_back(node);
+  }
+
+  /// Whether the node is sure to be refused.
+  bool visit(const OnnxNode& node, const Opsets& opsets, const std::string& path, int depth) {
+    if (const OnnxFunction* function = model_.function_called_by(node))
+      return visit(function->body, function->opsets, path + node.name + "/", depth + 1);
+    const std::optional<std::string> reason = why_unsupported(node, opsets);
+    if (reason) note(*reason, path + node.name);
+    bool is_refused = reason.has_value();
+    for (const auto& [name, attribute] : node.attributes)
+      if (const auto* graph = std::get_if<Subgraph>(&attribute))
+        is_refused |=
+            visit(**graph, opsets, path + node.name + "/", depth + 1) && !is_one_of(node, {"If"});
+    return is_refused;
+  }
+
+  std::string list() const {
+    std::string text;
+    for (const auto& [reason, nodes] : nodes_by_reason_)
+      text += fmt::format("  {} at node{} {}\n", reason, nodes.size() > 1 ? "s" : "",
+                          quote_list(nodes, 5));
+    return text;
+  }
+
+ private:
+  /// Deeper than the importer goes, which refuses such a model itself.
+  static constexpr int kMaxDepth = 100;
+
+  /// A function is listed under its first call only.
+  bool visit(const OnnxGraph& graph, const Opsets& opsets, const std::string& path, int depth) {
+    if (depth > kMaxDepth) return false;
+    const auto [entry, is_new] = is_refused_.emplace(&graph, false);
+    bool& is_refused = entry->second;
+    if (!is_new) return is_refused;
+    for (const Schedule plan = schedule(graph, graph.outputs); const OnnxNode* node : plan.nodes)
+      is_refused |= visit(*node, opsets, path, depth);
+    return is_refused;
+  }
+
+  const OnnxModel& model_;
+  std::map<const OnnxGraph*, bool> is_refused_;
+  std::map<std::string, std::vector<std::string>> nodes_by_reason_;
+};
+
+}  // namespace
+
+const Operator& supported_operator(const OnnxNode& node, const Opsets& opsets) {
+  if (const std::optional<std::string> reason = why_unsupported(node, opsets))
+    throw Unsupported("the operator {} is not supported", *reason);
+  return *find_operator(node.domain, node.op_type);
+}
+
+void require_supported_operators(const OnnxModel& model, const Schedule& plan) {
+  const ValueNames run_time = run_time_values(model, plan);
+  Survey survey(model);
+  std::set<const OnnxNode*> obstacles;
+  for (const OnnxNode* node : plan.nodes) {
+    if (has_shape_from_data(*node, run_time)) {
+      survey.note(fmt::format("{} ({})", quote(node->op_type), kShapeFromData), node->name);
+      obstacles.insert(node);
+    } else if (survey.visit(*node, model.opsets, "", 0)) {
+      obstacles.insert(node);
+    }
+  }
+  if (!obstacles.empty())
+    throw UserError("the model uses operators that are not supported:\n{}Export it without them{}",
+                    survey.list(), cutting_advice(model, plan, obstacles));
+}
+
+std::string cutting_advice(const OnnxModel& model, const Schedule& plan,
+                           const std::set<const OnnxNode*>& obstacles) {
+  // What is worth computing: the caller has the inputs, and constants need no model.
+  ValueNames candidates = run_time_values(model, plan);
+  for (const OnnxInput& input : model.graph.inputs) candidates.erase(input.name);
+
+  ValueNames lost;
+  std::vector<std::string_view> cut;
+  const auto keep = [&](std::span<const std::string> names) {
+    for (const std::string& name : names)
+      if (!lost.contains(name) && candidates.erase(name) > 0) cut.emplace_back(name);
+  };
+  for (const OnnxNode* node : plan.nodes) {
+    if (!obstacles.contains(node) && !reads_any(*node, lost)) continue;
+    keep(node->reads);
+    lost.insert(node->outputs.begin(), node->outputs.end());
+  }
+  keep(plan.outputs);
+  if (cut.empty()) return "; no part of it can be computed first, so --outputs cannot help.";
+  return fmt::format(", or compile only what comes before, with --outputs {}",
+                     shell_word(fmt::to_string(fmt::join(cut, ","))));
+}
+
+}  // namespace onnxc

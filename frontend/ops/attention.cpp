@@ -1,0 +1,191 @@
+// Heads are held as [batch, heads, steps, size]. A model may pack them as [batch, steps, heads *
+// size].
+
+#include <cmath>
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+constexpr int kHeadAxis = 1;
+constexpr int kStepAxis = 2;
+constexpr int kFeatureAxis = 3;
+
+/// The attribute `count_name` tells how many heads a packed `x` has.
+ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
+  const Shape shape = op.b.shape(x);
+  require(shape.size() == 3 || shape.size() == 4, "heads must have 3 or 4 axes, not the shape {}",
+          to_string(shape));
+  if (shape.size() == 4) {
+    op.ignore_attribute(count_name);
+    return x;
+  }
+  const auto heads = op.attribute<int64_t>(count_name);
+  require(heads > 0 && shape[2] % heads == 0, "{} must divide the {} features, but is {}",
+          count_name, shape[2], heads);
+  return transposed(op.b, op.b.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}),
+                    {0, 2, 1, 3});
+}
+
+/// `heads` in the form that `like` has.
+ValueId packed_like(GraphBuilder& b, ValueId heads, ValueId like) {
+  if (b.type(like).rank() == 4) return heads;
+  const Shape shape = b.shape(heads);
+  return b.reshape(transposed(b, heads, {0, 2, 1, 3}),
+                   {shape[0], shape[kStepAxis], shape[kHeadAxis] * shape[kFeatureAxis]});
+}
+
+/// The keys or values at input `position`, after those of the cache at input `past_position`.
+ValueId read_with_past(OpContext& op, int position, int past_position, ValueId like) {
+  const ValueId heads = unpacked_heads(op, op.input_like(position, like), "kv_num_heads");
+  if (!op.has_input(past_position)) return heads;
+  return concatenated(op.b, {op.input_like(past_position, like), heads}, kStepAxis);
+}
+
+/// Each head of `lhs` times its group's head of `rhs`. A group's heads become one taller matrix, so
+/// nothing is repeated.
+ValueId grouped_product(GraphBuilder& b, ValueId lhs, ValueId rhs) {
+  const Shape left = b.shape(lhs);
+  const Shape right = b.shape(rhs);
+  const int64_t groups = right[kHeadAxis];
+  require(left[0] == right[0] && groups > 0 && left[kHeadAxis] % groups == 0,
+          "a batch of {} with {} query heads cannot share a batch of {} with {} heads", left[0],
+          left[kHeadAxis], right[0], groups);
+  const ValueId rows = b.reshape(
+      lhs, {left[0], groups, left[kHeadAxis] / groups * left[kStepAxis], left[kFeatureAxis]});
+  return b.reshape(matrix_product(b, rows, rhs),
+                   {left[0], left[kHeadAxis], left[kStepAxis], right[kFeatureAxis]});
+}
+
+/// Applies input 3, which either permits keys or is added. Keys past its end are hidden.
+ValueId with_mask(OpContext& op, ValueId scores) {
+  if (!op.has_input(3)) return scores;
+  GraphBuilder& b = op.b;
+  const ValueId mask = op.input(3);
+  const Shape extents = b.shape(mask);
+  Shape covered = b.shape(scores);
+  // One entry serves all keys before opset 24, which is when short masks came.
+  if (!extents.empty() && (op.opset() >= 24 || extents.back() > 1))
+    covered.back() = std::min(covered.back(), extents.back());
+  require_broadcasts_to(b, mask, covered, "mask");
+  return b.map(b.shape(scores), [&](const Coordinates& at) {
+    const Expr score = b.read(scores, at);
+    const Expr entry = b.read(mask, broadcast_coordinates(at, extents));
+    const Expr is_covered = at.back() < covered.back();
+    if (entry.element() == ElementType::Bool) return select(is_covered & entry, score, -INFINITY);
+    return select(is_covered, score + cast(entry, score.element()), -INFINITY);
+  });
+}
+
+/// Hides the keys that lie in a query's future, or in the padding of the cache.
+ValueId with_visible_keys(OpContext& op, ValueId scores) {
+  GraphBuilder& b = op.b;
+  const bool is_causal = op.flag("is_causal");
+  const int64_t past = op.has_input(4) ? b.shape(op.input(4))[kStepAxis] : 0;
+  std::optional<ValueId> lengths;
+  if (op.has_input(6)) lengths = op.input(6, Types::Integer);
+  require(!lengths || b.shape(*lengths) == Shape{b.shape(scores)[0]},
+          "nonpad_kv_seqlen must have one entry for each item of the batch");
+  if (!is_causal && !lengths) return scores;
+  return b.map(b.shape(scores), [&](const Coordinates& at) {
+    Expr is_visible = is_causal ? at.back() <= at[kStepAxis] + past : boolean(true);
+    if (lengths)
+      is_visible = is_visible & (at.back() < cast(b.read(*lengths, {at[0]}), ElementType::Index));
+    return select(is_visible, b.read(scores, at), -INFINITY);
+  });
+}
+
+Results attention(OpContext& op) {
+  GraphBuilder& b = op.b;
+  op.ignore_attribute("softmax_precision");  // It is never below float32.
+  const ValueId input = op.input(0, Types::Float);
+  const ValueId queries = unpacked_heads(op, input, "q_num_heads");
+  const ValueId keys = read_with_past(op, 1, 4, input);
+  const ValueId values = read_with_past(op, 2, 5, input);
+  const double scale =
+      op.optional_attribute<float>("scale").value_or(1 / std::sqrt(b.shape(queries)[kFeatureAxis]));
+  const float cap = op.real("softcap", 0);
+
+  const ValueId scores = unary(b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})),
+                               [&](const Expr& product) { return product * scale; });
+  const ValueId masked = with_visible_keys(op, with_mask(op, scores));
+  const ValueId capped =
+      cap > 0 ? unary(b, masked, [&](const Expr& x) { return tanh(x / cap) * cap; }) : masked;
+  const ValueId weights = softmax_of(b, capped, {kFeatureAxis});
+
+  const std::vector stages = {scores, masked, capped, weights};
+  const int64_t shown = op.integer("qk_matmul_output_mode", 0);
+  require(0 <= shown && shown < std::ssize(stages),
+          "qk_matmul_output_mode must be 0 to 3, but is {}", shown);
+  return std::vector{packed_like(b, grouped_product(b, weights, values), input), keys, values,
+                     stages[shown]};
+}
+
+/// The cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
+ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs) {
+  GraphBuilder& b = op.b;
+  ValueId table = op.input_like(position, heads);
+  if (op.has_input(3)) {
+    const ValueId places = op.input(3, Types::Integer);
+    const Shape rows = b.shape(table);
+    Shape shape = b.shape(places);
+    require(rows.size() == 2 && shape.size() == 2, "position_ids and the caches must be matrices");
+    require_in_range(b, places, {rows.data(), 1});
+    shape.push_back(rows[1]);
+    table = b.map(shape, [&](const Coordinates& at) {
+      return b.read(table, {coordinate_of(b.read(places, {at[0], at[1]}), rows[0]), at[2]});
+    });
+  }
+  const Shape shape = b.shape(table);
+  require(shape.size() == 3 && shape[2] == pairs, "the caches must hold {} angles for each step",
+          pairs);
+  require_broadcasts_to(b, table, {b.shape(heads)[0], b.shape(heads)[kStepAxis], pairs}, "cache");
+  return table;
+}
+
+/// Turns pairs of features as complex numbers: neighbours if interleaved, else one from each half.
+Results rotary_embedding(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId input = op.input(0, Types::Float);
+  const ValueId heads = unpacked_heads(op, input, "num_heads");
+  const int64_t size = b.shape(heads)[kFeatureAxis];
+  const int64_t given = op.integer("rotary_embedding_dim", 0);
+  const int64_t turned = given == 0 ? size : given;
+  require(0 < turned && turned <= size && turned % 2 == 0,
+          "an even number of a head's {} features must turn, not {}", size, turned);
+  const int64_t pairs = turned / 2;
+  const ValueId cosines = read_rotations(op, 1, heads, pairs);
+  const ValueId sines = read_rotations(op, 2, heads, pairs);
+  const bool is_interleaved = op.flag("interleaved");
+
+  const ValueId result = b.map(b.shape(heads), [&](const Coordinates& at) {
+    const Expr& feature = at[kFeatureAxis];
+    const Expr pair = is_interleaved ? feature / 2 : feature % pairs;
+    const Expr is_real = is_interleaved ? equal(feature % 2, 0) : feature < pairs;
+    const int64_t distance = is_interleaved ? 1 : pairs;
+    const auto rotation = [&](ValueId table) {
+      return b.read(table,
+                    broadcast_coordinates(Coordinates{at[0], at[kStepAxis], pair}, b.shape(table)));
+    };
+    const auto partner = [&](int64_t offset) {
+      return b.read(heads, {at[0], at[1], at[2], feature + offset});
+    };
+    const Expr x = b.read(heads, at);
+    const Expr other = select(is_real, -partner(distance), partner(-distance));
+    return select(feature < turned, x * rotation(cosines) + other * rotation(sines), x);
+  });
+  return packed_like(b, result, input);
+}
+
+}  // namespace
+
+OperatorFamily attention_operators() {
+  return {"Attention",
+          {
+              {"Attention", 23, attention, "The values have the queries' element type"},
+              {"RotaryEmbedding", 23, rotary_embedding},
+          }};
+}
+
+}  // namespace onnxc

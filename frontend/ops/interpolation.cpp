@@ -1,0 +1,54 @@
+#include "frontend/ops/interpolation.h"
+
+namespace onnxc {
+namespace {
+
+/// For distances up to 1.
+Expr inner_cubic(const Expr& x, float a) { return (x * (a + 2) - (a + 3)) * x * x + 1; }
+/// For distances from 1 to 2.
+Expr outer_cubic(const Expr& x, float a) { return (((x - 5) * x + 8) * x - 4) * a; }
+
+/// Sums over the axes that `chosen` has no index for yet.
+Expr weighted_sum(const std::vector<Taps>& axes, const Coordinates& chosen,
+                  const GraphBuilder::Formula& pixel) {
+  if (chosen.size() == axes.size()) return pixel(chosen);
+  std::optional<Expr> sum;
+  for (const auto& [index, weight] : axes[chosen.size()]) {
+    const Expr inner = weighted_sum(axes, joined(chosen, {index}), pixel);
+    const Expr term = inner * cast(weight, inner.element());
+    sum = sum ? *sum + term : term;
+  }
+  return sum.value();
+}
+
+}  // namespace
+
+Expr cubic_weight(const Expr& distance, float a) {
+  const Expr x = abs(distance);
+  return select(x <= 1, inner_cubic(x, a), select(x < 2, outer_cubic(x, a), 0));
+}
+
+Taps linear_taps(const Expr& position) {
+  const Expr left = pixel_at(floor(position));
+  const Expr fraction = position - floor(position);
+  return {{left, 1 - fraction}, {left + 1, fraction}};
+}
+
+Taps cubic_taps(const Expr& position, float a) {
+  const Expr left = pixel_at(floor(position));
+  const Expr fraction = position - floor(position);
+  return {{left - 1, outer_cubic(1 + fraction, a)},
+          {left, inner_cubic(fraction, a)},
+          {left + 1, inner_cubic(1 - fraction, a)},
+          {left + 2, outer_cubic(2 - fraction, a)}};
+}
+
+Expr interpolated(const Elements& position, const std::function<Taps(const Expr&)>& taps_at,
+                  const GraphBuilder::Formula& pixel) {
+  std::vector<Taps> axes;
+  axes.reserve(position.size());
+  for (const Expr& along_axis : position) axes.push_back(taps_at(along_axis));
+  return weighted_sum(axes, {}, pixel);
+}
+
+}  // namespace onnxc

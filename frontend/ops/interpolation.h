@@ -1,0 +1,29 @@
+#pragma once
+
+// Reading an image between its pixels. Pixel `i` lies at the position `i`.
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+
+/// One of the pixels along an axis that a sample is made of. It may lie outside the image.
+struct WeightedPixel {
+  Expr index;
+  Expr weight;
+};
+using Taps = std::vector<WeightedPixel>;
+
+/// A whole real number as an Index.
+inline Expr pixel_at(const Expr& whole) { return cast(whole, ElementType::Index); }
+
+/// Keys' cubic convolution kernel, with the slope `a` at distance 1.
+Expr cubic_weight(const Expr& distance, float a);
+
+Taps linear_taps(const Expr& position);
+Taps cubic_taps(const Expr& position, float a);
+
+/// The weighted sum of `pixel` over all combinations of the taps along each axis.
+Expr interpolated(const Elements& position, const std::function<Taps(const Expr&)>& taps_at,
+                  const GraphBuilder::Formula& pixel);
+
+}  // namespace onnxc

@@ -1,0 +1,167 @@
+// The operators that ONNX Runtime's quantisers write. Products are summed exactly, in int32; the
+// others dequantise, compute in float32 and quantise again.
+
+#include "frontend/ops/pooling.h"
+#include "frontend/ops/quantization.h"
+
+namespace onnxc {
+namespace {
+
+/// The reals that inputs `first` to `first + 2` stand for.
+ValueId read_reals(OpContext& op, int first) {
+  const ValueId q = op.input(first, Types::Integer);
+  const ValueId reals =
+      dequantized(op.b, q, read_quantization(op, first + 1, op.b.type(q).element));
+  return converted(op.b, reals, ElementType::Float32);
+}
+
+/// The scale is input `position`. Without a zero point, the type is that of input `like`.
+ValueId quantized_output(OpContext& op, ValueId reals, int position, int like = 0) {
+  return quantized(
+      op.b, reals,
+      read_quantization(op, position, op.b.type(op.input(like, Types::Integer)).element));
+}
+
+template <Op Operation>
+Results quantized_binary(OpContext& op) {
+  const ValueId lhs = read_reals(op, 0);
+  return quantized_output(op, binary(op.b, lhs, read_reals(op, 3), Operation), 6);
+}
+
+Results quantized_sigmoid(OpContext& op) {
+  return quantized_output(
+      op, unary(op.b, read_reals(op, 0), [](const Expr& x) { return 1 / (1 + exp(-x)); }), 3);
+}
+
+Results quantized_leaky_relu(OpContext& op) {
+  const float slope = op.real("alpha", 0.01F);
+  return quantized_output(
+      op,
+      unary(op.b, read_reals(op, 0), [&](const Expr& x) { return select(x < 0, x * slope, x); }),
+      3);
+}
+
+Results quantized_softmax(OpContext& op) {
+  const ValueId x = read_reals(op, 0);
+  const int rank = op.b.type(x).rank();
+  const int axis = resolve_axis(op.integer("axis", -1), rank);
+  const bool flattens = op.attribute<int64_t>("opset") < 13;
+  return quantized_output(op, softmax_of(op.b, x, axes_between(axis, flattens ? rank : axis + 1)),
+                          3);
+}
+
+Results quantized_where(OpContext& op) {
+  const ValueId reals =
+      op.b.elementwise({op.input(0, Types::Bool), read_reals(op, 1), read_reals(op, 4)},
+                       [](const Elements& x) { return select(x[0], x[1], x[2]); });
+  return quantized_output(op, reals, 7, 1);
+}
+
+Results quantized_concat(OpContext& op) {
+  std::vector<ValueId> parts;
+  for (int first = 2; first < op.input_count(); first += 3)
+    parts.push_back(quantized_output(op, read_reals(op, first), 0, 2));
+  return concatenated(op.b, parts, op.attribute<int64_t>("axis"));
+}
+
+ValueId read_real_image(OpContext& op) {
+  if (op.flag("channels_last")) throw Unsupported("channels_last is not supported");
+  op.image(0, Types::Integer);
+  return read_reals(op, 0);
+}
+
+Results quantized_average_pool(OpContext& op) {
+  return quantized_output(op, average_pooled(op, read_real_image(op)), 3);
+}
+
+Results quantized_global_average_pool(OpContext& op) {
+  const ValueId image = read_real_image(op);
+  return quantized_output(
+      op, mean_of(op.b, image, {axes_between(kFirstSpatialAxis, op.b.type(image).rank())}), 3);
+}
+
+ValueId sums_as_reals(GraphBuilder& b, ValueId sums, ValueId unit) {
+  require_broadcasts_to(b, unit, b.shape(sums), "scales");
+  return binary(b, sums, unit, [](const Expr& sum, const Expr& scale) {
+    return cast(sum, scale.element()) * scale;
+  });
+}
+
+/// Gives reals unless the output has a scale.
+Results quantized_gemm(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const auto oriented = [&](ValueId matrix, std::string_view flag) {
+    require(b.type(matrix).rank() == 2, "the factors must be matrices");
+    return op.flag(flag) ? transposed(b, matrix, {1, 0}) : matrix;
+  };
+  b.set_label("matmul_integer");
+  const QuantizedOperand lhs = read_quantized_operand(op, 0, 0);
+  const QuantizedOperand rhs = read_quantized_operand(op, 3, op.flag("transB") ? 0 : 1);
+  require(b.type(lhs.scale).size() == 1, "the left factor must have one scale");
+  const ValueId rows = oriented(lhs.centred, "transA");
+  ValueId sums = matrix_product(b, rows, oriented(rhs.centred, "transB"));
+  if (op.has_input(6)) {
+    require_broadcasts_to(b, op.input_like(6, sums), b.shape(sums), "bias");
+    sums = binary(b, sums, op.input(6), Op::Add);
+  }
+  const float alpha = op.real("alpha", 1);
+  const ValueId unit =
+      binary(b, lhs.scale, b.reshape(rhs.scale, {b.type(rhs.scale).size()}),
+             [&](const Expr& left, const Expr& right) { return left * alpha * right; });
+  if (!op.has_input(7)) return sums_as_reals(b, sums, unit);
+  return requantized(b, sums, unit, read_quantization(op, 7, b.type(op.input(0)).element));
+}
+
+/// The right factor is input 1; its scale and zero point, and the bias, are at the given inputs.
+ValueId product_as_reals(OpContext& op, ValueId centred, ValueId scale, int scale_position,
+                         int zero_position, int bias_position) {
+  GraphBuilder& b = op.b;
+  b.set_label("matmul_integer");
+  const ValueId weights = op.input(1, Types::Integer);
+  const TensorType type = b.type(weights);
+  const ValueId zero_point = read_zero_point(op, zero_position, type.element, {type.rank(), -1});
+  const ValueId sums = matrix_product(b, centred, centred_integers(b, weights, zero_point));
+  const ValueId reals =
+      sums_as_reals(b, sums, binary(b, scale, op.input_like(scale_position, scale), Op::Mul));
+  if (!op.has_input(bias_position)) return reals;
+  return binary(b, reals, op.input_like(bias_position, reals), Op::Add);
+}
+
+Results matmul_integer_to_float(OpContext& op) {
+  const ValueId lhs = op.input(0, Types::Integer);
+  const ValueId centred =
+      centred_integers(op.b, lhs, read_zero_point(op, 4, op.b.type(lhs).element));
+  return product_as_reals(op, centred, op.input(2, Types::Float), 3, 5, 6);
+}
+
+Results dynamic_quantize_matmul(OpContext& op) {
+  const ValueId x = op.input(0, Types::Float);
+  const Quantization fitted = fitted_quantization(op.b, x);
+  const ValueId centred = centred_integers(op.b, quantized(op.b, x, fitted), fitted.zero_point);
+  return product_as_reals(op, centred, fitted.scale, 2, 3, 4);
+}
+
+}  // namespace
+
+OperatorFamily microsoft_operators() {
+  return {"Quantisation, in the domain `com.microsoft`",
+          {
+              {"DequantizeLinear", 1, dequantize_linear},
+              {"DynamicQuantizeMatMul", 1, dynamic_quantize_matmul},
+              {"MatMulIntegerToFloat", 1, matmul_integer_to_float},
+              {"QGemm", 1, quantized_gemm},
+              {"QLinearAdd", 1, quantized_binary<Op::Add>},
+              {"QLinearAveragePool", 1, quantized_average_pool, "No `channels_last`"},
+              {"QLinearConcat", 1, quantized_concat},
+              {"QLinearGlobalAveragePool", 1, quantized_global_average_pool, "No `channels_last`"},
+              {"QLinearLeakyRelu", 1, quantized_leaky_relu},
+              {"QLinearMul", 1, quantized_binary<Op::Mul>},
+              {"QLinearSigmoid", 1, quantized_sigmoid},
+              {"QLinearSoftmax", 1, quantized_softmax},
+              {"QLinearWhere", 1, quantized_where},
+              {"QuantizeLinear", 1, quantize_linear},
+          },
+          "com.microsoft"};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,217 @@
+#include "frontend/ops/quantization.h"
+
+#include "frontend/ops/convolution.h"
+
+namespace onnxc {
+namespace {
+
+/// One parameter becomes a scalar, and a list is laid along its axis. Others broadcast as they are.
+ValueId spread_parameter(GraphBuilder& b, ValueId parameter, Spread spread) {
+  const TensorType type = b.type(parameter);
+  if (type.size() == 1) return b.reshape(parameter, {});
+  require(type.rank() <= spread.rank, "a scale or zero point must not have the shape {}",
+          to_string(type.shape));
+  if (type.rank() > 1) return parameter;
+  Shape shape(spread.rank - resolve_axis(spread.axis, spread.rank), 1);
+  shape[0] = type.size();
+  return b.reshape(parameter, shape);
+}
+
+/// Repeats each entry of a parameter for its `block` elements along the axis.
+ValueId unblocked(GraphBuilder& b, ValueId parameter, const Shape& shape, int axis, int64_t block) {
+  if (b.type(parameter).size() == 1) return parameter;
+  Shape blocks = shape;
+  block = std::min(block, std::max<int64_t>(shape[axis], 1));
+  blocks[axis] = ceil_div(shape[axis], block);
+  require(b.shape(parameter) == blocks, "the scales and zero points must have the shape {}",
+          to_string(blocks));
+  return b.map(shape, [&](Coordinates at) {
+    at[axis] = at[axis] / block;
+    return b.read(parameter, at);
+  });
+}
+
+/// For the whole tensor, along an axis or by blocks, as the attributes say.
+Quantization read_granular_quantization(OpContext& op, ValueId x, ElementType otherwise) {
+  const Shape shape = op.b.shape(x);
+  const Spread spread{static_cast<int>(shape.size()), op.integer("axis", 1)};
+  Quantization result = read_quantization(op, 1, otherwise, spread);
+  const int64_t block = op.integer("block_size", 0);
+  require(block >= 0, "block_size must not be negative");
+  for (ValueId* parameter : {&result.scale, &result.zero_point}) {
+    if (block > 0)
+      *parameter =
+          unblocked(op.b, *parameter, shape, resolve_axis(spread.axis, spread.rank), block);
+    require_broadcasts_to(op.b, *parameter, shape, "scale or zero point");
+  }
+  return result;
+}
+
+std::optional<ElementType> read_type_attribute(OpContext& op, std::string_view name) {
+  const int64_t code = op.integer(name, 0);
+  return code == 0 ? std::nullopt : std::optional(element_type_of(code));
+}
+
+/// The cast saturates.
+Expr shifted_to_integer(const Expr& real, const Expr& zero_point) {
+  return cast(round(real) + cast(zero_point, real.element()), zero_point.element());
+}
+
+Results dynamic_quantize_linear(OpContext& op) {
+  const ValueId x = op.input(0, Types::Float);
+  const Quantization fitted = fitted_quantization(op.b, x);
+  return std::vector{quantized(op.b, x, fitted), fitted.scale, fitted.zero_point};
+}
+
+/// Input `position`, less the zero point at input `position + 2`.
+ValueId read_centred(OpContext& op, int position, int64_t axis) {
+  const ValueId q = op.input(position, Types::Integer);
+  const TensorType type = op.b.type(q);
+  return centred_integers(op.b, q,
+                          read_zero_point(op, position + 2, type.element, {type.rank(), axis}));
+}
+
+Results conv_integer(OpContext& op) {
+  op.image(0, Types::Integer);
+  const ValueId image = read_centred(op, 0, kChannelAxis);
+  return convolved(op, image, read_centred(op, 1, 0));
+}
+
+Results matmul_integer(OpContext& op) {
+  op.b.set_label("matmul_integer");
+  const ValueId lhs = read_centred(op, 0, -2);
+  return matrix_product(op.b, lhs, read_centred(op, 1, -1));
+}
+
+Results quantized_conv(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ElementType type = b.type(op.image(0, Types::Integer)).element;
+  b.set_label("");
+  const QuantizedOperand image = read_quantized_operand(op, 0, kChannelAxis);
+  const QuantizedOperand weights = read_quantized_operand(op, 3, 0);
+  require(b.type(image.scale).size() == 1, "the image must have one scale");
+  ValueId sums = convolved(op, image.centred, weights.centred);
+  b.set_label("requantize");
+  if (op.has_input(8))
+    sums = binary(b, sums, per_channel(b, op.input_like(8, sums), sums, "bias"), Op::Add);
+  const ValueId scales =
+      spread_parameter(b, b.reshape(weights.scale, {b.type(weights.scale).size()}),
+                       {b.type(sums).rank(), kChannelAxis});
+  return requantized(b, sums, binary(b, image.scale, scales, Op::Mul),
+                     read_quantization(op, 6, type));
+}
+
+Results quantized_matmul(OpContext& op) {
+  GraphBuilder& b = op.b;
+  b.set_label("matmul_integer");
+  const QuantizedOperand lhs = read_quantized_operand(op, 0, -2);
+  const QuantizedOperand rhs = read_quantized_operand(op, 3, -1);
+  const ValueId sums = matrix_product(b, lhs.centred, rhs.centred);
+  b.set_label("requantize");
+  return requantized(b, sums, binary(b, lhs.scale, rhs.scale, Op::Mul),
+                     read_quantization(op, 6, b.type(op.input(0)).element));
+}
+
+}  // namespace
+
+ValueId read_zero_point(OpContext& op, int position, ElementType otherwise, Spread spread) {
+  if (op.has_input(position))
+    return spread_parameter(op.b, op.input(position, Types::Integer), spread);
+  return op.b.constant(Tensor({otherwise, {}}, Bytes(byte_size(otherwise))));
+}
+
+Quantization read_quantization(OpContext& op, int position, ElementType otherwise, Spread spread) {
+  return {spread_parameter(op.b, op.input(position, Types::Float), spread),
+          read_zero_point(op, position + 1, otherwise, spread)};
+}
+
+ValueId centred_integers(GraphBuilder& b, ValueId q, ValueId zero_point) {
+  require(b.type(q).element == b.type(zero_point).element,
+          "the zero point must hold {}, but holds {}", to_string(b.type(q).element),
+          to_string(b.type(zero_point).element));
+  require_broadcasts_to(b, zero_point, b.shape(q), "zero point");
+  return binary(b, q, zero_point, [](const Expr& integer, const Expr& zero) {
+    return cast(integer, ElementType::Int32) - cast(zero, ElementType::Int32);
+  });
+}
+
+ValueId dequantized(GraphBuilder& b, ValueId q, const Quantization& quantization) {
+  return binary(b, centred_integers(b, q, quantization.zero_point), quantization.scale,
+                [](const Expr& integer, const Expr& scale) {
+                  return cast(
+                      cast(integer, ElementType::Float32) * cast(scale, ElementType::Float32),
+                      scale.element());
+                });
+}
+
+ValueId quantized(GraphBuilder& b, ValueId x, const Quantization& quantization) {
+  return b.elementwise({x, quantization.scale, quantization.zero_point}, [](const Elements& all) {
+    return shifted_to_integer(
+        cast(all[0], ElementType::Float32) / cast(all[1], ElementType::Float32), all[2]);
+  });
+}
+
+ValueId requantized(GraphBuilder& b, ValueId sums, ValueId unit, const Quantization& output) {
+  require_broadcasts_to(b, unit, b.shape(sums), "scales");
+  const ValueId factor = binary(b, unit, converted(b, output.scale, ElementType::Float32), Op::Div);
+  return b.elementwise({sums, factor, output.zero_point}, [](const Elements& all) {
+    return shifted_to_integer(cast(all[0], ElementType::Float32) * all[1], all[2]);
+  });
+}
+
+Quantization fitted_quantization(GraphBuilder& b, ValueId x) {
+  const Reduction all{axes_between(0, b.type(x).rank()), false};
+  const ValueId low =
+      unary(b, reduced(b, Combiner::Min, x, all), [](const Expr& least) { return min(least, 0); });
+  const ValueId high =
+      unary(b, reduced(b, Combiner::Max, x, all), [](const Expr& most) { return max(most, 0); });
+  const ValueId scale = binary(b, low, high, [](const Expr& least, const Expr& most) {
+    return select(equal(least, most), 1, (most - least) / UINT8_MAX);
+  });
+  return {scale, binary(b, low, scale, [](const Expr& least, const Expr& step) {
+            return cast(round(-least / step), ElementType::UInt8);
+          })};
+}
+
+QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis) {
+  const ValueId q = op.input(first, Types::Integer);
+  const TensorType type = op.b.type(q);
+  const auto [scale, zero_point] =
+      read_quantization(op, first + 1, type.element, {type.rank(), axis});
+  require_broadcasts_to(op.b, scale, type.shape, "scale");
+  return {centred_integers(op.b, q, zero_point), converted(op.b, scale, ElementType::Float32)};
+}
+
+Results quantize_linear(OpContext& op) {
+  op.ignore_attribute("saturate");   // It concerns only the 8-bit floating-point types.
+  op.ignore_attribute("precision");  // The division is never less precise than float32.
+  const ValueId x = op.input(0, Types::Number);
+  const ElementType type = read_type_attribute(op, "output_dtype").value_or(ElementType::UInt8);
+  require(!is_float(type) && type != ElementType::Bool, "output_dtype must be an integer type");
+  return quantized(op.b, x, read_granular_quantization(op, x, type));
+}
+
+Results dequantize_linear(OpContext& op) {
+  const ValueId q = op.input(0, Types::Integer);
+  Quantization quantization = read_granular_quantization(op, q, op.b.type(q).element);
+  if (const std::optional<ElementType> type = read_type_attribute(op, "output_dtype")) {
+    quantization.scale = converted(op.b, quantization.scale, ElementType::Float32);
+    return converted(op.b, dequantized(op.b, q, quantization), *type);
+  }
+  return dequantized(op.b, q, quantization);
+}
+
+OperatorFamily quantized_operators() {
+  return {"Quantisation",
+          {
+              {"ConvInteger", 10, conv_integer, "1 to 3 spatial axes"},
+              {"DequantizeLinear", 10, dequantize_linear},
+              {"DynamicQuantizeLinear", 11, dynamic_quantize_linear},
+              {"MatMulInteger", 10, matmul_integer},
+              {"QLinearConv", 10, quantized_conv, "1 to 3 spatial axes"},
+              {"QLinearMatMul", 10, quantized_matmul},
+              {"QuantizeLinear", 10, quantize_linear},
+          }};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,128 @@
+// Sequences and optionals. The importer follows what they hold, so they cost nothing at run time.
+
+#include <algorithm>
+
+#include "frontend/checked.h"
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+/// Input `position` as a place in a sequence of `length`, up to `last`, which is also its default.
+int64_t read_place(OpContext& op, int position, int64_t length, int64_t last) {
+  const int64_t place =
+      op.has_input(position) ? op.known_scalar(position, Types::Integer).integer() : last;
+  require(-length <= place && place <= last, "there is no position {} in a sequence of {}", place,
+          length);
+  return place < 0 ? place + length : place;
+}
+
+Results sequence_empty(OpContext& op) {
+  op.ignore_attribute("dtype");
+  return OnnxValue(Sequence());
+}
+
+Results sequence_construct(OpContext& op) { return OnnxValue(op.all_inputs(Types::Any)); }
+
+Results sequence_length(OpContext& op) {
+  return filled(op.b, {}, literal(ElementType::Int64, op.sequence(0).size()));
+}
+
+Results sequence_at(OpContext& op) {
+  const Sequence items = op.sequence(0);
+  op.input(1);  // It has no default.
+  return items[read_place(op, 1, std::ssize(items), std::ssize(items) - 1)];
+}
+
+Results sequence_insert(OpContext& op) {
+  Sequence items = op.sequence(0);
+  const ValueId item = items.empty() ? op.input(1) : op.input_like(1, items[0]);
+  items.insert(items.begin() + read_place(op, 2, std::ssize(items), std::ssize(items)), item);
+  return OnnxValue(std::move(items));
+}
+
+Results sequence_erase(OpContext& op) {
+  Sequence items = op.sequence(0);
+  items.erase(items.begin() + read_place(op, 1, std::ssize(items), std::ssize(items) - 1));
+  return OnnxValue(std::move(items));
+}
+
+Results concat_from_sequence(OpContext& op) {
+  const auto axis = op.attribute<int64_t>("axis");
+  op.b.set_label("concat");
+  return op.flag("new_axis") ? stacked(op.b, op.sequence(0), axis)
+                             : concatenated(op.b, op.sequence(0), axis);
+}
+
+/// The input is a list of lengths, or one length for all parts but the last.
+Integers read_part_lengths(OpContext& op, int64_t extent) {
+  constexpr int64_t kMostParts = 100'000;
+  Integers lengths = op.has_input(1) ? op.known_integers(1) : Integers{1};
+  if (op.has_input(1) && op.b.type(op.input(1)).rank() == 1) {
+    Checked total = 0;
+    for (int64_t length : lengths) total = total + length;
+    require(total.value() == extent &&
+                std::ranges::all_of(lengths, [](int64_t length) { return length >= 0; }),
+            "{} elements cannot be split into the lengths {}", extent, to_string(lengths));
+    return lengths;
+  }
+  const int64_t length = lengths[0];
+  require(length > 0, "the parts' length must be positive, but is {}", length);
+  if (extent / length > kMostParts) throw Unsupported("it makes more than {} parts", kMostParts);
+  lengths.assign(extent / length, length);
+  if (extent % length > 0) lengths.push_back(extent % length);
+  return lengths;
+}
+
+Results split_to_sequence(OpContext& op) {
+  const ValueId x = op.input(0);
+  const int axis = resolve_axis(op.integer("axis", 0), op.b.type(x).rank());
+  const bool keeps_axis = op.flag("keepdims", true) || op.has_input(1);
+  op.b.set_label("split");
+  Sequence parts;
+  for (int64_t start = 0; const int64_t length : read_part_lengths(op, op.b.shape(x)[axis])) {
+    parts.push_back(keeps_axis ? sliced(op.b, x, axis, {start, 1, length})
+                               : slice_at(op.b, x, axis, start));
+    start += length;
+  }
+  return OnnxValue(std::move(parts));
+}
+
+bool holds_something(OpContext& op) {
+  return op.has_input(0) && !std::holds_alternative<EmptyOptional>(op.any_input(0));
+}
+
+Results make_optional(OpContext& op) {
+  op.ignore_attribute("type");
+  return op.has_input(0) ? op.any_input(0) : OnnxValue(EmptyOptional());
+}
+
+Results optional_has_element(OpContext& op) {
+  return filled(op.b, {}, boolean(holds_something(op)));
+}
+
+Results optional_get_element(OpContext& op) {
+  require(holds_something(op), "the optional is empty");
+  return op.any_input(0);
+}
+
+}  // namespace
+
+OperatorFamily sequence_operators() {
+  return {"Sequences and optionals",
+          {
+              {"ConcatFromSequence", 11, concat_from_sequence},
+              {"Optional", 15, make_optional},
+              {"OptionalGetElement", 15, optional_get_element},
+              {"OptionalHasElement", 15, optional_has_element},
+              {"SequenceAt", 11, sequence_at},
+              {"SequenceConstruct", 11, sequence_construct},
+              {"SequenceEmpty", 11, sequence_empty},
+              {"SequenceErase", 11, sequence_erase},
+              {"SequenceInsert", 11, sequence_insert},
+              {"SequenceLength", 11, sequence_length},
+              {"SplitToSequence", 11, split_to_sequence, "At most 100,000 parts"},
+          }};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,216 @@
+// Fourier transforms and their windows. A complex number is a last axis of extent 2.
+
+#include <cmath>
+#include <numbers>
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+using std::numbers::pi;
+
+/// Keeps the product of a frequency and a time within a target's 32-bit indices.
+constexpr int64_t kLongestTransform = int64_t{1} << 15;
+/// The elements of a table that is computed here.
+constexpr int64_t kLargestTable = int64_t{1} << 23;
+
+/// A constant whose elements are `value(offset)`, computed in double and rounded once.
+ValueId table_of(GraphBuilder& b, const TensorType& type,
+                 const std::function<double(int64_t)>& value) {
+  if (type.size() > kLargestTable)
+    throw Unsupported("it makes {} elements, and at most {} are supported", type.size(),
+                      kLargestTable);
+  const ElementType real = is_float(type.element) ? type.element : ElementType::Float64;
+  const Tensor table = Tensor::generate(
+      {real, type.shape}, [&](int64_t offset) { return Scalar::from_real(value(offset)); });
+  return converted(b, b.constant(table), type.element);
+}
+
+ElementType read_output_type(OpContext& op) {
+  return element_type_of(op.integer("output_datatype", 1));
+}
+
+int64_t known_count(OpContext& op, int position, std::string_view role) {
+  const int64_t count = op.known_scalar(position, Types::Integer).integer();
+  require(0 < count && count <= kMaxElements, "the {} must be a positive count, but is {}", role,
+          count);
+  return count;
+}
+
+ValueId cosine_window(OpContext& op, double constant, double first, double second) {
+  const int64_t size = known_count(op, 0, "size");
+  const auto period = static_cast<double>(op.flag("periodic", true) ? size : size - 1);
+  return table_of(op.b, {read_output_type(op), {size}}, [&](int64_t i) {
+    const double angle = 2 * pi * static_cast<double>(i) / period;
+    return constant - first * std::cos(angle) + second * std::cos(2 * angle);
+  });
+}
+
+Results hann_window(OpContext& op) { return cosine_window(op, 0.5, 0.5, 0); }
+Results hamming_window(OpContext& op) { return cosine_window(op, 25.0 / 46, 21.0 / 46, 0); }
+Results blackman_window(OpContext& op) { return cosine_window(op, 0.42, 0.5, 0.08); }
+
+/// [frequencies, bands]: triangles whose corners are evenly spaced in mels, rounded down to bins.
+Results mel_weight_matrix(OpContext& op) {
+  const int64_t bands = known_count(op, 0, "number of bands");
+  const int64_t length = known_count(op, 1, "transform's length");
+  const auto rate = static_cast<double>(known_count(op, 2, "sample rate"));
+  const auto mels = [&](int position) {
+    return std::log1p(op.known_scalar(position, Types::Float).real() / 700);
+  };
+  const double lowest_mel = mels(3);
+  const double step = (mels(4) - lowest_mel) / static_cast<double>(bands + 2);
+  const auto corner = [&](int64_t number) {
+    const double hertz = 700 * std::expm1(lowest_mel + step * static_cast<double>(number));
+    return std::floor(static_cast<double>(length + 1) * hertz / rate);
+  };
+  return table_of(op.b, {read_output_type(op), {length / 2 + 1, bands}}, [&](int64_t offset) {
+    const int64_t band = offset % bands;
+    const int64_t row = offset / bands;
+    const auto bin = static_cast<double>(row);
+    const double peak = corner(band + 1);
+    const double foot = corner(bin < peak ? band : band + 2);
+    return bin == peak ? 1 : std::max(1 - std::abs((bin - peak) / (foot - peak)), 0.0);
+  });
+}
+
+struct Transform {
+  int64_t length = 0;
+  bool is_inverse = false;
+  /// Only the first half of the spectrum is given or wanted, since the signal is real.
+  bool is_one_sided = false;
+
+  int64_t half() const { return length / 2 + 1; }
+  int64_t most_inputs() const { return is_inverse && is_one_sided ? half() : length; }
+  Shape outputs() const {
+    if (!is_one_sided) return {length, 2};
+    return is_inverse ? Shape{length, 1} : Shape{half(), 2};
+  }
+};
+
+/// [length, 2]: the cosine and sine of each multiple of the transform's angle. Zeros are exact.
+ValueId unit_roots(GraphBuilder& b, ElementType type, const Transform& transform) {
+  const auto length = static_cast<double>(transform.length);
+  return table_of(b, {type, {transform.length, 2}}, [&](int64_t offset) {
+    const int64_t multiple = offset / 2;
+    const double angle =
+        (transform.is_inverse ? 2 : -2) * pi * static_cast<double>(multiple) / length;
+    const double part = offset % 2 == 0 ? std::cos(angle) : std::sin(angle);
+    return std::abs(part) < 1e-12 ? 0 : part / (transform.is_inverse ? length : 1);
+  });
+}
+
+/// [..., inputs, 1 or 2] to [..., outputs, 1 or 2], as one product with the transform's matrix.
+/// Missing inputs are zero, and surplus ones are dropped.
+ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& transform) {
+  if (transform.length > kLongestTransform)
+    throw Unsupported("the transform's length is {}, and at most {} is supported", transform.length,
+                      kLongestTransform);
+  Shape shape = b.shape(signal);
+  const int time_axis = static_cast<int>(shape.size()) - 2;
+  const Shape inputs = {std::min(shape[time_axis], transform.most_inputs()), shape.back()};
+  const Shape outputs = transform.outputs();
+  shape.resize(time_axis);
+  const ValueId rows = b.reshape(sliced(b, signal, time_axis, {0, 1, inputs[0]}),
+                                 {element_count(shape), element_count(inputs)});
+  shape.insert(shape.end(), outputs.begin(), outputs.end());
+
+  const ValueId roots = unit_roots(b, b.type(signal).element, transform);
+  const auto entry = [&](const Expr& row, const Expr& column) {
+    const Coordinates from = unflatten(row, inputs);
+    const Coordinates to = unflatten(column, outputs);
+    const Expr part = b.read(roots, {from[0] * to[0] % transform.length, (from[1] + to[1]) % 2});
+    const Expr weight = select(from[1] > to[1], -part, part);  // i times i is -1.
+    if (!transform.is_inverse || !transform.is_one_sided) return Expr(weight);
+    const Expr has_mirror_image = (from[0] > 0) & (2 * from[0] < transform.length);
+    return select(has_mirror_image, weight * 2, weight);
+  };
+  const Shape matrix = {element_count(inputs), element_count(outputs)};
+  if (element_count(matrix) <= kLargestTable)
+    return b.reshape(
+        matrix_product(b, rows,
+                       b.map(matrix, [&](const Coordinates& at) { return entry(at[0], at[1]); })),
+        shape);
+  const auto term = [&](const Coordinates& at) {
+    return b.read(rows, {at[0], at[2]}) * entry(at[2], at[1]);
+  };
+  return b.reshape(
+      reduce_terms(b, Combiner::Sum, {b.shape(rows)[0], matrix[1], matrix[0]}, {{2}}, term), shape);
+}
+
+ValueId read_signal(OpContext& op) {
+  const ValueId signal = op.input(0, Types::Float);
+  const Shape shape = op.b.shape(signal);
+  require(shape.size() >= 2 && (shape.back() == 1 || shape.back() == 2) && element_count(shape) > 0,
+          "the signal must have samples, and a last axis of 1 for real or 2 for complex ones");
+  return signal;
+}
+
+int read_transformed_axis(OpContext& op, int rank) {
+  int64_t given = -2;
+  if (op.opset() < 20) given = op.integer("axis", 1);
+  if (op.opset() >= 20 && op.has_input(2)) given = op.known_scalar(2, Types::Integer).integer();
+  const int axis = resolve_axis(given, rank);
+  require(axis < rank - 1, "the last axis holds a number's parts, and cannot be transformed");
+  return axis;
+}
+
+Results discrete_fourier_transform(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId signal = read_signal(op);
+  const int rank = b.type(signal).rank();
+  const int axis = read_transformed_axis(op, rank);
+  Transform transform{b.shape(signal)[axis], op.flag("inverse"), op.flag("onesided")};
+  if (transform.is_inverse && transform.is_one_sided) transform.length = 2 * (transform.length - 1);
+  if (op.has_input(1)) transform.length = known_count(op, 1, "length");
+  require(transform.length > 0, "one frequency gives no signal");
+
+  Axes swapped = axes_between(0, rank);
+  std::swap(swapped[axis], swapped[rank - 2]);
+  return transposed(b, fourier_transformed(b, transposed(b, signal, swapped), transform), swapped);
+}
+
+Results short_time_fourier_transform(OpContext& op) {
+  GraphBuilder& b = op.b;
+  // PyTorch's exporters leave out the last axis of a real signal.
+  const Shape given = b.shape(op.input(0, Types::Float));
+  const ValueId signal =
+      given.size() == 2 ? b.reshape(op.input(0), {given[0], given[1], 1}) : read_signal(op);
+  const Shape source = b.shape(signal);
+  require(source.size() == 3, "the signal must have the axes batch, time and parts");
+  const int64_t step = known_count(op, 1, "frame step");
+  std::optional<ValueId> window;
+  if (op.has_input(2)) window = op.input_like(2, signal);
+  int64_t length = window ? b.type(*window).size() : source[1];
+  if (op.has_input(3)) length = known_count(op, 3, "frame length");
+  require(!window || b.shape(*window) == Shape{length},
+          "the window must have the frames' length, {}", length);
+  require(0 < length && length <= source[1], "a frame of {} does not fit a signal of {}", length,
+          source[1]);
+
+  const Shape shape = {source[0], (source[1] - length) / step + 1, length, source[2]};
+  const ValueId frames = b.map(shape, [&](const Coordinates& at) {
+    const Expr sample = b.read(signal, {at[0], at[1] * step + at[2], at[3]});
+    return window ? sample * b.read(*window, {at[2]}) : sample;
+  });
+  return fourier_transformed(b, frames, {length, false, op.flag("onesided", true)});
+}
+
+}  // namespace
+
+OperatorFamily signal_operators() {
+  constexpr std::string_view kTransformLimits =
+      "A length of at most 32,768. The work grows with its square";
+  return {"Signal processing",
+          {
+              {"BlackmanWindow", 17, blackman_window},
+              {"DFT", 17, discrete_fourier_transform, kTransformLimits},
+              {"HammingWindow", 17, hamming_window},
+              {"HannWindow", 17, hann_window},
+              {"MelWeightMatrix", 17, mel_weight_matrix},
+              {"STFT", 17, short_time_fourier_transform, kTransformLimits},
+          }};
+}
+
+}  // namespace onnxc

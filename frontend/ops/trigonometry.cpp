@@ -1,0 +1,78 @@
+// The IR has sin, cos, atan, tanh, exp and log. The others are formulas over those, chosen so that
+// they neither cancel near 0 or 1 nor overflow before their result does.
+
+#include <cmath>
+#include <numbers>
+
+#include "frontend/ops/formulas.h"
+
+namespace onnxc {
+namespace {
+
+template <Expr (*Formula)(const Expr& x)>
+Results real_function(OpContext& op) {
+  return unary(op.b, op.input(0, Types::Float), Formula);
+}
+
+/// For an odd function, whose value at |x| is `magnitude`. Zeros keep their sign, and NaN stays.
+Expr with_sign_of(const Expr& x, const Expr& magnitude) {
+  return select(x > 0, magnitude, select(x < 0, -magnitude, x));
+}
+
+Expr tangent(const Expr& x) { return sin(x) / cos(x); }
+
+Expr arc_sine(const Expr& x) { return atan(x / sqrt((1 - x) * (1 + x))); }
+
+Expr arc_cosine(const Expr& x) { return 2 * atan(sqrt((1 - x) / (1 + x))); }
+
+Expr hyperbolic_cosine(const Expr& x) {
+  const Expr root = exp(abs(x) * 0.5);
+  return root * 0.5 * root + 0.5 / square(root);
+}
+
+Expr hyperbolic_sine(const Expr& x) { return tanh(x) * hyperbolic_cosine(x); }
+
+/// log(1 + x). The quotient undoes the rounding of the sum.
+Expr log_of_one_plus(const Expr& x) {
+  const Expr sum = 1 + x;
+  return select(equal(sum, 1) | equal(sum, INFINITY), x, log(sum) * (x / (sum - 1)));
+}
+
+/// From here on asinh(x) and acosh(x) are log(2 x), even in float64, and x * x may overflow.
+constexpr double kHugeArgument = 1 << 28;
+
+Expr area_sine(const Expr& x) {
+  const Expr size = abs(x);
+  const Expr moderate = log_of_one_plus(size + square(x) / (1 + sqrt(1 + square(x))));
+  return with_sign_of(x, select(size > kHugeArgument, log(size) + std::numbers::ln2, moderate));
+}
+
+Expr area_cosine(const Expr& x) {
+  const Expr moderate = log_of_one_plus(x - 1 + sqrt(x - 1) * sqrt(x + 1));
+  return select(x > kHugeArgument, log(x) + std::numbers::ln2, moderate);
+}
+
+Expr area_tangent(const Expr& x) {
+  return with_sign_of(x, 0.5 * log_of_one_plus(2 * abs(x) / (1 - abs(x))));
+}
+
+}  // namespace
+
+OperatorFamily trigonometric_operators() {
+  return {"Trigonometry",
+          {
+              {"Acos", 7, real_function<arc_cosine>},
+              {"Acosh", 9, real_function<area_cosine>},
+              {"Asin", 7, real_function<arc_sine>},
+              {"Asinh", 9, real_function<area_sine>},
+              {"Atan", 7, real_function<atan>},
+              {"Atanh", 9, real_function<area_tangent>},
+              {"Cos", 7, real_function<cos>},
+              {"Cosh", 9, real_function<hyperbolic_cosine>},
+              {"Sin", 7, real_function<sin>},
+              {"Sinh", 9, real_function<hyperbolic_sine>},
+              {"Tan", 7, real_function<tangent>},
+          }};
+}
+
+}  // namespace onnxc
