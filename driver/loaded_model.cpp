@@ -14,15 +14,6 @@ namespace {
 /// A whole model may take any time, and the user can stop it.
 constexpr double kNoTimeout = std::numeric_limits<double>::infinity();
 
-/// Reals from -1 to 1; integers are 0, the one value that is a valid index into anything.
-Tensor made_up_input(const TensorType& type) {
-  std::minstd_rand random;
-  std::uniform_real_distribution<double> real(-1, 1);
-  return Tensor::generate(type, [&](int64_t) {
-    return is_float(type.element) ? Scalar::from_real(real(random)) : Scalar();
-  });
-}
-
 runtime::LoadReply load_tar(Device& device, runtime::ByteView tar, int threads) {
   return device.call(runtime::LoadTarRequest{device.store(tar), static_cast<uint32_t>(threads)},
                      kNoTimeout);
@@ -30,13 +21,21 @@ runtime::LoadReply load_tar(Device& device, runtime::ByteView tar, int threads) 
 
 }  // namespace
 
-LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int threads)
-    : device_(device) {
+runtime::Manifest read_manifest(const std::filesystem::path& path) {
   try {
-    manifest_ = runtime::load_artifact(path).manifest;
+    return runtime::load_artifact(path).manifest;
   } catch (const runtime::Error& error) {
     throw UserError("{}", error.what());
   }
+}
+
+Backend backend_of(const runtime::Manifest& manifest) {
+  if (manifest.device.backend == "cpu") return Backend::Cpu;
+  return manifest.device.backend == "cuda" ? Backend::Cuda : Backend::OpenCl;
+}
+
+LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int threads)
+    : device_(device), manifest_(read_manifest(path)) {
   // Mapped in place where it can be, so that load time and memory are those of a real program.
   loaded_ =
       device.address().is_local()
@@ -51,6 +50,25 @@ LoadedModel::LoadedModel(Device& device, const runtime::Artifact& artifact, int 
     tar.insert(tar.end(), piece.begin(), piece.end());
   });
   loaded_ = load_tar(device, tar, threads);
+}
+
+LoadedModel::LoadedModel(Device& device, runtime::Manifest manifest,
+                         const std::string& path_on_device)
+    : device_(device),
+      manifest_(std::move(manifest)),
+      loaded_(device.call(runtime::LoadPathRequest{path_on_device, 0}, kNoTimeout)) {}
+
+std::vector<Tensor> LoadedModel::made_up_inputs() const {
+  std::minstd_rand random;
+  std::uniform_real_distribution<double> real(-1, 1);
+  std::vector<Tensor> tensors;
+  for (const runtime::TensorInfo& input : inputs()) {
+    const TensorType type = to_tensor_type(input);
+    tensors.push_back(Tensor::generate(type, [&](int64_t) {
+      return is_float(type.element) ? Scalar::from_real(real(random)) : Scalar();
+    }));
+  }
+  return tensors;
 }
 
 std::vector<runtime::BlobId> LoadedModel::store(const std::vector<Tensor>& inputs) {
@@ -74,12 +92,9 @@ std::vector<Tensor> LoadedModel::run(const std::vector<Tensor>& inputs) {
 
 Benchmark LoadedModel::benchmark(double seconds) {
   constexpr uint32_t kMostRuns = 200000;
-  const bool is_simulated = device_.processor(manifest_.device.backend == "cuda").is_simulated;
-  std::vector<Tensor> tensors;
-  for (const runtime::TensorInfo& input : inputs())
-    tensors.push_back(made_up_input(to_tensor_type(input)));
+  const bool is_simulated = device_.processor(backend_of(manifest_)).is_simulated;
   const runtime::TimeRequest request{.handle = loaded_.handle,
-                                     .inputs = store(tensors),
+                                     .inputs = store(made_up_inputs()),
                                      .warmup_runs = is_simulated ? 0U : 2U,
                                      .min_runs = is_simulated ? 1U : 3U,
                                      .max_runs = kMostRuns,

@@ -20,15 +20,25 @@ struct Benchmark {
   bool is_simulated = false;
 };
 
+/// Of the artifact at `path`, which is checked in full. Throws UserError.
+runtime::Manifest read_manifest(const std::filesystem::path& path);
+
+Backend backend_of(const runtime::Manifest& manifest);
+
 /// An artifact in a device's runner. All functions throw UserError.
 class LoadedModel {
  public:
   /// 0 `threads` means the device's default.
   LoadedModel(Device& device, const std::filesystem::path& path, int threads);
   LoadedModel(Device& device, const runtime::Artifact& artifact, int threads);
+  /// From a file that is on the device already.
+  LoadedModel(Device& device, runtime::Manifest manifest, const std::string& path_on_device);
 
   const std::vector<runtime::TensorInfo>& inputs() const { return variant().inputs; }
   const std::vector<runtime::TensorInfo>& outputs() const { return variant().outputs; }
+
+  /// Reals from -1 to 1; integers are 0, the one value that is a valid index into anything.
+  std::vector<Tensor> made_up_inputs() const;
 
   /// `inputs` have the types that `inputs()` gives.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);

@@ -1,6 +1,7 @@
 #include "driver/pipeline.h"
 
 #include "driver/build_artifact.h"
+#include "driver/proof.h"
 #include "driver/resolve_target.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"
@@ -10,6 +11,7 @@
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/remove_dead_code.h"
+#include "passes/widen_halves.h"
 #include "tuner/estimator.h"
 #include "tuner/select_configs.h"
 #include "tuner/tuner.h"
@@ -28,23 +30,39 @@ uint64_t weight_bytes(const Graph& graph) {
 std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget& resolved) {
   if (resolved.target.gpu) return 1;
   if (options.threads) return options.threads;
-  if (options.tune && resolved.device) return resolved.device->description().default_threads;
+  if (!resolved.devices.empty()) return resolved.devices.front()->description().default_threads;
   if (options.tune || options.target == "host") return resolved.target.cores;
   return std::nullopt;
 }
 
 /// Fills the log.
-void tune_program(const TaskGraph& program, ResolvedTarget& resolved, int threads, double seconds,
-                  Console& console) {
+void tune_program(const TaskGraph& program, ResolvedTarget& resolved, int threads,
+                  const CompileOptions& options, Console& console) {
   const Target& target = resolved.target;
-  const std::vector<Workload> workloads = find_workloads(program, target, threads);
+  std::vector<Workload> workloads = find_workloads(program, target, threads);
+  if (options.shard.count > 1) workloads = take_shard(std::move(workloads), options.shard);
+  if (resolved.devices.empty()) {
+    resolved.log.check_writable();
+    return estimate(workloads, target, threads, options.tune_seconds, resolved.log, console);
+  }
+
+  const Proof proof(target);
+  const TuningSettings settings{.build =
+                                    [&](const Task& task, std::span<const Config> configs) {
+                                      return build_task_artifact(task, configs, target);
+                                    },
+                                .prove = [&](Device& device) { proof.run_on(device); },
+                                .threads = threads,
+                                .model_weight_bytes = weight_bytes(program.graph),
+                                .budget_seconds = options.tune_seconds};
+  keep_working_devices(resolved.devices, settings.prove, console);
   resolved.log.check_writable();
-  if (!resolved.device) return estimate(workloads, target, threads, seconds, resolved.log, console);
-  const BenchSettings settings{[&](const Task& task, const Config& config) {
-                                 return build_task_artifact(task, config, target);
-                               },
-                               threads, weight_bytes(program.graph)};
-  tune(workloads, target, *resolved.device, settings, seconds, resolved.log, console);
+  std::vector<Device*> devices;
+  for (const std::unique_ptr<Device>& device : resolved.devices) devices.push_back(device.get());
+  tune(workloads, target, devices, settings, resolved.log, console);
+  resolved.devices.clear();
+  // The artifact is to be what a later build from this log gives, also after another tuner's work.
+  resolved.log.reload();
 }
 
 }  // namespace
@@ -56,6 +74,7 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
     stages.finished(name, graph);
   };
   run("remove-dead-code", remove_dead_code);
+  run("widen-halves", widen_halves);
   run("fold-constants", fold_constants);
   run("merge-common-subexpressions", merge_common_subexpressions);
   run("fold-padding", fold_padding);
@@ -71,7 +90,7 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
 runtime::Artifact compile(const CompileOptions& options, Console& console) {
   ResolvedTarget resolved = resolve_target(options, console);
   const Target& target = resolved.target;
-  if (!options.tune) resolved.device.reset();
+  if (!options.tune) resolved.devices.clear();
   throw_if_interrupted();
   StageLog stages(options.dump_folder);
 
@@ -80,7 +99,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   const TaskGraph program = optimize(std::move(graph), target, stages);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
-  if (options.tune) tune_program(program, resolved, *threads, options.tune_seconds, console);
+  if (options.tune) tune_program(program, resolved, *threads, options, console);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.

@@ -13,7 +13,8 @@
 #include "ir/task.h"
 #include "runtime/format/artifact.h"
 #include "tuner/console.h"
-#include "tuner/device.h"
+#include "tuner/device_address.h"
+#include "tuner/workload.h"
 
 namespace onnxc {
 
@@ -22,11 +23,12 @@ struct CompileOptions {
   ImportOptions import;
   /// `KIND[:MODEL]`, `host`, or a JSON file.
   std::string target = "host";
-  /// The device that the user named, if any.
-  std::optional<DeviceAddress> device;
+  /// Those that the user named, if any.
+  std::vector<DeviceAddress> devices;
   DeviceAddress local_device;
   bool tune = false;
   double tune_seconds = 60;
+  Shard shard;
   std::optional<int> threads;
   /// By default `onnxc-tuning/<kind>.jsonl`.
   std::optional<std::filesystem::path> log;

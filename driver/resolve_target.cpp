@@ -3,28 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "backends/presets.h"
 #include "driver/files.h"
+#include "driver/wrong_call.h"
 #include "ir/printer.h"
 
 namespace onnxc {
 namespace {
-
-constexpr uint32_t kArmImplementer = 0x41;
-
-/// Why the device cannot run the target's code; nothing if it can.
-std::optional<std::string> find_mismatch(const Target& target,
-                                         const runtime::DeviceDescription& device) {
-  if (device.architecture != target.kind) return fmt::format("it is {}", device.architecture);
-  std::vector<std::string> missing = target.features;
-  std::erase_if(missing, [&](const std::string& feature) {
-    return std::ranges::count(device.features, feature) > 0;
-  });
-  if (missing.empty()) return std::nullopt;
-  return fmt::format("it lacks {}", fmt::join(missing, ", "));
-}
 
 Target host_target(Device& local) {
   const runtime::DeviceDescription& host = local.description();
@@ -35,140 +22,178 @@ Target host_target(Device& local) {
   return target;
 }
 
-/// What a device is to a target.
-struct Fit {
-  /// The target of the same kind, or failing that of the device's own, that suits it best.
-  std::optional<Target> best;
-  /// Why the device cannot stand for the target; nothing if it can.
-  std::optional<std::string> mismatch;
-};
-
-/// A newer generation could run the code too, but its times would be logged as the target's.
-Fit fit_gpu(const Target& target, bool is_bare_kind, Device& device) {
-  try {
-    const runtime::CudaDescription& gpu = device.gpu();
-    const auto capability = static_cast<int>(10 * gpu.compute_major + gpu.compute_minor);
-    Fit fit{cuda_target(capability, static_cast<int>(gpu.multiprocessors)), {}};
-    const bool takes_any =
-        is_bare_kind || target.name() == find_preset(target.kind, "")->target.name();
-    const bool is_same =
-        fit.best && fit.best->gpu->compute_capability == target.gpu->compute_capability;
-    if (!fit.best || !(takes_any || is_same))
-      fit.mismatch = fmt::format("its GPU is {}, an sm_{} with {} multiprocessors", quote(gpu.name),
-                                 capability, gpu.multiprocessors);
-    return fit;
-  } catch (const DeviceFailure& failure) {
-    if (failure.cause() != FailureCause::Refusal) throw;
-    return {std::nullopt, failure.what()};
-  }
-}
-
-Fit fit_cpu(const Target& target, bool is_bare_kind, Device& device) {
-  const Target best = best_target_for(device.description());
-  return {best, find_mismatch(is_bare_kind && best.kind == target.kind ? best : target,
-                              device.description())};
-}
-
-/// The one model of `kind` that the log has records for, if there is one. Estimates count only if
-/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
-std::optional<Target> model_in_log(const std::string& kind, const TuningLog& log) {
-  std::set<std::string> timed;
-  std::set<std::string> estimated;
-  for (const Record& record : log.records())
-    if (record.target.starts_with(kind + ":"))
-      (record.timing == Timing::Estimated ? estimated : timed).insert(record.target);
-  std::set<std::string>& names = timed.empty() ? estimated : timed;
-  std::erase_if(names, [](const std::string& name) { return !find_target(name); });
-  if (names.size() > 1)
-    throw UserError("{} has records for several models of {}; choose one with --target {}",
-                    log.path().string(), kind, fmt::join(names, " or --target "));
-  return names.empty() ? std::nullopt : find_target(*names.begin());
-}
-
-}  // namespace
-
-Target named_target(const std::string& text) {
-  if (std::optional<Target> target = find_target(text)) return *target;
+bool is_target_file(const std::string& text) {
   std::error_code ignored;
-  if (text.ends_with(".json") || std::filesystem::is_regular_file(text, ignored)) {
-    const std::string json = read_file(text);
-    try {
-      return parse_target(json);
-    } catch (const UserError& error) {
-      throw UserError("cannot use the target file {}: {}", text, error.what());
-    }
-  }
+  return !find_target(text) &&
+         (text.ends_with(".json") || std::filesystem::is_regular_file(text, ignored));
+}
+
+[[noreturn]] void refuse_target_name(const std::string& text) {
   std::vector<std::string> names;
   const std::string kind = text.substr(0, text.find(':'));
   for (const Preset& preset : presets()) {
     if (preset.target.kind == kind) names.push_back(preset.target.name());
     if (preset.is_baseline && find_preset(kind, "") == nullptr) names.push_back(preset.target.kind);
   }
-  throw UserError(
+  throw WrongCall(
       "there is no target {}; use host, {}, a JSON file, or another that `onnxc targets` lists",
       quote(text), fmt::join(names, ", "));
 }
 
-Target best_target_for(const runtime::DeviceDescription& device) {
-  const Preset* best = nullptr;
-  const auto rank = [](const Preset& preset) {
-    return std::pair(preset.arm_part != 0, preset.target.features.size());
-  };
-  for (const Preset& preset : presets()) {
-    const bool is_other_core =
-        preset.arm_part != 0 &&
-        (device.midr_implementer != kArmImplementer || device.midr_part != preset.arm_part);
-    if (!is_other_core && !find_mismatch(preset.target, device) &&
-        (best == nullptr || rank(preset) > rank(*best)))
-      best = &preset;
+/// The baseline of `text`'s kind, if `text` is a `KIND:MODEL` that no preset has. A log or a device
+/// may know it.
+std::optional<Target> kind_of_unknown_model(const std::string& text) {
+  const Preset* baseline = find_preset(text.substr(0, text.find(':')), "");
+  if (baseline == nullptr || find_target(text) || is_target_file(text)) return std::nullopt;
+  return baseline->target;
+}
+
+std::optional<Target> logged_target(const Record& record) {
+  if (record.target_json.empty()) return find_target(record.target);
+  try {
+    return parse_target(record.target_json);
+  } catch (const UserError&) {
+    return std::nullopt;  // Like a name that this version does not know.
   }
-  if (best == nullptr)
-    throw UserError(
-        "no target suits this {} CPU, whose features are [{}]; `onnxc targets` lists what each "
-        "needs",
-        device.architecture, fmt::join(device.features, ", "));
-  return best->target;
+}
+
+/// By name, the models of `kind` that the log has choices for, each as it was last described.
+std::map<std::string, Target> models_in_log(const std::string& kind, const TuningLog& log,
+                                            Timing least_timing) {
+  std::map<std::string, const Record*> latest;
+  for (const Record& record : log.records())
+    if (record.is_choice() && record.timing >= least_timing &&
+        record.target.starts_with(kind + ":"))
+      latest[record.target] = &record;
+  std::map<std::string, Target> models;
+  for (const auto& [name, record] : latest)
+    if (std::optional<Target> target = logged_target(*record); target && target->name() == name)
+      models.emplace(name, std::move(*target));
+  return models;
+}
+
+/// The one model of `kind` that the log has choices for, if there is one. Estimates count only if
+/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
+std::optional<Target> only_model_in_log(const std::string& kind, const TuningLog& log) {
+  std::map<std::string, Target> models = models_in_log(kind, log, Timing::Simulated);
+  if (models.empty()) models = models_in_log(kind, log, Timing::Estimated);
+  if (models.size() <= 1)
+    return models.empty() ? std::nullopt : std::optional(models.begin()->second);
+  std::vector<std::string> names;
+  names.reserve(models.size());
+  for (const auto& [name, target] : models) names.push_back(name);
+  throw UserError("{} has records for several models of {}; choose one with --target {}",
+                  log.path().string(), kind, fmt::join(names, " or --target "));
+}
+
+/// What must be the same of all devices in a run, for their times to be comparable.
+std::string identity_of(Device& device, const Target& best, const CompileOptions& options) {
+  const Device::Processor processor = device.processor(best.backend());
+  const bool threads_matter = !best.gpu && !options.threads;
+  return fmt::format(
+      "{} ({}{}{})", best.name(), quote(processor.name),
+      processor.is_simulated ? ", simulated" : "",
+      threads_matter ? ", " + counted(device.description().default_threads, "big core") : "");
+}
+
+/// Connects to the devices that the user named, and returns the target that suits them best.
+Target fit_named_devices(DevicePool& devices, const Target& target, Naming naming,
+                         const CompileOptions& options, Console& console) {
+  keep_working_devices(
+      devices, [&](Device& device) { fit_device(target, naming, device); }, console);
+  std::optional<Target> best;
+  for (const std::unique_ptr<Device>& device : devices) {
+    const Fit fit = fit_device(target, naming, *device);
+    if (fit.mismatch)
+      throw UserError("the device {} does not suit the target {}: {}{}",
+                      quote(device->address().name), options.target, *fit.mismatch,
+                      fit.best ? "; use --target " + fit.best->name() : "");
+    if (!best) best = fit.best;
+    const std::string first = identity_of(*devices.front(), *best, options);
+    if (const std::string other = identity_of(*device, *fit.best, options); other != first)
+      throw UserError(
+          "devices that share a run must be alike, but {} is {} and {} is {}; tune each by itself",
+          quote(devices.front()->address().name), first, quote(device->address().name), other);
+  }
+  return *best;
+}
+
+/// Fills `devices`, which holds the local one, with those to use. Returns the target that suits
+/// them best, or nothing if there are none.
+std::optional<Target> choose_devices(DevicePool& devices, const Target& target, Naming naming,
+                                     const CompileOptions& options, Console& console) {
+  if (options.devices.empty() && options.tune) {
+    const Fit fit = fit_device(target, naming, *devices.front());
+    if (!fit.mismatch) return fit.best;
+    console.note(fmt::format(
+        "no {} for the target {} is here, so --tune will estimate and measure nothing\n  this "
+        "machine: {}\n  to measure on a board, add --device ssh://USER@BOARD",
+        target.gpu ? "GPU" : "CPU", options.target, *fit.mismatch));
+  }
+  devices.clear();
+  if (options.devices.empty()) return std::nullopt;
+  for (const DeviceAddress& address : options.devices)
+    devices.push_back(std::make_unique<Device>(address));
+  return fit_named_devices(devices, target, naming, options, console);
+}
+
+}  // namespace
+
+Target named_target(const std::string& text) {
+  if (std::optional<Target> target = find_target(text)) return *target;
+  if (!is_target_file(text)) refuse_target_name(text);
+  const std::string json = read_file(text);
+  try {
+    return parse_target(json);
+  } catch (const UserError& error) {
+    throw UserError("cannot use the target file {}: {}", text, error.what());
+  }
+}
+
+Naming naming_of(const std::string& text, const Target& target) {
+  if (text == target.kind) return Naming::Kind;
+  // A file that takes a preset's name shares that preset's records.
+  return is_target_file(text) && !find_target(target.name()) ? Naming::File : Naming::Model;
 }
 
 ResolvedTarget resolve_target(const CompileOptions& options, Console& console) {
+  DevicePool devices;
+  devices.push_back(std::make_unique<Device>(options.local_device));
   const bool is_host = options.target == "host";
-  auto device = std::make_unique<Device>(options.local_device);
-  Target target = is_host ? host_target(*device) : named_target(options.target);
-  const bool is_bare_kind = options.target == target.kind;
+  std::optional<Target> stand_in = kind_of_unknown_model(options.target);
+  Target target = is_host    ? host_target(*devices.front())
+                  : stand_in ? *stand_in
+                             : named_target(options.target);
   std::string source = is_host ? " (this machine)" : "";
+  TuningLog log(
+      options.log.value_or(std::filesystem::path(kDefaultLogFolder) / (target.kind + ".jsonl")),
+      console);
+  const std::string from_log = fmt::format(" (from {})", log.path().string());
 
-  if (options.device && !options.device->is_local())
-    device = std::make_unique<Device>(*options.device);
-  if (!options.device && !options.tune) device.reset();
-  if (device) {
-    const Fit fit = (target.gpu ? fit_gpu : fit_cpu)(target, is_bare_kind, *device);
-    if (fit.mismatch && options.device)
-      throw UserError("the device {} does not suit the target {}: {}{}",
-                      quote(options.device->name), options.target, *fit.mismatch,
-                      fit.best ? "; use --target " + fit.best->name() : "");
-    if (fit.mismatch) {
-      console.note(
-          fmt::format("no {} for the target {} is here, so --tune will estimate and measure "
-                      "nothing\n  this machine: {}\n  to measure on a board, add --device "
-                      "\"exec:ssh USER@BOARD ./onnxc-runner\"",
-                      target.gpu ? "GPU" : "CPU", options.target, *fit.mismatch));
-      device.reset();
-    } else if (is_bare_kind) {
-      target = *fit.best;
-      source = " (from the device)";
+  if (stand_in) {
+    const std::map<std::string, Target> models = models_in_log(target.kind, log, Timing::Estimated);
+    if (const auto found = models.find(options.target); found != models.end()) {
+      target = found->second;
+      source = from_log;
+      stand_in.reset();
+    } else if (target.backend() != Backend::OpenCl) {
+      refuse_target_name(options.target);
     }
   }
 
-  TuningLog log(
-      options.log.value_or(std::filesystem::path("onnxc-tuning") / (target.kind + ".jsonl")),
-      console);
-  if (is_bare_kind && !device) {
-    const std::optional<Target> logged = model_in_log(target.kind, log);
-    source = logged ? fmt::format(" (from {})", log.path().string()) : " (the portable baseline)";
+  const Naming naming = stand_in ? Naming::Kind : naming_of(options.target, target);
+  const std::optional<Target> best = choose_devices(devices, target, naming, options, console);
+  if (stand_in && (!best || best->name() != options.target)) refuse_target_name(options.target);
+  if (naming == Naming::Kind && best) {
+    target = *best;
+    source = " (from the device)";
+  } else if (naming == Naming::Kind) {
+    const std::optional<Target> logged = only_model_in_log(target.kind, log);
     target = logged.value_or(target);
+    source = logged ? from_log : " (the portable baseline)";
   }
   console.say(fmt::format("target {}{}", target.name(), source));
-  return {std::move(target), std::move(log), std::move(device)};
+  return {std::move(target), std::move(log), std::move(devices)};
 }
 
 }  // namespace onnxc

@@ -1,29 +1,30 @@
 #pragma once
 
-#include <memory>
-
+#include "driver/device_pool.h"
+#include "driver/device_target.h"
 #include "driver/pipeline.h"
 #include "tuner/tuning_log.h"
 
 namespace onnxc {
 
-/// What to compile for, with the log and the device that belong to it.
+/// What to compile for, with the log and the devices that belong to it.
 struct ResolvedTarget {
   Target target;
   TuningLog log;
-  /// Able to run the target's code. Null if none was needed, or none was named and this machine
-  /// cannot.
-  std::unique_ptr<Device> device;
+  /// Alike, and able to run the target's code. Empty if none was needed, or none was named and this
+  /// machine cannot.
+  DevicePool devices;
 };
 
-/// Completes a bare kind from the device if one is in use, else from the log, else with the kind's
-/// baseline, and says what it resolved. Throws UserError for a device that cannot run the target.
+/// Completes a bare kind from the devices if any are in use, else from the log, else with the
+/// kind's baseline, and says what it resolved. Throws UserError for a device that cannot run the
+/// target.
 ResolvedTarget resolve_target(const CompileOptions& options, Console& console);
 
-/// From the value of --target, other than `host`. Throws UserError.
+/// From a preset's name or a target file. Throws UserError, or WrongCall if it is neither.
 Target named_target(const std::string& text);
 
-/// The preset that suits a device best.
-Target best_target_for(const runtime::DeviceDescription& device);
+/// How `text` names that target.
+Naming naming_of(const std::string& text, const Target& target);
 
 }  // namespace onnxc

@@ -15,13 +15,46 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "tuner/interruption.h"
 
 namespace onnxc {
 namespace {
 
-/// Returns 0, or an errno.
-int spawn(pid_t& id, const std::vector<std::string>& command,
-          const std::array<int, 3>& standard_streams) {
+void check_system_call(bool succeeded) {
+  if (!succeeded) throw UserError("cannot start a program: {}", std::strerror(errno));
+}
+
+void open_pipe(Descriptor& reading, Descriptor& writing) {
+  std::array<int, 2> ends{};
+  check_system_call(pipe2(ends.data(), O_CLOEXEC) == 0);
+  reading.reset(ends[0]);
+  writing.reset(ends[1]);
+}
+
+/// Unlike a pipe, it never blocks its writer.
+void open_memory_file(Descriptor& file) {
+  file.reset(memfd_create("onnxc", MFD_CLOEXEC));
+  check_system_call(file.get() >= 0);
+}
+
+void write_whole(const Descriptor& file, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(file.get(), text.data(), text.size());
+    check_system_call(written > 0);
+    text.remove_prefix(written);
+  }
+}
+
+std::string read_end_of(const Descriptor& file) {
+  constexpr off_t kMostBytes = 1 << 24;
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  std::string text(std::clamp<off_t>(size, 0, kMostBytes), '\0');
+  const ssize_t count = pread(file.get(), text.data(), text.size(), size - std::ssize(text));
+  text.resize(std::max<ssize_t>(count, 0));
+  return text;
+}
+
+pid_t spawn(const std::vector<std::string>& command, const std::array<int, 3>& standard_streams) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -34,66 +67,83 @@ int spawn(pid_t& id, const std::vector<std::string>& command,
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  pid_t id = -1;
   const int error =
-      posix_spawn(&id, arguments[0], &actions, &attributes, arguments.data(), environ);
+      posix_spawnp(&id, arguments[0], &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  return error;
+  if (error != 0) throw UserError("cannot start {}: {}", command[0], std::strerror(error));
+  return id;
+}
+
+/// Waits until the process ends, the time is over or the user interrupts, and then kills whatever
+/// is left of its group.
+std::optional<Ending> await_and_kill(pid_t id, double seconds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  // WNOWAIT keeps the id ours until the rest of its group has been killed.
+  siginfo_t ending{};
+  while (waitid(P_PID, id, &ending, WEXITED | WNOHANG | WNOWAIT) == 0 && ending.si_pid == 0 &&
+         std::chrono::steady_clock::now() < deadline && interrupting_signal() == 0)
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  kill(-id, SIGKILL);
+  waitpid(id, nullptr, 0);
+
+  if (ending.si_pid == 0) return std::nullopt;
+  return ending.si_code == CLD_EXITED ? Ending{.status = ending.si_status}
+                                      : Ending{.signal = ending.si_status};
 }
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command) {
-  std::array<int, 2> input{-1, -1};
-  std::array<int, 2> output{-1, -1};
-  // A file rather than a pipe, so that a talkative child never blocks.
-  errors_ = memfd_create("runner-errors", MFD_CLOEXEC);
-  const bool opened =
-      errors_ >= 0 && pipe2(input.data(), O_CLOEXEC) == 0 && pipe2(output.data(), O_CLOEXEC) == 0;
-  const int error = opened ? spawn(id_, command, {input[0], output[1], errors_}) : errno;
-  close(input[0]);
-  close(output[1]);
-  to_child_ = input[1];
-  from_child_ = output[0];
-  if (error != 0) {
-    close_descriptors();
-    throw UserError("cannot start {}: {}", command[0], std::strerror(error));
+std::string to_string(const Ending& ending) {
+  if (ending.signal == 0) return fmt::format("exited with status {}", ending.status);
+  return fmt::format("was ended by signal {} ({})", ending.signal, strsignal(ending.signal));
+}
+
+ChildProcess::ChildProcess(const std::vector<std::string>& command, std::string_view first_input) {
+  Descriptor input;
+  Descriptor output;
+  open_pipe(input, to_child_);
+  open_pipe(from_child_, output);
+  open_memory_file(errors_);
+  write_whole(to_child_, first_input);
+  id_ = spawn(command, {input.get(), output.get(), errors_.get()});
+}
+
+ChildProcess::~ChildProcess() { stop(0.2); }
+
+std::optional<Ending> ChildProcess::stop(double grace_seconds) {
+  if (id_ < 0) return std::nullopt;
+  to_child_.reset(-1);
+  return await_and_kill(std::exchange(id_, -1), grace_seconds);
+}
+
+std::string ChildProcess::error_output() const { return read_end_of(errors_); }
+
+ProgramResult run_program(const std::vector<std::string>& command, std::string_view input,
+                          double timeout_seconds) {
+  const InterruptionScope interruptions;
+  std::array<Descriptor, 3> streams;
+  for (Descriptor& stream : streams) open_memory_file(stream);
+  write_whole(streams[0], input);
+  lseek(streams[0].get(), 0, SEEK_SET);
+  const std::optional<Ending> ending = await_and_kill(
+      spawn(command, {streams[0].get(), streams[1].get(), streams[2].get()}), timeout_seconds);
+  throw_if_interrupted();
+  return {ending, read_end_of(streams[1]), read_end_of(streams[2])};
+}
+
+std::string last_words(std::string_view text) {
+  constexpr size_t kMostBytes = 500;
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text = text.substr(0, text.find_last_not_of(kBlanks) + 1);
+  if (text.size() > kMostBytes) {
+    text.remove_prefix(text.size() - kMostBytes);
+    text.remove_prefix(text.find('\n') + 1);
   }
-}
-
-ChildProcess::~ChildProcess() {
-  stop(0.2);
-  close_descriptors();
-}
-
-void ChildProcess::close_descriptors() {
-  for (const int descriptor : {to_child_, from_child_, errors_}) close(descriptor);
-}
-
-std::string ChildProcess::stop(double grace_seconds) {
-  if (id_ < 0) return "";
-  close(std::exchange(to_child_, -1));
-  const auto deadline =
-      std::chrono::steady_clock::now() + std::chrono::duration<double>(grace_seconds);
-  // WNOWAIT keeps the id ours until the rest of its group has been killed.
-  siginfo_t ending{};
-  while (waitid(P_PID, id_, &ending, WEXITED | WNOHANG | WNOWAIT) == 0 && ending.si_pid == 0 &&
-         std::chrono::steady_clock::now() < deadline)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  kill(-id_, SIGKILL);
-  waitpid(std::exchange(id_, -1), nullptr, 0);
-
-  if (ending.si_pid == 0) return "";
-  if (ending.si_code == CLD_EXITED) return fmt::format("exited with status {}", ending.si_status);
-  return fmt::format("was ended by signal {} ({})", ending.si_status, strsignal(ending.si_status));
-}
-
-std::string ChildProcess::error_output(size_t most_bytes) const {
-  const off_t size = lseek(errors_, 0, SEEK_END);
-  std::string text(std::clamp<off_t>(size, 0, static_cast<off_t>(most_bytes)), '\0');
-  text.resize(
-      std::max<ssize_t>(pread(errors_, text.data(), text.size(), size - std::ssize(text)), 0));
-  return text;
+  std::string words(text.substr(std::min(text.find_first_not_of(kBlanks), text.size())));
+  std::erase(words, '\r');
+  return words;
 }
 
 }  // namespace onnxc

@@ -26,4 +26,8 @@ void Console::clear_status() {
   if (std::exchange(shows_status_, false)) stream_ << "\r\033[K" << std::flush;
 }
 
+std::string counted(size_t count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
 }  // namespace onnxc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ostream>
+#include <string>
 #include <string_view>
 
 namespace onnxc {
@@ -25,5 +26,8 @@ class Console {
   int columns_;
   bool shows_status_ = false;
 };
+
+/// "1 task", "2 tasks".
+std::string counted(size_t count, std::string_view noun);
 
 }  // namespace onnxc

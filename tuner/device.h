@@ -1,46 +1,18 @@
 #pragma once
 
-#include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
-#include <vector>
 
-#include "ir/error.h"
+#include "ir/target.h"
 #include "runtime/protocol/messages.h"
 #include "tuner/child_process.h"
+#include "tuner/device_address.h"
+#include "tuner/failure.h"
 #include "tuner/interruption.h"
 
 namespace onnxc {
-
-/// How to reach a device: the command that starts its runner.
-struct DeviceAddress {
-  std::string name;  ///< As the user wrote it.
-  std::vector<std::string> command;
-
-  bool is_local() const { return name == "local"; }
-};
-
-/// Reads `local` or `exec:COMMAND`. Throws UserError.
-DeviceAddress parse_device_address(const std::string& text,
-                                   const std::filesystem::path& local_runner);
-
-enum class FailureCause { WrongOutput, Crash, TimeOut, Refusal, BuildError };
-
-/// "wrong output", "crash" and so on.
-std::string_view to_string(FailureCause cause);
-
-/// A request that failed. It costs a tuner one trial, and ends any other command.
-class DeviceFailure : public UserError {
- public:
-  DeviceFailure(FailureCause cause, const std::string& message)
-      : UserError("{}", message), cause_(cause) {}
-  FailureCause cause() const { return cause_; }
-
- private:
-  FailureCause cause_;
-};
 
 /// A runner in another process, which is started again whenever a request has killed it. All
 /// functions throw DeviceFailure, or Interrupted.
@@ -51,14 +23,20 @@ class Device {
   const DeviceAddress& address() const { return address_; }
   const runtime::DeviceDescription& description();
   /// Its NVIDIA GPU. If there is none, the failure's cause is Refusal, and it says why.
-  const runtime::CudaDescription& gpu();
+  const runtime::CudaDescription& cuda();
+  /// Likewise, its OpenCL device.
+  const runtime::OpenClDescription& opencl() { return describe_opencl().device; }
+  /// Of all its OpenCL devices, as --gpu numbers them.
+  const std::vector<std::string>& opencl_names() { return describe_opencl().device_names; }
 
-  /// The processor that runs the target's code, by its own name, and whether it is only simulated.
+  /// What runs a back end's code, by its own name, and whether it is only simulated.
   struct Processor {
     std::string name;
     bool is_simulated = false;
+
+    bool operator==(const Processor&) const = default;
   };
-  Processor processor(bool is_gpu);
+  Processor processor(Backend backend);
 
   /// Counts the runner's lives. Handles from an earlier one are void.
   int generation() const { return generation_; }
@@ -71,9 +49,15 @@ class Device {
 
   /// Sends the bytes unless the runner has them already.
   runtime::BlobId store(runtime::ByteView bytes);
-  void drop(runtime::BlobId blob);
+  /// Drops the blobs that were longest unused, until the rest take a modest part of its memory.
+  void trim_blobs();
 
  private:
+  struct StoredBlob {
+    size_t bytes = 0;
+    uint64_t last_use = 0;
+  };
+
   template <typename Request>
   typename Request::Answer exchange(const Request& request, double timeout_seconds) {
     try {
@@ -87,22 +71,34 @@ class Device {
     }
   }
 
+  const runtime::DescribeOpenClReply& describe_opencl();
+  std::unique_ptr<ChildProcess> start_runner();
   void start_if_stopped();
   void forget_runner();
   [[noreturn]] void fail(const runtime::ChannelError& error, double timeout_seconds);
+  DeviceFailure explain_ending(Ending ending, const std::string& words) const;
 
   DeviceAddress address_;
   /// Ctrl-C must not end this process before it has stopped the runner.
   InterruptionScope interruptions_;
+  /// Where onnxc has put the runner on a board.
+  std::optional<std::string> installed_runner_;
   std::unique_ptr<ChildProcess> runner_;
   std::optional<runtime::Channel> channel_;
+  bool has_greeted_ = false;  ///< Whether this life of the runner has answered at all.
   std::optional<runtime::DeviceDescription> description_;
-  std::optional<runtime::CudaDescription> gpu_;
-  std::set<runtime::BlobId> blobs_;
+  std::optional<runtime::CudaDescription> cuda_;
+  std::optional<runtime::DescribeOpenClReply> opencl_;
+  std::map<runtime::BlobId, StoredBlob> blobs_;
+  uint64_t blob_uses_ = 0;
   int generation_ = 0;
 };
 
 /// Time enough to move `bytes` over a slow link, or to load them on a slow board.
 double transfer_timeout(size_t bytes);
+
+/// Time enough for a slow board's driver to compile one task's kernels. OpenCL's may do that at the
+/// load, or at the first launch as PoCL does.
+double compile_timeout(Backend backend);
 
 }  // namespace onnxc

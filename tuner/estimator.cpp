@@ -77,20 +77,23 @@ void estimate(const std::vector<Workload>& workloads, const Target& target, int 
       rankings.push_back({&workload});
   if (rankings.empty()) return;
 
-  const std::optional<Ptxas> ptxas = target.gpu ? Ptxas::find(target) : std::nullopt;
+  const bool is_cuda = target.backend() == Backend::Cuda;
+  const std::optional<Ptxas> ptxas = is_cuda ? Ptxas::find(target) : std::nullopt;
   std::string means = ptxas ? " and " + ptxas->path() : "";
-  if (target.gpu && !ptxas)
+  if (is_cuda && !ptxas)
     means = fmt::format(" alone, as no ptxas here knows sm_{}", target.gpu->compute_capability);
   console.say(fmt::format("ranking each task's candidates by the cost model{}", means));
   if (ptxas) rank_with_ptxas(rankings, target, *ptxas, budget_seconds, console);
 
-  const Record conditions{
-      .is_choice = true, .target = target.name(), .threads = threads, .timing = Timing::Estimated};
+  std::vector<Record> records;
   for (const Ranking& ranking : rankings) {
     const Candidate choice = ranking.best.value_or(ranking.workload->fallback());
-    log.append(make_record(conditions, target, *ranking.workload->task, choice.config,
-                           choice.estimated_seconds));
+    const Record conditions{
+        .threads = threads, .seconds = choice.estimated_seconds, .timing = Timing::Estimated};
+    records.push_back(make_record(conditions, RecordKind::Choice, target, *ranking.workload->task,
+                                  choice.config));
   }
+  log.append(records);
 }
 
 }  // namespace onnxc

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 namespace onnxc {
 namespace {
@@ -10,12 +11,14 @@ namespace {
 constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
 
 std::atomic<int> received_signal = 0;
+std::mutex scopes_mutex;
 std::array<struct sigaction, kSignals.size()> earlier_actions;
 int open_scopes = 0;
 
 }  // namespace
 
 InterruptionScope::InterruptionScope() {
+  const std::scoped_lock lock(scopes_mutex);
   if (open_scopes++ > 0) return;
   struct sigaction action{};
   action.sa_handler = [](int signal) { received_signal = signal; };
@@ -28,6 +31,7 @@ InterruptionScope::InterruptionScope() {
 }
 
 InterruptionScope::~InterruptionScope() {
+  const std::scoped_lock lock(scopes_mutex);
   if (--open_scopes > 0) return;
   for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &earlier_actions[i], nullptr);
 }
@@ -35,7 +39,9 @@ InterruptionScope::~InterruptionScope() {
 int interrupting_signal() { return received_signal; }
 
 void throw_if_interrupted() {
-  if (const int signal = received_signal.exchange(0); signal != 0) throw Interrupted(signal);
+  if (const int signal = received_signal; signal != 0) throw Interrupted(signal);
 }
+
+void forget_interruption() { received_signal = 0; }
 
 }  // namespace onnxc

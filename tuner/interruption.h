@@ -25,7 +25,9 @@ class InterruptionScope {
 /// The signal that has asked us to stop, or 0.
 int interrupting_signal();
 
-/// Also clears the request.
+/// Throws in every thread that asks, until `forget_interruption`.
 void throw_if_interrupted();
+
+void forget_interruption();
 
 }  // namespace onnxc

@@ -7,8 +7,7 @@
 
 #include "ir/task.h"
 #include "tuner/console.h"
-#include "tuner/device.h"
-#include "tuner/tuning_log.h"
+#include "tuner/record.h"
 
 namespace onnxc {
 

@@ -14,7 +14,7 @@ namespace onnxc {
 namespace {
 
 constexpr double kSecondsToAssemble = 300;
-constexpr size_t kLongestReport = 1 << 24;
+
 
 std::vector<std::string> folders_to_search() {
   std::vector<std::string> folders;
@@ -55,11 +55,11 @@ std::vector<KernelResources> Ptxas::assemble(const std::vector<const Kernel*>& k
   const TemporaryFolder folder;
   const std::string source =
       folder.write("module.ptx", {reinterpret_cast<const char*>(ptx.data()), ptx.size()});
-  ChildProcess assembler({path_, "-v", fmt::format("-arch=sm_{}", target_.gpu->compute_capability),
-                          source, "-o", folder.file("module.cubin")});
-  const bool succeeded = assembler.stop(kSecondsToAssemble) == ChildProcess::kSuccess;
-  const std::string report = assembler.error_output(kLongestReport);
-  if (!succeeded) throw UserError("{} failed: {}", path_, quote(report.substr(0, 300)));
+  const ProgramResult result =
+      run_program({path_, "-v", fmt::format("-arch=sm_{}", target_.gpu->compute_capability), source,
+                   "-o", folder.file("module.cubin")}, "", kSecondsToAssemble);
+  const std::string& report = result.errors;
+  if (!result.is_success()) throw UserError("{} failed: {}", path_, quote(report.substr(0, 300)));
 
   std::vector<KernelResources> resources;
   for (const Kernel* kernel : kernels) {

@@ -54,6 +54,11 @@ void Search::observe_wrong_output(const Config& config) {
   ++wrong_outputs_[config.template_name];
 }
 
+void Search::set_in_flight(const Config& config, bool in_flight) {
+  for (Entry& entry : entries_)
+    if (entry.candidate.config == config) entry.in_flight = in_flight;
+}
+
 double Search::estimate(const Entry& entry) const {
   const auto wrong = wrong_outputs_.find(entry.candidate.config.template_name);
   return std::ldexp(entry.candidate.estimated_seconds,
@@ -77,7 +82,7 @@ std::optional<Search::Proposal> Search::propose(std::optional<double> best_secon
   const Entry* best = nullptr;
   double hoped_seconds = is_first ? INFINITY : *best_seconds;
   for (const Entry& entry : entries_) {
-    if (entry.tried) continue;
+    if (entry.tried || entry.in_flight) continue;
     const double seconds = estimate(entry) * (is_first ? 1 : std::exp(hoped_error(entry)));
     if (seconds >= hoped_seconds) continue;
     best = &entry;

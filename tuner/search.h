@@ -24,6 +24,9 @@ class Search {
   /// does, as it rounds differently, before an epilogue that jumps.
   void observe_wrong_output(const Config& config);
 
+  /// A config is not proposed while its trial is under way.
+  void set_in_flight(const Config& config, bool in_flight);
+
   struct Proposal {
     Config config;
     /// The share of `best_seconds` that it would save if things went well; above 0.
@@ -37,6 +40,7 @@ class Search {
   struct Entry {
     Candidate candidate;
     bool tried = false;
+    bool in_flight = false;
     /// Over the timed configs: the sum of their likeness to this one, and of that times their
     /// error.
     double evidence = 0;

@@ -17,6 +17,17 @@ runtime::ConfigOrigin origin_of(Timing timing) {
   throw InternalError("unknown timing");
 }
 
+/// The best estimate among the configs that no trial has shown to fail.
+const Config& working_fallback(const Workload& workload, const Target& target,
+                               const TuningLog& log) {
+  std::set<Config> failed;
+  for (const Record* record : log.records_for(target, *workload.task))
+    if (record->condemns_config()) failed.insert(record->config);
+  for (const Candidate& candidate : workload.candidates)
+    if (!failed.contains(candidate.config)) return candidate.config;
+  return workload.fallback().config;
+}
+
 /// What a selection found, for the user.
 struct Findings {
   size_t tunable = 0;
@@ -92,7 +103,8 @@ std::vector<Selection> select_configs(const std::vector<Workload>& workloads, co
     ++findings.tunable;
     const std::optional<Record> choice = log.choice_for(target, *workload.task, options.threads);
     if (!choice) {
-      selections.push_back({workload.fallback().config, runtime::ConfigOrigin::Fallback});
+      selections.push_back(
+          {working_fallback(workload, target, log), runtime::ConfigOrigin::Fallback});
       findings.untuned.push_back(&workload);
       if (!findings.why_untuned) findings.why_untuned = log.explain_absence(target, *workload.task);
       continue;

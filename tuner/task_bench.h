@@ -1,7 +1,9 @@
 #pragma once
 
-#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <set>
 
 #include "backends/config.h"
 #include "runtime/format/artifact.h"
@@ -10,61 +12,67 @@
 
 namespace onnxc {
 
-/// Builds an artifact that runs one task, by the same route as a whole model. Its inputs are the
+/// An artifact that runs one task, with a variant for each of some configs. Its inputs are the
 /// task's that are not constant.
-using TaskBuilder = std::function<runtime::Artifact(const Task&, const Config&)>;
+using Batch = std::shared_ptr<const runtime::Artifact>;
+
+/// A config that has been built.
+struct Contender {
+  Config config;
+  Batch batch;
+  uint32_t variant = 0;
+};
 
 struct BenchSettings {
-  TaskBuilder build;
+  Backend backend = Backend::Cpu;
   int threads = 1;
   /// The whole model's weights. A task's are timed as if that many had passed through the caches
   /// since their last use, as they will have.
   uint64_t model_weight_bytes = 0;
 };
 
-/// Tries configs of one task on a device, and holds the best so far.
+/// Checks and times configs of one task on one device. All functions throw DeviceFailure.
 ///
 /// A machine's speed drifts by more than good configs differ, so a challenger is never compared
-/// with an old time: it and the champion are timed in turns.
+/// with an old time or with another board's: it and the champion are timed in turns.
 class TaskBench {
  public:
-  TaskBench(const Task& task, Device& device, const BenchSettings& settings,
-            bool is_simulated = false)
-      : problem_(task), device_(device), settings_(settings), is_simulated_(is_simulated) {}
+  TaskBench(const TestProblem& problem, Device& device, const BenchSettings& settings);
+
+  /// The other functions do this as they need to.
+  runtime::Handle load(const Batch& batch);
+  /// Frees the device of the other batches.
+  void keep_only(const Batch& batch);
+
+  void check_output(const Contender& contender);
 
   struct Result {
     double seconds = 0;
-    /// Its time over the champion's, in the same turns; 1 if there was none.
-    double ratio = 1;
-    bool is_new_champion = false;
+    /// Its time over the champion's, in the same turns, if there was one.
+    std::optional<double> ratio;
+    bool has_won = false;
   };
-  /// Builds the config, checks its output, and only then times it. Throws DeviceFailure.
-  Result challenge(const Config& config);
+  Result race(const Contender& challenger, const std::optional<Contender>& champion);
 
  private:
-  struct Contender {
-    runtime::Artifact artifact;
+  struct Loaded {
     runtime::Handle handle = 0;
     /// The life of the runner in which `handle` is valid.
     std::optional<int> generation;
+    std::set<uint32_t> launched_variants;
     /// A simulated time is taken once: it is slow to get, and no truer the second time.
-    std::optional<double> simulated_seconds;
+    std::map<uint32_t, double> simulated_seconds;
   };
 
-  Contender build(const Config& config) const;
-  runtime::Handle load(Contender& contender);
-  void unload(Contender& contender);
   std::vector<runtime::BlobId> store_inputs();
-  void check_output(Contender& contender);
-  double time(Contender& contender);
-  Result race(Contender& challenger);
-  double run_timeout(int runs) const;
+  double time(const Contender& contender);
+  double begin_runs(const Contender& contender, int runs);
 
-  TestProblem problem_;
+  const TestProblem& problem_;
   Device& device_;
-  const BenchSettings& settings_;
+  BenchSettings settings_;
   bool is_simulated_;
-  std::optional<Contender> champion_;
+  std::map<Batch, Loaded> loaded_;
 };
 
 }  // namespace onnxc

@@ -10,6 +10,8 @@ namespace {
 
 /// Of the expected value's magnitude plus the output's mean one.
 constexpr double kTolerance = 1e-4;
+/// What a float16 output may differ by besides, since a small difference can round the other way.
+constexpr double kHalfStep = 1e-3;
 
 /// Reals are odd sixteenths between -1 and 1, times `scale`; integers are small enough to be
 /// indices.
@@ -66,11 +68,13 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
       mean += std::abs(value) / static_cast<double>(size);
 
   const bool is_real = is_float(actual.type().element);
+  const double tolerance =
+      kTolerance + (actual.type().element == ElementType::Float16 ? kHalfStep : 0);
   for (int64_t i = 0; i < size; ++i) {
     const double got = actual.real_at(i);
     const double wanted = expected_->real_at(i);
     const bool is_close = std::isfinite(wanted)
-                              ? std::abs(got - wanted) <= kTolerance * (std::abs(wanted) + mean)
+                              ? std::abs(got - wanted) <= tolerance * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);
     if (actual.at(i) != expected_->at(i) && !(is_real && is_close))
       return fmt::format("element {} is {:g}, and should be {:g}", i, got, wanted);

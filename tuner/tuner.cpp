@@ -1,213 +1,169 @@
 #include "tuner/tuner.h"
 
-#include <algorithm>
-#include <list>
+#include <chrono>
+#include <thread>
 
-#include "ir/printer.h"
-#include "tuner/interruption.h"
-#include "tuner/progress.h"
-#include "tuner/search.h"
+#include "tuner/scheduler.h"
 
 namespace onnxc {
 namespace {
 
 /// So many failures in a row mean a fault of the device or the route, not of some configs.
 constexpr int kMostFailuresInARow = 8;
+/// How often, a second apart, a device may fail its proof before it is given up.
+constexpr int kChancesToRecover = 3;
 
-/// What all records of a run have in common.
-Record conditions_of(const Target& target, Device& device, int threads) {
-  const Device::Processor processor = device.processor(target.gpu.has_value());
-  return {.target = target.name(),
-          .device = processor.name,
-          .threads = threads,
-          .timing = processor.is_simulated ? Timing::Simulated : Timing::Measured};
-}
-
-/// The state of one workload's tuning.
-struct Job {
-  explicit Job(const Workload& workload) : workload(workload), search(workload.candidates) {}
-
-  const Workload& workload;
-  Search search;
-  std::optional<TaskBench> bench;
-  /// The log's choice, which has to be timed again before anything can be compared with it.
-  std::optional<Config> earlier_choice;
-  bool earlier_choice_has_failed = false;
-  /// The best time, on the scale of the first that was taken; later ones are known by their ratios.
-  std::optional<double> best_seconds;
-
-  double trial_seconds = 1;  ///< What its last trial cost.
-  std::optional<Search::Proposal> next;
-};
-
-class Tuner {
+/// Runs trials on one device.
+class Station {
  public:
-  Tuner(const Target& target, Device& device, const BenchSettings& settings, double budget_seconds,
-        TuningLog& log, Console& console)
-      : target_(target),
-        device_(device),
+  Station(Device& device, Scheduler& scheduler, const TuningSettings& settings, Backend backend,
+          std::mutex& compiler)
+      : device_(device),
+        scheduler_(scheduler),
         settings_(settings),
-        log_(log),
-        console_(console),
-        conditions_(conditions_of(target, device, settings.threads)),
-        progress_(console, budget_seconds, conditions_.timing) {}
+        backend_(backend),
+        compiler_(compiler) {}
 
-  void run(const std::vector<Workload>& workloads) {
-    for (const Workload& workload : workloads)
-      if (workload.is_tunable()) resume(jobs_.emplace_back(workload));
-    announce();
-    try {
-      while (Job* job = most_promising()) {
-        run_trial(*job);
-        throw_if_interrupted();
-        if (progress_.seconds_left() <= 0) break;
-      }
-    } catch (const Interrupted&) {
-      console_.say(fmt::format(
-          "interrupted after {} trials, which are saved in {}; the same command resumes from there",
-          progress_.trials(), log_.path().string()));
-      throw;
+  void work() {
+    while (std::optional<Scheduler::Assignment> assignment = scheduler_.take()) {
+      const BenchSettings bench_settings{backend_, settings_.threads, settings_.model_weight_bytes};
+      TaskBench& bench =
+          benches_.try_emplace(assignment->job, assignment->job->problem(), device_, bench_settings)
+              .first->second;
+      try_configs(*assignment, bench, assignment->configs);
+      scheduler_.give_back(*assignment);
+      tidy_up(*assignment, bench);
+      throw_if_interrupted();
+      if (const std::optional<std::string> reason = reason_to_give_up())
+        return scheduler_.drop_device(device_.address(), *reason);
     }
-    conclude();
   }
 
  private:
-  void announce() {
-    const std::string processor =
-        conditions_.device.empty() ? "the device" : quote(conditions_.device);
-    const std::string threads = target_.gpu ? ""
-                                            : fmt::format(" with {} thread{}", settings_.threads,
-                                                          settings_.threads == 1 ? "" : "s");
-    const std::string resuming =
-        resumed_trials_ > 0 ? fmt::format(", resuming after {} trials", resumed_trials_) : "";
-    console_.say(fmt::format("tuning {} task{} on {}{} for up to {:g} s{}", jobs_.size(),
-                             jobs_.size() == 1 ? "" : "s", processor, threads,
-                             progress_.budget_seconds(), resuming));
-    if (conditions_.timing == Timing::Simulated)
-      console_.note("the device is not real hardware, so its times are logged as simulated");
-  }
-
-  /// Takes over what the log knows from the same device and thread count.
-  void resume(Job& job) {
-    for (const Record* record : log_.records_for(target_, *job.workload.task)) {
-      if (record->threads != conditions_.threads || record->timing != conditions_.timing ||
-          record->device != conditions_.device)
-        continue;
-      job.search.observe(record->config, record->seconds);
-      resumed_trials_ += record->is_choice ? 0 : 1;
-      if (!record->is_choice) continue;
-      job.earlier_choice = record->config;
-      job.best_seconds = record->seconds;
-    }
-    job.next = job.search.propose(job.best_seconds);
-    // A run that was killed between a trial and its choice may have left nothing else to try.
-    if (!job.best_seconds) job.next = {job.workload.fallback().config, 1};
-  }
-
-  /// First every job that has no choice, the heaviest first; then by the time that a second of
-  /// tuning may save.
-  Job* most_promising() {
-    const auto priority = [](const Job& job) {
-      const auto tasks = static_cast<double>(job.workload.positions.size());
-      if (!job.best_seconds) return std::pair(job.bench ? 1 : 2, job.workload.estimated_seconds());
-      return std::pair(0, tasks * *job.best_seconds * job.next->hoped_gain / job.trial_seconds);
-    };
-    Job* best = nullptr;
-    for (Job& job : jobs_)
-      if (job.next && (best == nullptr || priority(job) > priority(*best))) best = &job;
-    return best;
-  }
-
-  void run_trial(Job& job) {
-    const Task& task = *job.workload.task;
-    if (!job.bench)
-      job.bench.emplace(task, device_, settings_, conditions_.timing == Timing::Simulated);
-    const bool is_rematch = job.earlier_choice.has_value();
-    const Config config =
-        std::exchange(job.earlier_choice, std::nullopt).value_or(job.next->config);
-    const double start = progress_.elapsed_seconds();
+  /// A batch that cannot be built or loaded is halved, until a bad config stands alone.
+  void try_configs(Scheduler::Assignment& assignment, TaskBench& bench,
+                   std::span<const Config> configs) {
+    if (must_pause()) return;
+    Batch batch;
     try {
-      const TaskBench::Result result = job.bench->challenge(config);
-      failures_in_a_row_ = 0;
-      if (is_rematch) {
-        progress_.report_time(task, result.seconds, result.seconds);
-      } else {
-        record(job, config, result);
-      }
+      batch = build(assignment.job->problem().task(), configs);
+      bench.load(batch);
     } catch (const DeviceFailure& failure) {
-      note_failure(job, config, failure, is_rematch);
+      if (configs.size() == 1) return blame(assignment, configs.front(), failure);
+      if (failure.cause() != FailureCause::BuildError) is_lost_ = find_fault().has_value();
+      try_configs(assignment, bench, configs.first(configs.size() / 2));
+      return try_configs(assignment, bench, configs.subspan(configs.size() / 2));
     }
-    job.trial_seconds = progress_.elapsed_seconds() - start;
-    job.next = job.search.propose(job.best_seconds);
+    for (uint32_t variant = 0; variant < configs.size(); ++variant)
+      if (variant == 0 || !must_pause())
+        run_trial(assignment, bench, {configs[variant], batch, variant});
   }
 
-  void note_failure(Job& job, const Config& config, const DeviceFailure& failure, bool is_rematch) {
-    progress_.report_failure(*job.workload.task, config, failure);
-    if (++failures_in_a_row_ == kMostFailuresInARow)
-      throw UserError(
-          "tuning stopped after {} failed trials in a row; the results before them are in {}:{}",
-          kMostFailuresInARow, log_.path().string(), progress_.failure_summary());
-    if (failure.cause() == FailureCause::WrongOutput) {
-      job.search.observe_wrong_output(config);
-    } else {
-      job.search.observe(config, std::nullopt);
-    }
-    if (!is_rematch) return;
-    // The earlier choice may have met a passing fault. If not, the next config to work replaces it.
-    if (std::exchange(job.earlier_choice_has_failed, true)) {
-      job.search = Search(job.workload.candidates);
-      job.search.observe(config, std::nullopt);
-      job.best_seconds.reset();
-    } else {
-      job.earlier_choice = config;
+  Batch build(const Task& task, std::span<const Config> configs) {
+    // LLVM's options are global, and linking resets them. A build uses all cores as it is.
+    const std::scoped_lock lock(compiler_);
+    try {
+      return std::make_shared<const runtime::Artifact>(settings_.build(task, configs));
+    } catch (const InternalError& error) {
+      throw DeviceFailure(FailureCause::BuildError, error.what());
     }
   }
 
-  void record(Job& job, const Config& config, const TaskBench::Result& result) {
-    const Task& task = *job.workload.task;
-    const double scaled = job.best_seconds.value_or(result.seconds) * result.ratio;
-    job.search.observe(config, scaled);
-    Record trial = make_record(conditions_, target_, task, config, result.seconds);
-    log_.append(trial);
-    if (result.is_new_champion) {
-      trial.is_choice = true;
-      log_.append(trial);
-      job.best_seconds = scaled;
+  void run_trial(Scheduler::Assignment& assignment, TaskBench& bench, const Contender& contender) {
+    try {
+      bench.check_output(contender);
+      std::optional<Contender> rival;
+      do {
+        rival = scheduler_.champion_of(assignment);
+      } while (
+          !scheduler_.report_result(assignment, contender, bench.race(contender, rival), rival));
+      failures_in_a_row_ = 0;
+    } catch (const DeviceFailure& failure) {
+      blame(assignment, contender.config, failure);
     }
-    progress_.report_time(task, result.seconds,
-                          result.is_new_champion ? result.seconds : result.seconds / result.ratio);
   }
 
-  void conclude() {
-    const int failed = progress_.failed_trials();
-    if (failed > 0 && failed == progress_.trials())
-      throw UserError("every trial failed:{}", progress_.failure_summary());
-    const bool is_exhausted =
-        std::ranges::none_of(jobs_, [](const Job& job) { return job.next.has_value(); });
-    console_.say(fmt::format("ran {} trial{} in {:.0f} s{}", progress_.trials(),
-                             progress_.trials() == 1 ? "" : "s", progress_.elapsed_seconds(),
-                             is_exhausted ? "; no promising config is left" : ""));
-    if (failed > 0)
-      console_.warn(fmt::format("{} of the trials failed:{}", failed, progress_.failure_summary()));
+  /// A failure is the config's own only if the device still runs good code.
+  void blame(Scheduler::Assignment& assignment, const Config& config, DeviceFailure failure) {
+    if (failure.cause() != FailureCause::BuildError &&
+        failure.cause() != FailureCause::DeviceLost && find_fault())
+      failure = {FailureCause::DeviceLost, failure.what()};
+    is_lost_ = failure.cause() == FailureCause::DeviceLost;
+    ++failures_in_a_row_;
+    scheduler_.report_failure(assignment, config, failure);
   }
 
-  const Target& target_;
+  void tidy_up(const Scheduler::Assignment& assignment, TaskBench& bench) {
+    try {
+      bench.keep_only(scheduler_.champion_of(assignment).value_or(Contender()).batch);
+    } catch (const DeviceFailure&) {
+      is_lost_ = true;
+    }
+  }
+
+  bool must_pause() {
+    return is_lost_ || failures_in_a_row_ >= kMostFailuresInARow || interrupting_signal() != 0 ||
+           scheduler_.is_over();
+  }
+
+  std::optional<std::string> find_fault() {
+    try {
+      settings_.prove(device_);
+      return std::nullopt;
+    } catch (const DeviceFailure& failure) {
+      return failure.what();
+    }
+  }
+
+  /// A lost device gets some chances to come back, while the others have its configs.
+  std::optional<std::string> reason_to_give_up() {
+    if (failures_in_a_row_ >= kMostFailuresInARow)
+      return fmt::format("{} trials in a row failed", failures_in_a_row_);
+    for (int chance = 1; is_lost_ && !scheduler_.is_over(); ++chance) {
+      std::optional<std::string> fault = find_fault();
+      is_lost_ = fault.has_value();
+      if (is_lost_ && chance == kChancesToRecover) return fault;
+      if (is_lost_) std::this_thread::sleep_for(std::chrono::seconds(1));
+    }
+    return std::nullopt;
+  }
+
   Device& device_;
-  const BenchSettings& settings_;
-  TuningLog& log_;
-  Console& console_;
-  Record conditions_;
-  Progress progress_;
-  std::list<Job> jobs_;
-  int resumed_trials_ = 0;
+  Scheduler& scheduler_;
+  const TuningSettings& settings_;
+  Backend backend_;
+  std::mutex& compiler_;
+  std::map<const Job*, TaskBench> benches_;
+  bool is_lost_ = false;
   int failures_in_a_row_ = 0;
 };
 
 }  // namespace
 
-void tune(const std::vector<Workload>& workloads, const Target& target, Device& device,
-          const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console) {
-  Tuner(target, device, settings, budget_seconds, log, console).run(workloads);
+void tune(const std::vector<Workload>& workloads, const Target& target,
+          std::span<Device* const> devices, const TuningSettings& settings, TuningLog& log,
+          Console& console) {
+  const Device::Processor processor = devices.front()->processor(target.backend());
+  const Record conditions{.device = processor.name,
+                          .threads = settings.threads,
+                          .timing = processor.is_simulated ? Timing::Simulated : Timing::Measured};
+  Scheduler scheduler(workloads, target, conditions, devices.size(), settings.budget_seconds, log,
+                      console);
+  scheduler.announce();
+  std::mutex compiler;
+  const auto work = [&](Device* device) {
+    try {
+      Station(*device, scheduler, settings, target.backend(), compiler).work();
+    } catch (...) {
+      scheduler.abort(std::current_exception());
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (Device* device : devices.subspan(1)) others.emplace_back(work, device);
+    work(devices.front());
+  }
+  scheduler.conclude();
 }
 
 }  // namespace onnxc

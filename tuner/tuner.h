@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "tuner/task_bench.h"
@@ -8,13 +10,26 @@
 
 namespace onnxc {
 
-/// Measures configs on `device` for about `budget_seconds`, or until none is left that may be
-/// faster. Each trial goes to the workload where it is expected to save the model most time.
+struct TuningSettings {
+  /// Makes a Batch, by the same route as a whole model. It is called by one thread at a time.
+  std::function<runtime::Artifact(const Task&, std::span<const Config>)> build;
+  /// Throws DeviceFailure unless the device runs code that is known to be good. After a failed
+  /// trial, this tells whether the config or the device is to blame.
+  std::function<void(Device&)> prove;
+  int threads = 1;
+  uint64_t model_weight_bytes = 0;  ///< As in BenchSettings.
+  double budget_seconds = 60;
+};
+
+/// Measures configs for about the budget, or until none is left that may be faster. Each trial goes
+/// to the workload where it is expected to save the model most time. The devices, which must be
+/// alike, work at once, and one that stops working is left out.
 ///
 /// Every result is in the log as soon as it is known, and the trials found there are not repeated,
-/// so a run may be stopped at any point and started again. Throws Interrupted, or UserError if the
-/// trials keep failing.
-void tune(const std::vector<Workload>& workloads, const Target& target, Device& device,
-          const BenchSettings& settings, double budget_seconds, TuningLog& log, Console& console);
+/// so a run may be stopped at any point and started again. Throws Interrupted, or UserError if no
+/// device is left or the log cannot be written.
+void tune(const std::vector<Workload>& workloads, const Target& target,
+          std::span<Device* const> devices, const TuningSettings& settings, TuningLog& log,
+          Console& console);
 
 }  // namespace onnxc

@@ -6,38 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "backends/config.h"
-#include "ir/target.h"
-#include "ir/task.h"
 #include "tuner/console.h"
+#include "tuner/record.h"
 
 namespace onnxc {
 
-/// Where a time came from, the least trusted first.
-enum class Timing { Estimated, Simulated, Measured };
-
-std::string_view to_string(Timing timing);
-
-/// One line of a log. docs/tuning.md describes the text.
-struct Record {
-  /// A trial tells how fast one config was. A choice tells builds to use it.
-  bool is_choice = false;
-  std::string target;
-  std::string device;  ///< The processor's own name; empty if there was none.
-  int threads = 1;
-  std::string task;  ///< Its name, for people.
-  std::string key;
-  Config config;
-  int template_version = 0;
-  double seconds = 0;
-  Timing timing = Timing::Estimated;
-};
-
-/// `conditions` with the fields that describe one result filled in.
-Record make_record(Record conditions, const Target& target, const Task& task, const Config& config,
-                   double seconds);
-
-/// A file of JSON lines that only ever grows.
+/// The records of a file that only ever grows.
 class TuningLog {
  public:
   /// A file that does not exist is an empty log. Lines that cannot be read are skipped with one
@@ -49,15 +23,16 @@ class TuningLog {
 
   /// Creates the file and its folder. Throws UserError if records could not be added.
   void check_writable() const;
-  /// Writes the record at once and in one piece, so that a killed process loses none.
-  void append(Record record);
+  /// Writes the records at once and in one piece, so that a killed process loses none.
+  void append(const std::vector<Record>& records);
+  /// Takes in what other processes have added.
+  void reload();
 
   /// The records for `task` on `target` that today's templates can build, oldest first. The
-  /// pointers last until the next `append`.
+  /// pointers last until the log changes.
   std::vector<const Record*> records_for(const Target& target, const Task& task) const;
 
-  /// The choice that a build takes: the most trusted timing, then one for `threads`, then the
-  /// latest.
+  /// The `best_choice` among those.
   std::optional<Record> choice_for(const Target& target, const Task& task,
                                    std::optional<int> threads) const;
 
@@ -71,5 +46,8 @@ class TuningLog {
   std::vector<Record> records_;
   std::multimap<std::string, size_t> by_key_;
 };
+
+/// The folder of the logs that are used without --log.
+inline constexpr const char* kDefaultLogFolder = "onnxc-tuning";
 
 }  // namespace onnxc

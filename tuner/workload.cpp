@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "backends/templates.h"
@@ -21,9 +22,29 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
 }
 
 std::string describe(const Task& task) {
-  std::span<const int64_t> shape = task.result().type.shape;
+  return describe_task(task.name, task.result().type.shape);
+}
+
+std::string describe_task(const std::string& name, std::span<const int64_t> shape) {
   if (shape.size() > 1 && shape[0] == 1) shape = shape.subspan(1);
-  return shape.empty() ? task.name : fmt::format("{} {}", task.name, fmt::join(shape, "x"));
+  return shape.empty() ? name : fmt::format("{} {}", name, fmt::join(shape, "x"));
+}
+
+std::vector<Workload> take_shard(std::vector<Workload> workloads, Shard shard) {
+  std::erase_if(workloads, [](const Workload& workload) { return !workload.is_tunable(); });
+  std::ranges::sort(workloads, {}, [](const Workload& workload) {
+    const double flops = static_cast<double>(workload.task->flops()) * workload.positions.size();
+    return std::pair(-flops, workload.positions.front());
+  });
+  // Dealt back and forth, the heaviest first.
+  std::vector<Workload> taken;
+  for (size_t i = 0; i < workloads.size(); ++i) {
+    const auto place = static_cast<int>(i % shard.count);
+    const bool is_on_the_way_back = i / shard.count % 2 == 1;
+    if ((is_on_the_way_back ? shard.count - place : place + 1) == shard.index)
+      taken.push_back(std::move(workloads[i]));
+  }
+  return taken;
 }
 
 }  // namespace onnxc

@@ -26,5 +26,16 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
 
 /// "conv2d_relu 64x56x56": enough to tell a model's workloads apart at a glance.
 std::string describe(const Task& task);
+std::string describe_task(const std::string& name, std::span<const int64_t> shape);
+
+/// One of `count` parts of a model's tuning. `index` counts from 1.
+struct Shard {
+  int index = 1;
+  int count = 1;
+};
+
+/// The shard's part of the tunable workloads. The parts depend on the tasks alone, so tuners that
+/// know nothing of each other cover each workload once, and they hold about as much work each.
+std::vector<Workload> take_shard(std::vector<Workload> workloads, Shard shard);
 
 }  // namespace onnxc

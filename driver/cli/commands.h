@@ -1,57 +1,28 @@
 #pragma once
 
-// The commands of `onnxc`, with their flags parsed. Each writes its results to standard output and
-// throws UserError.
+// The commands of `onnxc`, each in a file of its name. A command reads its own flags, writes its
+// results to standard output, and throws WrongCall or UserError.
 
-#include <filesystem>
 #include <string>
-#include <variant>
-#include <vector>
 
-#include "driver/pipeline.h"
+#include "driver/cli/flags.h"
 
 namespace onnxc {
 
-struct CompileCommand {
-  CompileOptions options;
-  std::filesystem::path output;
-};
+/// Runs the command that the first word names, or else compiles.
+void dispatch_command(const Invocation& invocation);
 
-/// What `run` and `bench` share.
-struct ArtifactOnDevice {
-  std::filesystem::path artifact;
-  DeviceAddress device;
-  int threads = 0;  ///< 0 for the device's default.
-};
+/// A line for each named command, for the help.
+std::string command_overview();
 
-struct RunCommand {
-  ArtifactOnDevice model;
-  std::vector<std::string> inputs;  ///< Each `[NAME=]FILE`.
-  std::filesystem::path output_folder;
-};
+void compile_command(const Invocation& invocation);
+void run_command(const Invocation& invocation);
+void bench_command(const Invocation& invocation);
+void deploy_command(const Invocation& invocation);
+void doctor_command(const Invocation& invocation);
+void targets_command(const Invocation& invocation);
+void log_command(const Invocation& invocation);
 
-struct BenchCommand {
-  ArtifactOnDevice model;
-  double seconds = 3;
-  bool json = false;
-};
-
-struct TargetsCommand {
-  bool json = false;
-};
-
-/// The answer to `--help` or `--version`.
-struct PrintCommand {
-  std::string text;
-};
-
-using Command =
-    std::variant<CompileCommand, RunCommand, BenchCommand, TargetsCommand, PrintCommand>;
-
-void execute(const CompileCommand& command, Console& console);
-void execute(const RunCommand& command, Console& console);
-void execute(const BenchCommand& command, Console& console);
-void execute(const TargetsCommand& command, Console& console);
-void execute(const PrintCommand& command, Console& console);
+inline double megabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 
 }  // namespace onnxc

@@ -4,8 +4,9 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <sstream>
 
-#include "ir/error.h"
+#include "driver/wrong_call.h"
 #include "ir/printer.h"
 
 namespace onnxc {
@@ -41,10 +42,10 @@ std::map<std::string, T> parse_bindings(std::string_view flag, std::string_view 
     const std::optional<T> value =
         equals == std::string::npos || equals == 0 ? std::nullopt : parse(text.substr(equals + 1));
     if (!value)
-      throw UserError("cannot read {} {}; write it like {} {}", flag, quote(text), flag, example);
+      throw WrongCall("cannot read {} {}; write it like {} {}", flag, quote(text), flag, example);
     const auto [binding, is_new] = bindings.emplace(text.substr(0, equals), *value);
     if (!is_new && binding->second != *value)
-      throw UserError("{} gives {} two values; keep one", flag, quote(binding->first));
+      throw WrongCall("{} gives {} two values; keep one", flag, quote(binding->first));
   }
   return bindings;
 }
@@ -58,7 +59,7 @@ double parse_duration(std::string_view flag, const std::string& text) {
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   const auto unit = units.find(rest);
   if (error != std::errc() || unit == units.end() || number <= 0 || !std::isfinite(number))
-    throw UserError("cannot read {} {}; give a time above zero, such as 30s, 5m or 1h", flag,
+    throw WrongCall("cannot read {} {}; give a time above zero, such as 30s, 5m or 1h", flag,
                     quote(text));
   return number * unit->second;
 }
@@ -71,22 +72,23 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags)
   return parse_bindings("--shape", "input=1x3x224x224", flags, parse_shape);
 }
 
-std::string to_shell_line(const std::vector<std::string>& words) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
-  std::string line;
-  for (const std::string& word : words) {
-    if (!line.empty()) line += ' ';
-    if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) {
-      line += word;
-      continue;
-    }
-    line += '\'';
-    for (const char character : word)
-      line += character == '\'' ? std::string(R"('\'')") : std::string(1, character);
-    line += '\'';
+Shard parse_shard(const std::string& text) {
+  const size_t slash = std::min(text.find('/'), text.size());
+  const int64_t index = parse_extent(text.substr(0, slash)).value_or(0);
+  const int64_t count = parse_extent(text.substr(std::min(slash + 1, text.size()))).value_or(0);
+  if (index < 1 || index > count || count > INT32_MAX)
+    throw WrongCall("cannot read --shard {}; write it like 2/8, counting from 1", quote(text));
+  return {static_cast<int>(index), static_cast<int>(count)};
+}
+
+std::vector<std::string> split_at_commas(const std::vector<std::string>& flags) {
+  std::vector<std::string> names;
+  for (const std::string& flag : flags) {
+    std::istringstream list(flag);
+    for (std::string name; std::getline(list, name, ',');)
+      if (!name.empty()) names.push_back(name);
   }
-  return line;
+  return names;
 }
 
 }  // namespace onnxc

@@ -1,12 +1,14 @@
 #pragma once
 
-// Readers for the values of flags. Each throws UserError.
+// Readers for the values of flags. Each throws WrongCall.
 
 #include <map>
 #include <string>
 #include <vector>
 
 #include "ir/type.h"
+#include "tuner/shell_words.h"
+#include "tuner/workload.h"
 
 namespace onnxc {
 
@@ -19,7 +21,10 @@ std::map<std::string, int64_t> parse_dimensions(const std::vector<std::string>& 
 /// From `--shape INPUT=1x3x224x224` flags.
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags);
 
-/// The words as one line that a POSIX shell splits into the same words.
-std::string to_shell_line(const std::vector<std::string>& words);
+/// From `--shard K/N`.
+Shard parse_shard(const std::string& text);
+
+/// The names in flags such as `--outputs A,B`.
+std::vector<std::string> split_at_commas(const std::vector<std::string>& flags);
 
 }  // namespace onnxc

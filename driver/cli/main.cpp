@@ -6,7 +6,8 @@
 #include <cstring>
 #include <iostream>
 
-#include "driver/cli/command_line.h"
+#include "driver/cli/commands.h"
+#include "driver/wrong_call.h"
 #include "tuner/interruption.h"
 
 namespace onnxc {
@@ -29,17 +30,17 @@ std::filesystem::path local_runner() {
 
 int run(const std::vector<std::string>& words) {
   Console console(std::cerr, terminal_columns());
-  int status_of_user_error = kWrongCall;
   try {
-    const Command command = parse_command_line(words, local_runner());
-    status_of_user_error = kFailure;
-    std::visit([&](const auto& parsed) { execute(parsed, console); }, command);
+    dispatch_command({words, local_runner(), console});
     if (std::fflush(stdout) != 0)
       throw UserError("cannot write to standard output: {}", std::strerror(errno));
     return 0;
+  } catch (const WrongCall& error) {
+    console.say(std::string("error: ") + error.what());
+    return kWrongCall;
   } catch (const UserError& error) {
     console.say(std::string("error: ") + error.what());
-    return status_of_user_error;
+    return kFailure;
   } catch (const Interrupted& interrupted) {
     // Dying of the signal tells a calling shell to stop too.
     std::raise(interrupted.signal);

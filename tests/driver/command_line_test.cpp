@@ -1,12 +1,13 @@
 #include <gmock/gmock.h>
 
 #include "backends/presets.h"
-#include "driver/cli/flag_values.h"
+
 #include "driver/files.h"
 #include "driver/npy.h"
 #include "driver/resolve_target.h"
 #include "tests/support/graphs.h"
 #include "tests/support/shell.h"
+#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {
@@ -140,10 +141,10 @@ TEST_F(CommandLine, TargetsAreData) {
 TEST_F(CommandLine, DumpWritesEveryStage) {
   succeeds("onnxc conv.onnx -o plain.tar && onnxc conv.onnx --dump . && cmp plain.tar conv.tar");
   EXPECT_THAT(workspace.files(),
-              IsSupersetOf({"01-import.txt", "06-fold-batch-norm.txt", "09-fuse-tasks.txt",
-                            "10-kernels.txt", "11-memory.txt", "12-module.ll", "13-module.s",
-                            "14-graph.json", "times.txt"}));
-  EXPECT_THAT(workspace.read("09-fuse-tasks.txt"), HasSubstr("task conv2d("));
+              IsSupersetOf({"01-import.txt", "07-fold-batch-norm.txt", "10-fuse-tasks.txt",
+                            "11-kernels.txt", "12-memory.txt", "13-module.ll", "14-module.s",
+                            "15-graph.json", "times.txt"}));
+  EXPECT_THAT(workspace.read("10-fuse-tasks.txt"), HasSubstr("task conv2d("));
 }
 
 TEST_F(CommandLine, RunBindsInputsAndExplainsWrongOnes) {

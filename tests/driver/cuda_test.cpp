@@ -6,12 +6,13 @@
 #include "backends/presets.h"
 #include "backends/templates.h"
 #include "driver/build_artifact.h"
-#include "driver/cli/flag_values.h"
+
 #include "frontend/import.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
 #include "tuner/ptxas.h"
+#include "tuner/shell_words.h"
 #include "tuner/task_bench.h"
 
 namespace onnxc::test {
@@ -85,7 +86,8 @@ TEST(CudaTargets, NameAnyGpuFromMaxwellOn) {
 
 TEST(CudaTargets, OldGpusGetPtxThatTheirLastDriverTakes) {
   for (const Preset& preset : presets()) {
-    if (!preset.target.gpu || preset.target.gpu->compute_capability > 75) continue;
+    if (preset.target.backend() != Backend::Cuda || preset.target.gpu->compute_capability > 75)
+      continue;
     const std::vector<uint8_t> ptx = compile_module({}, preset.target).bytes;
     EXPECT_THAT(std::string(ptx.begin(), ptx.end()),
                 testing::ContainsRegex(R"(\.version 6\.[0-5])"));
@@ -126,9 +128,6 @@ TEST(Candidates, AssembleAndLaunchOnTheSmallestAndLargestGpu) {
     const TaskGraph program = to_tasks(import_onnx(bundled("squeezenet1_1.onnx"), {}), target);
     const std::vector<Workload> workloads = find_workloads(program, target, 1);
     Device device(address_of(simulated_gpu(board)));
-    const BenchSettings settings{[&](const Task& task, const Config& config) {
-      return build_task_artifact(task, config, target);
-    }};
     Random random(1);
     for (unsigned sample = 0; sample < case_count(); ++sample) {
       const Workload& workload = workloads[random.between(0, std::ssize(workloads) - 1)];
@@ -140,8 +139,10 @@ TEST(Candidates, AssembleAndLaunchOnTheSmallestAndLargestGpu) {
       for (size_t i = 0; i < resources.size(); ++i)
         EXPECT_LE(resources[i].registers * element_count(lowered.launches[i].kernel.block),
                   target.gpu->registers_per_block);
-      EXPECT_NO_THROW(
-          TaskBench(*workload.task, device, settings, /*is_simulated=*/true).challenge(config));
+      const TestProblem problem(*workload.task);
+      const auto built =
+          std::make_shared<runtime::Artifact>(build_task_artifact(problem.task(), config, target));
+      EXPECT_NO_THROW(TaskBench(problem, device, {Backend::Cuda}).check_output({config, built}));
     }
   }
 }

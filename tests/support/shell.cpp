@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "driver/cli/flag_values.h"
 #include "driver/files.h"
 #include "ir/error.h"
+#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 

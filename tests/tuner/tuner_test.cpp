@@ -6,15 +6,20 @@
 #include <csignal>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "backends/module.h"
 #include "backends/presets.h"
 #include "driver/build_artifact.h"
+#include "driver/proof.h"
+#include "driver/resolve_target.h"
 #include "ir/kernel_builder.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
 #include "tuner/interruption.h"
+#include "tuner/job.h"
+#include "tuner/log_file.h"
 #include "tuner/search.h"
 
 namespace onnxc::test {
@@ -45,7 +50,9 @@ runtime::Bytes faulty_module(const std::string& name, Fault fault, const Target&
 
 class Tuner : public testing::Test {
  protected:
-  Tuner() {
+  Tuner() { find_tasks(); }
+
+  void find_tasks() {
     Network net;
     program = to_tasks(net.finish({net.relu(net.conv(net.input({1, 8, 12, 12}), 32, 3))}), target);
     workloads = find_workloads(program, target, 1);
@@ -54,36 +61,47 @@ class Tuner : public testing::Test {
   TuningLog open_log() { return {workspace / "log.jsonl", console}; }
   const Task& task() const { return program.tasks.at(0); }
 
+  runtime::Artifact build_with(Fault fault, const Task& test_task, const Config& config) const {
+    if (fault == Fault::FailsToBuild) throw InternalError("no such luck");
+    runtime::Artifact artifact = build_task_artifact(test_task, config, target);
+    if (fault != Fault::None)
+      artifact.module =
+          faulty_module(artifact.manifest.variants[0].launches[0].kernel, fault, target);
+    return artifact;
+  }
+
+  void tune_by(const decltype(TuningSettings::build)& build) {
+    const Proof proof(target);
+    const auto prove = [&](Device& proven) {
+      if (is_device_broken) throw DeviceFailure(FailureCause::Refusal, "the driver is gone");
+      proof.run_on(proven);
+    };
+    TuningLog log = open_log();
+    tune(workloads, target, devices, {.build = build, .prove = prove, .budget_seconds = 600}, log,
+         console);
+  }
+
   /// Tunes to the end. Trial `i` gets the fault `fault_of(i)`.
   void tune_with(const std::function<Fault(size_t)>& fault_of = [](size_t) {
     return Fault::None;
   }) {
     built.clear();
-    const auto build = [&](const Task& test_task, const Config& config) {
-      const Fault fault = fault_of(built.size());
-      built.push_back(config);
-      if (fault == Fault::FailsToBuild) throw InternalError("no such luck");
-      runtime::Artifact artifact = build_task_artifact(test_task, config, target);
-      if (fault != Fault::None)
-        artifact.module =
-            faulty_module(artifact.manifest.variants[0].launches[0].kernel, fault, target);
-      return artifact;
-    };
-    TuningLog log = open_log();
-    tune(workloads, target, device, {build}, 600, log, console);
+    tune_by([&](const Task& test_task, std::span<const Config> configs) {
+      built.push_back(configs.front());
+      return build_with(fault_of(built.size() - 1), test_task, configs.front());
+    });
   }
 
-  Record record_of(size_t candidate, Timing timing, int threads, bool is_choice = true) const {
-    return {is_choice,
-            target.name(),
-            "cpu",
-            threads,
-            task().name,
-            task().key(),
-            workloads[0].candidates.at(candidate).config,
-            1,
-            1e-3,
-            timing};
+  Record record_of(size_t candidate, Timing timing, int threads,
+                   RecordKind kind = RecordKind::Choice) const {
+    return make_record({.device = "cpu", .threads = threads, .seconds = 1e-3, .timing = timing},
+                       kind, target, task(), workloads[0].candidates.at(candidate).config);
+  }
+
+  std::vector<Record> logged(RecordKind kind) {
+    std::vector<Record> records = open_log().records();
+    std::erase_if(records, [&](const Record& record) { return record.kind != kind; });
+    return records;
   }
 
   Workspace workspace;
@@ -91,6 +109,8 @@ class Tuner : public testing::Test {
   Console console{messages};
   Target target = find_preset("x86-64", "")->target;
   Device device{address_of("local")};
+  std::vector<Device*> devices{&device};
+  bool is_device_broken = false;
   TaskGraph program;
   std::vector<Workload> workloads;
   std::vector<Config> built;
@@ -113,33 +133,108 @@ TEST_F(Tuner, AFaultyCandidateCostsOneTrialAndIsShownByItsCause) {
               AllOf(HasSubstr("4 of the trials failed"), HasSubstr("1 x wrong output"),
                     HasSubstr("1 x crash"), HasSubstr("signal 11"), HasSubstr("1 x time-out"),
                     HasSubstr("1 x build error"), Not(HasSubstr("0.00 GFLOPS"))));
-  const TuningLog log = open_log();
-  ASSERT_TRUE(log.choice_for(target, task(), 1));
-  for (const Record& record : log.records())
-    EXPECT_EQ(std::count(built.begin(), built.begin() + 4, record.config), 0);
+  ASSERT_TRUE(open_log().choice_for(target, task(), 1));
+  const std::vector<Config> faulty(built.begin(), built.begin() + 4);
+  for (const Record& trial : logged(RecordKind::Trial))
+    EXPECT_EQ(std::ranges::count(faulty, trial.config), 0);
+  ASSERT_EQ(logged(RecordKind::Failure).size(), 4);
+  EXPECT_EQ(logged(RecordKind::Failure)[2].cause, FailureCause::TimeOut);
+
+  tune_with();
+  for (const Config& config : faulty) EXPECT_EQ(std::ranges::count(built, config), 0);
 }
 
 TEST_F(Tuner, TheChampionSurvivesACrashAndAFastWrongChallenger) {
-  const BenchSettings settings{[&](const Task& test_task, const Config& config) {
-    runtime::Artifact artifact =
-        build_task_artifact(test_task, workloads[0].fallback().config, target);
-    const std::string& name = artifact.manifest.variants[0].launches[0].kernel;
-    if (!config.knobs.empty())
-      artifact.module = faulty_module(name, static_cast<Fault>(config.knobs.at("fault")), target);
-    return artifact;
-  }};
-  TaskBench bench(task(), device, settings);
-  EXPECT_TRUE(bench.challenge({}).is_new_champion);
+  const TestProblem problem(task());
+  const auto contender = [&](Fault fault) {
+    const Config& config = workloads[0].fallback().config;
+    return Contender{
+        config, std::make_shared<runtime::Artifact>(build_with(fault, problem.task(), config))};
+  };
+  TaskBench bench(problem, device, {});
+  const Contender champion = contender(Fault::None);
+  EXPECT_TRUE(bench.race(champion, std::nullopt).has_won);
   for (const Fault fault : {Fault::WritesNothing, Fault::Crashes})
-    EXPECT_THROW(bench.challenge({"", {{"fault", static_cast<int>(fault)}}}), DeviceFailure);
+    EXPECT_THROW(bench.check_output(contender(fault)), DeviceFailure);
   EXPECT_EQ(device.generation(), 1);
-  EXPECT_GT(bench.challenge({}).seconds, 0);
+  EXPECT_GT(bench.race(contender(Fault::None), champion).ratio.value(), 0);
 }
 
 TEST_F(Tuner, StopsWithTheCauseWhenEveryTrialFails) {
   EXPECT_THAT([&] { tune_with([](size_t) { return Fault::WritesNothing; }); },
               ThrowsMessage<UserError>(AllOf(HasSubstr("in a row"), HasSubstr("wrong output"))));
-  EXPECT_TRUE(open_log().records().empty());
+  EXPECT_FALSE(open_log().choice_for(target, task(), 1));
+  const Selection untuned = select_configs(workloads, target, open_log(), {}, console).at(0);
+  EXPECT_EQ(std::ranges::count(built, untuned.config), 0);
+
+  tune_with();
+  EXPECT_EQ(built.front(), workloads[0].fallback().config);
+}
+
+TEST_F(Tuner, NoConfigIsBlamedForADeviceThatHasStoppedWorking) {
+  const auto break_at_second = [&](size_t trial) {
+    is_device_broken = trial > 0;
+    return is_device_broken ? Fault::Crashes : Fault::None;
+  };
+  EXPECT_THAT([&] { tune_with(break_at_second); },
+              ThrowsMessage<UserError>(HasSubstr("tuning stopped: the driver is gone")));
+  ASSERT_EQ(built.size(), 2);
+  const Config innocent = built.back();
+
+  is_device_broken = false;
+  tune_with();
+  EXPECT_EQ(std::ranges::count(built, innocent), 1);
+}
+
+TEST_F(Tuner, SeveralDevicesShareOneTasksTrialsAndRepeatNone) {
+  Device second(address_of("local"));
+  Device third(address_of("local"));
+  devices = {&device, &second, &third};
+  std::set<std::thread::id> builders;
+  tune_with([&](size_t) {
+    builders.insert(std::this_thread::get_id());
+    return Fault::None;
+  });
+  EXPECT_GT(builders.size(), 1);
+  EXPECT_EQ(std::set(built.begin(), built.end()).size(), built.size());
+  EXPECT_EQ(logged(RecordKind::Trial).size(), built.size());
+}
+
+TEST_F(Tuner, AnOpenClBatchThatDoesNotBuildCostsOnlyItsBadConfig) {
+  target = named_target("opencl");
+  const Fit fit = fit_device(target, Naming::Kind, device);
+  if (fit.mismatch && may_skip()) GTEST_SKIP() << *fit.mismatch;
+  target = fit.best.value();
+  find_tasks();
+  workloads[0].candidates.resize(4);
+  for (Candidate& candidate : workloads[0].candidates) candidate.estimated_seconds = 1;
+  const Config bad = workloads[0].candidates[2].config;
+
+  std::vector<size_t> sizes;
+  tune_by([&](const Task& test_task, std::span<const Config> configs) {
+    sizes.push_back(configs.size());
+    runtime::Artifact artifact = build_task_artifact(test_task, configs, target);
+    if (std::ranges::count(configs, bad) > 0) artifact.module.push_back('}');
+    return artifact;
+  });
+  EXPECT_EQ(sizes.at(1), 3);
+  EXPECT_EQ(logged(RecordKind::Trial).size(), 3);
+  ASSERT_EQ(logged(RecordKind::Failure).size(), 1);
+  EXPECT_EQ(logged(RecordKind::Failure)[0].config, bad);
+}
+
+TEST_F(Tuner, AResumedJobGoesByRatiosAndNotByTheSpeedOfTheDay) {
+  std::vector<Record> records{record_of(0, Timing::Measured, 1), record_of(1, Timing::Measured, 1)};
+  records[1].ratio = 0.9;
+  records[1].seconds = 0.9 * records[0].seconds;
+  const auto resumed = [&] {
+    const std::array<const Record*, 2> pointers{&records[0], &records[1]};
+    return Job(workloads[0], pointers).priority();
+  };
+  const std::optional<Job::Priority> on_a_steady_machine = resumed();
+  ASSERT_TRUE(on_a_steady_machine);
+  records[1].seconds *= 3;
+  EXPECT_EQ(resumed(), on_a_steady_machine);
 }
 
 TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
@@ -160,7 +255,7 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
 TEST_F(Tuner, ALoggedChoiceThatNoLongerWorksIsReplaced) {
   Record broken = record_of(5, Timing::Measured, 1);
   broken.device = device.description().cpu_name;
-  open_log().append(broken);
+  open_log().append({broken});
   tune_with([](size_t trial) { return trial < 2 ? Fault::WritesNothing : Fault::None; });
   EXPECT_EQ(std::ranges::count(built, broken.config), 2);
   EXPECT_NE(open_log().choice_for(target, task(), 1).value().config, broken.config);
@@ -181,11 +276,11 @@ TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   const auto chosen = [&](int threads) {
     return open_log().choice_for(target, task(), threads).value().config;
   };
-  log.append(record_of(0, Timing::Measured, 1));
-  log.append(record_of(1, Timing::Measured, 1));
-  log.append(record_of(2, Timing::Measured, 4));
-  log.append(record_of(3, Timing::Simulated, 2));
-  log.append(record_of(4, Timing::Measured, 1, /*is_choice=*/false));
+  log.append({record_of(0, Timing::Measured, 1)});
+  log.append({record_of(1, Timing::Measured, 1)});
+  log.append({record_of(2, Timing::Measured, 4)});
+  log.append({record_of(3, Timing::Simulated, 2)});
+  log.append({record_of(4, Timing::Measured, 1, RecordKind::Trial)});
   EXPECT_EQ(chosen(1), workloads[0].candidates[1].config);
   EXPECT_EQ(chosen(2), workloads[0].candidates[2].config);
   EXPECT_FALSE(log.choice_for(*find_target("aarch64"), task(), 1));
@@ -197,18 +292,44 @@ TEST_F(Tuner, RecordsThatTodaysTemplatesCannotBuildAreNotUsed) {
   records[0].template_version = 99;
   records[1].config.knobs["pixels"] = 0;
   records[2].config.template_name = "matmul";
-  for (const Record& record : records) log.append(record);
+  log.append(records);
   EXPECT_FALSE(open_log().choice_for(target, task(), 1));
 }
 
 TEST_F(Tuner, ALogSurvivesEditorsAndATornLastLine) {
-  open_log().append(record_of(1, Timing::Measured, 1));
+  open_log().append({record_of(1, Timing::Measured, 1)});
   std::string line = workspace.read("log.jsonl");
   line.pop_back();
   workspace.write("log.jsonl", "\xEF\xBB\xBF" + line + "\r\n\r\n" + line.substr(0, 40));
-  open_log().append(record_of(2, Timing::Measured, 1));
+  open_log().append({record_of(2, Timing::Measured, 1)});
   EXPECT_THAT(messages.str(), HasSubstr("line 3 is cut short"));
   EXPECT_EQ(open_log().records().size(), 2);
+}
+
+TEST_F(Tuner, AChoiceThatHasSinceFailedGivesWayToTheOneBefore) {
+  Record failure = record_of(2, Timing::Measured, 1, RecordKind::Failure);
+  failure.cause = FailureCause::DeviceLost;
+  open_log().append(
+      {record_of(1, Timing::Measured, 1), record_of(2, Timing::Measured, 1), failure});
+  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().config, failure.config);
+  failure.cause = FailureCause::Crash;
+  open_log().append({failure});
+  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().config,
+            workloads[0].candidates[1].config);
+}
+
+TEST_F(Tuner, WritersThatShareALogNeverMixTheirLines) {
+  const std::string line = to_line(record_of(0, Timing::Measured, 1));
+  {
+    std::array<std::jthread, 4> writers;
+    for (std::jthread& writer : writers)
+      writer = std::jthread([&] {
+        for (int i = 0; i < 50; ++i) append_to_log_file(workspace / "log.jsonl", line + line);
+      });
+    for (int i = 0; i < 5; ++i) EXPECT_EQ(open_log().records().size() % 2, 0);
+  }
+  EXPECT_EQ(open_log().records().size(), 400);
+  EXPECT_EQ(messages.str(), "");
 }
 
 TEST_F(Tuner, AFileThatIsNoLogIsLeftAlone) {

@@ -1,0 +1,143 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "driver/cli/commands.h"
+#include "driver/cli/flag_values.h"
+#include "driver/files.h"
+#include "driver/pipeline.h"
+#include "driver/wrong_call.h"
+#include "ir/printer.h"
+#include "tuner/shell_words.h"
+
+namespace onnxc {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  onnxc resnet18.onnx --tune
+  onnxc model.onnx --dim batch=1 --target aarch64:cortex-a72 -o pi4.tar
+  onnxc model.onnx --target cuda --tune --device ssh://nvidia@tx2)";
+
+struct CompileCommand {
+  CompileOptions options;
+  std::filesystem::path output;
+};
+
+/// The user's own command, tuning all tasks for the default time.
+std::string tuning_command(const Words& words) {
+  Words kept{"onnxc"};
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string flag = words[i].substr(0, words[i].find('='));
+    if (flag != "--tune" && flag != "--tune-time" && flag != "--shard") kept.push_back(words[i]);
+    if (words[i] == "--tune-time" || words[i] == "--shard") ++i;
+  }
+  return to_shell_line(kept) + " --tune";
+}
+
+/// Nothing after `--help`.
+std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
+  CompileOptions options;
+  std::string model, output, log, dump, precision = "fp32";
+  std::optional<std::string> tune_time, shard;
+  Words dimensions, shapes, outputs;
+
+  Flags flags("onnxc", "Compiles an ONNX model into one fast, self-contained file.",
+              fmt::format("Other commands, each with its own --help:\n{}\n{}", command_overview(),
+                          kExamples));
+  flags.add({"model", "MODEL.onnx", "The ONNX file", true}, model);
+  flags.add({"-o,--output", "OUT.tar", "The artifact; by default MODEL.tar in this folder"},
+            output);
+  flags.add({"--target", "T", "host (the default), KIND[:MODEL] or a JSON file"}, options.target);
+  flags.add_repeated({"--dim", "NAME=N", "Binds a symbolic dimension"}, dimensions);
+  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets an input's shape"}, shapes);
+  flags.add_repeated({"--outputs", "NAME,...", "Cuts the graph at these values"}, outputs);
+  flags.add_switch("--tune", "Finds the fastest configs on the device first", options.tune);
+  flags.add({"--tune-time", "TIME", "How long to tune at most; by default 60s"}, tune_time);
+  flags.add({"--shard", "K/N", "Tunes only the Kth of N parts of the tasks"}, shard);
+  flags.add_threads("The threads to tune and select configs for", options.threads);
+  DeviceFlags devices(flags, invocation,
+                      "local (the default), ssh://[USER@]HOST[:PORT][/FOLDER] or exec:COMMAND; "
+                      "repeat it to share the trials");
+  flags.add({"--log", "FILE", "The tuning log; by default onnxc-tuning/KIND.jsonl"}, log);
+  flags.add_switch("--strict", "Fails if a task has no measured config", options.strict);
+  flags.add({"--precision", "fp32", "The precision of arithmetic"}, precision);
+  flags.add({"--dump", "DIR", "Writes every stage of the compiler there"}, dump);
+  if (!flags.parse(invocation.words)) return std::nullopt;
+
+  if ((tune_time || shard) && !options.tune)
+    throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
+  if (precision != "fp32") throw WrongCall("--precision takes only fp32, not {}", quote(precision));
+  options.model = model;
+  options.import.dimensions = parse_dimensions(dimensions);
+  options.import.shapes = parse_shapes(shapes);
+  options.import.outputs = split_at_commas(outputs);
+  if (tune_time) options.tune_seconds = parse_duration("--tune-time", *tune_time);
+  if (shard) options.shard = parse_shard(*shard);
+  options.devices = devices.all();
+  options.local_device = devices.local();
+  if (!log.empty()) options.log = log;
+  if (!dump.empty()) options.dump_folder = dump;
+  options.tuning_command = tuning_command(invocation.words);
+  return CompileCommand{options, output.empty() ? options.model.stem().string() + ".tar" : output};
+}
+
+bool is_tar_archive(const std::filesystem::path& path) {
+  constexpr int kOffsetOfMagic = 257;
+  std::string magic(5, '\0');
+  std::ifstream(path, std::ios::binary).seekg(kOffsetOfMagic).read(magic.data(), std::ssize(magic));
+  return magic == "ustar";
+}
+
+/// Models, their weights and logs are not to be lost to a slip of -o.
+void check_replaceable(const CompileCommand& command) {
+  namespace fs = std::filesystem;
+  const fs::path& output = command.output;
+  std::error_code ignored;
+  const auto is_output = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path), ignored) ==
+           fs::weakly_canonical(fs::absolute(output), ignored);
+  };
+  const bool is_read =
+      is_output(command.options.model) || (command.options.log && is_output(*command.options.log));
+  const bool holds_data =
+      fs::is_regular_file(output, ignored) && fs::file_size(output, ignored) > 0;
+  if (is_read || (holds_data && output.extension() != ".tar" && !is_tar_archive(output)))
+    throw UserError(
+        "the artifact would replace {}, which is no artifact; name another file with -o",
+        output.string());
+}
+
+bool is_standard_output(const std::filesystem::path& path) {
+  struct stat named{};
+  struct stat standard{};
+  return stat(path.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+         named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
+}
+
+}  // namespace
+
+void compile_command(const Invocation& invocation) {
+  const std::optional<CompileCommand> parsed = parse_compile(invocation);
+  if (!parsed) return;
+  const CompileCommand& command = *parsed;
+  check_replaceable(command);
+  std::FILE* results = is_standard_output(command.output) ? stderr : stdout;
+  check_writable(command.output);
+
+  const runtime::Artifact artifact = compile(command.options, invocation.console);
+  uint64_t bytes = 0;
+  write_file(command.output, [&](const runtime::ByteSink& sink) {
+    runtime::write_artifact(artifact, [&](runtime::ByteView piece) {
+      sink(piece);
+      bytes += piece.size();
+    });
+  });
+  const runtime::Variant& variant = artifact.manifest.variants.front();
+  fmt::print(results, "wrote {} ({:.2f} MB; launches: {}; working memory: {:.2f} MB)\n",
+             command.output.string(), megabytes(bytes), variant.launches.size(),
+             megabytes(variant.arena_bytes.front()));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "driver/cli/commands.h"
+#include "driver/files.h"
+#include "driver/loaded_model.h"
+#include "driver/wrong_call.h"
+#include "ir/printer.h"
+#include "tuner/shell_words.h"
+#include "tuner/ssh/board.h"
+#include "tuner/ssh/platform.h"
+
+namespace onnxc {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kLibraryName = "libonnxc_runtime.so";
+/// Relative to a deployed folder, and to the one above onnxc's own.
+constexpr const char* kHeaderName = "include/onnxc/runtime.h";
+
+/// Nothing replaces what is on the board until the new files have run there together.
+void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceAddress address) {
+  const InterruptionScope interruptions;
+  const std::string artifact_name = artifact.filename();
+  const Words names{artifact_name, kRunnerName, kLibraryName, kHeaderName};
+  BoardFolder folder(*address.ssh, "onnxc", names);
+  if (backend_of(manifest) == Backend::Cpu &&
+      !folder.platform().starts_with(manifest.device.architecture))
+    throw UserError("it is {}, and the artifact is for {}; compile with --target {} --device {}",
+                    folder.platform(), manifest.device.architecture,
+                    folder.platform().substr(0, folder.platform().find("-softfp")),
+                    to_shell_word(address.name));
+
+  const fs::path programs = address.local_runner.parent_path();
+  const runtime::SharedBytes runner = map_board_file(programs, folder.platform(), kRunnerName);
+  const runtime::SharedBytes library = map_board_file(programs, folder.platform(), kLibraryName);
+  folder.stage(kHeaderName, read_file(programs.parent_path() / kHeaderName));
+  folder.stage(kLibraryName, library.view.text(), /*is_program=*/true);
+  address.board_runner = folder.stage(kRunnerName, runner.view.text(), /*is_program=*/true);
+  const std::string staged_artifact = folder.stage(artifact_name, read_file(artifact));
+  {
+    Device device(address);
+    LoadedModel model(device, manifest, staged_artifact);
+    model.run(model.made_up_inputs());
+  }
+
+  std::string list;
+  for (const std::string& name : names)
+    list += fmt::format("  {}{}\n", name, folder.is_staged(name) ? "" : " (unchanged)");
+  folder.commit();
+  fmt::print("deployed to {} on {} ({}), and ran it once:\n{}to time it there: {}\n", folder.path(),
+             address.ssh->host, folder.platform(), list,
+             to_shell_line({folder.path_of(kRunnerName), "bench", folder.path_of(artifact_name)}));
+}
+
+}  // namespace
+
+void deploy_command(const Invocation& invocation) {
+  std::string artifact;
+  Flags flags("onnxc deploy",
+              "Puts an artifact, the runtime library, its header and the runner on a board, and "
+              "runs it once.");
+  flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
+  DeviceFlags device_flags(flags, invocation,
+                           "ssh://[USER@]HOST[:PORT][/FOLDER]; repeat it for several boards");
+  if (!flags.parse(invocation.words)) return;
+  const std::vector<DeviceAddress> devices = device_flags.all();
+  if (devices.empty() ||
+      !std::ranges::all_of(devices, [](auto& one) { return one.ssh.has_value(); }))
+    throw WrongCall("deploy needs a board, as in --device ssh://pi@board/opt/app");
+
+  const runtime::Manifest manifest = read_manifest(artifact);
+  if (fs::is_directory(artifact))
+    throw UserError("{} is a folder; deploy the .tar that it was unpacked from", artifact);
+  size_t failed = 0;
+  for (const DeviceAddress& device : devices) {
+    try {
+      deploy(artifact, manifest, device);
+    } catch (const UserError& error) {
+      const std::string message =
+          fmt::format("cannot deploy {} to {}: {}", artifact, quote(device.name), error.what());
+      if (devices.size() == 1) throw UserError("{}", message);
+      invocation.console.warn(message);
+      ++failed;
+    }
+  }
+  if (failed > 0) throw UserError("deploying failed on {} of {} boards", failed, devices.size());
+}
+
+}  // namespace onnxc

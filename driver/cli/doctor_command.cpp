@@ -1,0 +1,172 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backends/presets.h"
+#include "driver/cli/commands.h"
+#include "driver/cli/json_output.h"
+#include "driver/proof.h"
+#include "driver/resolve_target.h"
+#include "ir/printer.h"
+
+namespace onnxc {
+namespace {
+
+/// What became of the proof for one target.
+struct Checkup {
+  std::string backend;  ///< As an artifact names it.
+  /// "works"; "unavailable" if the device has no such processor or driver; or "broken".
+  std::string status;
+  std::string target;
+  Device::Processor processor;
+  /// What the processor is, or why it does not work and what to do.
+  std::string detail;
+};
+
+std::string describe_cpu(const runtime::DeviceDescription& cpu) {
+  uint32_t little_cores = 0;
+  for (const runtime::CoreCluster& cluster : cpu.clusters)
+    little_cores += cluster.big ? 0 : cluster.cores;
+  if (little_cores == 0) return counted(cpu.default_threads, "core");
+  return fmt::format("{} big and {} little cores", cpu.default_threads, little_cores);
+}
+
+std::string describe_cuda(const runtime::CudaDescription& gpu) {
+  return fmt::format("{}, {:.0f} MB, a driver for CUDA {}.{}",
+                     counted(gpu.multiprocessors, "multiprocessor"), megabytes(gpu.memory_bytes),
+                     gpu.driver_version / 1000, gpu.driver_version % 1000 / 10);
+}
+
+std::string describe_opencl(Device& device) {
+  const runtime::OpenClDescription& chosen = device.opencl();
+  std::string text =
+      fmt::format("a {} with {}, {}", chosen.is_gpu ? "GPU" : "CPU",
+                  counted(chosen.compute_units, "compute unit"), quote(chosen.version));
+  const std::vector<std::string>& names = device.opencl_names();
+  for (size_t i = 0; i < names.size() && names.size() > 1; ++i)
+    text += fmt::format("\n--gpu {} is {}", i, quote(names[i]));
+  return text;
+}
+
+Checkup check_target(const Target& wanted, Naming naming, Device& device) {
+  const Backend backend = wanted.backend();
+  Checkup checkup{backend == Backend::Cpu ? "cpu" : backend == Backend::Cuda ? "cuda" : "opencl"};
+  try {
+    const Fit fit = fit_device(wanted, naming, device);
+    if (fit.mismatch) {
+      checkup.status = "unavailable";
+      checkup.detail = *fit.mismatch + (fit.best ? "; use --target " + fit.best->name() : "");
+      return checkup;
+    }
+    const Target& target = naming == Naming::Kind ? *fit.best : wanted;
+    checkup.target = target.name();
+    checkup.processor = device.processor(backend);
+    Proof(target).run_on(device);
+    checkup.status = "works";
+    checkup.detail = backend == Backend::Cpu    ? describe_cpu(device.description())
+                     : backend == Backend::Cuda ? describe_cuda(device.cuda())
+                                                : describe_opencl(device);
+  } catch (const UserError& error) {
+    checkup.status = "broken";
+    checkup.detail = error.what();
+  }
+  return checkup;
+}
+
+bool has_mali(Device& device) {
+  try {
+    return device.opencl().name.starts_with("Mali");
+  } catch (const DeviceFailure&) {
+    return false;  // The check of OpenCL tells why.
+  }
+}
+
+std::vector<Checkup> check_backends(Device& device) {
+  std::vector<Checkup> checkups;
+  for (const std::string& kind :
+       Words{device.description().architecture, "cuda", has_mali(device) ? "mali" : "opencl"})
+    checkups.push_back(check_target(named_target(kind), Naming::Kind, device));
+  return checkups;
+}
+
+void print_checkups(Device& device, const std::vector<Checkup>& checkups) {
+  const runtime::DeviceDescription& system = device.description();
+  fmt::print("{}: {}, Linux {}, {}, {:.0f} of {:.0f} MB free\n", device.address().name,
+             system.runner_build, system.kernel_version,
+             system.glibc_version.empty() ? "no glibc" : "glibc " + system.glibc_version,
+             megabytes(system.free_memory_bytes), megabytes(system.memory_bytes));
+  for (const Checkup& checkup : checkups) {
+    std::string text = checkup.detail;
+    if (checkup.status == "works")
+      text = fmt::format("--target {}\n{}{}: {}", checkup.target, quote(checkup.processor.name),
+                         checkup.processor.is_simulated ? " (simulated)" : "", text);
+    constexpr size_t kIndent = 23;
+    for (size_t at = text.find('\n'); at != std::string::npos; at = text.find('\n', at + 1))
+      text.insert(at + 1, kIndent, ' ');
+    fmt::print("  {:<8}{:<13}{}\n", checkup.backend, checkup.status, text);
+  }
+}
+
+OutputJson checkups_as_json(Device& device, const std::vector<Checkup>& checkups) {
+  const runtime::DeviceDescription& system = device.description();
+  OutputJson report{
+      {"device", device.address().name},     {"reachable", true},
+      {"architecture", system.architecture}, {"platform", system.runner_build},
+      {"features", system.features},         {"clusters", OutputJson::array()},
+      {"memory_bytes", system.memory_bytes}, {"free_memory_bytes", system.free_memory_bytes},
+      {"kernel", system.kernel_version},     {"glibc", system.glibc_version}};
+  for (const runtime::CoreCluster& cluster : system.clusters)
+    report["clusters"].push_back(
+        {{"cores", cluster.cores}, {"big", cluster.big}, {"max_khz", cluster.max_khz}});
+  for (const Checkup& checkup : checkups)
+    report["backends"].push_back({{"backend", checkup.backend},
+                                  {"status", checkup.status},
+                                  {"target", checkup.target},
+                                  {"processor", checkup.processor.name},
+                                  {"simulated", checkup.processor.is_simulated},
+                                  {"detail", checkup.detail}});
+  return report;
+}
+
+}  // namespace
+
+void doctor_command(const Invocation& invocation) {
+  std::optional<std::string> wanted;
+  bool json = false;
+  Flags flags("onnxc doctor",
+              "Runs a tiny kernel on each back end of a device, and tells what works.");
+  DeviceFlags devices(flags, invocation);
+  flags.add({"--target", "T", "Checks only this target, and fails unless it works"}, wanted);
+  flags.add_switch("--json", "Prints one JSON object", json);
+  if (!flags.parse(invocation.words)) return;
+  if (wanted == "host") wanted = Device(devices.local()).description().architecture;
+  std::optional<Target> target;
+  if (wanted) target = named_target(*wanted);
+
+  Device device(devices.only());
+  try {
+    device.description();
+  } catch (const DeviceFailure& failure) {
+    if (json)
+      print_json(
+          {{"device", device.address().name}, {"reachable", false}, {"error", failure.what()}});
+    throw;
+  }
+
+  const std::vector<Checkup> checkups =
+      target ? std::vector{check_target(*target, naming_of(*wanted, *target), device)}
+             : check_backends(device);
+  if (json) {
+    print_json(checkups_as_json(device, checkups));
+  } else {
+    print_checkups(device, checkups);
+  }
+
+  std::fflush(stdout);  // The report comes before the error, also in a pipe.
+  for (const Checkup& checkup : checkups)
+    if (checkup.status == "broken" || (wanted && checkup.status != "works"))
+      throw UserError("{} does not work on {}; the report says why",
+                      wanted.value_or(checkup.backend), quote(device.address().name));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,151 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "driver/cli/commands.h"
+#include "driver/cli/json_output.h"
+#include "driver/wrong_call.h"
+#include "ir/printer.h"
+#include "tuner/log_file.h"
+#include "tuner/tuning_log.h"
+#include "tuner/workload.h"
+
+namespace onnxc {
+namespace {
+
+constexpr const char* kLogHelp = R"(Reads and joins tuning logs. Each has its own --help:
+  onnxc log show [LOG...]
+  onnxc log merge LOG... -o OUT.jsonl
+)";
+
+/// A task's choice for one target and thread count, and what it took to find.
+struct LogSummary {
+  const Record* choice = nullptr;
+  int trials = 0;
+  int failures = 0;
+};
+
+/// The files' lines in order, but for those that came before or are among the `known`.
+std::vector<LogLine> read_distinct_lines(const Words& files, std::set<std::string> known,
+                                         Console& console) {
+  std::vector<LogLine> lines;
+  for (const std::string& file : files)
+    for (LogLine& line : read_log_file(file, console))
+      if (known.insert(line.text).second) lines.push_back(std::move(line));
+  return lines;
+}
+
+Words default_logs() {
+  Words files;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(kDefaultLogFolder, ignored))
+    if (entry.path().extension() == ".jsonl") files.push_back(entry.path());
+  if (files.empty())
+    throw UserError("there is no log in {}; name one, or make one with --tune", kDefaultLogFolder);
+  std::ranges::sort(files);
+  return files;
+}
+
+/// By target and thread count, and then the slowest first.
+std::vector<LogSummary> summarize(const std::vector<LogLine>& lines) {
+  std::map<std::tuple<std::string, int, std::string>, std::vector<const Record*>> by_task;
+  for (const LogLine& line : lines)
+    if (const std::optional<Record>& record = line.record)
+      by_task[{record->target, record->threads, record->key}].push_back(&*record);
+
+  std::vector<LogSummary> summaries;
+  for (const auto& [task, records] : by_task) {
+    LogSummary summary{best_choice(records, std::nullopt)};
+    for (const Record* record : records) {
+      summary.trials += record->is_choice() ? 0 : 1;
+      summary.failures += record->kind == RecordKind::Failure ? 1 : 0;
+    }
+    if (summary.choice != nullptr) summaries.push_back(summary);
+  }
+  std::ranges::sort(summaries, {}, [](const LogSummary& summary) {
+    const Record& choice = *summary.choice;
+    return std::tuple(choice.target, choice.threads, -choice.seconds, summary.choice);
+  });
+  return summaries;
+}
+
+/// A log's text, which anyone may have written, without what would drive a terminal.
+std::string printable(const std::string& text) {
+  const std::string quoted = quote(text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+void print_summaries(const std::vector<LogSummary>& summaries) {
+  std::string heading;
+  for (const auto& [choice, trials, failures] : summaries) {
+    const std::string group =
+        fmt::format("{}, {}", printable(choice->target), counted(choice->threads, "thread"));
+    if (group != heading)
+      fmt::print("{}{}\n{:>11}  {:<9}  {:>6}  {:>6}  {:<32}  {}\n", heading.empty() ? "" : "\n",
+                 group, "ms", "timing", "trials", "failed", "task", "config");
+    heading = group;
+    fmt::print("{:>11.4f}  {:<9}  {:>6}  {:>6}  {:<32}  {}\n", choice->seconds * 1e3,
+               to_string(choice->timing), trials, failures,
+               printable(describe_task(choice->task, choice->shape)),
+               printable(to_string(choice->config)));
+  }
+}
+
+void show_logs(const Words& words, Console& console) {
+  Words files;
+  bool json = false;
+  Flags flags("onnxc log show", "Prints the config that builds take for each task.");
+  flags.add_list({"logs", "LOG", "By default all in onnxc-tuning"}, files);
+  flags.add_switch("--json", "Prints a JSON array of those records, with their counts of trials",
+                   json);
+  if (!flags.parse(words)) return;
+
+  const std::vector<LogLine> lines =
+      read_distinct_lines(files.empty() ? default_logs() : files, {}, console);
+  const std::vector<LogSummary> summaries = summarize(lines);
+  if (summaries.empty()) console.note("no task has a choice yet");
+  if (!json) return print_summaries(summaries);
+  OutputJson array = OutputJson::array();
+  for (const auto& [choice, trials, failures] : summaries) {
+    array.push_back(OutputJson::parse(to_line(*choice)));
+    array.back().update({{"trials", trials}, {"failures", failures}});
+  }
+  print_json(array);
+}
+
+void merge_logs(const Words& words, Console& console) {
+  Words files;
+  std::optional<std::string> output;
+  Flags flags("onnxc log merge",
+              "Joins logs. Where two have a choice for one task, the later one's counts.");
+  flags.add_list({"logs", "LOG", "The logs to read", true}, files);
+  flags.add({"-o,--output", "OUT.jsonl", "The log to add them to; by default they are printed"},
+            output);
+  if (!flags.parse(words)) return;
+
+  std::set<std::string> known;
+  if (std::error_code ignored; output && std::filesystem::is_regular_file(*output, ignored))
+    for (const LogLine& line : read_log_file(*output, console)) known.insert(line.text);
+  const std::vector<LogLine> lines = read_distinct_lines(files, known, console);
+  std::string text;
+  for (const LogLine& line : lines) text += line.text + "\n";
+  if (!output) return fmt::print("{}", text);
+  append_to_log_file(*output, text);
+  console.say(fmt::format("added {} to {}", counted(lines.size(), "record"), *output));
+}
+
+}  // namespace
+
+void log_command(const Invocation& invocation) {
+  const Words& words = invocation.words;
+  const std::string action = words.empty() ? "" : words[0];
+  if (action == "show") return show_logs({words.begin() + 1, words.end()}, invocation.console);
+  if (action == "merge") return merge_logs({words.begin() + 1, words.end()}, invocation.console);
+  if (action == "--help" || action == "-h") return fmt::print("{}", kLogHelp);
+  throw WrongCall("`onnxc log` is followed by `show` or `merge`; see `onnxc log --help`");
+}
+
+}  // namespace onnxc

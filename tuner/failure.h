@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "ir/error.h"
+
+namespace onnxc {
+
+enum class FailureCause {
+  WrongOutput,
+  Crash,
+  TimeOut,
+  Refusal,
+  BuildError,
+  /// The connection broke, or something else ended the runner. The code may well be innocent.
+  DeviceLost,
+};
+
+/// As messages and the log spell them, indexed by enumerator.
+inline constexpr std::array<std::string_view, 6> kFailureCauseNames{
+    "wrong output", "crash", "time-out", "refusal", "build error", "device lost"};
+
+inline std::string_view to_string(FailureCause cause) {
+  return kFailureCauseNames.at(static_cast<size_t>(cause));
+}
+
+/// A request that failed. It costs a tuner one trial, and ends any other command.
+class DeviceFailure : public UserError {
+ public:
+  DeviceFailure(FailureCause cause, const std::string& message)
+      : UserError("{}", message), cause_(cause) {}
+  FailureCause cause() const { return cause_; }
+
+ private:
+  FailureCause cause_;
+};
+
+}  // namespace onnxc

@@ -1,0 +1,216 @@
+#include "tuner/ssh/board.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <random>
+#include <sstream>
+
+#include "ir/error.h"
+#include "ir/printer.h"
+#include "tuner/interruption.h"
+#include "tuner/shell_words.h"
+#include "tuner/ssh/platform.h"
+#include "tuner/ssh/remote_shell.h"
+
+namespace onnxc {
+namespace {
+
+/// Takes $named, $in_home, and the files' names as its arguments. Each answer is a marked line,
+/// since start-up files may print anything around them.
+constexpr const char* kProbeScript = R"sh(
+say() { printf '\nonnxc-says %s %s\n' "$1" "$2"; }
+say system "$(uname -s)"
+say machine "$(uname -m)"
+say shell "$(echo $(od -An -v -tx1 -N40 /bin/sh 2>/dev/null))"
+for loader in /lib/ld-linux*; do say loader "$loader"; done
+
+# Only running a file shows a noexec mount. A runner that is there serves even on a full disk.
+try() {
+  trial=$1/.onnxc-$$.partial
+  if ! why=$({ mkdir -p "$1" && echo : | cat >"$trial" && chmod +x "$trial"; } 2>&1); then
+    "$1/onnxc-runner" --version >/dev/null 2>&1 && folder=$1
+    why="cannot be written to (${why##*: })"
+  elif "$trial" 2>/dev/null; then
+    folder=$1
+  else
+    why="does not let programs run, as on a noexec mount"
+  fi
+  rm -f "$trial" 2>/dev/null
+  [ -n "$folder" ] || { say refused "$1 $why"; false; }
+}
+
+# Others could swap the runner in a folder that is not ours alone.
+try_shared() {
+  [ -d "$1" ] || return
+  own=$1/onnxc-$(id -u)
+  why=$(mkdir -m 700 "$own" 2>&1)
+  if [ ! -e "$own" ]; then
+    say refused "$1 cannot be written to (${why##*: })"
+  elif [ -L "$own" ] || [ ! -O "$own" ]; then
+    say refused "$own belongs to another user"
+  else
+    try "$own" && return
+    rmdir "$own" 2>/dev/null
+  fi
+  false
+}
+
+folder=
+case $named in
+  '') try "$HOME/$in_home" || try_shared /opt/usr || try_shared /var/tmp ||
+        try_shared "${TMPDIR:-/tmp}" || try_shared /dev/shm ;;
+  '~'*) try "$HOME${named#?}" ;;
+  *) try "$named" ;;
+esac
+[ -n "$folder" ] || exit 0
+say folder "$folder"
+for name; do say checksum "$(echo $(cksum 2>/dev/null <"$folder/$name"))"; done
+# What a broken connection left behind, a day or more ago.
+find "$folder"/.onnxc-*.partial -prune -mtime +0 -exec rm -f {} \; 2>/dev/null
+exit 0
+)sh";
+
+/// Takes $file, $bytes, $mode and $destination. To `cat`, a broken connection looks like the end of
+/// the file, hence the count.
+constexpr const char* kUploadScript = R"sh(
+trap 'rm -f "$file"' EXIT
+trap 'exit 1' HUP PIPE TERM
+[ ! -d "$destination" ] || { echo "a folder has that name" >&2; exit 1; }
+mkdir -p "${destination%/*}" && cat >"$file" && [ $(wc -c <"$file") -eq "$bytes" ] &&
+  chmod "$mode" "$file" && trap - EXIT
+)sh";
+
+/// The probe's answers, by their keys.
+class ProbeAnswers {
+ public:
+  explicit ProbeAnswers(const std::string& output) {
+    constexpr std::string_view kMark = "onnxc-says ";
+    std::istringstream lines(output);
+    for (std::string line; std::getline(lines, line);) {
+      const size_t blank = line.find(' ', kMark.size());
+      if (line.starts_with(kMark) && blank != std::string::npos)
+        all[line.substr(kMark.size(), blank - kMark.size())].push_back(line.substr(blank + 1));
+    }
+  }
+
+  std::string joined(const std::string& key, std::string_view separator = " ") {
+    return fmt::format("{}", fmt::join(all[key], separator));
+  }
+
+  std::map<std::string, std::vector<std::string>> all;
+};
+
+std::string from_hexadecimal(const std::string& dump) {
+  std::string bytes;
+  std::istringstream numbers(dump);
+  for (unsigned byte = 0; numbers >> std::hex >> byte;) bytes += static_cast<char>(byte);
+  return bytes;
+}
+
+ProbeAnswers probe(const SshAddress& address, const std::string& in_home,
+                   const std::vector<std::string>& names) {
+  const ProgramResult result = run_remote_script(
+      address, fmt::format("named={} in_home={}\nset -- {}{}", to_shell_word(address.folder),
+                           to_shell_word(in_home), to_shell_line(names), kProbeScript));
+  ProbeAnswers answers(result.output);
+  if (!result.is_success() || !answers.all.contains("system"))
+    throw UserError(
+        "its shell {} after writing {}; onnxc needs an account that may run `sh`, and whose "
+        "start-up files read no input",
+        to_string(*result.ending), quote(last_words(result.output + result.errors)));
+  return answers;
+}
+
+}  // namespace
+
+BoardFolder::BoardFolder(SshAddress address, const std::string& in_home,
+                         const std::vector<std::string>& names)
+    : address_(std::move(address)) {
+  ProbeAnswers answers = probe(address_, in_home, names);
+  platform_ =
+      choose_platform({answers.joined("system"), answers.joined("machine"),
+                       from_hexadecimal(answers.joined("shell")), answers.joined("loader")});
+  path_ = answers.joined("folder");
+  if (path_.empty()) {
+    SshAddress example = address_;
+    example.folder = "/FOLDER";
+    throw UserError(
+        "no folder can hold the runner:\n  {}\n  name one that can, as in {}; `mount` on the "
+        "board shows which places are noexec",
+        answers.joined("refused", "\n  "), to_string(example));
+  }
+  const std::vector<std::string>& checksums = answers.all["checksum"];
+  for (size_t i = 0; i < std::min(names.size(), checksums.size()); ++i)
+    checksums_[names[i]] = checksums[i];
+}
+
+BoardFolder::~BoardFolder() {
+  if (staged_.empty()) return;
+  std::vector<std::string> command{"rm", "-f"};
+  for (const auto& [name, path] : staged_) command.push_back(path);
+  forget_interruption();  // It has been thrown by now, and would stop this too.
+  try {
+    run_remote_script(address_, to_shell_line(command));
+  } catch (const std::exception&) {
+    return;  // A later probe removes them.
+  }
+}
+
+std::string BoardFolder::stage(const std::string& name, std::string_view content, bool is_program) {
+  const std::string destination = path_of(name);
+  if (checksums_[name] == posix_checksum(content)) return destination;
+
+  const std::string file = path_of(fmt::format(".onnxc-{:08x}.partial", std::random_device()()));
+  const ProgramResult result = run_remote_script(
+      address_,
+      fmt::format("file={} bytes={} mode={} destination={}{}", to_shell_word(file), content.size(),
+                  is_program ? "755" : "644", to_shell_word(destination), kUploadScript),
+      content);
+  if (!result.is_success())
+    throw UserError("cannot write {} ({:.1f} MB): {}; make room there, or name another folder",
+                    destination, static_cast<double>(content.size()) / 1e6,
+                    quote(last_words(result.errors)));
+  return staged_[name] = file;
+}
+
+void BoardFolder::commit() {
+  if (staged_.empty()) return;
+  // Boards lose power, and a name must not reach the disk before its content.
+  std::string script = "trap '' HUP PIPE\nsync 2>/dev/null\nset -e\n";
+  for (const auto& [name, path] : staged_)
+    script += to_shell_line({"mv", "-f", path, path_of(name)}) + "\n";
+  const ProgramResult result = run_remote_script(address_, script);
+  if (!result.is_success())
+    throw UserError("cannot replace the files in {}: {}", path_, quote(last_words(result.errors)));
+  staged_.clear();
+}
+
+std::string install_runner(const SshAddress& address, const std::filesystem::path& program_folder) {
+  BoardFolder folder(address, ".cache/onnxc", {kRunnerName});
+  folder.stage(kRunnerName,
+               map_board_file(program_folder, folder.platform(), kRunnerName).view.text(),
+               /*is_program=*/true);
+  folder.commit();
+  return folder.path_of(kRunnerName);
+}
+
+std::string posix_checksum(std::string_view content) {
+  static constexpr std::array<uint32_t, 256> kTable = [] {
+    constexpr uint32_t kPolynomial = 0x04C11DB7;
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < table.size(); ++byte) {
+      table[byte] = byte << 24;
+      for (int bit = 0; bit < 8; ++bit)
+        table[byte] = table[byte] << 1 ^ (table[byte] >> 31) * kPolynomial;
+    }
+    return table;
+  }();
+  uint32_t crc = 0;
+  const auto add = [&](uint8_t byte) { crc = crc << 8 ^ kTable[crc >> 24 ^ byte]; };
+  for (const char character : content) add(character);
+  for (size_t size = content.size(); size > 0; size >>= 8) add(size & 0xff);
+  return fmt::format("{} {}", ~crc, content.size());
+}
+
+}  // namespace onnxc
