@@ -1,7 +1,325 @@
+// RNN, GRU and LSTM. One MatMul projects the inputs of all steps, and a Recurrence, whose groups
+// are the directions, does the rest. It runs every sequence to the full length; the outputs pick
+// the states that count.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
 #include "frontend/ops/formulas.h"
 
 namespace onnxc {
+namespace {
 
-OperatorFamily recurrent_operators() { return {"Recurrences", {}}; }
+struct GateFunction {
+  std::string_view name;
+  /// The defaults of the parameters that it takes.
+  std::optional<float> alpha;
+  std::optional<float> beta;
+  Expr (*formula)(const Expr& x, float alpha, float beta);
+};
+
+constexpr auto kGateFunctions = std::to_array<GateFunction>({
+    {"Relu", {}, {}, [](const Expr& x, float, float) { return max(x, 0); }},
+    {"Tanh", {}, {}, [](const Expr& x, float, float) { return tanh(x); }},
+    {"Sigmoid", {}, {}, [](const Expr& x, float, float) { return 1 / (1 + exp(-x)); }},
+    {"Affine", 1, 0, [](const Expr& x, float a, float b) { return x * a + b; }},
+    {"LeakyRelu", 0.01F, {}, [](const Expr& x, float a, float) { return select(x < 0, x * a, x); }},
+    {"ThresholdedRelu", 1, {}, [](const Expr& x, float a, float) { return select(x > a, x, 0); }},
+    {"ScaledTanh", 1, 1, [](const Expr& x, float a, float b) { return a * tanh(x * b); }},
+    {"HardSigmoid", 0.2F, 0.5F,
+     [](const Expr& x, float a, float b) { return clamp(x * a + b, 0, 1); }},
+    {"Elu",
+     1,
+     {},
+     [](const Expr& x, float a, float) { return select(x < 0, a * (exp(x) - 1), x); }},
+    {"Softsign", {}, {}, [](const Expr& x, float, float) { return x / (1 + abs(x)); }},
+    {"Softplus",
+     {},
+     {},
+     [](const Expr& x, float, float) { return max(x, 0) + log(1 + exp(-abs(x))); }},
+});
+
+const GateFunction& gate_function_named(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const auto* const found = std::ranges::find_if(kGateFunctions, [&](const GateFunction& function) {
+    return std::ranges::equal(function.name, name, {}, lower, lower);
+  });
+  require(found != kGateFunctions.end(), "the activation {} is not one of ONNX's", quote(name));
+  return *found;
+}
+
+using Names = std::vector<std::string>;
+
+/// Those of the first direction, then those of the second.
+std::vector<UnaryFormula> read_activations(OpContext& op, const Names& defaults,
+                                           int64_t directions) {
+  const std::optional<Names> given = op.optional_attribute<Names>("activations");
+  const size_t count = directions * defaults.size();
+  // ONNX's own default for RNN lists two directions, however many there are.
+  require(!given || given->size() == count || given->size() == 2 * defaults.size(),
+          "there must be {} activations", count);
+  const auto parameters = [&](std::string_view name) {
+    return [values = op.optional_attribute<std::vector<float>>(name).value_or(std::vector<float>()),
+            next = size_t{0}](std::optional<float> otherwise) mutable {
+      return otherwise && next < values.size() ? values[next++] : otherwise.value_or(0);
+    };
+  };
+  auto next_alpha = parameters("activation_alpha");
+  auto next_beta = parameters("activation_beta");
+  std::vector<UnaryFormula> activations;
+  for (size_t i = 0; i < count; ++i) {
+    const GateFunction& function =
+        gate_function_named(given ? (*given)[i] : defaults[i % defaults.size()]);
+    activations.emplace_back([&function, alpha = next_alpha(function.alpha),
+                              beta = next_beta(function.beta)](const Expr& x) {
+      return function.formula(x, alpha, beta);
+    });
+  }
+  return activations;
+}
+
+/// What the three operators share. Formulas that take `StepSymbols` give one unit of one step.
+class RecurrentLayer {
+ public:
+  RecurrentLayer(OpContext& op, int64_t gates, const Names& default_activations)
+      : op_(op),
+        b_(op.b),
+        x_(op.input(0, Types::Float)),
+        gates_(gates),
+        is_batch_first_(op.flag("layout")) {
+    const std::string_view direction =
+        op.choice("direction", {"forward", "reverse", "bidirectional"});
+    directions_ = direction == "bidirectional" ? 2 : 1;
+    first_reversed_ = direction == "reverse" ? 0 : 1;
+    const Shape input = b_.shape(x_);
+    const Shape matrices = b_.shape(op.input(2));
+    require(input.size() == 3 && matrices.size() == 3, "X and R must have 3 axes");
+    steps_ = input[is_batch_first_ ? 1 : 0];
+    sequences_ = input[is_batch_first_ ? 0 : 1];
+    units_ = matrices.back();
+    require(op.integer("hidden_size", units_) == units_, "hidden_size must be R's last extent, {}",
+            units_);
+    op.ignore_attribute("output_sequence");  // Before opset 7 it says whether Y may be left out.
+    activations_ = read_activations(op, default_activations, directions_);
+    clip_ = op.optional_attribute<float>("clip");
+    require(!clip_ || *clip_ > 0, "clip must be positive");
+    projected_ = project_inputs(input.back());
+    biases_ = optional_parameters(3, "B", 2 * gates);
+    if (op.has_input(4)) {
+      lengths_ = op.input(4, Types::Integer);
+      require(b_.shape(*lengths_) == Shape{sequences_}, "sequence_lens must have {} entries",
+              sequences_);
+    }
+  }
+
+  /// An input with `rows` vectors of units for each direction.
+  std::optional<ValueId> optional_parameters(int position, std::string_view role, int64_t rows) {
+    if (!op_.has_input(position)) return std::nullopt;
+    return operand(position, role, {directions_, rows * units_});
+  }
+
+  /// `sum + parameters[row] * factor`, or `sum` if the parameters are omitted.
+  Expr plus(const Expr& sum, const StepSymbols& at, std::optional<ValueId> parameters, int64_t row,
+            const std::optional<Expr>& factor = std::nullopt) const {
+    if (!parameters) return sum;
+    const Expr parameter = b_.read(*parameters, {at.group, row * units_ + at.unit});
+    return sum + (factor ? parameter * *factor : parameter);
+  }
+
+  // A gate's two parts, each with its bias.
+  Expr from_input(const StepSymbols& at, int gate) const {
+    const Expr time =
+        select(at.group >= first_reversed_, length_of(at.sequence) - 1 - at.step, at.step);
+    return plus(
+        b_.read(projected_, joined(in_layout(time, at.sequence), {at.group, gate, at.unit})), at,
+        biases_, gate);
+  }
+  Expr from_state(const StepSymbols& at, int gate) const {
+    return plus(at.products[gate], at, biases_, gates_ + gate);
+  }
+  Expr gate(const StepSymbols& at, int gate) const {
+    return from_input(at, gate) + from_state(at, gate);
+  }
+
+  Expr clipped(const Expr& x) const { return clip_ ? clamp(x, -*clip_, *clip_) : x; }
+  /// Applies the direction's activation number `which`.
+  Expr activate(const StepSymbols& at, size_t which, const Expr& x) const {
+    const size_t in_last = activations_.size() - activations_.size() / directions_ + which;
+    return select(equal(at.group, 0), activations_[which](x), activations_[in_last](x));
+  }
+
+  /// The state has `slots` slots, of which the last are results: the hidden one and, for an LSTM,
+  /// the cell.
+  Results run(int64_t slots, int results, const GraphBuilder::StepFormula& formula) {
+    const int64_t hidden = slots - results;
+    const ValueId matrices = b_.reshape(operand(2, "R", {directions_, gates_ * units_, units_}),
+                                        {directions_, gates_, units_, units_});
+    const ValueId states = b_.recurrence(first_state(slots, hidden), matrices, steps_, formula);
+    std::vector outputs{all_outputs(states, hidden)};
+    for (int64_t slot = hidden; slot < slots; ++slot) outputs.push_back(last_output(states, slot));
+    for (ValueId& output : outputs) output = converted(b_, output, b_.type(x_).element);
+    return outputs;
+  }
+
+ private:
+  ElementType element() const { return computed_type(b_.type(x_).element); }
+
+  ValueId operand(int position, std::string_view role, const Shape& shape) {
+    const ValueId value = op_.input_like(position, x_);
+    require(b_.shape(value) == shape, "{} must have the shape {}", role, to_string(shape));
+    return converted(b_, value, element());
+  }
+
+  /// Two axes in the order that the layout gives them, and so its own inverse.
+  template <typename T>
+  std::vector<T> in_layout(const T& other, const T& sequence) const {
+    return is_batch_first_ ? std::vector{sequence, other} : std::vector{other, sequence};
+  }
+
+  Shape state_shape() const {
+    Shape shape = in_layout(directions_, sequences_);
+    shape.push_back(units_);
+    return shape;
+  }
+
+  Expr length_of(const Expr& sequence) const {
+    if (!lengths_) return steps_;
+    return clamp(cast(b_.read(*lengths_, {sequence}), ElementType::Index), 0, steps_);
+  }
+
+  /// X's first two axes, then [directions, gates, units].
+  ValueId project_inputs(int64_t features) {
+    const ValueId weights = operand(1, "W", {directions_, gates_ * units_, features});
+    const ValueId columns =
+        transposed(b_, b_.reshape(weights, {directions_ * gates_ * units_, features}), {1, 0});
+    const ValueId rows = b_.reshape(converted(b_, x_, element()), {steps_ * sequences_, features});
+    Shape shape = in_layout(steps_, sequences_);
+    shape.insert(shape.end(), {directions_, gates_, units_});
+    return b_.reshape(b_.matmul(rows, columns), shape);
+  }
+
+  ValueId first_state(int64_t slots, int64_t hidden) {
+    return b_.map({directions_, sequences_, slots, units_}, [&](const Coordinates& at) {
+      Expr value = literal(element(), 0);
+      for (int result = 0; result < slots - hidden; ++result) {
+        if (!op_.has_input(5 + result)) continue;
+        const ValueId given =
+            operand(5 + result, result == 0 ? "initial_h" : "initial_c", state_shape());
+        value = select(equal(at[2], hidden + result),
+                       b_.read(given, joined(in_layout(at[0], at[1]), {at[3]})), value);
+      }
+      return value;
+    });
+  }
+
+  /// Y, which is zero past a sequence's end.
+  ValueId all_outputs(ValueId states, int64_t slot) {
+    const Shape shape = is_batch_first_ ? Shape{sequences_, steps_, directions_, units_}
+                                        : Shape{steps_, directions_, sequences_, units_};
+    return b_.map(shape, [&](Coordinates at) {
+      if (!is_batch_first_) at = {at[2], at[0], at[1], at[3]};
+      const Expr length = length_of(at[0]);
+      const Expr steps_done = select(at[2] >= first_reversed_, length - at[1], at[1] + 1);
+      return select(at[1] < length, b_.read(states, {at[2], at[0], steps_done, slot, at[3]}), 0);
+    });
+  }
+
+  /// Y_h or Y_c. For an empty sequence it is zero, as in ONNX Runtime.
+  ValueId last_output(ValueId states, int64_t slot) {
+    return b_.map(state_shape(), [&](const Coordinates& at) {
+      const Coordinates line = in_layout(at[0], at[1]);
+      const Expr length = length_of(line[1]);
+      return select(length > 0, b_.read(states, joined(line, {length, slot, at[2]})), 0);
+    });
+  }
+
+  OpContext& op_;
+  GraphBuilder& b_;
+  ValueId x_;
+  int64_t gates_;
+  bool is_batch_first_;
+  int64_t directions_ = 1;
+  int64_t first_reversed_ = 1;  ///< Directions from this one on run backwards.
+  int64_t steps_ = 0;
+  int64_t sequences_ = 0;
+  int64_t units_ = 0;
+  std::vector<UnaryFormula> activations_;
+  std::optional<float> clip_;
+  ValueId projected_{};
+  std::optional<ValueId> biases_;
+  std::optional<ValueId> lengths_;
+};
+
+using Stages = std::vector<Recurrence::Stage>;
+
+Results rnn(OpContext& op) {
+  RecurrentLayer layer(op, 1, {"Tanh"});
+  return layer.run(1, 1, [&](const StepSymbols& at) {
+    return Stages{{.source = 0,
+                   .products = 1,
+                   .results = {layer.activate(at, 0, layer.clipped(layer.gate(at, 0)))}}};
+  });
+}
+
+Results gru(OpContext& op) {
+  constexpr int kUpdate = 0;
+  constexpr int kReset = 1;
+  constexpr int kCandidate = 2;
+  RecurrentLayer layer(op, 3, {"Sigmoid", "Tanh"});
+  const bool resets_product = op.integer("linear_before_reset", 0) != 0;
+  return layer.run(resets_product ? 1 : 3, 1, [&](const StepSymbols& at) {
+    const Expr& hidden = at.slots.back();
+    const Expr update = layer.activate(at, 0, layer.clipped(layer.gate(at, kUpdate)));
+    const Expr reset = layer.activate(at, 0, layer.clipped(layer.gate(at, kReset)));
+    const auto next_hidden = [&](const Expr& kept, const Expr& recurrent) {
+      const Expr candidate =
+          layer.activate(at, 1, layer.clipped(layer.from_input(at, kCandidate) + recurrent));
+      return (1 - kept) * candidate + kept * hidden;
+    };
+    const Expr recurrent = layer.from_state(at, kCandidate);
+    if (resets_product)
+      return Stages{
+          {.source = 0, .products = 3, .results = {next_hidden(update, reset * recurrent)}}};
+    // The last matrix multiplies the reset state, which an earlier stage must finish.
+    return Stages{{.source = 2, .products = 2, .results = {update, reset * hidden}},
+                  {.source = 1, .products = 1, .results = {next_hidden(at.slots[0], recurrent)}}};
+  });
+}
+
+Results lstm(OpContext& op) {
+  constexpr int kInput = 0;
+  constexpr int kOutput = 1;
+  constexpr int kForget = 2;
+  constexpr int kCandidate = 3;
+  RecurrentLayer layer(op, 4, {"Sigmoid", "Tanh", "Tanh"});
+  const std::optional<ValueId> peepholes = layer.optional_parameters(7, "P", 3);
+  const bool couples_gates = op.flag("input_forget");
+  return layer.run(2, 2, [&](const StepSymbols& at) {
+    const auto gate = [&](int number, const Expr& cell) {
+      return layer.activate(
+          at, 0, layer.clipped(layer.plus(layer.gate(at, number), at, peepholes, number, cell)));
+    };
+    const Expr& old_cell = at.slots[1];
+    const Expr input = gate(kInput, old_cell);
+    const Expr forget = couples_gates ? 1 - input : gate(kForget, old_cell);
+    const Expr cell = forget * old_cell +
+                      input * layer.activate(at, 1, layer.clipped(layer.gate(at, kCandidate)));
+    return Stages{{.source = 0,
+                   .products = 4,
+                   .results = {gate(kOutput, cell) * layer.activate(at, 2, cell), cell}}};
+  });
+}
+
+}  // namespace
+
+OperatorFamily recurrent_operators() {
+  return {"Recurrent layers",
+          {
+              {"GRU", 3, gru},
+              {"LSTM", 1, lstm},
+              {"RNN", 1, rnn},
+          }};
+}
 
 }  // namespace onnxc

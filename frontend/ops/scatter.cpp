@@ -1,7 +1,167 @@
+// Operators that write at indices held by a tensor. Updates that meet are applied in their order,
+// and one whose index is out of range at run time is dropped.
+
+#include <algorithm>
+
+#include "frontend/checked.h"
 #include "frontend/ops/formulas.h"
 
 namespace onnxc {
+namespace {
 
-OperatorFamily scatter_operators() { return {"Scatters", {}}; }
+Scatter read_reduction(OpContext& op, ValueId data) {
+  const std::string_view name = op.choice("reduction", {"none", "add", "mul", "max", "min"});
+  const bool is_logical = op.b.type(data).element == ElementType::Bool;
+  if (name == "add") return {is_logical ? Combiner::Max : Combiner::Sum};
+  if (name == "mul") return {is_logical ? Combiner::Min : Combiner::Product};
+  if (name == "none") return {};
+  return {name == "max" ? Combiner::Max : Combiner::Min};
+}
+
+/// The row-major offset of `at` as an Int64, which is -1 if `at` is outside `shape`.
+Expr place_within(const Coordinates& at, const Shape& shape) {
+  return number_of(select(is_inside(at, shape), flatten(at, shape), -1), ElementType::Int64);
+}
+
+/// `places` are offsets into the data's first `axes` axes, taken as one.
+ValueId scatter_at_offsets(GraphBuilder& b, ValueId data, int64_t axes, ValueId places,
+                           ValueId updates, Scatter scatter) {
+  const Shape shape = b.shape(data);
+  const int64_t count = b.type(places).size();
+  const int64_t width = element_count(std::span(shape).subspan(axes));
+  const ValueId rows = b.reshape(data, {element_count(std::span(shape).first(axes)), width});
+  const ValueId row_places = b.reshape(places, {count});
+  return b.reshape(b.scatter(rows, row_places, b.reshape(updates, {count, width}), 0, scatter),
+                   shape);
+}
+
+Results scatter_elements(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId data = op.input(0);
+  const ValueId indices = op.input(1, Types::Integer);
+  const ValueId updates = op.input_like(2, data);
+  const Shape shape = b.shape(data);
+  Shape picks = b.shape(indices);
+  const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
+  const Scatter scatter = read_reduction(op, data);
+  require(picks.size() == shape.size() && picks == b.shape(updates),
+          "the indices and the updates must have one shape, with the data's {} axes", shape.size());
+  bool fills_lines = true;
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    if (other == axis) continue;
+    require(picks[other] <= shape[other], "along axis {} there are {} indices for {} elements",
+            other, picks[other], shape[other]);
+    fills_lines = fills_lines && picks[other] == shape[other];
+  }
+  require_in_range(b, indices, {&shape[axis], 1});
+
+  const ValueId places = b.map(picks, [&](Coordinates at) {
+    at[axis] = coordinate_of(b.read(indices, at), shape[axis]);
+    return fills_lines ? number_of(at[axis], ElementType::Int64) : place_within(at, shape);
+  });
+  return fills_lines ? b.scatter(data, places, updates, axis, scatter)
+                     : scatter_at_offsets(b, data, std::ssize(shape), places, updates, scatter);
+}
+
+/// Data [picked..., rest...], indices [picks..., number of picked axes] and updates [picks...,
+/// rest...].
+Results scatter_nd(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId data = op.input(0);
+  const ValueId indices = op.input(1, Types::Integer);
+  const ValueId updates = op.input_like(2, data);
+  const Shape shape = b.shape(data);
+  Shape picks = b.shape(indices);
+  require(!picks.empty() && picks.back() <= std::ssize(shape),
+          "the indices' last axis must hold at most {} coordinates", shape.size());
+  const Shape picked(shape.begin(), shape.begin() + picks.back());
+  picks.pop_back();
+  Shape expected = picks;
+  expected.insert(expected.end(), shape.begin() + std::ssize(picked), shape.end());
+  require(b.shape(updates) == expected, "the updates must have the shape {}", to_string(expected));
+  require_in_range(b, indices, picked);
+
+  const ValueId places = b.map(picks, [&](const Coordinates& at) {
+    Coordinates target;
+    for (const int64_t extent : picked)
+      target.push_back(coordinate_of(b.read(indices, joined(at, {target.size()})), extent));
+    return place_within(target, picked);
+  });
+  return scatter_at_offsets(b, data, std::ssize(picked), places, updates, read_reduction(op, data));
+}
+
+Results tensor_scatter(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId cache = op.input(0);
+  const ValueId update = op.input_like(1, cache);
+  const Shape shape = b.shape(cache);
+  const int axis = resolve_axis(op.integer("axis", -2), std::ssize(shape));
+  require(axis > 0, "the axis must not be the batch's");
+  Shape written = b.shape(update);
+  const int64_t length =
+      written.size() == shape.size() ? std::exchange(written[axis], shape[axis]) : 0;
+  require(written == shape && length <= shape[axis],
+          "the update must have the cache's shape, but may be shorter along axis {}", axis);
+  const bool is_circular = op.choice("mode", {"linear", "circular"}) == "circular";
+  const ValueId starts = op.has_input(2)
+                             ? converted(b, op.input(2, Types::Integer), ElementType::Int64)
+                             : filled(b, {shape[0]}, literal(ElementType::Int64, 0));
+  require(b.shape(starts) == Shape{shape[0]}, "there must be {} write indices", shape[0]);
+  return b.map(shape, [&](const Coordinates& at) {
+    const Expr start = b.read(starts, {at[0]});
+    Coordinates from = at;
+    from[axis] = at[axis] - cast(is_circular ? start % shape[axis] : start, ElementType::Index);
+    if (is_circular) from[axis] = (from[axis] + shape[axis]) % shape[axis];
+    return select((from[axis] >= 0) & (from[axis] < length), b.read(update, from),
+                  b.read(cache, at));
+  });
+}
+
+/// The least image that pooling makes `pooled` of.
+Shape unpooled_shape(OpContext& op, Shape pooled) {
+  const size_t axes = pooled.size() - kFirstSpatialAxis;
+  const auto taps = op.attribute<Integers>("kernel_shape");
+  const Integers strides = op.optional_attribute<Integers>("strides").value_or(Integers(axes, 1));
+  const Integers pads = op.optional_attribute<Integers>("pads").value_or(Integers(2 * axes));
+  require(taps.size() == axes && strides.size() == axes && pads.size() == 2 * axes,
+          "kernel_shape and strides must have {} entries, and pads twice as many", axes);
+  for (size_t axis = 0; axis < axes; ++axis) {
+    require(taps[axis] > 0 && strides[axis] > 0 && pads[axis] >= 0 && pads[axes + axis] >= 0,
+            "kernel_shape and strides must be positive, and pads not negative");
+    int64_t& extent = pooled[kFirstSpatialAxis + axis];
+    extent = checked_add(checked_multiply(extent - 1, strides[axis]), taps[axis]);
+    extent = checked_add(checked_add(extent, -pads[axis]), -pads[axes + axis]);
+  }
+  return pooled;
+}
+
+Results max_unpool(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.image(0, Types::Number);
+  const ValueId indices = op.input(1, Types::Integer);
+  require(b.shape(indices) == b.shape(x), "the indices must have the image's shape");
+  const Shape least = unpooled_shape(op, b.shape(x));
+  const Shape shape = op.has_input(2) ? op.known_integers(2) : least;
+  require(std::ranges::equal(shape, least, std::greater_equal()),
+          "the output's shape must be at least {}", to_string(least));
+  const ValueId zeros = filled(b, least, literal(b.type(x).element, 0));
+  const ValueId image = scatter_at_offsets(b, zeros, std::ssize(least),
+                                           converted(b, indices, ElementType::Int64), x, {});
+  if (shape == least) return image;
+  return b.map(shape, [&](const Coordinates& at) { return b.read(image, at); });
+}
+
+}  // namespace
+
+OperatorFamily scatter_operators() {
+  return {"Scatters",
+          {
+              {"MaxUnpool", 9, max_unpool},
+              {"Scatter", 9, scatter_elements},
+              {"ScatterElements", 11, scatter_elements},
+              {"ScatterND", 11, scatter_nd},
+              {"TensorScatter", 24, tensor_scatter},
+          }};
+}
 
 }  // namespace onnxc

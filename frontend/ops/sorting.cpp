@@ -1,7 +1,63 @@
+// Operators for which the order along one axis matters.
+
 #include "frontend/ops/formulas.h"
 
 namespace onnxc {
+namespace {
 
-OperatorFamily sorting_operators() { return {"Sorting and running sums", {}}; }
+Results top_k(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0, Types::Number);
+  const Shape shape = b.shape(x);
+  const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape));
+  const int64_t k =
+      op.opset() < 10 ? op.attribute<int64_t>("k") : op.known_scalar(1, Types::Integer).integer();
+  require(0 <= k && k <= shape[axis], "k is {}, but must be from 0 to the axis's extent, {}", k,
+          shape[axis]);
+  op.ignore_attribute("sorted");  // Without it any order will do, so this one does too.
+  const ValueId places = b.sort(x, axis, {.descending = op.flag("largest", true)}, k);
+  const ValueId values = b.map(b.shape(places), [&](Coordinates at) {
+    at[axis] = cast(b.read(places, at), ElementType::Index);
+    return b.read(x, at);
+  });
+  return std::vector{values, places};
+}
+
+template <Combiner kCombiner>
+Results cumulate(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId x = op.input(0, Types::Number);
+  const TensorType type = b.type(x);
+  const int axis = resolve_axis(op.known_scalar(1, Types::Integer).integer(), type.rank());
+  const bool is_exclusive = op.flag("exclusive");
+  const bool is_reversed = op.flag("reverse");
+  const auto mirrored = [&](Coordinates at) {
+    if (is_reversed) at[axis] = type.shape[axis] - 1 - at[axis];
+    return at;
+  };
+  const ValueId terms =
+      is_reversed
+          ? b.map(type.shape, [&](const Coordinates& at) { return b.read(x, mirrored(at)); })
+          : x;
+  const ValueId totals = b.scan(terms, axis, kCombiner);
+  if (!is_exclusive && !is_reversed) return totals;
+  return b.map(type.shape, [&](const Coordinates& at) {
+    Coordinates last = mirrored(at);
+    if (is_exclusive) last[axis] = last[axis] - 1;
+    return select(last[axis] >= 0, b.read(totals, last),
+                  literal(type.element, identity_of(kCombiner, type.element)));
+  });
+}
+
+}  // namespace
+
+OperatorFamily sorting_operators() {
+  return {"Sorting and running totals",
+          {
+              {"CumProd", 26, cumulate<Combiner::Product>},
+              {"CumSum", 11, cumulate<Combiner::Sum>},
+              {"TopK", 1, top_k},
+          }};
+}
 
 }  // namespace onnxc
