@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "ir/evaluator.h"
 #include "ir/printer.h"
@@ -70,14 +71,13 @@ TEST_P(Operations, AreExactOnEdgeValues) {
         [](const auto& x) { return select(x[0] < x[1], x[1], 1); }};
     if (type != Bool) {
       unary.insert(unary.end(), {Op::Neg, Op::Abs});
-      binary.insert(binary.end(), {Op::Add, Op::Sub, Op::Mul, Op::Div});
+      binary.insert(binary.end(), {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Rem});
       formulas.emplace_back([](const auto& x) { return clamp(x[0] / 7, 0, 6); });
     }
     if (is_float(type)) unary.insert(unary.end(), {Op::Sqrt, Op::Floor, Op::Round});
     if (!is_float(type)) unary.push_back(Op::Not);
     if (!is_float(type)) binary.insert(binary.end(), {Op::And, Op::Or, Op::Xor});
     if (!is_float(type) && type != Bool) {
-      binary.push_back(Op::Rem);
       formulas.emplace_back(
           [](const auto& x) { return (x[0] << (x[1] & 7)) ^ (x[0] >> (x[1] & 7)); });
     }
@@ -99,29 +99,71 @@ TEST_P(Operations, CastsAreExactOnEdgeValues) {
   }
 }
 
-/// The bound is that of backends/vector_math.h. armv7's NEON flushes subnormal results to zero.
-bool is_accurate(double got, double wanted, double growth = 1) {
+TEST_P(Operations, EveryHalfWidensAndEveryTieBetweenTwoRounds) {
+  const Tensor halves = Tensor::generate(
+      {Float16, {1 << 16}}, [](int64_t bits) { return Scalar::from_real(from_half_bits(bits)); });
+  // Just below, at and just above the middle between neighbours, of either sign.
+  const auto near_ties = [](ElementType type, double nudge) {
+    return Tensor::generate({type, {0x7C00 / 7 + 1, 6}}, [&](int64_t i) {
+      const int64_t below = 0x7BFF - i / 6 * 7;
+      const double above = below == 0x7BFF ? 0x1p16 : from_half_bits(below + 1);
+      const double tie = (from_half_bits(below) + above) / (i % 2 == 0 ? 2 : -2);
+      return Scalar::from_real(tie * (1 + static_cast<double>(i % 3 - 1) * nudge));
+    });
+  };
+  const std::vector<Tensor> inputs{halves, near_ties(Float32, 0x1p-22),
+                                   near_ties(Float64, 0x1p-50)};
+  Network net;
+  std::vector<ValueId> outputs;
+  outputs.reserve(inputs.size());
+  for (const Tensor& input : inputs)
+    outputs.push_back(net.b.elementwise({net.b.input("x", input.type())}, [](const auto& x) {
+      return cast(x[0], x[0].element() == Float16 ? Float32 : Float16);
+    }));
+  const Graph graph = net.finish(outputs);
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
+}
+
+/// The bounds are those of backends/vector_math.h. armv7's NEON flushes subnormal results to zero.
+bool is_accurate(ElementType type, double got, double wanted, double growth = 1) {
   if (!std::isfinite(wanted)) return got == wanted || (std::isnan(got) && std::isnan(wanted));
+  const double least =
+      type == Float32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
   return std::abs(got - wanted) <=
-         3e-7 * growth * std::abs(wanted) + std::numeric_limits<float>::min();
+         (type == Float32 ? 3e-7 : 6e-16) * growth * std::abs(wanted) + least;
+}
+
+Tensor function_arguments(ElementType type) {
+  std::vector<Scalar> values = edge_values(type);
+  for (int step = -12000; step <= 12000; ++step)
+    values.push_back(Scalar::from_real(std::sinh(step / (type == Float32 ? 2200.0 : 1640.0))));
+  for (int step = -1200; step <= 1200; ++step)
+    values.push_back(Scalar::from_real(std::exp2(step / (type == Float32 ? 9.7 : 1.173))));
+  // Multiples of pi / 2, and the closest misses of one that the two types have.
+  for (int64_t quarters = 1; quarters < int64_t{1} << 40; quarters += 1 + quarters / 20)
+    values.push_back(Scalar::from_real(static_cast<double>(quarters) * std::numbers::pi / 2));
+  values.push_back(Scalar::from_real(type == Float32 ? std::ldexp(16367173, 72)
+                                                     : std::ldexp(6381956970095103, 797)));
+  return tensor_of(type, {std::ssize(values)}, values);
 }
 
 TEST_P(Operations, ElementaryFunctionsKeepTheirErrorBound) {
-  std::vector<Scalar> values = edge_values(Float32);
-  for (int step = -12000; step <= 12000; ++step)
-    values.push_back(Scalar::from_real(std::sinh(step / 2200.0)));
-  for (int step = -1200; step <= 1200; ++step)
-    values.push_back(Scalar::from_real(std::exp2(step / 9.7)));
-  const Tensor input = tensor_of(Float32, {std::ssize(values)}, values);
-  for (const Op op : {Op::Exp, Op::Log, Op::Tanh, Op::Erf}) {
+  for (const ElementType type : {Float32, Float64}) {
+    const Tensor input = function_arguments(type);
     Network net;
-    const Graph graph = net.finish({net.b.elementwise(
-        {net.input(input.shape())}, [&](const auto& x) { return operate(op, {x[0]}); })});
-    const Tensor actual = run(graph, {input})[0];
-    const Tensor expected = evaluate(graph, {input})[0];
-    for (int64_t i = 0; i < input.size(); ++i)
-      ASSERT_TRUE(is_accurate(actual.real_at(i), expected.real_at(i)))
-          << print(graph) << input.real_at(i) << " gives " << actual.real_at(i);
+    const ValueId x = net.b.input("x", input.type());
+    std::vector<ValueId> outputs;
+    for (const Op op : {Op::Exp, Op::Log, Op::Tanh, Op::Erf, Op::Sin, Op::Cos, Op::Atan})
+      outputs.push_back(net.b.elementwise({x}, [&](const auto& y) { return operate(op, {y[0]}); }));
+    const Graph graph = net.finish(outputs);
+    const std::vector<Tensor> actual = run(graph, {input});
+    const std::vector<Tensor> expected = evaluate(graph, {input});
+    for (size_t op = 0; op < outputs.size(); ++op) {
+      for (int64_t i = 0; i < input.size(); ++i)
+        ASSERT_TRUE(is_accurate(type, actual[op].real_at(i), expected[op].real_at(i)))
+            << fmt::format("{}: {} gives {}, not {}", print_node(graph, graph.nodes[op]),
+                           input.real_at(i), actual[op].real_at(i), expected[op].real_at(i));
+    }
   }
 }
 
@@ -129,21 +171,36 @@ TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
   const std::vector<Scalar> values = reals({0, -0.0, 1, -1, 0.5, -0.3, 2, -2, 3, -3, 2.5, -2.5,
                                             17.25, 1e-3, kInfinity, -kInfinity, kNaN});
   const int64_t count = std::ssize(values);
-  const std::vector<Tensor> inputs{tensor_of(Float32, {count}, values),
-                                   tensor_of(Float32, {count, 1}, values)};
-  Network net;
-  const Graph graph = net.finish({net.b.elementwise(
-      {net.input({count}), net.input({count, 1})}, [](const auto& x) { return pow(x[0], x[1]); })});
-  const Tensor actual = run(graph, inputs)[0];
-  const Tensor expected = evaluate(graph, inputs)[0];
-  for (int64_t i = 0; i < count * count; ++i) {
-    const double x = inputs[0].real_at(i % count);
-    const double y = inputs[1].real_at(i / count);
-    const double growth = 1 + std::abs(y * std::log(std::abs(x)));
-    EXPECT_TRUE(
-        is_accurate(actual.real_at(i), expected.real_at(i), std::isfinite(growth) ? growth : 1))
-        << x << " ^ " << y << " gives " << actual.real_at(i);
+  for (const ElementType type : {Float32, Float64}) {
+    const std::vector<Tensor> inputs{tensor_of(type, {count}, values),
+                                     tensor_of(type, {count, 1}, values)};
+    Network net;
+    const Graph graph = net.finish(
+        {net.b.elementwise({net.b.input("x", inputs[0].type()), net.b.input("y", inputs[1].type())},
+                           [](const auto& x) { return pow(x[0], x[1]); })});
+    const Tensor actual = run(graph, inputs)[0];
+    const Tensor expected = evaluate(graph, inputs)[0];
+    for (int64_t i = 0; i < count * count; ++i) {
+      const double x = inputs[0].real_at(i % count);
+      const double y = inputs[1].real_at(i / count);
+      const double growth = 1 + std::abs(y * std::log(std::abs(x)));
+      EXPECT_TRUE(is_accurate(type, actual.real_at(i), expected.real_at(i),
+                              std::isfinite(growth) ? growth : 1))
+          << x << " ^ " << y << " gives " << actual.real_at(i);
+    }
   }
+}
+
+TEST_P(Operations, TheRemainderOfRealsIsExactAtAnyRatio) {
+  const std::vector<Scalar> values =
+      reals({1.7e308, -3e300, 7.7, -0.1, 3e-308, 1e-310, 1.5e-323, 5e-324});
+  const std::vector<Tensor> inputs{tensor_of(Float64, {8}, values),
+                                   tensor_of(Float64, {8, 1}, values)};
+  Network net;
+  const Graph graph = net.finish(
+      {net.b.elementwise({net.b.input("x", inputs[0].type()), net.b.input("y", inputs[1].type())},
+                         [](const auto& x) { return x[0] % x[1]; })});
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
 }
 
 TEST_P(Operations, AnIndexOutOfRangeReadsZero) {

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "backends/anchor.h"
 #include "backends/presets.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
@@ -8,10 +9,12 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_padding.h"
+#include "passes/fuse_tasks.h"
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/plan_memory.h"
 #include "passes/remove_dead_code.h"
+#include "passes/widen_halves.h"
 #include "tests/support/graphs.h"
 
 namespace onnxc::test {
@@ -31,26 +34,93 @@ MemoryPlan plan_for(const TaskGraph& program) {
   return plan_memory(program, Shape(program.tasks.size()));
 }
 
-TEST(Passes, EachKeepsTheMeaningOfRandomGraphs) {
+/// The graph's outputs from its tasks' bodies and its views.
+std::vector<Tensor> evaluate_tasks(const TaskGraph& program, const std::vector<Tensor>& inputs) {
+  const Graph& graph = program.graph;
+  const Uses uses(graph);
+  PerValue<std::optional<Tensor>> tensors;
+  for (const ValueId value : graph.value_ids()) tensors.add(graph.values[value].constant);
+  for (size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs[i].value] = inputs[i];
+  const auto fetch = [&](const auto& self,
+                         const std::vector<ValueId>& values) -> std::vector<Tensor> {
+    std::vector<Tensor> found;
+    for (const ValueId value : values) {
+      const Node* view = uses.producer(value);
+      if (view != nullptr && view->is_view())
+        tensors[value] = evaluate(graph, *view, self(self, view->inputs));
+      found.push_back(tensors[value].value());
+    }
+    return found;
+  };
+  for (const Task& task : program.tasks)
+    tensors[task.output] = evaluate(task.body, fetch(fetch, task.inputs))[0];
+  std::vector<ValueId> outputs(graph.outputs.size());
+  std::ranges::transform(graph.outputs, outputs.begin(), &Port::value);
+  return fetch(fetch, outputs);
+}
+
+void expect_each_pass_keeps_meaning(Graph graph, const std::vector<Tensor>& inputs,
+                                    double tolerance) {
   const std::vector<std::function<void(Graph&)>> passes{
       remove_dead_code,
+      widen_halves,
       fold_constants,
       merge_common_subexpressions,
       fold_padding,
       fold_batch_norm,
       [](Graph& graph) { choose_layouts(graph, avx2()); },
       [](Graph& graph) { make_views(graph, avx2()); }};
-  for (unsigned seed = 0; seed < 150; ++seed) {
-    Graph graph = random_graph(seed);
-    const std::vector<Tensor> inputs = Random(seed).inputs_for(graph);
-    const std::vector<Tensor> expected = evaluate(graph, inputs);
-    for (const auto& pass : passes) {
-      pass(graph);
-      verify(graph);
-      ASSERT_TRUE(are_close(evaluate(graph, inputs), expected)) << "seed " << seed << "\n"
-                                                                << print(graph);
-    }
+  const std::vector<Tensor> expected = evaluate(graph, inputs);
+  for (const auto& pass : passes) {
+    pass(graph);
+    verify(graph);
+    ASSERT_TRUE(are_close(evaluate(graph, inputs), expected, tolerance)) << print(graph);
   }
+  remove_dead_code(graph);
+  const TaskGraph program = fuse_tasks(graph);
+  verify(program);
+  ASSERT_TRUE(are_close(evaluate_tasks(program, inputs), expected, tolerance)) << print(program);
+}
+
+TEST(Passes, EachKeepsTheMeaningOfRandomGraphs) {
+  for (unsigned seed = 0; seed < 10 * case_count() && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph images = random_graph(seed);
+    expect_each_pass_keeps_meaning(images, Random(seed).inputs_for(images), 1e-5);
+    const Graph mixed = random_mixed_graph(seed);
+    expect_each_pass_keeps_meaning(mixed, Random(seed).whole_inputs_for(mixed), 0);
+  }
+}
+
+TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
+  using enum ElementType;
+  Network net;
+  GraphBuilder& b = net.b;
+  const ValueId x = b.input("x", {Float16, {1000}});
+  const ValueId sum = b.reduce(Combiner::Sum, {}, {1000},
+                               [&](const auto&, const auto& over) { return b.read(x, over); });
+  const ValueId mean = b.elementwise({sum}, [](const auto& y) { return y[0] / 1000; });
+  const ValueId rounded =
+      b.elementwise({net.input({})}, [](const auto& y) { return cast(y[0], Float16); });
+  Graph graph = net.finish(
+      {mean, b.elementwise({rounded}, [](const auto& y) { return cast(y[0], Float32); })});
+  widen_halves(graph);
+  const std::vector<Tensor> outputs = evaluate(
+      graph, {Tensor::generate({Float16, {1000}}, [](int64_t) { return Scalar::from_real(100); }),
+              Tensor::from(floats({}), std::vector{2049.0F})});
+  EXPECT_EQ(outputs[0].type().element, Float16);
+  EXPECT_EQ(outputs[0].real_at(0), 100);
+  EXPECT_EQ(outputs[1].real_at(0), 2048);
+}
+
+TEST(WidenHalves, AConvolutionBecomesABlockedFloatOne) {
+  Network net;
+  const ValueId image = net.b.input("x", {ElementType::Float16, {1, 16, 5, 5}});
+  const ValueId weights = net.b.constant(net.random.tensor({ElementType::Float16, {16, 16, 1, 1}}));
+  const Graph graph = net.finish({net.relu(net.b.conv(image, weights, {Window(2)}, {5, 5}))});
+  const Task task = to_tasks(graph, avx2()).tasks.back();
+  EXPECT_TRUE(is_blocked_dense_conv(task));
+  EXPECT_EQ(task.result().type.element, ElementType::Float16);
 }
 
 TEST(FoldConstants, ComputesWhatNeedsNoInputButLeavesAHugeExpansion) {

@@ -28,6 +28,22 @@ std::vector<Tensor> Random::inputs_for(const Graph& graph) {
   return inputs;
 }
 
+Tensor Random::whole_tensor(const TensorType& type) {
+  return Tensor::generate(type, [&](int64_t) {
+    if (is_float(type.element)) return Scalar::from_real(static_cast<double>(between(-4, 4)));
+    if (type.element == ElementType::Bool) return Scalar::from_integer(between(0, 1));
+    if (one_in(20)) return one_in(2) ? lowest(type.element) : highest(type.element);
+    return narrow(Scalar::from_integer(between(-2, 8)), type.element);
+  });
+}
+
+std::vector<Tensor> Random::whole_inputs_for(const Graph& graph) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(graph.inputs.size());
+  for (const Port& input : graph.inputs) inputs.push_back(whole_tensor(graph.type(input.value)));
+  return inputs;
+}
+
 Shape Network::output_extents(ValueId image, const Window& window) const {
   Shape extents;
   for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {

@@ -33,6 +33,9 @@ class Random {
   /// Reals from -1 to 1, or small integers.
   Tensor tensor(const TensorType& type);
   std::vector<Tensor> inputs_for(const Graph& graph);
+  /// Whole reals from -4 to 4, or integers that are small but for a few at the ends of their type.
+  Tensor whole_tensor(const TensorType& type);
+  std::vector<Tensor> whole_inputs_for(const Graph& graph);
 
  private:
   std::mt19937_64 engine_;
@@ -75,6 +78,10 @@ class Network {
 /// A seeded mix of layers, movement, reductions and views on odd shapes, with shared values and
 /// several outputs.
 Graph random_graph(unsigned seed);
+
+/// The same for ranks 0 to 6, empty tensors, all element types, all primitives and run-time
+/// indices. Given `whole_inputs_for` it, no result is rounded.
+Graph random_mixed_graph(unsigned seed);
 
 TaskGraph to_tasks(Graph graph, const Target& target);
 
