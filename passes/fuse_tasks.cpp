@@ -129,6 +129,7 @@ class Grouper {
 
 std::string name_of(const std::vector<const Node*>& nodes) {
   constexpr size_t kMostParts = 5;
+  constexpr size_t kLongestName = 60;  // Some OpenCL drivers name files after kernels.
   std::vector<std::string> parts;
   for (const Node* node : nodes) {
     const std::string& label = node->origin.label;
@@ -138,7 +139,7 @@ std::string name_of(const std::vector<const Node*>& nodes) {
   }
   std::string name;
   for (const std::string& part : parts) name += (name.empty() ? "" : "_") + part;
-  return name.empty() ? "copy" : name;
+  return name.empty() ? "copy" : name.substr(0, kLongestName);
 }
 
 Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {

@@ -10,8 +10,6 @@
 namespace onnxc::gpu {
 namespace {
 
-constexpr int64_t kThreads = 128;
-
 class Generic {
  public:
   struct Knobs {};
@@ -21,7 +19,8 @@ class Generic {
     return task.anchor() == nullptr || !task.anchor()->is_irregular();
   }
 
-  Generic(const Task& task, const Target&) : task_(task), units_(task) {}
+  Generic(const Task& task, const Target& target)
+      : task_(task), threads_(usual_block(target)), units_(task) {}
 
   static std::vector<Knobs> candidates() { return {Knobs{}}; }
 
@@ -29,8 +28,8 @@ class Generic {
     const double terms = task_.anchor() != nullptr
                              ? static_cast<double>(element_count(as_reduction(task_).extents))
                              : 1;
-    return {{.blocks = ceil_div(units_.count(), kThreads),
-             .threads = kThreads,
+    return {{.blocks = ceil_div(units_.count(), threads_),
+             .threads = threads_,
              .instructions = 40 + 12 * terms,
              .waits = 1 + terms / 4,
              .memory_bytes = task_bytes(task_)}};
@@ -39,7 +38,7 @@ class Generic {
   LoweredTask lower(const Knobs&) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    for_each_thread(b, units_.shape(), kThreads, [&](const Coordinates& point) {
+    for_each_thread(b, units_.shape(), threads_, [&](const Coordinates& point) {
       const Coordinates at = units_.at(point);
       if (task_.anchor() == nullptr) return access.store(at);
       access.store(at, reduce_each_lane(access, as_reduction(task_), at));
@@ -49,6 +48,7 @@ class Generic {
 
  private:
   const Task& task_;
+  int64_t threads_;
   OutputUnits units_;
 };
 

@@ -18,7 +18,6 @@
 namespace onnxc::gpu {
 namespace {
 
-constexpr int64_t kFewestThreads = 128;
 constexpr int64_t kLargestTeam = 256;
 
 /// Whether consecutive terms are neighbours along the last axis of something that is read.
@@ -42,8 +41,9 @@ class RowReduction {
     return task.anchor() != nullptr && task.anchor()->is<Reduce>();
   }
 
-  RowReduction(const Task& task, const Target&)
+  RowReduction(const Task& task, const Target& target)
       : task_(task),
+        fewest_threads_(usual_block(target)),
         reduction_(as_reduction(task)),
         terms_(element_count(reduction_.extents)),
         adjacent_(has_adjacent_terms(task)),
@@ -56,7 +56,7 @@ class RowReduction {
   }
 
   std::vector<LaunchCost> costs(const Knobs& knobs) const {
-    const int64_t teams = ceil_div(kFewestThreads, knobs.team);
+    const int64_t teams = ceil_div(fewest_threads_, knobs.team);
     const auto steps = static_cast<double>(ceil_div(terms_, knobs.team));
     // A warp's load costs a cycle for each run of neighbours in it.
     const double run =
@@ -74,7 +74,7 @@ class RowReduction {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const int64_t teams = ceil_div(kFewestThreads, knobs.team);
+    const int64_t teams = ceil_div(fewest_threads_, knobs.team);
     b.set_grid({ceil_div(units_.count(), teams), 1, 1}, {teams * knobs.team, 1, 1});
     const Expr member = b.thread_index() % knobs.team;
     const Expr unit = b.block_index() * teams + b.thread_index() / knobs.team;
@@ -98,6 +98,7 @@ class RowReduction {
 
  private:
   const Task& task_;
+  int64_t fewest_threads_;
   Reduction reduction_;
   int64_t terms_;
   bool adjacent_;

@@ -4,13 +4,13 @@
 #include <bit>
 
 #include "backends/cpu/tiling.h"
+#include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::irregular {
 namespace {
 
-constexpr int64_t kItemsInGpuBlock = 64;
 constexpr int64_t kStepsInCpuBlock = 4096;
 
 /// Only tells users the task's share of a run, as there is no other candidate to rank.
@@ -18,7 +18,7 @@ double rough_seconds(const Task& task, const Target& target) {
   const double cycles = task.anchor()->is<Recurrence>()
                             ? static_cast<double>(task.flops()) / target.lanes(ElementType::Float32)
                             : 4.0 * static_cast<double>(task.flops() + task.result().type.size());
-  return cycles / (target.gpu ? kItemsInGpuBlock : 1) / (target.gigahertz * 1e9);
+  return cycles / (target.gpu ? gpu::usual_block(target) : 1) / (target.gigahertz * 1e9);
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
   KernelBuilder b;
   TaskAccess access(b, task);
   if (target.gpu) {
-    gpu::for_each_thread(b, items, kItemsInGpuBlock,
+    gpu::for_each_thread(b, items, gpu::usual_block(target),
                          [&](const Coordinates& item) { body(access, item); });
   } else {
     const cpu::Chunks chunks(element_count(items), ceil_div(kStepsInCpuBlock, steps_in_item));

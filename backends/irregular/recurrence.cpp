@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "backends/cpu/tiling.h"
+#include "backends/gpu/launch_cost.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/items.h"
 #include "ir/coordinates.h"
@@ -26,9 +27,7 @@ constexpr int64_t kSumsInFlight = 8;
 int64_t strip_width(const Task& task, const Target& target) {
   const TensorType& type = task.result().type;
   if (!target.gpu) return target.lanes(type.element);
-  // GPUs without shared memory are mobile ones, whose blocks shrink as a kernel takes registers.
-  const int64_t most =
-      std::min<int64_t>(target.gpu->has_shared_memory ? 256 : 64, target.gpu->threads_per_block);
+  const int64_t most = gpu::usual_block(target);
   return ceil_div(type.shape.back(), ceil_div(type.shape.back(), most));
 }
 

@@ -129,8 +129,8 @@ Shape unpooled_shape(OpContext& op, Shape pooled) {
     require(taps[axis] > 0 && strides[axis] > 0 && pads[axis] >= 0 && pads[axes + axis] >= 0,
             "kernel_shape and strides must be positive, and pads not negative");
     int64_t& extent = pooled[kFirstSpatialAxis + axis];
-    extent = checked_add(checked_multiply(extent - 1, strides[axis]), taps[axis]);
-    extent = checked_add(checked_add(extent, -pads[axis]), -pads[axes + axis]);
+    extent = ((Checked(extent) - 1) * strides[axis] + taps[axis] - pads[axis] - pads[axes + axis])
+                 .value();
   }
   return pooled;
 }
