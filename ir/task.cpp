@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "ir/printer.h"
 
@@ -16,9 +17,10 @@ const Node* Task::anchor() const {
 
 std::vector<std::string> Task::onnx_nodes() const {
   std::vector<std::string> names;
+  std::unordered_set<std::string_view> seen;
   for (const Node& node : body.nodes)
     for (const std::string& onnx_node : node.origin.onnx_nodes)
-      if (std::ranges::find(names, onnx_node) == names.end()) names.push_back(onnx_node);
+      if (seen.insert(onnx_node).second) names.push_back(onnx_node);
   return names;
 }
 

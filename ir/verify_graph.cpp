@@ -236,23 +236,22 @@ void verify(const Graph& graph) {
 void verify(const TaskGraph& program) {
   const Graph& graph = program.graph;
   verify(graph);
-  const Uses uses(graph);
-  PerValue<bool> in_memory = given_values(graph);
-  const auto is_ready = [&](const auto& self, ValueId value) -> bool {
-    if (in_memory[value]) return true;
-    const Node* view = uses.producer(value);
-    if (view == nullptr || !view->is_view()) return false;
-    return in_memory[value] =
-               std::ranges::all_of(view->inputs, [&](ValueId part) { return self(self, part); });
-  };
+  // How many tasks must have run before a value is in memory.
+  PerValue<size_t> ready_after(graph.values.size());
+  for (const Node& node : graph.nodes) ready_after[node.output] = node.is_view() ? 0 : SIZE_MAX;
+  for (size_t done = 0; const Task& task : program.tasks) ready_after[task.output] = ++done;
+  for (const Node& node : graph.nodes) {
+    if (!node.is_view()) continue;
+    for (ValueId part : node.inputs)
+      ready_after[node.output] = std::max(ready_after[node.output], ready_after[part]);
+  }
   for (const Task& task : program.tasks) {
     verify_task(graph, task);
     for (ValueId input : task.inputs)
-      check(is_ready(is_ready, input), "a task runs after those that it reads");
-    in_memory[task.output] = true;
+      check(ready_after[input] < ready_after[task.output], "a task runs after those that it reads");
   }
   for (const Port& output : graph.outputs)
-    check(is_ready(is_ready, output.value), "tasks write every output");
+    check(ready_after[output.value] != SIZE_MAX, "tasks write every output");
 }
 
 }  // namespace onnxc

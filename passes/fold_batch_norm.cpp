@@ -53,11 +53,12 @@ bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId ru
   const auto operands = per_channel_values(graph, node, body.operand(1 - running_side));
   if (!is_running(body.operand(running_side)) || !operands) return false;
 
-  AffineChain longer = chain;
+  std::vector<double> scales = chain.scale;
+  std::vector<double> shifts = chain.shift;
   for (size_t channel = 0; channel < operands->size(); ++channel) {
     const double operand = (*operands)[channel];
-    double& scale = longer.scale[channel];
-    double& shift = longer.shift[channel];
+    double& scale = scales[channel];
+    double& shift = shifts[channel];
     if (body.is(Op::Add) || body.is(Op::Sub)) {
       shift += body.is(Op::Add) ? operand : -operand;
     } else {
@@ -68,8 +69,9 @@ bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId ru
     if (!std::isfinite(static_cast<float>(scale)) || !std::isfinite(static_cast<float>(shift)))
       return false;
   }
-  longer.steps.push_back(&node);
-  chain = std::move(longer);
+  chain.scale = std::move(scales);
+  chain.shift = std::move(shifts);
+  chain.steps.push_back(&node);
   return true;
 }
 
@@ -126,6 +128,9 @@ void fold_batch_norm(Graph& graph) {
       continue;
     }
     append_folded(graph, node, chain);
+    // Freed now, or the model's weights would all be held twice.
+    if (uses.sole_reader(node.inputs[1]) != nullptr && node.inputs[0] != node.inputs[1])
+      graph.values[node.inputs[1]].constant.reset();
     for (const Node* step : chain.steps) folded[step->output] = true;
   }
 }

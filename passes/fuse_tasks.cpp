@@ -9,6 +9,9 @@ namespace {
 /// Bounds the size of a kernel, which repeats its epilogue for each vector of a tile.
 constexpr size_t kMostNodesInTask = 24;
 
+/// An OpenCL kernel is promised only 128 pointers as arguments.
+constexpr size_t kMostOperandsInTask = 96;
+
 bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 
 /// The points at which a Map or Reduce evaluates its body.
@@ -23,13 +26,17 @@ class Grouper {
   explicit Grouper(const Graph& graph)
       : graph_(graph),
         uses_(graph),
+        only_read_pointwise_(graph.values.size()),
         heavy_before_(graph.values.size()),
         group_of_(graph.values.size()),
         at_output_coordinates_(graph.values.size()) {}
 
   /// In running order, as are the nodes of each.
   std::vector<std::vector<const Node*>> run() {
-    for (const Node& node : graph_.nodes) heavy_before_[node.output] = find_heavy_before(node);
+    for (const Node& node : graph_.nodes) {
+      only_read_pointwise_[node.output] = is_only_read_pointwise(node.output);
+      heavy_before_[node.output] = find_heavy_before(node);
+    }
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node)
       if (!node->is_view()) place(*node);
 
@@ -44,6 +51,12 @@ class Grouper {
     std::vector<const Node*> nodes;
     /// The heavy node that the group has, or that its Maps wait for.
     const Node* anchor = nullptr;
+
+    bool has_room_for(const Node& node) const {
+      size_t operands = node.inputs.size();
+      for (const Node* member : nodes) operands += member->inputs.size();
+      return nodes.size() < kMostNodesInTask && operands <= kMostOperandsInTask;
+    }
   };
 
   /// The latest heavy node that `node` is, or could be the epilogue of.
@@ -53,8 +66,7 @@ class Grouper {
     const Node* latest = nullptr;
     for (ValueId input : node.inputs) {
       const Node* heavy = heavy_before_[input];
-      if (heavy != nullptr && (latest == nullptr || heavy > latest) &&
-          is_only_read_pointwise(input))
+      if (heavy != nullptr && (latest == nullptr || heavy > latest) && only_read_pointwise_[input])
         latest = heavy;
     }
     return latest;
@@ -69,7 +81,7 @@ class Grouper {
 
   void place(const Node& node) {
     const ValueId value = node.output;
-    const bool aligned = is_only_read_pointwise(value) &&
+    const bool aligned = only_read_pointwise_[value] &&
                          std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
                            return at_output_coordinates_[reader->output];
                          });
@@ -100,13 +112,13 @@ class Grouper {
     if (node.is_irregular()) return false;
     // Work that can be an epilogue stays with its own heavy node, where it is free.
     if (const Node* heavy = heavy_before_[node.output]) {
-      const bool has_room = is_heavy(node) || group.nodes.size() < kMostNodesInTask;
+      const bool has_room = is_heavy(node) || group.has_room_for(node);
       const bool writes_all = writes_padding(graph_, *heavy) ||
                               !graph_.values[group.nodes.front()->output].has_padding();
       return aligned && has_room && writes_all &&
              (group.anchor == nullptr || group.anchor == heavy);
     }
-    if (group.nodes.size() >= kMostNodesInTask) return false;
+    if (!group.has_room_for(node)) return false;
     if (aligned) return true;
 
     const Node* reader = uses_.sole_reader(node.output);
@@ -120,6 +132,7 @@ class Grouper {
 
   const Graph& graph_;
   Uses uses_;
+  PerValue<bool> only_read_pointwise_;
   PerValue<const Node*> heavy_before_;
   PerValue<std::optional<size_t>> group_of_;
   /// Whether its task needs a value only at the coordinates of the element being stored.

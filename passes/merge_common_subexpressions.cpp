@@ -24,9 +24,10 @@ void merge_constants(const Graph& graph, PerValue<ValueId>& replacement) {
   }
 }
 
-size_t hash_of(const Node& node) {
+size_t hash_of(const Graph& graph, const Node& node) {
   size_t hash = node.body() != nullptr ? node.body()->hash() : node.primitive.index();
   for (ValueId input : node.inputs) hash = hash * 1000003 + static_cast<size_t>(input);
+  for (int64_t extent : graph.shape(node.output)) hash = hash * 1000003 + extent;
   return hash;
 }
 
@@ -46,7 +47,7 @@ void merge_common_subexpressions(Graph& graph) {
   std::unordered_multimap<size_t, size_t> kept_by_hash;
   for (Node& node : std::exchange(graph.nodes, {})) {
     for (ValueId& input : node.inputs) input = replacement[input];
-    const size_t hash = hash_of(node);
+    const size_t hash = hash_of(graph, node);
     auto [kept, end] = kept_by_hash.equal_range(hash);
     while (kept != end && !computes_the_same(graph, graph.nodes[kept->second], node)) ++kept;
     if (kept != end) {
