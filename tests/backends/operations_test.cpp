@@ -139,11 +139,10 @@ Tensor function_arguments(ElementType type) {
     values.push_back(Scalar::from_real(std::sinh(step / (type == Float32 ? 2200.0 : 1640.0))));
   for (int step = -1200; step <= 1200; ++step)
     values.push_back(Scalar::from_real(std::exp2(step / (type == Float32 ? 9.7 : 1.173))));
-  // Multiples of pi / 2, and the closest misses of one that the two types have.
+  // Multiples of pi / 2, and the closest miss of one that float32 has.
   for (int64_t quarters = 1; quarters < int64_t{1} << 40; quarters += 1 + quarters / 20)
     values.push_back(Scalar::from_real(static_cast<double>(quarters) * std::numbers::pi / 2));
-  values.push_back(Scalar::from_real(type == Float32 ? std::ldexp(16367173, 72)
-                                                     : std::ldexp(6381956970095103, 797)));
+  values.push_back(Scalar::from_real(std::ldexp(16367173, 72)));
   return tensor_of(type, {std::ssize(values)}, values);
 }
 
@@ -165,6 +164,15 @@ TEST_P(Operations, ElementaryFunctionsKeepTheirErrorBound) {
                            input.real_at(i), actual[op].real_at(i), expected[op].real_at(i));
     }
   }
+}
+
+// The C library is off by eight units here, so the value is from exact rational arithmetic.
+TEST_P(Operations, CosineKeepsItsBoundAtTheDoubleClosestToAZero) {
+  const Tensor input = tensor_of(Float64, {1}, reals({std::ldexp(6381956970095103, 797)}));
+  Network net;
+  const Graph graph = net.finish({net.b.elementwise({net.b.input("x", input.type())},
+                                                    [](const auto& x) { return cos(x[0]); })});
+  EXPECT_TRUE(is_accurate(Float64, run(graph, {input})[0].real_at(0), -4.687165924254628e-19));
 }
 
 TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
