@@ -31,11 +31,16 @@ add_library(onnxc_artifact_objects OBJECT
   format/tar.cpp
   support/checksum.cpp
   support/error.cpp
+  support/files.cpp
   support/memory.cpp
   support/text.cpp)
 add_library(onnxc_protocol_objects OBJECT
   protocol/channel.cpp
   protocol/messages.cpp)
+add_library(onnxc_command_objects OBJECT
+  commands/benchmark.cpp
+  commands/npy.cpp
+  commands/tensor_files.cpp)
 add_library(onnxc_execution_objects OBJECT
   cpu/cpu_driver.cpp
   cpu/cpu_features.cpp
@@ -53,12 +58,13 @@ add_library(onnxc_execution_objects OBJECT
   opencl/opencl_driver.cpp
   opencl/program_cache.cpp
   opencl/split_buffer.cpp
-  support/files.cpp
   support/system_file.cpp)
 target_link_libraries(onnxc_execution_objects PUBLIC ${CMAKE_DL_LIBS})
 add_library(onnxc_api_objects OBJECT c_api.cpp)
 add_library(onnxc_runner_objects OBJECT
+  runner/command_line.cpp
   runner/describe_device.cpp
+  runner/local_commands.cpp
   runner/session.cpp
   runner/timing.cpp)
 add_library(onnxc_main_objects OBJECT runner/main.cpp)
@@ -66,7 +72,7 @@ add_library(onnxc_main_objects OBJECT runner/main.cpp)
 # What the compiler shares with the runtime. It can execute nothing.
 add_library(onnxc_formats STATIC format/artifact_writer.cpp format/manifest_writer.cpp)
 target_link_libraries(onnxc_formats
-  PRIVATE onnxc_artifact_objects onnxc_protocol_objects
+  PRIVATE onnxc_artifact_objects onnxc_command_objects onnxc_protocol_objects
   PUBLIC Threads::Threads)
 # Its users see runtime/ through a link, so they gain no view of the repository's other folders.
 set(include_root "${PROJECT_BINARY_DIR}/include-root")
@@ -88,5 +94,5 @@ set_target_properties(onnxc_runtime PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DI
 
 add_executable(onnxc-runner)
 target_link_libraries(onnxc-runner PRIVATE
-  onnxc_main_objects onnxc_runner_objects onnxc_artifact_objects onnxc_protocol_objects
-  onnxc_execution_objects Threads::Threads)
+  onnxc_main_objects onnxc_runner_objects onnxc_artifact_objects onnxc_command_objects
+  onnxc_protocol_objects onnxc_execution_objects Threads::Threads)

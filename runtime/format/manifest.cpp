@@ -13,7 +13,7 @@ namespace {
 /// The longest name that a plain tar header holds.
 constexpr size_t kMaxMemberName = 100;
 
-[[noreturn]] void reject(const std::string& reason) {
+[[noreturn]] void reject_as_invalid(const std::string& reason) {
   throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is invalid: " + reason);
 }
 
@@ -23,7 +23,7 @@ void validate_module_name(const std::string& name) {
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
   if (!plain || name.empty() || name.size() > kMaxMemberName || name[0] == '.' ||
       name == kManifestName || name == kWeightsName) {
-    reject("'" + name + "' cannot be the module's name");
+    reject_as_invalid("'" + name + "' cannot be the module's name");
   }
 }
 
@@ -40,22 +40,23 @@ void validate_buffer(const Launch& launch, const BufferRef& buffer, const SpaceS
   const std::vector<uint64_t>& sizes = spaces[size_t(buffer.space)];
   const bool exists = buffer.index < sizes.size();
   if (exists && range_fits(buffer.offset, buffer.size, sizes[buffer.index])) return;
-  reject("kernel '" + launch.kernel + "' takes " + std::to_string(buffer.size) +
-         " bytes at offset " + std::to_string(buffer.offset) + " of " + name_of(buffer.space) +
-         " " + std::to_string(buffer.index) + ", which " +
-         (exists ? "has " + std::to_string(sizes[buffer.index]) + " bytes" : "does not exist"));
+  reject_as_invalid(
+      "kernel '" + launch.kernel + "' takes " + std::to_string(buffer.size) + " bytes at offset " +
+      std::to_string(buffer.offset) + " of " + name_of(buffer.space) + " " +
+      std::to_string(buffer.index) + ", which " +
+      (exists ? "has " + std::to_string(sizes[buffer.index]) + " bytes" : "does not exist"));
 }
 
 void validate_launch(const Launch& launch, const SpaceSizes& spaces) {
-  if (launch.kernel.empty()) reject("task '" + launch.task + "' names no kernel");
+  if (launch.kernel.empty()) reject_as_invalid("task '" + launch.task + "' names no kernel");
   block_count(launch);
   if (std::count(launch.block.begin(), launch.block.end(), 0) != 0) {
-    reject("kernel '" + launch.kernel + "' has blocks without threads");
+    reject_as_invalid("kernel '" + launch.kernel + "' has blocks without threads");
   }
   std::set<std::string_view> knobs;
   for (const Knob& knob : launch.config.knobs) {
     if (!knobs.insert(knob.name).second) {
-      reject("kernel '" + launch.kernel + "' has two knobs named '" + knob.name + "'");
+      reject_as_invalid("kernel '" + launch.kernel + "' has two knobs named '" + knob.name + "'");
     }
   }
   for (const Argument& argument : launch.arguments) {
@@ -82,18 +83,18 @@ size_t element_bytes(ElementType type) {
     case ElementType::UInt64:
     case ElementType::Float64: return 8;
   }
-  reject("unknown element type");
+  reject_as_invalid("unknown element type");
 }
 
 uint64_t byte_size(const TensorInfo& tensor) {
   if (!tensor.shape.empty()) {
     const int64_t least = *std::min_element(tensor.shape.begin(), tensor.shape.end());
-    if (least < 0) reject("tensor '" + tensor.name + "' has a negative extent");
+    if (least < 0) reject_as_invalid("tensor '" + tensor.name + "' has a negative extent");
     if (least == 0) return 0;
   }
   int64_t size = element_bytes(tensor.type);
   for (const int64_t extent : tensor.shape) {
-    if (extent > INT64_MAX / size) reject("tensor '" + tensor.name + "' is too large");
+    if (extent > INT64_MAX / size) reject_as_invalid("tensor '" + tensor.name + "' is too large");
     size *= extent;
   }
   return size;
@@ -107,18 +108,19 @@ uint32_t block_count(const Launch& launch) {
   uint64_t count = 1;
   for (const uint32_t extent : launch.grid) {
     count *= extent;
-    if (count > UINT32_MAX) reject("kernel '" + launch.kernel + "' has too many blocks");
+    if (count > UINT32_MAX) reject_as_invalid("kernel '" + launch.kernel + "' has too many blocks");
   }
   return count;
 }
 
 void validate_manifest(const Manifest& manifest, uint64_t weights_bytes) {
   validate_module_name(manifest.module_name);
-  if (manifest.variants.empty()) reject("it has no variant");
+  if (manifest.variants.empty()) reject_as_invalid("it has no variant");
   for (const Variant& variant : manifest.variants) {
     const SpaceSizes spaces = {byte_sizes(variant.inputs), byte_sizes(variant.outputs),
                                variant.arena_bytes, std::vector<uint64_t>{weights_bytes}};
-    if (variant.thread_scratch_bytes > UINT32_MAX) reject("a thread's scratch is too large");
+    if (variant.thread_scratch_bytes > UINT32_MAX)
+      reject_as_invalid("a thread's scratch is too large");
     for (const Launch& launch : variant.launches) validate_launch(launch, spaces);
   }
 }

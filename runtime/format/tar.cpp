@@ -73,7 +73,7 @@ Header make_header(const TarMember& member) {
   throw Error(ErrorKind::InvalidArtifact, reason);
 }
 
-[[noreturn]] void reject_as_damaged(const std::string& reason) {
+[[noreturn]] void reject_archive(const std::string& reason) {
   reject("the archive is " + reason + "; copy or compile the artifact again");
 }
 
@@ -122,7 +122,7 @@ std::string_view pax_path(std::string_view records) {
   while (!records.empty()) {
     const uint64_t length = read_number(records, 10).value_or(0);
     const size_t space = records.find(' ');
-    if (length > records.size() || space >= length) reject_as_damaged("damaged in a pax header");
+    if (length > records.size() || space >= length) reject_archive("damaged in a pax header");
     const std::string_view record = records.substr(space + 1, length - space - 1);
     if (record.substr(0, kKey.size()) == kKey) {
       return record.substr(kKey.size(), record.size() - kKey.size() - 1);
@@ -150,13 +150,13 @@ std::vector<TarMember> read_tar(ByteView archive) {
   std::vector<TarMember> members;
   std::string_view long_path;  // From an extension header, for the entry after it.
   for (uint64_t offset = 0;;) {
-    if (!range_fits(offset, sizeof kEndMarker, archive.size())) reject_as_damaged("cut off");
+    if (!range_fits(offset, sizeof kEndMarker, archive.size())) reject_archive("cut off");
     if (std::memcmp(archive.data() + offset, kEndMarker, sizeof kEndMarker) == 0) return members;
     const std::optional<Header> header = read_header(archive, offset);
     const auto size = header ? read_number({header->size, sizeof header->size}, 8) : std::nullopt;
-    if (!size) reject_as_damaged("damaged at byte " + std::to_string(offset));
+    if (!size) reject_archive("damaged at byte " + std::to_string(offset));
     offset += kBlockBytes;
-    if (!range_fits(offset, *size, archive.size())) reject_as_damaged("cut off");
+    if (!range_fits(offset, *size, archive.size())) reject_archive("cut off");
     const ByteView data = archive.slice(offset, *size);
     offset += round_up(*size, kBlockBytes);
 

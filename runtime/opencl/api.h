@@ -59,6 +59,7 @@ enum class DeviceInfo : uint32_t {
   FloatVectorWidth = 0x100A,
   ClockMegahertz = 0x100C,
   MaxAllocation = 0x1010,
+  FloatAbilities = 0x101B,
   CacheBytes = 0x101E,
   MemoryBytes = 0x101F,
   LocalMemoryType = 0x1022,
@@ -81,6 +82,7 @@ inline constexpr uint64_t kDeviceTypeCpu = 1 << 1;
 inline constexpr uint64_t kDeviceTypeGpu = 1 << 2;
 inline constexpr uint64_t kDeviceTypeAll = 0xFFFFFFFF;
 inline constexpr uint32_t kDedicatedLocalMemory = 1;
+inline constexpr uint64_t kCorrectlyRoundedDivision = 1 << 7;  ///< Since OpenCL 1.2.
 inline constexpr intptr_t kContextPlatform = 0x1084;
 inline constexpr uint64_t kQueueProfiling = 1 << 1;
 inline constexpr uint64_t kBufferReadWrite = 1 << 0;

@@ -184,10 +184,15 @@ void Kernels::check_local_memory(const Launch& launch, KernelHandle kernel) cons
                   "; compile the model with a --target for this device, or tune it there");
 }
 
-// Without -w, some drivers print their warnings to the caller's stderr.
-std::string Kernels::options_for(GroupLimit limit) {
-  return "-cl-std=CL1.1 -w" +
-         (limit == kUnlimited ? "" : " -D ONNXC_MAX_GROUP=" + std::to_string(limit));
+std::string Kernels::options_for(GroupLimit limit) const {
+  // Without -w, some drivers print their warnings to the caller's stderr.
+  std::string options = "-cl-std=CL1.1 -w";
+  const auto abilities =
+      query_number<uint64_t>(api().device_info, device_.handle(), DeviceInfo::FloatAbilities);
+  if ((abilities & kCorrectlyRoundedDivision) != 0)
+    options += " -cl-fp32-correctly-rounded-divide-sqrt";
+  if (limit != kUnlimited) options += " -D ONNXC_MAX_GROUP=" + std::to_string(limit);
+  return options;
 }
 
 std::string Kernels::cache_key(GroupLimit limit) const {

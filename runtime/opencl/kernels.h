@@ -55,7 +55,7 @@ class Kernels {
   Status compile(ProgramHandle program, GroupLimit limit) const;
   Error build_failure(Status status, const std::string& log) const;
   void check_local_memory(const Launch& launch, KernelHandle kernel) const;
-  static std::string options_for(GroupLimit limit);
+  std::string options_for(GroupLimit limit) const;
   std::string cache_key(GroupLimit limit) const;
 
   const Device& device_;

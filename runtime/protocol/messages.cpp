@@ -79,7 +79,7 @@ auto fields(Message& m) {
   }
 }
 
-[[noreturn]] void reject(const std::string& reason) {
+[[noreturn]] void reject_message(const std::string& reason) {
   throw ChannelError(ChannelFault::Corrupt, "a message " + reason);
 }
 
@@ -145,13 +145,13 @@ class Reader {
 
   void get(bool& flag) {
     const uint8_t byte = *take(1).data();
-    if (byte > 1) reject("has a flag that is neither 0 nor 1");
+    if (byte > 1) reject_message("has a flag that is neither 0 nor 1");
     flag = byte == 1;
   }
 
   void get(Space& space) {
     const uint8_t byte = *take(1).data();
-    if (byte >= kSpaceNames.size()) reject("names an unknown space");
+    if (byte >= kSpaceNames.size()) reject_message("names an unknown space");
     space = static_cast<Space>(byte);
   }
 
@@ -164,7 +164,7 @@ class Reader {
 
  private:
   ByteView take(uint64_t size) {
-    if (size > rest_.size()) reject("ends too early");
+    if (size > rest_.size()) reject_message("ends too early");
     const ByteView taken = rest_.slice(0, size);
     rest_ = rest_.slice(size, rest_.size() - size);
     return taken;
@@ -190,13 +190,13 @@ Frame encode(const Messages& message, uint32_t first_kind) {
 template <typename Messages, size_t Index = 0>
 Messages decode(const Frame& frame, uint32_t first_kind) {
   if constexpr (Index == std::variant_size_v<Messages>) {
-    reject("has the unexpected kind " + std::to_string(frame.kind));
+    reject_message("has the unexpected kind " + std::to_string(frame.kind));
   } else {
     if (frame.kind != first_kind + Index) return decode<Messages, Index + 1>(frame, first_kind);
     std::variant_alternative_t<Index, Messages> message;
     Reader reader(frame.payload);
     reader.get(message);
-    if (!reader.at_end()) reject("is too long");
+    if (!reader.at_end()) reject_message("is too long");
     return message;
   }
 }

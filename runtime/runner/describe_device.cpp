@@ -21,12 +21,6 @@
 namespace onnxc::runtime {
 namespace {
 
-#if defined(__arm__) && !defined(__ARM_PCS_VFP)
-constexpr const char* kRunnerBuild = "armv7-softfp";
-#else
-constexpr const char* kRunnerBuild = kArchitecture;
-#endif
-
 std::string link_target(const std::string& path) {
   char target[PATH_MAX];
   const ssize_t length = readlink(path.c_str(), target, sizeof target);

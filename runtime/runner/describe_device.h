@@ -1,9 +1,17 @@
 #pragma once
 
+#include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/topology.h"
 #include "runtime/device_description.h"
 
 namespace onnxc::runtime {
+
+/// See `DeviceDescription::runner_build`.
+#if defined(__arm__) && !defined(__ARM_PCS_VFP)
+inline constexpr const char* kRunnerBuild = "armv7-softfp";
+#else
+inline constexpr const char* kRunnerBuild = kArchitecture;
+#endif
 
 /// Describes the CPU that this process runs on, as seen through its affinity mask.
 DeviceDescription describe_device();

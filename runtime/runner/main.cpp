@@ -7,10 +7,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <new>
-#include <string_view>
+#include <string>
 #include <thread>
 
-#include "runtime/cpu/cpu_features.h"
+#include "runtime/runner/describe_device.h"
+#include "runtime/runner/local_commands.h"
 #include "runtime/runner/session.h"
 #include "runtime/version.h"
 
@@ -20,16 +21,8 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
 
-constexpr const char* kUsage =
-    "usage: onnxc-runner [--help | --version]\n"
-    "\n"
-    "Runs and times compiled models for onnxc, which starts it and speaks a binary\n"
-    "protocol with it on stdin and stdout. To use this one, name it as the device:\n"
-    "\n"
-    "  onnxc bench model.tar --device exec:path/to/onnxc-runner\n";
-
 /// Returns a private copy of stdout, and sends whatever else is printed there to stderr: a GPU
-/// driver's message would corrupt a frame.
+/// driver's message would corrupt a frame, or the JSON.
 int take_stdout() {
   const int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   if (output < 0) throw_errno(ErrorKind::Io, "cannot use stdout");
@@ -71,21 +64,35 @@ int serve(size_t gpu) {
   }
 }
 
-int run(int argument_count, char** arguments) {
-  const std::string_view option = argument_count == 2 ? arguments[1] : "";
-  if (option == "--version") {
-    std::printf("onnxc-runner %s (%s, protocol %u)\n", kVersion, kArchitecture, kProtocolVersion);
-  } else if (option == "--help" || option == "-h") {
-    std::fputs(kUsage, stdout);
-  } else if (argument_count == 3 && std::string_view(arguments[1]) == "--gpu") {
-    return serve(std::stoul(arguments[2]));
-  } else if (argument_count > 1 || isatty(STDIN_FILENO) != 0) {
-    std::fputs(kUsage, stderr);
-    return kWrongCall;
-  } else {
-    return serve(0);
-  }
+/// Prints what `make_text` returns, and nothing else, on stdout. Returns the exit status.
+int print_result(std::string (*make_text)(const RunnerCommand&), const RunnerCommand& command) {
+  const int output = take_stdout();
+  if (dprintf(output, "%s", make_text(command).c_str()) < 0)
+    throw_errno(ErrorKind::Io, "cannot write to stdout");
   return 0;
+}
+
+int run(const std::vector<std::string>& words) {
+  using Action = RunnerCommand::Action;
+  RunnerCommand command;
+  try {
+    command = parse_runner_command(words);
+  } catch (const Error& error) {
+    std::fprintf(stderr, "onnxc-runner: %s\n\n%s", error.what(), kRunnerUsage);
+    return kWrongCall;
+  }
+  switch (command.action) {
+    case Action::Run: return print_result(run_locally, command);
+    case Action::Bench: return print_result(bench_locally, command);
+    case Action::Help: std::fputs(kRunnerUsage, stdout); return 0;
+    case Action::Version:
+      std::printf("onnxc-runner %s (%s, protocol %u)\n", kVersion, kRunnerBuild, kProtocolVersion);
+      return 0;
+    case Action::Serve: break;
+  }
+  if (isatty(STDIN_FILENO) == 0) return serve(command.gpu);
+  std::fputs(kRunnerUsage, stderr);
+  return kWrongCall;
 }
 
 }  // namespace
@@ -93,9 +100,9 @@ int run(int argument_count, char** arguments) {
 
 int main(int argc, char** argv) {
   try {
-    return onnxc::runtime::run(argc, argv);
+    return onnxc::runtime::run({argv + 1, argv + argc});
   } catch (const std::bad_alloc&) {
-    std::fputs("onnxc-runner: the device has too little memory for this message\n", stderr);
+    std::fputs("onnxc-runner: the device is out of memory\n", stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "onnxc-runner: %s\n", error.what());
   }

@@ -21,12 +21,7 @@ class Session {
   /// Turns every failure into an `ErrorReply`. Unless that is fatal, the session is still sound.
   Reply answer(const Frame& request);
 
- private:
-  struct Loaded {
-    Executor executor;
-    std::map<size_t, std::vector<Pages>> outputs;  ///< Of each variant that was used.
-  };
-
+  // These throw instead.
   HelloReply serve(const HelloRequest& request);
   DescribeCudaReply serve(const DescribeCudaRequest& request);
   DescribeOpenClReply serve(const DescribeOpenClRequest& request);
@@ -40,6 +35,14 @@ class Session {
   ProfileReply serve(const ProfileRequest& request);
   StepReply serve(const StepRequest& request);
   DoneReply serve(const ReleaseRequest& request);
+
+  const Module& module(Handle handle) { return loaded(handle).executor.module(); }
+
+ private:
+  struct Loaded {
+    Executor executor;
+    std::map<size_t, std::vector<Pages>> outputs;  ///< Of each variant that was used.
+  };
 
   LoadReply load(const std::function<LoadedArtifact()>& read, uint32_t threads,
                  bool cache_programs);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Writing files so that a failure harms no older one. Failures throw `Error`.
+// Reading files, and writing them so that a failure harms no older one. Failures throw `Error`.
 
 #include <initializer_list>
 #include <string>
@@ -8,6 +8,9 @@
 #include "runtime/support/bytes.h"
 
 namespace onnxc::runtime {
+
+/// Unlike `map_file`, it also takes a pipe.
+Bytes read_whole_file(const std::string& path);
 
 /// Makes a folder and those above it, where they are missing.
 void make_folders(const std::string& path, unsigned permissions);

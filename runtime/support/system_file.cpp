@@ -1,9 +1,10 @@
 #include "runtime/support/system_file.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
-#include <memory>
+
+#include "runtime/support/error.h"
+#include "runtime/support/files.h"
 
 namespace onnxc::runtime {
 namespace {
@@ -17,14 +18,11 @@ std::string_view trim(std::string_view text) {
 }  // namespace
 
 std::string read_system_file(const std::string& path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-  if (!file) return {};
-  std::string text;
-  char buffer[4096];
-  while (const size_t count = std::fread(buffer, 1, sizeof buffer, file.get())) {
-    text.append(buffer, count);
+  try {
+    return std::string(trim(ByteView(read_whole_file(path)).text()));
+  } catch (const Error&) {
+    return {};
   }
-  return std::string(trim(text));
 }
 
 uint64_t leading_number(std::string_view text) {

@@ -26,4 +26,19 @@ std::string join_numbers(const std::vector<int64_t>& numbers) {
   return text;
 }
 
+std::string quote(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string quoted = "\"";
+  for (const char character : text) {
+    const auto code = static_cast<unsigned char>(character);
+    if (code < ' ' || code == 0x7F) {
+      quoted += {'\\', 'x', kDigits[code / 16], kDigits[code % 16]};
+    } else {
+      if (character == '"' || character == '\\') quoted += '\\';
+      quoted += character;
+    }
+  }
+  return quoted + '"';
+}
+
 }  // namespace onnxc::runtime

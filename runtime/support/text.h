@@ -15,4 +15,7 @@ std::vector<std::string> split(std::string_view text, char separator);
 /// "1, 3, 224".
 std::string join_numbers(const std::vector<int64_t>& numbers);
 
+/// In double quotes, with those and control characters escaped: names come from users' files.
+std::string quote(std::string_view text);
+
 }  // namespace onnxc::runtime

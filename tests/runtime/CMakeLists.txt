@@ -11,7 +11,9 @@ endfunction()
 
 add_executable(runtime_tests
   artifact_test.cpp
+  boards_test.cpp
   c_api_test.cpp
+  commands_test.cpp
   cpu_test.cpp
   cuda_api_test.cpp
   cuda_test.cpp
@@ -65,6 +67,9 @@ target_compile_definitions(runtime_tests PRIVATE
   PTX_PATH="${CMAKE_CURRENT_SOURCE_DIR}/kernels.ptx"
   OPENCL_SOURCE_PATH="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl"
   OPENCL_MOCK_PATH="$<TARGET_FILE:opencl_mock>"
+  SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+  BOARDS_FOLDER="${PROJECT_BINARY_DIR}/boards"
+  ZIG_PATH="${ONNXC_ZIG}"
   SIMULATOR_FOLDER="$<TARGET_FILE_DIR:cuda_sim>"
   RUNNER_PATH="$<TARGET_FILE:onnxc-runner>"
   EXAMPLE_PATH="$<TARGET_FILE:run_model_example>"

@@ -229,6 +229,65 @@ TEST_F(CApi, SharesAModuleBetweenThreads) {
   }
 }
 
+TEST_F(CApi, ListsVariantsAndPicksOneBySizeWithoutAllocatingAgain) {
+  ASSERT_EQ(load(shaped_artifact({{1, 10}, {10, 10}})), ONNXC_OK);
+  EXPECT_EQ(onnxc_module_variant_count(module), 2);
+  const onnxc_tensor_info* info = nullptr;
+  ASSERT_EQ(onnxc_module_variant_output_info(module, 1, 0, &info), ONNXC_OK);
+  EXPECT_EQ(info->shape[0], 10);
+  ASSERT_EQ(onnxc_module_input_info(module, 0, &info), ONNXC_OK);
+  EXPECT_EQ(info->bytes, 40);
+  expect_misuse(onnxc_module_variant_input_info(module, 2, 0, &info), "no variant 2");
+
+  create_and_bind(2);
+  expect_sample_result();
+  expect_misuse(onnxc_executor_bind_input(executor, 0, input.data(), 80),
+                "takes 40 bytes as float32[1, 10] or 400 bytes as float32[10, 10]");
+  ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), 40), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "output 0 ('y') is float32[1, 10]");
+
+  static int allocations = 0;
+  for (const size_t elements : {10, 100, 10}) {
+    std::vector<float> expected = sample_output();
+    std::fill(expected.data() + elements, expected.data() + kElements, -1);
+    output.assign(kElements, -1);
+    allocation_observer = [] { ++allocations; };
+    onnxc_executor_bind_input(executor, 0, input.data(), elements * sizeof(float));
+    onnxc_executor_bind_output(executor, 0, output.data(), elements * sizeof(float));
+    const onnxc_status status = onnxc_executor_run(executor);
+    allocation_observer = nullptr;
+    EXPECT_EQ(status, ONNXC_OK);
+    EXPECT_EQ(output, expected);
+  }
+  EXPECT_EQ(allocations, 0);
+}
+
+TEST_F(CApi, NeedsShapesWhereSizesAreEqual) {
+  Artifact artifact = shaped_artifact({{4, 25}, {25, 4}, {1, 4}});
+  artifact.manifest.variants[0].launches[1].arguments[1] = int64_t{0};
+  ASSERT_EQ(load(artifact), ONNXC_OK);
+  create_and_bind(1);
+  expect_misuse(onnxc_executor_run(executor), "fit several");
+  const int64_t shape[] = {25, 4};
+  expect_misuse(onnxc_executor_set_input_shape(executor, 0, shape, 1), "(float32[25, 4])");
+  expect_misuse(onnxc_executor_set_input_shape(executor, 1, shape, 2), "no input 1");
+  expect_misuse(onnxc_executor_set_input_shape(executor, 0, nullptr, 2), "'shape' is null");
+  ASSERT_EQ(onnxc_executor_set_input_shape(executor, 0, shape, 2), ONNXC_OK);
+  size_t variant = 0;
+  EXPECT_EQ(onnxc_executor_prepare_variant(executor, &variant), ONNXC_OK);
+  EXPECT_EQ(variant, 1);
+  expect_sample_result();
+  ASSERT_EQ(onnxc_executor_bind_input(executor, 0, input.data(), 16), ONNXC_OK);
+  EXPECT_EQ(onnxc_executor_prepare_variant(executor, &variant), ONNXC_OK);
+  EXPECT_EQ(variant, 2);
+  // A shape that the bound buffer is too small for must not be run.
+  ASSERT_EQ(onnxc_executor_set_input_shape(executor, 0, shape, 2), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "the buffer has 16");
+
+  artifact.manifest.variants[1].inputs[0].name = "other";
+  expect_failure(load(artifact), ONNXC_INVALID_ARTIFACT, "differ in their tensors' names");
+}
+
 TEST(RuntimeLibrary, ExportsOnlyItsApi) {
   const CommandResult symbols = Folder().run("nm -D --defined-only " + shell_quoted(LIBRARY_PATH));
   EXPECT_THAT(symbols.output, HasSubstr(" T onnxc_executor_run\n"));

@@ -67,6 +67,23 @@ std::vector<float> sample_output() {
   return output;
 }
 
+Artifact shaped_artifact(const std::vector<std::vector<int64_t>>& shapes) {
+  Artifact artifact = sample_artifact();
+  std::vector<Variant>& variants = artifact.manifest.variants;
+  variants.resize(shapes.size(), variants[0]);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    variants[i].inputs[0].shape = variants[i].outputs[0].shape = shapes[i];
+    const uint64_t bytes = byte_size(variants[i].inputs[0]);
+    for (Launch& launch : variants[i].launches) {
+      launch.grid = {static_cast<uint32_t>(bytes / sizeof(float)), 1, 1};
+      for (Argument& argument : launch.arguments) {
+        if (auto* range = std::get_if<BufferRef>(&argument)) range->size = bytes;
+      }
+    }
+  }
+  return artifact;
+}
+
 Artifact probe_artifact(const std::string& kernel, int64_t words,
                         const std::vector<Argument>& further_arguments) {
   Artifact artifact = sample_artifact();

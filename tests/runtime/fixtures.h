@@ -26,6 +26,9 @@ Artifact sample_artifact();
 std::vector<float> sample_input();
 std::vector<float> sample_output();
 
+/// The sample with a variant for each shape, of at most `kElements` elements.
+Artifact shaped_artifact(const std::vector<std::vector<int64_t>>& shapes);
+
 /// One launch of `kernel`. Its first argument is the only output, of `words` uint64 elements.
 Artifact probe_artifact(const std::string& kernel, int64_t words,
                         const std::vector<Argument>& further_arguments = {});

@@ -55,6 +55,7 @@ SAME(DeviceInfo::MaxItemSizes, CL_DEVICE_MAX_WORK_ITEM_SIZES);
 SAME(DeviceInfo::FloatVectorWidth, CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT);
 SAME(DeviceInfo::ClockMegahertz, CL_DEVICE_MAX_CLOCK_FREQUENCY);
 SAME(DeviceInfo::MaxAllocation, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+SAME(DeviceInfo::FloatAbilities, CL_DEVICE_SINGLE_FP_CONFIG);
 SAME(DeviceInfo::CacheBytes, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
 SAME(DeviceInfo::MemoryBytes, CL_DEVICE_GLOBAL_MEM_SIZE);
 SAME(DeviceInfo::LocalMemoryType, CL_DEVICE_LOCAL_MEM_TYPE);

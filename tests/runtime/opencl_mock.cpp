@@ -1,7 +1,7 @@
 // An OpenCL library that passes calls on to the system's, but for the faults and limits of real
 // drivers that MOCK_* variables ask for. It appends what it sees to the file MOCK_LOG.
 
-#define CL_TARGET_OPENCL_VERSION 110
+#define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <dlfcn.h>
 
@@ -98,6 +98,10 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info info, size_t room, vo
     if (info == CL_DEVICE_TYPE) return answer(disguise.type, value, size);
     if (info == CL_DEVICE_MAX_COMPUTE_UNITS) return answer(disguise.compute_units, value, size);
   }
+  if (info == CL_DEVICE_SINGLE_FP_CONFIG && is_set("DIVISION")) {
+    const cl_device_fp_config exact = CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    return answer(setting("DIVISION") == "exact" ? exact : exact - 1, value, size);
+  }
   if (info == CL_DEVICE_VERSION && is_set("VERSION"))
     return answer(setting("VERSION"), value, size);
   if (info == CL_DEVICE_MAX_MEM_ALLOC_SIZE && is_set("ALLOCATION"))
@@ -159,6 +163,7 @@ cl_int clBuildProgram(cl_program program, cl_uint /*count*/, const cl_device_id*
                       const char* options, void (*callback)(cl_program, void*), void* data) {
   const char* limit = std::strstr(options, "ONNXC_MAX_GROUP=");
   const std::string group = limit != nullptr ? std::strchr(limit, '=') + 1 : "20";
+  note(std::string("options ") + options);
   if (is_from_source[program]) note("build " + group);
   if (!is_from_source[program] && setting("REJECT_BINARY") == "build") return CL_INVALID_BINARY;
   if (is_set("BUILD_GROUP") && std::stoul(group) > number("BUILD_GROUP"))

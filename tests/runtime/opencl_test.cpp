@@ -188,6 +188,36 @@ TEST_F(OpenCl, NarrowsOnlyTheKernelsThatAreGrantedLessAndCachesThat) {
   }
 }
 
+TEST_F(OpenCl, AsksForExactDivisionWhereItIsOfferedAndNeverForFastMath) {
+  for (const auto& [division, option] :
+       {std::pair("exact", " -cl-fp32-correctly-rounded-divide-sqrt"), {"loose", ""}}) {
+    Process runner(folder, std::string("MOCK_DIVISION=") + division);
+    runner.load(opencl_artifact());
+    EXPECT_THAT(runner.logged("options "), ElementsAre(std::string("-cl-std=CL1.1 -w") + option));
+  }
+}
+
+TEST_F(OpenCl, IsCleanUnderOclgrindAndSaysThatItIsSimulated) {
+  folder.write("model.tar", tar_of(opencl_artifact()));
+  const CommandResult result = folder.run(
+      "export ONNXC_OPENCL_CACHE=cache; for start in cold warm; do oclgrind --check-api "
+      "--data-races --max-wgsize 16 --log $start.log " +
+      shell_quoted(RUNNER_PATH) + " bench model.tar --seconds 1ms --json || exit; done");
+  EXPECT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(result.output, HasSubstr(R"("timing": "simulated")"));
+  EXPECT_EQ(folder.run("cat cold.log warm.log").output, "");
+}
+
+TEST_F(OpenCl, KeepsADriversChatterOutOfTheRunnersJson) {
+  folder.write("model.tar", tar_of(opencl_artifact()));
+  const CommandResult result = folder.run(
+      "MOCK_CHATTER=1 ONNXC_OPENCL_CACHE=off POCL_CACHE_DIR=" + shell_quoted(kPoclCache) +
+      " ONNXC_OPENCL_LIBRARY=" + shell_quoted(OPENCL_MOCK_PATH) + " " + shell_quoted(RUNNER_PATH) +
+      " bench model.tar --seconds 1ms --json 2>errors");
+  EXPECT_THAT(result.output, ::testing::MatchesRegex("\\{.*\\}\n"));
+  EXPECT_THAT(read_system_file(folder.path("errors")), HasSubstr("a driver's banner"));
+}
+
 TEST_F(OpenCl, SaysWhenNoWorkGroupFits) {
   EXPECT_THAT(Process(folder, "MOCK_BUILD_GROUP=0").load_error(opencl_artifact()),
               HasSubstr("Work-group too large"));

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace onnxc::runtime {
+
+extern const char* const kRunnerUsage;
+
+struct RunnerCommand {
+  enum class Action { Serve, Run, Bench, Help, Version };
+
+  Action action = Action::Serve;
+  std::string artifact;
+  std::vector<std::string> inputs;
+  std::string output_folder;
+  double seconds = 3;
+  uint32_t threads = 0;
+  uint32_t gpu = 0;
+  bool json = false;
+};
+
+/// `words` follow the program's name. Throws `Error` for a wrong call.
+RunnerCommand parse_runner_command(const std::vector<std::string>& words);
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,49 @@
+#include "runtime/runner/local_commands.h"
+
+#include <cstdio>
+
+#include "runtime/commands/benchmark.h"
+#include "runtime/commands/tensor_files.h"
+#include "runtime/runner/session.h"
+
+namespace onnxc::runtime {
+namespace {
+
+bool is_simulated(Session& session, const std::string& backend) {
+  if (backend == "cuda" && session.serve(DescribeCudaRequest{}).device.simulated) return true;
+  if (backend == "opencl" && session.serve(DescribeOpenClRequest{}).device.simulated) return true;
+  return session.serve(HelloRequest{}).device.emulated;
+}
+
+}  // namespace
+
+std::string run_locally(const RunnerCommand& command) {
+  Session session(command.gpu);
+  RunRequest request = {session.serve(LoadPathRequest{command.artifact, command.threads}).handle,
+                        {}};
+  const Module& module = session.module(request.handle);
+  const InputFiles files = read_input_files(module.variants(), command.inputs);
+  for (const std::string& note : files.notes) std::fprintf(stderr, "note: %s\n", note.c_str());
+  for (const Bytes& input : files.inputs)
+    request.inputs.push_back(session.serve(StoreBlobRequest{input}).blob);
+  request.variant = files.variant;
+  return write_output_files(module.variant(files.variant).outputs, session.serve(request).outputs,
+                            command.output_folder);
+}
+
+std::string bench_locally(const RunnerCommand& command) {
+  Session session(command.gpu);
+  const LoadReply load = session.serve(LoadPathRequest{command.artifact, command.threads});
+  const Module& module = session.module(load.handle);
+  std::vector<BlobId> inputs;
+  for (const TensorInfo& input : module.variant(0).inputs) {
+    inputs.push_back(session.serve(StoreBlobRequest{made_up_input(input)}).blob);
+  }
+  const bool simulated = is_simulated(session, module.backend());
+  const TimeRequest request =
+      benchmark_request(load.handle, std::move(inputs), command.seconds, simulated);
+  const Benchmark benchmark = summarize_benchmark(load, session.serve(request), simulated);
+  return command.json ? benchmark_json(benchmark) : benchmark_text(benchmark);
+}
+
+}  // namespace onnxc::runtime
