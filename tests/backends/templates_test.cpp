@@ -20,19 +20,26 @@ namespace {
 using testing::ContainsRegex;
 using testing::Not;
 
-/// From any template that takes the task: half the time a candidate, and otherwise any knobs within
-/// the limits, as a log might hold.
-Config random_config(Random& random, const Workload& workload, const Target& target) {
+/// From the template `wanted` if it takes the task, else from any that does: half the time a
+/// candidate, and otherwise any knobs within the limits, as a log might hold.
+Config random_config(Random& random, const Workload& workload, const Target& target,
+                     const std::string& wanted) {
   std::map<std::string, std::vector<Config>> by_template;
   for (const Candidate& candidate : workload.candidates)
     by_template[candidate.config.template_name].push_back(candidate.config);
-  Config config = random.pick(
-      std::next(by_template.begin(), random.between(0, std::ssize(by_template) - 1))->second);
+  const auto any = std::next(by_template.begin(), random.between(0, std::ssize(by_template) - 1));
+  Config config = random.pick(by_template.contains(wanted) ? by_template[wanted] : any->second);
   if (random.one_in(2)) return config;
   for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
     config.knobs[std::string(knob.name)] =
         random.between(knob.min, std::min(knob.max, knob.min + 6));
   return config;
+}
+
+int64_t flops_of(const TaskGraph& program) {
+  int64_t flops = 0;
+  for (const Task& task : program.tasks) flops += task.flops();
+  return flops;
 }
 
 Window random_window(Random& random) {
@@ -66,17 +73,32 @@ Graph finish_layer(Network& net, ValueId layer) {
 
 class Templates : public MachineTest {
  protected:
-  /// Returns the names of the templates that were used.
-  std::set<std::string> check_random_cases(const std::function<Graph(Network&)>& make) {
-    std::set<std::string> used;
-    for (unsigned seed = 0; seed < case_count() && !HasFailure(); ++seed) {
+  std::string by_target(const char* cpu, const char* gpu, const char* mali) const {
+    if (!target.gpu) return cpu;
+    return target.kind == "mali" ? mali : gpu;
+  }
+
+  /// Goes on until the template `wanted` has had a quarter of the cases at least.
+  void check_random_cases(const std::string& wanted, const std::function<Graph(Network&)>& make) {
+    constexpr int64_t kMostFlopsIfSlow = 60000;
+    const unsigned cases = machine.pace == Pace::Quick ? case_count() : case_count() / 8;
+    unsigned done = 0;
+    unsigned with_wanted = 0;
+    for (unsigned seed = 0; (done < cases || 4 * with_wanted < cases) && !HasFailure(); ++seed) {
+      ASSERT_LT(seed, 100 * case_count()) << wanted << " is hardly ever used";
       Network net(seed);
       const Graph graph = make(net);
+      const TaskGraph program = to_tasks(graph, target);
+      if (machine.pace == Pace::SlowToRun && flops_of(program) > kMostFlopsIfSlow) continue;
+      // On a slow machine, every case has to count.
+      const bool insists = machine.pace != Pace::Quick || done >= cases;
+      if (insists && !offers(program, wanted)) continue;
+      ++done;
       const std::vector<Tensor> inputs = net.random.inputs_for(graph);
       std::string trace = fmt::format("seed {}\n{}", seed, print(graph));
       const auto choose = [&](const Workload& workload) {
-        Config config = random_config(net.random, workload, target);
-        used.insert(config.template_name);
+        Config config = random_config(net.random, workload, target, insists ? wanted : "");
+        with_wanted += config.template_name == wanted ? 1 : 0;
         trace += to_string(config) + "\n";
         return config;
       };
@@ -86,72 +108,88 @@ class Templates : public MachineTest {
         ADD_FAILURE() << error.what() << "\n" << trace;
       }
     }
-    return used;
+  }
+
+  bool offers(const TaskGraph& program, const std::string& name) const {
+    return std::ranges::any_of(program.tasks, [&](const Task& task) {
+      return std::ranges::any_of(candidates_for(task, target, 2), [&](const Candidate& one) {
+        return one.config.template_name == name;
+      });
+    });
   }
 };
 
 TEST_P(Templates, DirectConvolution) {
-  const auto used = check_random_cases([](Network& net) {
-    const Window window = random_window(net.random);
-    const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 2});
-    const ValueId image = random_image(net, groups * net.random.between(1, 20), window.size());
-    return finish_layer(
-        net, net.conv(image, groups == 1 ? net.random.between(8, 44) : 32, window, groups));
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_implicit_gemm" : "direct_conv"));
+  check_random_cases(
+      by_target("direct_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+        const Window window = random_window(net.random);
+        const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 2});
+        const ValueId image = random_image(net, groups * net.random.between(1, 20), window.size());
+        return finish_layer(
+            net, net.conv(image, groups == 1 ? net.random.between(8, 44) : 32, window, groups));
+      });
+}
+
+TEST_P(Templates, ConvolutionAlongOneAxis) {
+  check_random_cases(
+      by_target("direct_conv", "gpu_implicit_gemm", "mali_spatial_conv"), [](Network& net) {
+        Window window(2);
+        window[net.random.between(0, 1)] = {7, net.random.between(1, 2), 1, 3};
+        return finish_layer(net, net.conv(random_image(net, net.random.between(8, 14), 2),
+                                          net.random.between(8, 20), window));
+      });
 }
 
 TEST_P(Templates, PointwiseConvolution) {
-  const auto used = check_random_cases([](Network& net) {
-    const Window window(net.random.between(1, 3), {1, net.random.pick<int64_t>({1, 1, 2})});
-    const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 3});
-    const ValueId image = random_image(net, groups * net.random.between(1, 35), window.size());
-    return finish_layer(
-        net, net.conv(image, groups == 1 ? net.random.between(8, 70) : 48, window, groups));
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_implicit_gemm" : "pointwise_conv"));
+  check_random_cases(
+      by_target("pointwise_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+        const Window window(net.random.between(1, 3), {1, net.random.pick<int64_t>({1, 1, 2})});
+        const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 3});
+        const ValueId image = random_image(net, groups * net.random.between(1, 35), window.size());
+        return finish_layer(
+            net, net.conv(image, groups == 1 ? net.random.between(8, 70) : 48, window, groups));
+      });
 }
 
 TEST_P(Templates, ConvolutionWithFewFiltersOrRunTimeWeights) {
-  const auto used = check_random_cases([](Network& net) {
-    const Window window = random_window(net.random);
-    const int64_t groups = net.random.between(1, 3);
-    const ValueId image = random_image(net, groups * net.random.between(2, 4), window.size());
-    const bool has_run_time_weights = net.random.one_in(3);
-    const ValueId result = net.conv(
-        image, groups * net.random.between(1, has_run_time_weights ? 9 : 3), window, groups);
-    if (has_run_time_weights) {
-      const ValueId weights = net.input(net.b.shape(net.graph.nodes.back().inputs[1]));
-      net.graph.nodes.back().inputs[1] = weights;
-    }
-    return finish_layer(net, result);
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_direct_conv" : "planar_conv"));
+  check_random_cases(
+      by_target("planar_conv", "gpu_direct_conv", "gpu_direct_conv"), [](Network& net) {
+        const Window window = random_window(net.random);
+        const int64_t groups = net.random.between(1, 3);
+        const ValueId image = random_image(net, groups * net.random.between(2, 4), window.size());
+        const bool has_run_time_weights = net.random.one_in(3);
+        const ValueId result = net.conv(
+            image, groups * net.random.between(1, has_run_time_weights ? 9 : 3), window, groups);
+        if (has_run_time_weights) {
+          const ValueId weights = net.input(net.b.shape(net.graph.nodes.back().inputs[1]));
+          net.graph.nodes.back().inputs[1] = weights;
+        }
+        return finish_layer(net, result);
+      });
 }
 
 TEST_P(Templates, DepthwiseConvolution) {
-  const auto used = check_random_cases([](Network& net) {
-    const Window window = random_window(net.random);
-    const int64_t channels = net.random.between(8, 35);
-    return finish_layer(
-        net, net.conv(random_image(net, channels, window.size()), channels, window, channels));
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_channelwise" : "depthwise_conv"));
+  check_random_cases(
+      by_target("depthwise_conv", "gpu_channelwise", "mali_depthwise"), [](Network& net) {
+        const Window window = random_window(net.random);
+        const int64_t channels = net.random.between(8, 35);
+        return finish_layer(
+            net, net.conv(random_image(net, channels, window.size()), channels, window, channels));
+      });
 }
 
 TEST_P(Templates, Pooling) {
-  const auto used = check_random_cases([](Network& net) {
+  check_random_cases(by_target("pool", "gpu_channelwise", "gpu_channelwise"), [](Network& net) {
     const Window window = random_window(net.random);
     const ValueId image =
         random_image(net, net.random.pick<int64_t>({1, 8, 13, 32}), window.size());
     return finish_layer(
         net, net.pool(image, net.random.pick<Combiner>({Combiner::Max, Combiner::Sum}), window));
   });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_channelwise" : "pool"));
 }
 
 TEST_P(Templates, MatrixProduct) {
-  const auto used = check_random_cases([](Network& net) {
+  check_random_cases(by_target("matmul", "gpu_matmul", "mali_matmul"), [](Network& net) {
     Random& random = net.random;
     const int64_t terms = random.between(1, 70);
     const ValueId lhs =
@@ -161,62 +199,59 @@ TEST_P(Templates, MatrixProduct) {
         net.b.matmul(lhs, random.one_in(2) ? net.weights(right) : net.input(right));
     return net.finish({net.relu(net.add(product, net.weights({right.back()})))});
   });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_matmul" : "matmul"));
 }
 
 TEST_P(Templates, ThreeByThreeConvolution) {
-  const auto used = check_random_cases([](Network& net) {
+  check_random_cases(by_target("direct_conv", "gpu_winograd", "mali_winograd"), [](Network& net) {
     const Window window{{3, 1, 1, net.random.between(0, 2)}, {3, 1, 1, net.random.between(0, 2)}};
     return finish_layer(net, net.conv(random_image(net, net.random.between(8, 40), 2),
                                       net.random.between(8, 70), window));
   });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_winograd" : "direct_conv"));
 }
 
 TEST_P(Templates, ConvolutionOfFewChannels) {
-  const auto used = check_random_cases([](Network& net) {
-    const Window window = random_window(net.random);
-    return finish_layer(net, net.conv(random_image(net, net.random.between(1, 4), window.size()),
-                                      net.random.between(8, 40), window));
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_direct_conv" : "direct_conv"));
+  check_random_cases(by_target("direct_conv", "gpu_direct_conv", "mali_spatial_conv"),
+                     [](Network& net) {
+                       const Window window = random_window(net.random);
+                       return finish_layer(
+                           net, net.conv(random_image(net, net.random.between(1, 4), window.size()),
+                                         net.random.between(8, 40), window));
+                     });
 }
 
 TEST_P(Templates, ProductOfOneRow) {
-  const auto used = check_random_cases([](Network& net) {
+  check_random_cases(by_target("matmul", "gpu_matrix_vector", "mali_matmul"), [](Network& net) {
     const int64_t terms = net.random.between(2, 300);
     if (net.random.one_in(2))
       return finish_layer(net, net.conv(net.input({1, terms, 1, 1}), net.random.between(8, 70), 1));
     return net.finish({net.relu(
         net.b.matmul(net.input({1, terms}), net.weights({terms, net.random.between(1, 70)})))});
   });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_matrix_vector" : "matmul"));
 }
 
 TEST_P(Templates, Reduction) {
-  const auto used = check_random_cases([](Network& net) {
-    const ValueId x = random_image(net, net.random.between(1, 40), 2);
-    const int64_t first = net.random.between(1, 3);
-    const int64_t last = net.random.between(first, 3);
-    Shape shape = net.b.shape(x);
-    Shape extents;
-    for (int64_t axis = first; axis <= last; ++axis)
-      extents.push_back(std::exchange(shape[axis], 1));
-    const ValueId reduced = net.b.reduce(
-        net.random.pick<Combiner>({Combiner::Sum, Combiner::Max}), shape, extents,
-        [&](Coordinates at, const Coordinates& over) {
-          std::ranges::copy(over, at.begin() + first);
-          return net.b.read(x, at) - 2;  // Shows a term that is wrongly taken from outside.
-        });
-    return net.finish({net.per_channel(Op::Mul, reduced)});
-  });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_row_reduction" : "generic"));
+  check_random_cases(
+      by_target("generic", "gpu_row_reduction", "gpu_row_reduction"), [](Network& net) {
+        const ValueId x = random_image(net, net.random.between(1, 40), 2);
+        const int64_t first = net.random.between(1, 3);
+        const int64_t last = net.random.between(first, 3);
+        Shape shape = net.b.shape(x);
+        Shape extents;
+        for (int64_t axis = first; axis <= last; ++axis)
+          extents.push_back(std::exchange(shape[axis], 1));
+        const ValueId reduced = net.b.reduce(
+            net.random.pick<Combiner>({Combiner::Sum, Combiner::Max}), shape, extents,
+            [&](Coordinates at, const Coordinates& over) {
+              std::ranges::copy(over, at.begin() + first);
+              return net.b.read(x, at) - 2;  // Shows a term that is wrongly taken from outside.
+            });
+        return net.finish({net.per_channel(Op::Mul, reduced)});
+      });
 }
 
 TEST_P(Templates, RandomGraphs) {
-  const auto used =
-      check_random_cases([](Network& net) { return random_graph(net.random.between(0, 1 << 30)); });
-  EXPECT_TRUE(used.contains(target.gpu ? "gpu_generic" : "generic"));
+  check_random_cases(by_target("generic", "gpu_generic", "gpu_generic"),
+                     [](Network& net) { return random_graph(net.random.between(0, 1 << 30)); });
 }
 
 TEST_P(Templates, IntegerConvolutionPoolingAndProduct) {
@@ -257,7 +292,8 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
   EXPECT_TRUE(is_close(run(graph, {input})[0], expected));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names()), name_of_machine);
+INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names(Pace::SlowToRun)),
+                         name_of_machine);
 
 TEST(Module, DoesNotDependOnWhatWasCompiledBefore) {
   const auto compile_for = [](const char* name) {

@@ -66,7 +66,8 @@ TEST_P(Models, ATunedModelMatchesPyTorchAndItsTimingIsNamed) {
   EXPECT_EQ(count_of(log, R"("timing":")" + timing), count_of(log, "\n"));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Models, testing::ValuesIn(machine_names()), name_of_machine);
+INSTANTIATE_TEST_SUITE_P(On, Models, testing::ValuesIn(machine_names(Pace::SlowToBuild)),
+                         name_of_machine);
 
 TEST(CProgram, RunsACompiledModel) {
   const Workspace workspace;

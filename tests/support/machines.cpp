@@ -1,11 +1,14 @@
 #include "tests/support/machines.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
 #include "backends/presets.h"
 #include "driver/build_artifact.h"
 #include "driver/cli/flag_values.h"
+#include "driver/files.h"
 #include "driver/loaded_model.h"
 #include "tests/support/graphs.h"
 
@@ -18,7 +21,30 @@ std::string emulated(const std::string& qemu, const std::string& cpu, const std:
                                   BUILD_FOLDER "/boards/" + board + "/onnxc-runner"});
 }
 
+std::filesystem::path oclgrind_log() {
+  return std::filesystem::temp_directory_path() / fmt::format("onnxc-oclgrind-{}.log", getpid());
+}
+
+/// With a Mali's limits, looking for races, stray accesses and misuse of the API.
+std::string oclgrind(int largest_group) {
+  return "exec:" +
+         to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", "oclgrind", "--check-api", "--data-races",
+                        "--uniform-writes", "--max-wgsize", std::to_string(largest_group),
+                        "--local-mem-size", "32768", "--constant-mem-size", "65536", "--log",
+                        oclgrind_log(), BUILD_FOLDER "/bin/onnxc-runner"});
+}
+
 }  // namespace
+
+std::string pocl() {
+  return "exec:" + to_shell_line({"env", "ONNXC_OPENCL_CACHE=off",
+                                  "POCL_CACHE_DIR=" BUILD_FOLDER "/pocl-cache",
+                                  "OCL_ICD_VENDORS=pocl.icd", BUILD_FOLDER "/bin/onnxc-runner"});
+}
+
+std::string oclgrind_findings() {
+  return std::filesystem::exists(oclgrind_log()) ? read_file(oclgrind_log()) : "";
+}
 
 std::string with_simulated_gpu(const std::string& board) {
   return to_shell_line(
@@ -48,6 +74,14 @@ const std::vector<Machine>& all_machines() {
        simulated_gpu("jetson-nano")},
       {"cuda_h100", R"({"kind": "cuda", "model": "sm_90", "base": "sm_90"})",
        simulated_gpu("h100")},
+      {"opencl", R"({"kind": "opencl", "model": "generic"})", pocl(), Pace::SlowToBuild},
+      {"mali", R"({"kind": "mali", "model": "t860"})", pocl(), Pace::SlowToBuild},
+      {"opencl_oclgrind", R"({"kind": "opencl", "model": "generic"})", oclgrind(256),
+       Pace::SlowToRun},
+      {"mali_oclgrind", R"({"kind": "mali", "model": "t860"})", oclgrind(256), Pace::SlowToRun},
+      // A driver that grants less than most kernels ask for.
+      {"small_groups_oclgrind", R"({"kind": "opencl", "model": "generic"})", oclgrind(24),
+       Pace::SlowToRun},
   };
   return machines;
 }
@@ -56,9 +90,10 @@ const Machine& machine_named(const std::string& name) {
   return *std::ranges::find(all_machines(), name, &Machine::name);
 }
 
-std::vector<std::string> machine_names() {
+std::vector<std::string> machine_names(Pace slowest) {
   std::vector<std::string> names;
-  for (const Machine& machine : all_machines()) names.push_back(machine.name);
+  for (const Machine& machine : all_machines())
+    if (machine.pace <= slowest) names.push_back(machine.name);
   return names;
 }
 
@@ -74,10 +109,16 @@ MachineTest::MachineTest()
 void MachineTest::SetUp() {
   try {
     device.description();
+    if (target.backend() == Backend::OpenCl) device.call(runtime::DescribeOpenClRequest{}, 60);
   } catch (const DeviceFailure& failure) {
     if (!may_skip()) throw;
     GTEST_SKIP() << failure.what();
   }
+}
+
+void MachineTest::TearDown() {
+  EXPECT_EQ(oclgrind_findings(), "");
+  std::filesystem::remove(oclgrind_log());
 }
 
 std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tensor>& inputs,

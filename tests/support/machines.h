@@ -13,10 +13,15 @@
 
 namespace onnxc::test {
 
+/// PoCL takes a good part of a second to build a kernel. Oclgrind checks every access, and takes as
+/// long for some thousands of multiply-adds.
+enum class Pace { Quick, SlowToBuild, SlowToRun };
+
 struct Machine {
   std::string name;
   std::string target;  ///< The text of a target file.
   std::string device;  ///< As --device takes it.
+  Pace pace = Pace::Quick;
 };
 
 const std::vector<Machine>& all_machines();
@@ -27,6 +32,11 @@ DeviceAddress address_of(const std::string& device);
 std::string with_simulated_gpu(const std::string& board);
 /// The same as a --device.
 std::string simulated_gpu(const std::string& board);
+
+/// OpenCL on this machine's CPU, as a --device.
+std::string pocl();
+/// What Oclgrind has found wrong in this test so far.
+std::string oclgrind_findings();
 
 /// False under `./dev test`, which provides everything that a test could lack.
 bool may_skip();
@@ -39,6 +49,7 @@ class MachineTest : public testing::TestWithParam<std::string> {
  protected:
   MachineTest();
   void SetUp() override;
+  void TearDown() override;
 
   /// Compiles the graph, by default with its fallback configs, and runs it on two threads.
   std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs,
@@ -49,7 +60,7 @@ class MachineTest : public testing::TestWithParam<std::string> {
   Device device;
 };
 
-std::vector<std::string> machine_names();
+std::vector<std::string> machine_names(Pace slowest = Pace::Quick);
 inline std::string name_of_machine(const testing::TestParamInfo<std::string>& info) {
   return info.param;
 }
