@@ -130,7 +130,7 @@ class Liveness {
       part = part + factor * coefficient;
     }
     for (const auto& [depth, part] : parts) use(part, loops_.size());
-    use(uniform_value(mask).value_or(mask), loops_.size());
+    for (int lane = 0; lane < mask.lanes(); ++lane) use(lane_of(mask, lane), loops_.size());
   }
 
   /// Computes the expression as far out as it can be. Nothing for what needs no register.

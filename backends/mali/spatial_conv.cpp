@@ -7,7 +7,8 @@
 //     pixel 2       [ . . ]        for 6 loads of inputs and 12 of weights
 //     pixel 3         [ . . ]
 //
-// An image that is not blocked, such as a network's input, is read a channel at a time.
+// An image that is not blocked, such as a network's input, is read a channel at a time, and if the
+// pixels are neighbours in memory, a quad of them at a time.
 
 #include <map>
 
@@ -57,8 +58,16 @@ class SpatialConv {
         window_(window_of(task)),
         axis_(longest_axis(window_)),
         lanes_(channels_in_load(task)),
+        pixels_in_load_(!task.body.values[conv_.image].layout.is_blocked() &&
+                                axis_ + 1 == window_.size()
+                            ? kQuad
+                            : 1),
         filter_quads_(ceil_div(conv_.filters, kQuad)),
         steps_(taps_of(window_)) {
+    // Taps a stride apart read the same inputs, so taking them together frees registers soonest.
+    const int64_t period = pixels_in_load_ == 1 ? window_[axis_].stride : 1;
+    for (int64_t first = 0; first < std::min(period, steps_[axis_]); ++first)
+      for (int64_t tap = first; tap < steps_[axis_]; tap += period) tap_order_.push_back(tap);
     steps_[axis_] = 1;
     steps_.push_back(ceil_div(conv_.channels, lanes_));
   }
@@ -69,13 +78,18 @@ class SpatialConv {
 
   std::vector<gpu::LaunchCost> costs(const Knobs& knobs) const {
     const WindowAxis& along = window_[axis_];
-    const int64_t inputs = std::ssize(input_lives(knobs.rows));
+    const std::map<int64_t, Interval> lives = input_lives(knobs.rows);
+    const int64_t inputs = std::ssize(lives);
     int64_t most_live = 0;
-    for (int64_t tap = 0; tap < along.taps; ++tap)
-      most_live = std::max<int64_t>(
-          most_live, std::ranges::count_if(input_lives(knobs.rows), [&](const auto& input) {
-            return input.second.first <= tap && tap <= input.second.last;
-          }));
+    for (int64_t turn = 0; turn < along.taps; ++turn) {
+      const auto is_live = [&](const auto& input) { return input.second.contains({turn, turn}); };
+      most_live = std::max<int64_t>(most_live, std::ranges::count_if(lives, is_live));
+    }
+    // One for each input that can be outside the image, and those for the other axes.
+    const int64_t pixels = pixel_shape(task_)[1 + axis_];
+    const int64_t overshoot = round_up(pixels, knobs.rows) - pixels;
+    const int64_t masks =
+        2 + 2 * along.padding + overshoot * along.stride + 2 * (pixels_in_load_ - 1);
     const auto steps = static_cast<double>(element_count(steps_));
     const double weight_loads = steps * static_cast<double>(along.taps * lanes_ * knobs.quads);
     const TileWork work{
@@ -86,8 +100,8 @@ class SpatialConv {
         .input_loads = steps * static_cast<double>(inputs),
         .weight_loads = weight_loads,
         .other_instructions = steps * (4 + 2.0 * inputs),
-        // Besides the values, a mask for each input that can be outside the image.
-        .input_registers = most_live * lanes_ + std::min(inputs, along.taps + knobs.rows - 1),
+
+        .input_registers = most_live * lanes_ * pixels_in_load_ + masks,
         .bytes = gpu::task_bytes(task_),
         .input_bytes = static_cast<double>(task_.body.values[conv_.image].stored_bytes())};
     return {cost_of(work, knobs, target_)};
@@ -126,25 +140,23 @@ class SpatialConv {
   }
 
  private:
-  struct TapRange {
-    int64_t first;
-    int64_t last;
-  };
-
-  /// For each input of a tile, by its distance from the first, the taps between which it is needed.
-  std::map<int64_t, TapRange> input_lives(int64_t pixels) const {
-    std::map<int64_t, TapRange> inputs;
-    for (int64_t tap = 0; tap < window_[axis_].taps; ++tap)
-      for (int64_t pixel = 0; pixel < pixels; ++pixel)
-        inputs.try_emplace(distance(pixel, tap), TapRange{tap, tap}).first->second.last = tap;
-    return inputs;
+  /// For each of a sweep's loads of inputs, the places in `tap_order_` between which it is needed.
+  std::map<int64_t, Interval> input_lives(int64_t pixels) const {
+    std::map<int64_t, Interval> lives;
+    for (int64_t turn = 0; turn < std::ssize(tap_order_); ++turn) {
+      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+        const int64_t load = distance(pixel, tap_order_[turn]) / pixels_in_load_;
+        lives.try_emplace(load, Interval{turn, turn}).first->second.max = turn;
+      }
+    }
+    return lives;
   }
 
   int64_t distance(int64_t pixel, int64_t tap) const {
     return pixel * window_[axis_].stride + tap * window_[axis_].dilation;
   }
 
-  Coordinates moved(Coordinates at, int64_t distance) const {
+  Coordinates moved(Coordinates at, const Expr& distance) const {
     at[kFirstSpatialAxis + axis_] = at[kFirstSpatialAxis + axis_] + distance;
     return at;
   }
@@ -159,15 +171,22 @@ class SpatialConv {
   void sweep(TaskAccess& access, RegisterTile& tile, const Knobs& knobs, const Coordinates& source,
              const std::function<Expr(int64_t term, int64_t quad)>& weight) const {
     std::map<int64_t, Expr> inputs;
-    for (int64_t tap = 0; tap < window_[axis_].taps; ++tap) {
-      for (int64_t pixel = 0; pixel < knobs.rows; ++pixel)
-        if (const int64_t at = distance(pixel, tap); !inputs.contains(at))
-          inputs.emplace(at, access.load(conv_.image, moved(source, at)));
+    for (const int64_t tap : tap_order_) {
+      std::vector<Expr> of_pixel;
+      for (int64_t pixel = 0; pixel < knobs.rows; ++pixel) {
+        const int64_t load = distance(pixel, tap) / pixels_in_load_;
+        if (!inputs.contains(load))
+          inputs.emplace(load, access.load(conv_.image, moved(source, ramp(load * pixels_in_load_,
+                                                                           pixels_in_load_))));
+        of_pixel.push_back(pixels_in_load_ == 1
+                               ? inputs.at(load)
+                               : lane_of(inputs.at(load), distance(pixel, tap) % pixels_in_load_));
+      }
       for (int lane = 0; lane < lanes_; ++lane) {
         for (int64_t quad = 0; quad < knobs.quads; ++quad) {
           const Expr weights = weight(tap * lanes_ + lane, quad);
           for (int64_t pixel = 0; pixel < knobs.rows; ++pixel)
-            tile.accumulate(pixel, quad, lane_of(inputs.at(distance(pixel, tap)), lane), weights);
+            tile.accumulate(pixel, quad, lane_of(of_pixel[pixel], lane), weights);
         }
       }
     }
@@ -199,10 +218,12 @@ class SpatialConv {
   ConvGeometry conv_;
   const Window& window_;
   size_t axis_;  ///< Among the spatial ones.
-  int lanes_;
+  int lanes_;    ///< The channels in a load.
+  int pixels_in_load_;
   int64_t filter_quads_;  ///< Of one group.
   /// What the loops count: the taps along the other axes, then the loads of channels.
   Shape steps_;
+  std::vector<int64_t> tap_order_;  ///< Along the axis.
 };
 
 }  // namespace

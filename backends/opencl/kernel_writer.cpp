@@ -248,20 +248,25 @@ class KernelWriter {
     const int lanes = load.symbol.lanes();
     const ExprType stored{in_memory(load.symbol.element()), lanes};
     const std::string zero = lanes > 1 ? fmt::format("({})(0)", type_name(stored)) : "0";
-    std::string text;
+    std::string text =
+        is_whole(load.buffer, load.offset, lanes)
+            ? place(load.buffer, load.offset, lanes)
+            : fmt::format("vload{}(0, &{})", lanes, place(load.buffer, load.offset, 1));
     if (const std::optional<Expr> wanted = uniform_value(load.mask)) {
-      text = is_whole(load.buffer, load.offset, lanes)
-                 ? place(load.buffer, load.offset, lanes)
-                 : fmt::format("vload{}(0, &{})", lanes, place(load.buffer, load.offset, 1));
       if (!wanted->is_integer(1))
         text = fmt::format("{} ? {} : {}", exprs_.write_atom(*wanted), text, zero);
     } else {
+      // Only at an edge does it go lane by lane.
+      Expr wants_all = boolean(true);
+      std::vector<std::string> each;
       for (int lane = 0; lane < lanes; ++lane) {
-        const std::string wanted_lane = exprs_.write_atom(lane_of(load.mask, lane));
-        text += fmt::format("{}{} ? {} : 0", lane > 0 ? ", " : "", wanted_lane,
-                            place(load.buffer, load.offset + lane, 1));
+        wants_all = wants_all & lane_of(load.mask, lane);
+        const std::string wants = exprs_.write_atom(lane_of(load.mask, lane));
+        each.push_back(
+            fmt::format("{} ? {} : 0", wants, place(load.buffer, load.offset + lane, 1)));
       }
-      text = fmt::format("({})({})", type_name(stored), text);
+      text = fmt::format("{} ? {} : ({})({})", exprs_.write_atom(wants_all), text,
+                         type_name(stored), fmt::join(each, ", "));
     }
     if (load.symbol.element() != ElementType::Bool) return text;
     return fmt::format("convert_{}({}) != 0", type_name(load.symbol.type()), text);

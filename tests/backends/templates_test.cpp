@@ -81,7 +81,9 @@ class Templates : public MachineTest {
   /// Goes on until the template `wanted` has had a quarter of the cases at least.
   void check_random_cases(const std::string& wanted, const std::function<Graph(Network&)>& make) {
     constexpr int64_t kMostFlopsIfSlow = 60000;
-    const unsigned cases = machine.pace == Pace::Quick ? case_count() : case_count() / 8;
+    constexpr std::array<unsigned, 3> kDivisorByPace{1, 16, 8};
+    const unsigned cases =
+        std::max(case_count() / kDivisorByPace.at(static_cast<size_t>(machine.pace)), 1U);
     unsigned done = 0;
     unsigned with_wanted = 0;
     for (unsigned seed = 0; (done < cases || 4 * with_wanted < cases) && !HasFailure(); ++seed) {

@@ -25,13 +25,14 @@ std::filesystem::path oclgrind_log() {
   return std::filesystem::temp_directory_path() / fmt::format("onnxc-oclgrind-{}.log", getpid());
 }
 
-/// With a Mali's limits, looking for races, stray accesses and misuse of the API.
+/// With a Mali's limits, looking for races, stray accesses and misuse of the API. Its
+/// optimiser is off, since that makes integers of 2 bits, which Oclgrind 21.10 does not wrap.
 std::string oclgrind(int largest_group) {
-  return "exec:" +
-         to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", "oclgrind", "--check-api", "--data-races",
-                        "--uniform-writes", "--max-wgsize", std::to_string(largest_group),
-                        "--local-mem-size", "32768", "--constant-mem-size", "65536", "--log",
-                        oclgrind_log(), BUILD_FOLDER "/bin/onnxc-runner"});
+  return "exec:" + to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", "oclgrind", "--check-api",
+                                  "--data-races", "--uniform-writes", "--build-options",
+                                  "-cl-opt-disable", "--max-wgsize", std::to_string(largest_group),
+                                  "--local-mem-size", "32768", "--constant-mem-size", "65536",
+                                  "--log", oclgrind_log(), BUILD_FOLDER "/bin/onnxc-runner"});
 }
 
 }  // namespace
