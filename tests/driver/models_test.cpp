@@ -48,9 +48,12 @@ class Models : public MachineTest {
 TEST_P(Models, SqueezeNetMatchesPyTorch) { expect_pytorchs_output("squeezenet1_1"); }
 
 TEST_P(Models, EachFamilyFromBothExportersMatchesPyTorch) {
-  for (const std::string model :
-       {"fire_op9", "fire_op17", "basic_op11", "bottleneck_op17", "inception_op9",
-        "inception_op20_external", "inverted_op9", "inverted_op13", "inverted_op20"})
+  for (const std::string model : {"inception_op9", "inverted_op20"})
+    expect_pytorchs_output("tiny/" + model);
+  // The others differ from those and SqueezeNet in their import rather than in their kernels.
+  if (machine.pace != Pace::Quick) return;
+  for (const std::string model : {"fire_op9", "fire_op17", "basic_op11", "bottleneck_op17",
+                                  "inception_op20_external", "inverted_op9", "inverted_op13"})
     expect_pytorchs_output("tiny/" + model);
   expect_pytorchs_output("tiny/basic_op20_batch", {"--dim", "batch=2"});
 }
