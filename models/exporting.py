@@ -73,13 +73,7 @@ def export(name: str, network: Network, form: Format, folder: Path, *, arrays: b
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         model = Path(staging, f"{name}.onnx")
-        write = _write_with_dynamo if form.exporter == "dynamo" else _write_with_torchscript
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            warnings.simplefilter("ignore", FutureWarning)
-            # The comparison below shows whether the trace is right.
-            warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean")
-            write(module, images, form, model)
+        write_onnx(module, images, form, model)
         _strip_metadata(model)
         error = _require_faithful(model, images, expected)
         if arrays:
@@ -89,6 +83,25 @@ def export(name: str, network: Network, form: Format, folder: Path, *, arrays: b
         for file in sorted(Path(staging).iterdir(), key=lambda file: file == model):
             file.replace(folder / file.name)
     print(f"{folder / model.name}: matches PyTorch within {error:.1e} of the output's range")
+
+
+def write_onnx(module: nn.Module, images: Tensor, form: Format, path: Path) -> None:
+    """Runs the exporter, and checks nothing."""
+    write = _write_with_dynamo if form.exporter == "dynamo" else _write_with_torchscript
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        # A trace holds for the shape that it was made with, which is the only one used.
+        warnings.filterwarnings("ignore", "Converting a tensor to a Python")
+        write(module, images, form, path)
+
+
+def plain_session(path: Path) -> onnxruntime.InferenceSession:
+    """Loads a model into ONNX Runtime, with one thread and without its graph optimiser."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _write_with_torchscript(module: nn.Module, images: Tensor, form: Format, path: Path) -> None:
@@ -143,11 +156,7 @@ def _require_faithful(path: Path, images: Tensor, expected: Tensor) -> float:
 
     Exporters do make mistakes: onnxscript 0.5.6's optimiser can merge two layers' biases.
     """
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    actual = torch.from_numpy(session.run(None, {"input": images.numpy()})[0])
+    actual = torch.from_numpy(plain_session(path).run(None, {"input": images.numpy()})[0])
     if actual.shape != expected.shape:
         raise ValueError(f"the export's output is {actual.shape}, PyTorch's is {expected.shape}")
     error = float((actual - expected).abs().max() / (expected.max() - expected.min()))

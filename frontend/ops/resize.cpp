@@ -211,14 +211,19 @@ std::vector<float> known_scales(OpContext& op, int position) {
   return scales;
 }
 
+std::vector<float> read_upsampling_scales(OpContext& op) {
+  if (op.opset() >= 9) return known_scales(op, 1);
+  if (op.opset() >= 7) return op.attribute<std::vector<float>>("scales");
+  return {1, 1, op.attribute<float>("height_scale"), op.attribute<float>("width_scale")};
+}
+
 /// Also Resize in opset 10.
 Results upsample(OpContext& op) {
   const ValueId x = op.input(0);
   const Shape shape = op.b.shape(x);
-  const std::vector<float> scales =
-      op.opset() < 9 ? op.attribute<std::vector<float>>("scales") : known_scales(op, 1);
-  return resample(op.b, x, by_scales(shape, axes_between(0, std::ssize(shape)), scales),
-                  {op.choice("mode", {"nearest", "linear"})});
+  const Axes axes = axes_between(0, std::ssize(shape));
+  return resample(op.b, x, by_scales(shape, axes, read_upsampling_scales(op)),
+                  {op.choice("mode", {"nearest", op.opset() < 7 ? "bilinear" : "linear"})});
 }
 
 Sampling read_sampling(OpContext& op) {
@@ -295,7 +300,7 @@ OperatorFamily resize_operators() {
   return {"Resizing",
           {
               {"Resize", 10, resize},
-              {"Upsample", 7, upsample},
+              {"Upsample", 1, upsample},
           }};
 }
 

@@ -124,6 +124,10 @@ const std::vector<Example> kExamples = {
    {4}, {3, 0, 0, 0}, {{1, 2, 3}, {-1, 3, -4, 1e18}}},
   {"UpsampleWithAnAttribute", 7,
    "(float[2] x) => (float[] y) { y = Upsample<scales = [2.0]>(x) }", {4}, {1, 1, 2, 2}},
+  {"UpsampleInOpset6", 6,
+   R"((float[1,1,1,2] x) => (float[] y) {
+        y = Upsample<mode = "bilinear", height_scale = 1.0, width_scale = 2.0>(x) })",
+   {1, 1, 1, 4}, {1, 1.5, 2, 2}},
   {"ResizeChosenAxes", 18,
    R"((float[1,2] x) => (float[] y) <int64[1] sizes = {4}> {
         y = Resize<mode = "linear", axes = [1]>(x, , , sizes) })",

@@ -14,8 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 onnx::ModelProto parse(int opset, const std::string& graph) {
-  const std::string text =
-      fmt::format(R"(<ir_version: 8, opset_import: ["" : {}]> model {})", opset, graph);
+  const bool needs_microsoft = graph.find("com.microsoft") != std::string::npos;
+  const std::string_view microsoft = needs_microsoft ? R"(, "com.microsoft" : 1)" : "";
+  const std::string text = fmt::format(R"(<ir_version: 8, opset_import: ["" : {}{}]> model {})",
+                                       opset, microsoft, graph);
   onnx::ModelProto model;
   const auto status = onnx::OnnxParser::Parse(model, text.c_str());
   if (!status.IsOK()) throw std::invalid_argument(status.ErrorMessage());
@@ -42,8 +44,28 @@ fs::path ScratchFolder::write(const std::string& name, std::string_view contents
   return file;
 }
 
-std::string model_file(int opset, const std::string& graph) {
-  return parse(opset, graph).SerializeAsString();
+std::string model_file(int opset, const std::string& graph, const std::string& producer) {
+  onnx::ModelProto model = parse(opset, graph);
+  if (!producer.empty()) model.set_producer_name(producer);
+  return model.SerializeAsString();
+}
+
+std::string overloaded_model_file(const std::string& graph, const std::vector<std::string>& calls,
+                                  const std::vector<Overload>& functions) {
+  onnx::ModelProto model = parse(17, graph);
+  for (int i = 0; const std::string& overload : calls)
+    model.mutable_graph()->mutable_node(i++)->mutable_unknown_fields()->AddLengthDelimited(
+        8, overload);
+  for (int i = 0; const Overload& overload : functions) {
+    onnx::AttributeProto attribute;
+    attribute.set_name(overload.attribute);
+    attribute.set_type(onnx::AttributeProto::FLOAT);
+    attribute.set_f(overload.default_value);
+    auto& fields = *model.mutable_functions(i++)->mutable_unknown_fields();
+    fields.AddLengthDelimited(11, attribute.SerializeAsString());
+    fields.AddLengthDelimited(13, overload.name);
+  }
+  return model.SerializeAsString();
 }
 
 std::string external_data_model_file(const std::map<std::string, std::string>& entries) {

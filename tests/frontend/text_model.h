@@ -27,7 +27,18 @@ class ScratchFolder {
 };
 
 /// The file of a model whose graph is given in ONNX's text syntax, from its inputs on.
-std::string model_file(int opset, const std::string& graph);
+std::string model_file(int opset, const std::string& graph, const std::string& producer = "");
+
+/// What ONNX's text syntax cannot yet say of a function.
+struct Overload {
+  std::string name;
+  std::string attribute;
+  float default_value;
+};
+
+/// Like model_file, with the overload that each node calls and that each function is.
+std::string overloaded_model_file(const std::string& graph, const std::vector<std::string>& calls,
+                                  const std::vector<Overload>& functions);
 
 /// The file of a model whose output is the float[2] initializer "w", stored as `entries` say.
 std::string external_data_model_file(const std::map<std::string, std::string>& entries);
