@@ -218,6 +218,35 @@ Results deform_conv(OpContext& op) {
   return add_bias(op, b.reshape(sums, shape), 3);
 }
 
+/// Adds up the windows [N, C * taps, windows] that cover each pixel of an image.
+Results columns_to_image(OpContext& op) {
+  GraphBuilder& b = op.b;
+  const ValueId columns = op.image(0, Types::Number);
+  const Shape source = b.shape(columns);
+  const Shape taps = op.known_integers(2);
+  require(element_count(taps) > 0, "the blocks {} are empty", to_string(taps));
+  Shape image = op.known_integers(1);
+  image.insert(image.begin(), {source[0], source[1] / element_count(taps)});
+  const Windows windows = read_windows(op, image, taps);
+  const Shape& places = windows.output_extents;
+  require(source == Shape{image[0], image[1] * element_count(taps), element_count(places)},
+          "the input must hold {} windows, with {} taps for each channel", element_count(places),
+          element_count(taps));
+
+  return b.reduce(Combiner::Sum, image, taps, [&](const Coordinates& at, const Coordinates& tap) {
+    Expr is_covered = boolean(true);
+    Coordinates place;
+    for (size_t i = 0; i < taps.size(); ++i) {
+      const WindowAxis& axis = windows.window[i];
+      const Expr distance = at[kFirstSpatialAxis + i] - axis.input_at<Expr>(0, tap[i]);
+      place.push_back(max(distance, 0) / axis.stride);
+      is_covered = is_covered & equal(place[i] * axis.stride, distance) & (place[i] < places[i]);
+    }
+    const Expr row = at[1] * element_count(taps) + flatten(tap, taps);
+    return select(is_covered, b.read(columns, {at[0], row, flatten(place, places)}), 0);
+  });
+}
+
 }  // namespace
 
 ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
@@ -229,6 +258,7 @@ ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
 OperatorFamily convolution_operators() {
   return {"Convolution",
           {
+              {"Col2Im", 18, columns_to_image, "1 to 3 spatial axes"},
               {"Conv", 1, conv, "1 to 3 spatial axes"},
               {"ConvTranspose", 1, conv_transpose, "1 to 3 spatial axes"},
               {"DeformConv", 19, deform_conv, "1 to 3 spatial axes"},

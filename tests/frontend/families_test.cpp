@@ -79,6 +79,10 @@ const std::vector<Example> kFamilyExamples = {
    R"((float[1,1,3] x, float[1,1,2] w, float[1,2,2] o, float[1] b, float[1,2,2] m) => (float[] y) {
         y = DeformConv(x, w, o, b, m) })",
    {1, 1, 2}, {121.5, 131}, {{1, 2, 3}, {1, 10}, {0.5, -1, 0, 0.5}, {100}, {1, 1, 1, 2}}},
+  {"Col2ImAddsOverlappingWindows", 18,
+   R"((float[1,3,2] x) => (float[] y) <int64[1] image = {4}, int64[1] block = {3}> {
+        y = Col2Im<strides = [2], pads = [1, 0]>(x, image, block) })",
+   {1, 1, 4}, {3, 7, 4, 6}},
   {"MaxPoolIndicesSkipThePaddingAndCountChannels", 12,
    "(float[1,2,2] x) => (float[] y, int64[] i) { y, i = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }",
    {1, 2, 2}, {0, 0, 2, 3}, {{0, 0, -2, -1}}},
