@@ -120,6 +120,14 @@ TEST(ExternalData, LoadsFromACacheOfLinks) {
   EXPECT_THAT(numbers_of(run(import_onnx(snapshot / "model.onnx", {}))[0]), ElementsAre(1, 2));
 }
 
+// Labels become the names of kernels in generated code.
+TEST(Import, TakesLabelsFromOperatorsAndNeverFromTheModel) {
+  const Graph graph = import_text(17, R"((float[2] x) => (float[] y) { y = local.Chosen(x) }
+      <domain: "local", opset_import: ["" : 17]> Chosen (x) => (named) { named = Neg(x) })");
+  ASSERT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(graph.nodes[0].origin.label, "neg");
+}
+
 TEST(Messages, NamesInCommandsStayText) {
   EXPECT_EQ(shell_word("input.1=1x3"), "input.1=1x3");
   EXPECT_EQ(shell_word("$(a) b"), "'$(a) b'");
