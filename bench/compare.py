@@ -1,40 +1,50 @@
 #!/usr/bin/env python3
-"""Times onnxc beside ONNX Runtime on the same files and cores, after checking their outputs."""
+"""Times onnxc beside ONNX Runtime, OpenVINO and ncnn in float32, after checking their outputs."""
 
 import argparse
 import os
-import sys
 from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from engines import BenchmarkError, Case, Engine, Onnxc, Peer, TunedOnnxc
+import engines
+import toolchain
+from chart import speed_up_chart
+from engines import PEERS, TUNED, UNTUNED, Case, Worker
+from footprint import measure_footprint
 from report import Report, Result
+from toolchain import BenchmarkError, Command, Compiler, Tuning, WrongResultError, note
 
-BUILD_DIR = Path(__file__).resolve().parents[1] / "build"
-DEFAULT_MODELS = ["squeezenet1_1", "resnet18", "resnet50", "inception_v3", "mobilenet_v2"]
-TOLERANCE = 1e-3  # As a share of the range of PyTorch's output.
+DEFAULT_MODELS = [
+    "squeezenet1_1",
+    "resnet18",
+    "resnet50",
+    "inception_v3",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "deit_tiny_patch16_224",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = toolchain.make_parser(__doc__, DEFAULT_MODELS)
+    toolchain.add_tuning_arguments(parser)
     add = parser.add_argument
-    add("models", nargs="*", default=DEFAULT_MODELS, help=f"default: {' '.join(DEFAULT_MODELS)}")
     add("--threads", type=counts, default=[1, 2], metavar="N,...", help="default: 1,2")
-    add("--rounds", type=int, default=5, help="turns that each engine takes (default: 5)")
-    add("--seconds", type=float, default=2, help="length of one turn (default: 2)")
-    add("--tune-time", default="60s", help="for each model and thread count (default: 60s)")
-    add("--reuse-logs", action="store_true", help="tune only where no earlier run left a log")
-    add("--zoo", type=Path, default=BUILD_DIR / "zoo", help="default: build/zoo")
-    add("--onnxc", type=Path, default=BUILD_DIR / "bin" / "onnxc", help="default: build/bin/onnxc")
-    add("--work-dir", type=Path, help="for artifacts and logs (default: build/bench/<zoo's name>)")
-    add("--json", type=Path, metavar="FILE", help="also write every round's time to this file")
+    add("--peers", default=",".join(PEERS), metavar="NAME,...", help="default: %(default)s")
+    add("--rounds", type=int, default=15, help="turns that each engine takes (default: 15)")
+    add("--seconds", type=float, default=0.1, help="least length of a turn (default: 0.1)")
+    add("--speed-only", action="store_true", help="skip start-up, size, memory and equal bits")
     args = parser.parse_args()
     if min(args.rounds, args.seconds, *args.threads) <= 0:
         parser.error("--threads, --rounds and --seconds must be above zero")
-    if args.json and not args.json.parent.is_dir():
-        parser.error(f"--json: the folder {args.json.parent} does not exist")
+    args.peers = list(dict.fromkeys(args.peers.split(",")))
+    if not set(args.peers) <= set(PEERS):
+        parser.error(f"--peers: choose from {', '.join(PEERS)}")
     return args
 
 
@@ -57,82 +67,98 @@ def choose_cores(count: int) -> tuple[int, ...]:
     return tuple(sorted(allowed, key=lambda cpu: rank_in_core[cpu])[:count])
 
 
-def find_cases(args: argparse.Namespace) -> list[Case]:
-    cases = [
-        Case(args.zoo / f"{name}.onnx", choose_cores(threads))
-        for name in args.models
-        for threads in args.threads
-    ]
-    for case in cases:
-        for file in (case.model, case.input, case.expected_output):
-            if not file.exists():
-                raise BenchmarkError(f"{file} is missing; make it with models/export.py")
-    return cases
-
-
-def prepare_and_check(engine: Engine, case: Case) -> float:
-    """Returns the engine's error against PyTorch, or raises if that is beyond the tolerance."""
-    engine.prepare(case)
-    actual, expected = engine.infer(case), np.load(case.expected_output)
-    subject = f"{case}, {engine.label}"
-    if actual.shape != expected.shape:
-        raise BenchmarkError(f"{subject}: output shape {actual.shape}, expected {expected.shape}")
-    error = float(np.abs(actual - expected).max() / np.ptp(expected))
-    verdict = f"{subject}: differs from PyTorch by {error:.1e} of the output's range"
-    if not error <= TOLERANCE:  # Written so that NaN fails.
-        raise BenchmarkError(f"{verdict}; the limit is {TOLERANCE:.0e}")
-    print(verdict, file=sys.stderr)
-    return error
-
-
 def time_in_rounds(
-    engines: list[Engine], case: Case, rounds: int, seconds: float
+    workers: dict[str, Worker], rounds: int, seconds: float
 ) -> dict[str, list[float]]:
     """Times each engine once a round, rotating their order so that none always goes first."""
-    times: dict[str, list[float]] = {engine.label: [] for engine in engines}
+    labels = list(workers)
+    times: dict[str, list[float]] = {label: [] for label in labels}
     for round_index in range(rounds):
-        first = round_index % len(engines)
-        for engine in engines[first:] + engines[:first]:
-            times[engine.label].append(engine.median_ms(case, seconds))
-        latest = ", ".join(f"{label} {each[-1]:.2f} ms" for label, each in times.items())
-        print(f"{case}, round {round_index + 1} of {rounds}: {latest}", file=sys.stderr)
+        first = round_index % len(labels)
+        for label in labels[first:] + labels[:first]:
+            times[label].append(workers[label].median_ms(seconds))
     return times
 
 
-def compare(args: argparse.Namespace) -> Report:
-    cases = find_cases(args)
-    onnxc = args.onnxc.resolve()
-    if not onnxc.is_file():
-        raise BenchmarkError(f"{onnxc} is missing; run `./dev build` or pass --onnxc")
-    work_dir = args.work_dir or BUILD_DIR / "bench" / args.zoo.resolve().name
-    work_dir.mkdir(parents=True, exist_ok=True)
+@dataclass(frozen=True)
+class Benchmark:
+    args: argparse.Namespace
+    compiler: Compiler
+    tuning: Tuning | None
+    runtime: Path
 
-    baseline = Peer("onnxruntime", "ONNX Runtime")
-    tuned = TunedOnnxc(onnxc, work_dir, args.tune_time, reuse_logs=args.reuse_logs)
-    engines = [baseline, Onnxc(onnxc, work_dir), tuned]
-    versions = list(dict.fromkeys(engine.version() for engine in engines))
+    def measure(self, case: Case) -> Result:
+        artifacts = self._compile(case)
+        result = Result(case)
+        workers: dict[str, Worker] = {}
+        with ExitStack() as stack:
 
-    results = []
-    for case in cases:
-        errors = {engine.label: prepare_and_check(engine, case) for engine in engines}
-        times = time_in_rounds(engines, case, args.rounds, args.seconds)
-        results.append(Result(case, errors, times))
-    tuning = f"{args.tune_time} for each row"
-    if args.reuse_logs:
-        tuning = f"earlier runs' logs where present, else {tuning}"
-    return Report(results, baseline.label, versions, args.rounds, args.seconds, tuning)
+            def enter(label: str, engine: str, model: Path) -> None:
+                worker = stack.enter_context(
+                    engines.start_worker(engine, model, case, self.runtime)
+                )
+                expected = np.load(case.expected_output)
+                result.errors[label] = toolchain.check_output(label, worker.output, expected)
+                workers[label] = worker
+
+            for label, artifact in artifacts.items():
+                enter(label, "onnxc", artifact)
+            for peer in self.args.peers:
+                try:
+                    enter(PEERS[peer], peer, engines.peer_model(peer, case))
+                except BenchmarkError as error:
+                    note(f"{case}: leaving out {PEERS[peer]}: {error}")
+                    wrong = isinstance(error, WrongResultError)
+                    result.left_out[PEERS[peer]] = "wrong result" if wrong else "cannot run"
+            result.rounds_ms = time_in_rounds(workers, self.args.rounds, self.args.seconds)
+        if not self.args.speed_only:
+            artifact = artifacts[result.subject]
+            result.footprint = measure_footprint(self.compiler, self.runtime, case, artifact)
+        return result
+
+    def _compile(self, case: Case) -> dict[str, Path]:
+        name = f"{case.name}-t{case.threads}"
+        options: Command = [*engines.dim_options(case), "--threads", str(case.threads)]
+        with toolchain.children_on(case.cores):
+            artifacts = {UNTUNED: self.compiler.compile(case.model, f"{name}-untuned", options)}
+            if self.tuning:
+                artifacts[TUNED] = self.tuning.compile(self.compiler, case.model, name, options)
+        return artifacts
 
 
 def main() -> None:
     args = parse_arguments()
-    try:
-        report = compare(args)
-        print(report.markdown())
-        if args.json:
-            args.json.write_text(report.json())
-    except (BenchmarkError, OSError) as error:
-        sys.exit(f"error: {error}")
+    cases = [
+        Case(toolchain.zoo_model(args.zoo, name), choose_cores(threads))
+        for name in args.models
+        for threads in args.threads
+    ]
+    compiler = Compiler.from_arguments(args, "cpu")
+    runtime = compiler.program.parents[1] / "lib" / "libonnxc_runtime.so"
+    if not runtime.is_file():
+        raise BenchmarkError(f"{runtime} is missing; run `./dev build`")
+    benchmark = Benchmark(args, compiler, Tuning.from_arguments(args), runtime)
+    versions = [f"{PEERS[peer]} {engines.package_version(peer)}" for peer in args.peers]
+    report = Report(
+        peers=[PEERS[peer] for peer in args.peers],
+        versions=[compiler.version(), *versions],
+        rounds=args.rounds,
+        seconds=args.seconds,
+        tuning=str(benchmark.tuning or "none"),
+    )
+    for case in cases:
+        note(f"{case}:")
+        report.results.append(benchmark.measure(case))
+        note(f"  {report.results[-1]}")
+        # After each case, so that an interrupted run keeps what it has.
+        (compiler.work_dir / "results.md").write_text(report.markdown())
+        (compiler.work_dir / "results.json").write_text(report.json())
+        (compiler.work_dir / "results.svg").write_text(speed_up_chart(report))
+    print(report.markdown(), end="")
+    note(f"wrote results.md, results.json and results.svg in {compiler.work_dir}")
+    if any(result.footprint and not result.footprint.same_bits for result in report.results):
+        raise BenchmarkError("an artifact gave other bits on two threads than on one")
 
 
 if __name__ == "__main__":
-    main()
+    toolchain.exit_on_error(main)

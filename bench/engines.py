@@ -1,29 +1,27 @@
-"""The engines that the benchmark compares.
+"""The engines that the benchmark compares, and the processes that hold them."""
 
-Every call to an engine is a process of its own, pinned to the case's cores, which has ended by the
-time the call returns. So no engine's worker threads are left spinning while another is timed.
-"""
-
-import json
+import importlib.metadata
+import importlib.util
 import os
-import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
-Command = list[str | Path]
+from toolchain import Array, BenchmarkError, Command, children_on, run
 
-
-class BenchmarkError(Exception):
-    """A failure that the user can act on."""
+TUNED, UNTUNED = "onnxc tuned", "onnxc untuned"
+# Labels, by the name of the Python package.
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn"}
 
 
 @dataclass(frozen=True)
@@ -53,133 +51,92 @@ class Case:
         return f"{self.name} on {self.threads} thread{'s' if self.threads > 1 else ''}"
 
 
-class Engine(ABC):
-    """A program with `run` and `bench` commands that take the options of onnxc's."""
+class Worker:
+    """A process of peers.py that has given its first result.
 
-    label: str
+    Between turns it is stopped by a signal, so that none of its threads can spin while another
+    engine is timed.
+    """
 
-    @abstractmethod
-    def version(self) -> str:
-        """Returns the product's name and version."""
+    def __init__(self, process: subprocess.Popen[str], messages: IO[str], output: Path) -> None:
+        self._process = process
+        self._messages = messages
+        self.first_result_ms = self._take_reply()
+        self.output: Array = np.load(output)
 
-    def prepare(self, case: Case) -> None:  # noqa: B027 (engines that read ONNX need no step)
-        """Compiles or converts the model. Called once, before `infer` and `median_ms`."""
+    def median_ms(self, seconds: float) -> float:
+        print(seconds, file=self._process.stdin, flush=True)
+        self._process.send_signal(signal.SIGCONT)
+        return self._take_reply()
 
-    @abstractmethod
-    def command(self, verb: str, case: Case) -> Command:
-        """Returns the start of the `run` or `bench` command line."""
-
-    def infer(self, case: Case) -> Array:
-        """Returns the model's output for the saved input."""
-        with tempfile.TemporaryDirectory() as folder:
-            options: Command = ["--input", case.input, "--output-dir", folder]
-            run_on_cores([*self.command("run", case), *options], case)
-            output: Array = np.load(Path(folder, "output_0.npy"))
-            return output
-
-    def median_ms(self, case: Case, seconds: float) -> float:
-        """Runs the model repeatedly for that long, and returns the median time of one run."""
-        options = ["--json", "--seconds", f"{seconds:g}"]
-        report = run_on_cores([*self.command("bench", case), *options], case)
-        return float(json.loads(report)["median_ms"])
-
-
-class Onnxc(Engine):
-    """onnxc with its fallback configs, as built from an empty log."""
-
-    label = "onnxc untuned"
-
-    def __init__(self, program: Path, work_dir: Path) -> None:
-        self._program = program
-        self._work_dir = work_dir
-
-    def version(self) -> str:
-        # A build without --version can still be timed.
-        reply = subprocess.run([self._program, "--version"], capture_output=True, text=True)
-        return reply.stdout.partition("\n")[0] if reply.returncode == 0 else "onnxc"
-
-    def prepare(self, case: Case) -> None:
-        log = self._file(case, "jsonl")
-        log.write_text("")
-        self._compile(case, ["--log", log], show_stderr=False)
-
-    def command(self, verb: str, case: Case) -> Command:
-        return [self._program, verb, self._file(case, "tar")]
-
-    def _file(self, case: Case, extension: str) -> Path:
-        variant = self.label.replace(" ", "-")
-        return self._work_dir / f"{case.name}-{variant}-t{case.threads}.{extension}"
-
-    def _compile(self, case: Case, options: Command, *, show_stderr: bool) -> None:
-        command: Command = [self._program, case.model, "-o", self._file(case, "tar")]
-        run_on_cores([*command, *_dim_options(case), *options], case, show_stderr=show_stderr)
+    def _take_reply(self) -> float:
+        assert self._process.stdout is not None
+        reply = self._process.stdout.readline()
+        if not reply:
+            status = self._process.wait()
+            self._messages.seek(0)
+            raise BenchmarkError(f"exited with status {status}\n{self._messages.read()}".rstrip())
+        self._process.send_signal(signal.SIGSTOP)
+        # This returns only when every thread has stopped.
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return float(reply)
 
 
-class TunedOnnxc(Onnxc):
-    """onnxc tuned from scratch for each model and thread count."""
-
-    label = "onnxc tuned"
-
-    def __init__(self, program: Path, work_dir: Path, tune_time: str, *, reuse_logs: bool) -> None:
-        super().__init__(program, work_dir)
-        self._tune_time = tune_time
-        self._reuse_logs = reuse_logs
-
-    def prepare(self, case: Case) -> None:
-        log = self._file(case, "jsonl")
-        if self._reuse_logs and log.exists():
-            self._compile(case, ["--log", log], show_stderr=True)
-            return
-        # Starting from an earlier log would add its tuning time to this run's. That log is
-        # replaced only when the new one is complete.
-        new_log = self._file(case, "partial.jsonl")
-        new_log.write_text("")
-        options: Command = ["--tune", "--tune-time", self._tune_time, "--log", new_log]
-        self._compile(case, options, show_stderr=True)
-        new_log.replace(log)
-
-
-class Peer(Engine):
-    """An engine with a Python API, driven through peers.py."""
-
-    def __init__(self, name: str, label: str) -> None:
-        self.label = label
-        self._launcher: Command = [sys.executable, Path(__file__).with_name("peers.py"), name]
-
-    def version(self) -> str:
-        return f"{self.label} {_run([*self._launcher, 'version']).strip()}"
-
-    def command(self, verb: str, case: Case) -> Command:
-        timed_input: Command = ["--input", case.input] if verb == "bench" else []
-        return [*self._launcher, verb, case.model, *timed_input]
-
-
-def run_on_cores(command: Command, case: Case, *, show_stderr: bool = False) -> str:
-    """Runs an engine's command with the case's cores and thread count, and returns its stdout."""
-    own_cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, case.cores)  # The child inherits the mask.
-    try:
-        return _run([*command, "--threads", str(case.threads)], show_stderr=show_stderr)
-    finally:
-        os.sched_setaffinity(0, own_cores)
-
-
-def _run(command: Command, *, show_stderr: bool = False) -> str:
-    result = subprocess.run(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=None if show_stderr else subprocess.PIPE,
-        text=True,
+@contextmanager
+def start_worker(engine: str, model: Path, case: Case, runtime: Path) -> Iterator[Worker]:
+    """The engine is a key of peers.py, and the model is in that engine's format."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as messages:
+        output = Path(folder, "output.npy")
+        command: Command = [sys.executable, Path(__file__).with_name("peers.py"), engine]
+        command += ["--model", model, "--input", case.input, "--expected", case.expected_output]
+        command += ["--output", output, "--runtime", runtime, "--threads", str(case.threads)]
         # Importing NumPy would otherwise start a pool of threads that spin for a while.
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-    )
-    if result.returncode != 0:
-        failure = f"`{shlex.join(map(str, command))}` exited with status {result.returncode}"
-        raise BenchmarkError(f"{failure}\n{result.stderr or ''}".rstrip())
-    return result.stdout
+        env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        pipe = subprocess.PIPE
+        with children_on(case.cores):
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=messages, text=True, env=env
+            )
+        with process:
+            try:
+                yield Worker(process, messages, output)
+            finally:
+                process.kill()
 
 
-def _dim_options(case: Case) -> Command:
+def package_version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        raise BenchmarkError(f"{package} is missing; install bench/requirements.txt") from None
+
+
+def peer_model(peer: str, case: Case) -> Path:
+    """Returns the model in the peer's format. ncnn's is kept beside the ONNX file."""
+    if peer != "ncnn":
+        return case.model
+    param = case.model.with_suffix(f".pnnx-{package_version('pnnx')}.param")
+    if not param.exists() or param.stat().st_mtime < case.model.stat().st_mtime:
+        _convert_for_ncnn(case, param)
+    return param
+
+
+def _convert_for_ncnn(case: Case, param: Path) -> None:
+    package = importlib.util.find_spec("pnnx")  # Importing it would import PyTorch.
+    assert package is not None and package.origin is not None
+    shape = ",".join(map(str, np.load(case.input, mmap_mode="r").shape))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)  # pnnx leaves several copies of the weights beside its input.
+        onnx.save(onnx.load(case.model), folder / "model.onnx")
+        pnnx = Path(package.origin).with_name("pnnx")
+        run([pnnx, "model.onnx", f"inputshape=[{shape}]", "fp16=0"], cwd=folder)
+        if not (folder / "model.ncnn.param").exists():
+            raise BenchmarkError("pnnx wrote no model")
+        shutil.move(folder / "model.ncnn.bin", param.with_suffix(".bin"))
+        shutil.move(folder / "model.ncnn.param", param)
+
+
+def dim_options(case: Case) -> Command:
     """Binds the input's symbolic dimensions to the saved input's sizes."""
     declared = onnx.load(case.model, load_external_data=False).graph.input[0]
     sizes = np.load(case.input, mmap_mode="r").shape
