@@ -224,6 +224,7 @@ void Executor::check_buffer(Space space, size_t index, const void* data, size_t 
   for (size_t other = 0; !pinned_ && byte_size(tensor(variant)) != bytes; variant = other++) {
     if (other < streams_.size()) continue;
     std::vector<std::string> sizes;
+    sizes.reserve(streams_.size());
     for (size_t i = 0; i < streams_.size(); ++i) {
       sizes.push_back(std::to_string(byte_size(tensor(i))) + " bytes as " + spell_type(tensor(i)));
     }

@@ -10,12 +10,12 @@ namespace onnxc::runtime::opencl {
 
 using PlatformHandle = struct OpaquePlatform*;
 using DeviceHandle = struct OpaqueDevice*;
-using ContextHandle = struct OpaqueContext*;
+using ContextHandle = struct OpaqueClContext*;
 using QueueHandle = struct OpaqueQueue*;
 using BufferHandle = struct OpaqueBuffer*;
 using ProgramHandle = struct OpaqueProgram*;
 using KernelHandle = struct OpaqueKernel*;
-using EventHandle = struct OpaqueEvent*;
+using EventHandle = struct OpaqueClEvent*;
 
 using ContextCallback = void (*)(const char*, const void*, size_t, void*);
 using BuildCallback = void (*)(ProgramHandle, void*);
