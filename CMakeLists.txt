@@ -20,10 +20,8 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Messages name source files from the repository's root, wherever that is.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
+include(cmake/Requirements.cmake)
 include(cmake/Library.cmake)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(ir)
@@ -33,6 +31,8 @@ add_subdirectory(backends)
 add_subdirectory(tuner)
 add_subdirectory(driver)
 include(cmake/Boards.cmake)
+include(cmake/SelfContained.cmake)
+include(cmake/Install.cmake)
 
 if(ONNXC_TESTS)
   enable_testing()

@@ -1,6 +1,8 @@
 # The runtime builds alone too: cmake -S runtime -B build-runtime
 cmake_minimum_required(VERSION 3.18)
-project(onnxc_runtime LANGUAGES CXX)
+file(STRINGS version.h version_line REGEX kVersion)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(onnxc_runtime VERSION ${version} LANGUAGES CXX)
 
 option(ONNXC_WERROR "Treat warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
@@ -85,7 +87,7 @@ add_library(onnxc_runtime_static STATIC)
 foreach(library onnxc_runtime onnxc_runtime_static)
   target_link_libraries(${library}
     PRIVATE onnxc_api_objects onnxc_artifact_objects onnxc_execution_objects Threads::Threads)
-  target_include_directories(${library} INTERFACE "${PROJECT_SOURCE_DIR}/include")
+  target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
   set_target_properties(${library} PROPERTIES OUTPUT_NAME onnxc_runtime)
 endforeach()
 # Hidden visibility alone would still export the standard library's templates.
@@ -96,3 +98,5 @@ add_executable(onnxc-runner)
 target_link_libraries(onnxc-runner PRIVATE
   onnxc_main_objects onnxc_runner_objects onnxc_artifact_objects onnxc_command_objects
   onnxc_protocol_objects onnxc_execution_objects Threads::Threads)
+
+include(cmake/Install.cmake)

@@ -1,0 +1,130 @@
+"""Compiles by running the onnxc program, which keeps LLVM and trial code out of this process."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Iterable, List, Mapping, Optional, Sequence, Tuple, Union
+
+from ._errors import CompileError, CompileWarning
+from ._installation import find_compiler
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class ModelProto(Protocol):
+        """What we need of onnx.ModelProto, so that onnx need not be installed."""
+
+        def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+    AnyPath = Union[str, os.PathLike[str]]
+
+# A warning goes on in indented lines, and an error to the end.
+_WARNING = re.compile(r"^warning: (.*(?:\n .*)*)", re.MULTILINE)
+_ERROR = re.compile(r"^(?:error: |(?=internal error: ))(.*)", re.MULTILINE | re.DOTALL)
+
+
+def _listed(values: object) -> List[str]:
+    """One value, or each of several, as text."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [str(value) for value in values]
+    return [str(values)]
+
+
+def _run_compiler(arguments: List[str], verbose: bool) -> Tuple[int, str]:
+    """Its exit status and what it said."""
+    lines = []
+    with subprocess.Popen(
+        [find_compiler(), *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        try:
+            for line in process.stderr or ():
+                lines.append(line)
+                if verbose:
+                    sys.stderr.write(line)
+        except BaseException:
+            # A notebook interrupts only this process. onnxc then cleans up, on its boards too.
+            process.terminate()
+            process.communicate()
+            raise
+    return process.returncode, "".join(lines)
+
+
+def _report(status: int, said: str) -> None:
+    for warning in _WARNING.findall(said):
+        warnings.warn(warning, CompileWarning, stacklevel=3)
+    if status != 0:
+        error = _ERROR.search(said)
+        ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        raise CompileError((error.group(1) if error else f"onnxc {ending}\n{said}").strip())
+
+
+def compile(
+    model: "Union[AnyPath, ModelProto]",
+    output: "Optional[AnyPath]" = None,
+    *,
+    target: "AnyPath" = "host",
+    tune: bool = False,
+    tune_time: Union[float, str, None] = None,
+    dims: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
+    shapes: Optional[Mapping[str, Sequence[int]]] = None,
+    outputs: Sequence[str] = (),
+    precision: Optional[str] = None,
+    threads: Optional[int] = None,
+    device: Union[str, Sequence[str]] = (),
+    log: "Optional[AnyPath]" = None,
+    strict: bool = False,
+    verbose: bool = False,
+) -> Path:
+    """Compiles an ONNX file or an onnx.ModelProto, and returns the artifact's absolute path.
+
+    Each option is the flag of that name in `onnxc --help`. `verbose` passes the compiler's progress
+    on to sys.stderr. Its warnings become CompileWarnings, and its errors CompileErrors.
+
+    output: by default in the working folder, as NAME.tar for NAME.onnx and as model-DIGEST.tar for
+        a ModelProto.
+    tune_time: seconds, or a text such as "5m".
+    dims: such as {"batch": 1}, or {"batch": [1, 4, 8]} for several variants.
+    shapes: such as {"input": (1, 3, 224, 224)}.
+    device: one, or several to share the trials.
+    """
+    values = [
+        ("--target", os.fspath(target)),
+        ("--tune-time", tune_time),
+        ("--precision", precision),
+        ("--threads", threads),
+        ("--log", log and os.fspath(log)),
+        *[("--dim", f"{name}={','.join(_listed(n))}") for name, n in (dims or {}).items()],
+        *[("--shape", f"{name}={'x'.join(_listed(s))}") for name, s in (shapes or {}).items()],
+        *[("--outputs", name) for name in _listed(outputs)],
+        *[("--device", name) for name in _listed(device)],
+    ]
+    # Joined by "=", no value can pass for a flag.
+    flags = [f"{flag}={value}" for flag, value in values if value is not None]
+    flags += [flag for flag, is_set in (("--tune", tune), ("--strict", strict)) if is_set]
+
+    with tempfile.TemporaryDirectory(prefix="onnxc-") as folder:
+        if isinstance(model, (str, os.PathLike)):
+            source = Path(model).absolute()
+            name = source.stem
+        elif hasattr(model, "SerializeToString"):
+            source = Path(folder, "model.onnx")
+            content = model.SerializeToString()
+            source.write_bytes(content)
+            # PyTorch gives all its graphs one name, so they would replace each other's artifacts.
+            name = "model-" + hashlib.sha256(content + repr(flags).encode()).hexdigest()[:12]
+        else:
+            raise TypeError(f"the model is a {type(model).__name__}; give a path or a ModelProto")
+        artifact = Path(f"{name}.tar" if output is None else output).absolute()
+        status, said = _run_compiler([str(source), f"--output={artifact}", *flags], verbose)
+    _report(status, said.replace(folder + os.sep, ""))
+    return artifact

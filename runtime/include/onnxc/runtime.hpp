@@ -1,0 +1,171 @@
+// The onnxc runtime for C++11 and later: handles that release themselves, and exceptions in place
+// of statuses. <onnxc/runtime.h> documents each call; get() gives the handle for those not here.
+#ifndef ONNXC_RUNTIME_HPP
+#define ONNXC_RUNTIME_HPP
+
+#include <onnxc/runtime.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace onnxc {
+
+class Error : public std::runtime_error {
+ public:
+  Error(onnxc_status status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+  onnxc_status status() const noexcept { return status_; }
+
+ private:
+  onnxc_status status_;
+};
+
+/// Throws an Error if a call of the C API has failed.
+inline void check(onnxc_status status) {
+  if (status != ONNXC_OK) throw Error(status, onnxc_last_error());
+}
+
+/// A copy of an onnxc_tensor_info, so it may outlive its module.
+struct TensorInfo {
+  std::string name;
+  onnxc_type type;
+  std::vector<int64_t> shape;
+  size_t bytes;
+
+  size_t elements() const {
+    size_t count = 1;
+    for (const int64_t extent : shape) count *= static_cast<size_t>(extent);
+    return count;
+  }
+};
+
+/// A loaded artifact. Copies share it, and so can threads.
+class Module {
+ public:
+  static Module load_file(const std::string& path, size_t gpu = 0) {
+    return load(gpu, [&](const onnxc_module_options* options, onnxc_module** out) {
+      return onnxc_module_load_file(path.c_str(), options, out);
+    });
+  }
+  static Module load_folder(const std::string& path, size_t gpu = 0) {
+    return load(gpu, [&](const onnxc_module_options* options, onnxc_module** out) {
+      return onnxc_module_load_folder(path.c_str(), options, out);
+    });
+  }
+  /// Copies the bytes.
+  static Module load_memory(const void* data, size_t bytes, size_t gpu = 0) {
+    return load(gpu, [&](const onnxc_module_options* options, onnxc_module** out) {
+      return onnxc_module_load_memory(data, bytes, options, out);
+    });
+  }
+  /// Takes over a handle that the C API made.
+  explicit Module(onnxc_module* handle) : handle_(handle, onnxc_module_release) {}
+
+  size_t input_count() const noexcept { return onnxc_module_input_count(get()); }
+  size_t output_count() const noexcept { return onnxc_module_output_count(get()); }
+  size_t variant_count() const noexcept { return onnxc_module_variant_count(get()); }
+  TensorInfo input(size_t index, size_t variant = 0) const {
+    return describe(onnxc_module_variant_input_info, index, variant);
+  }
+  TensorInfo output(size_t index, size_t variant = 0) const {
+    return describe(onnxc_module_variant_output_info, index, variant);
+  }
+  const onnxc_module* get() const noexcept { return handle_.get(); }
+
+ private:
+  template <typename Load>
+  static Module load(size_t gpu, Load call) {
+    onnxc_module_options options = {};
+    options.struct_size = sizeof options;
+    options.device = gpu;
+    onnxc_module* handle = nullptr;
+    check(call(&options, &handle));
+    return Module(handle);
+  }
+
+  template <typename Query>
+  TensorInfo describe(Query query, size_t index, size_t variant) const {
+    const onnxc_tensor_info* info = nullptr;
+    check(query(get(), variant, index, &info));
+    return {info->name, info->type, std::vector<int64_t>(info->shape, info->shape + info->rank),
+            info->bytes};
+  }
+
+  std::shared_ptr<onnxc_module> handle_;
+};
+
+/// Runs a module, for one thread at a time. It can be moved but not copied.
+class Executor {
+ public:
+  /// 0 threads means one for each big core.
+  explicit Executor(const Module& module, size_t threads = 0)
+      : module_(module), handle_(nullptr, onnxc_executor_release) {
+    onnxc_executor_options options = {};
+    options.struct_size = sizeof options;
+    options.threads = threads;
+    onnxc_executor* handle = nullptr;
+    check(onnxc_executor_create(module.get(), &options, &handle));
+    handle_.reset(handle);
+  }
+
+  /// A buffer stays the caller's, and must stay in place while it is bound.
+  void bind_input(size_t index, const void* data, size_t bytes) {
+    check(onnxc_executor_bind_input(get(), index, data, bytes));
+  }
+  void bind_output(size_t index, void* data, size_t bytes) {
+    check(onnxc_executor_bind_output(get(), index, data, bytes));
+  }
+
+  /// These also check the element's type. For bool and float16, use uint8_t and uint16_t.
+  template <typename Element, typename Allocator>
+  void bind_input(size_t index, const std::vector<Element, Allocator>& data) {
+    check_element<Element>(module_.input(index));
+    bind_input(index, data.data(), data.size() * sizeof(Element));
+  }
+  template <typename Element, typename Allocator>
+  void bind_output(size_t index, std::vector<Element, Allocator>& data) {
+    check_element<Element>(module_.output(index));
+    bind_output(index, data.data(), data.size() * sizeof(Element));
+  }
+  /// A temporary would be gone before the run.
+  template <typename Element, typename Allocator>
+  void bind_input(size_t index, const std::vector<Element, Allocator>&& data) = delete;
+
+  void set_input_shape(size_t index, const std::vector<int64_t>& shape) {
+    check(onnxc_executor_set_input_shape(get(), index, shape.data(), shape.size()));
+  }
+  /// The variant that the bound inputs select.
+  size_t prepare_variant() {
+    size_t variant = 0;
+    check(onnxc_executor_prepare_variant(get(), &variant));
+    return variant;
+  }
+  void run() { check(onnxc_executor_run(get())); }
+  onnxc_executor* get() noexcept { return handle_.get(); }
+
+ private:
+  template <typename Element>
+  static void check_element(const TensorInfo& tensor) {
+    static_assert(std::is_arithmetic<Element>::value, "bind other elements by pointer and size");
+    const std::string kind = std::is_floating_point<Element>::value ? "float"
+                             : std::is_signed<Element>::value       ? "int"
+                                                                    : "uint";
+    const std::string given = kind + std::to_string(8 * sizeof(Element));
+    const onnxc_type stored = tensor.type == ONNXC_BOOL      ? ONNXC_UINT8
+                              : tensor.type == ONNXC_FLOAT16 ? ONNXC_UINT16
+                                                             : tensor.type;
+    if (given == onnxc_type_name(stored)) return;
+    throw Error(ONNXC_INVALID_ARGUMENT, "'" + tensor.name + "' is " + onnxc_type_name(tensor.type) +
+                                            ", and the vector holds " + given);
+  }
+
+  Module module_;
+  std::unique_ptr<onnxc_executor, void (*)(onnxc_executor*)> handle_;
+};
+
+}  // namespace onnxc
+
+#endif  // ONNXC_RUNTIME_HPP

@@ -1,0 +1,25 @@
+find_program(ONNXC_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin REQUIRED
+             DOC "A Python with numpy, for the tests")
+set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
+
+foreach(suite Python Installation Readme)
+  string(TOLOWER ${suite} name)
+  add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(Packaging.${suite} PROPERTIES
+    TIMEOUT 900
+    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+endforeach()
+
+add_executable(wrapper_tests wrapper_test.cpp)
+target_link_libraries(wrapper_tests PRIVATE onnxc::runtime GTest::gmock GTest::gtest_main)
+# Optimising the tests' own code would double their build time for nothing.
+target_compile_options(wrapper_tests PRIVATE -O0)
+onnxc_warnings(wrapper_tests)
+target_compile_definitions(wrapper_tests PRIVATE ARTIFACT_PATH="${CMAKE_CURRENT_BINARY_DIR}/fire.tar")
+set_target_properties(wrapper_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME Packaging.CompileForWrapper
+         COMMAND onnxc ${PROJECT_SOURCE_DIR}/models/tiny/fire_op17.onnx -o fire.tar)
+add_test(NAME Packaging.Wrapper COMMAND wrapper_tests)
+set_tests_properties(Packaging.CompileForWrapper PROPERTIES FIXTURES_SETUP wrapper_artifact)
+set_tests_properties(Packaging.Wrapper PROPERTIES FIXTURES_REQUIRED wrapper_artifact)

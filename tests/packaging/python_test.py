@@ -1,0 +1,251 @@
+import ast
+import contextlib
+import importlib
+import io
+import multiprocessing
+import signal
+import sys
+import tarfile
+import threading
+import time
+import unittest
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from support import SOURCE, TINY, InTemporaryFolder, install, run
+
+# ONNX's numbers for the element types.
+ELEMENT_TYPES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+}
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, value):
+    """One field of a protobuf message."""
+    if isinstance(value, int):
+        return varint(number << 3) + varint(value)
+    content = value.encode() if isinstance(value, str) else value
+    return varint(number << 3 | 2) + varint(len(content)) + content
+
+
+class EachInputThrough:
+    """Stands in for a ModelProto that applies `operator` to each (name, type, shape) it takes."""
+
+    def __init__(self, operator, *inputs):
+        self.graph = b""
+        for name, dtype, shape in inputs:
+            axes = b"".join(field(1, field(1 if isinstance(n, int) else 2, n)) for n in shape)
+            tensor_type = field(2, field(1, field(1, ELEMENT_TYPES[dtype]) + field(2, axes)))
+            self.graph += field(1, field(1, name) + field(2, name + "'") + field(4, operator))
+            self.graph += field(11, field(1, name) + tensor_type)
+            self.graph += field(12, field(1, name + "'") + tensor_type)
+
+    def SerializeToString(self):  # noqa: N802
+        return field(1, 8) + field(7, self.graph) + field(8, field(2, 17))
+
+
+class PythonPackage(InTemporaryFolder):
+    @classmethod
+    def setUpClass(cls):
+        global onnxc
+        super().setUpClass()
+        install(cls.folder / "prefix", "runtime", "compiler", "python")
+        sys.path.insert(0, str(cls.folder / "prefix/share/onnxc/python"))
+        onnxc = importlib.import_module("onnxc")
+        warnings.simplefilter("ignore", onnxc.CompileWarning)
+        cls.artifact = onnxc.compile(TINY / "fire_op17.onnx")
+        cls.image = np.load(str(TINY / "fire_op17.input.npy"))
+        cls.expected = np.load(str(TINY / "fire_op17.output.npy"))
+
+    def setUp(self):
+        warnings.simplefilter("ignore", onnxc.CompileWarning)
+
+    def scores(self, model, image=None):
+        (scores,) = model.run(
+            {model.inputs[0].name: self.image if image is None else image}
+        ).values()
+        return scores
+
+    def assert_right(self, scores):
+        assert_allclose(scores, self.expected, atol=1e-4 * np.abs(self.expected).max())
+
+    def assert_refused(self, model, inputs, text):
+        with self.assertRaises(onnxc.InputError) as caught:
+            model.run(inputs)
+        self.assertIn(text, str(caught.exception))
+
+    def test_matches_pytorch_from_a_file_a_folder_and_bytes(self):
+        self.assertEqual(self.artifact, self.folder / "fire_op17.tar")
+        with tarfile.open(str(self.artifact)) as tar:
+            tar.extractall("unpacked")
+        for source in (self.artifact, str(self.artifact), "unpacked", self.artifact.read_bytes()):
+            self.assert_right(self.scores(onnxc.load(source)))
+
+    def test_takes_any_memory_layout(self):
+        model = onnxc.load(self.artifact)
+        unaligned = np.frombuffer(b"\0" + self.image.tobytes(), np.float32, offset=1)
+        for image in (
+            np.asfortranarray(self.image),
+            self.image.astype(">f4"),
+            np.repeat(self.image, 2, axis=3)[..., ::2],
+            unaligned.reshape(self.image.shape),
+        ):
+            self.assert_right(self.scores(model, image))
+
+    def test_every_type_scalars_and_empty_tensors_keep_their_values(self):
+        inputs = [(name, name, (2, 3)) for name in ELEMENT_TYPES]
+        inputs += [("scalar \u00e9", "float32", ()), ("empty", "int64", (0, 4))]
+        model = onnxc.load(onnxc.compile(EachInputThrough("Identity", *inputs)))
+        self.assertEqual(list(model.inputs), inputs)
+        given = {
+            name: (np.arange(int(np.prod(shape))) % 4 + (not shape)).astype(dtype).reshape(shape)
+            for name, dtype, shape in reversed(inputs)
+        }
+        outputs = model.run(given)
+        self.assertEqual(list(outputs), [name + "'" for name, _, _ in inputs])
+        for name, dtype, shape in inputs:
+            output = outputs[name + "'"]
+            self.assertEqual((output.dtype, output.shape), (dtype, shape))
+            assert_array_equal(output, given[name])
+
+    def test_wrong_inputs_are_answered_with_the_right_ones(self):
+        model = onnxc.load(onnxc.compile(EachInputThrough("Neg", ("x", "float32", (2, 3)))))
+        x = np.ones((2, 3), np.float32)
+        self.assert_refused(model, {"y": x}, "no input 'y', and input 'x' is missing")
+        self.assert_refused(model, [x], "give a dict: {'x': array}")
+        self.assert_refused(model, {"x": x.T}, "has shape (3, 2), and the model takes (2, 3)")
+        self.assert_refused(model, {"x": np.ones((2, 3))}, "float64, and the model takes float32")
+        assert_array_equal(model.run({"x": x})["x'"], -x)
+
+    def test_shapes_pick_the_variant(self):
+        proto = EachInputThrough("Neg", ("a", "float32", ("n", 2)), ("b", "int32", ("n",)))
+        model = onnxc.load(onnxc.compile(proto, dims={"n": [1, 4]}))
+        self.assertEqual([variant.outputs[0].shape for variant in model.variants], [(1, 2), (4, 2)])
+
+        def inputs(rows, length):
+            return {"a": np.ones((rows, 2), np.float32), "b": np.arange(length, dtype=np.int32)}
+
+        for n in (4, 1, 4):
+            assert_array_equal(model.run(inputs(n, n))["b'"], -np.arange(n))
+        self.assert_refused(model, inputs(2, 2), "the model takes (1, 2) or (4, 2)")
+        self.assert_refused(model, inputs(1, 4), "do not go together")
+
+    def test_threads_share_a_model(self):
+        model = onnxc.load(self.artifact, threads=1)
+        images = [self.image * np.float32(1 + i / 8) for i in range(8)]
+        alone = [self.scores(model, image) for image in images]
+        with ThreadPoolExecutor(4) as pool:
+            assert_array_equal(
+                list(pool.map(lambda x: self.scores(model, x), images * 25)), alone * 25
+            )
+
+    def test_a_run_releases_the_gil(self):
+        model = onnxc.load(self.artifact, threads=1)
+        seen_in_run = threading.Event()
+
+        def keep_running():
+            deadline = time.monotonic() + 30
+            while not seen_in_run.is_set() and time.monotonic() < deadline:
+                self.scores(model)
+
+        # Never forced to hand the GIL over, the worker can only be seen where it released it.
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1000)
+        worker = threading.Thread(target=keep_running)
+        lines = Path(onnxc._c_api.__file__).read_text().splitlines()
+        worker.start()
+        while worker.is_alive():
+            frame = sys._current_frames().get(worker.ident)
+            in_api = frame and frame.f_code.co_filename == onnxc._c_api.__file__
+            if in_api and "onnxc_executor_run(" in lines[frame.f_lineno - 1]:
+                seen_in_run.set()
+            time.sleep(0.001)
+        self.assertTrue(seen_in_run.is_set())
+
+    def test_a_forked_child_runs_the_parents_model(self):
+        model = onnxc.load(self.artifact, threads=2)
+        self.scores(model)
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: self.assert_right(self.scores(model)), daemon=True
+        )
+        child.start()
+        child.join(120)
+        self.assertEqual(child.exitcode, 0)
+
+    def test_closing_unmaps_the_artifact(self):
+        artifact = onnxc.compile(TINY / "fire_op17.onnx", "closed.tar")
+        with onnxc.load(artifact) as model:
+            self.assertIn("closed.tar", Path("/proc/self/maps").read_text())
+        self.assertNotIn("closed.tar", Path("/proc/self/maps").read_text())
+        self.assertRaisesRegex(onnxc.Error, "closed", self.scores, model)
+
+    def test_load_errors_carry_the_runtimes_message(self):
+        self.assertRaisesRegex(onnxc.Error, "absent.tar.*No such file", onnxc.load, "absent.tar")
+        self.assertRaises(onnxc.Error, onnxc.load, self.artifact.read_bytes()[:2000])
+        foreign = onnxc.compile(EachInputThrough("Neg", ("x", "float32", (2,))), target="armv7")
+        self.assertRaisesRegex(onnxc.Error, "armv7", onnxc.load, foreign)
+        self.assertRaises(ValueError, onnxc.load, self.artifact, threads=0)
+
+    def test_compile_errors_carry_the_compilers_message(self):
+        with self.assertRaisesRegex(onnxc.CompileError, '(?s)^"model.onnx".*Nonesuch'):
+            onnxc.compile(EachInputThrough("Nonesuch", ("x", "float32", (2,))), "refused.tar")
+        self.assertFalse(Path("refused.tar").exists())
+        with self.assertRaisesRegex(onnxc.CompileError, "--dim batch="):
+            onnxc.compile(TINY / "basic_op20_batch.onnx")
+        with self.assertRaisesRegex(onnxc.CompileError, "--help"):
+            onnxc.compile(TINY / "fire_op17.onnx", precision="--help")
+        self.assertRaises(TypeError, onnxc.compile, 3)
+
+    def test_options_reach_the_compiler(self):
+        proto = EachInputThrough("Neg", ("a", "float32", ("n", 2)), ("b", "float32", ("m",)))
+        artifact = onnxc.compile(proto, shapes={"a": (5, 2)}, dims={"m": 3}, outputs=["a'"])
+        self.assertEqual(onnxc.load(artifact).outputs, (("a'", "float32", (5, 2)),))
+        self.assertNotEqual(onnxc.compile(proto, dims={"n": 1, "m": 3}), artifact)
+
+    def test_warns_until_tuned(self):
+        model, options = SOURCE / "models/conv5x5.onnx", {"log": Path("my log.jsonl"), "threads": 1}
+        with self.assertWarnsRegex(onnxc.CompileWarning, "(?s)fallback.*--tune$") as caught:
+            onnxc.compile(model, **options)
+        self.assertEqual(caught.filename, __file__)
+        self.assertRaises(onnxc.CompileError, onnxc.compile, model, strict=True, **options)
+        with contextlib.redirect_stderr(io.StringIO()) as progress:
+            onnxc.compile(model, tune=True, tune_time=0.2, device="local", verbose=True, **options)
+        self.assertIn("my log.jsonl", progress.getvalue())
+        onnxc.compile(model, strict=True, **options)
+
+    def test_an_interruption_ends_the_compiler(self):
+        class Interrupting(io.StringIO):
+            def write(self, text):
+                signal.default_int_handler(signal.SIGINT, None)
+
+        with self.assertRaises(KeyboardInterrupt), contextlib.redirect_stderr(Interrupting()):
+            onnxc.compile(SOURCE / "models/squeezenet1_1.onnx", tune=True, verbose=True)
+        self.assertFalse(Path("squeezenet1_1.tar").exists())
+        self.assertEqual(run("sh", "-c", "cat /proc/$PPID/task/*/children | wc -w"), "1\n")
+
+    def test_versions_agree(self):
+        self.assertEqual(run("prefix/bin/onnxc", "--version"), f"onnxc {onnxc.__version__}\n")
+
+    @unittest.skipIf(sys.version_info < (3, 8), "this Python is the proof itself")
+    def test_syntax_is_python_3_6(self):
+        for file in Path(onnxc.__file__).parent.glob("*.py"):
+            ast.parse(file.read_text(), str(file), feature_version=(3, 6))
+            self.assertNotIn("__future__", file.read_text())
