@@ -101,8 +101,11 @@ Expr double_erf(const Expr& x) {
 
 Expr expand_pow(const Expr& x, const Expr& y) {
   const Expr is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & !is_nan(y));
-  const Expr magnitude = select(is_one, 1, expand_exp(y * expand_log(abs(x))));
   const Expr is_whole = equal(round(y), y);
+  const Expr estimate = expand_exp(y * expand_log(abs(x)));
+  // Rounding keeps 2^3 from falling short of 8, which a Floor or a Cast would turn into 7.
+  const Expr has_whole_value = is_whole & (y > 0) & equal(round(x), x);
+  const Expr magnitude = select(is_one, 1, select(has_whole_value, round(estimate), estimate));
   const Expr is_odd = is_whole & !equal(round(y * 0.5), y * 0.5);
   const Expr has_no_real_value = (x < 0) & (x > -kRealInfinity) & !is_whole;
   return select(has_no_real_value, kRealNaN, select(is_odd, with_sign_of(magnitude, x), magnitude));

@@ -3,7 +3,7 @@
     build/bench-venv/bin/python bench/scaling.py [--target cuda] [--only residual]
 
 Each kind of graph is compiled at two sizes, a factor of ten apart. Times are the process's user CPU
-time, less that of a one-node model, so they hold on a busy machine.
+time, the least of three runs, less that of a one-node model; so they hold on a busy machine.
 """
 
 import argparse
@@ -150,6 +150,10 @@ def measure(name: str, size: int, options: argparse.Namespace) -> Usage:
         return Usage(usage.ru_utime, usage.ru_maxrss * 1024 / 1e6, model.stat().st_size / 1e6)
 
 
+def least_of_three(name: str, size: int, options: argparse.Namespace) -> Usage:
+    return min((measure(name, size, options) for _ in range(3)), key=lambda run: run.user_seconds)
+
+
 def report_memory(usage: Usage) -> bool:
     limit = 3 * usage.model_mb + MEMORY_ALLOWANCE_MB
     print(f"model {usage.model_mb:.0f} MB, peak {usage.peak_mb:.0f} MB of {limit:.0f}", flush=True)
@@ -163,10 +167,10 @@ def main() -> int:
     parser.add_argument("--only", default="", help="graphs whose name contains this")
     options = parser.parse_args()
 
-    start_seconds = measure("reshapes", 1, options).user_seconds
+    start_seconds = least_of_three("reshapes", 1, options).user_seconds
     holds = True
     for name in (name for name in GRAPHS if options.only in name):
-        small, large = (measure(name, nodes, options) for nodes in (SMALL, LARGE))
+        small, large = (least_of_three(name, nodes, options) for nodes in (SMALL, LARGE))
         growth = (large.user_seconds - start_seconds) / max(small.user_seconds - start_seconds, 0.01)
         print(f"{name:20}{small.user_seconds:6.2f} s to{large.user_seconds:6.2f} s, {growth:4.1f}x;", end=" ")
         holds &= report_memory(large) and growth < LARGEST_GROWTH

@@ -195,6 +195,9 @@ TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
       EXPECT_TRUE(is_accurate(type, actual.real_at(i), expected.real_at(i),
                               std::isfinite(growth) ? growth : 1))
           << x << " ^ " << y << " gives " << actual.real_at(i);
+      if (std::abs(x) == 3 && y == 3) {
+        EXPECT_EQ(actual.real_at(i), x * x * x);
+      }
     }
   }
 }

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "backends/anchor.h"
 #include "backends/presets.h"
 #include "ir/evaluator.h"
@@ -90,6 +92,38 @@ TEST(Passes, EachKeepsTheMeaningOfRandomGraphs) {
     const Graph mixed = random_mixed_graph(seed);
     expect_each_pass_keeps_meaning(mixed, Random(seed).whole_inputs_for(mixed), 0);
   }
+}
+
+TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
+  std::set<size_t> primitives;
+  std::set<ElementType> types;
+  std::set<int> ranks;
+  int empty_values = 0;
+  for (unsigned seed = 0; seed < 160; ++seed) {
+    const Graph graph = to_tasks(random_mixed_graph(seed), avx2()).graph;
+    for (const Node& node : graph.nodes) {
+      primitives.insert(node.primitive.index());
+      types.insert(graph.type(node.output).element);
+      ranks.insert(graph.type(node.output).rank());
+      for (const ValueId input : node.inputs) empty_values += graph.type(input).size() == 0 ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive>);
+  EXPECT_EQ(types.size(), kTensorElementTypes.size());
+  EXPECT_THAT(ranks, ElementsAre(0, 1, 2, 3, 4, 5, 6));
+  EXPECT_GT(empty_values, 0);
+}
+
+TEST(FoldConstants, MakesAMapOfAnAssignmentToConstantPlaces) {
+  Network net;
+  const ValueId places = net.b.constant(Tensor::from({ElementType::Int64, {4}}, Shape{2, 0, 2, 9}));
+  const Graph graph =
+      net.finish({net.b.scatter(net.input({5, 3}), places, net.input({4, 3}), 0, {})});
+  const TaskGraph program = to_tasks(graph, avx2());
+  ASSERT_EQ(program.tasks.size(), 1);
+  EXPECT_EQ(program.tasks[0].anchor(), nullptr);
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(evaluate_tasks(program, inputs), evaluate(graph, inputs), 0));
 }
 
 TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
