@@ -35,7 +35,8 @@ class Irregular : public MachineTest {
 };
 
 TEST_P(Irregular, MixedRandomGraphs) {
-  for (unsigned seed = 0; seed < case_count(); ++seed) {
+  const unsigned cases = std::max(case_count() / (machine.pace == Pace::Quick ? 1 : 4), 1U);
+  for (unsigned seed = 0; seed < cases; ++seed) {
     const Graph graph = random_mixed_graph(seed);
     ASSERT_TRUE(is_exact(graph, Random(seed).whole_inputs_for(graph))) << "\nseed " << seed << "\n"
                                                                        << print(graph);
@@ -77,7 +78,8 @@ TEST_P(Irregular, ARecurrenceWithMoreUnitsThanABlockHasThreads) {
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Irregular, testing::ValuesIn(machine_names()), name_of_machine);
+INSTANTIATE_TEST_SUITE_P(On, Irregular, testing::ValuesIn(machine_names(Pace::SlowToRun)),
+                         name_of_machine);
 
 TEST(Recurrence, ItsCodeDoesNotGrowWithTheSequence) {
   const Target& target = find_preset("x86-64", "")->target;

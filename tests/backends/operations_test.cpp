@@ -45,7 +45,9 @@ class Operations : public MachineTest {
   /// Applies each formula to all pairs of edge values, and expects the evaluator's very results.
   void expect_exact(ElementType type,
                     const std::vector<GraphBuilder::ElementwiseFormula>& formulas) {
-    const std::vector<Scalar> values = edge_values(type);
+    std::vector<Scalar> values = edge_values(type);
+    // Oclgrind itself converts integers to float32 by way of a double.
+    if (machine.name.ends_with("oclgrind") && !is_float(type)) values.pop_back();
     const std::vector<Tensor> inputs{tensor_of(type, {std::ssize(values)}, values),
                                      tensor_of(type, {std::ssize(values), 1}, values)};
     Network net;
@@ -245,6 +247,8 @@ TEST_P(Operations, ARunTimeIndexPicksChannelsOfABlockedTensor) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Operations, testing::ValuesIn(machine_names()), name_of_machine);
+// The OpenCL machines share one emitter, and PoCL would take minutes to build these kernels.
+INSTANTIATE_TEST_SUITE_P(OnOpenCl, Operations, testing::Values("opencl_oclgrind"), name_of_machine);
 
 }  // namespace
 }  // namespace onnxc::test

@@ -39,11 +39,11 @@ class MixedGraph {
  private:
   ValueId layer(ValueId x) {
     using Layer = ValueId (MixedGraph::*)(ValueId, int);
-    constexpr std::array<Layer, 13> kAlongAnAxis{
-        &MixedGraph::transpose, &MixedGraph::slice,   &MixedGraph::concat,  &MixedGraph::concat,
-        &MixedGraph::reduce,    &MixedGraph::gather,  &MixedGraph::scan,    &MixedGraph::sort,
-        &MixedGraph::scatter,   &MixedGraph::scatter, &MixedGraph::product, &MixedGraph::slide,
-        &MixedGraph::recur};
+    constexpr std::array<Layer, 14> kAlongAnAxis{
+        &MixedGraph::transpose, &MixedGraph::slice,     &MixedGraph::concat,  &MixedGraph::concat,
+        &MixedGraph::reduce,    &MixedGraph::gather,    &MixedGraph::scan,    &MixedGraph::sort,
+        &MixedGraph::scatter,   &MixedGraph::scatter,   &MixedGraph::product, &MixedGraph::slide,
+        &MixedGraph::recur,     &MixedGraph::meet_empty};
     const int rank = b_.type(x).rank();
     switch (random_.between(0, rank == 0 ? 2 : 7)) {
       case 0: return combine(x);
@@ -200,6 +200,25 @@ class MixedGraph {
     if (type.rank() < 2 || type.element == ElementType::Bool || type.shape.back() > kMostMixedTerms)
       return x;
     return wrap(b_.matmul(x, operand({type.element, {type.shape.back(), random_.between(1, 9)}})));
+  }
+
+  /// Combines `x` with what a padding, a reduction or a product makes of an empty tensor.
+  ValueId meet_empty(ValueId x, int axis) {
+    const TensorType type = b_.type(x);
+    const int last = type.rank() - 1;
+    const bool multiplies = last > 0 && type.element != ElementType::Bool && random_.one_in(3);
+    const ValueId empty = resized_operand(x, multiplies ? last : axis, 0);
+    const auto made = [&] {
+      if (multiplies) return b_.matmul(empty, operand({type.element, {0, type.shape[last]}}));
+      if (random_.one_in(2))
+        return b_.map(type.shape, [&](const Coordinates& at) { return b_.read(empty, at); });
+      return b_.reduce(Combiner::Max, type.shape, {0},
+                       [&](Coordinates at, const Coordinates& over) {
+                         at[axis] = over[0];
+                         return b_.read(empty, at);
+                       });
+    };
+    return b_.elementwise({x, made()}, [](const auto& y) { return max(y[0], y[1]); });
   }
 
   /// A Pool or a Conv with two taps along `axis`.
