@@ -15,7 +15,7 @@ from pathlib import Path
 import toolchain
 from toolchain import BenchmarkError, Command, Compiler
 
-DEFAULT_MODELS = ["resnet18", "resnet50", "inception_v3", "mobilenet_v2", "deit_tiny_patch16_224"]
+DEFAULT_MODELS = ["squeezenet1_1", "resnet18", "mobilenet_v2", "deit_tiny_patch16_224"]
 # Each preset's model in llvm-mca. LLVM has no A76 of its own, and the N1 derives from that core.
 CORE_MODELS = {
     "cortex-a53": "cortex-a53",
