@@ -104,6 +104,13 @@ void keep_fitting(std::vector<const Variant*>& variants, size_t index, const Ten
 
 InputFiles read_input_files(const std::vector<Variant>& variants,
                             const std::vector<std::string>& flags) {
+  return read_input_files(variants, flags,
+                          [](const std::string& file) { return parse_npy(read_whole_file(file)); });
+}
+
+InputFiles read_input_files(const std::vector<Variant>& variants,
+                            const std::vector<std::string>& flags,
+                            const std::function<HostTensor(const std::string& file)>& read) {
   const Tensors& inputs = variants.front().inputs;
   const std::vector<std::string> files = match_files(inputs, flags);
   std::vector<const Variant*> candidates;
@@ -111,10 +118,9 @@ InputFiles read_input_files(const std::vector<Variant>& variants,
   for (const Variant& variant : variants) candidates.push_back(&variant);
   InputFiles result;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Bytes content = read_whole_file(files[i]);
     HostTensor tensor;
     try {
-      tensor = parse_npy(content);
+      tensor = read(files[i]);
       keep_fitting(candidates, i, tensor.info);
     } catch (const Error& error) {
       refuse("cannot use " + files[i] + " as the input " + quote(inputs[i].name) + ": " +

@@ -2,9 +2,11 @@
 
 // The files of `run`, for onnxc and for the runner alike. Failures throw `Error`.
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "runtime/commands/npy.h"
 #include "runtime/format/manifest.h"
 #include "runtime/support/bytes.h"
 
@@ -20,6 +22,11 @@ struct InputFiles {
 /// inputs that no flag names. float64 is converted where the model takes float32.
 InputFiles read_input_files(const std::vector<Variant>& variants,
                             const std::vector<std::string>& flags);
+
+/// The same for files of any kind, which `read` turns into tensors.
+InputFiles read_input_files(const std::vector<Variant>& variants,
+                            const std::vector<std::string>& flags,
+                            const std::function<HostTensor(const std::string& file)>& read);
 
 /// Writes output_0.npy and so on into `folder`, which it makes if need be. Older files are replaced
 /// only once all new ones are whole. Returns a line about each file.

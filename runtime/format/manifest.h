@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -81,6 +82,14 @@ struct LaunchConfig {
   ConfigOrigin origin = ConfigOrigin::Fixed;
 };
 
+/// What reports need to know of a task as a whole. The runtime does not use it.
+struct LayerInfo {
+  std::string key_hash;        ///< Of the task's key, which covers its types and layouts.
+  uint64_t bytes = 0;          ///< Of its inputs, its weights and its result.
+  std::vector<int64_t> shape;  ///< Of its result.
+  BufferRef result;
+};
+
 struct Launch {
   std::string kernel;  ///< A symbol of the module.
   std::string task;
@@ -91,10 +100,17 @@ struct Launch {
   std::array<uint32_t, 3> block = {1, 1, 1};  ///< Threads of a block; unused on a CPU.
   uint64_t shared_bytes = 0;                  ///< Dynamic, for each block; unused on a CPU.
   std::vector<Argument> arguments;
+  std::optional<LayerInfo> layer = std::nullopt;  ///< In the last launch of each task.
 };
 
 /// Throws if the grid has 2^32 blocks or more.
 uint32_t block_count(const Launch& launch);
+
+/// A symbolic dimension, as `--dim` bound it.
+struct BoundDimension {
+  std::string name;
+  int64_t extent = 0;
+};
 
 /// The model at one set of input shapes. Arenas and scratch hold garbage when a run starts.
 struct Variant {
@@ -103,6 +119,8 @@ struct Variant {
   std::vector<uint64_t> arena_bytes;
   uint64_t thread_scratch_bytes = 0;
   std::vector<Launch> launches;
+  std::vector<BoundDimension> dimensions = {};
+  std::string model_hash = {};  ///< Of the graph and weights as imported; empty for a lone task.
 };
 
 /// What the device must offer.
@@ -120,7 +138,8 @@ struct Manifest {
   std::string target;  ///< Such as "x86-64:x86-64-v3". The runtime only reports it.
   DeviceRequirements device;
   std::string module_name = "module.so";
-  std::vector<Variant> variants;  ///< At least one. They share the module and the weights.
+  std::vector<Variant> variants;        ///< At least one. They share the module and the weights.
+  std::string target_description = {};  ///< The text of a target file, for reports; may be empty.
 };
 
 inline constexpr const char* kManifestName = "graph.json";

@@ -30,11 +30,16 @@ class Field {
   bool is_object() const { return node_->kind == Kind::Object; }
   const std::string& key() const { return node_->key; }
 
-  Field operator[](const std::string& key) const {
+  std::optional<Field> find(const std::string& key) const {
     expect(is_object(), "an object");
     for (const JsonNode& child : node_->children) {
-      if (child.key == key) return {child, path_ + "/" + key};
+      if (child.key == key) return Field(child, path_ + "/" + key);
     }
+    return std::nullopt;
+  }
+
+  Field operator[](const std::string& key) const {
+    if (std::optional<Field> field = find(key)) return std::move(*field);
     reject("lacks '" + key + "'");
   }
 
@@ -55,8 +60,8 @@ class Field {
       if (std::find(known.begin(), known.end(), child.key) == known.end()) {
         reject_as_newer("has the unknown field " + path_ + "/" + child.key);
       }
+      if (find(child.key)->node_ != &child) reject("repeats a field");
     }
-    if (node_->children.size() > known.size()) reject("repeats a field");
   }
 
   std::string string() const {
@@ -120,11 +125,21 @@ TensorInfo decode_tensor(const Field& field) {
           field["shape"].list(&Field::integer<int64_t>)};
 }
 
+BufferRef decode_range(const Field& field) {
+  field.allow_only({"space", "index", "offset", "size"});
+  return {field["space"].one_of<Space>(kSpaceNames), field["index"].integer<uint32_t>(),
+          field["offset"].integer<uint64_t>(), field["size"].integer<uint64_t>()};
+}
+
 Argument decode_argument(const Field& field) {
   if (!field.is_object()) return field.integer<int64_t>();
-  field.allow_only({"space", "index", "offset", "size"});
-  return BufferRef{field["space"].one_of<Space>(kSpaceNames), field["index"].integer<uint32_t>(),
-                   field["offset"].integer<uint64_t>(), field["size"].integer<uint64_t>()};
+  return decode_range(field);
+}
+
+LayerInfo decode_layer(const Field& field) {
+  field.allow_only({"key_hash", "bytes", "shape", "result"});
+  return {field["key_hash"].string(), field["bytes"].integer<uint64_t>(),
+          field["shape"].list(&Field::integer<int64_t>), decode_range(field["result"])};
 }
 
 LaunchConfig decode_config(const Field& field) {
@@ -145,8 +160,8 @@ std::array<uint32_t, 3> decode_extents(const Field& field) {
 }
 
 Launch decode_launch(const Field& field) {
-  field.allow_only(
-      {"kernel", "task", "nodes", "config", "flops", "grid", "block", "shared_bytes", "arguments"});
+  field.allow_only({"kernel", "task", "nodes", "config", "flops", "grid", "block", "shared_bytes",
+                    "arguments", "layer"});
   Launch launch;
   launch.kernel = field["kernel"].string();
   launch.task = field["task"].string();
@@ -157,17 +172,24 @@ Launch decode_launch(const Field& field) {
   launch.block = decode_extents(field["block"]);
   launch.shared_bytes = field["shared_bytes"].integer<uint64_t>();
   launch.arguments = field["arguments"].list(decode_argument);
+  if (const auto layer = field.find("layer")) launch.layer = decode_layer(*layer);
   return launch;
 }
 
 Variant decode_variant(const Field& field) {
-  field.allow_only({"inputs", "outputs", "arena_bytes", "thread_scratch_bytes", "launches"});
+  field.allow_only({"inputs", "outputs", "arena_bytes", "thread_scratch_bytes", "launches",
+                    "dimensions", "model_hash"});
   Variant variant;
   variant.inputs = field["inputs"].list(decode_tensor);
   variant.outputs = field["outputs"].list(decode_tensor);
   variant.arena_bytes = field["arena_bytes"].list(&Field::integer<uint64_t>);
   variant.thread_scratch_bytes = field["thread_scratch_bytes"].integer<uint64_t>();
   variant.launches = field["launches"].list(decode_launch);
+  if (const auto dimensions = field.find("dimensions")) {
+    for (const Field& dimension : dimensions->members())
+      variant.dimensions.push_back({dimension.key(), dimension.integer<int64_t>()});
+  }
+  if (const auto hash = field.find("model_hash")) variant.model_hash = hash->string();
   return variant;
 }
 
@@ -181,8 +203,8 @@ DeviceRequirements decode_device(const Field& field) {
 }
 
 ManifestFile decode_file(const Field& root) {
-  root.allow_only(
-      {"format_version", "members", "producer", "target", "device", "module", "variants"});
+  root.allow_only({"format_version", "members", "producer", "target", "device", "module",
+                   "variants", "target_description"});
   ManifestFile file;
   Manifest& manifest = file.manifest;
   manifest.producer = root["producer"].string();
@@ -190,6 +212,8 @@ ManifestFile decode_file(const Field& root) {
   manifest.device = decode_device(root["device"]);
   manifest.module_name = root["module"].string();
   manifest.variants = root["variants"].list(decode_variant);
+  if (const auto description = root.find("target_description"))
+    manifest.target_description = description->string();
   file.module = decode_digest(root["members"][manifest.module_name]);
   file.weights = decode_digest(root["members"][kWeightsName]);
   root["members"].allow_only({kManifestName, manifest.module_name, kWeightsName});

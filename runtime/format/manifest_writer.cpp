@@ -32,6 +32,13 @@ Json encode(const LaunchConfig& config) {
   return {{"template", config.template_name}, {"knobs", knobs}, {"origin", name_of(config.origin)}};
 }
 
+Json encode(const LayerInfo& layer) {
+  return {{"key_hash", layer.key_hash},
+          {"bytes", layer.bytes},
+          {"shape", layer.shape},
+          {"result", encode(Argument(layer.result))}};
+}
+
 Json encode(const Launch& launch);
 Json encode(const Variant& variant);
 
@@ -43,42 +50,50 @@ Json encode(const std::vector<Item>& items) {
 }
 
 Json encode(const Launch& launch) {
-  return {{"kernel", launch.kernel},
-          {"task", launch.task},
-          {"nodes", launch.nodes},
-          {"config", encode(launch.config)},
-          {"flops", launch.flops},
-          {"grid", launch.grid},
-          {"block", launch.block},
-          {"shared_bytes", launch.shared_bytes},
-          {"arguments", encode(launch.arguments)}};
+  Json json = {{"kernel", launch.kernel},
+               {"task", launch.task},
+               {"nodes", launch.nodes},
+               {"config", encode(launch.config)},
+               {"flops", launch.flops},
+               {"grid", launch.grid},
+               {"block", launch.block},
+               {"shared_bytes", launch.shared_bytes},
+               {"arguments", encode(launch.arguments)}};
+  if (launch.layer) json["layer"] = encode(*launch.layer);
+  return json;
 }
 
 Json encode(const Variant& variant) {
-  return {{"inputs", encode(variant.inputs)},
-          {"outputs", encode(variant.outputs)},
-          {"arena_bytes", variant.arena_bytes},
-          {"thread_scratch_bytes", variant.thread_scratch_bytes},
-          {"launches", encode(variant.launches)}};
+  Json json = {{"inputs", encode(variant.inputs)},
+               {"outputs", encode(variant.outputs)},
+               {"arena_bytes", variant.arena_bytes},
+               {"thread_scratch_bytes", variant.thread_scratch_bytes},
+               {"launches", encode(variant.launches)}};
+  for (const auto& [name, extent] : variant.dimensions) json["dimensions"][name] = extent;
+  if (!variant.model_hash.empty()) json["model_hash"] = variant.model_hash;
+  return json;
 }
 
 /// The digest of graph.json itself is left blank. It precedes all text from the model, so the
 /// first occurrence of its digits is always the field.
 Json encode(const ManifestFile& file) {
   const Manifest& manifest = file.manifest;
-  return {{"format_version", kFormatVersion},
-          {"members",
-           {{kManifestName, encode(MemberDigest{})},
-            {manifest.module_name, encode(file.module)},
-            {kWeightsName, encode(file.weights)}}},
-          {"producer", manifest.producer},
-          {"target", manifest.target},
-          {"device",
-           {{"backend", manifest.device.backend},
-            {"architecture", manifest.device.architecture},
-            {"features", manifest.device.features}}},
-          {"module", manifest.module_name},
-          {"variants", encode(manifest.variants)}};
+  Json json = {{"format_version", kFormatVersion},
+               {"members",
+                {{kManifestName, encode(MemberDigest{})},
+                 {manifest.module_name, encode(file.module)},
+                 {kWeightsName, encode(file.weights)}}},
+               {"producer", manifest.producer},
+               {"target", manifest.target},
+               {"device",
+                {{"backend", manifest.device.backend},
+                 {"architecture", manifest.device.architecture},
+                 {"features", manifest.device.features}}},
+               {"module", manifest.module_name},
+               {"variants", encode(manifest.variants)}};
+  if (!manifest.target_description.empty())
+    json["target_description"] = manifest.target_description;
+  return json;
 }
 
 std::string spell_scalar(const Json& value) {
