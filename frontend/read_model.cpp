@@ -9,6 +9,7 @@
 #include "frontend/file_kind.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
+#include "frontend/tensor_file.h"
 
 namespace onnxc {
 namespace {
@@ -225,6 +226,16 @@ OnnxModel read_model(const fs::path& file) {
             "the model defines the function {} twice; export it again", quote(function.name()));
   }
   return model;
+}
+
+NamedTensor read_onnx_tensor(const fs::path& file) {
+  require_readable_file(file);
+  onnx::TensorProto source;
+  std::ifstream stream(file, std::ios::binary);
+  require(source.ParseFromIstream(&stream) && source.data_type() != 0,
+          "it is no ONNX tensor; write it with onnx.save_tensor");
+  std::string name = source.name();
+  return {std::move(name), load(take_tensor(source, file))};
 }
 
 }  // namespace onnxc
