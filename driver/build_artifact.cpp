@@ -8,6 +8,7 @@
 #include "backends/kernel_statistics.h"
 #include "backends/module.h"
 #include "backends/opencl/opencl_module.h"
+#include "backends/presets.h"
 #include "backends/templates.h"
 #include "driver/tensor_info.h"
 #include "driver/weight_file.h"
@@ -89,10 +90,20 @@ class LaunchWriter {
       result.arguments.emplace_back(
           locate(position, argument, buffer.size * byte_size(buffer.element)));
     }
+    if (&launch == &step.lowered->launches.back()) result.layer = summarize(task);
     return result;
   }
 
  private:
+  runtime::LayerInfo summarize(const Task& task) const {
+    const auto result_bytes = static_cast<uint64_t>(task.result().stored_bytes());
+    uint64_t bytes = result_bytes;
+    for (const Port& input : task.body.inputs)
+      bytes += task.body.values[input.value].stored_bytes();
+    return {hash_of_key(task.key()), bytes, task.result().type.shape,
+            to_reference(plan_.placements[task.output].value(), result_bytes)};
+  }
+
   runtime::BufferRef locate(size_t position, const LaunchArgument& argument, uint64_t bytes) {
     const Task& task = program_.tasks[position];
     return match(
@@ -133,7 +144,7 @@ runtime::Manifest empty_manifest(const Target& target, const Module& module) {
   return manifest;
 }
 
-runtime::Variant make_variant(const TaskGraph& program, const std::vector<Step>& steps,
+runtime::Variant make_variant(const TaskGraph& program, std::span<const Step> steps,
                               const MemoryPlan& plan, const Target& target, WeightFile& weights) {
   runtime::Variant variant{.arena_bytes = {plan.arena_bytes.begin(), plan.arena_bytes.end()}};
   for (const Port& input : program.graph.inputs)
@@ -159,18 +170,16 @@ class ArtifactWriter {
  public:
   ArtifactWriter(const Target& target, StageLog& stages) : target_(target), stages_(stages) {}
 
-  void add_variant(const TaskGraph& program, const std::vector<Workload>& workloads,
-                   const std::vector<Selection>& selections) {
-    std::vector<Step> steps(program.tasks.size());
-    std::vector<int64_t> scratch_bytes(program.tasks.size());
+  /// Returns a step for each of the workloads' `task_count` tasks.
+  std::vector<Step> lower_workloads(const std::vector<Workload>& workloads,
+                                    const std::vector<Selection>& selections, size_t task_count) {
+    std::vector<Step> steps(task_count);
     const size_t first = lowered_.size();
     for (size_t i = 0; i < workloads.size(); ++i) {
       const LoweredTask& lowered = lowered_.emplace_back(
           lower_task(*workloads[i].task, selections[i].config, target_, lowered_.size()));
-      for (const size_t position : workloads[i].positions) {
+      for (const size_t position : workloads[i].positions)
         steps[position] = {&lowered, &selections[i]};
-        scratch_bytes[position] = lowered.scratch_bytes;
-      }
     }
     stages_.finished("kernels.txt", [&] {
       std::string text;
@@ -179,12 +188,18 @@ class ArtifactWriter {
           text += describe(launch.kernel, selections[i].config, target_);
       return text;
     });
+    return steps;
+  }
 
+  /// The result lasts until the next call.
+  runtime::Variant& add_variant(const TaskGraph& program, std::span<const Step> steps) {
+    std::vector<int64_t> scratch_bytes;
+    for (const Step& step : steps) scratch_bytes.push_back(step.lowered->scratch_bytes);
     const MemoryPlan plan =
         plan_memory(program, scratch_bytes,
                     target_.backend() == Backend::OpenCl ? kLargestOpenClArena : INT64_MAX);
     stages_.finished("memory.txt", [&] { return print(plan, program); });
-    variants_.push_back(make_variant(program, steps, plan, target_, weights_));
+    return variants_.emplace_back(make_variant(program, steps, plan, target_, weights_));
   }
 
   runtime::Artifact finish() {
@@ -195,6 +210,7 @@ class ArtifactWriter {
     runtime::Artifact artifact{empty_manifest(target_, module), std::move(module.bytes),
                                weights_.finish()};
     artifact.manifest.variants = std::move(variants_);
+    artifact.manifest.target_description = to_json(target_);
     stages_.finished("graph.json", [&] { return runtime::graph_json(artifact); });
     return artifact;
   }
@@ -226,7 +242,27 @@ runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Wor
                                  const std::vector<Selection>& selections, const Target& target,
                                  StageLog& stages) {
   ArtifactWriter writer(target, stages);
-  writer.add_variant(program, workloads, selections);
+  const std::vector<Step> steps =
+      writer.lower_workloads(workloads, selections, program.tasks.size());
+  writer.add_variant(program, steps);
+  return writer.finish();
+}
+
+runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
+                                 const std::vector<Workload>& workloads,
+                                 const std::vector<Selection>& selections, const Target& target,
+                                 StageLog& stages) {
+  size_t task_count = 0;
+  for (const ModelVariant& variant : variants) task_count += variant.program.tasks.size();
+  ArtifactWriter writer(target, stages);
+  const std::vector<Step> steps = writer.lower_workloads(workloads, selections, task_count);
+  std::span<const Step> rest = steps;
+  for (const auto& [program, dimensions, model_hash] : variants) {
+    runtime::Variant& variant = writer.add_variant(program, rest.first(program.tasks.size()));
+    rest = rest.subspan(program.tasks.size());
+    for (const auto& [name, extent] : dimensions) variant.dimensions.push_back({name, extent});
+    variant.model_hash = model_hash;
+  }
   return writer.finish();
 }
 
@@ -241,8 +277,10 @@ runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> 
   alone.output = task.body.outputs.front().value;
   StageLog stages;
   ArtifactWriter writer(target, stages);
-  for (const Config& config : configs)
-    writer.add_variant(program, {Workload{&alone, {0}, {}}}, {Selection{config}});
+  for (const Config& config : configs) {
+    const std::vector<Selection> selections{{config}};
+    writer.add_variant(program, writer.lower_workloads({Workload{&alone, {0}, {}}}, selections, 1));
+  }
   return writer.finish();
 }
 

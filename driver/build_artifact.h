@@ -3,13 +3,20 @@
 #include <vector>
 
 #include "driver/stage_log.h"
+#include "driver/variants.h"
 #include "runtime/format/artifact.h"
 #include "tuner/select_configs.h"
 
 namespace onnxc {
 
 /// The second half of the pipeline: lowers each workload with its selected config, plans memory,
-/// packs the weights and emits the module.
+/// packs the weights and emits the module. The workloads are those of the variants' `all_tasks`.
+runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
+                                 const std::vector<Workload>& workloads,
+                                 const std::vector<Selection>& selections, const Target& target,
+                                 StageLog& stages);
+
+/// The same for a program that comes from no model file.
 runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
                                  StageLog& stages);

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstring>
+#include <fstream>
 #include <random>
 #include <utility>
 
@@ -81,6 +82,13 @@ std::string read_file(const fs::path& path) {
   close(file);
   if (count < 0) throw UserError("cannot read {}: {}", path.string(), std::strerror(error));
   return content;
+}
+
+bool is_tar_archive(const std::filesystem::path& path) {
+  constexpr int kOffsetOfMagic = 257;
+  std::string magic(5, '\0');
+  std::ifstream(path, std::ios::binary).seekg(kOffsetOfMagic).read(magic.data(), std::ssize(magic));
+  return magic == "ustar";
 }
 
 void make_folder(const fs::path& path) {

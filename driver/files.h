@@ -12,6 +12,9 @@ namespace onnxc {
 
 std::string read_file(const std::filesystem::path& path);
 
+/// False also for a file that cannot be read.
+bool is_tar_archive(const std::filesystem::path& path);
+
 void make_folder(const std::filesystem::path& path);
 
 /// Writes what `produce` gives to its sink. The file appears whole or not at all, and until then an

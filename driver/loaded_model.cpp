@@ -1,9 +1,6 @@
 #include "driver/loaded_model.h"
 
-#include <algorithm>
-#include <cmath>
 #include <limits>
-#include <random>
 
 #include "driver/files.h"
 #include "driver/tensor_info.h"
@@ -59,15 +56,9 @@ LoadedModel::LoadedModel(Device& device, runtime::Manifest manifest,
       loaded_(device.call(runtime::LoadPathRequest{path_on_device, 0}, kNoTimeout)) {}
 
 std::vector<Tensor> LoadedModel::made_up_inputs() const {
-  std::minstd_rand random;
-  std::uniform_real_distribution<double> real(-1, 1);
   std::vector<Tensor> tensors;
-  for (const runtime::TensorInfo& input : inputs()) {
-    const TensorType type = to_tensor_type(input);
-    tensors.push_back(Tensor::generate(type, [&](int64_t) {
-      return is_float(type.element) ? Scalar::from_real(real(random)) : Scalar();
-    }));
-  }
+  for (const runtime::TensorInfo& input : variant().inputs)
+    tensors.emplace_back(to_tensor_type(input), to_bytes(runtime::made_up_input(input)));
   return tensors;
 }
 
@@ -81,40 +72,39 @@ std::vector<runtime::BlobId> LoadedModel::store(const std::vector<Tensor>& input
 
 std::vector<Tensor> LoadedModel::run(const std::vector<Tensor>& inputs) {
   const runtime::RunReply reply =
-      device_.call(runtime::RunRequest{loaded_.handle, store(inputs)}, kNoTimeout);
+      device_.call(runtime::RunRequest{loaded_.handle, store(inputs), variant_}, kNoTimeout);
   std::vector<Tensor> results;
-  for (size_t i = 0; i < outputs().size(); ++i) {
-    const auto bytes = std::as_bytes(std::span(reply.outputs.at(i)));
-    results.emplace_back(to_tensor_type(outputs()[i]), Bytes(bytes.begin(), bytes.end()));
-  }
+  for (const runtime::TensorInfo& output : variant().outputs)
+    results.emplace_back(to_tensor_type(output), to_bytes(reply.outputs.at(results.size())));
   return results;
 }
 
-Benchmark LoadedModel::benchmark(double seconds) {
-  constexpr uint32_t kMostRuns = 200000;
-  const bool is_simulated = device_.processor(backend_of(manifest_)).is_simulated;
-  const runtime::TimeRequest request{.handle = loaded_.handle,
-                                     .inputs = store(made_up_inputs()),
-                                     .warmup_runs = is_simulated ? 0U : 2U,
-                                     .min_runs = is_simulated ? 1U : 3U,
-                                     .max_runs = kMostRuns,
-                                     .seconds = seconds};
-  runtime::TimeReply reply = device_.call(request, kNoTimeout);
+Bytes LoadedModel::run_launches(const std::vector<Tensor>& inputs, size_t first, size_t end,
+                                const runtime::BufferRef& range) {
+  const runtime::StepRequest request{.handle = loaded_.handle,
+                                     .inputs = store(inputs),
+                                     .first_launch = static_cast<uint32_t>(first),
+                                     .end_launch = static_cast<uint32_t>(end),
+                                     .ranges = {range},
+                                     .variant = variant_};
+  return to_bytes(device_.call(request, kNoTimeout).ranges.at(0));
+}
 
-  std::vector<uint64_t>& runs = reply.run_nanoseconds;
-  std::ranges::sort(runs);
-  const auto percentile_ms = [&](double share) {
-    const auto rank = static_cast<size_t>(std::ceil(share * static_cast<double>(runs.size())));
-    return static_cast<double>(runs.at(std::max<size_t>(rank, 1) - 1)) / 1e6;
-  };
-  return {.median_ms = percentile_ms(0.5),
-          .min_ms = percentile_ms(0),
-          .p99_ms = percentile_ms(0.99),
-          .runs = runs.size(),
-          .load_ms = static_cast<double>(loaded_.load_nanoseconds) / 1e6,
-          .peak_rss_bytes = reply.peak_rss_bytes,
-          .threads = static_cast<int>(loaded_.threads),
-          .is_simulated = is_simulated};
+runtime::Benchmark LoadedModel::benchmark(double seconds) {
+  const bool is_simulated = processor().is_simulated;
+  runtime::TimeRequest request =
+      runtime::benchmark_request(loaded_.handle, store(made_up_inputs()), seconds, is_simulated);
+  request.variant = variant_;
+  return runtime::summarize_benchmark(loaded_, device_.call(request, kNoTimeout), is_simulated);
+}
+
+runtime::ProfileReply LoadedModel::time_launches(uint32_t runs) {
+  return device_.call(runtime::ProfileRequest{.handle = loaded_.handle,
+                                              .inputs = store(made_up_inputs()),
+                                              .warmup_runs = 0,
+                                              .runs = runs,
+                                              .variant = variant_},
+                      kNoTimeout);
 }
 
 }  // namespace onnxc

@@ -4,26 +4,21 @@
 #include <vector>
 
 #include "ir/tensor.h"
+#include "runtime/commands/benchmark.h"
 #include "runtime/format/artifact.h"
 #include "tuner/device.h"
 
 namespace onnxc {
 
-struct Benchmark {
-  double median_ms = 0;
-  double min_ms = 0;
-  double p99_ms = 0;
-  size_t runs = 0;
-  double load_ms = 0;
-  uint64_t peak_rss_bytes = 0;
-  int threads = 0;
-  bool is_simulated = false;
-};
-
 /// Of the artifact at `path`, which is checked in full. Throws UserError.
 runtime::Manifest read_manifest(const std::filesystem::path& path);
 
 Backend backend_of(const runtime::Manifest& manifest);
+
+inline Bytes to_bytes(runtime::ByteView view) {
+  const auto bytes = std::as_bytes(std::span(view.data(), view.size()));
+  return {bytes.begin(), bytes.end()};
+}
 
 /// An artifact in a device's runner. All functions throw UserError.
 class LoadedModel {
@@ -34,25 +29,38 @@ class LoadedModel {
   /// From a file that is on the device already.
   LoadedModel(Device& device, runtime::Manifest manifest, const std::string& path_on_device);
 
-  const std::vector<runtime::TensorInfo>& inputs() const { return variant().inputs; }
-  const std::vector<runtime::TensorInfo>& outputs() const { return variant().outputs; }
+  const runtime::Manifest& manifest() const { return manifest_; }
+  int threads() const { return static_cast<int>(loaded_.threads); }
+  Device::Processor processor() { return device_.processor(backend_of(manifest_)); }
+
+  /// Sets the variant that the functions below work on, which at first is the first.
+  void select(uint32_t variant) { variant_ = variant; }
+  const runtime::Variant& variant() const { return manifest_.variants.at(variant_); }
 
   /// Reals from -1 to 1; integers are 0, the one value that is a valid index into anything.
   std::vector<Tensor> made_up_inputs() const;
 
-  /// `inputs` have the types that `inputs()` gives.
+  /// `inputs` have the variant's types.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
 
+  /// Runs the launches from `first` up to `end`, going on from the previous call unless `first` is
+  /// 0, and returns the bytes that `range` then holds.
+  Bytes run_launches(const std::vector<Tensor>& inputs, size_t first, size_t end,
+                     const runtime::BufferRef& range);
+
   /// Times runs on made-up inputs, from host memory to host memory, for about `seconds`.
-  Benchmark benchmark(double seconds);
+  runtime::Benchmark benchmark(double seconds);
+
+  /// Times each launch in `runs` runs on made-up inputs, without a warm-up.
+  runtime::ProfileReply time_launches(uint32_t runs);
 
  private:
-  const runtime::Variant& variant() const { return manifest_.variants.front(); }
   std::vector<runtime::BlobId> store(const std::vector<Tensor>& inputs);
 
   Device& device_;
   runtime::Manifest manifest_;
   runtime::LoadReply loaded_;
+  uint32_t variant_ = 0;
 };
 
 }  // namespace onnxc

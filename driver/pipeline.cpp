@@ -94,9 +94,15 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   throw_if_interrupted();
   StageLog stages(options.dump_folder);
 
-  Graph graph = import_onnx(options.model, options.import);
-  stages.finished("import", graph);
-  const TaskGraph program = optimize(std::move(graph), target, stages);
+  std::vector<ModelVariant> variants;
+  for (const ImportOptions& import : options.imports) {
+    Graph graph = import_onnx(options.model, import);
+    stages.finished("import", graph);
+    const std::string hash = hash_of_model(graph);
+    variants.push_back({optimize(std::move(graph), target, stages), import.dimensions, hash});
+    share_constants(variants);
+  }
+  const TaskGraph program = all_tasks(variants);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
   if (options.tune) tune_program(program, resolved, *threads, options, console);
@@ -107,7 +113,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
       find_workloads(program, target, options.threads.value_or(target.cores));
   const std::vector<Selection> selections = select_configs(
       workloads, target, resolved.log, {threads, options.strict, options.tuning_command}, console);
-  return build_artifact(program, workloads, selections, target, stages);
+  return build_artifact(variants, workloads, selections, target, stages);
 }
 
 }  // namespace onnxc

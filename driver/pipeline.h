@@ -20,7 +20,8 @@ namespace onnxc {
 
 struct CompileOptions {
   std::filesystem::path model;
-  ImportOptions import;
+  /// One for each variant of the artifact.
+  std::vector<ImportOptions> imports = {ImportOptions{}};
   /// `KIND[:MODEL]`, `host`, or a JSON file.
   std::string target = "host";
   /// Those that the user named, if any.

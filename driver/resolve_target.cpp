@@ -7,6 +7,7 @@
 
 #include "backends/presets.h"
 #include "driver/files.h"
+#include "driver/spelling.h"
 #include "driver/wrong_call.h"
 #include "ir/printer.h"
 
@@ -30,14 +31,17 @@ bool is_target_file(const std::string& text) {
 
 [[noreturn]] void refuse_target_name(const std::string& text) {
   std::vector<std::string> names;
+  std::vector<std::string> all{"host"};
   const std::string kind = text.substr(0, text.find(':'));
   for (const Preset& preset : presets()) {
+    all.insert(all.end(), {preset.target.name(), preset.target.kind});
+    all.insert(all.end(), preset.boards.begin(), preset.boards.end());
     if (preset.target.kind == kind) names.push_back(preset.target.name());
     if (preset.is_baseline && find_preset(kind, "") == nullptr) names.push_back(preset.target.kind);
   }
   throw WrongCall(
-      "there is no target {}; use host, {}, a JSON file, or another that `onnxc targets` lists",
-      quote(text), fmt::join(names, ", "));
+      "there is no target {};{} use host, {}, a JSON file, or another that `onnxc targets` lists",
+      quote(text), did_you_mean(text, all), fmt::join(names, ", "));
 }
 
 /// The baseline of `text`'s kind, if `text` is a `KIND:MODEL` that no preset has. A log or a device

@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "driver/spelling.h"
 #include "driver/wrong_call.h"
+#include "ir/printer.h"
 
 namespace onnxc {
 namespace {
@@ -10,21 +12,31 @@ namespace {
 struct NamedCommand {
   std::string_view name;
   std::string_view arguments;
-  /// Null if the name is only reserved, so that adding it will change the meaning of no script.
   void (*run)(const Invocation&) = nullptr;
 };
 
 constexpr std::array<NamedCommand, 9> kCommands{{
     {"run", "OUT.tar --input FILE.npy --output-dir DIR", run_command},
     {"bench", "OUT.tar", bench_command},
+    {"profile", "OUT.tar [--html PAGE.html]", profile_command},
+    {"verify", "MODEL.onnx OUT.tar", verify_command},
+    {"inspect", "MODEL.onnx | OUT.tar", inspect_command},
     {"deploy", "OUT.tar --device ssh://USER@BOARD/FOLDER", deploy_command},
     {"doctor", "[--device D]", doctor_command},
     {"targets", "[--json]", targets_command},
     {"log", "show | merge", log_command},
-    {"profile"},
-    {"verify"},
-    {"inspect"},
 }};
+
+/// A first word that is no file, and looks like none, was meant as a command.
+void refuse_mistyped_command(const std::string& word) {
+  if (std::error_code ignored; word.starts_with('-') || std::filesystem::exists(word, ignored) ||
+                               word.find_first_of("./") != std::string::npos)
+    return;
+  Words names;
+  for (const NamedCommand& command : kCommands) names.emplace_back(command.name);
+  throw WrongCall("there is no command or file {};{} see `onnxc --help`", quote(word),
+                  did_you_mean(word, names));
+}
 
 }  // namespace
 
@@ -32,19 +44,18 @@ void dispatch_command(const Invocation& invocation) {
   const Words& words = invocation.words;
   for (const NamedCommand& command : kCommands) {
     if (words.empty() || words[0] != command.name) continue;
-    if (command.run == nullptr)
-      throw WrongCall("this version has no command `{}`; see `onnxc --help`", command.name);
     return command.run(
         {{words.begin() + 1, words.end()}, invocation.local_runner, invocation.console});
   }
+  if (!words.empty()) refuse_mistyped_command(words[0]);
   compile_command(invocation);
 }
 
 std::string command_overview() {
   std::string text;
   for (const NamedCommand& command : kCommands)
-    if (command.run != nullptr)
-      text += fmt::format("  onnxc {} {}\n", command.name, command.arguments);
+
+    text += fmt::format("  onnxc {} {}\n", command.name, command.arguments);
   return text;
 }
 

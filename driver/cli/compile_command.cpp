@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+#include <numeric>
 
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
@@ -14,11 +14,6 @@
 
 namespace onnxc {
 namespace {
-
-constexpr const char* kExamples = R"(Examples:
-  onnxc resnet18.onnx --tune
-  onnxc model.onnx --dim batch=1 --target aarch64:cortex-a72 -o pi4.tar
-  onnxc model.onnx --target cuda --tune --device ssh://nvidia@tx2)";
 
 struct CompileCommand {
   CompileOptions options;
@@ -43,14 +38,19 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   std::optional<std::string> tune_time, shard;
   Words dimensions, shapes, outputs;
 
-  Flags flags("onnxc", "Compiles an ONNX model into one fast, self-contained file.",
-              fmt::format("Other commands, each with its own --help:\n{}\n{}", command_overview(),
-                          kExamples));
+  Flags flags(
+      "onnxc", "Compiles an ONNX model into one fast, self-contained file.",
+      {"resnet18.onnx --tune", "model.onnx --dim batch=1 --target aarch64:cortex-a72 -o pi4.tar",
+       "bert.onnx --dim batch=1,4 --dim length=64,128",
+       "model.onnx --target cuda --tune --device ssh://nvidia@tx2"},
+      fmt::format("Other commands, each with its own --help:\n{}\n", command_overview()));
   flags.add({"model", "MODEL.onnx", "The ONNX file", true}, model);
   flags.add({"-o,--output", "OUT.tar", "The artifact; by default MODEL.tar in this folder"},
             output);
   flags.add({"--target", "T", "host (the default), KIND[:MODEL] or a JSON file"}, options.target);
-  flags.add_repeated({"--dim", "NAME=N", "Binds a symbolic dimension"}, dimensions);
+  flags.add_repeated(
+      {"--dim", "NAME=N[,N...]", "Binds a symbolic dimension; a list gives one variant each"},
+      dimensions);
   flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets an input's shape"}, shapes);
   flags.add_repeated({"--outputs", "NAME,...", "Cuts the graph at these values"}, outputs);
   flags.add_switch("--tune", "Finds the fastest configs on the device first", options.tune);
@@ -70,9 +70,9 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
   if (precision != "fp32") throw WrongCall("--precision takes only fp32, not {}", quote(precision));
   options.model = model;
-  options.import.dimensions = parse_dimensions(dimensions);
-  options.import.shapes = parse_shapes(shapes);
-  options.import.outputs = split_at_commas(outputs);
+  options.imports.clear();
+  for (const Dimensions& bound : parse_dimension_lists(dimensions))
+    options.imports.push_back({bound, parse_shapes(shapes), split_at_commas(outputs)});
   if (tune_time) options.tune_seconds = parse_duration("--tune-time", *tune_time);
   if (shard) options.shard = parse_shard(*shard);
   options.devices = devices.all();
@@ -81,13 +81,6 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   if (!dump.empty()) options.dump_folder = dump;
   options.tuning_command = tuning_command(invocation.words);
   return CompileCommand{options, output.empty() ? options.model.stem().string() + ".tar" : output};
-}
-
-bool is_tar_archive(const std::filesystem::path& path) {
-  constexpr int kOffsetOfMagic = 257;
-  std::string magic(5, '\0');
-  std::ifstream(path, std::ios::binary).seekg(kOffsetOfMagic).read(magic.data(), std::ssize(magic));
-  return magic == "ustar";
 }
 
 /// Models, their weights and logs are not to be lost to a slip of -o.
@@ -134,10 +127,18 @@ void compile_command(const Invocation& invocation) {
       bytes += piece.size();
     });
   });
-  const runtime::Variant& variant = artifact.manifest.variants.front();
-  fmt::print(results, "wrote {} ({:.2f} MB; launches: {}; working memory: {:.2f} MB)\n",
-             command.output.string(), megabytes(bytes), variant.launches.size(),
-             megabytes(variant.arena_bytes.front()));
+  size_t launches = 0;
+  uint64_t memory = 0;
+  const std::vector<runtime::Variant>& variants = artifact.manifest.variants;
+  for (const runtime::Variant& variant : variants) {
+    launches = std::max(launches, variant.launches.size());
+    memory = std::max(memory, std::reduce(variant.arena_bytes.begin(), variant.arena_bytes.end()));
+  }
+  fmt::print(
+      results, "wrote {} ({:.2f} MB; {}launches: {}; working memory: {:.2f} MB)\n",
+      command.output.string(), megabytes(bytes),
+      variants.size() > 1 ? fmt::format("{} variants; in the largest, ", variants.size()) : "",
+      launches, megabytes(memory));
 }
 
 }  // namespace onnxc

@@ -59,7 +59,8 @@ void deploy_command(const Invocation& invocation) {
   std::string artifact;
   Flags flags("onnxc deploy",
               "Puts an artifact, the runtime library, its header and the runner on a board, and "
-              "runs it once.");
+              "runs it once.",
+              {"model.tar --device ssh://pi@board/opt/app"});
   flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
   DeviceFlags device_flags(flags, invocation,
                            "ssh://[USER@]HOST[:PORT][/FOLDER]; repeat it for several boards");

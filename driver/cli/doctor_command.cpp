@@ -134,7 +134,8 @@ void doctor_command(const Invocation& invocation) {
   std::optional<std::string> wanted;
   bool json = false;
   Flags flags("onnxc doctor",
-              "Runs a tiny kernel on each back end of a device, and tells what works.");
+              "Runs a tiny kernel on each back end of a device, and tells what works.",
+              {"--device ssh://pi@board"});
   DeviceFlags devices(flags, invocation);
   flags.add({"--target", "T", "Checks only this target, and fails unless it works"}, wanted);
   flags.add_switch("--json", "Prints one JSON object", json);

@@ -4,10 +4,13 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <set>
 #include <sstream>
+#include <utility>
 
 #include "driver/wrong_call.h"
 #include "ir/printer.h"
+#include "runtime/commands/benchmark.h"
 
 namespace onnxc {
 namespace {
@@ -19,16 +22,22 @@ std::optional<int64_t> parse_extent(std::string_view text) {
   return extent;
 }
 
-std::optional<Shape> parse_shape(std::string_view text) {
+std::optional<Shape> parse_extents(std::string_view text, char separator) {
   Shape shape;
   for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find('x', start), text.size());
+    const size_t end = std::min(text.find(separator, start), text.size());
     const std::optional<int64_t> extent = parse_extent(text.substr(start, end - start));
     if (!extent) return std::nullopt;
     shape.push_back(*extent);
     start = end + 1;
   }
   return shape;
+}
+
+std::optional<Shape> parse_shape(std::string_view text) { return parse_extents(text, 'x'); }
+
+std::optional<Shape> parse_extent_list(std::string_view text) {
+  return text.empty() ? std::nullopt : parse_extents(text, ',');
 }
 
 /// Names from a model may hold '=', so the last one splits.
@@ -53,23 +62,45 @@ std::map<std::string, T> parse_bindings(std::string_view flag, std::string_view 
 }  // namespace
 
 double parse_duration(std::string_view flag, const std::string& text) {
-  const std::map<std::string_view, double> units{{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                                 {"m", 60}, {"min", 60},  {"h", 3600}};
-  double number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const auto unit = units.find(rest);
-  if (error != std::errc() || unit == units.end() || number <= 0 || !std::isfinite(number))
-    throw WrongCall("cannot read {} {}; give a time above zero, such as 30s, 5m or 1h", flag,
-                    quote(text));
-  return number * unit->second;
+  try {
+    return runtime::parse_duration(std::string(flag), text);
+  } catch (const runtime::Error& error) {
+    throw WrongCall("{}", error.what());
+  }
 }
 
-std::map<std::string, int64_t> parse_dimensions(const std::vector<std::string>& flags) {
+Dimensions parse_dimensions(const std::vector<std::string>& flags) {
   return parse_bindings("--dim", "batch=1", flags, parse_extent);
+}
+
+std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& flags) {
+  constexpr size_t kMostVariants = 64;
+  std::vector<Dimensions> combinations(1);
+  for (const auto& [name, extents] :
+       parse_bindings("--dim", "batch=1 or --dim batch=1,4,8", flags, parse_extent_list)) {
+    if (std::set(extents.begin(), extents.end()).size() < extents.size())
+      throw WrongCall("--dim gives {} the same extent twice; list each once", quote(name));
+    if (combinations.size() * extents.size() > kMostVariants)
+      throw WrongCall(
+          "the --dim flags give more than {} combinations, each of which is compiled; list fewer "
+          "extents, and pad inputs up to the next one",
+          kMostVariants);
+    for (const Dimensions& partial : std::exchange(combinations, {}))
+      for (const int64_t extent : extents) combinations.emplace_back(partial)[name] = extent;
+  }
+  return combinations;
 }
 
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags) {
   return parse_bindings("--shape", "input=1x3x224x224", flags, parse_shape);
+}
+
+double parse_tolerance(const std::string& text) {
+  double number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || *rest != '\0' || !std::isfinite(number) || number < 0)
+    throw WrongCall("cannot read --tolerance {}; write it like 0.001 or 1e-4", quote(text));
+  return number;
 }
 
 Shard parse_shard(const std::string& text) {

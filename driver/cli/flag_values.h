@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/variants.h"
 #include "ir/type.h"
 #include "tuner/shell_words.h"
 #include "tuner/workload.h"
@@ -16,10 +17,16 @@ namespace onnxc {
 double parse_duration(std::string_view flag, const std::string& text);
 
 /// From `--dim NAME=N` flags.
-std::map<std::string, int64_t> parse_dimensions(const std::vector<std::string>& flags);
+Dimensions parse_dimensions(const std::vector<std::string>& flags);
+
+/// From `--dim NAME=N,...` flags: every combination, starting with that of the first extents.
+std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& flags);
 
 /// From `--shape INPUT=1x3x224x224` flags.
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags);
+
+/// From `--tolerance X`.
+double parse_tolerance(const std::string& text);
 
 /// From `--shard K/N`.
 Shard parse_shard(const std::string& text);

@@ -4,7 +4,10 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "driver/cli/flag_values.h"
+#include "driver/spelling.h"
 #include "driver/wrong_call.h"
+#include "ir/printer.h"
 #include "runtime/version.h"
 
 namespace onnxc {
@@ -14,12 +17,29 @@ CLI::Option* describe_option(CLI::Option* option, const Flags::Flag& flag) {
   return option->description(flag.help)->type_name(flag.placeholder)->required(flag.is_required);
 }
 
+/// Throws WrongCall for the first flag that `app` has met and does not know.
+void refuse_unknown_flag(const CLI::App& app) {
+  Words known;
+  for (const CLI::Option* option : app.get_options())
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  for (const std::string& word : app.remaining()) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag.starts_with('-') && flag != "--")
+      throw WrongCall("there is no flag {};{} see `{} --help`", quote(flag),
+                      did_you_mean(flag, known), app.get_name());
+  }
+}
+
 }  // namespace
 
-Flags::Flags(const std::string& command, const std::string& about, const std::string& footer)
+Flags::Flags(const std::string& command, const std::string& about, const Words& examples,
+             const std::string& footer)
     : app_(std::make_unique<CLI::App>(about, command)) {
-  app_->footer(footer);
-  if (command == "onnxc") app_->set_version_flag("--version", "");
+  std::string list;
+  for (const std::string& line : examples) list += fmt::format("\n  {} {}", command, line);
+  app_->footer(footer + "Examples:" + list);
+  app_->set_version_flag("--version", "", "Prints the version");
+  app_->set_help_flag("-h,--help", "Prints this help");
 }
 
 Flags::~Flags() = default;
@@ -65,6 +85,7 @@ bool Flags::parse(const Words& words) {
   } catch (const CLI::CallForVersion&) {
     fmt::print("onnxc {}\n", runtime::kVersion);
   } catch (const CLI::ParseError& error) {
+    refuse_unknown_flag(*app_);
     throw WrongCall("{}; see `{} --help`", error.what(), app_->get_name());
   }
   return false;
@@ -97,6 +118,23 @@ DeviceAddress DeviceFlags::address_of(const std::string& name) const {
   } catch (const UserError& error) {
     throw WrongCall("{}", error.what());
   }
+}
+
+VariantFlags::VariantFlags(Flags& flags, const std::string& help) {
+  flags.add_repeated({"--dim", "NAME=N", help}, dimensions_);
+}
+
+std::vector<uint32_t> VariantFlags::all(const runtime::Manifest& manifest) const {
+  return variants_with(manifest, parse_dimensions(dimensions_));
+}
+
+uint32_t VariantFlags::first(const runtime::Manifest& manifest, Console& console) const {
+  const std::vector<uint32_t> allowed = all(manifest);
+  if (allowed.size() > 1)
+    console.note(fmt::format("using {}, the first of {} variants; --dim chooses another",
+                             quote(describe_dimensions(manifest.variants[allowed.front()])),
+                             allowed.size()));
+  return allowed.front();
 }
 
 }  // namespace onnxc

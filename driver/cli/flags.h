@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/format/manifest.h"
 #include "tuner/console.h"
 #include "tuner/device_address.h"
 
@@ -29,8 +30,9 @@ struct Invocation {
 /// keeps CLI11, which is slow to compile, in one file.
 class Flags {
  public:
-  /// `command` is what users type, such as "onnxc run".
-  Flags(const std::string& command, const std::string& about, const std::string& footer = "");
+  /// `command` is what users type, such as "onnxc run", and each example what follows that.
+  Flags(const std::string& command, const std::string& about, const Words& examples,
+        const std::string& footer = "");
   ~Flags();
 
   struct Flag {
@@ -77,6 +79,20 @@ class DeviceFlags {
   std::filesystem::path local_runner_;
   Words names_;
   std::optional<int> gpu_;
+};
+
+/// `--dim`, for the commands that read an artifact. The functions throw UserError.
+class VariantFlags {
+ public:
+  VariantFlags(Flags& flags, const std::string& help);
+
+  /// Those that the flags allow, which without flags is all.
+  std::vector<uint32_t> all(const runtime::Manifest& manifest) const;
+  /// The first of those, with a note if there are others.
+  uint32_t first(const runtime::Manifest& manifest, Console& console) const;
+
+ private:
+  Words dimensions_;
 };
 
 }  // namespace onnxc

@@ -1,5 +1,8 @@
 #pragma once
 
+// Tensors from `[NAME=]FILE` flags. A file is .npy, .npz or ONNX's .pb. Tensors without a name go,
+// in order, to the places that no name claims. The functions throw UserError or runtime::Error.
+
 #include <string>
 #include <vector>
 
@@ -9,9 +12,19 @@
 
 namespace onnxc {
 
-/// One tensor for each of a model's `inputs`, from `--input [NAME=]FILE.npy` flags. Files without a
-/// name go, in order, to the inputs that no flag names. Throws UserError.
-std::vector<Tensor> read_input_files(const std::vector<runtime::TensorInfo>& inputs,
-                                     const std::vector<std::string>& flags, Console& console);
+inline constexpr const char* kInputHelp =
+    ".npy, .npz or .pb; files without a name bind in the model's order";
+
+struct GivenInputs {
+  uint32_t variant = 0;  ///< The one that has their shapes.
+  std::vector<Tensor> tensors;
+};
+
+GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
+                        const std::vector<std::string>& flags, Console& console);
+
+/// One tensor for each of `outputs`. It has that shape, and may have another element type.
+std::vector<Tensor> read_expected_outputs(const std::vector<runtime::TensorInfo>& outputs,
+                                          const std::vector<std::string>& flags);
 
 }  // namespace onnxc

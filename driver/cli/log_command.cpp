@@ -7,6 +7,7 @@
 
 #include "driver/cli/commands.h"
 #include "driver/cli/json_output.h"
+#include "driver/reports/table.h"
 #include "driver/wrong_call.h"
 #include "ir/printer.h"
 #include "tuner/log_file.h"
@@ -72,12 +73,6 @@ std::vector<LogSummary> summarize(const std::vector<LogLine>& lines) {
   return summaries;
 }
 
-/// A log's text, which anyone may have written, without what would drive a terminal.
-std::string printable(const std::string& text) {
-  const std::string quoted = quote(text);
-  return quoted.substr(1, quoted.size() - 2);
-}
-
 void print_summaries(const std::vector<LogSummary>& summaries) {
   std::string heading;
   for (const auto& [choice, trials, failures] : summaries) {
@@ -97,7 +92,8 @@ void print_summaries(const std::vector<LogSummary>& summaries) {
 void show_logs(const Words& words, Console& console) {
   Words files;
   bool json = false;
-  Flags flags("onnxc log show", "Prints the config that builds take for each task.");
+  Flags flags("onnxc log show", "Prints the config that builds take for each task.",
+              {"onnxc-tuning/cuda.jsonl"});
   flags.add_list({"logs", "LOG", "By default all in onnxc-tuning"}, files);
   flags.add_switch("--json", "Prints a JSON array of those records, with their counts of trials",
                    json);
@@ -120,7 +116,8 @@ void merge_logs(const Words& words, Console& console) {
   Words files;
   std::optional<std::string> output;
   Flags flags("onnxc log merge",
-              "Joins logs. Where two have a choice for one task, the later one's counts.");
+              "Joins logs. Where two have a choice for one task, the later one's counts.",
+              {"first.jsonl second.jsonl -o onnxc-tuning/cuda.jsonl"});
   flags.add_list({"logs", "LOG", "The logs to read", true}, files);
   flags.add({"-o,--output", "OUT.jsonl", "The log to add them to; by default they are printed"},
             output);

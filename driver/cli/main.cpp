@@ -8,6 +8,7 @@
 
 #include "driver/cli/commands.h"
 #include "driver/wrong_call.h"
+#include "runtime/support/error.h"
 #include "tuner/interruption.h"
 
 namespace onnxc {
@@ -39,6 +40,9 @@ int run(const std::vector<std::string>& words) {
     console.say(std::string("error: ") + error.what());
     return kWrongCall;
   } catch (const UserError& error) {
+    console.say(std::string("error: ") + error.what());
+    return kFailure;
+  } catch (const runtime::Error& error) {
     console.say(std::string("error: ") + error.what());
     return kFailure;
   } catch (const Interrupted& interrupted) {

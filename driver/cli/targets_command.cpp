@@ -7,7 +7,7 @@ namespace onnxc {
 
 void targets_command(const Invocation& invocation) {
   bool json = false;
-  Flags flags("onnxc targets", "Lists the targets.");
+  Flags flags("onnxc targets", "Lists the targets.", {"--json"});
   flags.add_switch("--json", "Prints each in the form of a target file", json);
   if (!flags.parse(invocation.words)) return;
 

@@ -1,0 +1,40 @@
+#include "driver/cli/commands.h"
+#include "driver/cli/flag_values.h"
+#include "driver/files.h"
+#include "driver/reports/inspection.h"
+#include "driver/wrong_call.h"
+
+namespace onnxc {
+
+void inspect_command(const Invocation& invocation) {
+  std::string path;
+  Words dimensions, shapes, outputs;
+  bool json = false;
+  Flags flags("onnxc inspect",
+              "Describes a model and tells whether it compiles, or describes an artifact.",
+              {"model.onnx --dim batch=8", "model.tar --json"});
+  flags.add({"file", "MODEL.onnx|OUT.tar", "A model or an artifact", true}, path);
+  flags.add_repeated(
+      {"--dim", "NAME=N", "Binds a model's dimension, or picks an artifact's variant"}, dimensions);
+  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets the shape of a model's input"}, shapes);
+  flags.add_repeated({"--outputs", "NAME,...", "Cuts a model at these values"}, outputs);
+  flags.add_switch("--json", "Prints one JSON object", json);
+  if (!flags.parse(invocation.words)) return;
+  const ImportOptions options{parse_dimensions(dimensions), parse_shapes(shapes),
+                              split_at_commas(outputs)};
+
+  std::error_code ignored;
+  if (!path.ends_with(".tar") && !is_tar_archive(path) &&
+      !std::filesystem::exists(std::filesystem::path(path) / runtime::kManifestName, ignored)) {
+    const ModelSurvey survey = survey_model(path, options);
+    fmt::print("{}", json ? model_json(survey) : model_text(survey));
+    return;
+  }
+  if (!shapes.empty() || !outputs.empty())
+    throw WrongCall("--shape and --outputs are for a model, and {} is an artifact", path);
+  const runtime::LoadedArtifact artifact = runtime::load_artifact(path);
+  const std::vector<uint32_t> variants = variants_with(artifact.manifest, options.dimensions);
+  fmt::print("{}", json ? artifact_json(artifact, variants) : artifact_text(artifact, variants));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,64 @@
+#include "driver/cli/commands.h"
+#include "driver/cli/flag_values.h"
+#include "driver/files.h"
+#include "driver/reports/profile.h"
+#include "driver/reports/profile_formats.h"
+
+namespace onnxc {
+namespace {
+
+/// The artifact and the log are not to be lost to a slip.
+void check_report_path(const std::string& path, const Words& files_read) {
+  std::error_code ignored;
+  for (const std::string& file : files_read)
+    if (std::filesystem::equivalent(path, file, ignored))
+      throw UserError("the report would replace {}; name another file", file);
+  if (path.ends_with(".tar") || path.ends_with(".onnx"))
+    throw UserError("{} is no name for a report; end it in .html or .json", path);
+  check_writable(path);
+}
+
+}  // namespace
+
+void profile_command(const Invocation& invocation) {
+  std::string artifact;
+  std::string duration = "3";
+  std::optional<std::string> page, trace, log;
+  std::optional<int> threads;
+  bool json = false;
+  Flags flags(
+      "onnxc profile", "Times each fused layer of an artifact within whole runs.",
+      {"model.tar", "model.tar --device ssh://pi@board --html page.html --trace trace.json"});
+  flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
+  flags.add({"--seconds", "S", "How long to run at most; by default 3"}, duration);
+  flags.add_threads("By default one for each big core", threads);
+  VariantFlags variants(flags, "Which variant; by default the first");
+  DeviceFlags devices(flags, invocation);
+  flags.add_switch("--json", "Prints one JSON object", json);
+  flags.add({"--html", "FILE", "Writes a page with a timeline, a roofline and tuning curves"},
+            page);
+  flags.add({"--trace", "FILE", "Writes a trace for Perfetto or chrome://tracing"}, trace);
+  flags.add({"--log", "FILE", "The log for the tuning curves; by default onnxc-tuning/KIND.jsonl"},
+            log);
+  if (!flags.parse(invocation.words)) return;
+  const double seconds = parse_duration("--seconds", duration);
+  for (const std::optional<std::string>& path : {page, trace})
+    if (path) check_report_path(*path, {artifact, log.value_or("")});
+  if (std::error_code ignored; log && !std::filesystem::exists(*log, ignored))
+    throw UserError("there is no log at {}", *log);
+
+  Device device(devices.only());
+  LoadedModel model(device, artifact, threads.value_or(0));
+  model.select(variants.first(model.manifest(), invocation.console));
+  const Profile profile = measure_profile(model, artifact, seconds);
+  if (trace) write_file(*trace, profile_trace(profile));
+  if (page) {
+    const std::string kind = profile.target.substr(0, profile.target.find(':'));
+    const TuningLog records(log.value_or(fmt::format("{}/{}.jsonl", kDefaultLogFolder, kind)),
+                            invocation.console);
+    write_file(*page, profile_page(profile, tuning_curves(profile, records)));
+  }
+  fmt::print("{}", json ? profile_json(profile) : profile_table(profile));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "driver/cli/commands.h"
+#include "driver/cli/flag_values.h"
+#include "driver/cli/input_files.h"
+#include "driver/reports/layer_json.h"
+#include "driver/reports/table.h"
+#include "driver/reports/verification.h"
+#include "driver/wrong_call.h"
+
+namespace onnxc {
+namespace {
+
+std::string verification_text(const runtime::Variant& variant, const Verification& result) {
+  using enum Table::Align;
+  Table table(
+      {{"output"}, {"type"}, {"absolute error", Right}, {"relative error", Right}, {"result"}});
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    const Comparison& output = result.outputs[i];
+    table.add_row({variant.outputs[i].name, runtime::spell_type(variant.outputs[i]),
+                   fmt::format("{:.2g}", output.absolute_error),
+                   fmt::format("{:.2g}", output.relative_error),
+                   output.passes() ? fmt::format("within {:g}", result.tolerance)
+                                   : "FAILED: " + describe(output)});
+  }
+  const std::string dimensions = printable(describe_dimensions(variant));
+  return (dimensions.empty() ? "" : dimensions + "\n") + table.text();
+}
+
+/// JSON has no infinity: such an error becomes null.
+OutputJson with_comparison(OutputJson json, const Comparison& comparison) {
+  json["absolute_error"] = comparison.absolute_error;
+  json["relative_error"] = comparison.relative_error;
+  json["mismatches"] = comparison.mismatches;
+  json["nans"] = comparison.nans;
+  return json;
+}
+
+OutputJson verification_json(const runtime::Variant& variant, const Verification& result) {
+  OutputJson outputs = OutputJson::array();
+  for (size_t i = 0; i < result.outputs.size(); ++i)
+    outputs.push_back(with_comparison({{"name", variant.outputs[i].name}}, result.outputs[i]));
+  OutputJson layer;
+  if (result.culprit) {
+    layer = with_comparison(layer_json(result.culprit->layer), result.culprit->comparison);
+    layer["number"] = result.culprit->number;
+  }
+  return {{"dimensions", dimensions_json(variant)},
+          {"passed", result.passes()},
+          {"tolerance", result.tolerance},
+          {"outputs", outputs},
+          {"layer", layer},
+          {"diagnosis", result.passes() ? OutputJson() : OutputJson(result.diagnosis)}};
+}
+
+/// Prints the results of all `variants`, then throws UserError if one has failed.
+void report_verifications(LoadedModel& model, const std::vector<uint32_t>& variants,
+                          const VerifyOptions& options, bool json, Console& console) {
+  OutputJson results = OutputJson::array();
+  std::optional<std::string> failure;
+  for (const uint32_t variant : variants) {
+    model.select(variant);
+    const Verification result = verify_variant(model, options, console);
+    results.push_back(verification_json(model.variant(), result));
+    if (!json) fmt::print("{}", verification_text(model.variant(), result));
+    std::fflush(stdout);
+    if (!result.passes() && !failure) failure = result.diagnosis;
+  }
+  if (json)
+    print_json({{"passed", !failure},
+                {"reference", options.expected ? "files" : "evaluator"},
+                {"seed", options.inputs ? OutputJson() : OutputJson(options.seed)},
+                {"variants", results}});
+  if (!options.expected)
+    console.note(
+        "compared only with onnxc's own evaluator, which shares the compiler's reading of the "
+        "model; to check that too, give PyTorch's tensors with --input and --expect");
+  if (failure) throw UserError("{}", *failure);
+}
+
+}  // namespace
+
+void verify_command(const Invocation& invocation) {
+  std::string source, artifact;
+  Words inputs, expected;
+  std::optional<std::string> tolerance;
+  std::optional<int> seed, threads;
+  bool json = false;
+  Flags flags(
+      "onnxc verify",
+      "Checks an artifact's outputs, and on a mismatch names the first layer that diverges.",
+      {"model.onnx model.tar --device ssh://pi@board",
+       "model.onnx model.tar --input image.npy --expect logits.npy"});
+  flags.add({"model", "MODEL.onnx", "The ONNX file", true}, source);
+  flags.add({"artifact", "OUT.tar", "What onnxc compiled from it", true}, artifact);
+  flags.add_list({"--input", "[NAME=]FILE", kInputHelp}, inputs);
+  flags.add_list({"--expect", "[NAME=]FILE", "The right outputs for those inputs, likewise"},
+                 expected);
+  flags.add({"--seed", "N", "For the inputs, if none are given; by default 0"}, seed, 0, INT32_MAX);
+  flags.add(
+      {"--tolerance", "X", "The relative error allowed; by default 0.001, or 0.02 with float16"},
+      tolerance);
+  flags.add_threads("By default one for each big core", threads);
+  VariantFlags variant_flags(flags, "Which variants; by default the inputs', or all");
+  DeviceFlags devices(flags, invocation);
+  flags.add_switch("--json", "Prints one JSON object", json);
+  if (!flags.parse(invocation.words)) return;
+  if (source.ends_with(".tar") && !artifact.ends_with(".tar"))
+    throw WrongCall("the model comes first: onnxc verify {}", to_shell_line({artifact, source}));
+  VerifyOptions options{.model = source, .seed = static_cast<unsigned>(seed.value_or(0))};
+  if (tolerance) options.tolerance = parse_tolerance(*tolerance);
+
+  Device device(devices.only());
+  LoadedModel model(device, artifact, threads.value_or(0));
+  std::vector<uint32_t> variants = variant_flags.all(model.manifest());
+  if (!expected.empty() && inputs.empty() && !model.variant().inputs.empty())
+    throw WrongCall("--expect requires --input, with the inputs that gave those outputs");
+  if (!inputs.empty()) {
+    const GivenInputs given = read_inputs(model.manifest().variants, inputs, invocation.console);
+    if (std::ranges::count(variants, given.variant) == 0)
+      throw WrongCall("the inputs have other shapes than --dim asks for; drop that flag");
+    variants = {given.variant};
+    options.inputs = given.tensors;
+  }
+  model.select(variants.front());
+  if (!expected.empty())
+    options.expected = read_expected_outputs(model.variant().outputs, expected);
+  report_verifications(model, variants, options, json, invocation.console);
+}
+
+}  // namespace onnxc

@@ -1,0 +1,68 @@
+#include "driver/reports/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace onnxc {
+namespace {
+
+constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
+
+/// Leaves out the huge numbers that masks use for minus infinity, which would hide every error.
+double mean_magnitude(const Tensor& tensor) {
+  constexpr double kPracticallyInfinite = 1e30;
+  double sum = 0;
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i)
+    if (const double magnitude = std::abs(tensor.real_at(i)); magnitude < kPracticallyInfinite)
+      sum += magnitude;
+  return sum / static_cast<double>(std::max<int64_t>(tensor.size(), 1));
+}
+
+Shape coordinates_at(int64_t offset, const Shape& shape) {
+  Shape coordinates(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis])
+    coordinates[axis] = offset % shape[axis];
+  return coordinates;
+}
+
+}  // namespace
+
+Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance) {
+  check(actual.shape() == expected.shape(), "compared tensors have one shape");
+  const bool is_real = is_float(actual.type().element);
+  // A double cannot tell large 64-bit integers apart.
+  const bool compares_bits = !is_real && !is_float(expected.type().element);
+  const double mean = mean_magnitude(expected);
+  Comparison result{.elements = actual.size()};
+  for (int64_t i = 0; i < result.elements; ++i) {
+    const double got = actual.real_at(i);
+    const double wanted = expected.real_at(i);
+    result.nans += std::isnan(got) ? 1 : 0;
+    if (compares_bits ? actual.at(i) == expected.at(i) : got == wanted) continue;
+    if (std::isnan(got) && std::isnan(wanted)) continue;
+    const bool are_finite = std::isfinite(got) && std::isfinite(wanted);
+    const double difference = are_finite ? std::abs(got - wanted) : kInfiniteError;
+    const double relative =
+        is_real && are_finite ? difference / (std::abs(wanted) + mean) : kInfiniteError;
+    result.absolute_error = std::max(result.absolute_error, difference);
+    result.mismatches += relative > tolerance ? 1 : 0;
+    if (relative <= result.relative_error) continue;
+    result.relative_error = relative;
+    result.worst_coordinates = coordinates_at(i, actual.shape());
+    result.worst_actual = got;
+    result.worst_expected = wanted;
+  }
+  return result;
+}
+
+std::string describe(const Comparison& comparison) {
+  if (comparison.mismatches == 0)
+    return fmt::format("{} of {} elements are NaN", comparison.nans, comparison.elements);
+  return fmt::format("{} of {} elements differ; {} is {:.7g}, and should be {:.7g}",
+                     comparison.mismatches, comparison.elements,
+                     to_string(comparison.worst_coordinates), comparison.worst_actual,
+                     comparison.worst_expected);
+}
+
+}  // namespace onnxc

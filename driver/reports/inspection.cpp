@@ -1,0 +1,200 @@
+#include "driver/reports/inspection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "driver/reports/layer_json.h"
+#include "driver/reports/table.h"
+#include "driver/variants.h"
+#include "tuner/console.h"
+
+namespace onnxc {
+namespace {
+
+std::string fact_line(std::string_view label, const std::string& text) {
+  return fmt::format("{:<12}{}\n", label, printable(text));
+}
+
+std::string tensor_lines(std::string_view label, const std::vector<runtime::TensorInfo>& tensors) {
+  std::string text;
+  for (const runtime::TensorInfo& tensor : tensors)
+    text += fact_line(label, tensor.name + ": " + runtime::spell_type(tensor));
+  return text;
+}
+
+OutputJson tensors_json(const std::vector<runtime::TensorInfo>& tensors) {
+  OutputJson json = OutputJson::array();
+  for (const auto& [name, type, shape] : tensors)
+    json.push_back({{"name", name}, {"type", runtime::name_of(type)}, {"shape", shape}});
+  return json;
+}
+
+std::string spell_flops(uint64_t flops) {
+  return fmt::format("{:.4g} GFLOP", static_cast<double>(flops) / 1e9);
+}
+
+std::string declared_type(const OnnxInput& input) {
+  if (!input.shape) return element_type_name(input) + ", of unknown shape";
+  std::vector<std::string> extents;
+  for (const auto& [extent, name] : *input.shape)
+    extents.push_back(extent ? std::to_string(*extent) : name.empty() ? "?" : name);
+  return fmt::format("{}[{}]", element_type_name(input), fmt::join(extents, ", "));
+}
+
+OutputJson declared_shape_json(const OnnxInput& input) {
+  if (!input.shape) return nullptr;
+  OutputJson json = OutputJson::array();
+  for (const auto& [extent, name] : *input.shape)
+    json.push_back(extent ? OutputJson(*extent) : name.empty() ? OutputJson() : OutputJson(name));
+  return json;
+}
+
+std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
+
+/// What one executor of a variant needs, besides the module and the weights, which are shared.
+struct VariantNeeds {
+  uint64_t flops = 0;
+  uint64_t arena_bytes = 0;
+  uint64_t input_bytes = 0;
+  uint64_t output_bytes = 0;
+};
+
+VariantNeeds needs_of(const runtime::Variant& variant) {
+  VariantNeeds needs{.arena_bytes =
+                         std::reduce(variant.arena_bytes.begin(), variant.arena_bytes.end())};
+  for (const runtime::Launch& launch : variant.launches) needs.flops += launch.flops;
+  for (const runtime::TensorInfo& input : variant.inputs) needs.input_bytes += byte_size(input);
+  for (const runtime::TensorInfo& output : variant.outputs) needs.output_bytes += byte_size(output);
+  return needs;
+}
+
+std::string layers_table(const std::vector<Layer>& layers) {
+  using enum Table::Align;
+  Table table({{"#", Right}, {"MFLOP", Right}, {"layer"}, {"nodes"}, {"origin"}, {"config"}});
+  for (size_t number = 0; const Layer& layer : layers)
+    table.add_row({std::to_string(number++),
+                   fmt::format("{:.3f}", static_cast<double>(layer.flops) / 1e6), describe(layer),
+                   summarize_nodes(layer), runtime::name_of(layer.origin),
+                   to_string(layer.config)});
+  return table.text();
+}
+
+std::string variant_text(const runtime::Variant& variant) {
+  const std::vector<Layer> layers = layers_of(variant);
+  std::vector<std::string> origins;
+  for (size_t i = 0; i < runtime::kConfigOriginNames.size(); ++i)
+    if (const auto count =
+            std::ranges::count(layers, static_cast<runtime::ConfigOrigin>(i), &Layer::origin))
+      origins.push_back(fmt::format("{} {}", count, runtime::kConfigOriginNames[i]));
+  const VariantNeeds needs = needs_of(variant);
+  return (variant.dimensions.empty() ? "" : fact_line("variant", describe_dimensions(variant))) +
+         tensor_lines("input", variant.inputs) + tensor_lines("output", variant.outputs) +
+         fact_line("work", spell_flops(needs.flops) + " in " + counted(layers.size(), "layer")) +
+         fact_line("configs", fmt::to_string(fmt::join(origins, ", "))) +
+         fact_line("memory", fmt::format("{} bytes of arenas, {} of scratch for each thread, {} of "
+                                         "inputs and {} of outputs",
+                                         needs.arena_bytes, variant.thread_scratch_bytes,
+                                         needs.input_bytes, needs.output_bytes)) +
+         "\n" + layers_table(layers);
+}
+
+OutputJson variant_json(const runtime::Variant& variant) {
+  OutputJson layers = OutputJson::array();
+  for (const Layer& layer : layers_of(variant)) layers.push_back(layer_json(layer));
+  const VariantNeeds needs = needs_of(variant);
+  return {{"dimensions", dimensions_json(variant)},
+          {"inputs", tensors_json(variant.inputs)},
+          {"outputs", tensors_json(variant.outputs)},
+          {"flops", needs.flops},
+          {"arena_bytes", needs.arena_bytes},
+          {"thread_scratch_bytes", variant.thread_scratch_bytes},
+          {"input_bytes", needs.input_bytes},
+          {"output_bytes", needs.output_bytes},
+          {"layers", layers}};
+}
+
+}  // namespace
+
+std::string model_text(const ModelSurvey& survey) {
+  std::string text;
+  for (const auto& [domain, version] : survey.opsets)
+    text += fact_line("opset", fmt::format("{} {}", domain_name(domain), version));
+  for (const OnnxInput& input : survey.inputs)
+    text += fact_line("input", input.name + ": " + declared_type(input));
+  if (!survey.symbolic_dimensions.empty())
+    text += fact_line("symbolic", fmt::to_string(fmt::join(survey.symbolic_dimensions, ", ")));
+  text += tensor_lines("output", survey.outputs);
+  if (survey.obstacle)
+    for (const std::string& name : survey.output_names) text += fact_line("output", name);
+  for (const auto& [name, count] : survey.operators)
+    text += fact_line("operator", fmt::format("{} x{}", name, count));
+
+  const std::string condition = survey.assumed_flags.empty()
+                                    ? ""
+                                    : fmt::format(" with {}", fmt::join(survey.assumed_flags, " "));
+  if (survey.obstacle)
+    return text + fmt::format("\nIt does not compile{}: {}\n", condition, *survey.obstacle);
+  return text + fmt::format("\nIt compiles{}: {} in {}.\n", condition, spell_flops(survey.flops),
+                            counted(survey.layers, "layer"));
+}
+
+std::string model_json(const ModelSurvey& survey) {
+  OutputJson opsets = OutputJson::object();
+  for (const auto& [domain, version] : survey.opsets) opsets[domain_name(domain)] = version;
+  OutputJson inputs = OutputJson::array();
+  for (const OnnxInput& input : survey.inputs)
+    inputs.push_back({{"name", input.name},
+                      {"type", element_type_name(input)},
+                      {"shape", declared_shape_json(input)}});
+  OutputJson outputs = tensors_json(survey.outputs);
+  if (survey.obstacle)
+    for (const std::string& name : survey.output_names)
+      outputs.push_back({{"name", name}, {"type", nullptr}, {"shape", nullptr}});
+  return to_json_text({{"kind", "model"},
+                       {"opsets", opsets},
+                       {"inputs", inputs},
+                       {"symbolic_dimensions", survey.symbolic_dimensions},
+                       {"outputs", outputs},
+                       {"operators", survey.operators},
+                       {"assumed_flags", survey.assumed_flags},
+                       {"compiles", !survey.obstacle},
+                       {"obstacle", survey.obstacle ? OutputJson(*survey.obstacle) : OutputJson()},
+                       {"flops", survey.obstacle ? OutputJson() : OutputJson(survey.flops)}}) +
+         "\n";
+}
+
+std::string artifact_text(const runtime::LoadedArtifact& artifact,
+                          std::span<const uint32_t> variants) {
+  const runtime::Manifest& manifest = artifact.manifest;
+  std::string needs = manifest.device.architecture;
+  for (const std::string& feature : manifest.device.features) needs += " " + feature;
+  std::string text = fact_line("producer", manifest.producer) +
+                     fact_line("target", manifest.target) + fact_line("needs", needs) +
+                     fact_line("module", counted(artifact.module.view.size(), "byte")) +
+                     fact_line("weights", counted(artifact.weights.view.size(), "byte"));
+  for (const uint32_t variant : variants) text += "\n" + variant_text(manifest.variants[variant]);
+  return text;
+}
+
+std::string artifact_json(const runtime::LoadedArtifact& artifact,
+                          std::span<const uint32_t> variants) {
+  const runtime::Manifest& manifest = artifact.manifest;
+  OutputJson listed = OutputJson::array();
+  for (const uint32_t variant : variants)
+    listed.push_back(variant_json(manifest.variants[variant]));
+  return to_json_text({{"kind", "artifact"},
+                       {"producer", manifest.producer},
+                       {"target", manifest.target},
+                       {"device",
+                        {{"backend", manifest.device.backend},
+                         {"architecture", manifest.device.architecture},
+                         {"features", manifest.device.features}}},
+                       {"module_bytes", artifact.module.view.size()},
+                       {"weights_bytes", artifact.weights.view.size()},
+                       {"variants", listed}}) +
+         "\n";
+}
+
+}  // namespace onnxc

@@ -1,0 +1,28 @@
+#pragma once
+
+// What the JSON of several reports has in common.
+
+#include "driver/cli/json_output.h"
+#include "driver/reports/layers.h"
+
+namespace onnxc {
+
+inline OutputJson layer_json(const Layer& layer) {
+  return {{"task", layer.task},
+          {"nodes", layer.nodes},
+          {"shape", layer.info.shape},
+          {"flops", layer.flops},
+          {"bytes", layer.info.bytes},
+          {"config",
+           {{"template", layer.config.template_name},
+            {"knobs", layer.config.knobs},
+            {"origin", runtime::name_of(layer.origin)}}}};
+}
+
+inline OutputJson dimensions_json(const runtime::Variant& variant) {
+  OutputJson json = OutputJson::object();
+  for (const auto& [name, extent] : variant.dimensions) json[name] = extent;
+  return json;
+}
+
+}  // namespace onnxc

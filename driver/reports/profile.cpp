@@ -1,0 +1,56 @@
+#include "driver/reports/profile.h"
+
+#include <algorithm>
+
+namespace onnxc {
+namespace {
+
+double median_launch_ms(const runtime::ProfileReply& reply, size_t launch) {
+  std::vector<uint64_t> times;
+  times.reserve(reply.launch_nanoseconds.size());
+  for (const std::vector<uint64_t>& run : reply.launch_nanoseconds) times.push_back(run.at(launch));
+  std::ranges::sort(times);
+  return static_cast<double>(times.at(times.size() / 2)) / 1e6;
+}
+
+void add_peaks(Profile& profile, const Target& target) {
+  const double multiply_adds =
+      target.gpu
+          ? target.gpu->multiply_adds_per_core * target.cores
+          : target.multiply_adds_per_cycle * target.lanes(ElementType::Float32) * profile.threads;
+  profile.peak_gflops = 2 * multiply_adds * target.gigahertz;
+  if (target.gpu) profile.peak_gigabytes_per_second = target.gpu->gigabytes_per_second;
+}
+
+}  // namespace
+
+Profile measure_profile(LoadedModel& model, const std::string& artifact, double seconds) {
+  constexpr double kShareForWholeRuns = 0.25;
+  constexpr double kMostRuns = 2000;
+  Profile profile{.artifact = artifact,
+                  .target = model.manifest().target,
+                  .processor = model.processor(),
+                  .variant = model.variant(),
+                  .is_gpu = backend_of(model.manifest()) != Backend::Cpu,
+                  .threads = model.threads()};
+  if (const std::optional<Target> target = target_of(model.manifest())) add_peaks(profile, *target);
+
+  // The whole runs are also the warm-up, and tell how many more there is time for.
+  const runtime::Benchmark whole = model.benchmark(seconds * kShareForWholeRuns);
+  profile.run_ms = whole.median_ms;
+  const double affordable =
+      static_cast<double>(whole.runs) * (1 - kShareForWholeRuns) / kShareForWholeRuns;
+  profile.runs = whole.simulated ? 1 : static_cast<size_t>(std::min(affordable, kMostRuns));
+  const runtime::ProfileReply reply = model.time_launches(static_cast<uint32_t>(profile.runs));
+  profile.has_device_clock = reply.device_clock;
+
+  for (const Layer& layer : layers_of(model.variant())) {
+    TimedLayer& timed = profile.layers.emplace_back(TimedLayer{layer, {}});
+    for (size_t launch = layer.first_launch; launch < layer.end_launch(); ++launch)
+      timed.ms += timed.launch_ms.emplace_back(median_launch_ms(reply, launch));
+    profile.layers_ms += timed.ms;
+  }
+  return profile;
+}
+
+}  // namespace onnxc

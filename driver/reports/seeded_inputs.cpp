@@ -1,0 +1,80 @@
+#include "driver/reports/seeded_inputs.h"
+
+#include <algorithm>
+#include <random>
+
+namespace onnxc {
+namespace {
+
+/// The least extent along which `node` indexes a tensor by one of the `indices`.
+int64_t least_indexed_extent(const Graph& graph, const Node& node, const PerValue<bool>& indices) {
+  const auto reads_index = [&](const Expr& part) {
+    const auto* read = part.as<Element>();
+    return read != nullptr && indices[node.inputs[read->input]];
+  };
+  int64_t least = INT64_MAX;
+  if (node.body() == nullptr) return least;
+  for (const ValueId table : node.inputs)
+    for (const Coordinates& coordinates : reads_of(node, table))
+      for (size_t axis = 0; axis < coordinates.size(); ++axis)
+        if (std::ranges::any_of(post_order(coordinates[axis]), reads_index))
+          least = std::min(least, graph.shape(table)[axis]);
+  return least;
+}
+
+/// The size of the smallest table that `input`, or an integer made from it, is an index into.
+std::optional<int64_t> indexed_table_size(const Graph& graph, ValueId input) {
+  PerValue<bool> indices(graph.values.size());
+  indices[input] = true;
+  int64_t least = INT64_MAX;
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::none_of(node.inputs, [&](ValueId value) { return indices[value]; })) continue;
+    least = std::min(least, least_indexed_extent(graph, node, indices));
+    const ElementType result = graph.type(node.output).element;
+    indices[node.output] = !is_float(result) && result != ElementType::Bool;
+  }
+  return least == INT64_MAX ? std::nullopt : std::optional(least);
+}
+
+std::uniform_int_distribution<int64_t> integers_for(const Graph& graph, ValueId input) {
+  using Range = std::uniform_int_distribution<int64_t>;
+  const ElementType type = graph.type(input).element;
+  if (type == ElementType::Bool) return Range(0, 1);
+  if (const std::optional<int64_t> size = indexed_table_size(graph, input))
+    return Range(0, std::max<int64_t>(*size - 1, 0));
+  return byte_size(type) == 1 ? Range(0, UINT8_MAX) : Range(1, 3);
+}
+
+Tensor padding_mask(const TensorType& type) {
+  const int64_t length = type.shape.empty() ? 1 : type.shape.back();
+  return Tensor::generate(type, [&](int64_t offset) {
+    const int64_t bit = offset % length < length - length / 4 ? 1 : 0;
+    return is_float(type.element) ? Scalar::from_real(static_cast<double>(bit))
+                                  : Scalar::from_integer(bit);
+  });
+}
+
+}  // namespace
+
+std::vector<Tensor> seeded_inputs(const Graph& graph, unsigned seed) {
+  std::mt19937 random(seed);
+  std::normal_distribution<double> reals;
+  std::vector<Tensor> tensors;
+  for (const Port& input : graph.inputs) {
+    const TensorType& type = graph.type(input.value);
+    if (input.name.find("mask") != std::string::npos) {
+      tensors.push_back(padding_mask(type));
+    } else if (is_float(type.element)) {
+      tensors.push_back(
+          Tensor::generate(type, [&](int64_t) { return Scalar::from_real(reals(random)); }));
+    } else {
+      auto integers = integers_for(graph, input.value);
+      tensors.push_back(Tensor::generate(type, [&](int64_t) {
+        return narrow(Scalar::from_integer(integers(random)), type.element);
+      }));
+    }
+  }
+  return tensors;
+}
+
+}  // namespace onnxc

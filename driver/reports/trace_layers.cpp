@@ -1,0 +1,90 @@
+#include "driver/reports/trace_layers.h"
+
+#include <algorithm>
+
+#include "driver/variants.h"
+#include "ir/evaluator.h"
+
+namespace onnxc {
+namespace {
+
+/// The inverse of `to_layout`.
+Tensor from_layout(const Tensor& stored, const Value& value) {
+  if (!value.layout.is_blocked()) return stored;
+  const int64_t block = value.layout.channel_block;
+  const int64_t channels = value.type.shape[kChannelAxis];
+  const int64_t pixels = element_count(std::span(value.type.shape).subspan(kFirstSpatialAxis));
+  return Tensor::generate(value.type, [&](int64_t offset) {
+    const int64_t channel = offset / pixels % channels;
+    const int64_t plane = offset / pixels / channels * ceil_div(channels, block) + channel / block;
+    return stored.at((plane * pixels + offset % pixels) * block + channel % block);
+  });
+}
+
+/// The values of a program as the device has computed them so far.
+class DeviceValues {
+ public:
+  DeviceValues(const Graph& graph, const std::vector<Tensor>& inputs)
+      : graph_(graph), uses_(graph), tensors_(graph.values.size()) {
+    for (const ValueId value : graph.value_ids()) tensors_[value] = graph.values[value].constant;
+    for (size_t i = 0; i < inputs.size(); ++i) tensors_[graph.inputs[i].value] = inputs[i];
+  }
+
+  const Tensor& set(ValueId value, const Tensor& tensor) { return tensors_[value].emplace(tensor); }
+
+  /// What no task has written is a view, and is put together from its parts.
+  std::vector<Tensor> get(const std::vector<ValueId>& values) {
+    std::vector<Tensor> found;
+    for (const ValueId value : values) {
+      if (const Node* view = uses_.producer(value); !tensors_[value])
+        tensors_[value] = evaluate(graph_, *view, get(view->inputs));
+      found.push_back(tensors_[value].value());
+    }
+    return found;
+  }
+
+ private:
+  const Graph& graph_;
+  Uses uses_;
+  PerValue<std::optional<Tensor>> tensors_;
+};
+
+bool is_built_from(const Layer& layer, const Task& task) {
+  return layer.info.key_hash == hash_of_key(task.key()) &&
+         layer.info.result.size == static_cast<uint64_t>(task.result().stored_bytes());
+}
+
+}  // namespace
+
+std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& program,
+                                       const std::vector<Tensor>& inputs, double tolerance) {
+  const std::vector<Layer> layers = layers_of(model.variant());
+  if (!std::ranges::equal(layers, program.tasks, is_built_from)) return std::nullopt;
+  DeviceValues values(program.graph, inputs);
+  LayerTrace trace;
+  for (size_t i = 0; i < layers.size() && !trace.first_diverging; ++i) {
+    const Layer& layer = layers[i];
+    const Task& task = program.tasks[i];
+    const Value& result = task.result();
+    const Tensor expected = evaluate(task.body, values.get(task.inputs)).front();
+    const Tensor stored(
+        stored_type(result.type, result.layout),
+        model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
+    const Tensor& actual = values.set(task.output, from_layout(stored, result));
+
+    JudgedLayer judged{i, layer, compare_tensors(actual, expected, tolerance)};
+    if (judged.comparison.mismatches == 0 && result.has_padding()) {
+      // The layers that follow rely on zeros there.
+      const Comparison padding = compare_tensors(stored, to_layout(actual, result.layout), 0);
+      if (padding.mismatches > 0) judged.comparison = padding;
+    }
+    if (judged.comparison.mismatches > 0) trace.first_diverging = judged;
+    if (judged.comparison.nans > 0 && !trace.first_with_nan) trace.first_with_nan = judged;
+    if (!trace.least_exact ||
+        judged.comparison.relative_error > trace.least_exact->comparison.relative_error)
+      trace.least_exact = judged;
+  }
+  return trace;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "driver/loaded_model.h"
+#include "driver/reports/comparison.h"
+#include "driver/reports/layers.h"
+#include "ir/task.h"
+
+namespace onnxc {
+
+struct JudgedLayer {
+  size_t number = 0;
+  Layer layer;
+  Comparison comparison;
+};
+
+struct LayerTrace {
+  std::optional<JudgedLayer> first_diverging;
+  // These two are among the layers up to that one.
+  std::optional<JudgedLayer> first_with_nan;
+  std::optional<JudgedLayer> least_exact;
+};
+
+/// Runs the model's selected variant layer by layer, until one diverges. Each is judged on the
+/// inputs that the device really gave it, so an earlier layer's rounding is not held against it.
+/// Gives nothing unless the tasks of `program` are the artifact's.
+std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& program,
+                                       const std::vector<Tensor>& inputs, double tolerance);
+
+}  // namespace onnxc

@@ -1,0 +1,159 @@
+#include "driver/reports/verification.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "driver/pipeline.h"
+#include "driver/reports/seeded_inputs.h"
+#include "driver/tensor_info.h"
+#include "driver/variants.h"
+#include "frontend/messages.h"
+#include "frontend/model.h"
+#include "ir/evaluator.h"
+#include "runtime/version.h"
+
+namespace onnxc {
+namespace {
+
+/// The flags that the variant was compiled with, as its inputs and outputs tell them.
+ImportOptions import_options_of(const runtime::Variant& variant, const OnnxGraph& model) {
+  ImportOptions options;
+  for (const runtime::TensorInfo& input : variant.inputs) options.shapes[input.name] = input.shape;
+  for (const runtime::TensorInfo& output : variant.outputs) options.outputs.push_back(output.name);
+  if (options.outputs == model.outputs && variant.inputs.size() == model.inputs.size())
+    options.outputs.clear();
+  return options;
+}
+
+bool have_same_ports(const Graph& graph, const runtime::Variant& variant) {
+  const auto is_same = [&](const Port& port, const runtime::TensorInfo& info) {
+    return graph.type(port.value) == to_tensor_type(info);
+  };
+  return std::ranges::equal(graph.inputs, variant.inputs, is_same) &&
+         std::ranges::equal(graph.outputs, variant.outputs, is_same);
+}
+
+/// The graph that the selected variant was compiled from.
+Graph import_source(const LoadedModel& artifact, const std::filesystem::path& model,
+                    Console& console) {
+  const runtime::Variant& variant = artifact.variant();
+  const auto another_model = [&](std::string_view evidence) {
+    return UserError(
+        "the artifact was not compiled from {}; name its model, or compile it again\n  {}",
+        quote(model.string()), evidence);
+  };
+  ImportOptions options;
+  try {
+    options = import_options_of(variant, read_model(model).graph);
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", quote(model.string()), error.what());
+  }
+  Graph graph;
+  try {
+    graph = import_onnx(model, options);
+  } catch (const UserError& error) {
+    throw another_model(fmt::format(
+        "With the artifact's inputs and outputs, it does not import: {}", error.what()));
+  }
+  if (!have_same_ports(graph, variant)) throw another_model("Their inputs or outputs differ.");
+  if (hash_of_model(graph) == variant.model_hash) return graph;
+  const std::string& producer = artifact.manifest().producer;
+  if (producer == fmt::format("onnxc {}", runtime::kVersion))
+    throw another_model("Their inputs and outputs agree, but their nodes or weights differ.");
+  console.warn(fmt::format(
+      "the artifact is from {}, so only its outputs can tell whether it is of this model",
+      quote(producer)));
+  return graph;
+}
+
+double default_tolerance(const Graph& graph) {
+  const auto is_half = [&](ValueId id) { return graph.type(id).element == ElementType::Float16; };
+  return std::ranges::any_of(graph.value_ids(), is_half) ? 2e-2 : 1e-3;
+}
+
+std::vector<Comparison> compare_outputs(const std::vector<Tensor>& actual,
+                                        const std::vector<Tensor>& expected, double tolerance) {
+  std::vector<Comparison> comparisons;
+  comparisons.reserve(actual.size());
+  for (size_t i = 0; i < actual.size(); ++i)
+    comparisons.push_back(compare_tensors(actual[i], expected.at(i), tolerance));
+  return comparisons;
+}
+
+std::string name_layer(const JudgedLayer& judged) {
+  return fmt::format("#{} {} (nodes: {})", judged.number, quote(describe(judged.layer)),
+                     quote_list(judged.layer.nodes));
+}
+
+/// `evaluator_agrees` is with the artifact's outputs.
+void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agrees) {
+  const bool has_nan = std::ranges::any_of(result.outputs, &Comparison::nans);
+  if (trace.first_diverging) {
+    const JudgedLayer& culprit = result.culprit.emplace(*trace.first_diverging);
+    result.diagnosis = fmt::format(
+        "the first layer that diverges is {}: {}\n  Its config is {}. Suspect onnxc's kernel or "
+        "the "
+        "device's driver, and please report it with the model.",
+        name_layer(culprit), describe(culprit.comparison), quote(to_string(culprit.layer.config)));
+  } else if (has_nan && trace.first_with_nan) {
+    result.culprit = trace.first_with_nan;
+    result.diagnosis = fmt::format(
+        "the first layer that gives NaN is {}\n  The reference evaluator gives NaN there too, so "
+        "it "
+        "comes from the model or from these inputs; try real ones with --input.",
+        name_layer(*result.culprit));
+  } else if (evaluator_agrees) {
+    result.diagnosis =
+        "the artifact agrees with onnxc's reference evaluator in every layer, but not with the "
+        "expected outputs\n  Check that those are of these inputs, and of the model in eval mode. "
+        "If "
+        "ONNX Runtime gives them too, onnxc misreads an operator: please report it.";
+  } else {
+    result.diagnosis =
+        "no layer diverges by itself\n  Either the model amplifies rounding, as a threshold or an "
+        "argmax can, or one of onnxc's graph passes is at fault.";
+    if (trace.least_exact)
+      result.diagnosis +=
+          fmt::format(" The least exact layer is {}, with a relative error of {:.2g}.",
+                      name_layer(*trace.least_exact), trace.least_exact->comparison.relative_error);
+  }
+}
+
+}  // namespace
+
+bool Verification::passes() const { return std::ranges::all_of(outputs, &Comparison::passes); }
+
+Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console) {
+  // As imported, so that the passes are checked too.
+  const Graph graph = import_source(artifact, options.model, console);
+  const double tolerance = options.tolerance.value_or(default_tolerance(graph));
+  const std::vector<Tensor> inputs =
+      options.inputs ? *options.inputs : seeded_inputs(graph, options.seed);
+  const std::vector<Tensor> outputs = artifact.run(inputs);
+  Verification result{
+      .tolerance = tolerance,
+      .outputs = compare_outputs(
+          outputs, options.expected ? *options.expected : evaluate(graph, inputs), tolerance)};
+  if (result.passes()) return result;
+
+  StageLog stages;
+  const std::optional<Target> target = target_of(artifact.manifest());
+  const std::optional<LayerTrace> trace =
+      target ? trace_layers(artifact, optimize(graph, *target, stages), inputs, tolerance)
+             : std::nullopt;
+  if (!trace) {
+    result.diagnosis =
+        "this onnxc divides the model into other layers than the artifact's, and cannot trace the "
+        "fault; compile it again";
+    return result;
+  }
+  const bool evaluator_agrees =
+      options.expected && !trace->first_diverging &&
+      std::ranges::all_of(compare_outputs(outputs, evaluate(graph, inputs), tolerance),
+                          &Comparison::passes);
+  diagnose(result, *trace, evaluator_agrees);
+  return result;
+}
+
+}  // namespace onnxc

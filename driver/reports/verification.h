@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/reports/trace_layers.h"
+#include "tuner/console.h"
+
+namespace onnxc {
+
+struct VerifyOptions {
+  std::filesystem::path model;
+  /// Without them, the inputs are seeded.
+  std::optional<std::vector<Tensor>> inputs;
+  /// Without them, the reference evaluator computes the outputs.
+  std::optional<std::vector<Tensor>> expected;
+  unsigned seed = 0;
+  /// By default it depends on the narrowest real type in the model.
+  std::optional<double> tolerance;
+};
+
+struct Verification {
+  double tolerance = 0;
+  std::vector<Comparison> outputs;
+
+  // The rest is filled in only if an output fails.
+  std::optional<JudgedLayer> culprit;
+  std::string diagnosis;
+
+  bool passes() const;
+};
+
+/// Checks the selected variant of `artifact`. Throws UserError if it is not of the model.
+Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console);
+
+}  // namespace onnxc
