@@ -71,8 +71,9 @@ std::string name_in(const std::string& flag, const TensorInfos& places, std::str
     if (flag.starts_with(place.name + "=") && place.name.size() > name.size()) name = place.name;
   if (std::error_code ignored; name.empty() && flag.find('=') != std::string::npos &&
                                !std::filesystem::exists(flag, ignored))
-    throw UserError("there is no {} {} and no file {}; the model has {}", role,
-                    quote(flag.substr(0, flag.find('='))), flag, list_tensors(places));
+    throw UserError("there is no {} {} and no file {}; the model {} {}", role,
+                    quote(flag.substr(0, flag.find('='))), flag,
+                    role == "input" ? "takes" : "gives", list_tensors(places));
   return name;
 }
 
