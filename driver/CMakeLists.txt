@@ -18,14 +18,3 @@ add_executable(onnxc cli/main.cpp)
 target_link_libraries(onnxc PRIVATE onnxc_driver)
 onnxc_warnings(onnxc)
 add_dependencies(onnxc onnxc-runner)
-
-# onnxc finds what it puts on boards relative to itself, so these places are fixed, and a build
-# has the header where an installation does.
-set(header include/onnxc/runtime.h)
-configure_file(${PROJECT_SOURCE_DIR}/runtime/${header} ${PROJECT_BINARY_DIR}/${header} COPYONLY)
-install(TARGETS onnxc onnxc-runner DESTINATION bin)
-install(FILES ${PROJECT_BINARY_DIR}/${header} DESTINATION include/onnxc)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/boards/ DESTINATION lib/onnxc/boards
-        USE_SOURCE_PERMISSIONS OPTIONAL
-        FILES_MATCHING PATTERN onnxc-runner PATTERN libonnxc_runtime.so)
-install(TARGETS onnxc_runtime onnxc_runtime_static DESTINATION lib)

@@ -169,16 +169,16 @@ function drawRoofline(timed) {
 
 function drawCurve({layer, timing, trials}) {
   const times = trials.map(({ms}) => ms).filter((ms) => ms > 0);
-  if (times.length === 0) return;
+  if (times.length === 0 || trials.length === 1) return;
   const fastest = Math.min(...times);
   const figure = add(byId("curves"), "figure");
   const caption = add(figure, "figcaption");
   add(caption, "b", {}, `#${layer} ${title(layers[layer])}`);
-  add(caption, "span", {}, `${rounded(times[0])} to ${rounded(fastest)} ms (${(times[0] / fastest).toFixed(2)}×), ${timing}`);
+  add(caption, "span", {}, `best ${rounded(fastest)} ms, speed-up ${(times[0] / fastest).toFixed(2)}×`);
   // Slower trials sit on the upper edge, so that they do not flatten the curve.
   const ceiling = Math.max(Math.min(Math.max(...times), 3 * fastest), times[0]);
   const {svg, x, y, top} = addChart(figure, {
-    width: 270, height: 150, xLabel: "trial", yLabel: "ms",
+    width: 270, height: 150, xLabel: "trial", yLabel: `${timing} ms`,
     xScale: linearScale(trials.length + 0.5, 5, 1), yScale: linearScale(1.1 * ceiling, 4),
   });
   let best = times[0];
@@ -239,6 +239,6 @@ if (timed.length > 0) {
   drawRoofline(timed);
 }
 profile.curves.sort((a, b) => layers[b.layer].ms - layers[a.layer].ms).forEach(drawCurve);
-if (profile.curves.length === 0)
+if (byId("curves").children.length === 0)
   byId("tuning-note").textContent =
-      "The log has no trials of these layers. Compile with --tune, or name the log with --log.";
+      "The log has no search for these layers. Use --tune or a longer --tune-time, or name the log with --log.";
