@@ -4,7 +4,6 @@
 #include <zlib.h>
 
 #include <cstdint>
-#include <cstring>
 
 #include "ir/error.h"
 
@@ -23,7 +22,7 @@ std::string_view zip_slice(std::string_view bytes, size_t offset, size_t size) {
 template <typename Integer>
 Integer zip_field(std::string_view bytes, size_t offset) {
   Integer value = 0;
-  std::memcpy(&value, zip_slice(bytes, offset, sizeof value).data(), sizeof value);
+  zip_slice(bytes, offset, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "driver/pipeline.h"
 #include "driver/reports/seeded_inputs.h"
@@ -72,6 +73,32 @@ double default_tolerance(const Graph& graph) {
   return std::ranges::any_of(graph.value_ids(), is_half) ? 2e-2 : 1e-3;
 }
 
+/// Inputs, with the outputs that they should give.
+struct Sample {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> expected;
+};
+
+bool holds_nan(const Tensor& tensor) { return compare_tensors(tensor, tensor, 0).nans > 0; }
+
+Tensor without_signs(const Tensor& tensor) {
+  if (!is_float(tensor.type().element)) return tensor;
+  return Tensor::generate(tensor.type(), [&](int64_t offset) {
+    return Scalar::from_real(std::abs(tensor.real_at(offset)));
+  });
+}
+
+Sample choose_sample(const Graph& graph, const VerifyOptions& options, Console& console) {
+  std::vector<Tensor> inputs =
+      options.inputs ? *options.inputs : seeded_inputs(graph, options.seed);
+  Sample sample{inputs, options.expected ? *options.expected : evaluate(graph, inputs)};
+  if (options.inputs || std::ranges::none_of(sample.expected, holds_nan)) return sample;
+  // Such as a spectrogram, of which the model takes the logarithm.
+  console.note("the model gives NaN for the seeded inputs, so they are made positive");
+  std::ranges::transform(inputs, inputs.begin(), without_signs);
+  return {inputs, evaluate(graph, inputs)};
+}
+
 std::vector<Comparison> compare_outputs(const std::vector<Tensor>& actual,
                                         const std::vector<Tensor>& expected, double tolerance) {
   std::vector<Comparison> comparisons;
@@ -107,8 +134,8 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
     result.diagnosis =
         "the artifact agrees with onnxc's reference evaluator in every layer, but not with the "
         "expected outputs\n  Check that those are of these inputs, and of the model in eval mode. "
-        "If "
-        "ONNX Runtime gives them too, onnxc misreads an operator: please report it.";
+        "A quantised model needs a larger --tolerance, since engines round it differently. "
+        "Otherwise onnxc may misread an operator: please report it.";
   } else {
     result.diagnosis =
         "no layer diverges by itself\n  Either the model amplifies rounding, as a threshold or an "
@@ -128,13 +155,9 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   // As imported, so that the passes are checked too.
   const Graph graph = import_source(artifact, options.model, console);
   const double tolerance = options.tolerance.value_or(default_tolerance(graph));
-  const std::vector<Tensor> inputs =
-      options.inputs ? *options.inputs : seeded_inputs(graph, options.seed);
+  const auto [inputs, expected] = choose_sample(graph, options, console);
   const std::vector<Tensor> outputs = artifact.run(inputs);
-  Verification result{
-      .tolerance = tolerance,
-      .outputs = compare_outputs(
-          outputs, options.expected ? *options.expected : evaluate(graph, inputs), tolerance)};
+  Verification result{tolerance, compare_outputs(outputs, expected, tolerance)};
   if (result.passes()) return result;
 
   StageLog stages;
