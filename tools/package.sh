@@ -10,7 +10,8 @@ trap 'rm -rf "$staging"' EXIT
 CCACHE_BASEDIR=$PWD CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) \
   pip wheel . --no-build-isolation --no-deps --wheel-dir "$staging" \
   --config-settings cmake.define.ONNXC_WERROR=ON
-auditwheel repair "$staging"/*.whl --wheel-dir "$staging/dist"
+# The wheel has libprotobuf. auditwheel misses that the program's RPATH finds it for libonnx_proto.
+auditwheel repair "$staging"/*.whl --exclude 'libprotobuf.so.*' --wheel-dir "$staging/dist"
 
 # The tarball holds the same programs, so it takes the wheel's version and platform as its name.
 wheel=$(basename "$staging"/dist/*.whl .whl)
