@@ -6,6 +6,7 @@
 #include "driver/npy.h"
 #include "driver/resolve_target.h"
 #include "tests/support/graphs.h"
+#include "tests/support/machines.h"
 #include "tests/support/shell.h"
 #include "tuner/shell_words.h"
 
@@ -124,6 +125,103 @@ TEST_F(CommandLine, AnUnfitDeviceIsRefusedBeforeAnyWork) {
                  "status 3, after writing \"no board\"");
   succeeds("onnxc conv.onnx --target armv7");
   expect_refusal("onnxc bench conv.tar", 1, "armv7");
+}
+
+TEST_F(CommandLine, DevicesThatShareARunMustBeAlike) {
+  expect_refusal(to_shell_line({"onnxc", "conv.onnx", "--target", "cuda", "--tune", "--device",
+                                simulated_gpu("jetson-nano"), "--device", simulated_gpu("t4")}),
+                 1, "must be alike");
+  EXPECT_THAT(
+      succeeds("onnxc conv.onnx --tune --tune-time 0.1s --device exec:false --device local").errors,
+      HasSubstr("going on without \"exec:false\""));
+  expect_refusal("onnxc bench conv.tar --device local --device local", 2, "one --device");
+  expect_refusal("onnxc deploy conv.tar", 2, "--device ssh://");
+}
+
+TEST_F(CommandLine, EveryBackEndIsBuiltInAndNeedsNoOtherProgram) {
+  for (const std::string target : {"x86-64", "aarch64", "armv7", "cuda", "opencl", "mali"})
+    succeeds(fmt::format("PATH={0} onnxc conv.onnx --target {1} -o {1}.tar",
+                         to_shell_word(BUILD_FOLDER "/bin"), target));
+  for (const std::string target : {"x86-64", "aarch64", "armv7"})
+    EXPECT_THAT(succeeds("tar xf " + target + ".tar module.so && readelf -hd module.so").output,
+                AllOf(HasSubstr("DYN (Shared object"), Not(HasSubstr("TEXTREL")),
+                      Not(HasSubstr("NEEDED"))));
+  // The Nano grants a block fewer registers than any other GPU.
+  EXPECT_THAT(
+      succeeds(fmt::format("{} PATH={} onnxc conv.onnx --target cuda --tune --tune-time 2s",
+                           with_simulated_gpu("jetson-nano"), to_shell_word(BUILD_FOLDER "/bin")))
+          .errors,
+      AllOf(HasSubstr("GFLOPS"), Not(HasSubstr("failed"))));
+}
+
+TEST_F(CommandLine, DoctorTellsWhatWorksAndWhyNot) {
+  const std::string with_gpu = with_simulated_gpu("t4") + " OCL_ICD_VENDORS=$PWD onnxc doctor";
+  EXPECT_THAT(
+      succeeds(with_gpu).output,
+      AllOf(HasSubstr("cpu     works"), HasSubstr("cuda    works        --target cuda:sm_75"),
+            HasSubstr("(simulated)"), HasSubstr("opencl  unavailable")));
+  for (const std::string flags :
+       {" --target mali", " --target jetson-nano", " --target cuda --gpu 1"})
+    EXPECT_EQ(workspace.shell(with_gpu + flags).status, 1) << flags;
+  EXPECT_THAT(workspace.shell("onnxc doctor --json --device exec:false").output,
+              HasSubstr(R"("reachable":false)"));
+}
+
+TEST_F(CommandLine, WhatWasTunedOnAnOpenClDeviceIsFoundWithoutItAndIsNoOthers) {
+  if (may_skip() && workspace.shell("onnxc doctor --target opencl").status != 0)
+    GTEST_SKIP() << "there is no OpenCL device";
+  const std::string said =
+      succeeds("onnxc conv.onnx --target mali --tune --tune-time 0.1s -o tuned.tar").errors;
+  ASSERT_THAT(
+      said, AllOf(StartsWith("target mali:"), HasSubstr("(from the device)"), HasSubstr("GFLOPS")));
+  const std::string name = said.substr(7, said.find(" (") - 7);
+  for (const std::string& target : {std::string("mali"), name})
+    succeeds("OCL_ICD_VENDORS=$PWD onnxc conv.onnx --strict --target " + target +
+             " && cmp conv.tar tuned.tar");
+  expect_refusal("onnxc conv.onnx --target mali:t628x1 --tune --device local", 1,
+                 "use --target " + name);
+  EXPECT_THAT(succeeds("onnxc conv.onnx --target mali:t628x1 --tune").errors,
+              AllOf(HasSubstr("will estimate"), Not(HasSubstr("GFLOPS"))));
+  expect_refusal("onnxc conv.onnx --target mali:other-x2", 2, "there is no target");
+}
+
+TEST_F(CommandLine, ShardsCoverEachTaskOnceAndMergeIntoOneLog) {
+  const std::string compile =
+      "onnxc " + to_shell_word(bundled("tiny/fire_op17.onnx")) + " --target aarch64:cortex-a72";
+  succeeds(compile + " --tune --log whole -o whole.tar");
+  succeeds("for k in 1 2 3; do " + compile + " --tune --shard $k/3 --log part$k & done; wait");
+  succeeds("for k in 1 2 3; do " + compile + " --tune --shard $k/3 --log shared & done; wait");
+  succeeds(
+      "sed -i 's/$/\\r/' part2 && onnxc log merge part1 part2 -o merged && onnxc log merge part? "
+      "merged -o merged");
+  EXPECT_EQ(succeeds("cat part? | wc -l").output, succeeds("wc -l <whole").output);
+  for (const std::string log : {"merged", "shared"}) {
+    EXPECT_EQ(succeeds("sort " + log).output, succeeds("sort whole").output);
+    succeeds(compile + " --log " + log + " -o again.tar && cmp again.tar whole.tar");
+  }
+  EXPECT_THAT(
+      succeeds("onnxc log show merged").output,
+      AllOf(StartsWith("aarch64:cortex-a72, 4 threads"), HasSubstr("conv2d_relu 16x24x28")));
+  EXPECT_EQ(count_of(succeeds("onnxc log show merged --json").output, R"("trials":0)"),
+            count_of(workspace.read("whole"), "\n"));
+  expect_refusal("onnxc log merge part1 nowhere -o new", 1, "nowhere");
+  expect_refusal("onnxc log merge part1 -o conv.onnx", 1, "not an onnxc tuning log");
+  for (const std::string wrong : {"0/3", "4/3", "1", "1/x"})
+    expect_refusal(compile + " --tune --shard " + wrong, 2, "counting from 1");
+}
+
+TEST_F(CommandLine, AFullDiskLosesNoRecordAndTearsNoLine) {
+  const std::string tune =
+      "onnxc " + to_shell_word(bundled("tiny/fire_op17.onnx")) + " --tune --log log";
+  // The limit, in blocks of 512 bytes, holds for all files. So the log starts nearly that full.
+  workspace.write("log", std::string(1990 * 512, '\n'));
+  const Outcome full = workspace.shell("ulimit -f 2000 && " + tune + " --tune-time 10m");
+  EXPECT_EQ(full.status, 1);
+  EXPECT_THAT(full.errors, HasSubstr("its records so far are intact"));
+  const std::string finished = workspace.read("log");
+  EXPECT_THAT(succeeds(tune + " --tune-time 0.1s").errors,
+              AllOf(HasSubstr("resuming after"), Not(HasSubstr("skipped"))));
+  EXPECT_THAT(workspace.read("log"), StartsWith(finished));
 }
 
 TEST_F(CommandLine, TargetsAreData) {
