@@ -36,17 +36,14 @@ if(ONNXC_ZIG)
   find_path(ONNXC_FMT_INCLUDE_DIR fmt/core.h REQUIRED)
   set(fmt_folder ${CMAKE_CURRENT_BINARY_DIR}/fmt-for-boards)
   file(COPY ${ONNXC_FMT_INCLUDE_DIR}/fmt DESTINATION ${fmt_folder})
-  list(TRANSFORM simulator_sources REPLACE "^(.+)$" "#include \"\\1\"\n")
-  string(JOIN "" batch ${simulator_sources})
-  file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp CONTENT "${batch}")
   add_custom_command(
     OUTPUT ${simulator}
     COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/cuda-sim/aarch64
     COMMAND ${ONNXC_ZIG} c++ -target aarch64-linux-gnu.2.17 -std=c++20 -Os -s -w -shared -fPIC
             -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off -DFMT_HEADER_ONLY
             -DFMT_CONSTEVAL= -I ${PROJECT_SOURCE_DIR} -isystem ${fmt_folder} -Wl,-z,nodelete
-            ${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp -o ${simulator}
-    DEPENDS ${simulator_files} ${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp
+            ${simulator_sources} -o ${simulator}
+    DEPENDS ${simulator_files}
     COMMENT "Building the CUDA stand-in for aarch64"
     VERBATIM)
   add_custom_target(test-boards DEPENDS ${simulator})

@@ -120,7 +120,7 @@ void Device::start_if_stopped() {
                      [] { return interrupting_signal() != 0; });
     description_ =
         exchange(runtime::HelloRequest{}, address_.ssh ? kSecondsToLogIn : kSecondsToStart).device;
-    has_greeted_ = true;
+    errors_at_greeting_ = runner_->error_output().size();
   } catch (const UserError& error) {
     runner_.reset();
     installed_runner_.reset();  // A reboot may have emptied its folder.
@@ -136,7 +136,7 @@ void Device::start_if_stopped() {
 
 void Device::forget_runner() {
   runner_.reset();
-  has_greeted_ = false;
+  errors_at_greeting_.reset();
   blobs_.clear();
   ++generation_;
 }
@@ -145,8 +145,8 @@ void Device::fail(const runtime::ChannelError& error, double timeout_seconds) {
   const runtime::ChannelFault fault = error.fault();
   const bool is_closed = fault == runtime::ChannelFault::Closed;
   const std::optional<Ending> ending = runner_->stop(is_closed ? 5 : 0);
-  std::string words = last_words(runner_->error_output());
-  if (words.empty() && !has_greeted_) words = last_words(channel_->noise());
+  std::string words = last_words(runner_->error_output().erase(0, errors_at_greeting_.value_or(0)));
+  if (words.empty() && !errors_at_greeting_) words = last_words(channel_->noise());
 
   DeviceFailure failure(is_closed ? FailureCause::DeviceLost : FailureCause::Crash,
                         error.what() + after_writing(words));
@@ -163,8 +163,8 @@ DeviceFailure Device::explain_ending(Ending ending, const std::string& words) co
   const bool has_ssh_failed = ending.status == kSshFailedStatus;
   if (address_.ssh && (has_ssh_failed || ending.signal != 0))
     return {FailureCause::DeviceLost,
-            has_greeted_ && words.empty()
-                ? "the connection was lost"
+            errors_at_greeting_
+                ? "the connection was lost" + (words.empty() ? "" : ": " + quote(words))
                 : explain_ssh_failure(*address_.ssh, runner_->error_output())};
   if (!address_.is_local() && ending.status > kFirstSignalStatus &&
       ending.status < kFirstSignalStatus + NSIG)

@@ -85,7 +85,9 @@ class Device {
   std::optional<std::string> installed_runner_;
   std::unique_ptr<ChildProcess> runner_;
   std::optional<runtime::Channel> channel_;
-  bool has_greeted_ = false;  ///< Whether this life of the runner has answered at all.
+  /// The size of the error output when this life of the runner first answered. Banners and a
+  /// shell's complaints lie before that, and explain no later failure.
+  std::optional<size_t> errors_at_greeting_;
   std::optional<runtime::DeviceDescription> description_;
   std::optional<runtime::CudaDescription> cuda_;
   std::optional<runtime::DescribeOpenClReply> opencl_;

@@ -7,7 +7,7 @@ namespace onnxc {
 namespace {
 
 constexpr double kSecondsInTurn = 0.003;
-constexpr int kFewestRunsInTurn = 2;
+constexpr uint32_t kFewestRunsInTurn = 2;
 constexpr int kMostRunsInTurn = 200;
 constexpr uint64_t kLargestWorkingSet = 64 << 20;
 
@@ -86,8 +86,8 @@ double TaskBench::time(const Contender& contender) {
   const runtime::TimeRequest request{
       .handle = load(contender.batch),
       .inputs = store_inputs(),
-      .warmup_runs = 1,
-      .min_runs = kFewestRunsInTurn,
+      .warmup_runs = is_simulated_ ? 0U : 1U,
+      .min_runs = is_simulated_ ? 1U : kFewestRunsInTurn,
       .max_runs = kMostRunsInTurn,
       .seconds = kSecondsInTurn,
       .weight_working_set_bytes = std::min(settings_.model_weight_bytes, kLargestWorkingSet),

@@ -12,6 +12,7 @@
 #include "tests/support/ssh_board.h"
 #include "tuner/shell_words.h"
 #include "tuner/ssh/platform.h"
+#include "tuner/ssh/remote_shell.h"
 
 namespace onnxc::test {
 namespace {
@@ -186,7 +187,7 @@ TEST_F(WithMounts, AFullDiskOnTheBoardIsNamed) {
 }
 
 TEST_F(OverSsh, NamesStayTextWhateverTheLoginShell) {
-  const std::string folder = R"(it's a "$(mkdir oops)" `mkdir oops`; \n !! * %s é)";
+  const std::string folder = R"x(it's a "$(mkdir oops)" `mkdir oops`; \n !! * %s é)x";
   const std::string name = "-f $(mkdir oops).tar";
   succeeds("onnxc model.onnx -o " + to_shell_word("./" + name));
   for (const std::string shell : {"tcsh", "bash"}) {
@@ -267,6 +268,17 @@ TEST_F(OverSsh, EachWayThatSshFailsHasItsRemedy) {
   EXPECT_THAT(
       error_of("PATH=" + to_shell_word(BUILD_FOLDER "/bin") + " onnxc doctor --device $BOARD"),
       HasSubstr("openssh-client"));
+  board->files.write("config", config);
+  board->stop_server();
+  EXPECT_THAT(error(), HasSubstr("no ssh server listens there"));
+  // These would take a network.
+  EXPECT_THAT(
+      explain_ssh_failure({"", "tx2"},
+                          "ssh: Could not resolve hostname tx2: Name or service not known\r\n"),
+      HasSubstr("give its IP address"));
+  EXPECT_THAT(explain_ssh_failure({"", "tx2"},
+                                  "ssh: connect to host tx2 port 22: Connection timed out\r\n"),
+              HasSubstr("check that the board is on"));
 }
 
 /// A run that is far from its end, so that things can happen to it.

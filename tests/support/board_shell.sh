@@ -28,6 +28,7 @@ if [ -n "$noexec" ]; then
 fi
 [ -z "$small" ] || mount -t tmpfs -o size=64k none "$root/$small"
 
+cd "$HOME" # Into what is mounted there now.
 echo "$PPID $$" >>"$root/sessions"
 printf 'Welcome to the board\n\033[1mand a prompt without an end'
 echo 'bash: warning: setlocale: LC_ALL: cannot change locale' >&2

@@ -21,6 +21,7 @@
 #include "tuner/job.h"
 #include "tuner/log_file.h"
 #include "tuner/search.h"
+#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {
@@ -198,6 +199,19 @@ TEST_F(Tuner, SeveralDevicesShareOneTasksTrialsAndRepeatNone) {
   EXPECT_GT(builders.size(), 1);
   EXPECT_EQ(std::set(built.begin(), built.end()).size(), built.size());
   EXPECT_EQ(logged(RecordKind::Trial).size(), built.size());
+}
+
+TEST_F(Tuner, InputsAndWeightsTravelOnce) {
+  Device tapped(address_of(fmt::format("exec:tee {} | {}", to_shell_word(workspace / "sent"),
+                                       to_shell_word(BUILD_FOLDER "/bin/onnxc-runner"))));
+  devices = {&tapped};
+  tune_with();
+  const std::string sent = workspace.read("sent");
+  const TestProblem problem(task());
+  const auto& input = problem.inputs().at(0).bytes();
+  EXPECT_EQ(count_of(sent, {reinterpret_cast<const char*>(input.data()), input.size()}), 1);
+  const runtime::Bytes weights = build_with(Fault::None, problem.task(), built.at(0)).weights;
+  EXPECT_EQ(count_of(sent, {weights.begin(), weights.end()}), 1);
 }
 
 TEST_F(Tuner, AnOpenClBatchThatDoesNotBuildCostsOnlyItsBadConfig) {

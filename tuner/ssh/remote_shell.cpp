@@ -24,11 +24,11 @@ std::string to_bootstrap_line(const std::string& script) {
 }
 
 /// The options leave the checking of host keys as the user has it. In batch mode an unknown key is
-/// refused rather than asked about.
+/// refused rather than asked about. At a lower log level, ssh may fail without a word.
 std::vector<std::string> ssh_command(const SshAddress& address) {
   std::vector<std::string> words{"ssh", "-T", "-x", "-e", "none"};
   for (const char* option : {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=15",
-                             "LogLevel=ERROR", "ClearAllForwardings=yes", "RemoteCommand=none"})
+                             "LogLevel=INFO", "ClearAllForwardings=yes", "RemoteCommand=none"})
     words.insert(words.end(), {"-o", option});
   if (!address.user.empty()) words.insert(words.end(), {"-l", address.user});
   if (address.port) words.insert(words.end(), {"-p", std::to_string(*address.port)});
@@ -53,6 +53,7 @@ struct SshRemedy {
   std::string_view text;
 };
 
+/// The first that fits counts, since a server's banner may hold a later one's words.
 const std::array<SshRemedy, 11>& ssh_remedies() {
   static const std::array<SshRemedy, 11> remedies{{
       {{"IDENTIFICATION HAS CHANGED"},
@@ -118,9 +119,9 @@ ProgramResult run_remote_script(const SshAddress& address, const std::string& sc
 }
 
 std::string explain_ssh_failure(const SshAddress& address, std::string_view errors) {
-  const std::string login = fmt::format(
-      "{}{}{}", address.port ? fmt::format("-p {} ", *address.port) : "",
-      address.user.empty() ? "" : address.user + "@", address.host);
+  const std::string login =
+      fmt::format("{}{}{}", address.port ? fmt::format("-p {} ", *address.port) : "",
+                  address.user.empty() ? "" : address.user + "@", address.host);
   const std::string known = address.port.value_or(22) == 22
                                 ? address.host
                                 : fmt::format("[{}]:{}", address.host, *address.port);
