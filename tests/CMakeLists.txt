@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(cuda_sim)
 add_subdirectory(frontend)
+add_subdirectory(packaging)
 add_subdirectory(runtime)
 
 set(ONNXC_PTXAS "" CACHE FILEPATH "A ptxas from before CUDA 13, which knows every preset")
