@@ -57,7 +57,9 @@ class Model:
 Builder = Callable[[Model, int], str]
 
 
-def chain(link: Callable[[Model, str], str], start: Callable[[Model], str] = lambda _: "x") -> Builder:
+def chain(
+    link: Callable[[Model, str], str], start: Callable[[Model], str] = lambda _: "x"
+) -> Builder:
     def build(model: Model, nodes: int) -> str:
         x = start(model)
         while len(model.nodes) < nodes:
@@ -103,7 +105,9 @@ GRAPHS: dict[str, Builder] = {
     "conv-relu": chain(lambda m, x: m.node("Relu", m.conv(x))),
     "residual": chain(lambda m, x: m.node("Add", x, m.node("Relu", m.conv(x)))),
     "reshapes": chain(there_and_back),
-    "scales-after-conv": chain(lambda m, x: m.node("Mul", x, m.constant(np.float32(1.0001))), lambda m: m.conv("x")),
+    "scales-after-conv": chain(
+        lambda m, x: m.node("Mul", x, m.constant(np.float32(1.0001))), lambda m: m.conv("x")
+    ),
     "wide-sum": wide("Sum"),
     "wide-concat": wide("Concat", axis=2),
 }
@@ -141,12 +145,16 @@ def measure(name: str, size: int, options: argparse.Namespace) -> Usage:
         with ProcessPoolExecutor(1) as pool:
             pool.submit(write_model, name, size, model).result()
         command = [options.onnxc.resolve(), model, "--target", options.target]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as compiler:
+        with subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as compiler:
             assert compiler.stdout is not None
             messages = compiler.stdout.read()
             _, status, usage = os.wait4(compiler.pid, 0)
         if status != 0:
-            sys.exit(f"onnxc failed on {name} of size {size}, with status {status}:\n{messages[-2000:]}")
+            sys.exit(
+                f"onnxc failed on {name} of size {size}, with status {status}:\n{messages[-2000:]}"
+            )
         return Usage(usage.ru_utime, usage.ru_maxrss * 1024 / 1e6, model.stat().st_size / 1e6)
 
 
@@ -161,7 +169,9 @@ def report_memory(usage: Usage) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--onnxc", type=Path, default=Path("build/bin/onnxc"))
     parser.add_argument("--target", default="host")
     parser.add_argument("--only", default="", help="graphs whose name contains this")
@@ -171,8 +181,13 @@ def main() -> int:
     holds = True
     for name in (name for name in GRAPHS if options.only in name):
         small, large = (least_of_three(name, nodes, options) for nodes in (SMALL, LARGE))
-        growth = (large.user_seconds - start_seconds) / max(small.user_seconds - start_seconds, 0.01)
-        print(f"{name:20}{small.user_seconds:6.2f} s to{large.user_seconds:6.2f} s, {growth:4.1f}x;", end=" ")
+        growth = (large.user_seconds - start_seconds) / max(
+            small.user_seconds - start_seconds, 0.01
+        )
+        print(
+            f"{name:20}{small.user_seconds:6.2f} s to{large.user_seconds:6.2f} s, {growth:4.1f}x;",
+            end=" ",
+        )
         holds &= report_memory(large) and growth < LARGEST_GROWTH
     for name in (name for name in HEAVY_GRAPHS if options.only in name):
         print(f"{name:20}", end="")
