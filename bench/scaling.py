@@ -2,8 +2,8 @@
 
     build/bench-venv/bin/python bench/scaling.py [--target cuda] [--only residual]
 
-Each kind of graph is compiled at two sizes, a factor of ten apart. Times are the process's user CPU
-time, the least of three runs, less that of a one-node model; so they hold on a busy machine.
+Each kind of graph is compiled at two sizes, a factor of ten apart. Times are the process's CPU
+time, the least of three runs, so they hold on a busy machine.
 """
 
 import argparse
@@ -133,7 +133,7 @@ def write_model(name: str, size: int, path: Path) -> None:
 
 @dataclass
 class Usage:
-    user_seconds: float
+    cpu_seconds: float
     peak_mb: float
     model_mb: float
 
@@ -155,11 +155,15 @@ def measure(name: str, size: int, options: argparse.Namespace) -> Usage:
             sys.exit(
                 f"onnxc failed on {name} of size {size}, with status {status}:\n{messages[-2000:]}"
             )
-        return Usage(usage.ru_utime, usage.ru_maxrss * 1024 / 1e6, model.stat().st_size / 1e6)
+        return Usage(
+            usage.ru_utime + usage.ru_stime,
+            usage.ru_maxrss * 1024 / 1e6,
+            model.stat().st_size / 1e6,
+        )
 
 
 def least_of_three(name: str, size: int, options: argparse.Namespace) -> Usage:
-    return min((measure(name, size, options) for _ in range(3)), key=lambda run: run.user_seconds)
+    return min((measure(name, size, options) for _ in range(3)), key=lambda run: run.cpu_seconds)
 
 
 def report_memory(usage: Usage) -> bool:
@@ -177,15 +181,12 @@ def main() -> int:
     parser.add_argument("--only", default="", help="graphs whose name contains this")
     options = parser.parse_args()
 
-    start_seconds = least_of_three("reshapes", 1, options).user_seconds
     holds = True
     for name in (name for name in GRAPHS if options.only in name):
         small, large = (least_of_three(name, nodes, options) for nodes in (SMALL, LARGE))
-        growth = (large.user_seconds - start_seconds) / max(
-            small.user_seconds - start_seconds, 0.01
-        )
+        growth = large.cpu_seconds / small.cpu_seconds
         print(
-            f"{name:20}{small.user_seconds:6.2f} s to{large.user_seconds:6.2f} s, {growth:4.1f}x;",
+            f"{name:20}{small.cpu_seconds:6.2f} s to{large.cpu_seconds:6.2f} s, {growth:4.1f}x;",
             end=" ",
         )
         holds &= report_memory(large) and growth < LARGEST_GROWTH
