@@ -22,7 +22,11 @@ Results transpose(OpContext& op) {
 }
 
 Results concat(OpContext& op) {
-  return concatenated(op.b, op.all_inputs(Types::Any), op.attribute<int64_t>("axis"));
+  std::vector<ValueId> parts = op.all_inputs(Types::Any);
+  // torch.cat skips an empty list beside tensors of any rank, and dynamo exports that as it is.
+  const auto is_empty_list = [&](ValueId part) { return op.b.shape(part) == Shape{0}; };
+  if (!std::ranges::all_of(parts, is_empty_list)) std::erase_if(parts, is_empty_list);
+  return concatenated(op.b, parts, op.attribute<int64_t>("axis"));
 }
 
 Results slice(OpContext& op) {

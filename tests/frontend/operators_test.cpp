@@ -119,6 +119,8 @@ const std::vector<Example> kExamples = {
   {"ConcatSkipsEmptyParts", 13,
    "(float[0] a, float[2] b) => (float[] y) { y = Concat<axis = 0>(a, b, a, b) }",
    {4}, {1, 2, 1, 2}},
+  {"ConcatSkipsAnEmptyListOfAnotherRank", 13,
+   "(float[0] a, float[1,2] b) => (float[] y) { y = Concat<axis = 1>(a, b) }", {1, 2}, {1, 2}},
   {"GatherReadsZeroOutOfRangeAtRunTime", 13,
    "(float[3] x, int64[4] i) => (float[] y) { y = Gather(x, i) }",
    {4}, {3, 0, 0, 0}, {{1, 2, 3}, {-1, 3, -4, 1e18}}},
