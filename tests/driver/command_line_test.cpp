@@ -197,7 +197,7 @@ TEST_F(CommandLine, ShardsCoverEachTaskOnceAndMergeIntoOneLog) {
   EXPECT_EQ(succeeds("cat part? | wc -l").output, succeeds("wc -l <whole").output);
   for (const std::string log : {"merged", "shared"}) {
     EXPECT_EQ(succeeds("sort " + log).output, succeeds("sort whole").output);
-    succeeds(compile + " --log " + log + " -o again.tar && cmp again.tar whole.tar");
+    succeeds(fmt::format("{} --log {} -o again.tar && cmp again.tar whole.tar", compile, log));
   }
   EXPECT_THAT(
       succeeds("onnxc log show merged").output,
@@ -207,7 +207,7 @@ TEST_F(CommandLine, ShardsCoverEachTaskOnceAndMergeIntoOneLog) {
   expect_refusal("onnxc log merge part1 nowhere -o new", 1, "nowhere");
   expect_refusal("onnxc log merge part1 -o conv.onnx", 1, "not an onnxc tuning log");
   for (const std::string wrong : {"0/3", "4/3", "1", "1/x"})
-    expect_refusal(compile + " --tune --shard " + wrong, 2, "counting from 1");
+    expect_refusal(fmt::format("{} --tune --shard {}", compile, wrong), 2, "counting from 1");
 }
 
 TEST_F(CommandLine, AFullDiskLosesNoRecordAndTearsNoLine) {

@@ -192,9 +192,10 @@ TEST_F(OverSsh, NamesStayTextWhateverTheLoginShell) {
   succeeds("onnxc model.onnx -o " + to_shell_word("./" + name));
   for (const std::string shell : {"tcsh", "bash"}) {
     board->set("shell=" + shell);
-    succeeds(to_shell_line(
-        {"onnxc", "deploy", "./" + name, "--device", "ssh://nickname/~/" + shell + "/" + folder}));
-    EXPECT_EQ(listing("home/" + shell + "/" + folder),
+    const std::string path = fmt::format("{}/{}", shell, folder);
+    succeeds(
+        to_shell_line({"onnxc", "deploy", "./" + name, "--device", "ssh://nickname/~/" + path}));
+    EXPECT_EQ(listing("home/" + path),
               "./" + name + "\n./include/onnxc/runtime.h\n./libonnxc_runtime.so\n./onnxc-runner\n");
   }
   EXPECT_EQ(board->files.shell("find . -name oops").output + pc.shell("find . -name oops").output,

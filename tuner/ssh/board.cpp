@@ -158,7 +158,7 @@ BoardFolder::~BoardFolder() {
 }
 
 std::string BoardFolder::stage(const std::string& name, std::string_view content, bool is_program) {
-  const std::string destination = path_of(name);
+  std::string destination = path_of(name);
   if (checksums_[name] == posix_checksum(content)) return destination;
 
   const std::string file = path_of(fmt::format(".onnxc-{:08x}.partial", std::random_device()()));
