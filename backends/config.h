@@ -23,6 +23,8 @@ struct Candidate {
   Config config;
   /// The cost model's time, which is meant for ranking.
   double estimated_seconds = 0;
+  /// By how much it makes the weights grow.
+  int64_t extra_weight_bytes = 0;
 };
 
 }  // namespace onnxc

@@ -55,6 +55,8 @@ struct KernelTemplate {
   std::function<bool(const Task&)> accepts;
   std::function<std::vector<Candidate>(const Task&, const Target&, int threads)> candidates;
   std::function<LoweredTask(const Task&, const Target&, const Config&)> lower;
+  /// By how many bytes a config's packing makes the weights grow, a little padding apart.
+  std::function<int64_t(const Task&, const Target&, const Config&)> extra_weight_bytes;
   /// GPUs only: a config's time in seconds, estimated again with the resources of each launch
   /// known.
   std::function<double(const Task&, const Target&, const Config&, std::span<const KernelResources>)>
@@ -76,6 +78,13 @@ typename T::Knobs knobs_of(const Config& config) {
   return knobs;
 }
 
+template <typename T>
+int64_t extra_weight_bytes_of(const T& instance, const typename T::Knobs& knobs) {
+  if constexpr (requires { instance.extra_weight_bytes(knobs); })
+    return instance.extra_weight_bytes(knobs);
+  return 0;
+}
+
 /// Makes a KernelTemplate of a class `T` that has:
 ///
 ///     struct Knobs { ... };                      // Plain int64_t members.
@@ -85,6 +94,7 @@ typename T::Knobs knobs_of(const Config& config) {
 ///     std::vector<Knobs> candidates() const;     // From the hardware, whatever the thread count.
 ///     double cycles(const Knobs&, int threads) const;
 ///     LoweredTask lower(const Knobs&) const;
+///     int64_t extra_weight_bytes(const Knobs&) const;   // Only if there can be any.
 template <typename T>
 KernelTemplate make_template(std::string_view name, int version) {
   KernelTemplate result{name, version, {}, T::accepts};
@@ -95,7 +105,8 @@ KernelTemplate make_template(std::string_view name, int version) {
     std::vector<Candidate> candidates;
     for (const typename T::Knobs& knobs : instance.candidates()) {
       Candidate candidate{{std::string(name), {}},
-                          instance.cycles(knobs, threads) / (target.gigahertz * 1e9)};
+                          instance.cycles(knobs, threads) / (target.gigahertz * 1e9),
+                          extra_weight_bytes_of(instance, knobs)};
       for (const auto& knob : T::kKnobs)
         candidate.config.knobs.emplace(knob.limits.name, knobs.*knob.member);
       candidates.push_back(std::move(candidate));
@@ -105,6 +116,9 @@ KernelTemplate make_template(std::string_view name, int version) {
 
   result.lower = [](const Task& task, const Target& target, const Config& config) {
     return T(task, target).lower(knobs_of<T>(config));
+  };
+  result.extra_weight_bytes = [](const Task& task, const Target& target, const Config& config) {
+    return extra_weight_bytes_of(T(task, target), knobs_of<T>(config));
   };
   return result;
 }

@@ -2,85 +2,43 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 namespace onnxc {
 namespace {
 
 constexpr int kTaps = 3;
 
-/// The sum of `coefficients[i] * values[first + i * stride]`, with no work for zeros and ones.
-Expr weighted_sum(const std::vector<double>& coefficients, const std::vector<Expr>& values,
-                  size_t first, size_t stride) {
-  std::optional<Expr> sum;
-  for (size_t i = 0; i < coefficients.size(); ++i) {
-    const double factor = coefficients[i];
-    const Expr& value = values[first + i * stride];
-    if (factor == 0) continue;
-    if (!sum) {
-      sum = factor == 1 ? value : value * factor;
-    } else if (factor == 1 || factor == -1) {
-      sum = factor == 1 ? *sum + value : *sum - value;
-    } else {
-      sum = mul_add(value, factor, *sum);
-    }
-  }
-  return sum.value();
-}
-
 }  // namespace
 
-// The polynomials are evaluated at 0, 1, -1, for F(4, 3) also at 2 and -2, and at infinity.
-Winograd::Winograd(int64_t outputs) {
-  check(outputs == 2 || outputs == 4, "Winograd's tiles have 2 or 4 outputs");
-  if (outputs == 2) {
-    input_ = {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}};
-    weight_ = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
-    output_ = {{1, 1, 1, 0}, {0, 1, -1, -1}};
-    return;
+std::vector<Expr> Winograd::transform(Transform along_axis, const std::vector<Expr>& tile) const {
+  std::vector<std::vector<Expr>> columns;
+  for (auto row = tile.begin(); row != tile.end(); row += side()) {
+    const std::vector<Expr> values = (axis_.*along_axis)({row, row + side()});
+    columns.resize(values.size());
+    for (size_t column = 0; column < values.size(); ++column)
+      columns[column].push_back(values[column]);
   }
-  input_ = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
-            {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
-  weight_ = {{1 / 4.0, 0, 0},
-             {-1 / 6.0, -1 / 6.0, -1 / 6.0},
-             {-1 / 6.0, 1 / 6.0, -1 / 6.0},
-             {1 / 24.0, 1 / 12.0, 1 / 6.0},
-             {1 / 24.0, -1 / 12.0, 1 / 6.0},
-             {0, 0, 1}};
-  output_ = {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}};
-}
-
-std::vector<Expr> Winograd::transform(const Matrix& matrix, const std::vector<Expr>& tile) {
-  const size_t side = matrix.front().size();
-  std::vector<Expr> along_rows;
-  for (size_t row = 0; row < side; ++row)
-    for (const std::vector<double>& coefficients : matrix)
-      along_rows.push_back(weighted_sum(coefficients, tile, row * side, 1));
-  std::vector<Expr> result;
-  for (const std::vector<double>& coefficients : matrix)
-    for (size_t column = 0; column < matrix.size(); ++column)
-      result.push_back(weighted_sum(coefficients, along_rows, column, matrix.size()));
+  std::vector<Expr> result(columns.size() * columns.size(), 0);
+  for (size_t column = 0; column < columns.size(); ++column)
+    for (size_t row = 0; const Expr& value : (axis_.*along_axis)(columns[column]))
+      result[row++ * columns.size() + column] = value;
   return result;
 }
 
-std::vector<Expr> Winograd::transform_row(KernelBuilder& b, const Matrix& matrix, int64_t row,
-                                          const TileElement& tile) {
-  const std::vector<double>& down = matrix[row];
+std::vector<Expr> Winograd::combine_rows(KernelBuilder& b, const std::vector<double>& coefficients,
+                                         const TileElement& tile) {
   std::vector<Expr> combined;
-  for (int64_t column = 0; column < std::ssize(down); ++column) {
-    std::vector<Expr> elements(down.size(), 0);
-    for (int64_t i = 0; i < std::ssize(down); ++i)
-      if (down[i] != 0) elements[i] = tile(i, column);
+  for (int64_t column = 0; column < std::ssize(coefficients); ++column) {
+    std::vector<Expr> elements(coefficients.size(), 0);
+    for (int64_t row = 0; row < std::ssize(coefficients); ++row)
+      if (coefficients[row] != 0) elements[row] = tile(row, column);
     // A variable has the sum computed here, before the next column is loaded.
-    combined.push_back(b.read(b.variable("column", weighted_sum(down, elements, 0, 1))));
+    combined.push_back(b.read(b.variable("column", weighted_sum(coefficients, elements))));
   }
-  std::vector<Expr> result;
-  for (const std::vector<double>& across : matrix)
-    result.push_back(weighted_sum(across, combined, 0, 1));
-  return result;
+  return combined;
 }
 
-int64_t Winograd::row_reads(const Matrix& matrix) {
+int64_t Winograd::row_reads(const WinogradAxis::Matrix& matrix) {
   int64_t reads = 0;
   for (const std::vector<double>& row : matrix)
     reads += (std::ssize(row) - std::ranges::count(row, 0.0)) * std::ssize(row);
@@ -97,11 +55,11 @@ Tensor Winograd::transform_weights(const Tensor& weights) const {
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t filter = 0; filter < filters; ++filter) {
       const float* taps = &source[(filter * channels + channel) * kTaps * kTaps];
-      for (int64_t position = 0; const std::vector<double>& down : weight_) {
+      for (int64_t position = 0; const std::vector<double>& down : axis_.weight_matrix()) {
         std::array<double, kTaps> row{};
         for (int tap = 0; tap < kTaps * kTaps; ++tap)
           row[tap % kTaps] += down[tap / kTaps] * taps[tap];
-        for (const std::vector<double>& across : weight_)
+        for (const std::vector<double>& across : axis_.weight_matrix())
           transformed[(position++ * channels + channel) * filters + filter] =
               static_cast<float>(across[0] * row[0] + across[1] * row[1] + across[2] * row[2]);
       }

@@ -1,11 +1,9 @@
 #pragma once
 
-// Winograd's F(m, 3): m outputs of a filter with 3 taps from m + 2 products, where the plain way
-// takes 3m. In two dimensions each transform is applied to the rows of a tile and then to its
-// columns.
+// Winograd's F(m, 3) in two dimensions, as the GPU templates use it: each transform is applied to
+// the rows of a tile and then to its columns.
 
-#include <vector>
-
+#include "backends/winograd_axis.h"
 #include "ir/kernel_builder.h"
 #include "ir/tensor.h"
 
@@ -13,19 +11,19 @@ namespace onnxc {
 
 class Winograd {
  public:
-  /// `outputs` is m: 2 or 4.
-  explicit Winograd(int64_t outputs);
+  /// `outputs` is m.
+  explicit Winograd(int64_t outputs) : axis_(outputs, 3) {}
 
-  int64_t outputs() const { return std::ssize(output_); }
+  int64_t outputs() const { return axis_.outputs(); }
   /// The side of an input tile, and of a tile of products.
-  int64_t side() const { return std::ssize(input_); }
+  int64_t side() const { return axis_.side(); }
 
   // Tiles are row-major.
   std::vector<Expr> transform_input(const std::vector<Expr>& tile) const {
-    return transform(input_, tile);
+    return transform(&WinogradAxis::transform_inputs, tile);
   }
   std::vector<Expr> transform_output(const std::vector<Expr>& products) const {
-    return transform(output_, products);
+    return transform(&WinogradAxis::transform_products, products);
   }
 
   /// Gives the element of a tile at a row and a column.
@@ -33,29 +31,27 @@ class Winograd {
   // One row of the above, which asks only for the elements that it needs, and holds few at a time.
   std::vector<Expr> transform_input_row(KernelBuilder& b, int64_t row,
                                         const TileElement& tile) const {
-    return transform_row(b, input_, row, tile);
+    return axis_.transform_inputs(combine_rows(b, axis_.input_matrix()[row], tile));
   }
   std::vector<Expr> transform_output_row(KernelBuilder& b, int64_t row,
                                          const TileElement& products) const {
-    return transform_row(b, output_, row, products);
+    return axis_.transform_products(combine_rows(b, axis_.output_matrix()[row], products));
   }
   /// How many elements that asks for, over all rows.
-  int64_t input_row_reads() const { return row_reads(input_); }
-  int64_t output_row_reads() const { return row_reads(output_); }
+  int64_t input_row_reads() const { return row_reads(axis_.input_matrix()); }
+  int64_t output_row_reads() const { return row_reads(axis_.output_matrix()); }
 
   /// [K, C, 3, 3] to [side * side, C, K], computed in double.
   Tensor transform_weights(const Tensor& weights) const;
 
  private:
-  using Matrix = std::vector<std::vector<double>>;
-  static std::vector<Expr> transform(const Matrix& matrix, const std::vector<Expr>& tile);
-  static std::vector<Expr> transform_row(KernelBuilder& b, const Matrix& matrix, int64_t row,
-                                         const TileElement& tile);
-  static int64_t row_reads(const Matrix& matrix);
+  using Transform = std::vector<Expr> (WinogradAxis::*)(const std::vector<Expr>&) const;
+  std::vector<Expr> transform(Transform along_axis, const std::vector<Expr>& tile) const;
+  static std::vector<Expr> combine_rows(KernelBuilder& b, const std::vector<double>& coefficients,
+                                        const TileElement& tile);
+  static int64_t row_reads(const WinogradAxis::Matrix& matrix);
 
-  Matrix input_;
-  Matrix weight_;
-  Matrix output_;
+  WinogradAxis axis_;
 };
 
 }  // namespace onnxc

@@ -8,11 +8,6 @@
 namespace onnxc::cpu {
 namespace {
 
-// What one core gets, in bytes per cycle.
-constexpr double kL2Bandwidth = 24;
-constexpr double kOuterCacheBandwidth = 12;
-constexpr double kMemoryBandwidth = 5;
-
 constexpr double kCyclesPerIteration = 0.7;
 constexpr double kCyclesPerTile = 12;
 constexpr double kCyclesPerStoredVector = 1.5;
@@ -27,6 +22,15 @@ double cycles_per_term(const Target& target, int64_t rows, int64_t vectors) {
 }
 
 }  // namespace
+
+double cycles_to_reread(const Target& target, double bytes, double bytes_between) {
+  // A cache starts to lose lines well before it is full.
+  const auto share_lost = [&](int64_t cache_bytes) {
+    return std::clamp(bytes_between / static_cast<double>(cache_bytes) - 0.5, 0.0, 1.0);
+  };
+  return bytes * (share_lost(target.l1_bytes) / kL2Bandwidth +
+                  share_lost(target.l2_bytes) * (1 / kOuterCacheBandwidth - 1 / kL2Bandwidth));
+}
 
 double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,
                    int64_t terms_per_iteration) {

@@ -7,6 +7,14 @@
 
 namespace onnxc::cpu {
 
+// What one core gets, in bytes per cycle.
+constexpr double kL2Bandwidth = 24;
+constexpr double kOuterCacheBandwidth = 12;
+constexpr double kMemoryBandwidth = 5;
+
+/// Reading `bytes` again, when `bytes_between` have been touched since the last time.
+double cycles_to_reread(const Target& target, double bytes, double bytes_between);
+
 /// Computing every pair of a tile of `rows` and one of `vectors`, with all operands in the L1
 /// cache.
 double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,

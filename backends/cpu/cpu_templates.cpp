@@ -5,8 +5,9 @@
 namespace onnxc::cpu {
 
 TemplateSet templates() {
-  return {{pointwise_conv(), direct_conv(), planar_conv(), depthwise_conv(), pool(), matmul(),
-           irregular::scan(), irregular::sort(), irregular::scatter(), irregular::recurrence()},
+  return {{pointwise_conv(), direct_conv(), winograd_conv(), planar_conv(), depthwise_conv(),
+           pool(), matmul(), irregular::scan(), irregular::sort(), irregular::scatter(),
+           irregular::recurrence()},
           generic()};
 }
 

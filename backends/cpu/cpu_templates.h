@@ -7,6 +7,7 @@
 namespace onnxc::cpu {
 
 KernelTemplate direct_conv();
+KernelTemplate winograd_conv();
 KernelTemplate pointwise_conv();
 KernelTemplate planar_conv();
 KernelTemplate depthwise_conv();  ///< In channelwise.cpp.

@@ -22,6 +22,11 @@ Tiling::Tiling(int64_t extent, int64_t size_limit) {
   runs_.push_back({large_count, count - large_count, large_count * (small + 1), small});
 }
 
+Expr Tiling::start_of(const Expr& number) const {
+  const int64_t small = runs_.back().size;
+  return number * small + min(number, extent() - count() * small);
+}
+
 void Tiling::split_before(int64_t number) {
   const auto run = std::ranges::find_if(runs_, [&](const TileRun& r) {
     return r.first_tile < number && number < r.first_tile + r.count;

@@ -34,6 +34,9 @@ class Tiling {
   int64_t largest() const { return runs_.front().size; }
   int64_t extent() const { return runs_.back().start + runs_.back().count * runs_.back().size; }
 
+  /// Where a tile starts; for `count()`, the extent.
+  Expr start_of(const Expr& number) const;
+
   /// Makes tile `number` the first of a run, so that the tiles before it get code of their own.
   void split_before(int64_t number);
 

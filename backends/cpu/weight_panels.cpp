@@ -8,7 +8,7 @@ constexpr int64_t kFloatsInCacheLine = 16;
 }  // namespace
 
 WeightPanels::WeightPanels(TaskAccess& access, WeightMatrices matrices, const Tiling& vectors,
-                           int lanes)
+                           int lanes, Packing prepare)
     : b_(access.builder()),
       lanes_(lanes),
       terms_(std::ssize(matrices.term_offsets)),
@@ -19,9 +19,11 @@ WeightPanels::WeightPanels(TaskAccess& access, WeightMatrices matrices, const Ti
   for (const TileRun& run : vectors.runs())
     widths.insert(widths.end(), run.count, run.size * lanes);
   buffer_ =
-      access.packed(value, size, [matrices = std::move(matrices), widths](const Tensor& weights) {
-        return pack_panels(weights, matrices, widths);
-      });
+      access.packed(value, size,
+                    [matrices = std::move(matrices), widths,
+                     prepare = std::move(prepare)](const Tensor& weights) {
+                      return pack_panels(prepare ? prepare(weights) : weights, matrices, widths);
+                    });
 }
 
 WeightPanels::Panel WeightPanels::panel(const Expr& matrix, const Tile& tile) const {

@@ -10,8 +10,10 @@ namespace onnxc::cpu {
 /// in it the tile's vectors for one term after another. Lanes past the last column hold zero.
 class WeightPanels {
  public:
-  /// `vectors` tiles the columns, counted in vectors of `lanes`.
-  WeightPanels(TaskAccess& access, WeightMatrices matrices, const Tiling& vectors, int lanes);
+  /// `vectors` tiles the columns, counted in vectors of `lanes`. The matrices are of
+  /// `prepare(constant)` if that is set.
+  WeightPanels(TaskAccess& access, WeightMatrices matrices, const Tiling& vectors, int lanes,
+               Packing prepare = {});
 
   struct Panel {
     Expr start;

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kTransformThreads = 128;
 
 /// The convolution with one size of tile.
-class WinogradPlan : WinogradStages {
+class WinogradPlan : public WinogradStages {
  public:
   WinogradPlan(const Task& task, const Target& target, int64_t outputs)
       : WinogradStages(task, target, outputs),
@@ -140,6 +140,9 @@ class WinogradConv {
     return plans_[knobs.large_tiles].costs(knobs);
   }
   LoweredTask lower(const Knobs& knobs) const { return plans_[knobs.large_tiles].lower(knobs); }
+  int64_t extra_weight_bytes(const Knobs& knobs) const {
+    return plans_[knobs.large_tiles].extra_weight_bytes();
+  }
 
  private:
   std::array<WinogradPlan, 2> plans_;

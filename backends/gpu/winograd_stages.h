@@ -45,6 +45,10 @@ struct WinogradStages {
   Product product() const;
   int64_t scratch_bytes() const { return inputs.bytes() + products.bytes(); }
 
+  int64_t extra_weight_bytes() const {
+    return 4 * positions * conv.channels * conv.filters - task.body.type(conv.weights).bytes();
+  }
+
   // What the first and the last launch move to and from memory, in bytes.
   double input_traffic() const;
   double output_traffic() const;

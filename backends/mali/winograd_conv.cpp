@@ -16,7 +16,7 @@ namespace onnxc::mali {
 namespace {
 
 /// The convolution with one size of tile.
-class RowWinograd : gpu::WinogradStages {
+class RowWinograd : public gpu::WinogradStages {
  public:
   RowWinograd(const Task& task, const Target& target, int64_t outputs)
       : WinogradStages(task, target, outputs), multiply_(task, target, product()) {}
@@ -128,6 +128,9 @@ class RegisterWinogradConv {
     return plans_[knobs.large_tiles].costs(knobs);
   }
   LoweredTask lower(const Knobs& knobs) const { return plans_[knobs.large_tiles].lower(knobs); }
+  int64_t extra_weight_bytes(const Knobs& knobs) const {
+    return plans_[knobs.large_tiles].extra_weight_bytes();
+  }
 
  private:
   std::array<RowWinograd, 2> plans_;

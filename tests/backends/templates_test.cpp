@@ -204,11 +204,24 @@ TEST_P(Templates, MatrixProduct) {
 }
 
 TEST_P(Templates, ThreeByThreeConvolution) {
-  check_random_cases(by_target("direct_conv", "gpu_winograd", "mali_winograd"), [](Network& net) {
+  check_random_cases(by_target("winograd_conv", "gpu_winograd", "mali_winograd"), [](Network& net) {
     const Window window{{3, 1, 1, net.random.between(0, 2)}, {3, 1, 1, net.random.between(0, 2)}};
     return finish_layer(net, net.conv(random_image(net, net.random.between(8, 40), 2),
                                       net.random.between(8, 70), window));
   });
+}
+
+TEST_P(Templates, ConvolutionOfLongWindows) {
+  check_random_cases(
+      by_target("winograd_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+        Window window(2);
+        for (WindowAxis& axis : window) {
+          axis = {net.random.between(1, 8), net.random.pick<int64_t>({1, 1, 2, 3})};
+          axis.padding = net.random.between(0, axis.taps - 1);
+        }
+        return finish_layer(net, net.conv(random_image(net, net.random.between(2, 20), 2),
+                                          net.random.between(8, 30), window));
+      });
 }
 
 TEST_P(Templates, ConvolutionOfFewChannels) {
