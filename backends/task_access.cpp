@@ -105,6 +105,8 @@ Expr TaskAccess::substitute(const Node& node, const Expr& formula, const Coordin
   return rewrite(formula,
                  [&](const Expr& expr, const std::vector<Expr>& operands) -> std::optional<Expr> {
                    if (const auto* axis = expr.as<Symbol>()) return axes.at(axis->id);
+                   if (const std::optional<Expr> exponent = exponent_of_logistic(expr))
+                     return expand_logistic(substitute(node, *exponent, axes));
                    if (const auto* operation = expr.as<Operation>())
                      return expand_math(b_, operation->op, operands);
                    const auto* read = expr.as<Element>();

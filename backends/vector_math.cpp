@@ -17,13 +17,17 @@ std::pair<double, double> ln2_parts(const Expr& x) {
   return {0x1.62e42feep-1, 1.9082149292705878e-10};
 }
 
-/// e^x = 2^n e^r, with |r| <= ln(2) / 2.
+/// The x - n ln 2 of e^x = 2^n e^r, where |r| <= ln(2) / 2.
+Expr rest_of_exponent(const Expr& x, const Expr& n) {
+  const auto [ln2_high, ln2_low] = ln2_parts(x);
+  return mul_add(n, -ln2_low, mul_add(n, -ln2_high, x));
+}
+
 Expr expand_exp(const Expr& unbounded) {
   // Beyond these the result is 0 or infinity anyway.
   const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
   const RoundedProduct n(x, std::numbers::log2e);
-  const auto [ln2_high, ln2_low] = ln2_parts(x);
-  const Expr r = mul_add(n.real(), -ln2_low, mul_add(n.real(), -ln2_high, x));
+  const Expr r = rest_of_exponent(x, n.real());
   const Expr e_to_r =
       is_single(x)
           ? polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153})
@@ -35,6 +39,18 @@ Expr expand_exp(const Expr& unbounded) {
   // In two steps, since 2^n itself may be no normal float.
   const Expr half = n.integer() >> 1;
   return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
+}
+
+/// `factor * e^x + 1` for a float32 x from -87 to 89, in half the instructions of `expand_exp`.
+/// Above 88.4 it overflows a little early.
+Expr one_plus_exp(const Expr& x, double factor) {
+  // With the exponent's bias in the rounder, the low bits of the sum are the exponent of 2^n.
+  constexpr double kRounder = 0x1.8p23 + 127;
+  const Expr shifted = mul_add(x, std::numbers::log2e, kRounder);
+  std::vector<double> e_to_r{1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935};
+  for (double& coefficient : e_to_r) coefficient *= factor;
+  return mul_add(polynomial(rest_of_exponent(x, shifted - kRounder), e_to_r),
+                 bitcast(bits_of(shifted) << 23, x.element()), 1);
 }
 
 /// log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
@@ -82,7 +98,7 @@ Expr single_erf(const Expr& x) {
                              -0.000802084244, 7.88912296e-05});
   const Expr log_of_rest = polynomial(a, {-0.0005703934, -1.12613237, -0.639782217, -0.101640074,
                                           0.0211134391, -0.00276059238, 0.000166680066});
-  return with_sign_of(select(a < 1, near_zero, 1 - expand_exp(log_of_rest)), x);
+  return with_sign_of(select(a < 1, near_zero, one_plus_exp(log_of_rest, -1)), x);
 }
 
 Expr double_erf(const Expr& x) {
@@ -137,6 +153,19 @@ Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
 }
 
 }  // namespace
+
+std::optional<Expr> exponent_of_logistic(const Expr& expr) {
+  const Expr one = literal(ElementType::Float32, 1);
+  if (!expr.is(Op::Div) || expr.operand(0) != one || !expr.operand(1).is(Op::Add))
+    return std::nullopt;
+  const Expr& sum = expr.operand(1);
+  for (const int side : {0, 1})
+    if (sum.operand(side).is(Op::Exp) && sum.operand(1 - side) == one)
+      return sum.operand(side).operand(0);
+  return std::nullopt;
+}
+
+Expr expand_logistic(const Expr& exponent) { return 1 / one_plus_exp(clamp(exponent, -87, 89), 1); }
 
 std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
   const Expr& x = operands[0];

@@ -16,4 +16,9 @@ namespace onnxc {
 /// arguments of any size; for Pow it is below that times 1 + |y log x|.
 std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>& operands);
 
+/// The y of a float32 `1 / (1 + exp(y))`, which is in every sigmoid and SiLU. `expand_logistic`
+/// computes that whole for less than its parts cost, within the same bound.
+std::optional<Expr> exponent_of_logistic(const Expr& expr);
+Expr expand_logistic(const Expr& exponent);
+
 }  // namespace onnxc

@@ -23,6 +23,8 @@ namespace {
 /// Enough that handing a block to a thread costs little beside it.
 constexpr int64_t kVectorTermsInBlock = 4096;
 
+constexpr int64_t kPartialResults = 4;
+
 enum class Lanes { AlongInnerLoop, AcrossChannels, AlongReduction };
 
 struct Traversal {
@@ -115,34 +117,50 @@ class Generic {
       Coordinates leading = unflatten(row, outer);
       if (traversal.lanes == Lanes::AcrossChannels)
         leading[kChannelAxis] = ramp(leading[kChannelAxis] * lanes_, lanes_);
-      steps.for_tiles(b, step_chunks.begin(block[1]), step_chunks.end(block[1]),
-                      [&](const Tile& tile) {
-                        const int lanes = element_count(inner) == 1 ? 1 : step;
-                        const Coordinates at =
-                            joined(leading, unflatten(ramp(tile.start * step, lanes), inner));
-                        if (!reduction_) return access.store(at);
-                        access.store(at, traversal.lanes == Lanes::AlongReduction
-                                             ? reduce_along_lanes(access, at)
-                                             : reduce_each_lane(access, *reduction_, at));
-                      });
+      steps.for_tiles(
+          b, step_chunks.begin(block[1]), step_chunks.end(block[1]), [&](const Tile& tile) {
+            const int lanes = element_count(inner) == 1 ? 1 : step;
+            const Coordinates at =
+                joined(leading, unflatten(ramp(tile.start * step, lanes), inner));
+            if (!reduction_) return access.store(at);
+            access.store(at,
+                         reduce(access, at, traversal.lanes == Lanes::AlongReduction ? lanes_ : 1));
+          });
     });
     return access.finish();
   }
 
-  Expr reduce_along_lanes(TaskAccess& access, const Coordinates& at) const {
-    KernelBuilder& b = access.builder();
+  /// `step` consecutive terms go through the lanes at a time, or 1 if the lanes are outputs.
+  /// Several partial results take turns, so that none waits for its own last addition.
+  Expr reduce(TaskAccess& access, const Coordinates& at, int step) const {
     const Shape& extents = reduction_->extents;
-    const VariableId totals = b.variable("totals", splat(reduction_->identity, lanes_));
+    if (extents.empty() || (step == 1 && extents.back() < kPartialResults))
+      return reduce_each_lane(access, *reduction_, at);
+    KernelBuilder& b = access.builder();
+    const Op op = op_of(reduction_->combiner);
+    int lanes = step;
+    for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
+    std::vector<VariableId> partials(
+        std::clamp<int64_t>(ceil_div(extents.back(), step), 1, kPartialResults));
+    for (VariableId& partial : partials)
+      partial = b.variable("partial", splat(reduction_->identity, lanes));
+
     b.loops("term", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
-      for_steps(b, "terms", extents.back(), lanes_, [&](const Expr& first, int64_t) {
-        const Expr terms = ramp(first, lanes_);
-        const Expr term =
-            select(terms < extents.back(), reduction_->term(access, at, joined(over, {terms})),
-                   reduction_->identity);
-        b.assign(totals, operate(op_of(reduction_->combiner), {b.read(totals), term}));
-      });
+      for_steps(b, "terms", extents.back(), step * std::ssize(partials),
+                [&](const Expr& first, int64_t count) {
+                  for (int64_t turn = 0; turn * step < count; ++turn) {
+                    const Expr terms = ramp(first + turn * step, step);
+                    const Expr term = select(terms < extents.back(),
+                                             reduction_->term(access, at, joined(over, {terms})),
+                                             reduction_->identity);
+                    b.assign(partials[turn], operate(op, {b.read(partials[turn]), term}));
+                  }
+                });
     });
-    return combine_lanes(op_of(reduction_->combiner), b.read(totals));
+    Expr total = b.read(partials.front());
+    for (const VariableId partial : std::span(partials).subspan(1))
+      total = operate(op, {total, b.read(partial)});
+    return step > 1 ? combine_lanes(op, total) : total;
   }
 
   const Task& task_;

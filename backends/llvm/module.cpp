@@ -82,6 +82,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     throw InternalError("LLVM was built without " + target.kind + ": " + error);
 
   std::string features = target.kind == "armv7" ? "+d32" : "";
+  // LLVM would pair loads of vectors, which take this core longer together than apart.
+  if (target.kind == "aarch64" && target.schedule_for == "cortex-a55")
+    features = "+slow-paired-128";
   for (const std::string& feature : architecture.features)
     features += (features.empty() ? "+" : ",+") + feature;
   std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(

@@ -156,6 +156,8 @@ TEST_P(Operations, ElementaryFunctionsKeepTheirErrorBound) {
     std::vector<ValueId> outputs;
     for (const Op op : {Op::Exp, Op::Log, Op::Tanh, Op::Erf, Op::Sin, Op::Cos, Op::Atan})
       outputs.push_back(net.b.elementwise({x}, [&](const auto& y) { return operate(op, {y[0]}); }));
+    if (type == Float32)
+      outputs.push_back(net.b.elementwise({x}, [](const auto& y) { return 1 / (1 + exp(-y[0])); }));
     const Graph graph = net.finish(outputs);
     const std::vector<Tensor> actual = run(graph, {input});
     const std::vector<Tensor> expected = evaluate(graph, {input});

@@ -1,0 +1,84 @@
+#include "tuner/weight_budget.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "backends/templates.h"
+
+namespace onnxc {
+namespace {
+
+/// A candidate this much slower by its estimate may still prove faster.
+constexpr double kDoubtOfEstimates = 1.2;
+
+/// One workload's part of the budget.
+struct Share {
+  /// The best estimate for each size, in bytes, both for all of the workload's tasks.
+  std::map<int64_t, double> seconds_by_size;
+  int64_t bytes = 0;
+  double seconds = 0;
+};
+
+Share smallest_share(const Workload& workload) {
+  Share share;
+  const auto tasks = std::ssize(workload.positions);
+  for (const Candidate& candidate : workload.candidates)
+    share.seconds_by_size.try_emplace(tasks * candidate.extra_weight_bytes,
+                                      static_cast<double>(tasks) * candidate.estimated_seconds);
+  std::tie(share.bytes, share.seconds) = *share.seconds_by_size.begin();
+  return share;
+}
+
+/// Enlarges shares, first the one that saves most time for each byte, while `left` lasts. Times are
+/// divided by `hope` before they are compared.
+void enlarge(std::vector<Share*>& shares, int64_t& left, double hope) {
+  while (true) {
+    Share* best = nullptr;
+    int64_t best_bytes = 0;
+    double best_rate = 0;
+    for (Share* share : shares) {
+      for (const auto& [bytes, seconds] : share->seconds_by_size) {
+        if (bytes <= share->bytes || bytes - share->bytes > left) continue;
+        const double rate =
+            (share->seconds - seconds / hope) / static_cast<double>(bytes - share->bytes);
+        if (rate > best_rate)
+          std::tie(best, best_bytes, best_rate) = std::tuple(share, bytes, rate);
+      }
+    }
+    if (best == nullptr) return;
+    left -= best_bytes - best->bytes;
+    best->bytes = best_bytes;
+    best->seconds = std::min(best->seconds, best->seconds_by_size[best_bytes]);
+  }
+}
+
+}  // namespace
+
+void share_weight_budget(std::vector<Workload>& workloads, int64_t budget_bytes) {
+  std::vector<Share> shares;
+  shares.reserve(workloads.size());
+  std::vector<Share*> flexible;
+  int64_t wanted = 0;
+  for (const Workload& workload : workloads) {
+    Share& share = shares.emplace_back(smallest_share(workload));
+    if (share.seconds_by_size.size() > 1) flexible.push_back(&share);
+    wanted += share.seconds_by_size.rbegin()->first;
+  }
+  if (wanted <= budget_bytes) return;
+
+  enlarge(flexible, budget_bytes, 1);
+  enlarge(flexible, budget_bytes, kDoubtOfEstimates);
+  for (size_t i = 0; i < workloads.size(); ++i) {
+    std::erase_if(workloads[i].candidates, [&](const Candidate& candidate) {
+      return candidate.extra_weight_bytes * std::ssize(workloads[i].positions) > shares[i].bytes;
+    });
+  }
+}
+
+int64_t extra_weight_bytes(const Workload& workload, const Config& config, const Target& target) {
+  return std::ssize(workload.positions) * find_template(target, config.template_name)
+                                              ->extra_weight_bytes(*workload.task, target, config);
+}
+
+}  // namespace onnxc
