@@ -1,6 +1,7 @@
 #include "driver/pipeline.h"
 
 #include "driver/build_artifact.h"
+#include "driver/final_round.h"
 #include "driver/proof.h"
 #include "driver/resolve_target.h"
 #include "passes/choose_layouts.h"
@@ -15,6 +16,7 @@
 #include "tuner/estimator.h"
 #include "tuner/select_configs.h"
 #include "tuner/tuner.h"
+#include "tuner/weight_budget.h"
 
 namespace onnxc {
 namespace {
@@ -24,6 +26,15 @@ uint64_t weight_bytes(const Graph& graph) {
   for (ValueId value : graph.value_ids())
     bytes += graph.values[value].constant ? graph.type(value).bytes() : 0;
   return bytes;
+}
+
+/// How many bytes the weights of all variants may grow by.
+int64_t weight_budget(const TaskGraph& program, const CompileOptions& options) {
+  constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
+  const auto model_bytes =
+      static_cast<double>(weight_bytes(program.graph) * options.imports.size());
+  return static_cast<int64_t>(
+      std::min(kShareOfWeights * (options.max_size - 1) * model_bytes, 1e18));
 }
 
 /// The thread count to tune for, and that records should be for; nothing if any will do.
@@ -36,16 +47,26 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
 }
 
 /// Fills the log.
-void tune_program(const TaskGraph& program, ResolvedTarget& resolved, int threads,
-                  const CompileOptions& options, Console& console) {
+void tune_program(std::span<const ModelVariant> variants, const TaskGraph& program,
+                  ResolvedTarget& resolved, int threads, const CompileOptions& options,
+                  Console& console) {
+  // A shorter tuning would spend most of its time on building the whole model.
+  constexpr double kLeastSecondsForFinalRound = 10;
+  constexpr double kShareOfFinalRound = 0.1;
   const Target& target = resolved.target;
   std::vector<Workload> workloads = find_workloads(program, target, threads);
+  share_weight_budget(workloads, weight_budget(program, options));
   if (options.shard.count > 1) workloads = take_shard(std::move(workloads), options.shard);
   if (resolved.devices.empty()) {
     resolved.log.check_writable();
     return estimate(workloads, target, threads, options.tune_seconds, resolved.log, console);
   }
 
+  const bool has_final_round = options.tune_seconds >= kLeastSecondsForFinalRound &&
+                               options.shard.count == 1 &&
+                               !resolved.devices.front()->processor(target.backend()).is_simulated;
+  const double final_seconds =
+      has_final_round ? std::min(kShareOfFinalRound * options.tune_seconds, 30.0) : 0;
   const Proof proof(target);
   const TuningSettings settings{.build =
                                     [&](const Task& task, std::span<const Config> configs) {
@@ -54,12 +75,16 @@ void tune_program(const TaskGraph& program, ResolvedTarget& resolved, int thread
                                 .prove = [&](Device& device) { proof.run_on(device); },
                                 .threads = threads,
                                 .model_weight_bytes = weight_bytes(program.graph),
-                                .budget_seconds = options.tune_seconds};
+                                .budget_seconds = options.tune_seconds - final_seconds};
   keep_working_devices(resolved.devices, settings.prove, console);
   resolved.log.check_writable();
   std::vector<Device*> devices;
   for (const std::unique_ptr<Device>& device : resolved.devices) devices.push_back(device.get());
   tune(workloads, target, devices, settings, resolved.log, console);
+  // The other half goes on building.
+  if (has_final_round)
+    run_final_round(variants, workloads, target, *devices.front(), threads, final_seconds / 2,
+                    resolved.log, console);
   resolved.devices.clear();
   // The artifact is to be what a later build from this log gives, also after another tuner's work.
   resolved.log.reload();
@@ -105,14 +130,17 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   const TaskGraph program = all_tasks(variants);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
-  if (options.tune) tune_program(program, resolved, *threads, options, console);
+  if (options.tune) tune_program(variants, program, resolved, *threads, options, console);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
-  const std::vector<Workload> workloads =
+  std::vector<Workload> workloads =
       find_workloads(program, target, options.threads.value_or(target.cores));
-  const std::vector<Selection> selections = select_configs(
-      workloads, target, resolved.log, {threads, options.strict, options.tuning_command}, console);
+  const int64_t budget = weight_budget(program, options);
+  share_weight_budget(workloads, budget);
+  const std::vector<Selection> selections =
+      select_configs(workloads, target, resolved.log,
+                     {threads, options.strict, options.tuning_command, budget}, console);
   return build_artifact(variants, workloads, selections, target, stages);
 }
 

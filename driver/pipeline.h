@@ -34,6 +34,8 @@ struct CompileOptions {
   /// By default `onnxc-tuning/<kind>.jsonl`.
   std::optional<std::filesystem::path> log;
   bool strict = false;
+  /// How many times larger than its model an artifact may become for speed's sake.
+  double max_size = 2.5;
   std::optional<std::filesystem::path> dump_folder;
   /// Shown in the warning about untuned tasks.
   std::string tuning_command;

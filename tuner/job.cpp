@@ -54,6 +54,12 @@ void Job::give_back(std::span<const Config> configs) {
   next_ = search_.propose(best_seconds_);
 }
 
+void Job::learn_from(const Record& choice) {
+  if (choice.shape != workload_.task->result().type.shape) return;
+  search_.recommend(choice.config);
+  next_ = search_.propose(best_seconds_);
+}
+
 std::optional<double> Job::note_result(const Contender& contender, const TaskBench::Result& result,
                                        const std::optional<Contender>& rival) {
   const double seconds = rival ? seconds_.at(rival->config) * *result.ratio : result.seconds;

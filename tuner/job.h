@@ -43,6 +43,10 @@ class Job {
   /// Those that were not tried may be handed out again.
   void give_back(std::span<const Config> configs);
 
+  /// Takes a hint from another task's choice. Tasks whose results have one shape mostly differ only
+  /// in their epilogues or in the length of their sums.
+  void learn_from(const Record& choice);
+
   /// What a trial costs, as far as is known.
   double trial_seconds() const { return trial_seconds_; }
   void set_trial_seconds(double seconds) { trial_seconds_ = seconds; }

@@ -25,6 +25,12 @@ Scheduler::Scheduler(const std::vector<Workload>& workloads, const Target& targe
     resumed_trials_ += std::ssize(records) - std::ranges::count_if(records, &Record::is_choice);
     jobs_.emplace_back(workload, records);
   }
+  std::map<std::string_view, const Record*> latest_choices;
+  for (const Record& record : log.records())
+    if (record.is_choice() && record.target == target.name() && record.timing == conditions_.timing)
+      latest_choices[record.key] = &record;
+  for (const auto& [key, choice] : latest_choices)
+    for (Job& job : jobs_) job.learn_from(*choice);
 }
 
 void Scheduler::announce() {
@@ -107,6 +113,8 @@ bool Scheduler::report_result(Assignment& assignment, const Contender& contender
     if (result.has_won)
       records.push_back(make_record(timed, RecordKind::Choice, target_, task, contender.config));
     log_.append(records);
+    if (result.has_won && rival)
+      for (Job& other : jobs_) other.learn_from(records.back());
   }
   ++assignment.trials;
   progress_.report_time(task, result.seconds,

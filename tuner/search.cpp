@@ -54,6 +54,11 @@ void Search::observe_wrong_output(const Config& config) {
   ++wrong_outputs_[config.template_name];
 }
 
+void Search::recommend(const Config& config) {
+  for (Entry& entry : entries_)
+    if (entry.candidate.config == config) entry.is_recommended = true;
+}
+
 void Search::set_in_flight(const Config& config, bool in_flight) {
   for (Entry& entry : entries_)
     if (entry.candidate.config == config) entry.in_flight = in_flight;
@@ -83,7 +88,9 @@ std::optional<Search::Proposal> Search::propose(std::optional<double> best_secon
   double hoped_seconds = is_first ? INFINITY : *best_seconds;
   for (const Entry& entry : entries_) {
     if (entry.tried || entry.in_flight) continue;
-    const double seconds = estimate(entry) * (is_first ? 1 : std::exp(hoped_error(entry)));
+    double seconds = estimate(entry) * (is_first ? 1 : std::exp(hoped_error(entry)));
+    if (entry.is_recommended && !is_first)
+      seconds = std::min(seconds, *best_seconds * std::exp(-kDoubt));
     if (seconds >= hoped_seconds) continue;
     best = &entry;
     hoped_seconds = seconds;

@@ -24,6 +24,9 @@ class Search {
   /// does, as it rounds differently, before an epilogue that jumps.
   void observe_wrong_output(const Config& config);
 
+  /// Has a candidate tried soon, because it won for a like task. Any other config is ignored.
+  void recommend(const Config& config);
+
   /// A config is not proposed while its trial is under way.
   void set_in_flight(const Config& config, bool in_flight);
 
@@ -41,6 +44,7 @@ class Search {
     Candidate candidate;
     bool tried = false;
     bool in_flight = false;
+    bool is_recommended = false;
     /// Over the timed configs: the sum of their likeness to this one, and of that times their
     /// error.
     double evidence = 0;

@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
+
+#include "tuner/weight_budget.h"
 
 namespace onnxc {
 namespace {
@@ -17,15 +20,43 @@ runtime::ConfigOrigin origin_of(Timing timing) {
   throw InternalError("unknown timing");
 }
 
-/// The best estimate among the configs that no trial has shown to fail.
-const Config& working_fallback(const Workload& workload, const Target& target,
-                               const TuningLog& log) {
-  std::set<Config> failed;
-  for (const Record* record : log.records_for(target, *workload.task))
-    if (record->condemns_config()) failed.insert(record->config);
-  for (const Candidate& candidate : workload.candidates)
-    if (!failed.contains(candidate.config)) return candidate.config;
-  return workload.fallback().config;
+/// The fastest of the workload's candidates among the trials that led to `choice`.
+std::optional<Record> best_trial(const Workload& workload, const Record& choice,
+                                 const Target& target, const TuningLog& log) {
+  std::optional<Record> best;
+  for (const Record* record : log.records_for(target, *workload.task)) {
+    const bool is_alike = record->kind == RecordKind::Trial && record->timing == choice.timing &&
+                          record->threads == choice.threads && record->device == choice.device;
+    if (is_alike && (!best || record->seconds < best->seconds) &&
+        std::ranges::count(workload.candidates, record->config, &Candidate::config) > 0)
+      best = *record;
+  }
+  return best;
+}
+
+/// The log's choices. If it was tuned for a larger artifact or another model, and they pass the
+/// budget, those that pass their workload's share give way to a trial within it, or to nothing.
+std::vector<std::optional<Record>> choices_within_budget(const std::vector<Workload>& workloads,
+                                                         const Target& target, const TuningLog& log,
+                                                         const SelectionOptions& options) {
+  std::vector<std::optional<Record>> choices;
+  std::vector<int64_t> bytes;
+  for (const Workload& workload : workloads) {
+    choices.push_back(workload.is_tunable()
+                          ? log.choice_for(target, *workload.task, options.threads)
+                          : std::nullopt);
+    bytes.push_back(extra_weight_bytes(
+        workload, choices.back() ? choices.back()->config : workload.fallback().config, target));
+  }
+  if (std::reduce(bytes.begin(), bytes.end()) <= options.weight_budget) return choices;
+  for (size_t i = 0; i < workloads.size(); ++i) {
+    const Workload& workload = workloads[i];
+    const int64_t share = std::ranges::max(workload.candidates, {}, &Candidate::extra_weight_bytes)
+                              .extra_weight_bytes;
+    if (bytes[i] > share * std::ssize(workload.positions))
+      choices[i] = best_trial(workload, *choices[i], target, log);
+  }
+  return choices;
 }
 
 /// What a selection found, for the user.
@@ -89,11 +120,23 @@ void report(Findings& findings, const TuningLog& log, const SelectionOptions& op
 
 }  // namespace
 
+const Config& working_fallback(const Workload& workload, const Target& target,
+                               const TuningLog& log) {
+  std::set<Config> failed;
+  for (const Record* record : log.records_for(target, *workload.task))
+    if (record->condemns_config()) failed.insert(record->config);
+  for (const Candidate& candidate : workload.candidates)
+    if (!failed.contains(candidate.config)) return candidate.config;
+  return workload.fallback().config;
+}
+
 std::vector<Selection> select_configs(const std::vector<Workload>& workloads, const Target& target,
                                       const TuningLog& log, const SelectionOptions& options,
                                       Console& console) {
   std::vector<Selection> selections;
   Findings findings;
+  const std::vector<std::optional<Record>> choices =
+      choices_within_budget(workloads, target, log, options);
   for (const Workload& workload : workloads) {
     findings.estimated_seconds += workload.estimated_seconds();
     if (!workload.is_tunable()) {
@@ -101,7 +144,7 @@ std::vector<Selection> select_configs(const std::vector<Workload>& workloads, co
       continue;
     }
     ++findings.tunable;
-    const std::optional<Record> choice = log.choice_for(target, *workload.task, options.threads);
+    const std::optional<Record>& choice = choices[selections.size()];
     if (!choice) {
       selections.push_back(
           {working_fallback(workload, target, log), runtime::ConfigOrigin::Fallback});

@@ -23,7 +23,13 @@ struct SelectionOptions {
   bool strict = false;
   /// What the user would type to tune this model.
   std::string tuning_command;
+  /// By how many bytes the weights may grow. The workloads' candidates are within it already.
+  int64_t weight_budget = INT64_MAX;
 };
+
+/// The best estimate among the configs that no trial has shown to fail.
+const Config& working_fallback(const Workload& workload, const Target& target,
+                               const TuningLog& log);
 
 /// One selection for each workload: the log's choice, or else the fallback. Tells the user, once
 /// for all tasks, which of them are untuned or unmeasured.

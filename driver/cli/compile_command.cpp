@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 
 #include "driver/cli/commands.h"
@@ -31,11 +32,19 @@ std::string tuning_command(const Words& words) {
   return to_shell_line(kept) + " --tune";
 }
 
+double parse_size_ratio(const std::string& text) {
+  double ratio = 0;
+  const char* end = text.data() + text.size() - (text.ends_with('x') ? 1 : 0);
+  if (std::from_chars(text.data(), end, ratio).ptr != end || !(ratio >= 1))
+    throw WrongCall("--max-size takes a ratio of 1 or more, such as 1.1, not {}", quote(text));
+  return ratio;
+}
+
 /// Nothing after `--help`.
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
   std::string model, output, log, dump, precision = "fp32";
-  std::optional<std::string> tune_time, shard;
+  std::optional<std::string> tune_time, shard, max_size;
   Words dimensions, shapes, outputs;
 
   Flags flags(
@@ -63,6 +72,10 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   flags.add({"--log", "FILE", "The tuning log; by default onnxc-tuning/KIND.jsonl"}, log);
   flags.add_switch("--strict", "Fails if a task has no measured config", options.strict);
   flags.add({"--precision", "fp32", "The precision of arithmetic"}, precision);
+  flags.add(
+      {"--max-size", "RATIO",
+       "The most times its model's size that the artifact may take for speed; by default 2.5"},
+      max_size);
   flags.add({"--dump", "DIR", "Writes every stage of the compiler there"}, dump);
   if (!flags.parse(invocation.words)) return std::nullopt;
 
@@ -74,6 +87,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   for (const Dimensions& bound : parse_dimension_lists(dimensions))
     options.imports.push_back({bound, parse_shapes(shapes), split_at_commas(outputs)});
   if (tune_time) options.tune_seconds = parse_duration("--tune-time", *tune_time);
+  if (max_size) options.max_size = parse_size_ratio(*max_size);
   if (shard) options.shard = parse_shard(*shard);
   options.devices = devices.all();
   options.local_device = devices.local();

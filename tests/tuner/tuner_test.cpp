@@ -11,6 +11,7 @@
 #include "backends/module.h"
 #include "backends/presets.h"
 #include "driver/build_artifact.h"
+#include "driver/final_round.h"
 #include "driver/proof.h"
 #include "driver/resolve_target.h"
 #include "ir/kernel_builder.h"
@@ -22,6 +23,9 @@
 #include "tuner/log_file.h"
 #include "tuner/search.h"
 #include "tuner/shell_words.h"
+}
+
+#include "tuner/weight_budget.h"
 
 namespace onnxc::test {
 namespace {
@@ -273,6 +277,55 @@ TEST_F(Tuner, ALoggedChoiceThatNoLongerWorksIsReplaced) {
   tune_with([](size_t trial) { return trial < 2 ? Fault::WritesNothing : Fault::None; });
   EXPECT_EQ(std::ranges::count(built, broken.config), 2);
   EXPECT_NE(open_log().choice_for(target, task(), 1).value().config, broken.config);
+}
+
+TEST(Search, TriesALikeTasksWinnerNext) {
+  std::vector<Candidate> candidates;
+  for (int64_t size = 1; size <= 20; ++size)
+    candidates.push_back({{"t", {{"size", size}}}, 1.0 + static_cast<double>(size) / 10});
+  Search search(candidates);
+  search.recommend(candidates.back().config);
+  EXPECT_EQ(search.propose(std::nullopt)->config, candidates.front().config);
+  search.observe(candidates.front().config, 1);
+  EXPECT_EQ(search.propose(1)->config, candidates.back().config);
+}
+
+TEST_F(Tuner, TheFinalRoundTakesBackAChoiceThatIsSlowerInTheWholeModel) {
+  // One sum at a time, each waiting for the last: several times slower than any candidate.
+  const Config slow{"direct_conv", {{"pixels", 1}, {"vectors", 1}, {"rows", 1}, {"prefetch", 1}}};
+  TuningLog log = open_log();
+  log.append({make_record({.seconds = 1e-9, .timing = Timing::Measured}, RecordKind::Choice, target,
+                          task(), slow)});
+  ASSERT_EQ(log.choice_for(target, task(), 1)->config, slow);
+  const std::vector<ModelVariant> variants{{program}};
+  Device local(address_of("local"));
+  run_final_round(variants, workloads, target, local, 1, 0.05, log, console);
+  EXPECT_EQ(log.choice_for(target, task(), 1)->config, workloads.at(0).fallback().config);
+}
+
+TEST_F(Tuner, WeightsGrowOnlyWithinTheBudgetWhateverTheLogChose) {
+  Network net;
+  program = to_tasks(
+      net.finish({net.conv(net.conv(net.conv(net.input({1, 8, 28, 28}), 64, 1), 64, 3), 128, 3)}),
+      target);
+  const auto growth_within = [&](int64_t budget, const TuningLog& log) {
+    workloads = find_workloads(program, target, 1);
+    share_weight_budget(workloads, budget);
+    int64_t bytes = 0;
+    for (size_t i = 0; const Selection& selection :
+                       select_configs(workloads, target, log, {.weight_budget = budget}, console))
+      bytes += extra_weight_bytes(workloads[i++], selection.config, target);
+    return bytes;
+  };
+  TuningLog log = open_log();
+  const int64_t unbounded = growth_within(INT64_MAX, log);
+  ASSERT_GT(unbounded, 0);
+  for (const Workload& workload : workloads)
+    log.append({make_record({.seconds = 1, .timing = Timing::Measured}, RecordKind::Choice, target,
+                            *workload.task, workload.fallback().config)});
+  EXPECT_EQ(growth_within(unbounded, log), unbounded);
+  EXPECT_THAT(growth_within(unbounded / 2, log), AllOf(testing::Gt(0), testing::Le(unbounded / 2)));
+  EXPECT_EQ(growth_within(0, log), 0);
 }
 
 TEST(Search, TurnsFromATemplateThatKeepsGivingWrongOutputs) {
