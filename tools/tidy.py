@@ -33,7 +33,7 @@ def with_own_headers(source: Path) -> list[Path]:
 
 def flags_by_source(build: Path) -> dict[Path, list[str]]:
     """The compiler's flags for each file, also for those that the build compiles in batches."""
-    found = {}
+    found: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = words[1 : words.index("-o")]

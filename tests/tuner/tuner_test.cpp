@@ -23,8 +23,6 @@
 #include "tuner/log_file.h"
 #include "tuner/search.h"
 #include "tuner/shell_words.h"
-}
-
 #include "tuner/weight_budget.h"
 
 namespace onnxc::test {
