@@ -10,7 +10,7 @@
 namespace onnxc {
 namespace {
 
-constexpr size_t kFewestTurns = 5;
+constexpr size_t kFewestTurns = 3;
 
 /// The seconds of each task in one run of each variant, after a run that warms the caches.
 std::vector<double> time_tasks(LoadedModel& model) {
@@ -34,9 +34,12 @@ struct Turns {
 };
 
 Turns take_turns(LoadedModel& tuned, LoadedModel& untuned, double seconds) {
+  // A driver may compile at the first run.
+  time_tasks(tuned);
+  time_tasks(untuned);
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   Turns turns;
-  while (turns.tuned.size() < kFewestTurns || std::chrono::steady_clock::now() < end) {
+  while (std::chrono::steady_clock::now() < end) {
     turns.tuned.push_back(time_tasks(tuned));
     turns.untuned.push_back(time_tasks(untuned));
     throw_if_interrupted();
@@ -70,17 +73,27 @@ void run_final_round(std::span<const ModelVariant> variants, const std::vector<W
   }
   if (std::ranges::equal(chosen, fallbacks, {}, &Selection::config, &Selection::config)) return;
 
+  // Time enough for a slow board to build the model and to run it twice.
+  double timeout = 300;
+  for (const Workload& workload : workloads)
+    timeout += 4e-8 * static_cast<double>(workload.task->flops()) *
+               static_cast<double>(workload.positions.size());
   Turns turns;
   try {
     StageLog stages;
-    LoadedModel tuned(device, build_artifact(variants, workloads, chosen, target, stages), threads);
+    LoadedModel tuned(device, build_artifact(variants, workloads, chosen, target, stages), threads,
+                      timeout);
     LoadedModel untuned(device, build_artifact(variants, workloads, fallbacks, target, stages),
-                        threads);
+                        threads, timeout);
     turns = take_turns(tuned, untuned, seconds);
   } catch (const DeviceFailure& failure) {
     return console.note(fmt::format(
         "the whole model could not be timed, so the trials alone decide: {}", failure.what()));
   }
+
+  if (turns.tuned.size() < kFewestTurns)
+    return console.note(
+        "there was too little time to time the whole model, so the trials alone decide");
 
   double best_total = 0;
   double untuned_total = 0;

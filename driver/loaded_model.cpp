@@ -8,12 +8,10 @@
 namespace onnxc {
 namespace {
 
-/// A whole model may take any time, and the user can stop it.
-constexpr double kNoTimeout = std::numeric_limits<double>::infinity();
-
-runtime::LoadReply load_tar(Device& device, runtime::ByteView tar, int threads) {
+runtime::LoadReply load_tar(Device& device, runtime::ByteView tar, int threads,
+                            double timeout_seconds = kNoTimeout) {
   return device.call(runtime::LoadTarRequest{device.store(tar), static_cast<uint32_t>(threads)},
-                     kNoTimeout);
+                     timeout_seconds);
 }
 
 }  // namespace
@@ -40,13 +38,14 @@ LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int 
           : load_tar(device, read_file(path), threads);
 }
 
-LoadedModel::LoadedModel(Device& device, const runtime::Artifact& artifact, int threads)
-    : device_(device), manifest_(artifact.manifest) {
+LoadedModel::LoadedModel(Device& device, const runtime::Artifact& artifact, int threads,
+                         double timeout_seconds)
+    : device_(device), manifest_(artifact.manifest), timeout_seconds_(timeout_seconds) {
   runtime::Bytes tar;
   runtime::write_artifact(artifact, [&](runtime::ByteView piece) {
     tar.insert(tar.end(), piece.begin(), piece.end());
   });
-  loaded_ = load_tar(device, tar, threads);
+  loaded_ = load_tar(device, tar, threads, timeout_seconds);
 }
 
 LoadedModel::LoadedModel(Device& device, runtime::Manifest manifest,
@@ -104,7 +103,7 @@ runtime::ProfileReply LoadedModel::time_launches(uint32_t runs) {
                                               .warmup_runs = 0,
                                               .runs = runs,
                                               .variant = variant_},
-                      kNoTimeout);
+                      timeout_seconds_);
 }
 
 }  // namespace onnxc

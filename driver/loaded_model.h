@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <vector>
 
 #include "ir/tensor.h"
@@ -20,12 +21,17 @@ inline Bytes to_bytes(runtime::ByteView view) {
   return {bytes.begin(), bytes.end()};
 }
 
+/// A whole model may take any time, and the user can stop it.
+inline constexpr double kNoTimeout = std::numeric_limits<double>::infinity();
+
 /// An artifact in a device's runner. All functions throw UserError.
 class LoadedModel {
  public:
   /// 0 `threads` means the device's default.
   LoadedModel(Device& device, const std::filesystem::path& path, int threads);
-  LoadedModel(Device& device, const runtime::Artifact& artifact, int threads);
+  /// `timeout_seconds` is for loading and for `time_launches`.
+  LoadedModel(Device& device, const runtime::Artifact& artifact, int threads,
+              double timeout_seconds = kNoTimeout);
   /// From a file that is on the device already.
   LoadedModel(Device& device, runtime::Manifest manifest, const std::string& path_on_device);
 
@@ -61,6 +67,7 @@ class LoadedModel {
   runtime::Manifest manifest_;
   runtime::LoadReply loaded_;
   uint32_t variant_ = 0;
+  double timeout_seconds_ = kNoTimeout;
 };
 
 }  // namespace onnxc

@@ -1,5 +1,7 @@
 #include "driver/pipeline.h"
 
+#include <algorithm>
+
 #include "driver/build_artifact.h"
 #include "driver/final_round.h"
 #include "driver/proof.h"
@@ -29,12 +31,14 @@ uint64_t weight_bytes(const Graph& graph) {
 }
 
 /// How many bytes the weights of all variants may grow by.
-int64_t weight_budget(const TaskGraph& program, const CompileOptions& options) {
+int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes,
+                      const CompileOptions& options) {
   constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
-  const auto model_bytes =
-      static_cast<double>(weight_bytes(program.graph) * options.imports.size());
+  // The passes may have made the weights larger already, by widening them.
+  const auto held = static_cast<double>(weight_bytes(program.graph));
+  const double room = options.max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
   return static_cast<int64_t>(
-      std::min(kShareOfWeights * (options.max_size - 1) * model_bytes, 1e18));
+      std::clamp(kShareOfWeights * room * static_cast<double>(options.imports.size()), 0.0, 1e18));
 }
 
 /// The thread count to tune for, and that records should be for; nothing if any will do.
@@ -46,8 +50,17 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
   return std::nullopt;
 }
 
+bool still_works(const Proof& proof, Device& device) {
+  try {
+    proof.run_on(device);
+    return true;
+  } catch (const DeviceFailure&) {
+    return false;
+  }
+}
+
 /// Fills the log.
-void tune_program(std::span<const ModelVariant> variants, const TaskGraph& program,
+void tune_program(std::span<const ModelVariant> variants, const TaskGraph& program, int64_t budget,
                   ResolvedTarget& resolved, int threads, const CompileOptions& options,
                   Console& console) {
   // A shorter tuning would spend most of its time on building the whole model.
@@ -55,7 +68,7 @@ void tune_program(std::span<const ModelVariant> variants, const TaskGraph& progr
   constexpr double kShareOfFinalRound = 0.1;
   const Target& target = resolved.target;
   std::vector<Workload> workloads = find_workloads(program, target, threads);
-  share_weight_budget(workloads, weight_budget(program, options));
+  share_weight_budget(workloads, budget);
   if (options.shard.count > 1) workloads = take_shard(std::move(workloads), options.shard);
   if (resolved.devices.empty()) {
     resolved.log.check_writable();
@@ -81,10 +94,13 @@ void tune_program(std::span<const ModelVariant> variants, const TaskGraph& progr
   std::vector<Device*> devices;
   for (const std::unique_ptr<Device>& device : resolved.devices) devices.push_back(device.get());
   tune(workloads, target, devices, settings, resolved.log, console);
-  // The other half goes on building.
-  if (has_final_round)
-    run_final_round(variants, workloads, target, *devices.front(), threads, final_seconds / 2,
-                    resolved.log, console);
+  if (has_final_round) {
+    const auto working =
+        std::ranges::find_if(devices, [&](Device* device) { return still_works(proof, *device); });
+    if (working != devices.end())  // The other half of its time goes on building.
+      run_final_round(variants, workloads, target, **working, threads, final_seconds / 2,
+                      resolved.log, console);
+  }
   resolved.devices.clear();
   // The artifact is to be what a later build from this log gives, also after another tuner's work.
   resolved.log.reload();
@@ -120,23 +136,26 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   StageLog stages(options.dump_folder);
 
   std::vector<ModelVariant> variants;
+  uint64_t imported_bytes = 0;
   for (const ImportOptions& import : options.imports) {
     Graph graph = import_onnx(options.model, import);
     stages.finished("import", graph);
+    imported_bytes = weight_bytes(graph);
     const std::string hash = hash_of_model(graph);
     variants.push_back({optimize(std::move(graph), target, stages), import.dimensions, hash});
     share_constants(variants);
   }
   const TaskGraph program = all_tasks(variants);
+  const int64_t budget = weight_budget(program, imported_bytes, options);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
-  if (options.tune) tune_program(variants, program, resolved, *threads, options, console);
+  if (options.tune) tune_program(variants, program, budget, resolved, *threads, options, console);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   std::vector<Workload> workloads =
       find_workloads(program, target, options.threads.value_or(target.cores));
-  const int64_t budget = weight_budget(program, options);
+
   share_weight_budget(workloads, budget);
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,

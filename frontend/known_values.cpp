@@ -29,6 +29,10 @@ double work_of(const Graph& graph, const Node& node) {
 }
 
 bool folds_at_once(const Graph& graph, const Node& node) {
+  // A sum may overflow float16, so it waits until the passes have widened it.
+  if (graph.type(node.output).element == ElementType::Float16 &&
+      (node.is<Reduce>() || node.is<Pool>()))
+    return false;
   const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
   return std::ranges::all_of(node.inputs, is_constant) &&
          graph.type(node.output).size() <= kMaxFoldedElements &&

@@ -9,8 +9,9 @@ namespace {
 /// Bounds the size of a kernel, which repeats its epilogue for each vector of a tile.
 constexpr size_t kMostNodesInTask = 24;
 
-/// An OpenCL kernel is promised only 128 pointers as arguments.
-constexpr size_t kMostOperandsInTask = 96;
+/// An OpenCL kernel is promised only 1,024 bytes of arguments, and a buffer with its offset takes
+/// up to 16. The output and scratch buffers need some too.
+constexpr size_t kMostOperandsInTask = 56;
 
 bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 

@@ -12,6 +12,7 @@
 #include "frontend/messages.h"
 #include "frontend/model.h"
 #include "ir/evaluator.h"
+#include "passes/widen_halves.h"
 #include "runtime/version.h"
 
 namespace onnxc {
@@ -152,10 +153,12 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
 bool Verification::passes() const { return std::ranges::all_of(outputs, &Comparison::passes); }
 
 Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console) {
-  // As imported, so that the passes are checked too.
   const Graph graph = import_source(artifact, options.model, console);
+  // As imported, so that the passes are checked too; but an operator's sums would overflow float16.
+  Graph reference = graph;
+  widen_halves(reference);
   const double tolerance = options.tolerance.value_or(default_tolerance(graph));
-  const auto [inputs, expected] = choose_sample(graph, options, console);
+  const auto [inputs, expected] = choose_sample(reference, options, console);
   const std::vector<Tensor> outputs = artifact.run(inputs);
   Verification result{tolerance, compare_outputs(outputs, expected, tolerance)};
   if (result.passes()) return result;
@@ -173,7 +176,7 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   }
   const bool evaluator_agrees =
       options.expected && !trace->first_diverging &&
-      std::ranges::all_of(compare_outputs(outputs, evaluate(graph, inputs), tolerance),
+      std::ranges::all_of(compare_outputs(outputs, evaluate(reference, inputs), tolerance),
                           &Comparison::passes);
   diagnose(result, *trace, evaluator_agrees);
   return result;

@@ -112,7 +112,13 @@ Results attention(OpContext& op) {
   const ValueId masked = with_visible_keys(op, with_mask(op, scores));
   const ValueId capped =
       cap > 0 ? unary(b, masked, [&](const Expr& x) { return tanh(x / cap) * cap; }) : masked;
-  const ValueId weights = softmax_of(b, capped, {kFeatureAxis});
+  ValueId weights = softmax_of(b, capped, {kFeatureAxis});
+  // A query that sees no key gives zeros, where NaN would spread to all others in the next layer.
+  if (op.has_input(3) || op.has_input(6))
+    weights = binary(b, weights, reduced(b, Combiner::Max, capped, {{kFeatureAxis}}),
+                     [](const Expr& weight, const Expr& top) {
+                       return select(equal(top, -INFINITY), 0, weight);
+                     });
 
   const std::vector stages = {scores, masked, capped, weights};
   const int64_t shown = op.integer("qk_matmul_output_mode", 0);

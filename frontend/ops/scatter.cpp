@@ -144,10 +144,12 @@ Results max_unpool(OpContext& op) {
   const Shape shape = op.has_input(2) ? op.known_integers(2) : least;
   require(std::ranges::equal(shape, least, std::greater_equal()),
           "the output's shape must be at least {}", to_string(least));
-  const ValueId zeros = filled(b, least, literal(b.type(x).element, 0));
+  // PyTorch and ONNX Runtime count the indices within the output, and ONNX within the least image.
+  const Shape& indexed = op.is_from_pytorch() ? shape : least;
+  const ValueId zeros = filled(b, indexed, literal(b.type(x).element, 0));
   const ValueId image = scatter_at_offsets(b, zeros, std::ssize(least),
                                            converted(b, indices, ElementType::Int64), x, {});
-  if (shape == least) return image;
+  if (shape == indexed) return image;
   return b.map(shape, [&](const Coordinates& at) { return b.read(image, at); });
 }
 

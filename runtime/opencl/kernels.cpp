@@ -93,12 +93,13 @@ OwnedKernel Kernels::create_within(GroupLimit limit, const std::string& name) {
     Status status = Status::Success;
     OwnedKernel kernel(api().create_kernel(build.program.get(), name.c_str(), &status));
     if (status == Status::Success) return kernel;
+    // A driver that compiles only now can only now find that the registers do not suffice.
+    if (status == Status::OutOfResources) return nullptr;
     if (build.from_binary) continue;
     if (status == Status::InvalidKernelName) {
       throw Error(ErrorKind::InvalidArtifact, "the module has no kernel '" + name + "'");
     }
-    // A driver that compiles only now can only now find that the registers do not suffice.
-    if (status == Status::OutOfResources) return nullptr;
+
     throw failure(status, "load kernel '" + name + "'");
   }
 }

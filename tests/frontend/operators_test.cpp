@@ -23,6 +23,10 @@ const std::vector<Example> kExamples = {
    R"((float[1,1,4] x) => (float[] y) <float[1,1,2] w = {1, 10}, float[1] b = {100}> {
         y = Conv<pads = [1, 0], strides = [2]>(x, w, b) })",
    {1, 1, 2}, {110, 132}},
+  {"AttentionGivesZerosForAQueryThatSeesNoKey", 23,
+   R"((float[1,1,2,1] x) => (float[] y) <bool[2,2] mask = {0, 0, 0, 1}> {
+        y = Attention(x, x, x, mask) })",
+   {1, 1, 2, 1}, {0, 2}},
   {"ConvSameLowerPadsTheStart", 11,
    R"((float[1,1,3] x) => (float[] y) <float[1,1,2] w = {1, 10}> {
         y = Conv<auto_pad = "SAME_LOWER">(x, w) })",

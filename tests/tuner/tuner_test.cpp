@@ -297,7 +297,7 @@ TEST_F(Tuner, TheFinalRoundTakesBackAChoiceThatIsSlowerInTheWholeModel) {
   ASSERT_EQ(log.choice_for(target, task(), 1)->config, slow);
   const std::vector<ModelVariant> variants{{program}};
   Device local(address_of("local"));
-  run_final_round(variants, workloads, target, local, 1, 0.05, log, console);
+  run_final_round(variants, workloads, target, local, 1, 1.0, log, console);
   EXPECT_EQ(log.choice_for(target, task(), 1)->config, workloads.at(0).fallback().config);
 }
 

@@ -65,6 +65,7 @@ case $named in
 esac
 [ -n "$folder" ] || exit 0
 say folder "$folder"
+[ -x "$folder/onnxc-runner" ] || chmod 755 "$folder/onnxc-runner" 2>/dev/null
 for name; do say checksum "$(echo $(cksum 2>/dev/null <"$folder/$name"))"; done
 # What a broken connection left behind, a day or more ago.
 find "$folder"/.onnxc-*.partial -prune -mtime +0 -exec rm -f {} \; 2>/dev/null
@@ -78,7 +79,10 @@ trap 'rm -f "$file"' EXIT
 trap 'exit 1' HUP PIPE TERM
 [ ! -d "$destination" ] || { echo "a folder has that name" >&2; exit 1; }
 mkdir -p "${destination%/*}" && cat >"$file" && [ $(wc -c <"$file") -eq "$bytes" ] &&
-  chmod "$mode" "$file" && trap - EXIT
+  chmod "$mode" "$file" || exit 1
+# Boards lose power, and a name must not reach the disk before its content.
+sync 2>/dev/null
+trap - EXIT
 )sh";
 
 /// The probe's answers, by their keys.
@@ -176,8 +180,7 @@ std::string BoardFolder::stage(const std::string& name, std::string_view content
 
 void BoardFolder::commit() {
   if (staged_.empty()) return;
-  // Boards lose power, and a name must not reach the disk before its content.
-  std::string script = "trap '' HUP PIPE\nsync 2>/dev/null\nset -e\n";
+  std::string script = "trap '' HUP PIPE\nset -e\n";
   for (const auto& [name, path] : staged_)
     script += to_shell_line({"mv", "-f", path, path_of(name)}) + "\n";
   const ProgramResult result = run_remote_script(address_, script);
