@@ -40,7 +40,7 @@ if(ONNXC_ZIG)
   add_custom_command(
     OUTPUT ${simulator}
     COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/cuda-sim/aarch64
-    COMMAND ${ONNXC_ZIG} c++ -target aarch64-linux-gnu.2.17 -std=c++20 -Os -s -w -shared -fPIC
+    COMMAND ${ONNXC_ZIG} c++ -target aarch64-linux-gnu.2.17 -std=c++20 -O0 -fno-sanitize=all -s -w -shared -fPIC
             -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off -DFMT_HEADER_ONLY
             -DFMT_CONSTEVAL= -I ${PROJECT_SOURCE_DIR} -isystem ${fmt_folder} -Wl,-z,nodelete
             ${simulator_sources} -o ${simulator}
