@@ -56,7 +56,8 @@ struct KernelTemplate {
   std::function<std::vector<Candidate>(const Task&, const Target&, int threads)> candidates;
   std::function<LoweredTask(const Task&, const Target&, const Config&)> lower;
   /// By how many bytes a config's packing makes the weights grow, a little padding apart.
-  std::function<int64_t(const Task&, const Target&, const Config&)> extra_weight_bytes;
+  std::function<int64_t(const Task&, const Target&, const Config&)> extra_weight_bytes =
+      [](const Task&, const Target&, const Config&) { return int64_t{0}; };
   /// GPUs only: a config's time in seconds, estimated again with the resources of each launch
   /// known.
   std::function<double(const Task&, const Target&, const Config&, std::span<const KernelResources>)>

@@ -129,6 +129,9 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
 }
 
 runtime::Artifact compile(const CompileOptions& options, Console& console) {
+  // A model that cannot be compiled is refused before a board is woken.
+  std::optional<Graph> first_graph;
+  if (!options.devices.empty()) first_graph = import_onnx(options.model, options.imports.at(0));
   ResolvedTarget resolved = resolve_target(options, console);
   const Target& target = resolved.target;
   if (!options.tune) resolved.devices.clear();
@@ -138,7 +141,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   std::vector<ModelVariant> variants;
   uint64_t imported_bytes = 0;
   for (const ImportOptions& import : options.imports) {
-    Graph graph = import_onnx(options.model, import);
+    Graph graph =
+        first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
     stages.finished("import", graph);
     imported_bytes = weight_bytes(graph);
     const std::string hash = hash_of_model(graph);

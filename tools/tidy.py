@@ -32,23 +32,18 @@ def with_own_headers(source: Path) -> list[Path]:
 
 
 def flags_by_source(build: Path) -> dict[Path, list[str]]:
-    """The compiler's flags for each file, also for those that the build compiles in batches."""
-    found: dict[Path, list[str]] = {}
+    """The compiler's flags for each file that it is given, which may be a batch of sources."""
+    found = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags = words[1 : words.index("-o")]
-        file = Path(entry["file"]).resolve()
-        if file.is_relative_to(build.resolve()):
-            found |= {Path(name.decode()): flags for name in INCLUDE.findall(file.read_bytes())}
-        else:
-            found[file] = flags
+        found[Path(entry["file"]).resolve()] = words[1 : words.index("-o")]
     return found
 
 
 def fingerprint(source: Path, flags: list[str], tool_version: bytes) -> str:
     digest = hashlib.sha256(tool_version + " ".join(flags).replace(str(ROOT), "").encode())
     for file in [ROOT / ".clang-tidy", *with_own_headers(source)]:
-        digest.update(file.read_bytes())
+        digest.update(file.read_bytes().replace(bytes(ROOT), b""))
     return digest.hexdigest()
 
 
@@ -71,12 +66,12 @@ def main() -> int:
         sys.exit(__doc__)
     flags = flags_by_source(Path(sys.argv[1]))
     named = {Path(name).resolve() for name in sys.argv[2:]}
-    sources = [source for source in flags if not named or source in named]
+    sources = [source for source in flags if not named or named & {*with_own_headers(source)}]
     version = subprocess.run([TOOL, "--version"], capture_output=True, check=True).stdout
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda file: passes(file, flags[file], version), sources))
-    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
+    print(f"clang-tidy: {results.count(False)} of {len(results)} files or batches have findings")
     return 0 if results and all(results) else 1
 
 

@@ -187,6 +187,7 @@ void WinogradTiles::transform_products(TaskAccess& access, BufferId half_done, c
 
 Packing WinogradTiles::weight_transform(int64_t filters_in_group) const {
   std::vector<std::pair<WinogradAxis::Matrix, WinogradAxis::Matrix>> phases;
+  phases.reserve(phases_down_ * phases_across_);
   for (int64_t phase = 0; phase < phases_down_ * phases_across_; ++phase)
     phases.emplace_back(phase_matrix(down_, window_[0], phase / phases_across_),
                         phase_matrix(across_, window_[1], phase % phases_across_));

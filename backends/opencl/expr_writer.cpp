@@ -81,7 +81,7 @@ void ExprWriter::in_scope(const std::function<void()>& body) {
   for (; scope_.size() > before; scope_.pop_back()) known_.erase(scope_.back());
 }
 
-const Expr& ExprWriter::named(const Expr& expr) {
+Expr ExprWriter::named(const Expr& expr) {
   repeated_.insert(expr);
   return expr;
 }
@@ -236,7 +236,7 @@ ExprWriter::Text ExprWriter::spell_division(Op op, const Expr& expr) {
   // A divisor of 0 is undefined, and so is -1 with the lowest dividend. Both divide by 1.
   const Expr is_zero = equal(divisor, 0);
   const Expr is_odd_case = is_unsigned(expr.element()) ? is_zero : is_zero | equal(divisor, -1);
-  const Text usual = infix(dividend, sign, select(is_odd_case, 1, divisor), Binding::Product);
+  Text usual = infix(dividend, sign, select(is_odd_case, 1, divisor), Binding::Product);
   if (op == Op::Rem) return usual;
   const Expr factor = select(is_odd_case, divisor, 1);
   const Expr quotient = Expr::intern(Operation{op}, {dividend, select(is_odd_case, 1, divisor)},

@@ -35,7 +35,7 @@ class ExprWriter {
   bool has_written_double() const { return has_written_double_; }
 
   /// Makes sure that `expr` is computed once, and not as a part of what uses it.
-  const Expr& named(const Expr& expr);
+  Expr named(const Expr& expr);
 
  private:
   /// How tightly text binds; an operand that binds less than its place asks for gets parentheses.

@@ -205,6 +205,7 @@ Context::Context(size_t ordinal) : device_(find_device(ordinal)) {
   check(api().retain_context(&handle_, device_), "create a context on the GPU");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
 Context::~Context() { api().release_context(device_); }
 
 OwnedMemory allocate(const Context& context, uint64_t bytes, const std::string& purpose) {

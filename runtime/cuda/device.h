@@ -49,6 +49,7 @@ class ContextScope {
   }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
   ~ContextScope() {
     ContextHandle popped = nullptr;
     api().pop_context(&popped);
@@ -68,6 +69,7 @@ class Owned {
     std::swap(handle_, other.handle_);
     return *this;
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
   ~Owned() {
     if (!*this || api().push_context(context_) != Status::Success) return;
     (api().*Release)(handle_);

@@ -342,8 +342,7 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
             .tasks.at(1);
     const LoweredTask lowered =
         lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
-    const std::string assembly =
-        compile_module({&lowered.launches.at(0).kernel}, target, true).assembly;
+    const std::string assembly = compile_module(lowered.kernels(), target, true).assembly;
     EXPECT_THAT(assembly, ContainsRegex(instructions.at(target.kind == "x86-64" ? target.name()
                                                                                 : target.kind)))
         << target.name();

@@ -23,7 +23,7 @@ class Models : public MachineTest {
                                      std::vector<std::string> flags = {}) {
     workspace.write("target.json", machine.target);
     flags.insert(flags.end(),
-                 {bundled(model + ".onnx"), "--target", "target.json", "-o", "model.tar"});
+                 {bundled(model + ".onnx"), "--target", target_flag, "-o", "model.tar"});
     const Outcome compiled = workspace.onnxc(flags);
     EXPECT_EQ(compiled.status, 0) << compiled.errors;
 
@@ -43,6 +43,7 @@ class Models : public MachineTest {
   }
 
   Workspace workspace;
+  std::string target_flag = "target.json";
 };
 
 TEST_P(Models, SqueezeNetMatchesPyTorch) { expect_pytorchs_output("squeezenet1_1"); }
@@ -59,12 +60,15 @@ TEST_P(Models, EachFamilyFromBothExportersMatchesPyTorch) {
 }
 
 TEST_P(Models, ATunedModelMatchesPyTorchAndItsTimingIsNamed) {
+  // A named model is tuned only on that model, so PoCL gives its own.
+  const bool is_pocl = target.backend() == Backend::OpenCl;
+  if (is_pocl) target_flag = target.kind;
   const std::string said = expect_pytorchs_output(
       "tiny/inverted_op13",
       {"--tune", "--tune-time", "3s", "--device", machine.device, "--log", "log.jsonl"});
   EXPECT_EQ(count_of(said, "failed"), 0) << said;
   const std::string log = workspace.read("log.jsonl");
-  const std::string timing = machine.device == "local" ? "measured" : "simulated";
+  const std::string timing = machine.device == "local" || is_pocl ? "measured" : "simulated";
   EXPECT_GT(count_of(log, "\n"), 0);
   EXPECT_EQ(count_of(log, R"("timing":")" + timing), count_of(log, "\n"));
 }

@@ -144,6 +144,7 @@ std::string Folder::write(const std::string& name, ByteView content) const {
 
 CommandResult Folder::run(const std::string& command) const {
   const std::string line = "cd " + shell_quoted(root_) + " && (" + command + ") >.output 2>&1";
+  // NOLINTNEXTLINE(bugprone-command-processor): a shell is what is wanted.
   const int status = std::system(line.c_str());
   return {WEXITSTATUS(status), std::string(map_file(path(".output")).view.text())};
 }

@@ -15,6 +15,8 @@
 namespace onnxc::test {
 namespace {
 
+constexpr const char* kLocalRunner = BUILD_FOLDER "/bin/onnxc-runner";
+
 std::string emulated(const std::string& qemu, const std::string& cpu, const std::string& libraries,
                      const std::string& board) {
   return "exec:" + to_shell_line({qemu, "-cpu", cpu, "-L", libraries,
@@ -28,19 +30,19 @@ std::filesystem::path oclgrind_log() {
 /// With a Mali's limits, looking for races, stray accesses and misuse of the API. Its
 /// optimiser is off, since that makes integers of 2 bits, which Oclgrind 21.10 does not wrap.
 std::string oclgrind(int largest_group) {
-  return "exec:" + to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", "oclgrind", "--check-api",
-                                  "--data-races", "--uniform-writes", "--build-options",
-                                  "-cl-opt-disable", "--max-wgsize", std::to_string(largest_group),
-                                  "--local-mem-size", "32768", "--constant-mem-size", "65536",
-                                  "--log", oclgrind_log(), BUILD_FOLDER "/bin/onnxc-runner"});
+  return "exec:" +
+         to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", "oclgrind", "--check-api", "--data-races",
+                        "--uniform-writes", "--build-options", "-cl-opt-disable", "--max-wgsize",
+                        std::to_string(largest_group), "--local-mem-size", "32768",
+                        "--constant-mem-size", "65536", "--log", oclgrind_log(), kLocalRunner});
 }
 
 }  // namespace
 
 std::string pocl() {
-  return "exec:" + to_shell_line({"env", "ONNXC_OPENCL_CACHE=off",
-                                  "POCL_CACHE_DIR=" BUILD_FOLDER "/pocl-cache",
-                                  "OCL_ICD_VENDORS=pocl.icd", BUILD_FOLDER "/bin/onnxc-runner"});
+  constexpr const char* kCache = "POCL_CACHE_DIR=" BUILD_FOLDER "/pocl-cache";
+  return "exec:" + to_shell_line({"env", "ONNXC_OPENCL_CACHE=off", kCache,
+                                  "OCL_ICD_VENDORS=pocl.icd", kLocalRunner});
 }
 
 std::string oclgrind_findings() {

@@ -28,6 +28,7 @@ Outcome Workspace::shell(const std::string& script) const {
   const std::string line = fmt::format(
       "cd {} && PATH={}:$PATH sh -c {} >../output 2>../errors", to_shell_line({*this / ""}),
       to_shell_line({BUILD_FOLDER "/bin"}), to_shell_line({script}));
+  // NOLINTNEXTLINE(bugprone-command-processor): a shell is what is wanted.
   const int status = std::system(line.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
           read_file(folder_ / "output"), read_file(folder_ / "errors")};

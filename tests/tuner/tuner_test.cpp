@@ -67,9 +67,11 @@ class Tuner : public testing::Test {
   runtime::Artifact build_with(Fault fault, const Task& test_task, const Config& config) const {
     if (fault == Fault::FailsToBuild) throw InternalError("no such luck");
     runtime::Artifact artifact = build_task_artifact(test_task, config, target);
-    if (fault != Fault::None)
-      artifact.module =
-          faulty_module(artifact.manifest.variants[0].launches[0].kernel, fault, target);
+    if (fault == Fault::None) return artifact;
+    // The last launch is the one that has the output as its first argument and writes it.
+    std::vector<runtime::Launch>& launches = artifact.manifest.variants[0].launches;
+    launches.erase(launches.begin(), launches.end() - 1);
+    artifact.module = faulty_module(launches[0].kernel, fault, target);
     return artifact;
   }
 
@@ -275,6 +277,15 @@ TEST_F(Tuner, ALoggedChoiceThatNoLongerWorksIsReplaced) {
   tune_with([](size_t trial) { return trial < 2 ? Fault::WritesNothing : Fault::None; });
   EXPECT_EQ(std::ranges::count(built, broken.config), 2);
   EXPECT_NE(open_log().choice_for(target, task(), 1).value().config, broken.config);
+}
+
+TEST_F(Tuner, ATaskWithNothingToTuneIsSelectedToo) {
+  Network net;
+  const ValueId x = net.input({2, 5, 3});
+  program = to_tasks(net.finish({net.b.scan(x, 1, Combiner::Sum)}), target);
+  const std::vector<Selection> selections =
+      select_configs(find_workloads(program, target, 1), target, open_log(), {}, console);
+  EXPECT_EQ(selections.at(0).origin, runtime::ConfigOrigin::Fixed);
 }
 
 TEST(Search, TriesALikeTasksWinnerNext) {
