@@ -149,7 +149,10 @@ std::vector<Selection> select_configs(const std::vector<Workload>& workloads, co
       selections.push_back(
           {working_fallback(workload, target, log), runtime::ConfigOrigin::Fallback});
       findings.untuned.push_back(&workload);
-      if (!findings.why_untuned) findings.why_untuned = log.explain_absence(target, *workload.task);
+      if (!findings.why_untuned)
+        findings.why_untuned = log.choice_for(target, *workload.task, options.threads)
+                                   ? "The log's configs for them need a larger --max-size"
+                                   : log.explain_absence(target, *workload.task);
       continue;
     }
     selections.push_back({choice->config, origin_of(choice->timing)});
