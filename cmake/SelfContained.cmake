@@ -18,7 +18,6 @@ target_link_libraries(self-contained PRIVATE onnxc_driver)
 target_link_options(self-contained PRIVATE -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld -s
   LINKER:--gc-sections,--as-needed,--disable-new-dtags)
 set_target_properties(self-contained PROPERTIES
-  OUTPUT_NAME onnxc
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/self-contained
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN/../lib/onnxc"
@@ -38,7 +37,8 @@ set_property(TARGET onnxc_backends
   PROPERTY INTERFACE_LINK_LIBRARIES ${libraries} ${static_llvm} ${shared_llvm})
 
 set(component COMPONENT self-contained EXCLUDE_FROM_ALL)
-install(TARGETS self-contained DESTINATION bin ${component})
+# It gets its name only now: with Ninja, a second file named onnxc takes over the target of that name.
+install(PROGRAMS $<TARGET_FILE:self-contained> DESTINATION bin RENAME onnxc ${component})
 install(CODE "set(program \"$<TARGET_FILE:self-contained>\")" ${component})
 install(SCRIPT cmake/BundleLibraries.cmake ${component})
 
