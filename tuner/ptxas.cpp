@@ -15,7 +15,6 @@ namespace {
 
 constexpr double kSecondsToAssemble = 300;
 
-
 std::vector<std::string> folders_to_search() {
   std::vector<std::string> folders;
   const char* path = std::getenv("PATH");
@@ -57,7 +56,8 @@ std::vector<KernelResources> Ptxas::assemble(const std::vector<const Kernel*>& k
       folder.write("module.ptx", {reinterpret_cast<const char*>(ptx.data()), ptx.size()});
   const ProgramResult result =
       run_program({path_, "-v", fmt::format("-arch=sm_{}", target_.gpu->compute_capability), source,
-                   "-o", folder.file("module.cubin")}, "", kSecondsToAssemble);
+                   "-o", folder.file("module.cubin")},
+                  "", kSecondsToAssemble);
   const std::string& report = result.errors;
   if (!result.is_success()) throw UserError("{} failed: {}", path_, quote(report.substr(0, 300)));
 

@@ -68,7 +68,7 @@ int run(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an ordinary failed write.
-  #ifdef __GLIBC__
+#ifdef __GLIBC__
   // Left to adapt, glibc keeps freed weights in its heap, and the peak grows by a copy of them.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
 #endif

@@ -17,7 +17,8 @@ class BoardFolder {
   /// Asks the board what it is, and makes the folder that the address names. If that names none,
   /// it takes `in_home` below the home folder, or else the first of some shared places that serves.
   /// `names` are the files that may be staged, relative to the folder.
-  BoardFolder(SshAddress address, const std::string& in_home, const std::vector<std::string>& names);
+  BoardFolder(SshAddress address, const std::string& in_home,
+              const std::vector<std::string>& names);
   /// Removes what was staged and not committed, as far as the board can be reached.
   ~BoardFolder();
   BoardFolder(const BoardFolder&) = delete;
