@@ -11,7 +11,8 @@ template <typename Primitive>
 bool has_float_anchor(const Task& task) {
   const Node* anchor = task.anchor();
   return anchor != nullptr && anchor->is<Primitive>() &&
-         task.body.type(anchor->output).element == ElementType::Float32 &&
+         task.body.type(anchor->inputs.front()).element == ElementType::Float32 &&
+         task.body.type(anchor->inputs.back()).element == ElementType::Float32 &&
          task.body.type(anchor->inputs[0]).size() > 0;
 }
 

@@ -7,13 +7,20 @@
 namespace onnxc {
 namespace {
 
+/// An operand of `node`, in the type of its result.
+Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int operand,
+                  const Coordinates& at) {
+  return cast(access.load(node.inputs[operand], at), body.type(node.output).element);
+}
+
 Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
   return {pool.combiner, taps_of(pool.window),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
-            const TensorType& image = body.type(node.inputs[0]);
+            const ElementType type = body.type(node.output).element;
             const Coordinates source = window_source(pool.window, at, at[kChannelAxis], taps);
-            return select(is_inside(source, image.shape), access.load(node.inputs[0], source),
-                          literal(image.element, identity_of(pool.combiner, image.element)));
+            return select(is_inside(source, body.shape(node.inputs[0])),
+                          load_widened(access, body, node, 0, source),
+                          literal(type, identity_of(pool.combiner, type)));
           }};
 }
 
@@ -22,10 +29,11 @@ Reduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
   return {Combiner::Sum, Shape(weights.begin() + 1, weights.end()),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
             const Expr group = at[kChannelAxis] / (weights[0] / conv.groups);
-            const Expr pixel = access.load(
-                node.inputs[0], window_source(conv.window, at, group * weights[1] + over[0],
-                                              std::span(over).subspan(1)));
-            return pixel * access.load(node.inputs[1], joined({at[kChannelAxis]}, over));
+            const Expr pixel =
+                load_widened(access, body, node, 0,
+                             window_source(conv.window, at, group * weights[1] + over[0],
+                                           std::span(over).subspan(1)));
+            return pixel * load_widened(access, body, node, 1, joined({at[kChannelAxis]}, over));
           }};
 }
 
@@ -34,11 +42,12 @@ Reduction reduce_matmul(const Graph& body, const Node& node) {
           {body.shape(node.inputs[0]).back()},
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
             const Coordinates batch(at.begin(), at.end() - 2);
-            const Expr lhs = access.load(
-                node.inputs[0],
+            const Expr lhs = load_widened(
+                access, body, node, 0,
                 matrix_coordinates(body.shape(node.inputs[0]), batch, at[batch.size()], over[0]));
-            return lhs * access.load(node.inputs[1], matrix_coordinates(body.shape(node.inputs[1]),
-                                                                        batch, over[0], at.back()));
+            return lhs * load_widened(access, body, node, 1,
+                                      matrix_coordinates(body.shape(node.inputs[1]), batch, over[0],
+                                                         at.back()));
           }};
 }
 

@@ -53,7 +53,8 @@ bool accepts(Op op, ElementType type) {
     case Cast:
     case Bitcast:
     case Splat:
-    case Ramp: break;
+    case Ramp:
+    case DotAdd: break;
   }
   return false;
 }
@@ -167,6 +168,17 @@ Expr bitcast(const Expr& value, ElementType type) {
   return make_operation(Op::Bitcast, {value}, type);
 }
 
+Expr dot_add(const Expr& a, const Expr& b, const Expr& sum) {
+  using enum ElementType;
+  check(sum.element() == Int32 && (b.element() == Int8 || b.element() == Int16) &&
+            (a.element() == b.element() || (a.element() == UInt8 && b.element() == Int8)),
+        "a dot product is defined for its operands' types");
+  const int group = byte_size(Int32) / byte_size(b.element());
+  check(b.lanes() == group * sum.lanes() && (a.lanes() == group || a.lanes() == b.lanes()),
+        "a dot product has a group of lanes for each sum");
+  return Expr::intern(Operation{Op::DotAdd}, {a, b, sum}, sum.type());
+}
+
 Expr splat(const Expr& value, int lanes) {
   if (value.lanes() == lanes) return value;
   check(value.lanes() == 1, "vectors that meet have equal lanes");
@@ -201,6 +213,15 @@ Expr pack(const std::vector<Expr>& scalars) {
   return shuffle(scalars, std::move(lanes));
 }
 
+Expr slice(const Expr& vector, int first, int count) {
+  if (count == vector.lanes()) return vector;
+  if (count == 1) return lane_of(vector, first);
+  if (vector.is(Op::Splat)) return splat(vector.operand(0), count);
+  std::vector<int> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return shuffle({vector}, std::move(lanes));
+}
+
 Expr lane_of(const Expr& vector, int lane) {
   if (vector.lanes() == 1) return vector;
   if (vector.is(Op::Splat)) return vector.operand(0);
@@ -230,6 +251,7 @@ Expr with_operands(const Expr& original, std::vector<Expr> operands) {
     case Op::Bitcast: return make_operation(op, std::move(operands), original.element());
     case Op::Splat: return splat(operands[0], original.lanes());
     case Op::Ramp: return ramp(operands[0], original.lanes(), operands[1].bounds().min);
+    case Op::DotAdd: return dot_add(operands[0], operands[1], operands[2]);
     default: return operate(op, std::vector<Term>(operands.begin(), operands.end()));
   }
 }

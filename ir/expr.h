@@ -61,8 +61,9 @@ enum class Op {
   Bitcast,  ///< The same bits as another type of the same width.
 
   // Kernels only.
-  Splat,  ///< A scalar in every lane.
-  Ramp,   ///< The indices base, base + stride, ...; the stride is a literal.
+  Splat,   ///< A scalar in every lane.
+  Ramp,    ///< The indices base, base + stride, ...; the stride is a literal.
+  DotAdd,  ///< See `dot_add`.
 };
 
 struct ExprType {
@@ -238,11 +239,18 @@ inline Expr select(const Expr& condition, const Term& a, const Term& b) {
 Expr cast(const Expr& value, ElementType type);
 Expr bitcast(const Expr& value, ElementType type);
 
+/// Adds to each lane of the Int32 `sum` the exact dot product of 32 bits of `a` with 32 bits of
+/// `b`: four lanes of Int8 or UInt8 by four of Int8, or two of Int16 by two of Int16. `a` may have
+/// just one such group of lanes, which then serves all.
+Expr dot_add(const Expr& a, const Expr& b, const Expr& sum);
+
 /// Leaves a value that already has `lanes` as it is.
 Expr splat(const Expr& value, int lanes);
 Expr ramp(const Expr& base, int lanes, int64_t stride = 1);
 Expr shuffle(const std::vector<Expr>& sources, std::vector<int> lanes);
 Expr pack(const std::vector<Expr>& scalars);
+/// `count` consecutive lanes, from lane `first` on.
+Expr slice(const Expr& vector, int first, int count);
 /// One lane as a scalar. Index arithmetic is redone on scalars rather than extracted.
 Expr lane_of(const Expr& vector, int lane);
 /// The one scalar that all lanes plainly hold, if there is one.

@@ -65,12 +65,16 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-/// Combines each window of each channel: [N, C, spatial...] to [N, C, spatial'...].
+/// Combines each window of each channel: [N, C, spatial...] to [N, C, spatial'...]. The
+/// result may be of the image's `sum_type`.
 struct Pool {
   Combiner combiner = Combiner::Max;
   Window window;
   bool operator==(const Pool&) const = default;
 };
+
+// Each factor of the next two has the result's type, or is narrower, with that as its `sum_type`.
+// Sums of narrow integers are exact. Short runs of Float16 products may be summed in Float16.
 
 /// Image [N, C, spatial...] and weights [K, C / groups, taps...] to [N, K, spatial'...]. A bias is
 /// a Map of its own.

@@ -54,6 +54,7 @@ Spelling spelling_of(Op op) {
     case Op::Bitcast: return {"bitcast"};
     case Op::Splat: return {"splat"};
     case Op::Ramp: return {"ramp"};
+    case Op::DotAdd: return {"dot_add"};
   }
   throw InternalError("unknown operation");
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/type.h"
@@ -11,6 +12,9 @@ namespace onnxc {
 
 /// What runs a target's module.
 enum class Backend { Cpu, Cuda, OpenCl };
+
+/// The bytes that one instruction multiplies by four of Int8 and adds to a lane of Int32.
+enum class ByteDot { None, OfInt8, OfUInt8 };
 
 /// What a GPU has beyond the fields of Target, where a core is a streaming multiprocessor or an
 /// OpenCL compute unit. Registers are counted in 32 bits.
@@ -71,6 +75,10 @@ struct Target {
     if (!gpu) return Backend::Cpu;
     return kind == "cuda" ? Backend::Cuda : Backend::OpenCl;
   }
+  bool has(std::string_view feature) const;
+  /// Whether arithmetic on Float16 is faster than on Float32.
+  bool computes_halves() const;
+  ByteDot byte_dot() const;
   std::string name() const { return kind + ":" + model; }
   int lanes(ElementType type) const { return vector_bytes / byte_size(type); }
   /// What kernels may assume of a buffer's address, in bytes. A GPU's vector accesses must be

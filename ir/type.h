@@ -19,9 +19,9 @@ enum class ElementType {
   UInt16,
   UInt32,
   UInt64,
-  /// For storage. Expressions of it are computed in Float32, and rounded only by a Cast to it and
-  /// when a tensor is written. A kernel only moves, selects and bitcasts it, and casts it to and
-  /// from Float32.
+  /// In a graph, expressions of it are computed in Float32, and rounded only by a Cast to it and
+  /// when a tensor is written. A kernel moves, selects and bitcasts it, and casts it to and from
+  /// Float32. Where the target `computes_halves`, it also has Add, Mul and MulAdd, which round.
   Float16,
   Float32,
   Float64,
@@ -42,6 +42,11 @@ constexpr bool is_float(ElementType type) {
 /// The type whose precision arithmetic on `type` has.
 constexpr ElementType computed_type(ElementType type) {
   return type == ElementType::Float16 ? ElementType::Float32 : type;
+}
+/// The wider type in which a Conv or MatMul may sum products of `factor`s.
+constexpr ElementType sum_type(ElementType factor) {
+  using enum ElementType;
+  return factor == Int8 || factor == UInt8 || factor == Int16 ? Int32 : computed_type(factor);
 }
 constexpr bool is_unsigned(ElementType type) {
   return type == ElementType::Bool || (type >= ElementType::UInt8 && type <= ElementType::UInt64);

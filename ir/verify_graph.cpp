@@ -35,6 +35,15 @@ class NodeVerifier {
       check(graph_.type(value).element == output_.element, "inputs have the output's element type");
   }
 
+  void verify_factors(size_t count) const {
+    check(node_.inputs.size() == count, "a primitive has its number of inputs");
+    for (ValueId value : node_.inputs) {
+      const ElementType factor = graph_.type(value).element;
+      check(factor == output_.element || sum_type(factor) == output_.element,
+            "factors have the output's element type, or are summed in it");
+    }
+  }
+
   void verify_body(const Expr& body, const Shape& reduced) const {
     Shape space = output_.shape;
     space.insert(space.end(), reduced.begin(), reduced.end());
@@ -70,13 +79,13 @@ class NodeVerifier {
   }
 
   void verify_pool(const Pool& pool) const {
-    verify_inputs(1);
+    verify_factors(1);
     verify_window(pool.window);
     check(input(0)[kChannelAxis] == output_.shape[kChannelAxis], "pooling keeps the channels");
   }
 
   void verify_conv(const Conv& conv) const {
-    verify_inputs(2);
+    verify_factors(2);
     verify_window(conv.window);
     const int64_t channels = input(0)[kChannelAxis];
     const int64_t filters = output_.shape[kChannelAxis];
@@ -88,7 +97,7 @@ class NodeVerifier {
   }
 
   void verify_matmul() const {
-    verify_inputs(2);
+    verify_factors(2);
     Shape left = input(0);
     Shape right = input(1);
     check(left.size() >= 2 && right.size() >= 2 && left.back() == right[right.size() - 2],

@@ -8,13 +8,14 @@ namespace {
 
 constexpr ExprType kScalarIndex{ElementType::Index, 1};
 
-/// True unless the top of `expr` computes with Float16.
-bool is_storage_use(const Expr& expr) {
+/// True unless the top of `expr` does with Float16 what no target can.
+bool is_allowed_on_halves(const Expr& expr) {
   if (expr.as<Operation>() == nullptr) return true;
   const ElementType from = expr.operands().back().element();
   if (from != ElementType::Float16 && expr.element() != ElementType::Float16) return true;
   if (expr.is(Op::Cast)) return computed_type(from) == computed_type(expr.element());
-  return expr.is(Op::Select) || expr.is(Op::Splat) || expr.is(Op::Bitcast);
+  return expr.is(Op::Select) || expr.is(Op::Splat) || expr.is(Op::Bitcast) || expr.is(Op::Add) ||
+         expr.is(Op::Mul) || expr.is(Op::MulAdd);
 }
 
 class KernelVerifier {
@@ -95,7 +96,8 @@ class KernelVerifier {
       return known->second;
     check(expr.as<Symbol>() == nullptr, "a symbol is bound where it is used");
     check(expr.as<Element>() == nullptr, "a kernel reads memory only by Load");
-    check(is_storage_use(expr), "Float16 is only moved, or cast to and from Float32");
+    check(is_allowed_on_halves(expr),
+          "Float16 is only moved, added, multiplied, or cast to and from Float32");
     bool differs = false;
     for (const Expr& operand : expr.operands()) differs |= use(operand);
     remember(expr, differs);

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "backends/armv7_helpers.h"
+#include "backends/dot_products.h"
 #include "backends/half_casts.h"
+#include "backends/llvm/dot_emitter.h"
 #include "ir/error.h"
 #include "ir/match.h"
 
@@ -12,7 +14,7 @@ namespace onnxc {
 namespace {
 
 bool converts_halves(const Target& target) {
-  return target.gpu || target.kind == "aarch64" || std::ranges::count(target.features, "f16c") > 0;
+  return target.gpu || target.kind == "aarch64" || target.has("f16c");
 }
 
 }  // namespace
@@ -76,6 +78,7 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   if (op == Op::Cast && !converts_halves(target_)) {
     if (const std::optional<Expr> expanded = expand_half_cast(expr)) return emit(*expanded);
   }
+  if (op == Op::DotAdd && !has_dot_instruction(target_, expr)) return emit(expand_dot_add(expr));
   // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
   if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
       (expr.operand(0).element() == ElementType::Int64 ||
@@ -93,6 +96,7 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
     case Op::Cast: return emit_cast(x[0], expr.operand(0).element(), expr.type());
     case Op::Bitcast: return ir_.CreateBitCast(x[0], type_of(expr.type()));
     case Op::Splat: return ir_.CreateVectorSplat(expr.lanes(), x[0]);
+    case Op::DotAdd: return emit_dot(ir_, target_, expr, x);
     case Op::Ramp: {
       std::vector<llvm::Constant*> steps;
       steps.reserve(expr.lanes());
@@ -103,9 +107,18 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
                            llvm::ConstantVector::get(steps));
     }
     default:
+      if (expr.element() == ElementType::Float16) return emit_on_halves(op, expr, x);
       return is_float(expr.operand(0).element()) ? emit_real(op, expr, x)
                                                  : emit_integer(op, expr, x);
   }
+}
+
+llvm::Value* ExprEmitter::emit_on_halves(Op op, const Expr& expr, std::vector<llvm::Value*> x) {
+  check(target_.computes_halves(), "Float16 is computed only where the target can");
+  llvm::Type* bits = type_of(expr.type());
+  for (llvm::Value*& operand : x)
+    operand = ir_.CreateBitCast(operand, bits->getWithNewType(ir_.getHalfTy()));
+  return ir_.CreateBitCast(emit_real(op, expr, x), bits);
 }
 
 llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<llvm::Value*>& x) {

@@ -24,7 +24,9 @@ struct Leaf {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 
   /// All zero if the CPU lacks the leaf.
-  explicit Leaf(unsigned number) { __get_cpuid_count(number, 0, &eax, &ebx, &ecx, &edx); }
+  explicit Leaf(unsigned number, unsigned part = 0) {
+    __get_cpuid_count(number, part, &eax, &ebx, &ecx, &edx);
+  }
 };
 
 /// XCR0: which registers the operating system saves. It may leave out some that the CPU has.
@@ -58,7 +60,9 @@ std::vector<Feature> probe() {
           {"avx512bw", zmm && bit(structured.ebx, 30)},
           {"avx512cd", zmm && bit(structured.ebx, 28)},
           {"avx512dq", zmm && bit(structured.ebx, 17)},
-          {"avx512vl", zmm && bit(structured.ebx, 31)}};
+          {"avx512vl", zmm && bit(structured.ebx, 31)},
+          {"avx512vnni", zmm && bit(structured.ecx, 11)},
+          {"avxvnni", ymm && structured.eax >= 1 && bit(Leaf(7, 1).eax, 4)}};
 }
 
 #elif defined(__aarch64__)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/expr.h"
+
+namespace onnxc {
+
+/// A DotAdd as multiply-adds, for a target that has no instruction for its types.
+Expr expand_dot_add(const Expr& dot);
+
+}  // namespace onnxc

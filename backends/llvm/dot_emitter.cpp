@@ -1,0 +1,93 @@
+#include "backends/llvm/dot_emitter.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
+
+#include <array>
+#include <bit>
+
+namespace onnxc {
+namespace {
+
+using namespace llvm::Intrinsic;
+
+/// For vectors of 4, 8 and 16 sums.
+using X86Widths = std::array<ID, 3>;
+constexpr X86Widths kAddByteProducts{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
+                                     x86_avx512_vpdpbusd_512};
+constexpr X86Widths kAddShortProducts{x86_avx512_vpdpwssd_128, x86_avx512_vpdpwssd_256,
+                                      x86_avx512_vpdpwssd_512};
+constexpr X86Widths kShortProducts{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
+
+/// LLVM's form of one of the target's vectors may be narrower than the target says.
+int widest_x86_lanes(const Target& target) {
+  if (target.has("avx512bw")) return 16;
+  return target.has("avx2") ? 8 : 4;
+}
+
+bool has_vnni(const Target& target, int lanes) {
+  return target.has("avx512vnni") || (target.has("avxvnni") && lanes <= 8);
+}
+
+llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& dot,
+                          llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
+  const int width = std::countr_zero(static_cast<unsigned>(dot.lanes() / 4));
+  const bool of_bytes = dot.operand(1).element() == ElementType::Int8;
+  if (has_vnni(target, dot.lanes()))
+    return ir.CreateIntrinsic((of_bytes ? kAddByteProducts : kAddShortProducts).at(width), {},
+                              {sum, a, b});
+  llvm::Type* shorts = llvm::FixedVectorType::get(ir.getInt16Ty(), 2 * dot.lanes());
+  return ir.CreateAdd(
+      sum, ir.CreateIntrinsic(kShortProducts.at(width), {},
+                              {ir.CreateBitCast(a, shorts), ir.CreateBitCast(b, shorts)}));
+}
+
+/// LLVM 19 has no intrinsic for it.
+llvm::Value* emit_dp4a(llvm::IRBuilder<>& ir, const Expr& dot, llvm::Value* a, llvm::Value* b,
+                       llvm::Value* sum) {
+  llvm::Type* word = ir.getInt32Ty();
+  llvm::InlineAsm* dp4a =
+      llvm::InlineAsm::get(llvm::FunctionType::get(word, {word, word, word}, false),
+                           is_unsigned(dot.operand(0).element()) ? "dp4a.u32.s32 $0, $1, $2, $3;"
+                                                                 : "dp4a.s32.s32 $0, $1, $2, $3;",
+                           "=r,r,r,r", /*hasSideEffects=*/false);
+  if (dot.lanes() == 1) return ir.CreateCall(dp4a, {a, b, sum});
+  for (int lane = 0; lane < dot.lanes(); ++lane) {
+    const std::array operands{ir.CreateExtractElement(a, lane), ir.CreateExtractElement(b, lane),
+                              ir.CreateExtractElement(sum, lane)};
+    sum = ir.CreateInsertElement(sum, ir.CreateCall(dp4a, operands), lane);
+  }
+  return sum;
+}
+
+}  // namespace
+
+bool has_dot_instruction(const Target& target, const Expr& dot) {
+  const ElementType type = dot.operand(0).element();
+  if (target.gpu) return type != ElementType::Int16 && target.byte_dot() != ByteDot::None;
+  if (target.kind != "x86-64")
+    return type == ElementType::Int8 && target.has("dotprod") && dot.lanes() == 4;
+  if (dot.lanes() < 4 || dot.lanes() > widest_x86_lanes(target) ||
+      !std::has_single_bit(static_cast<unsigned>(dot.lanes())))
+    return false;
+  return type == ElementType::Int16 ||
+         (type == ElementType::UInt8 && has_vnni(target, dot.lanes()));
+}
+
+llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& dot,
+                      std::span<llvm::Value* const> operands) {
+  llvm::Value* sum = operands[2];
+  llvm::Value* b = ir.CreateBitCast(operands[1], sum->getType());
+  llvm::Value* a =
+      dot.operand(0).lanes() == dot.operand(1).lanes()
+          ? ir.CreateBitCast(operands[0], sum->getType())
+          : ir.CreateVectorSplat(dot.lanes(), ir.CreateBitCast(operands[0], ir.getInt32Ty()));
+  if (target.gpu) return emit_dp4a(ir, dot, a, b, sum);
+  if (target.kind == "x86-64") return emit_x86_dot(ir, target, dot, a, b, sum);
+  llvm::Type* bytes = operands[1]->getType();
+  return ir.CreateIntrinsic(aarch64_neon_sdot, {sum->getType(), bytes},
+                            {sum, operands[1], ir.CreateBitCast(a, bytes)});
+}
+
+}  // namespace onnxc

@@ -1,0 +1,24 @@
+#include "ir/target.h"
+
+#include <algorithm>
+
+namespace onnxc {
+
+bool Target::has(std::string_view feature) const {
+  return std::ranges::find(features, feature) != features.end();
+}
+
+bool Target::computes_halves() const {
+  if (backend() != Backend::Cuda) return has("fullfp16");
+  // sm_61 has the instructions, at a 64th of the speed.
+  return gpu->compute_capability >= 53 && gpu->compute_capability != 61;
+}
+
+ByteDot Target::byte_dot() const {
+  if (backend() == Backend::Cuda)
+    return gpu->compute_capability >= 61 ? ByteDot::OfInt8 : ByteDot::None;
+  if (has("dotprod")) return ByteDot::OfInt8;
+  return has(vector_bytes == 64 ? "avx512vnni" : "avxvnni") ? ByteDot::OfUInt8 : ByteDot::None;
+}
+
+}  // namespace onnxc
