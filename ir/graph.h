@@ -18,6 +18,8 @@ struct Value {
   TensorType type;
   Layout layout;
   std::optional<Tensor> constant;
+  /// Whether the model has it in Float16, so that it may be stored so again after `widen_halves`.
+  bool was_half = false;
 
   int64_t stored_bytes() const { return stored_type(type, layout).bytes(); }
   bool has_padding() const { return stored_bytes() != type.bytes(); }

@@ -14,6 +14,11 @@ bool Target::computes_halves() const {
   return gpu->compute_capability >= 53 && gpu->compute_capability != 61;
 }
 
+Layout Target::blocked_layout(ElementType type) const {
+  const bool has_half_vectors = type == ElementType::Float16 && !gpu && computes_halves();
+  return {lanes(has_half_vectors ? type : ElementType::Float32)};
+}
+
 ByteDot Target::byte_dot() const {
   if (backend() == Backend::Cuda)
     return gpu->compute_capability >= 61 ? ByteDot::OfInt8 : ByteDot::None;

@@ -84,8 +84,9 @@ struct Target {
   /// What kernels may assume of a buffer's address, in bytes. A GPU's vector accesses must be
   /// aligned.
   int64_t buffer_alignment() const { return gpu ? vector_bytes : 1; }
-  /// The layout of tensors between convolutions: one vector of channels at a time.
-  Layout blocked_layout(ElementType type) const { return {lanes(type)}; }
+  /// The layout of tensors between convolutions of `type`: as many channels at a time as one
+  /// vector of their arithmetic has. A graph has one such layout, for tensors of all types.
+  Layout blocked_layout(ElementType type) const;
 };
 
 }  // namespace onnxc

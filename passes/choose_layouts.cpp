@@ -12,8 +12,7 @@ namespace {
 
 class LayoutChooser {
  public:
-  LayoutChooser(Graph& graph, const Target& target)
-      : graph_(graph), blocked_(target.blocked_layout(ElementType::Float32)) {}
+  LayoutChooser(Graph& graph, Layout blocked) : graph_(graph), blocked_(blocked) {}
 
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
@@ -79,7 +78,7 @@ class LayoutChooser {
   /// With fewer channels than half a block, most lanes would hold padding.
   bool is_worth_blocking(ValueId value) const {
     const TensorType& type = graph_.type(value);
-    return type.element == ElementType::Float32 && type.rank() > kFirstSpatialAxis &&
+    return computed_type(type.element) == ElementType::Float32 && type.rank() > kFirstSpatialAxis &&
            2 * type.shape[kChannelAxis] >= blocked_.channel_block;
   }
 
@@ -105,6 +104,8 @@ class LayoutChooser {
 
 }  // namespace
 
-void choose_layouts(Graph& graph, const Target& target) { LayoutChooser(graph, target).run(); }
+void choose_layouts(Graph& graph, const Target& target, ElementType images) {
+  LayoutChooser(graph, target.blocked_layout(images)).run();
+}
 
 }  // namespace onnxc

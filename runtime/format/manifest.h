@@ -88,6 +88,7 @@ struct LayerInfo {
   uint64_t bytes = 0;          ///< Of its inputs, its weights and its result.
   std::vector<int64_t> shape;  ///< Of its result.
   BufferRef result;
+  std::string precision = {};  ///< Of its factors or tensors, such as "fp16" or "int8".
 };
 
 struct Launch {
@@ -140,6 +141,9 @@ struct Manifest {
   std::string module_name = "module.so";
   std::vector<Variant> variants;        ///< At least one. They share the module and the weights.
   std::string target_description = {};  ///< The text of a target file, for reports; may be empty.
+  // The compiler's flags of these names, for reports; empty if they were not given.
+  std::string precision = {};
+  std::vector<std::string> keep_fp32 = {};
 };
 
 inline constexpr const char* kManifestName = "graph.json";

@@ -137,9 +137,11 @@ Argument decode_argument(const Field& field) {
 }
 
 LayerInfo decode_layer(const Field& field) {
-  field.allow_only({"key_hash", "bytes", "shape", "result"});
-  return {field["key_hash"].string(), field["bytes"].integer<uint64_t>(),
-          field["shape"].list(&Field::integer<int64_t>), decode_range(field["result"])};
+  field.allow_only({"key_hash", "bytes", "shape", "result", "precision"});
+  LayerInfo layer{field["key_hash"].string(), field["bytes"].integer<uint64_t>(),
+                  field["shape"].list(&Field::integer<int64_t>), decode_range(field["result"])};
+  if (const auto precision = field.find("precision")) layer.precision = precision->string();
+  return layer;
 }
 
 LaunchConfig decode_config(const Field& field) {
@@ -204,7 +206,7 @@ DeviceRequirements decode_device(const Field& field) {
 
 ManifestFile decode_file(const Field& root) {
   root.allow_only({"format_version", "members", "producer", "target", "device", "module",
-                   "variants", "target_description"});
+                   "variants", "target_description", "precision", "keep_fp32"});
   ManifestFile file;
   Manifest& manifest = file.manifest;
   manifest.producer = root["producer"].string();
@@ -214,6 +216,8 @@ ManifestFile decode_file(const Field& root) {
   manifest.variants = root["variants"].list(decode_variant);
   if (const auto description = root.find("target_description"))
     manifest.target_description = description->string();
+  if (const auto precision = root.find("precision")) manifest.precision = precision->string();
+  if (const auto kept = root.find("keep_fp32")) manifest.keep_fp32 = kept->list(&Field::string);
   file.module = decode_digest(root["members"][manifest.module_name]);
   file.weights = decode_digest(root["members"][kWeightsName]);
   root["members"].allow_only({kManifestName, manifest.module_name, kWeightsName});

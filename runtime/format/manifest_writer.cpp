@@ -33,10 +33,12 @@ Json encode(const LaunchConfig& config) {
 }
 
 Json encode(const LayerInfo& layer) {
-  return {{"key_hash", layer.key_hash},
-          {"bytes", layer.bytes},
-          {"shape", layer.shape},
-          {"result", encode(Argument(layer.result))}};
+  Json json = {{"key_hash", layer.key_hash},
+               {"bytes", layer.bytes},
+               {"shape", layer.shape},
+               {"result", encode(Argument(layer.result))}};
+  if (!layer.precision.empty()) json["precision"] = layer.precision;
+  return json;
 }
 
 Json encode(const Launch& launch);
@@ -93,6 +95,8 @@ Json encode(const ManifestFile& file) {
                {"variants", encode(manifest.variants)}};
   if (!manifest.target_description.empty())
     json["target_description"] = manifest.target_description;
+  if (!manifest.precision.empty()) json["precision"] = manifest.precision;
+  if (!manifest.keep_fp32.empty()) json["keep_fp32"] = manifest.keep_fp32;
   return json;
 }
 
