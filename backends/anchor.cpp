@@ -4,13 +4,21 @@
 
 namespace onnxc {
 
+ElementType factor_type(const Task& task, int position) {
+  return task.body.type(task.anchor()->inputs.at(position)).element;
+}
+
 bool has_blocked_anchor(const Task& task) {
   return task.body.values[task.anchor()->output].layout.is_blocked();
 }
 
-bool is_blocked_dense_conv(const Task& task) {
-  return has_float_anchor<Conv>(task) && has_blocked_anchor(task) &&
+bool is_dense_conv(const Task& task) {
+  return has_anchor<Conv>(task) && has_blocked_anchor(task) &&
          !is_depthwise(task.body, *task.anchor());
+}
+
+bool is_blocked_dense_conv(const Task& task) {
+  return has_float_anchor<Conv>(task) && is_dense_conv(task);
 }
 
 bool is_pointwise_conv(const Task& task) {

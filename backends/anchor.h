@@ -2,24 +2,43 @@
 
 // What the templates ask about a task's anchor.
 
+#include <algorithm>
+
 #include "ir/task.h"
 
 namespace onnxc {
 
-/// Whether the anchor is a `Primitive` of float32 tensors, none of them empty.
+/// The type in which the anchor's input number `position` is stored.
+ElementType factor_type(const Task& task, int position);
+
+/// Whether the anchor is a `Primitive` whose tensors are not empty, and whose result is Float32 or
+/// a signed or narrow integer of up to 32 bits. Its factors may be narrower.
+template <typename Primitive>
+bool has_anchor(const Task& task) {
+  using enum ElementType;
+  const Node* anchor = task.anchor();
+  if (anchor == nullptr || !anchor->is<Primitive>()) return false;
+  const ElementType result = task.body.type(anchor->output).element;
+  const bool is_narrow_pool = anchor->is<Pool>() && sum_type(result) == Int32;
+  return (result == Float32 || result == Int32 || is_narrow_pool) &&
+         task.body.type(anchor->inputs[0]).size() > 0;
+}
+
+/// The same, with nothing but Float32.
 template <typename Primitive>
 bool has_float_anchor(const Task& task) {
-  const Node* anchor = task.anchor();
-  return anchor != nullptr && anchor->is<Primitive>() &&
-         task.body.type(anchor->inputs.front()).element == ElementType::Float32 &&
-         task.body.type(anchor->inputs.back()).element == ElementType::Float32 &&
-         task.body.type(anchor->inputs[0]).size() > 0;
+  return has_anchor<Primitive>(task) &&
+         std::ranges::all_of(task.anchor()->inputs, [&](ValueId input) {
+           return task.body.type(input).element == ElementType::Float32;
+         });
 }
 
 bool has_blocked_anchor(const Task& task);
 
 /// Whether the anchor is a convolution that mixes channels and is computed a block of them at a
 /// time.
+bool is_dense_conv(const Task& task);
+/// The same, of Float32 factors.
 bool is_blocked_dense_conv(const Task& task);
 
 /// Whether each output of the anchor, a Conv, reads one pixel, and that is inside the image.

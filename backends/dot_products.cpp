@@ -1,5 +1,7 @@
 #include "backends/dot_products.h"
 
+#include <numeric>
+
 namespace onnxc {
 
 Expr expand_dot_add(const Expr& dot) {
@@ -14,6 +16,20 @@ Expr expand_dot_add(const Expr& dot) {
     sum = mul_add(factors(dot.operand(0)), factors(dot.operand(1)), sum);
   }
   return sum;
+}
+
+Expr split_dot_add(const Expr& dot) {
+  const auto half = [&](int number) {
+    const auto part = [&](const Expr& whole) {
+      return slice(whole, number * whole.lanes() / 2, whole.lanes() / 2);
+    };
+    const Expr& a = dot.operand(0);
+    return dot_add(a.lanes() == dot.operand(1).lanes() ? part(a) : a, part(dot.operand(1)),
+                   part(dot.operand(2)));
+  };
+  std::vector<int> lanes(dot.lanes());
+  std::iota(lanes.begin(), lanes.end(), 0);
+  return shuffle({half(0), half(1)}, std::move(lanes));
 }
 
 }  // namespace onnxc

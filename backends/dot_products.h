@@ -7,4 +7,7 @@ namespace onnxc {
 /// A DotAdd as multiply-adds, for a target that has no instruction for its types.
 Expr expand_dot_add(const Expr& dot);
 
+/// A DotAdd as two of half the lanes.
+Expr split_dot_add(const Expr& dot);
+
 }  // namespace onnxc

@@ -21,6 +21,7 @@ class TaskAccess {
   TaskAccess(KernelBuilder& builder, const Task& task);
 
   KernelBuilder& builder() { return b_; }
+  const Task& task() const { return task_; }
 
   /// An input of the task, or a Map before the anchor.
   Expr load(ValueId value, const Coordinates& at);

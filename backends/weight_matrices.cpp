@@ -4,6 +4,37 @@
 #include <numeric>
 
 namespace onnxc {
+namespace {
+
+template <typename Bits>
+Tensor pack_panels_of(const Tensor& weights, const WeightMatrices& matrices,
+                      const Shape& panel_widths) {
+  const std::span<const Bits> source = weights.elements<Bits>();
+  const int64_t terms = std::ssize(matrices.term_offsets);
+  const int64_t interleave = matrices.interleave;
+  const int64_t size =
+      matrices.count * terms * std::reduce(panel_widths.begin(), panel_widths.end());
+  Bytes bytes(size * sizeof(Bits));
+  auto* panel = reinterpret_cast<Bits*>(bytes.data());
+  for (int64_t matrix = 0; matrix < matrices.count; ++matrix) {
+    for (int64_t first = 0; const int64_t width : panel_widths) {
+      const int64_t filled = std::min(width, matrices.columns - first);
+      for (int64_t term = 0; term < terms; ++term) {
+        if (matrices.term_offsets[term] == WeightMatrices::kZeroTerm) continue;
+        const int64_t from = matrix * matrices.matrix_stride + first * matrices.column_stride +
+                             matrices.term_offsets[term];
+        Bits* to = panel + (term - term % interleave) * width + term % interleave;
+        for (int64_t column = 0; column < filled; ++column)
+          to[column * interleave] = source[from + column * matrices.column_stride];
+      }
+      panel += terms * width;
+      first += width;
+    }
+  }
+  return {{weights.type().element, {size}}, std::move(bytes)};
+}
+
+}  // namespace
 
 WeightMatrices depthwise_matrices(const Task& task) {
   const ValueId weights = task.anchor()->inputs[1];
@@ -33,25 +64,12 @@ WeightMatrices right_matrices(const Task& task) {
 
 Tensor pack_panels(const Tensor& weights, const WeightMatrices& matrices,
                    const Shape& panel_widths) {
-  const std::span<const float> source = weights.elements<float>();
-  const int64_t size = matrices.count * std::ssize(matrices.term_offsets) *
-                       std::reduce(panel_widths.begin(), panel_widths.end());
-  Bytes bytes(size * sizeof(float));
-  auto* next = reinterpret_cast<float*>(bytes.data());
-  for (int64_t matrix = 0; matrix < matrices.count; ++matrix) {
-    for (int64_t first = 0; const int64_t width : panel_widths) {
-      const int64_t panel = matrix * matrices.matrix_stride + first * matrices.column_stride;
-      for (const int64_t term : matrices.term_offsets) {
-        const int64_t filled =
-            term == WeightMatrices::kZeroTerm ? 0 : std::min(width, matrices.columns - first);
-        for (int64_t column = 0; column < filled; ++column)
-          next[column] = source[panel + term + column * matrices.column_stride];
-        next += width;
-      }
-      first += width;
-    }
+  check(std::ssize(matrices.term_offsets) % matrices.interleave == 0, "the terms are padded");
+  switch (byte_size(weights.type().element)) {
+    case 1: return pack_panels_of<uint8_t>(weights, matrices, panel_widths);
+    case 2: return pack_panels_of<uint16_t>(weights, matrices, panel_widths);
+    default: return pack_panels_of<uint32_t>(weights, matrices, panel_widths);
   }
-  return {{ElementType::Float32, {size}}, std::move(bytes)};
 }
 
 }  // namespace onnxc

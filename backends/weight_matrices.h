@@ -7,7 +7,7 @@
 
 namespace onnxc {
 
-/// A float32 constant seen as matrices of terms by columns: element (matrix, term, column) is at
+/// A constant seen as matrices of terms by columns: element (matrix, term, column) is at
 /// the offset `matrix * matrix_stride + term_offsets[term] + column * column_stride`.
 struct WeightMatrices {
   /// The offset of a term that only pads, and is zero.
@@ -19,6 +19,14 @@ struct WeightMatrices {
   std::vector<int64_t> term_offsets;  ///< In the order in which the kernel takes the terms.
   int64_t columns = 0;
   int64_t column_stride = 0;
+  /// How many consecutive terms of a column are packed side by side, for a dot product. It divides
+  /// the number of terms.
+  int64_t interleave = 1;
+
+  /// Adds zero terms until `interleave` divides their number.
+  void pad_terms() {
+    term_offsets.resize(round_up(std::ssize(term_offsets), interleave), kZeroTerm);
+  }
 };
 
 /// The filters of a depthwise convolution as one matrix of taps by channels.
@@ -31,7 +39,7 @@ WeightMatrices filter_matrices(const Task& task);
 WeightMatrices right_matrices(const Task& task);
 
 /// Cuts each matrix into panels of the given widths, and stores one panel after another, each term
-/// by term. Columns past the last hold zero.
+/// by term. The element type stays. Columns past the last hold zero.
 Tensor pack_panels(const Tensor& weights, const WeightMatrices& matrices,
                    const Shape& panel_widths);
 

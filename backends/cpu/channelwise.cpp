@@ -18,6 +18,14 @@
 namespace onnxc::cpu {
 namespace {
 
+/// A small window is one short run, which may be summed in Float16.
+ElementType running_type(const Task& task, const Target& target) {
+  const Node& anchor = *task.anchor();
+  if (anchor.is<Conv>() && element_count(taps_of(window_of(task))) <= kTermsInHalfRun)
+    return Multiplier(task, target).sum;
+  return task.body.type(anchor.output).element;
+}
+
 class Channelwise {
  public:
   struct Knobs {
@@ -32,7 +40,8 @@ class Channelwise {
         target_(target),
         anchor_(*task.anchor()),
         sweep_(task),
-        lanes_(target.lanes(ElementType::Float32)),
+        lanes_(task.body.values[anchor_.output].layout.channel_block),
+        type_(running_type(task, target)),
         images_(task.result().type.shape[0]),
         channels_(task.result().type.shape[kChannelAxis]),
         blocks_(ceil_div(channels_, lanes_)) {}
@@ -40,7 +49,10 @@ class Channelwise {
   std::vector<Knobs> candidates() const {
     // The rest hold a row of weights and the inputs that neighbouring pixels share.
     const int64_t most_pixels =
-        std::clamp<int64_t>(target_.vector_registers - 2 * sweep_.along_row().taps, 4, 16);
+        std::clamp<int64_t>(target_.vector_registers / ceil_div(int64_t{lanes_} * byte_size(type_),
+                                                                target_.vector_bytes) -
+                                2 * sweep_.along_row().taps,
+                            4, 16);
     std::vector<Knobs> all;
     for (int64_t pixels = most_pixels; pixels >= 2; --pixels)
       for (const int64_t rows : chunk_sizes(sweep_.rows(), ceil_div(sweep_.rows(), 4)))
@@ -50,8 +62,8 @@ class Channelwise {
 
   double cycles(const Knobs& knobs, int threads) const {
     const int64_t planes = images_ * blocks_;
-    const double row = tile_cycles(target_, Tiling(sweep_.width(), knobs.pixels), Tiling(1, 1),
-                                   sweep_.taps(), sweep_.along_row().taps);
+    const double row = tile_cycles(Multiplier(target_), Tiling(sweep_.width(), knobs.pixels),
+                                   Tiling(1, 1), sweep_.taps(), sweep_.along_row().taps);
     return shared_cycles(row * planes * sweep_.rows(),
                          planes * Chunks(sweep_.rows(), knobs.rows).count, threads);
   }
@@ -70,7 +82,7 @@ class Channelwise {
     Weight weight;
     if (weights)
       weight = [&, panel = weights->panel(0, {block[1], block[1], 1})](const Expr& tap) {
-        return weights->load(panel, tap, 0);
+        return cast(weights->load(panel, tap, 0), type_);
       };
     sweep_.for_rows(b, chunks, block[2], [&](const Expr&, const Coordinates& row) {
       pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
@@ -88,8 +100,7 @@ class Channelwise {
                     const Expr& channels, const Coordinates& row, const Tile& pixels) const {
     KernelBuilder& b = access.builder();
     const Combiner combiner = weight ? Combiner::Sum : anchor_.as<Pool>()->combiner;
-    const Expr identity =
-        splat(literal(ElementType::Float32, identity_of(combiner, ElementType::Float32)), lanes_);
+    const Expr identity = splat(literal(type_, identity_of(combiner, type_)), lanes_);
     std::vector<VariableId> results;
     results.reserve(pixels.size);
     for (int64_t pixel = 0; pixel < pixels.size; ++pixel)
@@ -104,7 +115,8 @@ class Channelwise {
           if (inside.is_integer(0)) return;
           const Expr input = select(
               inside,
-              access.load(anchor_.inputs[0], pixel_at(image, channels, tap_row.input, column)),
+              cast(access.load(anchor_.inputs[0], pixel_at(image, channels, tap_row.input, column)),
+                   type_),
               identity);
           const Expr so_far = b.read(results[pixel]);
           b.assign(results[pixel],
@@ -115,7 +127,8 @@ class Channelwise {
       }
     });
     for (int64_t pixel = 0; pixel < pixels.size; ++pixel)
-      access.store(pixel_at(image, channels, row, pixels.start + pixel), b.read(results[pixel]));
+      access.store(pixel_at(image, channels, row, pixels.start + pixel),
+                   cast(b.read(results[pixel]), task_.body.type(anchor_.output).element));
   }
 
   const Task& task_;
@@ -123,6 +136,7 @@ class Channelwise {
   const Node& anchor_;
   WindowSweep sweep_;
   int lanes_;
+  ElementType type_;  ///< Of the results while they grow.
   int64_t images_;
   int64_t channels_;
   int64_t blocks_;  ///< Of channels.
@@ -131,7 +145,7 @@ class Channelwise {
 struct DepthwiseConv : Channelwise {
   using Channelwise::Channelwise;
   static bool accepts(const Task& task) {
-    return has_float_anchor<Conv>(task) && has_blocked_anchor(task) &&
+    return has_anchor<Conv>(task) && has_blocked_anchor(task) &&
            is_depthwise(task.body, *task.anchor());
   }
 };
@@ -139,7 +153,7 @@ struct DepthwiseConv : Channelwise {
 struct BlockedPool : Channelwise {
   using Channelwise::Channelwise;
   static bool accepts(const Task& task) {
-    return has_float_anchor<Pool>(task) && has_blocked_anchor(task);
+    return has_anchor<Pool>(task) && has_blocked_anchor(task);
   }
 };
 

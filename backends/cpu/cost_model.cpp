@@ -14,11 +14,22 @@ constexpr double kCyclesPerStoredVector = 1.5;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
 
-double cycles_per_term(const Target& target, int64_t rows, int64_t vectors) {
-  const double row_loads = target.multiplies_by_lane ? 1.0 / target.lanes(ElementType::Float32) : 1;
-  const double multiplying = std::max<double>(rows * vectors / target.multiply_adds_per_cycle,
+double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vectors) {
+  const Target& target = *multiplier.target;
+  const double row_loads =
+      target.multiplies_by_lane ? 1.0 * multiplier.terms_at_a_time / multiplier.lanes : 1;
+  const int64_t instructions = rows * vectors * multiplier.registers_per_vector();
+  const double multiplying = std::max<double>(instructions / target.multiply_adds_per_cycle,
                                               target.multiply_add_latency + 0.3);
-  return overlapped(multiplying, (rows * row_loads + vectors) / target.loads_per_cycle);
+  // Widening a factor takes a pipe that could have multiplied.
+  const auto widenings = [&](ElementType factor, int64_t count) {
+    return byte_size(factor) * multiplier.terms_at_a_time < byte_size(multiplier.sum) ? count : 0;
+  };
+  const double widening =
+      (widenings(multiplier.lhs, rows) * row_loads + widenings(multiplier.rhs, vectors)) /
+      (2 * target.multiply_adds_per_cycle);
+  return overlapped(multiplying + widening, (rows * row_loads + vectors) / target.loads_per_cycle) /
+         multiplier.terms_at_a_time;
 }
 
 }  // namespace
@@ -32,13 +43,13 @@ double cycles_to_reread(const Target& target, double bytes, double bytes_between
                   share_lost(target.l2_bytes) * (1 / kOuterCacheBandwidth - 1 / kL2Bandwidth));
 }
 
-double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,
-                   int64_t terms_per_iteration) {
+double tile_cycles(const Multiplier& multiplier, const Tiling& rows, const Tiling& vectors,
+                   int64_t terms, int64_t terms_per_iteration) {
   double cycles = 0;
   for (const TileRun& high : rows.runs()) {
     for (const TileRun& wide : vectors.runs()) {
-      const double term =
-          cycles_per_term(target, high.size, wide.size) + kCyclesPerIteration / terms_per_iteration;
+      const double term = cycles_per_term(multiplier, high.size, wide.size) +
+                          kCyclesPerIteration / terms_per_iteration;
       const double tile =
           terms * term + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;
       cycles += tile * high.count * wide.count;
@@ -47,14 +58,16 @@ double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vecto
   return cycles;
 }
 
-double product_cycles(const Target& target, const TiledProductCost& product, int threads) {
+double product_cycles(const Multiplier& multiplier, const TiledProductCost& product, int threads) {
+  const Target& target = *multiplier.target;
   const auto terms = static_cast<double>(product.terms);
-  double computing = product.lines * tile_cycles(target, product.rows, product.vectors,
+  double computing = product.lines * tile_cycles(multiplier, product.rows, product.vectors,
                                                  product.terms, product.terms_per_iteration);
 
   // Weights come from memory once, and again from a cache for each further chunk and tile.
-  const double panel_bytes = terms * product.vectors.largest() * target.vector_bytes;
-  const double weight_bytes = terms * product.vectors.extent() * target.vector_bytes;
+  const int vector_bytes = multiplier.lanes * byte_size(multiplier.rhs);
+  const double panel_bytes = terms * product.vectors.largest() * vector_bytes;
+  const double weight_bytes = terms * product.vectors.extent() * vector_bytes;
   const auto fits = [](double bytes, int64_t cache) { return bytes <= 0.6 * cache; };
   const double passes = static_cast<double>(product.rows.count() * product.lines);
   double streaming = 0;

@@ -2,8 +2,8 @@
 
 // Estimates in cycles. They rank the candidates of one task, and the best is the fallback config.
 
+#include "backends/cpu/multiplier.h"
 #include "backends/cpu/tiling.h"
-#include "ir/target.h"
 
 namespace onnxc::cpu {
 
@@ -17,8 +17,8 @@ double cycles_to_reread(const Target& target, double bytes, double bytes_between
 
 /// Computing every pair of a tile of `rows` and one of `vectors`, with all operands in the L1
 /// cache.
-double tile_cycles(const Target& target, const Tiling& rows, const Tiling& vectors, int64_t terms,
-                   int64_t terms_per_iteration);
+double tile_cycles(const Multiplier& multiplier, const Tiling& rows, const Tiling& vectors,
+                   int64_t terms, int64_t terms_per_iteration);
 
 /// A matrix product on register tiles. A block multiplies one chunk of rows by one panel of
 /// weights; all panels are used on a chunk before the next is begun.
@@ -33,7 +33,7 @@ struct TiledProductCost {
   bool prefetches = false;
 };
 
-double product_cycles(const Target& target, const TiledProductCost& product, int threads);
+double product_cycles(const Multiplier& multiplier, const TiledProductCost& product, int threads);
 
 /// The time that `cycles` of work take when `threads` share them in `blocks` equal parts.
 double shared_cycles(double cycles, int64_t blocks, int threads);

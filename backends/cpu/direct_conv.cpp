@@ -34,21 +34,19 @@ class DirectConv {
                                                       {&Knobs::rows, {"rows", 1, kNoLimit}},
                                                       {&Knobs::prefetch, {"prefetch", 0, 1}}}};
 
-  static bool accepts(const Task& task) {
-    return is_blocked_dense_conv(task) && !is_pointwise_conv(task);
-  }
+  static bool accepts(const Task& task) { return is_dense_conv(task) && !is_pointwise_conv(task); }
 
   DirectConv(const Task& task, const Target& target)
       : task_(task),
-        target_(target),
+        multiplier_(task, target),
         conv_(task),
         sweep_(task),
-        lanes_(target.lanes(ElementType::Float32)),
+        lanes_(multiplier_.lanes),
         vectors_(ceil_div(conv_.filters, lanes_)) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
-    for (const TileShape tile : tile_shapes(target_, sweep_.width(), vectors_))
+    for (const TileShape tile : tile_shapes(multiplier_, sweep_.width(), vectors_))
       for (const int64_t rows : chunk_sizes(sweep_.rows()))
         for (const int64_t prefetch : {0, 1})
           all.push_back({tile.rows, tile.vectors, rows, prefetch});
@@ -58,16 +56,17 @@ class DirectConv {
   double cycles(const Knobs& knobs, int threads) const {
     const Chunks chunks(sweep_.rows(), knobs.rows);
     const int64_t slices = conv_.images * conv_.groups;
-    const TiledProductCost cost{
-        .rows = Tiling(sweep_.width(), knobs.pixels),
-        .vectors = Tiling(vectors_, knobs.vectors),
-        .terms = conv_.channels * sweep_.taps(),
-        .terms_per_iteration = std::min<int64_t>(conv_.channels, lanes_),
-        .lines = slices * sweep_.rows(),
-        .chunks = slices * chunks.count,
-        .chunk_bytes = 4.0 * conv_.channels * sweep_.input_rows(chunks.size) * sweep_.input_width(),
-        .prefetches = knobs.prefetch != 0};
-    return product_cycles(target_, cost, threads);
+    const TiledProductCost cost{.rows = Tiling(sweep_.width(), knobs.pixels),
+                                .vectors = Tiling(vectors_, knobs.vectors),
+                                .terms = padded(conv_.channels) * sweep_.taps(),
+                                .terms_per_iteration = std::min<int64_t>(conv_.channels, lanes_),
+                                .lines = slices * sweep_.rows(),
+                                .chunks = slices * chunks.count,
+                                .chunk_bytes = 1.0 * byte_size(multiplier_.lhs) * conv_.channels *
+                                               sweep_.input_rows(chunks.size) *
+                                               sweep_.input_width(),
+                                .prefetches = knobs.prefetch != 0};
+    return product_cycles(multiplier_, cost, threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -108,29 +107,29 @@ class DirectConv {
 
   void compute_tile(TaskAccess& access, WeightPanels& weights, const OutputTile& tile) const {
     KernelBuilder& b = access.builder();
-    RegisterTile sums(b, target_, {tile.pixels.size, tile.filters.size});
-    for_steps(
-        b, "channels", conv_.channels, lanes_, [&](const Expr& first_channel, int64_t channels) {
-          sweep_.for_tap_rows(b, tile.row, [&](const WindowSweep::TapRow& tap_row) {
-            sweep_.loop_over_taps(b, tile.pixels, [&](const Expr& tap) {
-              const Expr first_term = first_channel * sweep_.taps() +
-                                      (tap_row.number * sweep_.along_row().taps + tap) * channels;
-              if (tile.passes > 0)
-                weights.prefetch_next(tile.panel, tile.pass, tile.passes, first_term, channels);
-              sums.add_products(
-                  channels,
-                  [&](int64_t pixel, const Expr& term) {
-                    const Expr channel = tile.group * conv_.channels + first_channel + term;
-                    const Expr column = sweep_.along_row().input_at(tile.pixels.start + pixel, tap);
-                    return access.load(conv_.image,
-                                       pixel_at(tile.image, channel, tap_row.input, column));
-                  },
-                  [&](int64_t term, int64_t vector) {
-                    return weights.load(tile.panel, first_term + term, vector);
-                  });
-            });
-          });
+    RegisterTile sums(b, multiplier_, {tile.pixels.size, tile.filters.size});
+    sums.for_terms(conv_.channels, sweep_.taps(), [&](const Expr& first_channel, int64_t channels) {
+      sweep_.for_tap_rows(b, tile.row, [&](const WindowSweep::TapRow& tap_row) {
+        sweep_.loop_over_taps(b, tile.pixels, [&](const Expr& tap) {
+          const Expr first_term =
+              first_channel * sweep_.taps() +
+              (tap_row.number * sweep_.along_row().taps + tap) * padded(channels);
+          if (tile.passes > 0)
+            weights.prefetch_next(tile.panel, tile.pass, tile.passes, first_term, padded(channels));
+          sums.add_products(
+              channels,
+              [&](int64_t pixel, const Expr& term) {
+                const Expr channel = tile.group * conv_.channels + first_channel + term;
+                const Expr column = sweep_.along_row().input_at(tile.pixels.start + pixel, tap);
+                return access.load(conv_.image,
+                                   pixel_at(tile.image, channel, tap_row.input, column));
+              },
+              [&](int64_t term, int64_t vector) {
+                return weights.load(tile.panel, first_term + term, vector);
+              });
         });
+      });
+    });
     sums.for_each_sum([&](int64_t pixel, int64_t vector, const Expr& sum) {
       const Expr filters =
           ramp(tile.group * conv_.filters + (tile.filters.start + vector) * lanes_, lanes_);
@@ -138,18 +137,24 @@ class DirectConv {
     });
   }
 
+  int64_t padded(int64_t channels) const { return round_up(channels, multiplier_.terms_at_a_time); }
+
   WeightMatrices weight_matrices() const {
     const int64_t taps = sweep_.taps();
     WeightMatrices matrices = filter_matrices(task_);
-    for (int64_t first = 0; first < conv_.channels; first += lanes_)
-      for (int64_t tap = 0; tap < taps; ++tap)
+    matrices.interleave = multiplier_.terms_at_a_time;
+    for (int64_t first = 0; first < conv_.channels; first += lanes_) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t channel = first; channel < std::min(first + lanes_, conv_.channels); ++channel)
           matrices.term_offsets.push_back(channel * taps + tap);
+        matrices.pad_terms();
+      }
+    }
     return matrices;
   }
 
   const Task& task_;
-  const Target& target_;
+  Multiplier multiplier_;
   ConvGeometry conv_;
   WindowSweep sweep_;
   int lanes_;

@@ -41,7 +41,7 @@ MatrixProduct matmul_as_product(const Task& task) {
 }
 
 struct TiledMatMul : TiledProduct {
-  static bool accepts(const Task& task) { return has_float_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
   TiledMatMul(const Task& task, const Target& target)
       : TiledProduct(task, target, matmul_as_product(task)) {}
 };

@@ -30,20 +30,20 @@ class PlanarConv {
                                                       {&Knobs::rows, {"rows", 1, kNoLimit}}}};
 
   static bool accepts(const Task& task) {
-    return has_float_anchor<Conv>(task) && !has_blocked_anchor(task);
+    return has_anchor<Conv>(task) && !has_blocked_anchor(task);
   }
 
   PlanarConv(const Task& task, const Target& target)
       : task_(task),
-        target_(target),
+        multiplier_(task, target),
         conv_(task),
         sweep_(task),
-        lanes_(target.lanes(ElementType::Float32)),
+        lanes_(multiplier_.lanes),
         vectors_(ceil_div(sweep_.width(), lanes_)) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
-    for (const TileShape tile : tile_shapes(target_, conv_.filters, vectors_))
+    for (const TileShape tile : tile_shapes(multiplier_, conv_.filters, vectors_))
       for (const int64_t rows : chunk_sizes(sweep_.rows()))
         all.push_back({tile.rows, tile.vectors, rows});
     return all;
@@ -52,7 +52,7 @@ class PlanarConv {
   double cycles(const Knobs& knobs, int threads) const {
     const Tiling filters(conv_.filters, knobs.filters);
     const int64_t slices = conv_.images * conv_.groups;
-    const double row = tile_cycles(target_, filters, Tiling(vectors_, knobs.vectors),
+    const double row = tile_cycles(multiplier_, filters, Tiling(vectors_, knobs.vectors),
                                    conv_.channels * sweep_.taps(), sweep_.along_row().taps);
     return shared_cycles(row * slices * sweep_.rows(),
                          slices * Chunks(sweep_.rows(), knobs.rows).count * filters.count(),
@@ -87,7 +87,7 @@ class PlanarConv {
       return ramp((pixels.start + vector) * lanes_, lanes_);
     };
 
-    RegisterTile sums(b, target_, {filters.size, pixels.size});
+    RegisterTile sums(b, multiplier_, {filters.size, pixels.size});
     b.loop("channel", conv_.channels, [&](const Expr& channel) {
       sweep_.for_tap_rows(b, row, [&](const WindowSweep::TapRow& tap_row) {
         sweep_.unroll_taps(b, [&](const Expr& tap) {
@@ -111,7 +111,7 @@ class PlanarConv {
   }
 
   const Task& task_;
-  const Target& target_;
+  Multiplier multiplier_;
   ConvGeometry conv_;
   WindowSweep sweep_;
   int lanes_;

@@ -44,9 +44,7 @@ MatrixProduct conv_as_product(const Task& task) {
 }
 
 struct PointwiseConv : TiledProduct {
-  static bool accepts(const Task& task) {
-    return is_blocked_dense_conv(task) && is_pointwise_conv(task);
-  }
+  static bool accepts(const Task& task) { return is_dense_conv(task) && is_pointwise_conv(task); }
   PointwiseConv(const Task& task, const Target& target)
       : TiledProduct(task, target, conv_as_product(task)) {}
 };

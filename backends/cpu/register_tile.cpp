@@ -12,55 +12,94 @@ constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
 
 /// The sums, the operands of one side, and those of the other as they pass.
-int64_t registers_needed(const Target& target, TileShape shape) {
-  const int64_t operands = target.multiplies_by_lane
+int64_t registers_needed(const Multiplier& multiplier, TileShape shape) {
+  const int64_t operands = multiplier.target->multiplies_by_lane
                                ? shape.rows + std::min<int64_t>(shape.vectors, 2)
                                : std::min(shape.rows, shape.vectors) + 1;
-  return shape.rows * shape.vectors + operands;
+  // pmaddwd leaves its products in a register of their own.
+  const bool needs_spare =
+      multiplier.terms_at_a_time == 2 && multiplier.target->byte_dot() == ByteDot::None;
+  return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands +
+         (needs_spare ? 1 : 0);
 }
 
 }  // namespace
 
-std::vector<TileShape> tile_shapes(const Target& target, int64_t rows, int64_t vectors) {
+std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, int64_t vectors) {
   std::vector<TileShape> shapes;
   for (int64_t width = 1; width <= std::min(vectors, kMostVectors); ++width) {
     if (Tiling(vectors, width).largest() != width) continue;
     int64_t found = 0;
     for (int64_t height = std::min(rows, kMostRows); height >= 1 && found < 2; --height) {
       if (Tiling(rows, height).largest() != height ||
-          registers_needed(target, {height, width}) > target.vector_registers)
+          registers_needed(multiplier, {height, width}) > multiplier.target->vector_registers)
         continue;
       shapes.push_back({height, width});
       ++found;
     }
   }
+  if (shapes.empty()) shapes.emplace_back();
   return shapes;
 }
 
-RegisterTile::RegisterTile(KernelBuilder& builder, const Target& target, TileShape shape)
-    : b_(builder),
-      shape_(shape),
-      lanes_(target.lanes(ElementType::Float32)),
-      multiplies_by_lane_(target.multiplies_by_lane) {
-  for (int64_t i = 0; i < shape.rows * shape.vectors; ++i)
-    sums_.push_back(b_.variable("sum", splat(literal(ElementType::Float32, 0), lanes_)));
+RegisterTile::RegisterTile(KernelBuilder& builder, const Multiplier& multiplier, TileShape shape)
+    : b_(builder), multiplier_(multiplier), shape_(shape), sums_(zeroed_sums(multiplier.sum)) {
+  if (multiplier.sum == ElementType::Float16) totals_ = zeroed_sums(ElementType::Float32);
+}
+
+std::vector<VariableId> RegisterTile::zeroed_sums(ElementType type) {
+  std::vector<VariableId> sums(shape_.rows * shape_.vectors);
+  for (VariableId& sum : sums) sum = b_.variable("sum", splat(literal(type, 0), multiplier_.lanes));
+  return sums;
+}
+
+void RegisterTile::for_terms(int64_t extent, int64_t terms_per_item,
+                             const std::function<void(const Expr& first, int64_t items)>& body) {
+  const int64_t step = multiplier_.lanes;
+  if (totals_.empty()) return for_steps(b_, "terms", extent, step, body);
+  const int64_t run = step * ceil_div(kTermsInHalfRun, step * terms_per_item);
+  for_steps(b_, "run", extent, run, [&](const Expr& start, int64_t length) {
+    for_steps(b_, "terms", length, step,
+              [&](const Expr& first, int64_t items) { body(start + first, items); });
+    end_run();
+  });
+}
+
+void RegisterTile::end_run() {
+  for (size_t i = 0; i < sums_.size(); ++i) {
+    const Expr total = b_.read(totals_[i]);
+    b_.assign(totals_[i], total + cast(b_.read(sums_[i]), ElementType::Float32));
+    b_.assign(sums_[i], literal(ElementType::Float16, 0));
+  }
 }
 
 void RegisterTile::add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs) {
-  // One load then serves a row for all the terms.
-  std::vector<Expr> row_vectors;
-  if (multiplies_by_lane_ && terms == lanes_)
-    for (int64_t row = 0; row < shape_.rows; ++row)
-      row_vectors.push_back(lhs(row, ramp(0, lanes_)));
+  const int at_a_time = multiplier_.terms_at_a_time;
+  const Target& target = *multiplier_.target;
+  // One load then serves a row for as many terms as a register holds.
+  const int in_register =
+      std::min<int>(multiplier_.lanes,
+                    target.lanes(at_a_time == 1 && is_float(multiplier_.sum) ? multiplier_.sum
+                                                                             : multiplier_.lhs));
+  const bool by_lane = target.multiplies_by_lane && terms % in_register == 0;
 
-  for (int64_t term = 0; term < terms; ++term) {
+  std::vector<Expr> row_vectors;
+  for (int term = 0; term < terms; term += at_a_time) {
+    if (by_lane && term % in_register == 0) {
+      row_vectors.clear();
+      for (int64_t row = 0; row < shape_.rows; ++row) {
+        const Expr loaded = lhs(row, ramp(term, in_register));
+        const bool is_zero = loaded.constant().has_value();
+        row_vectors.push_back(is_float(multiplier_.sum) && !is_zero ? cast(loaded, multiplier_.sum)
+                                                                    : loaded);
+      }
+    }
     add_product(
         [&](int64_t row) {
-          return row_vectors.empty() ? lhs(row, term)
-                                     : lane_of(row_vectors[row], static_cast<int>(term));
+          return by_lane ? slice(row_vectors[row], term % in_register, at_a_time)
+                         : lhs(row, ramp(term, at_a_time));
         },
-        [&](int64_t vector) { return rhs(term, vector); },
-        !row_vectors.empty() || shape_.rows < shape_.vectors);
+        [&](int64_t vector) { return rhs(term, vector); }, by_lane || shape_.rows < shape_.vectors);
   }
 }
 
@@ -87,14 +126,15 @@ void RegisterTile::add_product(const std::function<Expr(int64_t row)>& lhs,
 void RegisterTile::accumulate(int64_t row, int64_t vector, const Expr& lhs, const Expr& rhs) {
   if (lhs.constant() == Scalar::from_real(0)) return;
   const VariableId sum = sums_[row * shape_.vectors + vector];
-  b_.assign(sum, mul_add(lhs, rhs, b_.read(sum)));
+  b_.assign(sum, multiplier_.multiply_add(lhs, rhs, b_.read(sum)));
 }
 
 void RegisterTile::for_each_sum(
     const std::function<void(int64_t row, int64_t vector, const Expr& sum)>& use) {
+  const std::vector<VariableId>& results = totals_.empty() ? sums_ : totals_;
   for (int64_t vector = 0; vector < shape_.vectors; ++vector)
     for (int64_t row = 0; row < shape_.rows; ++row)
-      use(row, vector, b_.read(sums_[row * shape_.vectors + vector]));
+      use(row, vector, b_.read(results[row * shape_.vectors + vector]));
 }
 
 }  // namespace onnxc::cpu

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
+#include "backends/cpu/multiplier.h"
 #include "ir/kernel_builder.h"
-#include "ir/target.h"
 
 namespace onnxc::cpu {
 
@@ -15,9 +15,9 @@ struct TileShape {
 
 /// The shapes worth trying for a product with that many rows and vectors of columns: for each
 /// width, the tallest tiles that the registers hold.
-std::vector<TileShape> tile_shapes(const Target& target, int64_t rows, int64_t vectors);
+std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, int64_t vectors);
 
-/// float32 sums that stay in registers while the terms of a matrix product pass by:
+/// Sums that stay in registers while the terms of a matrix product pass by:
 ///
 ///                  vector 0   vector 1
 ///                 [ rhs.... ][ rhs.... ]
@@ -25,28 +25,39 @@ std::vector<TileShape> tile_shapes(const Target& target, int64_t rows, int64_t v
 ///     row 1  lhs  [ sums... ][ sums... ]
 class RegisterTile {
  public:
-  /// The scalar of `row` for `term`, which may be a ramp of several. A literal zero is left out.
+  /// The factor of `row` for `term`, which may be a ramp of several. A literal zero is left out.
   using Lhs = std::function<Expr(int64_t row, const Expr& term)>;
+  /// The factors of the multiplier's `terms_at_a_time` terms from `term` on, lane by lane.
   using Rhs = std::function<Expr(int64_t term, int64_t vector)>;
 
   /// Starts at zero.
-  RegisterTile(KernelBuilder& builder, const Target& target, TileShape shape);
+  RegisterTile(KernelBuilder& builder, const Multiplier& multiplier, TileShape shape);
 
-  /// Adds `terms` outer products, unrolled.
+  /// Like `for_steps` over `extent` items, a vector's lanes at a time, where `body` adds
+  /// `terms_per_item` terms for each. Sums in Float16 must be made through this.
+  void for_terms(int64_t extent, int64_t terms_per_item,
+                 const std::function<void(const Expr& first, int64_t items)>& body);
+
+  /// Adds `terms` outer products, unrolled. The right side must be zero from there up to a multiple
+  /// of `terms_at_a_time`.
   void add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs);
 
+  /// The sums are Float32 or Int32.
   void for_each_sum(const std::function<void(int64_t row, int64_t vector, const Expr& sum)>& use);
 
  private:
+  std::vector<VariableId> zeroed_sums(ElementType type);
+  void end_run();
   void add_product(const std::function<Expr(int64_t row)>& lhs,
                    const std::function<Expr(int64_t vector)>& rhs, bool hold_rows);
   void accumulate(int64_t row, int64_t vector, const Expr& lhs, const Expr& rhs);
 
   KernelBuilder& b_;
+  Multiplier multiplier_;
   TileShape shape_;
-  int lanes_;
-  bool multiplies_by_lane_;
   std::vector<VariableId> sums_;
+  /// For sums in Float16: the runs so far, in Float32. These are seldom used, and may be spilled.
+  std::vector<VariableId> totals_;
 };
 
 }  // namespace onnxc::cpu

@@ -8,15 +8,19 @@ namespace onnxc::cpu {
 
 TiledProduct::TiledProduct(const Task& task, const Target& target, MatrixProduct product)
     : task_(task),
-      target_(target),
+      multiplier_(task, target),
       product_(std::move(product)),
-      lanes_(target.lanes(ElementType::Float32)),
-      vectors_(ceil_div(product_.columns, lanes_)) {}
+      lanes_(multiplier_.lanes),
+      vectors_(ceil_div(product_.columns, lanes_)) {
+  if (!product_.weights) return;
+  product_.weights->interleave = multiplier_.terms_at_a_time;
+  product_.weights->pad_terms();
+}
 
 std::vector<TiledProduct::Knobs> TiledProduct::candidates() const {
   constexpr int64_t kFewestTilesInChunk = 4;
   std::vector<Knobs> all;
-  for (const TileShape tile : tile_shapes(target_, product_.rows, vectors_))
+  for (const TileShape tile : tile_shapes(multiplier_, product_.rows, vectors_))
     for (const int64_t tiles : chunk_sizes(ceil_div(product_.rows, tile.rows), kFewestTilesInChunk))
       for (int64_t prefetch = 0; prefetch <= (product_.weights ? 1 : 0); ++prefetch)
         all.push_back({tile.rows, tile.vectors, tiles, prefetch});
@@ -33,9 +37,25 @@ double TiledProduct::cycles(const Knobs& knobs, int threads) const {
                               .terms_per_iteration = lanes_,
                               .lines = matrices,
                               .chunks = matrices * chunks.count,
-                              .chunk_bytes = 4.0 * product_.terms * product_.rows / chunks.count,
+                              .chunk_bytes = 1.0 * byte_size(multiplier_.lhs) * product_.terms *
+                                             product_.rows / chunks.count,
                               .prefetches = knobs.prefetch != 0};
-  return product_cycles(target_, cost, threads);
+  return product_cycles(multiplier_, cost, threads);
+}
+
+/// Interleaves a right side that is not packed.
+Expr TiledProduct::load_right(TaskAccess& access, const Coordinates& batch, const Expr& term,
+                              const Expr& columns) const {
+  const int count = multiplier_.terms_at_a_time;
+  if (count == 1) return product_.rhs(access, batch, term, columns);
+  std::vector<Expr> rows;
+  rows.reserve(count);
+  for (int row = 0; row < count; ++row)
+    rows.push_back(product_.rhs(access, batch, term + row, columns));
+  std::vector<int> lanes(static_cast<size_t>(count) * lanes_);
+  for (int lane = 0; lane < std::ssize(lanes); ++lane)
+    lanes[lane] = lane % count * lanes_ + lane / count;
+  return shuffle(rows, std::move(lanes));
 }
 
 LoweredTask TiledProduct::lower(const Knobs& knobs) const {
@@ -62,8 +82,8 @@ LoweredTask TiledProduct::lower(const Knobs& knobs) const {
         weights ? std::optional(weights->panel(product_.matrix(batch), columns)) : std::nullopt;
 
     row_tiles.for_tiles(b, chunks.begin(chunk), chunks.end(chunk), [&](const Tile& rows) {
-      RegisterTile sums(b, target_, {rows.size, columns.size});
-      for_steps(b, "terms", product_.terms, lanes_, [&](const Expr& first, int64_t terms) {
+      RegisterTile sums(b, multiplier_, {rows.size, columns.size});
+      sums.for_terms(product_.terms, 1, [&](const Expr& first, int64_t terms) {
         if (panel && knobs.prefetch != 0)
           weights->prefetch_next(*panel, rows.number - chunks.begin(chunk), chunks.size, first,
                                  terms);
@@ -74,7 +94,7 @@ LoweredTask TiledProduct::lower(const Knobs& knobs) const {
             },
             [&](int64_t term, int64_t vector) {
               return panel ? weights->load(*panel, first + term, vector)
-                           : product_.rhs(access, batch, first + term, columns_of(vector));
+                           : load_right(access, batch, first + term, columns_of(vector));
             });
       });
       sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {

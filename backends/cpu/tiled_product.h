@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "backends/cpu/multiplier.h"
 #include "backends/cpu/weight_panels.h"
 #include "backends/kernel_template.h"
 
@@ -55,8 +56,11 @@ class TiledProduct {
   LoweredTask lower(const Knobs& knobs) const;
 
  private:
+  Expr load_right(TaskAccess& access, const Coordinates& batch, const Expr& term,
+                  const Expr& columns) const;
+
   const Task& task_;
-  const Target& target_;
+  Multiplier multiplier_;
   MatrixProduct product_;
   int lanes_;
   int64_t vectors_;

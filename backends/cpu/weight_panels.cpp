@@ -3,7 +3,7 @@
 namespace onnxc::cpu {
 namespace {
 
-constexpr int64_t kFloatsInCacheLine = 16;
+constexpr int64_t kCacheLineBytes = 64;
 
 }  // namespace
 
@@ -11,6 +11,9 @@ WeightPanels::WeightPanels(TaskAccess& access, WeightMatrices matrices, const Ti
                            int lanes, Packing prepare)
     : b_(access.builder()),
       lanes_(lanes),
+      interleave_(static_cast<int>(matrices.interleave)),
+      elements_in_cache_line_(kCacheLineBytes /
+                              byte_size(access.task().body.type(matrices.value).element)),
       terms_(std::ssize(matrices.term_offsets)),
       vectors_(vectors.extent()) {
   const ValueId value = matrices.value;
@@ -31,15 +34,16 @@ WeightPanels::Panel WeightPanels::panel(const Expr& matrix, const Tile& tile) co
 }
 
 Expr WeightPanels::load(const Panel& panel, const Expr& term, int64_t vector) {
-  return b_.load(buffer_, ramp(panel.start + (term * panel.vectors + vector) * lanes_, lanes_));
+  return b_.load(buffer_, ramp(panel.start + (term * panel.vectors + vector * interleave_) * lanes_,
+                               lanes_ * interleave_));
 }
 
 void WeightPanels::prefetch_next(const Panel& panel, const Expr& pass, int64_t passes,
                                  const Expr& first_term, int64_t length) {
-  const int64_t floats_per_term = panel.vectors * lanes_;
-  const int64_t pace = ceil_div(floats_per_term, passes);
-  const Expr next = panel.start + terms_ * floats_per_term + (pass * terms_ + first_term) * pace;
-  for (int64_t ahead = 0; ahead < length * pace; ahead += kFloatsInCacheLine)
+  const int64_t elements_per_term = panel.vectors * lanes_;
+  const int64_t pace = ceil_div(elements_per_term, passes);
+  const Expr next = panel.start + terms_ * elements_per_term + (pass * terms_ + first_term) * pace;
+  for (int64_t ahead = 0; ahead < length * pace; ahead += elements_in_cache_line_)
     b_.prefetch(buffer_, next + ahead);
 }
 

@@ -21,6 +21,7 @@ class WeightPanels {
   };
   Panel panel(const Expr& matrix, const Tile& tile) const;
 
+  /// With the terms that are interleaved with `term`, which is the first of them.
   Expr load(const Panel& panel, const Expr& term, int64_t vector);
 
   /// Called for each run of `length` terms in each of `passes` over a panel, this fetches the next
@@ -31,6 +32,8 @@ class WeightPanels {
  private:
   KernelBuilder& b_;
   int lanes_;
+  int interleave_;
+  int64_t elements_in_cache_line_;
   int64_t terms_;
   int64_t vectors_;
   BufferId buffer_;

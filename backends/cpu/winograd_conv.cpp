@@ -89,7 +89,8 @@ class WinogradPlan {
 
     const double multiplying =
         positions * groups *
-        (tile_cycles(target_, row_tiles_, panels_, tiles_.terms(), lanes_) + 10 * chunks);
+        (tile_cycles(Multiplier(target_), row_tiles_, panels_, tiles_.terms(), lanes_) +
+         10 * chunks);
     // Each pass over the inputs shares the cache with a group's weights.
     const double streaming =
         weights / kMemoryBandwidth +
@@ -205,7 +206,7 @@ class WinogradPlan {
             weights.panel(group * tiles_.positions() + position, columns);
         row_tiles_.for_tiles(
             b, chunks_.begin(context.chunk), chunks_.end(context.chunk), [&](const Tile& rows) {
-              RegisterTile sums(b, target_, {rows.size, columns.size});
+              RegisterTile sums(b, Multiplier(target_), {rows.size, columns.size});
               multiply(context, weights, panel, position, rows, sums);
               sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {
                 const Expr tile = rows.start - context.first_tile + row;
@@ -310,7 +311,7 @@ class WinogradConv {
   void add_candidates(const WinogradTiles& tiles, std::vector<Knobs>& all) const {
     const int64_t vectors = ceil_div(ConvGeometry(task_).filters, lanes_);
     const double most_scratch = std::max(4.0 * target_.l2_bytes, 2e6);
-    for (const TileShape shape : tile_shapes(target_, tiles.count(), vectors)) {
+    for (const TileShape shape : tile_shapes(Multiplier(target_), tiles.count(), vectors)) {
       // A tile that fills under half of the registers is only for where there is no other.
       if (3 * shape.rows * shape.vectors <
               std::min<int64_t>(2 * target_.vector_registers - 6, tiles.count() * vectors) ||

@@ -20,7 +20,7 @@ constexpr X86Widths kAddShortProducts{x86_avx512_vpdpwssd_128, x86_avx512_vpdpws
                                       x86_avx512_vpdpwssd_512};
 constexpr X86Widths kShortProducts{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
 
-/// LLVM's form of one of the target's vectors may be narrower than the target says.
+/// A target file may ask for wider vectors than its features have.
 int widest_x86_lanes(const Target& target) {
   if (target.has("avx512bw")) return 16;
   return target.has("avx2") ? 8 : 4;

@@ -8,6 +8,7 @@
 #include "backends/half_casts.h"
 #include "backends/llvm/dot_emitter.h"
 #include "ir/error.h"
+#include "ir/graph.h"
 #include "ir/match.h"
 
 namespace onnxc {
@@ -78,7 +79,8 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   if (op == Op::Cast && !converts_halves(target_)) {
     if (const std::optional<Expr> expanded = expand_half_cast(expr)) return emit(*expanded);
   }
-  if (op == Op::DotAdd && !has_dot_instruction(target_, expr)) return emit(expand_dot_add(expr));
+  if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
+    return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
   // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
   if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
       (expr.operand(0).element() == ElementType::Int64 ||
@@ -228,6 +230,22 @@ llvm::Value* ExprEmitter::emit_division(Op op, const Expr& expr, llvm::Value* di
                           ir_.CreateSelect(is_minus_one, ir_.CreateNeg(result), result));
 }
 
+llvm::Value* ExprEmitter::emit_narrowing(llvm::Value* real, ExprType to) {
+  const auto number = [&](double value) { return llvm::ConstantFP::get(real->getType(), value); };
+  const auto limit = [&](Combiner opposite) {
+    return number(static_cast<double>(identity_of(opposite, to.element).integer()));
+  };
+  // NaN fails the first comparison, and so becomes the lowest value.
+  if (!is_unsigned(to.element))
+    real = ir_.CreateSelect(ir_.CreateFCmpORD(real, real), real, number(0));
+  real =
+      ir_.CreateSelect(ir_.CreateFCmpOGT(real, limit(Combiner::Max)), real, limit(Combiner::Max));
+  real =
+      ir_.CreateSelect(ir_.CreateFCmpOLT(real, limit(Combiner::Min)), real, limit(Combiner::Min));
+  return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({ElementType::Int32, to.lanes})),
+                         type_of(to));
+}
+
 llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprType to) {
   llvm::Type* type = type_of(to);
   if (to.element == ElementType::Bool) {
@@ -239,6 +257,9 @@ llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprTy
   if (to.element == ElementType::Float16)
     return ir_.CreateBitCast(ir_.CreateFPTrunc(value, type->getWithNewType(ir_.getHalfTy())), type);
   if (is_float(from) && is_float(to.element)) return ir_.CreateFPCast(value, type);
+  // Only aarch64 saturates a vector by itself; elsewhere LLVM would go lane by lane.
+  if (from == ElementType::Float32 && byte_size(to.element) <= 2 && target_.kind != "aarch64")
+    return emit_narrowing(value, to);
   if (is_float(from))
     return ir_.CreateIntrinsic(
         is_unsigned(to.element) ? llvm::Intrinsic::fptoui_sat : llvm::Intrinsic::fptosi_sat,
