@@ -4,6 +4,7 @@
 
 #include "driver/build_artifact.h"
 #include "driver/final_round.h"
+#include "driver/precision_messages.h"
 #include "driver/proof.h"
 #include "driver/resolve_target.h"
 #include "passes/choose_layouts.h"
@@ -34,7 +35,7 @@ uint64_t weight_bytes(const Graph& graph) {
 int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes,
                       const CompileOptions& options) {
   constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
-  // The passes may have made the weights larger already, by widening them.
+  // The passes may have widened the weights, which uses up room, or halved them, which halves it.
   const auto held = static_cast<double>(weight_bytes(program.graph));
   const double room = options.max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
   return static_cast<int64_t>(
@@ -108,7 +109,8 @@ void tune_program(std::span<const ModelVariant> variants, const TaskGraph& progr
 
 }  // namespace
 
-TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
+TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
+                   const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
   const auto run = [&](std::string_view name, const auto& pass) {
     pass(graph);
     remove_dead_code(graph);
@@ -120,11 +122,16 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages) {
   run("merge-common-subexpressions", merge_common_subexpressions);
   run("fold-padding", fold_padding);
   run("fold-batch-norm", fold_batch_norm);
-  run("choose-layouts", [&](Graph& changed) { choose_layouts(changed, target); });
+  run("choose-layouts", [&](Graph& changed) {
+    choose_layouts(changed, target, image_storage_type(changed, precision));
+  });
   run("make-views", [&](Graph& changed) { make_views(changed, target); });
 
   TaskGraph program = fuse_tasks(std::move(graph));
   stages.finished("fuse-tasks", program);
+  const std::vector<UnfitWeights> kept = store_halves(program, target, precision);
+  stages.finished("store-halves", program);
+  if (unfit != nullptr) std::ranges::copy(kept, std::back_inserter(*unfit));
   return program;
 }
 
@@ -140,15 +147,21 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
 
   std::vector<ModelVariant> variants;
   uint64_t imported_bytes = 0;
+  std::vector<std::string> node_names;
+  std::vector<UnfitWeights> unfit;
   for (const ImportOptions& import : options.imports) {
     Graph graph =
         first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
     stages.finished("import", graph);
     imported_bytes = weight_bytes(graph);
+    gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
-    variants.push_back({optimize(std::move(graph), target, stages), import.dimensions, hash});
+    variants.push_back({optimize(std::move(graph), target, stages, options.precision, &unfit),
+                        import.dimensions, hash});
     share_constants(variants);
   }
+  check_kept_patterns(options.precision, std::move(node_names));
+  warn_of_unfit_weights(unfit, console);
   const TaskGraph program = all_tasks(variants);
   const int64_t budget = weight_budget(program, imported_bytes, options);
 

@@ -11,6 +11,7 @@
 #include "frontend/import.h"
 #include "ir/target.h"
 #include "ir/task.h"
+#include "passes/store_halves.h"
 #include "runtime/format/artifact.h"
 #include "tuner/console.h"
 #include "tuner/device_address.h"
@@ -34,6 +35,7 @@ struct CompileOptions {
   /// By default `onnxc-tuning/<kind>.jsonl`.
   std::optional<std::filesystem::path> log;
   bool strict = false;
+  PrecisionOptions precision;
   /// How many times larger than its model an artifact may become for speed's sake.
   double max_size = 2.5;
   std::optional<std::filesystem::path> dump_folder;
@@ -44,7 +46,9 @@ struct CompileOptions {
 /// From an ONNX file to an artifact, tuning on the way if asked. Throws UserError.
 runtime::Artifact compile(const CompileOptions& options, Console& console);
 
-/// The passes: from a graph as it was imported to its tasks.
-TaskGraph optimize(Graph graph, const Target& target, StageLog& stages);
+/// The passes: from a graph as it was imported to its tasks. Adds to `unfit`, if it is given.
+TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
+                   const PrecisionOptions& precision = {},
+                   std::vector<UnfitWeights>* unfit = nullptr);
 
 }  // namespace onnxc

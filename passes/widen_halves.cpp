@@ -23,17 +23,41 @@ Expr to_odd_float(const Expr& x) {
 /// The Float16 that `x` is the exact widening of, if it plainly is one.
 std::optional<Expr> half_behind(const Expr& x) {
   if (x.is(Op::Cast) && x.operand(0).element() == Float16) return x.operand(0);
-  return std::nullopt;
+  if (!x.is(Op::Select)) return std::nullopt;
+  const std::optional<Expr> chosen = half_behind(x.operand(1));
+  const std::optional<Expr> other = chosen ? half_behind(x.operand(2)) : std::nullopt;
+  return other ? std::optional(select(x.operand(0), *chosen, *other)) : std::nullopt;
 }
 
-Expr to_half(const Expr& x) {
-  if (const std::optional<Expr> half = half_behind(x)) return *half;
-  return cast(x.element() == Float64 ? to_odd_float(x) : cast(x, Float32), Float16);
+/// The views whose bytes serve only as Float16 outputs. Their parts are rounded as they are made,
+/// which saves a pass over the whole.
+PerValue<bool> find_output_views(const Graph& graph) {
+  const Uses uses(graph);
+  PerValue<bool> found(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
+    found[node->output] = node->is_view() && graph.type(node->output).element == Float16 &&
+                          std::ranges::all_of(uses.readers(node->output), [&](const Node* reader) {
+                            return found[reader->output];
+                          });
+  return found;
+}
+
+/// The constants, and what is made of constants alone.
+PerValue<bool> find_known_values(const Graph& graph) {
+  PerValue<bool> known(graph.values.size());
+  for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
+  for (const Node& node : graph.nodes)
+    known[node.output] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+  return known;
 }
 
 class Widener {
  public:
-  explicit Widener(Graph& graph) : graph_(graph), b_(graph) {}
+  explicit Widener(Graph& graph)
+      : graph_(graph),
+        b_(graph),
+        is_output_view_(find_output_views(graph)),
+        is_known_(find_known_values(graph)) {}
 
   void run() {
     std::vector<ElementType> output_types;
@@ -49,8 +73,19 @@ class Widener {
 
  private:
   ElementType element_of(ValueId value) const { return graph_.type(value).element; }
+  bool is_half(ValueId value) const { return element_of(value) == Float16; }
 
   void widen(Node& node) {
+    graph_.values[node.output].was_half = element_of(node.output) == Float16;
+    if (is_output_view_[node.output]) {
+      for (ValueId& part : node.inputs) part = in_type(part, Float16);
+      return;
+    }
+    // Parameters such as a BatchNorm's are folded only if they are read without a Cast.
+    if (node.is<Map>() && node.body()->as<Operation>() != nullptr && is_half(node.output))
+      for (ValueId& input : node.inputs)
+        if (is_half(input) && is_known_[input]) input = in_type(input, Float32);
+
     ElementType& result = graph_.values[node.output].type.element;
     if (auto* map = std::get_if<Map>(&node.primitive)) {
       map->body = widened(map->body, node);
@@ -58,8 +93,8 @@ class Widener {
       result = map->body.element();
       return;
     }
-    const auto is_half = [&](ValueId input) { return element_of(input) == Float16; };
-    if (node.is_view() && std::ranges::all_of(node.inputs, is_half)) return;
+    const auto is_half_part = [&](ValueId part) { return is_half(part); };
+    if (node.is_view() && std::ranges::all_of(node.inputs, is_half_part)) return;
     result = computed_type(result);
     if (auto* reduce = std::get_if<Reduce>(&node.primitive)) {
       reduce->body = widened(reduce->body, node);
@@ -67,7 +102,9 @@ class Widener {
       for (Recurrence::Stage& stage : recurrence->stages)
         for (Expr& slot : stage.results) slot = widened(slot, node);
     } else {
-      for (ValueId& input : node.inputs) input = in_type(input, computed_type(element_of(input)));
+      const bool takes_halves = !node.is_view() && !node.is_irregular();
+      for (ValueId& input : node.inputs)
+        if (is_half(input) && (!takes_halves || is_known_[input])) input = in_type(input, Float32);
     }
   }
 
@@ -91,14 +128,17 @@ class Widener {
   ValueId in_type(ValueId value, ElementType type) {
     if (element_of(value) == type) return value;
     const auto [copy, is_new] = copies_.try_emplace(value);
-    if (is_new)
-      copy->second = b_.map(b_.shape(value),
-                            [&](const Coordinates& at) { return cast(b_.read(value, at), type); });
+    if (!is_new) return copy->second;
+    copy->second = b_.map(b_.shape(value),
+                          [&](const Coordinates& at) { return cast(b_.read(value, at), type); });
+    graph_.values[copy->second].was_half = true;
     return copy->second;
   }
 
   Graph& graph_;
   GraphBuilder b_;
+  PerValue<bool> is_output_view_;
+  PerValue<bool> is_known_;
   /// Each value in the one of Float16 and Float32 that it is not itself.
   std::map<ValueId, ValueId> copies_;
 };
@@ -106,5 +146,10 @@ class Widener {
 }  // namespace
 
 void widen_halves(Graph& graph) { Widener(graph).run(); }
+
+Expr to_half(const Expr& x) {
+  if (const std::optional<Expr> half = half_behind(x)) return *half;
+  return cast(x.element() == Float64 ? to_odd_float(x) : cast(x, Float32), Float16);
+}
 
 }  // namespace onnxc

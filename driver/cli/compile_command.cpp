@@ -40,11 +40,18 @@ double parse_size_ratio(const std::string& text) {
   return ratio;
 }
 
+Precision parse_precision(const std::string& text) {
+  if (text != "fp32" && text != "fp16")
+    throw WrongCall("--precision takes fp32 or fp16, not {}{}", quote(text),
+                    text == "int8" ? "; for integers, compile a quantised model" : "");
+  return text == "fp16" ? Precision::Fp16 : Precision::Fp32;
+}
+
 /// Nothing after `--help`.
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
-  std::string model, output, log, dump, precision = "fp32";
-  std::optional<std::string> tune_time, shard, max_size;
+  std::string model, output, log, dump;
+  std::optional<std::string> tune_time, shard, max_size, precision;
   Words dimensions, shapes, outputs;
 
   Flags flags(
@@ -71,7 +78,12 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
                       "repeat it to share the trials");
   flags.add({"--log", "FILE", "The tuning log; by default onnxc-tuning/KIND.jsonl"}, log);
   flags.add_switch("--strict", "Fails if a task has no measured config", options.strict);
-  flags.add({"--precision", "fp32", "The precision of arithmetic"}, precision);
+  flags.add({"--precision", "fp32|fp16",
+             "How weights and tensors are stored; by default as in the model"},
+            precision);
+  flags.add_repeated(
+      {"--keep-fp32", "PATTERN", "Exempts from fp16 the layers of the nodes that this glob names"},
+      options.precision.keep_fp32);
   flags.add(
       {"--max-size", "RATIO",
        "The most times its model's size that the artifact may take for speed; by default 2.5"},
@@ -81,7 +93,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
 
   if ((tune_time || shard) && !options.tune)
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
-  if (precision != "fp32") throw WrongCall("--precision takes only fp32, not {}", quote(precision));
+  if (precision) options.precision.precision = parse_precision(*precision);
   options.model = model;
   options.imports.clear();
   for (const Dimensions& bound : parse_dimension_lists(dimensions))

@@ -79,6 +79,7 @@ def compile(
     shapes: Optional[Mapping[str, Sequence[int]]] = None,
     outputs: Sequence[str] = (),
     precision: Optional[str] = None,
+    keep_fp32: Union[str, Sequence[str]] = (),
     threads: Optional[int] = None,
     device: Union[str, Sequence[str]] = (),
     log: "Optional[AnyPath]" = None,
@@ -95,6 +96,8 @@ def compile(
     tune_time: seconds, or a text such as "5m".
     dims: such as {"batch": 1}, or {"batch": [1, 4, 8]} for several variants.
     shapes: such as {"input": (1, 3, 224, 224)}.
+    precision: "fp32" or "fp16"; by default as in the model.
+    keep_fp32: one glob on node names or several, such as "/head/*".
     device: one, or several to share the trials.
     """
     values = [
@@ -106,6 +109,7 @@ def compile(
         *[("--dim", f"{name}={','.join(_listed(n))}") for name, n in (dims or {}).items()],
         *[("--shape", f"{name}={'x'.join(_listed(s))}") for name, s in (shapes or {}).items()],
         *[("--outputs", name) for name in _listed(outputs)],
+        *[("--keep-fp32", pattern) for pattern in _listed(keep_fp32)],
         *[("--device", name) for name in _listed(device)],
     ]
     # Joined by "=", no value can pass for a flag.

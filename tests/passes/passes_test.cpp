@@ -147,13 +147,17 @@ TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
   EXPECT_EQ(outputs[1].real_at(0), 2048);
 }
 
-TEST(WidenHalves, AConvolutionBecomesABlockedFloatOne) {
+TEST(WidenHalves, AConvolutionIsOneBlockedTaskThatSumsInFloat32) {
   Network net;
   const ValueId image = net.b.input("x", {ElementType::Float16, {1, 16, 5, 5}});
   const ValueId weights = net.b.constant(net.random.tensor({ElementType::Float16, {16, 16, 1, 1}}));
   const Graph graph = net.finish({net.relu(net.b.conv(image, weights, {Window(2)}, {5, 5}))});
-  const Task task = to_tasks(graph, avx2()).tasks.back();
-  EXPECT_TRUE(is_blocked_dense_conv(task));
+  const TaskGraph program = to_tasks(graph, avx2());
+  ASSERT_EQ(program.tasks.size(), 1);
+  const Task& task = program.tasks.back();
+  EXPECT_TRUE(has_blocked_anchor(task));
+  EXPECT_EQ(task.body.type(task.anchor()->inputs[1]).element, ElementType::Float16);
+  EXPECT_EQ(task.body.type(task.anchor()->output).element, ElementType::Float32);
   EXPECT_EQ(task.result().type.element, ElementType::Float16);
 }
 

@@ -161,9 +161,9 @@ Graph random_graph(unsigned seed) {
   return net.finish(outputs);
 }
 
-TaskGraph to_tasks(Graph graph, const Target& target) {
+TaskGraph to_tasks(Graph graph, const Target& target, const PrecisionOptions& precision) {
   StageLog stages;
-  return optimize(std::move(graph), target, stages);
+  return optimize(std::move(graph), target, stages, precision);
 }
 
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {

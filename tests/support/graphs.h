@@ -10,6 +10,7 @@
 #include "ir/graph_builder.h"
 #include "ir/target.h"
 #include "ir/task.h"
+#include "passes/precision.h"
 
 namespace onnxc::test {
 
@@ -83,7 +84,7 @@ Graph random_graph(unsigned seed);
 /// indices. Given `whole_inputs_for` it, no result is rounded.
 Graph random_mixed_graph(unsigned seed);
 
-TaskGraph to_tasks(Graph graph, const Target& target);
+TaskGraph to_tasks(Graph graph, const Target& target, const PrecisionOptions& precision = {});
 
 /// Reals must be within `tolerance` of the expected tensor's range, and agree on NaN and infinity.
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected,

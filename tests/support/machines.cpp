@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <sstream>
 
 #include "backends/presets.h"
 #include "driver/build_artifact.h"
 #include "driver/cli/flag_values.h"
 #include "driver/files.h"
 #include "driver/loaded_model.h"
+#include "driver/resolve_target.h"
 #include "tests/support/graphs.h"
 
 namespace onnxc::test {
@@ -35,6 +37,13 @@ std::string oclgrind(int largest_group) {
                         "--uniform-writes", "--build-options", "-cl-opt-disable", "--max-wgsize",
                         std::to_string(largest_group), "--local-mem-size", "32768",
                         "--constant-mem-size", "65536", "--log", oclgrind_log(), kLocalRunner});
+}
+
+Target target_of(const Machine& machine) {
+  if (machine.target != "host") return parse_target(machine.target);
+  std::ostringstream unread;
+  Console console(unread);
+  return resolve_target({.local_device = address_of("local")}, console).target;
 }
 
 }  // namespace
@@ -85,6 +94,11 @@ const std::vector<Machine>& all_machines() {
       // A driver that grants less than most kernels ask for.
       {"small_groups_oclgrind", R"({"kind": "opencl", "model": "generic"})", oclgrind(24),
        Pace::SlowToRun},
+      // These two add only instructions for narrow types.
+      {"cortex_a76", R"({"kind": "aarch64", "model": "cortex-a76"})",
+       emulated("qemu-aarch64", "cortex-a76", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick,
+       false},
+      {"host", "host", "local", Pace::Quick, false},
   };
   return machines;
 }
@@ -96,7 +110,7 @@ const Machine& machine_named(const std::string& name) {
 std::vector<std::string> machine_names(Pace slowest) {
   std::vector<std::string> names;
   for (const Machine& machine : all_machines())
-    if (machine.pace <= slowest) names.push_back(machine.name);
+    if (machine.runs_every_suite && machine.pace <= slowest) names.push_back(machine.name);
   return names;
 }
 
@@ -106,7 +120,7 @@ DeviceAddress address_of(const std::string& device) {
 
 MachineTest::MachineTest()
     : machine(machine_named(GetParam())),
-      target(parse_target(machine.target)),
+      target(target_of(machine)),
       device(address_of(machine.device)) {}
 
 void MachineTest::SetUp() {
@@ -126,7 +140,7 @@ void MachineTest::TearDown() {
 
 std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tensor>& inputs,
                                      const ConfigChooser& choose) {
-  const TaskGraph program = to_tasks(graph, target);
+  const TaskGraph program = to_tasks(graph, target, precision);
   const std::vector<Workload> workloads = find_workloads(program, target, 2);
   std::vector<Selection> selections;
   selections.reserve(workloads.size());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/precision.h"
 #include "tuner/device.h"
 #include "tuner/workload.h"
 
@@ -19,9 +20,11 @@ enum class Pace { Quick, SlowToBuild, SlowToRun };
 
 struct Machine {
   std::string name;
-  std::string target;  ///< The text of a target file.
+  std::string target;  ///< The text of a target file, or `host`.
   std::string device;  ///< As --device takes it.
   Pace pace = Pace::Quick;
+  /// If not, it runs only the suites that name it.
+  bool runs_every_suite = true;
 };
 
 const std::vector<Machine>& all_machines();
@@ -58,6 +61,7 @@ class MachineTest : public testing::TestWithParam<std::string> {
   const Machine& machine;
   Target target;
   Device device;
+  PrecisionOptions precision;
 };
 
 std::vector<std::string> machine_names(Pace slowest = Pace::Quick);

@@ -1,0 +1,58 @@
+#include "driver/precision_messages.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "driver/spelling.h"
+#include "frontend/messages.h"
+
+namespace onnxc {
+
+void gather_node_names(const Graph& graph, std::vector<std::string>& names) {
+  for (const Node& node : graph.nodes)
+    std::ranges::copy(node.origin.onnx_nodes, std::back_inserter(names));
+}
+
+void check_kept_patterns(const PrecisionOptions& options, std::vector<std::string> node_names) {
+  std::ranges::sort(node_names);
+  node_names.erase(std::ranges::unique(node_names).begin(), node_names.end());
+  for (const std::string& pattern : options.keep_fp32) {
+    const auto is_matched_by = [&](const std::string& glob) {
+      return std::ranges::any_of(
+          node_names, [&](const std::string& name) { return matches_node_name(glob, name); });
+    };
+    if (is_matched_by(pattern)) continue;
+    const std::string within = "*" + pattern + "*";
+    throw UserError(
+        "--keep-fp32 {} matches no node that computes a tensor;{} the model has {}\n  A pattern "
+        "must match a whole name; * stands for any text.",
+        quote(pattern),
+        is_matched_by(within) ? fmt::format(" did you mean {}?", quote(within))
+                              : did_you_mean(pattern, node_names),
+        quote_likeliest(node_names, pattern));
+  }
+}
+
+void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& console) {
+  constexpr size_t kMostListed = 8;
+  std::vector<std::string> lines;
+  for (const auto& [onnx_node, fit] : unfit) {
+    const std::string line = fmt::format("{}: the largest is {:.3g}, which {}", quote(onnx_node),
+                                         fit.largest, fit.overflows() ? "overflows" : "underflows");
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);  // Variants repeat them.
+  }
+  const size_t count = lines.size();
+  if (count == 0) return;
+  if (count > kMostListed) {
+    lines.resize(kMostListed);
+    lines.push_back(fmt::format("and {} more", count - kMostListed));
+  }
+  console.warn(fmt::format(
+      "fp16 cannot hold the weights of {}, so they stay fp32\n  {}\n  Check the outputs with "
+      "`onnxc "
+      "verify`. Naming a node in --keep-fp32 keeps its whole layer in fp32, and ends this warning.",
+      counted(count, "node"), fmt::join(lines, "\n  ")));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,204 @@
+#include "passes/half_hazards.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace onnxc {
+namespace {
+
+/// A factor of this size leaves activations of 16 no room, and a term of it no fractions.
+constexpr double kHugeMagnitude = 0x1p12;
+/// A factor below this makes activations of a quarter subnormal.
+constexpr double kTinyMagnitude = 0x1p-12;
+
+/// What numbers to expect. When two kinds meet in an operation, the later one wins.
+enum class Kind {
+  Constant,
+  Delicate,  ///< Sums, squares, counts: their range or their last digits matter.
+  Ordinary,  ///< Activations.
+  Huge,
+};
+
+struct Range {
+  Kind kind = Kind::Ordinary;
+  double largest = 0;  ///< Of a Constant: its greatest finite magnitude.
+
+  static Range of_constant(double largest) {
+    return {Kind::Constant, std::isfinite(largest) ? largest : 0};
+  }
+  bool is_constant() const { return kind == Kind::Constant; }
+  bool is_huge() const { return kind == Kind::Huge || largest >= kHugeMagnitude; }
+  bool is_tiny() const { return largest > 0 && largest < kTinyMagnitude; }
+};
+
+Range meet(const Range& a, const Range& b) {
+  if (a.is_constant() && b.is_constant()) return Range::of_constant(std::max(a.largest, b.largest));
+  return {a.is_huge() || b.is_huge() ? Kind::Huge : std::max(a.kind, b.kind)};
+}
+
+Range delicate_or_huge(const Range& range) {
+  return {range.is_huge() ? Kind::Huge : Kind::Delicate};
+}
+
+Range range_of_product(const Range& a, const Range& b) {
+  const Range both = meet(a, b);
+  return !both.is_constant() && (a.is_tiny() || b.is_tiny()) ? delicate_or_huge(both) : both;
+}
+
+/// Whether `sum` is the `1 + exp(x)` of a sigmoid.
+bool adds_exponential(const Expr& sum) {
+  return sum.is(Op::Add) && (sum.operand(0).is(Op::Exp) || sum.operand(1).is(Op::Exp));
+}
+
+Range range_of_quotient(const Expr& quotient, const Range& dividend, const Range& divisor) {
+  if (divisor.is_constant())
+    return range_of_product(dividend, Range::of_constant(1 / divisor.largest));
+  // Such as a softmax's, whose two sides grow together.
+  const bool is_ratio = dividend.kind == divisor.kind || adds_exponential(quotient.operand(1));
+  if (is_ratio && !dividend.is_huge()) return {Kind::Ordinary};
+  return is_ratio && divisor.is_huge() ? Range{} : meet(dividend, {Kind::Delicate});
+}
+
+/// `x` are the ranges of the operands.
+Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
+  switch (expr.as<Operation>()->op) {
+    case Op::Exp: return {Kind::Delicate};
+    case Op::Log:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Sin:
+    case Op::Cos:
+    case Op::Atan: return {Kind::Ordinary};
+    case Op::Pow: return delicate_or_huge(x[0]);
+    case Op::Select: return meet(x[1], x[2]);
+    case Op::Min:
+    case Op::Max:  // A limit such as FLT_MAX makes nothing larger.
+      if (x[0].is_constant() != x[1].is_constant()) return x[0].is_constant() ? x[1] : x[0];
+      break;
+    case Op::Mul:
+      return expr.operand(0) == expr.operand(1) ? delicate_or_huge(x[0])
+                                                : range_of_product(x[0], x[1]);
+    case Op::Div: return range_of_quotient(expr, x[0], x[1]);
+    case Op::Bitcast: return {Kind::Delicate};
+    case Op::Cast:
+      if (is_float(expr.operand(0).element())) return x[0];
+      return {byte_size(expr.operand(0).element()) == 1 ? Kind::Ordinary : Kind::Delicate};
+    default: break;
+  }
+  Range all = x[0];
+  for (const Range& operand : x) all = meet(all, operand);
+  return all;
+}
+
+Range range_of_body(const Node& node, const PerValue<Range>& ranges) {
+  std::unordered_map<Expr, Range> known;
+  for (const Expr& expr : post_order(*node.body())) {
+    Range range;
+    if (const auto* read = expr.as<Element>()) {
+      range = ranges[node.inputs[read->input]];
+    } else if (is_float(expr.element()) && expr.constant()) {
+      range = Range::of_constant(std::abs(expr.constant()->real()));
+    } else if (is_float(expr.element()) && expr.as<Operation>() != nullptr) {
+      std::vector<Range> operands;
+      for (const Expr& operand : expr.operands()) operands.push_back(known.at(operand));
+      range = range_of_operation(expr, operands);
+    }
+    known.emplace(expr, range);
+  }
+  return known.at(*node.body());
+}
+
+bool is_product(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
+
+Range range_of_result(const Node& node, const PerValue<Range>& ranges) {
+  if (node.is<Map>()) return range_of_body(node, ranges);
+  if (node.is<Reduce>()) return delicate_or_huge(range_of_body(node, ranges));
+  const Range& first = ranges[node.inputs.front()];
+  if (is_product(node))
+    return range_of_product(meet(first, {Kind::Ordinary}), ranges[node.inputs.back()]);
+  Range all = first;
+  for (ValueId input : node.inputs) all = meet(all, ranges[input]);
+  return node.is<Scan>() ? delicate_or_huge(all) : all;
+}
+
+PerValue<Range> find_ranges(const Graph& graph) {
+  PerValue<Range> ranges(graph.values.size());
+  for (ValueId id : graph.value_ids())
+    if (graph.values[id].constant && graph.type(id).element == ElementType::Float32)
+      ranges[id] = Range::of_constant(HalfFit(*graph.values[id].constant).largest);
+  for (const Node& node : graph.nodes) ranges[node.output] = range_of_result(node, ranges);
+  return ranges;
+}
+
+/// Whether rounding operand number `position` could change `expr` out of all proportion.
+bool magnifies_rounding(const Expr& expr, int position) {
+  if (expr.is(Op::Div)) return position == 1;
+  if (expr.is(Op::Cast)) return !is_float(expr.element());
+  if (expr.is(Op::Equal)) return expr.operand(0) != expr.operand(1);  // Else a test for NaN.
+  return std::ranges::any_of(
+      std::array{Op::Floor, Op::Round, Op::Rem, Op::Log, Op::Sin, Op::Cos, Op::Bitcast},
+      [&](Op op) { return expr.is(op); });
+}
+
+/// Whether `expr` needs all digits of its operands if all of its own are needed. Not so for the
+/// functions within activations, or every sigmoid would keep its input in Float32.
+bool passes_need_on(const Expr& expr) {
+  return !expr.is(Op::Exp) && !expr.is(Op::Tanh) && !expr.is(Op::Erf);
+}
+
+void mark_exact_reads(const Node& node, PerValue<bool>& needs_all_digits) {
+  std::unordered_set<Expr> needed;
+  if (node.is<Map>() && needs_all_digits[node.output]) needed.insert(*node.body());
+  const std::vector<Expr> order = post_order(*node.body());
+  for (auto expr = order.rbegin(); expr != order.rend(); ++expr) {
+    const bool is_needed = is_float(expr->element()) && needed.contains(*expr);
+    if (const auto* read = expr->as<Element>(); read != nullptr && is_needed)
+      needs_all_digits[node.inputs[read->input]] = true;
+    for (int position = 0; const Expr& operand : expr->operands())
+      if (magnifies_rounding(*expr, position++) || (is_needed && passes_need_on(*expr)))
+        needed.insert(operand);
+  }
+}
+
+/// The need goes back through Maps and views, and ends at a node that sums.
+PerValue<bool> find_needs_of_all_digits(const Graph& graph) {
+  PerValue<bool> needs(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->body() != nullptr) {
+      mark_exact_reads(*node, needs);
+    } else if (node->is<Sort>() || (node->is_view() && needs[node->output])) {
+      for (ValueId input : node->inputs) needs[input] = true;
+    }
+  }
+  return needs;
+}
+
+}  // namespace
+
+HalfFit::HalfFit(const Tensor& constant) {
+  float most = 0;
+  for (const float element : constant.elements<float>())
+    if (std::isfinite(element)) most = std::max(most, std::abs(element));
+  largest = most;
+}
+
+bool HalfFit::underflows() const { return Range::of_constant(largest).is_tiny(); }
+
+PerValue<bool> find_half_hazards(const Graph& graph) {
+  const PerValue<Range> ranges = find_ranges(graph);
+  PerValue<bool> hazards = find_needs_of_all_digits(graph);
+  for (const Node& node : graph.nodes) {
+    const Range& range = ranges[node.output];
+    if (range.kind == Kind::Delicate || range.is_huge() || range.is_tiny())
+      hazards[node.output] = true;
+    // Products of two halves may be summed in Float16, where these would overflow.
+    if (is_product(node) && range.is_huge())
+      for (ValueId factor : node.inputs) hazards[factor] |= !graph.values[factor].constant;
+  }
+  return hazards;
+}
+
+}  // namespace onnxc

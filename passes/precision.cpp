@@ -1,0 +1,38 @@
+#include "passes/precision.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace onnxc {
+
+bool PrecisionOptions::allows_half(const Value& value) const {
+  return precision == Precision::Fp16 || (precision == Precision::AsModel && value.was_half);
+}
+
+bool PrecisionOptions::keeps(const Node& node) const {
+  return std::ranges::any_of(keep_fp32, [&](const std::string& pattern) {
+    return std::ranges::any_of(node.origin.onnx_nodes, [&](const std::string& name) {
+      return matches_node_name(pattern, name);
+    });
+  });
+}
+
+bool matches_node_name(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+ElementType image_storage_type(const Graph& graph, const PrecisionOptions& options) {
+  using enum ElementType;
+  int64_t lead_of_halves = 0;
+  for (const Node& node : graph.nodes) {
+    if (!node.is<Conv>()) continue;
+    const Value& result = graph.values[node.output];
+    // The templates for integers count on Float32's block.
+    if (!is_float(result.type.element)) return Float32;
+    lead_of_halves += options.allows_half(result) && !options.keeps(node) ? 1 : -1;
+  }
+  return lead_of_halves > 0 ? Float16 : Float32;
+}
+
+}  // namespace onnxc

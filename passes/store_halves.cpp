@@ -1,0 +1,197 @@
+#include "passes/store_halves.h"
+
+#include <algorithm>
+
+#include "ir/coordinates.h"
+#include "passes/widen_halves.h"
+
+namespace onnxc {
+namespace {
+
+using enum ElementType;
+
+/// Whether a constant that Maps read is large enough to be worth halving, as an embedding is.
+bool is_table(const TensorType& type) {
+  constexpr int64_t kLeastElements = 1024;
+  return type.size() >= kLeastElements &&
+         std::ranges::count_if(type.shape, [](int64_t extent) { return extent > 1; }) > 1;
+}
+
+bool multiplies_factors(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
+
+/// Starts from all that could be Float16, and rules out.
+class HalfChooser {
+ public:
+  HalfChooser(const TaskGraph& program, const Target& target, const PrecisionOptions& options)
+      : program_(program),
+        graph_(program.graph),
+        target_(target),
+        options_(options),
+        is_half_(graph_.values.size()) {}
+
+  PerValue<bool> run(std::vector<UnfitWeights>& unfit) {
+    if (!propose()) return is_half_;
+    for (const Port& output : graph_.outputs) is_half_[output.value] = false;
+    for (const Task& task : program_.tasks) rule_out_if_kept(task);
+    rule_out_unfit_weights(unfit);
+    const PerValue<bool> hazards = find_half_hazards(graph_);
+    for (ValueId id : graph_.value_ids()) is_half_[id] &= !hazards[id];
+    for (const Node& node : graph_.nodes) rule_out_around(node);
+    while (rule_out_through_views()) {
+    }
+    return is_half_;
+  }
+
+ private:
+  bool is_constant(ValueId id) const { return graph_.values[id].constant.has_value(); }
+
+  /// False if there is nothing to propose.
+  bool propose() {
+    PerValue<bool> is_allowed(graph_.values.size());
+    bool any = false;
+    for (const Node& node : graph_.nodes) {
+      // The copies that passes add are not in the model, and are as precise as their source.
+      const bool is_copy =
+          node.is<Map>() && node.body()->as<Element>() != nullptr && node.origin.onnx_nodes.empty();
+      is_allowed[node.output] = options_.allows_half(graph_.values[node.output]) ||
+                                (is_copy && is_allowed[node.inputs.front()]);
+      any |= is_allowed[node.output];
+    }
+    const auto offer = [&](ValueId id, bool allowed) {
+      is_half_[id] = allowed && graph_.type(id).element == Float32;
+    };
+    for (const Task& task : program_.tasks) offer(task.output, is_allowed[task.output]);
+    for (const Node& node : graph_.nodes) {
+      if (node.is_view()) offer(node.output, is_allowed[node.output]);
+      for (ValueId input : node.inputs)
+        if (is_constant(input)) offer(input, true);
+    }
+    for (const Node& node : graph_.nodes)
+      for (ValueId input : node.inputs)
+        if (is_constant(input))
+          is_half_[input] &=
+              is_allowed[node.output] && (multiplies_factors(node) || is_table(graph_.type(input)));
+    return any;
+  }
+
+  void rule_out_if_kept(const Task& task) {
+    const bool is_kept = std::ranges::any_of(task.body.nodes, [&](const Node& node) {
+      return node.is_irregular() || options_.keeps(node);
+    });
+    if (!is_kept) return;
+    is_half_[task.output] = false;
+    for (ValueId input : task.inputs) is_half_[input] = false;
+  }
+
+  void rule_out_unfit_weights(std::vector<UnfitWeights>& unfit) {
+    for (const Node& node : graph_.nodes) {
+      for (ValueId input : node.inputs) {
+        if (!is_constant(input) || !is_half_[input]) continue;
+        const HalfFit fit(*graph_.values[input].constant);
+        if (!fit.overflows() && !fit.underflows()) continue;
+        is_half_[input] = false;
+        const std::vector<std::string>& names = node.origin.onnx_nodes;
+        unfit.push_back({names.empty() ? node.origin.label : names.back(), fit});
+      }
+    }
+  }
+
+  void rule_out_around(const Node& node) {
+    // Beside Float32 weights a Float16 image would gain little, and cost the fastest kernels.
+    const auto is_wide_constant = [&](ValueId id) { return is_constant(id) && !is_half_[id]; };
+    if (multiplies_factors(node) && std::ranges::any_of(node.inputs, is_wide_constant))
+      for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
+
+    const auto is_misaligned = [&](ValueId part) {
+      return graph_.values[part].stored_bytes() / 2 % target_.buffer_alignment() != 0;
+    };
+    if (node.is<Concat>() && std::any_of(node.inputs.begin(), node.inputs.end() - 1, is_misaligned))
+      is_half_[node.output] = false;
+    if (node.is_view() && options_.keeps(node)) is_half_[node.output] = false;
+  }
+
+  /// A view and its parts are the same bytes. Returns whether anything changed.
+  bool rule_out_through_views() {
+    bool has_changed = false;
+    for (const Node& node : graph_.nodes) {
+      if (!node.is_view()) continue;
+      const auto differs = [&](ValueId part) { return is_half_[part] != is_half_[node.output]; };
+      if (std::ranges::none_of(node.inputs, differs)) continue;
+      has_changed = true;
+      is_half_[node.output] = false;
+      for (ValueId part : node.inputs) is_half_[part] = false;
+    }
+    return has_changed;
+  }
+
+  const TaskGraph& program_;
+  const Graph& graph_;
+  const Target& target_;
+  const PrecisionOptions& options_;
+  PerValue<bool> is_half_;
+};
+
+Tensor to_halves(const Tensor& floats) {
+  std::vector<uint16_t> bits(floats.size());
+  std::ranges::transform(floats.elements<float>(), bits.begin(), to_half_bits);
+  return Tensor::from({Float16, floats.shape()}, bits);
+}
+
+Expr with_widened_reads(const Expr& body, const Node& node, const PerValue<bool>& is_half) {
+  return rewrite(body, [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
+    const auto* read = expr.as<Element>();
+    if (read == nullptr || !is_half[node.inputs[read->input]]) return std::nullopt;
+    return cast(element(read->input, Float16, at), Float32);
+  });
+}
+
+/// Gives the marked values the type Float16, and their makers and readers the Casts for that.
+/// Constants are left for the caller to replace.
+void retype(Graph& graph, const PerValue<bool>& is_half) {
+  for (ValueId id : graph.value_ids())
+    if (is_half[id]) graph.values[id].type.element = Float16;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const ValueId result = node.output;
+    if (auto* reduce = std::get_if<Reduce>(&node.primitive))
+      reduce->body = with_widened_reads(reduce->body, node, is_half);
+    if (auto* map = std::get_if<Map>(&node.primitive)) {
+      map->body = with_widened_reads(map->body, node, is_half);
+      if (is_half[result]) map->body = to_half(map->body);
+    }
+    const bool needs_rounding = is_half[result] && !node.is<Map>() && !node.is_view();
+    if (needs_rounding)
+      node.output = graph.values.add({{Float32, graph.shape(result)}, graph.values[result].layout});
+    const ValueId unrounded = node.output;
+    graph.nodes.push_back(std::move(node));
+    if (!needs_rounding) continue;
+    const Coordinates at = axis_symbols(graph.shape(result));
+    graph.nodes.push_back({Map{cast(element(0, Float32, at), Float16)}, {unrounded}, result});
+  }
+}
+
+void retype_body(Task& task, const Graph& graph, const PerValue<bool>& is_half) {
+  PerValue<bool> inner(task.body.values.size());
+  inner[task.body.outputs.front().value] = is_half[task.output];
+  for (size_t i = 0; i < task.inputs.size(); ++i) {
+    inner[task.body.inputs[i].value] = is_half[task.inputs[i]];
+    task.body.values[task.body.inputs[i].value].constant = graph.values[task.inputs[i]].constant;
+  }
+  retype(task.body, inner);
+}
+
+}  // namespace
+
+std::vector<UnfitWeights> store_halves(TaskGraph& program, const Target& target,
+                                       const PrecisionOptions& options) {
+  std::vector<UnfitWeights> unfit;
+  const PerValue<bool> is_half = HalfChooser(program, target, options).run(unfit);
+  Graph& graph = program.graph;
+  for (ValueId id : graph.value_ids())
+    if (std::optional<Tensor>& constant = graph.values[id].constant; constant && is_half[id])
+      constant = to_halves(*constant);
+  for (Task& task : program.tasks) retype_body(task, graph, is_half);
+  retype(graph, is_half);
+  return unfit;
+}
+
+}  // namespace onnxc
