@@ -23,6 +23,8 @@ constexpr std::string_view kPresetsJson =
 /// What the templates may count on, in bytes. OpenCL 1.1's full profile promises twice that.
 constexpr int64_t kLeastLocalMemory = 16 << 10;
 
+constexpr const char* kHalfExtension = "cl_khr_fp16";
+
 /// Calls `visit(name, field)` for each field of the JSON form, in order.
 template <typename TargetReference, typename Visitor>
 void for_each_field(TargetReference& target, Visitor visit) {
@@ -45,6 +47,7 @@ void for_each_field(TargetReference& target, Visitor visit) {
       visit("ptx_version", gpu.ptx_version);
       return;
     }
+    visit("features", target.features);
     visit("registers_per_thread", gpu.registers_per_thread);
     visit("registers_per_core", gpu.registers_per_core);
     visit("has_shared_memory", gpu.has_shared_memory);
@@ -138,6 +141,10 @@ void check_limits(const Target& target) {
   if (target.backend() == Backend::OpenCl) {
     if (target.gpu->shared_bytes_per_block < kLeastLocalMemory)
       throw UserError("\"shared_bytes_per_block\" must be at least {}", kLeastLocalMemory);
+    for (const std::string& feature : target.features)
+      if (feature != kHalfExtension)
+        throw UserError("{} has no feature {}; it has {}", target.kind, quote(feature),
+                        kHalfExtension);
     return;
   }
   if (target.vector_bytes < 16 || target.vector_bytes > 64 ||
@@ -249,6 +256,8 @@ Target opencl_target(std::string_view kind, const OpenClDevice& device) {
   target.kind = kind;
   target.model = fmt::format("{}-x{}", name, cores);
   target.cores = cores;
+  target.features.clear();
+  if (std::ranges::count(device.extensions, kHalfExtension) > 0) target.features = {kHalfExtension};
   Gpu& gpu = *target.gpu;
   gpu.has_shared_memory = gpu.has_shared_memory && device.has_local_memory;
   gpu.threads_per_block = std::clamp<int64_t>(device.largest_work_group, 1, 1024);

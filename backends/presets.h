@@ -39,6 +39,7 @@ struct OpenClDevice {
   int64_t largest_work_group = 256;
   int64_t local_bytes = 32 << 10;
   bool has_local_memory = true;  ///< Of its own, rather than a part of global memory.
+  std::vector<std::string> extensions;
 };
 
 /// The target of `kind`, "opencl" or "mali", for a device. A known Mali gets its preset under

@@ -10,6 +10,7 @@
 #include "backends/opencl/opencl_module.h"
 #include "backends/presets.h"
 #include "backends/templates.h"
+#include "driver/layer_precision.h"
 #include "driver/tensor_info.h"
 #include "driver/weight_file.h"
 #include "ir/match.h"
@@ -218,7 +219,7 @@ class ArtifactWriter {
  private:
   Module emit(const std::vector<const Kernel*>& kernels) {
     if (target_.backend() == Backend::OpenCl) {
-      Module module = opencl::write_module(kernels);
+      Module module = opencl::write_module(kernels, target_);
       stages_.finished("module.cl",
                        [&] { return std::string(module.bytes.begin(), module.bytes.end()); });
       return module;

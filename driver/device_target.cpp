@@ -51,7 +51,8 @@ Fit fit_opencl(const Target& target, Naming naming, const runtime::OpenClDescrip
                                   .compute_units = static_cast<int>(device.compute_units),
                                   .largest_work_group = device.max_work_group_size,
                                   .local_bytes = static_cast<int64_t>(device.local_memory_bytes),
-                                  .has_local_memory = device.dedicated_local_memory}),
+                                  .has_local_memory = device.dedicated_local_memory,
+                                  .extensions = device.extensions}),
       {}};
   if (naming == Naming::Model && fit.best->name() != target.name())
     fit.mismatch = fmt::format("its OpenCL device is {}, with {}", quote(device.name),

@@ -177,7 +177,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);
-  return build_artifact(variants, workloads, selections, target, stages);
+  runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, stages);
+  return artifact;
 }
 
 }  // namespace onnxc

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "passes/store_halves.h"
+#include "runtime/format/manifest.h"
 #include "tuner/console.h"
 
 namespace onnxc {
@@ -15,5 +16,11 @@ void gather_node_names(const Graph& graph, std::vector<std::string>& names);
 void check_kept_patterns(const PrecisionOptions& options, std::vector<std::string> node_names);
 
 void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& console);
+
+/// So that `verify` can divide the model into the same layers again. Options that had no effect on
+/// `graph` are left out, with a note if the user may have hoped for one.
+void record_precision(const PrecisionOptions& options, const Graph& graph,
+                      runtime::Manifest& manifest, Console& console);
+PrecisionOptions recorded_precision(const runtime::Manifest& manifest);
 
 }  // namespace onnxc

@@ -9,7 +9,7 @@ bool Target::has(std::string_view feature) const {
 }
 
 bool Target::computes_halves() const {
-  if (backend() != Backend::Cuda) return has("fullfp16");
+  if (backend() != Backend::Cuda) return has(gpu ? "cl_khr_fp16" : "fullfp16");
   // sm_61 has the instructions, at a 64th of the speed.
   return gpu->compute_capability >= 53 && gpu->compute_capability != 61;
 }

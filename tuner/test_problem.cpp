@@ -1,5 +1,6 @@
 #include "tuner/test_problem.h"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -8,50 +9,99 @@
 namespace onnxc {
 namespace {
 
-/// Of the expected value's magnitude plus the output's mean one.
 constexpr double kTolerance = 1e-4;
-/// What a float16 output may differ by besides, since a small difference can round the other way.
+/// What a Float16 output may differ by besides, since a small difference can round the other way.
 constexpr double kHalfStep = 1e-3;
+/// And what Float16 factors add, since Winograd's transforms of them may be rounded again.
+constexpr double kErrorOfHalfFactors = 4e-3;
 
-/// Reals are odd sixteenths between -1 and 1, times `scale`; integers are small enough to be
-/// indices.
-Tensor random_tensor(const TensorType& type, double scale, std::minstd_rand& random) {
+bool is_quantised_type(ElementType type) {
+  return sum_type(type) == ElementType::Int32 && byte_size(type) < 4;
+}
+
+/// The Conv or MatMul that has `input` as a factor, or null.
+const Node* product_of(const Graph& body, ValueId input) {
+  const auto found = std::ranges::find_if(body.nodes, [&](const Node& node) {
+    return (node.is<Conv>() || node.is<MatMul>()) && std::ranges::count(node.inputs, input) > 0;
+  });
+  return found == body.nodes.end() ? nullptr : &*found;
+}
+
+/// Odd multiples of `1 / steps` between -1 and 1, times `scale`.
+Tensor random_reals(const TensorType& type, int64_t steps, double scale, std::minstd_rand& random) {
   return Tensor::generate(type, [&](int64_t) {
-    const auto draw = static_cast<int64_t>(random() >> 8 & 15);
-    if (is_float(type.element))
-      return Scalar::from_real(static_cast<double>(2 * draw - 15) / 16 * scale);
-    return narrow(Scalar::from_integer(draw % 3), type.element);
+    const int64_t draw = static_cast<int64_t>(random() >> 8) % steps;
+    return Scalar::from_real(static_cast<double>(2 * draw + 1 - steps) /
+                             static_cast<double>(steps) * scale);
+  });
+}
+
+/// Bytes take every value, so that a sum that saturates is found out, and Int16 every difference of
+/// two bytes. Other integers are small enough to be indices.
+Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
+  return Tensor::generate(type, [&](int64_t) {
+    const auto draw = static_cast<int64_t>(random() >> 8);
+    return narrow(
+        Scalar::from_integer(is_quantised_type(type.element) ? draw % 511 - 255 : draw % 3),
+        type.element);
   });
 }
 
 /// The power of two that keeps a sum of products near 1, where no activation is flat.
-double scale_of(const Task& task, ValueId input) {
-  const Node* anchor = task.anchor();
-  if (anchor == nullptr || !(anchor->is<Conv>() || anchor->is<MatMul>()) ||
-      anchor->inputs[1] != input)
-    return 1;
-  const double terms =
-      static_cast<double>(task.flops()) / 2 / static_cast<double>(task.result().type.size());
-  return std::exp2(2 - std::round(std::log2(std::max(terms, 1.0)) / 2));
+double scale_of_weights(const Graph& body, const Node& product) {
+  const TensorType& weights = body.type(product.inputs[1]);
+  const int64_t terms = product.is<Conv>() ? element_count(std::span(weights.shape).subspan(1))
+                                           : body.shape(product.inputs[0]).back();
+  return std::exp2(2 - std::round(std::log2(std::max<int64_t>(terms, 1)) / 2));
+}
+
+Tensor made_up_input(const Graph& body, ValueId id, bool is_quantised, std::minstd_rand& random) {
+  const Value& input = body.values[id];
+  const Node* product = product_of(body, id);
+  if (!is_float(input.type.element))
+    return input.constant ? *input.constant : random_integers(input.type, random);
+  if (product == nullptr)
+    return is_quantised && input.constant ? *input.constant
+                                          : random_reals(input.type, 16, 1, random);
+  // Sums of quarters' products are exact in Float16 too.
+  return random_reals(input.type, input.type.element == ElementType::Float16 ? 4 : 16,
+                      product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+}
+
+bool rounds_to_integers(const Node& node) {
+  return node.body() != nullptr &&
+         std::ranges::any_of(post_order(*node.body()), [](const Expr& expr) {
+           return expr.is(Op::Cast) && !is_float(expr.element()) &&
+                  is_float(expr.operand(0).element());
+         });
 }
 
 }  // namespace
 
-TestProblem::TestProblem(Task task) : task_(std::move(task)) {
+TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolerance) {
+  Graph& body = task_.body;
+  const bool is_quantised = std::ranges::any_of(
+      body.value_ids(), [&](ValueId id) { return is_quantised_type(body.type(id).element); });
   std::minstd_rand random;
   std::vector<Tensor> logical;
-  for (const Port& port : task_.body.inputs) {
-    Value& input = task_.body.values[port.value];
-    const bool keeps_data = input.constant && !is_float(input.type.element);
-    logical.push_back(keeps_data ? *input.constant
-                                 : random_tensor(input.type, scale_of(task_, port.value), random));
+  for (const Port& port : body.inputs) {
+    logical.push_back(made_up_input(body, port.value, is_quantised, random));
+    Value& input = body.values[port.value];
     if (input.constant) {
       input.constant = logical.back();
     } else {
       inputs_.push_back(to_layout(logical.back(), input.layout));
     }
+    if (input.type.element == ElementType::Float16 && product_of(body, port.value) != nullptr)
+      tolerance_ = kErrorOfHalfFactors;
   }
-  expected_ = to_layout(evaluate(task_.body, logical).front(), task_.result().layout);
+  expected_ = to_layout(evaluate(body, logical).front(), task_.result().layout);
+
+  const TensorType& result = task_.result().type;
+  if (result.element == ElementType::Float16) tolerance_ += kHalfStep;
+  // Only a real that is all but halfway between two integers can go to either, and few are.
+  if (is_quantised_type(result.element) && std::ranges::any_of(body.nodes, rounds_to_integers))
+    most_rounded_otherwise_ = 1 + result.size() / 100;
 }
 
 std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> output) const {
@@ -68,15 +118,15 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
       mean += std::abs(value) / static_cast<double>(size);
 
   const bool is_real = is_float(actual.type().element);
-  const double tolerance =
-      kTolerance + (actual.type().element == ElementType::Float16 ? kHalfStep : 0);
+  int64_t rounded_otherwise = 0;
   for (int64_t i = 0; i < size; ++i) {
     const double got = actual.real_at(i);
     const double wanted = expected_->real_at(i);
     const bool is_close = std::isfinite(wanted)
-                              ? std::abs(got - wanted) <= tolerance * (std::abs(wanted) + mean)
+                              ? std::abs(got - wanted) <= tolerance_ * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);
-    if (actual.at(i) != expected_->at(i) && !(is_real && is_close))
+    if (actual.at(i) == expected_->at(i) || (is_real && is_close)) continue;
+    if (std::abs(got - wanted) != 1 || ++rounded_otherwise > most_rounded_otherwise_)
       return fmt::format("element {} is {:g}, and should be {:g}", i, got, wanted);
   }
   return std::nullopt;

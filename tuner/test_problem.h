@@ -13,7 +13,8 @@ namespace onnxc {
 ///
 /// The model's own weights are replaced too, since zeros or dead filters among them could hide a
 /// fault. All numbers have few bits, so sums are exact in any order and a threshold in the epilogue
-/// cannot fall differently for a correct kernel.
+/// cannot fall differently for a correct kernel. A quantised task does keep its integer weights and
+/// its scales, which only make sense together, and gets bytes of every value.
 class TestProblem {
  public:
   explicit TestProblem(Task task);
@@ -29,6 +30,10 @@ class TestProblem {
   Task task_;
   std::vector<Tensor> inputs_;
   std::optional<Tensor> expected_;
+  /// For real outputs: of the expected value's magnitude plus the output's mean one.
+  double tolerance_ = 0;
+  /// For integer outputs: how many may be off by one.
+  int64_t most_rounded_otherwise_ = 0;
 };
 
 }  // namespace onnxc

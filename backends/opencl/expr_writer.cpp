@@ -23,10 +23,10 @@ std::string_view scalar_name(ElementType type) {
     case Int32: return "int";
     case Int64: return "long";
     case UInt8: return "uchar";
-    case Float16:  // Only its bits, as arithmetic on half needs an extension.
     case UInt16: return "ushort";
     case UInt32: return "uint";
     case UInt64: return "ulong";
+    case Float16: return "Half";  // See half_prelude.h.
     case Float32: return "float";
     case Float64: return "double";
   }
@@ -49,7 +49,7 @@ std::string spell_real(double value, ElementType type) {
 
 std::string spell_literal(Scalar value, ElementType type) {
   using enum ElementType;
-  if (type == Float16) return fmt::format("(ushort){:#x}", to_half_bits(value.real()));
+  if (type == Float16) return "(Half)" + spell_real(narrow(value, type).real(), Float32);
   if (is_float(type)) return spell_real(value.real(), type);
   const int64_t integer = type == Index ? static_cast<int32_t>(value.integer()) : value.integer();
   if (type == UInt32) return fmt::format("{}u", integer);
@@ -71,8 +71,11 @@ bool is_free(const Expr& expr) {
 std::string type_name(ExprType type) {
   check(type.lanes <= 16 && std::has_single_bit(static_cast<unsigned>(type.lanes)),
         "OpenCL has vectors of this length");
-  return fmt::format("{}{}", scalar_name(type.element),
-                     type.lanes > 1 ? fmt::to_string(type.lanes) : "");
+  return with_lanes(scalar_name(type.element), type.lanes);
+}
+
+std::string with_lanes(std::string_view name, int lanes) {
+  return fmt::format("{}{}", name, lanes > 1 ? fmt::to_string(lanes) : "");
 }
 
 void ExprWriter::in_scope(const std::function<void()>& body) {
@@ -91,7 +94,7 @@ ExprWriter::Text ExprWriter::emit(const Expr& expr) {
     repeated_.insert(expr);
     return known->second;
   }
-  has_written_double_ |= expr.element() == ElementType::Float64;
+  written_types_.insert(expr.element());
   Text text = match(
       expr.kind(),
       [&](const Literal& literal) {
@@ -188,7 +191,7 @@ ExprWriter::Text ExprWriter::spell_operation(Op op, const Expr& expr) {
     case Op::ShiftRight: return infix(x[0], ">>", x[1], Binding::Loose);
     case Op::Select: return spell_select(expr);
     case Op::Cast: return spell_cast(x[0], expr.type());
-    case Op::Bitcast: return call("as_" + type_name(expr.type()), x);
+    case Op::Bitcast: return spell_bitcast(x[0], expr.type());
     case Op::Splat:
       return {fmt::format("{}({})({})", is_bool ? "-" : "", type_name(expr.type()), write(x[0])),
               Binding::Product};
@@ -262,6 +265,9 @@ ExprWriter::Text ExprWriter::spell_select(const Expr& expr) {
     if (expr.lanes() > 1 || bytes >= 4) return {choice, Binding::Loose};
     return {fmt::format("({})({})", type_name(expr.type()), choice), Binding::Product};
   }
+  if (expr.element() == ElementType::Float16)
+    return {
+        fmt::format("{}({}, {}, {})", with_lanes("select_half", expr.lanes()), no, yes, condition)};
   if (bytes != 4)
     condition =
         fmt::format("convert_{}{}({})", bytes == 1 ? "char" : (bytes == 2 ? "short" : "long"),
@@ -269,7 +275,18 @@ ExprWriter::Text ExprWriter::spell_select(const Expr& expr) {
   return {fmt::format("select({}, {}, {})", no, yes, condition)};
 }
 
+ExprWriter::Text ExprWriter::spell_bitcast(const Expr& value, ExprType to) {
+  using enum ElementType;
+  if (to.element == value.element()) return emit(value);
+  if (to.element == Float16)
+    return call(with_lanes("from_bits", to.lanes), {bitcast(value, UInt16)});
+  if (value.element() != Float16) return call("as_" + type_name(to), {value});
+  if (to.element == UInt16) return call(with_lanes("to_bits", to.lanes), {value});
+  return call("as_" + type_name(to), {bitcast(value, UInt16)});
+}
+
 ExprWriter::Text ExprWriter::spell_cast(const Expr& value, ExprType to) {
+  if (to.element == ElementType::Float16) return call(with_lanes("to_half", to.lanes), {value});
   if (to.element == ElementType::Bool)
     return value.element() != ElementType::Index && byte_size(value.element()) < 4
                ? emit(cast(cast(value, ElementType::Int32), to.element))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -12,6 +13,9 @@ namespace onnxc::opencl {
 
 /// "float4". A Bool is an int that holds 0 or 1, or in a vector 0 or -1, as comparisons give them.
 std::string type_name(ExprType type);
+
+/// "to_bits4", or for a scalar "to_bits".
+std::string with_lanes(std::string_view name, int lanes);
 
 /// Spells expressions in OpenCL C. One that is wanted twice becomes a constant of the source.
 ///
@@ -32,7 +36,7 @@ class ExprWriter {
   /// Forgets, when `body` ends, the constants that it has declared.
   void in_scope(const std::function<void()>& body);
 
-  bool has_written_double() const { return has_written_double_; }
+  const std::set<ElementType>& written_types() const { return written_types_; }
 
   /// Makes sure that `expr` is computed once, and not as a part of what uses it.
   Expr named(const Expr& expr);
@@ -53,6 +57,7 @@ class ExprWriter {
   Text spell_division(Op op, const Expr& expr);
   Text spell_comparison(const char* sign, const Expr& expr);
   Text spell_select(const Expr& expr);
+  Text spell_bitcast(const Expr& value, ExprType to);
   Text spell_cast(const Expr& value, ExprType to);
   Text call(const std::string& function, const std::vector<Expr>& arguments);
   Text infix(const Expr& left, const char* sign, const Expr& right, Binding binding);
@@ -62,7 +67,7 @@ class ExprWriter {
   SymbolSpeller spell_symbol_;
   std::unordered_map<Expr, Text> known_;
   std::vector<Expr> scope_;
-  bool has_written_double_ = false;
+  std::set<ElementType> written_types_;
 };
 
 }  // namespace onnxc::opencl

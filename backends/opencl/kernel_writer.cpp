@@ -47,6 +47,7 @@ bool has_barrier(const Block& block) {
 }
 
 ElementType in_memory(ElementType type) {
+  if (type == ElementType::Float16) return ElementType::UInt16;
   return type == ElementType::Bool ? ElementType::UInt8 : type;
 }
 
@@ -65,9 +66,9 @@ class KernelWriter {
       write_phases(kernel_.body);
     });
     source_.line("}}");
-    const bool stores_double =
-        std::ranges::count(kernel_.buffers, ElementType::Float64, &Buffer::element) > 0;
-    return {source_.text(), stores_double || exprs_.has_written_double()};
+    KernelText result{source_.text(), exprs_.written_types()};
+    for (const Buffer& buffer : kernel_.buffers) result.types.insert(buffer.element);
+    return result;
   }
 
  private:
@@ -268,6 +269,8 @@ class KernelWriter {
       text = fmt::format("{} ? {} : ({})({})", exprs_.write_atom(wants_all), text,
                          type_name(stored), fmt::join(each, ", "));
     }
+    if (load.symbol.element() == ElementType::Float16)
+      return fmt::format("{}(({})({}))", with_lanes("from_bits", lanes), type_name(stored), text);
     if (load.symbol.element() != ElementType::Bool) return text;
     return fmt::format("convert_{}({}) != 0", type_name(load.symbol.type()), text);
   }
@@ -281,7 +284,10 @@ class KernelWriter {
                      lane_of(store.mask, lane)});
       return;
     }
-    const std::string value = exprs_.write(cast(store.value, in_memory(store.value.element())));
+    const ElementType stored = in_memory(store.value.element());
+    const std::string value =
+        exprs_.write(store.value.element() == ElementType::Float16 ? bitcast(store.value, stored)
+                                                                   : cast(store.value, stored));
     const std::string guard =
         wanted->is_integer(1) ? "" : fmt::format("if ({}) ", exprs_.write(*wanted));
     if (is_whole(store.buffer, store.offset, lanes)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "ir/kernel.h"
@@ -8,7 +9,8 @@ namespace onnxc::opencl {
 
 struct KernelText {
   std::string text;
-  bool uses_double = false;
+  /// Of its buffers and expressions.
+  std::set<ElementType> types;
 };
 
 /// The kernel as a function of OpenCL C 1.1, which uses the macros of the module's prelude.

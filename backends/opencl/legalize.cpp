@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "backends/half_casts.h"
-
 namespace onnxc::opencl {
 namespace {
 
@@ -28,8 +26,7 @@ Expr real_extreme(Op op, const Expr& a, const Expr& b) {
 
 std::optional<Expr> legalize(Op op, const Expr& expr) {
   using enum ElementType;
-  if (op == Op::Cast) return expand_half_cast(expr);
-  if (op == Op::Select || op == Op::Bitcast || op == Op::Splat || op == Op::Ramp)
+  if (op == Op::Cast || op == Op::Select || op == Op::Bitcast || op == Op::Splat || op == Op::Ramp)
     return std::nullopt;
   const Expr& first = expr.operand(0);
   const ElementType type = first.element();

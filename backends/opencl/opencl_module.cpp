@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/opencl/half_prelude.h"
 #include "backends/opencl/kernel_writer.h"
 #include "backends/parallel_for.h"
 
@@ -31,13 +32,18 @@ enum { turn = 0 };
 
 }  // namespace
 
-Module write_module(const std::vector<const Kernel*>& kernels) {
+Module write_module(const std::vector<const Kernel*>& kernels, const Target& target) {
   std::vector<KernelText> texts(kernels.size());
   parallel_for(kernels.size(), [&](size_t i) { texts[i] = write_kernel(*kernels[i]); });
 
   Module module;
   std::string program(kPrelude);
-  if (std::ranges::any_of(texts, &KernelText::uses_double)) {
+  const auto is_used = [&](ElementType type) {
+    return std::ranges::any_of(texts,
+                               [&](const KernelText& one) { return one.types.contains(type); });
+  };
+  if (is_used(ElementType::Float16)) program += half_prelude(target.computes_halves());
+  if (is_used(ElementType::Float64)) {
     module.extensions.emplace_back("cl_khr_fp64");
     program += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
   }

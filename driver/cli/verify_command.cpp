@@ -11,6 +11,21 @@
 namespace onnxc {
 namespace {
 
+/// What a lower precision has cost each output.
+std::string accuracy_text(const runtime::Variant& variant, const Verification& result,
+                          bool has_files) {
+  using enum Table::Align;
+  if (result.tops.empty()) return "";
+  Table table({{"output"}, {"cosine similarity", Right}, {"rows with the same top", Right}});
+  for (size_t i = 0; i < result.outputs.size(); ++i)
+    table.add_row({variant.outputs[i].name,
+                   fmt::format("{:.7f}", result.outputs[i].cosine_similarity),
+                   fmt::format("{} of {}", result.tops[i].agreeing, result.tops[i].rows)});
+  return fmt::format("\nThe cost of {}, against {}:\n{}", result.precision,
+                     has_files ? "the expected outputs" : "the model computed in fp32",
+                     table.text());
+}
+
 std::string verification_text(const runtime::Variant& variant, const Verification& result) {
   using enum Table::Align;
   Table table(
@@ -31,6 +46,7 @@ std::string verification_text(const runtime::Variant& variant, const Verificatio
 OutputJson with_comparison(OutputJson json, const Comparison& comparison) {
   json["absolute_error"] = comparison.absolute_error;
   json["relative_error"] = comparison.relative_error;
+  json["cosine_similarity"] = comparison.cosine_similarity;
   json["mismatches"] = comparison.mismatches;
   json["nans"] = comparison.nans;
   return json;
@@ -40,6 +56,10 @@ OutputJson verification_json(const runtime::Variant& variant, const Verification
   OutputJson outputs = OutputJson::array();
   for (size_t i = 0; i < result.outputs.size(); ++i)
     outputs.push_back(with_comparison({{"name", variant.outputs[i].name}}, result.outputs[i]));
+  for (size_t i = 0; i < result.tops.size(); ++i) {
+    outputs[i]["rows"] = result.tops[i].rows;
+    outputs[i]["rows_with_same_top"] = result.tops[i].agreeing;
+  }
   OutputJson layer;
   if (result.culprit) {
     layer = with_comparison(layer_json(result.culprit->layer), result.culprit->comparison);
@@ -47,6 +67,7 @@ OutputJson verification_json(const runtime::Variant& variant, const Verification
   }
   return {{"dimensions", dimensions_json(variant)},
           {"passed", result.passes()},
+          {"precision", result.precision},
           {"tolerance", result.tolerance},
           {"outputs", outputs},
           {"layer", layer},
@@ -62,7 +83,9 @@ void report_verifications(LoadedModel& model, const std::vector<uint32_t>& varia
     model.select(variant);
     const Verification result = verify_variant(model, options, console);
     results.push_back(verification_json(model.variant(), result));
-    if (!json) fmt::print("{}", verification_text(model.variant(), result));
+    if (!json)
+      fmt::print("{}{}", verification_text(model.variant(), result),
+                 accuracy_text(model.variant(), result, options.expected.has_value()));
     std::fflush(stdout);
     if (!result.passes() && !failure) failure = result.diagnosis;
   }
@@ -97,9 +120,9 @@ void verify_command(const Invocation& invocation) {
   flags.add_list({"--expect", "[NAME=]FILE", "The right outputs for those inputs, likewise"},
                  expected);
   flags.add({"--seed", "N", "For the inputs, if none are given; by default 0"}, seed, 0, INT32_MAX);
-  flags.add(
-      {"--tolerance", "X", "The relative error allowed; by default 0.001, or 0.02 with float16"},
-      tolerance);
+  flags.add({"--tolerance", "X",
+             "The relative error allowed; by default 0.001, in fp16 0.02, and if quantised 0.1"},
+            tolerance);
   flags.add_threads("By default one for each big core", threads);
   VariantFlags variant_flags(flags, "Which variants; by default the inputs', or all");
   DeviceFlags devices(flags, invocation);

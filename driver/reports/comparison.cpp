@@ -9,14 +9,31 @@ namespace {
 
 constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
 
-/// Leaves out the huge numbers that masks use for minus infinity, which would hide every error.
+/// Sums leave out the huge numbers that masks use for minus infinity, which would hide every error.
+constexpr double kPracticallyInfinite = 1e30;
+
 double mean_magnitude(const Tensor& tensor) {
-  constexpr double kPracticallyInfinite = 1e30;
   double sum = 0;
   for (int64_t i = 0, size = tensor.size(); i < size; ++i)
     if (const double magnitude = std::abs(tensor.real_at(i)); magnitude < kPracticallyInfinite)
       sum += magnitude;
   return sum / static_cast<double>(std::max<int64_t>(tensor.size(), 1));
+}
+
+double cosine_between(const Tensor& a, const Tensor& b) {
+  double product = 0;
+  double square_of_a = 0;
+  double square_of_b = 0;
+  for (int64_t i = 0, size = a.size(); i < size; ++i) {
+    const double x = a.real_at(i);
+    const double y = b.real_at(i);
+    if (!(std::abs(x) < kPracticallyInfinite && std::abs(y) < kPracticallyInfinite)) continue;
+    product += x * y;
+    square_of_a += x * x;
+    square_of_b += y * y;
+  }
+  if (square_of_a == 0 || square_of_b == 0) return square_of_a == square_of_b ? 1 : 0;
+  return std::min(product / std::sqrt(square_of_a * square_of_b), 1.0);
 }
 
 Shape coordinates_at(int64_t offset, const Shape& shape) {
@@ -28,13 +45,18 @@ Shape coordinates_at(int64_t offset, const Shape& shape) {
 
 }  // namespace
 
-Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance) {
+Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance,
+                           bool is_quantised) {
   check(actual.shape() == expected.shape(), "compared tensors have one shape");
-  const bool is_real = is_float(actual.type().element);
+  const ElementType type = actual.type().element;
+  const bool has_steps =
+      is_quantised && !is_float(type) && type != ElementType::Bool && byte_size(type) <= 2;
+  const bool is_real = is_float(type) || has_steps;
   // A double cannot tell large 64-bit integers apart.
   const bool compares_bits = !is_real && !is_float(expected.type().element);
   const double mean = mean_magnitude(expected);
-  Comparison result{.elements = actual.size()};
+  Comparison result{.elements = actual.size(),
+                    .cosine_similarity = cosine_between(actual, expected)};
   for (int64_t i = 0; i < result.elements; ++i) {
     const double got = actual.real_at(i);
     const double wanted = expected.real_at(i);
@@ -46,13 +68,28 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
     const double relative =
         is_real && are_finite ? difference / (std::abs(wanted) + mean) : kInfiniteError;
     result.absolute_error = std::max(result.absolute_error, difference);
-    result.mismatches += relative > tolerance ? 1 : 0;
+    result.mismatches += relative > tolerance && !(has_steps && difference <= 1) ? 1 : 0;
     if (relative <= result.relative_error) continue;
     result.relative_error = relative;
     result.worst_coordinates = coordinates_at(i, actual.shape());
     result.worst_actual = got;
     result.worst_expected = wanted;
   }
+  return result;
+}
+
+TopAgreement compare_tops(const Tensor& actual, const Tensor& expected) {
+  int64_t length = 1;
+  for (const int64_t extent : actual.shape()) length = extent > 1 ? extent : length;
+  const auto top_of = [&](const Tensor& tensor, int64_t row) {
+    int64_t top = row * length;
+    for (int64_t i = top + 1; i < (row + 1) * length; ++i)
+      if (tensor.real_at(i) > tensor.real_at(top)) top = i;
+    return top;
+  };
+  TopAgreement result{actual.size() / length};
+  for (int64_t row = 0; row < result.rows; ++row)
+    result.agreeing += top_of(actual, row) == top_of(expected, row) ? 1 : 0;
   return result;
 }
 

@@ -17,6 +17,8 @@ struct Comparison {
   int64_t mismatches = 0;     ///< Elements beyond the tolerance.
   int64_t nans = 0;           ///< In the actual tensor, even where they were expected.
   int64_t elements = 0;
+  /// Of the angle between the two, over the elements that are finite in both; 1 if both are zero.
+  double cosine_similarity = 1;
   /// The element with the largest relative error.
   Shape worst_coordinates;
   double worst_actual = 0;
@@ -25,8 +27,17 @@ struct Comparison {
   bool passes() const { return mismatches == 0 && nans == 0; }
 };
 
-/// The tensors have one shape, and any types.
-Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance);
+/// The tensors have one shape, and any types. If `is_quantised`, integers of up to 16 bits stand
+/// for reals and are compared as such, and a difference of one step is no mismatch.
+Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance,
+                           bool is_quantised = false);
+
+/// Rows run along the last axis that is longer than 1, as a classifier's scores do.
+struct TopAgreement {
+  int64_t rows = 0;
+  int64_t agreeing = 0;  ///< Those whose largest element is at the same place in both.
+};
+TopAgreement compare_tops(const Tensor& actual, const Tensor& expected);
 
 /// "3 of 1000 elements differ; [0, 7] is 0.5, and should be 0.25".
 std::string describe(const Comparison& comparison);

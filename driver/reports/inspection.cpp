@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "driver/reports/layer_json.h"
@@ -72,13 +73,37 @@ VariantNeeds needs_of(const runtime::Variant& variant) {
 
 std::string layers_table(const std::vector<Layer>& layers) {
   using enum Table::Align;
-  Table table({{"#", Right}, {"MFLOP", Right}, {"layer"}, {"nodes"}, {"origin"}, {"config"}});
+  Table table({{"#", Right},
+               {"MFLOP", Right},
+               {"layer"},
+               {"precision"},
+               {"nodes"},
+               {"origin"},
+               {"config"}});
   for (size_t number = 0; const Layer& layer : layers)
     table.add_row({std::to_string(number++),
                    fmt::format("{:.3f}", static_cast<double>(layer.flops) / 1e6), describe(layer),
-                   summarize_nodes(layer), runtime::name_of(layer.origin),
+                   layer.info.precision, summarize_nodes(layer), runtime::name_of(layer.origin),
                    to_string(layer.config)});
   return table.text();
+}
+
+/// "20 fp16 (99.9% of the work), 2 fp32 (0.1%)".
+std::string describe_precisions(const std::vector<Layer>& layers) {
+  std::map<std::string, std::pair<int, double>> counts_and_flops;
+  double total = 0;
+  for (const Layer& layer : layers) {
+    auto& [count, flops] = counts_and_flops[layer.info.precision];
+    ++count;
+    flops += static_cast<double>(layer.flops);
+    total += static_cast<double>(layer.flops);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [precision, share] : counts_and_flops)
+    parts.push_back(fmt::format("{} {} ({:.1f}%{})", share.first, precision,
+                                100 * share.second / std::max(total, 1.0),
+                                parts.empty() ? " of the work" : ""));
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::string variant_text(const runtime::Variant& variant) {
@@ -92,6 +117,7 @@ std::string variant_text(const runtime::Variant& variant) {
   return (variant.dimensions.empty() ? "" : fact_line("variant", describe_dimensions(variant))) +
          tensor_lines("input", variant.inputs) + tensor_lines("output", variant.outputs) +
          fact_line("work", spell_flops(needs.flops) + " in " + counted(layers.size(), "layer")) +
+         fact_line("precision", describe_precisions(layers)) +
          fact_line("configs", fmt::to_string(fmt::join(origins, ", "))) +
          fact_line("memory", fmt::format("{} bytes of arenas, {} of scratch for each thread, {} of "
                                          "inputs and {} of outputs",

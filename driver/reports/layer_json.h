@@ -11,6 +11,7 @@ inline OutputJson layer_json(const Layer& layer) {
   return {{"task", layer.task},
           {"nodes", layer.nodes},
           {"shape", layer.info.shape},
+          {"precision", layer.info.precision},
           {"flops", layer.flops},
           {"bytes", layer.info.bytes},
           {"config",

@@ -1,6 +1,7 @@
 #include "driver/reports/trace_layers.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "driver/variants.h"
 #include "ir/evaluator.h"
@@ -49,6 +50,12 @@ class DeviceValues {
   PerValue<std::optional<Tensor>> tensors_;
 };
 
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i)
+    if (!std::isfinite(tensor.real_at(i))) return false;
+  return true;
+}
+
 bool is_built_from(const Layer& layer, const Task& task) {
   return layer.info.key_hash == hash_of_key(task.key()) &&
          layer.info.result.size == static_cast<uint64_t>(task.result().stored_bytes());
@@ -66,13 +73,15 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     const Layer& layer = layers[i];
     const Task& task = program.tasks[i];
     const Value& result = task.result();
-    const Tensor expected = evaluate(task.body, values.get(task.inputs)).front();
+    const std::vector<Tensor> operands = values.get(task.inputs);
+    const Tensor expected = evaluate(task.body, operands).front();
     const Tensor stored(
         stored_type(result.type, result.layout),
         model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
     const Tensor& actual = values.set(task.output, from_layout(stored, result));
 
-    JudgedLayer judged{i, layer, compare_tensors(actual, expected, tolerance)};
+    JudgedLayer judged{i, layer,
+                       compare_tensors(actual, expected, tolerance, /*is_quantised=*/true)};
     if (judged.comparison.mismatches == 0 && result.has_padding()) {
       // The layers that follow rely on zeros there.
       const Comparison padding = compare_tensors(stored, to_layout(actual, result.layout), 0);
@@ -80,6 +89,11 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     }
     if (judged.comparison.mismatches > 0) trace.first_diverging = judged;
     if (judged.comparison.nans > 0 && !trace.first_with_nan) trace.first_with_nan = judged;
+    const bool has_halves =
+        layer.info.precision == "fp16" || result.type.element == ElementType::Float16;
+    if (has_halves && !trace.first_overflowing && !is_finite(actual) &&
+        std::ranges::all_of(operands, is_finite))
+      trace.first_overflowing = judged;
     if (!trace.least_exact ||
         judged.comparison.relative_error > trace.least_exact->comparison.relative_error)
       trace.least_exact = judged;

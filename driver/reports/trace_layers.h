@@ -17,9 +17,11 @@ struct JudgedLayer {
 
 struct LayerTrace {
   std::optional<JudgedLayer> first_diverging;
-  // These two are among the layers up to that one.
+  // These are among the layers up to that one.
   std::optional<JudgedLayer> first_with_nan;
   std::optional<JudgedLayer> least_exact;
+  /// In fp16, with a result that is not finite from inputs that are.
+  std::optional<JudgedLayer> first_overflowing;
 };
 
 /// Runs the model's selected variant layer by layer, until one diverges. Each is judged on the

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "driver/pipeline.h"
+#include "driver/precision_messages.h"
 #include "driver/reports/seeded_inputs.h"
 #include "driver/tensor_info.h"
 #include "driver/variants.h"
@@ -69,9 +70,30 @@ Graph import_source(const LoadedModel& artifact, const std::filesystem::path& mo
   return graph;
 }
 
-double default_tolerance(const Graph& graph) {
+bool rounds(const Node& node) {
+  return node.body() != nullptr &&
+         std::ranges::any_of(post_order(*node.body()),
+                             [](const Expr& expr) { return expr.is(Op::Round); });
+}
+
+std::string lowest_precision(const Graph& graph, const runtime::Variant& variant) {
+  const auto is_quantised = [&](const Node& node) {
+    const ElementType type = graph.type(node.output).element;
+    return !is_float(type) && byte_size(type) <= 2 && rounds(node);
+  };
+  if (std::ranges::any_of(graph.nodes, is_quantised)) return "int8";
   const auto is_half = [&](ValueId id) { return graph.type(id).element == ElementType::Float16; };
-  return std::ranges::any_of(graph.value_ids(), is_half) ? 2e-2 : 1e-3;
+  const auto has_halves = [](const Layer& layer) { return layer.info.precision == "fp16"; };
+  return std::ranges::any_of(graph.value_ids(), is_half) ||
+                 std::ranges::any_of(layers_of(variant), has_halves)
+             ? "fp16"
+             : "fp32";
+}
+
+/// In a quantised model, a value that rounds the other way moves all later ones by a step or two.
+double default_tolerance(const std::string& precision) {
+  if (precision == "int8") return 0.1;
+  return precision == "fp16" ? 2e-2 : 1e-3;
 }
 
 /// Inputs, with the outputs that they should give.
@@ -101,11 +123,13 @@ Sample choose_sample(const Graph& graph, const VerifyOptions& options, Console& 
 }
 
 std::vector<Comparison> compare_outputs(const std::vector<Tensor>& actual,
-                                        const std::vector<Tensor>& expected, double tolerance) {
+                                        const std::vector<Tensor>& expected,
+                                        const Verification& how) {
   std::vector<Comparison> comparisons;
   comparisons.reserve(actual.size());
   for (size_t i = 0; i < actual.size(); ++i)
-    comparisons.push_back(compare_tensors(actual[i], expected.at(i), tolerance));
+    comparisons.push_back(
+        compare_tensors(actual[i], expected.at(i), how.tolerance, how.precision == "int8"));
   return comparisons;
 }
 
@@ -117,7 +141,14 @@ std::string name_layer(const JudgedLayer& judged) {
 /// `evaluator_agrees` is with the artifact's outputs.
 void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agrees) {
   const bool has_nan = std::ranges::any_of(result.outputs, &Comparison::nans);
-  if (trace.first_diverging) {
+  if (trace.first_overflowing) {
+    const JudgedLayer& culprit = result.culprit.emplace(*trace.first_overflowing);
+    result.diagnosis = fmt::format(
+        "the first layer that overflows is {}\n  fp16 ends at 65504. Compile with --keep-fp32 {}, "
+        "and verify again, since the layers after it may overflow too.",
+        name_layer(culprit),
+        culprit.layer.nodes.empty() ? "and its nodes" : shell_word(culprit.layer.nodes.front()));
+  } else if (trace.first_diverging) {
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_diverging);
     result.diagnosis = fmt::format(
         "the first layer that diverges is {}: {}\n  Its config is {}. Suspect onnxc's kernel or "
@@ -141,6 +172,10 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
     result.diagnosis =
         "no layer diverges by itself\n  Either the model amplifies rounding, as a threshold or an "
         "argmax can, or one of onnxc's graph passes is at fault.";
+    if (result.precision == "fp16")
+      result.diagnosis +=
+          " The rounding of fp16 adds up from layer to layer: exempt some with --keep-fp32, or "
+          "accept it with --tolerance.";
     if (trace.least_exact)
       result.diagnosis +=
           fmt::format(" The least exact layer is {}, with a relative error of {:.2g}.",
@@ -157,17 +192,24 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   // As imported, so that the passes are checked too; but an operator's sums would overflow float16.
   Graph reference = graph;
   widen_halves(reference);
-  const double tolerance = options.tolerance.value_or(default_tolerance(graph));
+  const std::string precision = lowest_precision(graph, artifact.variant());
+  const double tolerance = options.tolerance.value_or(default_tolerance(precision));
   const auto [inputs, expected] = choose_sample(reference, options, console);
   const std::vector<Tensor> outputs = artifact.run(inputs);
-  Verification result{tolerance, compare_outputs(outputs, expected, tolerance)};
+  Verification result{.tolerance = tolerance, .precision = precision};
+  result.outputs = compare_outputs(outputs, expected, result);
+  if (precision != "fp32")
+    std::ranges::transform(outputs, expected, std::back_inserter(result.tops), compare_tops);
   if (result.passes()) return result;
 
   StageLog stages;
   const std::optional<Target> target = target_of(artifact.manifest());
   const std::optional<LayerTrace> trace =
-      target ? trace_layers(artifact, optimize(graph, *target, stages), inputs, tolerance)
-             : std::nullopt;
+      target
+          ? trace_layers(artifact,
+                         optimize(graph, *target, stages, recorded_precision(artifact.manifest())),
+                         inputs, tolerance)
+          : std::nullopt;
   if (!trace) {
     result.diagnosis =
         "this onnxc divides the model into other layers than the artifact's, and cannot trace the "
@@ -176,7 +218,7 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   }
   const bool evaluator_agrees =
       options.expected && !trace->first_diverging &&
-      std::ranges::all_of(compare_outputs(outputs, evaluate(reference, inputs), tolerance),
+      std::ranges::all_of(compare_outputs(outputs, evaluate(reference, inputs), result),
                           &Comparison::passes);
   diagnose(result, *trace, evaluator_agrees);
   return result;

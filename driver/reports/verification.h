@@ -17,13 +17,17 @@ struct VerifyOptions {
   /// Without them, the reference evaluator computes the outputs.
   std::optional<std::vector<Tensor>> expected;
   unsigned seed = 0;
-  /// By default it depends on the narrowest real type in the model.
+  /// By default it depends on the precision.
   std::optional<double> tolerance;
 };
 
 struct Verification {
   double tolerance = 0;
   std::vector<Comparison> outputs;
+  /// "int8" for a quantised model, else "fp16" if any layer is, else "fp32".
+  std::string precision;
+  /// For each output, unless the precision is fp32.
+  std::vector<TopAgreement> tops;
 
   // The rest is filled in only if an output fails.
   std::optional<JudgedLayer> culprit;
