@@ -12,6 +12,7 @@
 #include "passes/fold_constants.h"
 #include "passes/fold_padding.h"
 #include "passes/fuse_tasks.h"
+#include "passes/lower_quantization.h"
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/remove_dead_code.h"
@@ -118,6 +119,7 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
   };
   run("remove-dead-code", remove_dead_code);
   run("widen-halves", widen_halves);
+  run("lower-quantization", [&](Graph& changed) { lower_quantization(changed, target); });
   run("fold-constants", fold_constants);
   run("merge-common-subexpressions", merge_common_subexpressions);
   run("fold-padding", fold_padding);

@@ -10,6 +10,12 @@
 namespace onnxc {
 namespace {
 
+constexpr int kDotChannels = 4;
+
+bool is_integer_conv(const Graph& graph, const Node& node) {
+  return node.is<Conv>() && graph.type(node.output).element == ElementType::Int32;
+}
+
 class LayoutChooser {
  public:
   LayoutChooser(Graph& graph, Layout blocked) : graph_(graph), blocked_(blocked) {}
@@ -52,7 +58,15 @@ class LayoutChooser {
     if (can_pack && is_depthwise(graph_, node)) return choose_for_channelwise(node);
     const bool fills_blocks =
         conv.groups == 1 || filters / conv.groups % blocked_.channel_block == 0;
-    if (can_pack && fills_blocks && is_worth_blocking(node.output)) return blocked_;
+    if (can_pack && fills_blocks && is_worth_blocking(node.output)) {
+      // A dot product reads the channels of a pixel at once, so even a first layer's lie together.
+      if (is_integer_conv(graph_, node) && !is_blocked(node.inputs[0]))
+        node.inputs[0] =
+            in_layout(node.inputs[0], graph_.shape(node.inputs[0])[kChannelAxis] <= kDotChannels
+                                          ? Layout{kDotChannels}
+                                          : blocked_);
+      return blocked_;
+    }
     for (ValueId& input : node.inputs) input = row_major(input);
     return {};
   }
@@ -78,7 +92,9 @@ class LayoutChooser {
   /// With fewer channels than half a block, most lanes would hold padding.
   bool is_worth_blocking(ValueId value) const {
     const TensorType& type = graph_.type(value);
-    return computed_type(type.element) == ElementType::Float32 && type.rank() > kFirstSpatialAxis &&
+    const ElementType sum = sum_type(type.element);
+    return (sum == ElementType::Float32 || sum == ElementType::Int32) &&
+           type.rank() > kFirstSpatialAxis &&
            2 * type.shape[kChannelAxis] >= blocked_.channel_block;
   }
 
@@ -91,21 +107,28 @@ class LayoutChooser {
 
   ValueId in_layout(ValueId value, Layout layout) {
     if (graph_.values[value].layout == layout) return value;
-    const auto [copy, is_new] = copies_.try_emplace(value);
+    const auto [copy, is_new] = copies_.try_emplace({value, layout.channel_block});
     if (is_new) copy->second = GraphBuilder(graph_).copy(value, layout);
     return copy->second;
   }
 
   Graph& graph_;
   Layout blocked_;
-  /// Each value in the one layout that it does not have itself.
-  std::map<ValueId, ValueId> copies_;
+  /// Values in other layouts than their own, by the block's size.
+  std::map<std::pair<ValueId, int>, ValueId> copies_;
 };
 
 }  // namespace
 
 void choose_layouts(Graph& graph, const Target& target, ElementType images) {
-  LayoutChooser(graph, target.blocked_layout(images)).run();
+  // NEON widens eight narrow integers at a time.
+  const bool has_neon_integers =
+      target.has("neon") && std::ranges::any_of(graph.nodes, [&](const Node& node) {
+        return is_integer_conv(graph, node);
+      });
+  LayoutChooser(graph, has_neon_integers ? Layout{target.lanes(ElementType::Int16)}
+                                         : target.blocked_layout(images))
+      .run();
 }
 
 }  // namespace onnxc

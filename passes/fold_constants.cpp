@@ -62,13 +62,17 @@ void append_as_gather(Graph& graph, const Node& scatter, const Tensor& winners) 
 }  // namespace
 
 void fold_constants(Graph& graph) {
+  fold_constants_except(graph, [](const Node&) { return false; });
+}
+
+void fold_constants_except(Graph& graph, const std::function<bool(const Node&)>& is_kept) {
   PerValue<int> remaining_uses(graph.values.size());
   for (const Port& output : graph.outputs) ++remaining_uses[output.value];
   for (const Node& node : graph.nodes)
     for (ValueId input : node.inputs) ++remaining_uses[input];
 
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (!should_fold(graph, node)) {
+    if (is_kept(node) || !should_fold(graph, node)) {
       if (const std::optional<Tensor> winners = winning_updates(graph, node)) {
         append_as_gather(graph, node, *winners);
       } else {

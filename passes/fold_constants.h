@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/graph.h"
 
 namespace onnxc {
@@ -10,5 +12,8 @@ namespace onnxc {
 ///
 /// A Scatter that replaces at constant places, which is how a slice is assigned to, becomes a Map.
 void fold_constants(Graph& graph);
+
+/// The same, but leaves the nodes that are to be kept, and so all that depends on them.
+void fold_constants_except(Graph& graph, const std::function<bool(const Node&)>& is_kept);
 
 }  // namespace onnxc

@@ -59,7 +59,7 @@ class WinogradPlan {
       : task_(task),
         target_(target),
         tiles_(tiles),
-        lanes_(target.lanes(ElementType::Float32)),
+        lanes_(Multiplier(task, target).lanes),
         is_split_(knobs.launches == 2),
         filter_vectors_(ceil_div(ConvGeometry(task).filters, lanes_)),
         groups_(filter_vectors_, knobs.panels * knobs.vectors),
@@ -89,7 +89,7 @@ class WinogradPlan {
 
     const double multiplying =
         positions * groups *
-        (tile_cycles(Multiplier(target_), row_tiles_, panels_, tiles_.terms(), lanes_) +
+        (tile_cycles(Multiplier(task_, target_), row_tiles_, panels_, tiles_.terms(), lanes_) +
          10 * chunks);
     // Each pass over the inputs shares the cache with a group's weights.
     const double streaming =
@@ -206,7 +206,7 @@ class WinogradPlan {
             weights.panel(group * tiles_.positions() + position, columns);
         row_tiles_.for_tiles(
             b, chunks_.begin(context.chunk), chunks_.end(context.chunk), [&](const Tile& rows) {
-              RegisterTile sums(b, Multiplier(target_), {rows.size, columns.size});
+              RegisterTile sums(b, Multiplier(task_, target_), {rows.size, columns.size});
               multiply(context, weights, panel, position, rows, sums);
               sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {
                 const Expr tile = rows.start - context.first_tile + row;
@@ -274,7 +274,7 @@ class WinogradConv {
   static bool accepts(const Task& task) { return WinogradTiles::accepts(task); }
 
   WinogradConv(const Task& task, const Target& target)
-      : task_(task), target_(target), lanes_(target.lanes(ElementType::Float32)) {}
+      : task_(task), target_(target), lanes_(Multiplier(task, target).lanes) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
@@ -311,7 +311,7 @@ class WinogradConv {
   void add_candidates(const WinogradTiles& tiles, std::vector<Knobs>& all) const {
     const int64_t vectors = ceil_div(ConvGeometry(task_).filters, lanes_);
     const double most_scratch = std::max(4.0 * target_.l2_bytes, 2e6);
-    for (const TileShape shape : tile_shapes(Multiplier(target_), tiles.count(), vectors)) {
+    for (const TileShape shape : tile_shapes(Multiplier(task_, target_), tiles.count(), vectors)) {
       // A tile that fills under half of the registers is only for where there is no other.
       if (3 * shape.rows * shape.vectors <
               std::min<int64_t>(2 * target_.vector_registers - 6, tiles.count() * vectors) ||

@@ -1,5 +1,8 @@
 #include "backends/llvm/expr_emitter.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/IntrinsicsARM.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -15,7 +18,7 @@ namespace onnxc {
 namespace {
 
 bool converts_halves(const Target& target) {
-  return target.gpu || target.kind == "aarch64" || target.has("f16c");
+  return target.gpu || target.has("neon") || target.has("f16c");
 }
 
 }  // namespace
@@ -81,6 +84,10 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   }
   if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
     return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
+  // For armv7, LLVM converts halves one by one, unless it is told the instruction.
+  if (op == Op::Cast && target_.kind == "armv7" && expr.lanes() % 4 == 0 &&
+      (expr.element() == ElementType::Float16 || expr.operand(0).element() == ElementType::Float16))
+    return emit_neon_half_cast(expr);
   // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
   if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
       (expr.operand(0).element() == ElementType::Int64 ||
@@ -228,6 +235,16 @@ llvm::Value* ExprEmitter::emit_division(Op op, const Expr& expr, llvm::Value* di
   if (op == Op::Rem) return result;
   return ir_.CreateSelect(is_zero, zero,
                           ir_.CreateSelect(is_minus_one, ir_.CreateNeg(result), result));
+}
+
+llvm::Value* ExprEmitter::emit_neon_half_cast(const Expr& expr) {
+  const llvm::Intrinsic::ID convert = expr.element() == ElementType::Float16
+                                          ? llvm::Intrinsic::arm_neon_vcvtfp2hf
+                                          : llvm::Intrinsic::arm_neon_vcvthf2fp;
+  std::vector<llvm::Value*> parts;
+  for (int first = 0; first < expr.lanes(); first += 4)
+    parts.push_back(ir_.CreateIntrinsic(convert, {}, {emit(slice(expr.operand(0), first, 4))}));
+  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir_, parts);
 }
 
 llvm::Value* ExprEmitter::emit_narrowing(llvm::Value* real, ExprType to) {

@@ -40,6 +40,7 @@ class ExprEmitter {
   llvm::Value* emit_real_extreme(Op op, const Expr& expr, llvm::Value* a, llvm::Value* b);
   llvm::Value* emit_integer(Op op, const Expr& expr, const std::vector<llvm::Value*>& x);
   llvm::Value* emit_division(Op op, const Expr& expr, llvm::Value* dividend, llvm::Value* divisor);
+  llvm::Value* emit_neon_half_cast(const Expr& expr);
   llvm::Value* emit_narrowing(llvm::Value* real, ExprType to);
   llvm::Value* emit_cast(llvm::Value* value, ElementType from, ExprType to);
 

@@ -1,0 +1,133 @@
+#include "passes/quantized/rewriter.h"
+
+#include <algorithm>
+
+#include "ir/coordinates.h"
+#include "ir/evaluator.h"
+
+namespace onnxc {
+
+void Rewriter::run(const Rule& rule) {
+  {
+    const Uses uses(graph_);
+    for (ValueId value : graph_.value_ids())
+      if (uses.sole_reader(value) == nullptr) shared_.insert(value);
+  }
+  PerValue<ValueId> replacement;
+  for (ValueId value : graph_.value_ids()) replacement.add(value);
+
+  for (Node& node : std::exchange(graph_.nodes, {})) {
+    for (ValueId& input : node.inputs) input = replacement[input];
+    b.set_origin(node.origin);
+    if (const std::optional<ValueId> result = rule(node)) {
+      replacement[node.output] = *result;
+      if (is_shared(node.output)) shared_.insert(*result);
+    } else {
+      graph_.nodes.push_back(std::move(node));
+    }
+  }
+  for (Port& output : graph_.outputs) output.value = replacement[output.value];
+}
+
+std::optional<Node> Rewriter::producer(ValueId value) {
+  for (size_t place = producers_.size(); place < graph_.nodes.size(); ++place)
+    producers_.emplace(graph_.nodes[place].output, place);
+  const auto found = producers_.find(value);
+  if (found == producers_.end()) return std::nullopt;
+  return graph_.nodes[found->second];
+}
+
+Expr Rewriter::read(ValueId value) const {
+  return b.read(value, axis_symbols(graph_.shape(value)));
+}
+
+Expr Rewriter::formula(const Node& map) const {
+  return rewrite(*map.body(), [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
+    const auto* input = expr.as<Element>();
+    if (input == nullptr) return std::nullopt;
+    return b.read(map.inputs[input->input], at);
+  });
+}
+
+ValueId Rewriter::materialize(const Shape& shape, const Expr& formula) {
+  if (formula.as<Element>() != nullptr && graph_.shape(source_of(formula)) == shape &&
+      formula == read(source_of(formula)))
+    return source_of(formula);
+  return b.map(shape, [&](const Coordinates&) { return formula; });
+}
+
+Expr Rewriter::unfolded(Expr formula, std::vector<Origin>& passed) {
+  while (formula.as<Element>() != nullptr) {
+    const std::optional<Node> node = producer(source_of(formula));
+    if (!node || !(node->is<Map>() || node->is<Reshape>())) break;
+    const Shape& shape = graph_.shape(node->output);
+    const Coordinates at = formula.operands();
+    // Outside a tensor a read gives zero, whatever its formula would.
+    if (element_count(shape) == 0 || !is_inside(at, shape).is_integer(1)) break;
+    passed.push_back(node->origin);
+    formula =
+        node->is<Map>()
+            ? at_coordinates(this->formula(*node), at)
+            : b.read(node->inputs[0], unflatten(flatten(at, shape), graph_.shape(node->inputs[0])));
+  }
+  return formula;
+}
+
+bool Rewriter::is_known(const Expr& formula) const {
+  return std::ranges::all_of(post_order(formula), [&](const Expr& expr) {
+    return expr.as<Element>() == nullptr || graph_.values[source_of(expr)].constant;
+  });
+}
+
+Tensor Rewriter::tabulate(const Expr& formula, const Shape& shape) const {
+  Graph table;
+  GraphBuilder builder(table);
+  const Expr own =
+      rewrite(formula, [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
+        if (expr.as<Element>() == nullptr) return std::nullopt;
+        return builder.read(builder.constant(*graph_.values[source_of(expr)].constant), at);
+      });
+  builder.output("", builder.map(shape, [&](const Coordinates&) { return own; }));
+  return evaluate(table, {}).front();
+}
+
+Tensor Rewriter::tabulate(const Expr& formula) const {
+  const std::vector<Expr> axes = axes_of(formula);
+  if (axes.empty()) return tabulate(formula, {1});
+  Shape shape;
+  for (const Expr& axis : axes) shape.push_back(axis.bounds().max + 1);
+  const Coordinates packed = axis_symbols(shape);
+  Coordinates at(axes.back().as<Symbol>()->id + 1, 0);
+  for (size_t i = 0; i < axes.size(); ++i) at[axes[i].as<Symbol>()->id] = packed[i];
+  return tabulate(at_coordinates(formula, at), shape);
+}
+
+bool Rewriter::is_always(const Expr& formula, const std::function<bool(double)>& test) const {
+  if (!is_known(formula)) return false;
+  const Tensor values = tabulate(formula);
+  for (int64_t i = 0, size = values.size(); i < size; ++i)
+    if (!test(values.real_at(i))) return false;
+  return true;
+}
+
+Expr Rewriter::precomputed(const Expr& formula) {
+  if (!is_known(formula)) return formula;
+  const std::vector<Expr> axes = axes_of(formula);
+  return b.read(b.constant(tabulate(formula)), axes.empty() ? Coordinates{0} : axes);
+}
+
+std::vector<Expr> axes_of(const Expr& formula) {
+  std::vector<Expr> axes = post_order(formula);
+  std::erase_if(axes, [](const Expr& expr) { return expr.as<Symbol>() == nullptr; });
+  std::ranges::sort(axes, {}, [](const Expr& axis) { return axis.as<Symbol>()->id; });
+  return axes;
+}
+
+Expr at_coordinates(const Expr& formula, const Coordinates& at) {
+  return rewrite(formula, [&](const Expr& expr, const Coordinates&) -> std::optional<Expr> {
+    if (const auto* axis = expr.as<Symbol>()) return at.at(axis->id);
+    return std::nullopt;
+  });
+}
+
+}  // namespace onnxc

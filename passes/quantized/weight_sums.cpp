@@ -1,0 +1,92 @@
+#include "passes/quantized/weight_sums.h"
+
+#include "ir/coordinates.h"
+
+namespace onnxc {
+namespace {
+
+/// The outputs along one axis, by which taps are inside the image. Each near an edge is a kind of
+/// its own, and all between are one:
+///
+///     output  0 1 2 3 4 5 6
+///     kind    0 1 2 2 2 3 4
+struct OutputKinds {
+  OutputKinds(const WindowAxis& axis, int64_t inputs, int64_t outputs) {
+    while (first_inner < outputs - 1 && axis.input_at<int64_t>(first_inner, 0) < 0) ++first_inner;
+    last_inner = outputs - 1;
+    while (last_inner > first_inner && axis.input_at(last_inner, axis.taps - 1) >= inputs)
+      --last_inner;
+    count = outputs - (last_inner - first_inner);
+  }
+
+  Expr of(const Expr& output) const {
+    return min(output, first_inner) + max(output - last_inner, 0);
+  }
+  int64_t example(int64_t kind) const {
+    return kind <= first_inner ? kind : kind + last_inner - first_inner;
+  }
+
+  int64_t first_inner = 0;
+  int64_t last_inner = 0;
+  int64_t count = 0;
+};
+
+/// [outer, terms, inner] to [outer, inner]. Sums wrap, as the product's do.
+std::vector<uint32_t> sum_terms(const Tensor& weights, int64_t terms, int64_t inner) {
+  std::vector<uint32_t> sums(weights.size() / terms);
+  const int8_t* next = weights.elements<int8_t>().data();
+  for (int64_t first = 0; first < std::ssize(sums); first += inner)
+    for (int64_t term = 0; term < terms; ++term)
+      for (int64_t i = first; i < first + inner; ++i)
+        sums[i] += static_cast<uint32_t>(int32_t{*next++});
+  return sums;
+}
+
+}  // namespace
+
+Expr conv_weight_sums(GraphBuilder& b, const Tensor& weights, const Window& window,
+                      const Shape& image, const Shape& output) {
+  const int64_t filters = output[kChannelAxis];
+  const Coordinates at = axis_symbols(output);
+  // [filters, taps...] at first; each axis in turn then goes from taps to kinds.
+  int64_t inner = element_count(taps_of(window));
+  std::vector<uint32_t> sums = sum_terms(weights, weights.shape()[1], inner);
+  Shape shape;
+  Coordinates place;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    const WindowAxis& along = window[axis];
+    const int64_t inputs = image[kFirstSpatialAxis + axis];
+    const OutputKinds kinds(along, inputs, output[kFirstSpatialAxis + axis]);
+    inner /= along.taps;
+    std::vector<uint32_t> by_kind(sums.size() / along.taps * kinds.count);
+    for (int64_t i = 0; i < std::ssize(by_kind); ++i) {
+      const int64_t outer = i / inner / kinds.count;
+      for (int64_t tap = 0; tap < along.taps; ++tap) {
+        const int64_t input = along.input_at(kinds.example(i / inner % kinds.count), tap);
+        if (0 <= input && input < inputs)
+          by_kind[i] += sums[(outer * along.taps + tap) * inner + i % inner];
+      }
+    }
+    sums = std::move(by_kind);
+    shape.push_back(kinds.count);
+    place.push_back(kinds.of(at[kFirstSpatialAxis + axis]));
+  }
+
+  // The filters go last, where a kernel's lanes read them at once.
+  const int64_t kinds = element_count(shape);
+  shape.push_back(filters);
+  const Tensor table = Tensor::generate({ElementType::Int32, shape}, [&](int64_t i) {
+    return Scalar::from_integer(sums[i % filters * kinds + i / filters]);
+  });
+  return b.read(b.constant(table), joined(place, {at[kChannelAxis]}));
+}
+
+Expr matmul_weight_sums(GraphBuilder& b, const Tensor& weights, const Shape& output) {
+  Shape shape = weights.shape();
+  const int64_t terms = std::exchange(shape[shape.size() - 2], 1);
+  const Tensor table =
+      Tensor::from({ElementType::Int32, shape}, sum_terms(weights, terms, shape.back()));
+  return b.read(b.constant(table), broadcast_coordinates(axis_symbols(output), shape));
+}
+
+}  // namespace onnxc
