@@ -102,7 +102,7 @@ class LaunchWriter {
     for (const Port& input : task.body.inputs)
       bytes += task.body.values[input.value].stored_bytes();
     return {hash_of_key(task.key()), bytes, task.result().type.shape,
-            to_reference(plan_.placements[task.output].value(), result_bytes)};
+            to_reference(plan_.placements[task.output].value(), result_bytes), precision_of(task)};
   }
 
   runtime::BufferRef locate(size_t position, const LaunchArgument& argument, uint64_t bytes) {

@@ -180,6 +180,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, stages);
+  record_precision(options.precision, program.graph, artifact.manifest, console);
   return artifact;
 }
 
