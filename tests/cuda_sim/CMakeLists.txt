@@ -10,6 +10,7 @@ add_library(cuda_sim_core OBJECT
   integer_instructions.cpp
   launch.cpp
   memory_instructions.cpp
+  narrow_instructions.cpp
   parser.cpp
   statistics.cpp)
 target_include_directories(cuda_sim_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/../..")
@@ -30,7 +31,7 @@ set_target_properties(cuda_sim_core cuda_sim PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden)
 
-add_executable(cuda_sim_tests api_test.cpp kernel_test.cpp)
+add_executable(cuda_sim_tests api_test.cpp kernel_test.cpp narrow_test.cpp)
 target_link_libraries(cuda_sim_tests PRIVATE cuda_sim cuda_sim_core GTest::gmock GTest::gtest_main)
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(cuda_sim_tests PRIVATE -O0)

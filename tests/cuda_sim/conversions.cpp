@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "tests/cuda_sim/decoder.h"
+#include "tests/cuda_sim/half.h"
 #include "tests/cuda_sim/warp.h"
 
 namespace cuda_sim {
@@ -37,20 +38,11 @@ Exact round_to_integer(Exact value, Rounding rounding) {
   }
 }
 
-Exact half_value(uint64_t bits) {
-  const int exponent = static_cast<int>(bits >> 10) & 31;
-  const Exact fraction = bits & 1023;
-  Exact magnitude =
-      std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return bits & 0x8000 ? -magnitude : magnitude;
-}
-
 Exact value_of(uint64_t bits, Type type) {
   if (type.kind == Kind::Signed) return static_cast<int64_t>(extend(bits, type));
   if (type.kind == Kind::Unsigned) return extend(bits, type);
   if (type.bits == 64) return std::bit_cast<double>(bits);
-  return type.bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : half_value(bits);
+  return type.bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : from_half(bits);
 }
 
 uint64_t float_bits(Exact value, Type type, Rounding rounding) {
@@ -121,11 +113,19 @@ To resize(From value) {
   return static_cast<To>(value);
 }
 
-/// Addresses are full of conversions between 32 and 64 bits, so those go the quick way.
+uint32_t round_to_half(float value) { return to_half(value); }
+uint32_t round_to_halves(float upper, float lower) { return to_half(upper) << 16 | to_half(lower); }
+
+/// Addresses are full of conversions between 32 and 64 bits, and half-precision kernels of those
+/// between f16 and f32, so those go the quick way.
 Handler choose_handler(const Instruction& instruction) {
   const Type to = instruction.type;
   const Type from = instruction.source_type;
-  if (!to.is_integer() || !from.is_integer() || instruction.saturate) return run_conversion;
+  if (instruction.saturate || instruction.flush_subnormals) return run_conversion;
+  if (to == kF32 && from == kF16) return lanewise<from_half>();
+  if (to == kF16 && from == kF32 && instruction.rounding == Rounding::Nearest)
+    return lanewise<round_to_half>();
+  if (!to.is_integer() || !from.is_integer()) return run_conversion;
   if (to.bits == 32 && from.bits == 64 && !instruction.wide_destination) {
     return lanewise<resize<uint32_t, uint64_t>>();
   }
@@ -148,10 +148,22 @@ void take_rounding(Decoder& decoder, Type to, Type from) {
   decoder.instruction.rounding = static_cast<Rounding>(integral.value_or(fractional.value_or(0)));
 }
 
+void decode_pair_conversion(Decoder& decoder) {
+  decoder.require_target(80, 70);
+  decoder.require(decoder.take("rn"), "expected .rn");
+  const Type from = decoder.take_type("f32");
+  decoder.operands(kU32, {from, from});
+  decoder.instruction.run = lanewise<round_to_halves>();
+}
+
 }  // namespace
 
 bool decode_conversion(Decoder& decoder) {
   if (decoder.name() != "cvt") return false;
+  if (decoder.take("f16x2")) {
+    decode_pair_conversion(decoder);
+    return true;
+  }
   constexpr std::string_view kTypes = "u8 u16 u32 u64 s8 s16 s32 s64 f16 f32 f64";
   Instruction& instruction = decoder.instruction;
   const Type to = instruction.type = decoder.take_type(kTypes);

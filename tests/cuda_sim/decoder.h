@@ -71,6 +71,8 @@ class Decoder {
   /// With `may_be_wider`, as for ld, st and cvt, a register may have more bits than the type.
   Row source_row(const Operand& operand, Type type, bool may_be_wider = false);
   Row destination_row(const Operand& operand, Type type, bool may_be_wider = false) const;
+  /// For a source that may not be a literal.
+  Row register_row(const Operand& operand, Type type, bool may_be_wider = false) const;
   /// Takes the next operands as one destination and then the sources.
   void operands(Type destination, std::initializer_list<Type> sources);
 
@@ -79,7 +81,6 @@ class Decoder {
 
  private:
   bool decode_control();
-  Row register_row(const Operand& operand, Type type, bool may_be_wider) const;
 
   std::string_view opcode_;
   std::string_view name_;
@@ -91,6 +92,7 @@ class Decoder {
 // Each returns false for an instruction of another family.
 bool decode_integer(Decoder& decoder);
 bool decode_float(Decoder& decoder);
+bool decode_narrow(Decoder& decoder);
 bool decode_data(Decoder& decoder);
 bool decode_conversion(Decoder& decoder);
 bool decode_memory(Decoder& decoder);

@@ -115,7 +115,7 @@ Handler decode_sum_or_product(Decoder& decoder) {
   decoder.require(decoder.take("rn") || !fused, "expected .rn");
   const Type type = take_operands(decoder, fused ? 3 : 2);
   decoder.instruction.saturate = type == kF32 && decoder.take("sat");
-  decoder.instruction.is_fma = fused;
+  if (fused) decoder.instruction.count_products(Multiplier::Float, 1);
   return for_float(type, [&]<class T>(T) {
     if (fused) return lanewise<multiply_add<T>>();
     if (name == "mul") return lanewise<multiply<T>>();

@@ -41,11 +41,14 @@ struct Type {
 constexpr Type kPredicate{Kind::Predicate, 1};
 constexpr Type kU32{Kind::Unsigned, 32};
 constexpr Type kU64{Kind::Unsigned, 64};
+constexpr Type kF16{Kind::Float, 16};
 constexpr Type kF32{Kind::Float, 32};
 
 enum class Space : uint8_t { Generic, Global, Shared, Local, Parameter };
 enum class Control : uint8_t { None, Branch, UniformBranch, Barrier, Exit };
 enum class Rounding : uint8_t { Nearest, Zero, Down, Up };
+/// What multiplies and adds in one instruction: fma on f32 or f64, fma on f16, dp4a or mma.
+enum class Multiplier : uint8_t { Float, Half, Byte, Tensor };
 
 struct Warp;
 struct Instruction;
@@ -55,8 +58,8 @@ struct Instruction {
   Handler run = nullptr;
   Handler inner = nullptr;  ///< What `run` wraps, if it only adjusts operands or results.
   std::array<Row, 4> destinations{kSinkRow, kSinkRow, kSinkRow, kSinkRow};
-  std::array<Row, 5> sources{};  ///< A memory access has its base address last.
-  Row guard = kZeroRow;          ///< With `guard_value` false, as here, every lane passes.
+  std::array<Row, 10> sources{};  ///< A memory access has its base address last.
+  Row guard = kZeroRow;           ///< With `guard_value` false, as here, every lane passes.
   bool guard_value = false;
   Control control = Control::None;
 
@@ -72,13 +75,19 @@ struct Instruction {
   bool saturate = false;
   bool round_to_integer = false;
   bool read_only = false;  ///< `ld.global.nc`.
-  bool is_fma = false;
+  Multiplier multiplier = Multiplier::Float;
+  uint8_t products = 0;  ///< That it adds to sums, for each lane.
   int64_t offset = 0;
 
   int target = 0;
   int reconvergence = 0;  ///< Where the lanes that part at this branch meet again.
   int line = 0;
 
+  void count_products(Multiplier by, int count) {
+    multiplier = by;
+    products = count;
+  }
+  bool is_fma() const { return products > 0; }
   bool is_branch() const { return control == Control::Branch || control == Control::UniformBranch; }
 };
 

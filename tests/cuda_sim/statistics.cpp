@@ -18,6 +18,15 @@ constexpr double kLoadCycles = 400;
 constexpr double kLoadsInFlight = 4;
 constexpr double kBarrierCycles = 30;
 constexpr double kGraphLaunchShare = 0.25;  ///< Of a plain launch's latency.
+constexpr double kTensorSpeedup = 8;        ///< Over the FMA lanes.
+constexpr double kHalfSlowdownOfSm61 = 64;
+
+/// The multiply-adds of a lane, in as many fma on f32 as take the same time.
+double multiplier_slots(const Device& device, const Statistics& counts) {
+  const double half_fmas = counts.products_by(Multiplier::Half) / 2.0;
+  return counts.fmas + (device.sm == 61 ? kHalfSlowdownOfSm61 * half_fmas : 0) +
+         counts.products_by(Multiplier::Tensor) / kTensorSpeedup;
+}
 
 /// The cycles of the SM that gets most blocks.
 double busiest_sm_cycles(const LaunchRecord& launch) {
@@ -32,7 +41,7 @@ double busiest_sm_cycles(const LaunchRecord& launch) {
   const double block_work =
       spilling / blocks *
       std::max({counts.instructions / kIssueRate,
-                static_cast<double>(counts.fmas) * kWarpSize / device.fma_lanes,
+                multiplier_slots(device, counts) * kWarpSize / device.fma_lanes,
                 static_cast<double>(counts.shared_passes),
                 (counts.loads.sectors + counts.stores.sectors) / kSectorRate});
   const double warp_latency =
@@ -53,7 +62,9 @@ void count_instructions(const Kernel& kernel, const std::vector<uint64_t>& execu
                         Statistics& statistics) {
   for (size_t i = 0; i < kernel.code.size(); ++i) {
     statistics.instructions += executions[i];
-    if (kernel.code[i].is_fma) statistics.fmas += executions[i];
+    if (kernel.code[i].is_fma()) statistics.fmas += executions[i];
+    statistics.products.at(static_cast<size_t>(kernel.code[i].multiplier)) +=
+        executions[i] * kernel.code[i].products;
     if (kernel.code[i].control == Control::Barrier) statistics.barriers += executions[i];
   }
   for (const std::vector<int>& loop : kernel.loops) {
@@ -61,7 +72,7 @@ void count_instructions(const Kernel& kernel, const std::vector<uint64_t>& execu
     uint64_t fmas = 0;
     for (const int i : loop) {
       instructions += executions[i];
-      if (kernel.code[i].is_fma) fmas += executions[i];
+      if (kernel.code[i].is_fma()) fmas += executions[i];
     }
     // Of nested loops with the same FMAs, the inner one counts.
     if (fmas > statistics.main_loop_fmas ||
@@ -93,6 +104,10 @@ std::string to_json(const LaunchRecord& launch) {
   add("shared_bytes", kernel.shared.bytes() + shape.dynamic_shared_bytes);
   add("instructions", counts.instructions);
   add("fmas", counts.fmas);
+  add("float_products", counts.products_by(Multiplier::Float));
+  add("half_products", counts.products_by(Multiplier::Half));
+  add("byte_products", counts.products_by(Multiplier::Byte));
+  add("tensor_products", counts.products_by(Multiplier::Tensor));
   add("main_loop_instructions", counts.main_loop_instructions);
   add("main_loop_fmas", counts.main_loop_fmas);
   add("shared_accesses", counts.shared_accesses);

@@ -16,7 +16,8 @@ struct GlobalTraffic {
 /// What one launch did. Everything is counted once for a warp, however many lanes took part.
 struct Statistics {
   uint64_t instructions = 0;
-  uint64_t fmas = 0;
+  uint64_t fmas = 0;                   ///< With dp4a and mma.
+  std::array<uint64_t, 4> products{};  ///< Of a lane, for each Multiplier.
   uint64_t main_loop_instructions = 0;
   uint64_t main_loop_fmas = 0;
   uint64_t shared_accesses = 0;
@@ -26,6 +27,10 @@ struct Statistics {
   GlobalTraffic stores;
   uint64_t distinct_sectors = 0;  ///< Over the whole launch.
   uint64_t barriers = 0;
+
+  uint64_t products_by(Multiplier multiplier) const {
+    return products.at(static_cast<size_t>(multiplier));
+  }
 };
 
 /// Fills in the counts that follow from how often each instruction ran.
