@@ -93,6 +93,10 @@ class Liveness {
               variables_[assign.variable] = add_life(kernel_[assign.variable].type, loops_.size());
             use_life(variables_[assign.variable], loops_.size());
           },
+          [&](const MultiplyTiles& tiles) {
+            for (const Expr& operand : {tiles.a, tiles.b, tiles.sums}) use(operand, loops_.size());
+            alias(tiles.symbol, add_life(tiles.symbol.type(), loops_.size()));
+          },
           [&](const Loop& loop) { visit_loop(loop); },
           [&](const Branch& branch) {
             use(branch.condition, loops_.size());

@@ -60,7 +60,12 @@ class OperationCounter {
             count(branch.then, runs);
             count(branch.otherwise, runs);
           },
-          [](const Barrier&) {});
+          [](const Barrier&) {},
+          [&](const MultiplyTiles& tiles) {
+            total_ += runs;
+            for (const Expr& operand : {tiles.a, tiles.b, tiles.sums}) count(operand);
+            evaluations_.emplace(tiles.symbol, runs);
+          });
     }
   }
 

@@ -115,9 +115,10 @@ Expr TaskAccess::substitute(const Node& node, const Expr& formula, const Coordin
                  });
 }
 
-BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack) {
+BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack,
+                            std::optional<ElementType> element) {
   check(task_.body.values[value].constant.has_value(), "only constants are packed");
-  return add_argument({"weights", task_.body.type(value).element, size},
+  return add_argument({"weights", element.value_or(task_.body.type(value).element), size},
                       InputArgument{position_of(value), std::move(pack)});
 }
 

@@ -42,8 +42,10 @@ class TaskAccess {
   void store(const Coordinates& at, const std::optional<Expr>& anchor_value = std::nullopt,
              const Expr& is_wanted = boolean(true));
 
-  /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it.
-  BufferId packed(ValueId value, int64_t size, Packing pack);
+  /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it. They
+  /// are of the value's type, unless `pack` converts them to `element`.
+  BufferId packed(ValueId value, int64_t size, Packing pack,
+                  std::optional<ElementType> element = std::nullopt);
 
   /// `size` elements of the memory that the task's launches pass to each other, from byte `offset`
   /// on.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace onnxc {
 namespace {
@@ -45,23 +46,40 @@ int64_t Winograd::row_reads(const WinogradAxis::Matrix& matrix) {
   return reads;
 }
 
-Tensor Winograd::transform_weights(const Tensor& weights) const {
+double Winograd::input_gain() const {
+  double most = 0;
+  for (const std::vector<double>& row : axis_.input_matrix()) {
+    double gain = 0;
+    for (const double coefficient : row) gain += std::abs(coefficient);
+    most = std::max(most, gain);
+  }
+  return most * most;
+}
+
+Tensor Winograd::transform_weights(const Tensor& weights, ElementType element) const {
   const int64_t filters = weights.shape()[0];
   const int64_t channels = weights.shape()[1];
-  const TensorType type{ElementType::Float32, {side() * side(), channels, filters}};
-  const std::span<const float> source = weights.elements<float>();
+  const TensorType type{element, {side() * side(), channels, filters}};
   Bytes bytes(type.bytes());
-  auto* transformed = reinterpret_cast<float*>(bytes.data());
+  const auto write = [&](int64_t offset, double value) {
+    if (element == ElementType::Float16) {
+      reinterpret_cast<uint16_t*>(bytes.data())[offset] = to_half_bits(value);
+    } else {
+      reinterpret_cast<float*>(bytes.data())[offset] = static_cast<float>(value);
+    }
+  };
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t filter = 0; filter < filters; ++filter) {
-      const float* taps = &source[(filter * channels + channel) * kTaps * kTaps];
+      std::array<double, size_t{kTaps} * kTaps> taps{};
+      for (int64_t offset = (filter * channels + channel) * std::ssize(taps); double& tap : taps)
+        tap = weights.real_at(offset++);
       for (int64_t position = 0; const std::vector<double>& down : axis_.weight_matrix()) {
         std::array<double, kTaps> row{};
         for (int tap = 0; tap < kTaps * kTaps; ++tap)
           row[tap % kTaps] += down[tap / kTaps] * taps[tap];
         for (const std::vector<double>& across : axis_.weight_matrix())
-          transformed[(position++ * channels + channel) * filters + filter] =
-              static_cast<float>(across[0] * row[0] + across[1] * row[1] + across[2] * row[2]);
+          write((position++ * channels + channel) * filters + filter,
+                across[0] * row[0] + across[1] * row[1] + across[2] * row[2]);
       }
     }
   }

@@ -41,8 +41,10 @@ class Winograd {
   int64_t input_row_reads() const { return row_reads(axis_.input_matrix()); }
   int64_t output_row_reads() const { return row_reads(axis_.output_matrix()); }
 
-  /// [K, C, 3, 3] to [side * side, C, K], computed in double.
-  Tensor transform_weights(const Tensor& weights) const;
+  /// [K, C, 3, 3] to [side * side, C, K], computed in double and rounded to `element`.
+  Tensor transform_weights(const Tensor& weights, ElementType element) const;
+  /// The most by which `transform_input` can enlarge a magnitude.
+  double input_gain() const;
 
  private:
   using Transform = std::vector<Expr> (WinogradAxis::*)(const std::vector<Expr>&) const;

@@ -100,8 +100,22 @@ struct Branch {
 /// them reach it or none does.
 struct Barrier {};
 
+/// CUDA from sm_75 on: the 32 threads of a warp together multiply a 16 x K tile of Float16 by a
+/// K x 8 one, and add that to 16 x 8 sums of Float32. K is 8, or from sm_80 on also 16. All threads
+/// of the block must reach it. Thread `4 * g + t` of a warp holds, lane by lane:
+///
+///     a              (g, 2t)  (g, 2t + 1)  (g + 8, 2t)  (g + 8, 2t + 1), then those 8 columns on
+///     b              (2t, g)  (2t + 1, g), then those 8 rows on
+///     sums, symbol   as the first four of `a`
+struct MultiplyTiles {
+  Expr symbol;
+  Expr a;
+  Expr b;
+  Expr sums;
+};
+
 struct Statement {
-  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier> kind;
+  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier, MultiplyTiles> kind;
 };
 
 /// Extents along x, y and z.

@@ -134,6 +134,12 @@ void KernelBuilder::branch(const Expr& condition, const Body& then, const Body& 
   emit({Branch{condition, capture(then), capture(otherwise)}});
 }
 
+Expr KernelBuilder::multiply_tiles(const Expr& a, const Expr& b, const Expr& sums) {
+  Expr result = fresh_symbol("tile", sums.type());
+  emit({MultiplyTiles{result, a, b, sums}});
+  return result;
+}
+
 Expr KernelBuilder::fresh_symbol(const std::string& name, ExprType type, Interval bounds) {
   return symbol({name, symbol_count_++}, type, bounds);
 }

@@ -69,7 +69,11 @@ class KernelPrinter {
           print_block(branch.otherwise);
           line("}");
         },
-        [&](const Barrier&) { line("barrier"); });
+        [&](const Barrier&) { line("barrier"); },
+        [&](const MultiplyTiles& tiles) {
+          bind(tiles.symbol, fmt::format("multiply_tiles({}, {}, {})", print(tiles.a),
+                                         print(tiles.b), print(tiles.sums)));
+        });
   }
 
   std::string place(BufferId buffer, const Expr& offset, int lanes) const {

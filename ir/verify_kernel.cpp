@@ -71,7 +71,18 @@ class KernelVerifier {
           verify_block(branch.then, diverged || differs);
           verify_block(branch.otherwise, diverged || differs);
         },
-        [&](const Barrier&) { check(!diverged, "all threads of a block reach a barrier"); });
+        [&](const Barrier&) { check(!diverged, "all threads of a block reach a barrier"); },
+        [&](const MultiplyTiles& tiles) { verify_tiles(tiles, diverged); });
+  }
+
+  void verify_tiles(const MultiplyTiles& tiles, bool diverged) {
+    check(!diverged && element_count(kernel_.block) % 32 == 0, "whole warps multiply tiles");
+    const int lanes = tiles.b.lanes();
+    check(lanes == 2 || lanes == 4, "tiles have 8 or 16 terms");
+    use(tiles.a, {ElementType::Float16, 2 * lanes});
+    use(tiles.b, {ElementType::Float16, lanes});
+    use(tiles.sums, {ElementType::Float32, 4});
+    bind(tiles.symbol, true);
   }
 
   // `access` and `use` return whether the result may differ between the threads of a block.

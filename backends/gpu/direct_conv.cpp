@@ -8,6 +8,7 @@
 #include <array>
 
 #include "backends/anchor.h"
+#include "backends/gpu/arithmetic.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
@@ -20,6 +21,7 @@ namespace {
 
 constexpr int64_t kMostChannels = 8;
 constexpr int64_t kMostUnrolledTerms = 24;
+static_assert(kMostUnrolledTerms <= kLongestHalfRun);
 
 class DirectConv {
  public:
@@ -33,19 +35,23 @@ class DirectConv {
                                                       {&Knobs::warps, {"warps", 1, 8}}}};
 
   static bool accepts(const Task& task) {
-    if (!has_float_anchor<Conv>(task)) return false;
+    if (!has_anchor<Conv>(task)) return false;
     return !has_blocked_anchor(task) ||
-           (is_blocked_dense_conv(task) && ConvGeometry(task).channels <= kMostChannels);
+           (is_dense_conv(task) && ConvGeometry(task).channels <= kMostChannels);
   }
 
-  DirectConv(const Task& task, const Target&)
+  DirectConv(const Task& task, const Target& target)
       : task_(task),
+        target_(target),
         conv_(task),
         window_(window_of(task)),
         taps_(element_count(taps_of(window_))),
         pixels_(pixel_shape(task)),
         lanes_(has_blocked_anchor(task) ? kQuad : 1),
-        filters_(ceil_div(conv_.filters, lanes_)) {}
+        filters_(ceil_div(conv_.filters, lanes_)),
+        terms_(taps_of(window_)) {
+    terms_.push_back(conv_.channels);
+  }
 
   std::vector<Knobs> candidates() const {
     // The weights of more, for all the terms that are unrolled, would not fit the registers.
@@ -62,10 +68,18 @@ class DirectConv {
     const int64_t sums = knobs.pixels * knobs.filters * lanes_;
     const auto terms = static_cast<double>(conv_.channels * taps_);
     const int64_t loads = knobs.pixels + knobs.filters;
+    const Arithmetic math = arithmetic();
+    const ProductTypes stored = product_types(task_);
+    const int64_t conversions = (stored.left != math.left ? knobs.pixels : 0) +
+                                (stored.right != math.right ? knobs.filters * lanes_ : 0);
+    const double term_instructions = math.method == Arithmetic::Method::HalfPairs
+                                         ? math.instructions(sums, run()) / run()
+                                         : sums;
     return {{.blocks = element_count(grid_of(knobs)),
              .threads = 32 * knobs.warps,
-             .registers = 40 + sums + 6 * knobs.pixels + 3 * lanes_ * knobs.filters,
-             .instructions = 30.0 * knobs.pixels + terms * (sums + 2 * loads) +
+             .registers = 40 + math.registers(sums) + 6 * knobs.pixels + 3 * lanes_ * knobs.filters,
+             .instructions = 30.0 * knobs.pixels +
+                             terms * (term_instructions + 2 * loads + conversions) +
                              6.0 * taps_ * knobs.pixels + 5 * sums,
              .memory_instructions = terms * (knobs.pixels * window_.back().stride + knobs.filters),
              .waits = 1 + terms / kMostUnrolledTerms,
@@ -81,35 +95,38 @@ class DirectConv {
     const Weight weight = make_weight(access, knobs, group, block[2]);
 
     const int64_t pixel_count = element_count(pixels_);
-    const auto pixel_number = [&](int64_t pixel) {
+    const auto pixel_number = [&](const Expr& pixel) {
       return (block[1] * knobs.pixels + pixel) * threads + b.thread_index();
     };
+    const auto output_at = [&](const Expr& pixel) {
+      return at_pixel(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_, 0);
+    };
+    const auto input = [&](const Coordinates& output, const Coordinates& term) {
+      return access.load(conv_.image,
+                         window_source(window_, output, group * conv_.channels + term.back(),
+                                       std::span(term).first(window_.size())));
+    };
     std::vector<Coordinates> outputs;
-    std::vector<VariableId> sums;
-    for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
-      outputs.push_back(
-          at_pixel(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_, 0));
-      for (int64_t filter = 0; filter < knobs.filters; ++filter)
-        sums.push_back(b.variable("sum", zeros(lanes_)));
-    }
+    outputs.reserve(knobs.pixels);
+    for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) outputs.push_back(output_at(pixel));
 
-    Shape terms = taps_of(window_);
-    terms.push_back(conv_.channels);
-    for_points(b, "term", terms, kMostUnrolledTerms, [&](const Coordinates& term) {
-      const Coordinates tap(term.begin(), term.end() - 1);
+    ThreadSums sums(b, arithmetic(), knobs.pixels * knobs.filters, lanes_);
+    const auto add_term = [&](const Coordinates& term) {
       std::vector<Expr> inputs;
       inputs.reserve(outputs.size());
-      for (const Coordinates& output : outputs)
-        inputs.push_back(
-            access.load(conv_.image,
-                        window_source(window_, output, group * conv_.channels + term.back(), tap)));
+      for (const Coordinates& output : outputs) inputs.push_back(input(output, term));
       for (int64_t filter = 0; filter < knobs.filters; ++filter) {
-        const Expr factor = weight(filter, term.back(), tap);
-        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
-          const VariableId sum = sums[pixel * knobs.filters + filter];
-          b.assign(sum, mul_add(inputs[pixel], factor, b.read(sum)));
-        }
+        const Expr factor = weight(filter, term);
+        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel)
+          sums.add(pixel * knobs.filters + filter, inputs[pixel], factor);
       }
+    };
+    for_points(b, "term", terms_, kMostUnrolledTerms, add_term, [&] { sums.end_run(); });
+    sums.mend_overflows([&](const Expr& number) {
+      const Coordinates output = output_at(number / knobs.filters);
+      return sum_widened(b, terms_, lanes_, [&](const Coordinates& term) {
+        return std::array{input(output, term), weight(number % knobs.filters, term)};
+      });
     });
 
     for (int64_t filter = 0; filter < knobs.filters; ++filter) {
@@ -117,7 +134,7 @@ class DirectConv {
       for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
         outputs[pixel][kChannelAxis] =
             ramp(group * conv_.filters + min(number, filters_ - 1) * lanes_, lanes_);
-        access.store(outputs[pixel], b.read(sums[pixel * knobs.filters + filter]),
+        access.store(outputs[pixel], sums.read(pixel * knobs.filters + filter),
                      (number < filters_) & (pixel_number(pixel) < pixel_count));
       }
     }
@@ -125,7 +142,13 @@ class DirectConv {
   }
 
  private:
-  using Weight = std::function<Expr(int64_t filter, const Expr& channel, const Coordinates& tap)>;
+  using Weight = std::function<Expr(const Expr& filter, const Coordinates& term)>;
+
+  int64_t run() const { return unrolled_points(terms_, kMostUnrolledTerms); }
+  /// A single filter has no other to share an instruction with.
+  Arithmetic arithmetic() const {
+    return termwise_arithmetic(product_types(task_), target_, lanes_ > 1 ? run() : 1);
+  }
 
   /// Groups, tiles of pixels, tiles of filters.
   Shape grid_of(const Knobs& knobs) const {
@@ -137,10 +160,11 @@ class DirectConv {
   Weight make_weight(TaskAccess& access, const Knobs& knobs, const Expr& group,
                      const Expr& tile) const {
     if (lanes_ == 1) {
-      return [=, this, &access](int64_t filter, const Expr& channel, const Coordinates& tap) {
+      return [=, this, &access](const Expr& filter, const Coordinates& term) {
         const Expr number =
             group * conv_.filters + min(tile * knobs.filters + filter, filters_ - 1);
-        return access.load(conv_.weights, joined({number, channel}, tap));
+        return access.load(conv_.weights, joined({number, term.back()},
+                                                 Coordinates(term.begin(), term.end() - 1)));
       };
     }
     WeightMatrices matrices = filter_matrices(task_);
@@ -148,24 +172,26 @@ class DirectConv {
       for (int64_t channel = 0; channel < conv_.channels; ++channel)
         matrices.term_offsets.push_back(channel * taps_ + tap);
     const Shape panels(ceil_div(filters_, knobs.filters), knobs.filters * kQuad);
-    const Shape packed_shape{conv_.groups, std::ssize(panels), taps_, conv_.channels,
+    const Shape packed_shape{conv_.groups, std::ssize(panels), element_count(terms_),
                              knobs.filters};
     const BufferId packed = access.packed(
         conv_.weights, element_count(packed_shape) * kQuad,
         [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
-    return [=, this, &access](int64_t filter, const Expr& channel, const Coordinates& tap) {
-      const Coordinates at{group, tile, flatten(tap, taps_of(window_)), channel, filter};
+    return [=, this, &access](const Expr& filter, const Coordinates& term) {
+      const Coordinates at{group, tile, flatten(term, terms_), filter};
       return access.builder().load(packed, ramp(flatten(at, packed_shape) * kQuad, kQuad));
     };
   }
 
   const Task& task_;
+  const Target& target_;
   ConvGeometry conv_;
   const Window& window_;
   int64_t taps_;
   Shape pixels_;
   int lanes_;
   int64_t filters_;  ///< Of one group, counted in vectors of `lanes_`.
+  Shape terms_;      ///< The taps, then the channels.
 };
 
 }  // namespace

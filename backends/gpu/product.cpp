@@ -22,6 +22,14 @@ std::pair<Expr, Expr> split_term(const TermQuad& term, int64_t channel_quads, in
 
 int64_t Product::column_quads() const { return ceil_div(columns, kQuad); }
 
+Expr quad_by_quad(const TermQuad& terms, const std::function<Expr(const TermQuad&)>& load) {
+  std::vector<Expr> quads;
+  quads.reserve(terms.quads);
+  for (int quad = 0; quad < terms.quads; ++quad)
+    quads.push_back(load({terms.step, terms.quads_in_step, terms.quad + quad}));
+  return concatenated(std::move(quads));
+}
+
 Product conv_product(const Task& task) {
   const ConvGeometry conv(task);
   const Window& window = window_of(task);
@@ -33,6 +41,7 @@ Product conv_product(const Task& task) {
                            (conv.groups == 1 || conv.channels % kQuad == 0);
 
   Product product{
+      .types = product_types(task),
       .batch = {conv.groups},
       .rows = element_count(pixels),
       .term_quads = tap_count * channel_quads,
@@ -40,10 +49,10 @@ Product conv_product(const Task& task) {
       .runs = tap_count,
       .gathers_lhs = !loads_quads,
       .lhs_instructions = (is_pointwise_conv(task) ? 4.0 : 16.0) + (loads_quads ? 0 : 24),
+      .further_lhs_instructions = loads_quads ? 4.0 : 28.0,
       .bytes = task_bytes(task)};
-  product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
-                    const TermQuad& term) {
-    const auto [tap, quad] = split_term(term, channel_quads, tap_count);
+  const auto load_quad = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
+                             const Expr& tap, const Expr& quad) {
     const Expr channels = ramp(quad * kQuad, kQuad);
     Coordinates source =
         window_source(window, at_pixel(pixel, pixels, 0), batch[0] * conv.channels + channels,
@@ -52,6 +61,17 @@ Product conv_product(const Task& task) {
     // Past a group's channels come the next group's, whose NaN a zero weight would not hide.
     return select(conv.groups == 1 ? boolean(true) : channels < conv.channels,
                   access.load(conv.image, source), 0);
+  };
+  product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
+                    const TermQuad& terms) {
+    const std::pair first = split_term(terms, channel_quads, tap_count);
+    const bool shares_tap = channel_quads % terms.quads == 0;
+    return quad_by_quad(terms, [&](const TermQuad& term) {
+      const auto [tap, quad] = shares_tap
+                                   ? std::pair(first.first, first.second + (term.quad - terms.quad))
+                                   : split_term(term, channel_quads, tap_count);
+      return load_quad(access, batch, pixel, tap, quad);
+    });
   };
   product.weights = [=, &task] {
     WeightMatrices matrices = filter_matrices(task);
@@ -77,18 +97,24 @@ Product matmul_product(const Task& task) {
   const Shape& right = task.body.shape(rhs);
   const Shape& output = task.result().type.shape;
 
-  Product product{.batch = Shape(output.begin(), output.end() - 2),
+  Product product{.types = product_types(task),
+                  .batch = Shape(output.begin(), output.end() - 2),
                   .rows = output[output.size() - 2],
                   .term_quads = ceil_div(left.back(), kQuad),
                   .columns = output.back(),
                   .has_adjacent_terms = true,
                   .gathers_lhs = left.back() % kQuad != 0,
                   .lhs_instructions = left.back() % kQuad == 0 ? 4.0 : 24.0,
+                  .further_lhs_instructions = left.back() % kQuad == 0 ? 1.0 : 24.0,
                   .bytes = task_bytes(task)};
   product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& row,
-                    const TermQuad& term) {
-    return access.load(lhs,
-                       matrix_coordinates(left, batch, row, ramp(term.number() * kQuad, kQuad)));
+                    const TermQuad& terms) {
+    const auto load = [&](const TermQuad& some) {
+      return access.load(lhs, matrix_coordinates(left, batch, row,
+                                                 ramp(some.number() * kQuad, some.quads * kQuad)));
+    };
+    const bool is_aligned = left.back() % (int64_t{terms.quads} * kQuad) == 0;
+    return is_aligned ? load(terms) : quad_by_quad(terms, load);
   };
   product.rhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& term,
                     const Expr& quad) {
@@ -106,28 +132,44 @@ Product matmul_product(const Task& task) {
 }
 
 RightSide::RightSide(TaskAccess& access, const Product& product, int64_t quads_in_panel,
-                     int64_t padded_terms)
+                     int64_t padded_terms, int terms_in_load)
     : access_(access),
       product_(product),
-      packed_shape_{1, ceil_div(product.column_quads(), quads_in_panel), padded_terms,
-                    quads_in_panel} {
+      terms_in_load_(terms_in_load),
+      packed_shape_{1, ceil_div(product.column_quads(), quads_in_panel),
+                    padded_terms / terms_in_load, quads_in_panel} {
   if (!product.weights) return;
   WeightMatrices matrices = product.weights();
   matrices.term_offsets.resize(padded_terms, WeightMatrices::kZeroTerm);
+  matrices.interleave = terms_in_load;
   packed_shape_[0] = matrices.count;
   const Shape panels(packed_shape_[1], quads_in_panel * kQuad);
-  packed_ =
-      access.packed(matrices.value, element_count(packed_shape_) * kQuad,
-                    [matrices, panels, prepare = product.prepare](const Tensor& constant) {
-                      return pack_panels(prepare ? prepare(constant) : constant, matrices, panels);
-                    });
+  packed_ = access.packed(
+      matrices.value, element_count(packed_shape_) * kQuad * terms_in_load,
+      [matrices, panels, prepare = product.prepare](const Tensor& constant) {
+        return pack_panels(prepare ? prepare(constant) : constant, matrices, panels);
+      },
+      product.types.right);
 }
 
-Expr RightSide::load(const Coordinates& batch, const Expr& panel, const Expr& term,
-                     const Expr& quad) {
-  if (!packed_) return product_.rhs(access_, batch, term, panel * packed_shape_.back() + quad);
-  const Coordinates at{product_.matrix(batch), panel, term, quad};
-  return access_.builder().load(*packed_, ramp(flatten(at, packed_shape_) * kQuad, kQuad));
+Expr RightSide::load(const Coordinates& batch, const Expr& panel, const Expr& group,
+                     const Expr& quad, int quads) {
+  if (packed_) {
+    const int lanes = kQuad * terms_in_load_;
+    const Coordinates at{product_.matrix(batch), panel, group, quad};
+    return access_.builder().load(*packed_,
+                                  ramp(flatten(at, packed_shape_) * lanes, quads * lanes));
+  }
+  std::vector<Expr> loaded;
+  for (int next = 0; next < quads; ++next) {
+    std::vector<Expr> terms;
+    terms.reserve(terms_in_load_);
+    for (int term = 0; term < terms_in_load_; ++term)
+      terms.push_back(product_.rhs(access_, batch, group * terms_in_load_ + term,
+                                   panel * packed_shape_.back() + quad + next));
+    loaded.push_back(transposed(concatenated(std::move(terms)), terms_in_load_));
+  }
+  return concatenated(std::move(loaded));
 }
 
 }  // namespace onnxc::gpu

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "backends/gpu/arithmetic.h"
 #include "backends/task_access.h"
 #include "backends/weight_matrices.h"
 
@@ -14,13 +15,17 @@ struct TermQuad {
   Expr step;
   int64_t quads_in_step;
   Expr quad;
+  /// How many quads are meant, from that one on. It divides both parts of the number.
+  int quads = 1;
 
   Expr number() const { return step * quads_in_step + quad; }
 };
 
 /// Work seen as a batch of matrix products. The callbacks get rows, batches and column quads that
 /// exist, and deal in quads: of terms on the left, and of columns on the right and in the result.
+/// Factors come in the type in which they are stored.
 struct Product {
+  ProductTypes types;
   Shape batch;
   int64_t rows = 0;
   int64_t term_quads = 0;
@@ -32,8 +37,9 @@ struct Product {
   bool has_adjacent_terms = false;
   /// Whether a quad of the left side takes a load for each lane.
   bool gathers_lhs = false;
-  /// What it costs to find one quad of the left side.
+  /// What it costs to find one quad of the left side, and each further one of a TermQuad.
   double lhs_instructions = 4;
+  double further_lhs_instructions = 3;
   /// The memory that it touches.
   double bytes = 0;
 
@@ -64,19 +70,26 @@ Product conv_product(const Task& task);
 
 Product matmul_product(const Task& task);
 
+/// The quads that `terms` means, end to end, each from `load`.
+Expr quad_by_quad(const TermQuad& terms, const std::function<Expr(const TermQuad&)>& load);
+
 /// The right side of a product as one block of a kernel reads it, a panel of columns at a time.
 class RightSide {
  public:
-  /// Terms up to `padded_terms` may be read.
+  /// Terms up to `padded_terms` may be read, in groups of `terms_in_load`.
   RightSide(TaskAccess& access, const Product& product, int64_t quads_in_panel,
-            int64_t padded_terms);
+            int64_t padded_terms, int terms_in_load = 1);
 
-  Expr load(const Coordinates& batch, const Expr& panel, const Expr& term, const Expr& quad);
+  /// A group's terms for each column in turn, of `quads` quads from that one on. Their number
+  /// divides `quad` and those in a panel.
+  Expr load(const Coordinates& batch, const Expr& panel, const Expr& group, const Expr& quad,
+            int quads = 1);
 
  private:
   TaskAccess& access_;
   const Product& product_;
-  /// Matrices, panels, terms and quads.
+  int terms_in_load_;
+  /// Matrices, panels, groups of terms and quads.
   Shape packed_shape_;
   std::optional<BufferId> packed_;
 };

@@ -5,6 +5,7 @@
 //     thread     0 1 2 3 0 1 2 3 0 1 ...      a team of 4
 //
 // A team of one suits terms that lie far apart, since neighbouring outputs then read neighbours.
+// Where the terms are neighbours, a thread may take a quad of them in each load.
 
 #include <array>
 #include <cmath>
@@ -33,9 +34,11 @@ bool has_adjacent_terms(const Task& task) {
 class RowReduction {
  public:
   struct Knobs {
-    int64_t team;  ///< The threads that share one output.
+    int64_t team;      ///< The threads that share one output.
+    int64_t by_quads;  ///< Of terms, if they allow it.
   };
-  static constexpr std::array<Knob<Knobs>, 1> kKnobs{{{&Knobs::team, {"team", 1, kLargestTeam}}}};
+  static constexpr std::array<Knob<Knobs>, 2> kKnobs{
+      {{&Knobs::team, {"team", 1, kLargestTeam}}, {&Knobs::by_quads, {"by_quads", 0, 1}}}};
 
   static bool accepts(const Task& task) {
     return task.anchor() != nullptr && task.anchor()->is<Reduce>();
@@ -50,14 +53,19 @@ class RowReduction {
         units_(task, !adjacent_) {}
 
   std::vector<Knobs> candidates() const {
-    std::vector<Knobs> all{{1}};
-    for (int64_t team = 2; team <= std::min(terms_, kLargestTeam); team *= 2) all.push_back({team});
+    std::vector<Knobs> all;
+    for (int64_t by_quads = 0; by_quads <= (allows_quads() ? 1 : 0); ++by_quads) {
+      const int64_t loads = std::max<int64_t>(terms_ / terms_in_load({1, by_quads}), 1);
+      for (int64_t team = 1; team <= std::min(loads, kLargestTeam); team *= 2)
+        all.push_back({team, by_quads});
+    }
     return all;
   }
 
   std::vector<LaunchCost> costs(const Knobs& knobs) const {
     const int64_t teams = ceil_div(fewest_threads_, knobs.team);
-    const auto steps = static_cast<double>(ceil_div(terms_, knobs.team));
+    const int lanes = units_.lanes() * terms_in_load(knobs);
+    const auto steps = static_cast<double>(ceil_div(terms_ / terms_in_load(knobs), knobs.team));
     // A warp's load costs a cycle for each run of neighbours in it.
     const double run =
         adjacent_ ? std::min<double>(knobs.team, 32) : std::max<double>(32.0 / knobs.team, 1);
@@ -65,8 +73,8 @@ class RowReduction {
              .threads = teams * knobs.team,
              .shared_bytes = teams * knobs.team * units_.lanes() * 8,
              .registers = 48,
-             .instructions = 40 + steps * (8 + units_.lanes()) + 12 * std::log2(knobs.team),
-             .memory_instructions = steps * std::max<double>(32 / run, units_.lanes()),
+             .instructions = 40 + steps * (8 + lanes) + 12 * std::log2(knobs.team),
+             .memory_instructions = steps * std::max<double>(32 / run, lanes),
              .waits = 1 + steps / 4,
              .memory_bytes = task_bytes(task_)}};
   }
@@ -83,20 +91,36 @@ class RowReduction {
         units_.at(unflatten(b.let("unit", min(unit, units_.count() - 1)), units_.shape()));
 
     const Op op = op_of(reduction_.combiner);
-    const VariableId partial = b.variable("partial", splat(reduction_.identity, units_.lanes()));
-    b.loop("step", ceil_div(terms_, knobs.team), [&](const Expr& step) {
-      if_below(b, step * knobs.team + member, terms_, [&](const Expr& term) {
-        const Expr value = reduction_.term(access, at, unflatten(term, reduction_.extents));
+    const int width = terms_in_load(knobs);
+    Shape loads = reduction_.extents;
+    if (width > 1) loads.back() /= width;
+    const VariableId partial =
+        b.variable("partial", splat(reduction_.identity, units_.lanes() * width));
+    b.loop("step", ceil_div(terms_ / width, knobs.team), [&](const Expr& step) {
+      if_below(b, step * knobs.team + member, terms_ / width, [&](const Expr& load) {
+        Coordinates over = unflatten(load, loads);
+        if (width > 1) over.back() = ramp(over.back() * width, width);
+        const Expr value = reduction_.term(access, at, over);
         b.assign(partial, operate(op, {b.read(partial), value}));
       });
     });
+    Expr own = b.read(partial);
+    for (int lanes = width / 2; lanes > 0; lanes /= 2)
+      own = operate(op, {slice(own, 0, lanes), slice(own, lanes, lanes)});
     const Expr total =
-        combine_across_threads(b, op, b.read(partial), teams * knobs.team, member, knobs.team, 1);
+        combine_across_threads(b, op, own, teams * knobs.team, member, knobs.team, 1);
     b.branch(equal(member, 0) & (unit < units_.count()), [&] { access.store(at, total); });
     return {{access.finish()}};
   }
 
  private:
+  bool allows_quads() const {
+    return adjacent_ && units_.lanes() == 1 && reduction_.extents.back() % kQuad == 0;
+  }
+  int terms_in_load(const Knobs& knobs) const {
+    return knobs.by_quads != 0 && allows_quads() ? kQuad : 1;
+  }
+
   const Task& task_;
   int64_t fewest_threads_;
   Reduction reduction_;

@@ -20,17 +20,24 @@ void if_below(KernelBuilder& b, const Expr& index, int64_t extent,
 }
 
 void for_points(KernelBuilder& b, const std::string& name, const Shape& shape,
-                int64_t most_unrolled, const std::function<void(const Coordinates&)>& body) {
-  if (shape.empty()) return body({});
-  if (element_count(shape) <= most_unrolled) {
+                int64_t most_unrolled, const std::function<void(const Coordinates&)>& body,
+                const std::function<void()>& after_unrolled) {
+  if (shape.empty() || element_count(shape) <= most_unrolled) {
     for (int64_t point = 0; point < element_count(shape); ++point) body(unflatten(point, shape));
-    return;
+    return after_unrolled();
   }
   const auto inner_loops = [&](const Expr& outer) {
-    for_points(b, name, Shape(shape.begin() + 1, shape.end()), most_unrolled,
-               [&](const Coordinates& inner) { body(joined({outer}, inner)); });
+    for_points(
+        b, name, Shape(shape.begin() + 1, shape.end()), most_unrolled,
+        [&](const Coordinates& inner) { body(joined({outer}, inner)); }, after_unrolled);
   };
   b.loop(name, 0, shape[0], inner_loops, Unrolling::Forbidden);
+}
+
+int64_t unrolled_points(const Shape& shape, int64_t most_unrolled) {
+  std::span<const int64_t> inner = shape;
+  while (!inner.empty() && element_count(inner) > most_unrolled) inner = inner.subspan(1);
+  return element_count(inner);
 }
 
 Expr combine_across_threads(KernelBuilder& b, Op op, const Expr& value, int64_t threads,

@@ -7,10 +7,12 @@
 
 namespace onnxc::gpu {
 
-/// The floats in a GPU's widest access, and so the channels in a block.
+/// The floats in a GPU's widest access, and so the channels in a block of any type.
 constexpr int kQuad = 4;
 
-inline Expr zeros(int lanes) { return splat(literal(ElementType::Float32, 0), lanes); }
+inline Expr zeros(int lanes, ElementType type = ElementType::Float32) {
+  return splat(literal(type, 0), lanes);
+}
 
 /// Launches a thread for each point of `shape`, neighbours along its last axis, in blocks of
 /// `threads`, and emits `body` for that point.
@@ -23,9 +25,15 @@ void if_below(KernelBuilder& b, const Expr& index, int64_t extent,
               const std::function<void(const Expr&)>& body);
 
 /// Emits loops over the points of `shape`. The innermost are unrolled up to `most_unrolled` points,
-/// and no further, since the loads of more would not fit the registers.
-void for_points(KernelBuilder& b, const std::string& name, const Shape& shape,
-                int64_t most_unrolled, const std::function<void(const Coordinates&)>& body);
+/// and no further, since the loads of more would not fit the registers. `after_unrolled` follows
+/// each stretch of points that are unrolled together.
+void for_points(
+    KernelBuilder& b, const std::string& name, const Shape& shape, int64_t most_unrolled,
+    const std::function<void(const Coordinates&)>& body,
+    const std::function<void()>& after_unrolled = [] {});
+
+/// The points in such a stretch.
+int64_t unrolled_points(const Shape& shape, int64_t most_unrolled);
 
 /// Combines `value` over `count` threads whose indices are `stride` apart, through shared memory.
 /// The thread whose `place` among them is 0 gets the result. All `threads` of the block must take

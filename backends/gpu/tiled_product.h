@@ -10,13 +10,17 @@ namespace onnxc::gpu {
 /// A matrix product through shared memory, behind implicit-GEMM convolution, matmul and Winograd.
 ///
 /// A block's tile is cut among warps of 8 x 4 threads. A thread's rows are 8 apart and its quads of
-/// columns 4 apart, so each load from shared memory is of neighbouring quads and no bank is asked
-/// twice:
+/// columns 4 apart, so each load from shared memory is of neighbouring cells and no bank is asked
+/// twice. On tensor cores a warp is 4 x 8 threads, each with twice the rows.
 ///
 ///                 quad 0 1 2 3 | 4 5 6 7
 ///        row 0        [a . . . | a . . .]      a: the sums of one thread, with rows = 2, quads = 2
 ///        ...
 ///        row 8        [a . . . | a . . .]
+///
+/// A cell is four words, and a word has one, two or four terms, as the Arithmetic multiplies them.
+/// On the left a cell is four words of one row, and on the right one word of a quad of columns. So
+/// the kernel has one shape for all types.
 ///
 /// The terms pass through shared memory a step at a time. It has two buffers, so that the next step
 /// is fetched while this one is multiplied, with one barrier between them.
@@ -30,18 +34,22 @@ class TiledProduct {
     int64_t quads;         ///< Of columns, of a thread.
     int64_t warps_down;    ///< Of a block.
     int64_t warps_across;  ///< Of a block.
-    int64_t step;          ///< Quads of terms between two barriers.
+    int64_t step;          ///< Cells of terms between two barriers.
     int64_t splits;
+    int64_t half_math;  ///< The fastest HalfMath that may be used.
+
+    bool operator==(const Knobs&) const = default;
   };
   /// For a struct that is, or derives from, Knobs.
   template <typename Derived>
-  static constexpr std::array<Knob<Derived>, 6> kKnobsOf{
+  static constexpr std::array<Knob<Derived>, 7> kKnobsOf{
       {{&Derived::rows, {"rows", 1, 8}},
        {&Derived::quads, {"quads", 1, 2}},
        {&Derived::warps_down, {"warps_down", 1, 4}},
        {&Derived::warps_across, {"warps_across", 1, 4}},
        {&Derived::step, {"step", 1, 8}},
-       {&Derived::splits, {"splits", 1, 64}}}};
+       {&Derived::splits, {"splits", 1, 64}},
+       {&Derived::half_math, {"half_math", 0, 2}}}};
   static constexpr auto kKnobs = kKnobsOf<Knobs>;
 
   /// The first `scratch_in_use` bytes of the task's scratch memory are left alone.
@@ -56,6 +64,8 @@ class TiledProduct {
   LoweredTask lower(const Knobs& knobs) const;
 
  private:
+  void add_candidates(Knobs knobs, std::vector<Knobs>& all) const;
+
   const Task& task_;
   const Target& target_;
   Product product_;

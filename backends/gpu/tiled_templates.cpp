@@ -8,13 +8,13 @@ namespace onnxc::gpu {
 namespace {
 
 struct ImplicitGemmConv : TiledProduct {
-  static bool accepts(const Task& task) { return is_blocked_dense_conv(task); }
+  static bool accepts(const Task& task) { return is_dense_conv(task); }
   ImplicitGemmConv(const Task& task, const Target& target)
       : TiledProduct(task, target, conv_product(task)) {}
 };
 
 struct BatchedMatMul : TiledProduct {
-  static bool accepts(const Task& task) { return has_float_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
   BatchedMatMul(const Task& task, const Target& target)
       : TiledProduct(task, target, matmul_product(task)) {}
 };

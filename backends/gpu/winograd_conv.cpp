@@ -89,7 +89,7 @@ class WinogradPlan : public WinogradStages {
       const BufferId buffer = inputs.buffer(access, true);
       for (int64_t position = 0; const Expr& value : winograd.transform_input(pixels))
         access.builder().store(buffer, inputs.at(position++, tile.quad, tile.number, tile.lanes),
-                               value);
+                               as_input(value));
     });
   }
 
@@ -122,7 +122,7 @@ class WinogradConv {
   static constexpr auto kKnobs =
       with_knob<Knobs>(TiledProduct::kKnobsOf<Knobs>, {&Knobs::large_tiles, {"large_tiles", 0, 1}});
 
-  static bool accepts(const Task& task) { return WinogradStages::accepts(task); }
+  static bool accepts(const Task& task) { return WinogradStages::suits(task); }
 
   WinogradConv(const Task& task, const Target& target)
       : plans_{WinogradPlan(task, target, 2), WinogradPlan(task, target, 4)} {}

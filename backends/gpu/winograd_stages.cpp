@@ -8,14 +8,21 @@ namespace {
 /// With fewer, the transforms cost more than they save.
 constexpr int64_t kFewestChannels = 8;
 
+/// Rounding the factors of 4x4 tiles to Float16 would cost about ten times the accuracy that a
+/// plain convolution loses, so only those of 2x2 tiles stay narrow.
+ElementType factor_type_for(const Task& task, int64_t outputs) {
+  return outputs == 2 && factor_type(task, 0) == factor_type(task, 1) ? factor_type(task, 0)
+                                                                      : ElementType::Float32;
+}
+
 double bytes_past_cache(const Stage& stage, const Target& target) {
   return 2 * stage.bytes() > target.l2_bytes ? static_cast<double>(stage.bytes()) : 0;
 }
 
 }  // namespace
 
-bool WinogradStages::accepts(const Task& task) {
-  if (!is_blocked_dense_conv(task)) return false;
+bool WinogradStages::suits(const Task& task) {
+  if (!is_dense_conv(task) || product_types(task).sum != ElementType::Float32) return false;
   const ConvGeometry conv(task);
   const auto is_plain_3 = [](const WindowAxis& axis) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
@@ -32,24 +39,30 @@ WinogradStages::WinogradStages(const Task& task, const Target& target, int64_t o
       positions(winograd.side() * winograd.side()),
       tiles{conv.images, ceil_div(task.result().type.shape[2], outputs),
             ceil_div(task.result().type.shape[3], outputs)},
-      inputs{"transformed", 0, {positions, ceil_div(conv.channels, kQuad), element_count(tiles)}},
+      inputs{"transformed",
+             0,
+             {positions, ceil_div(conv.channels, kQuad), element_count(tiles)},
+             factor_type_for(task, outputs)},
       products{"products",
-               inputs.bytes(),
-               {positions, ceil_div(conv.filters, kQuad), element_count(tiles)}} {}
+               round_up(inputs.bytes(), target.buffer_alignment()),
+               {positions, ceil_div(conv.filters, kQuad), element_count(tiles)}},
+      headroom(inputs.element == ElementType::Float16 ? winograd.input_gain() : 1) {}
 
 Product WinogradStages::product() const {
-  const int64_t weight_bytes = 4 * positions * conv.channels * conv.filters;
-  Product product{.batch = {positions},
+  Product product{.types = {inputs.element, inputs.element},
+                  .batch = {positions},
                   .rows = element_count(tiles),
                   .term_quads = inputs.shape[1],
                   .columns = conv.filters,
-                  .bytes = static_cast<double>(weight_bytes) + bytes_past_cache(inputs, target) +
+                  .bytes = static_cast<double>(weight_bytes()) + bytes_past_cache(inputs, target) +
                            bytes_past_cache(products, target)};
   product.lhs = [stage = inputs](TaskAccess& access, const Coordinates& position, const Expr& tile,
-                                 const TermQuad& term) {
-    return access.builder().load(stage.buffer(access, false),
-                                 stage.at(position[0], term.number(), tile),
-                                 term.number() < stage.shape[1]);
+                                 const TermQuad& terms) {
+    return quad_by_quad(terms, [&](const TermQuad& term) {
+      return access.builder().load(stage.buffer(access, false),
+                                   stage.at(position[0], term.number(), tile),
+                                   term.number() < stage.shape[1]);
+    });
   };
   product.weights = [conv = conv, positions = positions] {
     WeightMatrices matrices{conv.weights, positions,    conv.channels * conv.filters,
@@ -58,15 +71,15 @@ Product WinogradStages::product() const {
       matrices.term_offsets.push_back(channel * conv.filters);
     return matrices;
   };
-  product.prepare = [winograd = winograd](const Tensor& weights) {
-    return winograd.transform_weights(weights);
+  product.prepare = [winograd = winograd, element = inputs.element](const Tensor& weights) {
+    return winograd.transform_weights(weights, element);
   };
   product.matrix = [](const Coordinates& position) { return position[0]; };
-  product.store = [stage = products](TaskAccess& access, const Coordinates& position,
-                                     const Expr& tile, const Expr& quad, const Expr& sums,
-                                     const Expr& is_wanted) {
-    access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile), sums,
-                           is_wanted);
+  product.store = [stage = products, headroom = headroom](
+                      TaskAccess& access, const Coordinates& position, const Expr& tile,
+                      const Expr& quad, const Expr& sums, const Expr& is_wanted) {
+    access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile),
+                           headroom == 1 ? sums : sums * headroom, is_wanted);
   };
   return product;
 }
@@ -89,8 +102,13 @@ Coordinates WinogradStages::corner(const Expr& tile, const Expr& channels) const
 
 Expr WinogradStages::load_pixel(TaskAccess& access, const Coordinates& corner, int64_t row,
                                 int64_t column) const {
-  return access.load(conv.image, window_source(window_of(task), corner, corner[kChannelAxis],
-                                               Coordinates{row, column}));
+  const Coordinates source =
+      window_source(window_of(task), corner, corner[kChannelAxis], Coordinates{row, column});
+  return cast(access.load(conv.image, source), ElementType::Float32);
+}
+
+Expr WinogradStages::as_input(const Expr& transformed) const {
+  return cast(headroom == 1 ? transformed : transformed * (1 / headroom), inputs.element);
 }
 
 }  // namespace onnxc::gpu

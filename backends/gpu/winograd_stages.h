@@ -9,6 +9,8 @@
 //
 // Tiles of 2x2 outputs take 4/9 of the multiplications and tiles of 4x4 take 1/4, for weights that
 // are 16/9 and 4 times as large. With 4x4, a NaN or infinity in the image spoils its whole tile.
+//
+// The transforms and the products are Float32. The factors between them may be Float16.
 
 #include "backends/anchor.h"
 #include "backends/gpu/product.h"
@@ -23,10 +25,11 @@ struct Stage {
   const char* name;
   int64_t offset;  ///< In scratch memory, in bytes.
   Shape shape;     ///< Positions, quads and tiles.
+  ElementType element = ElementType::Float32;
 
-  int64_t bytes() const { return element_count(shape) * kQuad * 4; }
+  int64_t bytes() const { return element_count(shape) * kQuad * byte_size(element); }
   BufferId buffer(TaskAccess& access, bool writable) const {
-    return access.scratch(name, offset, element_count(shape) * kQuad, writable);
+    return access.scratch(name, offset, element_count(shape) * kQuad, writable, element);
   }
   /// `lanes` is a lane of the quad, or a ramp of all four.
   Expr at(const Expr& position, const Expr& quad, const Expr& tile,
@@ -37,16 +40,22 @@ struct Stage {
 
 /// What the launches share, with one size of tile.
 struct WinogradStages {
-  static bool accepts(const Task& task);
+  /// Whether the method suits the task, whose factors may be Float16.
+  static bool suits(const Task& task);
+  /// The same, for Float32 alone.
+  static bool accepts(const Task& task) { return suits(task) && has_float_anchor<Conv>(task); }
 
   WinogradStages(const Task& task, const Target& target, int64_t outputs);
 
   /// The middle launch's work.
   Product product() const;
-  int64_t scratch_bytes() const { return inputs.bytes() + products.bytes(); }
+  int64_t scratch_bytes() const { return products.offset + products.bytes(); }
 
+  int64_t weight_bytes() const {
+    return byte_size(inputs.element) * positions * conv.channels * conv.filters;
+  }
   int64_t extra_weight_bytes() const {
-    return 4 * positions * conv.channels * conv.filters - task.body.type(conv.weights).bytes();
+    return weight_bytes() - task.body.type(conv.weights).bytes();
   }
 
   // What the first and the last launch move to and from memory, in bytes.
@@ -57,6 +66,8 @@ struct WinogradStages {
   Coordinates corner(const Expr& tile, const Expr& channels) const;
   /// What that tile reads at a row and a column.
   Expr load_pixel(TaskAccess& access, const Coordinates& corner, int64_t row, int64_t column) const;
+  /// A transformed pixel as `inputs` holds it.
+  Expr as_input(const Expr& transformed) const;
 
   const Task& task;
   const Target& target;
@@ -66,6 +77,8 @@ struct WinogradStages {
   Shape tiles;  ///< Images, rows and columns of them.
   Stage inputs;
   Stage products;
+  /// What Float16 `inputs` are divided by, so that no finite image overflows them.
+  double headroom;
 };
 
 }  // namespace onnxc::gpu

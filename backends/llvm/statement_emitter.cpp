@@ -3,9 +3,11 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <numeric>
 
+#include "backends/llvm/tile_emitter.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
 
@@ -69,6 +71,11 @@ void StatementEmitter::emit_statement(const Statement& statement) {
       [&](const Barrier&) {
         // On a CPU, a block's one thread has no other to wait for.
         if (target_.gpu) ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
+      },
+      [&](const MultiplyTiles& tiles) {
+        const std::array operands{exprs_.emit(tiles.a), exprs_.emit(tiles.b),
+                                  exprs_.emit(tiles.sums)};
+        bind_here(tiles.symbol, emit_multiply_tiles(ir_, operands[0], operands[1], operands[2]));
       });
 }
 
@@ -129,13 +136,14 @@ llvm::Value* StatementEmitter::emit_load(const Load& load) {
     loaded = ir_.CreateMaskedLoad(zero->getType(), source.pointer, source.alignment,
                                   exprs_.emit(load.mask), zero);
   }
+  loaded = ir_.CreateBitCast(loaded, zero->getType());
   return kernel_[load.buffer].element == ElementType::Bool ? ir_.CreateICmpNE(loaded, zero)
                                                            : loaded;
 }
 
 llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& load,
                                             Address source) {
-  llvm::Value* zero = llvm::Constant::getNullValue(stored_type(load.buffer, load.symbol.lanes()));
+  llvm::Value* zero = llvm::Constant::getNullValue(source.type);
   if (!target_.gpu && kernel_[load.buffer].size >= load.symbol.lanes()) {
     // The buffer's start is always safe to read, and on a CPU that costs less than a branch.
     source.pointer =
@@ -151,8 +159,7 @@ llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& 
 }
 
 llvm::Value* StatementEmitter::emit_plain_load(const Load& load, Address source) {
-  llvm::LoadInst* loaded = ir_.CreateAlignedLoad(stored_type(load.buffer, load.symbol.lanes()),
-                                                 source.pointer, source.alignment);
+  llvm::LoadInst* loaded = ir_.CreateAlignedLoad(source.type, source.pointer, source.alignment);
   // This sends it through a GPU's read-only cache, the only L1 that global loads get before Volta.
   if (target_.gpu && !kernel_[load.buffer].writable)
     loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
@@ -167,7 +174,8 @@ void StatementEmitter::emit_store(const Store& store) {
     value = ir_.CreateZExt(value, stored_type(store.buffer, lanes));
   const Address destination = locate(store.buffer, store.offset, lanes);
   const auto store_all = [&] {
-    ir_.CreateAlignedStore(value, destination.pointer, destination.alignment);
+    ir_.CreateAlignedStore(ir_.CreateBitCast(value, destination.type), destination.pointer,
+                           destination.alignment);
   };
   if (store.mask.is_integer(1)) {
     store_all();
@@ -199,8 +207,14 @@ StatementEmitter::Address StatementEmitter::locate(BufferId id, const Expr& offs
 
   const int64_t element_bytes = byte_size(kernel_[id].element);
   const int64_t vector_start = std::gcd(known_divisor(offset), lanes) * element_bytes;
-  return {pointer,
-          llvm::Align(std::max(element_bytes, std::gcd(vector_start, target_.buffer_alignment())))};
+  const int64_t alignment =
+      std::max(element_bytes, std::gcd(vector_start, target_.buffer_alignment()));
+  // For a GPU, LLVM would give each narrow lane a register, and some of them an access of their
+  // own.
+  const bool moves_words = target_.gpu && element_bytes < 4 && alignment >= 4;
+  const auto words = static_cast<int>(lanes * element_bytes / 4);
+  return {pointer, llvm::Align(alignment),
+          moves_words ? exprs_.type_of({ElementType::UInt32, words}) : stored_type(id, lanes)};
 }
 
 std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {

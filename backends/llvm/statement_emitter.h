@@ -30,6 +30,7 @@ class StatementEmitter {
   struct Address {
     llvm::Value* pointer;
     llvm::Align alignment;
+    llvm::Type* type;  ///< As which all the lanes are moved at once.
   };
 
   void emit_statement(const Statement& statement);

@@ -230,7 +230,8 @@ class KernelWriter {
         },
         [&](const Barrier&) {
           source_.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
-        });
+        },
+        [](const MultiplyTiles&) { throw InternalError("OpenCL has no tensor cores"); });
   }
 
   void write_loop(const Loop& loop) {

@@ -94,10 +94,14 @@ const std::vector<Machine>& all_machines() {
       // A driver that grants less than most kernels ask for.
       {"small_groups_oclgrind", R"({"kind": "opencl", "model": "generic"})", oclgrind(24),
        Pace::SlowToRun},
-      // These two add only instructions for narrow types.
+      // These add only instructions for narrow types.
       {"cortex_a76", R"({"kind": "aarch64", "model": "cortex-a76"})",
        emulated("qemu-aarch64", "cortex-a76", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick,
        false},
+      {"cuda_pascal", R"({"kind": "cuda", "model": "sm_61", "base": "sm_61"})",
+       simulated_gpu("gtx-1080ti"), Pace::Quick, false},
+      {"cuda_turing", R"({"kind": "cuda", "model": "sm_75", "base": "sm_75"})", simulated_gpu("t4"),
+       Pace::Quick, false},
       {"host", "host", "local", Pace::Quick, false},
   };
   return machines;
