@@ -28,8 +28,11 @@ BOARDS = [
     *("jetson-nano", "jetson-tx2", "jetson-xavier-nx", "jetson-orin-nano"),
     *("gtx-1080ti", "titan-x", "t4", "a100", "h100"),
 ]
-TOLERANCE = 1e-3  # Of the output's range.
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2}  # Of the output's range.
+MULTIPLIERS = ["float", "half", "byte", "tensor"]
 SECTOR_BYTES = 32
+# HFMA2.MMA with two zero factors is how ptxas sets a register.
+MACHINE_FMA = re.compile(r"\b(FFMA|HMMA|IDP|HFMA2(?!\S* \w+, -RZ, RZ))")
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None) -> str:
@@ -50,9 +53,10 @@ class Build:
     ptxas_report: str
 
 
-def build(model: Path, board: str, ptxas: Path, folder: Path) -> Build:
+def build(model: Path, board: str, options: argparse.Namespace, folder: Path) -> Build:
     artifact, ptx, cubin = folder / "model.tar", folder / "module.ptx", folder / "module.cubin"
-    run(ONNXC, model, "--target", board, "-o", artifact, "--log", folder / "no-log.jsonl")
+    flags = ["--target", board, "--precision", options.precision]
+    run(ONNXC, model, *flags, "-o", artifact, "--log", folder / "no-log.jsonl")
     with tarfile.open(artifact) as tar:
         members = {name: tar.extractfile(name) for name in ("graph.json", "module.ptx")}
         content = {name: file.read() for name, file in members.items() if file}
@@ -60,12 +64,15 @@ def build(model: Path, board: str, ptxas: Path, folder: Path) -> Build:
     ptx.write_bytes(content["module.ptx"])
     architecture = manifest["device"]["architecture"]
     return Build(
-        artifact, cubin, manifest, run(ptxas, "-v", "-arch", architecture, ptx, "-o", cubin)
+        artifact, cubin, manifest, run(options.ptxas, "-v", "-arch", architecture, ptx, "-o", cubin)
     )
 
 
 def main_loop_fma_share(sass: str) -> float | None:
-    """Of the machine instructions in the loop that has most FMAs, the share that are FMAs."""
+    """Of the machine instructions in the loop that has most FMAs, the share that are FMAs.
+
+    Those of halves, dp4a and mma count too.
+    """
     instructions: list[str] = []
     labels: dict[str, int] = {}
     loops: list[tuple[int, int]] = []
@@ -77,7 +84,7 @@ def main_loop_fma_share(sass: str) -> float | None:
             branch = re.search(r"BRA\b.*`\((\.L\w+)\)", line)
             if branch and branch[1] in labels:
                 body = instructions[labels[branch[1]] :]
-                loops.append((sum("FFMA" in each for each in body), len(body)))
+                loops.append((sum(bool(MACHINE_FMA.search(each)) for each in body), len(body)))
     fmas, length = max(loops, default=(0, 0))
     return fmas / length if fmas else None
 
@@ -129,7 +136,10 @@ def summarise(launches: list[dict[str, Any]], sass: dict[str, str], cores: int) 
         ),
         (total(lambda x: x["fmas"] * coverage(x)), total(lambda x: x["fmas"]), ".0%"),
     ]
-    return [format(part / whole, style) if whole else "-" for part, whole, style in ratios]
+    products = {name: sum(x[f"{name}_products"] for x in launches) for name in MULTIPLIERS}
+    shares = [f"{name} {n / sum(products.values()):.0%}" for name, n in products.items() if n]
+    cells = [format(part / whole, style) if whole else "-" for part, whole, style in ratios]
+    return [", ".join(shares) or "-", *cells]
 
 
 def cores_of(target: str) -> int:
@@ -169,7 +179,7 @@ def report_counters(model: Path, board: str, compiled: Build, options: argparse.
         *summarise([counted for _, counted in convolutions], sass, cores),
         f"{error:.0e}",
     )
-    return error <= TOLERANCE
+    return error <= TOLERANCES[options.precision]
 
 
 def report_spills(model: Path, board: str, compiled: Build, options: argparse.Namespace) -> bool:
@@ -186,6 +196,7 @@ def main() -> int:
     parser.add_argument("report", choices=["counters", "spills"])
     parser.add_argument("models", nargs="+", type=Path, help="as models/export.py writes them")
     parser.add_argument("--boards", help="comma-separated; by default the TX2 and H100, or all")
+    parser.add_argument("--precision", choices=list(TOLERANCES), default="fp32")
     parser.add_argument("--each", action="store_true", help="also a row for each kernel")
     parser.add_argument(
         "--ptxas", type=Path, default=next(BUILD.glob("venv/**/bin/ptxas"), "ptxas")
@@ -202,6 +213,7 @@ def main() -> int:
         print_header(
             "Model",
             "GPU",
+            "Multiply-adds",
             "FMA share, SASS",
             "FMA share, PTX",
             "Shared passes",
@@ -216,9 +228,7 @@ def main() -> int:
     for model in options.models:
         for board in options.boards.split(",") if options.boards else boards:
             with tempfile.TemporaryDirectory() as folder:
-                passed &= report(
-                    model, board, build(model, board, options.ptxas, Path(folder)), options
-                )
+                passed &= report(model, board, build(model, board, options, Path(folder)), options)
     return 0 if passed else 1
 
 

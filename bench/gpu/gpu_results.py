@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
 
-TOLERANCE = 1e-3  # As a share of the reference output's range.
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2}  # As shares of the reference output's range.
 ONNXC = "onnxc"
 METHOD = """\
-Errors are the largest differences from PyTorch's output on a CPU, as shares of its range; the limit
-is 1e-3. The weights are seeded, and repeat so that they compress."""
+Errors are the largest differences from PyTorch's fp32 output on a CPU, as shares of its range; the
+limit is 1e-3, or 1e-2 in fp16. The weights are seeded, and repeat so that they compress."""
 TIMING_METHOD = """\
 "device" is CUDA event time over back-to-back runs on buffers in GPU memory; "host" is wall time
-from pageable host memory to host memory. Both engines replay CUDA graphs in fp32, in alternating
-rounds. PyTorch runs the same ONNX graph, with BatchNorm folded, one call for each node, cuDNN's
+from pageable host memory to host memory. Both engines replay CUDA graphs in alternating rounds, in
+the same precision and with fp32 inputs and outputs.
+PyTorch runs the same ONNX graph, with BatchNorm folded, one call for each node, cuDNN's
 benchmark mode on and TF32 off, in the faster of its two layouts. Times are medians of the rounds.
 Ratios are medians of the rounds' ratios, with the lowest and highest; below 1, onnxc is faster."""
 
@@ -37,6 +38,7 @@ class Result:
     name: str
     target: str
     backend: str
+    precision: str
     configs: dict[str, int]  # How many launches have configs of each origin.
     device: str = ""
     peer: str = ""
@@ -71,18 +73,18 @@ def to_json(results: list[Result]) -> str:
         | {"median_ratios": {name: median(result.ratios(name)) for name in result.rounds_ms}}
         for result in results
     ]
-    return json.dumps({"tolerance": TOLERANCE, "models": models}, indent=2) + "\n"
+    return json.dumps({"tolerances": TOLERANCES, "models": models}, indent=2) + "\n"
 
 
 def to_markdown(results: list[Result]) -> str:
-    checks = [["Model", "Target", "Configs", "onnxc's error", "Result"]]
+    checks = [["Model", "Target", "Precision", "Configs", "onnxc's error", "Result"]]
     times = [["Model", "Measure", "onnxc (ms)", "PyTorch (ms)", "Layout", "onnxc / PyTorch"]]
     for result in results:
         configs = ", ".join(f"{count} {origin}" for origin, count in result.configs.items())
         errors = [error for engine, error in result.errors.items() if engine.startswith(ONNXC)]
         error = f"{max(errors):.1e}" if errors else "not checked"
         verdict = "failed" if result.failure else "passed"
-        checks.append([result.name, result.target, configs, error, verdict])
+        checks.append([result.name, result.target, result.precision, configs, error, verdict])
         times += [_timing_row(result, measure) for measure in result.rounds_ms]
 
     parts = _distinct([f"Device: {result.device}." for result in results if result.device])

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from gpu_results import ONNXC, TOLERANCE, Array, Result, relative_error
+from gpu_results import ONNXC, TOLERANCES, Array, Result, relative_error
 from onnxc_library import SIMULATOR_PREFIX, Executor, OnnxcError, gpu_name
 from torch_graph import TorchGraph
 
@@ -162,9 +162,10 @@ class Measurement:
         torch.backends.cuda.matmul.allow_tf32 = False
         cuda.set_stream(cuda.Stream())  # The default stream cannot be captured.
         self._result.peer = f"PyTorch {torch.__version__}, cuDNN {cudnn.version()}"
+        dtype = torch.float16 if self._result.precision == "fp16" else torch.float32
         peers = {
             f"PyTorch {layout}": CapturedPeer(
-                TorchGraph(model, "cuda", channels_last=layout == "NHWC"), self._image
+                TorchGraph(model, "cuda", channels_last=layout == "NHWC", dtype=dtype), self._image
             )
             for layout in ("NCHW", "NHWC")
         }
@@ -192,7 +193,7 @@ class Measurement:
             raise WrongOutputError(f"{engine}: the output holds a NaN or an infinity")
         self._result.errors[engine] = error
         self._result.write(self._file)
-        if error > TOLERANCE:
+        if error > TOLERANCES[self._result.precision]:
             raise WrongOutputError(f"{engine}: the output is off by {error:.1e} of its range")
 
     def _unpack(self, extension: str) -> Path:

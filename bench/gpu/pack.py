@@ -20,7 +20,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from gpu_results import Array, relative_error
+from gpu_results import TOLERANCES, Array, relative_error
 from patterned_weights import give_patterned_weights
 from torch_graph import TorchGraph
 
@@ -40,6 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"default: {' '.join(DEFAULT_MODELS)}")
     add("--target", default="cuda:sm_90", help="default: cuda:sm_90")
+    add("--precision", choices=list(TOLERANCES), default="fp32", help="default: fp32")
     add("--log", type=Path, metavar="FILE", help="a tuning log; default: none, so fallback configs")
     build = ROOT / "build"
     add("--output-dir", type=Path, default=build / "gpu-bundle", help="default: build/gpu-bundle")
@@ -85,7 +86,8 @@ def pack_model(name: str, args: argparse.Namespace, folder: Path) -> dict[str, o
         patterned, artifact = Path(scratch, f"{name}.onnx"), Path(scratch, f"{name}.tar")
         onnx.save(model, patterned)
         log = ["--log", args.log.resolve()] if args.log else []
-        command = [args.onnxc.resolve(), patterned, "--target", args.target, "-o", artifact, *log]
+        flags = ["--target", args.target, "--precision", args.precision, *log]
+        command = [args.onnxc.resolve(), patterned, "-o", artifact, *flags]
         subprocess.run(command, check=True, cwd=scratch)  # There, it finds no log by itself.
         compress(patterned, folder)
         compress(artifact, folder)
@@ -98,6 +100,7 @@ def pack_model(name: str, args: argparse.Namespace, folder: Path) -> dict[str, o
         "name": name,
         "target": manifest["target"],
         "backend": manifest["device"]["backend"],
+        "precision": args.precision,
         "configs": Counter(launch["config"]["origin"] for launch in launches),
     }
 

@@ -77,13 +77,24 @@ class Step:
 
 
 class TorchGraph:
-    """A model with one input and one output, with its weights on a device."""
+    """A model with one input and one output, with its weights on a device.
 
-    def __init__(self, model: onnx.ModelProto, device: str, *, channels_last: bool = False) -> None:
+    It computes in `dtype`, but takes and gives float32.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        device: str,
+        *,
+        channels_last: bool = False,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         graph = model.graph
         self.input: str = graph.input[0].name
         self.output: str = graph.output[0].name
         self._channels_last = channels_last
+        self._dtype = dtype
         self.constants: dict[str, Any] = {
             tensor.name: self._lay_out(torch.tensor(numpy_helper.to_array(tensor), device=device))
             for tensor in graph.initializer
@@ -110,9 +121,11 @@ class TorchGraph:
                 if self._last_reader[name] is step and name != self.output:
                     values.pop(name, None)
         output: Tensor = values[self.output]
-        return output
+        return output.float()
 
     def _lay_out(self, tensor: Tensor) -> Tensor:
+        if tensor.is_floating_point():
+            tensor = tensor.to(self._dtype)
         if self._channels_last and tensor.dim() == 4:
             return tensor.contiguous(memory_format=torch.channels_last)
         return tensor
