@@ -102,10 +102,13 @@ Expr transposed(const Expr& matrix, int rows) {
 
 ThreadSums::ThreadSums(KernelBuilder& b, const Arithmetic& arithmetic, int64_t count, int lanes)
     : b_(b), arithmetic_(arithmetic), lanes_(lanes) {
+  const bool has_runs = arithmetic.method == Arithmetic::Method::HalfPairs;
+  // Adding the first run to negative zero takes no instruction.
+  const Expr start =
+      has_runs ? splat(literal(arithmetic.sum, -0.0), lanes) : zeros(lanes, arithmetic.sum);
   for (int64_t i = 0; i < count; ++i) {
-    totals_.push_back(b.variable("sum", zeros(lanes, arithmetic.sum)));
-    if (arithmetic.method == Arithmetic::Method::HalfPairs)
-      runs_.push_back(b.variable("run", zeros(lanes, ElementType::Float16)));
+    totals_.push_back(b.variable("sum", start));
+    if (has_runs) runs_.push_back(b.variable("run", zeros(lanes, ElementType::Float16)));
   }
 }
 

@@ -16,6 +16,7 @@ TileGeometry::TileGeometry(const Product& product, const TiledProduct::Knobs& wa
                            const Target& target)
     : arithmetic(product.types, target, static_cast<HalfMath>(wanted.half_math)),
       has_adjacent_terms(product.has_adjacent_terms),
+      words_at_once(on_tensor_cores() && target.gpu->compute_capability >= 80 ? 2 : 1),
       knobs(wanted) {
   const int64_t cells = ceil_div(product.term_quads * kQuad, terms_in_cell());
   const int64_t least_step = on_tensor_cores() ? kCellsInTensorStep : 1;

@@ -43,6 +43,8 @@ struct TileGeometry {
 
   Arithmetic arithmetic;
   bool has_adjacent_terms;
+  /// The words of terms that a thread gives to one instruction: two for `m16n8k16`.
+  int words_at_once;
   /// Those wanted, less what the product has no use for or shared memory no room for.
   TiledProduct::Knobs knobs;
   int64_t steps = 0;

@@ -6,6 +6,16 @@
 namespace onnxc::gpu {
 namespace {
 
+/// A cell, or a part of one, on its way from global to shared memory. It is converted only there,
+/// so that nothing waits for it meanwhile.
+struct Copy {
+  Expr value;
+  Expr cell;   ///< Of the step's terms.
+  Expr place;  ///< Within that cell's plane.
+  Expr part = 0;
+  Expr is_wanted = boolean(true);
+};
+
 /// The two buffers of one side in shared memory.
 class SharedSide {
  public:
@@ -19,18 +29,17 @@ class SharedSide {
         id_(b.add_buffer({std::move(name), element, tile.buffers * step_ * plane * lanes_,
                           MemorySpace::Shared, true})) {}
 
-  /// `cell` is that of the step's terms, and `place` is within its plane.
   Expr load(const Expr& buffer, const Expr& cell, const Expr& place) const {
-    return b_.load(id_, at(buffer, cell, place));
+    return b_.load(id_, ramp(start(buffer, cell, place), lanes_));
   }
-  void store(const Expr& buffer, const Expr& cell, const Expr& place, const Expr& value,
-             const Expr& is_wanted) const {
-    b_.store(id_, at(buffer, cell, place), cast(value, element_), is_wanted);
+  void store(const Expr& buffer, const Copy& copy) const {
+    const Expr first = start(buffer, copy.cell, copy.place) + copy.part * copy.value.lanes();
+    b_.store(id_, ramp(first, copy.value.lanes()), cast(copy.value, element_), copy.is_wanted);
   }
 
  private:
-  Expr at(const Expr& buffer, const Expr& cell, const Expr& place) const {
-    return ramp((buffer * (step_ * plane_) + cell * plane_ + place) * lanes_, lanes_);
+  Expr start(const Expr& buffer, const Expr& cell, const Expr& place) const {
+    return (buffer * (step_ * plane_) + cell * plane_ + place) * lanes_;
   }
 
   KernelBuilder& b_;
@@ -80,14 +89,6 @@ class TileKernel {
   }
 
  private:
-  /// A cell on its way from global to shared memory. It is converted only there, so that nothing
-  /// waits for it meanwhile.
-  struct Copy {
-    Expr value;
-    Expr cell;
-    Expr place;
-    Expr is_wanted = boolean(true);
-  };
   struct Fetched {
     std::vector<Copy> left;
     std::vector<Copy> right;
@@ -161,11 +162,13 @@ class TileKernel {
     } else {
       fetched.left = deal(knobs_.step, tile_.rows(), fetch_left);
     }
-    fetched.right =
-        deal(knobs_.step * kQuad, tile_.quads(), [&](const Expr& word, const Expr& quad) {
-          return Copy{right_.load(batch_, column_tile(), step * (knobs_.step * kQuad) + word, quad),
-                      0, right_place(word, quad)};
-        });
+    const int words = tile_.words_at_once;
+    const auto fetch_right = [&](const Expr& group, const Expr& item) {
+      const Expr word = (step * knobs_.step * kQuad) + group * words + item % words;
+      return Copy{right_.load(batch_, column_tile(), word, item / words), 0,
+                  right_place(group * words, item / words), item % words};
+    };
+    fetched.right = deal(knobs_.step * kQuad / words, tile_.quads() * words, fetch_right);
     return fetched;
   }
 
@@ -176,14 +179,25 @@ class TileKernel {
   }
 
   void copy_to_shared(const Fetched& fetched, const Expr& buffer) {
-    for (const Copy& copy : fetched.left)
-      shared_left_.store(buffer, copy.cell, copy.place, copy.value, copy.is_wanted);
-    // A pair of halves is two columns of one term, where all else has two terms of one column.
-    for (const Copy& copy : fetched.right)
-      shared_right_.store(buffer, copy.cell, copy.place,
-                          sums_half_pairs() ? transposed(copy.value, kQuad) : copy.value,
-                          copy.is_wanted);
+    for (const Copy& copy : fetched.left) shared_left_.store(buffer, copy);
+    for (const Copy& copy : fetched.right) copy_right(copy, buffer);
     b_.barrier();
+  }
+
+  /// Leaves the lanes in the order in which an instruction takes its registers.
+  void copy_right(Copy copy, const Expr& buffer) {
+    if (tile_.words_at_once == 2) {
+      // The cells of two words become one of the first two columns, and one of the last two.
+      Copy last_columns = copy;
+      last_columns.value = slice(copy.value, 4, 4);
+      last_columns.place = copy.place + tile_.quads();
+      shared_right_.store(buffer, last_columns);
+      copy.value = slice(copy.value, 0, 4);
+    } else if (sums_half_pairs()) {
+      // A pair is two columns of one term.
+      copy.value = transposed(copy.value, kQuad);
+    }
+    shared_right_.store(buffer, copy);
   }
 
   void multiply(const Expr& buffer) {
@@ -224,22 +238,22 @@ class TileKernel {
   /// quads. It may take the terms in any order that is the same on both sides, so each of the four
   /// threads that share its terms reads whole cells, and no load has to shuffle lanes.
   void multiply_on_tensor_cores(const Expr& buffer, const Expr& cell) {
-    const int words = target_.gpu->compute_capability >= 80 ? 2 : 1;
+    const int words = tile_.words_at_once;
     std::vector<Expr> left;
     left.reserve(knobs_.rows);
     for (int64_t eight = 0; eight < knobs_.rows; ++eight)
       left.push_back(shared_left_.load(buffer, cell, first_row_of_warp() + lane() / 4 + 8 * eight));
     for (int first = 0; first < kQuad; first += words) {
       for (int64_t quad = 0; quad < knobs_.quads; ++quad) {
-        std::array<std::vector<Expr>, 2> column_pairs;
-        for (int word = first; word < first + words; ++word) {
-          const Expr right = shared_right_.load(buffer, cell, right_place(word, own_quad(quad)));
-          column_pairs[0].push_back(slice(right, 0, 4));
-          column_pairs[1].push_back(slice(right, 4, 4));
-        }
+        const auto load = [&](int word) {
+          return shared_right_.load(buffer, cell, right_place(word, own_quad(quad)));
+        };
+        const Expr right = load(first);
+        const Expr first_columns = words == 2 ? right : slice(right, 0, 4);
+        const Expr last_columns = words == 2 ? load(first + 1) : slice(right, 4, 4);
         for (int64_t eight = 0; eight < knobs_.rows; ++eight)
           add_tiles(2 * eight * knobs_.quads + quad, slice(left[eight], 2 * first, 2 * words),
-                    concatenated(column_pairs[0]), concatenated(column_pairs[1]));
+                    first_columns, last_columns);
       }
     }
   }

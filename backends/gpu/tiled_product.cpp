@@ -106,7 +106,8 @@ std::vector<LaunchCost> TiledProduct::costs(const Knobs& wanted) const {
                               (stored.right != arithmetic.right ? right_copies : 0));
   const double step_instructions =
       arithmetic.instructions(sums, tile.terms_in_step()) +
-      static_cast<double>(shared_loads + 3 * copies + conversions + 16) +
+      static_cast<double>(shared_loads + 3 * copies + (tile.words_at_once - 1) * right_copies +
+                          conversions + 16) +
       left_copies * (product_.lhs_instructions +
                      (arithmetic.terms_in_word() - 1) * product_.further_lhs_instructions);
   const int64_t step_bytes = tile.terms_in_cell() * (tile.left_cells() * byte_size(stored.left) +
