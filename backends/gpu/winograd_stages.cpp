@@ -8,8 +8,7 @@ namespace {
 /// With fewer, the transforms cost more than they save.
 constexpr int64_t kFewestChannels = 8;
 
-/// Rounding the factors of 4x4 tiles to Float16 would cost about ten times the accuracy that a
-/// plain convolution loses, so only those of 2x2 tiles stay narrow.
+/// Tiles of 4x4 magnify the rounding of their factors too much for Float16.
 ElementType factor_type_for(const Task& task, int64_t outputs) {
   return outputs == 2 && factor_type(task, 0) == factor_type(task, 1) ? factor_type(task, 0)
                                                                       : ElementType::Float32;

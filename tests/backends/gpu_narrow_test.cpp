@@ -4,19 +4,25 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "backends/module.h"
 #include "backends/presets.h"
 #include "backends/templates.h"
+#include "backends/temporary_folder.h"
 #include "driver/build_artifact.h"
+#include "driver/files.h"
 #include "driver/loaded_model.h"
 #include "ir/evaluator.h"
+#include "ir/kernel_builder.h"
 #include "ir/printer.h"
+#include "ir/verifier.h"
 #include "passes/fuse_tasks.h"
 #include "passes/remove_dead_code.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tuner/ptxas.h"
+#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace narrow_on_gpu {
@@ -132,20 +138,20 @@ std::vector<Config> configs_of(const Workload& workload, const std::string& temp
   return configs;
 }
 
+std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Graph& graph,
+                                 const std::vector<Tensor>& inputs, const ConfigChooser& choose) {
+  const TaskGraph program = fuse_tasks(graph);
+  const std::vector<Workload> workloads = find_workloads(program, target, 1);
+  std::vector<Selection> selections;
+  selections.reserve(workloads.size());
+  for (const Workload& workload : workloads) selections.push_back({choose(workload)});
+  StageLog stages;
+  return LoadedModel(device, build_artifact(program, workloads, selections, target, stages), 1)
+      .run(inputs);
+}
+
 class NarrowFactors : public MachineTest {
  protected:
-  std::vector<Tensor> run_as_it_is(const Graph& graph, const std::vector<Tensor>& inputs,
-                                   const ConfigChooser& choose) {
-    const TaskGraph program = fuse_tasks(graph);
-    const std::vector<Workload> workloads = find_workloads(program, target, 1);
-    std::vector<Selection> selections;
-    selections.reserve(workloads.size());
-    for (const Workload& workload : workloads) selections.push_back({choose(workload)});
-    StageLog stages;
-    return LoadedModel(device, build_artifact(program, workloads, selections, target, stages), 1)
-        .run(inputs);
-  }
-
   /// Half the time a candidate, and otherwise any knobs within the limits.
   Config any_config(Random& random, const std::vector<Config>& candidates) const {
     Config config = random.pick(candidates);
@@ -181,7 +187,8 @@ class NarrowFactors : public MachineTest {
         return config;
       };
       try {
-        EXPECT_TRUE(are_close(run_as_it_is(graph, inputs, choose), evaluate(graph, inputs)))
+        EXPECT_TRUE(
+            are_close(run_as_it_is(target, device, graph, inputs, choose), evaluate(graph, inputs)))
             << trace;
       } catch (const std::exception& error) {
         ADD_FAILURE() << error.what() << "\n" << trace;
@@ -282,8 +289,8 @@ TEST_P(NarrowFactors, LongSumsOfHalvesKeepTheirAccuracy) {
       config.knobs["half_math"] = half_math;
       return config;
     };
-    EXPECT_TRUE(
-        are_close(run_as_it_is(graph, inputs, in_one_block), evaluate(graph, inputs), 5e-4));
+    EXPECT_TRUE(are_close(run_as_it_is(target, device, graph, inputs, in_one_block),
+                          evaluate(graph, inputs), 5e-4));
   }
 }
 
@@ -291,6 +298,62 @@ INSTANTIATE_TEST_SUITE_P(On, NarrowFactors,
                          testing::Values("cuda_nano", "cuda_pascal", "cuda_turing", "cuda_h100",
                                          "opencl"),
                          name_of_machine);
+
+/// What the simulator counts for a matrix product with the GPU's fastest arithmetic.
+nlohmann::json counters_of_product(const std::string& board, Factors factors, int64_t step) {
+  const TemporaryFolder folder;
+  const std::string counters = folder.file("counters.jsonl");
+  Device device(address_of(
+      "exec:" + with_simulated_gpu(board) + " " +
+      to_shell_line({"ONNXC_CUDA_SIM_STATS=" + counters, BUILD_FOLDER "/bin/onnxc-runner"})));
+  Layer layer(1, factors);
+  const ValueId lhs = layer.left({32, 256});
+  const Graph graph = layer.finish(layer.matmul(lhs, layer.right({256, 64})));
+  run_as_it_is(*find_target(board), device, graph, layer.inputs_for(graph), [&](const Workload&) {
+    return Config{"gpu_matmul",
+                  {{"rows", 2},
+                   {"quads", 1},
+                   {"warps_down", 2},
+                   {"warps_across", 2},
+                   {"step", step},
+                   {"splits", 1},
+                   {"half_math", 2}}};
+  });
+  return nlohmann::json::parse(read_file(counters));
+}
+
+TEST(NarrowTiles, LoadSixteenBytesAtATimeAndHaveNoBankConflicts) {
+  const std::vector<std::tuple<std::string, ElementType, std::string>> cases{
+      {"jetson-nano", Float16, "half_products"},
+      {"t4", Float16, "tensor_products"},
+      {"h100", Float16, "tensor_products"},
+      {"gtx-1080ti", Int8, "byte_products"}};
+  for (const auto& [board, type, multiplier] : cases) {
+    for (const int64_t step : {4, 8}) {
+      const nlohmann::json counters = counters_of_product(board, {type, type}, step);
+      SCOPED_TRACE(board + counters.dump());
+      const auto count = [&](const std::string& key) { return counters.at(key).get<int64_t>(); };
+      EXPECT_EQ(32 * count(multiplier), 32 * 256 * 64);
+      EXPECT_EQ(count("shared_passes"), count("shared_ideal_passes"));
+      EXPECT_EQ(count("load_bytes"), 32 * count("load_sectors"));
+      EXPECT_EQ(count("load_bytes"), count("load_requests") * 32 * 16);
+    }
+  }
+}
+
+TEST(KernelVerifier, FindsTilesThatOnlySomeThreadsMultiply) {
+  const auto kernel_for = [](int64_t multiplying) {
+    KernelBuilder b;
+    b.set_grid({1, 1, 1}, {32, 1, 1});
+    const auto zeros = [](ElementType type, int lanes) { return splat(literal(type, 0), lanes); };
+    b.branch(b.thread_index() < multiplying,
+             [&] { b.multiply_tiles(zeros(Float16, 4), zeros(Float16, 2), zeros(Float32, 4)); });
+    return b.finish();
+  };
+  EXPECT_NO_THROW(verify(kernel_for(32)));
+  EXPECT_THAT([&] { verify(kernel_for(16)); },
+              testing::ThrowsMessage<InternalError>(testing::HasSubstr("whole warps")));
+}
 
 /// A 1x1 convolution that is large enough for any GPU's fastest arithmetic to pay.
 LoweredTask lower_large_layer(Factors factors, const Target& target) {
