@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times onnxc beside ONNX Runtime, OpenVINO and ncnn in float32, after checking their outputs."""
+"""Times onnxc beside ONNX Runtime, OpenVINO and ncnn in float32, and beside the first in int8."""
 
 import argparse
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import engines
+import quantized
 import toolchain
 from chart import speed_up_chart
 from engines import PEERS, TUNED, UNTUNED, Case, Worker
@@ -38,6 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", default=",".join(PEERS), metavar="NAME,...", help="default: %(default)s")
     add("--rounds", type=int, default=15, help="turns that each engine takes (default: 15)")
     add("--seconds", type=float, default=0.1, help="least length of a turn (default: 0.1)")
+    add("--target", default="host", help="one that this CPU runs (default: host)")
+    add("--no-int8", action="store_true", help="skip the models' NAME.int8.onnx")
     add("--speed-only", action="store_true", help="skip start-up, size, memory and equal bits")
     args = parser.parse_args()
     if min(args.rounds, args.seconds, *args.threads) <= 0:
@@ -67,19 +70,6 @@ def choose_cores(count: int) -> tuple[int, ...]:
     return tuple(sorted(allowed, key=lambda cpu: rank_in_core[cpu])[:count])
 
 
-def time_in_rounds(
-    workers: dict[str, Worker], rounds: int, seconds: float
-) -> dict[str, list[float]]:
-    """Times each engine once a round, rotating their order so that none always goes first."""
-    labels = list(workers)
-    times: dict[str, list[float]] = {label: [] for label in labels}
-    for round_index in range(rounds):
-        first = round_index % len(labels)
-        for label in labels[first:] + labels[:first]:
-            times[label].append(workers[label].median_ms(seconds))
-    return times
-
-
 @dataclass(frozen=True)
 class Benchmark:
     args: argparse.Namespace
@@ -87,8 +77,7 @@ class Benchmark:
     tuning: Tuning | None
     runtime: Path
 
-    def measure(self, case: Case) -> Result:
-        artifacts = self._compile(case)
+    def measure(self, case: Case, artifacts: dict[str, Path]) -> Result:
         result = Result(case)
         workers: dict[str, Worker] = {}
         with ExitStack() as stack:
@@ -110,15 +99,24 @@ class Benchmark:
                     note(f"{case}: leaving out {PEERS[peer]}: {error}")
                     wrong = isinstance(error, WrongResultError)
                     result.left_out[PEERS[peer]] = "wrong result" if wrong else "cannot run"
-            result.rounds_ms = time_in_rounds(workers, self.args.rounds, self.args.seconds)
+            result.rounds_ms = engines.time_in_rounds(workers, self.args.rounds, self.args.seconds)
         if not self.args.speed_only:
             artifact = artifacts[result.subject]
             result.footprint = measure_footprint(self.compiler, self.runtime, case, artifact)
         return result
 
-    def _compile(self, case: Case) -> dict[str, Path]:
+    def measure_int8(self, case: Case, float_artifact: Path) -> quantized.Result | None:
+        narrow = Case(case.model.with_suffix(".int8.onnx"), case.cores)
+        if self.args.no_int8 or not narrow.model.exists():
+            return None
+        *_, artifact = self.compile(narrow).values()
+        turns = (self.args.rounds, self.args.seconds)
+        return quantized.measure(case, float_artifact, narrow, artifact, self.runtime, *turns)
+
+    def compile(self, case: Case) -> dict[str, Path]:
         name = f"{case.name}-t{case.threads}"
         options: Command = [*engines.dim_options(case), "--threads", str(case.threads)]
+        options += ["--target", self.args.target]
         with toolchain.children_on(case.cores):
             artifacts = {UNTUNED: self.compiler.compile(case.model, f"{name}-untuned", options)}
             if self.tuning:
@@ -148,8 +146,11 @@ def main() -> None:
     )
     for case in cases:
         note(f"{case}:")
-        report.results.append(benchmark.measure(case))
-        note(f"  {report.results[-1]}")
+        artifacts = benchmark.compile(case)
+        report.results.append(result := benchmark.measure(case, artifacts))
+        note(f"  {result}")
+        if int8_result := benchmark.measure_int8(case, artifacts[result.subject]):
+            report.int8_results.append(int8_result)
         # After each case, so that an interrupted run keeps what it has.
         (compiler.work_dir / "results.md").write_text(report.markdown())
         (compiler.work_dir / "results.json").write_text(report.json())

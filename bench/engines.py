@@ -104,6 +104,19 @@ def start_worker(engine: str, model: Path, case: Case, runtime: Path) -> Iterato
                 process.kill()
 
 
+def time_in_rounds(
+    workers: dict[str, Worker], rounds: int, seconds: float
+) -> dict[str, list[float]]:
+    """Times each engine once a round, rotating their order so that none always goes first."""
+    labels = list(workers)
+    times: dict[str, list[float]] = {label: [] for label in labels}
+    for round_index in range(rounds):
+        first = round_index % len(labels)
+        for label in labels[first:] + labels[:first]:
+            times[label].append(workers[label].median_ms(seconds))
+    return times
+
+
 def package_version(package: str) -> str:
     try:
         return importlib.metadata.version(package)

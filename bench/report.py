@@ -4,11 +4,12 @@ import json
 import platform
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import geometric_mean, median, quantiles
+from statistics import geometric_mean, median
 
+import quantized
 from engines import PEERS, TUNED, UNTUNED, Case
 from footprint import MEMORY_ALLOWANCE_BYTES, STARTS, Footprint
-from toolchain import table
+from toolchain import table, with_spread
 
 ONNX_PEERS = [PEERS["onnxruntime"], PEERS["openvino"]]
 
@@ -56,6 +57,7 @@ class Report:
     seconds: float
     tuning: str
     results: list[Result] = field(default_factory=list)
+    int8_results: list[quantized.Result] = field(default_factory=list)
 
     def by_threads(self) -> dict[int, list[Result]]:
         counts = sorted({result.case.threads for result in self.results})
@@ -65,6 +67,8 @@ class Report:
         parts = [self._summary(), self._times(), self._method()]
         if self.results[0].footprint:
             parts += [self._footprints(), _FOOTPRINT_METHOD]
+        if self.int8_results:
+            parts.append(quantized.markdown(self.int8_results))
         return "\n\n".join(parts) + "\n"
 
     def json(self) -> str:
@@ -101,7 +105,7 @@ class Report:
             row += [result.left_out.get(x) or f"{median(result.rounds_ms[x]):.2f}" for x in labels]
             for rivals in self._comparisons().values():
                 fastest = result.fastest(rivals)
-                row.append(_with_spread(result.ratios(fastest)) if fastest else "")
+                row.append(with_spread(result.ratios(fastest)) if fastest else "")
             rows.append(row)
         return table(header, rows)
 
@@ -157,10 +161,3 @@ def _mean_and_worst(results: list[Result], labels: list[str]) -> list[str]:
         return ["", ""]
     worst = (max if labels == [UNTUNED] else min)(ratios, key=lambda name: ratios[name])
     return [f"{geometric_mean(ratios.values()):.2f}", f"{ratios[worst]:.2f} ({worst})"]
-
-
-def _with_spread(ratios: list[float]) -> str:
-    if len(ratios) == 1:
-        return f"{ratios[0]:.2f}"
-    low, middle, high = quantiles(ratios, n=4, method="inclusive")
-    return f"{middle:.2f} ({low:.2f} to {high:.2f})"

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import quantiles
 from typing import Any
 
 import numpy as np
@@ -171,6 +172,14 @@ def children_on(cores: Iterable[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, own_cores)
+
+
+def with_spread(ratios: list[float]) -> str:
+    """Returns the median, and the quartiles in brackets."""
+    if len(ratios) == 1:
+        return f"{ratios[0]:.2f}"
+    low, middle, high = quantiles(ratios, n=4, method="inclusive")
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:

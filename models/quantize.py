@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
@@ -32,7 +33,7 @@ class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantize(name: str, folder: Path) -> None:
-    """Writes QDQ with uint8 activations and per-channel int8 weights, ONNX Runtime's fastest form."""
+    """Writes QDQ with uint8 activations and per-channel int8 weights."""
     images = np.load(folder / f"{name}.input.npy")
     quantized = folder / f"{name}.int8.onnx"
     quantization.quantize_static(
@@ -60,6 +61,7 @@ def main() -> None:
     add("--skip-existing", action="store_true", help="keep the models already in the folder")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # Its advice to preprocess concerns unfolded BatchNorms.
+    onnxruntime.set_default_logger_severity(3)  # It lists the unused constants of its own output.
     for name in args.names:
         if not is_exported(name, args.zoo):
             sys.exit(f"error: {args.zoo} lacks {name}; make it with models/export.py")

@@ -13,6 +13,7 @@
 #include "ir/printer.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/random_layers.h"
 
 namespace onnxc::test {
 namespace {
@@ -20,37 +21,10 @@ namespace {
 using testing::ContainsRegex;
 using testing::Not;
 
-/// From the template `wanted` if it takes the task, else from any that does: half the time a
-/// candidate, and otherwise any knobs within the limits, as a log might hold.
-Config random_config(Random& random, const Workload& workload, const Target& target,
-                     const std::string& wanted) {
-  std::map<std::string, std::vector<Config>> by_template;
-  for (const Candidate& candidate : workload.candidates)
-    by_template[candidate.config.template_name].push_back(candidate.config);
-  const auto any = std::next(by_template.begin(), random.between(0, std::ssize(by_template) - 1));
-  Config config = random.pick(by_template.contains(wanted) ? by_template[wanted] : any->second);
-  if (random.one_in(2)) return config;
-  for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
-    config.knobs[std::string(knob.name)] =
-        random.between(knob.min, std::min(knob.max, knob.min + 6));
-  return config;
-}
-
 int64_t flops_of(const TaskGraph& program) {
   int64_t flops = 0;
   for (const Task& task : program.tasks) flops += task.flops();
   return flops;
-}
-
-Window random_window(Random& random) {
-  Window window(random.pick<size_t>({1, 2, 2, 2, 3}));
-  for (WindowAxis& axis : window) {
-    axis = {random.pick<int64_t>({1, 2, 3, 3, 5}), random.pick<int64_t>({1, 1, 2, 3}),
-            random.pick<int64_t>({1, 1, 1, 2})};
-    if (window.size() == 1 && random.one_in(3)) axis.taps = 23;
-    axis.padding = random.between(0, axis.taps - 1);
-  }
-  return window;
 }
 
 ValueId random_image(Network& net, int64_t channels, size_t axes) {
@@ -330,6 +304,8 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
   const std::map<std::string, std::string> instructions{
       {"x86-64:x86-64-v2", "mulps"},
       {"x86-64:x86-64-v3", "vfmadd231ps[^\n]*ymm"},
+      {"x86-64:x86-64-v3-vnni", "vfmadd231ps[^\n]*ymm"},
+      {"x86-64:x86-64-v4-vnni", "vfmadd231ps[^\n]*zmm"},
       {"x86-64:x86-64-v4", "vfmadd231ps[^\n]*zmm"},
       {"aarch64", R"(fmla.v[0-9]+\.4s, v[0-9]+\.4s, v[0-9]+\.s\[)"},
       {"armv7", R"(vfma\.f32.q)"}};

@@ -1,0 +1,78 @@
+"""A quantised model in onnxc, beside its float32 original and beside ONNX Runtime on its file."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from engines import Case, start_worker, time_in_rounds
+from toolchain import WrongResultError, table, with_spread
+
+OWN, OWN_FLOAT, PEER = "onnxc int8", "onnxc fp32", "ONNX Runtime int8"
+
+# One rounding that falls the other way changes many in the next layers, so two right engines differ
+# by about as much as quantisation costs. Each is therefore judged by its distance from float32.
+MOST_ERROR_OVER_PEERS = 1.5
+
+
+@dataclass(frozen=True)
+class Result:
+    """Keyed by engine label."""
+
+    case: Case
+    errors: dict[str, float]  # The distance from PyTorch's float32 output, over that one's length.
+    rounds_ms: dict[str, list[float]]
+
+    def speed_ups(self, label: str) -> list[float]:
+        pairs = zip(self.rounds_ms[label], self.rounds_ms[OWN], strict=True)
+        return [other / own for other, own in pairs]
+
+
+def measure(
+    original: Case,
+    float_artifact: Path,
+    case: Case,
+    artifact: Path,
+    runtime: Path,
+    rounds: int,
+    seconds: float,
+) -> Result:
+    models = {
+        OWN: ("onnxc", artifact),
+        OWN_FLOAT: ("onnxc", float_artifact),
+        PEER: ("onnxruntime", case.model),
+    }
+    expected = np.load(original.expected_output)
+    with ExitStack() as stack:
+        workers = {
+            label: stack.enter_context(start_worker(engine, model, case, runtime))
+            for label, (engine, model) in models.items()
+        }
+        errors = {
+            label: float(np.linalg.norm(worker.output - expected) / np.linalg.norm(expected))
+            for label, worker in workers.items()
+        }
+        if not errors[OWN] <= MOST_ERROR_OVER_PEERS * errors[PEER]:  # Written so that NaN fails.
+            raise WrongResultError(
+                f"{case}: off by {errors[OWN]:.1%}, and ONNX Runtime by {errors[PEER]:.1%}"
+            )
+        return Result(case, errors, time_in_rounds(workers, rounds, seconds))
+
+
+def markdown(results: list[Result]) -> str:
+    header = ["Model", "Threads", *(f"{label} (ms)" for label in (OWN_FLOAT, PEER, OWN))]
+    header += [f"Speed-up over {label}" for label in (OWN_FLOAT, PEER)]
+    header += ["Distance from float32", "ONNX Runtime's"]
+    rows = [
+        [
+            result.case.name,
+            str(result.case.threads),
+            *(f"{median(result.rounds_ms[label]):.2f}" for label in (OWN_FLOAT, PEER, OWN)),
+            *(with_spread(result.speed_ups(label)) for label in (OWN_FLOAT, PEER)),
+            *(f"{result.errors[label]:.1%}" for label in (OWN, PEER)),
+        ]
+        for result in results
+    ]
+    return table(header, rows)
