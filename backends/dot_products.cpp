@@ -18,6 +18,17 @@ Expr expand_dot_add(const Expr& dot) {
   return sum;
 }
 
+std::optional<Expr> short_behind(const Expr& integer) {
+  if (integer.is(Op::Splat)) {
+    const std::optional<Expr> scalar = short_behind(integer.operand(0));
+    return scalar ? std::optional(splat(*scalar, integer.lanes())) : std::nullopt;
+  }
+  if (!integer.is(Op::Cast) || integer.element() != ElementType::Int32) return std::nullopt;
+  const ElementType from = integer.operand(0).element();
+  if (from == ElementType::Int32 || sum_type(from) != ElementType::Int32) return std::nullopt;
+  return cast(integer.operand(0), ElementType::Int16);
+}
+
 Expr split_dot_add(const Expr& dot) {
   const auto half = [&](int number) {
     const auto part = [&](const Expr& whole) {

@@ -77,6 +77,7 @@ void tune_program(std::span<const ModelVariant> variants, const TaskGraph& progr
     return estimate(workloads, target, threads, options.tune_seconds, resolved.log, console);
   }
 
+  add_candidates_for_real_registers(workloads, target, threads);
   const bool has_final_round = options.tune_seconds >= kLeastSecondsForFinalRound &&
                                options.shard.count == 1 &&
                                !resolved.devices.front()->processor(target.backend()).is_simulated;

@@ -16,11 +16,12 @@ int64_t registers_needed(const Multiplier& multiplier, TileShape shape) {
   const int64_t operands = multiplier.target->multiplies_by_lane
                                ? shape.rows + std::min<int64_t>(shape.vectors, 2)
                                : std::min(shape.rows, shape.vectors) + 1;
-  // pmaddwd leaves its products in a register of their own.
-  const bool needs_spare =
-      multiplier.terms_at_a_time == 2 && multiplier.target->byte_dot() == ByteDot::None;
-  return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands +
-         (needs_spare ? 1 : 0);
+  // pmaddwd leaves its products in a register of their own, and armv7 widens by way of two.
+  int64_t spare = 0;
+  if (multiplier.sum == ElementType::Int32 && multiplier.target->byte_dot() == ByteDot::None &&
+      !multiplier.target->multiplies_by_lane)
+    spare = multiplier.registers_per_vector();
+  return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands + spare;
 }
 
 }  // namespace
@@ -56,7 +57,17 @@ std::vector<VariableId> RegisterTile::zeroed_sums(ElementType type) {
 void RegisterTile::for_terms(int64_t extent, int64_t terms_per_item,
                              const std::function<void(const Expr& first, int64_t items)>& body) {
   const int64_t step = multiplier_.lanes;
-  if (totals_.empty()) return for_steps(b_, "terms", extent, step, body);
+  if (totals_.empty()) {
+    // The cores that load less than a vector in a cycle are the small in-order ones, where a loop's
+    // own instructions are not hidden.
+    const bool is_short_step = step * terms_per_item <= 4;
+    const int64_t unrolled =
+        multiplier_.target->loads_per_cycle < 1 && is_short_step && extent >= 4 * step ? 2 : 1;
+    return for_steps(b_, "terms", extent, unrolled * step, [&](const Expr& first, int64_t items) {
+      for (int64_t done = 0; done < items; done += step)
+        body(first + done, std::min(step, items - done));
+    });
+  }
   const int64_t run = step * ceil_div(kTermsInHalfRun, step * terms_per_item);
   for_steps(b_, "run", extent, run, [&](const Expr& start, int64_t length) {
     for_steps(b_, "terms", length, step,

@@ -233,7 +233,7 @@ class WinogradPlan {
   void multiply(const Context& context, WeightPanels& weights, const WeightPanels::Panel& panel,
                 const Expr& position, const Tile& rows, RegisterTile& sums) const {
     KernelBuilder& b = context.access.builder();
-    for_steps(b, "terms", tiles_.terms(), lanes_, [&](const Expr& first, int64_t terms) {
+    sums.for_terms(tiles_.terms(), 1, [&](const Expr& first, int64_t terms) {
       weights.prefetch_next(panel, rows.number - chunks_.begin(context.chunk), chunks_.size, first,
                             terms);
       sums.add_products(

@@ -1,7 +1,9 @@
 #include "backends/llvm/dot_emitter.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsARM.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <array>
@@ -21,23 +23,30 @@ constexpr X86Widths kAddShortProducts{x86_avx512_vpdpwssd_128, x86_avx512_vpdpws
 constexpr X86Widths kShortProducts{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
 
 /// A target file may ask for wider vectors than its features have.
-int widest_x86_lanes(const Target& target) {
-  if (target.has("avx512bw")) return 16;
-  return target.has("avx2") ? 8 : 4;
+bool is_x86_vector(const Target& target, int lanes) {
+  return lanes == 4 || (lanes == 8 && target.has("avx2")) ||
+         (lanes == 16 && target.has("avx512bw"));
 }
 
 bool has_vnni(const Target& target, int lanes) {
-  return target.has("avx512vnni") || (target.has("avxvnni") && lanes <= 8);
+  if (target.has("avx512vnni") && target.has("avx512vl")) return true;
+  return target.has("avxvnni") && lanes <= 8;
 }
 
-llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& dot,
+int lanes_of(llvm::Value* vector) {
+  return static_cast<int>(llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements());
+}
+
+/// All three are vectors of 32-bit words, which hold `factors`.
+llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, ElementType factors,
                           llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
-  const int width = std::countr_zero(static_cast<unsigned>(dot.lanes() / 4));
-  const bool of_bytes = dot.operand(1).element() == ElementType::Int8;
-  if (has_vnni(target, dot.lanes()))
-    return ir.CreateIntrinsic((of_bytes ? kAddByteProducts : kAddShortProducts).at(width), {},
-                              {sum, a, b});
-  llvm::Type* shorts = llvm::FixedVectorType::get(ir.getInt16Ty(), 2 * dot.lanes());
+  const int lanes = lanes_of(sum);
+  const int width = std::countr_zero(static_cast<unsigned>(lanes / 4));
+  if (has_vnni(target, lanes))
+    return ir.CreateIntrinsic(
+        (factors == ElementType::Int8 ? kAddByteProducts : kAddShortProducts).at(width), {},
+        {sum, a, b});
+  llvm::Type* shorts = llvm::FixedVectorType::get(ir.getInt16Ty(), 2 * lanes);
   return ir.CreateAdd(
       sum, ir.CreateIntrinsic(kShortProducts.at(width), {},
                               {ir.CreateBitCast(a, shorts), ir.CreateBitCast(b, shorts)}));
@@ -68,9 +77,7 @@ bool has_dot_instruction(const Target& target, const Expr& dot) {
   if (target.gpu) return type != ElementType::Int16 && target.byte_dot() != ByteDot::None;
   if (target.kind != "x86-64")
     return type == ElementType::Int8 && target.has("dotprod") && dot.lanes() == 4;
-  if (dot.lanes() < 4 || dot.lanes() > widest_x86_lanes(target) ||
-      !std::has_single_bit(static_cast<unsigned>(dot.lanes())))
-    return false;
+  if (!is_x86_vector(target, dot.lanes())) return false;
   return type == ElementType::Int16 ||
          (type == ElementType::UInt8 && has_vnni(target, dot.lanes()));
 }
@@ -84,10 +91,35 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& d
           ? ir.CreateBitCast(operands[0], sum->getType())
           : ir.CreateVectorSplat(dot.lanes(), ir.CreateBitCast(operands[0], ir.getInt32Ty()));
   if (target.gpu) return emit_dp4a(ir, dot, a, b, sum);
-  if (target.kind == "x86-64") return emit_x86_dot(ir, target, dot, a, b, sum);
+  if (target.kind == "x86-64") return emit_x86_dot(ir, target, dot.operand(1).element(), a, b, sum);
   llvm::Type* bytes = operands[1]->getType();
   return ir.CreateIntrinsic(aarch64_neon_sdot, {sum->getType(), bytes},
                             {sum, operands[1], ir.CreateBitCast(a, bytes)});
+}
+
+bool has_short_product(const Target& target, int lanes) {
+  return target.kind == "x86-64" ? is_x86_vector(target, lanes)
+                                 : target.has("neon") && lanes % 4 == 0;
+}
+
+llvm::Value* emit_short_product(llvm::IRBuilder<>& ir, const Target& target,
+                                std::span<llvm::Value* const> operands) {
+  llvm::Value* sum = operands[2];
+  if (target.kind == "x86-64") {
+    // The upper half of each word of the first is zero, so the dot product has one term.
+    llvm::Value* a = ir.CreateZExt(operands[0], sum->getType());
+    return emit_x86_dot(ir, target, ElementType::Int16, a,
+                        ir.CreateSExt(operands[1], sum->getType()), sum);
+  }
+  const ID multiply = target.kind == "armv7" ? ID{arm_neon_vmulls} : ID{aarch64_neon_smull};
+  std::vector<llvm::Value*> parts;
+  for (int first = 0; first < lanes_of(sum); first += 4) {
+    const llvm::SmallVector<int, 16> four = llvm::createSequentialMask(first, 4, 0);
+    llvm::Value* b = ir.CreateShuffleVector(operands[1], four);
+    parts.push_back(ir.CreateIntrinsic(multiply, {llvm::FixedVectorType::get(ir.getInt32Ty(), 4)},
+                                       {b, ir.CreateShuffleVector(operands[0], four)}));
+  }
+  return ir.CreateAdd(sum, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts));
 }
 
 }  // namespace onnxc

@@ -4,6 +4,7 @@
 #include <llvm/IR/IntrinsicsARM.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backends/armv7_helpers.h"
@@ -84,6 +85,14 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
   }
   if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
     return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
+  // LLVM finds a widening multiplication only if the widening is in plain sight.
+  if (op == Op::MulAdd && has_short_product(target_, expr.lanes())) {
+    const std::optional<Expr> a = short_behind(expr.operand(0));
+    const std::optional<Expr> b = short_behind(expr.operand(1));
+    if (a && b)
+      return emit_short_product(ir_, target_,
+                                std::array{emit(*a), emit(*b), emit(expr.operand(2))});
+  }
   // For armv7, LLVM converts halves one by one, unless it is told the instruction.
   if (op == Op::Cast && target_.kind == "armv7" && expr.lanes() % 4 == 0 &&
       (expr.element() == ElementType::Float16 || expr.operand(0).element() == ElementType::Float16))

@@ -48,15 +48,17 @@ Architecture architecture_of(const Target& target) {
 
 /// LLVM has these only as globals, which LLD resets whenever it runs. So they are set for each
 /// module, and modules for a GPU and for a CPU must not be compiled at the same time.
-void set_gpu_options(bool wanted) {
-  constexpr std::array kOptions{
-      // Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
-      "nvptx-short-ptr",
-      // Work that is sunk into the branches that guard stores makes them too long to predicate.
-      "disable-machine-sink"};
+void set_global_options(const Target& target) {
+  const std::array<std::pair<const char*, bool>, 3> options{
+      {// Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
+       {"nvptx-short-ptr", target.gpu.has_value()},
+       // Work that is sunk into the branches that guard stores makes them too long to predicate.
+       {"disable-machine-sink", target.gpu.has_value()},
+       // It regroups a register tile's integer additions, which then need twice the registers.
+       {"x86-machine-combiner", false}}};
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  for (const char* name : kOptions) {
+  for (const auto& [name, wanted] : options) {
     auto* option = static_cast<llvm::cl::opt<bool>*>(llvm::cl::getRegisteredOptions().lookup(name));
     check(option != nullptr, "LLVM has the option");
     if (option->getValue() != wanted) option->setValue(wanted);
@@ -209,7 +211,7 @@ std::vector<uint8_t> join_ptx(const std::vector<std::string>& modules) {
 
 Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
                       bool with_listings) {
-  set_gpu_options(target.gpu.has_value());
+  set_global_options(target);
   // The linker needs one object at least.
   std::vector<CompiledKernel> compiled(std::max<size_t>(kernels.size(), 1));
   parallel_for(compiled.size(), [&](size_t i) {

@@ -1,7 +1,6 @@
 #include "passes/quantized/fold_scales.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
@@ -44,16 +43,37 @@ class ScaleFolder {
     const Expr divisor = quantizer->divisor.value_or(literal(ElementType::Float32, 1));
     passed_.clear();
     std::optional<Expr> steps;
-    if (r_.is_always(divisor, [](double scale) { return scale > 0 && std::isfinite(scale); }))
+    if (r_.is_always(divisor, is_usual_scale))
       steps = divided(quantizer->real, divisor, kDeepestFormula);
     if (steps)
       r_.b.set_origin(merged_origin(passed_, node.origin));
     else
       steps = quantizer->divisor ? quantizer->real / r_.precomputed(divisor) : quantizer->real;
 
+    const Shape shape = r_.b.shape(node.output);
+    const ElementType type = r_.b.type(node.output).element;
+    if (const std::optional<Expr> integer = unscaled_integer(*steps);
+        integer && quantizer->zero.is(Op::Cast) && is_byte(quantizer->zero.operand(0).element())) {
+      const Expr shifted =
+          *integer + r_.precomputed(cast(quantizer->zero.operand(0), ElementType::Int32));
+      const int lowest = type == ElementType::Int8 ? INT8_MIN : 0;
+      return r_.materialize(shape, cast(clamp(shifted, lowest, lowest + UINT8_MAX), type));
+    }
     Expr shifted = round(*steps);
     if (!is_zero(quantizer->zero)) shifted = shifted + r_.precomputed(quantizer->zero);
-    return r_.materialize(r_.b.shape(node.output), cast(shifted, r_.b.type(node.output).element));
+    return r_.materialize(shape, cast(shifted, type));
+  }
+
+  /// The small integer that `steps` is, where a tensor is quantised again at its own scale.
+  std::optional<Expr> unscaled_integer(const Expr& steps) const {
+    const std::optional<Scaled> scaled = as_scaled(steps);
+    if (!scaled || !r_.is_always(scaled->scale, [](double scale) { return scale == 1; }))
+      return std::nullopt;
+    const Expr& widened =
+        scaled->integer.is(Op::Sub) ? scaled->integer.operand(0) : scaled->integer;
+    return widened.is(Op::Cast) && byte_size(widened.operand(0).element()) <= 2
+               ? std::optional(scaled->integer)
+               : std::nullopt;
   }
 
   bool is_zero(const Expr& formula) const {

@@ -1,7 +1,6 @@
 #include "passes/quantized/hoist_quantizers.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
@@ -48,9 +47,7 @@ class QuantizerHoister {
     const std::optional<Quantizer> quantizer = as_quantizer(conversion.formula);
     conversion.keeps_order = quantizer && quantizer->real == conversion.argument &&
                              quantizer->divisor && r_.is_known(quantizer->zero) &&
-                             r_.is_always(*quantizer->divisor, [](double scale) {
-                               return scale > 0 && std::isfinite(scale);
-                             });
+                             r_.is_always(*quantizer->divisor, is_usual_scale);
     return conversion;
   }
 

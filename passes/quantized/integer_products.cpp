@@ -36,6 +36,7 @@ class IntegerProducts {
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
       if (node.is<Map>()) return restate(node);
+      if (node.is<Pool>()) return take_maxima(node);
       return node.is<Conv>() || node.is<MatMul>() ? multiply(node) : std::nullopt;
     });
   }
@@ -81,7 +82,8 @@ class IntegerProducts {
     return zero.is(Op::Cast) && is_byte(zero.operand(0).element());
   }
 
-  std::optional<QuantizedFactor> as_factor(ValueId value, std::vector<Origin>& passed) {
+  std::optional<QuantizedFactor> as_factor(ValueId value) {
+    std::vector<Origin> passed;
     const Shape shape = graph_.shape(value);
     Expr formula = r_.unfolded(r_.read(value), passed);
     std::optional<Expr> scale;
@@ -97,6 +99,26 @@ class IntegerProducts {
         centred_shorts_.contains(source_of(formula.operand(0))))
       return QuantizedFactor{shape, formula.operand(0), literal(Int32, 0), scale};
     return std::nullopt;
+  }
+
+  /// Dequantising keeps the order, so it may as well follow a max pool.
+  std::optional<ValueId> take_maxima(const Node& node) {
+    const std::optional<QuantizedFactor> image = as_factor(node.inputs[0]);
+    if (node.as<Pool>()->combiner != Combiner::Max || !image || !image->scale ||
+        !axes_of(image->zero).empty() || !axes_of(*image->scale).empty() ||
+        !r_.is_always(*image->scale, is_usual_scale))
+      return std::nullopt;
+    const Shape shape = graph_.shape(node.output);
+    const ElementType type = image->stored.element();
+    r_.b.set_label("");
+    const ValueId stored = r_.materialize(image->shape, image->stored);
+    r_.b.set_origin(node.origin);
+    const ValueId maxima = r_.b.add(node.primitive, {stored}, {type, shape});
+    r_.b.set_label("");
+    if (type == Int16) centred_shorts_.insert(maxima);
+    const Expr widened = cast(r_.read(maxima), Int32);
+    const ValueId centred = r_.materialize(shape, type == Int16 ? widened : widened - image->zero);
+    return r_.materialize(shape, cast(r_.read(centred), Float32) * *image->scale);
   }
 
   /// `parameter` of the node's input number `position`, in the coordinates of the output. Nothing
@@ -119,9 +141,8 @@ class IntegerProducts {
   }
 
   std::optional<ValueId> multiply(const Node& node) {
-    std::vector<Origin> passed;
-    const std::optional<QuantizedFactor> lhs = as_factor(node.inputs[0], passed);
-    const std::optional<QuantizedFactor> rhs = as_factor(node.inputs[1], passed);
+    const std::optional<QuantizedFactor> lhs = as_factor(node.inputs[0]);
+    const std::optional<QuantizedFactor> rhs = as_factor(node.inputs[1]);
     const Shape shape = graph_.shape(node.output);
     if (!lhs || !rhs || element_count(shape) == 0 || element_count(lhs->shape) == 0)
       return std::nullopt;

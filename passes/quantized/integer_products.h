@@ -13,8 +13,9 @@ namespace onnxc {
 ///   that it wants. A Map behind the product makes up for the zero point.
 /// - Otherwise, centred Int16.
 ///
-/// All readers of an 8-bit tensor are given the one form, so that its producer stores only that.
-/// Constants must have been folded, but for their centring.
+/// A max pool of a dequantised tensor takes its integers too. All readers of an 8-bit tensor are
+/// given the one form, so that its producer stores only that. Constants must have been folded, but
+/// for their centring.
 void use_integer_products(Graph& graph, const Target& target);
 
 }  // namespace onnxc

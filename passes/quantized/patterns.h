@@ -2,6 +2,7 @@
 
 // The expressions that quantisation is imported as.
 
+#include <cmath>
 #include <optional>
 
 #include "ir/expr.h"
@@ -11,6 +12,9 @@ namespace onnxc {
 constexpr bool is_byte(ElementType type) {
   return type == ElementType::Int8 || type == ElementType::UInt8;
 }
+
+/// Only such a scale keeps the order of what it multiplies, and may be divided by beforehand.
+inline bool is_usual_scale(double scale) { return scale > 0 && std::isfinite(scale); }
 
 /// `int32(stored) - zero`, where `stored` is an element of an 8-bit tensor.
 struct Centred {

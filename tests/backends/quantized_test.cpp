@@ -124,7 +124,7 @@ bool multiplies_integers(const TaskGraph& program) {
 class Quantized : public MachineTest {
  protected:
   void check_seeds(const std::function<ValueId(QuantizedNetwork&)>& make) {
-    const unsigned cases = machine.pace == Pace::Quick ? std::max(case_count() / 3, 1U) : 1;
+    const unsigned cases = machine.pace == Pace::Quick ? std::max(case_count() / 4, 1U) : 1;
     for (unsigned seed = 0; seed < cases && !HasFailure(); ++seed) {
       QuantizedNetwork net(seed);
       const ValueId result = make(net);

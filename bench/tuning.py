@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Shows what a short tuning finds: beside a long one, and when the target file is wrong."""
+
+import json
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import engines
+import toolchain
+from engines import Case
+from toolchain import Command, Compiler, note, with_spread
+
+LONG = "long tuning"
+# Factors for the host's register count and cache sizes.
+MISTAKES = {"too small": (0.25, 0.125), "too large": (2.0, 16.0)}
+
+
+def write_wrong_target(compiler: Compiler, case: Case, mistake: str) -> Path:
+    right = toolchain.manifest(compiler.compile(case.model, "host", []))["target"]
+    presets = json.loads(toolchain.run([compiler.program, "targets", "--json"]))
+    (target,) = (one for one in presets if f"{one['kind']}:{one['model']}" == right)
+    registers, caches = MISTAKES[mistake]
+    file = compiler.work_dir / f"{mistake.replace(' ', '-')}.json"
+    fields = {
+        "kind": target["kind"],
+        "base": target["model"],
+        "model": file.stem,
+        "vector_registers": int(registers * target["vector_registers"]),
+        "l1_bytes": int(caches * target["l1_bytes"]),
+        "l2_bytes": int(caches * target["l2_bytes"]),
+    }
+    file.write_text(json.dumps(fields))
+    return file
+
+
+def main() -> None:
+    parser = toolchain.make_parser(__doc__, ["resnet18"])
+    add = parser.add_argument
+    add("--short", default="60s", help="default: %(default)s")
+    add("--long", default="20m", help="default: %(default)s")
+    add("--rounds", type=int, default=31, help="turns that each artifact takes (default: 31)")
+    args = parser.parse_args()
+    compiler = Compiler.from_arguments(args, "tuning")
+    runtime = compiler.program.parents[1] / "lib" / "libonnxc_runtime.so"
+    cores = tuple(sorted(os.sched_getaffinity(0))[:2])
+    rows = []
+    for name in args.models:
+        case = Case(toolchain.zoo_model(args.zoo, name), cores)
+        builds: dict[str, Command] = {
+            LONG: ["--tune", "--tune-time", args.long],
+            "short tuning": ["--tune", "--tune-time", args.short],
+            "untuned": [],
+        }
+        for mistake in MISTAKES:
+            target: Command = ["--target", write_wrong_target(compiler, case, mistake)]
+            builds[f"{mistake}, short tuning"] = [*target, *builds["short tuning"]]
+            builds[f"{mistake}, untuned"] = target
+
+        artifacts, costs = {}, {}
+        for number, (label, options) in enumerate(builds.items()):
+            note(f"{name}: {label}")
+            log = compiler.work_dir / f"{name}-{number}.jsonl"
+            log.write_text("")
+            start = time.monotonic()
+            with toolchain.children_on(cores):
+                threads = ["--threads", str(case.threads)]
+                artifacts[label] = compiler.compile(case.model, log.stem, options + threads, log)
+            trials = sum('"trial"' in line for line in log.read_text().splitlines())
+            costs[label] = [f"{time.monotonic() - start:.0f}", str(trials)]
+
+        with ExitStack() as stack:
+            workers = {
+                label: stack.enter_context(engines.start_worker("onnxc", artifact, case, runtime))
+                for label, artifact in artifacts.items()
+            }
+            for label, worker in workers.items():
+                toolchain.check_output(label, worker.output, np.load(case.expected_output))
+            times = engines.time_in_rounds(workers, args.rounds, 0.1)
+        for label, own in times.items():
+            ratios = [a / b for a, b in zip(own, times[LONG], strict=True)]
+            rows.append([name, label, *costs[label], f"{median(own):.2f}", with_spread(ratios)])
+    header = ["Model", "Build", "Took (s)", "Trials", "Run (ms)", f"Over the {LONG}'s"]
+    print(toolchain.table(header, rows))
+
+
+if __name__ == "__main__":
+    toolchain.exit_on_error(main)
