@@ -125,18 +125,30 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
                            llvm::ConstantVector::get(steps));
     }
     default:
-      if (expr.element() == ElementType::Float16) return emit_on_halves(op, expr, x);
+      if (expr.element() == ElementType::Float16) return emit_on_halves(op, expr);
       return is_float(expr.operand(0).element()) ? emit_real(op, expr, x)
                                                  : emit_integer(op, expr, x);
   }
 }
 
-llvm::Value* ExprEmitter::emit_on_halves(Op op, const Expr& expr, std::vector<llvm::Value*> x) {
+llvm::Value* ExprEmitter::emit_as_halves(const Expr& expr) {
+  // An instruction takes a factor from a lane only if the lane is picked among reals.
+  if (expr.is(Op::Splat)) {
+    const Expr& scalar = expr.operand(0);
+    if (const auto* pick = scalar.as<Shuffle>();
+        pick != nullptr && scalar.operands().size() == 1 && scalar.operand(0).lanes() > 1)
+      return ir_.CreateShuffleVector(emit_as_halves(scalar.operand(0)),
+                                     std::vector(expr.lanes(), pick->lanes[0]));
+  }
+  llvm::Value* bits = emit(expr);
+  return ir_.CreateBitCast(bits, bits->getType()->getWithNewType(ir_.getHalfTy()));
+}
+
+llvm::Value* ExprEmitter::emit_on_halves(Op op, const Expr& expr) {
   check(target_.computes_halves(), "Float16 is computed only where the target can");
-  llvm::Type* bits = type_of(expr.type());
-  for (llvm::Value*& operand : x)
-    operand = ir_.CreateBitCast(operand, bits->getWithNewType(ir_.getHalfTy()));
-  return ir_.CreateBitCast(emit_real(op, expr, x), bits);
+  std::vector<llvm::Value*> x;
+  for (const Expr& operand : expr.operands()) x.push_back(emit_as_halves(operand));
+  return ir_.CreateBitCast(emit_real(op, expr, x), type_of(expr.type()));
 }
 
 llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<llvm::Value*>& x) {

@@ -35,7 +35,8 @@ class ExprEmitter {
   llvm::Value* emit_literal(Scalar value, ElementType type) const;
   llvm::Value* emit_shuffle(const Expr& expr, const std::vector<int>& lanes);
   llvm::Value* emit_operation(Op op, const Expr& expr);
-  llvm::Value* emit_on_halves(Op op, const Expr& expr, std::vector<llvm::Value*> x);
+  llvm::Value* emit_as_halves(const Expr& expr);
+  llvm::Value* emit_on_halves(Op op, const Expr& expr);
   llvm::Value* emit_real(Op op, const Expr& expr, const std::vector<llvm::Value*>& x);
   llvm::Value* emit_real_extreme(Op op, const Expr& expr, llvm::Value* a, llvm::Value* b);
   llvm::Value* emit_integer(Op op, const Expr& expr, const std::vector<llvm::Value*>& x);

@@ -326,5 +326,16 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
   }
 }
 
+TEST(CpuModule, HalvesAreMultipliedEightAtATimeByALane) {
+  const Target target = *find_target("aarch64:cortex-a76");
+  Network net;
+  const Graph graph = net.finish({net.conv(net.conv(net.input({1, 3, 14, 14}), 32, 1), 64, 3)});
+  const Task task = to_tasks(graph, target, {Precision::Fp16}).tasks.at(1);
+  const LoweredTask lowered =
+      lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
+  EXPECT_THAT(compile_module(lowered.kernels(), target, true).assembly,
+              ContainsRegex(R"(fmla.v[0-9]+\.8h, v[0-9]+\.8h, v[0-9]+\.h\[)"));
+}
+
 }  // namespace
 }  // namespace onnxc::test
