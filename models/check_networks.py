@@ -22,7 +22,7 @@ from exporting import INPUT_SEED, WEIGHT_SEED, Format, Network, plain_session, w
 from families import FAMILIES, PRETRAINED, Subject
 
 ROOT = Path(__file__).resolve().parents[1]
-TOLERANCE = 1e-3  # As a share of an output's range.
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2}  # As a share of an output's range.
 
 Inputs = dict[str, NDArray[Any]]
 Case = Callable[[Path], tuple[Path, Inputs]]  # Makes its model in a folder, unless it is there.
@@ -69,6 +69,7 @@ def run_onnxc(model: Path, inputs: Inputs, args: argparse.Namespace) -> list[NDA
     with tempfile.TemporaryDirectory() as scratch:
         artifact = Path(scratch, "model.tar")
         build = [args.onnxc, model, "--target", args.target, "-o", artifact]
+        build += ["--precision", args.precision]
         run = [args.onnxc, "run", artifact, "--output-dir", scratch]
         for number, (name, array) in enumerate(inputs.items()):
             np.save(file := Path(scratch, f"input_{number}.npy"), array)
@@ -98,7 +99,7 @@ def passes(name: str, case: Case, args: argparse.Namespace) -> bool:
     except (ValueError, OSError, torch.onnx.OnnxExporterError) as failure:
         print(f"FAIL {name}: {failure}", flush=True)
         return False
-    matches = error <= TOLERANCE
+    matches = error <= TOLERANCES[args.precision]
     print(f"{'ok  ' if matches else 'FAIL'} {name}: off by {error:.1e} of the range", flush=True)
     return matches
 
@@ -109,6 +110,7 @@ def main() -> None:
     add("words", nargs="*", metavar="WORD", help="only the cases whose name holds one of these")
     add("--onnxc", type=Path, default=ROOT / "build/bin/onnxc", help="default: build/bin/onnxc")
     add("--target", default="host", help="default: host")
+    add("--precision", choices=TOLERANCES, default="fp32", help="default: fp32")
     add("--device", default="local", help="default: local")
     add(
         "--export-dir",

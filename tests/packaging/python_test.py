@@ -220,6 +220,14 @@ class PythonPackage(InTemporaryFolder):
         self.assertEqual(onnxc.load(artifact).outputs, (("a'", "float32", (5, 2)),))
         self.assertNotEqual(onnxc.compile(proto, dims={"n": 1, "m": 3}), artifact)
 
+    def test_precision_reaches_the_compiler(self):
+        def size(**options):
+            return onnxc.compile(TINY / "bottleneck_op17.onnx", **options).stat().st_size
+
+        self.assertLess(size(precision="fp16"), size(precision="fp16", keep_fp32="*"))
+        with self.assertRaisesRegex(onnxc.CompileError, "nonesuch"):
+            size(precision="fp16", keep_fp32=["*", "nonesuch"])
+
     def test_warns_until_tuned(self):
         model, options = SOURCE / "models/conv5x5.onnx", {"log": Path("my log.jsonl"), "threads": 1}
         with self.assertWarnsRegex(onnxc.CompileWarning, "(?s)fallback.*--tune$") as caught:

@@ -1,0 +1,84 @@
+// --precision and --keep-fp32, from the command line.
+
+#include <gmock/gmock.h>
+
+#include "driver/files.h"
+#include "driver/npy.h"
+#include "tests/support/graphs.h"
+#include "tests/support/shell.h"
+
+namespace onnxc::test {
+namespace {
+
+class PrecisionFlags : public testing::Test {
+ protected:
+  PrecisionFlags() { workspace.write("m.onnx", read_file(bundled("tiny/fire_op17.onnx"))); }
+
+  /// All that the script prints.
+  std::string said_by(const std::string& script, int status = 0) {
+    const Outcome outcome = workspace.shell(script);
+    EXPECT_EQ(outcome.status, status) << script << "\n" << outcome.output << outcome.errors;
+    return outcome.output + outcome.errors;
+  }
+
+  Workspace workspace;
+};
+
+using testing::HasSubstr;
+
+TEST_F(PrecisionFlags, ReportsShowThePrecisionAndItsCost) {
+  said_by("onnxc m.onnx -o default.tar && onnxc m.onnx --precision fp32 && cmp m.tar default.tar");
+  EXPECT_EQ(count_of(said_by("onnxc inspect m.tar && onnxc verify m.onnx m.tar"), "fp16"), 0);
+
+  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 --keep-fp32 '/0/*'"),
+              HasSubstr("onnxc m.onnx --precision fp16 --keep-fp32 '/0/*' --tune"));
+  EXPECT_THAT(
+      said_by("onnxc inspect m.tar"),
+      testing::AllOf(testing::ContainsRegex("\n *0 [^\n]* fp32 "),
+                     testing::ContainsRegex("\n *2 [^\n]* fp16 "), HasSubstr("float32[1, 3,")));
+  EXPECT_THAT(said_by("onnxc verify m.onnx m.tar"),
+              testing::AllOf(HasSubstr("The cost of fp16"),
+                             testing::ContainsRegex("(0\\.9999|1\\.0000)[0-9]* +1 of 1")));
+  // Tracing needs the same layers, and so the flags.
+  EXPECT_THAT(said_by("onnxc verify m.onnx m.tar --tolerance 1e-9", 1), HasSubstr("(nodes: "));
+}
+
+TEST_F(PrecisionFlags, VerifyNamesTheLayerThatOverflows) {
+  const Tensor usual = parse_npy(read_file(bundled("tiny/fire_op17.input.npy")));
+  workspace.write("x.npy", to_npy(Tensor::generate(usual.type(), [&](int64_t i) {
+                    return Scalar::from_real(usual.real_at(i) * 1e6);
+                  })));
+  EXPECT_THAT(
+      said_by("onnxc m.onnx --precision fp16 && onnxc verify m.onnx m.tar --input x.npy", 1),
+      testing::AllOf(HasSubstr("the first layer that overflows is #0"), HasSubstr("--keep-fp32 ")));
+}
+
+TEST_F(PrecisionFlags, WrongOnesAreExplained) {
+  EXPECT_THAT(said_by("onnxc m.onnx --precision int8", 2), HasSubstr("quantised model"));
+  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 --keep-fp32 Conv", 1),
+              HasSubstr("did you mean \"*Conv*\"?"));
+  EXPECT_THAT(workspace.files(), testing::ElementsAre("m.onnx"));
+  EXPECT_THAT(said_by("onnxc m.onnx --keep-fp32 '*'"), HasSubstr("changes nothing"));
+}
+
+TEST_F(PrecisionFlags, TuningRecordsServeOnlyTheirOwnPrecision) {
+  said_by("onnxc m.onnx --precision fp16 --tune --tune-time 1s && onnxc verify m.onnx m.tar");
+  const std::string log = workspace.read("onnxc-tuning/x86-64.jsonl");
+  EXPECT_THAT(log, testing::AllOf(HasSubstr("float16"), testing::Not(HasSubstr("\"failure\""))));
+  said_by("onnxc m.onnx");
+  EXPECT_EQ(count_of(said_by("onnxc inspect m.tar"), "measured"), 0);
+}
+
+TEST_F(PrecisionFlags, HalfWeightsAreHalfTheSizeWithinAnyBudget) {
+  for (const std::string flags : {" --max-size 1", " --target mali --max-size 1.5"}) {
+    const std::string compile = "onnxc " + bundled("squeezenet1_1.onnx") + flags;
+    said_by(compile + " --precision fp16 -o half.tar");
+    const double budget = flags.ends_with("1") ? 1 : 1.5;
+    EXPECT_LT(file_size(workspace / "half.tar"),
+              (budget / 2 + 0.1) *
+                  static_cast<double>(std::filesystem::file_size(bundled("squeezenet1_1.onnx"))));
+  }
+}
+
+}  // namespace
+}  // namespace onnxc::test
