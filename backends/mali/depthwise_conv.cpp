@@ -5,11 +5,14 @@
 //     . o o o .       rows = 2, columns = 3, with 3x3 taps: 54 multiply-adds of quads
 //     . o o o .       for 20 loads of inputs and 9 of weights
 //     . . . . .
+//
+// Its loads take longer than its arithmetic, so Float16 too goes a quad at a time.
 
 #include <array>
 #include <map>
 
 #include "backends/anchor.h"
+#include "backends/gpu/arithmetic.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "backends/mali/mali_templates.h"
@@ -44,13 +47,16 @@ class DepthwiseConv {
     int64_t rows;     ///< Of a work-item.
     int64_t columns;  ///< Of a work-item.
     int64_t threads;  ///< Of a work-group.
+    /// Whether Float16 factors are multiplied as they are, rather than widened.
+    int64_t halves;
   };
-  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::rows, {"rows", 1, 4}},
+  static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::rows, {"rows", 1, 4}},
                                                       {&Knobs::columns, {"columns", 1, 8}},
-                                                      {&Knobs::threads, {"threads", 1, 256}}}};
+                                                      {&Knobs::threads, {"threads", 1, 256}},
+                                                      {&Knobs::halves, {"halves", 0, 1}}}};
 
   static bool accepts(const Task& task) {
-    return has_float_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()) &&
+    return has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()) &&
            has_blocked_anchor(task) && window_of(task).size() == 2 &&
            element_count(taps_of(window_of(task))) <= kMostDepthwiseTaps;
   }
@@ -65,7 +71,8 @@ class DepthwiseConv {
     for (int64_t rows = 1; rows <= std::min<int64_t>(output[2], 2); ++rows)
       for (int64_t columns = 1; columns <= std::min<int64_t>(output[3], 7); ++columns)
         for (const int64_t threads : {fewest_threads, 4 * fewest_threads})
-          all.push_back({rows, columns, threads});
+          for (int64_t halves = 0; halves <= (can_multiply_halves() ? 1 : 0); ++halves)
+            all.push_back({rows, columns, threads, halves});
     return all;
   }
 
@@ -77,10 +84,15 @@ class DepthwiseConv {
     // A row of weights lives until the patch's last row has used it.
     const int64_t live_weights =
         std::min(down_.taps, (knobs.rows - 1) * down_.stride + 1) * (sums > 1 ? across_.taps : 1);
+    const gpu::ProductTypes types = gpu::product_types(task_);
+    const int64_t quad = is_in_halves(knobs) ? kQuad / 2 : kQuad;  // In registers.
+    const int64_t conversions = is_in_halves(knobs) ? 2 * sums
+                                                    : (types.left != types.sum ? inputs : 0) +
+                                                          (types.right != types.sum ? taps : 0);
     return {{.blocks = ceil_div(element_count(item_shape(knobs)), knobs.threads),
              .threads = knobs.threads,
-             .registers = kQuad * (sums + live_weights + 1) + input_columns + 6,
-             .instructions = 40.0 + 3 * inputs + sums * (kQuad * taps + 20),
+             .registers = quad * (sums + live_weights + 1) + input_columns + 6,
+             .instructions = 40.0 + 3 * inputs + sums * (quad * taps + 20) + kQuad * conversions,
              .memory_instructions = 8.0 * (inputs + taps + 2 * sums),
              .waits = 1 + (inputs + taps) / 8.0,
              .memory_bytes = gpu::task_bytes(task_)}};
@@ -103,6 +115,13 @@ class DepthwiseConv {
   }
 
  private:
+  /// A whole window must be one run.
+  bool can_multiply_halves() const {
+    return down_.taps * across_.taps <= gpu::kLongestHalfRun &&
+           gpu::fastest_half_math(gpu::product_types(task_), target_) != gpu::HalfMath::Widened;
+  }
+  bool is_in_halves(const Knobs& knobs) const { return knobs.halves == 1 && can_multiply_halves(); }
+
   Shape item_shape(const Knobs& knobs) const {
     const Shape& output = task_.result().type.shape;
     return {output[0], ceil_div(output[1], kQuad), ceil_div(output[2], knobs.rows),
@@ -115,15 +134,21 @@ class DepthwiseConv {
     const Expr channels = ramp(point[1] * kQuad, kQuad);
     const Expr top = point[2] * knobs.rows;
     const Expr left = point[3] * knobs.columns;
-    std::vector<VariableId> sums(knobs.rows * knobs.columns);
-    for (VariableId& sum : sums) sum = b.variable("sum", gpu::zeros(kQuad));
+    const gpu::Arithmetic arithmetic(
+        gpu::product_types(task_), target_,
+        is_in_halves(knobs) ? gpu::HalfMath::Pairs : gpu::HalfMath::Widened);
+    gpu::ThreadSums sums(b, arithmetic, knobs.rows * knobs.columns, kQuad);
+    const auto load_weights = [&](const Expr& tap) {
+      return b.load(weights, ramp((point[1] * (down_.taps * across_.taps) + tap) * kQuad, kQuad));
+    };
+    const auto output_at = [&](const Expr& number) {
+      return Coordinates{point[0], channels, top + number / knobs.columns,
+                         left + number % knobs.columns};
+    };
 
     std::map<int64_t, Expr> loaded_weights;
     const auto weight = [&](int64_t tap) {
-      if (!loaded_weights.contains(tap))
-        loaded_weights.emplace(
-            tap,
-            b.load(weights, ramp((point[1] * (down_.taps * across_.taps) + tap) * kQuad, kQuad)));
+      if (!loaded_weights.contains(tap)) loaded_weights.emplace(tap, load_weights(tap));
       return loaded_weights.at(tap);
     };
     for (const auto& [y, rows] : readers_along(down_, knobs.rows)) {
@@ -132,19 +157,23 @@ class DepthwiseConv {
                                        {point[0], channels, down_.input_at<Expr>(top, 0) + y,
                                         across_.input_at<Expr>(left, 0) + x});
         for (const Reader& row : rows) {
-          for (const Reader& column : columns) {
-            const Expr factor = weight(row.tap * across_.taps + column.tap);
-            const VariableId sum = sums[row.output * knobs.columns + column.output];
-            b.assign(sum, mul_add(input, factor, b.read(sum)));
-          }
+          for (const Reader& column : columns)
+            sums.add(row.output * knobs.columns + column.output, input,
+                     weight(row.tap * across_.taps + column.tap));
         }
       }
     }
-    for (int64_t i = 0; const VariableId sum : sums) {
-      access.store({point[0], channels, top + i / knobs.columns, left + i % knobs.columns},
-                   b.read(sum));
-      ++i;
-    }
+    sums.end_run();
+    sums.mend_overflows([&](const Expr& number) {
+      return gpu::sum_widened(b, {down_.taps, across_.taps}, kQuad, [&](const Coordinates& tap) {
+        const Coordinates source =
+            window_source(window_of(task_), output_at(number), channels, tap);
+        return std::array{access.load(task_.anchor()->inputs[0], source),
+                          load_weights(tap[0] * across_.taps + tap[1])};
+      });
+    });
+    for (int64_t number = 0; number < knobs.rows * knobs.columns; ++number)
+      access.store(output_at(number), sums.read(number));
   }
 
   const Task& task_;
@@ -156,7 +185,7 @@ class DepthwiseConv {
 }  // namespace
 
 KernelTemplate depthwise_conv() {
-  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise", 1);
+  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise", 2);
 }
 
 }  // namespace onnxc::mali

@@ -2,7 +2,8 @@
 
 // Templates for GPUs whose local memory is ordinary cached memory, as Mali's is. Staging tiles
 // there gains nothing, so a work-item keeps its tile in registers and the caches do the sharing.
-// None has a barrier, and all arithmetic is on quads, since a Midgard does not vectorise by itself.
+// None has a barrier, and all arithmetic is on vectors, since a Midgard does not vectorise by
+// itself.
 //
 // Each is defined in the file of its name, which opens with its tile picture.
 

@@ -7,49 +7,64 @@ namespace onnxc::mali {
 namespace {
 
 struct ProductConv : RegisterProduct {
-  static bool accepts(const Task& task) { return is_blocked_dense_conv(task); }
+  static bool accepts(const Task& task) { return is_dense_conv(task); }
   ProductConv(const Task& task, const Target& target)
       : RegisterProduct(task, target, gpu::conv_product(task)) {}
 };
 
 struct RegisterMatMul : RegisterProduct {
-  static bool accepts(const Task& task) { return has_float_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
   RegisterMatMul(const Task& task, const Target& target)
       : RegisterProduct(task, target, gpu::matmul_product(task)) {}
 };
 
+Expr lane_at(const Expr& vector, const Expr& lane) {
+  Expr found = lane_of(vector, 0);
+  for (int i = 1; i < vector.lanes(); ++i)
+    found = select(equal(lane, i), lane_of(vector, i), found);
+  return found;
+}
+
 }  // namespace
 
 std::vector<Tiling> RegisterProduct::candidates() const {
-  return tilings_for(product_.rows, product_.column_quads(), target_);
+  return tilings_for(product_.types, product_.rows, product_.column_quads(), target_);
+}
+
+TileMath RegisterProduct::math_for(const Knobs& knobs) const {
+  return {
+      product_.types, knobs, {product_.runs, product_.term_quads / product_.runs}, kQuad, target_};
 }
 
 std::vector<gpu::LaunchCost> RegisterProduct::costs(const Knobs& knobs) const {
+  const TileMath math = math_for(knobs);
   const auto steps = static_cast<double>(product_.term_quads);
   const auto rows = static_cast<double>(knobs.rows);
   const int64_t batch = element_count(product_.batch);
   const bool has_window = product_.runs > 1;
   // A window's rows each have an address and a mask, and keep their coordinates for the next tap.
-  const int64_t registers_of_row = kQuad + (has_window ? 5 : 1);
+  const int64_t registers_of_row = math.registers_of_quad() + (has_window ? 5 : 1);
   const TileWork work{
       .batch = batch,
       .row_tiles = ceil_div(product_.rows, knobs.rows),
       .column_quads = product_.column_quads(),
-      .multiply_adds = steps * rows * kQuad * knobs.quads,
+      .multiply_adds = steps * rows * kQuad * math.vectors,
       .input_loads = steps * rows * (product_.gathers_lhs ? kQuad : 1),
-      .weight_loads = steps * kQuad * knobs.quads,
+      .weight_loads = steps * kQuad * math.vectors,
       .other_instructions = steps * (3 + rows * (has_window ? 3 : 1)) + 12 * rows * product_.runs,
       .input_registers = knobs.rows * registers_of_row,
       .bytes = product_.bytes,
-      .input_bytes = 16 * steps / product_.runs * static_cast<double>(batch * product_.rows)};
-  return {cost_of(work, knobs, target_)};
+      .input_bytes = kQuad * byte_size(product_.types.left) * steps / product_.runs *
+                     static_cast<double>(batch * product_.rows)};
+  return {cost_of(work, knobs, math, target_)};
 }
 
 LoweredTask RegisterProduct::lower(const Knobs& knobs) const {
   KernelBuilder b;
   TaskAccess access(b, task_);
   gpu::RightSide right(access, product_, knobs.quads * knobs.across, product_.term_quads * kQuad);
-  const int64_t quads_in_run = product_.term_quads / product_.runs;
+  const TileMath math = math_for(knobs);
+  const int64_t quads_in_run = math.steps.back();
 
   const auto compute = [&](const Coordinates& batch, const Coordinates& row_tile,
                            RegisterTile& tile) {
@@ -59,33 +74,48 @@ LoweredTask RegisterProduct::lower(const Knobs& knobs) const {
     for (int64_t row = 0; row < knobs.rows; ++row)
       rows.push_back(min(first_row + row, product_.rows - 1));
 
-    gpu::for_points(b, "term", {product_.runs, quads_in_run}, 1, [&](const Coordinates& at) {
+    const auto load_weights = [&](const gpu::TermQuad& terms, const Expr& term,
+                                  const Expr& vector) {
+      return right.load(batch, tile.panel(), terms.number() * kQuad + term,
+                        tile.quad_in_panel(vector), math.quads_in_vector);
+    };
+    tile.for_steps([&](const Coordinates& at) {
       const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
       std::vector<Expr> left;
       left.reserve(rows.size());
-      for (const Expr& row : rows) left.push_back(product_.lhs(access, batch, row, terms));
+      for (const Expr& row : rows)
+        left.push_back(math.converted(product_.lhs(access, batch, row, terms)));
       for (int term = 0; term < kQuad; ++term) {
-        for (int64_t quad = 0; quad < knobs.quads; ++quad) {
-          const Expr weights = right.load(batch, tile.panel(), terms.number() * kQuad + term,
-                                          tile.quad_in_panel(quad));
+        for (int64_t vector = 0; vector < math.vectors; ++vector) {
+          const Expr weights = load_weights(terms, term, vector);
           for (int64_t row = 0; row < knobs.rows; ++row)
-            tile.accumulate(row, quad, lane_of(left[row], term), weights);
+            tile.accumulate(row, vector, lane_of(left[row], term), weights);
         }
       }
+    });
+    tile.mend_overflows([&](const Expr& row, const Expr& vector) {
+      const auto factors = [&](const Coordinates& at) {
+        const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
+        const Expr left =
+            product_.lhs(access, batch, min(first_row + row, product_.rows - 1), terms);
+        return std::array{lane_at(left, at[2]), load_weights(terms, at[2], vector)};
+      };
+      return gpu::sum_widened(b, {product_.runs, quads_in_run, kQuad}, kQuad * math.quads_in_vector,
+                              factors);
     });
     tile.store([&](int64_t row, const Expr& quad, const Expr& sums, const Expr& is_wanted) {
       product_.store(access, batch, rows[row], quad, sums,
                      is_wanted & (first_row + row < product_.rows));
     });
   };
-  RegisterTile::for_each(b, knobs, product_.batch, {ceil_div(product_.rows, knobs.rows)},
+  RegisterTile::for_each(b, knobs, math, product_.batch, {ceil_div(product_.rows, knobs.rows)},
                          product_.column_quads(), compute);
   return {{access.finish()}};
 }
 
 KernelTemplate product_conv() {
-  return gpu::make_gpu_template<ProductConv>("mali_product_conv", 1);
+  return gpu::make_gpu_template<ProductConv>("mali_product_conv", 2);
 }
-KernelTemplate matmul() { return gpu::make_gpu_template<RegisterMatMul>("mali_matmul", 1); }
+KernelTemplate matmul() { return gpu::make_gpu_template<RegisterMatMul>("mali_matmul", 2); }
 
 }  // namespace onnxc::mali

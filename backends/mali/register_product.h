@@ -14,6 +14,8 @@ namespace onnxc::mali {
 ///     row 1     [a b c d]  x  b [w w w w]      rows = 4, quads = 1:
 ///     row 2     [a b c d]     c [w w w w]      16 multiply-adds of quads for 8 loads
 ///     row 3     [a b c d]     d [w w w w]
+///
+/// In half arithmetic, a load of weights and a multiply-add each take two quads of columns.
 class RegisterProduct {
  public:
   using Knobs = Tiling;
@@ -27,6 +29,8 @@ class RegisterProduct {
   LoweredTask lower(const Knobs& knobs) const;
 
  private:
+  TileMath math_for(const Knobs& knobs) const;
+
   const Task& task_;
   const Target& target_;
   gpu::Product product_;

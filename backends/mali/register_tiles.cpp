@@ -13,7 +13,8 @@ int64_t panel_count(const Tiling& tiling, int64_t column_quads) {
 
 }  // namespace
 
-std::vector<Tiling> tilings_for(int64_t rows, int64_t column_quads, const Target& target) {
+std::vector<Tiling> tilings_for(const gpu::ProductTypes& types, int64_t rows, int64_t column_quads,
+                                const Target& target) {
   // A Midgard grants 64 work-items to any kernel, and later GPUs want a few warps.
   const int64_t fewest_threads = std::max(16, 2 * target.gpu->warp_size);
   std::vector<Tiling> all;
@@ -25,24 +26,54 @@ std::vector<Tiling> tilings_for(int64_t rows, int64_t column_quads, const Target
               {tile_rows, quads, across, std::min(threads, target.gpu->threads_per_block)});
     }
   }
+  if (gpu::fastest_half_math(types, target) == gpu::HalfMath::Widened) return all;
+  for (Tiling tiling : std::vector(all)) {
+    tiling.halves = 1;
+    if (tiling.quads % 2 == 0) all.push_back(tiling);
+  }
   return all;
 }
 
-gpu::LaunchCost cost_of(const TileWork& work, const Tiling& tiling, const Target& target) {
-  // The sums, one quad of weights, and the loops' counters and pointers.
-  gpu::LaunchCost cost{
-      .threads = tiling.threads,
-      .registers = kQuad * (tiling.rows * tiling.quads + 1) + work.input_registers + 8};
+TileMath::TileMath(const gpu::ProductTypes& types, const Tiling& tiling, Shape steps,
+                   int64_t terms_in_step, const Target& target)
+    : types(types),
+      arithmetic(types, target,
+                 tiling.halves == 1 && terms_in_step <= gpu::kLongestHalfRun
+                     ? gpu::HalfMath::Pairs
+                     : gpu::HalfMath::Widened),
+      steps(std::move(steps)),
+      steps_in_run(std::max<int64_t>(gpu::kLongestHalfRun / terms_in_step, 1)),
+      quads_in_vector(is_in_halves() && tiling.quads % 2 == 0 ? 2 : 1),
+      vectors(tiling.quads / quads_in_vector) {}
+
+Shape TileMath::runs() const {
+  Shape runs = steps;
+  runs.back() = ceil_div(steps.back(), steps_in_run);
+  return runs;
+}
+
+gpu::LaunchCost cost_of(const TileWork& work, const Tiling& tiling, const TileMath& math,
+                        const Target& target) {
+  // The sums, one vector of weights, and the loops' counters and pointers.
+  gpu::LaunchCost cost{.threads = tiling.threads,
+                       .registers = math.arithmetic.registers(kQuad * tiling.rows * tiling.quads) +
+                                    kQuad + work.input_registers + 8};
   const int64_t panels = panel_count(tiling, work.column_quads);
   const int64_t items = work.batch * panels * work.row_tiles * tiling.across;
   const auto sums = static_cast<double>(tiling.rows * tiling.quads);
   const double loads = work.input_loads + work.weight_loads;
   cost.blocks = ceil_div(items, tiling.threads);
   cost.instructions = kQuad * work.multiply_adds + work.other_instructions + 40 + 20 * sums;
+  if (math.is_in_halves()) {  // A run ends with a conversion and an addition for each quad.
+    cost.instructions += 2 * kQuad * sums * static_cast<double>(element_count(math.runs()));
+  } else {
+    cost.instructions += math.types.left != math.types.sum ? kQuad * work.input_loads : 0;
+    cost.instructions += math.types.right != math.types.sum ? kQuad * work.weight_loads : 0;
+  }
   cost.memory_instructions = 8 * (loads + 2 * sums);
   // A driver's compiler takes more registers than the least, to have the next weights in flight. On
   // a real T860, tiles of 16 outputs beat those that fill the registers to the brim.
-  const int64_t wanted_spare = kQuad * (2 * tiling.quads - 1) + 8;
+  const int64_t wanted_spare = kQuad * (2 * math.vectors - 1) + 8;
   if (cost.registers + wanted_spare > target.gpu->registers_per_thread) {
     cost.instructions *= kSlowdownWithoutSpare;
     cost.memory_instructions *= kSlowdownWithoutSpare;
@@ -55,7 +86,9 @@ gpu::LaunchCost cost_of(const TileWork& work, const Tiling& tiling, const Target
   const double down = std::clamp(static_cast<double>(gpu::resident_threads(cost, target)) / across,
                                  1.0, static_cast<double>(work.row_tiles));
   cost.cache_bytes =
-      16.0 * static_cast<double>(items) * (work.input_loads / across + work.weight_loads / down);
+      kQuad * static_cast<double>(items) *
+      (byte_size(math.types.left) * work.input_loads / across +
+       byte_size(math.types.right) * math.quads_in_vector * work.weight_loads / down);
   const bool inputs_stay_cached =
       2 * work.input_bytes <= static_cast<double>(target.l2_bytes * work.batch);
   cost.memory_bytes =
@@ -63,19 +96,19 @@ gpu::LaunchCost cost_of(const TileWork& work, const Tiling& tiling, const Target
   return cost;
 }
 
-RegisterTile::RegisterTile(KernelBuilder& b, const Tiling& tiling, int64_t column_quads, Expr panel,
-                           Expr place)
+RegisterTile::RegisterTile(KernelBuilder& b, const Tiling& tiling, const TileMath& math,
+                           int64_t column_quads, Expr panel, Expr place)
     : b_(b),
       tiling_(tiling),
+      math_(math),
       column_quads_(column_quads),
       panel_(std::move(panel)),
-      place_(std::move(place)) {
-  for (int64_t i = 0; i < tiling.rows * tiling.quads; ++i)
-    sums_.push_back(b.variable("sum", gpu::zeros(kQuad)));
-}
+      place_(std::move(place)),
+      sums_(b, math.arithmetic, tiling.rows * math.vectors, kQuad * math.quads_in_vector) {}
 
-void RegisterTile::for_each(KernelBuilder& b, const Tiling& tiling, const Shape& outer,
-                            const Shape& row_tiles, int64_t column_quads, const Body& body) {
+void RegisterTile::for_each(KernelBuilder& b, const Tiling& tiling, const TileMath& math,
+                            const Shape& outer, const Shape& row_tiles, int64_t column_quads,
+                            const Body& body) {
   Shape items = outer;
   items.push_back(panel_count(tiling, column_quads));
   items.insert(items.end(), row_tiles.begin(), row_tiles.end());
@@ -83,23 +116,42 @@ void RegisterTile::for_each(KernelBuilder& b, const Tiling& tiling, const Shape&
   gpu::for_each_thread(b, items, tiling.threads, [&](Coordinates point) {
     for (Expr& coordinate : point) coordinate = b.let("place", coordinate);
     const auto panel = point.begin() + std::ssize(outer);
-    RegisterTile tile(b, tiling, column_quads, *panel, point.back());
+    RegisterTile tile(b, tiling, math, column_quads, *panel, point.back());
     body({point.begin(), panel}, {panel + 1, point.end() - 1}, tile);
   });
 }
 
-void RegisterTile::accumulate(int64_t row, int64_t quad, const Expr& input, const Expr& weights) {
-  const VariableId sum = sums_[row * tiling_.quads + quad];
-  b_.assign(sum, mul_add(input, weights, b_.read(sum)));
+void RegisterTile::for_steps(const std::function<void(const Coordinates&)>& body) {
+  if (!math_.is_in_halves()) return gpu::for_points(b_, "step", math_.steps, 1, body);
+  gpu::for_points(b_, "run", math_.runs(), 1, [&](Coordinates at) {
+    const Expr first = at.back() * math_.steps_in_run;
+    const auto take_step = [&](const Expr& step) {
+      at.back() = step;
+      body(at);
+    };
+    b_.loop("step", first, min(first + math_.steps_in_run, math_.steps.back()), take_step,
+            Unrolling::Forbidden);
+    sums_.end_run();
+  });
+}
+
+void RegisterTile::mend_overflows(
+    const std::function<Expr(const Expr& row, const Expr& vector)>& in_float32) {
+  sums_.mend_overflows([&](const Expr& number) {
+    return in_float32(number / math_.vectors, number % math_.vectors);
+  });
 }
 
 void RegisterTile::store(const Store& store) {
   for (int64_t quad = 0; quad < tiling_.quads; ++quad) {
-    const Expr column_quad = panel_ * (tiling_.across * tiling_.quads) + quad_in_panel(quad);
+    const Expr column_quad = panel_ * (tiling_.across * tiling_.quads) + quad_in_panel(0) + quad;
     const Expr stored_quad = b_.let("quad", min(column_quad, column_quads_ - 1));
-    for (int64_t row = 0; row < tiling_.rows; ++row)
-      store(row, stored_quad, b_.read(sums_[row * tiling_.quads + quad]),
+    for (int64_t row = 0; row < tiling_.rows; ++row) {
+      const Expr vector = sums_.read(row * math_.vectors + quad / math_.quads_in_vector);
+      store(row, stored_quad,
+            slice(vector, static_cast<int>(quad % math_.quads_in_vector) * kQuad, kQuad),
             column_quad < column_quads_);
+    }
   }
 }
 

@@ -46,7 +46,7 @@ class SpatialConv {
   static constexpr auto kKnobs = kTilingKnobs<Knobs>;
 
   static bool accepts(const Task& task) {
-    if (!is_blocked_dense_conv(task)) return false;
+    if (!is_dense_conv(task)) return false;
     const int64_t taps = window_of(task)[longest_axis(window_of(task))].taps;
     return taps <= kMostUnrolledTaps && (taps > 1 || channels_in_load(task) == 1);
   }
@@ -73,10 +73,12 @@ class SpatialConv {
   }
 
   std::vector<Knobs> candidates() const {
-    return tilings_for(pixel_shape(task_)[1 + axis_], filter_quads_, target_);
+    return tilings_for(gpu::product_types(task_), pixel_shape(task_)[1 + axis_], filter_quads_,
+                       target_);
   }
 
   std::vector<gpu::LaunchCost> costs(const Knobs& knobs) const {
+    const TileMath math = math_for(knobs);
     const WindowAxis& along = window_[axis_];
     const std::map<int64_t, Interval> lives = input_lives(knobs.rows);
     const int64_t inputs = std::ssize(lives);
@@ -91,7 +93,7 @@ class SpatialConv {
     const int64_t masks =
         2 + 2 * along.padding + overshoot * along.stride + 2 * (pixels_in_load_ - 1);
     const auto steps = static_cast<double>(element_count(steps_));
-    const double weight_loads = steps * static_cast<double>(along.taps * lanes_ * knobs.quads);
+    const double weight_loads = steps * static_cast<double>(along.taps * lanes_ * math.vectors);
     const TileWork work{
         .batch = conv_.groups,
         .row_tiles = element_count(pixel_tiles(knobs)),
@@ -100,11 +102,12 @@ class SpatialConv {
         .input_loads = steps * static_cast<double>(inputs),
         .weight_loads = weight_loads,
         .other_instructions = steps * (4 + 2.0 * inputs),
-
-        .input_registers = most_live * lanes_ * pixels_in_load_ + masks,
+        .input_registers =
+            ceil_div(most_live * lanes_ * pixels_in_load_ * math.registers_of_quad(), kQuad) +
+            masks,
         .bytes = gpu::task_bytes(task_),
         .input_bytes = static_cast<double>(task_.body.values[conv_.image].stored_bytes())};
-    return {cost_of(work, knobs, target_)};
+    return {cost_of(work, knobs, math, target_)};
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -114,20 +117,36 @@ class SpatialConv {
                              element_count(steps_), window_[axis_].taps * lanes_,
                              knobs.quads * knobs.across};
     const BufferId weights = pack_weights(access, packed_shape);
+    const TileMath math = math_for(knobs);
+    const int vector_lanes = kQuad * math.quads_in_vector;
 
     const auto compute = [&](const Coordinates& group, Coordinates first, RegisterTile& tile) {
       first[1 + axis_] = first[1 + axis_] * knobs.rows;
       first.insert(first.begin() + kChannelAxis, 0);
-      gpu::for_points(b, "step", steps_, 1, [&](const Coordinates& step) {
-        const auto weight = [&](int64_t term, int64_t quad) {
-          const Coordinates at{group[0], tile.panel(), flatten(step, steps_), term,
-                               tile.quad_in_panel(quad)};
-          return b.load(weights, ramp(flatten(at, packed_shape) * kQuad, kQuad));
-        };
-        const Coordinates source = window_source(
-            window_, first, ramp(group[0] * conv_.channels + step.back() * lanes_, lanes_),
-            std::span(step).first(window_.size()));
-        sweep(access, tile, knobs, source, weight);
+      const auto weight = [&](const Coordinates& step, const Expr& term, const Expr& vector) {
+        const Coordinates at{group[0], tile.panel(), flatten(step, steps_), term,
+                             tile.quad_in_panel(vector)};
+        return b.load(weights, ramp(flatten(at, packed_shape) * kQuad, vector_lanes));
+      };
+      const auto source = [&](const Coordinates& step, const Expr& lanes) {
+        return window_source(window_, first,
+                             group[0] * conv_.channels + step.back() * lanes_ + lanes,
+                             std::span(step).first(window_.size()));
+      };
+      tile.for_steps([&](const Coordinates& step) {
+        sweep(access, tile, math, knobs.rows, source(step, ramp(0, lanes_)),
+              [&](int64_t term, int64_t vector) { return weight(step, term, vector); });
+      });
+      tile.mend_overflows([&](const Expr& pixel, const Expr& vector) {
+        Shape terms = steps_;
+        terms.push_back(window_[axis_].taps * lanes_);
+        return gpu::sum_widened(b, terms, vector_lanes, [&](const Coordinates& at) {
+          const Coordinates step(at.begin(), at.end() - 1);
+          const Expr& term = at.back();
+          const Coordinates input =
+              moved(source(step, term % lanes_), distance(pixel, term / lanes_));
+          return std::array{access.load(conv_.image, input), weight(step, term, vector)};
+        });
       });
       tile.store([&](int64_t pixel, const Expr& quad, const Expr& sums, const Expr& is_wanted) {
         Coordinates at = moved(first, pixel);
@@ -135,11 +154,16 @@ class SpatialConv {
         access.store(at, sums, is_wanted);
       });
     };
-    RegisterTile::for_each(b, knobs, {conv_.groups}, pixel_tiles(knobs), filter_quads_, compute);
+    RegisterTile::for_each(b, knobs, math, {conv_.groups}, pixel_tiles(knobs), filter_quads_,
+                           compute);
     return {{access.finish()}};
   }
 
  private:
+  TileMath math_for(const Knobs& knobs) const {
+    return {gpu::product_types(task_), knobs, steps_, window_[axis_].taps * lanes_, target_};
+  }
+
   /// For each of a sweep's loads of inputs, the places in `tap_order_` between which it is needed.
   std::map<int64_t, Interval> input_lives(int64_t pixels) const {
     std::map<int64_t, Interval> lives;
@@ -152,7 +176,8 @@ class SpatialConv {
     return lives;
   }
 
-  int64_t distance(int64_t pixel, int64_t tap) const {
+  template <typename Index>
+  Index distance(const Index& pixel, const Index& tap) const {
     return pixel * window_[axis_].stride + tap * window_[axis_].dilation;
   }
 
@@ -168,25 +193,27 @@ class SpatialConv {
   }
 
   /// All taps along the axis, for the channels of one load. `source` is the first input's place.
-  void sweep(TaskAccess& access, RegisterTile& tile, const Knobs& knobs, const Coordinates& source,
-             const std::function<Expr(int64_t term, int64_t quad)>& weight) const {
+  void sweep(TaskAccess& access, RegisterTile& tile, const TileMath& math, int64_t pixels,
+             const Coordinates& source,
+             const std::function<Expr(int64_t term, int64_t vector)>& weight) const {
     std::map<int64_t, Expr> inputs;
     for (const int64_t tap : tap_order_) {
       std::vector<Expr> of_pixel;
-      for (int64_t pixel = 0; pixel < knobs.rows; ++pixel) {
+      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
         const int64_t load = distance(pixel, tap) / pixels_in_load_;
         if (!inputs.contains(load))
-          inputs.emplace(load, access.load(conv_.image, moved(source, ramp(load * pixels_in_load_,
-                                                                           pixels_in_load_))));
+          inputs.emplace(load, math.converted(access.load(
+                                   conv_.image,
+                                   moved(source, ramp(load * pixels_in_load_, pixels_in_load_)))));
         of_pixel.push_back(pixels_in_load_ == 1
                                ? inputs.at(load)
                                : lane_of(inputs.at(load), distance(pixel, tap) % pixels_in_load_));
       }
       for (int lane = 0; lane < lanes_; ++lane) {
-        for (int64_t quad = 0; quad < knobs.quads; ++quad) {
-          const Expr weights = weight(tap * lanes_ + lane, quad);
-          for (int64_t pixel = 0; pixel < knobs.rows; ++pixel)
-            tile.accumulate(pixel, quad, lane_of(of_pixel[pixel], lane), weights);
+        for (int64_t vector = 0; vector < math.vectors; ++vector) {
+          const Expr weights = weight(tap * lanes_ + lane, vector);
+          for (int64_t pixel = 0; pixel < pixels; ++pixel)
+            tile.accumulate(pixel, vector, lane_of(of_pixel[pixel], lane), weights);
         }
       }
     }
@@ -229,7 +256,7 @@ class SpatialConv {
 }  // namespace
 
 KernelTemplate spatial_conv() {
-  return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 1);
+  return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 2);
 }
 
 }  // namespace onnxc::mali

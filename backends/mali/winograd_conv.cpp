@@ -72,17 +72,17 @@ class RowWinograd : public gpu::WinogradStages {
   }
 
   KernelLaunch transform_inputs() const {
-    return for_each_row(inputs, winograd.side(),
-                        [&](TaskAccess& access, int64_t row, const Expr& quad, const Expr& tile) {
-                          const Coordinates first = corner(tile, ramp(quad * kQuad, kQuad));
-                          const std::vector<Expr> values = winograd.transform_input_row(
-                              access.builder(), row, [&](int64_t y, int64_t x) {
-                                return load_pixel(access, first, y, x);
-                              });
-                          for (int64_t position = row * winograd.side(); const Expr& value : values)
-                            access.builder().store(inputs.buffer(access, true),
-                                                   inputs.at(position++, quad, tile), value);
-                        });
+    return for_each_row(
+        inputs, winograd.side(),
+        [&](TaskAccess& access, int64_t row, const Expr& quad, const Expr& tile) {
+          const Coordinates first = corner(tile, ramp(quad * kQuad, kQuad));
+          const std::vector<Expr> values = winograd.transform_input_row(
+              access.builder(), row,
+              [&](int64_t y, int64_t x) { return load_pixel(access, first, y, x); });
+          for (int64_t position = row * winograd.side(); const Expr& value : values)
+            access.builder().store(inputs.buffer(access, true), inputs.at(position++, quad, tile),
+                                   as_input(value));
+        });
   }
 
   KernelLaunch transform_products() const {
@@ -111,7 +111,7 @@ class RegisterWinogradConv {
   static constexpr auto kKnobs =
       with_knob<Knobs>(kTilingKnobs<Knobs>, {&Knobs::large_tiles, {"large_tiles", 0, 1}});
 
-  static bool accepts(const Task& task) { return gpu::WinogradStages::accepts(task); }
+  static bool accepts(const Task& task) { return gpu::WinogradStages::suits(task); }
 
   RegisterWinogradConv(const Task& task, const Target& target)
       : plans_{RowWinograd(task, target, 2), RowWinograd(task, target, 4)} {}
@@ -139,7 +139,7 @@ class RegisterWinogradConv {
 }  // namespace
 
 KernelTemplate winograd_conv() {
-  return gpu::make_gpu_template<RegisterWinogradConv>("mali_winograd", 1);
+  return gpu::make_gpu_template<RegisterWinogradConv>("mali_winograd", 2);
 }
 
 }  // namespace onnxc::mali
