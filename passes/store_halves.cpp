@@ -1,6 +1,7 @@
 #include "passes/store_halves.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "ir/coordinates.h"
 #include "passes/widen_halves.h"
@@ -27,20 +28,24 @@ class HalfChooser {
         graph_(program.graph),
         target_(target),
         options_(options),
-        is_half_(graph_.values.size()) {}
+        is_half_(graph_.values.size()),
+        hazards_(graph_.values.size()) {}
 
   PerValue<bool> run(std::vector<UnfitWeights>& unfit) {
     if (!propose()) return is_half_;
     for (const Port& output : graph_.outputs) is_half_[output.value] = false;
     for (const Task& task : program_.tasks) rule_out_if_kept(task);
     rule_out_unfit_weights(unfit);
-    const PerValue<bool> hazards = find_half_hazards(graph_);
-    for (ValueId id : graph_.value_ids()) is_half_[id] &= !hazards[id];
+    hazards_ = find_half_hazards(graph_);
+    for (ValueId id : graph_.value_ids()) is_half_[id] &= !hazards_[id];
     for (const Node& node : graph_.nodes) rule_out_around(node);
     while (rule_out_through_views()) {
     }
     return is_half_;
   }
+
+  /// After `run`.
+  bool is_hazard(ValueId id) const { return hazards_[id]; }
 
  private:
   bool is_constant(ValueId id) const { return graph_.values[id].constant.has_value(); }
@@ -129,6 +134,7 @@ class HalfChooser {
   const Target& target_;
   const PrecisionOptions& options_;
   PerValue<bool> is_half_;
+  PerValue<bool> hazards_;
 };
 
 Tensor to_halves(const Tensor& floats) {
@@ -143,6 +149,10 @@ Expr with_widened_reads(const Expr& body, const Node& node, const PerValue<bool>
     if (read == nullptr || !is_half[node.inputs[read->input]]) return std::nullopt;
     return cast(element(read->input, Float16, at), Float32);
   });
+}
+
+Node rounding(const Graph& graph, ValueId from, ValueId to) {
+  return {Map{cast(element(0, Float32, axis_symbols(graph.shape(from))), Float16)}, {from}, to};
 }
 
 /// Gives the marked values the type Float16, and their makers and readers the Casts for that.
@@ -164,8 +174,7 @@ void retype(Graph& graph, const PerValue<bool>& is_half) {
     const ValueId unrounded = node.output;
     graph.nodes.push_back(std::move(node));
     if (!needs_rounding) continue;
-    const Coordinates at = axis_symbols(graph.shape(result));
-    graph.nodes.push_back({Map{cast(element(0, Float32, at), Float16)}, {unrounded}, result});
+    graph.nodes.push_back(rounding(graph, unrounded, result));
   }
 }
 
@@ -179,17 +188,43 @@ void retype_body(Task& task, const Graph& graph, const PerValue<bool>& is_half) 
   retype(task.body, inner);
 }
 
+/// The graph's input, if the task is a convolution of it by Float16 weights.
+std::optional<ValueId> convolved_input(const Task& task, const Graph& graph) {
+  const Node& first = task.body.nodes.front();
+  if (!first.is<Conv>() || task.body.type(first.inputs[0]).element != Float32 ||
+      task.body.type(first.inputs[1]).element != Float16)
+    return std::nullopt;
+  const ValueId image = task.inputs.front();
+  return std::ranges::count(graph.inputs, image, &Port::value) > 0 ? std::optional(image)
+                                                                   : std::nullopt;
+}
+
+/// Puts a Map before the convolution, so that both its factors are Float16.
+void round_image_on_loading(Graph& body) {
+  const ValueId image = body.nodes.front().inputs[0];
+  const ValueId rounded = body.values.add({{Float16, body.shape(image)}});
+  body.nodes.front().inputs[0] = rounded;
+  body.nodes.insert(body.nodes.begin(), rounding(body, image, rounded));
+}
+
 }  // namespace
 
 std::vector<UnfitWeights> store_halves(TaskGraph& program, const Target& target,
                                        const PrecisionOptions& options) {
   std::vector<UnfitWeights> unfit;
-  const PerValue<bool> is_half = HalfChooser(program, target, options).run(unfit);
+  HalfChooser chooser(program, target, options);
+  const PerValue<bool> is_half = chooser.run(unfit);
   Graph& graph = program.graph;
   for (ValueId id : graph.value_ids())
     if (std::optional<Tensor>& constant = graph.values[id].constant; constant && is_half[id])
       constant = to_halves(*constant);
-  for (Task& task : program.tasks) retype_body(task, graph, is_half);
+  for (Task& task : program.tasks) {
+    retype_body(task, graph, is_half);
+    // On a GPU, a first layer in Float32 would take a quarter of a ResNet-18's multiply-adds.
+    if (!target.gpu || !target.computes_halves()) continue;
+    const std::optional<ValueId> image = convolved_input(task, graph);
+    if (image && !chooser.is_hazard(*image)) round_image_on_loading(task.body);
+  }
   retype(graph, is_half);
   return unfit;
 }

@@ -23,6 +23,7 @@ struct UnfitWeights {
 /// Afterwards a Conv, MatMul or Pool may have Float16 inputs, in any mix with Float32 ones. Maps
 /// and Reduces widen what they read, and a task's last Map rounds. The graph's inputs and outputs,
 /// the tensors of irregular nodes and small constants such as biases and scales keep their types.
+/// For a GPU that computes halves, a Conv of a graph's input gets a Map before it that rounds.
 std::vector<UnfitWeights> store_halves(TaskGraph& program, const Target& target,
                                        const PrecisionOptions& options);
 

@@ -122,7 +122,7 @@ class WinogradConv {
   static constexpr auto kKnobs =
       with_knob<Knobs>(TiledProduct::kKnobsOf<Knobs>, {&Knobs::large_tiles, {"large_tiles", 0, 1}});
 
-  static bool accepts(const Task& task) { return WinogradStages::suits(task); }
+  static bool accepts(const Task& task) { return WinogradStages::accepts(task); }
 
   WinogradConv(const Task& task, const Target& target)
       : plans_{WinogradPlan(task, target, 2), WinogradPlan(task, target, 4)} {}

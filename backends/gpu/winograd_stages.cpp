@@ -20,7 +20,7 @@ double bytes_past_cache(const Stage& stage, const Target& target) {
 
 }  // namespace
 
-bool WinogradStages::suits(const Task& task) {
+bool WinogradStages::accepts(const Task& task) {
   if (!is_dense_conv(task) || product_types(task).sum != ElementType::Float32) return false;
   const ConvGeometry conv(task);
   const auto is_plain_3 = [](const WindowAxis& axis) {

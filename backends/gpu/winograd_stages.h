@@ -41,9 +41,7 @@ struct Stage {
 /// What the launches share, with one size of tile.
 struct WinogradStages {
   /// Whether the method suits the task, whose factors may be Float16.
-  static bool suits(const Task& task);
-  /// The same, for Float32 alone.
-  static bool accepts(const Task& task) { return suits(task) && has_float_anchor<Conv>(task); }
+  static bool accepts(const Task& task);
 
   WinogradStages(const Task& task, const Target& target, int64_t outputs);
 

@@ -111,7 +111,7 @@ class RegisterWinogradConv {
   static constexpr auto kKnobs =
       with_knob<Knobs>(kTilingKnobs<Knobs>, {&Knobs::large_tiles, {"large_tiles", 0, 1}});
 
-  static bool accepts(const Task& task) { return gpu::WinogradStages::suits(task); }
+  static bool accepts(const Task& task) { return gpu::WinogradStages::accepts(task); }
 
   RegisterWinogradConv(const Task& task, const Target& target)
       : plans_{RowWinograd(task, target, 2), RowWinograd(task, target, 4)} {}

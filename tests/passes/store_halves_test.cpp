@@ -184,6 +184,16 @@ TEST_F(StoreHalves, AFloat16ModelKeepsItsOwnFloat32Parts) {
   EXPECT_EQ(count_of(program.tasks[0].key(), " * "), 0) << "the scale is folded into the weights";
 }
 
+TEST_F(StoreHalves, OnlyAGpuThatComputesHalvesRoundsTheInput) {
+  const Graph graph = net.finish({net.conv(net.input({1, 3, 5, 5}), 8, 3)});
+  for (const std::string name : {"cuda:sm_53", "cuda:sm_61"}) {
+    target = *find_target(name);
+    const Task task = lowered(graph).tasks.at(0);
+    EXPECT_EQ(task.body.type(task.anchor()->inputs[0]).element,
+              name == "cuda:sm_53" ? Float16 : Float32);
+  }
+}
+
 TEST_F(StoreHalves, AConcatThatWouldBeMisalignedOnAGpuStaysFloat32) {
   target = *find_target("cuda");
   const ValueId x = net.input({1, 4, 3, 3});
