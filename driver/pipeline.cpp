@@ -32,15 +32,32 @@ uint64_t weight_bytes(const Graph& graph) {
   return bytes;
 }
 
+constexpr double kDefaultMaxSize = 2.5;
+
 /// How many bytes the weights of all variants may grow by.
-int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes,
-                      const CompileOptions& options) {
+int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes, double max_size,
+                      size_t variants) {
   constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
   // The passes may have widened the weights, which uses up room, or halved them, which halves it.
   const auto held = static_cast<double>(weight_bytes(program.graph));
-  const double room = options.max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
+  const double room = max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
   return static_cast<int64_t>(
-      std::clamp(kShareOfWeights * room * static_cast<double>(options.imports.size()), 0.0, 1e18));
+      std::clamp(kShareOfWeights * room * static_cast<double>(variants), 0.0, 1e18));
+}
+
+/// How many times its weights the untuned fp32 artifact of `graph` holds. Held to that, an fp16
+/// artifact is half the size, whatever its estimates make of Winograd's method.
+double growth_in_fp32(Graph graph, const Target& target, int threads) {
+  const uint64_t imported_bytes = weight_bytes(graph);
+  StageLog stages;
+  const TaskGraph program = optimize(std::move(graph), target, stages, {Precision::Fp32});
+  std::vector<Workload> workloads = find_workloads(program, target, threads);
+  share_weight_budget(workloads, weight_budget(program, imported_bytes, kDefaultMaxSize, 1));
+  int64_t extra_bytes = 0;
+  for (const Workload& workload : workloads)
+    extra_bytes += extra_weight_bytes(workload, workload.fallback().config, target);
+  return 1 + static_cast<double>(extra_bytes) /
+                 std::max(static_cast<double>(weight_bytes(program.graph)), 1.0);
 }
 
 /// The thread count to tune for, and that records should be for; nothing if any will do.
@@ -148,6 +165,11 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   throw_if_interrupted();
   StageLog stages(options.dump_folder);
 
+  // The fallbacks depend on the flags and the target alone, so that a build with the device
+  // unplugged gives the same bytes.
+  const int fallback_threads = options.threads.value_or(target.cores);
+  std::optional<double> max_size = options.max_size;
+
   std::vector<ModelVariant> variants;
   uint64_t imported_bytes = 0;
   std::vector<std::string> node_names;
@@ -157,6 +179,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
         first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
     stages.finished("import", graph);
     imported_bytes = weight_bytes(graph);
+    if (!max_size && options.precision.precision == Precision::Fp16)
+      max_size = growth_in_fp32(graph, target, fallback_threads);
     gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
     variants.push_back({optimize(std::move(graph), target, stages, options.precision, &unfit),
@@ -166,16 +190,13 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   check_kept_patterns(options.precision, std::move(node_names));
   warn_of_unfit_weights(unfit, console);
   const TaskGraph program = all_tasks(variants);
-  const int64_t budget = weight_budget(program, imported_bytes, options);
+  const int64_t budget =
+      weight_budget(program, imported_bytes, max_size.value_or(kDefaultMaxSize), variants.size());
 
   const std::optional<int> threads = wanted_threads(options, resolved);
   if (options.tune) tune_program(variants, program, budget, resolved, *threads, options, console);
 
-  // The fallbacks depend on the flags and the target alone, so that a build with the device
-  // unplugged gives the same bytes.
-  std::vector<Workload> workloads =
-      find_workloads(program, target, options.threads.value_or(target.cores));
-
+  std::vector<Workload> workloads = find_workloads(program, target, fallback_threads);
   share_weight_budget(workloads, budget);
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,

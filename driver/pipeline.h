@@ -36,8 +36,9 @@ struct CompileOptions {
   std::optional<std::filesystem::path> log;
   bool strict = false;
   PrecisionOptions precision;
-  /// How many times larger than its model an artifact may become for speed's sake.
-  double max_size = 2.5;
+  /// How many times larger than its model an artifact may become for speed's sake. By default 2.5,
+  /// or under `--precision fp16` as many times as the fp32 artifact would.
+  std::optional<double> max_size;
   std::optional<std::filesystem::path> dump_folder;
   /// Shown in the warning about untuned tasks.
   std::string tuning_command;

@@ -50,7 +50,7 @@ def export(model: Path, photo: Path) -> None:
 
 def compile_and_run(model: Path, photo: Path, precision: str, args: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        build = [model, "--target", args.target, "--max-size", args.max_size, "-o", "model.tar"]
+        build = [model, "--target", args.target, "-o", "model.tar"]
         run = ["run", "model.tar", "--input", photo, "--output-dir", ".", "--device", args.device]
         for words in ([*build, "--precision", precision], run):
             command = [args.onnxc.resolve(), *words]
@@ -67,7 +67,6 @@ def main() -> None:
     add("--onnxc", type=Path, default=ROOT / "build/bin/onnxc", help="default: build/bin/onnxc")
     add("--target", default="host", help="default: host")
     add("--device", default="local", help="with absolute paths; default: local")
-    add("--max-size", default="2.5", help="default: 2.5")
     args = parser.parse_args()
 
     folder = ROOT / "build/checked-models"

@@ -4,7 +4,7 @@
 
 #include "driver/files.h"
 #include "driver/npy.h"
-#include "tests/support/graphs.h"
+#include "runtime/format/artifact.h"
 #include "tests/support/shell.h"
 
 namespace onnxc::test {
@@ -69,15 +69,14 @@ TEST_F(PrecisionFlags, TuningRecordsServeOnlyTheirOwnPrecision) {
   EXPECT_EQ(count_of(said_by("onnxc inspect m.tar"), "measured"), 0);
 }
 
-TEST_F(PrecisionFlags, HalfWeightsAreHalfTheSizeWithinAnyBudget) {
-  for (const std::string flags : {" --max-size 1", " --target mali --max-size 1.5"}) {
-    const std::string compile = "onnxc " + bundled("squeezenet1_1.onnx") + flags;
-    said_by(compile + " --precision fp16 -o half.tar");
-    const double budget = flags.ends_with("1") ? 1 : 1.5;
-    EXPECT_LT(file_size(workspace / "half.tar"),
-              (budget / 2 + 0.1) *
-                  static_cast<double>(std::filesystem::file_size(bundled("squeezenet1_1.onnx"))));
-  }
+TEST_F(PrecisionFlags, WeightsTakeHalfOfFp32sUnlessMoreIsAllowed) {
+  const auto weight_bytes = [&](const std::string& flags) {
+    said_by("onnxc -o m.tar --target opencl " + bundled("squeezenet1_1.onnx") + flags);
+    return static_cast<double>(runtime::load_artifact(workspace / "m.tar").weights.view.size());
+  };
+  const double halved = weight_bytes(" --precision fp16");
+  EXPECT_LT(halved, 0.505 * weight_bytes(""));  // Biases stay fp32.
+  EXPECT_GT(weight_bytes(" --precision fp16 --max-size 4"), halved);
 }
 
 }  // namespace
