@@ -86,13 +86,22 @@ int64_t extra_weight_bytes_of(const T& instance, const typename T::Knobs& knobs)
   return 0;
 }
 
+template <typename T>
+std::vector<typename T::Knobs> candidates_of(const T& instance, int threads) {
+  if constexpr (requires { instance.candidates(threads); }) {
+    return instance.candidates(threads);
+  } else {
+    return instance.candidates();
+  }
+}
+
 /// Makes a KernelTemplate of a class `T` that has:
 ///
 ///     struct Knobs { ... };                      // Plain int64_t members.
 ///     static constexpr std::array kKnobs{...};   // A Knob for each of them.
 ///     static bool accepts(const Task&);
 ///     T(const Task&, const Target&);
-///     std::vector<Knobs> candidates() const;     // From the hardware, whatever the thread count.
+///     std::vector<Knobs> candidates() const;     // From the hardware. It may take `int threads`.
 ///     double cycles(const Knobs&, int threads) const;
 ///     LoweredTask lower(const Knobs&) const;
 ///     int64_t extra_weight_bytes(const Knobs&) const;   // Only if there can be any.
@@ -104,7 +113,7 @@ KernelTemplate make_template(std::string_view name, int version) {
   result.candidates = [name](const Task& task, const Target& target, int threads) {
     const T instance(task, target);
     std::vector<Candidate> candidates;
-    for (const typename T::Knobs& knobs : instance.candidates()) {
+    for (const typename T::Knobs& knobs : candidates_of(instance, threads)) {
       Candidate candidate{{std::string(name), {}},
                           instance.cycles(knobs, threads) / (target.gigahertz * 1e9),
                           extra_weight_bytes_of(instance, knobs)};

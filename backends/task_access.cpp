@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/vector_math.h"
 #include "ir/coordinates.h"
 
 namespace onnxc {
@@ -28,6 +27,13 @@ Address locate(const Value& value, Coordinates at) {
   return {flatten(at, stored), is_inside(at, stored)};
 }
 
+Address locate_in_part(const Value& part, const TaskAccess::Place& place, Coordinates at) {
+  const Coordinates placed = place(at);
+  for (size_t axis = 0; axis < at.size(); ++axis)
+    if (placed[axis] != at[axis]) at[axis] = 0;
+  return {locate(part, placed).offsets, locate(part, at).inside};
+}
+
 Buffer buffer_for(std::string name, const Value& value, bool writable) {
   return {std::move(name), value.type.element, stored_type(value.type, value.layout).size(),
           MemorySpace::Argument, writable};
@@ -39,7 +45,11 @@ TaskAccess::TaskAccess(KernelBuilder& builder, const Task& task)
     : b_(builder),
       task_(task),
       uses_(task.body),
+      math_(builder),
       output_buffer_(add_argument(buffer_for("output", task.result(), true), OutputArgument{})) {}
+
+TaskAccess::TaskAccess(TaskAccess& whole, const Task& stage)
+    : b_(whole.b_), task_(stage), whole_(&whole), uses_(stage.body), math_(whole.b_) {}
 
 Expr TaskAccess::load(ValueId value, const Coordinates& at) {
   computed_.clear();
@@ -76,12 +86,55 @@ void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_
   const Value& output = task_.result();
   if (output.layout.is_blocked())
     result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
-  const Address address = locate(output, at);
-  b_.store(output_buffer_, address.offsets, result, address.inside & is_wanted);
+  if (whole_ != nullptr) return whole_->write(task_.output, at, result, is_wanted);
+  write(task_.body.outputs.front().value, at, result, is_wanted);
+}
+
+Expr TaskAccess::read(ValueId value, const Coordinates& at) {
+  if (whole_ != nullptr) return whole_->load(task_.inputs[position_of(value)], at);
+  const Value& source = task_.body.values[value];
+  const auto kept = kept_.find(value);
+  if (kept == kept_.end()) {
+    const Address address = locate(source, at);
+    return b_.load(buffer_of(value), address.offsets, address.inside);
+  }
+  const KeptPart& part = kept->second;
+  const Address address = locate_in_part(part.tensor, part.place, at);
+  // What lies beyond the value's own end holds anything.
+  const Coordinates placed = part.place(at);
+  Expr is_element = boolean(true);
+  for (size_t axis = 0; axis < at.size(); ++axis)
+    if (placed[axis] == at[axis] && part.tensor.type.shape[axis] > source.type.shape[axis])
+      is_element = is_element & (at[axis] < source.type.shape[axis]);
+  return select(is_element, b_.load(part.buffer, address.offsets, address.inside),
+                literal(source.type.element, 0));
+}
+
+void TaskAccess::write(ValueId value, const Coordinates& at, const Expr& element,
+                       const Expr& is_wanted) {
+  const auto kept = kept_.find(value);
+  const bool is_kept = kept != kept_.end();
+  check(is_kept || value == task_.body.outputs.front().value, "a stage's result has a place");
+  const Address address = is_kept ? locate_in_part(kept->second.tensor, kept->second.place, at)
+                                  : locate(task_.result(), at);
+  b_.store(is_kept ? kept->second.buffer : output_buffer_, address.offsets, element,
+           address.inside & is_wanted);
+}
+
+void TaskAccess::keep(ValueId value, const Shape& part, Place place) {
+  const Value& whole = task_.body.values[value];
+  const Value tensor{{whole.type.element, part}, whole.layout, std::nullopt};
+  const auto [kept, is_new] = kept_.try_emplace(value, KeptPart{{}, tensor, {}});
+  check(kept->second.tensor.type == tensor.type, "a kept part keeps its shape");
+  kept->second.place = std::move(place);
+  if (!is_new) return;
+  Buffer buffer = buffer_for(fmt::format("part{}", kept_.size()), tensor, true);
+  buffer.space = MemorySpace::Scratch;
+  kept->second.buffer = b_.add_buffer(std::move(buffer));
 }
 
 Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
-  const Node* producer = uses_.producer(value);
+  const Node* producer = kept_.contains(value) ? nullptr : uses_.producer(value);
   const bool is_anchor = producer != nullptr && !producer->is<Map>();
   for (const Computed& known : computed_)
     if (known.value == value && (is_anchor || known.at == at)) return known.element;
@@ -94,8 +147,7 @@ Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
     element = select(is_stored ? boolean(true) : is_inside(at, source.type.shape),
                      substitute(*producer, *producer->body(), at), element);
   } else if (source.type.size() > 0) {
-    const Address address = locate(source, at);
-    element = b_.load(buffer_of(value), address.offsets, address.inside);
+    element = read(value, at);
   }
   computed_.push_back({value, at, element});
   return element;
@@ -105,19 +157,19 @@ Expr TaskAccess::substitute(const Node& node, const Expr& formula, const Coordin
   return rewrite(formula,
                  [&](const Expr& expr, const std::vector<Expr>& operands) -> std::optional<Expr> {
                    if (const auto* axis = expr.as<Symbol>()) return axes.at(axis->id);
-                   if (const std::optional<Expr> exponent = exponent_of_logistic(expr))
-                     return expand_logistic(substitute(node, *exponent, axes));
                    if (const auto* operation = expr.as<Operation>())
-                     return expand_math(b_, operation->op, operands);
-                   const auto* read = expr.as<Element>();
-                   if (read == nullptr) return std::nullopt;
-                   return element_of(node.inputs[read->input], operands);
+                     return math_.expand(operation->op, operands);
+                   const auto* wanted = expr.as<Element>();
+                   if (wanted == nullptr) return std::nullopt;
+                   return element_of(node.inputs[wanted->input], operands);
                  });
 }
 
 BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack,
                             std::optional<ElementType> element) {
   check(task_.body.values[value].constant.has_value(), "only constants are packed");
+  if (whole_ != nullptr)
+    return whole_->packed(task_.inputs[position_of(value)], size, std::move(pack), element);
   return add_argument({"weights", element.value_or(task_.body.type(value).element), size},
                       InputArgument{position_of(value), std::move(pack)});
 }

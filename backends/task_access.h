@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/lowered_task.h"
+#include "backends/vector_math.h"
 #include "ir/kernel_builder.h"
 #include "ir/task.h"
 
@@ -18,7 +19,12 @@ namespace onnxc {
 /// the coordinates do not rule it out.
 class TaskAccess {
  public:
+  /// Where an element lies within the part of its tensor that is kept.
+  using Place = std::function<Coordinates(Coordinates at)>;
+
   TaskAccess(KernelBuilder& builder, const Task& task);
+  /// For one of the tasks that `whole`'s task splits into. Its tensors are reached through `whole`.
+  TaskAccess(TaskAccess& whole, const Task& stage);
 
   KernelBuilder& builder() { return b_; }
   const Task& task() const { return task_; }
@@ -52,6 +58,12 @@ class TaskAccess {
   BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
                    ElementType element = ElementType::Float32);
 
+  /// From now on the result `value` of a stage is stored to, and loaded from, a tensor of the shape
+  /// `part` in the thread's own memory. Coordinates that `place` changes must land inside it; the
+  /// others are checked as ever. An axis may be longer than the value's, which saves masks.
+  /// A later call for the value gives it another place in the same memory.
+  void keep(ValueId value, const Shape& part, Place place);
+
   /// The kernel built so far, with its arguments.
   KernelLaunch finish();
 
@@ -62,6 +74,14 @@ class TaskAccess {
     Expr element;
   };
 
+  struct KeptPart {
+    BufferId buffer;
+    Value tensor;
+    Place place;
+  };
+
+  Expr read(ValueId value, const Coordinates& at);
+  void write(ValueId value, const Coordinates& at, const Expr& element, const Expr& is_wanted);
   Expr element_of(ValueId value, const Coordinates& at);
   Expr substitute(const Node& node, const Expr& formula, const Coordinates& axes);
   BufferId buffer_of(ValueId input);
@@ -70,11 +90,14 @@ class TaskAccess {
 
   KernelBuilder& b_;
   const Task& task_;
+  TaskAccess* whole_ = nullptr;
   Uses uses_;
+  MathExpander math_;
+  std::map<ValueId, KeptPart> kept_;
   std::vector<LaunchArgument> arguments_;
   std::map<ValueId, BufferId> input_buffers_;
   std::map<int64_t, BufferId> scratch_buffers_;
-  BufferId output_buffer_;
+  BufferId output_buffer_{};
   /// The elements that the current load or store has needed so far.
   std::vector<Computed> computed_;
   /// Where the current store is. It drops lanes outside the output, so Maps need not zero them.

@@ -152,22 +152,32 @@ Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
   return select(is_defined, with_sign_of(b.read(rest), x), kRealNaN);
 }
 
-}  // namespace
-
-std::optional<Expr> exponent_of_logistic(const Expr& expr) {
-  const Expr one = literal(ElementType::Float32, 1);
-  if (!expr.is(Op::Div) || expr.operand(0) != one || !expr.operand(1).is(Op::Add))
-    return std::nullopt;
-  const Expr& sum = expr.operand(1);
-  for (const int side : {0, 1})
-    if (sum.operand(side).is(Op::Exp) && sum.operand(1 - side) == one)
-      return sum.operand(side).operand(0);
-  return std::nullopt;
+/// Its error is absolute, so it needs no second formula near zero. Two short chains and a division
+/// also leave a core far less to wait for than `single_erf` does.
+Expr one_plus_erf(const Expr& x) {
+  // Beyond the fit's end the quotient grows with x, until the clamp holds it at exactly 1.
+  const Expr square = min(x * x, 3.75 * 3.75);
+  const Expr above =
+      polynomial(square, {1.12837791, 0.295052081, 0.0645539761, 0.00775209675, 0.000284204667});
+  const Expr below = polynomial(
+      square, {1, 0.594801664, 0.155530646, 0.0229532812, 0.00196614396, 1.69870927e-05});
+  return clamp(mul_add(x, above / below, 1), 0, 2);
 }
 
-Expr expand_logistic(const Expr& exponent) { return 1 / one_plus_exp(clamp(exponent, -87, 89), 1); }
+/// Exporters divide GELU's argument by the root of 2. A product is as good for an absolute bound.
+Expr without_division(const Expr& x) {
+  const std::optional<Scalar> divisor = x.is(Op::Div) ? x.operand(1).constant() : std::nullopt;
+  const bool is_moderate = divisor && divisor->real() > 1e-9 && divisor->real() < 1e9;
+  return is_moderate ? x.operand(0) * (1 / divisor->real()) : x;
+}
 
-std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
+Expr over_one_plus_exp(double numerator, const Expr& x) {
+  return numerator / one_plus_exp(clamp(x, -87, 89), 1);
+}
+
+bool is_single_one(const Expr& x) { return is_single(x) && x.constant() == Scalar::from_real(1); }
+
+std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
   const Expr& x = operands[0];
   if (!is_float(x.element())) return std::nullopt;
   switch (op) {
@@ -182,6 +192,35 @@ std::optional<Expr> expand_math(KernelBuilder& b, Op op, const std::vector<Expr>
     case Op::Rem: return expand_remainder(b, x, operands[1]);
     default: return std::nullopt;
   }
+}
+
+}  // namespace
+
+std::optional<Expr> MathExpander::expand(Op op, const std::vector<Expr>& operands) {
+  if (op == Op::Add && is_single_one(operands[0])) return expand_one_plus(operands[1]);
+  if (op == Op::Add && is_single_one(operands[1])) return expand_one_plus(operands[0]);
+  if (op == Op::Div && is_single_one(operands[0])) {
+    const Meaning* divisor = meaning_of(operands[1]);
+    if (divisor != nullptr && divisor->plus_one) return over_one_plus_exp(1, divisor->argument);
+  }
+  std::optional<Expr> expanded = expand_function(b_, op, operands);
+  if (expanded) meanings_.try_emplace(*expanded, Meaning{op, operands[0]});
+  return expanded;
+}
+
+std::optional<Expr> MathExpander::expand_one_plus(const Expr& term) {
+  const Meaning* meaning = meaning_of(term);
+  if (meaning == nullptr || meaning->plus_one) return std::nullopt;
+  const Expr x = meaning->argument;
+  if (meaning->function == Op::Erf) return one_plus_erf(without_division(x));
+  if (meaning->function == Op::Tanh) return over_one_plus_exp(2, x * -2);
+  if (meaning->function != Op::Exp) return std::nullopt;
+  return meanings_.try_emplace(term + 1, Meaning{Op::Exp, x, true}).first->first;
+}
+
+const MathExpander::Meaning* MathExpander::meaning_of(const Expr& expanded) const {
+  const auto found = meanings_.find(expanded);
+  return found == meanings_.end() ? nullptr : &found->second;
 }
 
 }  // namespace onnxc

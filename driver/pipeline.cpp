@@ -7,11 +7,13 @@
 #include "driver/precision_messages.h"
 #include "driver/proof.h"
 #include "driver/resolve_target.h"
+#include "passes/chain_moves.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_padding.h"
 #include "passes/fuse_tasks.h"
+#include "passes/join_tasks.h"
 #include "passes/lower_quantization.h"
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
@@ -145,11 +147,15 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
   run("choose-layouts", [&](Graph& changed) {
     choose_layouts(changed, target, image_storage_type(changed, precision));
   });
+  run("chain-moves", chain_moves);
   run("make-views", [&](Graph& changed) { make_views(changed, target); });
 
   TaskGraph program = fuse_tasks(std::move(graph));
+  if (!target.gpu) join_row_tasks(program);
   stages.finished("fuse-tasks", program);
   const std::vector<UnfitWeights> kept = store_halves(program, target, precision);
+  // Only now, so that the convolutions within keep their Float16 factors.
+  if (!target.gpu) join_line_tasks(program);
   stages.finished("store-halves", program);
   if (unfit != nullptr) std::ranges::copy(kept, std::back_inserter(*unfit));
   return program;

@@ -3,16 +3,72 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "ir/printer.h"
 
 namespace onnxc {
+namespace {
+
+std::string name_of_task(const std::vector<const Node*>& nodes) {
+  constexpr size_t kMostParts = 5;
+  constexpr size_t kLongestName = 60;  // Some OpenCL drivers name files after kernels.
+  // Beside several heavy nodes, the moving of data says little.
+  const bool is_joined =
+      std::ranges::count_if(nodes, [](const Node* node) { return !node->is<Map>(); }) > 1;
+  std::vector<std::string> parts;
+  for (const Node* node : nodes) {
+    if (is_joined && node->is<Map>() && node->body()->as<Element>() != nullptr) continue;
+    const std::string& label = node->origin.label;
+    if (!label.empty() && parts.size() < kMostParts &&
+        std::ranges::find(parts, label) == parts.end())
+      parts.push_back(label);
+  }
+  std::string name;
+  for (const std::string& part : parts) name += (name.empty() ? "" : "_") + part;
+  return name.empty() ? "copy" : name.substr(0, kLongestName);
+}
+
+}  // namespace
+
+Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {
+  Task task{.name = name_of_task(nodes), .output = nodes.back()->output};
+  std::map<ValueId, ValueId> inner;
+  for (const Node* node : nodes) {
+    Node copy = *node;
+    for (ValueId& input : copy.inputs) {
+      if (!inner.contains(input)) {
+        inner[input] = task.body.values.add(graph.values[input]);
+        task.body.inputs.push_back({"", inner[input]});
+        task.inputs.push_back(input);
+      }
+      input = inner[input];
+    }
+    copy.output = inner[node->output] = task.body.values.add(graph.values[node->output]);
+    task.body.nodes.push_back(std::move(copy));
+  }
+  task.body.outputs.push_back({"", inner[task.output]});
+  return task;
+}
 
 const Node* Task::anchor() const {
+  if (!stages.empty()) return nullptr;
   const auto found =
       std::ranges::find_if(body.nodes, [](const Node& node) { return !node.is<Map>(); });
   return found == body.nodes.end() ? nullptr : &*found;
+}
+
+std::vector<Task> Task::split() const {
+  std::vector<Task> parts;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const size_t end = stage + 1 < stages.size() ? stages[stage + 1].first_node : body.nodes.size();
+    std::vector<const Node*> nodes;
+    for (size_t node = stages[stage].first_node; node < end; ++node)
+      nodes.push_back(&body.nodes[node]);
+    parts.push_back(make_task(body, nodes));
+  }
+  return parts;
 }
 
 std::vector<std::string> Task::onnx_nodes() const {
@@ -25,6 +81,11 @@ std::vector<std::string> Task::onnx_nodes() const {
 }
 
 int64_t Task::flops() const {
+  if (!stages.empty()) {
+    int64_t total = 0;
+    for (const Task& stage : split()) total += stage.flops();
+    return total;
+  }
   const int64_t outputs = result().type.size();
   const Node* heavy = anchor();
   if (heavy == nullptr) return outputs;

@@ -7,11 +7,19 @@
 
 namespace onnxc {
 
-/// A small subgraph that becomes one kernel: at most one heavy node, its anchor, with Maps before
-/// and after it. Only its inputs and its output are in memory.
+/// A part of a task that was joined from several. It is what one of those was.
+struct Stage {
+  size_t first_node = 0;  ///< In the task's body. It runs up to the next stage's.
+  /// If the stages share rows: the axes of its result that number them, in the same order for all.
+  /// A row of it needs only the same row of the stages before. Axes of extent 1 are left out.
+  std::vector<int> row_axes;
+};
+
+/// A small subgraph that is compiled as one. Only its inputs and its output are in memory.
 ///
-/// The Maps after the anchor read it pointwise, so the anchor has the output's shape. Only a Reduce
-/// has Maps before it, and an irregular node has none at all.
+/// Most have at most one heavy node, their anchor. The Maps after it read it pointwise, so it has
+/// the output's shape. A Reduce may have any Maps before it, a Conv one that rounds its image, and
+/// an irregular node has none at all. On a CPU, several such tasks can be joined as stages of one.
 struct Task {
   std::string name;  ///< What it holds: "conv2d_add_relu".
   /// Has one output. Its inputs include the constants that it reads, which keep their data.
@@ -19,9 +27,13 @@ struct Task {
   /// The values of the model's graph that the body's inputs and output stand for.
   std::vector<ValueId> inputs;
   ValueId output{};
+  /// In running order; empty unless the task was joined from several.
+  std::vector<Stage> stages;
 
-  /// Null if the task holds only Maps.
+  /// Null if the task holds only Maps, or has stages.
   const Node* anchor() const;
+  /// Each stage as a task, whose inputs and output are values of this one's body.
+  std::vector<Task> split() const;
   const Value& result() const { return body.values[body.outputs.front().value]; }
   std::vector<std::string> onnx_nodes() const;
   /// Two for each multiply-add of a Conv or MatMul, else one for each term or element.
@@ -30,6 +42,9 @@ struct Task {
   /// with equal keys share a kernel and their tuning records.
   std::string key() const;
 };
+
+/// The task of some nodes of `graph`, given in running order. The last one gives its output.
+Task make_task(const Graph& graph, const std::vector<const Node*>& nodes);
 
 /// Whether a kernel around `anchor` visits the padding lanes of a blocked output. Those of a plain
 /// Conv, Pool or MatMul visit only the elements, so they cannot anchor a task whose output has

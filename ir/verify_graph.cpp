@@ -207,6 +207,7 @@ void verify_task(const Graph& graph, const Task& task) {
         "a task has one output, as the graph declares it");
   check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
         "a task's inputs are as the graph declares them");
+  if (!task.stages.empty()) return verify(TaskGraph{task.body, task.split()});
   for (const Node& node : task.body.nodes) {
     check(!node.is_view(), "a task holds no view");
     check(!node.is_irregular() || task.body.nodes.size() == 1, "an irregular node is alone");

@@ -1,7 +1,6 @@
 #include "passes/fuse_tasks.h"
 
 #include <algorithm>
-#include <map>
 
 namespace onnxc {
 namespace {
@@ -140,41 +139,6 @@ class Grouper {
   PerValue<bool> at_output_coordinates_;
   std::vector<Group> groups_;
 };
-
-std::string name_of(const std::vector<const Node*>& nodes) {
-  constexpr size_t kMostParts = 5;
-  constexpr size_t kLongestName = 60;  // Some OpenCL drivers name files after kernels.
-  std::vector<std::string> parts;
-  for (const Node* node : nodes) {
-    const std::string& label = node->origin.label;
-    if (!label.empty() && parts.size() < kMostParts &&
-        std::ranges::find(parts, label) == parts.end())
-      parts.push_back(label);
-  }
-  std::string name;
-  for (const std::string& part : parts) name += (name.empty() ? "" : "_") + part;
-  return name.empty() ? "copy" : name.substr(0, kLongestName);
-}
-
-Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {
-  Task task{.name = name_of(nodes), .output = nodes.back()->output};
-  std::map<ValueId, ValueId> inner;
-  for (const Node* node : nodes) {
-    Node copy = *node;
-    for (ValueId& input : copy.inputs) {
-      if (!inner.contains(input)) {
-        inner[input] = task.body.values.add(graph.values[input]);
-        task.body.inputs.push_back({"", inner[input]});
-        task.inputs.push_back(input);
-      }
-      input = inner[input];
-    }
-    copy.output = inner[node->output] = task.body.values.add(graph.values[node->output]);
-    task.body.nodes.push_back(std::move(copy));
-  }
-  task.body.outputs.push_back({"", inner[task.output]});
-  return task;
-}
 
 }  // namespace
 

@@ -102,6 +102,14 @@ TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolera
   // Only a real that is all but halfway between two integers can go to either, and few are.
   if (is_quantised_type(result.element) && std::ranges::any_of(body.nodes, rounds_to_integers))
     most_rounded_otherwise_ = 1 + result.size() / 100;
+
+  // What one stage rounds the other way, the later ones pass on and add to.
+  const std::vector<Task> stages = task_.split();
+  for (size_t stage = 0; stage + 1 < stages.size(); ++stage) {
+    const ElementType passed = stages[stage].result().type.element;
+    if (passed == ElementType::Float16) tolerance_ += kErrorOfHalfFactors;
+    if (is_quantised_type(passed)) largest_step_ *= 2;
+  }
 }
 
 std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> output) const {
@@ -126,7 +134,7 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
                               ? std::abs(got - wanted) <= tolerance_ * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);
     if (actual.at(i) == expected_->at(i) || (is_real && is_close)) continue;
-    if (std::abs(got - wanted) != 1 || ++rounded_otherwise > most_rounded_otherwise_)
+    if (!(std::abs(got - wanted) <= largest_step_) || ++rounded_otherwise > most_rounded_otherwise_)
       return fmt::format("element {} is {:g}, and should be {:g}", i, got, wanted);
   }
   return std::nullopt;

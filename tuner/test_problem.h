@@ -34,6 +34,7 @@ class TestProblem {
   double tolerance_ = 0;
   /// For integer outputs: how many may be off by one.
   int64_t most_rounded_otherwise_ = 0;
+  double largest_step_ = 1;  ///< By which such an element may differ.
 };
 
 }  // namespace onnxc

@@ -11,6 +11,7 @@
 #include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/line_stages.h"
 #include "backends/cpu/weight_panels.h"
 #include "backends/cpu/window_sweep.h"
 #include "ir/coordinates.h"
@@ -62,9 +63,7 @@ class Channelwise {
 
   double cycles(const Knobs& knobs, int threads) const {
     const int64_t planes = images_ * blocks_;
-    const double row = tile_cycles(Multiplier(target_), Tiling(sweep_.width(), knobs.pixels),
-                                   Tiling(1, 1), sweep_.taps(), sweep_.along_row().taps);
-    return shared_cycles(row * planes * sweep_.rows(),
+    return shared_cycles(row_cycles(knobs.pixels) * planes * sweep_.rows(),
                          planes * Chunks(sweep_.rows(), knobs.rows).count, threads);
   }
 
@@ -73,17 +72,11 @@ class Channelwise {
     TaskAccess access(b, task_);
     const Chunks chunks(sweep_.rows(), knobs.rows);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
-    std::optional<WeightPanels> weights;
-    if (anchor_.is<Conv>())
-      weights.emplace(access, depthwise_matrices(task_), Tiling(blocks_, 1), lanes_);
+    std::optional<WeightPanels> weights = pack_weights(access);
 
     const Coordinates block = b.parallel({images_, blocks_, chunks.count});
     const Expr channels = ramp(block[1] * lanes_, lanes_);
-    Weight weight;
-    if (weights)
-      weight = [&, panel = weights->panel(0, {block[1], block[1], 1})](const Expr& tap) {
-        return cast(weights->load(panel, tap, 0), type_);
-      };
+    const Weight weight = weights_of_block(weights, block[1]);
     sweep_.for_rows(b, chunks, block[2], [&](const Expr&, const Coordinates& row) {
       pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
         compute_tile(access, weight, block[0], channels, row, pixels);
@@ -92,9 +85,48 @@ class Channelwise {
     return {{access.finish()}};
   }
 
+  std::vector<LineTile> line_tiles() const {
+    std::vector<LineTile> tiles;
+    for (const Knobs& knobs : candidates())
+      tiles.push_back({{knobs.pixels, 1}, row_cycles(knobs.pixels) * blocks_});
+    return tiles;
+  }
+
+  LineWriter line_writer(TaskAccess& access, TileShape shape) const {
+    return [self = *this, &access, pixel_tiles = sweep_.tile_row(shape.rows),
+            weights = pack_weights(access)](const Expr& image, const Expr& row) mutable {
+      KernelBuilder& b = access.builder();
+      b.loop("channels", self.blocks_, [&](const Expr& block) {
+        const Weight weight = self.weights_of_block(weights, block);
+        pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
+          self.compute_tile(access, weight, image, ramp(block * self.lanes_, self.lanes_), {row},
+                            pixels);
+        });
+      });
+    };
+  }
+
  private:
   /// The weights of a tap; empty for a pool.
   using Weight = std::function<Expr(const Expr& tap)>;
+
+  /// For one block of channels.
+  double row_cycles(int64_t pixels) const {
+    return tile_cycles(Multiplier(target_), Tiling(sweep_.width(), pixels), Tiling(1, 1),
+                       sweep_.taps(), sweep_.along_row().taps);
+  }
+
+  std::optional<WeightPanels> pack_weights(TaskAccess& access) const {
+    if (!anchor_.is<Conv>()) return std::nullopt;
+    return WeightPanels(access, depthwise_matrices(task_), Tiling(blocks_, 1), lanes_);
+  }
+
+  Weight weights_of_block(std::optional<WeightPanels>& weights, const Expr& block) const {
+    if (!weights) return {};
+    return [this, &weights, panel = weights->panel(0, {block, block, 1})](const Expr& tap) {
+      return cast(weights->load(panel, tap, 0), type_);
+    };
+  }
 
   void compute_tile(TaskAccess& access, const Weight& weight, const Expr& image,
                     const Expr& channels, const Coordinates& row, const Tile& pixels) const {
@@ -158,6 +190,11 @@ struct BlockedPool : Channelwise {
 };
 
 }  // namespace
+
+LineStage channelwise_lines(const Task& task, const Target& target) {
+  const Channelwise layer(task, target);
+  return {layer.line_tiles(), std::bind_front(&Channelwise::line_writer, layer)};
+}
 
 KernelTemplate depthwise_conv() { return make_template<DepthwiseConv>("depthwise_conv", 1); }
 KernelTemplate pool() { return make_template<BlockedPool>("pool", 1); }

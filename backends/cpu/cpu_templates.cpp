@@ -6,8 +6,8 @@ namespace onnxc::cpu {
 
 TemplateSet templates() {
   return {{pointwise_conv(), direct_conv(), winograd_conv(), planar_conv(), depthwise_conv(),
-           pool(), matmul(), irregular::scan(), irregular::sort(), irregular::scatter(),
-           irregular::recurrence()},
+           pool(), matmul(), fused_rows(), fused_lines(), separate_stages(), irregular::scan(),
+           irregular::sort(), irregular::scatter(), irregular::recurrence()},
           generic()};
 }
 

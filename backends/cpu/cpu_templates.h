@@ -13,6 +13,9 @@ KernelTemplate planar_conv();
 KernelTemplate depthwise_conv();  ///< In channelwise.cpp.
 KernelTemplate pool();            ///< In channelwise.cpp.
 KernelTemplate matmul();
+KernelTemplate fused_rows();
+KernelTemplate fused_lines();
+KernelTemplate separate_stages();
 KernelTemplate generic();
 
 /// All of the above, and the irregular ones.

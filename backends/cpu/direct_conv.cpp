@@ -14,6 +14,7 @@
 #include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/line_stages.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/weight_panels.h"
 #include "backends/cpu/window_sweep.h"
@@ -93,6 +94,34 @@ class DirectConv {
     return {{access.finish()}};
   }
 
+  std::vector<LineTile> line_tiles() const {
+    std::vector<LineTile> tiles;
+    for (const TileShape tile : tile_shapes(multiplier_, sweep_.width(), vectors_))
+      tiles.push_back(
+          {tile, conv_.groups * tile_cycles(multiplier_, Tiling(sweep_.width(), tile.rows),
+                                            Tiling(vectors_, tile.vectors),
+                                            padded(conv_.channels) * sweep_.taps(),
+                                            std::min<int64_t>(conv_.channels, lanes_))});
+    return tiles;
+  }
+
+  LineWriter line_writer(TaskAccess& access, TileShape shape) const {
+    const Tiling filter_tiles(vectors_, shape.vectors);
+    return [self = *this, &access, filter_tiles, pixel_tiles = sweep_.tile_row(shape.rows),
+            weights = WeightPanels(access, weight_matrices(), filter_tiles, lanes_)](
+               const Expr& image, const Expr& row) mutable {
+      KernelBuilder& b = access.builder();
+      b.loop("group", self.conv_.groups, [&](const Expr& group) {
+        filter_tiles.for_tiles(b, [&](const Tile& filters) {
+          const WeightPanels::Panel panel = weights.panel(group, filters);
+          pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
+            self.compute_tile(access, weights, {image, group, {row}, pixels, filters, panel, 0, 0});
+          });
+        });
+      });
+    };
+  }
+
  private:
   struct OutputTile {
     Expr image;
@@ -162,6 +191,11 @@ class DirectConv {
 };
 
 }  // namespace
+
+LineStage dense_conv_lines(const Task& task, const Target& target) {
+  const DirectConv conv(task, target);
+  return {conv.line_tiles(), std::bind_front(&DirectConv::line_writer, conv)};
+}
 
 KernelTemplate direct_conv() { return make_template<DirectConv>("direct_conv", 1); }
 

@@ -8,13 +8,12 @@
 // Each way is built, and the one with the fewest operations is kept, so there is nothing to tune.
 
 #include <array>
-#include <numeric>
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/tiling.h"
+#include "backends/cpu/vector_reduction.h"
 #include "backends/operation_count.h"
-#include "backends/reduction.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
@@ -23,8 +22,6 @@ namespace {
 /// Enough that handing a block to a thread costs little beside it.
 constexpr int64_t kVectorTermsInBlock = 4096;
 
-constexpr int64_t kPartialResults = 4;
-
 enum class Lanes { AlongInnerLoop, AcrossChannels, AlongReduction };
 
 struct Traversal {
@@ -32,16 +29,14 @@ struct Traversal {
   int first_inner_axis;
 };
 
-/// Combines the lanes of `vector` by halves.
-Expr combine_lanes(Op op, Expr vector) {
-  while (vector.lanes() > 1) {
-    std::vector<int> low(vector.lanes() / 2);
-    std::vector<int> high(low.size());
-    std::iota(low.begin(), low.end(), 0);
-    std::iota(high.begin(), high.end(), vector.lanes() / 2);
-    vector = operate(op, {shuffle({vector}, low), shuffle({vector}, high)});
-  }
-  return vector;
+/// Those of a block of channels, if the output or else an input has blocks, so that a vector is one
+/// access whatever the element type.
+int lanes_for(const Task& task, const Target& target) {
+  if (task.result().layout.is_blocked()) return task.result().layout.channel_block;
+  for (const Port& input : task.body.inputs)
+    if (const Layout layout = task.body.values[input.value].layout; layout.is_blocked())
+      return layout.channel_block;
+  return target.lanes(ElementType::Float32);
 }
 
 class Generic {
@@ -50,11 +45,11 @@ class Generic {
   static constexpr std::array<Knob<Knobs>, 0> kKnobs{};
 
   static bool accepts(const Task& task) {
-    return task.anchor() == nullptr || !task.anchor()->is_irregular();
+    return task.stages.empty() && (task.anchor() == nullptr || !task.anchor()->is_irregular());
   }
 
   Generic(const Task& task, const Target& target)
-      : task_(task), shape_(task.result().type.shape), lanes_(target.lanes(ElementType::Float32)) {
+      : task_(task), shape_(task.result().type.shape), lanes_(lanes_for(task, target)) {
     if (task.anchor() != nullptr) reduction_ = as_reduction(task);
   }
 
@@ -124,43 +119,11 @@ class Generic {
                 joined(leading, unflatten(ramp(tile.start * step, lanes), inner));
             if (!reduction_) return access.store(at);
             access.store(at,
-                         reduce(access, at, traversal.lanes == Lanes::AlongReduction ? lanes_ : 1));
+                         reduce_in_turns(access, *reduction_, at,
+                                         traversal.lanes == Lanes::AlongReduction ? lanes_ : 1));
           });
     });
     return access.finish();
-  }
-
-  /// `step` consecutive terms go through the lanes at a time, or 1 if the lanes are outputs.
-  /// Several partial results take turns, so that none waits for its own last addition.
-  Expr reduce(TaskAccess& access, const Coordinates& at, int step) const {
-    const Shape& extents = reduction_->extents;
-    if (extents.empty() || (step == 1 && extents.back() < kPartialResults))
-      return reduce_each_lane(access, *reduction_, at);
-    KernelBuilder& b = access.builder();
-    const Op op = op_of(reduction_->combiner);
-    int lanes = step;
-    for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
-    std::vector<VariableId> partials(
-        std::clamp<int64_t>(ceil_div(extents.back(), step), 1, kPartialResults));
-    for (VariableId& partial : partials)
-      partial = b.variable("partial", splat(reduction_->identity, lanes));
-
-    b.loops("term", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
-      for_steps(b, "terms", extents.back(), step * std::ssize(partials),
-                [&](const Expr& first, int64_t count) {
-                  for (int64_t turn = 0; turn * step < count; ++turn) {
-                    const Expr terms = ramp(first + turn * step, step);
-                    const Expr term = select(terms < extents.back(),
-                                             reduction_->term(access, at, joined(over, {terms})),
-                                             reduction_->identity);
-                    b.assign(partials[turn], operate(op, {b.read(partials[turn]), term}));
-                  }
-                });
-    });
-    Expr total = b.read(partials.front());
-    for (const VariableId partial : std::span(partials).subspan(1))
-      total = operate(op, {total, b.read(partial)});
-    return step > 1 ? combine_lanes(op, total) : total;
   }
 
   const Task& task_;

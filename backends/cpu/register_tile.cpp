@@ -21,6 +21,10 @@ int64_t registers_needed(const Multiplier& multiplier, TileShape shape) {
   if (multiplier.sum == ElementType::Int32 && multiplier.target->byte_dot() == ByteDot::None &&
       !multiplier.target->multiplies_by_lane)
     spare = multiplier.registers_per_vector();
+  // For AVX-512, LLVM starts the loads of a wide tile's next term early, and spills sums for them.
+  if (!multiplier.target->multiplies_by_lane && multiplier.target->vector_registers > 16 &&
+      std::min(shape.rows, shape.vectors) > 2)
+    spare = 2;
   return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands + spare;
 }
 

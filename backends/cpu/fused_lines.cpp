@@ -1,0 +1,204 @@
+// Convolutions and pools of a large image, one after another, as one kernel. A stage computes a
+// line (a row of pixels, in all channels) only when the next stage asks for it, and keeps as many
+// as that one's window is high. So what they pass on never leaves the core's caches:
+//
+//        1x1 conv            3x3 depthwise         1x1 conv
+//     -> [ line 6 ] --+
+//        [ line 4 ] --+-->   [ line 5 ]     -->    output row 5
+//        [ line 5 ] --+
+//
+// A block computes a band of the output's rows. The lines that two bands share are computed by
+// both.
+
+#include <array>
+#include <deque>
+
+#include "backends/anchor.h"
+#include "backends/cpu/cost_model.h"
+#include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/line_stages.h"
+
+namespace onnxc::cpu {
+namespace {
+
+constexpr int kRowAxis = kFirstSpatialAxis;
+
+/// For a task of Maps alone, such as the scaling of squeeze-and-excite.
+LineStage map_lines(const Task& task) {
+  constexpr double kCyclesPerVector = 1.5;
+  const Shape& shape = task.result().type.shape;
+  const int lanes = task.result().layout.channel_block;
+  const Shape vectors{ceil_div(shape[kChannelAxis], lanes), shape.back()};
+  return {{{{}, kCyclesPerVector * static_cast<double>(element_count(vectors))}},
+          [=](TaskAccess& access, TileShape) -> LineWriter {
+            return [=, &access](const Expr& image, const Expr& row) {
+              access.builder().loops("vector", vectors, [&](const Coordinates& at) {
+                access.store({image, ramp(at[0] * lanes, lanes), row, at[1]});
+              });
+            };
+          }};
+}
+
+bool is_channelwise_stage(const Task& task) {
+  return has_blocked_anchor(task) &&
+         (has_anchor<Pool>(task) ||
+          (has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor())));
+}
+
+LineStage lines_of(const Task& task, const Target& target) {
+  if (task.anchor() == nullptr) return map_lines(task);
+  return is_dense_conv(task) ? dense_conv_lines(task, target) : channelwise_lines(task, target);
+}
+
+class FusedLines {
+ public:
+  struct Knobs {
+    int64_t rows;  ///< Of a band.
+    /// Each stage takes the register tile with the best estimate that is at most this wide.
+    int64_t vectors;
+  };
+  static constexpr std::array<Knob<Knobs>, 2> kKnobs{
+      {{&Knobs::rows, {"rows", 1, kNoLimit}}, {&Knobs::vectors, {"vectors", 1, 8}}}};
+
+  static bool accepts(const Task& task) {
+    if (task.stages.empty() || !task.result().layout.is_blocked()) return false;
+    return std::ranges::all_of(task.split(), [](const Task& stage) {
+      return stage.anchor() == nullptr || is_dense_conv(stage) || is_channelwise_stage(stage);
+    });
+  }
+
+  FusedLines(const Task& task, const Target& target)
+      : task_(task), target_(target), stages_(task.split()) {
+    for (const Task& stage : stages_) lines_.push_back(lines_of(stage, target));
+  }
+
+  std::vector<Knobs> candidates(int threads) const {
+    const int64_t height = height_of(stages_.size() - 1);
+    const int64_t most_bands = threads == 1 ? 1 : ceil_div(4 * int64_t{threads}, images());
+    std::vector<Knobs> all;
+    for (int64_t vectors = 1; vectors <= kKnobs[1].limits.max; ++vectors) {
+      bool is_new = false;
+      for (size_t stage = 0; stage < stages_.size(); ++stage)
+        is_new = is_new || tile_of(stage, vectors).shape.vectors == vectors;
+      for (int64_t bands = most_bands; is_new && bands >= 1; bands /= 2)
+        all.push_back({ceil_div(height, bands), vectors});
+    }
+    return all;
+  }
+
+  double cycles(const Knobs& knobs, int threads) const {
+    // A part of each wait for a cache is hidden.
+    constexpr double kShareOfWaits = 0.4;
+    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    double working_bytes = 0;
+    for (size_t stage = 0; stage < stages_.size(); ++stage)
+      working_bytes += weight_bytes(stage) + line_bytes(stage) * kept_lines(stage);
+
+    double band = 0;
+    int64_t lines = bands.size;
+    for (size_t stage = stages_.size(); stage-- > 0;) {
+      const double rereading =
+          cycles_to_reread(target_, weight_bytes(stage) + line_bytes(stage), working_bytes);
+      band += lines * (tile_of(stage, knobs.vectors).cycles + kShareOfWaits * rereading);
+      if (stage > 0)
+        lines = std::min(height_of(stage - 1),
+                         (lines - 1) * down_rows(stage).stride + kept_lines(stage - 1));
+    }
+    return shared_cycles(band * images() * bands.count, images() * bands.count, threads);
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess whole(b, task_);
+    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    const Coordinates block = b.parallel({images(), bands.count});
+
+    std::deque<TaskAccess> accesses;
+    Pipeline pipeline{b, block[0], {}, {}};
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      pipeline.writers.push_back(lines_[stage].start(accesses.emplace_back(whole, stages_[stage]),
+                                                     tile_of(stage, knobs.vectors).shape));
+      if (stage + 1 == stages_.size()) break;
+      keep_ring(whole, stage);
+      pipeline.next_rows.push_back(b.variable("next_row", 0));
+    }
+    compute_lines(pipeline, stages_.size() - 1, bands.begin(block[1]), bands.end(block[1]));
+    return {{whole.finish()}};
+  }
+
+ private:
+  struct Pipeline {
+    KernelBuilder& b;
+    Expr image;
+    std::vector<LineWriter> writers;
+    /// Of each stage but the last: the row after those that this block has computed.
+    std::vector<VariableId> next_rows;
+  };
+
+  /// Before each line come those of the stage before that it is the first to read.
+  void compute_lines(const Pipeline& pipeline, size_t stage, const Expr& begin,
+                     const Expr& end) const {
+    KernelBuilder& b = pipeline.b;
+    b.loop("row", begin, end, [&](const Expr& row) {
+      if (stage > 0) {
+        const Interval rows{0, height_of(stage - 1)};
+        const VariableId next_row = pipeline.next_rows[stage - 1];
+        const Expr top = down_rows(stage).input_at<Expr>(row, 0);
+        const Expr first = max(b.let("done", b.read(next_row), rows), top);
+        const Expr last = clamp(top + kept_lines(stage - 1), 0, rows.max);
+        compute_lines(pipeline, stage - 1, first, last);
+        b.assign(next_row, last);
+      }
+      pipeline.writers[stage](pipeline.image, row);
+    });
+  }
+
+  void keep_ring(TaskAccess& whole, size_t stage) const {
+    Shape ring = stages_[stage].result().type.shape;
+    ring[0] = 1;
+    ring[kRowAxis] = std::min(kept_lines(stage), height_of(stage));
+    whole.keep(stages_[stage].output, ring, [lines = ring[kRowAxis]](Coordinates at) {
+      at[0] = 0;
+      at[kRowAxis] = at[kRowAxis] % lines;
+      return at;
+    });
+  }
+
+  const LineTile& tile_of(size_t stage, int64_t widest) const {
+    return *std::ranges::min_element(lines_[stage].tiles, {}, [&](const LineTile& tile) {
+      return std::pair(tile.shape.vectors > widest, tile.cycles);
+    });
+  }
+
+  int64_t images() const { return task_.result().type.shape[0]; }
+  int64_t height_of(size_t stage) const { return stages_[stage].result().type.shape[kRowAxis]; }
+  const WindowAxis& down_rows(size_t stage) const { return window_of(stages_[stage]).front(); }
+
+  /// As many as the next stage's window spans.
+  int64_t kept_lines(size_t stage) const {
+    if (stage + 1 == stages_.size()) return 0;
+    return (down_rows(stage + 1).taps - 1) * down_rows(stage + 1).dilation + 1;
+  }
+
+  double line_bytes(size_t stage) const {
+    return static_cast<double>(stages_[stage].result().stored_bytes()) /
+           static_cast<double>(images() * height_of(stage));
+  }
+
+  double weight_bytes(size_t stage) const {
+    const Node* anchor = stages_[stage].anchor();
+    if (anchor == nullptr || !anchor->is<Conv>()) return 0;
+    return static_cast<double>(stages_[stage].body.type(anchor->inputs[1]).bytes());
+  }
+
+  const Task& task_;
+  const Target& target_;
+  std::vector<Task> stages_;
+  std::vector<LineStage> lines_;
+};
+
+}  // namespace
+
+KernelTemplate fused_lines() { return make_template<FusedLines>("fused_lines", 1); }
+
+}  // namespace onnxc::cpu

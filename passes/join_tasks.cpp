@@ -1,0 +1,48 @@
+#include "passes/join_tasks.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "passes/task_chains.h"
+
+namespace onnxc {
+namespace {
+
+Task joined_task(const TaskPool& pool, const TaskChain& chain) {
+  std::vector<const Node*> nodes;
+  std::vector<Stage> stages;
+  for (size_t link = chain.tasks.size(); link-- > 0;) {
+    stages.push_back({nodes.size(), {}});
+    if (!chain.row_axes.empty()) stages.back().row_axes = chain.row_axes[link];
+    std::ranges::copy(pool.nodes(chain.tasks[link]), std::back_inserter(nodes));
+  }
+  Task task = make_task(pool.graph(), nodes);
+  task.stages = std::move(stages);
+  return task;
+}
+
+void join_chains(TaskGraph& program,
+                 const std::function<TaskChain(const TaskPool&, size_t last)>& find_chain) {
+  TaskPool pool(program);
+  std::vector<Task> tasks;
+  for (size_t last = program.tasks.size(); last-- > 0;) {
+    if (pool.is_taken(last)) continue;
+    const TaskChain chain = find_chain(pool, last);
+    for (const size_t task : chain.tasks) pool.take(task);
+    tasks.push_back(chain.tasks.empty() ? pool[last] : joined_task(pool, chain));
+  }
+  std::ranges::reverse(tasks);
+  program.tasks = std::move(tasks);
+}
+
+}  // namespace
+
+void join_row_tasks(TaskGraph& program) { join_chains(program, find_row_chain); }
+
+void join_line_tasks(TaskGraph& program, int64_t least_image_bytes) {
+  join_chains(program, [&](const TaskPool& pool, size_t last) {
+    return find_line_chain(pool, last, least_image_bytes);
+  });
+}
+
+}  // namespace onnxc

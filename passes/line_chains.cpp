@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "passes/task_chains.h"
+
+namespace onnxc {
+namespace {
+
+/// Each further stage adds to the lines that neighbouring bands both compute.
+constexpr size_t kMostLineStages = 6;
+/// Winograd's method may serve a window of more terms better than fusion would.
+constexpr int64_t kMostTermsUnderWindow = 48;
+/// Weights are read again for every line, so they have to be this much smaller than the image.
+constexpr int64_t kImageOverWeights = 6;
+
+int64_t bytes_of_weights(const Task& task) {
+  const Node* anchor = task.anchor();
+  return anchor != nullptr && anchor->is<Conv>() ? task.body.type(anchor->inputs[1]).bytes() : 0;
+}
+
+bool can_go_by_lines(const Task& task) {
+  const Value& result = task.result();
+  if (!task.stages.empty() || !result.layout.is_blocked() || result.type.rank() != 4 ||
+      result.type.size() == 0)
+    return false;
+  const Node* anchor = task.anchor();
+  if (anchor == nullptr) return true;
+  if (!task.body.values[anchor->output].layout.is_blocked()) return false;
+  const auto* conv = anchor->as<Conv>();
+  if (conv == nullptr) return anchor->is<Pool>();
+  const int64_t taps = element_count(taps_of(conv->window));
+  return taps == 1 || is_depthwise(task.body, *anchor) ||
+         taps * task.body.shape(anchor->inputs[1])[kChannelAxis] <= kMostTermsUnderWindow;
+}
+
+/// The image that the task's window slides over, if nothing else reads it.
+std::optional<ValueId> swept_image(const TaskPool& pool, size_t task) {
+  for (const Node* node : pool.nodes(task))
+    if (!node->is<Map>() && pool.uses().sole_reader(node->inputs[0]) == node &&
+        std::ranges::count(node->inputs, node->inputs[0]) == 1)
+      return node->inputs[0];
+  return std::nullopt;
+}
+
+}  // namespace
+
+TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes) {
+  if (!can_go_by_lines(pool[last])) return {};
+  TaskChain chain{{last}, {}};
+  while (chain.tasks.size() < kMostLineStages) {
+    const size_t reader = chain.tasks.back();
+    const std::optional<ValueId> image = swept_image(pool, reader);
+    const std::optional<size_t> task =
+        image ? pool.private_producer(*image, {reader}) : std::nullopt;
+    if (!task || !can_go_by_lines(pool[*task])) break;
+    const TensorType& type = pool[*task].result().type;
+    const int64_t weights = std::max(bytes_of_weights(pool[*task]), bytes_of_weights(pool[reader]));
+    if (type.bytes() < least_bytes || type.bytes() / type.shape[0] < kImageOverWeights * weights)
+      break;
+    chain.tasks.push_back(*task);
+  }
+  return chain.tasks.size() > 1 ? chain : TaskChain{};
+}
+
+}  // namespace onnxc

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <map>
+
+#include "ir/coordinates.h"
+#include "passes/task_chains.h"
+
+namespace onnxc {
+namespace {
+
+using RowAxes = std::vector<int>;
+
+/// These bound a kernel's code, and the memory of each thread, in elements.
+constexpr size_t kMostRowStages = 16;
+constexpr int64_t kLongestRow = 16 << 10;
+constexpr int64_t kLargestRightSide = 512 << 10;
+/// Vectors run along a row, and shorter ones would leave most lanes idle.
+constexpr int64_t kShortestRow = 8;
+
+/// The first `count` axes, but for those of extent 1.
+RowAxes leading_axes(const Shape& shape, int count) {
+  RowAxes axes;
+  for (int axis = 0; axis < count; ++axis)
+    if (shape[axis] > 1) axes.push_back(axis);
+  return axes;
+}
+
+/// How a chain reads a value.
+struct Reading {
+  enum class Kind { ByRows, AsRightSide, Otherwise };
+  Kind kind = Kind::Otherwise;
+  RowAxes row_axes;
+
+  bool operator==(const Reading&) const = default;
+};
+
+/// Whether lanes along the node's innermost axis would read neighbouring elements, or all the same.
+bool reads_along_rows(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.shape(node.output);
+  const auto* reduce = node.as<Reduce>();
+  const Coordinates axes = reduce != nullptr
+                               ? axis_symbols(reduce->extents, static_cast<int>(shape.size()))
+                               : axis_symbols(shape);
+  if (axes.empty() || axes.back().constant()) return true;
+  for (const ValueId input : node.inputs) {
+    for (const Coordinates& read : reads_of(node, input))
+      for (size_t axis = 0; axis + 1 < read.size(); ++axis)
+        if (std::ranges::count(post_order(read[axis]), axes.back()) > 0) return false;
+  }
+  return true;
+}
+
+class RowChainGrower {
+ public:
+  explicit RowChainGrower(const TaskPool& pool) : pool_(pool), graph_(pool.graph()) {}
+
+  TaskChain grow(size_t last, const RowAxes& row_axes) {
+    readings_[pool_[last].output] = {Reading::Kind::ByRows, row_axes};
+    if (!try_to_add(last)) return {};
+    // The latest first, so that all readers of a result have been seen before it.
+    while (!inputs_.empty() && chain_.tasks.size() < kMostRowStages) {
+      const ValueId value = std::prev(inputs_.end())->second;
+      inputs_.erase(std::prev(inputs_.end()));
+      if (const std::optional<size_t> task = pool_.private_producer(value, chain_.tasks))
+        try_to_add(*task);
+    }
+    const bool reduces = std::ranges::any_of(chain_.tasks, [&](size_t task) {
+      return pool_[task].anchor() != nullptr && pool_[task].anchor()->is<Reduce>();
+    });
+    return reduces && chain_.tasks.size() > 1 ? chain_ : TaskChain{};
+  }
+
+ private:
+  bool try_to_add(size_t number) {
+    const Task& task = pool_[number];
+    const Reading reading = readings_.at(task.output);
+    const bool fits = reading.kind == Reading::Kind::AsRightSide
+                          ? task.anchor() == nullptr
+                          : reading.kind == Reading::Kind::ByRows &&
+                                has_vector_rows(task, reading.row_axes) &&
+                                accept_anchor(task, reading.row_axes);
+    if (!fits || !task.stages.empty()) return false;
+    chain_.tasks.push_back(number);
+    chain_.row_axes.push_back(reading.row_axes);
+    const std::vector<const Node*>& nodes = pool_.nodes(number);
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) note_reads(**node);
+    for (const ValueId input : task.inputs)
+      if (const Node* producer = pool_.uses().producer(input)) inputs_.emplace(producer, input);
+    return true;
+  }
+
+  static int64_t row_size(const Task& task, const RowAxes& row_axes) {
+    Shape shape = task.result().type.shape;
+    for (const int axis : row_axes) shape[axis] = 1;
+    return element_count(shape);
+  }
+
+  static bool has_vector_rows(const Task& task, const RowAxes& row_axes) {
+    const Graph& body = task.body;
+    for (const ValueId value : body.value_ids())
+      if (body.values[value].layout.is_blocked() || body.type(value).size() == 0) return false;
+    for (const Node& node : body.nodes)
+      if (!reads_along_rows(body, node)) return false;
+    const TensorType& result = task.result().type;
+    const int64_t size = row_size(task, row_axes);
+    return size == 1 || (size <= kLongestRow && result.shape.back() >= kShortestRow &&
+                         std::ranges::count(row_axes, result.rank() - 1) == 0);
+  }
+
+  bool accept_anchor(const Task& task, const RowAxes& row_axes) {
+    const Node* anchor = task.anchor();
+    if (anchor == nullptr) return true;
+    if (const auto* reduce = anchor->as<Reduce>())
+      return row_size(task, row_axes) == 1 && !reduce->extents.empty() &&
+             reduce->extents.back() >= kShortestRow;
+    if (!anchor->is<MatMul>()) return false;
+
+    const Shape& shape = task.result().type.shape;
+    const int rank = task.result().type.rank();
+    const Value& left = task.body.values[anchor->inputs[0]];
+    const Value& right = task.body.values[anchor->inputs[1]];
+    if (right.constant || left.type.element != ElementType::Float32 ||
+        right.type.element != ElementType::Float32 ||
+        left.type.shape.back() * shape.back() > kLargestRightSide ||
+        !std::ranges::is_permutation(row_axes, leading_axes(shape, rank - 1)))
+      return false;
+    // All products must agree on which rows share a right side.
+    const int64_t place = std::ranges::find(row_axes, rank - 2) - row_axes.begin();
+    if (!place_of_matrix_rows_) place_of_matrix_rows_ = place;
+    return place == *place_of_matrix_rows_;
+  }
+
+  void note_reads(const Node& node) {
+    const Reading own = readings_.at(node.output);
+    const Shape& shape = graph_.shape(node.output);
+    if (node.is<MatMul>()) {
+      const Coordinates at = axis_symbols(shape);
+      Coordinates left = broadcast_coordinates(at, graph_.shape(node.inputs[0]));
+      left.back() = 0;
+      note(node.inputs[0], follow_rows(own, shape, graph_.shape(node.inputs[0]), left));
+      note(node.inputs[1], {Reading::Kind::AsRightSide, {}});
+      return;
+    }
+    for (const ValueId input : node.inputs) {
+      const std::vector<Coordinates> reads = reads_of(node, input);
+      if (reads.empty()) note(input, {});
+      for (const Coordinates& read : reads)
+        note(input, follow_rows(own, shape, graph_.shape(input), read));
+    }
+  }
+
+  /// How a tensor of the shape `source` is read, at `read`, for a result that is read as `own`.
+  static Reading follow_rows(const Reading& own, const Shape& shape, const Shape& source,
+                             const Coordinates& read) {
+    if (own.kind != Reading::Kind::ByRows) return {};
+    const Coordinates at = axis_symbols(shape);
+    RowAxes row_axes;
+    for (const int axis : own.row_axes) {
+      const auto place = static_cast<int>(std::ranges::find(read, at[axis]) - read.begin());
+      if (place == std::ssize(read) || source[place] != shape[axis]) return {};
+      row_axes.push_back(place);
+    }
+    return {Reading::Kind::ByRows, row_axes};
+  }
+
+  void note(ValueId value, const Reading& reading) {
+    Reading& known = readings_.try_emplace(value, reading).first->second;
+    if (known != reading) known = {};
+  }
+
+  const TaskPool& pool_;
+  const Graph& graph_;
+  TaskChain chain_;
+  std::map<ValueId, Reading> readings_;
+  /// What the chain reads from other tasks, in the order in which it is made.
+  std::map<const Node*, ValueId> inputs_;
+  /// Among the row axes; their number if the products have one row each.
+  std::optional<int64_t> place_of_matrix_rows_;
+};
+
+}  // namespace
+
+TaskChain find_row_chain(const TaskPool& pool, size_t last) {
+  const TensorType& result = pool[last].result().type;
+  TaskChain longest;
+  for (int count = result.rank(); count >= 0; --count) {
+    if (count < result.rank() && result.shape[count] == 1) continue;
+    TaskChain chain = RowChainGrower(pool).grow(last, leading_axes(result.shape, count));
+    if (chain.tasks.size() > longest.tasks.size()) longest = std::move(chain);
+  }
+  return longest;
+}
+
+}  // namespace onnxc

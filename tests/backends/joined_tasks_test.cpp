@@ -1,0 +1,321 @@
+// Tasks of several stages, on seeded random shapes and configs, against the reference evaluator.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "backends/presets.h"
+#include "backends/templates.h"
+#include "driver/build_artifact.h"
+#include "driver/loaded_model.h"
+#include "ir/coordinates.h"
+#include "ir/evaluator.h"
+#include "ir/printer.h"
+#include "passes/join_tasks.h"
+#include "tests/support/graphs.h"
+#include "tests/support/machines.h"
+
+namespace onnxc::test {
+namespace {
+
+/// Layers as exporters spell them out.
+class SpelledLayers {
+ public:
+  explicit SpelledLayers(Network& net) : net_(net), b_(net.b) {}
+
+  ValueId both(ValueId x, Op op, ValueId y) {
+    return b_.elementwise({x, y}, [&](const auto& in) { return operate(op, {in[0], in[1]}); });
+  }
+  ValueId with_number(ValueId x, Op op, double number) {
+    return b_.elementwise({x}, [&](const auto& in) { return operate(op, {in[0], number}); });
+  }
+  ValueId applied(Op op, ValueId x) {
+    return b_.elementwise({x}, [&](const auto& in) { return operate(op, {in[0]}); });
+  }
+
+  /// Over the last `axes` axes, which are kept.
+  ValueId reduced(Combiner combiner, ValueId x, int axes = 1) {
+    Shape shape = b_.shape(x);
+    const Shape extents(shape.end() - axes, shape.end());
+    std::fill(shape.end() - axes, shape.end(), 1);
+    return b_.reduce(combiner, shape, extents, [&](Coordinates at, const Coordinates& over) {
+      std::ranges::copy(over, at.end() - axes);
+      return b_.read(x, at);
+    });
+  }
+
+  ValueId transposed(ValueId x, const std::vector<int>& order) {
+    Shape shape;
+    for (const int axis : order) shape.push_back(b_.shape(x)[axis]);
+    return b_.map(shape, [&](const Coordinates& at) {
+      Coordinates from = at;
+      for (size_t axis = 0; axis < order.size(); ++axis) from[order[axis]] = at[axis];
+      return b_.read(x, from);
+    });
+  }
+
+  ValueId softmax(ValueId x) {
+    const ValueId powers = applied(Op::Exp, both(x, Op::Sub, reduced(Combiner::Max, x)));
+    return both(powers, Op::Div, reduced(Combiner::Sum, powers));
+  }
+
+  ValueId norm(ValueId x, int axes, bool centres) {
+    const Shape shape = b_.shape(x);
+    const Shape row(shape.end() - axes, shape.end());
+    const auto mean = [&](ValueId terms) {
+      return with_number(reduced(Combiner::Sum, terms, axes), Op::Div,
+                         static_cast<double>(element_count(row)));
+    };
+    if (centres) x = both(x, Op::Sub, mean(x));
+    const ValueId spread = applied(Op::Sqrt, with_number(mean(both(x, Op::Mul, x)), Op::Add, 1e-5));
+    return both(both(x, Op::Div, spread), Op::Mul, net_.weights(row));
+  }
+
+  /// Q, K and V are cut from one tensor, as in a vision transformer.
+  std::vector<ValueId> packed_heads(int64_t batch, int64_t heads, int64_t tokens, int64_t width) {
+    const ValueId all = transposed(net_.input({batch, tokens, 3, heads, width}), {2, 0, 3, 1, 4});
+    std::vector<ValueId> parts;
+    for (int part = 0; part < 3; ++part) {
+      const ValueId slice = b_.map({1, batch, heads, tokens, width}, [&](Coordinates at) {
+        at[0] = part;
+        return b_.read(all, at);
+      });
+      parts.push_back(b_.reshape(slice, {batch, heads, tokens, width}));
+    }
+    return parts;
+  }
+
+  ValueId attention() {
+    Random& random = net_.random;
+    const int64_t batch = random.between(1, 2);
+    const int64_t heads = random.between(1, 3);
+    const int64_t keys = random.between(8, 50);
+    const int64_t width = random.between(8, 35);
+    const bool is_packed = random.one_in(2);
+    const int64_t queries = is_packed ? keys : random.pick<int64_t>({1, 2, 9, 30});
+    const int64_t key_heads = random.one_in(3) ? 1 : heads;
+    const std::vector<ValueId> qkv =
+        is_packed ? packed_heads(batch, heads, keys, width)
+                  : std::vector{net_.input({batch, heads, queries, width}),
+                                net_.input({batch, key_heads, keys, width}),
+                                net_.input({batch, key_heads, keys, random.between(8, 40)})};
+    ValueId scores = b_.matmul(with_number(qkv[0], Op::Mul, 0.6),
+                               with_number(transposed(qkv[1], {0, 1, 3, 2}), Op::Mul, 0.6));
+    if (random.one_in(2))
+      scores = net_.add(scores, net_.input({batch, 1, random.one_in(2) ? 1 : queries, keys}));
+    const ValueId mixed = b_.matmul(softmax(scores), qkv[2]);
+    return random.one_in(2) ? mixed : transposed(mixed, {0, 2, 1, 3});
+  }
+
+ private:
+  Network& net_;
+  GraphBuilder& b_;
+};
+
+Shape random_rows(Random& random) {
+  Shape shape(random.between(0, 2));
+  for (int64_t& extent : shape) extent = random.pick<int64_t>({1, 2, 3, 13});
+  shape.push_back(random.between(8, 90));
+  return shape;
+}
+
+Window small_window(Random& random, bool may_stride) {
+  Window window(2);
+  for (WindowAxis& axis : window) {
+    axis = {random.pick<int64_t>({1, 2, 3, 3, 4}), may_stride ? random.between(1, 3) : 1,
+            random.pick<int64_t>({1, 1, 2})};
+    axis.padding = random.between(axis.taps / 2, axis.taps - 1);
+  }
+  return window;
+}
+
+/// A depthwise or pointwise convolution, or a pool, with an epilogue.
+ValueId light_layer(Network& net, ValueId image, bool may_stride) {
+  Random& random = net.random;
+  const int64_t channels = net.b.shape(image)[kChannelAxis];
+  const int64_t kind = random.between(0, 2);
+  const Window window = small_window(random, may_stride);
+  if (kind == 0) image = net.conv(image, random.between(8, 20), 1);
+  if (kind == 1) image = net.conv(image, channels, window, channels);
+  if (kind == 2)
+    image = net.pool(image, random.pick<Combiner>({Combiner::Max, Combiner::Sum}), window);
+  if (random.one_in(2)) image = net.per_channel(Op::Add, image);
+  return random.one_in(3) ? net.relu(net.add(image, net.input(net.b.shape(image)))) : image;
+}
+
+/// Mostly fused, and half the time with any knobs within the limits, as a log might hold.
+Config any_config(Random& random, const Workload& workload, const Target& target) {
+  const bool separates = random.one_in(5);
+  std::vector<Config> configs;
+  for (const Candidate& candidate : workload.candidates)
+    if ((candidate.config.template_name == "separate_stages") == separates)
+      configs.push_back(candidate.config);
+  Config config = configs.empty() ? workload.fallback().config : random.pick(configs);
+  if (random.one_in(2)) return config;
+  for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
+    config.knobs[std::string(knob.name)] =
+        random.between(knob.min, std::min(knob.max, knob.min + 4));
+  return config;
+}
+
+class JoinedTasks : public MachineTest {
+ protected:
+  /// Each graph must have a task of at least `stages` stages.
+  void check_cases(size_t stages, const std::function<Graph(Network&)>& make) {
+    const unsigned cases = std::max(case_count() / 4, 1U);
+    // Each machine has cases of its own.
+    const auto first = cases * static_cast<unsigned>(&machine - all_machines().data());
+    for (unsigned seed = first; seed < first + cases && !HasFailure(); ++seed) {
+      Network net(seed);
+      const Graph graph = make(net);
+      TaskGraph program = to_tasks(graph, target);
+      join_line_tasks(program, 0);  // Images that a test can afford are too small otherwise.
+      std::string trace = fmt::format("seed {}\n{}", seed, print(program));
+      EXPECT_TRUE(std::ranges::any_of(program.tasks, [&](const Task& task) {
+        return task.stages.size() >= stages;
+      })) << trace;
+
+      const std::vector<Workload> workloads = find_workloads(program, target, 2);
+      std::vector<Selection> selections;
+      for (const Workload& workload : workloads) {
+        selections.push_back({any_config(net.random, workload, target)});
+        trace += to_string(selections.back().config) + "\n";
+      }
+      SCOPED_TRACE(trace);
+      StageLog log;
+      const runtime::Artifact artifact =
+          build_artifact(program, workloads, selections, target, log);
+      const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+      const std::vector<Tensor> outputs = LoadedModel(device, artifact, 3).run(inputs);
+      EXPECT_TRUE(are_close(outputs, evaluate(graph, inputs)));
+      EXPECT_TRUE(LoadedModel(device, artifact, 1).run(inputs) == outputs);
+    }
+  }
+};
+
+TEST_P(JoinedTasks, SoftmaxAndNorms) {
+  check_cases(2, [](Network& net) {
+    SpelledLayers layers(net);
+    const Shape shape = random_rows(net.random);
+    ValueId x = net.input(shape);
+    if (net.random.one_in(2)) x = net.add(x, net.input({shape.back()}));
+    if (net.random.one_in(3)) return net.finish({layers.softmax(x)});
+    const int axes = shape.size() > 1 && net.random.one_in(3) ? 2 : 1;
+    return net.finish({layers.norm(x, axes, net.random.one_in(2))});
+  });
+}
+
+TEST_P(JoinedTasks, Attention) {
+  check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
+}
+
+TEST_P(JoinedTasks, ConvolutionsAndPools) {
+  check_cases(3, [](Network& net) {
+    Random& random = net.random;
+    ValueId image =
+        net.input({random.between(1, 2), 3, random.between(20, 26), random.between(20, 30)});
+    image = net.conv(image, random.between(8, 35), small_window(random, false));
+    for (int64_t layers = random.between(2, 4); layers-- > 0;)
+      image = light_layer(net, image, layers <= 1 && net.b.shape(image).back() >= 20);
+    // A last pool of one tap keeps the layers blocked.
+    return net.finish({net.pool(image, Combiner::Max, Window(2))});
+  });
+}
+
+TEST_P(JoinedTasks, SqueezeAndExcite) {
+  check_cases(2, [](Network& net) {
+    SpelledLayers layers(net);
+    const int64_t channels = net.random.between(8, 35);
+    const ValueId image = net.conv(
+        net.input({net.random.between(1, 2), 4, 12, net.random.between(12, 20)}), channels, 1);
+    const ValueId scales =
+        net.conv(net.relu(net.conv(layers.reduced(Combiner::Max, image, 2), 4, 1)), channels, 1);
+    const ValueId projected =
+        net.conv(layers.both(image, Op::Mul, scales), net.random.between(8, 20), 1);
+    return net.finish({projected, net.pool(projected, Combiner::Max, Window(2))});
+  });
+}
+
+TEST_P(JoinedTasks, ReadsBeyondAKeptRowGiveZero) {
+  check_cases(4, [](Network& net) {
+    SpelledLayers layers(net);
+    const ValueId powers = layers.applied(Op::Exp, net.input(random_rows(net.random)));
+    const ValueId shares = layers.both(powers, Op::Div, layers.reduced(Combiner::Sum, powers));
+    const int64_t shift = net.random.between(1, 20);
+    return net.finish({net.b.map(net.b.shape(shares), [&](Coordinates at) {
+      Coordinates before = at;
+      before.back() = at.back() - shift;
+      at.back() = at.back() + shift;
+      return net.b.read(shares, before) + net.b.read(shares, at);
+    })});
+  });
+}
+
+TEST_P(JoinedTasks, MaskedRowsBehaveAsTheyDoApart) {
+  Network net;
+  const ValueId scores = net.b.matmul(net.input({5, 9}), net.input({9, 19}));
+  const ValueId mask = net.input({5, 19});
+  const Graph graph = net.finish(
+      {net.b.matmul(SpelledLayers(net).softmax(net.add(scores, mask)), net.input({19, 9}))});
+  ASSERT_EQ(to_tasks(graph, target).tasks.size(), 1);
+  std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  // Row 0 is masked whole, which gives NaN; row r sees its first r keys.
+  inputs[2] = Tensor::generate(inputs[2].type(), [](int64_t i) {
+    return Scalar::from_real(i % 19 < i / 19 ? 0 : -INFINITY);
+  });
+  const Tensor expected = evaluate(graph, inputs)[0];
+  ASSERT_TRUE(std::isnan(expected.real_at(0)) && !std::isnan(expected.real_at(9)));
+  EXPECT_TRUE(is_close(run(graph, inputs)[0], expected));
+}
+
+TEST_P(JoinedTasks, TheSumsInGeluKeepTheirErrorBound) {
+  std::vector<double> arguments{INFINITY, -INFINITY, NAN, 1e30, -1e30, -50, 50};
+  for (int step = -8000; step <= 8000; ++step) arguments.push_back(step / 777.0);
+  const Tensor input = Tensor::generate(floats({std::ssize(arguments)}),
+                                        [&](int64_t i) { return Scalar::from_real(arguments[i]); });
+  Network net;
+  SpelledLayers layers(net);
+  const ValueId x = net.input(input.type().shape);
+  const Graph graph = net.finish(
+      {layers.with_number(layers.applied(Op::Erf, layers.with_number(x, Op::Div, 1.5)), Op::Add, 1),
+       layers.with_number(layers.applied(Op::Tanh, x), Op::Add, 1)});
+  const std::vector<Tensor> sums = run(graph, {input});
+  for (int64_t i = 0; i < input.size(); ++i) {
+    const double at = input.real_at(i);
+    if (std::isnan(at)) {
+      EXPECT_TRUE(std::isnan(sums[0].real_at(i)) && std::isnan(sums[1].real_at(i)));
+      continue;
+    }
+    // GELU multiplies the sum by x, so far out it has to be exact.
+    const double bound = std::abs(at) >= 50 ? 0 : 6e-7;
+    ASSERT_NEAR(sums[0].real_at(i), 1 + std::erf(at / 1.5), bound) << at;
+    ASSERT_NEAR(sums[1].real_at(i), 1 + std::tanh(at), bound) << at;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, JoinedTasks,
+                         testing::Values("avx2", "sixteen_lanes", "sse4", "aarch64", "armv7"),
+                         name_of_machine);
+
+TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    Network net(seed);
+    const Graph graph = net.finish({SpelledLayers(net).attention()});
+    EXPECT_EQ(to_tasks(graph, *find_target("x86-64")).tasks.size(), 1) << seed;
+    for (const Task& task : to_tasks(graph, *find_target("cuda")).tasks)
+      EXPECT_TRUE(task.stages.empty());
+  }
+}
+
+TEST(JoinTasks, AResultThatIsNeededElsewhereEndsATask) {
+  Network net;
+  const ValueId shares = SpelledLayers(net).softmax(net.input({7, 20}));
+  const Graph graph = net.finish({shares, net.b.matmul(shares, net.input({20, 12}))});
+  const TaskGraph program = to_tasks(graph, *find_target("x86-64"));
+  ASSERT_EQ(program.tasks.size(), 2);
+  EXPECT_EQ(program.tasks[0].stages.size(), 4);
+  EXPECT_EQ(program.tasks[0].flops(), 4 * 7 * 20);
+}
+
+}  // namespace
+}  // namespace onnxc::test
