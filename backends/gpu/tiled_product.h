@@ -60,7 +60,7 @@ class TiledProduct {
         scratch_in_use_(scratch_in_use) {}
 
   std::vector<Knobs> candidates() const;
-  std::vector<LaunchCost> costs(const Knobs& knobs) const;
+  std::vector<LaunchCost> costs(const Knobs& wanted) const;
   LoweredTask lower(const Knobs& knobs) const;
 
  private:

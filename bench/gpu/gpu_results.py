@@ -18,11 +18,11 @@ Errors are the largest differences from PyTorch's fp32 output on a CPU, as share
 limit is 1e-3, or 1e-2 in fp16. The weights are seeded, and repeat so that they compress."""
 TIMING_METHOD = """\
 "device" is CUDA event time over back-to-back runs on buffers in GPU memory; "host" is wall time
-from pageable host memory to host memory. Both engines replay CUDA graphs in alternating rounds, in
-the same precision and with fp32 inputs and outputs.
-PyTorch runs the same ONNX graph, with BatchNorm folded, one call for each node, cuDNN's
-benchmark mode on and TF32 off, in the faster of its two layouts. Times are medians of the rounds.
-Ratios are medians of the rounds' ratios, with the lowest and highest; below 1, onnxc is faster."""
+from pageable host memory to host memory. Both engines replay CUDA graphs in alternating rounds,
+in the same precision and with fp32 inputs and outputs. PyTorch runs the same ONNX graph, with
+BatchNorm folded, one call for each node, cuDNN's benchmark mode on and TF32 off, in the faster
+of its two layouts. Times are medians of the rounds. Ratios are medians of the rounds' ratios,
+with the lowest and highest; below 1, onnxc is faster."""
 
 
 def relative_error(actual: Array, expected: Array) -> float:
