@@ -21,6 +21,7 @@
 #include "passes/remove_dead_code.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/random_layers.h"
 #include "tuner/ptxas.h"
 #include "tuner/shell_words.h"
 
@@ -131,13 +132,6 @@ class Layer {
   Factors factors_;
 };
 
-std::vector<Config> configs_of(const Workload& workload, const std::string& template_name) {
-  std::vector<Config> configs;
-  for (const Candidate& candidate : workload.candidates)
-    if (candidate.config.template_name == template_name) configs.push_back(candidate.config);
-  return configs;
-}
-
 std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Graph& graph,
                                  const std::vector<Tensor>& inputs, const ConfigChooser& choose) {
   const TaskGraph program = fuse_tasks(graph);
@@ -150,18 +144,20 @@ std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Gra
       .run(inputs);
 }
 
+/// A matrix product's config, in which one block sums all the terms.
+Config small_tiles(int64_t step, int64_t half_math) {
+  return {"gpu_matmul",
+          {{"rows", 2},
+           {"quads", 1},
+           {"warps_down", 2},
+           {"warps_across", 2},
+           {"step", step},
+           {"splits", 1},
+           {"half_math", half_math}}};
+}
+
 class NarrowFactors : public MachineTest {
  protected:
-  /// Half the time a candidate, and otherwise any knobs within the limits.
-  Config any_config(Random& random, const std::vector<Config>& candidates) const {
-    Config config = random.pick(candidates);
-    if (random.one_in(2)) return config;
-    for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
-      config.knobs[std::string(knob.name)] =
-          random.between(knob.min, std::min(knob.max, knob.min + 7));
-    return config;
-  }
-
   /// Half of the cases have two Float16 factors. The rest take the other pairs in turn.
   void check_cases(const std::string& wanted, const std::function<ValueId(Layer&)>& make,
                    bool takes_integers = true) {
@@ -179,10 +175,8 @@ class NarrowFactors : public MachineTest {
       std::string trace = fmt::format("seed {}\n{}", seed, print(graph));
       bool was_used = false;
       const auto choose = [&](const Workload& workload) {
-        const std::vector<Config> configs = configs_of(workload, wanted);
-        const Config config =
-            configs.empty() ? workload.fallback().config : any_config(layer.random, configs);
-        was_used |= !configs.empty();
+        Config config = random_config(layer.random, workload, target, wanted);
+        was_used |= config.template_name == wanted;
         trace += to_string(config) + "\n";
         return config;
       };
@@ -282,13 +276,7 @@ TEST_P(NarrowFactors, LongSumsOfHalvesKeepTheirAccuracy) {
       layer.finish(layer.matmul(layer.left({5, 4096}), layer.net.b.constant(near_one({4096, 8}))));
   const std::vector<Tensor> inputs{near_one({5, 4096})};
   for (const int64_t half_math : {1, 2}) {
-    const auto in_one_block = [&](const Workload& workload) {
-      Config config = configs_of(workload, "gpu_matmul").at(0);
-      config.knobs["step"] = 8;
-      config.knobs["splits"] = 1;
-      config.knobs["half_math"] = half_math;
-      return config;
-    };
+    const auto in_one_block = [&](const Workload&) { return small_tiles(8, half_math); };
     EXPECT_TRUE(are_close(run_as_it_is(target, device, graph, inputs, in_one_block),
                           evaluate(graph, inputs), 5e-4));
   }
@@ -309,16 +297,8 @@ nlohmann::json counters_of_product(const std::string& board, Factors factors, in
   Layer layer(1, factors);
   const ValueId lhs = layer.left({32, 256});
   const Graph graph = layer.finish(layer.matmul(lhs, layer.right({256, 64})));
-  run_as_it_is(*find_target(board), device, graph, layer.inputs_for(graph), [&](const Workload&) {
-    return Config{"gpu_matmul",
-                  {{"rows", 2},
-                   {"quads", 1},
-                   {"warps_down", 2},
-                   {"warps_across", 2},
-                   {"step", step},
-                   {"splits", 1},
-                   {"half_math", 2}}};
-  });
+  run_as_it_is(*find_target(board), device, graph, layer.inputs_for(graph),
+               [&](const Workload&) { return small_tiles(step, 2); });
   return nlohmann::json::parse(read_file(counters));
 }
 
