@@ -12,6 +12,8 @@ std::vector<ElementType> factor_types(const Graph& body) {
   for (const Node& node : body.nodes)
     if (node.is<Conv>() || node.is<MatMul>())
       for (ValueId factor : node.inputs) types.push_back(body.type(factor).element);
+  // Such factors are bytes, less their zero points.
+  std::ranges::replace(types, ElementType::Int16, ElementType::Int8);
   return types;
 }
 

@@ -21,9 +21,18 @@ std::string accuracy_text(const runtime::Variant& variant, const Verification& r
     table.add_row({variant.outputs[i].name,
                    fmt::format("{:.7f}", result.outputs[i].cosine_similarity),
                    fmt::format("{} of {}", result.tops[i].agreeing, result.tops[i].rows)});
-  return fmt::format("\nThe cost of {}, against {}:\n{}", result.precision,
-                     has_files ? "the expected outputs" : "the model computed in fp32",
-                     table.text());
+  if (has_files) return "\nAgainst the expected outputs:\n" + table.text();
+  return (result.precision == "fp16"
+              ? "\nThe cost of fp16, against the model computed in fp32:\n"
+              : "\nAgainst the quantised model, as the evaluator rounds it:\n") +
+         table.text();
+}
+
+std::string verdict(const Comparison& output, const Verification& result) {
+  if (output.passes()) return fmt::format("within {:g}", result.tolerance);
+  if (!result.differs_by_rounding) return "FAILED: " + describe(output);
+  return fmt::format("beyond {:g}, by rounding that adds up: every layer is right",
+                     result.tolerance);
 }
 
 std::string verification_text(const runtime::Variant& variant, const Verification& result) {
@@ -34,9 +43,7 @@ std::string verification_text(const runtime::Variant& variant, const Verificatio
     const Comparison& output = result.outputs[i];
     table.add_row({variant.outputs[i].name, runtime::spell_type(variant.outputs[i]),
                    fmt::format("{:.2g}", output.absolute_error),
-                   fmt::format("{:.2g}", output.relative_error),
-                   output.passes() ? fmt::format("within {:g}", result.tolerance)
-                                   : "FAILED: " + describe(output)});
+                   fmt::format("{:.2g}", output.relative_error), verdict(output, result)});
   }
   const std::string dimensions = printable(describe_dimensions(variant));
   return (dimensions.empty() ? "" : dimensions + "\n") + table.text();
@@ -68,6 +75,7 @@ OutputJson verification_json(const runtime::Variant& variant, const Verification
   return {{"dimensions", dimensions_json(variant)},
           {"passed", result.passes()},
           {"precision", result.precision},
+          {"differs_by_rounding", result.differs_by_rounding},
           {"tolerance", result.tolerance},
           {"outputs", outputs},
           {"layer", layer},

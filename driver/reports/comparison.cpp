@@ -20,20 +20,26 @@ double mean_magnitude(const Tensor& tensor) {
   return sum / static_cast<double>(std::max<int64_t>(tensor.size(), 1));
 }
 
-double cosine_between(const Tensor& a, const Tensor& b) {
+Comparison compare_as_vectors(const Tensor& actual, const Tensor& expected) {
+  Comparison result{.elements = actual.size()};
   double product = 0;
-  double square_of_a = 0;
-  double square_of_b = 0;
-  for (int64_t i = 0, size = a.size(); i < size; ++i) {
-    const double x = a.real_at(i);
-    const double y = b.real_at(i);
+  double actual_square = 0;
+  double expected_square = 0;
+  double difference_square = 0;
+  for (int64_t i = 0; i < result.elements; ++i) {
+    const double x = actual.real_at(i);
+    const double y = expected.real_at(i);
     if (!(std::abs(x) < kPracticallyInfinite && std::abs(y) < kPracticallyInfinite)) continue;
     product += x * y;
-    square_of_a += x * x;
-    square_of_b += y * y;
+    actual_square += x * x;
+    expected_square += y * y;
+    difference_square += (x - y) * (x - y);
   }
-  if (square_of_a == 0 || square_of_b == 0) return square_of_a == square_of_b ? 1 : 0;
-  return std::min(product / std::sqrt(square_of_a * square_of_b), 1.0);
+  if (difference_square == 0) return result;
+  const double lengths = std::sqrt(actual_square * expected_square);
+  result.cosine_similarity = lengths > 0 ? std::min(product / lengths, 1.0) : 0;
+  result.relative_distance = std::sqrt(difference_square / expected_square);
+  return result;
 }
 
 Shape coordinates_at(int64_t offset, const Shape& shape) {
@@ -55,8 +61,7 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
   // A double cannot tell large 64-bit integers apart.
   const bool compares_bits = !is_real && !is_float(expected.type().element);
   const double mean = mean_magnitude(expected);
-  Comparison result{.elements = actual.size(),
-                    .cosine_similarity = cosine_between(actual, expected)};
+  Comparison result = compare_as_vectors(actual, expected);
   for (int64_t i = 0; i < result.elements; ++i) {
     const double got = actual.real_at(i);
     const double wanted = expected.real_at(i);

@@ -17,8 +17,9 @@ struct Comparison {
   int64_t mismatches = 0;     ///< Elements beyond the tolerance.
   int64_t nans = 0;           ///< In the actual tensor, even where they were expected.
   int64_t elements = 0;
-  /// Of the angle between the two, over the elements that are finite in both; 1 if both are zero.
+  // These two take the tensors as vectors, of the elements that are finite in both.
   double cosine_similarity = 1;
+  double relative_distance = 0;  ///< The length of the difference over the expected length.
   /// The element with the largest relative error.
   Shape worst_coordinates;
   double worst_actual = 0;

@@ -9,6 +9,9 @@
 namespace onnxc {
 namespace {
 
+/// What a whole model may be allowed says little of one layer in Float32 or integers.
+constexpr double kToleranceWithoutHalves = 1e-3;
+
 /// The inverse of `to_layout`.
 Tensor from_layout(const Tensor& stored, const Value& value) {
   if (!value.layout.is_blocked()) return stored;
@@ -80,8 +83,10 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
         model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
     const Tensor& actual = values.set(task.output, from_layout(stored, result));
 
-    JudgedLayer judged{i, layer,
-                       compare_tensors(actual, expected, tolerance, /*is_quantised=*/true)};
+    const bool has_halves =
+        layer.info.precision == "fp16" || result.type.element == ElementType::Float16;
+    const double allowed = has_halves ? tolerance : std::min(tolerance, kToleranceWithoutHalves);
+    JudgedLayer judged{i, layer, compare_tensors(actual, expected, allowed, /*is_quantised=*/true)};
     if (judged.comparison.mismatches == 0 && result.has_padding()) {
       // The layers that follow rely on zeros there.
       const Comparison padding = compare_tensors(stored, to_layout(actual, result.layout), 0);
@@ -89,8 +94,6 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     }
     if (judged.comparison.mismatches > 0) trace.first_diverging = judged;
     if (judged.comparison.nans > 0 && !trace.first_with_nan) trace.first_with_nan = judged;
-    const bool has_halves =
-        layer.info.precision == "fp16" || result.type.element == ElementType::Float16;
     if (has_halves && !trace.first_overflowing && !is_finite(actual) &&
         std::ranges::all_of(operands, is_finite))
       trace.first_overflowing = judged;

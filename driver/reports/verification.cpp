@@ -133,6 +133,15 @@ std::vector<Comparison> compare_outputs(const std::vector<Tensor>& actual,
   return comparisons;
 }
 
+bool is_explained_by_rounding(const Verification& result, const LayerTrace& trace) {
+  if (result.precision == "fp32" || trace.first_diverging || trace.first_overflowing) return false;
+  const double most_distance = result.precision == "fp16" ? 0.05 : 0.15;
+  return std::ranges::all_of(result.outputs, [&](const Comparison& output) {
+    return output.passes() || (output.nans == 0 && std::isfinite(output.relative_error) &&
+                               output.relative_distance <= most_distance);
+  });
+}
+
 std::string name_layer(const JudgedLayer& judged) {
   return fmt::format("#{} {} (nodes: {})", judged.number, quote(describe(judged.layer)),
                      quote_list(judged.layer.nodes));
@@ -185,7 +194,9 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
 
 }  // namespace
 
-bool Verification::passes() const { return std::ranges::all_of(outputs, &Comparison::passes); }
+bool Verification::passes() const {
+  return differs_by_rounding || std::ranges::all_of(outputs, &Comparison::passes);
+}
 
 Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console) {
   const Graph graph = import_source(artifact, options.model, console);
@@ -216,6 +227,8 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
         "fault; compile it again";
     return result;
   }
+  result.differs_by_rounding = !options.tolerance && is_explained_by_rounding(result, *trace);
+  if (result.passes()) return result;
   const bool evaluator_agrees =
       options.expected && !trace->first_diverging &&
       std::ranges::all_of(compare_outputs(outputs, evaluate(reference, inputs), result),

@@ -29,6 +29,9 @@ struct Verification {
   /// For each output, unless the precision is fp32.
   std::vector<TopAgreement> tops;
 
+  /// The outputs miss the default tolerance, but are near as a whole, and every layer is right.
+  bool differs_by_rounding = false;
+
   // The rest is filled in only if an output fails.
   std::optional<JudgedLayer> culprit;
   std::string diagnosis;

@@ -53,6 +53,23 @@ TEST_F(PrecisionFlags, VerifyNamesTheLayerThatOverflows) {
       testing::AllOf(HasSubstr("the first layer that overflows is #0"), HasSubstr("--keep-fp32 ")));
 }
 
+TEST_F(PrecisionFlags, VerifyForgivesOnlyWhatRoundingCouldExplain) {
+  workspace.write("x.npy", read_file(bundled("tiny/fire_op17.input.npy")));
+  const Tensor right = parse_npy(read_file(bundled("tiny/fire_op17.output.npy")));
+  const auto expect_with_error = [&](double error) {
+    workspace.write("y.npy", to_npy(Tensor::generate(right.type(), [&](int64_t i) {
+                      return Scalar::from_real(right.real_at(i) * (i % 2 == 0 ? 1 + error : 1));
+                    })));
+  };
+  const std::string verify = "onnxc verify m.onnx m.tar --input x.npy --expect y.npy";
+  expect_with_error(0.06);
+  said_by("onnxc m.onnx && " + verify, 1);
+  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 && " + verify), HasSubstr("beyond 0.02"));
+  said_by(verify + " --tolerance 0.02", 1);
+  expect_with_error(0.5);
+  said_by(verify, 1);
+}
+
 TEST_F(PrecisionFlags, WrongOnesAreExplained) {
   EXPECT_THAT(said_by("onnxc m.onnx --precision int8", 2), HasSubstr("quantised model"));
   EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 --keep-fp32 Conv", 1),
@@ -71,7 +88,7 @@ TEST_F(PrecisionFlags, TuningRecordsServeOnlyTheirOwnPrecision) {
 
 TEST_F(PrecisionFlags, WeightsTakeHalfOfFp32sUnlessMoreIsAllowed) {
   const auto weight_bytes = [&](const std::string& flags) {
-    said_by("onnxc -o m.tar --target opencl " + bundled("squeezenet1_1.onnx") + flags);
+    said_by("onnxc -o m.tar --target opencl:cpu " + bundled("squeezenet1_1.onnx") + flags);
     return static_cast<double>(runtime::load_artifact(workspace / "m.tar").weights.view.size());
   };
   const double halved = weight_bytes(" --precision fp16");
