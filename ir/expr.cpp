@@ -74,6 +74,11 @@ std::optional<Expr> simplify_logic(Op op, const std::vector<Expr>& operands) {
   return std::nullopt;
 }
 
+Interval bounds_as_index(ElementType type) {
+  return type == ElementType::UInt8 ? Interval{0, UINT8_MAX}
+                                    : Interval{-kLargestRunTimeIndex, kLargestRunTimeIndex};
+}
+
 /// Builds an operation on operands that have equal lanes.
 Expr make_operation(Op op, std::vector<Expr> operands, ElementType result) {
   const int lanes = operands.front().lanes();
@@ -86,8 +91,7 @@ Expr make_operation(Op op, std::vector<Expr> operands, ElementType result) {
 
   Interval bounds;
   if (result == ElementType::Index) {
-    bounds = op == Op::Cast ? Interval{-kLargestRunTimeIndex, kLargestRunTimeIndex}
-                            : bounds_of(op, operands);
+    bounds = op == Op::Cast ? bounds_as_index(operands[0].element()) : bounds_of(op, operands);
     if (bounds.min == bounds.max) return splat(bounds.min, lanes);
   }
   return Expr::intern(Operation{op}, std::move(operands), {result, lanes}, bounds);
@@ -95,7 +99,10 @@ Expr make_operation(Op op, std::vector<Expr> operands, ElementType result) {
 
 /// Index arithmetic, and the bounds checks made of it, cost less on scalars than on vectors.
 bool is_cheaper_per_lane(const Expr& vector) {
-  if (vector.as<Operation>() == nullptr || vector.is(Op::Cast)) return false;
+  if (vector.as<Operation>() == nullptr) return false;
+  if (vector.is(Op::Cast))
+    return vector.element() == ElementType::Index &&
+           vector.operand(0).element() == ElementType::UInt8;
   const ElementType operand = vector.operands().back().element();
   return operand == ElementType::Index || operand == ElementType::Bool;
 }
@@ -154,7 +161,8 @@ Expr operate(Op op, const std::vector<Term>& terms) {
 
 Expr cast(const Expr& value, ElementType type) {
   if (value.element() == type) return value;
-  if (type != ElementType::Index) return make_operation(Op::Cast, {value}, type);
+  if (type != ElementType::Index || value.element() == ElementType::UInt8)
+    return make_operation(Op::Cast, {value}, type);
   if (value.constant() && value.element() == ElementType::Int64 &&
       Interval{-kMaxElements, kMaxElements}.contains(
           {value.constant()->integer(), value.constant()->integer()}))
@@ -165,7 +173,7 @@ Expr cast(const Expr& value, ElementType type) {
 
 Expr bitcast(const Expr& value, ElementType type) {
   check(byte_size(value.element()) == byte_size(type), "a bitcast keeps the width");
-  return make_operation(Op::Bitcast, {value}, type);
+  return value.element() == type ? value : make_operation(Op::Bitcast, {value}, type);
 }
 
 Expr dot_add(const Expr& a, const Expr& b, const Expr& sum) {

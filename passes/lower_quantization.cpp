@@ -8,6 +8,7 @@
 #include "passes/quantized/hoist_quantizers.h"
 #include "passes/quantized/integer_products.h"
 #include "passes/quantized/patterns.h"
+#include "passes/quantized/tabulate_activations.h"
 #include "passes/remove_dead_code.h"
 
 namespace onnxc {
@@ -20,6 +21,8 @@ void lower_quantization(Graph& graph, const Target& target) {
   use_integer_products(graph, target);
   remove_dead_code(graph);
   hoist_quantizers(graph);
+  remove_dead_code(graph);
+  tabulate_activations(graph);
   remove_dead_code(graph);
   fold_scales(graph);
 }

@@ -172,6 +172,20 @@ TEST_P(Quantized, MatrixProduct) {
   });
 }
 
+TEST_P(Quantized, ActivationByTable) {
+  check_seeds([&](QuantizedNetwork& net) {
+    const ValueId x = net.quantized_conv(quantized_image(net, 5, 2), 20, Window(2));
+    const ValueId gate =
+        net.requantize(unary(net.b, x, [](const Expr& real) { return 1 / (1 + exp(-real)); }), -7);
+    const ValueId result =
+        net.quantized_conv(net.requantize(binary(net.b, x, gate, Op::Mul)), 8, Window(2));
+    Graph graph = net.graph;
+    graph.outputs.push_back({"y", result});
+    EXPECT_THAT(print(to_tasks(graph, target)), testing::Not(testing::HasSubstr("exp(")));
+    return result;
+  });
+}
+
 /// A residual block, a Concat and a max pool.
 ValueId small_network(QuantizedNetwork& net, int64_t channels) {
   const Window three(2, {3, 1, 1, 1});
