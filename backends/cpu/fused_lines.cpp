@@ -12,11 +12,13 @@
 
 #include <array>
 #include <deque>
+#include <map>
 
 #include "backends/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/line_stages.h"
+#include "backends/cpu/planned_registers.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -54,11 +56,14 @@ class FusedLines {
  public:
   struct Knobs {
     int64_t rows;  ///< Of a band.
-    /// Each stage takes the register tile with the best estimate that is at most this wide.
+    /// Each stage takes the register tile with the best estimate that is at most so wide, and needs
+    /// at most so many registers.
     int64_t vectors;
+    int64_t registers;
   };
-  static constexpr std::array<Knob<Knobs>, 2> kKnobs{
-      {{&Knobs::rows, {"rows", 1, kNoLimit}}, {&Knobs::vectors, {"vectors", 1, 8}}}};
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::rows, {"rows", 1, kNoLimit}},
+                                                      {&Knobs::vectors, {"vectors", 1, 8}},
+                                                      {&Knobs::registers, kPlannedRegisters}}};
 
   static bool accepts(const Task& task) {
     if (task.stages.empty() || !task.result().layout.is_blocked()) return false;
@@ -68,20 +73,19 @@ class FusedLines {
   }
 
   FusedLines(const Task& task, const Target& target)
-      : task_(task), target_(target), stages_(task.split()) {
-    for (const Task& stage : stages_) lines_.push_back(lines_of(stage, target));
-  }
+      : task_(task), target_(target), stages_(task.split()) {}
 
   std::vector<Knobs> candidates(int threads) const {
     const int64_t height = height_of(stages_.size() - 1);
-    const int64_t most_bands = threads == 1 ? 1 : ceil_div(4 * int64_t{threads}, images());
+    const int64_t most_bands = threads == 1 ? 1 : 2 * ceil_div(threads, images());
+    const int64_t registers = planned_registers(target_);
     std::vector<Knobs> all;
     for (int64_t vectors = 1; vectors <= kKnobs[1].limits.max; ++vectors) {
       bool is_new = false;
       for (size_t stage = 0; stage < stages_.size(); ++stage)
-        is_new = is_new || tile_of(stage, vectors).shape.vectors == vectors;
+        is_new = is_new || tile_of(stage, {height, vectors, registers}).shape.vectors == vectors;
       for (int64_t bands = most_bands; is_new && bands >= 1; bands /= 2)
-        all.push_back({ceil_div(height, bands), vectors});
+        all.push_back({ceil_div(height, bands), vectors, registers});
     }
     return all;
   }
@@ -90,21 +94,27 @@ class FusedLines {
     // A part of each wait for a cache is hidden.
     constexpr double kShareOfWaits = 0.4;
     const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    double all_weight_bytes = 0;
     double working_bytes = 0;
-    for (size_t stage = 0; stage < stages_.size(); ++stage)
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      all_weight_bytes += weight_bytes(stage);
       working_bytes += weight_bytes(stage) + line_bytes(stage) * kept_lines(stage);
+    }
 
     double band = 0;
-    int64_t lines = bands.size;
+    int64_t rows = bands.size;
     for (size_t stage = stages_.size(); stage-- > 0;) {
       const double rereading =
           cycles_to_reread(target_, weight_bytes(stage) + line_bytes(stage), working_bytes);
-      band += lines * (tile_of(stage, knobs.vectors).cycles + kShareOfWaits * rereading);
+      band += rows * (tile_of(stage, knobs).cycles + kShareOfWaits * rereading);
       if (stage > 0)
-        lines = std::min(height_of(stage - 1),
-                         (lines - 1) * down_rows(stage).stride + kept_lines(stage - 1));
+        rows = std::min(height_of(stage - 1),
+                        (rows - 1) * down_rows(stage).stride + kept_lines(stage - 1));
     }
-    return shared_cycles(band * images() * bands.count, images() * bands.count, threads);
+    // Bands are few and alike, so threads keep closer step than `shared_cycles` has it.
+    const double turns = ceil_div(images() * bands.count, threads) + (threads > 1 ? 0.05 : 0);
+    // Each thread waits for all the weights, which nothing has fetched ahead.
+    return band * turns + kShareOfWaits * all_weight_bytes / kMemoryBandwidth;
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -116,8 +126,8 @@ class FusedLines {
     std::deque<TaskAccess> accesses;
     Pipeline pipeline{b, block[0], {}, {}};
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      pipeline.writers.push_back(lines_[stage].start(accesses.emplace_back(whole, stages_[stage]),
-                                                     tile_of(stage, knobs.vectors).shape));
+      pipeline.writers.push_back(lines(knobs)[stage].start(
+          accesses.emplace_back(whole, stages_[stage]), tile_of(stage, knobs).shape));
       if (stage + 1 == stages_.size()) break;
       keep_ring(whole, stage);
       pipeline.next_rows.push_back(b.variable("next_row", 0));
@@ -127,6 +137,11 @@ class FusedLines {
   }
 
  private:
+  struct Plan {
+    Target target;
+    std::vector<LineStage> lines;  ///< They refer to `target`.
+  };
+
   struct Pipeline {
     KernelBuilder& b;
     Expr image;
@@ -157,16 +172,25 @@ class FusedLines {
     Shape ring = stages_[stage].result().type.shape;
     ring[0] = 1;
     ring[kRowAxis] = std::min(kept_lines(stage), height_of(stage));
-    whole.keep(stages_[stage].output, ring, [lines = ring[kRowAxis]](Coordinates at) {
+    whole.keep(stages_[stage].output, ring, [height = ring[kRowAxis]](Coordinates at) {
       at[0] = 0;
-      at[kRowAxis] = at[kRowAxis] % lines;
+      at[kRowAxis] = at[kRowAxis] % height;
       return at;
     });
   }
 
-  const LineTile& tile_of(size_t stage, int64_t widest) const {
-    return *std::ranges::min_element(lines_[stage].tiles, {}, [&](const LineTile& tile) {
-      return std::pair(tile.shape.vectors > widest, tile.cycles);
+  const std::vector<LineStage>& lines(const Knobs& knobs) const {
+    const auto [entry, is_new] =
+        plans_.try_emplace(knobs.registers, Plan{with_registers(target_, knobs.registers), {}});
+    Plan& plan = entry->second;
+    if (is_new)
+      for (const Task& stage : stages_) plan.lines.push_back(lines_of(stage, plan.target));
+    return plan.lines;
+  }
+
+  const LineTile& tile_of(size_t stage, const Knobs& knobs) const {
+    return *std::ranges::min_element(lines(knobs)[stage].tiles, {}, [&](const LineTile& tile) {
+      return std::pair(tile.shape.vectors > knobs.vectors, tile.cycles);
     });
   }
 
@@ -194,7 +218,7 @@ class FusedLines {
   const Task& task_;
   const Target& target_;
   std::vector<Task> stages_;
-  std::vector<LineStage> lines_;
+  mutable std::map<int64_t, Plan> plans_;  ///< By their registers.
 };
 
 }  // namespace

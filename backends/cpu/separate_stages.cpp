@@ -8,6 +8,7 @@
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/planned_registers.h"
 #include "backends/templates.h"
 #include "ir/match.h"
 
@@ -17,13 +18,16 @@ namespace {
 class SeparateStages {
  public:
   struct Knobs {
-    int64_t threads;  ///< For how many the stages' candidates are ranked.
+    /// For how many of these the stages' candidates are made and ranked.
+    int64_t threads;
+    int64_t registers;
     /// Which of its candidates the heaviest stage takes, from 0 for the best estimate. The others
     /// take the best that does not enlarge their weights.
     int64_t choice;
   };
-  static constexpr std::array<Knob<Knobs>, 2> kKnobs{
-      {{&Knobs::threads, {"threads", 1, 1024}}, {&Knobs::choice, {"choice", 0, kNoLimit}}}};
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::threads, {"threads", 1, 1024}},
+                                                      {&Knobs::registers, kPlannedRegisters},
+                                                      {&Knobs::choice, {"choice", 0, kNoLimit}}}};
 
   /// Maps and reductions always gain by being fused, so they are left with nothing to tune.
   static bool accepts(const Task& task) {
@@ -40,11 +44,14 @@ class SeparateStages {
 
   std::vector<Knobs> candidates(int threads) const {
     constexpr int64_t kChoices = 3;
-    const int64_t planned = std::min<int64_t>(threads, kKnobs[0].limits.max);
-    const std::vector<Candidate>& ranking = ranked(planned)[heaviest_];
-    std::vector<Knobs> all{{planned, first_of_same_size(ranking)}};
+    const auto with_choice = [&](int64_t choice) {
+      return Knobs{std::min<int64_t>(threads, kKnobs[0].limits.max), planned_registers(target_),
+                   choice};
+    };
+    const std::vector<Candidate>& ranking = ranked(with_choice(0))[heaviest_];
+    std::vector<Knobs> all{with_choice(first_of_same_size(ranking))};
     for (int64_t choice = 0; choice < std::min(kChoices, std::ssize(ranking)); ++choice)
-      all.push_back({planned, choice});
+      all.push_back(with_choice(choice));
     return all;
   }
 
@@ -56,6 +63,9 @@ class SeparateStages {
       // A result is written, which first fetches its lines, and read again.
       const double bytes = static_cast<double>(stages_[stage].result().stored_bytes()) / threads;
       cycles += cycles_to_reread(target_, bytes, 2 * bytes);
+      // Stages share out their work in different ways, and another core's cache is as far as
+      // memory.
+      cycles += bytes * (threads - 1) / threads / kMemoryBandwidth;
     }
     return cycles;
   }
@@ -69,9 +79,10 @@ class SeparateStages {
     std::map<ValueId, LaunchArgument> places{{stages_.back().output, OutputArgument{}}};
     for (size_t input = 0; input < task_.body.inputs.size(); ++input)
       places.emplace(task_.body.inputs[input].value, InputArgument{input, {}});
-    for (const Task& stage : stages_)
-      if (places.try_emplace(stage.output, ScratchArgument{whole.scratch_bytes}).second)
-        whole.scratch_bytes += round_up(stage.result().stored_bytes(), kBufferAlignment);
+    for (size_t stage = 0; const Extent& result : place_results()) {
+      places.emplace(stages_[stage++].output, ScratchArgument{result.begin});
+      whole.scratch_bytes = std::max(whole.scratch_bytes, result.end);
+    }
 
     const int64_t own_scratch = whole.scratch_bytes;
     for (size_t number = 0; number < stages_.size(); ++number) {
@@ -98,21 +109,49 @@ class SeparateStages {
   }
 
  private:
+  struct Extent {
+    int64_t begin;
+    int64_t end;
+  };
+
+  /// The bytes of each stage's result but the last: the first that no live result has.
+  std::vector<Extent> place_results() const {
+    std::vector<Extent> placed;
+    for (size_t stage = 0; stage + 1 < stages_.size(); ++stage) {
+      std::vector<Extent> live;
+      for (size_t earlier = 0; earlier < stage; ++earlier) {
+        const auto reads_it = [&](const Task& reader) {
+          return std::ranges::count(reader.inputs, stages_[earlier].output) > 0;
+        };
+        if (std::ranges::any_of(std::span(stages_).subspan(stage), reads_it))
+          live.push_back(placed[earlier]);
+      }
+      std::ranges::sort(live, {}, &Extent::begin);
+      const int64_t bytes = round_up(stages_[stage].result().stored_bytes(), kBufferAlignment);
+      int64_t begin = 0;
+      for (const Extent& other : live)
+        if (begin + bytes > other.begin) begin = other.end;
+      placed.push_back({begin, begin + bytes});
+    }
+    return placed;
+  }
+
   static int64_t first_of_same_size(const std::vector<Candidate>& ranking) {
     return std::ranges::min_element(ranking, {}, &Candidate::extra_weight_bytes) - ranking.begin();
   }
 
   /// The candidates of each stage.
-  const std::vector<std::vector<Candidate>>& ranked(int64_t threads) const {
-    const auto [entry, is_new] = rankings_.try_emplace(threads);
+  const std::vector<std::vector<Candidate>>& ranked(const Knobs& knobs) const {
+    const auto [entry, is_new] = rankings_.try_emplace(std::pair(knobs.threads, knobs.registers));
     if (is_new)
       for (const Task& stage : stages_)
-        entry->second.push_back(candidates_for(stage, target_, static_cast<int>(threads)));
+        entry->second.push_back(candidates_for(stage, with_registers(target_, knobs.registers),
+                                               static_cast<int>(knobs.threads)));
     return entry->second;
   }
 
   const Candidate& chosen(const Knobs& knobs, size_t stage) const {
-    const std::vector<Candidate>& ranking = ranked(knobs.threads)[stage];
+    const std::vector<Candidate>& ranking = ranked(knobs)[stage];
     return ranking[stage == heaviest_ ? std::min(knobs.choice, std::ssize(ranking) - 1)
                                       : first_of_same_size(ranking)];
   }
@@ -121,7 +160,7 @@ class SeparateStages {
   const Target& target_;
   std::vector<Task> stages_;
   size_t heaviest_;
-  mutable std::map<int64_t, std::vector<std::vector<Candidate>>> rankings_;
+  mutable std::map<std::pair<int64_t, int64_t>, std::vector<std::vector<Candidate>>> rankings_;
 };
 
 }  // namespace

@@ -143,6 +143,17 @@ ValueId light_layer(Network& net, ValueId image, bool may_stride) {
   return random.one_in(3) ? net.relu(net.add(image, net.input(net.b.shape(image)))) : image;
 }
 
+Graph light_layers(Network& net) {
+  Random& random = net.random;
+  ValueId image =
+      net.input({random.between(1, 2), 3, random.between(20, 26), random.between(20, 30)});
+  image = net.conv(image, random.between(8, 35), small_window(random, false));
+  for (int64_t layers = random.between(2, 4); layers-- > 0;)
+    image = light_layer(net, image, layers <= 1 && net.b.shape(image).back() >= 20);
+  // A last pool of one tap keeps the layers blocked.
+  return net.finish({net.pool(image, Combiner::Max, Window(2))});
+}
+
 /// Mostly fused, and half the time with any knobs within the limits, as a log might hold.
 Config any_config(Random& random, const Workload& workload, const Target& target) {
   const bool separates = random.one_in(5);
@@ -162,13 +173,14 @@ class JoinedTasks : public MachineTest {
  protected:
   /// Each graph must have a task of at least `stages` stages.
   void check_cases(size_t stages, const std::function<Graph(Network&)>& make) {
-    const unsigned cases = std::max(case_count() / 4, 1U);
+    const unsigned cases =
+        std::max(case_count() / (precision.precision == Precision::Fp16 ? 16 : 4), 1U);
     // Each machine has cases of its own.
     const auto first = cases * static_cast<unsigned>(&machine - all_machines().data());
     for (unsigned seed = first; seed < first + cases && !HasFailure(); ++seed) {
       Network net(seed);
       const Graph graph = make(net);
-      TaskGraph program = to_tasks(graph, target);
+      TaskGraph program = to_tasks(graph, target, precision);
       join_line_tasks(program, 0);  // Images that a test can afford are too small otherwise.
       std::string trace = fmt::format("seed {}\n{}", seed, print(program));
       EXPECT_TRUE(std::ranges::any_of(program.tasks, [&](const Task& task) {
@@ -187,7 +199,8 @@ class JoinedTasks : public MachineTest {
           build_artifact(program, workloads, selections, target, log);
       const std::vector<Tensor> inputs = net.random.inputs_for(graph);
       const std::vector<Tensor> outputs = LoadedModel(device, artifact, 3).run(inputs);
-      EXPECT_TRUE(are_close(outputs, evaluate(graph, inputs)));
+      EXPECT_TRUE(are_close(outputs, evaluate(graph, inputs),
+                            precision.precision == Precision::Fp16 ? 1e-2 : 1e-5));
       EXPECT_TRUE(LoadedModel(device, artifact, 1).run(inputs) == outputs);
     }
   }
@@ -209,15 +222,31 @@ TEST_P(JoinedTasks, Attention) {
   check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
 }
 
-TEST_P(JoinedTasks, ConvolutionsAndPools) {
-  check_cases(3, [](Network& net) {
+TEST_P(JoinedTasks, ConvolutionsAndPools) { check_cases(3, light_layers); }
+
+TEST_P(JoinedTasks, InHalves) {
+  precision.precision = Precision::Fp16;
+  check_cases(3, light_layers);
+  check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
+}
+
+TEST_P(JoinedTasks, IntegerConvolutions) {
+  check_cases(3, [&](Network& net) {
     Random& random = net.random;
-    ValueId image =
-        net.input({random.between(1, 2), 3, random.between(20, 26), random.between(20, 30)});
-    image = net.conv(image, random.between(8, 35), small_window(random, false));
-    for (int64_t layers = random.between(2, 4); layers-- > 0;)
-      image = light_layer(net, image, layers <= 1 && net.b.shape(image).back() >= 20);
-    // A last pool of one tap keeps the layers blocked.
+    const ElementType bytes =
+        target.byte_dot() == ByteDot::OfUInt8 ? ElementType::UInt8 : ElementType::Int8;
+    const auto layer = [&](ValueId image, int64_t filters, int64_t taps, int64_t groups) {
+      const Shape from = net.b.shape(image);
+      const ValueId weights = net.b.constant(random.whole_tensor(
+          {ElementType::Int8, {filters, from[kChannelAxis] / groups, taps, taps}}));
+      const ValueId sums =
+          net.b.add(Conv{Window(2, {taps, 1, 1, taps / 2}), groups}, {image, weights},
+                    {ElementType::Int32, {from[0], filters, from[2], from[3]}});
+      return net.b.elementwise({sums}, [&](const auto& sum) { return cast(sum[0], bytes); });
+    };
+    const int64_t wide = random.between(8, 35);
+    ValueId image = net.b.input("x", {bytes, {1, random.between(8, 20), 9, random.between(9, 20)}});
+    image = layer(layer(layer(image, wide, 1, 1), wide, 3, wide), random.between(8, 20), 1, 1);
     return net.finish({net.pool(image, Combiner::Max, Window(2))});
   });
 }
@@ -294,7 +323,7 @@ TEST_P(JoinedTasks, TheSumsInGeluKeepTheirErrorBound) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, JoinedTasks,
-                         testing::Values("avx2", "sixteen_lanes", "sse4", "aarch64", "armv7"),
+                         testing::Values("avx2", "sixteen_lanes", "sse4", "cortex_a76", "armv7"),
                          name_of_machine);
 
 TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {
