@@ -77,12 +77,16 @@ def main() -> None:
     wide, narrow = (compile_and_run(model, photo, one, args) for one in ("fp32", "fp16"))
 
     tops = [int(result.logits.argmax()) for result in (wide, narrow)]
-    cosine = wide.logits @ narrow.logits / np.linalg.norm(wide.logits) / np.linalg.norm(narrow.logits)
+    cosine = (
+        wide.logits @ narrow.logits / np.linalg.norm(wide.logits) / np.linalg.norm(narrow.logits)
+    )
     ratio = narrow.size / wide.size
     print(f"top class: {tops[0]} in fp32, {tops[1]} in fp16")
     print(f"cosine similarity: {cosine:.9f}")
     print(f"largest difference of a logit: {np.abs(wide.logits - narrow.logits).max():.4f}")
-    print(f"size: {wide.size / 1e6:.1f} MB in fp32, {narrow.size / 1e6:.1f} MB in fp16 ({ratio:.3f})")
+    print(
+        f"size: {wide.size / 1e6:.1f} MB in fp32, {narrow.size / 1e6:.1f} MB in fp16 ({ratio:.3f})"
+    )
     if not (tops[0] == tops[1] and cosine > LEAST_COSINE and ratio <= LARGEST_SIZE_RATIO):
         sys.exit("error: fp16 misses one of its marks")
 

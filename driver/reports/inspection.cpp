@@ -99,6 +99,7 @@ std::string describe_precisions(const std::vector<Layer>& layers) {
     total += static_cast<double>(layer.flops);
   }
   std::vector<std::string> parts;
+  parts.reserve(counts_and_flops.size());
   for (const auto& [precision, share] : counts_and_flops)
     parts.push_back(fmt::format("{} {} ({:.1f}%{})", share.first, precision,
                                 100 * share.second / std::max(total, 1.0),
