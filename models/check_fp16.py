@@ -53,7 +53,7 @@ def compile_and_run(model: Path, photo: Path, precision: str, args: argparse.Nam
         build = [model, "--target", args.target, "-o", "model.tar"]
         run = ["run", "model.tar", "--input", photo, "--output-dir", ".", "--device", args.device]
         for words in ([*build, "--precision", precision], run):
-            command = [args.onnxc.resolve(), *words]
+            command = [str(word) for word in (args.onnxc.resolve(), *words)]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if done.returncode != 0:
                 sys.exit(done.stderr.strip())
