@@ -222,7 +222,8 @@ class PythonPackage(InTemporaryFolder):
 
     def test_precision_reaches_the_compiler(self):
         def size(**options):
-            return onnxc.compile(TINY / "bottleneck_op17.onnx", **options).stat().st_size
+            with tarfile.open(onnxc.compile(TINY / "bottleneck_op17.onnx", **options)) as artifact:
+                return artifact.getmember("weights.bin").size
 
         self.assertLess(size(precision="fp16"), size(precision="fp16", keep_fp32="*"))
         with self.assertRaisesRegex(onnxc.CompileError, "nonesuch"):
