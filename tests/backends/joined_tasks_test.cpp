@@ -143,6 +143,7 @@ ValueId light_layer(Network& net, ValueId image, bool may_stride) {
   return random.one_in(3) ? net.relu(net.add(image, net.input(net.b.shape(image)))) : image;
 }
 
+/// A stride may leave too little of the image for more than the first two to be joined.
 Graph light_layers(Network& net) {
   Random& random = net.random;
   ValueId image =
@@ -222,11 +223,11 @@ TEST_P(JoinedTasks, Attention) {
   check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
 }
 
-TEST_P(JoinedTasks, ConvolutionsAndPools) { check_cases(3, light_layers); }
+TEST_P(JoinedTasks, ConvolutionsAndPools) { check_cases(2, light_layers); }
 
 TEST_P(JoinedTasks, InHalves) {
   precision.precision = Precision::Fp16;
-  check_cases(3, light_layers);
+  check_cases(2, light_layers);
   check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
 }
 
@@ -245,7 +246,8 @@ TEST_P(JoinedTasks, IntegerConvolutions) {
       return net.b.elementwise({sums}, [&](const auto& sum) { return cast(sum[0], bytes); });
     };
     const int64_t wide = random.between(8, 35);
-    ValueId image = net.b.input("x", {bytes, {1, random.between(8, 20), 9, random.between(9, 20)}});
+    ValueId image =
+        net.b.input("x", {bytes, {1, random.between(8, 20), 14, random.between(9, 20)}});
     image = layer(layer(layer(image, wide, 1, 1), wide, 3, wide), random.between(8, 20), 1, 1);
     return net.finish({net.pool(image, Combiner::Max, Window(2))});
   });
