@@ -19,7 +19,10 @@ struct KnobLimits {
   std::string_view name;
   int64_t min = 0;
   int64_t max = 0;
+  /// Configs that agree in all such knobs pack their weights alike.
+  bool shapes_weights = false;
 };
+constexpr bool kShapesWeights = true;
 
 /// One member of a template's struct of knobs.
 template <typename Knobs>

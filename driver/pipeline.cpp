@@ -90,6 +90,7 @@ void tune_program(std::span<const ModelVariant> variants, const TaskGraph& progr
   const Target& target = resolved.target;
   std::vector<Workload> workloads = find_workloads(program, target, threads);
   share_weight_budget(workloads, budget);
+  pack_shared_weights_alike(workloads, target);
   if (options.shard.count > 1) workloads = take_shard(std::move(workloads), options.shard);
   if (resolved.devices.empty()) {
     resolved.log.check_writable();
@@ -204,6 +205,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
 
   std::vector<Workload> workloads = find_workloads(program, target, fallback_threads);
   share_weight_budget(workloads, budget);
+  pack_shared_weights_alike(workloads, target);
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);

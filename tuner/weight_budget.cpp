@@ -53,6 +53,25 @@ void enlarge(std::vector<Share*>& shares, int64_t& left, double hope) {
   }
 }
 
+/// Where the task's largest constant is in memory; null if it has none.
+const std::byte* weights_of(const Task& task) {
+  std::span<const std::byte> largest;
+  for (const Port& input : task.body.inputs)
+    if (const std::optional<Tensor>& constant = task.body.values[input.value].constant;
+        constant && constant->bytes().size() > largest.size())
+      largest = constant->bytes();
+  return largest.data();
+}
+
+bool packs_alike(const Config& a, const Config& b, const Target& target) {
+  return a.template_name == b.template_name &&
+         std::ranges::all_of(find_template(target, a.template_name)->knobs,
+                             [&](const KnobLimits& knob) {
+                               const std::string name(knob.name);
+                               return !knob.shapes_weights || a.knobs.at(name) == b.knobs.at(name);
+                             });
+}
+
 }  // namespace
 
 void share_weight_budget(std::vector<Workload>& workloads, int64_t budget_bytes) {
@@ -73,6 +92,23 @@ void share_weight_budget(std::vector<Workload>& workloads, int64_t budget_bytes)
     std::erase_if(workloads[i].candidates, [&](const Candidate& candidate) {
       return candidate.extra_weight_bytes * std::ssize(workloads[i].positions) > shares[i].bytes;
     });
+  }
+}
+
+void pack_shared_weights_alike(std::vector<Workload>& workloads, const Target& target) {
+  constexpr double kSlowestForSharing = 1.1;
+  std::map<const std::byte*, Config> first_configs;
+  for (Workload& workload : workloads) {
+    const auto [first, is_new] =
+        first_configs.try_emplace(weights_of(*workload.task), workload.fallback().config);
+    if (is_new || first->first == nullptr) continue;
+    const auto alike = std::ranges::find_if(
+        workload.candidates, [&, &wanted = first->second](const Candidate& candidate) {
+          return packs_alike(candidate.config, wanted, target);
+        });
+    if (alike != workload.candidates.end() &&
+        alike->estimated_seconds <= kSlowestForSharing * workload.fallback().estimated_seconds)
+      std::rotate(workload.candidates.begin(), alike, alike + 1);
   }
 }
 

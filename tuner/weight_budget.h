@@ -14,4 +14,9 @@ void share_weight_budget(std::vector<Workload>& workloads, int64_t budget_bytes)
 /// By how many bytes all of the workload's weights grow with this config.
 int64_t extra_weight_bytes(const Workload& workload, const Config& config, const Target& target);
 
+/// Where workloads read the same weights, as those of a model's variants do, gives the later ones
+/// fallbacks that pack them as the first one's does, so that they are stored once. That may cost a
+/// tenth of a task's estimated speed.
+void pack_shared_weights_alike(std::vector<Workload>& workloads, const Target& target);
+
 }  // namespace onnxc

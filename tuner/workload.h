@@ -12,7 +12,7 @@ namespace onnxc {
 struct Workload {
   const Task* task = nullptr;     ///< The first of them.
   std::vector<size_t> positions;  ///< Of each, among the model's tasks.
-  /// Best estimate first.
+  /// The fallback, which mostly has the best estimate, and then the others by theirs.
   std::vector<Candidate> candidates;
 
   bool is_tunable() const { return candidates.size() > 1; }

@@ -30,10 +30,11 @@ class DirectConv {
     int64_t rows;      ///< Of a chunk.
     int64_t prefetch;  ///< Whether a block fetches the next one's weights.
   };
-  static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::pixels, {"pixels", 1, 16}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::rows, {"rows", 1, kNoLimit}},
-                                                      {&Knobs::prefetch, {"prefetch", 0, 1}}}};
+  static constexpr std::array<Knob<Knobs>, 4> kKnobs{
+      {{&Knobs::pixels, {"pixels", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
+       {&Knobs::rows, {"rows", 1, kNoLimit}},
+       {&Knobs::prefetch, {"prefetch", 0, 1}}}};
 
   static bool accepts(const Task& task) { return is_dense_conv(task) && !is_pointwise_conv(task); }
 

@@ -61,9 +61,10 @@ class FusedLines {
     int64_t vectors;
     int64_t registers;
   };
-  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::rows, {"rows", 1, kNoLimit}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::registers, kPlannedRegisters}}};
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{
+      {{&Knobs::rows, {"rows", 1, kNoLimit}},
+       {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
+       {&Knobs::registers, kPlannedRegisters}}};
 
   static bool accepts(const Task& task) {
     if (task.stages.empty() || !task.result().layout.is_blocked()) return false;

@@ -263,13 +263,14 @@ class WinogradPlan {
 class WinogradConv {
  public:
   using Knobs = WinogradKnobs;
-  static constexpr std::array<Knob<Knobs>, 7> kKnobs{{{&Knobs::height, {"height", 1, 8}},
-                                                      {&Knobs::width, {"width", 1, 8}},
-                                                      {&Knobs::rows, {"rows", 1, 16}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::panels, {"panels", 1, 8}},
-                                                      {&Knobs::chunk, {"chunk", 1, kNoLimit}},
-                                                      {&Knobs::launches, {"launches", 1, 2}}}};
+  static constexpr std::array<Knob<Knobs>, 7> kKnobs{
+      {{&Knobs::height, {"height", 1, 8, kShapesWeights}},
+       {&Knobs::width, {"width", 1, 8, kShapesWeights}},
+       {&Knobs::rows, {"rows", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
+       {&Knobs::panels, {"panels", 1, 8, kShapesWeights}},
+       {&Knobs::chunk, {"chunk", 1, kNoLimit}},
+       {&Knobs::launches, {"launches", 1, 2}}}};
 
   static bool accepts(const Task& task) { return WinogradTiles::accepts(task); }
 
