@@ -12,9 +12,9 @@ from toolchain import WrongResultError, table, with_spread
 
 OWN, OWN_FLOAT, PEER = "onnxc int8", "onnxc fp32", "ONNX Runtime int8"
 
-# One rounding that falls the other way changes many in the next layers, so two right engines differ
-# by about as much as quantisation costs. Each is therefore judged by its distance from float32.
-MOST_ERROR_OVER_PEERS = 1.5
+# One rounding that falls the other way changes many in the next layers, so two right engines differ.
+# They must be about as far from float32, and no further than that from each other.
+MOST_ERROR_OVER_PEERS = 1.15
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,12 @@ def measure(
             label: float(np.linalg.norm(worker.output - expected) / np.linalg.norm(expected))
             for label, worker in workers.items()
         }
-        if not errors[OWN] <= MOST_ERROR_OVER_PEERS * errors[PEER]:  # Written so that NaN fails.
+        gap = np.linalg.norm(workers[OWN].output - workers[PEER].output) / np.linalg.norm(expected)
+        allowed = MOST_ERROR_OVER_PEERS * errors[PEER]
+        if not (errors[OWN] <= allowed and gap <= allowed):  # Written so that NaN fails.
             raise WrongResultError(
-                f"{case}: off by {errors[OWN]:.1%}, and ONNX Runtime by {errors[PEER]:.1%}"
+                f"{case}: {errors[OWN]:.1%} from float32 and {gap:.1%} from ONNX Runtime, "
+                f"which is {errors[PEER]:.1%} from float32"
             )
         return Result(case, errors, time_in_rounds(workers, rounds, seconds))
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <numeric>
 
 #include "ir/printer.h"
 #include "passes/pack_allocations.h"
@@ -56,6 +57,16 @@ std::map<ValueId, Placement> place_ports(const Graph& graph, const PerValue<View
   return places;
 }
 
+int64_t most_live_bytes(const std::vector<Allocation*>& allocations, size_t tasks) {
+  std::vector<int64_t> live(tasks + 1);
+  for (const Allocation* allocation : allocations) {
+    live[allocation->first_task] += allocation->bytes;
+    live[allocation->last_task + 1] -= allocation->bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return std::ranges::max(live);
+}
+
 std::vector<ValueId> values_touched(const Graph& graph, const Task& task) {
   std::vector<ValueId> values{task.output};
   std::ranges::copy_if(task.inputs, std::back_inserter(values),
@@ -89,7 +100,8 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
   for (Allocation& allocation : scratch) allocations.push_back(&allocation);
   MemoryPlan plan{PerValue<std::optional<Placement>>(graph.values.size()),
                   {},
-                  pack_allocations(allocations, largest_arena)};
+                  pack_allocations(allocations, largest_arena),
+                  most_live_bytes(allocations, program.tasks.size())};
 
   for (const auto& [value, allocation] : tensors) places[value] = place_of(allocation);
   for (const Allocation& allocation : scratch) plan.scratch.push_back(place_of(allocation));
@@ -103,7 +115,8 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
 }
 
 std::string print(const MemoryPlan& plan, const TaskGraph& program) {
-  std::string text = fmt::format("arenas of {} bytes\n", to_string(plan.arena_bytes));
+  std::string text = fmt::format("arenas of {} bytes, of which at most {} are in use at once\n",
+                                 to_string(plan.arena_bytes), plan.live_bytes);
   for (ValueId value : program.graph.value_ids()) {
     const std::optional<Placement>& place = plan.placements[value];
     if (!place) continue;

@@ -23,6 +23,8 @@ struct MemoryPlan {
   /// For each task, where its scratch memory starts.
   std::vector<Placement> scratch;
   std::vector<int64_t> arena_bytes;
+  /// The most that is in use at once, which no plan for this order of tasks can go below.
+  int64_t live_bytes = 0;
 };
 
 /// Lays out arenas in which tensors share bytes if their lifetimes do not meet. A lifetime follows

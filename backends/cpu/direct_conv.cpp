@@ -36,7 +36,9 @@ class DirectConv {
        {&Knobs::rows, {"rows", 1, kNoLimit}},
        {&Knobs::prefetch, {"prefetch", 0, 1}}}};
 
-  static bool accepts(const Task& task) { return is_dense_conv(task) && !is_pointwise_conv(task); }
+  static bool accepts(const Task& task) {
+    return is_dense_conv(task) && (!is_pointwise_conv(task) || window_of(task).back().stride > 1);
+  }
 
   DirectConv(const Task& task, const Target& target)
       : task_(task),

@@ -25,6 +25,7 @@ MatrixProduct conv_as_product(const Task& task) {
       .rows = element_count(pixels),
       .terms = conv.channels,
       .columns = conv.filters,
+      .row_spacing = window.back().stride,
       .lhs =
           [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
               const Expr& channel) {

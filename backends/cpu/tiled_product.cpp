@@ -38,9 +38,11 @@ double TiledProduct::cycles(const Knobs& knobs, int threads) const {
                               .lines = matrices,
                               .chunks = matrices * chunks.count,
                               .chunk_bytes = 1.0 * byte_size(multiplier_.lhs) * product_.terms *
-                                             product_.rows / chunks.count,
+                                             product_.rows * product_.row_spacing / chunks.count,
                               .prefetches = knobs.prefetch != 0};
-  return product_cycles(multiplier_, cost, threads);
+  // Rows that lie unevenly each need a pointer, and about ten integer registers are free for that.
+  const bool spills_pointers = product_.row_spacing > 1 && rows.largest() > 10;
+  return (spills_pointers ? 1.3 : 1) * product_cycles(multiplier_, cost, threads);
 }
 
 /// Interleaves a right side that is not packed.

@@ -17,6 +17,8 @@ struct MatrixProduct {
   int64_t rows = 0;
   int64_t terms = 0;
   int64_t columns = 0;
+  /// How many rows' room a row of the left side takes in memory. Above 1 they lie unevenly.
+  int64_t row_spacing = 1;
 
   std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& row, const Expr& term)> lhs;
   /// A right side that is constant, with the number of its matrix for each point of the batch.
