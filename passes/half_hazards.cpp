@@ -85,6 +85,7 @@ Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
     case Op::Bitcast: return {Kind::Delicate};
     case Op::Cast:
       if (is_float(expr.operand(0).element())) return x[0];
+      if (expr.operand(0).element() == ElementType::Index) return {Kind::Delicate};
       return {byte_size(expr.operand(0).element()) == 1 ? Kind::Ordinary : Kind::Delicate};
     default: break;
   }

@@ -29,7 +29,14 @@ Comparison compare_as_vectors(const Tensor& actual, const Tensor& expected) {
   for (int64_t i = 0; i < result.elements; ++i) {
     const double x = actual.real_at(i);
     const double y = expected.real_at(i);
-    if (!(std::abs(x) < kPracticallyInfinite && std::abs(y) < kPracticallyInfinite)) continue;
+    const auto is_huge = [](double value) { return std::abs(value) >= kPracticallyInfinite; };
+    if ((std::isnan(x) && std::isnan(y)) || (is_huge(x) && is_huge(y) && (x > 0) == (y > 0)))
+      continue;
+    if (std::isnan(x) || std::isnan(y) || is_huge(x) || is_huge(y)) {
+      result.cosine_similarity = 0;
+      result.relative_distance = kInfiniteError;
+      return result;
+    }
     product += x * y;
     actual_square += x * x;
     expected_square += y * y;

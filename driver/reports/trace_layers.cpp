@@ -59,6 +59,19 @@ bool is_finite(const Tensor& tensor) {
   return true;
 }
 
+/// Whether the task's Maps hold an infinite literal, as a mask does, and `actual` has no NaN or
+/// positive infinity, which would be no mask.
+bool gives_infinity_by_design(const Task& task, const Tensor& actual) {
+  for (int64_t i = 0, size = actual.size(); i < size; ++i)
+    if (!(actual.real_at(i) < INFINITY)) return false;
+  const auto is_infinite = [](const Expr& expr) {
+    return is_float(expr.element()) && expr.constant() && std::isinf(expr.constant()->real());
+  };
+  return std::ranges::any_of(task.body.nodes, [&](const Node& node) {
+    return node.body() != nullptr && std::ranges::any_of(post_order(*node.body()), is_infinite);
+  });
+}
+
 bool is_built_from(const Layer& layer, const Task& task) {
   return layer.info.key_hash == hash_of_key(task.key()) &&
          layer.info.result.size == static_cast<uint64_t>(task.result().stored_bytes());
@@ -95,7 +108,7 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     if (judged.comparison.mismatches > 0) trace.first_diverging = judged;
     if (judged.comparison.nans > 0 && !trace.first_with_nan) trace.first_with_nan = judged;
     if (has_halves && !trace.first_overflowing && !is_finite(actual) &&
-        std::ranges::all_of(operands, is_finite))
+        std::ranges::all_of(operands, is_finite) && !gives_infinity_by_design(task, actual))
       trace.first_overflowing = judged;
     if (!trace.least_exact ||
         judged.comparison.relative_error > trace.least_exact->comparison.relative_error)

@@ -76,12 +76,21 @@ bool rounds(const Node& node) {
                              [](const Expr& expr) { return expr.is(Op::Round); });
 }
 
-std::string lowest_precision(const Graph& graph, const runtime::Variant& variant) {
-  const auto is_quantised = [&](const Node& node) {
+/// Weights that are quantised on the way in are the same for every engine, and do not count.
+bool quantises_activations(const Graph& graph) {
+  PerValue<bool> varies(graph.values.size());
+  for (const Port& input : graph.inputs) varies[input.value] = true;
+  for (const Node& node : graph.nodes) {
+    varies[node.output] =
+        std::ranges::any_of(node.inputs, [&](ValueId input) { return varies[input]; });
     const ElementType type = graph.type(node.output).element;
-    return !is_float(type) && byte_size(type) <= 2 && rounds(node);
-  };
-  if (std::ranges::any_of(graph.nodes, is_quantised)) return "int8";
+    if (varies[node.output] && !is_float(type) && byte_size(type) <= 2 && rounds(node)) return true;
+  }
+  return false;
+}
+
+std::string lowest_precision(const Graph& graph, const runtime::Variant& variant) {
+  if (quantises_activations(graph)) return "int8";
   const auto is_half = [&](ValueId id) { return graph.type(id).element == ElementType::Float16; };
   const auto has_halves = [](const Layer& layer) { return layer.info.precision == "fp16"; };
   return std::ranges::any_of(graph.value_ids(), is_half) ||
@@ -147,16 +156,23 @@ std::string name_layer(const JudgedLayer& judged) {
                      quote_list(judged.layer.nodes));
 }
 
+/// Every node is named, since a layer of several stages is lowered stage by stage.
+std::string flags_that_keep(const Layer& layer) {
+  std::vector<std::string> flags;
+  flags.reserve(layer.nodes.size());
+  for (const std::string& node : layer.nodes) flags.push_back("--keep-fp32 " + shell_word(node));
+  return flags.empty() ? "--keep-fp32 and its nodes" : fmt::format("{}", fmt::join(flags, " "));
+}
+
 /// `evaluator_agrees` is with the artifact's outputs.
 void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agrees) {
   const bool has_nan = std::ranges::any_of(result.outputs, &Comparison::nans);
   if (trace.first_overflowing) {
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_overflowing);
     result.diagnosis = fmt::format(
-        "the first layer that overflows is {}\n  fp16 ends at 65504. Compile with --keep-fp32 {}, "
+        "the first layer that overflows is {}\n  fp16 ends at 65504. Compile with {}, "
         "and verify again, since the layers after it may overflow too.",
-        name_layer(culprit),
-        culprit.layer.nodes.empty() ? "and its nodes" : shell_word(culprit.layer.nodes.front()));
+        name_layer(culprit), flags_that_keep(culprit.layer));
   } else if (trace.first_diverging) {
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_diverging);
     result.diagnosis = fmt::format(
@@ -227,13 +243,15 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
         "fault; compile it again";
     return result;
   }
-  result.differs_by_rounding = !options.tolerance && is_explained_by_rounding(result, *trace);
-  if (result.passes()) return result;
-  const bool evaluator_agrees =
-      options.expected && !trace->first_diverging &&
-      std::ranges::all_of(compare_outputs(outputs, evaluate(reference, inputs), result),
-                          &Comparison::passes);
-  diagnose(result, *trace, evaluator_agrees);
+  const std::vector<Tensor> evaluated = options.expected ? evaluate(reference, inputs) : expected;
+  const auto agree = [&](const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
+    return std::ranges::all_of(compare_outputs(a, b, result), &Comparison::passes);
+  };
+  // The artifact's rounding cannot explain an expectation that the evaluator misses too.
+  result.differs_by_rounding =
+      !options.tolerance && agree(evaluated, expected) && is_explained_by_rounding(result, *trace);
+  if (!result.passes())
+    diagnose(result, *trace, !trace->first_diverging && agree(outputs, evaluated));
   return result;
 }
 

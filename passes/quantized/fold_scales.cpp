@@ -71,7 +71,8 @@ class ScaleFolder {
       return std::nullopt;
     const Expr& widened =
         scaled->integer.is(Op::Sub) ? scaled->integer.operand(0) : scaled->integer;
-    return widened.is(Op::Cast) && byte_size(widened.operand(0).element()) <= 2
+    return widened.is(Op::Cast) && (is_byte(widened.operand(0).element()) ||
+                                    widened.operand(0).element() == ElementType::Int16)
                ? std::optional(scaled->integer)
                : std::nullopt;
   }

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "driver/files.h"
 #include "driver/npy.h"
 #include "runtime/format/artifact.h"
@@ -53,7 +55,7 @@ TEST_F(PrecisionFlags, VerifyNamesTheLayerThatOverflows) {
       testing::AllOf(HasSubstr("the first layer that overflows is #0"), HasSubstr("--keep-fp32 ")));
 }
 
-TEST_F(PrecisionFlags, VerifyForgivesOnlyWhatRoundingCouldExplain) {
+TEST_F(PrecisionFlags, VerifyDoesNotBlameRoundingForAWrongExpectation) {
   workspace.write("x.npy", read_file(bundled("tiny/fire_op17.input.npy")));
   const Tensor right = parse_npy(read_file(bundled("tiny/fire_op17.output.npy")));
   const auto expect_with_error = [&](double error) {
@@ -64,10 +66,12 @@ TEST_F(PrecisionFlags, VerifyForgivesOnlyWhatRoundingCouldExplain) {
   const std::string verify = "onnxc verify m.onnx m.tar --input x.npy --expect y.npy";
   expect_with_error(0.06);
   said_by("onnxc m.onnx && " + verify, 1);
-  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 && " + verify), HasSubstr("beyond 0.02"));
-  said_by(verify + " --tolerance 0.02", 1);
-  expect_with_error(0.5);
-  said_by(verify, 1);
+  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 && " + verify, 1),
+              HasSubstr("not with the expected outputs"));
+  expect_with_error(0);
+  said_by(verify);
+  expect_with_error(NAN);
+  EXPECT_THAT(said_by(verify, 1), testing::Not(HasSubstr("1.0000000")));
 }
 
 TEST_F(PrecisionFlags, WrongOnesAreExplained) {

@@ -9,7 +9,7 @@ add_executable(frontend_tests ${sources})
 onnxc_batch(frontend_tests)
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(frontend_tests PRIVATE -O0)
-target_link_libraries(frontend_tests PRIVATE onnxc_frontend onnx GTest::gmock GTest::gtest_main)
+target_link_libraries(frontend_tests PRIVATE onnxc_driver onnx GTest::gmock GTest::gtest_main)
 target_compile_definitions(frontend_tests PRIVATE
   ONNX_TEST_DATA="${ONNXC_ONNX_TEST_DATA}"
   OPERATORS_MANUAL="${CMAKE_CURRENT_SOURCE_DIR}/../../docs/operators.md")

@@ -10,6 +10,8 @@
 #include <random>
 #include <set>
 
+#include "backends/presets.h"
+#include "driver/pipeline.h"
 #include "frontend/stored_tensor.h"
 #include "ir/evaluator.h"
 #include "ir/verifier.h"
@@ -100,6 +102,9 @@ bool check_case(const ScratchFolder& scratch, const fs::path& folder) {
       inputs.push_back(to_tensor(read_data(folder, "input", inputs.size())));
     for (size_t number = 0; const Tensor& output : evaluate(*graph, inputs))
       expect_close(output, to_tensor(read_data(folder, "output", number++)));
+    // The passes for fp16 look into every operator's expressions.
+    StageLog stages;
+    EXPECT_NO_THROW(optimize(*graph, *find_target("x86-64"), stages, {Precision::Fp16}));
     return true;
   }
   return false;
