@@ -33,6 +33,12 @@ bool folds_at_once(const Graph& graph, const Node& node) {
   if (graph.type(node.output).element == ElementType::Float16 &&
       (node.is<Reduce>() || node.is<Pool>()))
     return false;
+  // Quantised weights, however few, reach the passes as bytes and not as the Int32 that they centre
+  // to.
+  if (node.is<Map>() && node.body()->is(Op::Sub) &&
+      graph.type(node.output).element == ElementType::Int32 && !node.inputs.empty() &&
+      byte_size(graph.type(node.inputs.front()).element) == 1)
+    return false;
   const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
   return std::ranges::all_of(node.inputs, is_constant) &&
          graph.type(node.output).size() <= kMaxFoldedElements &&

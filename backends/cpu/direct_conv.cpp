@@ -7,7 +7,7 @@
 //     pixel 5    [  sums...  ][  sums...  ]
 //
 // A block computes one tile of filters on a chunk of rows. Pixels are read one scalar at a time, so
-// the image may have any layout: a first layer reads NCHW as it is.
+// the image may have any layout: a first layer of reals reads NCHW as it is.
 
 #include <array>
 

@@ -1,6 +1,7 @@
 #include "passes/quantized/fold_scales.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
@@ -77,6 +78,11 @@ class ScaleFolder {
                : std::nullopt;
   }
 
+  /// Larger factors could make infinities of two terms, whose sum would be NaN.
+  bool is_moderate(const Expr& factor) const {
+    return r_.is_always(factor, [](double value) { return std::abs(value) < 0x1p64; });
+  }
+
   bool is_zero(const Expr& formula) const {
     return r_.is_always(formula, [](double value) { return value == 0; });
   }
@@ -91,7 +97,7 @@ class ScaleFolder {
         scaled && r_.is_known(scaled->scale)) {
       const std::optional<Expr> narrow = from_narrow_tensor(scaled->integer);
       // Reals that are stored anyway are as cheap to read as the Int32 behind them.
-      if (is_shared && !narrow) return std::nullopt;
+      if ((is_shared && !narrow) || !is_moderate(scaled->scale / divisor)) return std::nullopt;
       return cast(narrow.value_or(scaled->integer), ElementType::Float32) *
              r_.precomputed(scaled->scale / divisor);
     }

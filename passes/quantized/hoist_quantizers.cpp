@@ -28,6 +28,7 @@ class QuantizerHoister {
       const std::optional<Conversion> conversion = as_conversion(node);
       if (!conversion || !passable_producer(source_of(conversion->argument), *conversion))
         return std::nullopt;
+      done_.clear();
       return converted(source_of(conversion->argument), *conversion, kMostLevels);
     });
   }
@@ -70,7 +71,10 @@ class QuantizerHoister {
       r_.b.set_origin(conversion.origin);
       return r_.materialize(r_.b.shape(value), applied(conversion, r_.read(value)));
     }
-    for (ValueId& input : node->inputs) input = converted(input, conversion, levels - 1);
+    for (ValueId& input : node->inputs) {
+      if (!done_.contains(input)) done_.emplace(input, converted(input, conversion, levels - 1));
+      input = done_.at(input);
+    }
     r_.b.set_origin(node->origin);
     return r_.b.add(node->primitive, node->inputs,
                     {conversion.formula.element(), r_.b.shape(value)});
@@ -78,6 +82,8 @@ class QuantizerHoister {
 
   Graph& graph_;
   Rewriter r_;
+  /// What the current conversion has made of each value, which a Concat may take several times.
+  std::map<ValueId, ValueId> done_;
 };
 
 }  // namespace

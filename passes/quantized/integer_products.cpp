@@ -28,6 +28,19 @@ struct QuantizedFactor {
 
 bool is_zero(double value) { return value == 0; }
 
+/// Whether some output has all its taps in the padding.
+bool has_empty_window(const Window& window, const Shape& image, const Shape& output) {
+  for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {
+    for (int64_t at = 0; at < output[axis]; ++at) {
+      const int64_t first_tap =
+          ceil_div(std::max<int64_t>(-along.input_at<int64_t>(at, 0), 0), along.dilation);
+      if (first_tap >= along.taps || along.input_at(at, first_tap) >= image[axis]) return true;
+    }
+    ++axis;
+  }
+  return false;
+}
+
 class IntegerProducts {
  public:
   IntegerProducts(Graph& graph, const Target& target)
@@ -109,6 +122,7 @@ class IntegerProducts {
         !r_.is_always(*image->scale, is_usual_scale))
       return std::nullopt;
     const Shape shape = graph_.shape(node.output);
+    if (has_empty_window(node.as<Pool>()->window, image->shape, shape)) return std::nullopt;
     const ElementType type = image->stored.element();
     r_.b.set_label("");
     const ValueId stored = r_.materialize(image->shape, image->stored);

@@ -113,6 +113,12 @@ bool Rewriter::is_always(const Expr& formula, const std::function<bool(double)>&
 Expr Rewriter::precomputed(const Expr& formula) {
   if (!is_known(formula)) return formula;
   const std::vector<Expr> axes = axes_of(formula);
+  int64_t entries = 1;
+  for (const Expr& axis : axes) entries *= axis.bounds().max + 1;
+  int64_t sources = 1;
+  for (const Expr& expr : post_order(formula))
+    if (expr.as<Element>() != nullptr) sources += graph_.type(source_of(expr)).size();
+  if (entries > sources) return formula;
   return b.read(b.constant(tabulate(formula)), axes.empty() ? Coordinates{0} : axes);
 }
 

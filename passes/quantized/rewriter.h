@@ -43,7 +43,9 @@ class Rewriter {
   Tensor tabulate(const Expr& formula, const Shape& shape) const;
   /// Whether it is known, and all its values pass the test.
   bool is_always(const Expr& formula, const std::function<bool(double)>& test) const;
-  /// A read of its values from a new constant if it is known, else the formula itself.
+  /// A read of its values from a new constant, if it is known and that is no larger than the
+  /// constants
+  /// that it reads; else the formula itself.
   Expr precomputed(const Expr& formula);
 
   GraphBuilder b;

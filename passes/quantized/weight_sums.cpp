@@ -1,34 +1,40 @@
 #include "passes/quantized/weight_sums.h"
 
+#include <algorithm>
+#include <set>
+
 #include "ir/coordinates.h"
 
 namespace onnxc {
 namespace {
 
-/// The outputs along one axis, by which taps are inside the image. Each near an edge is a kind of
-/// its own, and all between are one:
+/// The outputs along one axis, in runs that have the same taps inside the image:
 ///
 ///     output  0 1 2 3 4 5 6
 ///     kind    0 1 2 2 2 3 4
 struct OutputKinds {
   OutputKinds(const WindowAxis& axis, int64_t inputs, int64_t outputs) {
-    while (first_inner < outputs - 1 && axis.input_at<int64_t>(first_inner, 0) < 0) ++first_inner;
-    last_inner = outputs - 1;
-    while (last_inner > first_inner && axis.input_at(last_inner, axis.taps - 1) >= inputs)
-      --last_inner;
-    count = outputs - (last_inner - first_inner);
+    std::set<int64_t> starts{0};
+    for (int64_t tap = 0; tap < axis.taps; ++tap)
+      for (const int64_t edge : {int64_t{0}, inputs})
+        starts.insert(
+            ceil_div(std::max<int64_t>(edge - axis.input_at<int64_t>(0, tap), 0), axis.stride));
+    firsts.assign(starts.begin(), starts.lower_bound(outputs));
   }
 
+  int64_t count() const { return std::ssize(firsts); }
+
+  /// Counts the kinds that have begun. Those of one output each, side by side, are counted at once.
   Expr of(const Expr& output) const {
-    return min(output, first_inner) + max(output - last_inner, 0);
-  }
-  int64_t example(int64_t kind) const {
-    return kind <= first_inner ? kind : kind + last_inner - first_inner;
+    Expr kind = 0;
+    for (int64_t begin = 1, end = 1; begin < count(); begin = end) {
+      while (end < count() && firsts[end] - firsts[begin] == end - begin) ++end;
+      kind = kind + clamp(output - (firsts[begin] - 1), 0, end - begin);
+    }
+    return kind;
   }
 
-  int64_t first_inner = 0;
-  int64_t last_inner = 0;
-  int64_t count = 0;
+  std::vector<int64_t> firsts;  ///< The first output of each kind.
 };
 
 /// [outer, terms, inner] to [outer, inner]. Sums wrap, as the product's do.
@@ -58,17 +64,17 @@ Expr conv_weight_sums(GraphBuilder& b, const Tensor& weights, const Window& wind
     const int64_t inputs = image[kFirstSpatialAxis + axis];
     const OutputKinds kinds(along, inputs, output[kFirstSpatialAxis + axis]);
     inner /= along.taps;
-    std::vector<uint32_t> by_kind(sums.size() / along.taps * kinds.count);
+    std::vector<uint32_t> by_kind(sums.size() / along.taps * kinds.count());
     for (int64_t i = 0; i < std::ssize(by_kind); ++i) {
-      const int64_t outer = i / inner / kinds.count;
+      const int64_t outer = i / inner / kinds.count();
       for (int64_t tap = 0; tap < along.taps; ++tap) {
-        const int64_t input = along.input_at(kinds.example(i / inner % kinds.count), tap);
+        const int64_t input = along.input_at(kinds.firsts[i / inner % kinds.count()], tap);
         if (0 <= input && input < inputs)
           by_kind[i] += sums[(outer * along.taps + tap) * inner + i % inner];
       }
     }
     sums = std::move(by_kind);
-    shape.push_back(kinds.count);
+    shape.push_back(kinds.count());
     place.push_back(kinds.of(at[kFirstSpatialAxis + axis]));
   }
 

@@ -237,6 +237,41 @@ TEST(QuantizedGraph, ScalesAlongASummedAxisLeaveTheProductReal) {
   EXPECT_TRUE(are_close(evaluate(program.graph, inputs), evaluate(graph, inputs), 0));
 }
 
+TEST(QuantizedGraph, RepeatedPartsAreQuantisedOnce) {
+  QuantizedNetwork net;
+  ValueId x = net.input({1, 2});
+  for (int level = 0; level < 6; ++level) x = net.b.concat({x, x, x}, 1);
+  EXPECT_LT(to_tasks(net.finish({net.requantize(x)}), *find_target("x86-64")).tasks.size(), 30U);
+}
+
+TEST(QuantizedGraph, ADilatedConvolutionNeedsOnlySmallTables) {
+  QuantizedNetwork net;
+  net.always_symmetric = true;
+  const ValueId layer =
+      net.quantized_conv(net.quantized_input({1, 4, 30, 30}), 16, Window(2, {3, 1, 12, 12}));
+  const std::vector<Tensor> inputs = net.byte_inputs();
+  const Graph graph = net.finish({layer});
+  const Graph lowered = to_tasks(graph, *find_target("x86-64:x86-64-v4-vnni")).graph;
+  for (const ValueId value : lowered.value_ids())
+    EXPECT_TRUE(!lowered.values[value].constant || lowered.type(value).bytes() < 1000)
+        << print(lowered);
+  EXPECT_TRUE(are_close(evaluate(lowered, inputs), evaluate(graph, inputs), 0));
+}
+
+TEST(QuantizedGraph, ATinyOutputScaleStillSaturatesEachWay) {
+  QuantizedNetwork net;
+  const Quantization coarse{net.b.constant(Tensor::from(floats({}), std::vector{16.0F})),
+                            net.b.constant(net.bytes(ElementType::Int8, {}))};
+  const auto term = [&] {
+    return dequantized(net.b, net.b.input("x", {ElementType::Int8, {64}}), coarse);
+  };
+  const ValueId sum = net.requantize(net.add(term(), term()), -125);
+  const std::vector<Tensor> inputs = net.byte_inputs();
+  const Graph graph = net.finish({sum});
+  EXPECT_TRUE(evaluate(to_tasks(graph, *find_target("x86-64")).graph, inputs) ==
+              evaluate(graph, inputs));
+}
+
 TEST(QuantizedGraph, LayersThatDifferInTheirParametersShareAKey) {
   const auto key_with = [](int exponent) {
     QuantizedNetwork net;

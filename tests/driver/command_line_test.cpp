@@ -239,10 +239,10 @@ TEST_F(CommandLine, TargetsAreData) {
 TEST_F(CommandLine, DumpWritesEveryStage) {
   succeeds("onnxc conv.onnx -o plain.tar && onnxc conv.onnx --dump . && cmp plain.tar conv.tar");
   EXPECT_THAT(workspace.files(),
-              IsSupersetOf({"01-import.txt", "07-fold-batch-norm.txt", "10-fuse-tasks.txt",
-                            "11-kernels.txt", "12-memory.txt", "13-module.ll", "14-module.s",
-                            "15-graph.json", "times.txt"}));
-  EXPECT_THAT(workspace.read("10-fuse-tasks.txt"), HasSubstr("task conv2d("));
+              IsSupersetOf({"01-import.txt", "08-fold-batch-norm.txt", "12-fuse-tasks.txt",
+                            "14-kernels.txt", "15-memory.txt", "16-module.ll", "17-module.s",
+                            "18-graph.json", "times.txt"}));
+  EXPECT_THAT(workspace.read("12-fuse-tasks.txt"), HasSubstr("task conv2d("));
 }
 
 TEST_F(CommandLine, RunBindsInputsAndExplainsWrongOnes) {
