@@ -80,6 +80,8 @@ double product_cycles(const Multiplier& multiplier, const TiledProductCost& prod
   if (product.prefetches) {
     streaming += std::exchange(waiting, 0);
     computing *= 1.01;
+  } else if (!fits(weight_bytes, target.l2_bytes)) {
+    waiting *= 2.5;  // Little of a long wait for memory is hidden.
   }
   const double input_reads =
       fits(product.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : product.vectors.count();

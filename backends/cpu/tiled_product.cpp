@@ -41,8 +41,8 @@ double TiledProduct::cycles(const Knobs& knobs, int threads) const {
                                              product_.rows * product_.row_spacing / chunks.count,
                               .prefetches = knobs.prefetch != 0};
   // Rows that lie unevenly each need a pointer, and about ten integer registers are free for that.
-  const bool spills_pointers = product_.row_spacing > 1 && rows.largest() > 10;
-  return (spills_pointers ? 1.3 : 1) * product_cycles(multiplier_, cost, threads);
+  const double for_pointers = rows.largest() > 10 ? 1.3 : 1.1;
+  return (product_.row_spacing > 1 ? for_pointers : 1) * product_cycles(multiplier_, cost, threads);
 }
 
 /// Interleaves a right side that is not packed.
