@@ -311,7 +311,8 @@ class WinogradConv {
 
   void add_candidates(const WinogradTiles& tiles, std::vector<Knobs>& all) const {
     const int64_t vectors = ceil_div(ConvGeometry(task_).filters, lanes_);
-    const double most_scratch = std::max(4.0 * target_.l2_bytes, 2e6);
+    // Each thread has its own, and a run is to need under 10 MB beyond its weights and arena.
+    constexpr double kMostScratchBytes = 2 << 20;
     for (const TileShape shape : tile_shapes(Multiplier(task_, target_), tiles.count(), vectors)) {
       // A tile that fills under half of the registers is only for where there is no other.
       if (3 * shape.rows * shape.vectors <
@@ -330,7 +331,7 @@ class WinogradConv {
                               panels,
                               Chunks(row_tiles, most).size,
                               launches};
-            if (plan(knobs).scratch_bytes() <= most_scratch) all.push_back(knobs);
+            if (plan(knobs).scratch_bytes() <= kMostScratchBytes) all.push_back(knobs);
           }
         }
       }
