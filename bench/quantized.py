@@ -12,7 +12,7 @@ from toolchain import WrongResultError, table, with_spread
 
 OWN, OWN_FLOAT, PEER = "onnxc int8", "onnxc fp32", "ONNX Runtime int8"
 
-# One rounding that falls the other way changes many in the next layers, so two right engines differ.
+# One rounding that falls the other way changes many in later layers, so two right engines differ.
 # They must be about as far from float32, and no further than that from each other.
 MOST_ERROR_OVER_PEERS = 1.15
 
