@@ -11,21 +11,24 @@ namespace {
 constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
 
+/// The registers that LLVM needs beyond the tile's own, or it spills.
+int64_t spare_registers(const Multiplier& multiplier, TileShape shape) {
+  const Target& target = *multiplier.target;
+  // It starts the loads of the next term early, where a tile is very tall or wide.
+  if (target.multiplies_by_lane) return shape.rows > 7 || shape.vectors > 4 ? 2 : 0;
+  if (target.vector_registers > 16 && std::min(shape.rows, shape.vectors) > 2) return 2;
+  // pmaddwd leaves its products in a register of their own, and armv7 widens by way of two.
+  const bool widens = multiplier.sum == ElementType::Int32 && target.byte_dot() == ByteDot::None;
+  return widens ? multiplier.registers_per_vector() : 0;
+}
+
 /// The sums, the operands of one side, and those of the other as they pass.
 int64_t registers_needed(const Multiplier& multiplier, TileShape shape) {
   const int64_t operands = multiplier.target->multiplies_by_lane
                                ? shape.rows + std::min<int64_t>(shape.vectors, 2)
                                : std::min(shape.rows, shape.vectors) + 1;
-  // pmaddwd leaves its products in a register of their own, and armv7 widens by way of two.
-  int64_t spare = 0;
-  if (multiplier.sum == ElementType::Int32 && multiplier.target->byte_dot() == ByteDot::None &&
-      !multiplier.target->multiplies_by_lane)
-    spare = multiplier.registers_per_vector();
-  // For AVX-512, LLVM starts the loads of a wide tile's next term early, and spills sums for them.
-  if (!multiplier.target->multiplies_by_lane && multiplier.target->vector_registers > 16 &&
-      std::min(shape.rows, shape.vectors) > 2)
-    spare = 2;
-  return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands + spare;
+  return shape.rows * shape.vectors * multiplier.registers_per_vector() + operands +
+         spare_registers(multiplier, shape);
 }
 
 }  // namespace
