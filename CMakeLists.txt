@@ -22,6 +22,7 @@ add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 include(cmake/Requirements.cmake)
 include(cmake/Library.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(runtime)
 add_subdirectory(ir)

@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(cuda_sim)
 add_subdirectory(frontend)
+add_subdirectory(fuzz)
 add_subdirectory(packaging)
 add_subdirectory(runtime)
 

@@ -1,3 +1,4 @@
+add_custom_target(test_modules)
 # Modules may import nothing, so these must not take the build's flags, such as a sanitizer's.
 function(add_test_module name)
   add_custom_command(
@@ -6,7 +7,7 @@ function(add_test_module name)
             -Wl,--hash-style=sysv ${ARGN} "${CMAKE_CURRENT_SOURCE_DIR}/kernels.c" -o ${name}.so
     DEPENDS kernels.c
     VERBATIM)
-  target_sources(runtime_tests PRIVATE ${name}.so)
+  target_sources(test_modules PRIVATE ${name}.so)
 endfunction()
 
 add_executable(runtime_tests
@@ -75,5 +76,5 @@ target_compile_definitions(runtime_tests PRIVATE
   EXAMPLE_PATH="$<TARGET_FILE:run_model_example>"
   C_COMPILER="${CMAKE_C_COMPILER}"
   LIBRARY_PATH="$<TARGET_FILE:onnxc_runtime>")
-add_dependencies(runtime_tests cuda_sim opencl_mock onnxc-runner run_model_example)
+add_dependencies(runtime_tests test_modules cuda_sim opencl_mock onnxc-runner run_model_example)
 gtest_discover_tests(runtime_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -17,16 +17,9 @@ std::string graph_json_of(const LoadedArtifact& loaded) {
       {loaded.manifest, digest_of(loaded.module.view), digest_of(loaded.weights.view)});
 }
 
-/// The sample's graph.json with one edit, signed again by the rule in docs/artifact.md.
 std::string edited_graph_json(const std::string& from, const std::string& to) {
   std::string text = graph_json(sample_artifact());
-  const std::string old_size = std::to_string(text.size());
-  text.replace(text.find(from), from.size(), to);
-  text.replace(text.find(old_size), old_size.size(), std::to_string(text.size()));
-  const std::string key = R"("xxh3": ")";
-  const size_t position = text.find(key) + key.size();
-  text.replace(position, 16, 16, '0');
-  return text.replace(position, 16, to_hex(checksum(text)));
+  return signed_again(text.replace(text.find(from), from.size(), to));
 }
 
 TEST(Manifest, KeepsEveryField) {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "runtime/cpu/cpu_features.h"
+#include "runtime/support/checksum.h"
 #include "runtime/support/memory.h"
 #include "runtime/support/system_file.h"
 
@@ -94,6 +95,22 @@ Artifact probe_artifact(const std::string& kernel, int64_t words,
   arguments.insert(arguments.end(), further_arguments.begin(), further_arguments.end());
   variant.launches = {launch_of(kernel, 1, arguments)};
   return artifact;
+}
+
+std::string signed_again(std::string text) {
+  const std::string size_key = R"("graph.json": {"size": )";
+  const std::string hash_key = R"(, "xxh3": ")";
+  const size_t entry = text.find(size_key);
+  const size_t size_end = text.find(hash_key, entry);
+  if (size_end == std::string::npos || text.size() < size_end + hash_key.size() + 16) return text;
+  const size_t size_start = entry + size_key.size();
+  text.erase(size_start, size_end - size_start);
+  // The size counts its own digits.
+  const size_t guess = text.size() + std::to_string(text.size()).size();
+  const std::string size = std::to_string(text.size() + std::to_string(guess).size());
+  const size_t hash_start = size_start + size.size() + hash_key.size();
+  text.insert(size_start, size).replace(hash_start, 16, to_hex(0));
+  return text.replace(hash_start, 16, to_hex(checksum(text)));
 }
 
 Bytes tar_of(const Artifact& artifact) {

@@ -35,6 +35,9 @@ Artifact probe_artifact(const std::string& kernel, int64_t words,
 
 Bytes tar_of(const Artifact& artifact);
 
+/// An edited graph.json with its own size and hash set again, by the rule in docs/artifact.md.
+std::string signed_again(std::string text);
+
 template <typename Element>
 ByteView view_of(const std::vector<Element>& elements) {
   return {elements.data(), elements.size() * sizeof(Element)};
