@@ -17,7 +17,7 @@ Axes resolve_axes(std::span<const int64_t> axes, int rank) {
   std::vector<bool> is_named(rank);
   for (int64_t given : axes) {
     const int axis = resolve_axis(given, rank);
-    require(!is_named[axis], "the axes {} name axis {} twice", to_string(axes), axis);
+    if (is_named[axis]) throw UserError("the axes {} name axis {} twice", to_string(axes), axis);
     is_named[axis] = true;
     resolved.push_back(axis);
   }
@@ -42,7 +42,7 @@ std::vector<Slice> whole_axes(std::span<const int64_t> shape) {
 Slice resolve_slice(int64_t extent, int64_t start, int64_t end, int64_t step) {
   require(step != 0, "a slice's step must not be 0");
   if (extent == 0) return {};
-  // No longer step takes fewer elements, and with this one nothing below can overflow.
+  // A step beyond the extent picks the same elements, and clamping it prevents overflow.
   step = std::clamp(step, -extent, extent);
   const auto bound = [&](int64_t index, int64_t low, int64_t high) {
     return std::clamp(index < 0 ? index + extent : index, low, high);

@@ -5,6 +5,8 @@
 #include <cctype>
 #include <fstream>
 
+#include <utility>
+#include "frontend/limits.h"
 #include "frontend/messages.h"
 
 namespace onnxc {
@@ -78,6 +80,9 @@ std::string explain_non_model(const fs::path& file) {
     return not_a_model("text", "pass the binary .onnx file");
   }
   constexpr char kIrVersionTag = 0x08;  // The field that exporters write first.
+  if (head[0] == kIrVersionTag && std::cmp_greater(fs::file_size(file), kMaxFileBytes))
+    return "an ONNX file holds at most 2 GiB, and this one is larger; export the model with its "
+           "weights as external data";
   if (head[0] == kIrVersionTag)
     return "the file begins like an ONNX model, but is cut short or damaged; download or export "
            "it again";

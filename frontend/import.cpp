@@ -1,16 +1,17 @@
 #include "frontend/import.h"
 
-#include "frontend/importer.h"
 #include "frontend/input_types.h"
+#include "frontend/limits.h"
+#include "frontend/lower_model.h"
 #include "frontend/obstacles.h"
 
 namespace onnxc {
 namespace {
 
-Operands add_inputs(GraphBuilder& b, const OnnxGraph& graph, const Schedule& plan,
+Operands add_inputs(GraphBuilder& b, const OnnxGraph& graph, const NodeOrder& order,
                     const ImportOptions& options) {
   const auto is_cut_off = [&](const OnnxInput& input) {
-    return !options.outputs.empty() && !plan.used_values.contains(input.name);
+    return !options.outputs.empty() && !order.used_values.contains(input.name);
   };
   std::vector<OnnxInput> kept = graph.inputs;
   std::erase_if(kept, is_cut_off);
@@ -28,17 +29,30 @@ Operands add_inputs(GraphBuilder& b, const OnnxGraph& graph, const Schedule& pla
   return operands;
 }
 
+/// Weights in the model's own file are too few to count.
+void require_weights_fit(const OnnxGraph& graph, const NodeOrder& order) {
+  int64_t bytes = 0;
+  for (const auto& [name, stored] : graph.initializers) {
+    const auto* external = std::get_if<ExternalTensor>(&stored);
+    if (external != nullptr && order.used_values.contains(name)) bytes += external->type.bytes();
+    require(bytes <= kMaxWeightBytes,
+            "the weights take 8 GiB or more, which no artifact holds; export the model in float16, "
+            "quantise it, or export it in several parts");
+  }
+}
+
 Graph import_model(const OnnxModel& model, const ImportOptions& options) {
   check_option_names(model.graph, options);
   const auto& names = options.outputs.empty() ? model.graph.outputs : options.outputs;
   require(!names.empty(), "the model has no outputs; name some with --outputs NAME,...");
-  const Schedule plan = schedule(model.graph, names);
-  require_supported_operators(model, plan);
+  const NodeOrder order = order_nodes(model.graph, names);
+  require_supported_operators(model, order);
+  require_weights_fit(model.graph, order);
 
   Graph graph;
   GraphBuilder b(graph);
-  const Operands inputs = add_inputs(b, model.graph, plan, options);
-  const std::vector<OnnxValue> outputs = lower_model(model, plan, inputs, graph);
+  const Operands inputs = add_inputs(b, model.graph, order, options);
+  const std::vector<OnnxValue> outputs = lower_model(model, order, inputs, graph);
   for (size_t i = 0; i < names.size(); ++i) {
     require(std::holds_alternative<ValueId>(outputs[i]),
             "the output {} is a sequence or an optional, and only tensors are supported; export "

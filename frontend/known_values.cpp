@@ -5,7 +5,7 @@
 
 #include "frontend/messages.h"
 #include "ir/evaluator.h"
-#include "ir/match.h"
+#include "ir/work.h"
 
 namespace onnxc {
 namespace {
@@ -13,20 +13,9 @@ namespace {
 /// Enough for any shape, list of pads or scalar; weights are left to the passes.
 constexpr int64_t kMaxFoldedElements = 64;
 
-// In terms evaluated. The second bounds the time and memory that a whole model can ask for.
-constexpr double kMaxFoldingWork = 1 << 12;
-constexpr double kMaxWorkOnDemand = 1 << 25;
-
-double work_of(const Graph& graph, const Node& node) {
-  const int64_t terms_per_element = match(
-      node.primitive, [](const Reduce& reduce) { return element_count(reduce.extents); },
-      [](const Pool& pool) { return element_count(taps_of(pool.window)); },
-      [&](const Conv&) { return element_count(std::span(graph.shape(node.inputs[1])).subspan(1)); },
-      [&](const MatMul&) { return graph.shape(node.inputs[0]).back(); },
-      [](const auto&) { return int64_t{1}; });
-  return static_cast<double>(graph.type(node.output).size()) *
-         static_cast<double>(std::max<int64_t>(terms_per_element, 1));
-}
+// As `evaluation_work` counts. The second is for the whole model.
+constexpr double kMaxFoldingWork = 1 << 15;
+constexpr double kMaxWorkOnDemand = 1 << 27;
 
 bool folds_at_once(const Graph& graph, const Node& node) {
   // A sum may overflow float16, so it waits until the passes have widened it.
@@ -42,7 +31,7 @@ bool folds_at_once(const Graph& graph, const Node& node) {
   const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
   return std::ranges::all_of(node.inputs, is_constant) &&
          graph.type(node.output).size() <= kMaxFoldedElements &&
-         work_of(graph, node) <= kMaxFoldingWork;
+         evaluation_work(graph, node) <= kMaxFoldingWork;
 }
 
 }  // namespace
@@ -71,11 +60,12 @@ void KnownValues::fold_new_nodes() {
 }
 
 Tensor KnownValues::value_of(ValueId value) {
+  fold_new_nodes();
   if (!is_known(value))
     throw Unsupported("it depends on the data in the model's input {}",
                       quote(graph_.inputs[input_behind_.at(value)].name));
   const std::vector<size_t> positions = nodes_behind(value);
-  for (size_t position : positions) work_done_ += work_of(graph_, graph_.nodes[position]);
+  for (size_t position : positions) work_done_ += evaluation_work(graph_, graph_.nodes[position]);
   if (work_done_ > kMaxWorkOnDemand) throw Unsupported("it takes too much work to compute");
   for (size_t position : positions)
     computed_.emplace(graph_.nodes[position].output, compute(graph_.nodes[position]));

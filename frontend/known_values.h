@@ -18,8 +18,8 @@ class KnownValues {
   /// Whether a value that was there at the last `fold_new_nodes` depends on no input's data.
   bool is_known(ValueId value) const { return !input_behind_.contains(value); }
 
-  /// The contents of a value that was there at the last `fold_new_nodes`. Throws Unsupported if
-  /// they depend on the graph's inputs, or cost too much.
+  /// The contents of a value. Throws Unsupported if they depend on the graph's inputs, or cost too
+  /// much.
   Tensor value_of(ValueId value);
 
  private:

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/quote.h"
 
 namespace onnxc {
 

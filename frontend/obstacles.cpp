@@ -21,10 +21,10 @@ bool reads_any(const OnnxNode& node, const ValueNames& names) {
 }
 
 /// The main graph's values that are computed from the data in its inputs, not just their shapes.
-ValueNames run_time_values(const OnnxModel& model, const Schedule& plan) {
+ValueNames run_time_values(const OnnxModel& model, const NodeOrder& order) {
   ValueNames names;
   for (const OnnxInput& input : model.graph.inputs) names.insert(input.name);
-  for (const OnnxNode* node : plan.nodes) {
+  for (const OnnxNode* node : order.nodes) {
     if (is_one_of(*node, {"Shape", "Size", "SequenceLength", "EyeLike"})) continue;
     const bool ignores_second = is_one_of(*node, {"CastLike"}) && !node->inputs.empty();
     if (ignores_second ? names.contains(node->inputs[0]) : reads_any(*node, names))
@@ -98,7 +98,8 @@ class Survey {
     const auto [entry, is_new] = is_refused_.emplace(&graph, false);
     bool& is_refused = entry->second;
     if (!is_new) return is_refused;
-    for (const Schedule plan = schedule(graph, graph.outputs); const OnnxNode* node : plan.nodes)
+    for (const NodeOrder order = order_nodes(graph, graph.outputs);
+         const OnnxNode* node : order.nodes)
       is_refused |= visit(*node, opsets, path, depth);
     return is_refused;
   }
@@ -116,11 +117,11 @@ const Operator& supported_operator(const OnnxNode& node, const Opsets& opsets) {
   return *find_operator(node.domain, node.op_type);
 }
 
-void require_supported_operators(const OnnxModel& model, const Schedule& plan) {
-  const ValueNames run_time = run_time_values(model, plan);
+void require_supported_operators(const OnnxModel& model, const NodeOrder& order) {
+  const ValueNames run_time = run_time_values(model, order);
   Survey survey(model);
   std::set<const OnnxNode*> obstacles;
-  for (const OnnxNode* node : plan.nodes) {
+  for (const OnnxNode* node : order.nodes) {
     if (has_shape_from_data(*node, run_time)) {
       survey.note(fmt::format("{} ({})", quote(node->op_type), kShapeFromData), node->name);
       obstacles.insert(node);
@@ -130,13 +131,13 @@ void require_supported_operators(const OnnxModel& model, const Schedule& plan) {
   }
   if (!obstacles.empty())
     throw UserError("the model uses operators that are not supported:\n{}Export it without them{}",
-                    survey.list(), cutting_advice(model, plan, obstacles));
+                    survey.list(), cutting_advice(model, order, obstacles));
 }
 
-std::string cutting_advice(const OnnxModel& model, const Schedule& plan,
+std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
                            const std::set<const OnnxNode*>& obstacles) {
   // What is worth computing: the caller has the inputs, and constants need no model.
-  ValueNames candidates = run_time_values(model, plan);
+  ValueNames candidates = run_time_values(model, order);
   for (const OnnxInput& input : model.graph.inputs) candidates.erase(input.name);
 
   ValueNames lost;
@@ -145,12 +146,12 @@ std::string cutting_advice(const OnnxModel& model, const Schedule& plan,
     for (const std::string& name : names)
       if (!lost.contains(name) && candidates.erase(name) > 0) cut.emplace_back(name);
   };
-  for (const OnnxNode* node : plan.nodes) {
+  for (const OnnxNode* node : order.nodes) {
     if (!obstacles.contains(node) && !reads_any(*node, lost)) continue;
     keep(node->reads);
     lost.insert(node->outputs.begin(), node->outputs.end());
   }
-  keep(plan.outputs);
+  keep(order.outputs);
   if (cut.empty()) return "; no part of it can be computed first, so --outputs cannot help.";
   return fmt::format(", or compile only what comes before, with --outputs {}",
                      shell_word(fmt::to_string(fmt::join(cut, ","))));

@@ -67,7 +67,8 @@ class OpContext {
   std::vector<ValueId> all_inputs(Types types);
   void ignore_input(int position) { read_inputs_.insert(position); }
 
-  /// The contents of a value, unless they depend on the data in the model's inputs.
+  /// The contents of a value, unless they depend on the data in the model's inputs. Throws
+  /// Unsupported if they cost too much.
   std::optional<Tensor> if_known(ValueId value);
   /// The contents of an input that must be known at compile time.
   Tensor known_input(int position, Types types);

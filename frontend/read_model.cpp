@@ -1,12 +1,15 @@
-// The one file that sees protobuf.
+// From protobuf's classes to the plain structs of model.h.
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
 
 #include <fstream>
 #include <unordered_set>
 
+#include "frontend/file_census.h"
 #include "frontend/file_kind.h"
+#include "frontend/limits.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
 #include "frontend/tensor_file.h"
@@ -205,14 +208,23 @@ OnnxFunction take_function(onnx::FunctionProto& source, const Opsets& outer,
   return function;
 }
 
+bool parse_model(const fs::path& file, onnx::ModelProto& model) {
+  if (std::cmp_greater(fs::file_size(file), kMaxFileBytes)) return false;
+  require_within_limits(file);
+  std::ifstream stream(file, std::ios::binary);
+  google::protobuf::io::IstreamInputStream buffered(&stream);
+  google::protobuf::io::CodedInputStream input(&buffered);
+  input.SetRecursionLimit(kMaxMessageDepth);
+  return model.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
+}
+
 }  // namespace
 
 OnnxModel read_model(const fs::path& file) {
   require_readable_file(file);
   onnx::ModelProto source;
-  std::ifstream stream(file, std::ios::binary);
   // The operator sets follow the graph, so a file that stops just after the graph still parses.
-  if (!source.ParseFromIstream(&stream) || !source.has_graph() || source.opset_import().empty())
+  if (!parse_model(file, source) || !source.has_graph() || source.opset_import().empty())
     throw UserError("{}", explain_non_model(file));
 
   OnnxModel model{.graph = take_graph(*source.mutable_graph(), file),

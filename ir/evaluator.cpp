@@ -1,6 +1,6 @@
 #include "ir/evaluator.h"
 
-#include <algorithm>
+#include <bit>
 
 #include "ir/irregular_evaluator.h"
 #include "ir/match.h"

@@ -12,8 +12,6 @@
 namespace onnxc {
 namespace {
 
-constexpr int64_t kLargestRunTimeIndex = int64_t{1} << 30;
-
 bool is_comparison(Op op) { return op == Op::Less || op == Op::LessEqual || op == Op::Equal; }
 
 bool accepts(Op op, ElementType type) {

@@ -234,8 +234,10 @@ inline Expr select(const Expr& condition, const Term& a, const Term& b) {
   return operate(Op::Select, {condition, a, b});
 }
 
-/// A run-time value cast to Index is clamped to [-2^30, 2^30], which keeps arithmetic on it from
+/// A run-time value cast to Index is clamped to this magnitude, which keeps arithmetic on it from
 /// overflowing on any target.
+constexpr int64_t kLargestRunTimeIndex = int64_t{1} << 30;
+
 Expr cast(const Expr& value, ElementType type);
 Expr bitcast(const Expr& value, ElementType type);
 

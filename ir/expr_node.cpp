@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <algorithm>
 #include "ir/expr.h"
 #include "ir/match.h"
 
@@ -40,7 +41,7 @@ Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval
     std::weak_ptr<const Node> owner;
   };
   struct Table {
-    std::mutex mutex;
+    std::recursive_mutex mutex;  ///< If an allocation below fails, `forget` runs under the lock.
     std::unordered_multimap<size_t, Entry> entries;
   };
   // Never destroyed, as expressions with static storage may outlive any other static.
@@ -57,9 +58,10 @@ Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval
   const auto forget = [hash](const Node* node) {
     {
       const std::scoped_lock forget_lock(table.mutex);
-      auto entry = table.entries.equal_range(hash).first;
-      while (entry->second.node != node) ++entry;
-      table.entries.erase(entry);
+      const auto [first, end] = table.entries.equal_range(hash);
+      const auto entry =
+          std::find_if(first, end, [&](auto& one) { return one.second.node == node; });
+      if (entry != end) table.entries.erase(entry);
     }
     delete node;  // Outside the lock: this may release the operands too.
   };

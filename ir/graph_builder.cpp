@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/coordinates.h"
+#include "ir/work.h"
 
 namespace onnxc {
 namespace {
@@ -72,6 +73,9 @@ ValueId GraphBuilder::copy(ValueId value, Layout layout) {
 
 ValueId GraphBuilder::reduce(Combiner combiner, Shape shape, Shape extents,
                              const ReducedFormula& formula) {
+  // Refuse impossible shapes before the formula computes with them.
+  element_count(shape);
+  element_count(extents);
   std::vector<ValueId> inputs;
   const Coordinates over = axis_symbols(extents, static_cast<int>(shape.size()));
   const Expr body = number_inputs(formula(axis_symbols(shape), over), inputs);
@@ -160,6 +164,8 @@ ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, Tens
   if (type.size() == 0) return constant(Tensor(std::move(type), {}));
   const ValueId output = graph_.values.add({std::move(type), {}, {}});
   graph_.nodes.push_back({std::move(primitive), std::move(inputs), output, origin_});
+  if (term_count(graph_, graph_.nodes.back()) > kMaxTerms)
+    throw UserError("it takes more than 2^56 operations to compute");
   return output;
 }
 

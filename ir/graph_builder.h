@@ -8,8 +8,8 @@
 
 namespace onnxc {
 
-/// Appends values and nodes to a graph. Callers check what a user can get wrong; what is checked
-/// here is a bug if it fails.
+/// Appends values and nodes to a graph. It throws UserError for a tensor or a node that is too
+/// large. Callers check all else that a user can get wrong.
 ///
 ///     ValueId transposed = b.map({columns, rows}, [&](const Coordinates& at) {
 ///       return b.read(matrix, {at[1], at[0]});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include "ir/error.h"
 
 namespace onnxc {
 namespace {
@@ -11,6 +12,14 @@ Interval spanning(std::initializer_list<__int128_t> corners) {
   const auto [low, high] = std::minmax(corners);
   if (low <= INT64_MIN || high >= INT64_MAX) return {};
   return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
+}
+
+/// `a * b + c`. Only a model's pads and strides, multiplied by one another, can make it overflow.
+int64_t multiply_add(int64_t a, int64_t b, int64_t c = 0) {
+  const __int128_t result = __int128_t{a} * b + c;
+  if (result <= INT64_MIN || result >= INT64_MAX)
+    throw UserError("the model's shapes, pads and strides are too large for 64-bit addresses");
+  return static_cast<int64_t>(result);
 }
 
 std::optional<int64_t> constant_of(const Expr& index) {
@@ -73,13 +82,14 @@ std::optional<Expr> simplify_sum(Op op, const Expr& a, const Expr& b) {
   if (op == Op::Add && a.is_integer(0)) return b;
   if (op == Op::Sub && a == b) return splat(0, a.lanes());
   if (const auto x = as_progression(a), y = as_progression(b); x && y)
-    return ramp(operate(op, {x->base, y->base}), a.lanes(), x->stride + sign * y->stride);
+    return ramp(operate(op, {x->base, y->base}), a.lanes(),
+                multiply_add(sign, y->stride, x->stride));
 
   const Displaced x = as_displaced(a);
   const Displaced y = as_displaced(b);
   const bool is_canonical = x.constant == 0 && (y.constant == 0 || (op == Op::Add && b.constant()));
   if (is_canonical) return std::nullopt;
-  return operate(op, {x.variable, y.variable}) + (x.constant + sign * y.constant);
+  return operate(op, {x.variable, y.variable}) + multiply_add(sign, y.constant, x.constant);
 }
 
 std::optional<Expr> simplify_product(const Expr& a, const Expr& b) {
@@ -88,9 +98,9 @@ std::optional<Expr> simplify_product(const Expr& a, const Expr& b) {
   if (*factor == 1) return a;
   if (a.constant()) return std::nullopt;  // Its bounds decide it.
   if (const auto x = as_progression(a))
-    return ramp(x->base * *factor, a.lanes(), x->stride * *factor);
+    return ramp(x->base * *factor, a.lanes(), multiply_add(x->stride, *factor));
   if (const Displaced x = as_displaced(a); x.constant != 0)
-    return x.variable * *factor + x.constant * *factor;
+    return x.variable * *factor + multiply_add(x.constant, *factor);
   if (a.is(Op::Mul) && a.operand(1).constant()) return a.operand(0) * (a.operand(1) * *factor);
   return std::nullopt;
 }
@@ -125,12 +135,12 @@ std::optional<Expr> simplify_division(Op op, const Expr& a, const Expr& b) {
 
 void add_multiple(LinearForm& form, const Expr& index, int64_t coefficient) {
   if (const auto constant = constant_of(index)) {
-    form.constant += *constant * coefficient;
+    form.constant = multiply_add(*constant, coefficient, form.constant);
   } else if (index.is(Op::Add) || index.is(Op::Sub)) {
     add_multiple(form, index.operand(0), coefficient);
     add_multiple(form, index.operand(1), index.is(Op::Add) ? coefficient : -coefficient);
   } else if (index.is(Op::Mul) && index.operand(1).constant()) {
-    add_multiple(form, index.operand(0), coefficient * *constant_of(index.operand(1)));
+    add_multiple(form, index.operand(0), multiply_add(coefficient, *constant_of(index.operand(1))));
   } else {
     form.terms.emplace_back(index, coefficient);
   }

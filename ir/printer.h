@@ -8,13 +8,10 @@
 
 #include "ir/graph.h"
 #include "ir/kernel.h"
+#include "ir/quote.h"
 #include "ir/task.h"
 
 namespace onnxc {
-
-/// `text` in double quotes, with quotes, backslashes and control characters escaped. Names from a
-/// model or a file reach messages and dumps through this.
-std::string quote(std::string_view text);
 
 /// Prints Element `i` as `input_names[i]`. Subexpressions that are used twice are printed once:
 /// `t0 * t0 where t0 = a + b`.

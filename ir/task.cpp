@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/printer.h"
+#include "ir/work.h"
 
 namespace onnxc {
 namespace {
@@ -86,18 +87,10 @@ int64_t Task::flops() const {
     for (const Task& stage : split()) total += stage.flops();
     return total;
   }
-  const int64_t outputs = result().type.size();
   const Node* heavy = anchor();
-  if (heavy == nullptr) return outputs;
-  if (const auto* reduce = heavy->as<Reduce>()) return outputs * element_count(reduce->extents);
-  if (const auto* pool = heavy->as<Pool>()) return outputs * element_count(taps_of(pool->window));
-  if (heavy->is<Recurrence>()) {
-    const Shape& states = result().type.shape;
-    return 2 * states[1] * (states[2] - 1) * body.type(heavy->inputs[1]).size();
-  }
-  if (heavy->is_irregular()) return body.type(heavy->inputs.back()).size();
-  if (heavy->is<MatMul>()) return 2 * outputs * body.shape(heavy->inputs[0]).back();
-  return 2 * outputs * element_count(std::span(body.shape(heavy->inputs[1])).subspan(1));
+  if (heavy == nullptr) return result().type.size();
+  const bool multiplies = heavy->is<Conv>() || heavy->is<MatMul>() || heavy->is<Recurrence>();
+  return (multiplies ? 2 : 1) * static_cast<int64_t>(term_count(body, *heavy));
 }
 
 std::string Task::key() const {

@@ -26,7 +26,7 @@ enum class ElementType {
   Float32,
   Float64,
   /// Coordinates and offsets: signed, as wide as the target's addresses, never stored in a tensor.
-  /// Arithmetic on it does not overflow, so it may be rearranged freely.
+  /// Arithmetic on it is taken not to overflow, so it may be rearranged freely.
   Index,
 };
 
@@ -65,7 +65,11 @@ using Shape = std::vector<int64_t>;
 /// Keeps every offset and byte count far from overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 40;
 
-/// The product of the extents. Throws UserError if one is negative or it exceeds kMaxElements.
+/// Keeps expressions over a tensor's axes shallow. It leaves room for an operator's intermediate
+/// results to have several times the axes that a model may give a tensor.
+constexpr size_t kMaxAxes = 128;
+
+/// The product of the extents. Throws UserError if one is negative, or past the two limits above.
 int64_t element_count(std::span<const int64_t> shape);
 /// "[1, 3, 224, 224]".
 std::string to_string(std::span<const int64_t> shape);

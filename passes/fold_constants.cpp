@@ -5,6 +5,7 @@
 #include "ir/coordinates.h"
 #include "ir/evaluator.h"
 #include "ir/graph_builder.h"
+#include "ir/work.h"
 
 namespace onnxc {
 namespace {
@@ -16,13 +17,23 @@ bool is_worth_storing(const TensorType& result, int64_t input_bytes) {
   return result.bytes() <= std::max(kAlwaysFoldedBytes, kLargestGrowth * input_bytes);
 }
 
+/// Folding is to take time in proportion to the weights. What would take longer is left to run
+/// time.
+bool is_quick_to_fold(const Graph& graph, const Node& node, int64_t input_bytes) {
+  constexpr double kAlwaysFoldedWork = 1 << 26;
+  constexpr double kMostWorkPerByte = 128;
+  return evaluation_work(graph, node) <=
+         std::max(kAlwaysFoldedWork, kMostWorkPerByte * static_cast<double>(input_bytes));
+}
+
 bool should_fold(const Graph& graph, const Node& node) {
   int64_t input_bytes = 0;
   for (ValueId input : node.inputs) {
     if (!graph.values[input].constant) return false;
     input_bytes += graph.type(input).bytes();
   }
-  return is_worth_storing(graph.type(node.output), input_bytes);
+  return is_worth_storing(graph.type(node.output), input_bytes) &&
+         is_quick_to_fold(graph, node, input_bytes);
 }
 
 /// For a Scatter that replaces at constant places: which update each element gets, or -1.

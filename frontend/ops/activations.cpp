@@ -1,6 +1,7 @@
 #include <numbers>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/activations.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 namespace {
@@ -11,27 +12,25 @@ Results activation(OpContext& op) {
   return unary(op.b, op.input(0, Types::Float), [&](const Expr& x) { return Formula(op, x); });
 }
 
-Expr sigmoid(OpContext&, const Expr& x) { return 1 / (1 + exp(-x)); }
+Expr sigmoid(OpContext&, const Expr& x) { return activations::sigmoid(x); }
 
 Expr swish(OpContext& op, const Expr& x) { return x * sigmoid(op, x * op.real("alpha", 1)); }
 
 Expr hard_sigmoid(OpContext& op, const Expr& x) {
-  return clamp(x * op.real("alpha", 0.2F) + op.real("beta", 0.5F), 0, 1);
+  return activations::hard_sigmoid(x, op.real("alpha", 0.2F), op.real("beta", 0.5F));
 }
 
 Expr hard_swish(OpContext&, const Expr& x) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }
 
 Expr leaky_relu(OpContext& op, const Expr& x) {
-  return select(x < 0, x * op.real("alpha", 0.01F), x);
+  return activations::leaky_relu(x, op.real("alpha", 0.01F));
 }
 
 Expr thresholded_relu(OpContext& op, const Expr& x) {
-  return select(x > op.real("alpha", 1), x, 0);
+  return activations::thresholded_relu(x, op.real("alpha", 1));
 }
 
-Expr elu(OpContext& op, const Expr& x) {
-  return select(x < 0, (exp(x) - 1) * op.real("alpha", 1), x);
-}
+Expr elu(OpContext& op, const Expr& x) { return activations::elu(x, op.real("alpha", 1)); }
 
 Expr celu(OpContext& op, const Expr& x) {
   const float alpha = op.real("alpha", 1);
@@ -39,8 +38,7 @@ Expr celu(OpContext& op, const Expr& x) {
 }
 
 Expr selu(OpContext& op, const Expr& x) {
-  return select(x < 0, (exp(x) - 1) * op.real("alpha", 1.67326319F), x) *
-         op.real("gamma", 1.05070102F);
+  return activations::elu(x, op.real("alpha", 1.67326319F)) * op.real("gamma", 1.05070102F);
 }
 
 Expr gelu(OpContext& op, const Expr& x) {
@@ -51,12 +49,11 @@ Expr gelu(OpContext& op, const Expr& x) {
   return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)));
 }
 
-/// log(1 + exp(x)), in a form that cannot overflow.
-Expr softplus(OpContext&, const Expr& x) { return max(x, 0) + log(1 + exp(-abs(x))); }
+Expr softplus(OpContext&, const Expr& x) { return activations::softplus(x); }
 
 Expr mish(OpContext& op, const Expr& x) { return x * tanh(softplus(op, x)); }
 
-Expr softsign(OpContext&, const Expr& x) { return x / (1 + abs(x)); }
+Expr softsign(OpContext&, const Expr& x) { return activations::softsign(x); }
 
 Results shrink(OpContext& op) {
   const float bias = op.real("bias", 0);

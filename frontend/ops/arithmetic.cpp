@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 namespace {
@@ -161,8 +161,7 @@ Results power(OpContext& op) {
 Results where(OpContext& op) {
   const ValueId condition = op.input(0, Types::Bool);
   const ValueId chosen = op.input(1);
-  return op.b.elementwise({condition, chosen, op.input_like(2, chosen)},
-                          [](const Elements& x) { return select(x[0], x[1], x[2]); });
+  return selected(op.b, condition, chosen, op.input_like(2, chosen));
 }
 
 }  // namespace

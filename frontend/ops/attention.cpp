@@ -3,7 +3,11 @@
 
 #include <cmath>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
+#include "frontend/ops/products.h"
+#include "frontend/ops/rearranging.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/limits.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/rearranging.h"
 
 namespace onnxc {
 namespace {
@@ -41,9 +43,7 @@ ValueId chosen_tensor(GraphBuilder& b, ValueId condition, ValueId first, ValueId
   if (b.type(first) != b.type(second))
     throw Unsupported("the data in the model's inputs decides whether a result is {} or {}",
                       to_string(b.type(first)), to_string(b.type(second)));
-  if (first == second) return first;
-  return b.elementwise({condition, first, second},
-                       [](const Elements& x) { return select(x[0], x[1], x[2]); });
+  return first == second ? first : selected(b, condition, first, second);
 }
 
 /// `first` where the run-time `condition` holds, else `second`.
@@ -182,6 +182,7 @@ OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
     const ValueId x = tensor_of(operands[states + i], "a scan input");
     const int axis = resolve_axis(inputs[i].axis, b.type(x).rank());
     require_trips(b.shape(x)[axis]);
+    require_part_count(walked * b.shape(x)[axis]);
     for (int64_t step = 0; step < b.shape(x)[axis]; ++step)
       rows[i].push_back(slice_at(b, x, axis, step));
     if (inputs[i].is_reversed) std::ranges::reverse(rows[i]);

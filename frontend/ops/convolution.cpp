@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/checked.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
 #include "frontend/windows.h"
 

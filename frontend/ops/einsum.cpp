@@ -4,7 +4,9 @@
 #include <cctype>
 #include <map>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/products.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
@@ -204,6 +206,9 @@ class Contraction {
 
 ValueId einstein_sum(GraphBuilder& b, std::string_view equation,
                      const std::vector<ValueId>& operands) {
+  constexpr size_t kMostOperands = 64;  // Choosing their order takes cubic time.
+  if (operands.size() > kMostOperands)
+    throw Unsupported("at most {} operands are supported", kMostOperands);
   return Contraction(b, std::string(equation), operands).run();
 }
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
 
 namespace onnxc {
 namespace {

@@ -9,7 +9,7 @@ Expr inner_cubic(const Expr& x, float a) { return (x * (a + 2) - (a + 3)) * x * 
 Expr outer_cubic(const Expr& x, float a) { return (((x - 5) * x + 8) * x - 4) * a; }
 
 /// Sums over the axes that `chosen` has no index for yet.
-Expr weighted_sum(const std::vector<Taps>& axes, const Coordinates& chosen,
+Expr weighted_sum(const std::vector<WeightedPixels>& axes, const Coordinates& chosen,
                   const GraphBuilder::Formula& pixel) {
   if (chosen.size() == axes.size()) return pixel(chosen);
   std::optional<Expr> sum;
@@ -28,13 +28,13 @@ Expr cubic_weight(const Expr& distance, float a) {
   return select(x <= 1, inner_cubic(x, a), select(x < 2, outer_cubic(x, a), 0));
 }
 
-Taps linear_taps(const Expr& position) {
+WeightedPixels linear_taps(const Expr& position) {
   const Expr left = pixel_at(floor(position));
   const Expr fraction = position - floor(position);
   return {{left, 1 - fraction}, {left + 1, fraction}};
 }
 
-Taps cubic_taps(const Expr& position, float a) {
+WeightedPixels cubic_taps(const Expr& position, float a) {
   const Expr left = pixel_at(floor(position));
   const Expr fraction = position - floor(position);
   return {{left - 1, outer_cubic(1 + fraction, a)},
@@ -43,9 +43,10 @@ Taps cubic_taps(const Expr& position, float a) {
           {left + 2, outer_cubic(2 - fraction, a)}};
 }
 
-Expr interpolated(const Elements& position, const std::function<Taps(const Expr&)>& taps_at,
+Expr interpolated(const Elements& position,
+                  const std::function<WeightedPixels(const Expr&)>& taps_at,
                   const GraphBuilder::Formula& pixel) {
-  std::vector<Taps> axes;
+  std::vector<WeightedPixels> axes;
   axes.reserve(position.size());
   for (const Expr& along_axis : position) axes.push_back(taps_at(along_axis));
   return weighted_sum(axes, {}, pixel);

@@ -2,7 +2,7 @@
 
 // Reading an image between its pixels. Pixel `i` lies at the position `i`.
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 
@@ -11,7 +11,12 @@ struct WeightedPixel {
   Expr index;
   Expr weight;
 };
-using Taps = std::vector<WeightedPixel>;
+using WeightedPixels = std::vector<WeightedPixel>;
+
+/// Positions need more digits than float16 has.
+inline Expr as_position(const Expr& x) {
+  return x.element() == ElementType::Float64 ? x : cast(x, ElementType::Float32);
+}
 
 /// A whole real number as an Index.
 inline Expr pixel_at(const Expr& whole) { return cast(whole, ElementType::Index); }
@@ -19,11 +24,12 @@ inline Expr pixel_at(const Expr& whole) { return cast(whole, ElementType::Index)
 /// Keys' cubic convolution kernel, with the slope `a` at distance 1.
 Expr cubic_weight(const Expr& distance, float a);
 
-Taps linear_taps(const Expr& position);
-Taps cubic_taps(const Expr& position, float a);
+WeightedPixels linear_taps(const Expr& position);
+WeightedPixels cubic_taps(const Expr& position, float a);
 
 /// The weighted sum of `pixel` over all combinations of the taps along each axis.
-Expr interpolated(const Elements& position, const std::function<Taps(const Expr&)>& taps_at,
+Expr interpolated(const Elements& position,
+                  const std::function<WeightedPixels(const Expr&)>& taps_at,
                   const GraphBuilder::Formula& pixel);
 
 }  // namespace onnxc

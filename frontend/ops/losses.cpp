@@ -1,4 +1,6 @@
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {

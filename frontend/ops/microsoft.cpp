@@ -1,8 +1,13 @@
 // The operators that ONNX Runtime's quantisers write. Products are summed exactly, in int32; the
 // others dequantise, compute in float32 and quantise again.
 
+#include "frontend/ops/activations.h"
+#include "frontend/ops/elementwise.h"
 #include "frontend/ops/pooling.h"
+#include "frontend/ops/products.h"
 #include "frontend/ops/quantization.h"
+#include "frontend/ops/rearranging.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
@@ -30,15 +35,15 @@ Results quantized_binary(OpContext& op) {
 
 Results quantized_sigmoid(OpContext& op) {
   return quantized_output(
-      op, unary(op.b, read_reals(op, 0), [](const Expr& x) { return 1 / (1 + exp(-x)); }), 3);
+      op, unary(op.b, read_reals(op, 0), [](const Expr& x) { return activations::sigmoid(x); }), 3);
 }
 
 Results quantized_leaky_relu(OpContext& op) {
   const float slope = op.real("alpha", 0.01F);
-  return quantized_output(
-      op,
-      unary(op.b, read_reals(op, 0), [&](const Expr& x) { return select(x < 0, x * slope, x); }),
-      3);
+  return quantized_output(op,
+                          unary(op.b, read_reals(op, 0),
+                                [&](const Expr& x) { return activations::leaky_relu(x, slope); }),
+                          3);
 }
 
 Results quantized_softmax(OpContext& op) {
@@ -51,9 +56,9 @@ Results quantized_softmax(OpContext& op) {
 }
 
 Results quantized_where(OpContext& op) {
-  const ValueId reals =
-      op.b.elementwise({op.input(0, Types::Bool), read_reals(op, 1), read_reals(op, 4)},
-                       [](const Elements& x) { return select(x[0], x[1], x[2]); });
+  const ValueId condition = op.input(0, Types::Bool);
+  const ValueId first = read_reals(op, 1);
+  const ValueId reals = selected(op.b, condition, first, read_reals(op, 4));
   return quantized_output(op, reals, 7, 1);
 }
 
@@ -90,16 +95,12 @@ ValueId sums_as_reals(GraphBuilder& b, ValueId sums, ValueId unit) {
 /// Gives reals unless the output has a scale.
 Results quantized_gemm(OpContext& op) {
   GraphBuilder& b = op.b;
-  const auto oriented = [&](ValueId matrix, std::string_view flag) {
-    require(b.type(matrix).rank() == 2, "the factors must be matrices");
-    return op.flag(flag) ? transposed(b, matrix, {1, 0}) : matrix;
-  };
   b.set_label("matmul_integer");
   const QuantizedOperand lhs = read_quantized_operand(op, 0, 0);
   const QuantizedOperand rhs = read_quantized_operand(op, 3, op.flag("transB") ? 0 : 1);
   require(b.type(lhs.scale).size() == 1, "the left factor must have one scale");
-  const ValueId rows = oriented(lhs.centred, "transA");
-  ValueId sums = matrix_product(b, rows, oriented(rhs.centred, "transB"));
+  const ValueId rows = gemm_factor(op, lhs.centred, "transA");
+  ValueId sums = matrix_product(b, rows, gemm_factor(op, rhs.centred, "transB"));
   if (op.has_input(6)) {
     require_broadcasts_to(b, op.input_like(6, sums), b.shape(sums), "bias");
     sums = binary(b, sums, op.input(6), Op::Add);

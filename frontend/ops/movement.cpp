@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "frontend/checked.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/rearranging.h"
 
 namespace onnxc {
 namespace {
@@ -68,12 +69,9 @@ Results split(OpContext& op) {
   const Shape shape = op.b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   const Integers lengths = split_lengths(op, shape[axis]);
-  Checked total = 0;
-  for (int64_t length : lengths) total = total + length;
-  require(std::ssize(lengths) == op.output_count() && std::ranges::min(lengths) >= 0 &&
-              total.value() == shape[axis],
-          "{} elements cannot be split into {} outputs of the lengths {}", shape[axis],
+  require(std::ssize(lengths) == op.output_count(), "{} outputs cannot have the lengths {}",
           op.output_count(), to_string(lengths));
+  require_partition(lengths, shape[axis]);
 
   std::vector<ValueId> parts;
   for (int64_t start = 0; const int64_t length : lengths) {

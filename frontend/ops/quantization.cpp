@@ -1,6 +1,9 @@
 #include "frontend/ops/quantization.h"
 
 #include "frontend/ops/convolution.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/products.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {

@@ -2,7 +2,7 @@
 
 // A quantised integer `q` stands for the real number `(q - zero_point) * scale`.
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 

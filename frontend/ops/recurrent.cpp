@@ -6,7 +6,10 @@
 #include <array>
 #include <cctype>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/activations.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/products.h"
+#include "frontend/ops/rearranging.h"
 
 namespace onnxc {
 namespace {
@@ -22,22 +25,22 @@ struct GateFunction {
 constexpr auto kGateFunctions = std::to_array<GateFunction>({
     {"Relu", {}, {}, [](const Expr& x, float, float) { return max(x, 0); }},
     {"Tanh", {}, {}, [](const Expr& x, float, float) { return tanh(x); }},
-    {"Sigmoid", {}, {}, [](const Expr& x, float, float) { return 1 / (1 + exp(-x)); }},
+    {"Sigmoid", {}, {}, [](const Expr& x, float, float) { return activations::sigmoid(x); }},
     {"Affine", 1, 0, [](const Expr& x, float a, float b) { return x * a + b; }},
-    {"LeakyRelu", 0.01F, {}, [](const Expr& x, float a, float) { return select(x < 0, x * a, x); }},
-    {"ThresholdedRelu", 1, {}, [](const Expr& x, float a, float) { return select(x > a, x, 0); }},
-    {"ScaledTanh", 1, 1, [](const Expr& x, float a, float b) { return a * tanh(x * b); }},
-    {"HardSigmoid", 0.2F, 0.5F,
-     [](const Expr& x, float a, float b) { return clamp(x * a + b, 0, 1); }},
-    {"Elu",
+    {"LeakyRelu",
+     0.01F,
+     {},
+     [](const Expr& x, float a, float) { return activations::leaky_relu(x, a); }},
+    {"ThresholdedRelu",
      1,
      {},
-     [](const Expr& x, float a, float) { return select(x < 0, a * (exp(x) - 1), x); }},
-    {"Softsign", {}, {}, [](const Expr& x, float, float) { return x / (1 + abs(x)); }},
-    {"Softplus",
-     {},
-     {},
-     [](const Expr& x, float, float) { return max(x, 0) + log(1 + exp(-abs(x))); }},
+     [](const Expr& x, float a, float) { return activations::thresholded_relu(x, a); }},
+    {"ScaledTanh", 1, 1, [](const Expr& x, float a, float b) { return a * tanh(x * b); }},
+    {"HardSigmoid", 0.2F, 0.5F,
+     [](const Expr& x, float a, float b) { return activations::hard_sigmoid(x, a, b); }},
+    {"Elu", 1, {}, [](const Expr& x, float a, float) { return activations::elu(x, a); }},
+    {"Softsign", {}, {}, [](const Expr& x, float, float) { return activations::softsign(x); }},
+    {"Softplus", {}, {}, [](const Expr& x, float, float) { return activations::softplus(x); }},
 });
 
 const GateFunction& gate_function_named(std::string_view name) {
@@ -196,7 +199,7 @@ class RecurrentLayer {
     const ValueId rows = b_.reshape(converted(b_, x_, element()), {steps_ * sequences_, features});
     Shape shape = in_layout(steps_, sequences_);
     shape.insert(shape.end(), {directions_, gates_, units_});
-    return b_.reshape(b_.matmul(rows, columns), shape);
+    return b_.reshape(matrix_product(b_, rows, columns), shape);
   }
 
   ValueId first_state(int64_t slots, int64_t hidden) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {

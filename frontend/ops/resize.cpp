@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
@@ -59,9 +61,7 @@ Expr nearest_source(const Expr& index, const ResizedAxis& axis, const Sampling& 
     return index / (axis.to / axis.from);
 
   const Expr x = source_position(index, axis, sampling.transformation);
-  const auto pixel = [&](const Expr& whole) {
-    return clamp(cast(whole, ElementType::Index), 0, axis.from - 1);
-  };
+  const auto pixel = [&](const Expr& whole) { return clamp(pixel_at(whole), 0, axis.from - 1); };
   if (rounding == "floor") return pixel(floor(x));
   if (rounding == "ceil") return pixel(ceil(x));
   return pixel(rounding == "round_prefer_floor" ? ceil(x - 0.5) : floor(x + 0.5));

@@ -2,15 +2,11 @@
 
 #include <cmath>
 
+#include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
 
 namespace onnxc {
 namespace {
-
-/// Positions need more digits than float16 has.
-Expr as_position(const Expr& x) {
-  return x.element() == ElementType::Float64 ? x : cast(x, ElementType::Float32);
-}
 
 /// The pixel that stands in for `index`, which may lie outside the axis.
 Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
@@ -97,210 +93,6 @@ Results affine_grid(OpContext& op) {
   });
 }
 
-ValueId read_planar_image(OpContext& op) {
-  const ValueId image = op.image(0, Types::Float);
-  const Shape shape = op.b.shape(image);
-  require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0,
-          "the image must have rows and columns");
-  return image;
-}
-
-/// How one of a region's bins is sampled along one axis.
-struct BinSamples {
-  Expr start;
-  Expr spacing;  ///< Above 1/2 if the count adapts to the region and exceeds 1.
-  Expr count;
-
-  Expr position(const Expr& sample) const { return start + (sample + 0.5) * spacing; }
-  /// The number of the last sample at or before `place`, as near as there is one.
-  Expr sample_before(const Expr& place) const {
-    return select(count > 1, clamp(floor((place - start) / spacing - 0.5), 0, count - 1), 0);
-  }
-};
-
-/// RoiAlign. Axis 0 is the rows', and axis 1 the columns'.
-class RegionSampler {
- public:
-  explicit RegionSampler(OpContext& op)
-      : b_(op.b),
-        image_(read_planar_image(op)),
-        regions_(op.input_like(1, image_)),
-        image_numbers_(op.input(2, Types::Integer)),
-        type_(b_.type(image_).element),
-        extents_{b_.shape(image_)[2], b_.shape(image_)[3]},
-        bins_{op.integer("output_height", 1), op.integer("output_width", 1)},
-        samples_(op.integer("sampling_ratio", 0)),
-        scale_(op.real("spatial_scale", 1)),
-        has_half_pixels_(op.opset() >= 16 &&
-                         op.choice("coordinate_transformation_mode",
-                                   {"half_pixel", "output_half_pixel"}) == "half_pixel") {
-    const Shape numbers = b_.shape(image_numbers_);
-    require(numbers.size() == 1 && b_.shape(regions_) == Shape{numbers[0], 4},
-            "each region must have four coordinates and one batch index");
-    require(element_count(bins_) > 0 && samples_ <= 1 << 10,
-            "the output must have bins, with at most 1024 samples along an axis");
-    shape_ = {numbers[0], b_.shape(image_)[kChannelAxis], bins_[0], bins_[1]};
-  }
-
-  ValueId average() { return samples_ > 0 ? average_of_fixed_samples() : average_of_any_samples(); }
-
-  /// ONNX takes the largest of the weighted pixels, not of their sums.
-  ValueId maximum() {
-    // Samples outside the image are all 0, so one on each side stands for them.
-    const auto most = [&](int axis) { return samples_ > 0 ? samples_ : 2 * extents_[axis] + 6; };
-    return b_.reduce(
-        Combiner::Max, shape_, {most(0), most(1)},
-        [&](const Coordinates& at, const Coordinates& over) {
-          Expr has_samples = boolean(true);
-          std::vector<Taps> taps;
-          for (const int axis : {0, 1}) {
-            const BinSamples bin = bin_samples(at[0], axis, at[kFirstSpatialAxis + axis]);
-            Expr sample = number_of(over[axis], type_);
-            if (samples_ <= 0)
-              sample = min(sample + bin.sample_before(literal(type_, -1.5)), bin.count - 1);
-            has_samples = has_samples & (bin.count > 0);
-            taps.push_back(taps_at(bin.position(sample), axis));
-          }
-          const Elements terms = weighted_pixels(at, taps[0], taps[1]);
-          return select(has_samples, max(max(terms[0], terms[1]), max(terms[2], terms[3])), 0);
-        });
-  }
-
- private:
-  BinSamples bin_samples(const Expr& region, int axis, const Expr& bin) const {
-    const auto corner = [&](int entry) {
-      return b_.read(regions_, {region, entry - axis}) * scale_ - (has_half_pixels_ ? 0.5 : 0);
-    };
-    const Expr length = has_half_pixels_ ? corner(3) - corner(1) : max(corner(3) - corner(1), 1);
-    const Expr size = length / bins_[axis];
-    const Expr count = samples_ > 0 ? literal(type_, samples_) : ceil(size);
-    return {corner(1) + number_of(bin, type_) * size, size / max(count, 1), count};
-  }
-
-  /// Positions up to one pixel outside the image read its edge, and those further out nothing.
-  Taps taps_at(const Expr& position, int axis) const {
-    Taps taps = linear_taps(clamp(position, 0, extents_[axis] - 1));
-    for (auto& [index, weight] : taps) {
-      index = min(index, extents_[axis] - 1);
-      weight = select((position >= -1) & (position <= extents_[axis]), weight, 0);
-    }
-    return taps;
-  }
-
-  Expr pixel(const Coordinates& at, const Expr& row, const Expr& column) const {
-    return b_.read(
-        image_, {cast(b_.read(image_numbers_, {at[0]}), ElementType::Index), at[1], row, column});
-  }
-
-  Elements weighted_pixels(const Coordinates& at, const Taps& rows, const Taps& columns) const {
-    Elements terms;
-    for (const WeightedPixel& row : rows)
-      for (const WeightedPixel& column : columns)
-        terms.push_back(row.weight * column.weight * pixel(at, row.index, column.index));
-    return terms;
-  }
-
-  ValueId average_of_fixed_samples() {
-    const ValueId sums =
-        b_.reduce(Combiner::Sum, shape_, {samples_, samples_},
-                  [&](const Coordinates& at, const Coordinates& over) {
-                    const auto taps = [&](int axis) {
-                      const BinSamples bin = bin_samples(at[0], axis, at[kFirstSpatialAxis + axis]);
-                      return taps_at(bin.position(number_of(over[axis], type_)), axis);
-                    };
-                    const Elements terms = weighted_pixels(at, taps(0), taps(1));
-                    return terms[0] + terms[1] + terms[2] + terms[3];
-                  });
-    return unary(b_, sums, [&](const Expr& sum) { return sum / (samples_ * samples_); });
-  }
-
-  /// [regions, bins, pixels]: each pixel's share in each bin's average along one axis.
-  ValueId pixel_shares(int axis) {
-    constexpr int kSamplesNearAPixel =
-        6;  // Within one pixel of it, since they are 1/2 apart or more.
-    const Shape shape = {shape_[0], bins_[axis], extents_[axis]};
-    return b_.reduce(Combiner::Sum, shape, {kSamplesNearAPixel},
-                     [&](const Coordinates& at, const Coordinates& over) {
-                       const BinSamples bin = bin_samples(at[0], axis, at[1]);
-                       const Expr sample = bin.sample_before(number_of(at[2] - 1, type_)) +
-                                           number_of(over[0], type_);
-                       Expr share = literal(type_, 0);
-                       for (const auto& [index, weight] : taps_at(bin.position(sample), axis))
-                         share = share + select(equal(index, at[2]), weight, 0);
-                       return select(sample < bin.count, share / bin.count, 0);
-                     });
-  }
-
-  /// The number of samples depends on the data, so this sums over the image's pixels instead.
-  ValueId average_of_any_samples() {
-    const ValueId row_shares = pixel_shares(0);
-    const ValueId column_shares = pixel_shares(1);
-    const Shape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
-    const ValueId sums = b_.reduce(
-        Combiner::Sum, strips, {extents_[0]}, [&](const Coordinates& at, const Coordinates& row) {
-          return b_.read(row_shares, {at[0], at[2], row[0]}) * pixel(at, row[0], at[3]);
-        });
-    const ValueId rows = b_.reshape(sums, {shape_[0], shape_[1] * bins_[0], extents_[1]});
-    return b_.reshape(b_.matmul(rows, transposed(b_, column_shares, {0, 2, 1})), shape_);
-  }
-
-  GraphBuilder& b_;
-  ValueId image_;
-  ValueId regions_;  ///< Each is left, top, right, bottom.
-  ValueId image_numbers_;
-  ElementType type_;
-  Shape extents_;
-  Shape bins_;
-  int64_t samples_;  ///< Along each axis of a bin; not positive if it adapts to the region.
-  float scale_;
-  bool has_half_pixels_;
-  Shape shape_;
-};
-
-Results roi_align(OpContext& op) {
-  RegionSampler sampler(op);
-  return op.choice("mode", {"avg", "max"}) == "avg" ? sampler.average() : sampler.maximum();
-}
-
-/// Each region is a batch index, left, top, right and bottom, with both ends included.
-Results max_roi_pool(OpContext& op) {
-  GraphBuilder& b = op.b;
-  const ValueId image = read_planar_image(op);
-  const ValueId regions = op.input_like(1, image);
-  const Shape source = b.shape(image);
-  const auto bins = op.attribute<Integers>("pooled_shape");
-  const float scale = op.real("spatial_scale", 1);
-  require(b.type(regions).rank() == 2 && b.shape(regions)[1] == 5,
-          "each region must have five entries");
-  require(bins.size() == 2 && element_count(bins) > 0, "pooled_shape must be two positive extents");
-
-  const auto is_in_bin = [&](const Expr& region, int axis, const Expr& bin, const Expr& index) {
-    const auto corner = [&](int entry) {  // Halves round away from zero.
-      const Expr x = as_position(b.read(regions, {region, entry - axis})) * scale;
-      return select(x < 0, ceil(x - 0.5), floor(x + 0.5));
-    };
-    const Expr size = max(corner(4) - corner(2) + 1, 1) / bins[axis];
-    const Expr offset = number_of(index, size.element()) - corner(2);
-    const Expr number = number_of(bin, size.element());
-    return (floor(number * size) <= offset) & (offset < ceil((number + 1) * size));
-  };
-  const Shape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
-  const ValueId columns = b.reduce(
-      Combiner::Max, strips, {source[2]}, [&](const Coordinates& at, const Coordinates& row) {
-        const Expr pixel =
-            b.read(image, {pixel_at(b.read(regions, {at[0], 0})), at[1], row[0], at[3]});
-        return select(is_in_bin(at[0], 0, at[2], row[0]), pixel, -INFINITY);
-      });
-  const ValueId maxima =
-      b.reduce(Combiner::Max, {strips[0], strips[1], bins[0], bins[1]}, {source[3]},
-               [&](const Coordinates& at, const Coordinates& column) {
-                 return select(is_in_bin(at[0], 1, at[3], column[0]),
-                               b.read(columns, {at[0], at[1], at[2], column[0]}), -INFINITY);
-               });
-  return unary(b, maxima,
-               [](const Expr& x) { return select(equal(x, -INFINITY), 0, x); });  // An empty bin.
-}
-
 }  // namespace
 
 OperatorFamily sampling_operators() {
@@ -308,8 +100,6 @@ OperatorFamily sampling_operators() {
           {
               {"AffineGrid", 20, affine_grid},
               {"GridSample", 16, grid_sample, "1 to 4 spatial axes"},
-              {"MaxRoiPool", 1, max_roi_pool},
-              {"RoiAlign", 10, roi_align, "Slow unless `sampling_ratio` is positive"},
           }};
 }
 

@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "frontend/checked.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
 
 namespace onnxc {
 namespace {

@@ -1,9 +1,8 @@
 // Sequences and optionals. The importer follows what they hold, so they cost nothing at run time.
 
-#include <algorithm>
-
-#include "frontend/checked.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/limits.h"
+#include "frontend/ops/elementwise.h"
+#include "frontend/ops/rearranging.h"
 
 namespace onnxc {
 namespace {
@@ -56,19 +55,15 @@ Results concat_from_sequence(OpContext& op) {
 
 /// The input is a list of lengths, or one length for all parts but the last.
 Integers read_part_lengths(OpContext& op, int64_t extent) {
-  constexpr int64_t kMostParts = 100'000;
   Integers lengths = op.has_input(1) ? op.known_integers(1) : Integers{1};
   if (op.has_input(1) && op.b.type(op.input(1)).rank() == 1) {
-    Checked total = 0;
-    for (int64_t length : lengths) total = total + length;
-    require(total.value() == extent &&
-                std::ranges::all_of(lengths, [](int64_t length) { return length >= 0; }),
-            "{} elements cannot be split into the lengths {}", extent, to_string(lengths));
+    require_part_count(std::ssize(lengths));
+    require_partition(lengths, extent);
     return lengths;
   }
   const int64_t length = lengths[0];
   require(length > 0, "the parts' length must be positive, but is {}", length);
-  if (extent / length > kMostParts) throw Unsupported("it makes more than {} parts", kMostParts);
+  require_part_count(extent / length);
   lengths.assign(extent / length, length);
   if (extent % length > 0) lengths.push_back(extent % length);
   return lengths;

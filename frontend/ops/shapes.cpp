@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "frontend/checked.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 namespace {

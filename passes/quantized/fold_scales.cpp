@@ -115,7 +115,7 @@ class ScaleFolder {
   /// How `integer` is made of an element of a narrow tensor, if it is.
   std::optional<Expr> from_narrow_tensor(const Expr& integer) {
     std::vector<Origin> passed;
-    const Expr formula = r_.unfolded(integer, passed);
+    Expr formula = r_.unfolded(integer, passed);
     if (const std::optional<Centred> centred = as_centred(formula)) {
       const Expr widened = cast(centred->stored, ElementType::Int32);
       return is_zero(centred->zero) ? widened : widened - r_.precomputed(centred->zero);

@@ -215,7 +215,7 @@ class IntegerProducts {
         graph_.type(source) == TensorType{Int8, weights.shape} &&
         r_.is_always(weights.zero, is_zero))
       return *graph_.values[source].constant;
-    const Tensor shorts = r_.tabulate(cast(weights.centred(), Int16), weights.shape);
+    Tensor shorts = r_.tabulate(cast(weights.centred(), Int16), weights.shape);
     const std::span<const int16_t> values = shorts.elements<int16_t>();
     const auto [least, most] = std::ranges::minmax(values);
     if (least < INT8_MIN || most > INT8_MAX) return shorts;

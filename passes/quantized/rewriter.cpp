@@ -82,11 +82,10 @@ bool Rewriter::is_known(const Expr& formula) const {
 Tensor Rewriter::tabulate(const Expr& formula, const Shape& shape) const {
   Graph table;
   GraphBuilder builder(table);
-  const Expr own =
-      rewrite(formula, [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
-        if (expr.as<Element>() == nullptr) return std::nullopt;
-        return builder.read(builder.constant(*graph_.values[source_of(expr)].constant), at);
-      });
+  Expr own = rewrite(formula, [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
+    if (expr.as<Element>() == nullptr) return std::nullopt;
+    return builder.read(builder.constant(*graph_.values[source_of(expr)].constant), at);
+  });
   builder.output("", builder.map(shape, [&](const Coordinates&) { return own; }));
   return evaluate(table, {}).front();
 }

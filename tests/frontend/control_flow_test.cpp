@@ -81,6 +81,14 @@ const std::vector<Example> kInlinedExamples = {
 
 INSTANTIATE_TEST_SUITE_P(Inlined, Operators, ::testing::ValuesIn(kInlinedExamples));
 
+TEST(Scan, ARowMayDecideAShape) {
+  const Graph graph = import_text(17, R"(
+    (float[6] x) => (float[] y) <int64[2,2] shapes = {2, 3, 3, 2}> {
+      y = Scan<num_scan_inputs = 1, body = b (float[] s, int64[] row) => (float[] t) {
+        t = Reshape(s, row) }>(x, shapes) })");
+  EXPECT_EQ(graph.shape(graph.outputs[0].value), (Shape{3, 2}));
+}
+
 TEST(Functions, HaveDefaultsAndOverloads) {
   const std::string function = R"(<domain: "local", opset_import: ["" : 17]> F (x) => (y) {
       y = LeakyRelu<alpha : float = @slope>(x) })";

@@ -9,7 +9,7 @@
 namespace onnxc {
 
 /// The part of a graph that some outputs need. It points into that graph and those outputs' names.
-struct Schedule {
+struct NodeOrder {
   /// Each after those that it reads. Nodes that the model has in such an order keep it.
   std::vector<const OnnxNode*> nodes;
   std::span<const std::string> outputs;
@@ -18,6 +18,6 @@ struct Schedule {
 };
 
 /// Throws UserError for a cycle, and for a needed value that is defined twice or not at all.
-Schedule schedule(const OnnxGraph& graph, const std::vector<std::string>& outputs);
+NodeOrder order_nodes(const OnnxGraph& graph, const std::vector<std::string>& outputs);
 
 }  // namespace onnxc

@@ -1,22 +1,16 @@
-#include "frontend/importer.h"
+#include "frontend/lower_model.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "frontend/limits.h"
 #include "frontend/obstacles.h"
 #include "ir/match.h"
 
 namespace onnxc {
 namespace {
-
-/// Far above any real model's, and it keeps expressions over a tensor's axes shallow.
-constexpr int kMaxRank = 32;
-
-// Inlining lets a small file ask for any amount of stack, time and memory.
-constexpr int kMaxNesting = 64;
-constexpr int64_t kMaxInlinedNodes = 250'000;
 
 /// An error that already names its node and its remedy.
 class NodeRefusal : public UserError {
@@ -27,7 +21,7 @@ class NodeRefusal : public UserError {
 /// One pass through the main graph, a subgraph or a function's body.
 struct Scope {
   const OnnxGraph& graph;
-  const Schedule& plan;
+  const NodeOrder& order;
   const Opsets& opsets;
   const Attributes& call_attributes;  ///< Of the function that the graph is or lies in.
   Scope* outer = nullptr;             ///< Where a subgraph finds the values that it captures.
@@ -52,13 +46,13 @@ OnnxNode with_references_resolved(OnnxNode node, const Attributes& call_attribut
 
 class Importer {
  public:
-  Importer(const OnnxModel& model, const Schedule& plan, Graph& graph)
-      : model_(model), main_plan_(plan), builder_(graph), known_(graph) {}
+  Importer(const OnnxModel& model, const NodeOrder& order, Graph& graph)
+      : model_(model), main_order_(order), builder_(graph), known_(graph), growth_(graph) {}
 
   std::vector<OnnxValue> run(const Operands& inputs) {
     const Attributes none;
     known_.fold_new_nodes();
-    return add_graph({model_.graph, main_plan_, model_.opsets, none}, inputs);
+    return add_graph({model_.graph, main_order_, model_.opsets, none}, inputs);
   }
 
  private:
@@ -68,10 +62,10 @@ class Importer {
       scope.values[name] = std::nullopt;
       if (i < arguments.size() && arguments[i]) define(scope, name, *arguments[i]);
     }
-    for (const OnnxNode* node : scope.plan.nodes) add_node(scope, *node);
+    for (const OnnxNode* node : scope.order.nodes) add_node(scope, *node);
 
     std::vector<OnnxValue> outputs;
-    for (const std::string& name : scope.plan.outputs) {
+    for (const std::string& name : scope.order.outputs) {
       std::optional<OnnxValue> value = value_named(scope, name);
       require(value.has_value(), "the output {} is an input that was left out", quote(name));
       outputs.push_back(*std::move(value));
@@ -95,7 +89,7 @@ class Importer {
       throw;
     } catch (const Unsupported& error) {
       refuse(scope, node, operands, error,
-             "Export the model without this" + cutting_advice(model_, main_plan_, {main_node_}));
+             "Export the model without this" + cutting_advice(model_, main_order_, {main_node_}));
     } catch (const UserError& error) {
       refuse(scope, node, operands, error,
              "Check any --dim and --shape flags; if they are right, the model is "
@@ -108,7 +102,7 @@ class Importer {
     const Origin origin{default_label(op), {scope.path + node.name}};
     const auto inline_subgraph = [&](const OnnxGraph& graph, const Operands& arguments) {
       std::vector<OnnxValue> outputs =
-          add_graph({graph, plan_inlining(scope, graph), scope.opsets, scope.call_attributes,
+          add_graph({graph, order_for_inlining(scope, graph), scope.opsets, scope.call_attributes,
                      &scope, scope.path + node.name + "/", scope.depth + 1},
                     arguments);
       builder_.set_origin(origin);
@@ -116,13 +110,17 @@ class Importer {
     };
 
     OpContext context(builder_, known_, node, std::move(operands),
-                      {scope.opsets.at(node.domain), model_.is_from_pytorch, scope.plan.used_values,
-                       inline_subgraph});
+                      {scope.opsets.at(node.domain), model_.is_from_pytorch,
+                       scope.order.used_values, inline_subgraph});
     builder_.set_origin(origin);
+    require_part_count(std::ssize(node.outputs));
+
     Results results = op.lower(context);
     context.require_all_read();
 
+    if (node.op_type == "Constant") growth_.note_stored(std::get<ValueId>(results.values[0]));
     known_.fold_new_nodes();
+    growth_.check();
     return std::move(results.values);
   }
 
@@ -136,26 +134,26 @@ class Importer {
       require(function.attribute_names.contains(name), "the function has no attribute {}",
               quote(name));
     attributes.insert(function.defaults.begin(), function.defaults.end());
-    return add_graph({function.body, plan_inlining(scope, function.body), function.opsets,
+    return add_graph({function.body, order_for_inlining(scope, function.body), function.opsets,
                       attributes, nullptr, scope.path + node.name + "/", scope.depth + 1},
                      operands);
   }
 
-  const Schedule& plan_inlining(const Scope& scope, const OnnxGraph& graph) {
+  const NodeOrder& order_for_inlining(const Scope& scope, const OnnxGraph& graph) {
     if (scope.depth == kMaxNesting)
       throw Unsupported("functions and subgraphs are nested more than {} deep", kMaxNesting);
-    if (!plans_.contains(&graph)) plans_.emplace(&graph, schedule(graph, graph.outputs));
-    const Schedule& plan = plans_.at(&graph);
-    inlined_nodes_ += std::ssize(plan.nodes) + 1;
-    if (inlined_nodes_ > kMaxInlinedNodes)
-      throw Unsupported("its functions and loops unroll to more than {} nodes", kMaxInlinedNodes);
-    return plan;
+    if (!orders_.contains(&graph)) orders_.emplace(&graph, order_nodes(graph, graph.outputs));
+    const NodeOrder& order = orders_.at(&graph);
+    inlined_nodes_ += std::ssize(order.nodes) + 1;
+    if (inlined_nodes_ > kMaxNodes)
+      throw Unsupported("its functions and loops unroll to more than {} nodes", kMaxNodes);
+    return order;
   }
 
   void define_outputs(Scope& scope, const OnnxNode& node, std::vector<OnnxValue> results) {
     for (size_t position = 0; position < node.outputs.size(); ++position) {
       const std::string& name = node.outputs[position];
-      if (!scope.plan.used_values.contains(name)) continue;
+      if (!scope.order.used_values.contains(name)) continue;
       if (position >= results.size())
         throw Unsupported("output {} ({}) is not supported", position, quote(name));
       define(scope, name, std::move(results[position]));
@@ -187,7 +185,7 @@ class Importer {
   ValueId initializer(const std::string& name, const StoredTensor& stored) {
     try {
       if (!initializers_.contains(&stored))
-        initializers_.emplace(&stored, builder_.constant(load(stored)));
+        growth_.note_stored(initializers_[&stored] = builder_.constant(load(stored)));
       return initializers_.at(&stored);
     } catch (const UserError& error) {
       throw NodeRefusal("initializer {}: {}", quote(name), error.what());
@@ -214,20 +212,21 @@ class Importer {
   }
 
   const OnnxModel& model_;
-  const Schedule& main_plan_;
+  const NodeOrder& main_order_;
   const OnnxNode* main_node_ = nullptr;  ///< The main graph's node that is being lowered.
   GraphBuilder builder_;
   KnownValues known_;
-  std::unordered_map<const OnnxGraph*, Schedule> plans_;
+  GrowthWatch growth_;
+  std::unordered_map<const OnnxGraph*, NodeOrder> orders_;
   std::unordered_map<const StoredTensor*, ValueId> initializers_;
   int64_t inlined_nodes_ = 0;
 };
 
 }  // namespace
 
-std::vector<OnnxValue> lower_model(const OnnxModel& model, const Schedule& plan,
+std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& order,
                                    const Operands& inputs, Graph& graph) {
-  return Importer(model, plan, graph).run(inputs);
+  return Importer(model, order, graph).run(inputs);
 }
 
 }  // namespace onnxc

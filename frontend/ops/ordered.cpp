@@ -1,6 +1,6 @@
 // Operators for which the order along one axis matters.
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 namespace {
@@ -51,7 +51,7 @@ Results cumulate(OpContext& op) {
 
 }  // namespace
 
-OperatorFamily sorting_operators() {
+OperatorFamily ordered_operators() {
   return {"Sorting and running totals",
           {
               {"CumProd", 26, cumulate<Combiner::Product>},

@@ -1,4 +1,4 @@
-#include "frontend/schedule.h"
+#include "frontend/node_order.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -13,9 +13,9 @@ struct Definition {
   int count = 0;
 };
 
-class Scheduler {
+class NodeSorter {
  public:
-  explicit Scheduler(const OnnxGraph& graph) {
+  explicit NodeSorter(const OnnxGraph& graph) {
     for (const OnnxInput& input : graph.inputs) ++definitions_[input.name].count;
     for (const auto& [name, tensor] : graph.initializers) ++definitions_[name].count;
     for (const std::string& name : graph.captures) ++definitions_[name].count;
@@ -28,15 +28,15 @@ class Scheduler {
     }
   }
 
-  Schedule run(const std::vector<std::string>& outputs) {
+  NodeOrder run(const std::vector<std::string>& outputs) {
     for (const std::string& output : outputs) visit(producer_of(output, nullptr));
     // The first walk found the nodes. Starting from each in the model's order keeps that order.
-    std::vector<const OnnxNode*> needed = std::exchange(schedule_.nodes, {});
+    std::vector<const OnnxNode*> needed = std::exchange(order_.nodes, {});
     std::ranges::sort(needed);
     states_.clear();
     for (const OnnxNode* node : needed) visit(node);
-    schedule_.outputs = outputs;
-    return std::move(schedule_);
+    order_.outputs = outputs;
+    return std::move(order_);
   }
 
  private:
@@ -55,7 +55,7 @@ class Scheduler {
           "{} {}, which the model {}; export it again",
           reader != nullptr ? fmt::format("node {} reads", quote(reader->name)) : "an output is",
           quote(name), definition.count == 0 ? "never defines" : "defines twice");
-    schedule_.used_values.insert(name);
+    order_.used_values.insert(name);
     return definition.node;
   }
 
@@ -66,7 +66,7 @@ class Scheduler {
       auto& [node, next_input] = path_.back();
       if (next_input == node->reads.size()) {
         states_[node] = State::Scheduled;
-        schedule_.nodes.push_back(node);
+        order_.nodes.push_back(node);
         path_.pop_back();
       } else {
         enter(producer_of(node->reads[next_input++], node));
@@ -91,13 +91,13 @@ class Scheduler {
   std::unordered_map<std::string_view, Definition> definitions_;
   std::unordered_map<const OnnxNode*, State> states_;
   std::vector<Step> path_;
-  Schedule schedule_;
+  NodeOrder order_;
 };
 
 }  // namespace
 
-Schedule schedule(const OnnxGraph& graph, const std::vector<std::string>& outputs) {
-  return Scheduler(graph).run(outputs);
+NodeOrder order_nodes(const OnnxGraph& graph, const std::vector<std::string>& outputs) {
+  return NodeSorter(graph).run(outputs);
 }
 
 }  // namespace onnxc

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "frontend/node_order.h"
+#include "frontend/op_context.h"
+
+namespace onnxc {
+
+/// Adds to `graph` the primitives of the nodes that `order` picks from the model's main graph, with
+/// local functions and subgraphs inlined, and returns its outputs. `inputs` has one entry
+/// for each input of the main graph. Throws UserError, which names the node and the remedy.
+std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& order,
+                                   const Operands& inputs, Graph& graph);
+
+}  // namespace onnxc

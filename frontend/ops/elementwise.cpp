@@ -1,0 +1,57 @@
+#include "frontend/ops/elementwise.h"
+
+namespace onnxc {
+
+ValueId unary(GraphBuilder& b, ValueId x, const UnaryFormula& formula) {
+  return b.elementwise({x}, [&](const Elements& elements) { return formula(elements[0]); });
+}
+
+ValueId binary(GraphBuilder& b, ValueId x, ValueId y, const BinaryFormula& formula) {
+  return b.elementwise({x, y}, [&](const Elements& both) { return formula(both[0], both[1]); });
+}
+
+ValueId binary(GraphBuilder& b, ValueId x, ValueId y, Op op) {
+  return binary(b, x, y, [&](const Expr& lhs, const Expr& rhs) { return operate(op, {lhs, rhs}); });
+}
+
+ValueId selected(GraphBuilder& b, ValueId condition, ValueId first, ValueId second) {
+  return b.elementwise({condition, first, second},
+                       [](const Elements& x) { return select(x[0], x[1], x[2]); });
+}
+
+ValueId filled(GraphBuilder& b, Shape shape, const Expr& value) {
+  return b.map(std::move(shape), [&](const Coordinates&) { return value; });
+}
+
+ValueId converted(GraphBuilder& b, ValueId x, ElementType type) {
+  if (b.type(x).element == type) return x;
+  return unary(b, x, [&](const Expr& element) { return cast(element, type); });
+}
+
+Expr number_of(const Expr& index, ElementType type) {
+  const std::optional<Scalar> constant = index.constant();
+  return constant ? literal(type, constant->integer()) : cast(index, type);
+}
+
+ValueId per_channel(GraphBuilder& b, ValueId list, ValueId image, std::string_view role) {
+  const int64_t channels = b.shape(image)[kChannelAxis];
+  require(b.shape(list) == Shape{channels},
+          "the {} must have one entry for each of {} channels, but has the shape {}", role,
+          channels, to_string(b.shape(list)));
+  Shape shape(b.type(image).rank() - kChannelAxis, 1);
+  shape[0] = channels;
+  return b.reshape(list, shape);
+}
+
+void require_broadcasts_to(const GraphBuilder& b, ValueId x, const Shape& shape,
+                           std::string_view role) {
+  require(broadcast_shapes(b.shape(x), shape) == shape, "the {} {} must broadcast to {}", role,
+          to_string(b.shape(x)), to_string(shape));
+}
+
+Expr through_reals(const Expr& x, const UnaryFormula& formula) {
+  if (is_float(x.element())) return formula(x);
+  return cast(formula(cast(x, ElementType::Float64)), x.element());
+}
+
+}  // namespace onnxc

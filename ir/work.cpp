@@ -1,0 +1,48 @@
+#include "ir/work.h"
+
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+double size_of(std::span<const int64_t> shape) { return static_cast<double>(element_count(shape)); }
+
+}  // namespace
+
+double term_count(const Graph& graph, const Node& node) {
+  const Shape& output = graph.shape(node.output);
+  const auto input = [&](int position) { return std::span(graph.shape(node.inputs[position])); };
+  const auto for_each_result = [&](std::span<const int64_t> extents) {
+    return size_of(output) * size_of(extents);
+  };
+  return match(
+      node.primitive, [&](const Reduce& reduce) { return for_each_result(reduce.extents); },
+      [&](const Pool& pool) { return for_each_result(taps_of(pool.window)); },
+      [&](const Conv&) { return for_each_result(input(1).subspan(1)); },
+      [&](const MatMul&) { return for_each_result(input(0).last(1)); },
+      [&](const Recurrence&) {
+        return size_of(Shape{output[1], output[2] - 1}) * size_of(input(1));
+      },
+      [&](const auto&) {
+        return size_of(node.is_irregular() ? graph.shape(node.inputs.back()) : output);
+      });
+}
+
+double evaluation_work(const Graph& graph, const Node& node) {
+  constexpr double kWorkOfStoring = 4;
+  constexpr double kWorkOfVectorizedProduct = 1.0 / 16;
+  const Shape& output = graph.shape(node.output);
+  const double terms = term_count(graph, node);
+  const double storing = kWorkOfStoring * size_of(output);
+  if (const Expr* body = node.body())
+    return storing + terms * static_cast<double>(post_order(*body).size());
+  if (node.is<MatMul>()) return storing + terms * kWorkOfVectorizedProduct;
+  if (const auto* conv = node.as<Conv>()) {
+    const double sources =
+        size_of(std::span(output).subspan(kFirstSpatialAxis)) * size_of(taps_of(conv->window));
+    return storing + kWorkOfStoring * sources + terms * kWorkOfVectorizedProduct;
+  }
+  return storing + kWorkOfStoring * terms;
+}
+
+}  // namespace onnxc
