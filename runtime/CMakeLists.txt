@@ -51,6 +51,10 @@ add_library(onnxc_execution_objects OBJECT
   cpu/topology.cpp
   cuda/cuda_driver.cpp
   cuda/device.cpp
+  cuda/kernels.cpp
+  cuda/launch_list.cpp
+  cuda/library.cpp
+  cuda/stream.cpp
   executor.cpp
   module.cpp
   opencl/device.cpp

@@ -3,6 +3,7 @@
 // The part of the CUDA driver API that the runtime uses, declared here so that building needs no
 // Toolkit. tests/runtime/cuda_api_test.cpp holds every line against the Toolkit's headers.
 
+#include <array>
 #include <cstddef>
 
 namespace onnxc::runtime::cuda {
@@ -19,20 +20,26 @@ using GraphNodeHandle = struct OpaqueGraphNode*;
 using GraphExecHandle = struct OpaqueGraphExec*;
 
 enum class Status {
+  OldStubLibrary = -1,  ///< In no header, but older Toolkits' stubs return it.
   Success = 0,
   InvalidValue = 1,
   OutOfMemory = 2,
+  NotInitialized = 3,
   StubLibrary = 34,
+  DeviceUnavailable = 46,
   NoDevice = 100,
   NoBinaryForGpu = 209,
   EccUncorrectable = 214,
   InvalidPtx = 218,
   JitCompilerNotFound = 221,
   UnsupportedPtxVersion = 222,
+  JitCompilationDisabled = 223,
+  Contained = 226,
   NotFound = 500,
   IllegalAddress = 700,
   LaunchOutOfResources = 701,
   LaunchTimeout = 702,
+  ContextIsDestroyed = 709,
   Assert = 710,
   HardwareStackError = 714,
   IllegalInstruction = 715,
@@ -40,7 +47,11 @@ enum class Status {
   InvalidAddressSpace = 717,
   InvalidPc = 718,
   LaunchFailed = 719,
+  TensorMemoryLeak = 721,
   SystemDriverMismatch = 803,
+  CompatNotSupportedOnDevice = 804,
+  MpsClientTerminated = 810,
+  ExternalDevice = 911,
 };
 
 enum class DeviceAttribute {
@@ -57,10 +68,20 @@ enum class FunctionAttribute {
   MaxDynamicSharedSizeBytes = 8,
 };
 
-enum class PointerAttribute { MemoryType = 2 };
+enum class PointerAttribute { OnDevice = 3 };
 enum class JitOption { ErrorLogBuffer = 5, ErrorLogBufferSizeBytes = 6 };
-enum class CaptureMode { ThreadLocal = 1 };
+enum class CaptureMode { Relaxed = 2 };
 enum class CaptureStatus { None = 0 };
+
+/// A kernel node's parameters, as they were before CUDA 12 added to them.
+struct KernelCall {
+  FunctionHandle function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra;
+};
 
 inline constexpr unsigned kStreamDefault = 0;
 inline constexpr unsigned kStreamNonBlocking = 1;
@@ -107,9 +128,11 @@ inline constexpr unsigned kEventDisableTiming = 2;
 
 // The runtime does without these on a driver before CUDA 10.1.
 #define ONNXC_CUDA_GRAPH_FUNCTIONS(X)                                                              \
-  X(begin_capture, cuStreamBeginCapture_v2, StreamHandle, CaptureMode)                             \
-  X(end_capture, cuStreamEndCapture, StreamHandle, GraphHandle*)                                   \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)                        \
   X(capture_status, cuStreamIsCapturing, StreamHandle, CaptureStatus*)                             \
+  X(create_graph, cuGraphCreate, GraphHandle*, unsigned)                                           \
+  X(add_kernel_node, cuGraphAddKernelNode, GraphNodeHandle*, GraphHandle, const GraphNodeHandle*,  \
+    size_t, const KernelCall*)                                                                     \
   X(destroy_graph, cuGraphDestroy, GraphHandle)                                                    \
   X(instantiate_graph, cuGraphInstantiate, GraphExecHandle*, GraphHandle, GraphNodeHandle*, char*, \
     size_t)                                                                                        \

@@ -1,7 +1,5 @@
 #include "runtime/cuda/device.h"
 
-#include <dlfcn.h>
-
 #include <iterator>
 #include <vector>
 
@@ -9,128 +7,6 @@ namespace onnxc::runtime::cuda {
 namespace {
 
 constexpr std::string_view kSimulatorPrefix = "onnxc simulator: ";
-constexpr const char* kInstallRemedy =
-    "install NVIDIA's driver (on a Jetson, JetPack), or start the container with the GPU passed in";
-
-/// What a status means for the user.
-struct Diagnosis {
-  ErrorKind kind;
-  const char* remedy;
-};
-
-Diagnosis diagnose(Status status) {
-  switch (status) {
-    case Status::OutOfMemory:
-      return {ErrorKind::OutOfMemory,
-              "end other programs that use the GPU, or compile for smaller inputs"};
-    case Status::NoDevice:
-      return {ErrorKind::Unsupported,
-              "check that CUDA_VISIBLE_DEVICES hides no GPU, and that this user may open its "
-              "device files (on a Jetson, by being in the group 'video')"};
-    case Status::SystemDriverMismatch:
-      return {ErrorKind::Device, "the driver's library and kernel module differ, so reboot"};
-    case Status::JitCompilerNotFound:
-      return {ErrorKind::Unsupported,
-              "install the driver's libnvidia-ptxjitcompiler.so.1 (on a Jetson, the package "
-              "nvidia-l4t-3d-core), or mount it into the container"};
-    case Status::NoBinaryForGpu:
-    case Status::UnsupportedPtxVersion:
-      return {ErrorKind::Unsupported,
-              "update NVIDIA's driver, or compile the model with a --target for this machine"};
-    case Status::InvalidPtx:
-      return {ErrorKind::InvalidArtifact, "this is a bug in onnxc, so please report it"};
-    case Status::LaunchOutOfResources:
-      return {ErrorKind::Unsupported,
-              "a block needs more registers or shared memory than this GPU has, so compile the "
-              "model with a --target for this machine"};
-    case Status::LaunchTimeout:
-      return {ErrorKind::DeviceLost,
-              "the GPU's watchdog ended a kernel, and CUDA is unusable until the process restarts; "
-              "tune the model, or compile it for smaller inputs"};
-    case Status::EccUncorrectable:
-    case Status::IllegalAddress:
-    case Status::Assert:
-    case Status::HardwareStackError:
-    case Status::IllegalInstruction:
-    case Status::MisalignedAddress:
-    case Status::InvalidAddressSpace:
-    case Status::InvalidPc:
-    case Status::LaunchFailed:
-      return {ErrorKind::DeviceLost,
-              "a kernel faulted, and CUDA is unusable until the process restarts"};
-    default: return {ErrorKind::Device, nullptr};
-  }
-}
-
-Error failure(const Api& driver, Status status, std::string_view action, Diagnosis diagnosis) {
-  const char* words = nullptr;
-  driver.error_string(status, &words);
-  std::string message = "cannot " + std::string(action) + ": " +
-                        (words != nullptr ? words : "unknown error") + " (CUDA error " +
-                        std::to_string(static_cast<int>(status)) + ")";
-  if (diagnosis.remedy != nullptr) message += std::string("; ") + diagnosis.remedy;
-  return {diagnosis.kind, message};
-}
-
-[[noreturn]] void report_no_driver(const std::string& cause, const std::string& remedy) {
-  throw Error(ErrorKind::Unsupported, "found no CUDA driver: " + cause + "; " + remedy);
-}
-
-/// Minimal Jetson images lack the usual name, or leave the folder out of the loader's path.
-void* open_library() {
-  std::string first_complaint;
-  for (const std::string folder :
-       {"", "/usr/lib/aarch64-linux-gnu/tegra/", "/usr/lib/aarch64-linux-gnu/nvidia/"}) {
-    for (const char* name : {"libcuda.so.1", "libcuda.so.1.1", "libcuda.so"}) {
-      if (void* library = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-      const char* complaint = dlerror();
-      if (first_complaint.empty() && complaint != nullptr) first_complaint = complaint;
-    }
-  }
-  report_no_driver(first_complaint, kInstallRemedy);
-}
-
-template <typename Function>
-bool find_symbol(void* library, const char* symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol));
-  return function != nullptr;
-}
-
-template <typename Function>
-void require_symbol(void* library, const char* symbol, Function& function) {
-  if (find_symbol(library, symbol, function)) return;
-  throw Error(ErrorKind::Unsupported, std::string("the CUDA driver lacks ") + symbol +
-                                          "; update it to one for CUDA 10.2 or later");
-}
-
-std::string library_path(const Api& driver) {
-  Dl_info info = {};
-  return dladdr(reinterpret_cast<void*>(driver.init), &info) != 0 ? info.dli_fname : "libcuda";
-}
-
-Api load_api() {
-  if (sizeof(void*) != sizeof(DevicePointer)) {
-    throw Error(ErrorKind::Unsupported, "CUDA needs a 64-bit build of the onnxc runtime");
-  }
-  void* library = open_library();
-  Api driver;
-#define ONNXC_REQUIRE(member, symbol, ...) require_symbol(library, #symbol, driver.member);
-#define ONNXC_FIND(member, symbol, ...) \
-  driver.has_graphs &= find_symbol(library, #symbol, driver.member);
-  ONNXC_CUDA_CORE_FUNCTIONS(ONNXC_REQUIRE)
-  ONNXC_CUDA_GRAPH_FUNCTIONS(ONNXC_FIND)
-#undef ONNXC_REQUIRE
-#undef ONNXC_FIND
-
-  const Status status = driver.init(0);
-  if (status == Status::StubLibrary) {
-    report_no_driver(
-        library_path(driver) + " is only the Toolkit's stub for linking",
-        std::string("take it off LD_LIBRARY_PATH; if no other is there, ") + kInstallRemedy);
-  }
-  if (status != Status::Success) throw failure(driver, status, "start CUDA", diagnose(status));
-  return driver;
-}
 
 DeviceHandle find_device(size_t ordinal) {
   int count = 0;
@@ -167,15 +43,6 @@ std::string spell_versions(const std::string& ptx) {
 
 }  // namespace
 
-const Api& api() {
-  static const Api loaded = load_api();
-  return loaded;
-}
-
-Error failure(Status status, std::string_view action) {
-  return failure(api(), status, action, diagnose(status));
-}
-
 CudaDescription describe_gpu(size_t ordinal) {
   constexpr std::string_view kAction = "describe the GPU";
   const DeviceHandle device = find_device(ordinal);
@@ -208,6 +75,23 @@ Context::Context(size_t ordinal) : device_(find_device(ordinal)) {
 // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
 Context::~Context() { api().release_context(device_); }
 
+ContextScope::ContextScope(const Context& context) : ContextScope(context.handle()) {
+  check(pushed_, "use the GPU");
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
+ContextScope::ContextScope(ContextHandle context) noexcept : pushed_(api().push_context(context)) {
+  if (*this && api().has_graphs) api().exchange_capture_mode(&other_mode_);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): likewise.
+ContextScope::~ContextScope() {
+  if (!*this) return;
+  if (api().has_graphs) api().exchange_capture_mode(&other_mode_);
+  ContextHandle popped = nullptr;
+  api().pop_context(&popped);
+}
+
 OwnedMemory allocate(const Context& context, uint64_t bytes, const std::string& purpose) {
   OwnedMemory memory(context);
   if (bytes == 0) return memory;
@@ -228,6 +112,10 @@ OwnedEvent create_event(const Context& context, unsigned flags) {
   return event;
 }
 
+void synchronize(StreamHandle stream) {
+  check(api().synchronize_stream(stream), "finish the work on the GPU");
+}
+
 OwnedModule compile_ptx(const Context& context, const std::string& ptx) {
   constexpr uintptr_t kLogBytes = 4096;
   std::vector<char> log(kLogBytes + 1);
@@ -242,8 +130,8 @@ OwnedModule compile_ptx(const Context& context, const std::string& ptx) {
   const std::string text = log.data();
   // Before CUDA 11.1, only the log tells PTX that is too new from PTX that is wrong.
   const bool too_new = text.find("Unsupported .version") != std::string::npos;
-  const Error error = failure(api(), status, "compile " + spell_versions(ptx),
-                              diagnose(too_new ? Status::UnsupportedPtxVersion : status));
+  const Error error = failure(status, "compile " + spell_versions(ptx),
+                              too_new ? Status::UnsupportedPtxVersion : status);
   throw Error(error.kind(), error.what() + (text.empty() ? "" : "\nThe driver's log:\n" + text));
 }
 

@@ -1,27 +1,15 @@
 #pragma once
 
-// Finding NVIDIA's driver and a GPU, and owning what they hand out. Failures throw `Error`.
+// Finding a GPU, and owning what the driver hands out for it. Failures throw `Error`.
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <utility>
 
-#include "runtime/cuda/api.h"
+#include "runtime/cuda/library.h"
 #include "runtime/device_description.h"
-#include "runtime/support/error.h"
 
 namespace onnxc::runtime::cuda {
-
-/// Loads and starts the driver on first use. It then stays loaded, since it runs threads.
-const Api& api();
-
-/// "cannot `action`: ", the driver's words for `status`, and the remedy where one is known.
-Error failure(Status status, std::string_view action);
-
-inline void check(Status status, std::string_view action) {
-  if (status != Status::Success) throw failure(status, action);
-}
 
 /// Needs no context, so it takes none of the GPU's memory.
 CudaDescription describe_gpu(size_t ordinal);
@@ -41,19 +29,23 @@ class Context {
   ContextHandle handle_ = nullptr;
 };
 
-/// Makes a context this thread's current one, and later restores the caller's.
+/// Makes a context this thread's current one, and later restores the caller's. Meanwhile the thread
+/// may allocate, free and wait while the caller is capturing a stream, on this thread or another.
+/// By default such calls would fail, and spoil the capture.
 class ContextScope {
  public:
-  explicit ContextScope(const Context& context) {
-    check(api().push_context(context.handle()), "use the GPU");
-  }
+  explicit ContextScope(const Context& context);
+  /// For destructors. The scope is false if the context cannot be used.
+  explicit ContextScope(ContextHandle context) noexcept;
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
-  ~ContextScope() {
-    ContextHandle popped = nullptr;
-    api().pop_context(&popped);
-  }
+  ~ContextScope();
+
+  explicit operator bool() const { return pushed_ == Status::Success; }
+
+ private:
+  Status pushed_;
+  CaptureMode other_mode_ = CaptureMode::Relaxed;  ///< The one that the thread does not have now.
 };
 
 /// Owns a handle, and releases it in its context from whichever thread. The context must outlive
@@ -71,9 +63,8 @@ class Owned {
   }
   // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
   ~Owned() {
-    if (!*this || api().push_context(context_) != Status::Success) return;
-    (api().*Release)(handle_);
-    api().pop_context(&context_);
+    if (!*this) return;
+    if (const ContextScope scope(context_); scope) (api().*Release)(handle_);
   }
 
   explicit operator bool() const { return handle_ != Handle{}; }
@@ -97,6 +88,8 @@ using OwnedGraphExec = Owned<GraphExecHandle, &Api::destroy_graph_exec>;
 OwnedMemory allocate(const Context& context, uint64_t bytes, const std::string& purpose);
 OwnedStream create_stream(const Context& context, unsigned flags);
 OwnedEvent create_event(const Context& context, unsigned flags);
+
+void synchronize(StreamHandle stream);
 
 /// Has the driver compile PTX for the GPU. A failure carries the compiler's log.
 OwnedModule compile_ptx(const Context& context, const std::string& ptx);

@@ -1,5 +1,6 @@
-// The exported functions. They check the caller's state and arguments, and leave the work to
-// Context. Handles are `void*` here, where cuda.h has pointers to incomplete types.
+// The exported functions for devices, contexts, modules and memory. They check the caller's state
+// and arguments, and leave the work to Context. Handles are `void*` here, where cuda.h has pointers
+// to incomplete types.
 #include "tests/cuda_sim/api.h"
 
 #include <algorithm>
@@ -10,16 +11,6 @@
 
 namespace cuda_sim {
 namespace {
-
-void require(bool condition, const char* complaint) {
-  if (!condition) fail(Status::InvalidValue, "{}", complaint);
-}
-
-template <class T>
-T* checked(T* pointer) {
-  require(pointer != nullptr, "a pointer argument is null");
-  return pointer;
-}
 
 uint64_t total_memory() { return static_cast<uint64_t>(device().memory_gibibytes) << 30; }
 
@@ -163,6 +154,7 @@ int cuDevicePrimaryCtxRetain(void** handle, int ordinal) {
     if (state.references++ == 0) {
       state.context = std::make_unique<Context>(*state.settings);
       state.context_handle = new_handle();
+      state.context_process = getpid();
     }
     *handle = state.context_handle;
   });
@@ -249,17 +241,13 @@ int cuFuncSetAttribute(void* function, int attribute, int value) {
 }
 
 int cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
-  constexpr int kMemoryType = 2;
-  constexpr unsigned kHostMemory = 1;
-  constexpr unsigned kDeviceMemory = 2;
+  constexpr int kDevicePointer = 3;
   return call([&] {
     Context& current = context();
-    require(attribute == kMemoryType, "the simulator knows only a pointer's memory type");
-    const bool on_device = current.memory.find(address, 1) != nullptr;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA passes host pointers so.
-    const auto* pointer = reinterpret_cast<const void*>(address);
-    require(on_device || current.is_pinned(pointer), "the pointer is not from the driver");
-    *static_cast<unsigned*>(checked(value)) = on_device ? kDeviceMemory : kHostMemory;
+    require(attribute == kDevicePointer, "the simulator knows only a pointer's device address");
+    require(current.memory.find(address, 1) != nullptr && !current.settings.fail_peer,
+            "kernels of this context cannot reach the pointer");
+    *static_cast<uint64_t*>(checked(value)) = address;
   });
 }
 
@@ -360,126 +348,6 @@ int cuMemsetD8Async(uint64_t to, unsigned char value, size_t size, void* stream)
 
 int cuMemsetD8_v2(uint64_t to, unsigned char value, size_t size) {
   return cuMemsetD8Async(to, value, size, nullptr);
-}
-
-int cuStreamCreate(void** stream, unsigned flags) {
-  return call([&] {
-    require(flags <= 1, "unknown stream flags");
-    *checked(stream) = context().streams.add({.blocking = flags == 0});
-  });
-}
-
-int cuStreamDestroy_v2(void* stream) {
-  return call([&] {
-    context().drain(context().streams[stream]);
-    context().streams.remove(stream);
-  });
-}
-
-int cuStreamSynchronize(void* stream) {
-  return call([&] { context().synchronise(stream); });
-}
-
-int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
-  return call([&] {
-    require(flags == 0, "the flags must be 0");
-    context().wait_for_event(stream, event);
-  });
-}
-
-int cuStreamIsCapturing(void* stream, int* status) {
-  return call([&] {
-    Context& current = context();
-    *checked(status) =
-        current.is_capturing(stream) ? 1 + current.streams[stream].capture->invalidated : 0;
-  });
-}
-
-int cuStreamBeginCapture_v2(void* stream, int mode) {
-  return call([&] {
-    require(mode >= 0 && mode <= static_cast<int>(CaptureMode::Relaxed), "unknown capture mode");
-    context().begin_capture(stream, static_cast<CaptureMode>(mode));
-  });
-}
-
-int cuStreamEndCapture(void* stream, void** graph) {
-  return call([&] {
-    *checked(graph) = nullptr;
-    *graph = context().graphs.add(context().end_capture(stream));
-  });
-}
-
-int cuGraphInstantiate(void** executable, void* graph, void** error_node, char* log,
-                       size_t log_size) {
-  return call([&] {
-    Context& current = context();
-    if (error_node) *error_node = nullptr;
-    if (log && log_size > 0) *log = '\0';
-    if (current.settings.fail_graphs) fail(Status::NotSupported, "graphs are not supported");
-    *checked(executable) = current.executable_graphs.add(current.graphs[graph]);
-  });
-}
-
-int cuGraphLaunch(void* executable, void* stream) {
-  return call([&] {
-    Context& current = context();
-    if (current.is_capturing(stream)) {
-      Context::break_capture(current.streams[stream], Status::CaptureUnsupported,
-                             "launching a graph");
-    }
-    current.enqueue(stream, [graph = current.executable_graphs[executable]](bool) {
-      for (const Work& work : graph) work(true);
-    });
-  });
-}
-
-int cuGraphDestroy(void* graph) {
-  return call([&] { context().graphs.remove(graph); });
-}
-
-int cuGraphExecDestroy(void* executable) {
-  return call([&] { context().executable_graphs.remove(executable); });
-}
-
-int cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                   void* stream, void** arguments, void** extra) {
-  return call([&] {
-    if (extra) fail(Status::NotSupported, "the simulator takes arguments only in kernelParams");
-    const LaunchShape shape{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
-    context().launch(function, shape, stream, arguments);
-  });
-}
-
-int cuEventCreate(void** event, unsigned flags) {
-  constexpr unsigned kDisableTiming = 2;
-  return call(
-      [&] { *checked(event) = context().events.add({.timed = (flags & kDisableTiming) == 0}); });
-}
-
-int cuEventRecord(void* event, void* stream) {
-  return call([&] { context().record(event, stream); });
-}
-
-int cuEventSynchronize(void* event) {
-  return call([&] { context().synchronise_event(event); });
-}
-
-int cuEventElapsedTime(float* milliseconds, void* start, void* end) {
-  return call([&] {
-    const auto time = [](const Event& event) {
-      if (event.captured) fail(Status::CapturedEvent, "the event was recorded during a capture");
-      if (!event.timed || !event.microseconds) fail(Status::InvalidHandle, "the event has no time");
-      if (!*event.microseconds) fail(Status::NotReady, "nothing has waited for the event");
-      return **event.microseconds;
-    };
-    *checked(milliseconds) =
-        static_cast<float>((time(context().events[end]) - time(context().events[start])) / 1e3);
-  });
-}
-
-int cuEventDestroy_v2(void* event) {
-  return call([&] { context().events.remove(event); });
 }
 
 // NOLINTEND(readability-identifier-naming)

@@ -1,8 +1,23 @@
 // The part of the CUDA driver API that the simulator exports. CUDA 10.2 has all of it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+
+namespace cuda_sim {
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
+struct KernelNode {
+  void* function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra;
+};
+
+}  // namespace cuda_sim
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 #pragma GCC visibility push(default)
@@ -49,6 +64,10 @@ int cuStreamWaitEvent(void* stream, void* event, unsigned flags);
 int cuStreamIsCapturing(void* stream, int* status);
 int cuStreamBeginCapture_v2(void* stream, int mode);
 int cuStreamEndCapture(void* stream, void** graph);
+int cuThreadExchangeStreamCaptureMode(int* mode);
+int cuGraphCreate(void** graph, unsigned flags);
+int cuGraphAddKernelNode(void** node, void* graph, void* const* dependencies, size_t count,
+                         const cuda_sim::KernelNode* parameters);
 int cuGraphInstantiate(void** executable, void* graph, void** error_node, char* log,
                        size_t log_size);
 int cuGraphLaunch(void* executable, void* stream);

@@ -128,10 +128,10 @@ TEST_F(SimulatedDriver, RefusesStaleHandlesAndStrayCopies) {
   ASSERT_EQ(cuModuleUnload(module), 0);
   EXPECT_EQ(launch(), 400);
   EXPECT_EQ(cuMemsetD8_v2(buffer + 1, 0, sizeof(Words)), 1);
-  unsigned type = 0;
-  EXPECT_EQ(cuPointerGetAttribute(&type, 2, buffer + sizeof(Words) - 1), 0);
-  EXPECT_EQ(type, 2U);
-  EXPECT_EQ(cuPointerGetAttribute(&type, 2, buffer + sizeof(Words)), 1);
+  uint64_t address = 0;
+  EXPECT_EQ(cuPointerGetAttribute(&address, 3, buffer + sizeof(Words) - 1), 0);
+  EXPECT_EQ(address, buffer + sizeof(Words) - 1);
+  EXPECT_EQ(cuPointerGetAttribute(&address, 3, buffer + sizeof(Words)), 1);
   ASSERT_EQ(cuMemFree_v2(buffer), 0);
   EXPECT_THAT(describe(cuMemFree_v2(buffer)), HasSubstr("has been freed"));
   EXPECT_EQ(cuMemAlloc_v2(&buffer, size_t{5} << 30), 2);
@@ -148,6 +148,7 @@ TEST_F(SimulatedDriver, MoreSharedMemoryMustBeAskedFor) {
 }
 
 TEST_F(SimulatedDriver, AFaultIsReportedAtTheSynchronisationAndStays) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A forked child has no context.
   start();
   ASSERT_EQ(load(test_module(kIncrement)), 0);
   const auto read_poison = [&] {
@@ -205,6 +206,44 @@ TEST_F(SimulatedDriver, IllegalCallsInvalidateACapture) {
   ASSERT_EQ(cuStreamCreate(&stream, 0), 0);
   expect_refused(906, [&] { return cuMemsetD8_v2(buffer, 0, 4); });
   EXPECT_EQ(cuStreamBeginCapture_v2(nullptr, 0), 900);
+}
+
+TEST_F(SimulatedDriver, AGlobalCaptureRestrictsOtherThreadsUnlessTheyOptOut) {
+  start();
+  const auto allocate_elsewhere = [&](int mode) {
+    void* context = nullptr;
+    cuCtxGetCurrent(&context);
+    int status = 0;
+    std::thread([&] {
+      cuCtxPushCurrent_v2(context);
+      cuThreadExchangeStreamCaptureMode(&mode);
+      status = cuMemAlloc_v2(&buffer, 4);
+    }).join();
+    EXPECT_EQ(mode, 0);
+    return status;
+  };
+  ASSERT_EQ(cuStreamBeginCapture_v2(stream, 0), 0);
+  EXPECT_EQ(allocate_elsewhere(2), 0);
+  EXPECT_EQ(allocate_elsewhere(1), 0);
+  EXPECT_EQ(allocate_elsewhere(0), 900);
+  EXPECT_EQ(cuStreamEndCapture(stream, &graph), 901);
+}
+
+TEST_F(SimulatedDriver, AGraphIsBuiltAsOneChain) {
+  start();
+  ASSERT_EQ(load(test_module(kIncrement)), 0);
+  void* argument = &buffer;
+  const KernelNode increment{function, {1, 1, 1}, {32, 1, 1}, 0, &argument, nullptr};
+  void* first = nullptr;
+  void* second = nullptr;
+  ASSERT_EQ(cuGraphCreate(&graph, 0), 0);
+  ASSERT_EQ(cuGraphAddKernelNode(&first, graph, nullptr, 0, &increment), 0);
+  EXPECT_EQ(cuGraphAddKernelNode(&second, graph, nullptr, 0, &increment), 1);
+  ASSERT_EQ(cuGraphAddKernelNode(&second, graph, &first, 1, &increment), 0);
+  EXPECT_EQ(cuGraphAddKernelNode(&second, graph, &first, 1, &increment), 1);
+  ASSERT_EQ(cuGraphInstantiate(&executable, graph, nullptr, nullptr, 0), 0);
+  ASSERT_EQ(cuGraphLaunch(executable, nullptr), 0);
+  EXPECT_EQ(last_word(), 2U);
 }
 
 TEST_F(SimulatedDriver, EventsGiveTheModelledTimeAndOrderStreams) {

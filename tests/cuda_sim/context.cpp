@@ -32,14 +32,19 @@ Settings Settings::from_environment() {
   for (std::string_view rest = environment("ONNXC_CUDA_SIM_FAIL"); !rest.empty();) {
     const std::string_view name = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(name.size() + 1, rest.size()));
-    if (name == "graphs") {
+    if (name == "capture") {
+      settings.fail_capture = true;
+    } else if (name == "graphs") {
       settings.fail_graphs = true;
     } else if (name == "jit") {
       settings.fail_jit = true;
     } else if (name == "memory") {
       settings.fail_memory = true;
+    } else if (name == "peer") {
+      settings.fail_peer = true;
     } else {
-      fail(Status::InvalidValue, "ONNXC_CUDA_SIM_FAIL has '{}'; use graphs, jit or memory", name);
+      fail(Status::InvalidValue,
+           "ONNXC_CUDA_SIM_FAIL has '{}'; use capture, graphs, jit, memory or peer", name);
     }
   }
   return settings;
@@ -48,6 +53,11 @@ Settings Settings::from_environment() {
 void* new_handle() {
   static uintptr_t last = 0x1000;
   return reinterpret_cast<void*>(last += 16);  // NOLINT(performance-no-int-to-ptr): never followed.
+}
+
+CaptureMode& thread_capture_mode() {
+  thread_local CaptureMode mode = CaptureMode::Global;
+  return mode;
 }
 
 /// CU_STREAM_LEGACY and CU_STREAM_PER_THREAD are 1 and 2.
@@ -88,10 +98,10 @@ void Context::enqueue(void* stream, Work work) {
   if (state.capture && state.capture->invalidated) {
     fail(Status::CaptureInvalidated, "an earlier call invalidated the capture");
   }
-  (state.capture ? state.capture->graph : state.pending).push_back(std::move(work));
+  (state.capture ? state.capture->graph.nodes : state.pending).push_back(std::move(work));
 }
 
-void Context::launch(void* function, const LaunchShape& shape, void* stream, void** arguments) {
+Work Context::launch_of(void* function, const LaunchShape& shape, void** arguments) {
   const std::shared_ptr<const Kernel>& kernel = functions[function].kernel;
   check_launch(*settings.device, *kernel, shape, functions[function].max_dynamic_shared_bytes);
   std::vector<uint8_t> parameters(kernel->parameters.bytes());
@@ -100,10 +110,10 @@ void Context::launch(void* function, const LaunchShape& shape, void* stream, voi
       fail(Status::InvalidValue, "kernel {}: no value for {}", kernel->name, name);
     std::memcpy(&parameters[begin], *arguments++, end - begin);
   }
-  enqueue(stream, [this, kernel, shape, parameters = std::move(parameters)](bool from_graph) {
+  return [this, kernel, shape, parameters = std::move(parameters)](bool from_graph) {
     finish_launch({*settings.device, *kernel, shape, run_kernel(*kernel, shape, parameters, memory),
                    from_graph});
-  });
+  };
 }
 
 void Context::finish_launch(const LaunchRecord& record) {
@@ -158,6 +168,7 @@ void Context::report_fault() {
 }
 
 void Context::synchronise(void* stream) {
+  forbid_during_capture("synchronising");
   if (is_default(stream)) {
     order_with_default_stream();
   } else {
@@ -182,6 +193,7 @@ void Context::wait_for_event(void* stream, void* event) {
 }
 
 void Context::synchronise_event(void* event) {
+  forbid_during_capture("synchronising");
   reach(events[event]);
   report_fault();
 }
@@ -195,6 +207,7 @@ void Context::synchronise_all() {
 }
 
 void Context::begin_capture(void* stream, CaptureMode mode) {
+  if (settings.fail_capture) fail(Status::NotSupported, "capturing is not supported");
   if (is_default(stream)) fail(Status::CaptureUnsupported, "the default stream cannot be captured");
   Stream& state = streams[stream];
   if (state.capture) fail(Status::IllegalState, "the stream is being captured already");
@@ -213,9 +226,11 @@ Graph Context::end_capture(void* stream) {
 }
 
 void Context::forbid_during_capture(const char* call) {
+  if (thread_capture_mode() == CaptureMode::Relaxed) return;
   for (auto& [handle, stream] : streams) {
     if (!stream.capture || stream.capture->mode == CaptureMode::Relaxed) continue;
-    if (stream.capture->mode == CaptureMode::Global ||
+    if ((stream.capture->mode == CaptureMode::Global &&
+         thread_capture_mode() == CaptureMode::Global) ||
         stream.capture->thread == std::this_thread::get_id()) {
       break_capture(stream, Status::CaptureUnsupported, call);
     }

@@ -18,9 +18,11 @@ struct Settings {
   static Settings from_environment();
 
   const Device* device = nullptr;
+  bool fail_capture = false;
   bool fail_graphs = false;
   bool fail_jit = false;
   bool fail_memory = false;
+  bool fail_peer = false;
   std::string statistics_path;
 };
 
@@ -55,9 +57,17 @@ class Handles {
 
 /// A piece of a stream's work. It is told whether a graph is replaying it.
 using Work = std::function<void(bool from_graph)>;
-using Graph = std::vector<Work>;
+
+/// Always one chain.
+struct Graph {
+  std::vector<Work> nodes;
+  void* last_node = nullptr;  ///< The handle of the latest that was added by hand.
+};
 
 enum class CaptureMode { Global, ThreadLocal, Relaxed };
+
+/// Which captures restrict this thread's calls.
+CaptureMode& thread_capture_mode();
 
 struct Capture {
   CaptureMode mode;
@@ -97,7 +107,8 @@ class Context {
   explicit Context(Settings settings) : settings(std::move(settings)) {}
 
   void enqueue(void* stream, Work work);
-  void launch(void* function, const LaunchShape& shape, void* stream, void** arguments);
+  /// Checks a launch and copies its arguments.
+  Work launch_of(void* function, const LaunchShape& shape, void** arguments);
   void record(void* event, void* stream);
   void wait_for_event(void* stream, void* event);
   void upload(uint64_t to, const void* from, size_t size, void* stream);
@@ -113,7 +124,8 @@ class Context {
   void begin_capture(void* stream, CaptureMode mode);
   Graph end_capture(void* stream);
   bool is_capturing(void* stream) { return !is_default(stream) && streams[stream].capture; }
-  /// Refuses a call that captures forbid unless they are relaxed, and invalidates them.
+  /// Refuses a call that captures forbid unless they or the thread are relaxed, and invalidates
+  /// them.
   void forbid_during_capture(const char* call);
   /// Invalidates the stream's capture.
   [[noreturn]] static void break_capture(Stream& stream, Status status, const char* call);

@@ -66,6 +66,8 @@ int call(const std::function<void()>& body) {
 
 const Device& device(int ordinal) {
   if (!driver().settings) fail(Status::NotInitialized, "cuInit has not succeeded");
+  if (driver().context && driver().context_process != getpid())
+    fail(Status::NotInitialized, "initialization error");
   if (ordinal != 0) fail(Status::InvalidDevice, "there is no device {}", ordinal);
   return *driver().settings->device;
 }

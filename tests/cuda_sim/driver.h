@@ -1,6 +1,8 @@
 // The state of the process and of its threads, behind the exported functions.
 #pragma once
 
+#include <unistd.h>
+
 #include <mutex>
 #include <set>
 
@@ -19,6 +21,7 @@ struct Driver {
   std::optional<Settings> settings;
   std::unique_ptr<Context> context;
   void* context_handle = nullptr;
+  pid_t context_process = 0;
   int references = 0;
   std::optional<Error> sticky_fault;  ///< It outlives the context.
   std::set<std::string> messages;     ///< Callers may keep pointers to these.
@@ -39,11 +42,21 @@ const StatusText& status_text(int status);
 /// Runs `body` under the driver's lock, and returns what it throws as a `CUresult`.
 int call(const std::function<void()>& body);
 
-/// Throws unless cuInit has succeeded.
+/// Throws unless cuInit has succeeded, and in a child that was forked while a context was retained.
 const Device& device(int ordinal = 0);
 
 /// This thread's current context. Throws if it has none, or after a kernel's fault.
 Context& context();
 void require_no_fault();
+
+inline void require(bool condition, const char* complaint) {
+  if (!condition) fail(Status::InvalidValue, "{}", complaint);
+}
+
+template <class T>
+T* checked(T* pointer) {
+  require(pointer != nullptr, "a pointer argument is null");
+  return pointer;
+}
 
 }  // namespace cuda_sim

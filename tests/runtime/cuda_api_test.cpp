@@ -35,6 +35,8 @@ using Theirs = typename Toolkit<Ours>::type;
 
 template <typename Pointee>
 struct Toolkit<Pointee*> : std::type_identity<Theirs<Pointee>*> {};
+template <typename Type>
+struct Toolkit<const Type> : std::type_identity<const Theirs<Type> > {};
 template <typename Result, typename... Parameters>
 struct Toolkit<Result(Parameters...)> : std::type_identity<Theirs<Result>(Theirs<Parameters>...)> {
 };
@@ -51,6 +53,7 @@ SPELLED(EventHandle, CUevent);
 SPELLED(GraphHandle, CUgraph);
 SPELLED(GraphNodeHandle, CUgraphNode);
 SPELLED(GraphExecHandle, CUgraphExec);
+SPELLED(KernelCall, CUDA_KERNEL_NODE_PARAMS_v1);
 SPELLED(Status, CUresult);
 SPELLED(DeviceAttribute, CUdevice_attribute);
 SPELLED(FunctionAttribute, CUfunction_attribute);
@@ -58,6 +61,15 @@ SPELLED(PointerAttribute, CUpointer_attribute);
 SPELLED(JitOption, CUjit_option);
 SPELLED(CaptureMode, CUstreamCaptureMode);
 SPELLED(CaptureStatus, CUstreamCaptureStatus);
+
+#define SAME_OFFSET(ours, theirs) \
+  static_assert(offsetof(KernelCall, ours) == offsetof(CUDA_KERNEL_NODE_PARAMS_v1, theirs))
+SAME_OFFSET(function, func);
+SAME_OFFSET(grid, gridDimX);
+SAME_OFFSET(block, blockDimX);
+SAME_OFFSET(shared_bytes, sharedMemBytes);
+SAME_OFFSET(arguments, kernelParams);
+SAME_OFFSET(extra, extra);
 
 #define SAME_PROTOTYPE(member, symbol, ...) \
   static_assert(std::is_same_v<Theirs<decltype(Api::member)>, decltype(&::symbol)>, #symbol);
@@ -72,6 +84,7 @@ constexpr bool same(Ours ours, Theirs<Ours> theirs) {
 static_assert(same(Status::Success, CUDA_SUCCESS));
 static_assert(same(Status::InvalidValue, CUDA_ERROR_INVALID_VALUE));
 static_assert(same(Status::OutOfMemory, CUDA_ERROR_OUT_OF_MEMORY));
+static_assert(same(Status::NotInitialized, CUDA_ERROR_NOT_INITIALIZED));
 static_assert(same(Status::StubLibrary, CUDA_ERROR_STUB_LIBRARY));
 static_assert(same(Status::NoDevice, CUDA_ERROR_NO_DEVICE));
 static_assert(same(Status::NoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU));
@@ -79,10 +92,12 @@ static_assert(same(Status::EccUncorrectable, CUDA_ERROR_ECC_UNCORRECTABLE));
 static_assert(same(Status::InvalidPtx, CUDA_ERROR_INVALID_PTX));
 static_assert(same(Status::JitCompilerNotFound, CUDA_ERROR_JIT_COMPILER_NOT_FOUND));
 static_assert(same(Status::UnsupportedPtxVersion, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
+static_assert(same(Status::JitCompilationDisabled, CUDA_ERROR_JIT_COMPILATION_DISABLED));
 static_assert(same(Status::NotFound, CUDA_ERROR_NOT_FOUND));
 static_assert(same(Status::IllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS));
 static_assert(same(Status::LaunchOutOfResources, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES));
 static_assert(same(Status::LaunchTimeout, CUDA_ERROR_LAUNCH_TIMEOUT));
+static_assert(same(Status::ContextIsDestroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED));
 static_assert(same(Status::Assert, CUDA_ERROR_ASSERT));
 static_assert(same(Status::HardwareStackError, CUDA_ERROR_HARDWARE_STACK_ERROR));
 static_assert(same(Status::IllegalInstruction, CUDA_ERROR_ILLEGAL_INSTRUCTION));
@@ -91,6 +106,14 @@ static_assert(same(Status::InvalidAddressSpace, CUDA_ERROR_INVALID_ADDRESS_SPACE
 static_assert(same(Status::InvalidPc, CUDA_ERROR_INVALID_PC));
 static_assert(same(Status::LaunchFailed, CUDA_ERROR_LAUNCH_FAILED));
 static_assert(same(Status::SystemDriverMismatch, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH));
+static_assert(same(Status::CompatNotSupportedOnDevice, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE));
+#if CUDA_VERSION >= 12080
+static_assert(same(Status::DeviceUnavailable, CUDA_ERROR_DEVICE_UNAVAILABLE));
+static_assert(same(Status::Contained, CUDA_ERROR_CONTAINED));
+static_assert(same(Status::TensorMemoryLeak, CUDA_ERROR_TENSOR_MEMORY_LEAK));
+static_assert(same(Status::MpsClientTerminated, CUDA_ERROR_MPS_CLIENT_TERMINATED));
+static_assert(same(Status::ExternalDevice, CUDA_ERROR_EXTERNAL_DEVICE));
+#endif
 static_assert(same(DeviceAttribute::ClockRate, CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
 static_assert(same(DeviceAttribute::MultiprocessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 static_assert(same(DeviceAttribute::ComputeCapabilityMajor,
@@ -102,10 +125,10 @@ static_assert(same(FunctionAttribute::SharedSizeBytes, CU_FUNC_ATTRIBUTE_SHARED_
 static_assert(same(FunctionAttribute::NumRegs, CU_FUNC_ATTRIBUTE_NUM_REGS));
 static_assert(same(FunctionAttribute::MaxDynamicSharedSizeBytes,
                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
-static_assert(same(PointerAttribute::MemoryType, CU_POINTER_ATTRIBUTE_MEMORY_TYPE));
+static_assert(same(PointerAttribute::OnDevice, CU_POINTER_ATTRIBUTE_DEVICE_POINTER));
 static_assert(same(JitOption::ErrorLogBuffer, CU_JIT_ERROR_LOG_BUFFER));
 static_assert(same(JitOption::ErrorLogBufferSizeBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES));
-static_assert(same(CaptureMode::ThreadLocal, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+static_assert(same(CaptureMode::Relaxed, CU_STREAM_CAPTURE_MODE_RELAXED));
 static_assert(same(CaptureStatus::None, CU_STREAM_CAPTURE_STATUS_NONE));
 static_assert(same(kStreamDefault, CU_STREAM_DEFAULT));
 static_assert(same(kStreamNonBlocking, CU_STREAM_NON_BLOCKING));

@@ -83,6 +83,14 @@ TEST_F(Cuda, LaunchesPlainlyWhereGraphsFail) {
   EXPECT_EQ(launches(), "pppp");
 }
 
+// A capture would fail cudaDeviceSynchronize in the caller's other threads.
+TEST_F(Cuda, MakesGraphsWithoutCapturingAStream) {
+  pose("jetson-nano", "capture");
+  start();
+  expect_sample_result();
+  EXPECT_EQ(launches(), "gg");
+}
+
 TEST_F(Cuda, SkipsEmptyTensorsAndGrids) {
   Artifact artifact = cuda_artifact();
   Variant& variant = artifact.manifest.variants[0];
@@ -183,6 +191,44 @@ TEST_F(Cuda, HasRemediesForTheRegisterLimitAndTheWatchdog) {
   EXPECT_THAT(timed_out.what(), HasSubstr("watchdog"));
 }
 
+// The tuner starts a new runner only after this kind.
+TEST_F(Cuda, TakesEveryErrorThatOutlastsTheCallForALostDevice) {
+  for (const int status : {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+    EXPECT_EQ(cuda::failure(cuda::Status{status}, "run").kind(), ErrorKind::DeviceLost) << status;
+}
+
+TEST_F(Cuda, HasRemediesForHowAMachineIsSetUp) {
+  const std::pair<int, const char*> remedies[] = {{46, "compute mode"},
+                                                  {223, "CUDA_DISABLE_PTX_JIT"},
+                                                  {709, "cudaDeviceReset"},
+                                                  {804, "cuda-compat"}};
+  for (const auto& [status, remedy] : remedies)
+    EXPECT_THAT(cuda::failure(cuda::Status{status}, "start").what(), HasSubstr(remedy));
+}
+
+TEST_F(Cuda, TellsAForkedChildWhyItCannotRun) {
+  start();
+  const auto in_child = [&] {
+    const bool refused = onnxc_executor_run(executor) == ONNXC_DEVICE_ERROR &&
+                         load(cuda_artifact()) == ONNXC_DEVICE_ERROR;
+    std::fputs(onnxc_last_error(), stderr);
+    _exit(refused ? 0 : 1);
+  };
+  EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(0), "does not survive a fork");
+  expect_sample_result();
+}
+
+TEST_F(Cuda, RefusesTheMemoryOfAnotherGpu) {
+  pose("h100", "peer");
+  start();
+  const cuda::Context context(0);
+  const cuda::ContextScope scope(context);
+  const cuda::OwnedMemory memory = cuda::allocate(context, kTensorBytes, "the test");
+  expect_misuse(onnxc_executor_bind_device_input(executor, 0, std::bit_cast<void*>(memory.get()),
+                                                 kTensorBytes),
+                "not 400 bytes of the GPU's memory");
+}
+
 TEST_F(Cuda, SaysWhatItHadNoMemoryFor) {
   Artifact artifact = cuda_artifact();
   artifact.manifest.variants[0].arena_bytes[0] = uint64_t{5} << 30;
@@ -222,6 +268,31 @@ TEST_F(Cuda, TimesABatchAsOneGraphAndRunsOneLaunchAtATime) {
   EXPECT_EQ(launches(), std::string(20, 'g'));  // An untimed batch comes first.
 }
 
+/// What a C program says of a libcuda that was built from `source` with the further `flags`.
+std::string complaint_about_library(const Folder& folder, const std::string& source,
+                                    const std::string& flags) {
+  folder.write("library.c", source);
+  folder.write("model.tar", tar_of(cuda_artifact()));
+  EXPECT_EQ(folder.run(shell_quoted(C_COMPILER) + " -shared -fPIC library.c " + flags).status, 0);
+  return folder.run("LD_LIBRARY_PATH=. " + shell_quoted(EXAMPLE_PATH) + " model.tar").output;
+}
+
+TEST(CudaLibrary, TakesAnOldToolkitsStubForNoDriver) {
+#define FAILING(member, symbol, ...) "int " #symbol "() { return -1; }\n"
+  EXPECT_THAT(
+      complaint_about_library(Folder(), ONNXC_CUDA_CORE_FUNCTIONS(FAILING), "-o libcuda.so.1"),
+      HasSubstr("only the Toolkit's stub"));
+}
+
+TEST(CudaLibrary, SaysWhyOneUnderAnotherNameDoesNotLoad) {
+  const Folder folder;
+  const std::string complaint = complaint_about_library(
+      folder, "extern int from_nvrm; int cuInit() { return from_nvrm; }", "-o libcuda.so.1.1");
+  if (folder.run("/sbin/ldconfig -p | grep libcuda.so").status == 0)
+    GTEST_SKIP() << "this machine has a libcuda, which a test cannot hide";
+  EXPECT_THAT(complaint, AllOf(HasSubstr("libcuda.so.1.1"), HasSubstr("from_nvrm")));
+}
+
 /// A program that uses CUDA itself, with two sets of device buffers and two streams.
 class CudaCaller : public Cuda {
  protected:
@@ -258,6 +329,17 @@ class CudaCaller : public Cuda {
     size_t total = 0;
     EXPECT_EQ(call_simulator("cuMemGetInfo_v2", &free, &total), 0);
     return free;
+  }
+
+  /// In the global mode, as PyTorch does.
+  void begin_capture() const {
+    ASSERT_EQ(call_simulator("cuStreamBeginCapture_v2", stream.get(), 0), 0);
+  }
+
+  cuda::OwnedGraph end_capture() const {
+    cuda::OwnedGraph graph(context);
+    EXPECT_EQ(call_simulator("cuStreamEndCapture", stream.get(), graph.out()), 0);
+    return graph;
   }
 
   cuda::Context context{0};
@@ -306,17 +388,31 @@ TEST_F(CudaCaller, OrdersRunsAcrossStreamsAndReleasesAfterThem) {
 }
 
 TEST_F(CudaCaller, JoinsTheCallersCapture) {
-  cuda::OwnedGraph graph(context);
   cuda::OwnedGraphExec executable(context);
-  cuda::check(api().begin_capture(stream.get(), cuda::CaptureMode::ThreadLocal), "capture");
+  begin_capture();
   expect_misuse(onnxc_executor_run_on_stream(executor, stream.get()), "bind only device buffers");
   bind(0);
   EXPECT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK) << onnxc_last_error();
-  cuda::check(api().end_capture(stream.get(), graph.out()), "capture");
+  const cuda::OwnedGraph graph = end_capture();
   cuda::check(api().instantiate_graph(executable.out(), graph.get(), nullptr, nullptr, 0), "build");
   cuda::check(api().launch_graph(executable.get(), stream.get()), "launch");
   EXPECT_EQ(take(1, stream.get()), sample_output());
   EXPECT_EQ(launches(), "gg");
+}
+
+TEST_F(CudaCaller, WorksBesideTheCallersCapture) {
+  const size_t before = free_bytes();
+  begin_capture();
+  std::thread([&] {
+    start();
+    expect_sample_result();
+    // The thread has its own mode back, the global one.
+    int mode = 0;
+    EXPECT_EQ(call_simulator("cuThreadExchangeStreamCaptureMode", &mode), 0);
+    EXPECT_EQ(mode, 0);
+  }).join();
+  end_capture();
+  EXPECT_EQ(free_bytes(), before);
 }
 
 TEST_F(CudaCaller, RefusesDeviceBuffersThatWouldFault) {

@@ -1,0 +1,88 @@
+#include "runtime/cuda/launch_list.h"
+
+#include <algorithm>
+
+namespace onnxc::runtime::cuda {
+
+LaunchList::LaunchList(const Context& context, const Kernels& kernels, DevicePointer weights,
+                       const Variant& variant)
+    : context_(context), variant_(variant), weights_(weights) {
+  for (const uint64_t bytes : variant.arena_bytes)
+    arenas_.push_back(allocate(context, bytes, "an arena"));
+  size_t most_arguments = 0;
+  for (const Launch& launch : variant.launches) {
+    functions_.push_back(kernels.function(launch));
+    most_arguments = std::max(most_arguments, launch.arguments.size());
+  }
+  values_.resize(most_arguments);
+  for (uint64_t& value : values_) arguments_.push_back(&value);
+}
+
+void LaunchList::launch(size_t index, const Addresses& addresses, StreamHandle stream) {
+  if (block_count(variant_.launches[index]) == 0) return;
+  const KernelCall call = call_of(index, addresses);
+  const Status status = api().launch_kernel(call.function, call.grid[0], call.grid[1], call.grid[2],
+                                            call.block[0], call.block[1], call.block[2],
+                                            call.shared_bytes, stream, call.arguments, call.extra);
+  if (status != Status::Success)
+    throw failure(status, "launch kernel '" + variant_.launches[index].kernel + "'");
+}
+
+void LaunchList::launch_all(const Addresses& addresses, StreamHandle stream) {
+  for (size_t index = 0; index < functions_.size(); ++index) launch(index, addresses, stream);
+}
+
+Recording LaunchList::record(const Addresses& addresses, uint32_t repeats) {
+  return {build_graph(addresses, repeats), addresses, repeats};
+}
+
+void LaunchList::replay(const Recording& recording, StreamHandle stream) {
+  if (recording.graph && api().launch_graph(recording.graph.get(), stream) == Status::Success)
+    return;
+  for (uint32_t run = 0; run < recording.repeats; ++run) launch_all(recording.addresses, stream);
+}
+
+KernelCall LaunchList::call_of(size_t index, const Addresses& addresses) {
+  const Launch& launch = variant_.launches[index];
+  for (size_t i = 0; i < launch.arguments.size(); ++i) {
+    const auto* buffer = std::get_if<BufferRef>(&launch.arguments[i]);
+    values_[i] = buffer != nullptr ? start_of(*buffer, addresses) + buffer->offset
+                                   : std::get<int64_t>(launch.arguments[i]);
+  }
+  return {functions_[index], launch.grid, launch.block, static_cast<unsigned>(launch.shared_bytes),
+          arguments_.data(), nullptr};
+}
+
+DevicePointer LaunchList::start_of(const BufferRef& buffer, const Addresses& addresses) const {
+  switch (buffer.space) {
+    case Space::Input: return addresses[buffer.index];
+    case Space::Output: return addresses[variant_.inputs.size() + buffer.index];
+    case Space::Arena: return arena(buffer.index);
+    case Space::Weights: break;
+  }
+  return weights_;
+}
+
+/// Node by node, and not by capturing a stream: while any stream is captured, in whatever mode,
+/// cudaDeviceSynchronize fails in all of the caller's threads.
+OwnedGraphExec LaunchList::build_graph(const Addresses& addresses, uint32_t repeats) {
+  OwnedGraphExec executable(context_);
+  OwnedGraph graph(context_);
+  if (!api().has_graphs || api().create_graph(graph.out(), 0) != Status::Success) return executable;
+  GraphNodeHandle last = nullptr;
+  for (size_t i = 0; i < repeats * functions_.size(); ++i) {
+    const size_t index = i % functions_.size();
+    if (block_count(variant_.launches[index]) == 0) continue;
+    const KernelCall call = call_of(index, addresses);
+    GraphNodeHandle before = last;
+    const bool follows = before != nullptr;
+    if (api().add_kernel_node(&last, graph.get(), follows ? &before : nullptr, follows ? 1 : 0,
+                              &call) != Status::Success) {
+      return executable;
+    }
+  }
+  if (last != nullptr) api().instantiate_graph(executable.out(), graph.get(), nullptr, nullptr, 0);
+  return executable;
+}
+
+}  // namespace onnxc::runtime::cuda
