@@ -94,10 +94,13 @@ class KernelWriter {
     for (const Buffer& buffer : kernel_.buffers) {
       const bool is_taken = std::ranges::count(buffers_, buffer.name) > 0;
       buffers_.push_back(is_taken ? source_.fresh_name(buffer.name) : buffer.name);
-      if (buffer.space == MemorySpace::Argument)
-        parameters.push_back(fmt::format("\n    {0} {1}* restrict {2}, uint {2}_at",
-                                         qualifiers(buffer), type_name({in_memory(buffer.element)}),
-                                         buffers_.back()));
+      if (buffer.space != MemorySpace::Argument) continue;
+      // Compilers take `restrict` to mean that nothing changes the buffer during a barrier, and so
+      // would miss what other threads have stored.
+      const bool threads_may_share = buffer.writable && has_barrier(kernel_.body);
+      parameters.push_back(fmt::format("\n    {0} {1}* {2}{3}, uint {3}_at", qualifiers(buffer),
+                                       type_name({in_memory(buffer.element)}),
+                                       threads_may_share ? "" : "restrict ", buffers_.back()));
     }
     source_.line("void {}({}) {{", kernel_.name, fmt::join(parameters, ","));
   }
