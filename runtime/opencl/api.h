@@ -34,6 +34,8 @@ using BuildCallback = void (*)(ProgramHandle, void*);
   X(InvalidValue, CL_INVALID_VALUE, -30)                           \
   X(InvalidQueue, CL_INVALID_COMMAND_QUEUE, -36)                   \
   X(InvalidBuffer, CL_INVALID_MEM_OBJECT, -38)                     \
+  X(InvalidBinary, CL_INVALID_BINARY, -42)                         \
+  X(InvalidBuildOptions, CL_INVALID_BUILD_OPTIONS, -43)            \
   X(InvalidKernelName, CL_INVALID_KERNEL_NAME, -46)                \
   X(InvalidArgumentIndex, CL_INVALID_ARG_INDEX, -49)               \
   X(InvalidArgumentValue, CL_INVALID_ARG_VALUE, -50)               \
@@ -70,6 +72,7 @@ enum class DeviceInfo : uint32_t {
   DriverVersion = 0x102D,
   Version = 0x102F,
   Extensions = 0x1030,
+  SharesHostMemory = 0x1035,
 };
 
 enum class ProgramInfo : uint32_t { BinarySizes = 0x1165, Binaries = 0x1166 };

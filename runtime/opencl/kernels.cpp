@@ -38,25 +38,35 @@ Bytes binary_of(ProgramHandle program) {
   return binary;
 }
 
+uint32_t largest_block_of(const Manifest& manifest) {
+  uint32_t largest = 1;
+  for (const Variant& variant : manifest.variants) {
+    for (const Launch& launch : variant.launches) largest = std::max(largest, launch.block[0]);
+  }
+  return largest;
+}
+
 }  // namespace
+
+Kernels::Kernels(const Device& device, const LoadedArtifact& artifact, ProgramCache cache)
+    : device_(device),
+      source_(artifact.module.view),
+      largest_block_(largest_block_of(artifact.manifest)),
+      cache_(std::move(cache)) {}
 
 Kernel Kernels::create(const Launch& launch) {
   const std::lock_guard lock(mutex_);
-  GroupLimit& limit = limits_.try_emplace(launch.kernel, kUnlimited).first->second;
-  const uint64_t device_limit = std::max(device_.description().max_work_group_size, 1U);
+  GroupLimit& limit = limits_.try_emplace(launch.kernel, first_limit()).first->second;
   for (;;) {
-    const uint64_t size = std::min(launch.block[0], limit);
-    uint64_t granted = std::min(device_limit, size);
-    if (granted == size) {
-      Kernel kernel = {create_within(limit, launch.kernel), static_cast<size_t>(size)};
-      granted = kernel.handle
-                    ? query_number<size_t>(api().kernel_group_info, kernel.handle.get(),
-                                           device_.handle(), KernelGroupInfo::MaxGroupSize)
-                    : size - 1;
-      if (granted >= size) {
-        check_local_memory(launch, kernel.handle.get());
-        return kernel;
-      }
+    const uint32_t size = std::min(launch.block[0], limit);
+    Kernel kernel = {create_within(limit, launch.kernel), size};
+    const size_t granted =
+        kernel.handle ? query_number<size_t>(api().kernel_group_info, kernel.handle.get(),
+                                             device_.handle(), KernelGroupInfo::MaxGroupSize)
+                      : bound_after_refusal(limit, size);
+    if (kernel.handle && granted >= size) {
+      check_local_memory(launch, kernel.handle.get());
+      return kernel;
     }
     if (granted == 0) {
       throw Error(first_refusal_.value_or(failure(
@@ -86,6 +96,17 @@ void Kernels::save() {
   }
 }
 
+Kernels::GroupLimit Kernels::first_limit() const {
+  const uint32_t allowed = std::max(device_.description().max_work_group_size, 1U);
+  return largest_block_ <= allowed ? kUnlimited : power_of_two_within(allowed);
+}
+
+// A refused build names no kernel, so the largest groups are blamed, and smaller ones stay whole.
+uint32_t Kernels::bound_after_refusal(GroupLimit limit, uint32_t group_size) const {
+  const bool module_was_built = builds_.at(limit).program != nullptr;
+  return (module_was_built ? group_size : std::min(largest_block_, limit)) - 1;
+}
+
 OwnedKernel Kernels::create_within(GroupLimit limit, const std::string& name) {
   for (Build& build = find_or_build(limit);; build = build_from_source(limit)) {
     if (build.failure) throw Error(*build.failure);
@@ -99,7 +120,6 @@ OwnedKernel Kernels::create_within(GroupLimit limit, const std::string& name) {
     if (status == Status::InvalidKernelName) {
       throw Error(ErrorKind::InvalidArtifact, "the module has no kernel '" + name + "'");
     }
-
     throw failure(status, "load kernel '" + name + "'");
   }
 }
@@ -162,7 +182,8 @@ Error Kernels::build_failure(Status status, const std::string& log) const {
   const OpenClDescription& device = device_.description();
   const Error error =
       failure(status, "build the module on '" + device.name + "' (" + device.version + ")");
-  const bool rejected = status == Status::BuildFailure;
+  const bool rejected = status == Status::BuildFailure || status == Status::InvalidBinary ||
+                        status == Status::InvalidBuildOptions;
   std::string message = error.what();
   if (rejected) {
     message +=

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/format/manifest.h"
+#include "runtime/format/artifact.h"
 #include "runtime/opencl/device.h"
 #include "runtime/opencl/program_cache.h"
 
@@ -22,9 +22,8 @@ struct Kernel {
 /// ONNXC_MAX_GROUP defined. Threads can share it. Failures throw `Error`.
 class Kernels {
  public:
-  /// The source must outlive this.
-  Kernels(const Device& device, ByteView source, ProgramCache cache)
-      : device_(device), source_(source), cache_(std::move(cache)) {}
+  /// The artifact must outlive this.
+  Kernels(const Device& device, const LoadedArtifact& artifact, ProgramCache cache);
 
   /// Builds what it has to, so only the first call for a kernel is slow.
   Kernel create(const Launch& launch);
@@ -47,7 +46,11 @@ class Kernels {
     bool cached = false;
   };
 
-  /// Null if the driver refuses to build for this limit.
+  /// No build asks for more than the device allows, since a driver may refuse it as a whole.
+  GroupLimit first_limit() const;
+  /// The largest work-group that is still worth trying, once `create_within` has given null.
+  uint32_t bound_after_refusal(GroupLimit limit, uint32_t group_size) const;
+  /// Null if the driver refuses to build the module, or this kernel, for this limit.
   OwnedKernel create_within(GroupLimit limit, const std::string& name);
   Build& find_or_build(GroupLimit limit);
   std::optional<Build> build_from_cache(GroupLimit limit) const;
@@ -60,6 +63,7 @@ class Kernels {
 
   const Device& device_;
   ByteView source_;
+  uint32_t largest_block_;  ///< Of all the module's launches.
   ProgramCache cache_;
   std::mutex mutex_;
   std::map<GroupLimit, Build> builds_;

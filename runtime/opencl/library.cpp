@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <tuple>
 
@@ -85,9 +87,11 @@ std::vector<Handle> query_list(Query query, Subject... subject) {
   return handles;
 }
 
-/// The T628 is two devices of one name, so only their sizes tell which is better.
-auto merit(const OpenClDescription& device) {
-  return std::tuple(!device.simulated, device.is_gpu,
+/// The T628 is two devices of one name, so only their sizes tell which is better. Between vendors,
+/// sizes mislead: an integrated GPU may count more units than the graphics card beside it.
+auto merit(const FoundDevice& found) {
+  const OpenClDescription& device = found.description;
+  return std::tuple(!device.simulated, device.is_gpu, found.has_own_memory,
                     uint64_t{device.compute_units} * std::max(device.clock_khz, 1U));
 }
 
@@ -97,10 +101,11 @@ std::vector<FoundDevice> list_devices(const Api& driver) {
     for (DeviceHandle handle : query_list<DeviceHandle>(driver.devices, platform, kDeviceTypeAll)) {
       if (query_number<uint32_t>(driver.device_info, handle, DeviceInfo::Available) == 0) continue;
       FoundDevice device = {platform, handle, describe(driver, platform, handle)};
+      device.has_own_memory =
+          query_number<uint32_t>(driver.device_info, handle, DeviceInfo::SharesHostMemory) == 0;
       const auto worse =
-          std::find_if(devices.begin(), devices.end(), [&](const FoundDevice& other) {
-            return merit(other.description) < merit(device.description);
-          });
+          std::find_if(devices.begin(), devices.end(),
+                       [&](const FoundDevice& other) { return merit(other) < merit(device); });
       devices.insert(worse, std::move(device));
     }
   }
@@ -115,12 +120,12 @@ class Search {
     void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
       const char* complaint = dlerror();
-      if (complaint_.empty() && complaint != nullptr) complaint_ = complaint;
+      if (name != nullptr && complaint != nullptr) note_complaint(name, complaint);
       return;
     }
     Library library;
     if (const char* missing = bind(handle, library.api)) {
-      if (name != nullptr) complaint_ = std::string(name) + " lacks " + missing;
+      if (name != nullptr) unusable_.push_back(std::string(name) + " lacks " + missing);
       dlclose(handle);
       return;
     }
@@ -138,15 +143,17 @@ class Search {
   Library result() {
     if (best_) return std::move(*best_);
     const std::string name_it = std::string("name the driver's library in ") + kLibraryVariable;
+    const std::string unusable = join(unusable_, "; ");
     if (without_devices_.empty()) {
       throw Error(ErrorKind::Unsupported,
-                  "found no OpenCL library: " + complaint_ +
+                  "found no OpenCL library: " + (unusable.empty() ? first_absence_ : unusable) +
                       "; install the GPU's OpenCL driver (on a Mali board, the vendor's libmali) "
                       "and the ICD loader (ocl-icd-libopencl1), or " +
                       name_it);
     }
     throw Error(ErrorKind::Unsupported,
                 "found no OpenCL platform with a device through " + join(without_devices_) +
+                    (unusable.empty() ? "" : ", and " + unusable) +
                     "; install the GPU's OpenCL driver and list it in /etc/OpenCL/vendors, or " +
                     name_it +
                     "; check that this user may open the GPU (/dev/mali0 usually needs the group "
@@ -154,6 +161,18 @@ class Search {
   }
 
  private:
+  /// Most names are absent. A library that is there and does not load is the one worth naming: a
+  /// vendor's may need Wayland's or X11's, or be for another word size.
+  void note_complaint(const std::string& name, const std::string& complaint) {
+    const bool is_absent = complaint.find(name + ": ") != std::string::npos &&
+                           complaint.find(std::strerror(ENOENT)) != std::string::npos;
+    if (!is_absent) {
+      unusable_.push_back(name + " does not load (" + complaint + ")");
+    } else if (first_absence_.empty()) {
+      first_absence_ = complaint;
+    }
+  }
+
   /// Returns the first symbol that the library lacks, or null.
   static const char* bind(void* handle, Api& driver) {
 #define ONNXC_BIND(member, symbol, ...)                                              \
@@ -165,7 +184,8 @@ class Search {
   }
 
   std::optional<Library> best_;
-  std::string complaint_;
+  std::string first_absence_;
+  std::vector<std::string> unusable_;
   std::vector<std::string> without_devices_;
 };
 

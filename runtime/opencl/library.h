@@ -15,6 +15,7 @@ struct FoundDevice {
   PlatformHandle platform = nullptr;
   DeviceHandle handle = nullptr;
   OpenClDescription description;
+  bool has_own_memory = false;  ///< As a graphics card has, and an integrated GPU has not.
 };
 
 /// Loads the library on first use. It then stays loaded, since drivers run threads.

@@ -80,7 +80,7 @@ class OpenClProgram final : public Program {
  public:
   OpenClProgram(const LoadedArtifact& artifact, const ModuleOptions& options)
       : device_(suitable_device(artifact.manifest, options.device)),
-        kernels_(device_, artifact.module.view,
+        kernels_(device_, artifact,
                  ProgramCache(options.cache_programs ? ProgramCache::default_folder() : "")),
         weights_(upload_weights(device_, artifact)),
         placeholder_(device_.create_buffer(kBufferReadWrite, kBufferAlignment, "empty tensors")) {}

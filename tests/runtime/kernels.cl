@@ -20,6 +20,12 @@ KERNEL add_integer(RANGE(a), long addend, RANGE(sum)) {
   FOR_EACH(i) AT(float, sum)[i] = AT(float, a)[i] + (float)addend;
 }
 
+/* The same as `add_integer`, in groups of one work-item. */
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void add_alone(RANGE(a), long addend, RANGE(sum)) {
+  for (uint i = get_group_id(0) * BLOCK; i < (get_group_id(0) + 1) * BLOCK; ++i)
+    AT(float, sum)[i] = AT(float, a)[i] + (float)addend;
+}
+
 /* Writes the size of its group, a range's offset and an integer. */
 KERNEL report(RANGE(words), RANGE(range), long integer) {
   if (get_global_id(0) != 0) return;

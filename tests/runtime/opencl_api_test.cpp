@@ -66,6 +66,7 @@ SAME(DeviceInfo::Vendor, CL_DEVICE_VENDOR);
 SAME(DeviceInfo::DriverVersion, CL_DRIVER_VERSION);
 SAME(DeviceInfo::Version, CL_DEVICE_VERSION);
 SAME(DeviceInfo::Extensions, CL_DEVICE_EXTENSIONS);
+SAME(DeviceInfo::SharesHostMemory, CL_DEVICE_HOST_UNIFIED_MEMORY);
 SAME(ProgramInfo::BinarySizes, CL_PROGRAM_BINARY_SIZES);
 SAME(ProgramInfo::Binaries, CL_PROGRAM_BINARIES);
 SAME(BuildInfo::Log, CL_PROGRAM_BUILD_LOG);

@@ -53,7 +53,8 @@ std::string name_of(cl_kernel kernel) {
   return name;
 }
 
-/// MOCK_T628 lists the real device three times, as these. The best one comes last.
+/// MOCK_T628 lists the real device three times, as these. The best one comes last. MOCK_CARD gives
+/// memory of its own to the one with that many compute units.
 struct Disguise {
   const char* name;
   cl_device_type type;
@@ -65,7 +66,19 @@ Disguise disguises[] = {{"Cortex", CL_DEVICE_TYPE_CPU, 8},
 cl_device_id real_device = nullptr;
 
 std::map<cl_program, bool> is_from_source;
+std::map<cl_program, size_t> group_of;
 std::map<cl_event, std::string> kernel_of;
+
+template <typename Handle>
+Handle made(Handle handle) {
+  if (handle != nullptr) note("made an object");
+  return handle;
+}
+
+cl_int released(cl_int status) {
+  note("released an object");
+  return status;
+}
 
 }  // namespace
 
@@ -97,6 +110,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info info, size_t room, vo
     if (info == CL_DEVICE_NAME) return answer(std::string(disguise.name), value, size);
     if (info == CL_DEVICE_TYPE) return answer(disguise.type, value, size);
     if (info == CL_DEVICE_MAX_COMPUTE_UNITS) return answer(disguise.compute_units, value, size);
+    if (info == CL_DEVICE_HOST_UNIFIED_MEMORY)
+      return answer<cl_bool>(disguise.compute_units == number("CARD") ? CL_FALSE : CL_TRUE, value,
+                             size);
   }
   if (info == CL_DEVICE_SINGLE_FP_CONFIG && is_set("DIVISION")) {
     const cl_device_fp_config exact = CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
@@ -121,7 +137,7 @@ cl_context clCreateContext(const cl_context_properties* properties, cl_uint /*co
 cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id /*device*/,
                                       cl_command_queue_properties properties, cl_int* status) {
   if ((properties & CL_QUEUE_PROFILING_ENABLE) != 0) note("profiling");
-  return REAL(clCreateCommandQueue)(context, real_device, properties, status);
+  return made(REAL(clCreateCommandQueue)(context, real_device, properties, status));
 }
 
 cl_int clFlush(cl_command_queue queue) {
@@ -133,7 +149,7 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t bytes, void
                       cl_int* status) {
   note((flags & CL_MEM_ALLOC_HOST_PTR) != 0 ? "host buffer" : "buffer");
   if (!is_set("ALLOCATION") || bytes <= number("ALLOCATION"))
-    return REAL(clCreateBuffer)(context, flags, bytes, host, status);
+    return made(REAL(clCreateBuffer)(context, flags, bytes, host, status));
   *status = CL_INVALID_BUFFER_SIZE;
   return nullptr;
 }
@@ -142,7 +158,7 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
                                      const size_t* sizes, cl_int* status) {
   cl_program program = REAL(clCreateProgramWithSource)(context, count, texts, sizes, status);
   is_from_source[program] = true;
-  return program;
+  return made(program);
 }
 
 cl_program clCreateProgramWithBinary(cl_context context, cl_uint /*count*/,
@@ -156,17 +172,19 @@ cl_program clCreateProgramWithBinary(cl_context context, cl_uint /*count*/,
   cl_program program =
       REAL(clCreateProgramWithBinary)(context, 1, &real_device, sizes, binaries, statuses, status);
   is_from_source[program] = false;
-  return program;
+  return made(program);
 }
 
 cl_int clBuildProgram(cl_program program, cl_uint /*count*/, const cl_device_id* /*devices*/,
                       const char* options, void (*callback)(cl_program, void*), void* data) {
   const char* limit = std::strstr(options, "ONNXC_MAX_GROUP=");
   const std::string group = limit != nullptr ? std::strchr(limit, '=') + 1 : "20";
+  group_of[program] = std::stoul(group);
   note(std::string("options ") + options);
+  if (is_set("REJECT_OPTIONS")) return CL_INVALID_BUILD_OPTIONS;
   if (is_from_source[program]) note("build " + group);
   if (!is_from_source[program] && setting("REJECT_BINARY") == "build") return CL_INVALID_BINARY;
-  if (is_set("BUILD_GROUP") && std::stoul(group) > number("BUILD_GROUP"))
+  if (is_set("BUILD_GROUP") && group_of[program] > number("BUILD_GROUP"))
     return CL_BUILD_PROGRAM_FAILURE;
   return REAL(clBuildProgram)(program, 1, &real_device, options, callback, data);
 }
@@ -185,8 +203,13 @@ cl_int clGetProgramInfo(cl_program program, cl_program_info info, size_t room, v
 
 cl_kernel clCreateKernel(cl_program program, const char* name, cl_int* status) {
   note(std::string("kernel ") + name);
+  const std::string largest_group = std::string("CREATE_") + name;
+  if (is_set(largest_group) && group_of[program] > number(largest_group)) {
+    *status = CL_OUT_OF_RESOURCES;
+    return nullptr;
+  }
   if (is_from_source[program] || setting("REJECT_BINARY") != "kernel")
-    return REAL(clCreateKernel)(program, name, status);
+    return made(REAL(clCreateKernel)(program, name, status));
   *status = CL_INVALID_PROGRAM_EXECUTABLE;
   return nullptr;
 }
@@ -209,7 +232,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
   note("launch " + name + " " + std::to_string(*items / *group) + "x" + std::to_string(*group));
   const cl_int status = REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offsets, items,
                                                      group, waits, wait_list, event);
-  if (status == CL_SUCCESS) kernel_of[*event] = name;
+  if (status == CL_SUCCESS) kernel_of[made(*event)] = name;
   return status;
 }
 
@@ -224,5 +247,13 @@ cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info info, size_t ro
     return answer<cl_ulong>(info == CL_PROFILING_COMMAND_START ? 2 : 1, value, size);
   return REAL(clGetEventProfilingInfo)(event, info, room, value, size);
 }
+
+cl_int clReleaseCommandQueue(cl_command_queue queue) {
+  return released(REAL(clReleaseCommandQueue)(queue));
+}
+cl_int clReleaseMemObject(cl_mem buffer) { return released(REAL(clReleaseMemObject)(buffer)); }
+cl_int clReleaseProgram(cl_program program) { return released(REAL(clReleaseProgram)(program)); }
+cl_int clReleaseKernel(cl_kernel kernel) { return released(REAL(clReleaseKernel)(kernel)); }
+cl_int clReleaseEvent(cl_event event) { return released(REAL(clReleaseEvent)(event)); }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -167,6 +167,11 @@ TEST_F(OpenCl, UsesTheDeviceThatItIsTold) {
               AllOf(HasSubstr("no OpenCL device 3"), HasSubstr("2 ('Cortex')")));
 }
 
+TEST_F(OpenCl, PrefersAGraphicsCardToAnIntegratedGpuOfMoreUnits) {
+  Process runner(folder, "MOCK_T628=1 MOCK_CARD=2");
+  EXPECT_EQ(runner.ask(DescribeOpenClRequest{}).device.compute_units, 2);
+}
+
 TEST_F(OpenCl, NarrowsOnlyTheKernelsThatAreGrantedLessAndCachesThat) {
   const struct {
     const char* settings;
@@ -175,6 +180,7 @@ TEST_F(OpenCl, NarrowsOnlyTheKernelsThatAreGrantedLessAndCachesThat) {
     const char* add_integer;
   } cases[] = {{"MOCK_GRANT_multiply=12", {"20", "8"}, "5x8", "5x20"},
                {"MOCK_T628=1 MOCK_ENQUEUE_add_integer=8", {"20", "16", "8"}, "5x20", "5x8"},
+               {"MOCK_CREATE_multiply=8", {"20", "16", "8"}, "5x8", "5x20"},
                {"MOCK_BUILD_GROUP=8", {"20", "16", "8"}, "5x8", "5x8"},
                {"POCL_MAX_WORK_GROUP_SIZE=8", {"8"}, "5x8", "5x8"}};
   for (const auto& [settings, builds, multiply, add_integer] : cases) {
@@ -186,6 +192,36 @@ TEST_F(OpenCl, NarrowsOnlyTheKernelsThatAreGrantedLessAndCachesThat) {
     EXPECT_THAT(runner.logged("launch add_integer "), Contains(add_integer));
     EXPECT_THAT(Process(home, settings).deploy(), IsEmpty());
   }
+}
+
+TEST_F(OpenCl, DoesNotBlameASmallKernelForTheGroupsOfALargeOne) {
+  const Artifact artifact = changed([](Variant& variant) {
+    variant.launches[1].kernel = "add_alone";
+    variant.launches[1].block[0] = 1;
+  });
+  Process refusing(folder, "MOCK_BUILD_GROUP=8");
+  EXPECT_EQ(refusing.run<float>(refusing.load(artifact), {refusing.input()}), sample_output());
+  EXPECT_THAT(refusing.logged("build "), ElementsAre("20", "16", "8"));
+
+  Process small(folder, "POCL_MAX_WORK_GROUP_SIZE=8");
+  EXPECT_EQ(small.run<float>(small.load(artifact), {small.input()}), sample_output());
+  EXPECT_THAT(small.logged("build "), ElementsAre("8"));
+}
+
+TEST_F(OpenCl, ReleasesEveryObjectAlsoAfterAFailure) {
+  Process runner(folder, "MOCK_T628=1 MOCK_ENQUEUE_add_integer=16");
+  const Handle handle = runner.load(opencl_artifact());
+  EXPECT_EQ(runner.run<float>(handle, {runner.input()}), sample_output());
+  runner.ask(ReleaseRequest{handle});
+  EXPECT_THAT(
+      runner.load_error(changed([](Variant& variant) { variant.launches[1].kernel = "absent"; })),
+      HasSubstr("no kernel 'absent'"));
+  EXPECT_THAT(runner.load_error(changed([](Variant& variant) {
+    variant.launches[1].arguments.emplace_back(int64_t{1});
+  })),
+              HasSubstr("arguments to kernel"));
+  EXPECT_THAT(runner.logged("made "), ::testing::Not(IsEmpty()));
+  EXPECT_EQ(runner.logged("released ").size(), runner.logged("made ").size());
 }
 
 TEST_F(OpenCl, AsksForExactDivisionWhereItIsOfferedAndNeverForFastMath) {
@@ -354,6 +390,15 @@ TEST_F(OpenCl, GivesARemedyForNoLibraryAndForNoPlatform) {
   EXPECT_EQ(runner.run<float>(runner.load(sample_artifact()), {runner.input()}), sample_output());
 }
 
+TEST_F(OpenCl, NamesAVendorsLibraryThatDoesNotLoad) {
+  folder.write("libmali.so", Bytes(1000));
+  Process runner(folder, "ONNXC_OPENCL_LIBRARY= LD_LIBRARY_PATH=" + shell_quoted(folder.path("")) +
+                             " OCL_ICD_VENDORS=" + shell_quoted(folder.path("")));
+  EXPECT_THAT(runner.refusal(DescribeOpenClRequest{}),
+              AllOf(HasSubstr("libmali.so does not load ("), HasSubstr("invalid ELF header"),
+                    ::testing::Not(HasSubstr("libMali.so"))));
+}
+
 TEST_F(OpenCl, FindsAVendorsLibraryThatTheLoaderDoesNotList) {
   fs::create_symlink(OPENCL_MOCK_PATH, folder.path("libmali.so"));
   Process runner(
@@ -383,6 +428,11 @@ TEST_F(OpenCl, ExplainsArtifactsThatItRefusesAndCarriesOn) {
   })),
               HasSubstr("arguments to kernel 'add_integer'"));
   EXPECT_EQ(runner.run<float>(runner.load(opencl_artifact()), {runner.input()}), sample_output());
+}
+
+TEST_F(OpenCl, GivesARemedyWhenTheDriverRefusesTheBuildOptions) {
+  EXPECT_THAT(Process(folder, "MOCK_REJECT_OPTIONS=1").load_error(opencl_artifact()),
+              HasSubstr("CL_INVALID_BUILD_OPTIONS; update the driver"));
 }
 
 TEST_F(OpenCl, ExitsAfterAFaultThatOnlyAnEventShows) {
