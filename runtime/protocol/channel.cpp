@@ -72,6 +72,16 @@ void check_errno() {
   throw ChannelError(ChannelFault::Corrupt, "the connection carries damaged data: " + reason);
 }
 
+[[noreturn]] void reject_version(const Header& header) {
+  const bool is_from_runner = header.kind >= kFirstReplyKind;
+  const uint32_t of_runner = is_from_runner ? header.version : kProtocolVersion;
+  const uint32_t of_compiler = is_from_runner ? kProtocolVersion : header.version;
+  throw ChannelError(ChannelFault::VersionMismatch,
+                     "onnxc speaks protocol version " + std::to_string(of_compiler) +
+                         " and its runner version " + std::to_string(of_runner) + "; update " +
+                         (of_runner < of_compiler ? "onnxc-runner on the device" : "onnxc"));
+}
+
 }  // namespace
 
 Deadline deadline_after(double seconds) {
@@ -102,12 +112,7 @@ Frame Channel::receive(Deadline deadline) {
   Header header = {};
   read_all(&header, sizeof header, deadline);
   if (header.header_checksum != header.expected_checksum()) reject("a header's checksum is wrong");
-  if (header.version != kProtocolVersion) {
-    throw ChannelError(ChannelFault::VersionMismatch,
-                       "the other side speaks protocol version " + std::to_string(header.version) +
-                           " and this side version " + std::to_string(kProtocolVersion) +
-                           "; update " + (header.version < kProtocolVersion ? "it" : "this side"));
-  }
+  if (header.version != kProtocolVersion) reject_version(header);
   if (header.payload_bytes > PTRDIFF_MAX) reject("a frame is too large for this machine");
   Frame frame{header.kind, Bytes(header.payload_bytes)};
   read_all(frame.payload.data(), frame.payload.size(), deadline);

@@ -15,6 +15,10 @@ namespace onnxc::runtime {
 /// Goes up with any change to a message. The frame's header never changes.
 inline constexpr uint32_t kProtocolVersion = 1;
 
+/// Replies have kinds of their own, so that a peer that only echoes is not taken for a runner.
+inline constexpr uint32_t kFirstRequestKind = 0;
+inline constexpr uint32_t kFirstReplyKind = 0x100;
+
 using Deadline = std::chrono::steady_clock::time_point;
 inline constexpr Deadline kNoDeadline = Deadline::max();
 

@@ -7,9 +7,7 @@
 namespace onnxc::runtime {
 namespace {
 
-/// Replies have kinds of their own, so that a peer that only echoes is not taken for a runner.
-constexpr uint32_t kFirstRequestKind = 0;
-constexpr uint32_t kFirstReplyKind = 0x100;
+
 
 template <typename Message, typename Wanted>
 constexpr bool kIs = std::is_same_v<std::remove_const_t<Message>, Wanted>;

@@ -175,7 +175,7 @@ bool run_protocol(const std::string& input) {
   return is_accepted([&] {
     if (input[0] == 'Q') return serve({place, payload});
     if (input[0] == 'A') {
-      const Frame frame{encode_reply(ErrorReply{}).kind + place, payload};
+      const Frame frame{kFirstReplyKind + place, payload};
       return check_round_trip(frame, encode_reply(decode_reply(frame)));
     }
     with_file(input, [](int file) {

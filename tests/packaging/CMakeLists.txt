@@ -2,13 +2,17 @@ find_program(ONNXC_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin REQUIRED
              DOC "A Python with numpy, for the tests")
 set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
 
-foreach(suite Python Installation Readme)
+set(c_compiler ${CMAKE_C_COMPILER})
+if(ONNXC_SANITIZERS)
+  string(APPEND c_compiler " -fsanitize=${ONNXC_SANITIZERS}")
+endif()
+foreach(suite Python Installation Readme Releases)
   string(TOLOWER ${suite} name)
   add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Packaging.${suite} PROPERTIES
     TIMEOUT 900
-    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR};CC=${c_compiler}")
 endforeach()
 
 add_executable(wrapper_tests wrapper_test.cpp)

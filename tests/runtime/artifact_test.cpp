@@ -154,12 +154,12 @@ TEST(Artifact, LoadsUnpackedAndRepacked) {
   const std::string deep(120, 'd');
   ASSERT_EQ(folder.run("mkdir m && tar xf model.tar -C m && cp -r m " + deep).status, 0);
   EXPECT_EQ(graph_json_of(load_artifact(folder.path("m"))), expected);
-  for (const std::string& arguments :
-       {std::string("--format=gnu -C m weights.bin module.so graph.json"),
-        std::string("--format=v7 -C m ."), std::string("--format=pax -C m ."),
-        "--format=gnu " + deep, "--format=pax " + deep}) {
-    ASSERT_EQ(folder.run("tar cf repacked.tar " + arguments).status, 0);
-    EXPECT_EQ(graph_json_of(load_artifact(folder.path("repacked.tar"))), expected) << arguments;
+  const std::string commands[] = {"tar cf - --format=gnu -C m weights.bin module.so graph.json",
+  "tar cf - --format=v7 -C m .", "tar cf - --format=pax -C m .", "tar cf - --format=gnu " + deep, "tar cf - --format=pax " + deep,
+  "bsdtar cf - -C m module.so weights.bin graph.json", "bsdtar cf - --format=pax -C m .", "bsdtar cf - --format=ustar " + deep, "bsdtar cf - " + deep, "bsdtar cf - @model.tar"};
+  for (const std::string& command : commands) {
+    ASSERT_EQ(folder.run(command + " > repacked.tar").status, 0) << command;
+    EXPECT_EQ(graph_json_of(load_artifact(folder.path("repacked.tar"))), expected) << command;
   }
 }
 

@@ -1,11 +1,12 @@
 #include <onnxc/runtime.h>
 
 #include <atomic>
-#include <sstream>
+#include <filesystem>
 #include <thread>
 
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/support/memory.h"
+#include "runtime/support/system_file.h"
 #include "tests/runtime/c_api_fixture.h"
 
 namespace {
@@ -13,19 +14,30 @@ namespace {
 /// How many more allocations succeed. It counts on below 0, so it also tells how many there were.
 std::atomic<int64_t> allocations_left{INT64_MAX};
 
+std::atomic<int64_t> live_allocations{0};
+
+void* allocate(size_t size) {
+  ++live_allocations;
+  return std::malloc(size);
+}
+
+void deallocate(void* memory) {
+  if (memory != nullptr) --live_allocations;
+  std::free(memory);
+}
+
 }  // namespace
 
 void* operator new(size_t size) {
   if (const auto observe = onnxc::runtime::test::allocation_observer) observe();
-  void* memory = allocations_left-- > 0 ? std::malloc(size) : nullptr;
+  void* memory = allocations_left-- > 0 ? allocate(size) : nullptr;
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
-void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  return std::malloc(size);
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size);
 }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+void operator delete(void* memory) noexcept { deallocate(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { deallocate(memory); }
 
 namespace onnxc::runtime::test {
 namespace {
@@ -288,11 +300,82 @@ TEST_F(CApi, NeedsShapesWhereSizesAreEqual) {
   expect_failure(load(artifact), ONNXC_INVALID_ARTIFACT, "differ in their tensors' names");
 }
 
-TEST(RuntimeLibrary, ExportsOnlyItsApi) {
-  const CommandResult symbols = Folder().run("nm -D --defined-only " + shell_quoted(LIBRARY_PATH));
-  EXPECT_THAT(symbols.output, HasSubstr(" T onnxc_executor_run\n"));
-  std::istringstream lines(symbols.output);
-  for (std::string line; std::getline(lines, line);) EXPECT_THAT(line, HasSubstr(" T onnxc_"));
+TEST_F(CApi, KeepsSeveralModulesApart) {
+  Artifact other = sample_artifact();
+  other.manifest.variants[0].launches[1].arguments[1] = int64_t{7};
+  ASSERT_EQ(load(other), ONNXC_OK);
+  create_and_bind(2);
+  onnxc_executor* first = std::exchange(executor, nullptr);
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);  // This releases the first module.
+  create_and_bind(2);
+  for (int turn = 0; turn < 10; ++turn) {
+    ASSERT_EQ(onnxc_executor_run(first), ONNXC_OK);
+    EXPECT_EQ(output[5], sample_output()[5] + 10);
+    expect_sample_result();
+  }
+  onnxc_executor_release(first);
+  expect_sample_result();
+}
+
+/// The folders of this process's open files, or of its threads.
+std::vector<std::string> own_entries(const std::string& kind) {
+  std::vector<std::string> entries;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/" + kind))
+    entries.push_back(entry.path());
+  return entries;
+}
+
+/// Does `action` so many times, and expects the process to hold as much afterwards as before.
+void expect_flat_memory(int times, const std::function<void()>& action) {
+  const auto mapped_pages = [] { return std::stoll(read_system_file("/proc/self/statm")); };
+  for (int warm_up = 0; warm_up < 100; ++warm_up) action();
+  const size_t files = own_entries("fd").size();
+  const int64_t pages = mapped_pages();
+  const int64_t allocations = live_allocations;
+  for (int time = 0; time < times && !::testing::Test::HasFailure(); ++time) action();
+  EXPECT_EQ(live_allocations, allocations);
+  EXPECT_LT(mapped_pages() - pages, times / 2) << "a leak takes a page each time";
+  EXPECT_EQ(own_entries("fd").size(), files);
+}
+
+TEST_F(CApi, HoldsNoMoreMemoryAfter10000Loads) {
+  const Folder folder;
+  const std::string path = folder.write("model.tar", tar_of(sample_artifact()));
+  expect_flat_memory(10'000, [&] {
+    ASSERT_EQ(onnxc_module_load_file(path.c_str(), nullptr, &module), ONNXC_OK);
+    create_and_bind(2);
+    expect_sample_result();
+    release();
+  });
+}
+
+TEST_F(CApi, HoldsNoMoreMemoryAfter100000Runs) {
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  create_and_bind(2);
+  expect_flat_memory(100'000, [&] { ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK); });
+  expect_sample_result();
+}
+
+TEST_F(CApi, UsesNoCpuWhileIdle) {
+  std::thread([] {}).join();  // A sanitizer may start a thread of its own with the first.
+  const std::vector<std::string> earlier = own_entries("task");
+  ASSERT_EQ(load(sample_artifact()), ONNXC_OK);
+  create_and_bind(3);
+  expect_sample_result();
+  std::vector<std::string> workers = own_entries("task");
+  std::erase_if(workers, [&](const auto& task) { return std::ranges::count(earlier, task) > 0; });
+  ASSERT_EQ(workers.size(), 2);
+  const auto switches = [](const std::string& task) {
+    const std::string status = read_system_file(task + "/status");
+    return status.substr(status.find("voluntary_ctxt_switches"));
+  };
+  for (const std::string& worker : workers) {
+    ASSERT_TRUE(eventually([&] { return is_asleep(worker); }));
+    const std::string before = switches(worker);
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    EXPECT_TRUE(is_asleep(worker));
+    EXPECT_EQ(switches(worker), before) << "it woke";
+  }
 }
 
 TEST(RuntimeExample, PrintsTheTopScore) {

@@ -1,0 +1,101 @@
+"""What a release promises, and the fixtures that hold later ones to it.
+
+    build/venv/bin/python tests/packaging/release.py    # writes tests/releases/VERSION
+"""
+
+import inspect
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from support import BUILD, SOURCE, TINY, run
+
+RELEASES = SOURCE / "tests/releases"
+ONNXC = BUILD / "bin/onnxc"
+RUNNER = BUILD / "bin/onnxc-runner"
+LIBRARY = BUILD / "lib/libonnxc_runtime.so"
+ENVIRONMENT = {
+    "LD_LIBRARY_PATH": BUILD / "cuda-sim",
+    "ONNXC_OPENCL_CACHE": "off",
+    "OCL_ICD_VENDORS": "pocl.icd",
+}
+
+# Each fixture's name, with the flags that it is compiled with.
+BUILDS = {
+    "x86-64": ["--target", "x86-64:x86-64-v2", "--threads", "1"],
+    "aarch64": ["--target", "aarch64:cortex-a76", "--precision", "fp16"],
+    "armv7": ["--target", "armv7:cortex-a15"],
+    "cuda": ["--target", "jetson-nano"],
+    "mali": ["--target", "mali:t860"],
+}
+
+
+def exported_symbols():
+    return {line.split()[-1] for line in run("nm", "-D", "--defined-only", LIBRARY).splitlines()}
+
+
+def flags(program, *command):
+    """The flags of a command, and of those that its help names."""
+    text = run(program, *command, "--help")
+    name = " ".join([program.name, *command])
+    own = text.split("Other commands")[0]
+    found = {f"flag {name} {flag}" for flag in re.findall(r"(?<![\w-])--?[a-z][\w-]*", own)}
+    for word in set(re.findall(rf"^  {name} ([a-z]+)\b(?!\.)", text, re.M)):
+        found |= flags(program, *command, word)
+    return found
+
+
+def python_names():
+    sys.path.insert(0, str(SOURCE / "python"))
+    import onnxc
+
+    found = set()
+    for name in onnxc.__all__:
+        value = getattr(onnxc, name)
+        members = inspect.signature(value).parameters if inspect.isfunction(value) else vars(value)
+        found.add(f"python {name}")
+        found |= {f"python {name}.{member}" for member in members if not member.startswith("_")}
+    return found
+
+
+def public_names():
+    targets = json.loads(run(ONNXC, "targets", "--json"))
+    return {
+        *(f"symbol {symbol}" for symbol in exported_symbols()),
+        *flags(ONNXC),
+        *flags(RUNNER),
+        *python_names(),
+        *(f"target {target['kind']}:{target['model']}" for target in targets),
+        *(f"target field {field}" for target in targets for field in target),
+    }
+
+
+def write_fixtures(folder):
+    folder.mkdir(parents=True)  # A release's fixtures never change.
+    os.chdir(folder)
+    for suffix in ("onnx", "input.npy", "output.npy"):
+        shutil.copy(TINY / f"inverted_op13.{suffix}", f"model.{suffix}")
+    shutil.copy(SOURCE / "runtime/include/onnxc/runtime.h", ".")
+    shutil.copy(SOURCE / "examples/run_model.c", ".")
+    Path("names.txt").write_text("".join(f"{name}\n" for name in sorted(public_names())))
+    Path("builds.json").write_text(json.dumps(BUILDS) + "\n")
+    for name, words in BUILDS.items():
+        tuning = ["--tune", "--tune-time", "1s", "--log", f"{name}.jsonl"]
+        run(ONNXC, "model.onnx", *words, *tuning, "-o", f"{name}.tar", OCL_ICD_VENDORS="none")
+    recorder = f"exec:tee requests.bin | {shlex.quote(str(RUNNER))} | tee replies.bin"
+    with tempfile.TemporaryDirectory() as outputs:
+        run_artifact(folder, "x86-64", outputs, "--device", recorder)
+
+
+def run_artifact(release, name, outputs, *words, check=True):
+    files = ["--input", release / "model.input.npy", "--output-dir", outputs]
+    return run(ONNXC, "run", release / f"{name}.tar", *files, *words, check=check, **ENVIRONMENT)
+
+
+if __name__ == "__main__":
+    write_fixtures(RELEASES / run(RUNNER, "--version").split()[1])

@@ -1,0 +1,124 @@
+"""Holds this build to what each release in tests/releases left with its users."""
+
+import json
+import re
+import shlex
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from release import (
+    ENVIRONMENT,
+    LIBRARY,
+    ONNXC,
+    RELEASES,
+    RUNNER,
+    exported_symbols,
+    public_names,
+    run_artifact,
+)
+from support import BUILD, C_COMPILER, SOURCE, InTemporaryFolder, run
+
+EMULATORS = {
+    "aarch64": "qemu-aarch64 -L /usr/aarch64-linux-gnu",
+    "armv7": "qemu-arm -L /usr/arm-linux-gnueabihf",
+}
+ERROR_REPLY = 256
+
+
+def device_flags(name):
+    if name not in EMULATORS:
+        return []
+    runner = shlex.quote(str(BUILD / "boards" / name / "onnxc-runner"))
+    return ["--device", f"exec:{EMULATORS[name]} {runner}"]
+
+
+def frames(data):
+    """The protocol version, kind and payload of each."""
+    while data:
+        version, kind, size = struct.unpack_from("<IIQ", data, 8)
+        yield version, kind, data[40 : 40 + size]
+        data = data[40 + size :]
+
+
+class Releases(InTemporaryFolder):
+    def releases(self):
+        found = sorted(RELEASES.iterdir())
+        self.assertTrue(found)
+        return found
+
+    def builds(self):
+        for release in self.releases():
+            for name, words in json.loads((release / "builds.json").read_text()).items():
+                yield release, name, words
+
+    def assert_right_output(self, release, words=()):
+        expected = np.load(release / "model.output.npy")
+        tolerance = (1e-2 if "fp16" in words else 1e-4) * np.ptp(expected)
+        np.testing.assert_allclose(np.load("out/output_0.npy"), expected, rtol=0, atol=tolerance)
+        shutil.rmtree("out")
+
+    def test_names_are_kept(self):
+        current = public_names()
+        for release in self.releases():
+            self.assertEqual(set((release / "names.txt").read_text().splitlines()) - current, set())
+
+    def test_the_library_exports_just_what_its_header_declares(self):
+        header = (SOURCE / "runtime/include/onnxc/runtime.h").read_text()
+        declared = set(re.findall(r"^ONNXC_API [^(]*\b(onnxc_\w+)\(", header, re.M))
+        self.assertEqual(exported_symbols(), declared)
+
+    def test_artifacts_run_and_are_reported_on(self):
+        for release, name, words in self.builds():
+            with self.subTest(f"{release.name} {name}"):
+                run_artifact(release, name, "out", *device_flags(name))
+                self.assert_right_output(release, words)
+                self.assertIn("conv2d", run(ONNXC, "inspect", release / f"{name}.tar"))
+
+    def test_logs_are_read_whole_and_still_serve(self):
+        for release, name, words in self.builds():
+            with self.subTest(f"{release.name} {name}"):
+                log = release / f"{name}.jsonl"
+                said = run(ONNXC, release / "model.onnx", *words, "--log", log, "-o", "new.tar")
+                self.assertRegex(said, r"for (\d+) of \1 tunable tasks")
+                self.assertNotIn("skipped", said)
+                files = ["--input", release / "model.input.npy", "--output-dir", "out"]
+                run(ONNXC, "run", "new.tar", *files, *device_flags(name), **ENVIRONMENT)
+                self.assert_right_output(release, words)
+
+    def test_a_c_program_works_with_its_own_header_and_with_this_one(self):
+        for release in self.releases():
+            np.load(release / "model.input.npy").tofile("input.raw")
+            top = np.load(release / "model.output.npy").argmax()
+            Path("onnxc").mkdir(exist_ok=True)
+            shutil.copy(release / "runtime.h", "onnxc")
+            for headers in (".", SOURCE / "runtime/include"):
+                run(
+                    *shlex.split(C_COMPILER),
+                    *("-std=c99", "-Werror", "-I", headers, release / "run_model.c", LIBRARY),
+                    f"-Wl,-rpath,{LIBRARY.parent}",
+                )
+                said = run("./a.out", release / "x86-64.tar", "input.raw")
+                self.assertIn(f"top index {top},", said)
+
+    def test_an_old_runner_serves_this_compiler_or_is_to_be_updated(self):
+        for release in self.releases():
+            recording = f"exec:cat {shlex.quote(str(release / 'replies.bin'))}; cat > /dev/null"
+            said = run_artifact(release, "x86-64", "out", "--device", recording, check=False)
+            if "update onnxc-runner" not in said:
+                self.assert_right_output(release)
+
+    def test_this_runner_serves_an_old_compiler_or_has_it_updated(self):
+        for release in self.releases():
+            with (release / "requests.bin").open("rb") as requests:
+                answer = subprocess.run([RUNNER], stdin=requests, stdout=subprocess.PIPE).stdout
+            then = list(frames((release / "replies.bin").read_bytes()))
+            now = list(frames(answer))
+            if now[0][0] == then[0][0]:
+                self.assertEqual([kind for _, kind, _ in now], [kind for _, kind, _ in then])
+                self.assertEqual(now[-1], then[-1])
+            else:
+                self.assertEqual(now[0][1], ERROR_REPLY)
+                self.assertTrue(now[0][2].endswith(b"update onnxc"))
