@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "runtime/support/system_file.h"
 
@@ -15,14 +16,40 @@ struct CpuMask {
   cpu_set_t sets[kCpus / CPU_SETSIZE] = {};
 };
 
+uint64_t read_number(const std::string& file, int cpu, const std::string& cpu_folder) {
+  return leading_number(read_system_file(cpu_folder + "/cpu" + std::to_string(cpu) + "/" + file));
+}
+
+/// Whether the value of a Main ID Register names a core that is made to be the little partner.
+bool is_little_design(uint64_t midr) {
+  constexpr uint64_t kImplementerAndPart = 0xff00fff0;
+  constexpr uint64_t kLittleDesigns[] = {
+      0x4100d030, 0x4100d040, 0x4100d050,  // Cortex-A53, A35 and A55
+      0x4100d460, 0x4100d800,              // Cortex-A510 and A520
+      0x51008010, 0x51008030, 0x51008050,  // Kryo 2xx, 3xx and 4xx Silver
+  };
+  return std::count(std::begin(kLittleDesigns), std::end(kLittleDesigns),
+                    midr & kImplementerAndPart) != 0;
+}
+
+/// The CPUs that are not little by design; all of them if none is left, or any lacks the file.
+CpuList big_by_design(const CpuList& cpus, const std::string& cpu_folder) {
+  CpuList big;
+  for (const int cpu : cpus) {
+    const uint64_t midr = read_number("regs/identification/midr_el1", cpu, cpu_folder);
+    if (midr == 0) return cpus;
+    if (!is_little_design(midr)) big.push_back(cpu);
+  }
+  return big.empty() ? cpus : big;
+}
+
 /// The CPUs whose value in `file` is near the highest; all of them if any lacks the file.
 CpuList fastest_by(const std::string& file, const CpuList& cpus, const std::string& cpu_folder) {
   // Cores of one kind differ by a few percent, from binning. Little ones lie a fifth or more below.
   constexpr uint64_t kSameClassPercent = 85;
   std::vector<uint64_t> speeds;
   for (const int cpu : cpus) {
-    std::string path = cpu_folder + "/cpu" + std::to_string(cpu);
-    speeds.push_back(leading_number(read_system_file(path.append("/").append(file))));
+    speeds.push_back(read_number(file, cpu, cpu_folder));
     if (speeds.back() == 0) return cpus;
   }
   const uint64_t highest = *std::max_element(speeds.begin(), speeds.end());
@@ -63,8 +90,11 @@ void leave_cpu(int cpu) {
 
 CpuList big_cpus(const CpuList& cpus, const std::string& cpu_folder) {
   if (cpus.size() < 2) return cpus;
-  // Capacity comes first, as it also counts work per cycle: an Odroid N2's little cores have the
-  // faster clock. Older kernels have only the frequency.
+  // The design comes first: an Odroid N2's little cores have the faster clock, and its Linux 4.9
+  // predates capacities. Also, a single prime core must not leave out the other big ones.
+  CpuList by_design = big_by_design(cpus, cpu_folder);
+  if (by_design.size() < cpus.size()) return by_design;
+  // Unlike the frequency, capacity also counts work per cycle.
   CpuList by_capacity = fastest_by("cpu_capacity", cpus, cpu_folder);
   if (by_capacity.size() < cpus.size()) return by_capacity;
   return fastest_by("cpufreq/cpuinfo_max_freq", cpus, cpu_folder);

@@ -19,7 +19,7 @@ void confine_thread_to(const CpuList& cpus);
 /// If the calling thread is on `cpu`, moves it to another one in its mask. The mask stays the same.
 void leave_cpu(int cpu);
 
-/// The fastest class of cores among `cpus`; all of them if the system does not tell them apart.
+/// Those of `cpus` that are not little cores; all of them if the system does not tell them apart.
 CpuList big_cpus(const CpuList& cpus, const std::string& cpu_folder = kSystemCpuFolder);
 
 }  // namespace onnxc::runtime
