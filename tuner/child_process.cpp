@@ -54,7 +54,15 @@ std::string read_end_of(const Descriptor& file) {
   return text;
 }
 
+/// Whoever started us may have left SIGCHLD ignored, and Linux then discards how a child ended.
+void keep_endings_of_children() {
+  struct sigaction action{};
+  sigaction(SIGCHLD, nullptr, &action);
+  if (action.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
+}
+
 pid_t spawn(const std::vector<std::string>& command, const std::array<int, 3>& standard_streams) {
+  keep_endings_of_children();
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -144,6 +152,11 @@ std::string last_words(std::string_view text) {
   std::string words(text.substr(std::min(text.find_first_not_of(kBlanks), text.size())));
   std::erase(words, '\r');
   return words;
+}
+
+std::string last_line(std::string_view text) {
+  const std::string words = last_words(text);
+  return words.substr(words.rfind('\n') + 1);
 }
 
 }  // namespace onnxc

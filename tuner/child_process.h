@@ -67,4 +67,7 @@ ProgramResult run_program(const std::vector<std::string>& command, std::string_v
 /// The last lines of what a program wrote, short enough for a message and without blanks around.
 std::string last_words(std::string_view text);
 
+/// Only the last of them, for where banners and a shell's complaints may come before the cause.
+std::string last_line(std::string_view text);
+
 }  // namespace onnxc

@@ -5,6 +5,7 @@
 #include "driver/loaded_model.h"
 #include "driver/wrong_call.h"
 #include "ir/printer.h"
+#include "runtime/support/memory.h"
 #include "tuner/shell_words.h"
 #include "tuner/ssh/board.h"
 #include "tuner/ssh/platform.h"
@@ -17,6 +18,15 @@ namespace fs = std::filesystem;
 constexpr const char* kLibraryName = "libonnxc_runtime.so";
 /// Relative to a deployed folder, and to the one above onnxc's own.
 constexpr const char* kHeaderName = "include/onnxc/runtime.h";
+
+void check_deployable(const fs::path& artifact) {
+  if (fs::is_directory(artifact))
+    throw UserError("{} is a folder; deploy the .tar that it was unpacked from", artifact.string());
+  for (const fs::path own : {kRunnerName, kLibraryName, kHeaderName})
+    if (artifact.filename() == *own.begin())
+      throw UserError("cannot deploy {} beside onnxc's own {}; rename it", artifact.string(),
+                      own.string());
+}
 
 /// Nothing replaces what is on the board until the new files have run there together.
 void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceAddress address) {
@@ -37,7 +47,8 @@ void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceA
   folder.stage(kHeaderName, read_file(programs.parent_path() / kHeaderName));
   folder.stage(kLibraryName, library.view.text(), /*is_program=*/true);
   address.board_runner = folder.stage(kRunnerName, runner.view.text(), /*is_program=*/true);
-  const std::string staged_artifact = folder.stage(artifact_name, read_file(artifact));
+  const std::string staged_artifact =
+      folder.stage(artifact_name, runtime::map_file(artifact).view.text());
   {
     Device device(address);
     LoadedModel model(device, manifest, staged_artifact);
@@ -71,8 +82,7 @@ void deploy_command(const Invocation& invocation) {
     throw WrongCall("deploy needs a board, as in --device ssh://pi@board/opt/app");
 
   const runtime::Manifest manifest = read_manifest(artifact);
-  if (fs::is_directory(artifact))
-    throw UserError("{} is a folder; deploy the .tar that it was unpacked from", artifact);
+  check_deployable(artifact);
   size_t failed = 0;
   for (const DeviceAddress& device : devices) {
     try {

@@ -190,9 +190,11 @@ TEST_F(OverSsh, NamesStayTextWhateverTheLoginShell) {
   const std::string folder = R"x(it's a "$(mkdir oops)" `mkdir oops`; \n !! * %s é)x";
   const std::string name = "-f $(mkdir oops).tar";
   succeeds("onnxc model.onnx -o " + to_shell_word("./" + name));
-  for (const std::string shell : {"tcsh", "bash"}) {
-    board->set("shell=" + shell);
-    const std::string path = fmt::format("{}/{}", shell, folder);
+  for (const auto& [login_shell, sh] :
+       {std::pair{"tcsh", "busybox"}, std::pair{"bash", "dash"}, std::pair{"dash", "bash"}}) {
+    board->set(fmt::format("shell={}", login_shell));
+    ASSERT_EQ(board->files.shell(fmt::format("ln -sf $(command -v {}) tools/sh", sh)).status, 0);
+    const std::string path = fmt::format("{}/{}", sh, folder);
     succeeds(
         to_shell_line({"onnxc", "deploy", "./" + name, "--device", "ssh://nickname/~/" + path}));
     EXPECT_EQ(listing("home/" + path),
@@ -200,6 +202,31 @@ TEST_F(OverSsh, NamesStayTextWhateverTheLoginShell) {
   }
   EXPECT_EQ(board->files.shell("find . -name oops").output + pc.shell("find . -name oops").output,
             "");
+}
+
+TEST_F(OverSsh, NamesStayTextWhenAStartUpFileRunsAnotherShell) {
+  board->set("exec sh");
+  EXPECT_THAT(error_of("onnxc doctor --device $BOARD/" + to_shell_word("~/it's;mkdir oops;'")),
+              HasSubstr("whose start-up files read no input"));
+  EXPECT_EQ(board->files.shell("ls -A home").output, "");
+}
+
+TEST_F(OverSsh, TheUsersSharedConnectionIsUsedButNoneIsOpened) {
+  board->files.write("config",
+                     fmt::format("ControlMaster auto\nControlPersist 30\nControlPath {}\n{}",
+                                 (pc / "master").string(), board->files.read("config")));
+  const std::string doctor = "onnxc doctor --target x86-64 --device ssh://nickname";
+  succeeds(doctor);
+  EXPECT_FALSE(std::filesystem::exists(pc / "master"));
+
+  succeeds("ssh -T nickname true");
+  board->files.write("key.pub", "");  // No further login succeeds, as if it took a password.
+  succeeds(doctor);
+  succeeds("ssh -O exit nickname");
+}
+
+TEST_F(OverSsh, AParentThatIgnoresChildrensEndingsDoesNoHarm) {
+  succeeds("env --ignore-signal=CHLD onnxc doctor --target x86-64 --device $BOARD");
 }
 
 TEST_F(OverSsh, OnlyFilesThatDifferAreSent) {
@@ -210,9 +237,41 @@ TEST_F(OverSsh, OnlyFilesThatDifferAreSent) {
   EXPECT_EQ(count_of(succeeds("onnxc deploy model.tar --device $BOARD").output, "(unchanged)"), 3);
   EXPECT_TRUE(board->files.read("home/onnxc/onnxc-runner") == runner);
 
-  std::filesystem::remove(board->files / "tools/cksum");
-  std::filesystem::remove(board->files / "tools/od");
+  for (const std::string optional_tool : {"cksum", "find", "od", "rmdir", "sync"})
+    std::filesystem::remove(board->files / ("tools/" + optional_tool));
   EXPECT_EQ(count_of(succeeds("onnxc deploy model.tar --device $BOARD").output, "(unchanged)"), 0);
+}
+
+TEST_F(OverSsh, DeployedFilesHaveTheirModesWhateverTheUmask) {
+  const std::string deploy = "onnxc deploy model.tar --device $BOARD/~/app";
+  const auto modes = [&] {
+    return board->files.shell("cd home/app && stat -c %a onnxc-runner *.so *.tar include/*/*.h")
+        .output;
+  };
+  board->set("umask 077");
+  succeeds("onnxc model.onnx && " + deploy);
+  EXPECT_EQ(modes(), "755\n755\n644\n644\n");
+
+  // A copy by hand may lose the execute bit, and `cksum` does not show that.
+  ASSERT_EQ(board->files.shell("chmod 644 home/app/onnxc-runner").status, 0);
+  EXPECT_EQ(count_of(succeeds(deploy).output, "(unchanged)"), 4);
+  EXPECT_EQ(modes(), "755\n755\n644\n644\n");
+}
+
+TEST_F(OverSsh, FilesAreFlushedBeforeTheirRenamingAndTheFolderAfterIt) {
+  board->replace_tool("sync", R"(echo "sync ${1##*[./]}" >>steps)");
+  board->replace_tool("mv", R"(echo mv >>steps; exec /bin/mv "$@")");
+  succeeds("onnxc model.onnx && onnxc deploy model.tar --device $BOARD/~/app");
+  EXPECT_EQ(board->files.read("home/steps"),
+            "sync partial\nsync partial\nsync partial\nsync partial\nmv\nmv\nmv\nmv\nsync app\n");
+}
+
+TEST_F(OverSsh, AnArtifactCannotTakeTheNameOfAnotherDeployedFile) {
+  succeeds("onnxc model.onnx");
+  for (const std::string name : {"onnxc-runner", "libonnxc_runtime.so", "include"})
+    EXPECT_THAT(error_of(fmt::format("cp model.tar {0} && onnxc deploy {0} --device $BOARD", name)),
+                HasSubstr("rename it"));
+  EXPECT_THAT(listing("home"), IsEmpty());
 }
 
 TEST_F(OverSsh, ADeploymentThatFailsLeavesTheOlderOne) {
@@ -224,11 +283,14 @@ TEST_F(OverSsh, ADeploymentThatFailsLeavesTheOlderOne) {
                                         "ONNXC_CUDA_SIM_DEVICE=none"}));
   EXPECT_THAT(error_of("onnxc deploy model.tar --device $BOARD/~/app"), HasSubstr("CUDA"));
 
+  board->replace_tool("sync", "echo Input/output error >&2; exit 1");
+  EXPECT_THAT(error_of("onnxc deploy model.tar --device $BOARD/~/app"),
+              AllOf(HasSubstr("cannot write"), HasSubstr(R"("Input/output error")")));
+
   // To the board, a connection that breaks during an upload is an early end of the input.
-  board->files.shell(
-      "mv tools/cat tools/real-cat && printf '#!/bin/sh\\nexec /usr/bin/head -c 1000\\n' "
-      ">tools/cat && chmod +x tools/cat");
-  EXPECT_THAT(error_of("onnxc deploy model.tar --device $BOARD/~/app"), HasSubstr("cannot write"));
+  board->replace_tool("cat", "exec /usr/bin/head -c 1000");
+  EXPECT_THAT(error_of("onnxc deploy model.tar --device $BOARD/~/app"),
+              AllOf(HasSubstr("cannot write"), HasSubstr("only a part of it arrived")));
   EXPECT_EQ(listing("home/app"), files);
   EXPECT_TRUE(board->files.read("home/app/model.tar") == artifact);
 }
@@ -251,7 +313,9 @@ TEST_F(OverSsh, EachWayThatSshFailsHasItsRemedy) {
   EXPECT_EQ(board->files.read("known_hosts"), "");
   board->files.write("known_hosts",
                      "[127.0.0.1]:" + board->port() + " " + board->files.read("key.pub"));
-  EXPECT_THAT(error(), HasSubstr("ssh-keygen -R '[127.0.0.1]:" + board->port()));
+  const std::string forget_key = "ssh-keygen -R '[127.0.0.1]:" + board->port() + "'";
+  EXPECT_THAT(error(), HasSubstr(forget_key));
+  EXPECT_THAT(error_of("onnxc doctor --device ssh://nickname"), HasSubstr(forget_key));
   EXPECT_THAT(listing("home"), IsEmpty());
   board->files.write("known_hosts", known_hosts);
 
@@ -280,6 +344,9 @@ TEST_F(OverSsh, EachWayThatSshFailsHasItsRemedy) {
   EXPECT_THAT(explain_ssh_failure({"", "tx2"},
                                   "ssh: connect to host tx2 port 22: Connection timed out\r\n"),
               HasSubstr("check that the board is on"));
+  EXPECT_THAT(explain_ssh_failure({"", "fe80::1"},
+                                  "ssh: connect to host fe80::1 port 22: Invalid argument\r\n"),
+              HasSubstr("add its interface"));
 }
 
 /// A run that is far from its end, so that things can happen to it.

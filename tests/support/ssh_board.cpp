@@ -80,7 +80,7 @@ SshBoard::SshBoard() {
   const Outcome made = files.shell(
       "mkdir home tmp shared tools binfmt client && ssh-keygen -q -t ed25519 -N '' -f key && "
       "ssh-keygen -q -t ed25519 -N '' -f host_key && ln -s /bin/sh tools/sh && "
-      "for tool in cat chmod find id mkdir mv od rm rmdir uname wc; do "
+      "for tool in cat chmod find id mkdir mv od rm rmdir sync uname wc; do "
       "ln -s \"$(command -v busybox)\" tools/$tool; done && ln -s \"$(command -v cksum)\" tools && "
       "cp " +
       to_shell_word(SOURCE_FOLDER "/tests/support/board_shell.sh") + " login");
@@ -138,8 +138,8 @@ void SshBoard::emulate(const std::string& architecture, const std::string& cpu,
       is_64_bit ? "qemu-aarch64" : "qemu-arm", is_64_bit ? 2 : 1, is_64_bit ? "b7" : "28"));
   set(fmt::format("export QEMU_CPU={} QEMU_LD_PREFIX={}", cpu, system));
   // The tools stay this machine's, so these two answer as the board's would.
-  write_script("tools/uname", fmt::format(R"([ "$1" = -m ] && echo {} || echo Linux)", machine));
-  write_script("tools/od",
+  replace_tool("uname", fmt::format(R"([ "$1" = -m ] && echo {} || echo Linux)", machine));
+  replace_tool("od",
                fmt::format(R"(exec /usr/bin/od "$1" "$2" "$3" "$4" {}/lib/libc.so.6)", system));
 }
 

@@ -31,6 +31,10 @@ class SshBoard {
   void emulate(const std::string& architecture, const std::string& cpu, const std::string& machine);
   /// Adds a line to the settings that board_shell.sh reads.
   void set(const std::string& line) const;
+  /// Puts a shell script on its PATH, in place of the tool of that name.
+  void replace_tool(const std::string& name, const std::string& script) const {
+    write_script("tools/" + name, script);
+  }
 
   /// As --device takes it, without a folder.
   std::string address() const { return "ssh://board@127.0.0.1:" + port_; }

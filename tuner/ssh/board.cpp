@@ -78,10 +78,11 @@ constexpr const char* kUploadScript = R"sh(
 trap 'rm -f "$file"' EXIT
 trap 'exit 1' HUP PIPE TERM
 [ ! -d "$destination" ] || { echo "a folder has that name" >&2; exit 1; }
-mkdir -p "${destination%/*}" && cat >"$file" && [ $(wc -c <"$file") -eq "$bytes" ] &&
-  chmod "$mode" "$file" || exit 1
-# Boards lose power, and a name must not reach the disk before its content.
-sync 2>/dev/null
+mkdir -p "${destination%/*}" && cat >"$file" && chmod "$mode" "$file" || exit 1
+[ $(wc -c <"$file") -eq "$bytes" ] || { echo "only a part of it arrived" >&2; exit 1; }
+# Boards lose power, and a name must not reach the disk before its content. A worn card or a full
+# network disk may fail only now. An old `sync` ignores its argument, and flushes everything.
+if command -v sync >/dev/null; then sync "$file" || exit 1; fi
 trap - EXIT
 )sh";
 
@@ -174,7 +175,7 @@ std::string BoardFolder::stage(const std::string& name, std::string_view content
   if (!result.is_success())
     throw UserError("cannot write {} ({:.1f} MB): {}; make room there, or name another folder",
                     destination, static_cast<double>(content.size()) / 1e6,
-                    quote(last_words(result.errors)));
+                    quote(last_line(result.errors)));
   return staged_[name] = file;
 }
 
@@ -183,9 +184,11 @@ void BoardFolder::commit() {
   std::string script = "trap '' HUP PIPE\nset -e\n";
   for (const auto& [name, path] : staged_)
     script += to_shell_line({"mv", "-f", path, path_of(name)}) + "\n";
+  // Otherwise a board that is unplugged right afterwards may come back with the older files.
+  script += to_shell_line({"sync", path_}) + " 2>/dev/null || true";
   const ProgramResult result = run_remote_script(address_, script);
   if (!result.is_success())
-    throw UserError("cannot replace the files in {}: {}", path_, quote(last_words(result.errors)));
+    throw UserError("cannot replace the files in {}: {}", path_, quote(last_line(result.errors)));
   staged_.clear();
 }
 

@@ -34,7 +34,7 @@ class BoardFolder {
   std::string stage(const std::string& name, std::string_view content, bool is_program = false);
   bool is_staged(const std::string& name) const { return staged_.contains(name); }
 
-  /// Gives the staged files their names, each by one rename.
+  /// Gives the staged files their names, each by one rename, and flushes the folder.
   void commit();
 
  private:

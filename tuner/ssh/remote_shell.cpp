@@ -1,6 +1,5 @@
 #include "tuner/ssh/remote_shell.h"
 
-#include <array>
 #include <vector>
 
 #include "ir/error.h"
@@ -14,8 +13,10 @@ namespace {
 /// a time, which leaves the rest of the input to the script.
 constexpr const char* kBootstrap = R"sh(sh -c 'read -r s && eval "$(printf %b "$s")"')sh";
 
+/// A start-up file may replace the login shell by one that takes our input for commands. To that,
+/// the whole line is a comment, while for the bootstrap the comment ends at once.
 std::string to_bootstrap_line(const std::string& script) {
-  std::string line;
+  std::string line = R"(#\n)";
   for (const char character : script) {
     if (character == '\\' || character == '\n') line += '\\';
     line += character == '\n' ? 'n' : character;
@@ -25,10 +26,13 @@ std::string to_bootstrap_line(const std::string& script) {
 
 /// The options leave the checking of host keys as the user has it. In batch mode an unknown key is
 /// refused rather than asked about. At a lower log level, ssh may fail without a word.
+/// It uses a shared connection that is open, but must not become the master of one: we kill it and
+/// its proxy, and a master does not exit while others' sessions last.
 std::vector<std::string> ssh_command(const SshAddress& address) {
   std::vector<std::string> words{"ssh", "-T", "-x", "-e", "none"};
-  for (const char* option : {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=15",
-                             "LogLevel=INFO", "ClearAllForwardings=yes", "RemoteCommand=none"})
+  for (const char* option :
+       {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=15", "LogLevel=INFO",
+        "ClearAllForwardings=yes", "RemoteCommand=none", "ControlMaster=no"})
     words.insert(words.end(), {"-o", option});
   if (!address.user.empty()) words.insert(words.end(), {"-l", address.user});
   if (address.port) words.insert(words.end(), {"-p", std::to_string(*address.port)});
@@ -54,8 +58,8 @@ struct SshRemedy {
 };
 
 /// The first that fits counts, since a server's banner may hold a later one's words.
-const std::array<SshRemedy, 11>& ssh_remedies() {
-  static const std::array<SshRemedy, 11> remedies{{
+const std::vector<SshRemedy>& ssh_remedies() {
+  static const std::vector<SshRemedy> remedies{
       {{"IDENTIFICATION HAS CHANGED"},
        "its host key has changed. If you reinstalled the board, run `ssh-keygen -R {known}` and "
        "then `ssh {login}` once; if not, another machine may be posing as it"},
@@ -80,7 +84,9 @@ const std::array<SshRemedy, 11>& ssh_remedies() {
        "try `ssh -v {login}`"},
       {{"closed by", "reset by", "Broken pipe"},
        "the connection was lost; check the board's power and network"},
-  }};
+      {{"Invalid argument"},
+       "if the host is a link-local IPv6 address, add its interface, as in [fe80::1%eth0]"},
+  };
   return remedies;
 }
 
@@ -89,6 +95,17 @@ std::string_view find_ssh_remedy(std::string_view errors) {
     for (const std::string_view sign : remedy.signs)
       if (errors.find(sign) != std::string_view::npos) return remedy.text;
   return "see whether `ssh {login} true` works without asking anything";
+}
+
+/// Only ssh knows the name behind an alias, and it tells it when it refuses a changed key.
+std::string name_in_known_hosts(const SshAddress& address, std::string_view errors) {
+  const size_t end = errors.find(" has changed and you have requested strict checking");
+  if (end != std::string_view::npos) {
+    const std::string_view before = errors.substr(0, end);
+    return std::string(before.substr(before.rfind(' ') + 1));
+  }
+  return address.port.value_or(22) == 22 ? address.host
+                                         : fmt::format("[{}]:{}", address.host, *address.port);
 }
 
 }  // namespace
@@ -122,12 +139,9 @@ std::string explain_ssh_failure(const SshAddress& address, std::string_view erro
   const std::string login =
       fmt::format("{}{}{}", address.port ? fmt::format("-p {} ", *address.port) : "",
                   address.user.empty() ? "" : address.user + "@", address.host);
-  const std::string known = address.port.value_or(22) == 22
-                                ? address.host
-                                : fmt::format("[{}]:{}", address.host, *address.port);
-  const std::string words = last_words(errors);
-  const std::string last_line = words.substr(words.rfind('\n') + 1);
-  return fmt::format("ssh failed{}: {}", words.empty() ? "" : " with " + quote(last_line),
+  const std::string known = name_in_known_hosts(address, errors);
+  const std::string words = last_line(errors);
+  return fmt::format("ssh failed{}: {}", words.empty() ? "" : " with " + quote(words),
                      fmt::format(fmt::runtime(find_ssh_remedy(errors)), fmt::arg("login", login),
                                  fmt::arg("known", to_shell_word(known))));
 }
