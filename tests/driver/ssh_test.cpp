@@ -206,7 +206,7 @@ TEST_F(OverSsh, NamesStayTextWhateverTheLoginShell) {
 
 TEST_F(OverSsh, NamesStayTextWhenAStartUpFileRunsAnotherShell) {
   board->set("exec sh");
-  EXPECT_THAT(error_of("onnxc doctor --device $BOARD/" + to_shell_word("~/it's;mkdir oops;'")),
+  EXPECT_THAT(error_of("onnxc doctor --device $BOARD/" + to_shell_word("~/it's;mkdir oops #")),
               HasSubstr("whose start-up files read no input"));
   EXPECT_EQ(board->files.shell("ls -A home").output, "");
 }
