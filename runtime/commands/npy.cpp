@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
+constexpr size_t kMostAxes = 64;  // numpy's own limit.
 
 [[noreturn]] void refuse_file(const std::string& reason) {
   throw Error(ErrorKind::InvalidArgument, reason);
@@ -46,6 +47,7 @@ std::vector<int64_t> parse_shape(std::string_view text) {
     const auto [rest, error] = std::from_chars(next, text.data() + end, shape.emplace_back());
     if (error != std::errc()) refuse_header();
     next = rest;
+    if (shape.size() > kMostAxes) refuse_header();
   }
   return shape;
 }

@@ -178,6 +178,15 @@ std::map<std::string, Kernel> read_kernels(Pages& image, const Layout& layout, c
   return kernels;
 }
 
+/// On ARM, instruction fetch does not see what was just written until told to.
+void make_fetchable(uint8_t* first, uint8_t* end) {
+  __builtin___clear_cache(reinterpret_cast<char*>(first), reinterpret_cast<char*>(end));
+#if defined(__aarch64__)
+  // Some compilers' libraries do not wait for the other cores to have dropped their lines.
+  __asm__ volatile("dsb ish\n\tisb" ::: "memory");
+#endif
+}
+
 void protect(Pages& image, const Layout& layout) {
   const auto set = [&](uint64_t first, uint64_t end, int protection) {
     if (mprotect(image.data() + first, end - first, protection) != 0) {
@@ -193,9 +202,7 @@ void protect(Pages& image, const Layout& layout) {
     const uint64_t first = segment.p_vaddr / page_bytes() * page_bytes();
     const uint64_t end = segment.p_vaddr + segment.p_memsz;
     set(first, end, PROT_READ | (code ? PROT_EXEC : 0) | (data ? PROT_WRITE : 0));
-    // On ARM, instruction fetch does not see what was just written until told to.
-    char* start = reinterpret_cast<char*>(image.data());
-    if (code) __builtin___clear_cache(start + first, start + end);
+    if (code) make_fetchable(image.data() + first, image.data() + end);
   }
 }
 

@@ -55,6 +55,11 @@ void read_identity(std::string_view cpuinfo, DeviceDescription& device) {
   device.cpu_name = value_of_key(cpuinfo, "model name");
   device.midr_implementer = leading_number(value_of_key(cpuinfo, "CPU implementer"));
   device.midr_part = leading_number(value_of_key(cpuinfo, "CPU part"));
+  // 64-bit ARM kernels give no name.
+  if (device.cpu_name.empty() && device.midr_implementer != 0) {
+    device.cpu_name = "CPU part " + value_of_key(cpuinfo, "CPU part") + " of implementer " +
+                      value_of_key(cpuinfo, "CPU implementer");
+  }
 }
 
 /// An emulator's files describe its host, but the register tells which CPU it poses as.

@@ -39,6 +39,15 @@ struct FakeBoard {
     }
   }
 
+  /// As 64-bit kernels give them since Linux 4.8, one for each core.
+  void add_id_registers(const std::vector<std::string>& values) const {
+    for (const int cpu : all) {
+      const std::string folder = "cpu" + std::to_string(cpu) + "/regs/identification";
+      fs::create_directories(system.path(folder));
+      system.write(folder + "/midr_el1", "0x00000000" + values.at(cpu) + "\n");
+    }
+  }
+
   CpuList big(const CpuList& cpus) const { return big_cpus(cpus, system.path("")); }
   std::vector<CoreCluster> clusters() const { return find_clusters(all, cpuinfo, system.path("")); }
 
@@ -67,6 +76,20 @@ TEST(BoardCores, OdroidXu4) {
   const FakeBoard board = {{4, "0xc07", 1400000}, {4, "0xc0f", 2000000}};
   EXPECT_THAT(board.big(board.all), ElementsAre(4, 5, 6, 7));
   EXPECT_THAT(board.big({0, 1, 2, 3}), ElementsAre(0, 1, 2, 3));
+}
+
+TEST(BoardCores, OdroidN2WhoseLittleCoresHaveTheFasterClock) {
+  const FakeBoard board = {{2, "0xd03", 1896000}, {4, "0xd09", 1800000}};
+  board.add_id_registers({"410fd034", "410fd034", "410fd092", "410fd092", "410fd092", "410fd092"});
+  EXPECT_THAT(board.big(board.all), ElementsAre(2, 3, 4, 5));
+  EXPECT_THAT(board.big({0, 1}), ElementsAre(0, 1));
+}
+
+TEST(BoardCores, APrimeCoreDoesNotLeaveOutTheOtherBigOnes) {
+  const FakeBoard board = {
+      {1, "0x805", 1804800, 290}, {2, "0xd0d", 2419200, 780}, {1, "0xd0d", 3187200, 1024}};
+  board.add_id_registers({"51df805e", "411fd0d0", "411fd0d0", "411fd0d0"});
+  EXPECT_THAT(board.big(board.all), ElementsAre(1, 2, 3));
 }
 
 TEST(BoardCores, JetsonTx2WithAndWithoutItsDenverCores) {

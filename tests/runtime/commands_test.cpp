@@ -33,6 +33,14 @@ TEST(NpyFile, IsReadInEveryVersionAndOrderButNotCutShort) {
   }
 }
 
+TEST(NpyFile, HasNoMoreAxesThanNumpyAllows) {
+  const auto file = [](size_t axes) {
+    return npy_of<uint8_t>(ElementType::UInt8, std::vector<int64_t>(axes, 1), {7});
+  };
+  EXPECT_EQ(parse_npy(file(64)).info.shape.size(), 64);
+  EXPECT_THAT(error_of([&] { parse_npy(file(65)); }), HasSubstr("header is damaged"));
+}
+
 TEST(NpyFile, IsWrittenAsNumpyDoes) {
   std::string expected("\x93NUMPY\1\0v\0", 10);
   expected += "{'descr': '|b1', 'fortran_order': False, 'shape': (3,), }";

@@ -35,14 +35,16 @@ Bytes wire_bytes(const Frame& frame) {
   return bytes;
 }
 
-/// A Hello from a later version of the protocol, made by the layout in docs/runner.md.
-Bytes future_hello() {
-  Bytes bytes = wire_bytes(encode_request(HelloRequest{}));
-  ++bytes[8];
+/// The frame as a version `step` after this one would send it, by the layout in docs/runner.md.
+Bytes of_another_version(const Frame& frame, int step) {
+  Bytes bytes = wire_bytes(frame);
+  bytes[8] += step;
   const uint64_t header_checksum = checksum({&bytes[8], 24});
   std::memcpy(&bytes[32], &header_checksum, sizeof header_checksum);
   return bytes;
 }
+
+Bytes future_hello() { return of_another_version(encode_request(HelloRequest{}), 1); }
 
 /// The fault on receiving `bytes` and then the end, after one sound frame.
 std::optional<ChannelFault> fault_on_receiving(ByteView bytes) {
@@ -65,6 +67,18 @@ TEST(Channel, TellsDamageFromAnEndAndFromAnotherVersion) {
     bytes[i] ^= 0x10;
   }
   EXPECT_EQ(fault_on_receiving(future_hello()), ChannelFault::VersionMismatch);
+}
+
+TEST(Channel, SaysWhichProgramToUpdate) {
+  const auto complaint = [](const Frame& frame, int step) {
+    const Pipe pipe;
+    pipe.put(of_another_version(frame, step));
+    return error_of([&] { Channel(pipe.reader(), -1).receive(patient()); });
+  };
+  using ::testing::EndsWith;
+  EXPECT_THAT(complaint(encode_reply(DoneReply{}), -1), EndsWith("onnxc-runner on the device"));
+  EXPECT_THAT(complaint(encode_reply(DoneReply{}), 1), EndsWith("update onnxc"));
+  EXPECT_THAT(complaint(encode_request(HelloRequest{}), -1), EndsWith("update onnxc"));
 }
 
 TEST(Channel, TimesOutInBothDirections) {
@@ -241,8 +255,10 @@ TEST_F(Runner, EndsWhenItsClientLeavesDuringAHang) {
 TEST_F(Runner, TellsAClientOfAnotherVersion) {
   start("exec 2>/dev/null");
   requests.put(future_hello());
-  EXPECT_THAT(std::get<ErrorReply>(decode_reply(channel.receive(patient()))).message,
-              HasSubstr("protocol version " + std::to_string(kProtocolVersion + 1)));
+  EXPECT_THAT(
+      std::get<ErrorReply>(decode_reply(channel.receive(patient()))).message,
+      AllOf(HasSubstr("onnxc speaks protocol version " + std::to_string(kProtocolVersion + 1)),
+            HasSubstr("update onnxc-runner")));
   EXPECT_EQ(exit_status(), 1);
 }
 
