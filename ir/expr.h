@@ -32,7 +32,7 @@ enum class Op {
   Sqrt,
   Floor,
   Round,  ///< To the nearest integer; ties go to the even one.
-  // These, and Rem of reals, are expanded by backends/vector_math.h and so reach no emitter.
+  // These, and Rem of reals, are expanded by backends/math/vector_math.h and so reach no emitter.
   Exp,
   Log,
   Tanh,

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "passes/task_chains.h"
+#include "passes/chains/line_chains.h"
+#include "passes/chains/row_chains.h"
 
 namespace onnxc {
 namespace {

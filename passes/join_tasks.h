@@ -5,7 +5,7 @@
 namespace onnxc {
 
 // These join tasks, as the stages of one, where a CPU can pass results between them a part at a
-// time, within its caches. `passes/task_chains.h` says which.
+// time, within its caches. The headers in `passes/chains` say which.
 
 /// Softmax, the norms and attention.
 void join_row_tasks(TaskGraph& program);

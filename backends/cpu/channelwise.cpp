@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/line_stages.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/overlap.h"
+#include "backends/common/overlap.h"
 
 namespace onnxc::cpu {
 namespace {

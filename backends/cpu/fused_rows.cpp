@@ -15,13 +15,13 @@
 #include <array>
 #include <deque>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/operation_count.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/run_time_panels.h"
 #include "backends/cpu/vector_reduction.h"
-#include "backends/operation_count.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {

@@ -11,9 +11,9 @@
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/operation_count.h"
 #include "backends/cpu/tiling.h"
 #include "backends/cpu/vector_reduction.h"
-#include "backends/operation_count.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {

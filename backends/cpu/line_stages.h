@@ -6,8 +6,8 @@
 #include <functional>
 #include <vector>
 
+#include "backends/common/task_access.h"
 #include "backends/cpu/register_tile.h"
-#include "backends/task_access.h"
 
 namespace onnxc::cpu {
 

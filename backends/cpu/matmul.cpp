@@ -1,7 +1,7 @@
 // A MatMul on the tiles of TiledProduct. A constant right side is packed; any other is read in
 // place.
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/tiled_product.h"
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/multiplier.h"
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 
 namespace onnxc::cpu {
 namespace {

@@ -7,12 +7,12 @@
 
 #include <array>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/window_sweep.h"
-#include "backends/task_access.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/tiled_product.h"
 #include "ir/coordinates.h"

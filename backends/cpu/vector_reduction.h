@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/reduction.h"
+#include "backends/common/reduction.h"
 
 namespace onnxc::cpu {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/cpu/tiling.h"
-#include "backends/task_access.h"
-#include "backends/weight_matrices.h"
 
 namespace onnxc::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {

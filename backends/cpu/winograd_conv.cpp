@@ -14,12 +14,12 @@
 #include <array>
 #include <map>
 
+#include "backends/common/overlap.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/weight_panels.h"
 #include "backends/cpu/winograd_tiles.h"
-#include "backends/overlap.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {

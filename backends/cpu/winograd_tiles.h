@@ -1,8 +1,8 @@
 #pragma once
 
-#include "backends/anchor.h"
-#include "backends/task_access.h"
-#include "backends/winograd_axis.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
+#include "backends/common/winograd_axis.h"
 
 namespace onnxc::cpu {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/gpu/threads.h"
 
 namespace onnxc::gpu {

@@ -7,13 +7,13 @@
 
 #include <array>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
+#include "backends/common/reduction.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/gpu/arithmetic.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
-#include "backends/reduction.h"
-#include "backends/weight_matrices.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {

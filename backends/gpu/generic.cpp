@@ -2,10 +2,10 @@
 
 #include <array>
 
+#include "backends/common/reduction.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
-#include "backends/reduction.h"
 
 namespace onnxc::gpu {
 namespace {

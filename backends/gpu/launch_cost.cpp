@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "backends/overlap.h"
+#include "backends/common/overlap.h"
 
 namespace onnxc::gpu {
 namespace {

@@ -13,7 +13,7 @@
 #include <array>
 #include <cmath>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/product.h"

@@ -1,9 +1,9 @@
 #include "backends/gpu/product.h"
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
+#include "backends/common/reduction.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
-#include "backends/reduction.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {

@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/gpu/arithmetic.h"
-#include "backends/task_access.h"
-#include "backends/weight_matrices.h"
 
 namespace onnxc::gpu {
 

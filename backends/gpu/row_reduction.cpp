@@ -10,10 +10,10 @@
 #include <array>
 #include <cmath>
 
+#include "backends/common/reduction.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
-#include "backends/reduction.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {

@@ -1,6 +1,6 @@
 // The two templates that are a TiledProduct and nothing more.
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/tiled_product.h"
 

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/tiled_product.h"
-#include "backends/gpu/winograd_stages.h"
+#include "backends/gpu/winograd_plan.h"
 
 namespace onnxc::gpu {
 namespace {

@@ -7,10 +7,10 @@
 #include <array>
 #include <cmath>
 
-#include "backends/armv7_helpers.h"
-#include "backends/dot_products.h"
-#include "backends/half_casts.h"
 #include "backends/llvm/dot_emitter.h"
+#include "backends/math/armv7_expansions.h"
+#include "backends/math/dot_products.h"
+#include "backends/math/half_casts.h"
 #include "ir/error.h"
 #include "ir/graph.h"
 #include "ir/match.h"

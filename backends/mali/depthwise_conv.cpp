@@ -11,13 +11,13 @@
 #include <array>
 #include <map>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/gpu/arithmetic.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "backends/mali/mali_templates.h"
-#include "backends/task_access.h"
-#include "backends/weight_matrices.h"
 
 namespace onnxc::mali {
 namespace {

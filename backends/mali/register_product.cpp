@@ -1,6 +1,6 @@
 #include "backends/mali/register_product.h"
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/mali/mali_templates.h"
 
 namespace onnxc::mali {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/gpu/product.h"
-#include "backends/mali/register_tiles.h"
+#include "backends/mali/register_tile.h"
 
 namespace onnxc::mali {
 

@@ -12,11 +12,11 @@
 
 #include <map>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/mali/mali_templates.h"
-#include "backends/mali/register_tiles.h"
-#include "backends/task_access.h"
-#include "backends/weight_matrices.h"
+#include "backends/mali/register_tile.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::mali {

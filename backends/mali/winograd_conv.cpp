@@ -8,7 +8,7 @@
 //     x x x x x x                  ...
 //     . . . . . .
 
-#include "backends/gpu/winograd_stages.h"
+#include "backends/gpu/winograd_plan.h"
 #include "backends/mali/mali_templates.h"
 #include "backends/mali/register_product.h"
 

@@ -126,7 +126,8 @@ TEST_P(Operations, EveryHalfWidensAndEveryTieBetweenTwoRounds) {
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 0));
 }
 
-/// The bounds are those of backends/vector_math.h. armv7's NEON flushes subnormal results to zero.
+/// The bounds are those of backends/math/vector_math.h. armv7's NEON flushes subnormal results to
+/// zero.
 bool is_accurate(ElementType type, double got, double wanted, double growth = 1) {
   if (!std::isfinite(wanted)) return got == wanted || (std::isnan(got) && std::isnan(wanted));
   const double least =

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/module.h"
 #include "backends/presets.h"
 #include "backends/templates.h"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/presets.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"

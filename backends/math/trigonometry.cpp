@@ -1,9 +1,9 @@
-#include "backends/trigonometry.h"
+#include "backends/math/trigonometry.h"
 
 #include <array>
 #include <numbers>
 
-#include "backends/float_parts.h"
+#include "backends/math/float_parts.h"
 
 namespace onnxc {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "ir/graph.h"
 
 namespace onnxc {

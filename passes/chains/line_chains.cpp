@@ -1,6 +1,6 @@
-#include <algorithm>
+#include "passes/chains/line_chains.h"
 
-#include "passes/task_chains.h"
+#include <algorithm>
 
 namespace onnxc {
 namespace {

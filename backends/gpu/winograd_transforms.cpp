@@ -1,4 +1,4 @@
-#include "backends/winograd.h"
+#include "backends/gpu/winograd_transforms.h"
 
 #include <algorithm>
 #include <array>

@@ -1,12 +1,12 @@
 // Coefficients that are written out are fits; the others are Taylor's.
 
-#include "backends/vector_math.h"
+#include "backends/math/vector_math.h"
 
 #include <cmath>
 #include <numbers>
 
-#include "backends/float_parts.h"
-#include "backends/trigonometry.h"
+#include "backends/math/float_parts.h"
+#include "backends/math/trigonometry.h"
 
 namespace onnxc {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/task_access.h"
+#include "backends/common/task_access.h"
 
 #include <algorithm>
 

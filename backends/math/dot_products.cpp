@@ -1,4 +1,4 @@
-#include "backends/dot_products.h"
+#include "backends/math/dot_products.h"
 
 #include <numeric>
 

@@ -1,4 +1,4 @@
-#include "backends/half_casts.h"
+#include "backends/math/half_casts.h"
 
 namespace onnxc {
 namespace {

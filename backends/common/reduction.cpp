@@ -1,6 +1,6 @@
-#include "backends/reduction.h"
+#include "backends/common/reduction.h"
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "ir/coordinates.h"
 #include "ir/match.h"
 

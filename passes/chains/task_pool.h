@@ -1,7 +1,7 @@
 #pragma once
 
-// The kinds of task that are joined. Each search goes backwards from a task, takes only tasks whose
-// results nothing else needs, and looks at a bounded number of them.
+// What the searches for tasks to join work on. Each goes backwards from a task, takes only tasks
+// whose results nothing else needs, and looks at a bounded number of them.
 
 #include <optional>
 #include <vector>
@@ -41,14 +41,5 @@ struct TaskChain {
   /// For each, or for none: see Stage.
   std::vector<std::vector<int>> row_axes;
 };
-
-/// Maps, reductions of whole rows, and products with a right side that is no constant, in which a
-/// row needs only the same row of what came before: softmax, the norms, attention. The Maps that
-/// make a right side come along, without rows. Empty if there are none such.
-TaskChain find_row_chain(const TaskPool& pool, size_t last);
-
-/// Convolutions and pools, and perhaps Maps before the first, that each slide a window over the
-/// result of the one before, which has at least `least_bytes`. Empty if there are none such.
-TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes);
 
 }  // namespace onnxc

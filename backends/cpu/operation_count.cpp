@@ -1,4 +1,4 @@
-#include "backends/operation_count.h"
+#include "backends/cpu/operation_count.h"
 
 #include <algorithm>
 #include <unordered_map>

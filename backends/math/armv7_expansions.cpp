@@ -1,6 +1,6 @@
-#include "backends/armv7_helpers.h"
+#include "backends/math/armv7_expansions.h"
 
-#include "backends/float_parts.h"
+#include "backends/math/float_parts.h"
 
 namespace onnxc {
 namespace {

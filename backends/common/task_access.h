@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/lowered_task.h"
-#include "backends/vector_math.h"
+#include "backends/math/vector_math.h"
 #include "ir/kernel_builder.h"
 #include "ir/task.h"
 

@@ -1,4 +1,4 @@
-#include "backends/mali/register_tiles.h"
+#include "backends/mali/register_tile.h"
 
 #include "ir/coordinates.h"
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "backends/task_access.h"
+#include "backends/common/task_access.h"
 
 namespace onnxc {
 

@@ -12,10 +12,10 @@
 //
 // The transforms and the products are Float32. The factors between them may be Float16.
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/gpu/product.h"
 #include "backends/gpu/threads.h"
-#include "backends/winograd.h"
+#include "backends/gpu/winograd_transforms.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {

@@ -1,4 +1,4 @@
-#include "backends/winograd_axis.h"
+#include "backends/common/winograd_axis.h"
 
 #include <algorithm>
 #include <cmath>

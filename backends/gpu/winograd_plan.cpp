@@ -1,4 +1,4 @@
-#include "backends/gpu/winograd_stages.h"
+#include "backends/gpu/winograd_plan.h"
 
 #include "backends/gpu/launch_cost.h"
 

@@ -3,7 +3,7 @@
 // Winograd's F(m, 3) in two dimensions, as the GPU templates use it: each transform is applied to
 // the rows of a tile and then to its columns.
 
-#include "backends/winograd_axis.h"
+#include "backends/common/winograd_axis.h"
 #include "ir/kernel_builder.h"
 #include "ir/tensor.h"
 

@@ -1,8 +1,9 @@
+#include "passes/chains/row_chains.h"
+
 #include <algorithm>
 #include <map>
 
 #include "ir/coordinates.h"
-#include "passes/task_chains.h"
 
 namespace onnxc {
 namespace {

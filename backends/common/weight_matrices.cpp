@@ -1,4 +1,4 @@
-#include "backends/weight_matrices.h"
+#include "backends/common/weight_matrices.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "passes/task_chains.h"
+#include "passes/chains/task_pool.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 
 #include "ir/coordinates.h"
 
