@@ -112,8 +112,6 @@ Range range_of_body(const Node& node, const PerValue<Range>& ranges) {
   return known.at(*node.body());
 }
 
-bool is_product(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
-
 Range range_of_result(const Node& node, const PerValue<Range>& ranges) {
   if (node.is<Map>()) return range_of_body(node, ranges);
   if (node.is<Reduce>()) return delicate_or_huge(range_of_body(node, ranges));

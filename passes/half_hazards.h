@@ -9,6 +9,8 @@ namespace onnxc {
 
 constexpr double kLargestHalf = 65504;
 
+inline bool is_product(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
+
 /// How a Float32 constant would fare in Float16.
 struct HalfFit {
   explicit HalfFit(const Tensor& constant);

@@ -18,8 +18,6 @@ bool is_table(const TensorType& type) {
          std::ranges::count_if(type.shape, [](int64_t extent) { return extent > 1; }) > 1;
 }
 
-bool multiplies_factors(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
-
 /// Starts from all that could be Float16, and rules out.
 class HalfChooser {
  public:
@@ -75,7 +73,7 @@ class HalfChooser {
       for (ValueId input : node.inputs)
         if (is_constant(input))
           is_half_[input] &=
-              is_allowed[node.output] && (multiplies_factors(node) || is_table(graph_.type(input)));
+              is_allowed[node.output] && (is_product(node) || is_table(graph_.type(input)));
     return any;
   }
 
@@ -104,7 +102,7 @@ class HalfChooser {
   void rule_out_around(const Node& node) {
     // Beside Float32 weights a Float16 image would gain little, and cost the fastest kernels.
     const auto is_wide_constant = [&](ValueId id) { return is_constant(id) && !is_half_[id]; };
-    if (multiplies_factors(node) && std::ranges::any_of(node.inputs, is_wide_constant))
+    if (is_product(node) && std::ranges::any_of(node.inputs, is_wide_constant))
       for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
 
     const auto is_misaligned = [&](ValueId part) {

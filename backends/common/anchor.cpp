@@ -13,12 +13,17 @@ bool has_blocked_anchor(const Task& task) {
 }
 
 bool is_dense_conv(const Task& task) {
-  return has_anchor<Conv>(task) && has_blocked_anchor(task) &&
+  return can_tile<Conv>(task) && has_blocked_anchor(task) &&
          !is_depthwise(task.body, *task.anchor());
 }
 
-bool is_blocked_dense_conv(const Task& task) {
-  return has_float_anchor<Conv>(task) && is_dense_conv(task);
+bool is_depthwise_conv(const Task& task) {
+  return can_tile<Conv>(task) && has_blocked_anchor(task) &&
+         is_depthwise(task.body, *task.anchor());
+}
+
+bool is_channelwise(const Task& task) {
+  return is_depthwise_conv(task) || (can_tile<Pool>(task) && has_blocked_anchor(task));
 }
 
 bool is_pointwise_conv(const Task& task) {
@@ -53,7 +58,7 @@ Shape pixel_shape(const Task& task) {
   return shape;
 }
 
-Coordinates at_pixel(const Expr& pixel, const Shape& pixels, const Expr& channel) {
+Coordinates pixel_coordinates(const Expr& pixel, const Shape& pixels, const Expr& channel) {
   Coordinates at = unflatten(pixel, pixels);
   at.insert(at.begin() + kChannelAxis, channel);
   return at;
@@ -77,5 +82,15 @@ ConvGeometry::ConvGeometry(const Task& task)
       groups(task.anchor()->as<Conv>()->groups),
       channels(task.body.shape(weights)[1]),
       filters(task.body.shape(weights)[0] / groups) {}
+
+MatMulGeometry::MatMulGeometry(const Task& task)
+    : lhs(task.anchor()->inputs[0]),
+      rhs(task.anchor()->inputs[1]),
+      lhs_shape(task.body.shape(lhs)),
+      rhs_shape(task.body.shape(rhs)),
+      batch(task.result().type.shape.begin(), task.result().type.shape.end() - 2),
+      rows(task.result().type.shape[batch.size()]),
+      terms(lhs_shape.back()),
+      columns(task.result().type.shape.back()) {}
 
 }  // namespace onnxc

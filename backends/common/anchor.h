@@ -2,8 +2,6 @@
 
 // What the templates ask about a task's anchor.
 
-#include <algorithm>
-
 #include "ir/task.h"
 
 namespace onnxc {
@@ -11,10 +9,10 @@ namespace onnxc {
 /// The type in which the anchor's input number `position` is stored.
 ElementType factor_type(const Task& task, int position);
 
-/// Whether the anchor is a `Primitive` whose tensors are not empty, and whose result is Float32 or
-/// a signed or narrow integer of up to 32 bits. Its factors may be narrower.
+/// Whether the anchor is a `Primitive` that the tiled templates take: its first input is not empty,
+/// and its result is Float32 or Int32, or for a Pool a narrower integer. Factors may be narrower.
 template <typename Primitive>
-bool has_anchor(const Task& task) {
+bool can_tile(const Task& task) {
   using enum ElementType;
   const Node* anchor = task.anchor();
   if (anchor == nullptr || !anchor->is<Primitive>()) return false;
@@ -24,22 +22,15 @@ bool has_anchor(const Task& task) {
          task.body.type(anchor->inputs[0]).size() > 0;
 }
 
-/// The same, with nothing but Float32.
-template <typename Primitive>
-bool has_float_anchor(const Task& task) {
-  return has_anchor<Primitive>(task) &&
-         std::ranges::all_of(task.anchor()->inputs, [&](ValueId input) {
-           return task.body.type(input).element == ElementType::Float32;
-         });
-}
-
 bool has_blocked_anchor(const Task& task);
 
-/// Whether the anchor is a convolution that mixes channels and is computed a block of them at a
-/// time.
+// The kinds of anchor that are computed a block of channels at a time.
+
+/// A convolution that mixes channels.
 bool is_dense_conv(const Task& task);
-/// The same, of Float32 factors.
-bool is_blocked_dense_conv(const Task& task);
+bool is_depthwise_conv(const Task& task);
+/// A depthwise convolution or a pool: channels do not mix.
+bool is_channelwise(const Task& task);
 
 /// Whether each output of the anchor, a Conv, reads one pixel, and that is inside the image.
 bool is_pointwise_conv(const Task& task);
@@ -55,7 +46,7 @@ Coordinates window_source(const Window& window, const Coordinates& at, const Exp
 Shape pixel_shape(const Task& task);
 
 /// The coordinates of `channel` at pixel number `pixel` of that shape.
-Coordinates at_pixel(const Expr& pixel, const Shape& pixels, const Expr& channel);
+Coordinates pixel_coordinates(const Expr& pixel, const Shape& pixels, const Expr& channel);
 
 /// `lhs[batch..., row, k]` and `rhs[batch..., k, column]` of a MatMul: where a factor of `shape` is
 /// read for the result's `batch` coordinates.
@@ -75,6 +66,20 @@ struct ConvGeometry {
   int64_t groups;
   int64_t channels;  ///< Of the input, in one group.
   int64_t filters;   ///< In one group.
+};
+
+/// The operands and extents of an anchor that is a MatMul.
+struct MatMulGeometry {
+  explicit MatMulGeometry(const Task& task);
+
+  ValueId lhs;
+  ValueId rhs;
+  Shape lhs_shape;
+  Shape rhs_shape;
+  Shape batch;  ///< Of the result.
+  int64_t rows;
+  int64_t terms;
+  int64_t columns;
 };
 
 }  // namespace onnxc

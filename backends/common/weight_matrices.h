@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backends/common/anchor.h"
-#include "ir/graph.h"
+#include "backends/common/task_access.h"
 
 namespace onnxc {
 
@@ -35,12 +35,18 @@ WeightMatrices depthwise_matrices(const Task& task);
 /// The filters of any other, as a matrix for each group. The terms are yet to be listed.
 WeightMatrices filter_matrices(const Task& task);
 
+/// The same with its terms: tap by tap, each with its channels and then zeros up to
+/// `padded_channels`.
+WeightMatrices filter_matrices_by_tap(const Task& task, int64_t padded_channels);
+/// A constant that is [count, terms, columns].
+WeightMatrices row_major_matrices(ValueId value, int64_t count, int64_t terms, int64_t columns);
 /// The right side of a MatMul.
 WeightMatrices right_matrices(const Task& task);
 
-/// Cuts each matrix into panels of the given widths, and stores one panel after another, each term
-/// by term. The element type stays. Columns past the last hold zero.
-Tensor pack_panels(const Tensor& weights, const WeightMatrices& matrices,
-                   const Shape& panel_widths);
+/// Adds a buffer in which each matrix is cut into panels of the given widths, one panel after
+/// another, each term by term. Columns past the last hold zero. The matrices are of
+/// `prepare(constant)` if that is set, which may convert its elements to `element`.
+BufferId add_panels(TaskAccess& access, WeightMatrices matrices, Shape panel_widths,
+                    Packing prepare = {}, std::optional<ElementType> element = std::nullopt);
 
 }  // namespace onnxc

@@ -44,8 +44,7 @@ class Channelwise {
         lanes_(task.body.values[anchor_.output].layout.channel_block),
         type_(running_type(task, target)),
         images_(task.result().type.shape[0]),
-        channels_(task.result().type.shape[kChannelAxis]),
-        blocks_(ceil_div(channels_, lanes_)) {}
+        blocks_(ceil_div(task.result().type.shape[kChannelAxis], lanes_)) {}
 
   std::vector<Knobs> candidates() const {
     // The rest hold a row of weights and the inputs that neighbouring pixels share.
@@ -170,23 +169,17 @@ class Channelwise {
   int lanes_;
   ElementType type_;  ///< Of the results while they grow.
   int64_t images_;
-  int64_t channels_;
   int64_t blocks_;  ///< Of channels.
 };
 
 struct DepthwiseConv : Channelwise {
   using Channelwise::Channelwise;
-  static bool accepts(const Task& task) {
-    return has_anchor<Conv>(task) && has_blocked_anchor(task) &&
-           is_depthwise(task.body, *task.anchor());
-  }
+  static bool accepts(const Task& task) { return is_depthwise_conv(task); }
 };
 
 struct BlockedPool : Channelwise {
   using Channelwise::Channelwise;
-  static bool accepts(const Task& task) {
-    return has_anchor<Pool>(task) && has_blocked_anchor(task);
-  }
+  static bool accepts(const Task& task) { return can_tile<Pool>(task) && has_blocked_anchor(task); }
 };
 
 }  // namespace

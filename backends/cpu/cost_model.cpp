@@ -87,7 +87,7 @@ double product_cycles(const Multiplier& multiplier, const TiledProductCost& prod
       fits(product.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : product.vectors.count();
   waiting += product.chunk_bytes * product.chunks * input_reads / kOuterCacheBandwidth;
 
-  const double total = overlapped(computing, streaming) + 0.4 * waiting;
+  const double total = overlapped(computing, streaming) + kShareOfWaits * waiting;
   return shared_cycles(total, product.chunks * product.vectors.count(), threads);
 }
 

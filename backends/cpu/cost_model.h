@@ -12,6 +12,9 @@ constexpr double kL2Bandwidth = 24;
 constexpr double kOuterCacheBandwidth = 12;
 constexpr double kMemoryBandwidth = 5;
 
+/// The part of a wait for a cache or for memory that a core does not hide behind other work.
+constexpr double kShareOfWaits = 0.4;
+
 /// Reading `bytes` again, when `bytes_between` have been touched since the last time.
 double cycles_to_reread(const Target& target, double bytes, double bytes_between);
 

@@ -41,12 +41,6 @@ LineStage map_lines(const Task& task) {
           }};
 }
 
-bool is_channelwise_stage(const Task& task) {
-  return has_blocked_anchor(task) &&
-         (has_anchor<Pool>(task) ||
-          (has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor())));
-}
-
 LineStage lines_of(const Task& task, const Target& target) {
   if (task.anchor() == nullptr) return map_lines(task);
   return is_dense_conv(task) ? dense_conv_lines(task, target) : channelwise_lines(task, target);
@@ -69,7 +63,7 @@ class FusedLines {
   static bool accepts(const Task& task) {
     if (task.stages.empty() || !task.result().layout.is_blocked()) return false;
     return std::ranges::all_of(task.split(), [](const Task& stage) {
-      return stage.anchor() == nullptr || is_dense_conv(stage) || is_channelwise_stage(stage);
+      return stage.anchor() == nullptr || is_dense_conv(stage) || is_channelwise(stage);
     });
   }
 
@@ -92,8 +86,6 @@ class FusedLines {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    // A part of each wait for a cache is hidden.
-    constexpr double kShareOfWaits = 0.4;
     const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
     double all_weight_bytes = 0;
     double working_bytes = 0;

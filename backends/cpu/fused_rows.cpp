@@ -155,10 +155,11 @@ class FusedRows {
       }
       const auto vectors = static_cast<double>(stage.terms() * vectors_of(stage));
       const double bytes = vectors * target_.vector_bytes;
-      cycles += tile_cycles(multiplier_, tiles, Tiling(vectors_of(stage), knobs.vectors),
-                            stage.terms(), kUnrolledTerms) +
-                chunks.count * vectors * kCyclesPerPackedVector +
-                0.4 * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
+      cycles +=
+          tile_cycles(multiplier_, tiles, Tiling(vectors_of(stage), knobs.vectors), stage.terms(),
+                      kUnrolledTerms) +
+          chunks.count * vectors * kCyclesPerPackedVector +
+          kShareOfWaits * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
     }
     const int64_t matrices = element_count(matrices_);
     return shared_cycles(cycles * matrices, matrices * chunks.count, threads);

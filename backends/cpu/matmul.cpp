@@ -11,37 +11,35 @@ namespace onnxc::cpu {
 namespace {
 
 MatrixProduct matmul_as_product(const Task& task) {
-  const ValueId lhs = task.anchor()->inputs[0];
-  const ValueId rhs = task.anchor()->inputs[1];
-  const Shape& left = task.body.shape(lhs);
-  const Shape& right = task.body.shape(rhs);
-  const Shape& output = task.result().type.shape;
-
+  const MatMulGeometry matmul(task);
   MatrixProduct product{
-      .batch = Shape(output.begin(), output.end() - 2),
-      .rows = output[output.size() - 2],
-      .terms = left.back(),
-      .columns = output.back(),
+      .batch = matmul.batch,
+      .rows = matmul.rows,
+      .terms = matmul.terms,
+      .columns = matmul.columns,
       .lhs =
           [=](TaskAccess& access, const Coordinates& batch, const Expr& row, const Expr& term) {
-            return access.load(lhs, matrix_coordinates(left, batch, row, term));
+            return access.load(matmul.lhs, matrix_coordinates(matmul.lhs_shape, batch, row, term));
           },
       .rhs =
           [=](TaskAccess& access, const Coordinates& batch, const Expr& term, const Expr& columns) {
-            return access.load(rhs, matrix_coordinates(right, batch, term, columns));
+            return access.load(matmul.rhs,
+                               matrix_coordinates(matmul.rhs_shape, batch, term, columns));
           },
       .output_at = [](const Coordinates& batch, const Expr& row,
                       const Expr& columns) { return joined(batch, {row, columns}); },
   };
-  if (task.body.values[rhs].constant) {
+  if (task.body.values[matmul.rhs].constant) {
     product.weights = right_matrices(task);
-    product.matrix = [=](const Coordinates& batch) { return matrix_number(right, batch); };
+    product.matrix = [=](const Coordinates& batch) {
+      return matrix_number(matmul.rhs_shape, batch);
+    };
   }
   return product;
 }
 
 struct TiledMatMul : TiledProduct {
-  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return can_tile<MatMul>(task); }
   TiledMatMul(const Task& task, const Target& target)
       : TiledProduct(task, target, matmul_as_product(task)) {}
 };

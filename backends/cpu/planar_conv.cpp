@@ -30,7 +30,7 @@ class PlanarConv {
                                                       {&Knobs::rows, {"rows", 1, kNoLimit}}}};
 
   static bool accepts(const Task& task) {
-    return has_anchor<Conv>(task) && !has_blocked_anchor(task);
+    return can_tile<Conv>(task) && !has_blocked_anchor(task);
   }
 
   PlanarConv(const Task& task, const Target& target)

@@ -16,17 +16,10 @@ WeightPanels::WeightPanels(TaskAccess& access, WeightMatrices matrices, const Ti
                               byte_size(access.task().body.type(matrices.value).element)),
       terms_(std::ssize(matrices.term_offsets)),
       vectors_(vectors.extent()) {
-  const ValueId value = matrices.value;
-  const int64_t size = matrices.count * terms_ * vectors_ * lanes;
   Shape widths;
   for (const TileRun& run : vectors.runs())
     widths.insert(widths.end(), run.count, run.size * lanes);
-  buffer_ =
-      access.packed(value, size,
-                    [matrices = std::move(matrices), widths,
-                     prepare = std::move(prepare)](const Tensor& weights) {
-                      return pack_panels(prepare ? prepare(weights) : weights, matrices, widths);
-                    });
+  buffer_ = add_panels(access, std::move(matrices), std::move(widths), std::move(prepare));
 }
 
 WeightPanels::Panel WeightPanels::panel(const Expr& matrix, const Tile& tile) const {

@@ -187,14 +187,8 @@ class WinogradPlan {
   void compute_group(const Context& context, const Expr& group) const {
     KernelBuilder& b = context.access.builder();
     const int64_t filters = groups_.size * lanes_;
-    WeightMatrices matrices{ConvGeometry(task_).weights,
-                            groups_.count * tiles_.positions(),
-                            tiles_.terms() * filters,
-                            {},
-                            filters,
-                            1};
-    for (int64_t term = 0; term < tiles_.terms(); ++term)
-      matrices.term_offsets.push_back(term * filters);
+    const WeightMatrices matrices = row_major_matrices(
+        ConvGeometry(task_).weights, groups_.count * tiles_.positions(), tiles_.terms(), filters);
     WeightPanels weights(context.access, matrices, panels_, lanes_,
                          tiles_.weight_transform(filters));
     const BufferId products = b.add_buffer(

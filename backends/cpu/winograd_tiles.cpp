@@ -56,7 +56,9 @@ std::vector<double> times_each(const WinogradAxis::Matrix& matrix,
 }  // namespace
 
 bool WinogradTiles::accepts(const Task& task) {
-  if (!is_blocked_dense_conv(task) || window_of(task).size() != 2) return false;
+  if (!is_dense_conv(task) || window_of(task).size() != 2) return false;
+  if (factor_type(task, 0) != ElementType::Float32 || factor_type(task, 1) != ElementType::Float32)
+    return false;
   const ConvGeometry conv(task);
   const WindowAxis& down = window_of(task)[0];
   const WindowAxis& across = window_of(task)[1];

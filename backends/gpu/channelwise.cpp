@@ -49,11 +49,7 @@ class Channelwise {
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
       {{&Knobs::pixels, {"pixels", 1, 8}}, {&Knobs::warps, {"warps", 1, 8}}}};
 
-  static bool accepts(const Task& task) {
-    return (has_anchor<Pool>(task) ||
-            (has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()))) &&
-           has_blocked_anchor(task);
-  }
+  static bool accepts(const Task& task) { return is_channelwise(task); }
 
   Channelwise(const Task& task, const Target& target)
       : task_(task),
@@ -100,14 +96,9 @@ class Channelwise {
     KernelBuilder b;
     TaskAccess access(b, task_);
     std::optional<BufferId> weights;
-    if (anchor_.is<Conv>()) {
-      const Shape panels(thread_shape(knobs)[kChannelAxis], kQuad);
-      weights =
-          access.packed(anchor_.inputs[1], std::ssize(panels) * taps_ * kQuad,
-                        [matrices = depthwise_matrices(task_), panels](const Tensor& filters) {
-                          return pack_panels(filters, matrices, panels);
-                        });
-    }
+    if (anchor_.is<Conv>())
+      weights = add_panels(access, depthwise_matrices(task_),
+                           Shape(thread_shape(knobs)[kChannelAxis], kQuad));
     for_each_thread(b, thread_shape(knobs), 32 * knobs.warps, [&](const Coordinates& point) {
       const Pixel pixel = [&](const Expr& row) {
         Coordinates at = point;

@@ -35,7 +35,7 @@ class DirectConv {
                                                       {&Knobs::warps, {"warps", 1, 8}}}};
 
   static bool accepts(const Task& task) {
-    if (!has_anchor<Conv>(task)) return false;
+    if (!can_tile<Conv>(task)) return false;
     return !has_blocked_anchor(task) ||
            (is_dense_conv(task) && ConvGeometry(task).channels <= kMostChannels);
   }
@@ -99,7 +99,8 @@ class DirectConv {
       return (block[1] * knobs.pixels + pixel) * threads + b.thread_index();
     };
     const auto output_at = [&](const Expr& pixel) {
-      return at_pixel(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_, 0);
+      return pixel_coordinates(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_,
+                               0);
     };
     const auto input = [&](const Coordinates& output, const Coordinates& term) {
       return access.load(conv_.image,
@@ -167,16 +168,11 @@ class DirectConv {
                                                  Coordinates(term.begin(), term.end() - 1)));
       };
     }
-    WeightMatrices matrices = filter_matrices(task_);
-    for (int64_t tap = 0; tap < taps_; ++tap)
-      for (int64_t channel = 0; channel < conv_.channels; ++channel)
-        matrices.term_offsets.push_back(channel * taps_ + tap);
     const Shape panels(ceil_div(filters_, knobs.filters), knobs.filters * kQuad);
     const Shape packed_shape{conv_.groups, std::ssize(panels), element_count(terms_),
                              knobs.filters};
-    const BufferId packed = access.packed(
-        conv_.weights, element_count(packed_shape) * kQuad,
-        [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
+    const BufferId packed =
+        add_panels(access, filter_matrices_by_tap(task_, conv_.channels), panels);
     return [=, this, &access](const Expr& filter, const Coordinates& term) {
       const Coordinates at{group, tile, flatten(term, terms_), filter};
       return access.builder().load(packed, ramp(flatten(at, packed_shape) * kQuad, kQuad));

@@ -34,7 +34,7 @@ class MatrixVector {
       {{&Knobs::quads, {"quads", 1, 8}}, {&Knobs::slices, {"slices", 1, 64}}}};
 
   static bool accepts(const Task& task) {
-    return (has_anchor<MatMul>(task) || is_dense_conv(task)) && product_of(task).rows <= kMostRows;
+    return (can_tile<MatMul>(task) || is_dense_conv(task)) && product_of(task).rows <= kMostRows;
   }
 
   MatrixVector(const Task& task, const Target& target)

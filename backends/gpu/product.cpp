@@ -1,7 +1,6 @@
 #include "backends/gpu/product.h"
 
 #include "backends/common/anchor.h"
-#include "backends/common/reduction.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
@@ -18,6 +17,37 @@ std::pair<Expr, Expr> split_term(const TermQuad& term, int64_t channel_quads, in
   return {term.step / steps_in_tap, term.step % steps_in_tap * term.quads_in_step + term.quad};
 }
 
+Product::Lhs image_as_left_side(const Task& task) {
+  const ConvGeometry conv(task);
+  const Window& window = window_of(task);
+  const Shape taps = taps_of(window);
+  const int64_t tap_count = element_count(taps);
+  const Shape pixels = pixel_shape(task);
+  const int64_t channel_quads = ceil_div(conv.channels, kQuad);
+  const auto load_quad = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
+                             const Expr& tap, const Expr& quad) {
+    const Expr channels = ramp(quad * kQuad, kQuad);
+    Coordinates source = window_source(window, pixel_coordinates(pixel, pixels, 0),
+                                       batch[0] * conv.channels + channels,
+                                       unflatten(min(tap, tap_count - 1), taps));
+    source[0] = select(tap < tap_count, source[0], -1);
+    // Past a group's channels come the next group's, whose NaN a zero weight would not hide.
+    return select(conv.groups == 1 ? boolean(true) : channels < conv.channels,
+                  access.load(conv.image, source), 0);
+  };
+  return
+      [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel, const TermQuad& terms) {
+        const std::pair first = split_term(terms, channel_quads, tap_count);
+        const bool shares_tap = channel_quads % terms.quads == 0;
+        return quad_by_quad(terms, [&](const TermQuad& term) {
+          const auto [tap, quad] =
+              shares_tap ? std::pair(first.first, first.second + (term.quad - terms.quad))
+                         : split_term(term, channel_quads, tap_count);
+          return load_quad(access, batch, pixel, tap, quad);
+        });
+      };
+}
+
 }  // namespace
 
 int64_t Product::column_quads() const { return ceil_div(columns, kQuad); }
@@ -30,15 +60,18 @@ Expr quad_by_quad(const TermQuad& terms, const std::function<Expr(const TermQuad
   return concatenated(std::move(quads));
 }
 
+bool has_channel_quads(const Task& task) {
+  const ConvGeometry conv(task);
+  return task.body.values[conv.image].layout.is_blocked() &&
+         (conv.groups == 1 || conv.channels % kQuad == 0);
+}
+
 Product conv_product(const Task& task) {
   const ConvGeometry conv(task);
-  const Window& window = window_of(task);
-  const Shape taps = taps_of(window);
-  const int64_t tap_count = element_count(taps);
+  const int64_t tap_count = element_count(taps_of(window_of(task)));
   const Shape pixels = pixel_shape(task);
   const int64_t channel_quads = ceil_div(conv.channels, kQuad);
-  const bool loads_quads = task.body.values[conv.image].layout.is_blocked() &&
-                           (conv.groups == 1 || conv.channels % kQuad == 0);
+  const bool loads_quads = has_channel_quads(task);
 
   Product product{
       .types = product_types(task),
@@ -51,82 +84,55 @@ Product conv_product(const Task& task) {
       .lhs_instructions = (is_pointwise_conv(task) ? 4.0 : 16.0) + (loads_quads ? 0 : 24),
       .further_lhs_instructions = loads_quads ? 4.0 : 28.0,
       .bytes = task_bytes(task)};
-  const auto load_quad = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
-                             const Expr& tap, const Expr& quad) {
-    const Expr channels = ramp(quad * kQuad, kQuad);
-    Coordinates source =
-        window_source(window, at_pixel(pixel, pixels, 0), batch[0] * conv.channels + channels,
-                      unflatten(min(tap, tap_count - 1), taps));
-    source[0] = select(tap < tap_count, source[0], -1);
-    // Past a group's channels come the next group's, whose NaN a zero weight would not hide.
-    return select(conv.groups == 1 ? boolean(true) : channels < conv.channels,
-                  access.load(conv.image, source), 0);
-  };
-  product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
-                    const TermQuad& terms) {
-    const std::pair first = split_term(terms, channel_quads, tap_count);
-    const bool shares_tap = channel_quads % terms.quads == 0;
-    return quad_by_quad(terms, [&](const TermQuad& term) {
-      const auto [tap, quad] = shares_tap
-                                   ? std::pair(first.first, first.second + (term.quad - terms.quad))
-                                   : split_term(term, channel_quads, tap_count);
-      return load_quad(access, batch, pixel, tap, quad);
-    });
-  };
-  product.weights = [=, &task] {
-    WeightMatrices matrices = filter_matrices(task);
-    for (int64_t tap = 0; tap < tap_count; ++tap)
-      for (int64_t channel = 0; channel < channel_quads * kQuad; ++channel)
-        matrices.term_offsets.push_back(channel < conv.channels ? channel * tap_count + tap
-                                                                : WeightMatrices::kZeroTerm);
-    return matrices;
-  };
+  product.lhs = image_as_left_side(task);
+  product.weights = [=, &task] { return filter_matrices_by_tap(task, channel_quads * kQuad); };
   product.matrix = [](const Coordinates& batch) { return batch[0]; };
   product.store = [=](TaskAccess& access, const Coordinates& batch, const Expr& pixel,
                       const Expr& quad, const Expr& sums, const Expr& is_wanted) {
-    access.store(at_pixel(pixel, pixels, ramp(batch[0] * conv.filters + quad * kQuad, kQuad)), sums,
-                 is_wanted);
+    access.store(
+        pixel_coordinates(pixel, pixels, ramp(batch[0] * conv.filters + quad * kQuad, kQuad)), sums,
+        is_wanted);
   };
   return product;
 }
 
 Product matmul_product(const Task& task) {
-  const ValueId lhs = task.anchor()->inputs[0];
-  const ValueId rhs = task.anchor()->inputs[1];
-  const Shape& left = task.body.shape(lhs);
-  const Shape& right = task.body.shape(rhs);
-  const Shape& output = task.result().type.shape;
-
+  const MatMulGeometry matmul(task);
+  const bool loads_quads = matmul.terms % kQuad == 0;
   Product product{.types = product_types(task),
-                  .batch = Shape(output.begin(), output.end() - 2),
-                  .rows = output[output.size() - 2],
-                  .term_quads = ceil_div(left.back(), kQuad),
-                  .columns = output.back(),
+                  .batch = matmul.batch,
+                  .rows = matmul.rows,
+                  .term_quads = ceil_div(matmul.terms, kQuad),
+                  .columns = matmul.columns,
                   .has_adjacent_terms = true,
-                  .gathers_lhs = left.back() % kQuad != 0,
-                  .lhs_instructions = left.back() % kQuad == 0 ? 4.0 : 24.0,
-                  .further_lhs_instructions = left.back() % kQuad == 0 ? 1.0 : 24.0,
+                  .gathers_lhs = !loads_quads,
+                  .lhs_instructions = loads_quads ? 4.0 : 24.0,
+                  .further_lhs_instructions = loads_quads ? 1.0 : 24.0,
                   .bytes = task_bytes(task)};
   product.lhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& row,
                     const TermQuad& terms) {
     const auto load = [&](const TermQuad& some) {
-      return access.load(lhs, matrix_coordinates(left, batch, row,
-                                                 ramp(some.number() * kQuad, some.quads * kQuad)));
+      return access.load(matmul.lhs,
+                         matrix_coordinates(matmul.lhs_shape, batch, row,
+                                            ramp(some.number() * kQuad, some.quads * kQuad)));
     };
-    const bool is_aligned = left.back() % (int64_t{terms.quads} * kQuad) == 0;
+    const bool is_aligned = matmul.terms % (int64_t{terms.quads} * kQuad) == 0;
     return is_aligned ? load(terms) : quad_by_quad(terms, load);
   };
   product.rhs = [=](TaskAccess& access, const Coordinates& batch, const Expr& term,
                     const Expr& quad) {
-    return access.load(rhs, matrix_coordinates(right, batch, term, ramp(quad * kQuad, kQuad)));
+    return access.load(
+        matmul.rhs, matrix_coordinates(matmul.rhs_shape, batch, term, ramp(quad * kQuad, kQuad)));
   };
   product.store = [](TaskAccess& access, const Coordinates& batch, const Expr& row,
                      const Expr& quad, const Expr& sums, const Expr& is_wanted) {
     access.store(joined(batch, {row, ramp(quad * kQuad, kQuad)}), sums, is_wanted);
   };
-  if (task.body.values[rhs].constant) {
+  if (task.body.values[matmul.rhs].constant) {
     product.weights = [&task] { return right_matrices(task); };
-    product.matrix = [=](const Coordinates& batch) { return matrix_number(right, batch); };
+    product.matrix = [=](const Coordinates& batch) {
+      return matrix_number(matmul.rhs_shape, batch);
+    };
   }
   return product;
 }
@@ -143,13 +149,8 @@ RightSide::RightSide(TaskAccess& access, const Product& product, int64_t quads_i
   matrices.term_offsets.resize(padded_terms, WeightMatrices::kZeroTerm);
   matrices.interleave = terms_in_load;
   packed_shape_[0] = matrices.count;
-  const Shape panels(packed_shape_[1], quads_in_panel * kQuad);
-  packed_ = access.packed(
-      matrices.value, element_count(packed_shape_) * kQuad * terms_in_load,
-      [matrices, panels, prepare = product.prepare](const Tensor& constant) {
-        return pack_panels(prepare ? prepare(constant) : constant, matrices, panels);
-      },
-      product.types.right);
+  packed_ = add_panels(access, std::move(matrices), Shape(packed_shape_[1], quads_in_panel * kQuad),
+                       product.prepare, product.types.right);
 }
 
 Expr RightSide::load(const Coordinates& batch, const Expr& panel, const Expr& group,

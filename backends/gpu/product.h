@@ -25,6 +25,9 @@ struct TermQuad {
 /// exist, and deal in quads: of terms on the left, and of columns on the right and in the result.
 /// Factors come in the type in which they are stored.
 struct Product {
+  using Lhs =
+      std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& row, const TermQuad&)>;
+
   ProductTypes types;
   Shape batch;
   int64_t rows = 0;
@@ -44,7 +47,7 @@ struct Product {
   double bytes = 0;
 
   /// Must give zeros for a quad past the last.
-  std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& row, const TermQuad&)> lhs;
+  Lhs lhs;
 
   /// A constant right side: the matrices, which are of `prepare(constant)` if that is set, and the
   /// number of the one for each point of the batch. The terms are listed on demand, as that takes a
@@ -63,6 +66,9 @@ struct Product {
 
   int64_t column_quads() const;
 };
+
+/// Whether one load of a convolution's image gives a quad of channels of one group.
+bool has_channel_quads(const Task& task);
 
 /// A convolution whose output is blocked: its rows are the pixels of all images, and its terms the
 /// taps with each tap's channels. The image is gathered as it is read, so no im2col is stored.

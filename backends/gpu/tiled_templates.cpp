@@ -14,7 +14,7 @@ struct ImplicitGemmConv : TiledProduct {
 };
 
 struct BatchedMatMul : TiledProduct {
-  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return can_tile<MatMul>(task); }
   BatchedMatMul(const Task& task, const Target& target)
       : TiledProduct(task, target, matmul_product(task)) {}
 };

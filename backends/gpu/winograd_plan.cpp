@@ -64,11 +64,7 @@ Product WinogradStages::product() const {
     });
   };
   product.weights = [conv = conv, positions = positions] {
-    WeightMatrices matrices{conv.weights, positions,    conv.channels * conv.filters,
-                            {},           conv.filters, 1};
-    for (int64_t channel = 0; channel < conv.channels; ++channel)
-      matrices.term_offsets.push_back(channel * conv.filters);
-    return matrices;
+    return row_major_matrices(conv.weights, positions, conv.channels, conv.filters);
   };
   product.prepare = [winograd = winograd, element = inputs.element](const Tensor& weights) {
     return winograd.transform_weights(weights, element);

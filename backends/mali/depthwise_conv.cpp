@@ -18,11 +18,10 @@
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "backends/mali/mali_templates.h"
+#include "backends/mali/register_tile.h"
 
 namespace onnxc::mali {
 namespace {
-
-using gpu::kQuad;
 
 constexpr int64_t kMostDepthwiseTaps = 49;
 
@@ -56,8 +55,7 @@ class DepthwiseConv {
                                                       {&Knobs::halves, {"halves", 0, 1}}}};
 
   static bool accepts(const Task& task) {
-    return has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()) &&
-           has_blocked_anchor(task) && window_of(task).size() == 2 &&
+    return is_depthwise_conv(task) && window_of(task).size() == 2 &&
            element_count(taps_of(window_of(task))) <= kMostDepthwiseTaps;
   }
 
@@ -66,7 +64,7 @@ class DepthwiseConv {
 
   std::vector<Knobs> candidates() const {
     const Shape& output = task_.result().type.shape;
-    const int64_t fewest_threads = std::max(16, 2 * target_.gpu->warp_size);
+    const int64_t fewest_threads = smallest_work_group(target_);
     std::vector<Knobs> all;
     for (int64_t rows = 1; rows <= std::min<int64_t>(output[2], 2); ++rows)
       for (int64_t columns = 1; columns <= std::min<int64_t>(output[3], 7); ++columns)
@@ -101,12 +99,8 @@ class DepthwiseConv {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Shape panels(item_shape(knobs)[kChannelAxis], kQuad);
-    const BufferId weights = access.packed(
-        task_.anchor()->inputs[1], std::ssize(panels) * down_.taps * across_.taps * kQuad,
-        [matrices = depthwise_matrices(task_), panels](const Tensor& filters) {
-          return pack_panels(filters, matrices, panels);
-        });
+    const BufferId weights = add_panels(access, depthwise_matrices(task_),
+                                        Shape(item_shape(knobs)[kChannelAxis], kQuad));
     gpu::for_each_thread(b, item_shape(knobs), knobs.threads, [&](Coordinates point) {
       for (Expr& coordinate : point) coordinate = b.let("place", coordinate);
       compute(access, weights, point, knobs);

@@ -13,7 +13,7 @@ struct ProductConv : RegisterProduct {
 };
 
 struct RegisterMatMul : RegisterProduct {
-  static bool accepts(const Task& task) { return has_anchor<MatMul>(task); }
+  static bool accepts(const Task& task) { return can_tile<MatMul>(task); }
   RegisterMatMul(const Task& task, const Target& target)
       : RegisterProduct(task, target, gpu::matmul_product(task)) {}
 };

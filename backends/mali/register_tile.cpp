@@ -13,10 +13,14 @@ int64_t panel_count(const Tiling& tiling, int64_t column_quads) {
 
 }  // namespace
 
+/// A Midgard grants 64 work-items to any kernel, and later GPUs want a few warps.
+int64_t smallest_work_group(const Target& target) {
+  return std::max(16, 2 * target.gpu->warp_size);
+}
+
 std::vector<Tiling> tilings_for(const gpu::ProductTypes& types, int64_t rows, int64_t column_quads,
                                 const Target& target) {
-  // A Midgard grants 64 work-items to any kernel, and later GPUs want a few warps.
-  const int64_t fewest_threads = std::max(16, 2 * target.gpu->warp_size);
+  const int64_t fewest_threads = smallest_work_group(target);
   std::vector<Tiling> all;
   for (int64_t tile_rows = 1; tile_rows <= std::min<int64_t>(rows, 8); ++tile_rows) {
     for (int64_t quads = 1; quads <= std::min<int64_t>(column_quads, 4); ++quads) {

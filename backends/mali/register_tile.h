@@ -35,6 +35,9 @@ constexpr std::array<Knob<Derived>, 5> kTilingKnobs{{{&Derived::rows, {"rows", 1
                                                      {&Derived::threads, {"threads", 1, 256}},
                                                      {&Derived::halves, {"halves", 0, 1}}}};
 
+/// The fewest work-items in a work-group that are worth trying.
+int64_t smallest_work_group(const Target& target);
+
 /// The tilings worth trying for a product of these types and sizes.
 std::vector<Tiling> tilings_for(const gpu::ProductTypes& types, int64_t rows, int64_t column_quads,
                                 const Target& target);

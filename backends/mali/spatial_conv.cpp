@@ -15,6 +15,7 @@
 #include "backends/common/anchor.h"
 #include "backends/common/task_access.h"
 #include "backends/common/weight_matrices.h"
+#include "backends/gpu/product.h"
 #include "backends/mali/mali_templates.h"
 #include "backends/mali/register_tile.h"
 #include "ir/coordinates.h"
@@ -33,12 +34,7 @@ size_t longest_axis(const Window& window) {
 }
 
 /// The channels that one load of the image gives.
-int channels_in_load(const Task& task) {
-  const ConvGeometry conv(task);
-  const bool has_quads = task.body.values[conv.image].layout.is_blocked() &&
-                         (conv.groups == 1 || conv.channels % kQuad == 0);
-  return has_quads ? kQuad : 1;
-}
+int channels_in_load(const Task& task) { return gpu::has_channel_quads(task) ? kQuad : 1; }
 
 class SpatialConv {
  public:
@@ -234,10 +230,8 @@ class SpatialConv {
                                                 ? channel * tap_count + first_tap + tap * tap_stride
                                                 : WeightMatrices::kZeroTerm);
     }
-    const Shape panels(packed_shape[1], packed_shape.back() * kQuad);
-    return access.packed(
-        conv_.weights, element_count(packed_shape) * kQuad,
-        [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
+    return add_panels(access, std::move(matrices),
+                      Shape(packed_shape[1], packed_shape.back() * kQuad));
   }
 
   const Task& task_;

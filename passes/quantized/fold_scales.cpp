@@ -72,8 +72,7 @@ class ScaleFolder {
       return std::nullopt;
     const Expr& widened =
         scaled->integer.is(Op::Sub) ? scaled->integer.operand(0) : scaled->integer;
-    return widened.is(Op::Cast) && (is_byte(widened.operand(0).element()) ||
-                                    widened.operand(0).element() == ElementType::Int16)
+    return widened.is(Op::Cast) && is_quantized(widened.operand(0).element())
                ? std::optional(scaled->integer)
                : std::nullopt;
   }

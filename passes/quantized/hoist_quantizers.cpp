@@ -37,7 +37,7 @@ class QuantizerHoister {
   /// Takes quantisers, and the Maps that restate their results.
   std::optional<Conversion> as_conversion(const Node& node) {
     const ElementType type = graph_.type(node.output).element;
-    if (!node.is<Map>() || !(is_byte(type) || type == ElementType::Int16)) return std::nullopt;
+    if (!node.is<Map>() || !is_quantized(type)) return std::nullopt;
     const auto source = std::ranges::find_if(
         node.inputs, [&](ValueId input) { return !graph_.values[input].constant; });
     if (source == node.inputs.end() || !reads_pointwise(graph_, node, *source)) return std::nullopt;

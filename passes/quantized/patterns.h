@@ -13,6 +13,11 @@ constexpr bool is_byte(ElementType type) {
   return type == ElementType::Int8 || type == ElementType::UInt8;
 }
 
+/// The types in which quantised tensors are stored.
+constexpr bool is_quantized(ElementType type) {
+  return is_byte(type) || type == ElementType::Int16;
+}
+
 /// Only such a scale keeps the order of what it multiplies, and may be divided by beforehand.
 inline bool is_usual_scale(double scale) { return scale > 0 && std::isfinite(scale); }
 

@@ -35,7 +35,7 @@ class ActivationTabulator {
       const std::optional<Lookup> lookup = node.is<Map>() ? as_lookup(node) : std::nullopt;
       if (!lookup) return std::nullopt;
       const TensorType type = graph_.type(node.output);
-      if (!lookup->is_costly || !(is_byte(type.element) || type.element == ElementType::Int16)) {
+      if (!lookup->is_costly || !is_quantized(type.element)) {
         lookups_.emplace(node.output, *lookup);
         return std::nullopt;
       }
