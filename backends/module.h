@@ -14,8 +14,8 @@ namespace onnxc {
 /// For a CPU it is a position-independent ELF shared object that imports nothing, and exports each
 /// kernel under its name as
 ///
-///     void kernel(const uint64_t* arguments, uint32_t first_block, uint32_t end_block, void*
-///     scratch);
+///     void kernel(const uint64_t* arguments, uint32_t first_block, uint32_t end_block,
+///                 void* scratch);
 ///
 /// For CUDA it is PTX, with an entry for each kernel and no host code. For OpenCL it is source.
 struct Module {

@@ -7,21 +7,24 @@
 
 #include "backends/cpu/cpu_templates.h"
 #include "backends/gpu/gpu_templates.h"
+#include "backends/irregular/irregular_templates.h"
 #include "backends/mali/mali_templates.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
 namespace {
 
+TemplateSet joined_with(TemplateSet set, std::vector<KernelTemplate> more) {
+  std::ranges::move(more, std::back_inserter(set.special));
+  return set;
+}
+
 const TemplateSet& templates_of(const Target& target) {
-  static const TemplateSet for_cpu = cpu::templates();
-  static const TemplateSet for_gpu = gpu::templates();
-  static const TemplateSet for_mali = mali::templates();
-  static const TemplateSet for_cached_memory = [] {
-    TemplateSet both = for_gpu;
-    std::ranges::move(mali::own_templates(), std::back_inserter(both.special));
-    return both;
-  }();
+  static const TemplateSet for_cpu = joined_with(cpu::templates(), irregular::templates());
+  static const TemplateSet for_gpu = joined_with(gpu::templates(), irregular::templates());
+  static const TemplateSet for_mali = joined_with(mali::templates(), irregular::templates());
+  // Of an unknown GPU without shared memory of its own, only trials can tell which way is faster.
+  static const TemplateSet for_cached_memory = joined_with(for_gpu, mali::own_templates());
   if (!target.gpu) return for_cpu;
   if (target.kind == "mali") return for_mali;
   return target.gpu->has_shared_memory ? for_gpu : for_cached_memory;

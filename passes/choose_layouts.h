@@ -11,8 +11,8 @@ namespace onnxc {
 ///
 /// Afterwards graph outputs and the inputs of Reshape, MatMul and the irregular nodes are
 /// row-major. A Pool or depthwise Conv has one layout for input and output. A Conv with a blocked
-/// output has constant weights, and is depthwise or has whole blocks of filters in every group but
-/// the last; any other Conv reads a plain image.
+/// output has constant weights, and is depthwise, has one group, or has whole blocks of filters in
+/// every group; any other Conv reads a plain image.
 ///
 /// `images` is the type in which most images will be stored, which sets the size of the blocks.
 void choose_layouts(Graph& graph, const Target& target, ElementType images = ElementType::Float32);

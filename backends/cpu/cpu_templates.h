@@ -18,7 +18,7 @@ KernelTemplate fused_lines();
 KernelTemplate separate_stages();
 KernelTemplate generic();
 
-/// All of the above, and the irregular ones.
+/// All of the above.
 TemplateSet templates();
 
 }  // namespace onnxc::cpu

@@ -11,9 +11,9 @@
 #include "backends/common/anchor.h"
 #include "backends/common/reduction.h"
 #include "backends/common/weight_matrices.h"
-#include "backends/gpu/arithmetic.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
 

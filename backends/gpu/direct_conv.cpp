@@ -8,11 +8,11 @@
 #include <array>
 
 #include "backends/common/anchor.h"
-#include "backends/common/reduction.h"
+#include "backends/common/task_access.h"
 #include "backends/common/weight_matrices.h"
-#include "backends/gpu/arithmetic.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
 
@@ -93,50 +93,32 @@ class DirectConv {
     const Coordinates block = b.parallel(grid_of(knobs), threads);
     const Expr& group = block[0];
     const Weight weight = make_weight(access, knobs, group, block[2]);
-
-    const int64_t pixel_count = element_count(pixels_);
     const auto pixel_number = [&](const Expr& pixel) {
       return (block[1] * knobs.pixels + pixel) * threads + b.thread_index();
     };
     const auto output_at = [&](const Expr& pixel) {
-      return pixel_coordinates(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_,
-                               0);
-    };
-    const auto input = [&](const Coordinates& output, const Coordinates& term) {
-      return access.load(conv_.image,
-                         window_source(window_, output, group * conv_.channels + term.back(),
-                                       std::span(term).first(window_.size())));
+      const Expr number = b.let("pixel", min(pixel_number(pixel), element_count(pixels_) - 1));
+      return pixel_coordinates(number, pixels_, 0);
     };
     std::vector<Coordinates> outputs;
     outputs.reserve(knobs.pixels);
     for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) outputs.push_back(output_at(pixel));
 
-    ThreadSums sums(b, arithmetic(), knobs.pixels * knobs.filters, lanes_);
-    const auto add_term = [&](const Coordinates& term) {
-      std::vector<Expr> inputs;
-      inputs.reserve(outputs.size());
-      for (const Coordinates& output : outputs) inputs.push_back(input(output, term));
-      for (int64_t filter = 0; filter < knobs.filters; ++filter) {
-        const Expr factor = weight(filter, term);
-        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel)
-          sums.add(pixel * knobs.filters + filter, inputs[pixel], factor);
-      }
-    };
-    for_points(b, "term", terms_, kMostUnrolledTerms, add_term, [&] { sums.end_run(); });
+    ThreadSums sums = multiply(access, group, outputs, knobs.filters, weight);
     sums.mend_overflows([&](const Expr& number) {
       const Coordinates output = output_at(number / knobs.filters);
       return sum_widened(b, terms_, lanes_, [&](const Coordinates& term) {
-        return std::array{input(output, term), weight(number % knobs.filters, term)};
+        return std::array{load_input(access, group, output, term),
+                          weight(number % knobs.filters, term)};
       });
     });
-
     for (int64_t filter = 0; filter < knobs.filters; ++filter) {
       const Expr number = block[2] * knobs.filters + filter;
       for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
         outputs[pixel][kChannelAxis] =
             ramp(group * conv_.filters + min(number, filters_ - 1) * lanes_, lanes_);
         access.store(outputs[pixel], sums.read(pixel * knobs.filters + filter),
-                     (number < filters_) & (pixel_number(pixel) < pixel_count));
+                     (number < filters_) & (pixel_number(pixel) < element_count(pixels_)));
       }
     }
     return {{access.finish()}};
@@ -144,6 +126,34 @@ class DirectConv {
 
  private:
   using Weight = std::function<Expr(const Expr& filter, const Coordinates& term)>;
+
+  /// The sums of each of the `outputs` in turn, for the thread's filters.
+  ThreadSums multiply(TaskAccess& access, const Expr& group,
+                      const std::vector<Coordinates>& outputs, int64_t filters,
+                      const Weight& weight) const {
+    KernelBuilder& b = access.builder();
+    ThreadSums sums(b, arithmetic(), std::ssize(outputs) * filters, lanes_);
+    const auto add_term = [&](const Coordinates& term) {
+      std::vector<Expr> inputs;
+      inputs.reserve(outputs.size());
+      for (const Coordinates& output : outputs)
+        inputs.push_back(load_input(access, group, output, term));
+      for (int64_t filter = 0; filter < filters; ++filter) {
+        const Expr factor = weight(filter, term);
+        for (int64_t pixel = 0; pixel < std::ssize(inputs); ++pixel)
+          sums.add(pixel * filters + filter, inputs[pixel], factor);
+      }
+    };
+    for_points(b, "term", terms_, kMostUnrolledTerms, add_term, [&] { sums.end_run(); });
+    return sums;
+  }
+
+  Expr load_input(TaskAccess& access, const Expr& group, const Coordinates& output,
+                  const Coordinates& term) const {
+    return access.load(conv_.image,
+                       window_source(window_, output, group * conv_.channels + term.back(),
+                                     std::span(term).first(window_.size())));
+  }
 
   int64_t run() const { return unrolled_points(terms_, kMostUnrolledTerms); }
   /// A single filter has no other to share an instruction with.

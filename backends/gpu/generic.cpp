@@ -4,7 +4,7 @@
 
 #include "backends/common/reduction.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/threads.h"
 
 namespace onnxc::gpu {

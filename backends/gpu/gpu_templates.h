@@ -7,8 +7,8 @@
 
 namespace onnxc::gpu {
 
-KernelTemplate implicit_gemm_conv();  ///< In tiled_templates.cpp.
-KernelTemplate batched_matmul();      ///< In tiled_templates.cpp.
+KernelTemplate implicit_gemm_conv();
+KernelTemplate matmul();
 KernelTemplate matrix_vector();
 KernelTemplate winograd_conv();
 KernelTemplate direct_conv();
@@ -16,7 +16,7 @@ KernelTemplate channelwise();
 KernelTemplate row_reduction();
 KernelTemplate generic();
 
-/// All of the above, and the irregular ones.
+/// All of the above.
 TemplateSet templates();
 
 }  // namespace onnxc::gpu

@@ -1,5 +1,6 @@
 #include "backends/gpu/launch_cost.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "backends/common/overlap.h"

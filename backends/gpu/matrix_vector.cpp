@@ -15,8 +15,9 @@
 
 #include "backends/common/anchor.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/product.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 
 namespace onnxc::gpu {

@@ -2,6 +2,7 @@
 
 #include "backends/common/anchor.h"
 #include "backends/gpu/launch_cost.h"
+#include "backends/gpu/shuffles.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
 

@@ -1,5 +1,7 @@
 #include "backends/gpu/tile_geometry.h"
 
+#include <algorithm>
+
 namespace onnxc::gpu {
 namespace {
 
@@ -12,8 +14,7 @@ int64_t skew_for(int64_t planes) {
 
 }  // namespace
 
-TileGeometry::TileGeometry(const Product& product, const TiledProduct::Knobs& wanted,
-                           const Target& target)
+TileGeometry::TileGeometry(const Product& product, const TileKnobs& wanted, const Target& target)
     : arithmetic(product.types, target, static_cast<HalfMath>(wanted.half_math)),
       has_adjacent_terms(product.has_adjacent_terms),
       words_at_once(on_tensor_cores() && target.gpu->compute_capability >= 80 ? 2 : 1),

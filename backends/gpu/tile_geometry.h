@@ -1,7 +1,8 @@
 #pragma once
 
 #include "backends/gpu/arithmetic.h"
-#include "backends/gpu/tiled_product.h"
+#include "backends/gpu/product.h"
+#include "backends/gpu/threads.h"
 
 namespace onnxc::gpu {
 
@@ -11,9 +12,22 @@ constexpr int64_t kCellBytes = 16;
 /// The threads of a tensor core that share a row, each of which has a cell of its terms.
 constexpr int64_t kCellsInTensorStep = 4;
 
-/// The sizes that follow from a TiledProduct's knobs.
+/// TiledProduct has the picture.
+struct TileKnobs {
+  int64_t rows;          ///< Of a thread.
+  int64_t quads;         ///< Of columns, of a thread.
+  int64_t warps_down;    ///< Of a block.
+  int64_t warps_across;  ///< Of a block.
+  int64_t step;          ///< Cells of terms between two barriers.
+  int64_t half_math;     ///< The fastest HalfMath that may be used.
+  int64_t splits = 1;    ///< The blocks that share a tile's steps.
+
+  bool operator==(const TileKnobs&) const = default;
+};
+
+/// The sizes that follow from the knobs.
 struct TileGeometry {
-  TileGeometry(const Product& product, const TiledProduct::Knobs& wanted, const Target& target);
+  TileGeometry(const Product& product, const TileKnobs& wanted, const Target& target);
 
   bool on_tensor_cores() const { return arithmetic.method == Arithmetic::Method::TensorCores; }
   int terms_in_cell() const { return kQuad * arithmetic.terms_in_word(); }
@@ -46,7 +60,7 @@ struct TileGeometry {
   /// The words of terms that a thread gives to one instruction: two for `m16n8k16`.
   int words_at_once;
   /// Those wanted, less what the product has no use for or shared memory no room for.
-  TiledProduct::Knobs knobs;
+  TileKnobs knobs;
   int64_t steps = 0;
   int64_t steps_in_split = 0;
   int64_t buffers = 0;

@@ -1,5 +1,7 @@
 #include "backends/gpu/tile_kernel.h"
 
+#include "backends/gpu/shuffles.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
 
@@ -309,7 +311,7 @@ class TileKernel {
   const Target& target_;
   const Product& product_;
   const TileGeometry& tile_;
-  const TiledProduct::Knobs& knobs_;
+  const TileKnobs& knobs_;
   /// The terms in a word, and so the quads of them in a cell.
   int word_terms_;
   Coordinates block_;

@@ -11,22 +11,21 @@ constexpr int64_t kThreadsForSplitSums = 128;
 
 /// The sums of each split, in scratch memory.
 struct SplitSums {
-  SplitSums(const Product& product, int64_t splits, int64_t offset)
-      : shape(product.batch), offset(offset), element(product.types.sum) {
+  SplitSums(const Product& product, int64_t splits)
+      : shape(product.batch), element(product.types.sum) {
     shape.insert(shape.begin(), splits);
     shape.insert(shape.end(), {product.column_quads(), product.rows});
   }
 
   int64_t bytes() const { return element_count(shape) * kQuad * byte_size(element); }
   BufferId buffer(TaskAccess& access, bool writable) const {
-    return access.scratch("split_sums", offset, element_count(shape) * kQuad, writable, element);
+    return access.scratch("split_sums", 0, element_count(shape) * kQuad, writable, element);
   }
   Expr at(const Expr& split, const Coordinates& batch, const Expr& row, const Expr& quad) const {
     return ramp(flatten(joined(joined({split}, batch), {quad, row}), shape) * kQuad, kQuad);
   }
 
   Shape shape;
-  int64_t offset;
   ElementType element;
 };
 
@@ -53,6 +52,45 @@ KernelLaunch add_split_sums(const Task& task, const Product& product, const Spli
   return access.finish();
 }
 
+/// Without the traffic of split sums.
+LaunchCost cost_of_tiles(const Product& product, const TileGeometry& tile) {
+  const TileKnobs& knobs = tile.knobs;
+  const Arithmetic& arithmetic = tile.arithmetic;
+  const ProductTypes& stored = product.types;
+  const int64_t sums = tile.thread_rows() * knobs.quads * kQuad;
+  const int64_t left_copies = ceil_div(tile.left_cells(), tile.threads());
+  const int64_t right_copies = ceil_div(tile.right_cells(), tile.threads());
+  const int64_t copies = left_copies + right_copies;
+  // A tensor core's threads share out the cells of a step, and so no two read the same.
+  const int64_t shared_loads = knobs.step / (tile.on_tensor_cores() ? kCellsInTensorStep : 1) *
+                               (knobs.rows + kQuad * knobs.quads);
+  const double shared_passes = (tile.on_tensor_cores() ? 4.0 : 2.0) * shared_loads;
+  const int64_t conversions =
+      tile.terms_in_cell() * ((stored.left != arithmetic.left ? left_copies : 0) +
+                              (stored.right != arithmetic.right ? right_copies : 0));
+  const double step_instructions =
+      arithmetic.instructions(sums, tile.terms_in_step()) +
+      static_cast<double>(shared_loads + 3 * copies + (tile.words_at_once - 1) * right_copies +
+                          conversions + 16) +
+      left_copies * (product.lhs_instructions +
+                     (arithmetic.terms_in_word() - 1) * product.further_lhs_instructions);
+  const int64_t step_bytes = tile.terms_in_cell() * (tile.left_cells() * byte_size(stored.left) +
+                                                     tile.right_cells() * byte_size(stored.right));
+  const auto steps = static_cast<double>(tile.steps_in_split);
+  const int64_t blocks = element_count(tile.grid);
+  return {.blocks = blocks,
+          .threads = tile.threads(),
+          .shared_bytes = tile.buffers * tile.buffer_bytes(),
+          .registers = 30 + arithmetic.registers(sums) + kQuad * (knobs.rows + 2 * knobs.quads) +
+                       kQuad * copies + 5 * left_copies,
+          .instructions = steps * step_instructions + 60 + 30.0 * left_copies + 7.0 * sums,
+          .memory_instructions = steps * (shared_passes + 8.0 * copies) + sums,
+          .waits = steps + 1,
+          .instructions_in_wait = step_instructions * (steps - 1) / (steps + 1),
+          .memory_bytes = product.bytes,
+          .cache_bytes = blocks * steps * step_bytes};
+}
+
 }  // namespace
 
 std::vector<TiledProduct::Knobs> TiledProduct::candidates() const {
@@ -66,7 +104,7 @@ std::vector<TiledProduct::Knobs> TiledProduct::candidates() const {
       for (const int64_t quads : {1, 2})
         for (const auto& [down, across] : kWarpShapes)
           for (const int64_t step : {2, 4, 8})
-            add_candidates({rows, quads, down, across, step, 1, half_math}, all);
+            add_candidates({rows, quads, down, across, step, half_math}, all);
   return all;
 }
 
@@ -90,61 +128,26 @@ void TiledProduct::add_candidates(Knobs knobs, std::vector<Knobs>& all) const {
 
 std::vector<LaunchCost> TiledProduct::costs(const Knobs& wanted) const {
   const TileGeometry tile(product_, wanted, target_);
-  const Knobs& knobs = tile.knobs;
-  const Arithmetic& arithmetic = tile.arithmetic;
-  const ProductTypes& stored = product_.types;
-  const int64_t sums = tile.thread_rows() * knobs.quads * kQuad;
-  const int64_t left_copies = ceil_div(tile.left_cells(), tile.threads());
-  const int64_t right_copies = ceil_div(tile.right_cells(), tile.threads());
-  const int64_t copies = left_copies + right_copies;
-  // A tensor core's threads share out the cells of a step, and so no two read the same.
-  const int64_t shared_loads = knobs.step / (tile.on_tensor_cores() ? kCellsInTensorStep : 1) *
-                               (knobs.rows + kQuad * knobs.quads);
-  const double shared_passes = (tile.on_tensor_cores() ? 4.0 : 2.0) * shared_loads;
-  const int64_t conversions =
-      tile.terms_in_cell() * ((stored.left != arithmetic.left ? left_copies : 0) +
-                              (stored.right != arithmetic.right ? right_copies : 0));
-  const double step_instructions =
-      arithmetic.instructions(sums, tile.terms_in_step()) +
-      static_cast<double>(shared_loads + 3 * copies + (tile.words_at_once - 1) * right_copies +
-                          conversions + 16) +
-      left_copies * (product_.lhs_instructions +
-                     (arithmetic.terms_in_word() - 1) * product_.further_lhs_instructions);
-  const int64_t step_bytes = tile.terms_in_cell() * (tile.left_cells() * byte_size(stored.left) +
-                                                     tile.right_cells() * byte_size(stored.right));
-  const auto steps = static_cast<double>(tile.steps_in_split);
-  const int64_t blocks = element_count(tile.grid);
-  const double split_bytes =
-      knobs.splits > 1 ? static_cast<double>(SplitSums(product_, knobs.splits, 0).bytes()) : 0;
+  LaunchCost tiles = cost_of_tiles(product_, tile);
+  const int64_t splits = tile.knobs.splits;
+  if (splits == 1) return {tiles};
+
+  const auto split_bytes = static_cast<double>(SplitSums(product_, splits).bytes());
   // What the L2 cache holds never reaches memory.
   const double spilled_bytes =
       split_bytes > static_cast<double>(target_.l2_bytes) / 2 ? split_bytes : 0;
-
-  std::vector<LaunchCost> launches{
-      {.blocks = blocks,
-       .threads = tile.threads(),
-       .shared_bytes = tile.buffers * tile.buffer_bytes(),
-       .registers = 30 + arithmetic.registers(sums) + kQuad * (knobs.rows + 2 * knobs.quads) +
-                    kQuad * copies + 5 * left_copies,
-       .instructions = steps * step_instructions + 60 + 30.0 * left_copies + 7.0 * sums,
-       .memory_instructions = steps * (shared_passes + 8.0 * copies) + sums,
-       .waits = steps + 1,
-       .instructions_in_wait = step_instructions * (steps - 1) / (steps + 1),
-       .memory_bytes = product_.bytes + spilled_bytes,
-       .cache_bytes = blocks * steps * step_bytes + split_bytes}};
-  if (knobs.splits > 1) {
-    launches.push_back(
-        {.blocks = ceil_div(element_count(product_.batch) * product_.column_quads() * product_.rows,
-                            kThreadsForSplitSums),
-         .threads = kThreadsForSplitSums,
-         .registers = 64,
-         .instructions = 60.0 + 6 * knobs.splits,
-         .memory_instructions = 4.0 * knobs.splits,
-         .waits = 2 + knobs.splits / 16.0,
-         .memory_bytes = spilled_bytes,
-         .cache_bytes = split_bytes});
-  }
-  return launches;
+  tiles.memory_bytes += spilled_bytes;
+  tiles.cache_bytes += split_bytes;
+  const int64_t quads = element_count(product_.batch) * product_.column_quads() * product_.rows;
+  return {tiles,
+          {.blocks = ceil_div(quads, kThreadsForSplitSums),
+           .threads = kThreadsForSplitSums,
+           .registers = 64,
+           .instructions = 60.0 + 6 * splits,
+           .memory_instructions = 4.0 * splits,
+           .waits = 2 + splits / 16.0,
+           .memory_bytes = spilled_bytes,
+           .cache_bytes = split_bytes}};
 }
 
 LoweredTask TiledProduct::lower(const Knobs& knobs) const {
@@ -157,17 +160,16 @@ LoweredTask TiledProduct::lower(const Knobs& knobs) const {
                           const Expr& sums, const Expr& is_wanted) {
                         product_.store(access, batch, row, quad, sums, is_wanted);
                       });
-    return {{access.finish()}, scratch_in_use_};
+    return {{access.finish()}};
   }
-  const SplitSums partial(product_, geometry.knobs.splits, scratch_in_use_);
+  const SplitSums partial(product_, geometry.knobs.splits);
   const BufferId buffer = partial.buffer(access, true);
   write_tile_kernel(access, target_, product_, geometry,
                     [&](const Expr& split, const Coordinates& batch, const Expr& row,
                         const Expr& quad, const Expr& sums, const Expr& is_wanted) {
                       b.store(buffer, partial.at(split, batch, row, quad), sums, is_wanted);
                     });
-  return {{access.finish(), add_split_sums(task_, product_, partial)},
-          scratch_in_use_ + partial.bytes()};
+  return {{access.finish(), add_split_sums(task_, product_, partial)}, partial.bytes()};
 }
 
 }  // namespace onnxc::gpu

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "backends/gpu/launch_cost.h"
-#include "backends/gpu/product.h"
+#include "backends/gpu/tile_geometry.h"
 
 namespace onnxc::gpu {
 
@@ -29,35 +29,21 @@ namespace onnxc::gpu {
 /// blocks, and a second kernel adds their sums.
 class TiledProduct {
  public:
-  struct Knobs {
-    int64_t rows;          ///< Of a thread.
-    int64_t quads;         ///< Of columns, of a thread.
-    int64_t warps_down;    ///< Of a block.
-    int64_t warps_across;  ///< Of a block.
-    int64_t step;          ///< Cells of terms between two barriers.
-    int64_t splits;
-    int64_t half_math;  ///< The fastest HalfMath that may be used.
-
-    bool operator==(const Knobs&) const = default;
-  };
-  /// For a struct that is, or derives from, Knobs.
+  using Knobs = TileKnobs;
+  /// All but `splits`, for a struct that is, or derives from, Knobs.
   template <typename Derived>
-  static constexpr std::array<Knob<Derived>, 7> kKnobsOf{
+  static constexpr std::array<Knob<Derived>, 6> kTileKnobs{
       {{&Derived::rows, {"rows", 1, 8}},
        {&Derived::quads, {"quads", 1, 2}},
        {&Derived::warps_down, {"warps_down", 1, 4}},
        {&Derived::warps_across, {"warps_across", 1, 4}},
        {&Derived::step, {"step", 1, 8}},
-       {&Derived::splits, {"splits", 1, 64}},
        {&Derived::half_math, {"half_math", 0, 2}}}};
-  static constexpr auto kKnobs = kKnobsOf<Knobs>;
+  static constexpr auto kKnobs =
+      with_knob<Knobs>(kTileKnobs<Knobs>, {&Knobs::splits, {"splits", 1, 64}});
 
-  /// The first `scratch_in_use` bytes of the task's scratch memory are left alone.
-  TiledProduct(const Task& task, const Target& target, Product product, int64_t scratch_in_use = 0)
-      : task_(task),
-        target_(target),
-        product_(std::move(product)),
-        scratch_in_use_(scratch_in_use) {}
+  TiledProduct(const Task& task, const Target& target, Product product)
+      : task_(task), target_(target), product_(std::move(product)) {}
 
   std::vector<Knobs> candidates() const;
   std::vector<LaunchCost> costs(const Knobs& wanted) const;
@@ -69,7 +55,6 @@ class TiledProduct {
   const Task& task_;
   const Target& target_;
   Product product_;
-  int64_t scratch_in_use_;
 };
 
 }  // namespace onnxc::gpu

@@ -14,13 +14,13 @@ ElementType factor_type_for(const Task& task, int64_t outputs) {
                                                                       : ElementType::Float32;
 }
 
-double bytes_past_cache(const Stage& stage, const Target& target) {
-  return 2 * stage.bytes() > target.l2_bytes ? static_cast<double>(stage.bytes()) : 0;
+double bytes_past_cache(const ScratchTensor& tensor, const Target& target) {
+  return 2 * tensor.bytes() > target.l2_bytes ? static_cast<double>(tensor.bytes()) : 0;
 }
 
 }  // namespace
 
-bool WinogradStages::accepts(const Task& task) {
+bool WinogradPlan::accepts(const Task& task) {
   if (!is_dense_conv(task) || product_types(task).sum != ElementType::Float32) return false;
   const ConvGeometry conv(task);
   const auto is_plain_3 = [](const WindowAxis& axis) {
@@ -30,7 +30,7 @@ bool WinogradStages::accepts(const Task& task) {
          conv.groups == 1 && conv.channels >= kFewestChannels;
 }
 
-WinogradStages::WinogradStages(const Task& task, const Target& target, int64_t outputs)
+WinogradPlan::WinogradPlan(const Task& task, const Target& target, int64_t outputs)
     : task(task),
       target(target),
       conv(task),
@@ -47,7 +47,7 @@ WinogradStages::WinogradStages(const Task& task, const Target& target, int64_t o
                {positions, ceil_div(conv.filters, kQuad), element_count(tiles)}},
       headroom(inputs.element == ElementType::Float16 ? winograd.input_gain() : 1) {}
 
-Product WinogradStages::product() const {
+Product WinogradPlan::product() const {
   Product product{.types = {inputs.element, inputs.element},
                   .batch = {positions},
                   .rows = element_count(tiles),
@@ -55,12 +55,12 @@ Product WinogradStages::product() const {
                   .columns = conv.filters,
                   .bytes = static_cast<double>(weight_bytes()) + bytes_past_cache(inputs, target) +
                            bytes_past_cache(products, target)};
-  product.lhs = [stage = inputs](TaskAccess& access, const Coordinates& position, const Expr& tile,
-                                 const TermQuad& terms) {
+  product.lhs = [tensor = inputs](TaskAccess& access, const Coordinates& position, const Expr& tile,
+                                  const TermQuad& terms) {
     return quad_by_quad(terms, [&](const TermQuad& term) {
-      return access.builder().load(stage.buffer(access, false),
-                                   stage.at(position[0], term.number(), tile),
-                                   term.number() < stage.shape[1]);
+      return access.builder().load(tensor.buffer(access, false),
+                                   tensor.at(position[0], term.number(), tile),
+                                   term.number() < tensor.shape[1]);
     });
   };
   product.weights = [conv = conv, positions = positions] {
@@ -70,39 +70,39 @@ Product WinogradStages::product() const {
     return winograd.transform_weights(weights, element);
   };
   product.matrix = [](const Coordinates& position) { return position[0]; };
-  product.store = [stage = products, headroom = headroom](
+  product.store = [tensor = products, headroom = headroom](
                       TaskAccess& access, const Coordinates& position, const Expr& tile,
                       const Expr& quad, const Expr& sums, const Expr& is_wanted) {
-    access.builder().store(stage.buffer(access, true), stage.at(position[0], quad, tile),
+    access.builder().store(tensor.buffer(access, true), tensor.at(position[0], quad, tile),
                            headroom == 1 ? sums : sums * headroom, is_wanted);
   };
   return product;
 }
 
-double WinogradStages::input_traffic() const {
+double WinogradPlan::input_traffic() const {
   return static_cast<double>(task.body.values[conv.image].stored_bytes()) +
          bytes_past_cache(inputs, target);
 }
 
-double WinogradStages::output_traffic() const {
+double WinogradPlan::output_traffic() const {
   const int64_t not_read =
       task.body.values[conv.image].stored_bytes() + task.body.type(conv.weights).bytes();
   return task_bytes(task) - static_cast<double>(not_read) + bytes_past_cache(products, target);
 }
 
-Coordinates WinogradStages::corner(const Expr& tile, const Expr& channels) const {
+Coordinates WinogradPlan::corner(const Expr& tile, const Expr& channels) const {
   const Coordinates at = unflatten(tile, tiles);
   return {at[0], channels, at[1] * winograd.outputs(), at[2] * winograd.outputs()};
 }
 
-Expr WinogradStages::load_pixel(TaskAccess& access, const Coordinates& corner, int64_t row,
-                                int64_t column) const {
+Expr WinogradPlan::load_pixel(TaskAccess& access, const Coordinates& corner, int64_t row,
+                              int64_t column) const {
   const Coordinates source =
       window_source(window_of(task), corner, corner[kChannelAxis], Coordinates{row, column});
   return cast(access.load(conv.image, source), ElementType::Float32);
 }
 
-Expr WinogradStages::as_input(const Expr& transformed) const {
+Expr WinogradPlan::as_input(const Expr& transformed) const {
   return cast(headroom == 1 ? transformed : transformed * (1 / headroom), inputs.element);
 }
 

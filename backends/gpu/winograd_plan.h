@@ -21,7 +21,7 @@
 namespace onnxc::gpu {
 
 /// A tensor between two of the launches.
-struct Stage {
+struct ScratchTensor {
   const char* name;
   int64_t offset;  ///< In scratch memory, in bytes.
   Shape shape;     ///< Positions, quads and tiles.
@@ -39,11 +39,11 @@ struct Stage {
 };
 
 /// What the launches share, with one size of tile.
-struct WinogradStages {
+struct WinogradPlan {
   /// Whether the method suits the task, whose factors may be Float16.
   static bool accepts(const Task& task);
 
-  WinogradStages(const Task& task, const Target& target, int64_t outputs);
+  WinogradPlan(const Task& task, const Target& target, int64_t outputs);
 
   /// The middle launch's work.
   Product product() const;
@@ -70,11 +70,11 @@ struct WinogradStages {
   const Task& task;
   const Target& target;
   ConvGeometry conv;
-  Winograd winograd;
+  WinogradTransforms winograd;
   int64_t positions;
   Shape tiles;  ///< Images, rows and columns of them.
-  Stage inputs;
-  Stage products;
+  ScratchTensor inputs;
+  ScratchTensor products;
   /// What Float16 `inputs` are divided by, so that no finite image overflows them.
   double headroom;
 };

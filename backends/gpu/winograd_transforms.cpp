@@ -4,14 +4,15 @@
 #include <array>
 #include <cmath>
 
-namespace onnxc {
+namespace onnxc::gpu {
 namespace {
 
 constexpr int kTaps = 3;
 
 }  // namespace
 
-std::vector<Expr> Winograd::transform(Transform along_axis, const std::vector<Expr>& tile) const {
+std::vector<Expr> WinogradTransforms::transform(Transform along_axis,
+                                                const std::vector<Expr>& tile) const {
   std::vector<std::vector<Expr>> columns;
   for (auto row = tile.begin(); row != tile.end(); row += side()) {
     const std::vector<Expr> values = (axis_.*along_axis)({row, row + side()});
@@ -26,8 +27,9 @@ std::vector<Expr> Winograd::transform(Transform along_axis, const std::vector<Ex
   return result;
 }
 
-std::vector<Expr> Winograd::combine_rows(KernelBuilder& b, const std::vector<double>& coefficients,
-                                         const TileElement& tile) {
+std::vector<Expr> WinogradTransforms::combine_rows(KernelBuilder& b,
+                                                   const std::vector<double>& coefficients,
+                                                   const TileElement& tile) {
   std::vector<Expr> combined;
   for (int64_t column = 0; column < std::ssize(coefficients); ++column) {
     std::vector<Expr> elements(coefficients.size(), 0);
@@ -39,14 +41,14 @@ std::vector<Expr> Winograd::combine_rows(KernelBuilder& b, const std::vector<dou
   return combined;
 }
 
-int64_t Winograd::row_reads(const WinogradAxis::Matrix& matrix) {
+int64_t WinogradTransforms::row_reads(const WinogradAxis::Matrix& matrix) {
   int64_t reads = 0;
   for (const std::vector<double>& row : matrix)
     reads += (std::ssize(row) - std::ranges::count(row, 0.0)) * std::ssize(row);
   return reads;
 }
 
-double Winograd::input_gain() const {
+double WinogradTransforms::input_gain() const {
   double most = 0;
   for (const std::vector<double>& row : axis_.input_matrix()) {
     double gain = 0;
@@ -56,7 +58,7 @@ double Winograd::input_gain() const {
   return most * most;
 }
 
-Tensor Winograd::transform_weights(const Tensor& weights, ElementType element) const {
+Tensor WinogradTransforms::transform_weights(const Tensor& weights, ElementType element) const {
   const int64_t filters = weights.shape()[0];
   const int64_t channels = weights.shape()[1];
   const TensorType type{element, {side() * side(), channels, filters}};
@@ -86,4 +88,4 @@ Tensor Winograd::transform_weights(const Tensor& weights, ElementType element) c
   return {type, std::move(bytes)};
 }
 
-}  // namespace onnxc
+}  // namespace onnxc::gpu

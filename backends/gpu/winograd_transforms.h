@@ -7,12 +7,12 @@
 #include "ir/kernel_builder.h"
 #include "ir/tensor.h"
 
-namespace onnxc {
+namespace onnxc::gpu {
 
-class Winograd {
+class WinogradTransforms {
  public:
   /// `outputs` is m.
-  explicit Winograd(int64_t outputs) : axis_(outputs, 3) {}
+  explicit WinogradTransforms(int64_t outputs) : axis_(outputs, 3) {}
 
   int64_t outputs() const { return axis_.outputs(); }
   /// The side of an input tile, and of a tile of products.
@@ -56,4 +56,4 @@ class Winograd {
   WinogradAxis axis_;
 };
 
-}  // namespace onnxc
+}  // namespace onnxc::gpu

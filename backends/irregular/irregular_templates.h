@@ -13,4 +13,7 @@ KernelTemplate sort();
 KernelTemplate scatter();
 KernelTemplate recurrence();
 
+/// All of the above.
+inline std::vector<KernelTemplate> templates() { return {scan(), sort(), scatter(), recurrence()}; }
+
 }  // namespace onnxc::irregular

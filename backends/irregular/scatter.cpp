@@ -1,7 +1,7 @@
 // Updates that meet must be applied in their order, so all those of an element go to one item.
 //
-//     in order     Copy the data. Then an item applies all updates of a line, or of a vector of
-//     lines. by sorting   Sort the places. Then an item looks up the updates of one element.
+//     in order     Copy the data. Then an item applies all updates of a line, or a vector of lines.
+//     by sorting   Sort the places. Then an item looks up the updates of one element.
 //
 // The second does more work, but keeps a GPU busy however few the lines are.
 

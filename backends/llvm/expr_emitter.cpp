@@ -76,7 +76,7 @@ llvm::Value* ExprEmitter::emit_shuffle(const Expr& expr, const std::vector<int>&
   return result;
 }
 
-llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
+llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
   if (target_.kind == "armv7") {
     if (const std::optional<Expr> expanded = expand_for_armv7(expr)) return emit(*expanded);
   }
@@ -107,6 +107,11 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
       lanes.push_back(cast(lane_of(expr.operand(0), lane), expr.element()));
     return emit(pack(lanes));
   }
+  return nullptr;
+}
+
+llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
+  if (llvm::Value* value = emit_for_target(op, expr)) return value;
   std::vector<llvm::Value*> x;
   for (const Expr& operand : expr.operands()) x.push_back(emit(operand));
   switch (op) {

@@ -34,6 +34,8 @@ class ExprEmitter {
  private:
   llvm::Value* emit_literal(Scalar value, ElementType type) const;
   llvm::Value* emit_shuffle(const Expr& expr, const std::vector<int>& lanes);
+  /// Null unless the target lacks the operation, or LLVM would spell it badly there.
+  llvm::Value* emit_for_target(Op op, const Expr& expr);
   llvm::Value* emit_operation(Op op, const Expr& expr);
   llvm::Value* emit_as_halves(const Expr& expr);
   llvm::Value* emit_on_halves(Op op, const Expr& expr);

@@ -7,12 +7,12 @@
 namespace onnxc::mali {
 
 std::vector<KernelTemplate> own_templates() {
-  return {spatial_conv(), product_conv(), matmul(), winograd_conv(), depthwise_conv()};
+  return {spatial_conv(), implicit_gemm_conv(), matmul(), winograd_conv(), depthwise_conv()};
 }
 
 TemplateSet templates() {
   const std::vector<KernelTemplate> through_shared_memory{
-      gpu::implicit_gemm_conv(), gpu::winograd_conv(), gpu::batched_matmul(), gpu::matrix_vector()};
+      gpu::implicit_gemm_conv(), gpu::winograd_conv(), gpu::matmul(), gpu::matrix_vector()};
   TemplateSet set = gpu::templates();
   std::erase_if(set.special, [&](const KernelTemplate& one) {
     return std::ranges::count(through_shared_memory, one.name, &KernelTemplate::name) > 0;

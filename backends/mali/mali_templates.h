@@ -12,8 +12,8 @@
 namespace onnxc::mali {
 
 KernelTemplate spatial_conv();
-KernelTemplate product_conv();  ///< In register_product.cpp.
-KernelTemplate matmul();        ///< In register_product.cpp.
+KernelTemplate implicit_gemm_conv();
+KernelTemplate matmul();
 KernelTemplate winograd_conv();
 KernelTemplate depthwise_conv();
 

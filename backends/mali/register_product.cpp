@@ -1,22 +1,7 @@
 #include "backends/mali/register_product.h"
 
-#include "backends/common/anchor.h"
-#include "backends/mali/mali_templates.h"
-
 namespace onnxc::mali {
 namespace {
-
-struct ProductConv : RegisterProduct {
-  static bool accepts(const Task& task) { return is_dense_conv(task); }
-  ProductConv(const Task& task, const Target& target)
-      : RegisterProduct(task, target, gpu::conv_product(task)) {}
-};
-
-struct RegisterMatMul : RegisterProduct {
-  static bool accepts(const Task& task) { return can_tile<MatMul>(task); }
-  RegisterMatMul(const Task& task, const Target& target)
-      : RegisterProduct(task, target, gpu::matmul_product(task)) {}
-};
 
 Expr lane_at(const Expr& vector, const Expr& lane) {
   Expr found = lane_of(vector, 0);
@@ -64,58 +49,55 @@ LoweredTask RegisterProduct::lower(const Knobs& knobs) const {
   TaskAccess access(b, task_);
   gpu::RightSide right(access, product_, knobs.quads * knobs.across, product_.term_quads * kQuad);
   const TileMath math = math_for(knobs);
-  const int64_t quads_in_run = math.steps.back();
-
   const auto compute = [&](const Coordinates& batch, const Coordinates& row_tile,
                            RegisterTile& tile) {
-    const Expr first_row = row_tile[0] * knobs.rows;
-    std::vector<Expr> rows;
-    rows.reserve(knobs.rows);
-    for (int64_t row = 0; row < knobs.rows; ++row)
-      rows.push_back(min(first_row + row, product_.rows - 1));
-
-    const auto load_weights = [&](const gpu::TermQuad& terms, const Expr& term,
-                                  const Expr& vector) {
-      return right.load(batch, tile.panel(), terms.number() * kQuad + term,
-                        tile.quad_in_panel(vector), math.quads_in_vector);
-    };
-    tile.for_steps([&](const Coordinates& at) {
-      const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
-      std::vector<Expr> left;
-      left.reserve(rows.size());
-      for (const Expr& row : rows)
-        left.push_back(math.converted(product_.lhs(access, batch, row, terms)));
-      for (int term = 0; term < kQuad; ++term) {
-        for (int64_t vector = 0; vector < math.vectors; ++vector) {
-          const Expr weights = load_weights(terms, term, vector);
-          for (int64_t row = 0; row < knobs.rows; ++row)
-            tile.accumulate(row, vector, lane_of(left[row], term), weights);
-        }
-      }
-    });
-    tile.mend_overflows([&](const Expr& row, const Expr& vector) {
-      const auto factors = [&](const Coordinates& at) {
-        const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
-        const Expr left =
-            product_.lhs(access, batch, min(first_row + row, product_.rows - 1), terms);
-        return std::array{lane_at(left, at[2]), load_weights(terms, at[2], vector)};
-      };
-      return gpu::sum_widened(b, {product_.runs, quads_in_run, kQuad}, kQuad * math.quads_in_vector,
-                              factors);
-    });
-    tile.store([&](int64_t row, const Expr& quad, const Expr& sums, const Expr& is_wanted) {
-      product_.store(access, batch, rows[row], quad, sums,
-                     is_wanted & (first_row + row < product_.rows));
-    });
+    compute_tile(access, right, math, batch, row_tile[0] * knobs.rows, tile);
   };
   RegisterTile::for_each(b, knobs, math, product_.batch, {ceil_div(product_.rows, knobs.rows)},
                          product_.column_quads(), compute);
   return {{access.finish()}};
 }
 
-KernelTemplate product_conv() {
-  return gpu::make_gpu_template<ProductConv>("mali_product_conv", 2);
+void RegisterProduct::compute_tile(TaskAccess& access, gpu::RightSide& right, const TileMath& math,
+                                   const Coordinates& batch, const Expr& first_row,
+                                   RegisterTile& tile) const {
+  const int64_t quads_in_run = math.steps.back();
+  std::vector<Expr> rows;
+  rows.reserve(tile.rows());
+  for (int64_t row = 0; row < tile.rows(); ++row)
+    rows.push_back(min(first_row + row, product_.rows - 1));
+
+  const auto load_weights = [&](const gpu::TermQuad& terms, const Expr& term, const Expr& vector) {
+    return right.load(batch, tile.panel(), terms.number() * kQuad + term,
+                      tile.quad_in_panel(vector), math.quads_in_vector);
+  };
+  tile.for_steps([&](const Coordinates& at) {
+    const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
+    std::vector<Expr> left;
+    left.reserve(rows.size());
+    for (const Expr& row : rows)
+      left.push_back(math.converted(product_.lhs(access, batch, row, terms)));
+    for (int term = 0; term < kQuad; ++term) {
+      for (int64_t vector = 0; vector < math.vectors; ++vector) {
+        const Expr weights = load_weights(terms, term, vector);
+        for (int64_t row = 0; row < tile.rows(); ++row)
+          tile.accumulate(row, vector, lane_of(left[row], term), weights);
+      }
+    }
+  });
+  tile.mend_overflows([&](const Expr& row, const Expr& vector) {
+    const auto factors = [&](const Coordinates& at) {
+      const gpu::TermQuad terms{at[0], quads_in_run, at[1]};
+      const Expr left = product_.lhs(access, batch, min(first_row + row, product_.rows - 1), terms);
+      return std::array{lane_at(left, at[2]), load_weights(terms, at[2], vector)};
+    };
+    return gpu::sum_widened(access.builder(), {product_.runs, quads_in_run, kQuad},
+                            kQuad * math.quads_in_vector, factors);
+  });
+  tile.store([&](int64_t row, const Expr& quad, const Expr& sums, const Expr& is_wanted) {
+    product_.store(access, batch, rows[row], quad, sums,
+                   is_wanted & (first_row + row < product_.rows));
+  });
 }
-KernelTemplate matmul() { return gpu::make_gpu_template<RegisterMatMul>("mali_matmul", 2); }
 
 }  // namespace onnxc::mali

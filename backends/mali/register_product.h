@@ -19,7 +19,9 @@ namespace onnxc::mali {
 class RegisterProduct {
  public:
   using Knobs = Tiling;
-  static constexpr auto kKnobs = kTilingKnobs<Knobs>;
+  template <typename Derived>
+  static constexpr auto kTileKnobs = kTilingKnobs<Derived>;
+  static constexpr auto kKnobs = kTileKnobs<Knobs>;
 
   RegisterProduct(const Task& task, const Target& target, gpu::Product product)
       : task_(task), target_(target), product_(std::move(product)) {}
@@ -30,6 +32,8 @@ class RegisterProduct {
 
  private:
   TileMath math_for(const Knobs& knobs) const;
+  void compute_tile(TaskAccess& access, gpu::RightSide& right, const TileMath& math,
+                    const Coordinates& batch, const Expr& first_row, RegisterTile& tile) const;
 
   const Task& task_;
   const Target& target_;

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "backends/gpu/arithmetic.h"
 #include "backends/gpu/launch_cost.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 
 namespace onnxc::mali {
@@ -100,6 +100,7 @@ class RegisterTile {
                        const Shape& outer, const Shape& row_tiles, int64_t column_quads,
                        const Body& body);
 
+  int64_t rows() const { return tiling_.rows; }
   const Expr& panel() const { return panel_; }
   /// Where one of the tile's vectors starts within its panel.
   Expr quad_in_panel(const Expr& vector) const {

@@ -15,6 +15,7 @@
 #include "backends/common/anchor.h"
 #include "backends/common/task_access.h"
 #include "backends/common/weight_matrices.h"
+#include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/product.h"
 #include "backends/mali/mali_templates.h"
 #include "backends/mali/register_tile.h"

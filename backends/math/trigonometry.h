@@ -1,6 +1,6 @@
 #pragma once
 
-// A part of `expand_math`, whose error bounds hold for it.
+// A part of MathExpander, whose error bounds hold for it.
 
 #include "ir/kernel_builder.h"
 

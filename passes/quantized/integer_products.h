@@ -9,8 +9,7 @@ namespace onnxc {
 /// forms. The scales, if any, are applied to the sums.
 ///
 /// - Where the target has a dot product of bytes and the weights fit Int8: the raw bytes, in the
-/// type
-///   that it wants. A Map behind the product makes up for the zero point.
+///   type that it wants. A Map behind the product makes up for the zero point.
 /// - Otherwise, centred Int16.
 ///
 /// A max pool of a dequantised tensor takes its integers too. All readers of an 8-bit tensor are

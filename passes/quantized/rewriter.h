@@ -44,8 +44,7 @@ class Rewriter {
   /// Whether it is known, and all its values pass the test.
   bool is_always(const Expr& formula, const std::function<bool(double)>& test) const;
   /// A read of its values from a new constant, if it is known and that is no larger than the
-  /// constants
-  /// that it reads; else the formula itself.
+  /// constants that it reads; else the formula itself.
   Expr precomputed(const Expr& formula);
 
   GraphBuilder b;

@@ -1,7 +1,8 @@
-// The two templates that are a TiledProduct and nothing more.
+// A convolution as a TiledProduct of pixels by terms with terms by filters.
 
 #include "backends/common/anchor.h"
 #include "backends/gpu/gpu_templates.h"
+#include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/tiled_product.h"
 
 namespace onnxc::gpu {
@@ -13,17 +14,10 @@ struct ImplicitGemmConv : TiledProduct {
       : TiledProduct(task, target, conv_product(task)) {}
 };
 
-struct BatchedMatMul : TiledProduct {
-  static bool accepts(const Task& task) { return can_tile<MatMul>(task); }
-  BatchedMatMul(const Task& task, const Target& target)
-      : TiledProduct(task, target, matmul_product(task)) {}
-};
-
 }  // namespace
 
 KernelTemplate implicit_gemm_conv() {
-  return make_gpu_template<ImplicitGemmConv>("gpu_implicit_gemm", 1);
+  return make_gpu_template<ImplicitGemmConv>("gpu_implicit_gemm_conv", 1);
 }
-KernelTemplate batched_matmul() { return make_gpu_template<BatchedMatMul>("gpu_matmul", 1); }
 
 }  // namespace onnxc::gpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "backends/gpu/arithmetic.h"
+#include "ir/kernel_builder.h"
+
+namespace onnxc::gpu {
+
+/// The vectors of sums that a thread keeps in registers.
+class ThreadSums {
+ public:
+  ThreadSums(KernelBuilder& b, const Arithmetic& arithmetic, int64_t count, int lanes);
+
+  /// Adds one term's products, lane by lane. `left` may be a scalar.
+  void add(int64_t number, const Expr& left, const Expr& right);
+  /// Adds a term for each lane of `left`. `right` has all those terms for one lane of the sums
+  /// after another.
+  void add_terms(int64_t number, const Expr& left, const Expr& right);
+  /// Must follow at most kLongestHalfRun terms, and the last.
+  void end_run();
+
+  /// A run may overflow where the sum would not. If any sum is not finite, this replaces each by
+  /// `in_float32(number)`, which is emitted once and need not be fast.
+  void mend_overflows(const std::function<Expr(const Expr& number)>& in_float32);
+
+  Expr read(int64_t number) const { return b_.read(totals_[number]); }
+  void assign(int64_t number, const Expr& value) { b_.assign(totals_[number], value); }
+
+ private:
+  KernelBuilder& b_;
+  Arithmetic arithmetic_;
+  int lanes_;
+  std::vector<VariableId> totals_;
+  std::vector<VariableId> runs_;  ///< Only for HalfPairs.
+};
+
+/// The sum in Float32, by rolled loops, of the product of the `factors` at each point of `terms`.
+Expr sum_widened(KernelBuilder& b, const Shape& terms, int lanes,
+                 const std::function<std::array<Expr, 2>(const Coordinates&)>& factors);
+
+}  // namespace onnxc::gpu
