@@ -16,7 +16,7 @@ from pathlib import Path
 
 ONNXC = Path(__file__).resolve().parent.parent / "build" / "bin" / "onnxc"
 KERNEL = re.compile(r"^# (\w+)\((.*)\)\n# (.*)\nkernel (\w+) ", re.MULTILINE)
-DENSE_TEMPLATES = ("mali_spatial_conv", "mali_product_conv", "mali_winograd")
+DENSE_TEMPLATES = ("mali_spatial_conv", "mali_implicit_gemm_conv", "mali_winograd_conv")
 ENOUGH_WORK_ITEMS = 1024
 
 
@@ -54,7 +54,7 @@ def launches_of(model: Path, target: str) -> tuple[list[Launch], list[Launch]]:
         Launch(last.template, last.knobs, main.counts, last.flops)
         for i, last in enumerate(launches)
         if last.flops and last.template in DENSE_TEMPLATES
-        for main in [launches[i - 1] if last.template == "mali_winograd" else last]
+        for main in [launches[i - 1] if last.template == "mali_winograd_conv" else last]
     ]
     return launches, products
 

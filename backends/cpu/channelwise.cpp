@@ -30,11 +30,11 @@ ElementType running_type(const Task& task, const Target& target) {
 class Channelwise {
  public:
   struct Knobs {
-    int64_t pixels;  ///< Of a register tile.
-    int64_t rows;    ///< Of a chunk.
+    int64_t pixels;      ///< Of a register tile.
+    int64_t chunk_rows;  ///< Of the image, in a block.
   };
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
-      {{&Knobs::pixels, {"pixels", 1, 16}}, {&Knobs::rows, {"rows", 1, kNoLimit}}}};
+      {{&Knobs::pixels, {"pixels", 1, 16}}, {&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}}}};
 
   Channelwise(const Task& task, const Target& target)
       : task_(task),
@@ -63,13 +63,13 @@ class Channelwise {
   double cycles(const Knobs& knobs, int threads) const {
     const int64_t planes = images_ * blocks_;
     return shared_cycles(row_cycles(knobs.pixels) * planes * sweep_.rows(),
-                         planes * Chunks(sweep_.rows(), knobs.rows).count, threads);
+                         planes * Chunks(sweep_.rows(), knobs.chunk_rows).count, threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
     std::optional<WeightPanels> weights = pack_weights(access);
 

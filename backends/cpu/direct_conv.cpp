@@ -25,15 +25,15 @@ namespace {
 class DirectConv {
  public:
   struct Knobs {
-    int64_t pixels;    ///< Of a register tile.
-    int64_t vectors;   ///< Of a register tile.
-    int64_t rows;      ///< Of a chunk.
-    int64_t prefetch;  ///< Whether a block fetches the next one's weights.
+    int64_t pixels;      ///< Of a register tile.
+    int64_t vectors;     ///< Of a register tile.
+    int64_t chunk_rows;  ///< Of the image, in a block.
+    int64_t prefetch;    ///< Whether a block fetches the next one's weights.
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{
       {{&Knobs::pixels, {"pixels", 1, 16}},
        {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
-       {&Knobs::rows, {"rows", 1, kNoLimit}},
+       {&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}},
        {&Knobs::prefetch, {"prefetch", 0, 1}}}};
 
   static bool accepts(const Task& task) {
@@ -58,7 +58,7 @@ class DirectConv {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const int64_t slices = conv_.images * conv_.groups;
     const TiledProductCost cost{.rows = Tiling(sweep_.width(), knobs.pixels),
                                 .vectors = Tiling(vectors_, knobs.vectors),
@@ -76,7 +76,7 @@ class DirectConv {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const Tiling filter_tiles(vectors_, knobs.vectors);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
     WeightPanels weights(access, weight_matrices(), filter_tiles, lanes_);

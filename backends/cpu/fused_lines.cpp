@@ -49,14 +49,14 @@ LineStage lines_of(const Task& task, const Target& target) {
 class FusedLines {
  public:
   struct Knobs {
-    int64_t rows;  ///< Of a band.
+    int64_t chunk_rows;  ///< Of a band.
     /// Each stage takes the register tile with the best estimate that is at most so wide, and needs
     /// at most so many registers.
     int64_t vectors;
     int64_t registers;
   };
   static constexpr std::array<Knob<Knobs>, 3> kKnobs{
-      {{&Knobs::rows, {"rows", 1, kNoLimit}},
+      {{&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}},
        {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
        {&Knobs::registers, kPlannedRegisters}}};
 
@@ -86,7 +86,7 @@ class FusedLines {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
     double all_weight_bytes = 0;
     double working_bytes = 0;
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
@@ -113,7 +113,7 @@ class FusedLines {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess whole(b, task_);
-    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
     const Coordinates block = b.parallel({images(), bands.count});
 
     std::deque<TaskAccess> accesses;

@@ -97,15 +97,16 @@ std::vector<RowStage> row_stages_of(const Task& task) {
 class FusedRows {
  public:
   struct Knobs {
-    int64_t rows;     ///< Of a register tile.
-    int64_t vectors;  ///< Of a register tile.
-    int64_t tiles;    ///< Of rows, in a group.
-    int64_t groups;   ///< In a chunk.
+    int64_t rows;          ///< Of a register tile.
+    int64_t vectors;       ///< Of a register tile.
+    int64_t group_tiles;   ///< Of rows, in a group.
+    int64_t chunk_groups;  ///< In a chunk.
   };
-  static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::rows, {"rows", 1, 16}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::tiles, {"tiles", 1, 16}},
-                                                      {&Knobs::groups, {"groups", 1, kNoLimit}}}};
+  static constexpr std::array<Knob<Knobs>, 4> kKnobs{
+      {{&Knobs::rows, {"rows", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8}},
+       {&Knobs::group_tiles, {"group_tiles", 1, 16}},
+       {&Knobs::chunk_groups, {"chunk_groups", 1, kNoLimit}}}};
 
   static bool accepts(const Task& task) {
     return !task.stages.empty() && std::ranges::none_of(task.body.nodes, [](const Node& node) {
@@ -144,8 +145,8 @@ class FusedRows {
 
   double cycles(const Knobs& knobs, int threads) const {
     const Tiling tiles(rows_, knobs.rows);
-    const Chunks groups(tiles.count(), knobs.tiles);
-    const Chunks chunks(groups.count, knobs.groups);
+    const Chunks groups(tiles.count(), knobs.group_tiles);
+    const Chunks chunks(groups.count, knobs.chunk_groups);
     const double group_bytes = bytes_of_row() * static_cast<double>(knobs.rows * groups.size);
     double cycles = cycles_to_reread(target_, bytes_of_row() * rows_, group_bytes);
     for (const RowStage& stage : stages_) {
@@ -169,8 +170,8 @@ class FusedRows {
     KernelBuilder b;
     TaskAccess whole(b, task_);
     const Tiling tiles(rows_, knobs.rows);
-    const Chunks groups(tiles.count(), knobs.tiles);
-    const Chunks chunks(groups.count, knobs.groups);
+    const Chunks groups(tiles.count(), knobs.group_tiles);
+    const Chunks chunks(groups.count, knobs.chunk_groups);
 
     Shape blocks = matrices_;
     blocks.push_back(chunks.count);

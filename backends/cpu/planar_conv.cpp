@@ -21,13 +21,14 @@ namespace {
 class PlanarConv {
  public:
   struct Knobs {
-    int64_t filters;  ///< Of a register tile.
-    int64_t vectors;  ///< Of a register tile.
-    int64_t rows;     ///< Of a chunk.
+    int64_t filters;     ///< Of a register tile.
+    int64_t vectors;     ///< Of a register tile.
+    int64_t chunk_rows;  ///< Of the image, in a block.
   };
-  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::filters, {"filters", 1, 16}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::rows, {"rows", 1, kNoLimit}}}};
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{
+      {{&Knobs::filters, {"filters", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8}},
+       {&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}}}};
 
   static bool accepts(const Task& task) {
     return can_tile<Conv>(task) && !has_blocked_anchor(task);
@@ -55,14 +56,14 @@ class PlanarConv {
     const double row = tile_cycles(multiplier_, filters, Tiling(vectors_, knobs.vectors),
                                    conv_.channels * sweep_.taps(), sweep_.along_row().taps);
     return shared_cycles(row * slices * sweep_.rows(),
-                         slices * Chunks(sweep_.rows(), knobs.rows).count * filters.count(),
+                         slices * Chunks(sweep_.rows(), knobs.chunk_rows).count * filters.count(),
                          threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const Tiling filter_tiles(conv_.filters, knobs.filters);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.vectors, lanes_);
 

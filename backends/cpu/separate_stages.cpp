@@ -2,6 +2,8 @@
 // their results pass through the task's scratch memory.
 //
 //     input -> [ stage 0 ] -> scratch -> [ stage 1 ] -> output
+//
+// This is the one template that goes back to backends/templates.h, for those of its stages.
 
 #include <array>
 #include <map>
@@ -15,19 +17,28 @@
 namespace onnxc::cpu {
 namespace {
 
+/// Names a config by its template and knobs alone. Logs hold these, so it must never change: it is
+/// the 32-bit FNV-1a hash of the config's text.
+int64_t fingerprint(const Config& config) {
+  uint32_t hash = 0x811C9DC5;
+  for (const unsigned char letter : to_string(config)) hash = (hash ^ letter) * 0x01000193;
+  return hash;
+}
+
 class SeparateStages {
  public:
   struct Knobs {
     /// For how many of these the stages' candidates are made and ranked.
     int64_t threads;
     int64_t registers;
-    /// Which of its candidates the heaviest stage takes, from 0 for the best estimate. The others
-    /// take the best that does not enlarge their weights.
-    int64_t choice;
+    /// The `fingerprint` of the heaviest stage's config. The other stages, and that one if it has
+    /// no such candidate, take the best estimate that does not enlarge their weights.
+    int64_t main_config;
   };
-  static constexpr std::array<Knob<Knobs>, 3> kKnobs{{{&Knobs::threads, {"threads", 1, 1024}},
-                                                      {&Knobs::registers, kPlannedRegisters},
-                                                      {&Knobs::choice, {"choice", 0, kNoLimit}}}};
+  static constexpr std::array<Knob<Knobs>, 3> kKnobs{
+      {{&Knobs::threads, {"threads", 1, 1024}},
+       {&Knobs::registers, kPlannedRegisters},
+       {&Knobs::main_config, {"main_config", 0, UINT32_MAX}}}};
 
   /// Maps and reductions always gain by being fused, so they are left with nothing to tune.
   static bool accepts(const Task& task) {
@@ -43,20 +54,22 @@ class SeparateStages {
         heaviest_(std::ranges::max_element(stages_, {}, &Task::flops) - stages_.begin()) {}
 
   std::vector<Knobs> candidates(int threads) const {
-    constexpr int64_t kChoices = 3;
-    const auto with_choice = [&](int64_t choice) {
-      return Knobs{std::min<int64_t>(threads, kKnobs[0].limits.max), planned_registers(target_),
-                   choice};
-    };
-    const std::vector<Candidate>& ranking = ranked(with_choice(0))[heaviest_];
-    std::vector<Knobs> all{with_choice(first_of_same_size(ranking))};
-    for (int64_t choice = 0; choice < std::min(kChoices, std::ssize(ranking)); ++choice)
-      all.push_back(with_choice(choice));
+    constexpr size_t kBestEstimates = 3;
+    Knobs knobs{std::min<int64_t>(threads, kKnobs[0].limits.max), planned_registers(target_), 0};
+    const std::vector<Candidate>& ranking = ranked(knobs)[heaviest_];
+    std::vector<Knobs> all;
+    const size_t of_same_size = first_of_same_size(ranking);
+    for (size_t place = 0; place < ranking.size(); ++place) {
+      if (place >= kBestEstimates && place != of_same_size) continue;
+      knobs.main_config = fingerprint(ranking[place].config);
+      all.push_back(knobs);
+    }
     return all;
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    double cycles = 0;
+    // Among equal estimates the ranking decides, and not the fingerprint.
+    double cycles = 1e-3 * static_cast<double>(place_of_chosen(knobs, heaviest_));
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
       cycles += chosen(knobs, stage).estimated_seconds * target_.gigahertz * 1e9;
       if (stage + 1 == stages_.size()) continue;
@@ -136,7 +149,7 @@ class SeparateStages {
     return placed;
   }
 
-  static int64_t first_of_same_size(const std::vector<Candidate>& ranking) {
+  static size_t first_of_same_size(const std::vector<Candidate>& ranking) {
     return std::ranges::min_element(ranking, {}, &Candidate::extra_weight_bytes) - ranking.begin();
   }
 
@@ -150,10 +163,15 @@ class SeparateStages {
     return entry->second;
   }
 
-  const Candidate& chosen(const Knobs& knobs, size_t stage) const {
+  size_t place_of_chosen(const Knobs& knobs, size_t stage) const {
     const std::vector<Candidate>& ranking = ranked(knobs)[stage];
-    return ranking[stage == heaviest_ ? std::min(knobs.choice, std::ssize(ranking) - 1)
-                                      : first_of_same_size(ranking)];
+    for (size_t place = 0; stage == heaviest_ && place < ranking.size(); ++place)
+      if (fingerprint(ranking[place].config) == knobs.main_config) return place;
+    return first_of_same_size(ranking);
+  }
+
+  const Candidate& chosen(const Knobs& knobs, size_t stage) const {
+    return ranked(knobs)[stage][place_of_chosen(knobs, stage)];
   }
 
   const Task& task_;

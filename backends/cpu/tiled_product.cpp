@@ -29,7 +29,7 @@ std::vector<TiledProduct::Knobs> TiledProduct::candidates() const {
 
 double TiledProduct::cycles(const Knobs& knobs, int threads) const {
   const Tiling rows(product_.rows, knobs.rows);
-  const Chunks chunks(rows.count(), knobs.tiles);
+  const Chunks chunks(rows.count(), knobs.chunk_tiles);
   const int64_t matrices = element_count(product_.batch);
   const TiledProductCost cost{.rows = rows,
                               .vectors = Tiling(vectors_, knobs.vectors),
@@ -64,7 +64,7 @@ LoweredTask TiledProduct::lower(const Knobs& knobs) const {
   KernelBuilder b;
   TaskAccess access(b, task_);
   const Tiling row_tiles(product_.rows, knobs.rows);
-  const Chunks chunks(row_tiles.count(), knobs.tiles);
+  const Chunks chunks(row_tiles.count(), knobs.chunk_tiles);
   Tiling column_tiles(vectors_, knobs.vectors);
   // Only the last tile then pays for masks.
   if (product_.columns % lanes_ != 0) column_tiles.split_before(column_tiles.count() - 1);

@@ -41,15 +41,15 @@ struct MatrixProduct {
 class TiledProduct {
  public:
   struct Knobs {
-    int64_t rows;      ///< Of a register tile.
-    int64_t vectors;   ///< Of a register tile.
-    int64_t tiles;     ///< Of rows, in a chunk.
-    int64_t prefetch;  ///< Whether a block fetches the next one's weights.
+    int64_t rows;         ///< Of a register tile.
+    int64_t vectors;      ///< Of a register tile.
+    int64_t chunk_tiles;  ///< Of rows, in a chunk.
+    int64_t prefetch;     ///< Whether a block fetches the next one's weights.
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{
       {{&Knobs::rows, {"rows", 1, 16}},
        {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
-       {&Knobs::tiles, {"tiles", 1, kNoLimit}},
+       {&Knobs::chunk_tiles, {"chunk_tiles", 1, kNoLimit}},
        {&Knobs::prefetch, {"prefetch", 0, 1}}}};
 
   TiledProduct(const Task& task, const Target& target, MatrixProduct product);

@@ -26,13 +26,13 @@ namespace onnxc::cpu {
 namespace {
 
 struct WinogradKnobs {
-  int64_t height;   ///< Of a tile of outputs.
-  int64_t width;    ///< Of a tile of outputs.
-  int64_t rows;     ///< Tiles, in a register tile.
-  int64_t vectors;  ///< Of a register tile.
-  int64_t panels;   ///< Register tiles across a group of filters.
-  int64_t chunk;    ///< Register tiles down a chunk.
-  int64_t launches;
+  int64_t height;       ///< Of a tile of outputs.
+  int64_t width;        ///< Of a tile of outputs.
+  int64_t rows;         ///< Tiles, in a register tile.
+  int64_t vectors;      ///< Of a register tile.
+  int64_t panels;       ///< Register tiles across a group of filters.
+  int64_t chunk_tiles;  ///< Register tiles down a chunk.
+  int64_t launches;     ///< With 2, the inputs are transformed by a launch of their own.
 };
 
 /// A vector for each position, each vector of channels and each tile.
@@ -65,7 +65,7 @@ class WinogradPlan {
         groups_(filter_vectors_, knobs.panels * knobs.vectors),
         panels_(groups_.size, knobs.vectors),
         row_tiles_(tiles.count(), knobs.rows),
-        chunks_(row_tiles_.count(), knobs.chunk),
+        chunks_(row_tiles_.count(), knobs.chunk_tiles),
         products_{tiles.positions(), groups_.size,
                   std::min(chunks_.size * row_tiles_.largest(), tiles.count()), lanes_},
         inputs_{tiles.positions(), ceil_div(tiles.terms(), lanes_),
@@ -263,7 +263,7 @@ class WinogradConv {
        {&Knobs::rows, {"rows", 1, 16}},
        {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
        {&Knobs::panels, {"panels", 1, 8, kShapesWeights}},
-       {&Knobs::chunk, {"chunk", 1, kNoLimit}},
+       {&Knobs::chunk_tiles, {"chunk_tiles", 1, kNoLimit}},
        {&Knobs::launches, {"launches", 1, 2}}}};
 
   static bool accepts(const Task& task) { return WinogradTiles::accepts(task); }

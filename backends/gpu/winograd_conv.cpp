@@ -111,7 +111,8 @@ struct UnsplitProduct : TiledProduct {
 }  // namespace
 
 KernelTemplate winograd_conv() {
-  return make_gpu_template<WinogradTemplate<WinogradByTiles, UnsplitProduct>>("gpu_winograd", 1);
+  return make_gpu_template<WinogradTemplate<WinogradByTiles, UnsplitProduct>>("gpu_winograd_conv",
+                                                                              1);
 }
 
 }  // namespace onnxc::gpu

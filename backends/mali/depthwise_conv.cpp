@@ -46,13 +46,13 @@ class DepthwiseConv {
     int64_t rows;     ///< Of a work-item.
     int64_t columns;  ///< Of a work-item.
     int64_t threads;  ///< Of a work-group.
-    /// Whether Float16 factors are multiplied as they are, rather than widened.
-    int64_t halves;
+    /// The fastest gpu::HalfMath that may be used: 1 multiplies Float16 as it is, and 0 widens it.
+    int64_t half_math;
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::rows, {"rows", 1, 4}},
                                                       {&Knobs::columns, {"columns", 1, 8}},
                                                       {&Knobs::threads, {"threads", 1, 256}},
-                                                      {&Knobs::halves, {"halves", 0, 1}}}};
+                                                      {&Knobs::half_math, {"half_math", 0, 1}}}};
 
   static bool accepts(const Task& task) {
     return is_depthwise_conv(task) && window_of(task).size() == 2 &&
@@ -69,8 +69,8 @@ class DepthwiseConv {
     for (int64_t rows = 1; rows <= std::min<int64_t>(output[2], 2); ++rows)
       for (int64_t columns = 1; columns <= std::min<int64_t>(output[3], 7); ++columns)
         for (const int64_t threads : {fewest_threads, 4 * fewest_threads})
-          for (int64_t halves = 0; halves <= (can_multiply_halves() ? 1 : 0); ++halves)
-            all.push_back({rows, columns, threads, halves});
+          for (int64_t half_math = 0; half_math <= (can_multiply_halves() ? 1 : 0); ++half_math)
+            all.push_back({rows, columns, threads, half_math});
     return all;
   }
 
@@ -114,7 +114,9 @@ class DepthwiseConv {
     return down_.taps * across_.taps <= gpu::kLongestHalfRun &&
            gpu::fastest_half_math(gpu::product_types(task_), target_) != gpu::HalfMath::Widened;
   }
-  bool is_in_halves(const Knobs& knobs) const { return knobs.halves == 1 && can_multiply_halves(); }
+  bool is_in_halves(const Knobs& knobs) const {
+    return knobs.half_math == 1 && can_multiply_halves();
+  }
 
   Shape item_shape(const Knobs& knobs) const {
     const Shape& output = task_.result().type.shape;
@@ -179,7 +181,7 @@ class DepthwiseConv {
 }  // namespace
 
 KernelTemplate depthwise_conv() {
-  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise", 2);
+  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise_conv", 1);
 }
 
 }  // namespace onnxc::mali

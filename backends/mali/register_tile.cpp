@@ -32,7 +32,7 @@ std::vector<Tiling> tilings_for(const gpu::ProductTypes& types, int64_t rows, in
   }
   if (gpu::fastest_half_math(types, target) == gpu::HalfMath::Widened) return all;
   for (Tiling tiling : std::vector(all)) {
-    tiling.halves = 1;
+    tiling.half_math = 1;
     if (tiling.quads % 2 == 0) all.push_back(tiling);
   }
   return all;
@@ -42,7 +42,7 @@ TileMath::TileMath(const gpu::ProductTypes& types, const Tiling& tiling, Shape s
                    int64_t terms_in_step, const Target& target)
     : types(types),
       arithmetic(types, target,
-                 tiling.halves == 1 && terms_in_step <= gpu::kLongestHalfRun
+                 tiling.half_math == 1 && terms_in_step <= gpu::kLongestHalfRun
                      ? gpu::HalfMath::Pairs
                      : gpu::HalfMath::Widened),
       steps(std::move(steps)),

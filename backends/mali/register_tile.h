@@ -23,8 +23,8 @@ struct Tiling {
   int64_t quads;
   int64_t across;
   int64_t threads;  ///< Of a work-group.
-  /// Whether Float16 factors are multiplied as they are, rather than widened.
-  int64_t halves = 0;
+  /// The fastest gpu::HalfMath that may be used: 1 multiplies Float16 as it is, and 0 widens it.
+  int64_t half_math = 0;
 };
 
 /// For a struct that is, or derives from, Tiling.
@@ -33,7 +33,7 @@ constexpr std::array<Knob<Derived>, 5> kTilingKnobs{{{&Derived::rows, {"rows", 1
                                                      {&Derived::quads, {"quads", 1, 4}},
                                                      {&Derived::across, {"across", 1, 32}},
                                                      {&Derived::threads, {"threads", 1, 256}},
-                                                     {&Derived::halves, {"halves", 0, 1}}}};
+                                                     {&Derived::half_math, {"half_math", 0, 1}}}};
 
 /// The fewest work-items in a work-group that are worth trying.
 int64_t smallest_work_group(const Target& target);

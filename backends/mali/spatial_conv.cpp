@@ -251,7 +251,7 @@ class SpatialConv {
 }  // namespace
 
 KernelTemplate spatial_conv() {
-  return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 2);
+  return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 1);
 }
 
 }  // namespace onnxc::mali

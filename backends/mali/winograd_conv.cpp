@@ -99,7 +99,7 @@ class WinogradByRows : public gpu::WinogradPlan {
 
 KernelTemplate winograd_conv() {
   return gpu::make_gpu_template<gpu::WinogradTemplate<WinogradByRows, RegisterProduct>>(
-      "mali_winograd", 2);
+      "mali_winograd_conv", 1);
 }
 
 }  // namespace onnxc::mali

@@ -193,7 +193,7 @@ class NarrowFactors : public MachineTest {
 };
 
 TEST_P(NarrowFactors, ImplicitGemm) {
-  check_cases("gpu_implicit_gemm", [](Layer& layer) {
+  check_cases("gpu_implicit_gemm_conv", [](Layer& layer) {
     const Window window = layer.window();
     const int64_t groups = layer.random.pick<int64_t>({1, 1, 1, 2});
     const int64_t channels = layer.random.one_in(3) ? 32 : layer.random.between(2, 20);
@@ -248,7 +248,7 @@ TEST_P(NarrowFactors, Winograd) {
     return layer.conv(image, layer.random.between(8, 40),
                       Window(2, {3, 1, 1, layer.random.between(1, 2)}));
   };
-  check_cases("gpu_winograd", make, /*takes_integers=*/false);
+  check_cases("gpu_winograd_conv", make, /*takes_integers=*/false);
 }
 
 TEST_P(NarrowFactors, RowReduction) {

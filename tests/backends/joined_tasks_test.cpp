@@ -338,6 +338,39 @@ TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {
   }
 }
 
+TEST(SeparateStages, ALoggedConfigKeepsItsMeaningWhateverTheEstimates) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  Network net;
+  const ValueId pooled =
+      net.pool(net.conv(net.input({1, 3, 40, 40}), 32, 3), Combiner::Max, Window(2));
+  TaskGraph program = to_tasks(net.finish({net.pool(pooled, Combiner::Max, Window(2))}), target);
+  join_line_tasks(program, 0);
+  const Task& task = program.tasks.at(0);
+  ASSERT_GT(task.stages.size(), 1);
+  const Task conv = task.split().at(0);
+  const auto first_kernel = [](const Task& of, const Target& on, const Config& config) {
+    Kernel kernel = lower(of, on, config, "kernel").launches.at(0).kernel;
+    kernel.name = "kernel";
+    return print(kernel);
+  };
+
+  // The number is the FNV-1a hash of the text of `meant`.
+  const Config meant{"direct_conv",
+                     {{"chunk_rows", 1}, {"pixels", 6}, {"prefetch", 1}, {"vectors", 2}}};
+  const Config logged{"separate_stages",
+                      {{"main_config", 2009946273}, {"registers", 16}, {"threads", 1}}};
+  Target slower = target;
+  slower.multiply_add_latency *= 4;
+  slower.l2_bytes /= 64;
+  const auto place_of_meant = [&](const Target& on) {
+    const std::vector<Candidate> ranking = candidates_for(conv, on, 1);
+    return std::ranges::find(ranking, meant, &Candidate::config) - ranking.begin();
+  };
+  ASSERT_NE(place_of_meant(target), place_of_meant(slower));
+  EXPECT_EQ(first_kernel(task, target, logged), first_kernel(conv, target, meant));
+  EXPECT_EQ(first_kernel(task, slower, logged), first_kernel(conv, target, meant));
+}
+
 TEST(JoinTasks, AResultThatIsNeededElsewhereEndsATask) {
   Network net;
   const ValueId shares = SpelledLayers(net).softmax(net.input({7, 20}));

@@ -14,8 +14,8 @@
 namespace onnxc::test {
 namespace {
 
-constexpr std::array kMaliTemplates{"mali_spatial_conv", "mali_product_conv", "mali_winograd",
-                                    "mali_depthwise", "mali_matmul"};
+constexpr std::array kMaliTemplates{"mali_spatial_conv", "mali_implicit_gemm_conv",
+                                    "mali_winograd_conv", "mali_depthwise_conv", "mali_matmul"};
 
 /// A layer for the template `name`, of factors that `make` makes, and with sums of `sum_type`.
 Graph narrow_layer(Network& net, const std::string& name, ElementType left, ElementType right,
@@ -33,8 +33,8 @@ Graph narrow_layer(Network& net, const std::string& name, ElementType left, Elem
     layer = b.add(MatMul{}, {lhs, random.one_in(3) ? b.input("y", rhs) : b.constant(make(rhs))},
                   {sum, {width, filters}});
   } else {
-    const int64_t groups = name == "mali_depthwise" ? filters = channels : 1;
-    const int64_t taps = name == "mali_product_conv" && random.one_in(2) ? 1 : 3;
+    const int64_t groups = name == "mali_depthwise_conv" ? filters = channels : 1;
+    const int64_t taps = name == "mali_implicit_gemm_conv" && random.one_in(2) ? 1 : 3;
     const TensorType type{left, {1, channels, 3, width}};
     ValueId image = b.input("x", type);
     // A depthwise layer of ones changes nothing but the layout.
@@ -61,7 +61,7 @@ Config config_of(const std::string& name, const Workload& workload, const Target
   for (const KnobLimits& knob : family.knobs)
     config.knobs[std::string(knob.name)] =
         random.between(knob.min, std::min(knob.max, knob.min + 3));
-  config.knobs["halves"] = 1;
+  config.knobs["half_math"] = 1;
   if (config.knobs.contains("quads") && !random.one_in(4)) config.knobs["quads"] = 2;
   return config;
 }
@@ -107,14 +107,14 @@ TEST_P(NarrowMali, IntegersAreExact) {
   for (unsigned seed = 0; seed < cases() * kMaliTemplates.size(); ++seed) {
     Network net(seed);
     const std::string name = kMaliTemplates.at(seed % kMaliTemplates.size());
-    if (name == "mali_winograd") continue;
+    if (name == "mali_winograd_conv") continue;
     const auto any_bytes = [&](const TensorType& type) {
       return Tensor::generate(type, [&](int64_t) {
         return narrow(Scalar::from_integer(net.random.between(-255, 255)), type.element);
       });
     };
     const ElementType left =
-        name == "mali_depthwise" ? net.random.pick<ElementType>({UInt8, Int8, Int16}) : Int16;
+        name == "mali_depthwise_conv" ? net.random.pick<ElementType>({UInt8, Int8, Int16}) : Int16;
     const Graph graph =
         narrow_layer(net, name, left, net.random.pick<ElementType>({Int8, Int16}), any_bytes);
     std::vector<Tensor> inputs;

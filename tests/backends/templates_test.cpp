@@ -97,7 +97,8 @@ class Templates : public MachineTest {
 
 TEST_P(Templates, DirectConvolution) {
   check_random_cases(
-      by_target("direct_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+      by_target("direct_conv", "gpu_implicit_gemm_conv", "mali_implicit_gemm_conv"),
+      [](Network& net) {
         const Window window = random_window(net.random);
         const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 2});
         const ValueId image = random_image(net, groups * net.random.between(1, 20), window.size());
@@ -108,7 +109,7 @@ TEST_P(Templates, DirectConvolution) {
 
 TEST_P(Templates, ConvolutionAlongOneAxis) {
   check_random_cases(
-      by_target("direct_conv", "gpu_implicit_gemm", "mali_spatial_conv"), [](Network& net) {
+      by_target("direct_conv", "gpu_implicit_gemm_conv", "mali_spatial_conv"), [](Network& net) {
         Window window(2);
         window[net.random.between(0, 1)] = {7, net.random.between(1, 2), 1, 3};
         return finish_layer(net, net.conv(random_image(net, net.random.between(8, 14), 2),
@@ -118,7 +119,8 @@ TEST_P(Templates, ConvolutionAlongOneAxis) {
 
 TEST_P(Templates, PointwiseConvolution) {
   check_random_cases(
-      by_target("pointwise_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+      by_target("pointwise_conv", "gpu_implicit_gemm_conv", "mali_implicit_gemm_conv"),
+      [](Network& net) {
         const Window window(net.random.between(1, 3), {1, net.random.pick<int64_t>({1, 1, 2})});
         const int64_t groups = net.random.pick<int64_t>({1, 1, 1, 3});
         const ValueId image = random_image(net, groups * net.random.between(1, 35), window.size());
@@ -146,7 +148,7 @@ TEST_P(Templates, ConvolutionWithFewFiltersOrRunTimeWeights) {
 
 TEST_P(Templates, DepthwiseConvolution) {
   check_random_cases(
-      by_target("depthwise_conv", "gpu_channelwise", "mali_depthwise"), [](Network& net) {
+      by_target("depthwise_conv", "gpu_channelwise", "mali_depthwise_conv"), [](Network& net) {
         const Window window = random_window(net.random);
         const int64_t channels = net.random.between(8, 35);
         return finish_layer(
@@ -178,16 +180,19 @@ TEST_P(Templates, MatrixProduct) {
 }
 
 TEST_P(Templates, ThreeByThreeConvolution) {
-  check_random_cases(by_target("winograd_conv", "gpu_winograd", "mali_winograd"), [](Network& net) {
-    const Window window{{3, 1, 1, net.random.between(0, 2)}, {3, 1, 1, net.random.between(0, 2)}};
-    return finish_layer(net, net.conv(random_image(net, net.random.between(8, 40), 2),
-                                      net.random.between(8, 70), window));
-  });
+  check_random_cases(
+      by_target("winograd_conv", "gpu_winograd_conv", "mali_winograd_conv"), [](Network& net) {
+        const Window window{{3, 1, 1, net.random.between(0, 2)},
+                            {3, 1, 1, net.random.between(0, 2)}};
+        return finish_layer(net, net.conv(random_image(net, net.random.between(8, 40), 2),
+                                          net.random.between(8, 70), window));
+      });
 }
 
 TEST_P(Templates, ConvolutionOfLongWindows) {
   check_random_cases(
-      by_target("winograd_conv", "gpu_implicit_gemm", "mali_product_conv"), [](Network& net) {
+      by_target("winograd_conv", "gpu_implicit_gemm_conv", "mali_implicit_gemm_conv"),
+      [](Network& net) {
         Window window(2);
         for (WindowAxis& axis : window) {
           axis = {net.random.between(1, 8), net.random.pick<int64_t>({1, 1, 2, 3})};

@@ -301,7 +301,8 @@ TEST(Search, TriesALikeTasksWinnerNext) {
 
 TEST_F(Tuner, TheFinalRoundTakesBackAChoiceThatIsSlowerInTheWholeModel) {
   // One sum at a time, each waiting for the last: several times slower than any candidate.
-  const Config slow{"direct_conv", {{"pixels", 1}, {"vectors", 1}, {"rows", 1}, {"prefetch", 1}}};
+  const Config slow{"direct_conv",
+                    {{"pixels", 1}, {"vectors", 1}, {"chunk_rows", 1}, {"prefetch", 1}}};
   TuningLog log = open_log();
   log.append({make_record({.seconds = 1e-9, .timing = Timing::Measured}, RecordKind::Choice, target,
                           task(), slow)});

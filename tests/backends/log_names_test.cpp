@@ -1,0 +1,69 @@
+// Users' tuning logs hold the names of templates and of their knobs. To change one, or what it
+// means, raise the template's version; its records are then no longer used.
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backends/presets.h"
+#include "backends/templates.h"
+
+namespace onnxc::test {
+namespace {
+
+/// Each is "name version: knobs".
+void expect_templates(const char* target, const std::vector<std::string>& released) {
+  for (const std::string& line : released) {
+    const KernelTemplate* found =
+        find_template(*find_target(target), line.substr(0, line.find(' ')));
+    ASSERT_NE(found, nullptr) << line;
+    std::set<std::string_view> knobs;
+    for (const KnobLimits& knob : found->knobs) knobs.insert(knob.name);
+    EXPECT_EQ(fmt::format("{} {}: {}", found->name, found->version, fmt::join(knobs, " ")), line);
+  }
+}
+
+TEST(LogNames, OfCpus) {
+  expect_templates("x86-64",
+                   {
+                       "direct_conv 1: chunk_rows pixels prefetch vectors",
+                       "pointwise_conv 1: chunk_tiles prefetch rows vectors",
+                       "winograd_conv 1: chunk_tiles height launches panels rows vectors width",
+                       "planar_conv 1: chunk_rows filters vectors",
+                       "depthwise_conv 1: chunk_rows pixels",
+                       "pool 1: chunk_rows pixels",
+                       "matmul 1: chunk_tiles prefetch rows vectors",
+                       "fused_rows 1: chunk_groups group_tiles rows vectors",
+                       "fused_lines 1: chunk_rows registers vectors",
+                       "separate_stages 1: main_config registers threads",
+                   });
+}
+
+TEST(LogNames, OfGpus) {
+  expect_templates(
+      "cuda",
+      {
+          "gpu_implicit_gemm_conv 1: half_math quads rows splits step warps_across warps_down",
+          "gpu_winograd_conv 1: half_math large_tiles quads rows step warps_across warps_down",
+          "gpu_direct_conv 1: filters pixels warps",
+          "gpu_channelwise 1: pixels warps",
+          "gpu_matmul 1: half_math quads rows splits step warps_across warps_down",
+          "gpu_matrix_vector 1: quads slices",
+          "gpu_row_reduction 1: by_quads team",
+      });
+}
+
+TEST(LogNames, OfMali) {
+  expect_templates("mali",
+                   {
+                       "mali_spatial_conv 1: across half_math quads rows threads",
+                       "mali_implicit_gemm_conv 1: across half_math quads rows threads",
+                       "mali_winograd_conv 1: across half_math large_tiles quads rows threads",
+                       "mali_depthwise_conv 1: columns half_math rows threads",
+                       "mali_matmul 1: across half_math quads rows threads",
+                   });
+}
+
+}  // namespace
+}  // namespace onnxc::test
