@@ -221,8 +221,10 @@ std::optional<Target> find_target(std::string_view name) {
   uint16_t capability = 0;
   uint16_t cores = 0;
   const char* rest = std::from_chars(model.begin() + 3, model.end(), capability).ptr;
-  if (rest + 1 < model.end() && *rest == 'x')
+  if (rest != model.end() && *rest == 'x') {
     rest = std::from_chars(rest + 1, model.end(), cores).ptr;
+    if (cores == 0) return std::nullopt;  // So it stays if the number is missing or too large.
+  }
   return rest == model.end() ? cuda_target(capability, cores) : std::nullopt;
 }
 

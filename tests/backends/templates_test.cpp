@@ -289,6 +289,11 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
 INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names(Pace::SlowToRun)),
                          name_of_machine);
 
+TEST(Presets, AnImpossibleNumberOfCoresIsNoTarget) {
+  for (const char* name : {"cuda:sm_75x0", "cuda:sm_75x99999", "mali:t860x0", "mali:t860x99999"})
+    EXPECT_FALSE(find_target(name)) << name;
+}
+
 TEST(Module, DoesNotDependOnWhatWasCompiledBefore) {
   const auto compile_for = [](const char* name) {
     const Target target = *find_target(name);
