@@ -19,7 +19,7 @@ struct KnobLimits {
   std::string_view name;
   int64_t min = 0;
   int64_t max = 0;
-  /// Configs that agree in all such knobs pack their weights alike.
+  /// On a CPU, configs that agree in all such knobs pack their weights alike. GPUs mark none.
   bool shapes_weights = false;
 };
 constexpr bool kShapesWeights = true;
