@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/line_stages.h"
@@ -30,11 +30,11 @@ ElementType running_type(const Task& task, const Target& target) {
 class Channelwise {
  public:
   struct Knobs {
-    int64_t pixels;  ///< Of a register tile.
-    int64_t rows;    ///< Of a chunk.
+    int64_t pixels;      ///< Of a register tile.
+    int64_t chunk_rows;  ///< Of the image, in a block.
   };
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
-      {{&Knobs::pixels, {"pixels", 1, 16}}, {&Knobs::rows, {"rows", 1, kNoLimit}}}};
+      {{&Knobs::pixels, {"pixels", 1, 16}}, {&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}}}};
 
   Channelwise(const Task& task, const Target& target)
       : task_(task),
@@ -44,8 +44,7 @@ class Channelwise {
         lanes_(task.body.values[anchor_.output].layout.channel_block),
         type_(running_type(task, target)),
         images_(task.result().type.shape[0]),
-        channels_(task.result().type.shape[kChannelAxis]),
-        blocks_(ceil_div(channels_, lanes_)) {}
+        blocks_(ceil_div(task.result().type.shape[kChannelAxis], lanes_)) {}
 
   std::vector<Knobs> candidates() const {
     // The rest hold a row of weights and the inputs that neighbouring pixels share.
@@ -64,13 +63,13 @@ class Channelwise {
   double cycles(const Knobs& knobs, int threads) const {
     const int64_t planes = images_ * blocks_;
     return shared_cycles(row_cycles(knobs.pixels) * planes * sweep_.rows(),
-                         planes * Chunks(sweep_.rows(), knobs.rows).count, threads);
+                         planes * Chunks(sweep_.rows(), knobs.chunk_rows).count, threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Chunks chunks(sweep_.rows(), knobs.rows);
+    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
     std::optional<WeightPanels> weights = pack_weights(access);
 
@@ -170,23 +169,17 @@ class Channelwise {
   int lanes_;
   ElementType type_;  ///< Of the results while they grow.
   int64_t images_;
-  int64_t channels_;
   int64_t blocks_;  ///< Of channels.
 };
 
 struct DepthwiseConv : Channelwise {
   using Channelwise::Channelwise;
-  static bool accepts(const Task& task) {
-    return has_anchor<Conv>(task) && has_blocked_anchor(task) &&
-           is_depthwise(task.body, *task.anchor());
-  }
+  static bool accepts(const Task& task) { return is_depthwise_conv(task); }
 };
 
 struct BlockedPool : Channelwise {
   using Channelwise::Channelwise;
-  static bool accepts(const Task& task) {
-    return has_anchor<Pool>(task) && has_blocked_anchor(task);
-  }
+  static bool accepts(const Task& task) { return can_tile<Pool>(task) && has_blocked_anchor(task); }
 };
 
 }  // namespace

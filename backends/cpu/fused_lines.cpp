@@ -14,7 +14,7 @@
 #include <deque>
 #include <map>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/line_stages.h"
@@ -41,12 +41,6 @@ LineStage map_lines(const Task& task) {
           }};
 }
 
-bool is_channelwise_stage(const Task& task) {
-  return has_blocked_anchor(task) &&
-         (has_anchor<Pool>(task) ||
-          (has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor())));
-}
-
 LineStage lines_of(const Task& task, const Target& target) {
   if (task.anchor() == nullptr) return map_lines(task);
   return is_dense_conv(task) ? dense_conv_lines(task, target) : channelwise_lines(task, target);
@@ -55,21 +49,21 @@ LineStage lines_of(const Task& task, const Target& target) {
 class FusedLines {
  public:
   struct Knobs {
-    int64_t rows;  ///< Of a band.
+    int64_t chunk_rows;  ///< Of a band.
     /// Each stage takes the register tile with the best estimate that is at most so wide, and needs
     /// at most so many registers.
     int64_t vectors;
     int64_t registers;
   };
   static constexpr std::array<Knob<Knobs>, 3> kKnobs{
-      {{&Knobs::rows, {"rows", 1, kNoLimit}},
+      {{&Knobs::chunk_rows, {"chunk_rows", 1, kNoLimit}},
        {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
        {&Knobs::registers, kPlannedRegisters}}};
 
   static bool accepts(const Task& task) {
     if (task.stages.empty() || !task.result().layout.is_blocked()) return false;
     return std::ranges::all_of(task.split(), [](const Task& stage) {
-      return stage.anchor() == nullptr || is_dense_conv(stage) || is_channelwise_stage(stage);
+      return stage.anchor() == nullptr || is_dense_conv(stage) || is_channelwise(stage);
     });
   }
 
@@ -92,9 +86,7 @@ class FusedLines {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    // A part of each wait for a cache is hidden.
-    constexpr double kShareOfWaits = 0.4;
-    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
     double all_weight_bytes = 0;
     double working_bytes = 0;
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
@@ -121,7 +113,7 @@ class FusedLines {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess whole(b, task_);
-    const Chunks bands(height_of(stages_.size() - 1), knobs.rows);
+    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
     const Coordinates block = b.parallel({images(), bands.count});
 
     std::deque<TaskAccess> accesses;

@@ -15,13 +15,13 @@
 #include <array>
 #include <deque>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/operation_count.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/run_time_panels.h"
 #include "backends/cpu/vector_reduction.h"
-#include "backends/operation_count.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
@@ -97,15 +97,16 @@ std::vector<RowStage> row_stages_of(const Task& task) {
 class FusedRows {
  public:
   struct Knobs {
-    int64_t rows;     ///< Of a register tile.
-    int64_t vectors;  ///< Of a register tile.
-    int64_t tiles;    ///< Of rows, in a group.
-    int64_t groups;   ///< In a chunk.
+    int64_t rows;          ///< Of a register tile.
+    int64_t vectors;       ///< Of a register tile.
+    int64_t group_tiles;   ///< Of rows, in a group.
+    int64_t chunk_groups;  ///< In a chunk.
   };
-  static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::rows, {"rows", 1, 16}},
-                                                      {&Knobs::vectors, {"vectors", 1, 8}},
-                                                      {&Knobs::tiles, {"tiles", 1, 16}},
-                                                      {&Knobs::groups, {"groups", 1, kNoLimit}}}};
+  static constexpr std::array<Knob<Knobs>, 4> kKnobs{
+      {{&Knobs::rows, {"rows", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8}},
+       {&Knobs::group_tiles, {"group_tiles", 1, 16}},
+       {&Knobs::chunk_groups, {"chunk_groups", 1, kNoLimit}}}};
 
   static bool accepts(const Task& task) {
     return !task.stages.empty() && std::ranges::none_of(task.body.nodes, [](const Node& node) {
@@ -144,8 +145,8 @@ class FusedRows {
 
   double cycles(const Knobs& knobs, int threads) const {
     const Tiling tiles(rows_, knobs.rows);
-    const Chunks groups(tiles.count(), knobs.tiles);
-    const Chunks chunks(groups.count, knobs.groups);
+    const Chunks groups(tiles.count(), knobs.group_tiles);
+    const Chunks chunks(groups.count, knobs.chunk_groups);
     const double group_bytes = bytes_of_row() * static_cast<double>(knobs.rows * groups.size);
     double cycles = cycles_to_reread(target_, bytes_of_row() * rows_, group_bytes);
     for (const RowStage& stage : stages_) {
@@ -155,10 +156,11 @@ class FusedRows {
       }
       const auto vectors = static_cast<double>(stage.terms() * vectors_of(stage));
       const double bytes = vectors * target_.vector_bytes;
-      cycles += tile_cycles(multiplier_, tiles, Tiling(vectors_of(stage), knobs.vectors),
-                            stage.terms(), kUnrolledTerms) +
-                chunks.count * vectors * kCyclesPerPackedVector +
-                0.4 * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
+      cycles +=
+          tile_cycles(multiplier_, tiles, Tiling(vectors_of(stage), knobs.vectors), stage.terms(),
+                      kUnrolledTerms) +
+          chunks.count * vectors * kCyclesPerPackedVector +
+          kShareOfWaits * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
     }
     const int64_t matrices = element_count(matrices_);
     return shared_cycles(cycles * matrices, matrices * chunks.count, threads);
@@ -168,8 +170,8 @@ class FusedRows {
     KernelBuilder b;
     TaskAccess whole(b, task_);
     const Tiling tiles(rows_, knobs.rows);
-    const Chunks groups(tiles.count(), knobs.tiles);
-    const Chunks chunks(groups.count, knobs.groups);
+    const Chunks groups(tiles.count(), knobs.group_tiles);
+    const Chunks chunks(groups.count, knobs.chunk_groups);
 
     Shape blocks = matrices_;
     blocks.push_back(chunks.count);

@@ -7,13 +7,13 @@
 
 #include <array>
 
-#include "backends/anchor.h"
-#include "backends/gpu/arithmetic.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
-#include "backends/reduction.h"
-#include "backends/weight_matrices.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {
@@ -35,7 +35,7 @@ class DirectConv {
                                                       {&Knobs::warps, {"warps", 1, 8}}}};
 
   static bool accepts(const Task& task) {
-    if (!has_anchor<Conv>(task)) return false;
+    if (!can_tile<Conv>(task)) return false;
     return !has_blocked_anchor(task) ||
            (is_dense_conv(task) && ConvGeometry(task).channels <= kMostChannels);
   }
@@ -93,49 +93,32 @@ class DirectConv {
     const Coordinates block = b.parallel(grid_of(knobs), threads);
     const Expr& group = block[0];
     const Weight weight = make_weight(access, knobs, group, block[2]);
-
-    const int64_t pixel_count = element_count(pixels_);
     const auto pixel_number = [&](const Expr& pixel) {
       return (block[1] * knobs.pixels + pixel) * threads + b.thread_index();
     };
     const auto output_at = [&](const Expr& pixel) {
-      return at_pixel(b.let("pixel", min(pixel_number(pixel), pixel_count - 1)), pixels_, 0);
-    };
-    const auto input = [&](const Coordinates& output, const Coordinates& term) {
-      return access.load(conv_.image,
-                         window_source(window_, output, group * conv_.channels + term.back(),
-                                       std::span(term).first(window_.size())));
+      const Expr number = b.let("pixel", min(pixel_number(pixel), element_count(pixels_) - 1));
+      return pixel_coordinates(number, pixels_, 0);
     };
     std::vector<Coordinates> outputs;
     outputs.reserve(knobs.pixels);
     for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) outputs.push_back(output_at(pixel));
 
-    ThreadSums sums(b, arithmetic(), knobs.pixels * knobs.filters, lanes_);
-    const auto add_term = [&](const Coordinates& term) {
-      std::vector<Expr> inputs;
-      inputs.reserve(outputs.size());
-      for (const Coordinates& output : outputs) inputs.push_back(input(output, term));
-      for (int64_t filter = 0; filter < knobs.filters; ++filter) {
-        const Expr factor = weight(filter, term);
-        for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel)
-          sums.add(pixel * knobs.filters + filter, inputs[pixel], factor);
-      }
-    };
-    for_points(b, "term", terms_, kMostUnrolledTerms, add_term, [&] { sums.end_run(); });
+    ThreadSums sums = multiply(access, group, outputs, knobs.filters, weight);
     sums.mend_overflows([&](const Expr& number) {
       const Coordinates output = output_at(number / knobs.filters);
       return sum_widened(b, terms_, lanes_, [&](const Coordinates& term) {
-        return std::array{input(output, term), weight(number % knobs.filters, term)};
+        return std::array{load_input(access, group, output, term),
+                          weight(number % knobs.filters, term)};
       });
     });
-
     for (int64_t filter = 0; filter < knobs.filters; ++filter) {
       const Expr number = block[2] * knobs.filters + filter;
       for (int64_t pixel = 0; pixel < knobs.pixels; ++pixel) {
         outputs[pixel][kChannelAxis] =
             ramp(group * conv_.filters + min(number, filters_ - 1) * lanes_, lanes_);
         access.store(outputs[pixel], sums.read(pixel * knobs.filters + filter),
-                     (number < filters_) & (pixel_number(pixel) < pixel_count));
+                     (number < filters_) & (pixel_number(pixel) < element_count(pixels_)));
       }
     }
     return {{access.finish()}};
@@ -143,6 +126,34 @@ class DirectConv {
 
  private:
   using Weight = std::function<Expr(const Expr& filter, const Coordinates& term)>;
+
+  /// The sums of each of the `outputs` in turn, for the thread's filters.
+  ThreadSums multiply(TaskAccess& access, const Expr& group,
+                      const std::vector<Coordinates>& outputs, int64_t filters,
+                      const Weight& weight) const {
+    KernelBuilder& b = access.builder();
+    ThreadSums sums(b, arithmetic(), std::ssize(outputs) * filters, lanes_);
+    const auto add_term = [&](const Coordinates& term) {
+      std::vector<Expr> inputs;
+      inputs.reserve(outputs.size());
+      for (const Coordinates& output : outputs)
+        inputs.push_back(load_input(access, group, output, term));
+      for (int64_t filter = 0; filter < filters; ++filter) {
+        const Expr factor = weight(filter, term);
+        for (int64_t pixel = 0; pixel < std::ssize(inputs); ++pixel)
+          sums.add(pixel * filters + filter, inputs[pixel], factor);
+      }
+    };
+    for_points(b, "term", terms_, kMostUnrolledTerms, add_term, [&] { sums.end_run(); });
+    return sums;
+  }
+
+  Expr load_input(TaskAccess& access, const Expr& group, const Coordinates& output,
+                  const Coordinates& term) const {
+    return access.load(conv_.image,
+                       window_source(window_, output, group * conv_.channels + term.back(),
+                                     std::span(term).first(window_.size())));
+  }
 
   int64_t run() const { return unrolled_points(terms_, kMostUnrolledTerms); }
   /// A single filter has no other to share an instruction with.
@@ -167,16 +178,11 @@ class DirectConv {
                                                  Coordinates(term.begin(), term.end() - 1)));
       };
     }
-    WeightMatrices matrices = filter_matrices(task_);
-    for (int64_t tap = 0; tap < taps_; ++tap)
-      for (int64_t channel = 0; channel < conv_.channels; ++channel)
-        matrices.term_offsets.push_back(channel * taps_ + tap);
     const Shape panels(ceil_div(filters_, knobs.filters), knobs.filters * kQuad);
     const Shape packed_shape{conv_.groups, std::ssize(panels), element_count(terms_),
                              knobs.filters};
-    const BufferId packed = access.packed(
-        conv_.weights, element_count(packed_shape) * kQuad,
-        [=](const Tensor& filters) { return pack_panels(filters, matrices, panels); });
+    const BufferId packed =
+        add_panels(access, filter_matrices_by_tap(task_, conv_.channels), panels);
     return [=, this, &access](const Expr& filter, const Coordinates& term) {
       const Coordinates at{group, tile, flatten(term, terms_), filter};
       return access.builder().load(packed, ramp(flatten(at, packed_shape) * kQuad, kQuad));

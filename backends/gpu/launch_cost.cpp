@@ -1,8 +1,9 @@
 #include "backends/gpu/launch_cost.h"
 
+#include <algorithm>
 #include <bit>
 
-#include "backends/overlap.h"
+#include "backends/common/overlap.h"
 
 namespace onnxc::gpu {
 namespace {

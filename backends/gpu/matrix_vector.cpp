@@ -13,10 +13,11 @@
 #include <array>
 #include <cmath>
 
-#include "backends/anchor.h"
+#include "backends/common/anchor.h"
 #include "backends/gpu/gpu_templates.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/product.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 
 namespace onnxc::gpu {
@@ -34,7 +35,7 @@ class MatrixVector {
       {{&Knobs::quads, {"quads", 1, 8}}, {&Knobs::slices, {"slices", 1, 64}}}};
 
   static bool accepts(const Task& task) {
-    return (has_anchor<MatMul>(task) || is_dense_conv(task)) && product_of(task).rows <= kMostRows;
+    return (can_tile<MatMul>(task) || is_dense_conv(task)) && product_of(task).rows <= kMostRows;
   }
 
   MatrixVector(const Task& task, const Target& target)

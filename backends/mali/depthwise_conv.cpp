@@ -11,18 +11,17 @@
 #include <array>
 #include <map>
 
-#include "backends/anchor.h"
-#include "backends/gpu/arithmetic.h"
-#include "backends/gpu/launch_cost.h"
+#include "backends/common/anchor.h"
+#include "backends/common/task_access.h"
+#include "backends/common/weight_matrices.h"
+#include "backends/gpu/make_gpu_template.h"
+#include "backends/gpu/thread_sums.h"
 #include "backends/gpu/threads.h"
 #include "backends/mali/mali_templates.h"
-#include "backends/task_access.h"
-#include "backends/weight_matrices.h"
+#include "backends/mali/register_tile.h"
 
 namespace onnxc::mali {
 namespace {
-
-using gpu::kQuad;
 
 constexpr int64_t kMostDepthwiseTaps = 49;
 
@@ -47,17 +46,16 @@ class DepthwiseConv {
     int64_t rows;     ///< Of a work-item.
     int64_t columns;  ///< Of a work-item.
     int64_t threads;  ///< Of a work-group.
-    /// Whether Float16 factors are multiplied as they are, rather than widened.
-    int64_t halves;
+    /// The fastest gpu::HalfMath that may be used: 1 multiplies Float16 as it is, and 0 widens it.
+    int64_t half_math;
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{{{&Knobs::rows, {"rows", 1, 4}},
                                                       {&Knobs::columns, {"columns", 1, 8}},
                                                       {&Knobs::threads, {"threads", 1, 256}},
-                                                      {&Knobs::halves, {"halves", 0, 1}}}};
+                                                      {&Knobs::half_math, {"half_math", 0, 1}}}};
 
   static bool accepts(const Task& task) {
-    return has_anchor<Conv>(task) && is_depthwise(task.body, *task.anchor()) &&
-           has_blocked_anchor(task) && window_of(task).size() == 2 &&
+    return is_depthwise_conv(task) && window_of(task).size() == 2 &&
            element_count(taps_of(window_of(task))) <= kMostDepthwiseTaps;
   }
 
@@ -66,13 +64,13 @@ class DepthwiseConv {
 
   std::vector<Knobs> candidates() const {
     const Shape& output = task_.result().type.shape;
-    const int64_t fewest_threads = std::max(16, 2 * target_.gpu->warp_size);
+    const int64_t fewest_threads = smallest_work_group(target_);
     std::vector<Knobs> all;
     for (int64_t rows = 1; rows <= std::min<int64_t>(output[2], 2); ++rows)
       for (int64_t columns = 1; columns <= std::min<int64_t>(output[3], 7); ++columns)
         for (const int64_t threads : {fewest_threads, 4 * fewest_threads})
-          for (int64_t halves = 0; halves <= (can_multiply_halves() ? 1 : 0); ++halves)
-            all.push_back({rows, columns, threads, halves});
+          for (int64_t half_math = 0; half_math <= (can_multiply_halves() ? 1 : 0); ++half_math)
+            all.push_back({rows, columns, threads, half_math});
     return all;
   }
 
@@ -101,12 +99,8 @@ class DepthwiseConv {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
-    const Shape panels(item_shape(knobs)[kChannelAxis], kQuad);
-    const BufferId weights = access.packed(
-        task_.anchor()->inputs[1], std::ssize(panels) * down_.taps * across_.taps * kQuad,
-        [matrices = depthwise_matrices(task_), panels](const Tensor& filters) {
-          return pack_panels(filters, matrices, panels);
-        });
+    const BufferId weights = add_panels(access, depthwise_matrices(task_),
+                                        Shape(item_shape(knobs)[kChannelAxis], kQuad));
     gpu::for_each_thread(b, item_shape(knobs), knobs.threads, [&](Coordinates point) {
       for (Expr& coordinate : point) coordinate = b.let("place", coordinate);
       compute(access, weights, point, knobs);
@@ -120,7 +114,9 @@ class DepthwiseConv {
     return down_.taps * across_.taps <= gpu::kLongestHalfRun &&
            gpu::fastest_half_math(gpu::product_types(task_), target_) != gpu::HalfMath::Widened;
   }
-  bool is_in_halves(const Knobs& knobs) const { return knobs.halves == 1 && can_multiply_halves(); }
+  bool is_in_halves(const Knobs& knobs) const {
+    return knobs.half_math == 1 && can_multiply_halves();
+  }
 
   Shape item_shape(const Knobs& knobs) const {
     const Shape& output = task_.result().type.shape;
@@ -185,7 +181,7 @@ class DepthwiseConv {
 }  // namespace
 
 KernelTemplate depthwise_conv() {
-  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise", 2);
+  return gpu::make_gpu_template<DepthwiseConv>("mali_depthwise_conv", 1);
 }
 
 }  // namespace onnxc::mali

@@ -1,0 +1,87 @@
+#include "backends/common/reduction.h"
+
+#include "backends/common/anchor.h"
+#include "ir/coordinates.h"
+#include "ir/match.h"
+
+namespace onnxc {
+namespace {
+
+/// An operand of `node`, in the type of its result.
+Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int operand,
+                  const Coordinates& at) {
+  return cast(access.load(node.inputs[operand], at), body.type(node.output).element);
+}
+
+Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
+  return {pool.combiner, taps_of(pool.window),
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
+            const ElementType type = body.type(node.output).element;
+            const Coordinates source = window_source(pool.window, at, at[kChannelAxis], taps);
+            return select(is_inside(source, body.shape(node.inputs[0])),
+                          load_widened(access, body, node, 0, source),
+                          literal(type, identity_of(pool.combiner, type)));
+          }};
+}
+
+Reduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
+  const Shape& weights = body.shape(node.inputs[1]);
+  return {Combiner::Sum, Shape(weights.begin() + 1, weights.end()),
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+            const Expr group = at[kChannelAxis] / (weights[0] / conv.groups);
+            const Expr pixel =
+                load_widened(access, body, node, 0,
+                             window_source(conv.window, at, group * weights[1] + over[0],
+                                           std::span(over).subspan(1)));
+            return pixel * load_widened(access, body, node, 1, joined({at[kChannelAxis]}, over));
+          }};
+}
+
+Reduction reduce_matmul(const Graph& body, const Node& node) {
+  return {Combiner::Sum,
+          {body.shape(node.inputs[0]).back()},
+          [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+            const Coordinates batch(at.begin(), at.end() - 2);
+            const Expr lhs = load_widened(
+                access, body, node, 0,
+                matrix_coordinates(body.shape(node.inputs[0]), batch, at[batch.size()], over[0]));
+            return lhs * load_widened(access, body, node, 1,
+                                      matrix_coordinates(body.shape(node.inputs[1]), batch, over[0],
+                                                         at.back()));
+          }};
+}
+
+}  // namespace
+
+Reduction as_reduction(const Task& task) {
+  const Node& node = *task.anchor();
+  Reduction reduction = match(
+      node.primitive,
+      [&](const Reduce& reduce) {
+        return Reduction{reduce.combiner, reduce.extents,
+                         [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+                           return access.evaluate(node, joined(at, over));
+                         }};
+      },
+      [&](const Pool& pool) { return reduce_pool(task.body, node, pool); },
+      [&](const Conv& conv) { return reduce_conv(task.body, node, conv); },
+      [&](const MatMul&) { return reduce_matmul(task.body, node); },
+      [](const auto&) -> Reduction { throw InternalError("Maps and views are no anchors"); });
+  const ElementType type = task.body.type(node.output).element;
+  reduction.identity = literal(type, identity_of(reduction.combiner, type));
+  return reduction;
+}
+
+Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at) {
+  KernelBuilder& b = access.builder();
+  int lanes = 1;
+  for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
+  const VariableId total = b.variable("total", splat(reduction.identity, lanes));
+  b.loops("term", reduction.extents, [&](const Coordinates& over) {
+    const Expr term = reduction.term(access, at, over);
+    b.assign(total, operate(op_of(reduction.combiner), {b.read(total), term}));
+  });
+  return b.read(total);
+}
+
+}  // namespace onnxc

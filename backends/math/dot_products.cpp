@@ -1,0 +1,46 @@
+#include "backends/math/dot_products.h"
+
+#include <numeric>
+
+namespace onnxc {
+
+Expr expand_dot_add(const Expr& dot) {
+  const int group = dot.operand(1).lanes() / dot.lanes();
+  Expr sum = dot.operand(2);
+  for (int term = 0; term < group; ++term) {
+    const auto factors = [&](const Expr& groups) {
+      std::vector<int> lanes;
+      for (int lane = term; lane < groups.lanes(); lane += group) lanes.push_back(lane);
+      return cast(shuffle({groups}, std::move(lanes)), ElementType::Int32);
+    };
+    sum = mul_add(factors(dot.operand(0)), factors(dot.operand(1)), sum);
+  }
+  return sum;
+}
+
+std::optional<Expr> short_behind(const Expr& integer) {
+  if (integer.is(Op::Splat)) {
+    const std::optional<Expr> scalar = short_behind(integer.operand(0));
+    return scalar ? std::optional(splat(*scalar, integer.lanes())) : std::nullopt;
+  }
+  if (!integer.is(Op::Cast) || integer.element() != ElementType::Int32) return std::nullopt;
+  const ElementType from = integer.operand(0).element();
+  if (from == ElementType::Int32 || sum_type(from) != ElementType::Int32) return std::nullopt;
+  return cast(integer.operand(0), ElementType::Int16);
+}
+
+Expr split_dot_add(const Expr& dot) {
+  const auto half = [&](int number) {
+    const auto part = [&](const Expr& whole) {
+      return slice(whole, number * whole.lanes() / 2, whole.lanes() / 2);
+    };
+    const Expr& a = dot.operand(0);
+    return dot_add(a.lanes() == dot.operand(1).lanes() ? part(a) : a, part(dot.operand(1)),
+                   part(dot.operand(2)));
+  };
+  std::vector<int> lanes(dot.lanes());
+  std::iota(lanes.begin(), lanes.end(), 0);
+  return shuffle({half(0), half(1)}, std::move(lanes));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,226 @@
+// Coefficients that are written out are fits; the others are Taylor's.
+
+#include "backends/math/vector_math.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "backends/math/float_parts.h"
+#include "backends/math/trigonometry.h"
+
+namespace onnxc {
+namespace {
+
+/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+std::pair<double, double> ln2_parts(const Expr& x) {
+  if (is_single(x)) return {0.693359375, std::numbers::ln2 - 0.693359375};
+  return {0x1.62e42feep-1, 1.9082149292705878e-10};
+}
+
+/// The x - n ln 2 of e^x = 2^n e^r, where |r| <= ln(2) / 2.
+Expr rest_of_exponent(const Expr& x, const Expr& n) {
+  const auto [ln2_high, ln2_low] = ln2_parts(x);
+  return mul_add(n, -ln2_low, mul_add(n, -ln2_high, x));
+}
+
+Expr expand_exp(const Expr& unbounded) {
+  // Beyond these the result is 0 or infinity anyway.
+  const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
+  const RoundedProduct n(x, std::numbers::log2e);
+  const Expr r = rest_of_exponent(x, n.real());
+  const Expr e_to_r =
+      is_single(x)
+          ? polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153})
+          : series(r, 14, [](int k) { return 1 / factorial(k); });
+  const auto power_of_two = [&](const Expr& exponent) {
+    return bitcast((exponent + format_of(x).exponent_bias) << format_of(x).mantissa_bits,
+                   x.element());
+  };
+  // In two steps, since 2^n itself may be no normal float.
+  const Expr half = n.integer() >> 1;
+  return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
+}
+
+/// `factor * e^x + 1` for a float32 x from -87 to 89, in half the instructions of `expand_exp`.
+/// Above 88.4 it overflows a little early.
+Expr one_plus_exp(const Expr& x, double factor) {
+  // With the exponent's bias in the rounder, the low bits of the sum are the exponent of 2^n.
+  constexpr double kRounder = 0x1.8p23 + 127;
+  const Expr shifted = mul_add(x, std::numbers::log2e, kRounder);
+  std::vector<double> e_to_r{1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935};
+  for (double& coefficient : e_to_r) coefficient *= factor;
+  return mul_add(polynomial(rest_of_exponent(x, shifted - kRounder), e_to_r),
+                 bitcast(bits_of(shifted) << 23, x.element()), 1);
+}
+
+/// log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
+Expr expand_log(const Expr& x) {
+  const ElementType type = x.element();
+  const int mantissa_bits = format_of(x).mantissa_bits;
+  const Expr is_subnormal = x < std::ldexp(1.0, 1 - format_of(x).exponent_bias);
+  const Expr bits = bits_of(select(is_subnormal, x * std::ldexp(1.0, mantissa_bits), x));
+  const Expr exponent = (bits - bits_of(literal(type, std::numbers::sqrt2 / 2))) >> mantissa_bits;
+  const Expr m = bitcast(bits - (exponent << mantissa_bits), type);
+  const Expr e = cast(
+      cast(select(is_subnormal, exponent - mantissa_bits, exponent), ElementType::Int32), type);
+
+  // With f = m - 1, which is exact, 2s = f - s f; so the leading term carries no rounding error.
+  const Expr f = m - 1;
+  const Expr s = f / (m + 1);
+  const Expr tail =
+      s * s * series(s * s, is_single(x) ? 4 : 10, [](int k) { return 2.0 / (2 * k + 3); });
+  const auto [ln2_high, ln2_low] = ln2_parts(x);
+  const Expr finite = mul_add(e, ln2_high, mul_add(e, ln2_low, mul_add(s, tail - f, f)));
+  const Expr positive = select(x < kRealInfinity, finite, x);
+  return select(x > 0, positive, select(equal(x, 0), literal(type, -kRealInfinity), kRealNaN));
+}
+
+/// (tanh(x) - x) / x^3 for |x| < 0.625, given x^2.
+Expr tanh_tail(const Expr& square) {
+  if (is_single(square))
+    return polynomial(square,
+                      {-0.333332851, 0.133315152, -0.0537451466, 0.020655224, -0.00572163538});
+  // (sinh x - x cosh x) / x^3, over cosh x.
+  return series(square, 8, [](int k) { return -(2 * k + 2) / factorial(2 * k + 3); }) /
+         series(square, 9, [](int k) { return 1 / factorial(2 * k); });
+}
+
+Expr expand_tanh(const Expr& x) {
+  const Expr a = abs(x);
+  const Expr near_zero = mul_add(a * (x * x), tanh_tail(x * x), a);
+  return with_sign_of(select(a < 0.625, near_zero, 1 - 2 / (expand_exp(a + a) + 1)), x);
+}
+
+Expr single_erf(const Expr& x) {
+  const Expr a = min(abs(x), 4);  // erf(4) rounds to 1.
+  const Expr near_zero =
+      a * polynomial(a * a, {1.12837917, -0.376126271, 0.112836002, -0.0268544447, 0.00518953549,
+                             -0.000802084244, 7.88912296e-05});
+  const Expr log_of_rest = polynomial(a, {-0.0005703934, -1.12613237, -0.639782217, -0.101640074,
+                                          0.0211134391, -0.00276059238, 0.000166680066});
+  return with_sign_of(select(a < 1, near_zero, one_plus_exp(log_of_rest, -1)), x);
+}
+
+Expr double_erf(const Expr& x) {
+  const Expr a = min(abs(x), 6);  // erf(6) rounds to 1.
+  const Expr near_zero = a * series(-(a * a), 18, [](int k) {
+                           return 2 * std::numbers::inv_sqrtpi / (factorial(k) * (2 * k + 1));
+                         });
+  const Expr scaled_rest = polynomial(
+      (a - 3) / (a + 3),
+      {0.17900115118138907, -0.32623356004299003, 0.24560380171289325, -0.1501159365078385,
+       0.07166583713850745, -0.02439249905225781, 0.004269138643318906, 0.0007077436205791401,
+       -0.0005971019299440755, 4.523670628663236e-05, 6.436074396760298e-05,
+       -1.2383892608514314e-05, -8.668536150153648e-06});
+  return with_sign_of(select(a < 1, near_zero, 1 - scaled_rest * expand_exp(-(a * a))), x);
+}
+
+Expr expand_pow(const Expr& x, const Expr& y) {
+  const Expr is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & !is_nan(y));
+  const Expr is_whole = equal(round(y), y);
+  const Expr estimate = expand_exp(y * expand_log(abs(x)));
+  // Rounding keeps 2^3 from falling short of 8, which a Floor or a Cast would turn into 7.
+  const Expr has_whole_value = is_whole & (y > 0) & equal(round(x), x);
+  const Expr magnitude = select(is_one, 1, select(has_whole_value, round(estimate), estimate));
+  const Expr is_odd = is_whole & !equal(round(y * 0.5), y * 0.5);
+  const Expr has_no_real_value = (x < 0) & (x > -kRealInfinity) & !is_whole;
+  return select(has_no_real_value, kRealNaN, select(is_odd, with_sign_of(magnitude, x), magnitude));
+}
+
+/// Long division, a bit of the quotient at a time. The rest is always below twice what is taken
+/// from it, so no subtraction rounds.
+Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
+  const int lanes = std::max(x.lanes(), y.lanes());
+  const Expr is_defined = (abs(x) < kRealInfinity) & (abs(y) > 0);
+  const Expr least_exponent =
+      select(equal(exponent_field(y), 0), -format_of(y).mantissa_bits, exponent_field(y));
+  const Expr gap = select(is_defined, max(exponent_field(x) - least_exponent, 0), 0);
+  const Expr doublings = b.let("doublings", cast(across_lanes(Op::Max, gap), ElementType::Index));
+
+  const VariableId multiple = b.variable("multiple", splat(abs(y), lanes));
+  b.loop("doubling", doublings, [&](const Expr&) {
+    const Expr part = b.read(multiple);
+    b.assign(multiple, select(part + part <= abs(x), part + part, part));
+  });
+  const VariableId rest = b.variable("rest", splat(abs(x), lanes));
+  b.loop("halving", doublings + 1, [&](const Expr&) {
+    const Expr part = b.read(multiple);
+    const Expr left = b.read(rest);
+    b.assign(rest, select(left >= part, left - part, left));
+    b.assign(multiple, max(part * 0.5, abs(y)));
+  });
+  return select(is_defined, with_sign_of(b.read(rest), x), kRealNaN);
+}
+
+/// Its error is absolute, so it needs no second formula near zero. Two short chains and a division
+/// also leave a core far less to wait for than `single_erf` does.
+Expr one_plus_erf(const Expr& x) {
+  // Beyond the fit's end the quotient grows with x, until the clamp holds it at exactly 1.
+  const Expr square = min(x * x, 3.75 * 3.75);
+  const Expr above =
+      polynomial(square, {1.12837791, 0.295052081, 0.0645539761, 0.00775209675, 0.000284204667});
+  const Expr below = polynomial(
+      square, {1, 0.594801664, 0.155530646, 0.0229532812, 0.00196614396, 1.69870927e-05});
+  return clamp(mul_add(x, above / below, 1), 0, 2);
+}
+
+/// Exporters divide GELU's argument by the root of 2. A product is as good for an absolute bound.
+Expr without_division(const Expr& x) {
+  const std::optional<Scalar> divisor = x.is(Op::Div) ? x.operand(1).constant() : std::nullopt;
+  const bool is_moderate = divisor && divisor->real() > 1e-9 && divisor->real() < 1e9;
+  return is_moderate ? x.operand(0) * (1 / divisor->real()) : x;
+}
+
+Expr over_one_plus_exp(double numerator, const Expr& x) {
+  return numerator / one_plus_exp(clamp(x, -87, 89), 1);
+}
+
+bool is_single_one(const Expr& x) { return is_single(x) && x.constant() == Scalar::from_real(1); }
+
+std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
+  const Expr& x = operands[0];
+  if (!is_float(x.element())) return std::nullopt;
+  switch (op) {
+    case Op::Exp: return expand_exp(x);
+    case Op::Log: return expand_log(x);
+    case Op::Tanh: return expand_tanh(x);
+    case Op::Erf: return is_single(x) ? single_erf(x) : double_erf(x);
+    case Op::Pow: return expand_pow(x, operands[1]);
+    case Op::Sin: return expand_sin(b, x);
+    case Op::Cos: return expand_cos(b, x);
+    case Op::Atan: return expand_atan(x);
+    case Op::Rem: return expand_remainder(b, x, operands[1]);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<Expr> MathExpander::expand(Op op, const std::vector<Expr>& operands) {
+  if (op == Op::Add && is_single_one(operands[0])) return expand_one_plus(operands[1]);
+  if (op == Op::Add && is_single_one(operands[1])) return expand_one_plus(operands[0]);
+  if (op == Op::Div && is_single_one(operands[0])) {
+    const Meaning* divisor = meaning_of(operands[1]);
+    if (divisor != nullptr && divisor->plus_one) return over_one_plus_exp(1, divisor->argument);
+  }
+  std::optional<Expr> expanded = expand_function(b_, op, operands);
+  if (expanded) meanings_.try_emplace(*expanded, Meaning{op, operands[0]});
+  return expanded;
+}
+
+std::optional<Expr> MathExpander::expand_one_plus(const Expr& term) {
+  const Meaning* meaning = meaning_of(term);
+  if (meaning == nullptr || meaning->plus_one) return std::nullopt;
+  const Expr x = meaning->argument;
+  if (meaning->function == Op::Erf) return one_plus_erf(without_division(x));
+  if (meaning->function == Op::Tanh) return over_one_plus_exp(2, x * -2);
+  if (meaning->function != Op::Exp) return std::nullopt;
+  return meanings_.try_emplace(term + 1, Meaning{Op::Exp, x, true}).first->first;
+}
+
+const MathExpander::Meaning* MathExpander::meaning_of(const Expr& expanded) const {
+  const auto found = meanings_.find(expanded);
+  return found == meanings_.end() ? nullptr : &found->second;
+}
+
+}  // namespace onnxc
