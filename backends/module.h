@@ -27,9 +27,18 @@ struct Module {
   std::string assembly;
 };
 
-/// Compiles the kernels through LLVM, on all of this machine's cores, and links them in this
-/// process. The same kernels and target give the same bytes.
+/// By the target's emitter, on all of this machine's cores and in this process. The same kernels
+/// and target give the same bytes.
 Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
                       bool with_listings = false);
+
+/// A form of a module that people can read.
+struct Listing {
+  std::string file_name;
+  std::string text;
+};
+
+/// In the order that they were made. The module must have been compiled `with_listings`.
+std::vector<Listing> listings_of(const Module& module, const Target& target);
 
 }  // namespace onnxc

@@ -7,7 +7,6 @@
 
 #include "backends/kernel_statistics.h"
 #include "backends/module.h"
-#include "backends/opencl/opencl_module.h"
 #include "backends/presets.h"
 #include "backends/templates.h"
 #include "driver/layer_precision.h"
@@ -207,7 +206,10 @@ class ArtifactWriter {
     std::vector<const Kernel*> kernels;
     for (const LoweredTask& task : lowered_)
       std::ranges::copy(task.kernels(), std::back_inserter(kernels));
-    Module module = emit(kernels);
+    Module module = compile_module(kernels, target_, stages_.dumps());
+    if (stages_.dumps())
+      for (const Listing& listing : listings_of(module, target_))
+        stages_.finished(listing.file_name, [&] { return listing.text; });
     runtime::Artifact artifact{empty_manifest(target_, module), std::move(module.bytes),
                                weights_.finish()};
     artifact.manifest.variants = std::move(variants_);
@@ -217,19 +219,6 @@ class ArtifactWriter {
   }
 
  private:
-  Module emit(const std::vector<const Kernel*>& kernels) {
-    if (target_.backend() == Backend::OpenCl) {
-      Module module = opencl::write_module(kernels, target_);
-      stages_.finished("module.cl",
-                       [&] { return std::string(module.bytes.begin(), module.bytes.end()); });
-      return module;
-    }
-    Module module = compile_module(kernels, target_, stages_.dumps());
-    stages_.finished("module.ll", [&] { return module.llvm_ir; });
-    stages_.finished(target_.gpu ? "module.ptx" : "module.s", [&] { return module.assembly; });
-    return module;
-  }
-
   const Target& target_;
   StageLog& stages_;
   std::deque<LoweredTask> lowered_;
@@ -238,16 +227,6 @@ class ArtifactWriter {
 };
 
 }  // namespace
-
-runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
-                                 const std::vector<Selection>& selections, const Target& target,
-                                 StageLog& stages) {
-  ArtifactWriter writer(target, stages);
-  const std::vector<Step> steps =
-      writer.lower_workloads(workloads, selections, program.tasks.size());
-  writer.add_variant(program, steps);
-  return writer.finish();
-}
 
 runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
                                  const std::vector<Workload>& workloads,
@@ -265,6 +244,13 @@ runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
     variant.model_hash = model_hash;
   }
   return writer.finish();
+}
+
+runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
+                                 const std::vector<Selection>& selections, const Target& target,
+                                 StageLog& stages) {
+  const ModelVariant only{program};
+  return build_artifact(std::span(&only, 1), workloads, selections, target, stages);
 }
 
 runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> configs,

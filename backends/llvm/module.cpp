@@ -1,4 +1,4 @@
-#include "backends/module.h"
+#include "backends/llvm/module.h"
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -209,8 +209,8 @@ std::vector<uint8_t> join_ptx(const std::vector<std::string>& modules) {
 
 }  // namespace
 
-Module compile_module(const std::vector<const Kernel*>& kernels, const Target& target,
-                      bool with_listings) {
+Module compile_with_llvm(const std::vector<const Kernel*>& kernels, const Target& target,
+                         bool with_listings) {
   set_global_options(target);
   // The linker needs one object at least.
   std::vector<CompiledKernel> compiled(std::max<size_t>(kernels.size(), 1));

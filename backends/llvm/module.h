@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/module.h"
+
+namespace onnxc {
+
+/// The kernels as a shared object, which LLD links, or for CUDA as PTX.
+Module compile_with_llvm(const std::vector<const Kernel*>& kernels, const Target& target,
+                         bool with_listings);
+
+}  // namespace onnxc
