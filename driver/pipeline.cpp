@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "driver/build_artifact.h"
-#include "driver/final_round.h"
-#include "driver/precision_messages.h"
-#include "driver/proof.h"
+#include "driver/precision_flags.h"
 #include "driver/resolve_target.h"
+#include "driver/tune_model.h"
 #include "passes/chain_moves.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"
@@ -19,47 +18,55 @@
 #include "passes/merge_common_subexpressions.h"
 #include "passes/remove_dead_code.h"
 #include "passes/widen_halves.h"
-#include "tuner/estimator.h"
 #include "tuner/select_configs.h"
-#include "tuner/tuner.h"
 #include "tuner/weight_budget.h"
 
 namespace onnxc {
 namespace {
 
-uint64_t weight_bytes(const Graph& graph) {
-  uint64_t bytes = 0;
-  for (ValueId value : graph.value_ids())
-    bytes += graph.values[value].constant ? graph.type(value).bytes() : 0;
-  return bytes;
-}
+/// The model after the passes.
+struct OptimizedModel {
+  std::vector<ModelVariant> variants;
+  /// By how many bytes their weights may grow.
+  int64_t weight_budget = 0;
+};
 
-constexpr double kDefaultMaxSize = 2.5;
-
-/// How many bytes the weights of all variants may grow by.
-int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes, double max_size,
-                      size_t variants) {
-  constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
-  // The passes may have widened the weights, which uses up room, or halved them, which halves it.
-  const auto held = static_cast<double>(weight_bytes(program.graph));
-  const double room = max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
-  return static_cast<int64_t>(
-      std::clamp(kShareOfWeights * room * static_cast<double>(variants), 0.0, 1e18));
-}
-
-/// How many times its weights the untuned fp32 artifact of `graph` holds. Held to that, an fp16
-/// artifact is half the size, whatever its estimates make of Winograd's method.
-double growth_in_fp32(Graph graph, const Target& target, int threads) {
-  const uint64_t imported_bytes = weight_bytes(graph);
+/// Held to the growth of the fp32 artifact, an fp16 one is half the size, whatever its estimates
+/// make of Winograd's method.
+double default_max_size(const Graph& imported, Precision precision, const Target& target,
+                        int threads) {
+  if (precision != Precision::Fp16) return kDefaultMaxSize;
   StageLog stages;
-  const TaskGraph program = optimize(std::move(graph), target, stages, {Precision::Fp32});
-  std::vector<Workload> workloads = find_workloads(program, target, threads);
-  share_weight_budget(workloads, weight_budget(program, imported_bytes, kDefaultMaxSize, 1));
-  int64_t extra_bytes = 0;
-  for (const Workload& workload : workloads)
-    extra_bytes += extra_weight_bytes(workload, workload.fallback().config, target);
-  return 1 + static_cast<double>(extra_bytes) /
-                 std::max(static_cast<double>(weight_bytes(program.graph)), 1.0);
+  return untuned_growth(optimize(imported, target, stages, {Precision::Fp32}),
+                        weight_bytes(imported), target, threads);
+}
+
+/// Imports and optimises one variant after another. The first may have been imported already.
+OptimizedModel optimize_variants(std::optional<Graph> first_graph, const CompileOptions& options,
+                                 const Target& target, int threads, StageLog& stages,
+                                 Console& console) {
+  std::vector<ModelVariant> variants;
+  std::optional<double> max_size = options.max_size;
+  uint64_t imported_bytes = 0;
+  std::vector<std::string> node_names;
+  std::vector<UnfitWeights> unfit;
+  for (const ImportOptions& import : options.imports) {
+    Graph graph =
+        first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
+    stages.finished("import", graph);
+    imported_bytes = weight_bytes(graph);
+    if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
+    gather_node_names(graph, node_names);
+    const std::string hash = hash_of_model(graph);
+    variants.push_back({optimize(std::move(graph), target, stages, options.precision, &unfit),
+                        import.dimensions, hash});
+    share_constants(variants);
+  }
+  check_kept_patterns(options.precision, std::move(node_names));
+  warn_of_unfit_weights(unfit, console);
+  const int64_t budget =
+      weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
+  return {std::move(variants), budget};
 }
 
 /// The thread count to tune for, and that records should be for; nothing if any will do.
@@ -69,64 +76,6 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
   if (!resolved.devices.empty()) return resolved.devices.front()->description().default_threads;
   if (options.tune || options.target == "host") return resolved.target.cores;
   return std::nullopt;
-}
-
-bool still_works(const Proof& proof, Device& device) {
-  try {
-    proof.run_on(device);
-    return true;
-  } catch (const DeviceFailure&) {
-    return false;
-  }
-}
-
-/// Fills the log.
-void tune_program(std::span<const ModelVariant> variants, const TaskGraph& program, int64_t budget,
-                  ResolvedTarget& resolved, int threads, const CompileOptions& options,
-                  Console& console) {
-  // A shorter tuning would spend most of its time on building the whole model.
-  constexpr double kLeastSecondsForFinalRound = 10;
-  constexpr double kShareOfFinalRound = 0.1;
-  const Target& target = resolved.target;
-  std::vector<Workload> workloads = find_workloads(program, target, threads);
-  share_weight_budget(workloads, budget);
-  pack_shared_weights_alike(workloads, target);
-  if (options.shard.count > 1) workloads = take_shard(std::move(workloads), options.shard);
-  if (resolved.devices.empty()) {
-    resolved.log.check_writable();
-    return estimate(workloads, target, threads, options.tune_seconds, resolved.log, console);
-  }
-
-  add_candidates_for_real_registers(workloads, target, threads);
-  const bool has_final_round = options.tune_seconds >= kLeastSecondsForFinalRound &&
-                               options.shard.count == 1 &&
-                               !resolved.devices.front()->processor(target.backend()).is_simulated;
-  const double final_seconds =
-      has_final_round ? std::min(kShareOfFinalRound * options.tune_seconds, 30.0) : 0;
-  const Proof proof(target);
-  const TuningSettings settings{.build =
-                                    [&](const Task& task, std::span<const Config> configs) {
-                                      return build_task_artifact(task, configs, target);
-                                    },
-                                .prove = [&](Device& device) { proof.run_on(device); },
-                                .threads = threads,
-                                .model_weight_bytes = weight_bytes(program.graph),
-                                .budget_seconds = options.tune_seconds - final_seconds};
-  keep_working_devices(resolved.devices, settings.prove, console);
-  resolved.log.check_writable();
-  std::vector<Device*> devices;
-  for (const std::unique_ptr<Device>& device : resolved.devices) devices.push_back(device.get());
-  tune(workloads, target, devices, settings, resolved.log, console);
-  if (has_final_round) {
-    const auto working =
-        std::ranges::find_if(devices, [&](Device* device) { return still_works(proof, *device); });
-    if (working != devices.end())  // The other half of its time goes on building.
-      run_final_round(variants, workloads, target, **working, threads, final_seconds / 2,
-                      resolved.log, console);
-  }
-  resolved.devices.clear();
-  // The artifact is to be what a later build from this log gives, also after another tuner's work.
-  resolved.log.reload();
 }
 
 }  // namespace
@@ -175,37 +124,17 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
-  std::optional<double> max_size = options.max_size;
-
-  std::vector<ModelVariant> variants;
-  uint64_t imported_bytes = 0;
-  std::vector<std::string> node_names;
-  std::vector<UnfitWeights> unfit;
-  for (const ImportOptions& import : options.imports) {
-    Graph graph =
-        first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
-    stages.finished("import", graph);
-    imported_bytes = weight_bytes(graph);
-    if (!max_size && options.precision.precision == Precision::Fp16)
-      max_size = growth_in_fp32(graph, target, fallback_threads);
-    gather_node_names(graph, node_names);
-    const std::string hash = hash_of_model(graph);
-    variants.push_back({optimize(std::move(graph), target, stages, options.precision, &unfit),
-                        import.dimensions, hash});
-    share_constants(variants);
-  }
-  check_kept_patterns(options.precision, std::move(node_names));
-  warn_of_unfit_weights(unfit, console);
+  const auto [variants, budget] =
+      optimize_variants(std::move(first_graph), options, target, fallback_threads, stages, console);
   const TaskGraph program = all_tasks(variants);
-  const int64_t budget =
-      weight_budget(program, imported_bytes, max_size.value_or(kDefaultMaxSize), variants.size());
 
   const std::optional<int> threads = wanted_threads(options, resolved);
-  if (options.tune) tune_program(variants, program, budget, resolved, *threads, options, console);
+  if (options.tune)
+    tune_model(variants, find_workloads_within(budget, program, target, *threads), *threads,
+               options, resolved, console);
 
-  std::vector<Workload> workloads = find_workloads(program, target, fallback_threads);
-  share_weight_budget(workloads, budget);
-  pack_shared_weights_alike(workloads, target);
+  const std::vector<Workload> workloads =
+      find_workloads_within(budget, program, target, fallback_threads);
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);

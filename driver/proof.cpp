@@ -2,9 +2,9 @@
 
 #include "backends/templates.h"
 #include "driver/build_artifact.h"
-#include "driver/pipeline.h"
 #include "ir/graph_builder.h"
 #include "ir/printer.h"
+#include "passes/fuse_tasks.h"
 
 namespace onnxc {
 namespace {
@@ -24,16 +24,15 @@ Graph tiny_graph() {
 
 }  // namespace
 
-Proof::Proof(const Target& target) : target_(target) {
-  StageLog stages;
-  problem_.emplace(optimize(tiny_graph(), target, stages).tasks.at(0));
-  kernel_.config = candidates_for(problem_->task(), target, 1).front().config;
+Proof::Proof(const Target& target)
+    : target_(target), problem_(fuse_tasks(tiny_graph()).tasks.at(0)) {
+  kernel_.config = candidates_for(problem_.task(), target, 1).front().config;
   kernel_.batch = std::make_shared<const runtime::Artifact>(
-      build_task_artifact(problem_->task(), kernel_.config, target));
+      build_task_artifact(problem_.task(), kernel_.config, target));
 }
 
 void Proof::run_on(Device& device) const {
-  TaskBench bench(*problem_, device, {.backend = target_.backend()});
+  TaskBench bench(problem_, device, {.backend = target_.backend()});
   std::string_view step = "load";
   try {
     bench.load(kernel_.batch);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "ir/target.h"
 #include "tuner/task_bench.h"
 
@@ -19,7 +17,7 @@ class Proof {
 
  private:
   Target target_;
-  std::optional<TestProblem> problem_;
+  TestProblem problem_;
   Contender kernel_;
 };
 

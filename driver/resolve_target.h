@@ -1,8 +1,8 @@
 #pragma once
 
+#include "driver/compile_options.h"
 #include "driver/device_pool.h"
 #include "driver/device_target.h"
-#include "driver/pipeline.h"
 #include "tuner/tuning_log.h"
 
 namespace onnxc {

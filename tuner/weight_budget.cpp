@@ -74,6 +74,42 @@ bool packs_alike(const Config& a, const Config& b, const Target& target) {
 
 }  // namespace
 
+uint64_t weight_bytes(const Graph& graph) {
+  uint64_t bytes = 0;
+  for (ValueId value : graph.value_ids())
+    bytes += graph.values[value].constant ? graph.type(value).bytes() : 0;
+  return bytes;
+}
+
+int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes, double max_size,
+                      size_t variants) {
+  constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
+  // The passes may have widened the weights, which uses up room, or halved them, which halves it.
+  const auto held = static_cast<double>(weight_bytes(program.graph));
+  const double room = max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
+  return static_cast<int64_t>(
+      std::clamp(kShareOfWeights * room * static_cast<double>(variants), 0.0, 1e18));
+}
+
+double untuned_growth(const TaskGraph& program, uint64_t imported_bytes, const Target& target,
+                      int threads) {
+  std::vector<Workload> workloads = find_workloads(program, target, threads);
+  share_weight_budget(workloads, weight_budget(program, imported_bytes, kDefaultMaxSize, 1));
+  int64_t extra_bytes = 0;
+  for (const Workload& workload : workloads)
+    extra_bytes += extra_weight_bytes(workload, workload.fallback().config, target);
+  return 1 + static_cast<double>(extra_bytes) /
+                 std::max(static_cast<double>(weight_bytes(program.graph)), 1.0);
+}
+
+std::vector<Workload> find_workloads_within(int64_t budget_bytes, const TaskGraph& program,
+                                            const Target& target, int threads) {
+  std::vector<Workload> workloads = find_workloads(program, target, threads);
+  share_weight_budget(workloads, budget_bytes);
+  pack_shared_weights_alike(workloads, target);
+  return workloads;
+}
+
 void share_weight_budget(std::vector<Workload>& workloads, int64_t budget_bytes) {
   std::vector<Share> shares;
   shares.reserve(workloads.size());

@@ -54,7 +54,6 @@ void dispatch_command(const Invocation& invocation) {
 std::string command_overview() {
   std::string text;
   for (const NamedCommand& command : kCommands)
-
     text += fmt::format("  onnxc {} {}\n", command.name, command.arguments);
   return text;
 }

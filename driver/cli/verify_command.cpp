@@ -3,6 +3,7 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/input_files.h"
+#include "driver/cli/json_output.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "driver/reports/verification.h"

@@ -2,7 +2,7 @@
 
 // What the JSON of several reports has in common.
 
-#include "driver/cli/json_output.h"
+#include "driver/reports/json.h"
 #include "driver/reports/layers.h"
 
 namespace onnxc {

@@ -103,8 +103,7 @@ std::string profile_table(const Profile& profile) {
       counted(profile.runs, "run"));
   return fmt::format(
       "{}\n{}{}: {:.4g} ms{} for {:.4g} GFLOP; a whole run, from host memory to host memory: "
-      "{:.4g} "
-      "ms\n",
+      "{:.4g} ms\n",
       printable(heading), table.text(), counted(profile.layers.size(), "layer"), profile.layers_ms,
       profile.processor.is_simulated ? " (simulated)" : "", static_cast<double>(flops) / 1e9,
       profile.run_ms);

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "driver/pipeline.h"
-#include "driver/precision_messages.h"
+#include "driver/precision_flags.h"
 #include "driver/reports/seeded_inputs.h"
 #include "driver/tensor_info.h"
 #include "driver/variants.h"
@@ -177,15 +177,13 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_diverging);
     result.diagnosis = fmt::format(
         "the first layer that diverges is {}: {}\n  Its config is {}. Suspect onnxc's kernel or "
-        "the "
-        "device's driver, and please report it with the model.",
+        "the device's driver, and please report it with the model.",
         name_layer(culprit), describe(culprit.comparison), quote(to_string(culprit.layer.config)));
   } else if (has_nan && trace.first_with_nan) {
     result.culprit = trace.first_with_nan;
     result.diagnosis = fmt::format(
         "the first layer that gives NaN is {}\n  The reference evaluator gives NaN there too, so "
-        "it "
-        "comes from the model or from these inputs; try real ones with --input.",
+        "it comes from the model or from these inputs; try real ones with --input.",
         name_layer(*result.culprit));
   } else if (evaluator_agrees) {
     result.diagnosis =

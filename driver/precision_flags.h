@@ -1,5 +1,7 @@
 #pragma once
 
+// --precision and --keep-fp32: their checks, their warnings, and their trace in an artifact.
+
 #include <string>
 #include <vector>
 

@@ -1,4 +1,4 @@
-#include "driver/precision_messages.h"
+#include "driver/precision_flags.h"
 
 #include <fmt/format.h>
 
@@ -50,8 +50,8 @@ void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& cons
   }
   console.warn(fmt::format(
       "fp16 cannot hold the weights of {}, so they stay fp32\n  {}\n  Check the outputs with "
-      "`onnxc "
-      "verify`. Naming a node in --keep-fp32 keeps its whole layer in fp32, and ends this warning.",
+      "`onnxc verify`. Naming a node in --keep-fp32 keeps its whole layer in fp32, and ends this "
+      "warning.",
       counted(count, "node"), fmt::join(lines, "\n  ")));
 }
 

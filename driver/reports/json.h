@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace onnxc {
+
+using OutputJson = nlohmann::ordered_json;
+
+/// On one line. Names from drivers and logs may not be UTF-8, and then get replacement characters.
+inline std::string to_json_text(const OutputJson& value) {
+  return value.dump(-1, ' ', false, OutputJson::error_handler_t::replace);
+}
+
+}  // namespace onnxc

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "driver/resolve_target.h"
+#include "driver/variants.h"
+#include "tuner/workload.h"
+
+namespace onnxc {
+
+/// What `--tune` does: fills the log of `resolved` by measuring on its devices, which it then lets
+/// go, or by estimates if it has none. The workloads are those of the variants' `all_tasks`.
+void tune_model(std::span<const ModelVariant> variants, std::vector<Workload> workloads,
+                int threads, const CompileOptions& options, ResolvedTarget& resolved,
+                Console& console);
+
+}  // namespace onnxc
