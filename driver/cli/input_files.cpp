@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 #include "driver/files.h"
 #include "driver/loaded_model.h"
@@ -17,36 +16,24 @@
 namespace onnxc {
 namespace {
 
-using TensorInfos = std::vector<runtime::TensorInfo>;
+using runtime::SavedTensor;
+using runtime::TensorPlaces;
 
-/// One tensor of the user's, not yet parsed.
-struct SavedTensor {
-  std::string name;    ///< Of its input or output; empty if it binds by position.
-  std::string source;  ///< Its file, or "FILE:ARRAY".
-  std::function<runtime::HostTensor()> parse;
-};
-
-bool has_tensor(const TensorInfos& tensors, const std::string& name) {
-  return std::ranges::count(tensors, name, &runtime::TensorInfo::name) > 0;
-}
-
-std::string list_tensors(const TensorInfos& tensors) {
-  std::vector<std::string> parts;
-  for (const runtime::TensorInfo& tensor : tensors)
-    parts.push_back(quote(tensor.name) + " " + runtime::spell_type(tensor));
-  return parts.empty() ? "none" : fmt::to_string(fmt::join(parts, ", "));
+SavedTensor saved_npy(std::string name, std::string source, std::string content) {
+  return {std::move(name), std::move(source),
+          [npy = std::move(content)] { return runtime::parse_npy(npy); }};
 }
 
 /// The tensors in a file, under the names that it gives them.
-std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorInfos& places) {
-  const std::string content = read_file(path);
+std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorPlaces& places) {
+  std::string content = read_file(path);
   std::vector<SavedTensor> saved;
   try {
     if (content.starts_with("PK")) {
-      for (const NpzArray& array : unpack_npz(content)) {
-        const bool is_unnamed = array.name.starts_with("arr_") && !has_tensor(places, array.name);
-        saved.push_back({is_unnamed ? "" : array.name, path + ":" + array.name,
-                         [npy = array.npy] { return runtime::parse_npy(npy); }});
+      for (auto& [name, npy] : unpack_npz(content)) {
+        const bool is_unnamed = name.starts_with("arr_") && !places.has(name);
+        saved.push_back(
+            saved_npy(is_unnamed ? "" : name, fmt::format("{}:{}", path, name), std::move(npy)));
       }
     } else if (path.ends_with(".pb")) {
       const auto [name, tensor] = read_onnx_tensor(path);
@@ -55,7 +42,7 @@ std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorI
                                      {bytes.begin(), bytes.end()}};
       saved.push_back({name, path, [host] { return runtime::HostTensor(host); }});
     } else {
-      saved.push_back({"", path, [content] { return runtime::parse_npy(content); }});
+      saved.push_back(saved_npy("", path, std::move(content)));
     }
   } catch (const UserError& error) {
     throw UserError("cannot read {}: {}", path, error.what());
@@ -63,29 +50,15 @@ std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorI
   return saved;
 }
 
-/// The name that `flag` starts with, if any. Names and paths may both hold '=', so the longest
-/// wins.
-std::string name_in(const std::string& flag, const TensorInfos& places, std::string_view role) {
-  std::string name;
-  for (const runtime::TensorInfo& place : places)
-    if (flag.starts_with(place.name + "=") && place.name.size() > name.size()) name = place.name;
-  if (std::error_code ignored; name.empty() && flag.find('=') != std::string::npos &&
-                               !std::filesystem::exists(flag, ignored))
-    throw UserError("there is no {} {} and no file {}; the model {} {}", role,
-                    quote(flag.substr(0, flag.find('='))), flag,
-                    role == "input" ? "takes" : "gives", list_tensors(places));
-  return name;
-}
-
-/// The tensors that one flag gives to `places`, which are inputs or outputs as `role` says. The
-/// arrays of an archive that name none of them are left out, since they may be for the other role.
-std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorInfos& places,
-                                         std::string_view role) {
-  const std::string name = name_in(flag, places, role);
-  const std::string path = name.empty() ? flag : flag.substr(name.size() + 1);
+/// The arrays of an archive that name none of the places are left out, since inputs and outputs may
+/// share one.
+std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorPlaces& places) {
+  const SavedTensor named = places.parse_flag(flag);
+  const std::string& name = named.name;
+  const std::string& path = named.source;
   std::vector<SavedTensor> saved = open_tensor_file(path, places);
   if (saved.size() == 1) {
-    if (!name.empty() || !has_tensor(places, saved[0].name)) saved[0].name = name;
+    if (!name.empty() || !places.has(saved[0].name)) saved[0].name = name;
     return saved;
   }
   std::vector<std::string> held;
@@ -93,26 +66,25 @@ std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorIn
   for (const SavedTensor& tensor : saved)
     held.push_back(quote(tensor.source.substr(path.size() + 1)));
   std::erase_if(saved, [&](const SavedTensor& tensor) {
-    return name.empty() ? !tensor.name.empty() && !has_tensor(places, tensor.name)
-                        : tensor.name != name;
+    return name.empty() ? !tensor.name.empty() && !places.has(tensor.name) : tensor.name != name;
   });
   if (saved.empty())
-    throw UserError("{} has the arrays {}; name them after the model's {}s: {}", path,
-                    fmt::join(held, ", "), role, list_tensors(places));
+    throw UserError("{} has the arrays {}, but {}; name them so", path, fmt::join(held, ", "),
+                    places.describe());
   return saved;
 }
 
 std::vector<SavedTensor> tensors_of_flags(const std::vector<std::string>& flags,
-                                          const TensorInfos& places, std::string_view role) {
+                                          const TensorPlaces& places) {
   std::vector<SavedTensor> all;
   for (const std::string& flag : flags)
-    std::ranges::move(tensors_of_flag(flag, places, role), std::back_inserter(all));
+    std::ranges::move(tensors_of_flag(flag, places), std::back_inserter(all));
   return all;
 }
 
 Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo& output) {
   try {
-    const runtime::HostTensor tensor = saved.parse();
+    const runtime::HostTensor tensor = saved.read();
     if (tensor.info.shape != output.shape)
       throw UserError("it is {}, and the model gives {}", runtime::spell_type(tensor.info),
                       runtime::spell_type(output));
@@ -127,14 +99,8 @@ Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo&
 
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, Console& console) {
-  std::vector<std::string> one_tensor_each;
-  std::map<std::string, decltype(SavedTensor::parse)> parsers;
-  for (SavedTensor& saved : tensors_of_flags(flags, variants.front().inputs, "input")) {
-    one_tensor_each.push_back(saved.name.empty() ? saved.source : saved.name + "=" + saved.source);
-    parsers[saved.source] = std::move(saved.parse);
-  }
-  const runtime::InputFiles files = runtime::read_input_files(
-      variants, one_tensor_each, [&](const std::string& file) { return parsers.at(file)(); });
+  const runtime::InputFiles files = runtime::bind_inputs(
+      variants, tensors_of_flags(flags, TensorPlaces::inputs(variants.front())));
   for (const std::string& note : files.notes) console.note(note);
 
   GivenInputs given{files.variant, {}};
@@ -143,20 +109,12 @@ GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
   return given;
 }
 
-std::vector<Tensor> read_expected_outputs(const TensorInfos& outputs,
+std::vector<Tensor> read_expected_outputs(const runtime::Variant& variant,
                                           const std::vector<std::string>& flags) {
-  std::vector<SavedTensor> saved = tensors_of_flags(flags, outputs, "output");
+  const TensorPlaces places = TensorPlaces::outputs(variant);
   std::vector<Tensor> tensors;
-  for (const runtime::TensorInfo& output : outputs) {
-    auto found = std::ranges::find(saved, output.name, &SavedTensor::name);
-    if (found == saved.end()) found = std::ranges::find(saved, std::string(), &SavedTensor::name);
-    if (found == saved.end()) break;
-    tensors.push_back(read_expected_output(*found, output));
-    saved.erase(found);
-  }
-  if (tensors.size() != outputs.size() || !saved.empty())
-    throw UserError("--expect needs one tensor for each of the model's outputs: {}",
-                    list_tensors(outputs));
+  for (const SavedTensor& saved : places.put_in_order(tensors_of_flags(flags, places)))
+    tensors.push_back(read_expected_output(saved, variant.outputs[tensors.size()]));
   return tensors;
 }
 

@@ -23,8 +23,8 @@ struct GivenInputs {
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, Console& console);
 
-/// One tensor for each of `outputs`. It has that shape, and may have another element type.
-std::vector<Tensor> read_expected_outputs(const std::vector<runtime::TensorInfo>& outputs,
+/// One tensor for each output. It has that shape, and may have another element type.
+std::vector<Tensor> read_expected_outputs(const runtime::Variant& variant,
                                           const std::vector<std::string>& flags);
 
 }  // namespace onnxc

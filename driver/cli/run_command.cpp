@@ -1,6 +1,5 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/input_files.h"
-#include "driver/files.h"
 #include "driver/loaded_model.h"
 #include "runtime/commands/tensor_files.h"
 
@@ -32,9 +31,6 @@ void run_command(const Invocation& invocation) {
     const runtime::ByteView bytes(output.bytes().data(), output.bytes().size());
     outputs.emplace_back(bytes.begin(), bytes.end());
   }
-  make_folder(folder);
-  for (size_t i = 0; i < outputs.size(); ++i)
-    check_writable(std::filesystem::path(folder) / fmt::format("output_{}.npy", i));
   fmt::print("{}", runtime::write_output_files(model.variant().outputs, outputs, folder));
 }
 

@@ -155,8 +155,7 @@ void verify_command(const Invocation& invocation) {
     options.inputs = given.tensors;
   }
   model.select(variants.front());
-  if (!expected.empty())
-    options.expected = read_expected_outputs(model.variant().outputs, expected);
+  if (!expected.empty()) options.expected = read_expected_outputs(model.variant(), expected);
   report_verifications(model, variants, options, json, invocation.console);
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
-#include <optional>
 #include <utility>
 
 #include "runtime/commands/npy.h"
@@ -24,51 +23,6 @@ using Tensors = std::vector<TensorInfo>;
 
 std::string spell_tensor(const TensorInfo& tensor) {
   return quote(tensor.name) + " " + spell_type(tensor);
-}
-
-std::string describe(const Tensors& inputs) {
-  std::vector<std::string> parts(inputs.size());
-  std::transform(inputs.begin(), inputs.end(), parts.begin(), spell_tensor);
-  return "the model takes " + (parts.empty() ? "no input" : join(parts));
-}
-
-/// The input that `flag` names. Names and paths may both hold '=', so the longest name wins.
-std::optional<size_t> named_input(const Tensors& inputs, const std::string& flag) {
-  std::optional<size_t> found;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = inputs[i].name;
-    if (flag.compare(0, name.size() + 1, name + "=") == 0 &&
-        (!found || name.size() > inputs[*found].name.size()))
-      found = i;
-  }
-  if (!found && flag.find('=') != std::string::npos && access(flag.c_str(), F_OK) != 0) {
-    refuse("there is no input " + quote(flag.substr(0, flag.find('='))) + " and no file " + flag +
-           "; " + describe(inputs));
-  }
-  return found;
-}
-
-/// The file for each input.
-std::vector<std::string> match_files(const Tensors& inputs, const std::vector<std::string>& flags) {
-  if (flags.size() != inputs.size()) {
-    refuse(describe(inputs) + ", so it needs " + std::to_string(inputs.size()) + " --input, not " +
-           std::to_string(flags.size()));
-  }
-  std::vector<std::optional<std::string>> named(inputs.size());
-  std::vector<std::string> unnamed;
-  for (const std::string& flag : flags) {
-    const std::optional<size_t> input = named_input(inputs, flag);
-    if (!input) {
-      unnamed.push_back(flag);
-    } else if (std::exchange(named[*input], flag.substr(inputs[*input].name.size() + 1))) {
-      refuse("the input " + quote(inputs[*input].name) + " is given twice; " + describe(inputs));
-    }
-  }
-  std::vector<std::string> files;
-  files.reserve(named.size());
-  auto next = unnamed.begin();
-  for (const std::optional<std::string>& file : named) files.push_back(file ? *file : *next++);
-  return files;
 }
 
 Bytes narrow_to_float32(const Bytes& doubles) {
@@ -102,17 +56,54 @@ void keep_fitting(std::vector<const Variant*>& variants, size_t index, const Ten
 
 }  // namespace
 
-InputFiles read_input_files(const std::vector<Variant>& variants,
-                            const std::vector<std::string>& flags) {
-  return read_input_files(variants, flags,
-                          [](const std::string& file) { return parse_npy(read_whole_file(file)); });
+bool TensorPlaces::has(const std::string& name) const {
+  return std::any_of(tensors_.begin(), tensors_.end(),
+                     [&](const TensorInfo& tensor) { return tensor.name == name; });
 }
 
-InputFiles read_input_files(const std::vector<Variant>& variants,
-                            const std::vector<std::string>& flags,
-                            const std::function<HostTensor(const std::string& file)>& read) {
+std::string TensorPlaces::describe() const {
+  std::vector<std::string> parts(tensors_.size());
+  std::transform(tensors_.begin(), tensors_.end(), parts.begin(), spell_tensor);
+  return "the model " + verb_ + " " + (parts.empty() ? "no " + noun_ : join(parts));
+}
+
+SavedTensor TensorPlaces::parse_flag(const std::string& flag) const {
+  // Names and paths may both hold '=', so the longest name wins.
+  for (size_t end = flag.size(); end-- > 1;) {
+    if (flag[end] == '=' && has(flag.substr(0, end)))
+      return {flag.substr(0, end), flag.substr(end + 1), {}};
+  }
+  if (flag.find('=') != std::string::npos && access(flag.c_str(), F_OK) != 0) {
+    refuse("there is no " + noun_ + " " + quote(flag.substr(0, flag.find('='))) + " and no file " +
+           flag + "; " + describe());
+  }
+  return {"", flag, {}};
+}
+
+std::vector<SavedTensor> TensorPlaces::put_in_order(std::vector<SavedTensor> saved) const {
+  if (saved.size() != tensors_.size()) {
+    refuse(describe() + ", so it needs " + std::to_string(tensors_.size()) + " " + flag_ +
+           ", not " + std::to_string(saved.size()));
+  }
+  std::stable_partition(saved.begin(), saved.end(),
+                        [](const SavedTensor& tensor) { return !tensor.name.empty(); });
+  std::vector<SavedTensor> ordered(tensors_.size());
+  for (SavedTensor& tensor : saved) {
+    const auto is_open = [&](size_t place) {
+      return !ordered[place].read && (tensor.name.empty() || tensor.name == tensors_[place].name);
+    };
+    size_t place = 0;
+    while (place < ordered.size() && !is_open(place)) ++place;
+    if (place == ordered.size())
+      refuse("the " + noun_ + " " + quote(tensor.name) + " is given twice; " + describe());
+    ordered[place] = std::move(tensor);
+  }
+  return ordered;
+}
+
+InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved) {
   const Tensors& inputs = variants.front().inputs;
-  const std::vector<std::string> files = match_files(inputs, flags);
+  saved = TensorPlaces::inputs(variants.front()).put_in_order(std::move(saved));
   std::vector<const Variant*> candidates;
   candidates.reserve(variants.size());
   for (const Variant& variant : variants) candidates.push_back(&variant);
@@ -120,20 +111,31 @@ InputFiles read_input_files(const std::vector<Variant>& variants,
   for (size_t i = 0; i < inputs.size(); ++i) {
     HostTensor tensor;
     try {
-      tensor = read(files[i]);
+      tensor = saved[i].read();
       keep_fitting(candidates, i, tensor.info);
     } catch (const Error& error) {
-      refuse("cannot use " + files[i] + " as the input " + quote(inputs[i].name) + ": " +
+      refuse("cannot use " + saved[i].source + " as the input " + quote(inputs[i].name) + ": " +
              error.what());
     }
     if (tensor.info.type != inputs[i].type) {
-      result.notes.push_back("converting " + files[i] + " from float64 to float32");
+      result.notes.push_back("converting " + saved[i].source + " from float64 to float32");
       tensor.data = narrow_to_float32(tensor.data);
     }
     result.inputs.push_back(std::move(tensor.data));
   }
   result.variant = candidates.front() - variants.data();
   return result;
+}
+
+InputFiles read_input_files(const std::vector<Variant>& variants,
+                            const std::vector<std::string>& flags) {
+  std::vector<SavedTensor> saved;
+  for (const std::string& flag : flags) {
+    SavedTensor& tensor =
+        saved.emplace_back(TensorPlaces::inputs(variants.front()).parse_flag(flag));
+    tensor.read = [file = tensor.source] { return parse_npy(read_whole_file(file)); };
+  }
+  return bind_inputs(variants, std::move(saved));
 }
 
 std::string write_output_files(const Tensors& tensors, const std::vector<Bytes>& outputs,
