@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
 #include "driver/cli/commands.h"
@@ -30,21 +29,6 @@ std::string tuning_command(const Words& words) {
     if (words[i] == "--tune-time" || words[i] == "--shard") ++i;
   }
   return to_shell_line(kept) + " --tune";
-}
-
-double parse_size_ratio(const std::string& text) {
-  double ratio = 0;
-  const char* end = text.data() + text.size() - (text.ends_with('x') ? 1 : 0);
-  if (std::from_chars(text.data(), end, ratio).ptr != end || !(ratio >= 1))
-    throw WrongCall("--max-size takes a ratio of 1 or more, such as 1.1, not {}", quote(text));
-  return ratio;
-}
-
-Precision parse_precision(const std::string& text) {
-  if (text != "fp32" && text != "fp16")
-    throw WrongCall("--precision takes fp32 or fp16, not {}{}", quote(text),
-                    text == "int8" ? "; for integers, compile a quantised model" : "");
-  return text == "fp16" ? Precision::Fp16 : Precision::Fp32;
 }
 
 /// Nothing after `--help`.

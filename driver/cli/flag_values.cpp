@@ -22,6 +22,15 @@ std::optional<int64_t> parse_extent(std::string_view text) {
   return extent;
 }
 
+/// Finite and not negative.
+std::optional<double> parse_real(std::string_view text) {
+  double number = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || rest != text.end() || !std::isfinite(number) || number < 0)
+    return std::nullopt;
+  return number;
+}
+
 std::optional<Shape> parse_extents(std::string_view text, char separator) {
   Shape shape;
   for (size_t start = 0; !text.empty() && start <= text.size();) {
@@ -95,12 +104,32 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags)
   return parse_bindings("--shape", "input=1x3x224x224", flags, parse_shape);
 }
 
+int parse_count(std::string_view flag, const std::string& text, int lowest, int highest) {
+  const std::optional<int64_t> number = parse_extent(text);
+  if (!number || *number < lowest || *number > highest)
+    throw WrongCall("{} takes a whole number from {} to {}, not {}", flag, lowest, highest,
+                    quote(text));
+  return static_cast<int>(*number);
+}
+
 double parse_tolerance(const std::string& text) {
-  double number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || *rest != '\0' || !std::isfinite(number) || number < 0)
-    throw WrongCall("cannot read --tolerance {}; write it like 0.001 or 1e-4", quote(text));
-  return number;
+  if (const std::optional<double> number = parse_real(text)) return *number;
+  throw WrongCall("cannot read --tolerance {}; write it like 0.001 or 1e-4", quote(text));
+}
+
+double parse_size_ratio(const std::string& text) {
+  const double ratio =
+      parse_real(text.ends_with('x') ? text.substr(0, text.size() - 1) : text).value_or(0);
+  if (ratio < 1)
+    throw WrongCall("--max-size takes a ratio of 1 or more, such as 1.1, not {}", quote(text));
+  return ratio;
+}
+
+Precision parse_precision(const std::string& text) {
+  if (text != "fp32" && text != "fp16")
+    throw WrongCall("--precision takes fp32 or fp16, not {}{}", quote(text),
+                    text == "int8" ? "; for integers, compile a quantised model" : "");
+  return text == "fp16" ? Precision::Fp16 : Precision::Fp32;
 }
 
 Shard parse_shard(const std::string& text) {

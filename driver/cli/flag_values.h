@@ -8,6 +8,7 @@
 
 #include "driver/variants.h"
 #include "ir/type.h"
+#include "passes/store_halves.h"
 #include "tuner/shell_words.h"
 #include "tuner/workload.h"
 
@@ -15,6 +16,9 @@ namespace onnxc {
 
 /// Seconds from "90", "90s", "1.5m", "2h" or "500ms".
 double parse_duration(std::string_view flag, const std::string& text);
+
+/// In decimal, whatever zeros lead it. `lowest` is not negative.
+int parse_count(std::string_view flag, const std::string& text, int lowest, int highest);
 
 /// From `--dim NAME=N` flags.
 Dimensions parse_dimensions(const std::vector<std::string>& flags);
@@ -27,6 +31,12 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags)
 
 /// From `--tolerance X`.
 double parse_tolerance(const std::string& text);
+
+/// From `--max-size 1.5` or `1.5x`.
+double parse_size_ratio(const std::string& text);
+
+/// From `--precision fp16`.
+Precision parse_precision(const std::string& text);
 
 /// From `--shard K/N`.
 Shard parse_shard(const std::string& text);

@@ -13,8 +13,17 @@
 namespace onnxc {
 namespace {
 
+/// A script's unset variable must neither pass for the default, nor make a file of the next flag.
+std::string find_missing_value(const std::string& value) {
+  if (value.empty()) return "its value is empty";
+  return value.starts_with("--") ? fmt::format("it needs a value before {}", quote(value)) : "";
+}
+
 CLI::Option* describe_option(CLI::Option* option, const Flags::Flag& flag) {
-  return option->description(flag.help)->type_name(flag.placeholder)->required(flag.is_required);
+  return option->description(flag.help)
+      ->type_name(flag.placeholder)
+      ->required(flag.is_required)
+      ->check(find_missing_value);
 }
 
 /// Throws WrongCall for the first flag that `app` has met and does not know.
@@ -54,9 +63,10 @@ void Flags::add(const Flag& flag, std::optional<std::string>& value) {
 }
 
 void Flags::add(const Flag& flag, std::optional<int>& value, int lowest, int highest) {
-  const auto store = [&value](const int& number) { value = number; };
-  describe_option(app_->add_option_function<int>(flag.names, store), flag)
-      ->check(CLI::Range(lowest, highest).description(""));
+  const auto store = [&value, name = flag.names, lowest, highest](const std::string& text) {
+    value = parse_count(name, text, lowest, highest);
+  };
+  describe_option(app_->add_option_function<std::string>(flag.names, store), flag);
 }
 
 void Flags::add_list(const Flag& flag, Words& values) {
@@ -77,6 +87,9 @@ void Flags::add_threads(const std::string& help, std::optional<int>& value) {
 }
 
 bool Flags::parse(const Words& words) {
+  for (const std::string& word : words)  // CLI11 would take the next word for the value.
+    if (word.starts_with("--") && word.find('=') == word.size() - 1)
+      throw WrongCall("{} needs a value; see `{} --help`", quote(word), app_->get_name());
   try {
     app_->parse(Words(words.rbegin(), words.rend()));
     return true;

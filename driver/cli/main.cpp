@@ -32,30 +32,29 @@ std::filesystem::path local_runner() {
 
 int run(const std::vector<std::string>& words) {
   Console console(std::cerr, terminal_columns());
+  const auto fail = [&](std::string_view message, int status) {
+    console.say(fmt::format("error: {}", message));
+    return status;
+  };
   try {
     dispatch_command({words, local_runner(), console});
     if (std::fflush(stdout) != 0)
       throw UserError("cannot write to standard output: {}", std::strerror(errno));
     return 0;
   } catch (const WrongCall& error) {
-    console.say(std::string("error: ") + error.what());
-    return kWrongCall;
+    return fail(error.what(), kWrongCall);
   } catch (const UserError& error) {
-    console.say(std::string("error: ") + error.what());
-    return kFailure;
+    return fail(error.what(), kFailure);
   } catch (const runtime::Error& error) {
-    console.say(std::string("error: ") + error.what());
-    return kFailure;
+    return fail(error.what(), kFailure);
   } catch (const Interrupted& interrupted) {
     // Dying of the signal tells a calling shell to stop too.
     std::raise(interrupted.signal);
     return kFailure;
   } catch (const std::system_error& error) {
-    console.say(std::string("error: ") + error.what());
-    return kFailure;
+    return fail(error.what(), kFailure);
   } catch (const std::bad_alloc&) {
-    console.say("error: out of memory; free some, or compile for smaller shapes");
-    return kFailure;
+    return fail("out of memory; free some, or compile for smaller shapes", kFailure);
   } catch (const std::exception& error) {
     console.say(std::string("internal error: ") + error.what() +
                 "\nThis is a bug in onnxc. Please report it with the model and the command.");

@@ -77,13 +77,17 @@ def compile(
     tune_time: Union[float, str, None] = None,
     dims: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
     shapes: Optional[Mapping[str, Sequence[int]]] = None,
-    outputs: Sequence[str] = (),
+    outputs: Union[str, Sequence[str]] = (),
     precision: Optional[str] = None,
     keep_fp32: Union[str, Sequence[str]] = (),
+    max_size: Optional[float] = None,
     threads: Optional[int] = None,
     device: Union[str, Sequence[str]] = (),
+    gpu: Optional[int] = None,
+    shard: Optional[Tuple[int, int]] = None,
     log: "Optional[AnyPath]" = None,
     strict: bool = False,
+    dump: "Optional[AnyPath]" = None,
     verbose: bool = False,
 ) -> Path:
     """Compiles an ONNX file or an onnx.ModelProto, and returns the artifact's absolute path.
@@ -99,13 +103,18 @@ def compile(
     precision: "fp32" or "fp16"; by default as in the model.
     keep_fp32: one glob on node names or several, such as "/head/*".
     device: one, or several to share the trials.
+    shard: such as (2, 8), for the second of eight parts.
     """
     values = [
         ("--target", os.fspath(target)),
         ("--tune-time", tune_time),
         ("--precision", precision),
+        ("--max-size", max_size),
         ("--threads", threads),
+        ("--gpu", gpu),
+        ("--shard", shard and "/".join(_listed(shard))),
         ("--log", log and os.fspath(log)),
+        ("--dump", dump and os.fspath(dump)),
         *[("--dim", f"{name}={','.join(_listed(n))}") for name, n in (dims or {}).items()],
         *[("--shape", f"{name}={'x'.join(_listed(s))}") for name, s in (shapes or {}).items()],
         *[("--outputs", name) for name in _listed(outputs)],
