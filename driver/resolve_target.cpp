@@ -156,8 +156,7 @@ Target named_target(const std::string& text) {
 
 Naming naming_of(const std::string& text, const Target& target) {
   if (text == target.kind) return Naming::Kind;
-  // A file that takes a preset's name shares that preset's records.
-  return is_target_file(text) && !find_target(target.name()) ? Naming::File : Naming::Model;
+  return is_target_file(text) && !has_builtin_name(target) ? Naming::File : Naming::Model;
 }
 
 ResolvedTarget resolve_target(const CompileOptions& options, Console& console) {
@@ -169,9 +168,7 @@ ResolvedTarget resolve_target(const CompileOptions& options, Console& console) {
                   : stand_in ? *stand_in
                              : named_target(options.target);
   std::string source = is_host ? " (this machine)" : "";
-  TuningLog log(
-      options.log.value_or(std::filesystem::path(kDefaultLogFolder) / (target.kind + ".jsonl")),
-      console);
+  TuningLog log(options.log.value_or(default_log_path(target.kind)), console);
   const std::string from_log = fmt::format(" (from {})", log.path().string());
 
   if (stand_in) {

@@ -15,10 +15,22 @@ constexpr size_t kMostAssembled = 4;
 
 struct Ranking {
   const Workload* workload;
+  /// Its first candidates that have not failed on a device.
+  std::vector<Candidate> favourites;
   /// Of the candidates that have been assembled.
   std::optional<Candidate> best;
   std::vector<std::string> refusals;
 };
+
+std::vector<Candidate> working_favourites(const Workload& workload, const Target& target,
+                                          const TuningLog& log) {
+  const std::set<Config> failed = log.failed_configs(target, *workload.task);
+  std::vector<Candidate> favourites;
+  for (const Candidate& candidate : workload.candidates)
+    if (favourites.size() < kMostAssembled && !failed.contains(candidate.config))
+      favourites.push_back(candidate);
+  return favourites;
+}
 
 void assemble_candidate(Ranking& ranking, const Config& config, const Target& target,
                         const Ptxas& ptxas) {
@@ -50,7 +62,7 @@ void rank_with_ptxas(std::vector<Ranking>& rankings, const Target& target, const
       console.show_status(
           fmt::format("assembling candidate {} of {} for each task", round + 1, kMostAssembled));
     parallel_for(rankings.size(), [&](size_t i) {
-      const std::vector<Candidate>& candidates = rankings[i].workload->candidates;
+      const std::vector<Candidate>& candidates = rankings[i].favourites;
       if (round < candidates.size() && has_time())
         assemble_candidate(rankings[i], candidates[round].config, target, ptxas);
     });
@@ -74,7 +86,8 @@ void estimate(const std::vector<Workload>& workloads, const Target& target, int 
   std::vector<Ranking> rankings;
   for (const Workload& workload : workloads)
     if (workload.is_tunable() && !log.choice_for(target, *workload.task, threads))
-      rankings.push_back({&workload});
+      rankings.push_back({&workload, working_favourites(workload, target, log)});
+  std::erase_if(rankings, [](const Ranking& ranking) { return ranking.favourites.empty(); });
   if (rankings.empty()) return;
 
   const bool is_cuda = target.backend() == Backend::Cuda;
@@ -87,7 +100,7 @@ void estimate(const std::vector<Workload>& workloads, const Target& target, int 
 
   std::vector<Record> records;
   for (const Ranking& ranking : rankings) {
-    const Candidate choice = ranking.best.value_or(ranking.workload->fallback());
+    const Candidate choice = ranking.best.value_or(ranking.favourites.front());
     const Record conditions{
         .threads = threads, .seconds = choice.estimated_seconds, .timing = Timing::Estimated};
     records.push_back(make_record(conditions, RecordKind::Choice, target, *ranking.workload->task,

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <sstream>
@@ -39,10 +40,60 @@ std::string without_editors_marks(std::string line) {
   return line.erase(0, line.find_first_not_of(kBlanks));
 }
 
+/// Quotes in a record's strings are escaped, so this stands nowhere else in one.
+constexpr std::string_view kStartOfRecord = R"({"format_version")";
+
 bool starts_like_record(const std::string& line) {
-  constexpr std::string_view kStart = R"({"format_version")";
-  return line.starts_with(kStart) || (line.size() > 1 && kStart.starts_with(line));
+  return line.starts_with(kStartOfRecord) || (line.size() > 1 && kStartOfRecord.starts_with(line));
 }
+
+/// `cat` joins a log's last line to the next log's first, if it is torn or lacks its line break.
+std::vector<std::string> split_joined_records(const std::string& line) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start < line.size();) {
+    const size_t end = std::min(line.find(kStartOfRecord, start + 1), line.size());
+    parts.push_back(without_editors_marks(line.substr(start, end - start)));
+    start = end;
+  }
+  // What stands behind anything else, such as a '#', has been put out of use.
+  return starts_like_record(parts.front()) ? parts : std::vector{line};
+}
+
+/// Lines that have been passed over for one kind of reason.
+struct PassedLines {
+  size_t count = 0;
+  int first_number = 0;
+  std::string first_reason;
+
+  void add(int number, std::string_view reason) {
+    if (count++ > 0) return;
+    first_number = number;
+    first_reason = reason;
+  }
+};
+
+/// Sorts a log's lines into records, newer records and damage.
+struct LogReader {
+  std::vector<LogLine> lines;
+  PassedLines newer;
+  PassedLines damaged;
+  bool looks_like_log = false;
+
+  void read(int number, const std::string& text) {
+    looks_like_log |= starts_like_record(text);
+    auto parsed = parse_record(text);
+    if (auto* record = std::get_if<Record>(&parsed))
+      return lines.push_back({text, std::move(*record)});
+    const UnreadableLine& problem = std::get<UnreadableLine>(parsed);
+    if (problem.is_newer) {
+      lines.push_back({text, std::nullopt});
+      return newer.add(number, problem.reason);
+    }
+    const std::vector<std::string> parts = split_joined_records(text);
+    if (parts.size() == 1) return damaged.add(number, problem.reason);
+    for (const std::string& part : parts) read(number, part);
+  }
+};
 
 [[noreturn]] void fail_to_write(const std::filesystem::path& path, int error) {
   const bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
@@ -54,34 +105,30 @@ bool starts_like_record(const std::string& line) {
 }  // namespace
 
 std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console) {
-  std::vector<LogLine> lines;
-  std::string first_problem;
-  int skipped = 0;
-  bool looks_like_log = false;
+  LogReader reader;
   std::istringstream content(read_locked(path));
   std::string raw_line;
-  for (int number = 1; std::getline(content, raw_line); ++number) {
-    const std::string line = without_editors_marks(raw_line);
-    if (line.empty()) continue;
-    looks_like_log |= starts_like_record(line);
-    auto parsed = parse_record(line);
-    if (auto* record = std::get_if<Record>(&parsed)) {
-      lines.push_back({line, std::move(*record)});
-      continue;
-    }
-    const UnreadableLine& problem = std::get<UnreadableLine>(parsed);
-    if (problem.is_newer) lines.push_back({line, std::nullopt});
-    if (skipped++ == 0) first_problem = fmt::format("line {} {}", number, problem.reason);
-  }
-  if (skipped > 0 && lines.empty() && !looks_like_log)
+  for (int number = 1; std::getline(content, raw_line); ++number)
+    if (const std::string line = without_editors_marks(raw_line); !line.empty())
+      reader.read(number, line);
+
+  const auto& [lines, newer, damaged, looks_like_log] = reader;
+  if (damaged.count > 0 && lines.empty() && !looks_like_log)
     throw UserError(
         "{} is not an onnxc tuning log, which is UTF-8 text with one JSON record on each line; "
         "name another file",
         path.string());
-  if (skipped > 0)
-    console.warn(
-        fmt::format("skipped {} of the lines in {}: {}", skipped, path.string(), first_problem));
-  return lines;
+  if (damaged.count > 0)
+    console.warn(fmt::format(
+        "skipped {} in {}: line {} {}\n  The other records serve. Mend or delete such lines to end "
+        "this warning; --tune repeats any trial that they held.",
+        counted(damaged.count, "line"), path.string(), damaged.first_number, damaged.first_reason));
+  if (newer.count > 0)
+    console.warn(fmt::format(
+        "{} has {} that a newer onnxc wrote, the first in line {}\n  They are kept, but not used. "
+        "Update onnxc to use them, or --tune again with this one.",
+        path.string(), counted(newer.count, "record"), newer.first_number));
+  return std::move(reader.lines);
 }
 
 void append_to_log_file(const std::filesystem::path& path, std::string lines) {

@@ -19,7 +19,8 @@ struct LogLine {
   std::optional<Record> record;
 };
 
-/// Skips damaged lines with one warning. Throws if the file is something else than a log.
+/// Warns once of the damaged lines, which it skips, and once of the newer ones. Throws if the file
+/// is something else than a log.
 std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console);
 
 /// Adds whole lines, creating the file and its folder. If they do not all fit, it adds none.

@@ -53,6 +53,11 @@ std::optional<Record> read_record(const Json& object) {
 
 std::string_view to_string(Timing timing) { return kTimingNames.at(static_cast<size_t>(timing)); }
 
+bool has_builtin_name(const Target& target) {
+  const std::optional<Target> found = find_target(target.name());
+  return found && found->name() == target.name();
+}
+
 Record make_record(Record conditions, RecordKind kind, const Target& target, const Task& task,
                    const Config& config) {
   conditions.kind = kind;
@@ -62,7 +67,7 @@ Record make_record(Record conditions, RecordKind kind, const Target& target, con
   conditions.key = task.key();
   conditions.config = config;
   conditions.template_version = find_template(target, config.template_name)->version;
-  if (kind == RecordKind::Choice && !find_target(target.name()))
+  if (kind == RecordKind::Choice && !has_builtin_name(target))
     conditions.target_json = to_json(target);
   return conditions;
 }
@@ -114,7 +119,7 @@ const Record* best_choice(std::span<const Record* const> records, std::optional<
     if (!choice->is_choice() || (best != nullptr && rank(choice) < rank(best))) continue;
     const bool has_failed = std::ranges::any_of(records.subspan(i), [&](const Record* later) {
       return later->condemns_config() && later->config == choice->config &&
-             later->device == choice->device;
+             (later->device == choice->device || later->timing > choice->timing);
     });
     if (!has_failed) best = choice;
   }

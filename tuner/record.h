@@ -48,11 +48,19 @@ struct Record {
   std::string message;
 
   bool is_choice() const { return kind == RecordKind::Choice; }
+  /// Whether their times can be compared.
+  bool has_conditions_of(const Record& other) const {
+    return threads == other.threads && timing == other.timing && device == other.device;
+  }
   /// Whether it shows that the config does not work there.
   bool condemns_config() const {
     return kind == RecordKind::Failure && cause != FailureCause::DeviceLost;
   }
 };
+
+/// Whether the target's name alone finds a target of that name, whose records it then shares. A
+/// board's name does not: it stands for a model of another name.
+bool has_builtin_name(const Target& target);
 
 /// `conditions` with the fields that name a config of a task filled in.
 Record make_record(Record conditions, RecordKind kind, const Target& target, const Task& task,
@@ -70,7 +78,7 @@ std::variant<Record, UnreadableLine> parse_record(const std::string& line);
 
 /// Among the records of one task on one target, oldest first, the choice that a build takes: the
 /// most trusted timing, then one for `threads`, then the latest. A choice that has since failed on
-/// the same processor does not count. Null if there is none.
+/// the same processor, or on a more trusted one, does not count. Null if there is none.
 const Record* best_choice(std::span<const Record* const> records, std::optional<int> threads);
 
 }  // namespace onnxc

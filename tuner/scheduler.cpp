@@ -18,10 +18,8 @@ Scheduler::Scheduler(const std::vector<Workload>& workloads, const Target& targe
   for (const Workload& workload : workloads) {
     if (!workload.is_tunable()) continue;
     std::vector<const Record*> records = log.records_for(target, *workload.task);
-    std::erase_if(records, [&](const Record* record) {
-      return record->threads != conditions_.threads || record->timing != conditions_.timing ||
-             record->device != conditions_.device;
-    });
+    std::erase_if(records,
+                  [&](const Record* record) { return !record->has_conditions_of(conditions_); });
     resumed_trials_ += std::ssize(records) - std::ranges::count_if(records, &Record::is_choice);
     jobs_.emplace_back(workload, records);
   }

@@ -20,14 +20,15 @@ runtime::ConfigOrigin origin_of(Timing timing) {
   throw InternalError("unknown timing");
 }
 
-/// The fastest of the workload's candidates among the trials that led to `choice`.
+/// The fastest of the workload's working candidates among the trials that led to `choice`.
 std::optional<Record> best_trial(const Workload& workload, const Record& choice,
                                  const Target& target, const TuningLog& log) {
+  const std::set<Config> failed = log.failed_configs(target, *workload.task);
   std::optional<Record> best;
   for (const Record* record : log.records_for(target, *workload.task)) {
-    const bool is_alike = record->kind == RecordKind::Trial && record->timing == choice.timing &&
-                          record->threads == choice.threads && record->device == choice.device;
-    if (is_alike && (!best || record->seconds < best->seconds) &&
+    const bool is_alike = record->kind == RecordKind::Trial && record->has_conditions_of(choice);
+    if (is_alike && !failed.contains(record->config) &&
+        (!best || record->seconds < best->seconds) &&
         std::ranges::count(workload.candidates, record->config, &Candidate::config) > 0)
       best = *record;
   }
@@ -122,9 +123,7 @@ void report(Findings& findings, const TuningLog& log, const SelectionOptions& op
 
 const Config& working_fallback(const Workload& workload, const Target& target,
                                const TuningLog& log) {
-  std::set<Config> failed;
-  for (const Record* record : log.records_for(target, *workload.task))
-    if (record->condemns_config()) failed.insert(record->config);
+  const std::set<Config> failed = log.failed_configs(target, *workload.task);
   for (const Candidate& candidate : workload.candidates)
     if (!failed.contains(candidate.config)) return candidate.config;
   return workload.fallback().config;

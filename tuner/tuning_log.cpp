@@ -54,6 +54,13 @@ std::optional<Record> TuningLog::choice_for(const Target& target, const Task& ta
   return best == nullptr ? std::nullopt : std::optional(*best);
 }
 
+std::set<Config> TuningLog::failed_configs(const Target& target, const Task& task) const {
+  std::set<Config> failed;
+  for (const Record* record : records_for(target, task))
+    if (record->condemns_config()) failed.insert(record->config);
+  return failed;
+}
+
 std::optional<std::string> TuningLog::explain_absence(const Target& target,
                                                       const Task& task) const {
   std::error_code ignored;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace onnxc {
 /// The records of a file that only ever grows.
 class TuningLog {
  public:
-  /// A file that does not exist is an empty log. Lines that cannot be read are skipped with one
+  /// A file that does not exist is an empty log. Lines that cannot be read are skipped with a
   /// warning. Throws UserError if the file is unreadable or is something else than a log.
   TuningLog(std::filesystem::path path, Console& console);
 
@@ -36,6 +37,9 @@ class TuningLog {
   std::optional<Record> choice_for(const Target& target, const Task& task,
                                    std::optional<int> threads) const;
 
+  /// Among those, the configs that a trial has shown not to work.
+  std::set<Config> failed_configs(const Target& target, const Task& task) const;
+
   /// Why the log has no choice for a task, if there is more to say than that it was never tuned.
   std::optional<std::string> explain_absence(const Target& target, const Task& task) const;
 
@@ -49,5 +53,9 @@ class TuningLog {
 
 /// The folder of the logs that are used without --log.
 inline constexpr const char* kDefaultLogFolder = "onnxc-tuning";
+
+inline std::filesystem::path default_log_path(const std::string& kind) {
+  return std::filesystem::path(kDefaultLogFolder) / (kind + ".jsonl");
+}
 
 }  // namespace onnxc

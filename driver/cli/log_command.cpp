@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <tuple>
 
 #include "driver/cli/commands.h"
@@ -17,11 +16,6 @@
 namespace onnxc {
 namespace {
 
-constexpr const char* kLogHelp = R"(Reads and joins tuning logs. Each has its own --help:
-  onnxc log show [LOG...]
-  onnxc log merge LOG... -o OUT.jsonl
-)";
-
 /// A task's choice for one target and thread count, and what it took to find.
 struct LogSummary {
   const Record* choice = nullptr;
@@ -29,13 +23,21 @@ struct LogSummary {
   int failures = 0;
 };
 
-/// The files' lines in order, but for those that came before or are among the `known`.
-std::vector<LogLine> read_distinct_lines(const Words& files, std::set<std::string> known,
-                                         Console& console) {
+/// How often each line stands in a log.
+using LineCounts = std::map<std::string, int>;
+
+/// The files' lines in order, but for those that an earlier file or `known` has. Equal lines in one
+/// file are different events, such as two failures of a config, so the repeats are counted.
+std::vector<LogLine> read_distinct_lines(const Words& files, LineCounts known, Console& console) {
   std::vector<LogLine> lines;
-  for (const std::string& file : files)
-    for (LogLine& line : read_log_file(file, console))
-      if (known.insert(line.text).second) lines.push_back(std::move(line));
+  for (const std::string& file : files) {
+    LineCounts seen;
+    for (LogLine& line : read_log_file(file, console)) {
+      if (++seen[line.text] <= known[line.text]) continue;
+      ++known[line.text];
+      lines.push_back(std::move(line));
+    }
+  }
   return lines;
 }
 
@@ -123,10 +125,10 @@ void merge_logs(const Words& words, Console& console) {
             output);
   if (!flags.parse(words)) return;
 
-  std::set<std::string> known;
+  LineCounts known;
   if (std::error_code ignored; output && std::filesystem::is_regular_file(*output, ignored))
-    for (const LogLine& line : read_log_file(*output, console)) known.insert(line.text);
-  const std::vector<LogLine> lines = read_distinct_lines(files, known, console);
+    for (const LogLine& line : read_log_file(*output, console)) ++known[line.text];
+  const std::vector<LogLine> lines = read_distinct_lines(files, std::move(known), console);
   std::string text;
   for (const LogLine& line : lines) text += line.text + "\n";
   if (!output) return fmt::print("{}", text);
@@ -141,7 +143,9 @@ void log_command(const Invocation& invocation) {
   const std::string action = words.empty() ? "" : words[0];
   if (action == "show") return show_logs({words.begin() + 1, words.end()}, invocation.console);
   if (action == "merge") return merge_logs({words.begin() + 1, words.end()}, invocation.console);
-  if (action == "--help" || action == "-h") return fmt::print("{}", kLogHelp);
+  Flags flags("onnxc log", "Reads and joins tuning logs. Each command has its own --help.",
+              {"show onnxc-tuning/cuda.jsonl", "merge first.jsonl second.jsonl -o both.jsonl"});
+  if (action.starts_with('-') && !flags.parse(words)) return;
   throw WrongCall("`onnxc log` is followed by `show` or `merge`; see `onnxc log --help`");
 }
 

@@ -13,7 +13,7 @@ void check_report_path(const std::string& path, const Words& files_read) {
   for (const std::string& file : files_read)
     if (std::filesystem::equivalent(path, file, ignored))
       throw UserError("the report would replace {}; name another file", file);
-  if (path.ends_with(".tar") || path.ends_with(".onnx"))
+  if (path.ends_with(".tar") || path.ends_with(".onnx") || path.ends_with(".jsonl"))
     throw UserError("{} is no name for a report; end it in .html or .json", path);
   check_writable(path);
 }
@@ -54,8 +54,7 @@ void profile_command(const Invocation& invocation) {
   if (trace) write_file(*trace, profile_trace(profile));
   if (page) {
     const std::string kind = profile.target.substr(0, profile.target.find(':'));
-    const TuningLog records(log.value_or(fmt::format("{}/{}.jsonl", kDefaultLogFolder, kind)),
-                            invocation.console);
+    const TuningLog records(log.value_or(default_log_path(kind)), invocation.console);
     write_file(*page, profile_page(profile, tuning_curves(profile, records)));
   }
   fmt::print("{}", json ? profile_json(profile) : profile_table(profile));

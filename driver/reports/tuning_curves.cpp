@@ -15,7 +15,7 @@ std::vector<TuningCurve::Trial> replay_trials(const std::vector<const Record*>& 
   std::map<Config, double> first_ms;
   std::optional<double> best_ms;
   for (const Record* record : records) {
-    if (record->threads != choice.threads || record->timing != choice.timing) continue;
+    if (!record->has_conditions_of(choice)) continue;
     if (record->kind == RecordKind::Failure) {
       trials.push_back({record->config, std::nullopt});
       continue;

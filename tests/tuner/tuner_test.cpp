@@ -18,6 +18,7 @@
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
+#include "tuner/estimator.h"
 #include "tuner/interruption.h"
 #include "tuner/job.h"
 #include "tuner/log_file.h"
@@ -392,6 +393,39 @@ TEST_F(Tuner, AChoiceThatHasSinceFailedGivesWayToTheOneBefore) {
   open_log().append({failure});
   EXPECT_EQ(open_log().choice_for(target, task(), 1).value().config,
             workloads[0].candidates[1].config);
+}
+
+TEST_F(Tuner, NoEstimateStandsForAConfigThatHasFailedOnTheDevice) {
+  Record guess = record_of(0, Timing::Estimated, 1);
+  guess.device = "";
+  TuningLog log = open_log();
+  log.append({guess, record_of(0, Timing::Measured, 1, RecordKind::Failure)});
+  EXPECT_FALSE(log.choice_for(target, task(), 1));
+  estimate(workloads, target, 1, 1, log, console);
+  EXPECT_EQ(log.choice_for(target, task(), 1).value().config, workloads[0].candidates[1].config);
+}
+
+TEST_F(Tuner, AChoiceThatIsTooLargeGivesWayToNoTrialThatHasSinceFailed) {
+  Network net;
+  program =
+      to_tasks(net.finish({net.conv(net.conv(net.input({1, 8, 28, 28}), 64, 1), 64, 3)}), target);
+  workloads = {find_workloads(program, target, 1).at(1)};
+  const Task& conv = *workloads[0].task;
+  const Candidate large =
+      std::ranges::max(workloads[0].candidates, {}, &Candidate::extra_weight_bytes);
+  ASSERT_GT(large.extra_weight_bytes, 0);
+  share_weight_budget(workloads, 0);
+  const Config& failed = workloads[0].candidates.at(1).config;
+  const Config& slower = workloads[0].candidates.at(2).config;
+  const auto record = [&](RecordKind kind, const Config& config, double seconds) {
+    return make_record({.seconds = seconds, .timing = Timing::Measured}, kind, target, conv,
+                       config);
+  };
+  TuningLog log = open_log();
+  log.append({record(RecordKind::Trial, slower, 3), record(RecordKind::Trial, failed, 2),
+              record(RecordKind::Failure, failed, 0), record(RecordKind::Choice, large.config, 1)});
+  EXPECT_EQ(select_configs(workloads, target, log, {.weight_budget = 0}, console).at(0).config,
+            slower);
 }
 
 TEST_F(Tuner, WritersThatShareALogNeverMixTheirLines) {
