@@ -118,6 +118,25 @@ TEST_F(CommandLine, AWrongCallHasStatus2) {
   EXPECT_THAT(succeeds("onnxc --help").output, HasSubstr("--tune"));
 }
 
+TEST_F(CommandLine, AMissingOrOddValueIsNotGuessed) {
+  expect_refusal("onnxc conv.onnx -o ''", 2, "empty");
+  expect_refusal("onnxc conv.onnx --device ''", 2, "empty");
+  expect_refusal("onnxc conv.onnx -o --strict", 2, "needs a value");
+  expect_refusal("onnxc conv.onnx --log= -oout.tar", 2, "needs a value");
+  expect_refusal("onnxc conv.onnx --max-size inf", 2, "such as 1.1");
+  expect_refusal("onnxc conv.onnx --threads 0x10", 2, "from 1 to 1024");
+  EXPECT_THAT(
+      succeeds("onnxc conv.onnx && onnxc verify conv.onnx conv.tar --seed 010 --json").output,
+      HasSubstr(R"("seed":10)"));
+}
+
+TEST_F(CommandLine, ATargetFileNamedAfterABoardIsFoundInTheLog) {
+  workspace.write("mine.json", R"({"kind": "aarch64", "model": "rk3399", "cores": 2})");
+  succeeds("onnxc conv.onnx --target mine.json --tune -o tuned.tar");
+  EXPECT_THAT(succeeds("onnxc conv.onnx --target aarch64 && cmp conv.tar tuned.tar").errors,
+              HasSubstr("target aarch64:rk3399 (from onnxc-tuning"));
+}
+
 TEST_F(CommandLine, AnUnfitDeviceIsRefusedBeforeAnyWork) {
   expect_refusal("onnxc conv.onnx --tune --target aarch64 --device local", 1,
                  "does not suit the target aarch64: it is x86-64");
@@ -243,6 +262,8 @@ TEST_F(CommandLine, DumpWritesEveryStage) {
                             "14-kernels.txt", "15-memory.txt", "16-module.ll", "17-module.s",
                             "18-graph.json", "times.txt"}));
   EXPECT_THAT(workspace.read("12-fuse-tasks.txt"), HasSubstr("task conv2d("));
+  succeeds(
+      "onnxc conv.onnx --target mali --dump . && tar xOf conv.tar module.cl | cmp - 16-module.cl");
 }
 
 TEST_F(CommandLine, RunBindsInputsAndExplainsWrongOnes) {

@@ -6,7 +6,10 @@
 
 #include "driver/files.h"
 #include "driver/npy.h"
+#include "frontend/import.h"
+#include "ir/evaluator.h"
 #include "runtime/format/artifact.h"
+#include "tests/driver/onnx_bytes.h"
 #include "tests/support/shell.h"
 
 namespace onnxc::test {
@@ -72,6 +75,57 @@ TEST_F(PrecisionFlags, VerifyDoesNotBlameRoundingForAWrongExpectation) {
   said_by(verify);
   expect_with_error(NAN);
   EXPECT_THAT(said_by(verify, 1), testing::Not(HasSubstr("1.0000000")));
+}
+
+TEST_F(PrecisionFlags, VerifyExcusesRoundingThatAddsUpOnlyWhileTheOutputIsNearAsAWhole) {
+  // The first layer rounds its input, and the second takes differences of neighbours. So an offset
+  // in the input changes nothing but the rounding, whose step is a thousandth of it.
+  constexpr int64_t kWidth = 64;
+  const TensorType rows{ElementType::Float32, {16, kWidth}};
+  const auto matrix = [&](double beside_diagonal) {
+    return Tensor::generate({ElementType::Float32, {kWidth, kWidth}}, [&](int64_t i) {
+      const int64_t distance = (i % kWidth - i / kWidth + kWidth) % kWidth;
+      return Scalar::from_real(distance == 0 ? 1 : distance == 1 ? beside_diagonal : 0);
+    });
+  };
+  workspace.write("m.onnx", model_proto(node_proto("MatMul", {"x", "same"}, "rounded") +
+                                        node_proto("MatMul", {"rounded", "differences"}, "y") +
+                                        initializer_proto("same", matrix(0)) +
+                                        initializer_proto("differences", matrix(-1)) +
+                                        input_proto("x", rows) + output_proto("y", rows)));
+  const auto offset_input_by = [&](double offset) {
+    workspace.write("x.npy", to_npy(Tensor::generate(rows, [&](int64_t i) {
+                      return Scalar::from_real(offset + std::sin(static_cast<double>(i * i)));
+                    })));
+  };
+  const std::string verify = "onnxc verify m.onnx m.tar --input x.npy";
+  offset_input_by(80);
+  EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 && " + verify),
+              HasSubstr("beyond 0.02, by rounding that adds up"));
+  EXPECT_THAT(said_by(verify + " --json"), HasSubstr(R"("differs_by_rounding":true)"));
+  said_by(verify + " --tolerance 0.02", 1);
+  offset_input_by(1500);
+  EXPECT_THAT(said_by(verify, 1), HasSubstr("no layer diverges by itself"));
+}
+
+TEST_F(PrecisionFlags, VerifySumsAFloat16ModelInFloat32) {
+  const auto hundreds = [](const Shape& shape) {
+    return Tensor::generate({ElementType::Float16, shape},
+                            [](int64_t) { return Scalar::from_real(100); });
+  };
+  const Tensor image = hundreds({1, 2, 64, 64});
+  const Tensor means = hundreds({1, 2, 1, 1});
+  workspace.write("m.onnx",
+                  model_proto(node_proto("GlobalAveragePool", {"x"}, "y") +
+                              input_proto("x", image.type()) + output_proto("y", means.type())));
+  workspace.write("x.npy", to_npy(image));
+  workspace.write("y.npy", to_npy(means));
+  ASSERT_TRUE(std::isinf(evaluate(import_onnx(workspace / "m.onnx", {}), {image})[0].real_at(0)))
+      << "as imported, the sums overflow";
+  said_by("onnxc m.onnx");
+  for (const std::string reference : {"", " --expect y.npy"})
+    EXPECT_THAT(said_by("onnxc verify m.onnx m.tar --json --input x.npy" + reference),
+                HasSubstr(R"("absolute_error":0.0,)"));
 }
 
 TEST_F(PrecisionFlags, WrongOnesAreExplained) {

@@ -14,6 +14,7 @@
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
 #include "runtime/format/artifact.h"
+#include "tests/driver/onnx_bytes.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
 #include "tuner/shell_words.h"
@@ -82,6 +83,7 @@ assert page['layers'] == layers and bool(page['curves']) == bool(tuned)
 assert all(curve['layer'] in tuned and curve['trials'] for curve in page['curves'])
 )");
   EXPECT_THAT(exits(1, "onnxc profile m.tar --html m.tar").errors, HasSubstr("would replace"));
+  exits(1, "onnxc profile m.tar --trace onnxc-tuning/x86-64.jsonl");
 }
 
 TEST_F(Reports, NamesStayTextAndSimulatedTimesAreCalledSo) {
@@ -226,18 +228,7 @@ pack('misnamed.npz', zipfile.ZIP_DEFLATED, {'a': 'y.npy', 'b': 'x.npy'})
 )");
   exits(0, to_shell_line({"python3", "pack.py", variant.inputs[0].name, variant.outputs[0].name}));
 
-  // A TensorProto's dims, data_type and raw_data.
-  const auto varint = [](size_t value) {
-    std::string bytes;
-    for (; value > 0x7F; value >>= 7) bytes += static_cast<char>(value | 0x80);
-    return bytes + static_cast<char>(value);
-  };
-  const Tensor input = parse_npy(workspace.read("x.npy"));
-  std::string proto;
-  for (const int64_t extent : input.shape()) proto += "\x08" + varint(extent);
-  proto += "\x10\x01\x4a" + varint(input.bytes().size());
-  workspace.write("x.pb", proto.append(reinterpret_cast<const char*>(input.bytes().data()),
-                                       input.bytes().size()));
+  workspace.write("x.pb", tensor_proto("", parse_npy(workspace.read("x.npy"))));
 
   for (const char* file : {"'données 1.npz'", "both.npz", "x.pb"})
     exits(0, fmt::format("LC_ALL=xx_XX onnxc run m.tar --input {} --output-dir 'é b' && cmp "
@@ -261,6 +252,25 @@ pack('misnamed.npz', zipfile.ZIP_DEFLATED, {'a': 'y.npy', 'b': 'x.npy'})
   }
 }
 
+TEST_F(Reports, NamedTensorsClaimTheirPlacesAndTheOthersFillTheRest) {
+  const TensorType type{ElementType::Float32, {1}};
+  workspace.write("m.onnx",
+                  model_proto(node_proto("Sub", {"a", "a=b"}, "difference") +
+                              node_proto("Add", {"a", "a=b"}, "sum") + input_proto("a", type) +
+                              input_proto("a=b", type) + output_proto("difference", type) +
+                              output_proto("sum", type)));
+  for (const float value : {1.0F, 2.0F, 3.0F, 4.0F})
+    workspace.write(fmt::format("{:g}.npy", value), to_npy(Tensor::from(type, std::vector{value})));
+  const std::string verify = "onnxc verify m.onnx m.tar --input a=b=1.npy 3.npy --expect ";
+  exits(0, "onnxc m.onnx && " + verify + "4.npy difference=2.npy");
+  exits(0,
+        "onnxc-runner run m.tar --input 1.npy a=3.npy --output-dir o && cmp o/output_0.npy 2.npy");
+  EXPECT_THAT(exits(1, verify + "sum=4.npy sum=4.npy").errors,
+              HasSubstr("the output \"sum\" is given twice"));
+  EXPECT_THAT(exits(1, verify + "2.npy").errors, HasSubstr("needs 2 --expect, not 1"));
+  EXPECT_THAT(exits(1, verify + "2.npy total=4.npy").errors, HasSubstr("no output \"total\""));
+}
+
 TEST_F(Reports, SlipsGetASuggestionAndEveryHelpAnExample) {
   use_model("fire_op17");
   for (const auto& [slip, meant] : {std::pair{"profiel m.tar", "profile"},
@@ -272,7 +282,7 @@ TEST_F(Reports, SlipsGetASuggestionAndEveryHelpAnExample) {
                 HasSubstr(fmt::format("did you mean \"{}\"?", meant)));
   EXPECT_THAT(exits(2, "onnxc m.onnx --zebra").errors, Not(HasSubstr("did you mean")));
   for (const char* command : {"", " run", " bench", " profile", " verify", " inspect", " deploy",
-                              " doctor", " targets", " log show", " log merge"})
+                              " doctor", " targets", " log", " log show", " log merge"})
     EXPECT_THAT(exits(0, fmt::format("onnxc{} --help", command)).output,
                 HasSubstr(fmt::format("Examples:\n  onnxc{} ", command)));
 }
