@@ -2,7 +2,7 @@ find_program(ONNXC_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin REQUIRED
              DOC "A Python with numpy, for the tests")
 set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
 
-foreach(suite Python Installation Readme)
+foreach(suite Python Installation Interface Readme)
   string(TOLOWER ${suite} name)
   add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

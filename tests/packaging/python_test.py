@@ -1,8 +1,10 @@
 import ast
 import contextlib
 import importlib
+import inspect
 import io
 import multiprocessing
+import re
 import signal
 import sys
 import tarfile
@@ -219,6 +221,25 @@ class PythonPackage(InTemporaryFolder):
         artifact = onnxc.compile(proto, shapes={"a": (5, 2)}, dims={"m": 3}, outputs=["a'"])
         self.assertEqual(onnxc.load(artifact).outputs, (("a'", "float32", (5, 2)),))
         self.assertNotEqual(onnxc.compile(proto, dims={"n": 1, "m": 3}), artifact)
+
+    def test_every_flag_is_an_option(self):
+        flags = set(re.findall(r"^  (?:-\w,)?--([\w-]+)", run("prefix/bin/onnxc", "--help"), re.M))
+        plurals = {"dim": "dims", "shape": "shapes"}
+        options = {plurals.get(flag, flag).replace("-", "_") for flag in flags - {"help", "version"}}
+        self.assertEqual(
+            set(inspect.signature(onnxc.compile).parameters), options | {"model", "verbose"}
+        )
+
+    def test_a_shard_is_tuned_and_dumped(self):
+        def logged(log, **options):
+            onnxc.compile(TINY / "fire_op17.onnx", "arm.tar", target="armv7", tune=True, log=log, **options)
+            return Path(log).read_text().splitlines()
+
+        first = logged("first", shard=(1, 2), dump=Path("stages"))
+        self.assertCountEqual(first + logged("second", shard=(2, 2)), logged("whole"))
+        self.assertTrue(Path("stages/times.txt").exists())
+        self.assertRaisesRegex(onnxc.CompileError, "--max-size", logged, "log", max_size=0.5)
+        self.assertRaisesRegex(onnxc.CompileError, "--gpu", logged, "log", gpu=-1)
 
     def test_precision_reaches_the_compiler(self):
         def size(**options):
