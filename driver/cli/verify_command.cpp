@@ -3,6 +3,7 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/input_files.h"
+#include "driver/cli/json_output.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "driver/reports/verification.h"
@@ -154,8 +155,7 @@ void verify_command(const Invocation& invocation) {
     options.inputs = given.tensors;
   }
   model.select(variants.front());
-  if (!expected.empty())
-    options.expected = read_expected_outputs(model.variant().outputs, expected);
+  if (!expected.empty()) options.expected = read_expected_outputs(model.variant(), expected);
   report_verifications(model, variants, options, json, invocation.console);
 }
 

@@ -6,7 +6,7 @@ set(c_compiler ${CMAKE_C_COMPILER})
 if(ONNXC_SANITIZERS)
   string(APPEND c_compiler " -fsanitize=${ONNXC_SANITIZERS}")
 endif()
-foreach(suite Python Installation Readme Releases)
+foreach(suite Python Installation Interface Readme Releases)
   string(TOLOWER ${suite} name)
   add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
