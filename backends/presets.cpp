@@ -96,12 +96,15 @@ void take_fields(Json& object, Target& target) {
 Preset read_preset(Json entry) {
   Preset preset;
   std::string arm_part = "0";
+  std::string arm_implementer = "0x41";  // Arm itself.
   take(entry, "about", preset.about);
   take(entry, "baseline", preset.is_baseline);
   take(entry, "arm_part", arm_part);
+  take(entry, "arm_implementer", arm_implementer);
   take(entry, "boards", preset.boards);
   if (entry.contains("threads_per_core")) preset.target.gpu.emplace();
   preset.arm_part = std::stoul(arm_part, nullptr, 16);
+  preset.arm_implementer = std::stoul(arm_implementer, nullptr, 16);
   take_fields(entry, preset.target);
   return preset;
 }

@@ -15,8 +15,9 @@ struct Preset {
   std::string about;
   /// The portable model that a bare kind means when nothing says better.
   bool is_baseline = false;
-  /// The part number in the MIDR register of this core by Arm, or 0.
+  /// What this core's MIDR register says. The part is 0 if the preset is for no one core.
   uint32_t arm_part = 0;
+  uint32_t arm_implementer = 0;
   /// Other names for the model.
   std::vector<std::string> boards;
 };

@@ -11,8 +11,6 @@
 namespace onnxc {
 namespace {
 
-constexpr uint32_t kArmImplementer = 0x41;
-
 /// Why the device cannot run the target's code; nothing if it can.
 std::optional<std::string> find_mismatch(const Target& target,
                                          const runtime::DeviceDescription& device) {
@@ -73,7 +71,7 @@ Target best_target_for(const runtime::DeviceDescription& device) {
   for (const Preset& preset : presets()) {
     const bool is_other_core =
         preset.arm_part != 0 &&
-        (device.midr_implementer != kArmImplementer || device.midr_part != preset.arm_part);
+        (device.midr_implementer != preset.arm_implementer || device.midr_part != preset.arm_part);
     if (!is_other_core && !find_mismatch(preset.target, device) &&
         (best == nullptr || rank(preset) > rank(*best)))
       best = &preset;

@@ -172,7 +172,9 @@ DeviceFailure Device::explain_ending(Ending ending, const std::string& words) co
 
   std::string message = fmt::format("the runner {}{}", to_string(ending), after_writing(words));
   if (address_.ssh && (ending.status == kCannotExecute || ending.status == kNotFound))
-    message += "; it needs glibc 2.17 or newer, which Android and musl systems such as Alpine lack";
+    message +=
+        "; it was removed from the board, or lacks glibc 2.17 or newer, as on Android and on musl "
+        "systems such as Alpine";
   // An `exec:` command may be ssh too.
   const bool is_lost = has_ssh_failed || is_sent_by_others(ending.signal);
   return {is_lost ? FailureCause::DeviceLost : FailureCause::Crash, message};

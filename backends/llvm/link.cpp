@@ -13,12 +13,16 @@ LLD_HAS_DRIVER(elf)
 
 namespace onnxc {
 
-std::vector<uint8_t> link_shared_object(const std::vector<std::string>& objects) {
+std::vector<uint8_t> link_shared_object(const std::vector<std::string>& objects,
+                                        const Target& target) {
   const TemporaryFolder folder;
   const std::string output = folder.file("module.so");
   std::vector<std::string> words{"ld.lld",  "-shared",           "-z",          "defs",        "-z",
                                  "norelro", "--hash-style=sysv", "--strip-all", "--threads=1", "-o",
                                  output};
+  // A Cortex-A53 may compute a wrong address at the end of a page, and any aarch64 code may meet
+  // one.
+  if (target.kind == "aarch64") words.emplace_back("--fix-cortex-a53-843419");
   for (size_t i = 0; i < objects.size(); ++i)
     words.push_back(folder.write(fmt::format("{}.o", i), objects[i]));
   std::vector<const char*> arguments;

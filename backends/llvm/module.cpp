@@ -75,6 +75,19 @@ void register_architectures() {
   });
 }
 
+/// The architecture's features, and those that only steer LLVM's choice of instructions.
+std::vector<std::string> code_features(const Target& target, const Architecture& architecture) {
+  std::vector<std::string> features = architecture.features;
+  if (target.kind == "armv7") features.insert(features.begin(), "d32");
+  if (target.kind != "aarch64") return features;
+  // LLVM would pair loads of vectors, which take this core longer together than apart.
+  if (target.schedule_for == "cortex-a55") features.emplace_back("slow-paired-128");
+  // A Cortex-A53, which may be any Armv8.0 core's little partner, can get a 64-bit multiply-add
+  // wrong that directly follows a load or a store.
+  if (std::ranges::count(features, "fullfp16") == 0) features.emplace_back("fix-cortex-a53-835769");
+  return features;
+}
+
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   register_architectures();
   const Architecture architecture = architecture_of(target);
@@ -83,11 +96,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (backend == nullptr)
     throw InternalError("LLVM was built without " + target.kind + ": " + error);
 
-  std::string features = target.kind == "armv7" ? "+d32" : "";
-  // LLVM would pair loads of vectors, which take this core longer together than apart.
-  if (target.kind == "aarch64" && target.schedule_for == "cortex-a55")
-    features = "+slow-paired-128";
-  for (const std::string& feature : architecture.features)
+  std::string features;
+  for (const std::string& feature : code_features(target, architecture))
     features += (features.empty() ? "+" : ",+") + feature;
   std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(
       architecture.triple, architecture.least_cpu, features, {}, llvm::Reloc::PIC_));
@@ -225,7 +235,7 @@ Module compile_with_llvm(const std::vector<const Kernel*>& kernels, const Target
     module.llvm_ir += kernel.llvm_ir;
     module.assembly += kernel.assembly;
   }
-  module.bytes = target.gpu ? join_ptx(objects) : link_shared_object(objects);
+  module.bytes = target.gpu ? join_ptx(objects) : link_shared_object(objects, target);
   return module;
 }
 

@@ -318,6 +318,25 @@ TEST(ResolveTarget, PicksTheRichestPresetThatADeviceRuns) {
   EXPECT_EQ(best_target_for(device).model, "x86-64-v2");
   EXPECT_EQ(best_target_for({"aarch64", {"neon"}, "", 0x41, 0xd08}).model, "cortex-a72");
   EXPECT_EQ(best_target_for({"aarch64", {"neon", "dotprod"}, "", 0x4e, 0xd08}).model, "generic");
+  EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16"}, "", 0x4e, 0x004}).model, "carmel");
+  EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16", "dotprod"}, "", 0x41, 0xd41}).model,
+            "armv8.2");
+}
+
+TEST(CortexA53, GetsNoWideMultiplyAddRightAfterALoadOrStore) {
+  const Workspace folder;
+  const auto count_for = [&](const std::string& core) {
+    folder.onnxc(
+        {bundled("tiny/inception_op9.onnx"), "--target", "aarch64:" + core, "--dump", core});
+    return std::stoi(
+        folder
+            .shell(
+                "grep -vE '^\\s*(//|\\.)' " + core +
+                R"(/*module.s | grep -A1 -E '^\s(ld|st)' | grep -cE '^\s(madd|msub|[su]maddl)\sx')")
+            .output);
+  };
+  EXPECT_EQ(count_for("cortex-a53"), 0);
+  EXPECT_GT(count_for("cortex-a76"), 0) << "the model must give rise to such pairs";
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 import inspect
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -39,17 +38,6 @@ def exported_symbols():
     return {line.split()[-1] for line in run("nm", "-D", "--defined-only", LIBRARY).splitlines()}
 
 
-def flags(program, *command):
-    """The flags of a command, and of those that its help names."""
-    text = run(program, *command, "--help")
-    name = " ".join([program.name, *command])
-    own = text.split("Other commands")[0]
-    found = {f"flag {name} {flag}" for flag in re.findall(r"(?<![\w-])--?[a-z][\w-]*", own)}
-    for word in set(re.findall(rf"^  {name} ([a-z]+)\b(?!\.)", text, re.M)):
-        found |= flags(program, *command, word)
-    return found
-
-
 def python_names():
     sys.path.insert(0, str(SOURCE / "python"))
     import onnxc
@@ -64,15 +52,13 @@ def python_names():
 
 
 def public_names():
+    """Those that interface_test.py does not list."""
     targets = json.loads(run(ONNXC, "targets", "--json"))
     return {
         *(f"symbol {symbol}" for symbol in exported_symbols()),
-        *flags(ONNXC),
-        *flags(RUNNER),
         *python_names(),
         *(f"target {target['kind']}:{target['model']}" for target in targets),
-        *(f"target field {field}" for target in targets for field in target),
-    }
+        }
 
 
 def write_fixtures(folder):
