@@ -38,7 +38,7 @@ GPU = TARGET + (
 
 
 def output_of(arguments, status=0):
-    result = subprocess.run(
+    result = subprocess.run(  # noqa: UP022 (Python 3.6 has no capture_output)
         [str(BUILD / "bin/onnxc"), *arguments.split()],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -225,14 +225,18 @@ class PythonPackage(InTemporaryFolder):
     def test_every_flag_is_an_option(self):
         flags = set(re.findall(r"^  (?:-\w,)?--([\w-]+)", run("prefix/bin/onnxc", "--help"), re.M))
         plurals = {"dim": "dims", "shape": "shapes"}
-        options = {plurals.get(flag, flag).replace("-", "_") for flag in flags - {"help", "version"}}
+        options = {
+            plurals.get(flag, flag).replace("-", "_") for flag in flags - {"help", "version"}
+        }
         self.assertEqual(
             set(inspect.signature(onnxc.compile).parameters), options | {"model", "verbose"}
         )
 
     def test_a_shard_is_tuned_and_dumped(self):
         def logged(log, **options):
-            onnxc.compile(TINY / "fire_op17.onnx", "arm.tar", target="armv7", tune=True, log=log, **options)
+            onnxc.compile(
+                TINY / "fire_op17.onnx", "arm.tar", target="armv7", tune=True, log=log, **options
+            )
             return Path(log).read_text().splitlines()
 
         first = logged("first", shard=(1, 2), dump=Path("stages"))
