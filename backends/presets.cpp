@@ -6,6 +6,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "backends/shallow_json.h"
 #include "backends/target_limits.h"
 #include "ir/error.h"
 #include "ir/printer.h"
@@ -75,6 +76,12 @@ bool fits(const Json& value) {
     return value.is_array() && std::ranges::all_of(value, &Json::is_string);
 }
 
+/// A name must mean one target, whether the user has typed it or a device has given it.
+Target preset_if_any(const Target& derived) {
+  const Preset* preset = find_preset(derived.kind, derived.model);
+  return preset != nullptr ? preset->target : derived;
+}
+
 /// Removes the field `name` from `object` and stores it in `field`, if it is there.
 template <typename T>
 void take(Json& object, const char* name, T& field) {
@@ -96,7 +103,7 @@ void take_fields(Json& object, Target& target) {
 Preset read_preset(Json entry) {
   Preset preset;
   std::string arm_part = "0";
-  std::string arm_implementer = "0x41";  // Arm itself.
+  std::string arm_implementer = "0x41";
   take(entry, "about", preset.about);
   take(entry, "baseline", preset.is_baseline);
   take(entry, "arm_part", arm_part);
@@ -113,7 +120,17 @@ Preset read_preset(Json entry) {
 Target with_cores(Target target, int cores) {
   if (cores != target.cores) target.model += fmt::format("x{}", cores);
   target.cores = cores;
-  return target;
+  return preset_if_any(target);
+}
+
+/// A board's name alone means its GPU, if it has one, and else its first preset.
+const Preset* find_board(std::string_view name) {
+  const Preset* found = nullptr;
+  for (const Preset& preset : presets())
+    if (std::ranges::count(preset.boards, name) > 0 &&
+        (found == nullptr || (preset.target.gpu && !found->target.gpu)))
+      found = &preset;
+  return found;
 }
 
 /// "mali-g52-r1p0" for "Mali-G52 r1p0".
@@ -154,7 +171,8 @@ const Preset* find_preset(std::string_view kind, std::string_view model) {
 std::optional<Target> cuda_target(int compute_capability, int cores) {
   const Preset* best = nullptr;
   for (const Preset& preset : presets()) {
-    if (preset.target.backend() != Backend::Cuda || preset.is_baseline ||
+    if (preset.target.backend() != Backend::Cuda ||
+        preset.target.model != fmt::format("sm_{}", preset.target.gpu->compute_capability) ||
         preset.target.gpu->compute_capability > compute_capability)
       continue;
     if (best == nullptr ||
@@ -169,7 +187,7 @@ std::optional<Target> cuda_target(int compute_capability, int cores) {
   // Within a generation, memory grows roughly with the cores.
   target.gpu->gigabytes_per_second *= static_cast<double>(cores) / target.cores;
   target.cores = cores;
-  return target;
+  return preset_if_any(target);
 }
 
 Target opencl_target(std::string_view kind, const OpenClDevice& device) {
@@ -201,14 +219,8 @@ Target opencl_target(std::string_view kind, const OpenClDevice& device) {
 }
 
 std::optional<Target> find_target(std::string_view name) {
+  if (const Preset* board = find_board(name)) return board->target;
   const size_t colon = name.find(':');
-  if (colon == std::string_view::npos) {
-    // A board's name alone means its GPU, if it has one.
-    for (const std::string_view kind : {"cuda", "mali", "aarch64", "armv7"})
-      if (const Preset* board = find_preset(kind, name);
-          board != nullptr && std::ranges::count(board->boards, name) > 0)
-        return board->target;
-  }
   const std::string_view kind = name.substr(0, colon);
   const std::string_view model = colon == std::string_view::npos ? "" : name.substr(colon + 1);
   if (const Preset* preset = find_preset(kind, model)) return preset->target;
@@ -232,12 +244,7 @@ std::optional<Target> find_target(std::string_view name) {
 }
 
 Target parse_target(std::string_view json) {
-  Json object;
-  try {
-    object = Json::parse(json, nullptr, true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    throw UserError("it is not JSON: {}", error.what());
-  }
+  Json object = parse_shallow_json(json, /*allows_comments=*/true);
   if (!object.is_object() || !object.contains("kind") || !object.contains("model"))
     throw UserError(
         R"(it must be an object with a "kind" and a "model", such as {{"kind": "aarch64", "model": "my-board"}})");

@@ -44,6 +44,9 @@ void check_cpu_limits(const Target& target) {
   if (target.vector_registers < 4 || target.vector_registers > 64)
     throw UserError("\"vector_registers\" is {}; it must be from 4 to 64", target.vector_registers);
 
+  if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
+    throw UserError(R"("l1_bytes" and "l2_bytes" count bytes, and must be at least 1024)");
+
   std::set<std::string> known;
   for (const Preset& preset : presets())
     if (preset.target.kind == target.kind)

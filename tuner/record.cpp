@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "backends/presets.h"
+#include "backends/shallow_json.h"
 #include "backends/templates.h"
 
 namespace onnxc {
@@ -24,8 +24,29 @@ bool read_name(const Json& text, std::span<const std::string_view> names, Enumer
   return found != names.end();
 }
 
+/// The library would round or wrap any other number.
+bool is_integer_from(const Json& value, int least) {
+  return value.is_number_integer() && value.get<double>() >= least &&
+         value.get<double>() <= INT32_MAX;
+}
+
+bool holds_integers(const Json& values) {
+  return std::ranges::all_of(values, [](const Json& value) {
+    return value.is_number_integer() &&
+           (!value.is_number_unsigned() || value.get<uint64_t>() <= INT64_MAX);
+  });
+}
+
+bool has_sound_numbers(const Json& object) {
+  return is_integer_from(object.at("format_version"), 1) &&
+         is_integer_from(object.at("threads"), 1) &&
+         is_integer_from(object.at("template_version"), 0) && holds_integers(object.at("config")) &&
+         holds_integers(object.value("shape", Json::array()));
+}
+
 /// Nothing if a value is impossible. Throws Json::exception for a missing or mistyped field.
 std::optional<Record> read_record(const Json& object) {
+  if (!has_sound_numbers(object)) return std::nullopt;
   Record record{.target = object.at("target"),
                 .device = object.at("device"),
                 .threads = object.at("threads"),
@@ -35,7 +56,7 @@ std::optional<Record> read_record(const Json& object) {
                 .template_version = object.at("template_version"),
                 .shape = object.value("shape", Shape())};
   if (!read_name(object.at("record"), kRecordKindNames, record.kind) ||
-      !read_name(object.at("timing"), kTimingNames, record.timing) || record.threads < 1)
+      !read_name(object.at("timing"), kTimingNames, record.timing))
     return std::nullopt;
   if (record.kind == RecordKind::Failure) {
     record.message = object.at("message");
@@ -97,13 +118,14 @@ std::string to_line(const Record& record) {
 }
 
 std::variant<Record, UnreadableLine> parse_record(const std::string& line) {
-  const Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (!object.is_object()) return UnreadableLine{"is cut short or is no JSON object"};
   try {
-    if (object.at("format_version").get<int>() > kFormatVersion)
+    const Json object = parse_shallow_json(line, /*allows_comments=*/false);
+    if (object.at("format_version").get<double>() > kFormatVersion)
       return UnreadableLine{"was written by a newer onnxc", /*is_newer=*/true};
     if (std::optional<Record> record = read_record(object)) return std::move(*record);
     return UnreadableLine{"has an impossible value"};
+  } catch (const UserError&) {
+    return UnreadableLine{"is cut short or is no JSON object"};
   } catch (const Json::exception&) {
     return UnreadableLine{"lacks a field, or has one of the wrong type"};
   }

@@ -3,10 +3,10 @@
 #include "backends/presets.h"
 
 #include "driver/files.h"
-#include "driver/npy.h"
 #include "driver/resolve_target.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/npy.h"
 #include "tests/support/shell.h"
 #include "tuner/shell_words.h"
 
@@ -321,6 +321,23 @@ TEST(ResolveTarget, PicksTheRichestPresetThatADeviceRuns) {
   EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16"}, "", 0x4e, 0x004}).model, "carmel");
   EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16", "dotprod"}, "", 0x41, 0xd41}).model,
             "armv8.2");
+}
+
+TEST(ResolveTarget, EveryPresetIsFoundByItsBoardsAndByItsDevice) {
+  for (const Preset& preset : presets()) {
+    const Target& target = preset.target;
+    for (const std::string& board : preset.boards) EXPECT_TRUE(find_target(board)) << board;
+    if (preset.arm_part != 0) {
+      const runtime::DeviceDescription cpu{target.kind, target.features, "", preset.arm_implementer,
+                                           preset.arm_part};
+      EXPECT_EQ(best_target_for(cpu).name(), target.name());
+    } else if (target.backend() == Backend::Cuda && !preset.is_baseline) {
+      EXPECT_EQ(to_json(cuda_target(target.gpu->compute_capability, target.cores).value()),
+                to_json(target));
+    }
+  }
+  EXPECT_EQ(find_target("rk3399").value().name(), "mali:t860");
+  EXPECT_EQ(find_target("raspberry-pi-4").value().name(), "aarch64:cortex-a72");
 }
 
 TEST(CortexA53, GetsNoWideMultiplyAddRightAfterALoadOrStore) {

@@ -6,9 +6,9 @@
 
 #include "driver/cli/flag_values.h"
 #include "driver/files.h"
-#include "driver/npy.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/npy.h"
 #include "tests/support/shell.h"
 
 namespace onnxc::test {

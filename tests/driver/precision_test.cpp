@@ -5,11 +5,11 @@
 #include <cmath>
 
 #include "driver/files.h"
-#include "driver/npy.h"
 #include "frontend/import.h"
 #include "ir/evaluator.h"
 #include "runtime/format/artifact.h"
 #include "tests/driver/onnx_bytes.h"
+#include "tests/support/npy.h"
 #include "tests/support/shell.h"
 
 namespace onnxc::test {

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "driver/files.h"
-#include "driver/npy.h"
 #include "driver/npz.h"
 #include "driver/reports/comparison.h"
 #include "driver/reports/layers.h"
@@ -16,6 +15,7 @@
 #include "runtime/format/artifact.h"
 #include "tests/driver/onnx_bytes.h"
 #include "tests/support/machines.h"
+#include "tests/support/npy.h"
 #include "tests/support/shell.h"
 #include "tuner/shell_words.h"
 

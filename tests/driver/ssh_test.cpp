@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "driver/files.h"
-#include "driver/npy.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/npy.h"
 #include "tests/support/ssh_board.h"
 #include "tuner/shell_words.h"
 #include "tuner/ssh/platform.h"

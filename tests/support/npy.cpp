@@ -1,4 +1,4 @@
-#include "driver/npy.h"
+#include "tests/support/npy.h"
 
 #include "driver/tensor_info.h"
 #include "runtime/commands/npy.h"

@@ -1,0 +1,40 @@
+#include "tuner/record.h"
+
+#include <gmock/gmock.h>
+
+#include "backends/presets.h"
+
+namespace onnxc::test {
+namespace {
+
+TEST(Record, TakesNoNumberThatItWouldHaveToRoundAndNothingDeep) {
+  const std::string line =
+      to_line({.config = {"matmul", {{"rows", 4}}}, .seconds = 1, .shape = {9}});
+  ASSERT_TRUE(std::holds_alternative<Record>(parse_record(line)));
+  const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
+  const std::pair<std::string, std::string> edits[] = {
+      {R"("threads":1)", R"("threads":1.5)"},
+      {R"("threads":1)", R"("threads":4294967297)"},
+      {R"("threads":1)", R"("threads":true)"},
+      {R"("threads":1)", R"("threads":1,"threads":2)"},
+      {R"("format_version":1)", R"("format_version":0)"},
+      {R"("rows":4)", R"("rows":1e300)"},
+      {"[9]", "[1e300]"},
+      {R"("key")", R"("target_fields":)" + deep + R"(,"key")"}};
+  for (const auto& [from, to] : edits) {
+    const std::string edited = std::string(line).replace(line.find(from), from.size(), to);
+    EXPECT_TRUE(std::holds_alternative<UnreadableLine>(parse_record(edited))) << to.substr(0, 40);
+  }
+}
+
+TEST(TargetFile, RefusesARepeatedFieldAndCachesInKilobytes) {
+  const auto expect_refusal = [](const std::string& fields, const std::string& complaint) {
+    EXPECT_THAT([&] { parse_target(R"({"kind": "aarch64", "model": "mine", )" + fields + "}"); },
+                ::testing::ThrowsMessage<UserError>(::testing::HasSubstr(complaint)));
+  };
+  expect_refusal(R"("cores": 2, "cores": 4)", R"("cores" twice)");
+  expect_refusal(R"("l1_bytes": 32)", "count bytes");
+}
+
+}  // namespace
+}  // namespace onnxc::test
