@@ -142,6 +142,13 @@ Results dynamic_quantize_matmul(OpContext& op) {
   return product_as_reals(op, centred, fitted.scale, 2, 3, 4);
 }
 
+/// Not quantised: ONNX Runtime's optimiser writes it, also for SiLU.
+Results quick_gelu(OpContext& op) {
+  const float alpha = op.real("alpha", 1.702F);
+  return unary(op.b, op.input(0, Types::Float),
+               [&](const Expr& x) { return x * activations::sigmoid(x * alpha); });
+}
+
 }  // namespace
 
 OperatorFamily microsoft_operators() {
@@ -161,6 +168,7 @@ OperatorFamily microsoft_operators() {
               {"QLinearSoftmax", 1, quantized_softmax},
               {"QLinearWhere", 1, quantized_where},
               {"QuantizeLinear", 1, quantize_linear},
+              {"QuickGelu", 1, quick_gelu},
           },
           "com.microsoft"};
 }

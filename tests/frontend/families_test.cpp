@@ -132,6 +132,8 @@ const std::vector<Example> kFamilyExamples = {
         gate = com.microsoft.QLinearSigmoid(x, s, z, t, z)
         y = com.microsoft.QLinearConcat<axis = 2>(t, z, mean, t, z, gate, t, z) })",
    {1, 1, 3}, {5, 5, 6}},
+  {"QuickGelu", 13, "(float[2] x) => (float[] y) { y = com.microsoft.QuickGelu(x) }",
+   {2}, {0.8457958, 1.9356586}},
   {"DynamicQuantizeMatMul", 13,
    R"((float[1,2] a, int8[2,1] b) => (float[] y) <float s = {0.5}> {
         y = com.microsoft.DynamicQuantizeMatMul(a, b, s) })",
