@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "frontend/messages.h"
+#include "ir/type.h"
 
 namespace onnxc {
 

@@ -102,7 +102,6 @@ class NodeVerifier {
     Shape right = input(1);
     check(left.size() >= 2 && right.size() >= 2 && left.back() == right[right.size() - 2],
           "the matrices' inner extents agree");
-    check(left.back() > 0, "a product has terms");
     left.back() = right[right.size() - 2] = 1;
     check(broadcast_shapes(left, right) == output_.shape,
           "a product has its factors' outer extents");

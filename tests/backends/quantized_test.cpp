@@ -10,6 +10,7 @@
 #include "backends/presets.h"
 #include "backends/templates.h"
 #include "frontend/ops/quantization.h"
+#include "frontend/ops/rearranging.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "tests/support/machines.h"

@@ -41,7 +41,7 @@ std::string in_a_loop(const std::string& initializers, const std::string& node) 
 TEST(Limits, OnWhatOperatorsMake) {
   const std::pair<std::string, const char*> cases[] = {
       {in_a_loop("int64 first = {0}", "p = SplitToSequence(x)  t = SequenceAt(p, first)"),
-       "more than 500000 tensors"},
+       "more than 400000 tensors"},
       {R"((float[1] x) => (float[] y) <int64 first = {0}, int64 end = {1000000}, int64 one = {1}> {
             axes = Range(first, end, one)  y = Unsqueeze(x, axes) })",
        "1000001 axes"},
@@ -69,7 +69,7 @@ TEST(Limits, OnTables) {
     return Tensor({ElementType::UInt8, {bytes}}, Bytes(bytes));
   };
   watch.note_stored(add(zeros(1)));
-  const Tensor table = zeros(256 << 20);
+  const Tensor table = zeros(128 << 20);
   add(table);
   add(table.reshaped({1, table.size()}));
   EXPECT_NO_THROW(watch.check());

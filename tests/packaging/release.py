@@ -1,6 +1,6 @@
 """What a release promises, and the fixtures that hold later ones to it.
 
-    build/venv/bin/python tests/packaging/release.py    # writes tests/releases/VERSION
+build/venv/bin/python tests/packaging/release.py    # writes tests/releases/VERSION
 """
 
 import inspect
@@ -58,7 +58,7 @@ def public_names():
         *(f"symbol {symbol}" for symbol in exported_symbols()),
         *python_names(),
         *(f"target {target['kind']}:{target['model']}" for target in targets),
-        }
+    }
 
 
 def write_fixtures(folder):

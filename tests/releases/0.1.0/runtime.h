@@ -1,0 +1,177 @@
+/* The onnxc runtime: loads a compiled model and runs it. C99.
+ *
+ * No call throws, aborts or prints. A call that fails returns a status other than ONNXC_OK, sets
+ * onnxc_last_error(), and sets a handle that it would have returned to NULL.
+ *
+ * An artifact holds native code. Trust it as you would a shared library. */
+#ifndef ONNXC_RUNTIME_H
+#define ONNXC_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define ONNXC_API __attribute__((visibility("default")))
+#else
+#define ONNXC_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later releases may add values to the enumerations. */
+typedef enum onnxc_status {
+  ONNXC_OK = 0,
+  ONNXC_INVALID_ARGUMENT = 1, /* The call was wrong. */
+  ONNXC_IO_ERROR = 2,         /* A file could not be read. */
+  ONNXC_INVALID_ARTIFACT = 3, /* The artifact is damaged, or is no artifact. */
+  ONNXC_UNSUPPORTED = 4,      /* It needs another device, or a newer runtime. */
+  ONNXC_OUT_OF_MEMORY = 5,
+  ONNXC_DEVICE_ERROR = 6,   /* The device or the operating system refused. */
+  ONNXC_INTERNAL_ERROR = 7, /* A bug in onnxc. */
+  ONNXC_DEVICE_LOST = 8     /* A fault has made the GPU unusable until the process restarts. */
+} onnxc_status;
+
+typedef enum onnxc_type {
+  ONNXC_BOOL = 0, /* One byte, 0 or 1. */
+  ONNXC_INT8 = 1,
+  ONNXC_INT16 = 2,
+  ONNXC_INT32 = 3,
+  ONNXC_INT64 = 4,
+  ONNXC_UINT8 = 5,
+  ONNXC_UINT16 = 6,
+  ONNXC_UINT32 = 7,
+  ONNXC_UINT64 = 8,
+  ONNXC_FLOAT16 = 9,
+  ONNXC_FLOAT32 = 10,
+  ONNXC_FLOAT64 = 11
+} onnxc_type;
+
+/* A loaded artifact. It is immutable, and threads can share it. */
+typedef struct onnxc_module onnxc_module;
+
+/* The working memory and worker threads that run a module. One thread uses it at a time. */
+typedef struct onnxc_executor onnxc_executor;
+
+/* Options may be NULL. Otherwise zero the struct, since 0 is every field's default, and set
+ * struct_size to its sizeof. Later releases may append fields. */
+typedef struct onnxc_module_options {
+  size_t struct_size;
+  /* For onnxc_module_load_memory. If not 0, the data is not copied, and must stay unchanged until
+   * the module and its executors are released. Align it to 64 bytes, or the weights are copied. */
+  size_t borrow_memory;
+  /* Which GPU: as CUDA counts them, or for OpenCL best first. A module for a CPU ignores it. */
+  size_t device;
+} onnxc_module_options;
+
+typedef struct onnxc_executor_options {
+  size_t struct_size;
+  /* The calling thread included. 0 means one for each big core in its affinity mask. A module for a
+   * GPU ignores it. */
+  size_t threads;
+} onnxc_executor_options;
+
+/* An input or output: dense and row-major. The module owns it. Later releases may append fields. */
+typedef struct onnxc_tensor_info {
+  const char* name; /* UTF-8. */
+  onnxc_type type;
+  size_t rank;
+  const int64_t* shape; /* rank extents; may be NULL for a scalar. */
+  size_t bytes;
+} onnxc_tensor_info;
+
+/* Loads a .tar. Its weights are mapped, not copied, so the file must not be overwritten while the
+ * module lives. Deleting it, or renaming another file over it, is safe. */
+ONNXC_API onnxc_status onnxc_module_load_file(const char* path, const onnxc_module_options* options,
+                                              onnxc_module** out);
+
+/* Likewise, from a folder that the .tar was unpacked into. */
+ONNXC_API onnxc_status onnxc_module_load_folder(const char* path,
+                                                const onnxc_module_options* options,
+                                                onnxc_module** out);
+
+/* Loads the bytes of a .tar. They are copied, unless the options say to borrow them. */
+ONNXC_API onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
+                                                const onnxc_module_options* options,
+                                                onnxc_module** out);
+
+/* Accepts NULL. Executors of the module keep working; its tensor infos become invalid. */
+ONNXC_API void onnxc_module_release(onnxc_module* module);
+
+/* 0 for a NULL module. */
+ONNXC_API size_t onnxc_module_input_count(const onnxc_module* module);
+ONNXC_API size_t onnxc_module_output_count(const onnxc_module* module);
+
+/* In the model's order. Of several variants, these describe the first. */
+ONNXC_API onnxc_status onnxc_module_input_info(const onnxc_module* module, size_t index,
+                                               const onnxc_tensor_info** out);
+ONNXC_API onnxc_status onnxc_module_output_info(const onnxc_module* module, size_t index,
+                                                const onnxc_tensor_info** out);
+
+/* A variant is the model at one set of input shapes. Names and types are the same in all of them.
+ * A module has at least one; a NULL module has 0. */
+ONNXC_API size_t onnxc_module_variant_count(const onnxc_module* module);
+ONNXC_API onnxc_status onnxc_module_variant_input_info(const onnxc_module* module, size_t variant,
+                                                       size_t index, const onnxc_tensor_info** out);
+ONNXC_API onnxc_status onnxc_module_variant_output_info(const onnxc_module* module, size_t variant,
+                                                        size_t index,
+                                                        const onnxc_tensor_info** out);
+
+/* As numpy spells it, such as "float32"; "unknown" for a value that is no type. */
+ONNXC_API const char* onnxc_type_name(onnxc_type type);
+
+ONNXC_API onnxc_status onnxc_executor_create(const onnxc_module* module,
+                                             const onnxc_executor_options* options,
+                                             onnxc_executor** out);
+
+/* Accepts NULL. Waits for a run that is still on a stream. */
+ONNXC_API void onnxc_executor_release(onnxc_executor* executor);
+
+/* A buffer stays the caller's, and stays bound until another replaces it. It must have exactly the
+ * tensor's size, and be aligned to the size of an element. An empty tensor needs no buffer.
+ * Of several variants, a run uses the one whose inputs have the sizes of the bound ones. */
+ONNXC_API onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_t index,
+                                                 const void* data, size_t bytes);
+ONNXC_API onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index,
+                                                  void* data, size_t bytes);
+
+/* For CUDA only: likewise for memory on the module's GPU, as from cudaMalloc, which kernels then
+ * use in place. It must be aligned to 16 bytes. Host and device buffers can be mixed. */
+ONNXC_API onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
+                                                        const void* data, size_t bytes);
+ONNXC_API onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t index,
+                                                         void* data, size_t bytes);
+
+/* States an input's shape, for variants that sizes do not tell apart. It holds until it is set
+ * again or a buffer of another size is bound to that input. A shape that no variant has is refused.
+ */
+ONNXC_API onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t index,
+                                                      const int64_t* shape, size_t rank);
+
+/* Tells which variant the inputs' sizes and shapes select, and so which outputs to bind. It also
+ * allocates that variant's working memory, as its first run would otherwise. */
+ONNXC_API onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out);
+
+/* Returns when the outputs are written. Refuses to run while a buffer is missing or an output
+ * overlaps another bound buffer. Allocates nothing, except at a variant's first use and once after
+ * device buffers have changed. */
+ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
+
+/* For CUDA only: runs in order with the other work on a cudaStream_t or CUstream of the GPU's
+ * primary context; NULL is CUDA's default stream. If all buffers are device buffers, it returns
+ * without waiting: keep them alive until the stream has got that far. Otherwise it waits for the
+ * outputs. */
+ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream);
+
+/* The message of this thread's latest failure, valid until its next one; "" if there was none. */
+ONNXC_API const char* onnxc_last_error(void);
+
+/* The runtime's release, such as "0.1.0". */
+ONNXC_API const char* onnxc_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ONNXC_RUNTIME_H */
