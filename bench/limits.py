@@ -170,7 +170,7 @@ def check_large_model(onnxc: Path, folder: Path) -> bool:
     expected = np.load(folder / "expected.npy")
     error = float(np.abs(np.load(folder / "output_0.npy") - expected).max() / np.ptp(expected))
     print(
-        f"{artifact.stat().st_size / 1e9:.2f} GB of weights compile in {compiled.cpu_seconds:.0f} s "
+        f"{artifact.stat().st_size / 1e9:.2f} GB compile in {compiled.cpu_seconds:.0f} s "
         f"and {compiled.peak_mb:.0f} MB, and run with an error of {error:.0e} of the range"
     )
     return error < 1e-4

@@ -10,6 +10,13 @@ if(ONNXC_SANITIZERS)
     # This check reads a tag before each function that is called, and kernels have none.
     add_compile_options(-fno-sanitize=function)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND ONNXC_SANITIZERS MATCHES address)
+    # As a shared library, its runtime also comes along into Python.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+                    OUTPUT_VARIABLE library OUTPUT_STRIP_TRAILING_WHITESPACE)
+    get_filename_component(folder ${library} DIRECTORY)
+    add_link_options(-shared-libsan LINKER:-rpath,${folder})
+  endif()
 endif()
 
 # Lets libFuzzer see which branches of these targets an input takes. It slows them severalfold, so

@@ -1,18 +1,19 @@
 find_program(ONNXC_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin REQUIRED
              DOC "A Python with numpy, for the tests")
-set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
 
-set(c_compiler ${CMAKE_C_COMPILER})
-if(ONNXC_SANITIZERS)
-  string(APPEND c_compiler " -fsanitize=${ONNXC_SANITIZERS}")
+set(suites Python Interface Readme Releases)
+# That suite checks which libraries the products need, and a sanitizer adds one.
+if(NOT ONNXC_SANITIZERS)
+  list(APPEND suites Installation)
+  set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
 endif()
-foreach(suite Python Installation Interface Readme Releases)
+foreach(suite IN LISTS suites)
   string(TOLOWER ${suite} name)
   add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Packaging.${suite} PROPERTIES
     TIMEOUT 900
-    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR};CC=${c_compiler}")
+    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
 endforeach()
 
 add_executable(wrapper_tests wrapper_test.cpp)

@@ -19,7 +19,7 @@ from release import (
     public_names,
     run_artifact,
 )
-from support import BUILD, C_COMPILER, SOURCE, InTemporaryFolder, run
+from support import BUILD, SOURCE, InTemporaryFolder, run
 
 EMULATORS = {
     "aarch64": "qemu-aarch64 -L /usr/aarch64-linux-gnu",
@@ -96,7 +96,7 @@ class Releases(InTemporaryFolder):
             shutil.copy(release / "runtime.h", "onnxc")
             for headers in (".", SOURCE / "runtime/include"):
                 run(
-                    *shlex.split(C_COMPILER),
+                    "cc",
                     *("-std=c99", "-Werror", "-I", headers, release / "run_model.c", LIBRARY),
                     f"-Wl,-rpath,{LIBRARY.parent}",
                 )

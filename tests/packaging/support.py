@@ -10,7 +10,6 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BUILD_FOLDER", SOURCE / "build"))
 CMAKE = os.environ.get("CMAKE", "cmake")
-C_COMPILER = os.environ.get("CC", "cc")
 TINY = SOURCE / "models/tiny"
 
 
