@@ -7,8 +7,6 @@
 namespace onnxc::runtime {
 namespace {
 
-
-
 template <typename Message, typename Wanted>
 constexpr bool kIs = std::is_same_v<std::remove_const_t<Message>, Wanted>;
 

@@ -22,7 +22,8 @@ std::optional<std::string_view> flag_value(std::span<char*> words, std::string_v
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,readability-non-const-parameter): libFuzzer's interface.
+// NOLINTBEGIN(readability-identifier-naming,readability-non-const-parameter): libFuzzer's
+// interface.
 extern "C" {
 
 size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);

@@ -79,10 +79,10 @@ std::vector<std::string> log_seeds() {
     }
   }
   const Build& first = builds()[0];
-  seeds.push_back(to_line(make_record({.message = "it hung"}, RecordKind::Failure, first.target,
-                                      *first.workloads[0].task,
-                                      first.workloads[0].fallback().config)) +
-                  seeds[0]);
+  seeds.push_back(
+      to_line(make_record({.message = "it hung"}, RecordKind::Failure, first.target,
+                          *first.workloads[0].task, first.workloads[0].fallback().config)) +
+      seeds[0]);
   return seeds;
 }
 

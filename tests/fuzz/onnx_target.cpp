@@ -63,8 +63,8 @@ std::vector<std::string> onnx_seeds() {
     auto model = read_message<onnx::ModelProto>(folder / "model.onnx");
     onnx::GraphProto& graph = *model.mutable_graph();
     for (int i = 1; i < graph.input_size(); ++i) {
-      auto tensor = read_message<onnx::TensorProto>(
-          folder / "test_data_set_0" / fmt::format("input_{}.pb", i));
+      auto tensor = read_message<onnx::TensorProto>(folder / "test_data_set_0" /
+                                                    fmt::format("input_{}.pb", i));
       tensor.set_name(graph.input(i).name());
       if (graph.input(i).type().has_tensor_type() &&
           tensor.raw_data().size() <= kLongestStoredInput)
@@ -99,7 +99,7 @@ class ModelMutator {
 
   int64_t integer() {
     constexpr std::array<int64_t, 10> kLarge = {
-        1000,      65536,     1 << 20,   INT32_MAX,     INT32_MIN, int64_t{1} << 32,
+        1000,      65536,     1 << 20,   INT32_MAX,       INT32_MIN, int64_t{1} << 32,
         1LL << 40, INT64_MAX, INT64_MIN, int64_t{1} << 62};
     return one_in(4) ? pick(kLarge, random_) : static_cast<int64_t>(random_() % 11) - 3;
   }
@@ -118,8 +118,7 @@ class ModelMutator {
 
   void change(onnx::GraphProto& graph) {
     if (one_in(3) && !graph.input().empty()) return change(any(*graph.mutable_input()));
-    if (one_in(3) && !graph.initializer().empty())
-      return change(any(*graph.mutable_initializer()));
+    if (one_in(3) && !graph.initializer().empty()) return change(any(*graph.mutable_initializer()));
     if (graph.node().empty()) return;
     onnx::NodeProto& node = any(*graph.mutable_node());
     if (one_in(8)) return repeat(node, graph);

@@ -67,9 +67,10 @@ Seeds tar_seeds() {
   Seeds seeds = {text_of(test::tar_of(small))};
   folder.write("model.tar", seeds[0]);
   for (const char* format : {"gnu", "pax"}) {
-    folder.run(fmt::format("mkdir -p {0} && tar xf model.tar -C {0} && tar cf again.tar -b 1 "
-                           "--format={1} {0}",
-                           std::string(110, 'd'), format));
+    folder.run(
+        fmt::format("mkdir -p {0} && tar xf model.tar -C {0} && tar cf again.tar -b 1 "
+                    "--format={1} {0}",
+                    std::string(110, 'd'), format));
     seeds.push_back(text_of(test::read_file(folder.path("again.tar"))));
   }
   return seeds;
@@ -199,9 +200,8 @@ Seeds protocol_seeds() {
       StepRequest{1, inputs, 0, 2, {{Space::Arena, 1, 64, 8}, {Space::Output, 0, 4, 8}}},
       ReleaseRequest{1}};
   const std::vector<Reply> replies = {
-      ErrorReply{"no"},      HelloReply{},          RunReply{{{1, 2}}},
-      TimeReply{{5, 6}},     ProfileReply{{{7, 8}}}, DescribeCudaReply{},
-      DescribeOpenClReply{}, LoadReply{}};
+      ErrorReply{"no"},       HelloReply{},        RunReply{{{1, 2}}},    TimeReply{{5, 6}},
+      ProfileReply{{{7, 8}}}, DescribeCudaReply{}, DescribeOpenClReply{}, LoadReply{}};
 
   Seeds seeds;
   for (const Request& request : requests)

@@ -155,8 +155,15 @@ TEST(Artifact, LoadsUnpackedAndRepacked) {
   ASSERT_EQ(folder.run("mkdir m && tar xf model.tar -C m && cp -r m " + deep).status, 0);
   EXPECT_EQ(graph_json_of(load_artifact(folder.path("m"))), expected);
   const std::string commands[] = {"tar cf - --format=gnu -C m weights.bin module.so graph.json",
-  "tar cf - --format=v7 -C m .", "tar cf - --format=pax -C m .", "tar cf - --format=gnu " + deep, "tar cf - --format=pax " + deep,
-  "bsdtar cf - -C m module.so weights.bin graph.json", "bsdtar cf - --format=pax -C m .", "bsdtar cf - --format=ustar " + deep, "bsdtar cf - " + deep, "bsdtar cf - @model.tar"};
+                                  "tar cf - --format=v7 -C m .",
+                                  "tar cf - --format=pax -C m .",
+                                  "tar cf - --format=gnu " + deep,
+                                  "tar cf - --format=pax " + deep,
+                                  "bsdtar cf - -C m module.so weights.bin graph.json",
+                                  "bsdtar cf - --format=pax -C m .",
+                                  "bsdtar cf - --format=ustar " + deep,
+                                  "bsdtar cf - " + deep,
+                                  "bsdtar cf - @model.tar"};
   for (const std::string& command : commands) {
     ASSERT_EQ(folder.run(command + " > repacked.tar").status, 0) << command;
     EXPECT_EQ(graph_json_of(load_artifact(folder.path("repacked.tar"))), expected) << command;

@@ -34,8 +34,7 @@ void* operator new(size_t size) {
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
-void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size);
-}
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size); }
 void operator delete(void* memory) noexcept { deallocate(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { deallocate(memory); }
 
