@@ -40,6 +40,8 @@ struct Product {
   bool has_adjacent_terms = false;
   /// Whether a quad of the left side takes a load for each lane.
   bool gathers_lhs = false;
+  /// Whether blocks may share the terms of a tile, which takes scratch memory and a second launch.
+  bool may_split_terms = true;
   /// What it costs to find one quad of the left side, and each further one of a TermQuad.
   double lhs_instructions = 4;
   double further_lhs_instructions = 3;

@@ -119,6 +119,7 @@ void TiledProduct::add_candidates(Knobs knobs, std::vector<Knobs>& all) const {
   if (tile.steps == 1) knobs.step = tile.knobs.step;
   if (is_mostly_empty || tile.knobs != knobs) return;
   all.push_back(knobs);
+  if (!product_.may_split_terms) return;
   const int64_t threads = element_count(tile.grid) * tile.threads();
   for (knobs.splits = 2; knobs.splits <= std::min<int64_t>(tile.steps / 2, 32) &&
                          threads * knobs.splits <= 2 * kEnoughThreads * target_.cores;

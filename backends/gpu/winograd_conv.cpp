@@ -97,22 +97,10 @@ class WinogradByTiles : public WinogradPlan {
   }
 };
 
-/// The positions already give many blocks, so the terms are not split.
-struct UnsplitProduct : TiledProduct {
-  using TiledProduct::TiledProduct;
-
-  std::vector<Knobs> candidates() const {
-    std::vector<Knobs> all = TiledProduct::candidates();
-    std::erase_if(all, [](const Knobs& knobs) { return knobs.splits > 1; });
-    return all;
-  }
-};
-
 }  // namespace
 
 KernelTemplate winograd_conv() {
-  return make_gpu_template<WinogradTemplate<WinogradByTiles, UnsplitProduct>>("gpu_winograd_conv",
-                                                                              1);
+  return make_gpu_template<WinogradTemplate<WinogradByTiles, TiledProduct>>("gpu_winograd_conv", 1);
 }
 
 }  // namespace onnxc::gpu

@@ -53,6 +53,7 @@ Product WinogradPlan::product() const {
                   .rows = element_count(tiles),
                   .term_quads = inputs.shape[1],
                   .columns = conv.filters,
+                  .may_split_terms = false,  // The positions already give many blocks.
                   .bytes = static_cast<double>(weight_bytes()) + bytes_past_cache(inputs, target) +
                            bytes_past_cache(products, target)};
   product.lhs = [tensor = inputs](TaskAccess& access, const Coordinates& position, const Expr& tile,

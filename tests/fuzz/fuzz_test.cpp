@@ -31,7 +31,7 @@ TEST_P(Fuzz, TakesItsSeedsAndRefusesOrTakesTheirMutants) {
     refused += static_cast<int>(!target.run(input));
   }
   // Some of ONNX's own cases use what onnxc does not support.
-  EXPECT_GE(accepted, kSamples / 4 * (target.name == "onnx" ? 0.7 : 1));
+  EXPECT_GE(accepted, kSamples / 4.0 * (target.name == "onnx" ? 0.7 : 1));
   EXPECT_GT(refused, 0);
 }
 
