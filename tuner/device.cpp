@@ -22,6 +22,11 @@ constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 constexpr int kFirstSignalStatus = 128;
 
+/// The runner started, so the advice on starting it does not apply.
+struct OtherProtocol : DeviceFailure {
+  using DeviceFailure::DeviceFailure;
+};
+
 /// The signals that come from outside: from a person, a shutdown or the out-of-memory killer.
 bool is_sent_by_others(int signal) {
   return signal == SIGKILL || signal == SIGTERM || signal == SIGHUP || signal == SIGINT;
@@ -128,6 +133,7 @@ void Device::start_if_stopped() {
     if (address_.is_local()) remedy = "; onnxc-runner belongs in the same folder as onnxc";
     if (!address_.command.empty())
       remedy = "; its command must start onnxc-runner without asking anything";
+    if (dynamic_cast<const OtherProtocol*>(&error) != nullptr) remedy.clear();
     throw DeviceFailure(
         FailureCause::DeviceLost,
         fmt::format("cannot use the device {}: {}{}", quote(address_.name), error.what(), remedy));
@@ -156,6 +162,8 @@ void Device::fail(const runtime::ChannelError& error, double timeout_seconds) {
                                                   timeout_seconds, after_writing(words))};
   forget_runner();
   throw_if_interrupted();
+  if (fault == runtime::ChannelFault::VersionMismatch)
+    throw OtherProtocol(failure.cause(), failure.what());
   throw DeviceFailure(failure);
 }
 

@@ -45,8 +45,8 @@ ValueId cosine_window(OpContext& op, double constant, double first, double secon
   const int64_t size = known_count(op, 0, "size");
   const auto period = static_cast<double>(op.flag("periodic", true) ? size : size - 1);
   return table_of(op.b, {read_output_type(op), {size}}, [&](int64_t i) {
-    const double angle = 2 * pi * static_cast<double>(i) / period;
-    return constant - first * std::cos(angle) + second * std::cos(2 * angle);
+    const double cosine = std::cos(2 * pi * static_cast<double>(i) / period);
+    return constant - first * cosine + second * (2 * cosine * cosine - 1);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "driver/files.h"
 #include "driver/resolve_target.h"
+#include "runtime/support/checksum.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/npy.h"
@@ -144,6 +145,15 @@ TEST_F(CommandLine, AnUnfitDeviceIsRefusedBeforeAnyWork) {
                  "status 3, after writing \"no board\"");
   succeeds("onnxc conv.onnx --target armv7");
   expect_refusal("onnxc bench conv.tar", 1, "armv7");
+}
+
+TEST_F(CommandLine, ARunnerOfALaterProtocolGetsOneRemedy) {
+  std::string header = read_file(SOURCE_FOLDER "/tests/releases/0.1.0/replies.bin").substr(0, 32);
+  header[8] = 99;  // The version, by the layout in docs/runner.md.
+  const uint64_t checksum = runtime::checksum({&header[8], 24});
+  workspace.write("reply", header.append(runtime::ByteView(&checksum, sizeof checksum).text()));
+  expect_refusal("onnxc conv.onnx --tune --device 'exec:cat reply; cat >/dev/null'", 1,
+                 "its runner version 99; update onnxc\n");
 }
 
 TEST_F(CommandLine, DevicesThatShareARunMustBeAlike) {

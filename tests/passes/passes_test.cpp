@@ -161,6 +161,21 @@ TEST(WidenHalves, AConvolutionIsOneBlockedTaskThatSumsInFloat32) {
   EXPECT_EQ(task.result().type.element, ElementType::Float16);
 }
 
+TEST(WidenHalves, AScaleInFloat16StillFoldsIntoTheWeights) {
+  using enum ElementType;
+  Network net;
+  GraphBuilder& b = net.b;
+  const ValueId weights = b.constant(net.random.tensor({Float16, {16, 16, 1, 1}}));
+  const ValueId scale = b.constant(net.random.tensor({Float16, {16, 1, 1}}));
+  const ValueId shift = b.constant(net.random.tensor({Float16, {16, 1, 1}}));
+  const ValueId sums = b.conv(b.input("x", {Float16, {1, 16, 5, 5}}), weights, {Window(2)}, {5, 5});
+  const ValueId scaled = b.elementwise({sums, scale}, [](const auto& x) { return x[0] * x[1]; });
+  const Graph graph = net.finish({net.add(scaled, shift)});
+  const TaskGraph program = to_tasks(graph, avx2());
+  ASSERT_EQ(program.tasks.size(), 1);
+  EXPECT_EQ(program.tasks[0].inputs.size(), 2);
+}
+
 TEST(FoldConstants, ComputesWhatNeedsNoInputButLeavesAHugeExpansion) {
   Network net;
   const ValueId sum = net.add(net.weights({4}), net.weights({4}));
@@ -243,6 +258,17 @@ TEST(FuseTasks, KeepsAnIntermediateThatIsAnOutput) {
   const ValueId convolved = net.conv(net.input({1, 3, 6, 6}), 2, 3);
   EXPECT_THAT(task_names(net.finish({net.relu(convolved), convolved})),
               ElementsAre("conv2d", "relu"));
+}
+
+TEST(FuseTasks, LeavesNoTaskMoreBuffersThanOpenClPromisesRoomFor) {
+  Network net;
+  ValueId sum = net.input({4});
+  for (int step = 0; step < 20; ++step)
+    sum = net.b.elementwise({sum, net.input({4}), net.input({4}), net.input({4}), net.input({4})},
+                            [](const auto& x) { return x[0] + x[1] * x[2] + x[3] * x[4]; });
+  const TaskGraph program = to_tasks(net.finish({sum}), avx2());
+  EXPECT_EQ(program.tasks.size(), 2);
+  for (const Task& task : program.tasks) EXPECT_LT(task.inputs.size(), 1024 / 16);
 }
 
 TEST(FuseTasks, KeysIgnoreNamesAndWeights) {
