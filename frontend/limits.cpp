@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMaxValues = 400'000;
 /// Of the constants that operators compute, such as a window function's.
-constexpr int64_t kMaxTableBytes = 128 << 20;
+constexpr int64_t kMaxTableBytes = 64 << 20;
 
 bool is_too_long(int64_t extent) { return extent > kLargestRunTimeIndex; }
 

@@ -161,7 +161,7 @@ TEST(WidenHalves, AConvolutionIsOneBlockedTaskThatSumsInFloat32) {
   EXPECT_EQ(task.result().type.element, ElementType::Float16);
 }
 
-TEST(WidenHalves, AScaleInFloat16StillFoldsIntoTheWeights) {
+TEST(WidenHalves, ABatchNormInFloat16StillFoldsIntoTheWeights) {
   using enum ElementType;
   Network net;
   GraphBuilder& b = net.b;
@@ -173,7 +173,7 @@ TEST(WidenHalves, AScaleInFloat16StillFoldsIntoTheWeights) {
   const Graph graph = net.finish({net.add(scaled, shift)});
   const TaskGraph program = to_tasks(graph, avx2());
   ASSERT_EQ(program.tasks.size(), 1);
-  EXPECT_EQ(program.tasks[0].inputs.size(), 2);
+  EXPECT_EQ(program.tasks[0].inputs.size(), 3);  // The image, the weights and a bias.
 }
 
 TEST(FoldConstants, ComputesWhatNeedsNoInputButLeavesAHugeExpansion) {
