@@ -29,6 +29,14 @@ std::optional<Expr> half_behind(const Expr& x) {
   return other ? std::optional(select(x.operand(0), *chosen, *other)) : std::nullopt;
 }
 
+/// Whether `expr` jumps with its operands, so that their last digits can change it wholly. A
+/// comparison counts only as a node's result: one that picks a branch, as in LeakyRelu, is smooth.
+bool jumps(const Expr& expr, ElementType node_result) {
+  if (expr.is(Op::Less) || expr.is(Op::LessEqual) || expr.is(Op::Equal)) return node_result == Bool;
+  return expr.is(Op::Floor) || expr.is(Op::Round) ||
+         (expr.is(Op::Cast) && !is_float(expr.element()));
+}
+
 /// The views whose bytes serve only as Float16 outputs. Their parts are rounded as they are made,
 /// which saves a pass over the whole.
 PerValue<bool> find_output_views(const Graph& graph) {
@@ -115,6 +123,11 @@ class Widener {
       if (expr.is(Op::Bitcast) && expr.operand(0).element() == Float16)
         return cast(bitcast(to_half(x[0]), type), computed_type(type));
       if (expr.is(Op::Cast) && type == Float32) return cast(x[0], Float32);
+      if (jumps(expr, root.element()) && expr.operand(0).element() == Float16) {
+        std::vector<Expr> rounded = x;
+        for (Expr& operand : rounded) operand = cast(to_half(operand), Float32);
+        return with_operands(expr, rounded);
+      }
       if (type != Float16) return std::nullopt;
       if (const auto* number = expr.as<Literal>()) return literal(Float32, number->value);
       if (const auto* read = expr.as<Element>())

@@ -147,6 +147,30 @@ TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
   EXPECT_EQ(outputs[1].real_at(0), 2048);
 }
 
+TEST(WidenHalves, WhatIsComparedOrMadeWholeIsRoundedFirst) {
+  using enum ElementType;
+  Network net;
+  GraphBuilder& b = net.b;
+  const ValueId x = b.input("x", {Float16, {3}});
+  const ValueId tenfold = b.elementwise({x}, [](const auto& y) { return y[0] * 10; });
+  const auto of_tenfold = [&](const std::function<Expr(const Expr&)>& formula) {
+    return b.elementwise({tenfold}, [&](const auto& y) { return formula(y[0]); });
+  };
+  const Graph graph = net.finish({of_tenfold([](const Expr& y) { return equal(y, INFINITY); }),
+                                  of_tenfold([](const Expr& y) { return y < 1; }),
+                                  of_tenfold([](const Expr& y) { return floor(y); }),
+                                  of_tenfold([](const Expr& y) { return cast(y, Int32); })});
+  // In float32 these give 0.99976, 8.999 and 70000, and in float16 1, 9 and infinity.
+  const std::vector<Tensor> inputs{Tensor::generate({Float16, {3}}, [](int64_t i) {
+    return Scalar::from_real(std::array{0.1, 0.9, 7000.0}[i]);
+  })};
+  const std::vector<Tensor> outputs = evaluate_tasks(to_tasks(graph, avx2()), inputs);
+  EXPECT_EQ(outputs[0].real_at(2), 1);
+  EXPECT_EQ(outputs[1].real_at(0), 0);
+  EXPECT_EQ(outputs[2].real_at(1), 9);
+  EXPECT_THAT(outputs[3].elements<int32_t>(), ElementsAre(1, 9, INT32_MAX));
+}
+
 TEST(WidenHalves, AConvolutionIsOneBlockedTaskThatSumsInFloat32) {
   Network net;
   const ValueId image = net.b.input("x", {ElementType::Float16, {1, 16, 5, 5}});
