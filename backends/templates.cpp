@@ -39,14 +39,12 @@ std::vector<const KernelTemplate*> templates_for(const Task& task, const Target&
 }
 
 /// Offsets are 32 bits wide on a GPU and on armv7.
-void check_addressable(const Kernel& kernel, const Target& target) {
-  if (!target.gpu && target.kind != "armv7") return;
+void check_addressable(int64_t elements, const Target& target) {
   constexpr int64_t kMostElements = int64_t{1} << 30;
-  for (const Buffer& buffer : kernel.buffers)
-    if (buffer.size > kMostElements)
-      throw UserError(
-          "a tensor has {} elements, and {} takes at most 2^30 in one; use a smaller batch",
-          buffer.size, target.kind);
+  if ((target.gpu || target.kind == "armv7") && elements > kMostElements)
+    throw UserError(
+        "a tensor has {} elements, and {} takes at most 2^30 in one; use a smaller batch", elements,
+        target.kind);
 }
 
 }  // namespace
@@ -66,6 +64,9 @@ const KernelTemplate* find_template(const Target& target, std::string_view name)
 }
 
 std::vector<Candidate> candidates_for(const Task& task, const Target& target, int threads) {
+  for (const Port& input : task.body.inputs)
+    check_addressable(task.body.type(input.value).size(), target);
+  check_addressable(task.result().type.size(), target);
   std::vector<Candidate> candidates;
   std::set<Config> seen;
   for (const KernelTemplate* family : templates_for(task, target))
@@ -95,7 +96,7 @@ LoweredTask lower(const Task& task, const Target& target, const Config& config,
   for (size_t i = 0; i < lowered.launches.size(); ++i) {
     Kernel& kernel = lowered.launches[i].kernel;
     kernel.name = lowered.launches.size() == 1 ? name : fmt::format("{}_{}", name, i);
-    check_addressable(kernel, target);
+    for (const Buffer& buffer : kernel.buffers) check_addressable(buffer.size, target);
     verify(kernel);
   }
   return lowered;

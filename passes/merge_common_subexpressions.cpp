@@ -6,10 +6,13 @@
 namespace onnxc {
 namespace {
 
-/// Tensors of indices, which exporters write again for each use.
+/// Tensors of indices, which exporters write again for each use. A single Int32 is rather a zero
+/// point: merging those that happen to be equal would make a task's key depend on its calibration.
 bool is_mergeable(const Tensor& constant) {
   constexpr int64_t kMostElements = 64;
-  return !is_float(constant.type().element) && constant.size() <= kMostElements;
+  const ElementType type = constant.type().element;
+  if (type == ElementType::Int32 && constant.size() == 1) return false;
+  return !is_float(type) && constant.size() <= kMostElements;
 }
 
 void merge_constants(const Graph& graph, PerValue<ValueId>& replacement) {

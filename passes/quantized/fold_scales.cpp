@@ -40,7 +40,7 @@ class ScaleFolder {
  private:
   std::optional<ValueId> fold(const Node& node) {
     const std::optional<Quantizer> quantizer = as_quantizer(r_.formula(node));
-    if (!quantizer) return std::nullopt;
+    if (!quantizer) return with_stored_parameter(node);
     const Expr divisor = quantizer->divisor.value_or(literal(ElementType::Float32, 1));
     passed_.clear();
     std::optional<Expr> steps;
@@ -63,6 +63,17 @@ class ScaleFolder {
     Expr shifted = round(*steps);
     if (!is_zero(quantizer->zero)) shifted = shifted + r_.precomputed(quantizer->zero);
     return r_.materialize(shape, cast(shifted, type));
+  }
+
+  /// A half of a dequantiser, reading its zero point or scale from a constant. As literals they
+  /// would be part of its task's key, and calibrating anew would lose its tuning records.
+  std::optional<ValueId> with_stored_parameter(const Node& node) {
+    const Expr formula = r_.formula(node);
+    if ((!as_centred(formula) && !as_scaled(formula)) || r_.is_known(formula)) return std::nullopt;
+    const Expr& parameter = formula.operand(1);
+    if (parameter.as<Element>() != nullptr || !r_.is_known(parameter)) return std::nullopt;
+    return r_.materialize(r_.b.shape(node.output),
+                          with_operands(formula, {formula.operand(0), r_.precomputed(parameter)}));
   }
 
   /// The small integer that `steps` is, where a tensor is quantised again at its own scale.
