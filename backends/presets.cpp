@@ -240,7 +240,13 @@ std::optional<Target> find_target(std::string_view name) {
     rest = std::from_chars(rest + 1, model.end(), cores).ptr;
     if (cores == 0) return std::nullopt;  // So it stays if the number is missing or too large.
   }
-  return rest == model.end() ? cuda_target(capability, cores) : std::nullopt;
+  if (rest != model.end()) return std::nullopt;
+  // Any other number is more likely a slip than a GPU, which a device or a log can still tell of.
+  constexpr std::array kWithoutPreset{88, 100, 101, 103, 110, 120, 121};
+  const std::optional<Target> target = cuda_target(capability, cores);
+  const bool exists = (target && target->gpu->compute_capability == capability) ||
+                      std::ranges::count(kWithoutPreset, capability) > 0;
+  return exists ? target : std::nullopt;
 }
 
 Target parse_target(std::string_view json) {

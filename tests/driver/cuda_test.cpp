@@ -80,7 +80,8 @@ TEST(CudaTargets, NameAnyGpuFromMaxwellOn) {
   EXPECT_EQ(cuda_target(75, 68)->name(), "cuda:sm_75x68");
   EXPECT_EQ(find_target("cuda:sm_75x68")->cores, 68);
   EXPECT_EQ(find_target("cuda:sm_120")->gpu->compute_capability, 90);
-  for (const char* wrong : {"cuda:sm_35", "cuda:sm_", "cuda:sm_75x", "cuda:sm_75y2"})
+  for (const char* wrong :
+       {"cuda:sm_35", "cuda:sm_", "cuda:sm_75x", "cuda:sm_75y2", "cuda:sm_620", "cuda:sm_63"})
     EXPECT_FALSE(find_target(wrong)) << wrong;
 }
 
