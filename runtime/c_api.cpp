@@ -130,7 +130,7 @@ bool differ_only_in_shape(const std::vector<TensorInfo>& some,
 
 onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& options) {
   const auto module =
-      std::make_shared<const Module>(std::move(artifact), ModuleOptions{options.device});
+      std::make_shared<const Module>(std::move(artifact), ModuleOptions{options.gpu});
   const Variant& first = module->variant(0);
   std::vector<onnxc_module::Tensors> variants;
   for (const Variant& variant : module->variants()) {

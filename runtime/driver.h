@@ -33,7 +33,7 @@ struct Bindings {
 };
 
 struct ModuleOptions {
-  size_t device = 0;           ///< Which GPU, counted from 0. A CPU ignores it.
+  size_t gpu = 0;              ///< Counted from 0. A CPU ignores it.
   bool cache_programs = true;  ///< Whether OpenCL's program cache is used.
 };
 

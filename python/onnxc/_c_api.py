@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _ModuleOptions(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("borrow_memory", c_size_t), ("device", c_size_t))
+    _fields_ = (("struct_size", c_size_t), ("borrow_memory", c_size_t), ("gpu", c_size_t))
 
 
 class _ExecutorOptions(ctypes.Structure):
@@ -100,7 +100,7 @@ class Module:
         library = _open_library(find_library(source if isinstance(source, Path) else None))
         self.library = library
         self.handle = c_void_p()
-        options = byref(_ModuleOptions(struct_size=ctypes.sizeof(_ModuleOptions), device=gpu))
+        options = byref(_ModuleOptions(struct_size=ctypes.sizeof(_ModuleOptions), gpu=gpu))
         if isinstance(source, bytes):
             library.onnxc_module_load_memory(source, len(source), options, byref(self.handle))
         elif source.is_dir():

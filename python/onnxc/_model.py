@@ -87,7 +87,10 @@ class Model:
 
 
 def load(
-    artifact: "Union[str, os.PathLike[str], bytes]", *, threads: Optional[int] = None, gpu: int = 0
+    artifact: "Union[str, os.PathLike[str], bytes, bytearray, memoryview]",
+    *,
+    threads: Optional[int] = None,
+    gpu: int = 0,
 ) -> Model:
     """Loads a .tar, a folder that one was unpacked into, or the bytes of one.
 
@@ -100,7 +103,9 @@ def load(
         raise ValueError(f"threads is {threads}; give at least 1, or None for the default")
     if gpu < 0:
         raise ValueError(f"gpu is {gpu}; GPUs are counted from 0")
-    source = artifact if isinstance(artifact, bytes) else Path(artifact)
+    source = (
+        Path(artifact) if isinstance(artifact, (str, os.PathLike)) else bytes(memoryview(artifact))
+    )
     if isinstance(source, Path) and "\0" in str(source):  # C would open the part before it.
         raise ValueError("the artifact's path holds a null character")
     return Model(Module(source, gpu), threads or 0)

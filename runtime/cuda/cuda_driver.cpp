@@ -49,7 +49,7 @@ class CudaProgram final : public Program {
 
 std::unique_ptr<Program> load_cuda_program(const LoadedArtifact& artifact,
                                            const ModuleOptions& options) {
-  return std::make_unique<cuda::CudaProgram>(artifact, options.device);
+  return std::make_unique<cuda::CudaProgram>(artifact, options.gpu);
 }
 
 }  // namespace onnxc::runtime

@@ -79,7 +79,7 @@ SplitBuffer upload_weights(Device& device, const LoadedArtifact& artifact) {
 class OpenClProgram final : public Program {
  public:
   OpenClProgram(const LoadedArtifact& artifact, const ModuleOptions& options)
-      : device_(suitable_device(artifact.manifest, options.device)),
+      : device_(suitable_device(artifact.manifest, options.gpu)),
         kernels_(device_, artifact,
                  ProgramCache(options.cache_programs ? ProgramCache::default_folder() : "")),
         weights_(upload_weights(device_, artifact)),

@@ -98,7 +98,8 @@ class PythonPackage(InTemporaryFolder):
         self.assertEqual(self.artifact, self.folder / "fire_op17.tar")
         with tarfile.open(str(self.artifact)) as tar:
             tar.extractall("unpacked")
-        for source in (self.artifact, str(self.artifact), "unpacked", self.artifact.read_bytes()):
+        data = self.artifact.read_bytes()
+        for source in (self.artifact, str(self.artifact), "unpacked", data, bytearray(data)):
             self.assert_right(self.scores(onnxc.load(source)))
 
     def test_takes_any_memory_layout(self):

@@ -80,7 +80,7 @@ class Module {
   static Module load(size_t gpu, Load call) {
     onnxc_module_options options = {};
     options.struct_size = sizeof options;
-    options.device = gpu;
+    options.gpu = gpu;
     onnxc_module* handle = nullptr;
     check(call(&options, &handle));
     return Module(handle);
