@@ -1,11 +1,13 @@
 """What a release promises, and the fixtures that hold later ones to it.
 
+build/venv/bin/pip install -r tools/requirements-cases.txt
 build/venv/bin/python tests/packaging/release.py    # writes tests/releases/VERSION
 """
 
 import inspect
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -51,17 +53,29 @@ def python_names():
     return found
 
 
+def board_names():
+    """Each with its meaning, which a new preset for the same board could change."""
+    return {
+        f"board {board} is {target}"
+        for target, boards in re.findall(r"^(\S+) .*\(also (.*)\)$", run(ONNXC, "targets"), re.M)
+        for board in boards.split(", ")
+    }
+
+
 def public_names():
     """Those that interface_test.py does not list."""
     targets = json.loads(run(ONNXC, "targets", "--json"))
     return {
         *(f"symbol {symbol}" for symbol in exported_symbols()),
         *python_names(),
+        *board_names(),
         *(f"target {target['kind']}:{target['model']}" for target in targets),
     }
 
 
 def write_fixtures(folder):
+    from release_layers import write_layers  # The tests do without the onnx that it needs.
+
     folder.mkdir(parents=True)  # A release's fixtures never change.
     os.chdir(folder)
     for suffix in ("onnx", "input.npy", "output.npy"):
@@ -70,9 +84,15 @@ def write_fixtures(folder):
     shutil.copy(SOURCE / "examples/run_model.c", ".")
     Path("names.txt").write_text("".join(f"{name}\n" for name in sorted(public_names())))
     Path("builds.json").write_text(json.dumps(BUILDS) + "\n")
+    write_layers("layers.onnx")
     for name, words in BUILDS.items():
-        tuning = ["--tune", "--tune-time", "1s", "--log", f"{name}.jsonl"]
-        run(ONNXC, "model.onnx", *words, *tuning, "-o", f"{name}.tar", OCL_ICD_VENDORS="none")
+        tuning = ["--tune", "--tune-time", "2s", "--log", f"{name}.jsonl"]
+        for model in ("layers.onnx", "model.onnx"):  # The last one's artifact stays.
+            run(ONNXC, model, *words, *tuning, "-o", f"{name}.tar", OCL_ICD_VENDORS="none")
+    for suffix in ("input.npy", "output.npy"):
+        shutil.copy(TINY / f"basic_op20_batch.{suffix}", f"variants.{suffix}")
+    batches = ["--dim", "batch=1,2,3", "--log", "none.jsonl", "-o", "variants.tar"]
+    run(ONNXC, TINY / "basic_op20_batch.onnx", *BUILDS["x86-64"], *batches)
     recorder = f"exec:tee requests.bin | {shlex.quote(str(RUNNER))} | tee replies.bin"
     with tempfile.TemporaryDirectory() as outputs:
         run_artifact(folder, "x86-64", outputs, "--device", recorder)

@@ -77,13 +77,22 @@ class Releases(InTemporaryFolder):
                 self.assert_right_output(release, words)
                 self.assertIn("conv2d", run(ONNXC, "inspect", release / f"{name}.tar"))
 
+    def test_an_artifact_of_several_shapes_runs(self):
+        for release in self.releases():
+            files = ["--input", release / "variants.input.npy", "--output-dir", "."]
+            run(ONNXC, "run", release / "variants.tar", *files)
+            expected = np.load(release / "variants.output.npy")
+            tolerance = 1e-4 * np.ptp(expected)
+            np.testing.assert_allclose(np.load("output_0.npy"), expected, rtol=0, atol=tolerance)
+
     def test_logs_are_read_whole_and_still_serve(self):
         for release, name, words in self.builds():
             with self.subTest(f"{release.name} {name}"):
                 log = release / f"{name}.jsonl"
-                said = run(ONNXC, release / "model.onnx", *words, "--log", log, "-o", "new.tar")
-                self.assertRegex(said, r"for (\d+) of \1 tunable tasks")
-                self.assertNotIn("skipped", said)
+                for model in ("layers.onnx", "model.onnx"):
+                    said = run(ONNXC, release / model, *words, "--log", log, "-o", "new.tar")
+                    self.assertRegex(said, r"for (\d+) of \1 tunable tasks")
+                    self.assertNotIn("skipped", said)
                 files = ["--input", release / "model.input.npy", "--output-dir", "out"]
                 run(ONNXC, "run", "new.tar", *files, *device_flags(name), **ENVIRONMENT)
                 self.assert_right_output(release, words)

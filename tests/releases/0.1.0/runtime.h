@@ -62,7 +62,7 @@ typedef struct onnxc_module_options {
    * the module and its executors are released. Align it to 64 bytes, or the weights are copied. */
   size_t borrow_memory;
   /* Which GPU: as CUDA counts them, or for OpenCL best first. A module for a CPU ignores it. */
-  size_t device;
+  size_t gpu;
 } onnxc_module_options;
 
 typedef struct onnxc_executor_options {
