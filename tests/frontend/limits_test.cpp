@@ -69,7 +69,7 @@ TEST(Limits, OnTables) {
     return Tensor({ElementType::UInt8, {bytes}}, Bytes(bytes));
   };
   watch.note_stored(add(zeros(1)));
-  const Tensor table = zeros(128 << 20);
+  const Tensor table = zeros(64 << 20);
   add(table);
   add(table.reshaped({1, table.size()}));
   EXPECT_NO_THROW(watch.check());

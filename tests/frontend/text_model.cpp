@@ -26,22 +26,9 @@ onnx::ModelProto parse(int opset, const std::string& graph) {
 
 }  // namespace
 
-ScratchFolder::ScratchFolder() {
-  std::string pattern = fs::temp_directory_path() / "onnxc-frontend-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make " + pattern);
-  path_ = pattern;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
 fs::path ScratchFolder::write(const std::string& name, std::string_view contents) const {
-  fs::path file = path_ / name;
-  fs::create_directories(file.parent_path());
-  std::ofstream(file, std::ios::binary) << contents;
-  return file;
+  fs::create_directories((path() / name).parent_path());
+  return folder_.write(name, contents);
 }
 
 std::string model_file(int opset, const std::string& graph, const std::string& producer) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/temporary_folder.h"
 #include "frontend/import.h"
 
 namespace onnxc::testing {
@@ -13,17 +14,12 @@ namespace onnxc::testing {
 /// A new folder that goes, with its contents, when this does.
 class ScratchFolder {
  public:
-  ScratchFolder();
-  ~ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path path() const { return folder_.path(); }
   /// Makes the folders in `name` too, and returns the file's path.
   std::filesystem::path write(const std::string& name, std::string_view contents) const;
 
  private:
-  std::filesystem::path path_;
+  TemporaryFolder folder_;
 };
 
 /// The file of a model whose graph is given in ONNX's text syntax, from its inputs on.

@@ -7,22 +7,11 @@
 #include <cstdlib>
 
 #include "driver/files.h"
-#include "ir/error.h"
 #include "tuner/shell_words.h"
 
 namespace onnxc::test {
 
-Workspace::Workspace() {
-  std::string pattern = std::filesystem::temp_directory_path() / "onnxc-test-XXXXXX";
-  check(mkdtemp(pattern.data()) != nullptr, "there is a temporary folder");
-  folder_ = pattern;
-  make_folder(*this / "");
-}
-
-Workspace::~Workspace() {
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
-}
+Workspace::Workspace() { make_folder(*this / ""); }
 
 Outcome Workspace::shell(const std::string& script) const {
   const std::string line = fmt::format(
@@ -31,7 +20,7 @@ Outcome Workspace::shell(const std::string& script) const {
   // NOLINTNEXTLINE(bugprone-command-processor): a shell is what is wanted.
   const int status = std::system(line.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-          read_file(folder_ / "output"), read_file(folder_ / "errors")};
+          read_file(folder_.file("output")), read_file(folder_.file("errors"))};
 }
 
 Outcome Workspace::onnxc(const std::vector<std::string>& words) const {

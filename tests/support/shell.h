@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/temporary_folder.h"
+
 namespace onnxc::test {
 
 struct Outcome {
@@ -16,11 +18,10 @@ struct Outcome {
 class Workspace {
  public:
   Workspace();
-  ~Workspace();
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
 
-  std::filesystem::path operator/(const std::string& name) const { return folder_ / "work" / name; }
+  std::filesystem::path operator/(const std::string& name) const {
+    return folder_.file("work") / std::filesystem::path(name);
+  }
 
   Outcome shell(const std::string& script) const;
   Outcome onnxc(const std::vector<std::string>& words) const;
@@ -31,7 +32,7 @@ class Workspace {
   std::vector<std::string> files() const;
 
  private:
-  std::filesystem::path folder_;
+  TemporaryFolder folder_;
 };
 
 /// The path of a file under models/.
