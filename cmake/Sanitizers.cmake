@@ -9,12 +9,11 @@ if(ONNXC_SANITIZERS)
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     # This check reads a tag before each function that is called, and kernels have none.
     add_compile_options(-fno-sanitize=function)
-  endif()
-  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND ONNXC_SANITIZERS MATCHES address)
-    # As a shared library, its runtime also comes along into Python.
+    # A shared runtime can be loaded into Python, and lets the tests replace operator new. Those of
+    # all sanitizers are in one folder.
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
-                    OUTPUT_VARIABLE library OUTPUT_STRIP_TRAILING_WHITESPACE)
-    get_filename_component(folder ${library} DIRECTORY)
+                    OUTPUT_VARIABLE ONNXC_ASAN_LIBRARY OUTPUT_STRIP_TRAILING_WHITESPACE)
+    get_filename_component(folder ${ONNXC_ASAN_LIBRARY} DIRECTORY)
     add_link_options(-shared-libsan LINKER:-rpath,${folder})
   endif()
 endif()

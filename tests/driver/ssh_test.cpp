@@ -281,6 +281,7 @@ TEST_F(OverSsh, ADeploymentThatFailsLeavesTheOlderOne) {
   succeeds("onnxc model.onnx --target cuda");
   board->set("export " + to_shell_line({"LD_LIBRARY_PATH=" BUILD_FOLDER "/cuda-sim",
                                         "ONNXC_CUDA_SIM_DEVICE=none"}));
+  board->set("export ASAN_OPTIONS=verify_asan_link_order=0");  // The simulator may be sanitized.
   EXPECT_THAT(error_of("onnxc deploy model.tar --device $BOARD/~/app"), HasSubstr("CUDA"));
 
   board->replace_tool("sync", "echo Input/output error >&2; exit 1");

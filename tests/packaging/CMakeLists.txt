@@ -15,6 +15,11 @@ foreach(suite IN LISTS suites)
     TIMEOUT 900
     ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
 endforeach()
+if(ONNXC_ASAN_LIBRARY AND ONNXC_SANITIZERS MATCHES address)
+  # ASan must see every allocation and the C++ library from the start, and Python never frees all.
+  set_property(TEST Packaging.Python APPEND PROPERTY ENVIRONMENT
+    "LD_PRELOAD=${ONNXC_ASAN_LIBRARY} libstdc++.so.6" LSAN_OPTIONS=detect_leaks=0)
+endif()
 
 add_executable(wrapper_tests wrapper_test.cpp)
 target_link_libraries(wrapper_tests PRIVATE onnxc::runtime GTest::gmock GTest::gtest_main)
