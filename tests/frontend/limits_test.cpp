@@ -3,9 +3,12 @@
 #include <gmock/gmock.h>
 #include <onnx/onnx_pb.h>
 
+#include "backends/presets.h"
+#include "driver/pipeline.h"
 #include "frontend/limits.h"
 #include "passes/fold_constants.h"
 #include "text_model.h"
+#include "tuner/workload.h"
 
 namespace onnxc::testing {
 namespace {
@@ -115,6 +118,17 @@ TEST(Limits, OnWeightsBeforeAnyIsRead) {
   model.ParseFromString(external_data_model_file({{"location", "absent"}}));
   model.mutable_graph()->mutable_initializer(0)->set_dims(0, int64_t{1} << 31);
   EXPECT_THAT(verdict_on(model.SerializeAsString()), ::testing::HasSubstr("8 GiB"));
+}
+
+TEST(Limits, OnWhatATargetCanAddressBeforeConfigsAreListed) {
+  for (const char* name : {"cuda:sm_62", "mali:t860", "armv7"}) {
+    const Target target = find_target(name).value();
+    StageLog stages;
+    const TaskGraph program = optimize(
+        import_text(17, "(float[1099511627776] x) => (float[] y) { y = Log(x) }"), target, stages);
+    EXPECT_THAT([&] { find_workloads(program, target, 1); },
+                ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("at most 2^30")));
+  }
 }
 
 TEST(Limits, LeaveSlowConstantsToRunTime) {

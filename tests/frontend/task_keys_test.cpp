@@ -1,19 +1,13 @@
-// What a model may change without losing its tuning records, and what a target cannot take at all.
+// What a model may change without losing its tuning records.
 
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include "backends/presets.h"
 #include "driver/pipeline.h"
 #include "text_model.h"
-#include "tuner/workload.h"
 
 namespace onnxc::testing {
 namespace {
-
-TaskGraph tasks_of_text(const std::string& graph, const Target& target) {
-  StageLog stages;
-  return optimize(import_text(17, graph), target, stages);
-}
 
 /// A quantised residual block, with the scales and zero points of its three tensors.
 std::vector<std::string> keys_of_block(const std::string& calibration, const Target& target) {
@@ -27,8 +21,11 @@ std::vector<std::string> keys_of_block(const std::string& calibration, const Tar
       q1 = QuantizeLinear(sums, s1, z1) b = DequantizeLinear(q1, s1, z1)
       both = Add(a, b)
       q2 = QuantizeLinear(both, s2, z2) y = DequantizeLinear(q2, s2, z2) })";
+  StageLog stages;
+  const TaskGraph program = optimize(import_text(17, graph), target, stages);
   std::vector<std::string> keys;
-  for (const Task& task : tasks_of_text(graph, target).tasks) keys.push_back(task.key());
+  keys.reserve(program.tasks.size());
+  for (const Task& task : program.tasks) keys.push_back(task.key());
   return keys;
 }
 
@@ -43,16 +40,6 @@ TEST(TaskKeys, SurviveCalibratingAnew) {
                             "uint8 z0 = {117}, uint8 z1 = {117}, uint8 z2 = {117}",
                             target))
         << name;
-  }
-}
-
-TEST(Limits, ATensorThatATargetCannotAddressIsRefusedBeforeItsConfigsAreListed) {
-  for (const char* name : {"cuda:sm_62", "mali:t860", "armv7"}) {
-    const Target target = find_target(name).value();
-    const TaskGraph program =
-        tasks_of_text("(float[1099511627776] x) => (float[] y) { y = Log(x) }", target);
-    EXPECT_THAT([&] { find_workloads(program, target, 1); },
-                ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("at most 2^30")));
   }
 }
 

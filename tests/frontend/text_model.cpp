@@ -2,9 +2,6 @@
 
 #include <onnx/defs/parser.h>
 
-#include <cstdlib>
-#include <fstream>
-
 #include "ir/evaluator.h"
 #include "ir/verifier.h"
 

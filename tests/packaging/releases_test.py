@@ -54,8 +54,8 @@ class Releases(InTemporaryFolder):
             for name, words in json.loads((release / "builds.json").read_text()).items():
                 yield release, name, words
 
-    def assert_right_output(self, release, words=()):
-        expected = np.load(release / "model.output.npy")
+    def assert_right_output(self, release, words=(), model="model"):
+        expected = np.load(release / f"{model}.output.npy")
         tolerance = (1e-2 if "fp16" in words else 1e-4) * np.ptp(expected)
         np.testing.assert_allclose(np.load("out/output_0.npy"), expected, rtol=0, atol=tolerance)
         shutil.rmtree("out")
@@ -79,11 +79,9 @@ class Releases(InTemporaryFolder):
 
     def test_an_artifact_of_several_shapes_runs(self):
         for release in self.releases():
-            files = ["--input", release / "variants.input.npy", "--output-dir", "."]
+            files = ["--input", release / "variants.input.npy", "--output-dir", "out"]
             run(ONNXC, "run", release / "variants.tar", *files)
-            expected = np.load(release / "variants.output.npy")
-            tolerance = 1e-4 * np.ptp(expected)
-            np.testing.assert_allclose(np.load("output_0.npy"), expected, rtol=0, atol=tolerance)
+            self.assert_right_output(release, model="variants")
 
     def test_logs_are_read_whole_and_still_serve(self):
         for release, name, words in self.builds():
