@@ -34,6 +34,11 @@ if(ONNXC_ZIG)
   list(FILTER simulator_files EXCLUDE REGEX "test[^/]*$")
   set(simulator_sources ${simulator_files})
   list(FILTER simulator_sources INCLUDE REGEX "\\.cpp$")
+  # One batch, since each source alone would spend most of its time on standard headers.
+  list(TRANSFORM simulator_sources REPLACE "^(.+)$" "#include \"\\1\"\n")
+  string(JOIN "" batch_text ${simulator_sources})
+  set(batch ${CMAKE_CURRENT_BINARY_DIR}/cuda_sim_batch.cpp)
+  file(CONFIGURE OUTPUT ${batch} CONTENT "${batch_text}")
   # {fmt} gets a folder to itself, since its own also holds this machine's libc.
   find_path(ONNXC_FMT_INCLUDE_DIR fmt/core.h REQUIRED)
   set(fmt_folder ${CMAKE_CURRENT_BINARY_DIR}/fmt-for-boards)
@@ -44,8 +49,8 @@ if(ONNXC_ZIG)
     COMMAND ${ONNXC_ZIG} c++ -target aarch64-linux-gnu.2.17 -std=c++20 -O0 -fno-sanitize=all -s -w -shared -fPIC
             -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off -DFMT_HEADER_ONLY
             -DFMT_CONSTEVAL= -I ${PROJECT_SOURCE_DIR} -isystem ${fmt_folder} -Wl,-z,nodelete
-            ${simulator_sources} -o ${simulator}
-    DEPENDS ${simulator_files}
+            ${batch} -o ${simulator}
+    DEPENDS ${batch} ${simulator_files}
     COMMENT "Building the CUDA stand-in for aarch64"
     VERBATIM)
   add_custom_target(test-boards DEPENDS ${simulator})

@@ -13,6 +13,7 @@ add_library(cuda_sim_core OBJECT
   narrow_instructions.cpp
   parser.cpp
   statistics.cpp)
+onnxc_batch(cuda_sim_core)
 target_include_directories(cuda_sim_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 target_link_libraries(cuda_sim_core PUBLIC fmt::fmt)
 # A row of registers is read as whatever type an instruction names, and only an fma may fuse.
@@ -20,6 +21,7 @@ target_compile_options(cuda_sim_core PRIVATE
   -O2 -ftree-vectorize -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
 add_library(cuda_sim SHARED api.cpp context.cpp driver.cpp stream_api.cpp)
+onnxc_batch(cuda_sim)
 target_link_libraries(cuda_sim PRIVATE cuda_sim_core Threads::Threads)
 target_link_options(cuda_sim PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)
@@ -32,6 +34,7 @@ set_target_properties(cuda_sim_core cuda_sim PROPERTIES
   CXX_VISIBILITY_PRESET hidden)
 
 add_executable(cuda_sim_tests api_test.cpp kernel_test.cpp narrow_test.cpp)
+onnxc_batch(cuda_sim_tests)
 target_link_libraries(cuda_sim_tests PRIVATE cuda_sim cuda_sim_core GTest::gmock GTest::gtest_main)
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(cuda_sim_tests PRIVATE -O0)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "tests/cuda_sim/arithmetic.h"
 #include "tests/cuda_sim/decoder.h"
 #include "tests/cuda_sim/half.h"
 #include "tests/cuda_sim/warp.h"
@@ -72,11 +73,6 @@ uint64_t saturated_integer(Exact value, Type type) {
   if (type.kind == Kind::Unsigned) return static_cast<uint64_t>(std::clamp<Exact>(value, 0, ones));
   const Exact greatest = ones >> 1;
   return static_cast<int64_t>(std::clamp(value, -greatest - 1, greatest));
-}
-
-Exact flushed(Exact value) {
-  return std::abs(value) < std::numeric_limits<float>::min() ? std::copysign(Exact{0}, value)
-                                                             : value;
 }
 
 uint64_t convert(uint64_t bits, const Instruction& instruction) {

@@ -2,22 +2,14 @@
 // error that PTX allows them.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "tests/cuda_sim/arithmetic.h"
 #include "tests/cuda_sim/decoder.h"
 #include "tests/cuda_sim/warp.h"
 
 namespace cuda_sim {
 namespace {
 
-template <class T>
-T add(T a, T b) {
-  return a + b;
-}
-template <class T>
-T subtract(T a, T b) {
-  return a - b;
-}
 template <class T>
 T multiply(T a, T b) {
   return a * b;
@@ -70,16 +62,12 @@ T extreme(T a, T b, uint32_t greater, uint32_t keep_nan) {
   return a_is_less == (greater != 0) ? b : a;
 }
 
-float flushed(float a) {
-  return std::abs(a) < std::numeric_limits<float>::min() ? std::copysign(0.0F, a) : a;
-}
-
 void run_with_modifiers(Warp& warp, const Instruction& instruction) {
   Instruction plain = instruction;
   for (int i = 0; instruction.flush_subnormals && i < instruction.elements; ++i) {
     const float* source = warp.lanes<float>(instruction.sources[i]);
     plain.sources[i] = kScratchRow + i;
-    std::transform(source, source + kWarpSize, warp.lanes<float>(plain.sources[i]), flushed);
+    std::transform(source, source + kWarpSize, warp.lanes<float>(plain.sources[i]), flushed<float>);
     warp.defined[plain.sources[i]] = warp.defined[instruction.sources[i]];
   }
   instruction.inner(warp, plain);

@@ -1,6 +1,7 @@
 // Integer arithmetic, and logic on bits and predicates.
 #include <algorithm>
 
+#include "tests/cuda_sim/arithmetic.h"
 #include "tests/cuda_sim/decoder.h"
 #include "tests/cuda_sim/warp.h"
 
@@ -21,19 +22,11 @@ template <class T>
 using Doubled = std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;
 
 template <class T>
-T add(T a, T b) {
-  return a + b;
-}
-template <class T>
-T subtract(T a, T b) {
-  return a - b;
-}
-template <class T>
-T negate(T a) {
+T wrapping_negate(T a) {
   return T{0} - a;
 }
 template <class T>
-T absolute(T a) {
+T wrapping_absolute(T a) {
   return a < 0 ? static_cast<T>(0 - static_cast<uint64_t>(a)) : a;
 }
 template <class T>
@@ -60,7 +53,7 @@ Doubled<T> multiply_wide(T a, T b, Doubled<T> c) {
 }
 
 template <class T>
-T divide(T a, T b) {
+T wrapping_divide(T a, T b) {
   if (std::is_signed_v<T> && b == T(-1)) return static_cast<T>(0 - static_cast<uint64_t>(a));
   return b == 0 ? 0 : a / b;
 }
@@ -185,9 +178,11 @@ Handler decode_arithmetic(Decoder& decoder) {
   if (name == "neg" || name == "abs") {
     const Type type = decoder.take_type("s16 s32 s64");
     decoder.operands(type, {type});
-    if (name == "neg") return for_word(type, []<class T>(T) { return lanewise<negate<T>>(); });
-    if (type.bits == 16) return lanewise<absolute<int16_t>>();
-    return type.bits == 32 ? lanewise<absolute<int32_t>>() : lanewise<absolute<int64_t>>();
+    if (name == "neg")
+      return for_word(type, []<class T>(T) { return lanewise<wrapping_negate<T>>(); });
+    if (type.bits == 16) return lanewise<wrapping_absolute<int16_t>>();
+    return type.bits == 32 ? lanewise<wrapping_absolute<int32_t>>()
+                           : lanewise<wrapping_absolute<int64_t>>();
   }
   const auto binary = [&] {
     const Type type = decoder.instruction.type = decoder.take_type(kIntegers);
@@ -202,7 +197,7 @@ Handler decode_arithmetic(Decoder& decoder) {
     return for_integer(binary(), []<class T>(T) { return lanewise<maximum<T>>(); });
   if (name != "div" && name != "rem") return nullptr;
   decoder.instruction.inner = for_integer(binary(), [&]<class T>(T) -> Handler {
-    return name == "div" ? run_lanewise<divide<T>> : run_lanewise<remainder<T>>;
+    return name == "div" ? run_lanewise<wrapping_divide<T>> : run_lanewise<remainder<T>>;
   });
   return run_division;
 }

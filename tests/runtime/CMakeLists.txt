@@ -22,6 +22,7 @@ add_executable(runtime_tests
   opencl_api_test.cpp
   opencl_test.cpp
   runner_test.cpp)
+onnxc_batch(runtime_tests)
 add_test_module(kernels)
 add_test_module(with_import -DWITH_IMPORT)
 add_test_module(with_constructor -DWITH_CONSTRUCTOR)
