@@ -60,6 +60,7 @@ void for_each_field(TargetReference& target, Visitor visit) {
   visit("multiplies_by_lane", target.multiplies_by_lane);
   visit("multiply_adds_per_cycle", target.multiply_adds_per_cycle);
   visit("loads_per_cycle", target.loads_per_cycle);
+  visit("overlaps_loads", target.overlaps_loads);
   visit("multiply_add_latency", target.multiply_add_latency);
 }
 

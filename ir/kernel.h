@@ -100,6 +100,9 @@ struct Branch {
 /// them reach it or none does.
 struct Barrier {};
 
+/// Computes nothing, and asks a CPU's instruction scheduler to move nothing across it.
+struct Fence {};
+
 /// CUDA from sm_75 on: the 32 threads of a warp together multiply a 16 x K tile of Float16 by a
 /// K x 8 one, and add that to 16 x 8 sums of Float32. K is 8, or from sm_80 on also 16. All threads
 /// of the block must reach it. Thread `4 * g + t` of a warp holds, lane by lane:
@@ -115,7 +118,9 @@ struct MultiplyTiles {
 };
 
 struct Statement {
-  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier, MultiplyTiles> kind;
+  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier, Fence,
+               MultiplyTiles>
+      kind;
 };
 
 /// Extents along x, y and z.

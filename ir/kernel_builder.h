@@ -53,6 +53,7 @@ class KernelBuilder {
              const std::function<void(const Coordinates&)>& body);
   void branch(const Expr& condition, const Body& then, const Body& otherwise = [] {});
   void barrier() { emit({Barrier{}}); }
+  void fence() { emit({Fence{}}); }
   /// The new sums: see MultiplyTiles.
   Expr multiply_tiles(const Expr& a, const Expr& b, const Expr& sums);
 

@@ -69,7 +69,7 @@ class KernelPrinter {
           print_block(branch.otherwise);
           line("}");
         },
-        [&](const Barrier&) { line("barrier"); },
+        [&](const Barrier&) { line("barrier"); }, [&](const Fence&) { line("fence"); },
         [&](const MultiplyTiles& tiles) {
           bind(tiles.symbol, fmt::format("multiply_tiles({}, {}, {})", print(tiles.a),
                                          print(tiles.b), print(tiles.sums)));

@@ -59,6 +59,8 @@ struct Target {
   /// Of whole vectors.
   double multiply_adds_per_cycle = 1;
   double loads_per_cycle = 1;
+  /// Whether loads go on beside multiply-adds. On a Cortex-A53 each holds up the other.
+  bool overlaps_loads = true;
   /// In cycles.
   int multiply_add_latency = 4;
 

@@ -72,7 +72,7 @@ class KernelVerifier {
           verify_block(branch.otherwise, diverged || differs);
         },
         [&](const Barrier&) { check(!diverged, "all threads of a block reach a barrier"); },
-        [&](const MultiplyTiles& tiles) { verify_tiles(tiles, diverged); });
+        [](const Fence&) {}, [&](const MultiplyTiles& tiles) { verify_tiles(tiles, diverged); });
   }
 
   void verify_tiles(const MultiplyTiles& tiles, bool diverged) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/common/overlap.h"
+#include "backends/cpu/register_tile.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr double kCyclesPerIteration = 0.7;
 constexpr double kCyclesPerTile = 12;
 constexpr double kCyclesPerStoredVector = 1.5;
+constexpr double kCyclesPerGroupOfLoads = 6;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
 
@@ -28,8 +30,12 @@ double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vecto
   const double widening =
       (widenings(multiplier.lhs, rows) * row_loads + widenings(multiplier.rhs, vectors)) /
       (2 * target.multiply_adds_per_cycle);
-  return overlapped(multiplying + widening, (rows * row_loads + vectors) / target.loads_per_cycle) /
-         multiplier.terms_at_a_time;
+  const double loading = (rows * row_loads + vectors) / target.loads_per_cycle;
+  if (target.overlaps_loads)
+    return overlapped(multiplying + widening, loading) / multiplier.terms_at_a_time;
+  const double waiting =
+      kCyclesPerGroupOfLoads / std::max(terms_loaded_together(multiplier, {rows, vectors}), 1);
+  return (multiplying + widening + loading + waiting) / multiplier.terms_at_a_time;
 }
 
 }  // namespace

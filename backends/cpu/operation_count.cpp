@@ -60,7 +60,7 @@ class OperationCounter {
             count(branch.then, runs);
             count(branch.otherwise, runs);
           },
-          [](const Barrier&) {},
+          [](const Barrier&) {}, [](const Fence&) {},
           [&](const MultiplyTiles& tiles) {
             total_ += runs;
             for (const Expr& operand : {tiles.a, tiles.b, tiles.sums}) count(operand);

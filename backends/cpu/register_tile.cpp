@@ -11,6 +11,17 @@ namespace {
 constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
 
+bool groups_loads(const Multiplier& multiplier) {
+  const Target& target = *multiplier.target;
+  return !target.overlaps_loads && target.multiplies_by_lane && is_float(multiplier.sum) &&
+         multiplier.registers_per_vector() == 1;
+}
+
+/// The sums, the rows, the right side of `terms` terms, and one without which LLVM may spill.
+int64_t registers_to_load(TileShape shape, int terms) {
+  return shape.rows * shape.vectors + shape.rows + terms * shape.vectors + 1;
+}
+
 /// The registers that LLVM needs beyond the tile's own, or it spills.
 int64_t spare_registers(const Multiplier& multiplier, TileShape shape) {
   const Target& target = *multiplier.target;
@@ -24,6 +35,7 @@ int64_t spare_registers(const Multiplier& multiplier, TileShape shape) {
 
 /// The sums, the operands of one side, and those of the other as they pass.
 int64_t registers_needed(const Multiplier& multiplier, TileShape shape) {
+  if (groups_loads(multiplier)) return registers_to_load(shape, 1);
   const int64_t operands = multiplier.target->multiplies_by_lane
                                ? shape.rows + std::min<int64_t>(shape.vectors, 2)
                                : std::min(shape.rows, shape.vectors) + 1;
@@ -48,6 +60,13 @@ std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, i
   }
   if (shapes.empty()) shapes.emplace_back();
   return shapes;
+}
+
+int terms_loaded_together(const Multiplier& multiplier, TileShape shape) {
+  int terms = groups_loads(multiplier) ? multiplier.lanes : 0;
+  while (terms > 0 && registers_to_load(shape, terms) > multiplier.target->vector_registers)
+    terms /= 2;
+  return terms;
 }
 
 RegisterTile::RegisterTile(KernelBuilder& builder, const Multiplier& multiplier, TileShape shape)
@@ -100,18 +119,12 @@ void RegisterTile::add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs) {
                     target.lanes(at_a_time == 1 && is_float(multiplier_.sum) ? multiplier_.sum
                                                                              : multiplier_.lhs));
   const bool by_lane = target.multiplies_by_lane && terms % in_register == 0;
+  if (const int together = terms_loaded_together(multiplier_, shape_); by_lane && together > 0)
+    return add_products_after_loads(terms, together, lhs, rhs);
 
   std::vector<Expr> row_vectors;
   for (int term = 0; term < terms; term += at_a_time) {
-    if (by_lane && term % in_register == 0) {
-      row_vectors.clear();
-      for (int64_t row = 0; row < shape_.rows; ++row) {
-        const Expr loaded = lhs(row, ramp(term, in_register));
-        const bool is_zero = loaded.constant().has_value();
-        row_vectors.push_back(is_float(multiplier_.sum) && !is_zero ? cast(loaded, multiplier_.sum)
-                                                                    : loaded);
-      }
-    }
+    if (by_lane && term % in_register == 0) row_vectors = load_rows(lhs, ramp(term, in_register));
     add_product(
         [&](int64_t row) {
           return by_lane ? slice(row_vectors[row], term % in_register, at_a_time)
@@ -119,6 +132,36 @@ void RegisterTile::add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs) {
         },
         [&](int64_t vector) { return rhs(term, vector); }, by_lane || shape_.rows < shape_.vectors);
   }
+}
+
+void RegisterTile::add_products_after_loads(int64_t terms, int together, const Lhs& lhs,
+                                            const Rhs& rhs) {
+  const int lanes = multiplier_.lanes;
+  std::vector<Expr> rows;
+  for (int first = 0; first < terms; first += together) {
+    if (first % lanes == 0) rows = load_rows(lhs, ramp(first, lanes));
+    std::vector<Expr> columns;
+    for (int term = 0; term < together; ++term)
+      for (int64_t vector = 0; vector < shape_.vectors; ++vector)
+        columns.push_back(rhs(first + term, vector));
+    b_.fence();
+    for (int term = 0; term < together; ++term)
+      add_product([&](int64_t row) { return slice(rows[row], first % lanes + term, 1); },
+                  [&](int64_t vector) { return columns[term * shape_.vectors + vector]; },
+                  /*hold_rows=*/true);
+    b_.fence();
+  }
+}
+
+/// A vector of `terms` for each row.
+std::vector<Expr> RegisterTile::load_rows(const Lhs& lhs, const Expr& terms) const {
+  std::vector<Expr> rows;
+  for (int64_t row = 0; row < shape_.rows; ++row) {
+    const Expr loaded = lhs(row, terms);
+    const bool is_zero = loaded.constant().has_value();
+    rows.push_back(is_float(multiplier_.sum) && !is_zero ? cast(loaded, multiplier_.sum) : loaded);
+  }
+  return rows;
 }
 
 /// One side's operands are held in registers, and each of the other's is used up as it is loaded.

@@ -17,6 +17,11 @@ struct TileShape {
 /// width, the tallest tiles that the registers hold.
 std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, int64_t vectors);
 
+/// A core that does not overlap loads waits at each change between loading and multiplying. So a
+/// tile loads for this many terms, as its registers allow, before it multiplies. Zero if it leaves
+/// the order to LLVM.
+int terms_loaded_together(const Multiplier& multiplier, TileShape shape);
+
 /// Sums that stay in registers while the terms of a matrix product pass by:
 ///
 ///                  vector 0   vector 1
@@ -48,6 +53,8 @@ class RegisterTile {
  private:
   std::vector<VariableId> zeroed_sums(ElementType type);
   void end_run();
+  void add_products_after_loads(int64_t terms, int together, const Lhs& lhs, const Rhs& rhs);
+  std::vector<Expr> load_rows(const Lhs& lhs, const Expr& terms) const;
   void add_product(const std::function<Expr(int64_t row)>& lhs,
                    const std::function<Expr(int64_t vector)>& rhs, bool hold_rows);
   void accumulate(int64_t row, int64_t vector, const Expr& lhs, const Expr& rhs);

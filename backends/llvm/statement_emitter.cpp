@@ -72,6 +72,7 @@ void StatementEmitter::emit_statement(const Statement& statement) {
         // On a CPU, a block's one thread has no other to wait for.
         if (target_.gpu) ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
       },
+      [&](const Fence&) { emit_fence(); },
       [&](const MultiplyTiles& tiles) {
         const std::array operands{exprs_.emit(tiles.a), exprs_.emit(tiles.b),
                                   exprs_.emit(tiles.sums)};
@@ -195,6 +196,14 @@ void StatementEmitter::emit_prefetch(const Prefetch& prefetch) {
   ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                       {locate(prefetch.buffer, prefetch.offset, 1).pointer,
                        ir_.getInt32(kForReading), ir_.getInt32(kIntoL2), ir_.getInt32(kOfData)});
+}
+
+/// LLVM's schedulers stop at labels, and this intrinsic makes a label and nothing else.
+void StatementEmitter::emit_fence() {
+  if (target_.gpu) return;
+  llvm::LLVMContext& context = ir_.getContext();
+  ir_.CreateIntrinsic(llvm::Intrinsic::codeview_annotation, {},
+                      {llvm::MetadataAsValue::get(context, llvm::MDNode::get(context, {}))});
 }
 
 /// The offset is added part by part, what changes least often first and the literal last. So LLVM

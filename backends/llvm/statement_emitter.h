@@ -42,6 +42,7 @@ class StatementEmitter {
   llvm::Value* emit_plain_load(const Load& load, Address source);
   void emit_store(const Store& store);
   void emit_prefetch(const Prefetch& prefetch);
+  void emit_fence();
 
   Address locate(BufferId id, const Expr& offset, int lanes);
   std::vector<Expr> parts_by_loop(const Expr& offset);

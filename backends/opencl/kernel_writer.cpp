@@ -211,6 +211,7 @@ class KernelWriter {
         statement.kind, [&](const Let& let) { bind(let.symbol, exprs_.write(let.value)); },
         [&](const Load& load) { bind(load.symbol, spell_load(load)); },
         [&](const Store& store) { write_store(store); }, [](const Prefetch&) {},
+        [](const Fence&) {},
         [&](const Read& read) {
           const std::string& variable = touch(read.variable).text;
           if (survey_.copied_reads.contains(read.symbol) || kept_names_.contains(read.symbol))

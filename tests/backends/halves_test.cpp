@@ -19,8 +19,8 @@ TEST_P(Halves, RandomGraphsStayNearTheirFloat32Results) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Halves,
-                         testing::Values("host", "sse4", "cortex_a76", "armv7", "cuda_nano",
-                                         "cuda_h100", "opencl", "mali"),
+                         testing::Values("host", "sse4", "cortex_a53", "cortex_a76", "armv7",
+                                         "cuda_nano", "cuda_h100", "opencl", "mali"),
                          name_of_machine);
 
 }  // namespace

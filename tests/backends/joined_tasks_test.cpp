@@ -325,7 +325,8 @@ TEST_P(JoinedTasks, TheSumsInGeluKeepTheirErrorBound) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, JoinedTasks,
-                         testing::Values("avx2", "sixteen_lanes", "sse4", "cortex_a76", "armv7"),
+                         testing::Values("avx2", "sixteen_lanes", "sse4", "cortex_a53",
+                                         "cortex_a76", "armv7"),
                          name_of_machine);
 
 TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {

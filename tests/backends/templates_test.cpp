@@ -288,6 +288,7 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names(Pace::SlowToRun)),
                          name_of_machine);
+INSTANTIATE_TEST_SUITE_P(OnInOrder, Templates, testing::Values("cortex_a53"), name_of_machine);
 
 TEST(Presets, AnImpossibleNumberOfCoresIsNoTarget) {
   for (const char* name : {"cuda:sm_75x0", "cuda:sm_75x99999", "mali:t860x0", "mali:t860x99999"})
@@ -334,6 +335,22 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
         << target.name();
     EXPECT_THAT(assembly, Not(ContainsRegex("\t(callq|bl|blx)\t"))) << target.name();
   }
+}
+
+TEST(CpuModule, ACoreThatDoesNotOverlapLoadsMultipliesForSeveralTermsWithoutOne) {
+  Network net;
+  const Graph graph = net.finish({net.conv(net.conv(net.input({1, 3, 6, 7}), 32, 1), 8, 1)});
+  const auto assembly_for = [&](const Target& target) {
+    const Task task = to_tasks(graph, target).tasks.at(1);
+    const Config config{"pointwise_conv",
+                        {{"rows", 7}, {"vectors", 2}, {"chunk_tiles", 6}, {"prefetch", 0}}};
+    return compile_module(lower(task, target, config, "kernel").kernels(), target, true).assembly;
+  };
+  const auto four_terms_in_a_row = ContainsRegex("(\tfmla[^\n]*\n){56}");
+  Target target = *find_target("aarch64:cortex-a53");
+  EXPECT_THAT(assembly_for(target), four_terms_in_a_row);
+  target.overlaps_loads = true;
+  EXPECT_THAT(assembly_for(target), Not(four_terms_in_a_row));
 }
 
 TEST(CpuModule, HalvesAreMultipliedEightAtATimeByALane) {

@@ -134,7 +134,8 @@ class Interface(InTemporaryFolder):
         self.assert_has(
             by_kind["aarch64"],
             TARGET + "l1_bytes features schedule_for vector_bytes vector_registers "
-            "multiplies_by_lane multiply_adds_per_cycle loads_per_cycle multiply_add_latency",
+            "multiplies_by_lane multiply_adds_per_cycle loads_per_cycle multiply_add_latency "
+            "overlaps_loads",
         )
         self.assert_has(by_kind["cuda"], GPU + "compute_capability ptx_version")
         self.assert_has(
