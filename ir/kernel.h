@@ -100,7 +100,7 @@ struct Branch {
 /// them reach it or none does.
 struct Barrier {};
 
-/// Computes nothing, and asks a CPU's instruction scheduler to move nothing across it.
+/// A hint to the instruction scheduler to move nothing across it.
 struct Fence {};
 
 /// CUDA from sm_75 on: the 32 threads of a warp together multiply a 16 x K tile of Float16 by a

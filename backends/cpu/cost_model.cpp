@@ -16,7 +16,8 @@ constexpr double kCyclesPerGroupOfLoads = 6;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
 
-double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vectors) {
+double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vectors,
+                       int64_t terms_per_iteration) {
   const Target& target = *multiplier.target;
   const double row_loads =
       target.multiplies_by_lane ? 1.0 * multiplier.terms_at_a_time / multiplier.lanes : 1;
@@ -31,11 +32,10 @@ double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vecto
       (widenings(multiplier.lhs, rows) * row_loads + widenings(multiplier.rhs, vectors)) /
       (2 * target.multiply_adds_per_cycle);
   const double loading = (rows * row_loads + vectors) / target.loads_per_cycle;
-  if (target.overlaps_loads)
+  if (!groups_loads(multiplier))
     return overlapped(multiplying + widening, loading) / multiplier.terms_at_a_time;
-  const double waiting =
-      kCyclesPerGroupOfLoads / std::max(terms_loaded_together(multiplier, {rows, vectors}), 1);
-  return (multiplying + widening + loading + waiting) / multiplier.terms_at_a_time;
+  const int together = terms_loaded_together(multiplier, {rows, vectors}, terms_per_iteration);
+  return multiplying + widening + loading + kCyclesPerGroupOfLoads / std::max(together, 1);
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ double tile_cycles(const Multiplier& multiplier, const Tiling& rows, const Tilin
   double cycles = 0;
   for (const TileRun& high : rows.runs()) {
     for (const TileRun& wide : vectors.runs()) {
-      const double term = cycles_per_term(multiplier, high.size, wide.size) +
+      const double term = cycles_per_term(multiplier, high.size, wide.size, terms_per_iteration) +
                           kCyclesPerIteration / terms_per_iteration;
       const double tile =
           terms * term + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;

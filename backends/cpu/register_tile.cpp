@@ -11,12 +11,6 @@ namespace {
 constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
 
-bool groups_loads(const Multiplier& multiplier) {
-  const Target& target = *multiplier.target;
-  return !target.overlaps_loads && target.multiplies_by_lane && is_float(multiplier.sum) &&
-         multiplier.registers_per_vector() == 1;
-}
-
 /// The sums, the rows, the right side of `terms` terms, and one without which LLVM may spill.
 int64_t registers_to_load(TileShape shape, int terms) {
   return shape.rows * shape.vectors + shape.rows + terms * shape.vectors + 1;
@@ -62,11 +56,17 @@ std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, i
   return shapes;
 }
 
-int terms_loaded_together(const Multiplier& multiplier, TileShape shape) {
-  int terms = groups_loads(multiplier) ? multiplier.lanes : 0;
-  while (terms > 0 && registers_to_load(shape, terms) > multiplier.target->vector_registers)
-    terms /= 2;
-  return terms;
+bool groups_loads(const Multiplier& multiplier) {
+  const Target& target = *multiplier.target;
+  return !target.overlaps_loads && target.multiplies_by_lane && is_float(multiplier.sum) &&
+         multiplier.registers_per_vector() == 1;
+}
+
+int terms_loaded_together(const Multiplier& multiplier, TileShape shape, int64_t terms) {
+  int together = groups_loads(multiplier) && terms % multiplier.lanes == 0 ? multiplier.lanes : 0;
+  while (together > 0 && registers_to_load(shape, together) > multiplier.target->vector_registers)
+    together /= 2;
+  return together;
 }
 
 RegisterTile::RegisterTile(KernelBuilder& builder, const Multiplier& multiplier, TileShape shape)
@@ -111,6 +111,9 @@ void RegisterTile::end_run() {
 }
 
 void RegisterTile::add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs) {
+  if (const int together = terms_loaded_together(multiplier_, shape_, terms); together > 0)
+    return add_products_after_loads(terms, together, lhs, rhs);
+
   const int at_a_time = multiplier_.terms_at_a_time;
   const Target& target = *multiplier_.target;
   // One load then serves a row for as many terms as a register holds.
@@ -119,8 +122,6 @@ void RegisterTile::add_products(int64_t terms, const Lhs& lhs, const Rhs& rhs) {
                     target.lanes(at_a_time == 1 && is_float(multiplier_.sum) ? multiplier_.sum
                                                                              : multiplier_.lhs));
   const bool by_lane = target.multiplies_by_lane && terms % in_register == 0;
-  if (const int together = terms_loaded_together(multiplier_, shape_); by_lane && together > 0)
-    return add_products_after_loads(terms, together, lhs, rhs);
 
   std::vector<Expr> row_vectors;
   for (int term = 0; term < terms; term += at_a_time) {

@@ -17,10 +17,12 @@ struct TileShape {
 /// width, the tallest tiles that the registers hold.
 std::vector<TileShape> tile_shapes(const Multiplier& multiplier, int64_t rows, int64_t vectors);
 
-/// A core that does not overlap loads waits at each change between loading and multiplying. So a
-/// tile loads for this many terms, as its registers allow, before it multiplies. Zero if it leaves
-/// the order to LLVM.
-int terms_loaded_together(const Multiplier& multiplier, TileShape shape);
+/// A core that does not overlap loads waits at each change between loading and multiplying. So its
+/// tiles of reals load for several terms before they multiply.
+bool groups_loads(const Multiplier& multiplier);
+
+/// For how many of a step's `terms` a tile does so. Zero if it leaves the order to LLVM.
+int terms_loaded_together(const Multiplier& multiplier, TileShape shape, int64_t terms);
 
 /// Sums that stay in registers while the terms of a matrix product pass by:
 ///

@@ -353,6 +353,24 @@ TEST(CpuModule, ACoreThatDoesNotOverlapLoadsMultipliesForSeveralTermsWithoutOne)
   EXPECT_THAT(assembly_for(target), Not(four_terms_in_a_row));
 }
 
+TEST(CpuModule, ATargetFileOfAnyKindMaySetEitherFlag) {
+  Network net;
+  const Graph graph = net.finish({net.conv(net.conv(net.input({1, 3, 6, 7}), 32, 1), 16, 3)});
+  for (const char* kind : {"x86-64", "aarch64", "armv7"}) {
+    for (const int flags : {0, 1, 2, 3}) {
+      Target target = *find_target(kind);
+      target.multiplies_by_lane = (flags & 1) != 0;
+      target.overlaps_loads = (flags & 2) != 0;
+      const Task task = to_tasks(graph, target).tasks.at(1);
+      const LoweredTask lowered =
+          lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
+      EXPECT_THAT(compile_module(lowered.kernels(), target, true).assembly,
+                  ContainsRegex("fmla|vfma|vfmadd|mulps"))
+          << kind << " " << flags;
+    }
+  }
+}
+
 TEST(CpuModule, HalvesAreMultipliedEightAtATimeByALane) {
   const Target target = *find_target("aarch64:cortex-a76");
   Network net;
