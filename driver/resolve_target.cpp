@@ -29,6 +29,13 @@ bool is_target_file(const std::string& text) {
          (text.ends_with(".json") || std::filesystem::is_regular_file(text, ignored));
 }
 
+/// A compute capability gets no guess: the one that is spelt most alike is another GPU.
+std::string hint_for(const std::string& text, const std::vector<std::string>& known) {
+  if (!text.starts_with("cuda:sm_")) return did_you_mean(text, known);
+  return " for a GPU that is newer than onnxc, a bare `cuda` takes the compute capability from the "
+         "device or the log; else";
+}
+
 [[noreturn]] void refuse_target_name(const std::string& text) {
   std::vector<std::string> names;
   std::vector<std::string> all{"host"};
@@ -41,7 +48,7 @@ bool is_target_file(const std::string& text) {
   }
   throw WrongCall(
       "there is no target {};{} use host, {}, a JSON file, or another that `onnxc targets` lists",
-      quote(text), did_you_mean(text, all), fmt::join(names, ", "));
+      quote(text), hint_for(text, all), fmt::join(names, ", "));
 }
 
 /// The baseline of `text`'s kind, if `text` is a `KIND:MODEL` that no preset has. A log or a device

@@ -287,6 +287,13 @@ TEST_F(Reports, SlipsGetASuggestionAndEveryHelpAnExample) {
                 HasSubstr(fmt::format("Examples:\n  onnxc{} ", command)));
 }
 
+TEST_F(Reports, AnUnknownComputeCapabilityGetsARemedyAndNotAnotherGpu) {
+  use_model("fire_op17");
+  const std::string errors = exits(2, "onnxc m.onnx --target cuda:sm_130").errors;
+  EXPECT_THAT(errors, HasSubstr("a bare `cuda` takes the compute capability from the device"));
+  EXPECT_THAT(errors, Not(HasSubstr("did you mean")));
+}
+
 TEST(SeededInputs, TokenIdsRangeOverTheirTable) {
   Graph graph;
   GraphBuilder b(graph);
