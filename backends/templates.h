@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backends/kernel_template.h"
+#include "backends/common/kernel_template.h"
 
 namespace onnxc {
 

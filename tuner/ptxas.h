@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/kernel_template.h"
+#include "backends/common/kernel_template.h"
 
 namespace onnxc {
 

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "backends/config.h"
+#include "backends/common/config.h"
 #include "ir/target.h"
 #include "ir/task.h"
 #include "tuner/failure.h"

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/config.h"
+#include "backends/common/config.h"
 
 namespace onnxc {
 

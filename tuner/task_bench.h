@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "backends/config.h"
+#include "backends/common/config.h"
 #include "runtime/format/artifact.h"
 #include "tuner/device.h"
 #include "tuner/test_problem.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backends/config.h"
+#include "backends/common/config.h"
 #include "ir/target.h"
 #include "ir/task.h"
 

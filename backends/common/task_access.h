@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/lowered_task.h"
+#include "backends/common/lowered_task.h"
 #include "backends/math/vector_math.h"
 #include "ir/kernel_builder.h"
 #include "ir/task.h"

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
+#include "backends/common/kernel_template.h"
 #include "backends/cpu/multiplier.h"
 #include "backends/cpu/weight_panels.h"
-#include "backends/kernel_template.h"
 
 namespace onnxc::cpu {
 

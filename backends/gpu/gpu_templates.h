@@ -3,7 +3,7 @@
 // Each is defined in the file of its name, which opens with its tile picture. None relies on the
 // threads of a warp running in step, so they suit any GPU with shared memory and barriers.
 
-#include "backends/kernel_template.h"
+#include "backends/common/kernel_template.h"
 
 namespace onnxc::gpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/common/kernel_template.h"
 #include "backends/gpu/launch_cost.h"
-#include "backends/kernel_template.h"
 
 namespace onnxc::gpu {
 

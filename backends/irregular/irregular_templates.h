@@ -4,7 +4,7 @@
 // have nothing to tune, and use neither atomics nor shared memory, so every run gives the same
 // bits.
 
-#include "backends/kernel_template.h"
+#include "backends/common/kernel_template.h"
 
 namespace onnxc::irregular {
 

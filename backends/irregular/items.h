@@ -4,8 +4,8 @@
 
 #include <functional>
 
+#include "backends/common/kernel_template.h"
 #include "backends/common/task_access.h"
-#include "backends/kernel_template.h"
 
 namespace onnxc::irregular {
 

@@ -7,7 +7,7 @@
 //
 // Each is defined in the file of its name, which opens with its tile picture.
 
-#include "backends/kernel_template.h"
+#include "backends/common/kernel_template.h"
 
 namespace onnxc::mali {
 

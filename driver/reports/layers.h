@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/config.h"
+#include "backends/common/config.h"
 #include "ir/target.h"
 #include "runtime/format/manifest.h"
 

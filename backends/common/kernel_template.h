@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/config.h"
-#include "backends/lowered_task.h"
+#include "backends/common/config.h"
+#include "backends/common/lowered_task.h"
 #include "ir/target.h"
 #include "ir/task.h"
 
