@@ -93,9 +93,14 @@ class Liveness {
               variables_[assign.variable] = add_life(kernel_[assign.variable].type, loops_.size());
             use_life(variables_[assign.variable], loops_.size());
           },
-          [&](const MultiplyTiles& tiles) {
-            for (const Expr& operand : {tiles.a, tiles.b, tiles.sums}) use(operand, loops_.size());
+          [&](const Mma& tiles) {
+            for (const Expr& operand : {tiles.a, tiles.b, tiles.accumulators})
+              use(operand, loops_.size());
             alias(tiles.symbol, add_life(tiles.symbol.type(), loops_.size()));
+          },
+          [&](const SubgroupShuffle& exchange) {
+            use(exchange.value, loops_.size());
+            alias(exchange.symbol, add_life(exchange.symbol.type(), loops_.size()));
           },
           [&](const Loop& loop) { visit_loop(loop); },
           [&](const Branch& branch) {

@@ -101,7 +101,8 @@ class LaunchWriter {
     for (const Port& input : task.body.inputs)
       bytes += task.body.values[input.value].stored_bytes();
     return {hash_of_key(task.key()), bytes, task.result().type.shape,
-            to_reference(plan_.placements[task.output].value(), result_bytes), precision_of(task)};
+            to_reference(plan_.placements[task.output()].value(), result_bytes),
+            precision_of(task)};
   }
 
   runtime::BufferRef locate(size_t position, const LaunchArgument& argument, uint64_t bytes) {
@@ -116,7 +117,9 @@ class LaunchWriter {
                                     weights_.add(input.pack ? input.pack(*constant) : *constant),
                                     bytes};
         },
-        [&](const OutputArgument&) { return to_reference(*plan_.placements[task.output], bytes); },
+        [&](const OutputArgument&) {
+          return to_reference(*plan_.placements[task.output()], bytes);
+        },
         [&](const ScratchArgument& scratch) {
           Placement place = plan_.scratch[position];
           place.offset += scratch.offset;
@@ -272,7 +275,7 @@ runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> 
   });
   Task& alone = program.tasks.front();
   std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
-  alone.output = task.body.outputs.front().value;
+  alone.outputs = {task.body.outputs.front().value};
   StageLog stages;
   ArtifactWriter writer(target, stages);
   for (const Config& config : configs) {

@@ -16,7 +16,7 @@ Graph tiny_graph() {
   GraphBuilder b(graph);
   const ValueId x = b.input("x", type);
   const ValueId weights = b.constant(
-      Tensor::generate(type, [](int64_t i) { return Scalar::from_real(static_cast<double>(i)); }));
+      Tensor::generate(type, [](int64_t i) { return Scalar::from_float(static_cast<double>(i)); }));
   b.output("y", b.elementwise({x, weights},
                               [](const std::vector<Expr>& e) { return e[0] * e[1] + e[0]; }));
   return graph;

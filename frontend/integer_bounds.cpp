@@ -66,7 +66,7 @@ Interval IntegerBounds::of_result(const Node& node, int depth) {
                                  element_count(reduce->extents));
   if (const auto* scan = node.as<Scan>())
     return bounds_of_combination(scan->combiner, of(node.inputs[0], depth),
-                                 graph_.shape(node.output)[kLineAxis]);
+                                 graph_.shape(node.output())[kLineAxis]);
   if (node.is<Sort>()) return Interval::below(graph_.shape(node.inputs[0])[kLineAxis]);
   if (!node.is_view()) return {};
   Interval bounds = of(node.inputs[0], depth);

@@ -19,18 +19,18 @@ constexpr double kMaxWorkOnDemand = 1 << 27;
 
 bool folds_at_once(const Graph& graph, const Node& node) {
   // A sum may overflow float16, so it waits until the passes have widened it.
-  if (graph.type(node.output).element == ElementType::Float16 &&
+  if (graph.type(node.output()).element == ElementType::Float16 &&
       (node.is<Reduce>() || node.is<Pool>()))
     return false;
   // Quantised weights, however few, reach the passes as bytes and not as the Int32 that they centre
   // to.
   if (node.is<Map>() && node.body()->is(Op::Sub) &&
-      graph.type(node.output).element == ElementType::Int32 && !node.inputs.empty() &&
+      graph.type(node.output()).element == ElementType::Int32 && !node.inputs.empty() &&
       byte_size(graph.type(node.inputs.front()).element) == 1)
     return false;
   const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
   return std::ranges::all_of(node.inputs, is_constant) &&
-         graph.type(node.output).size() <= kMaxFoldedElements &&
+         graph.type(node.output()).size() <= kMaxFoldedElements &&
          evaluation_work(graph, node) <= kMaxFoldingWork;
 }
 
@@ -49,11 +49,11 @@ void KnownValues::fold_new_nodes() {
   nodes.erase(first_new, nodes.end());
   for (Node& node : added) {
     if (folds_at_once(graph_, node)) {
-      graph_.values[node.output].constant = compute(node);
+      graph_.values[node.output()].constant = compute(node);
     } else {
       for (ValueId input : node.inputs)
-        if (!is_known(input)) input_behind_.emplace(node.output, input_behind_.at(input));
-      producers_.emplace(node.output, nodes.size());
+        if (!is_known(input)) input_behind_.emplace(node.output(), input_behind_.at(input));
+      producers_.emplace(node.output(), nodes.size());
       nodes.push_back(std::move(node));
     }
   }
@@ -73,7 +73,7 @@ Tensor KnownValues::value_of(ValueId value) {
   for (size_t position : positions) work_done_ += evaluation_work(graph_, graph_.nodes[position]);
   if (work_done_ > kMaxWorkOnDemand) throw Unsupported("it takes too much work to compute");
   for (size_t position : positions)
-    computed_.emplace(graph_.nodes[position].output, compute(graph_.nodes[position]));
+    computed_.emplace(graph_.nodes[position].output(), compute(graph_.nodes[position]));
   return *find(value);
 }
 

@@ -21,7 +21,7 @@ bool comes_from_data(const Expr& coordinate) {
 
 /// Such an index would be clamped, and so pick a wrong element.
 bool indexes_long_axis_by_data(const Graph& graph, const Node& node) {
-  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output)[kLineAxis]);
+  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis]);
   for (ValueId input : node.inputs) {
     const Shape& shape = graph.shape(input);
     if (std::ranges::none_of(shape, is_too_long)) continue;

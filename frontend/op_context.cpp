@@ -187,7 +187,7 @@ int64_t OpContext::integer(std::string_view name, int64_t otherwise) {
   return optional_attribute<int64_t>(name).value_or(otherwise);
 }
 
-float OpContext::real(std::string_view name, float otherwise) {
+float OpContext::floating(std::string_view name, float otherwise) {
   return optional_attribute<float>(name).value_or(otherwise);
 }
 

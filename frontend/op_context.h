@@ -100,7 +100,7 @@ class OpContext {
     return *std::move(value);
   }
   int64_t integer(std::string_view name, int64_t otherwise);
-  float real(std::string_view name, float otherwise);
+  float floating(std::string_view name, float otherwise);
   bool flag(std::string_view name, bool otherwise = false);
   /// A string attribute that is one of `choices`; the first is its default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);

@@ -193,7 +193,7 @@ Tensor evaluate_concat(const Concat& concat, const std::vector<Tensor>& parts,
 }  // namespace
 
 Tensor evaluate(const Graph& graph, const Node& node, const std::vector<Tensor>& inputs) {
-  const TensorType& type = graph.type(node.output);
+  const TensorType& type = graph.type(node.output());
   const bool real = is_float(type.element);
   return match(
       node.primitive, [&](const Map& map) { return evaluate_map(map, inputs, type); },
@@ -234,7 +234,7 @@ std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inpu
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());
     for (ValueId input : node.inputs) operands.push_back(tensors[input].value());
-    tensors[node.output] = evaluate(graph, node, operands);
+    tensors[node.output()] = evaluate(graph, node, operands);
     for (ValueId input : node.inputs)
       if (uses.readers(input).back() == &node && !uses.is_output(input)) tensors[input].reset();
   }

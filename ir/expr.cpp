@@ -112,12 +112,12 @@ Expr Term::to_expr(ElementType type_of_number) const {
       value_, [](const Expr& expr) { return expr; },
       [&](int64_t integer) {
         return literal(type_of_number, is_float(type_of_number)
-                                           ? Scalar::from_real(static_cast<double>(integer))
+                                           ? Scalar::from_float(static_cast<double>(integer))
                                            : Scalar::from_integer(integer));
       },
       [&](double real) {
         check(is_float(type_of_number), "a real number stands beside a floating-point value");
-        return literal(type_of_number, Scalar::from_real(real));
+        return literal(type_of_number, Scalar::from_float(real));
       });
 }
 

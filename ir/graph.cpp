@@ -80,7 +80,7 @@ Uses::Uses(const Graph& graph)
       readers_(graph.values.size()),
       is_output_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
-    producers_[node.output] = &node;
+    producers_[node.output()] = &node;
     for (ValueId input : node.inputs)
       if (readers_[input].empty() || readers_[input].back() != &node)
         readers_[input].push_back(&node);
@@ -95,7 +95,7 @@ const Node* Uses::sole_reader(ValueId id) const {
 bool is_depthwise(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
   return conv != nullptr && conv->groups == graph.shape(node.inputs[0])[kChannelAxis] &&
-         conv->groups == graph.shape(node.output)[kChannelAxis];
+         conv->groups == graph.shape(node.output())[kChannelAxis];
 }
 
 bool suits_winograd(const Graph& graph, const Node& node) {
@@ -104,7 +104,7 @@ bool suits_winograd(const Graph& graph, const Node& node) {
     return false;
   const auto is_long = [](const WindowAxis& axis) { return axis.taps > 2 * axis.stride; };
   const auto is_dilated = [](const WindowAxis& axis) { return axis.dilation > 1; };
-  return is_float(graph.type(node.output).element) && graph.values[node.inputs[1]].constant &&
+  return is_float(graph.type(node.output()).element) && graph.values[node.inputs[1]].constant &&
          std::ranges::any_of(conv->window, is_long) &&
          std::ranges::none_of(conv->window, is_dilated);
 }
@@ -120,7 +120,7 @@ std::vector<Coordinates> reads_of(const Node& node, ValueId value) {
 }
 
 bool reads_pointwise(const Graph& graph, const Node& node, ValueId value) {
-  if (!node.is<Map>() || graph.shape(node.output) != graph.shape(value)) return false;
+  if (!node.is<Map>() || graph.shape(node.output()) != graph.shape(value)) return false;
   const Coordinates own = axis_symbols(graph.shape(value));
   return std::ranges::all_of(reads_of(node, value),
                              [&](const Coordinates& read) { return read == own; });

@@ -69,15 +69,16 @@ struct Reduce {
 };
 
 /// Combines each window of each channel: [N, C, spatial...] to [N, C, spatial'...]. The
-/// result may be of the image's `sum_type`.
+/// result may be of the image's `accumulator_type`.
 struct Pool {
   Combiner combiner = Combiner::Max;
   Window window;
   bool operator==(const Pool&) const = default;
 };
 
-// Each factor of the next two has the result's type, or is narrower, with that as its `sum_type`.
-// Sums of narrow integers are exact. Short runs of Float16 products may be summed in Float16.
+// Each factor of the next two has the result's type, or is narrower, with that as its
+// `accumulator_type`. Sums of narrow integers are exact. Short runs of Float16 products may be
+// summed in Float16.
 
 /// Image [N, C, spatial...] and weights [K, C / groups, taps...] to [N, K, spatial'...]. A bias is
 /// a Map of its own.
@@ -139,14 +140,14 @@ struct Scatter {
 /// [groups, sequences, 1 + steps, slots, units]. It is never Float16.
 struct Recurrence {
   /// A part of a step. The stages take the matrices, and give the slots, in order.
-  struct Stage {
+  struct Phase {
     int source = 0;    ///< The slot that its matrices multiply.
     int products = 0;  ///< How many matrices it takes.
     /// One unit of each slot that it gives, in StepSymbols. It knows only its own products.
     std::vector<Expr> results;
-    bool operator==(const Stage&) const = default;
+    bool operator==(const Phase&) const = default;
   };
-  std::vector<Stage> stages;
+  std::vector<Phase> phases;
   bool operator==(const Recurrence&) const = default;
 };
 
@@ -178,8 +179,15 @@ struct Origin {
 struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
-  ValueId output{};
+  /// Results keep their order. Only a primitive that says so has more than one.
+  std::vector<ValueId> outputs;
   Origin origin;
+
+  /// The result of a node that has exactly one.
+  ValueId output() const {
+    check(outputs.size() == 1, "the node has one output");
+    return outputs.front();
+  }
 
   template <typename T>
   const T* as() const {

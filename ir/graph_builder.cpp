@@ -148,7 +148,7 @@ ValueId GraphBuilder::recurrence(ValueId first_state, ValueId matrices, int64_t 
   if (steps == 0) return reshape(first_state, states.shape);
   std::vector inputs{first_state, matrices};
   Recurrence recurrence{formula(StepSymbols(states, shape(matrices).at(1)))};
-  for (Recurrence::Stage& stage : recurrence.stages)
+  for (Recurrence::Phase& stage : recurrence.phases)
     for (Expr& result : stage.results) result = number_inputs(result, inputs);
   return add(std::move(recurrence), std::move(inputs), std::move(states));
 }
@@ -163,8 +163,8 @@ ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, Tens
   // An empty tensor needs no computing, so no later stage meets a node without work.
   if (type.size() == 0) return constant(Tensor(std::move(type), {}));
   const ValueId output = graph_.values.add({std::move(type), {}, {}});
-  graph_.nodes.push_back({std::move(primitive), std::move(inputs), output, origin_});
-  if (term_count(graph_, graph_.nodes.back()) > kMaxTerms)
+  graph_.nodes.push_back({std::move(primitive), std::move(inputs), {output}, origin_});
+  if (iteration_count(graph_, graph_.nodes.back()) > kMaxIterations)
     throw UserError("it takes more than 2^56 operations to compute");
   return output;
 }

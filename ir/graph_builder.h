@@ -19,7 +19,7 @@ class GraphBuilder {
   using Formula = std::function<Expr(const Coordinates& at)>;
   using ReducedFormula = std::function<Expr(const Coordinates& at, const Coordinates& over)>;
   using ElementwiseFormula = std::function<Expr(const std::vector<Expr>& elements)>;
-  using StepFormula = std::function<std::vector<Recurrence::Stage>(const StepSymbols&)>;
+  using StepFormula = std::function<std::vector<Recurrence::Phase>(const StepSymbols&)>;
 
   explicit GraphBuilder(Graph& graph) : graph_(graph) {}
 

@@ -39,7 +39,7 @@ Scalar combine(Combiner combiner, ElementType type, Scalar a, Scalar b) {
 }
 
 bool sorts_below(ElementType type, Scalar a, Scalar b) {
-  if (is_float(type) && std::isnan(b.real())) return !std::isnan(a.real());
+  if (is_float(type) && std::isnan(b.floating())) return !std::isnan(a.floating());
   return evaluate_binary(Op::Less, type, a, b).integer() != 0;
 }
 
@@ -51,7 +51,7 @@ class Stepper {
         matrices_(inputs[1]),
         slots_(inputs[0].shape()[2]),
         units_(inputs[0].shape()[3]) {
-    for (const Recurrence::Stage& stage : recurrence.stages)
+    for (const Recurrence::Phase& stage : recurrence.phases)
       for (const Expr& result : stage.results) results_.emplace_back(result, inputs);
   }
 
@@ -59,7 +59,7 @@ class Stepper {
   void advance(Scalars& state, int64_t group, int64_t sequence, int64_t step) {
     int64_t first_slot = 0;
     int64_t first_product = 0;
-    for (const Recurrence::Stage& stage : recurrence_.stages) {
+    for (const Recurrence::Phase& stage : recurrence_.phases) {
       const Scalars before = state;
       for (int64_t unit = 0; unit < units_; ++unit) {
         std::vector<int64_t> symbols{group, sequence, step, unit};
@@ -82,8 +82,8 @@ class Stepper {
     const int64_t row = ((group * matrices_.shape()[1] + matrix) * units_ + unit) * units_;
     double sum = 0;
     for (int64_t term = 0; term < units_; ++term)
-      sum += matrices_.at(row + term).real() * source[term].real();
-    return narrow(Scalar::from_real(sum), matrices_.type().element);
+      sum += matrices_.at(row + term).floating() * source[term].floating();
+    return narrow(Scalar::from_float(sum), matrices_.type().element);
   }
 
   const Recurrence& recurrence_;

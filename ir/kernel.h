@@ -77,7 +77,7 @@ struct Read {
 /// promises to read it for nothing else, so that `sum_in_blocks` may regroup the additions.
 enum class Update {
   Replace,
-  AddTerm,     ///< The old value plus a term of a reduction.
+  AddElement,  ///< The old value plus a term of a reduction.
   AddProduct,  ///< The old value plus products, in the accumulator of a tile.
 };
 
@@ -103,6 +103,8 @@ struct Branch {
   Expr condition;
   Block then;
   Block otherwise;
+  /// A hint that `then` almost never runs. Only cost estimates read it.
+  bool is_rare = false;
 };
 
 /// Waits for all threads of the block, and makes their stores visible to each other. Either all of
@@ -112,23 +114,39 @@ struct Barrier {};
 /// A hint to the instruction scheduler to move nothing across it.
 struct Fence {};
 
-/// CUDA from sm_75 on: the 32 threads of a warp together multiply a 16 x K tile of Float16 by a
-/// K x 8 one, and add that to 16 x 8 sums of Float32. K is 8, or from sm_80 on also 16. All threads
-/// of the block must reach it. Thread `4 * g + t` of a warp holds, lane by lane:
+/// PTX's `mma.sync` of shape m16n8k8, or from sm_80 on also m16n8k16. The 32 threads of a warp
+/// multiply a 16 x K matrix A of Float16 by a K x 8 matrix B, and add the product to 16 x 8
+/// accumulators of Float32. It needs sm_75, and all threads of the block must reach it.
+///
+/// Each operand is this thread's fragment of its matrix. Thread `4 * g + t` of the warp holds these
+/// (row, column) elements, in lane order:
 ///
 ///     a              (g, 2t)  (g, 2t + 1)  (g + 8, 2t)  (g + 8, 2t + 1), then those 8 columns on
 ///     b              (2t, g)  (2t + 1, g), then those 8 rows on
-///     sums, symbol   as the first four of `a`
-struct MultiplyTiles {
+///     accumulators   as the first four of `a`; so is the result, `symbol`
+struct Mma {
   Expr symbol;
   Expr a;
   Expr b;
-  Expr sums;
+  Expr accumulators;
+};
+
+/// A butterfly shuffle: thread `t` of a block receives the `value` of thread `t ^ lane_mask`, with
+/// no memory access. The value is a 32-bit scalar.
+///
+/// A subgroup (a warp, on CUDA) is `subgroup_size` consecutive threads, which must be the target's
+/// `subgroup_size()`. The mask is below that size, the block consists of whole subgroups, and all
+/// threads of the block must reach the statement. It is no barrier for memory.
+struct SubgroupShuffle {
+  Expr symbol;
+  Expr value;
+  int lane_mask = 1;
+  int subgroup_size = 32;
 };
 
 struct Statement {
-  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier, Fence,
-               MultiplyTiles>
+  std::variant<Let, Load, Store, Prefetch, Read, Assign, Loop, Branch, Barrier, Fence, Mma,
+               SubgroupShuffle>
       kind;
 };
 
@@ -141,9 +159,8 @@ struct Kernel {
   std::string name;
   Extents grid{1, 1, 1};
   Extents block{1, 1, 1};
-  /// GPUs: how many blocks a core should have room for, which sets each thread's share of
-  /// registers.
-  int64_t resident_blocks = 1;
+  /// The number of blocks that should fit on one GPU core at once. It caps each thread's registers.
+  int64_t min_occupancy = 1;
   /// Symbols, or the literal 0 along an axis of extent 1.
   Coordinates block_index;
   Coordinates thread_index;

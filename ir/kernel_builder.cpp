@@ -49,7 +49,7 @@ void KernelBuilder::add_side_job(int64_t items, const LoopBody& body) {
   const Expr item = block * kernel_.block[0] + thread_index();
   Block side_job = capture(
       [&] { branch(item < items, [&] { body(let("item", item, Interval::below(items))); }); });
-  emit({Branch{block < side_blocks, std::move(side_job), std::move(main_job)}});
+  emit({Branch{block < side_blocks, std::move(side_job), std::move(main_job), /*is_rare=*/true}});
 }
 
 BufferId KernelBuilder::add_buffer(Buffer buffer) {
@@ -151,10 +151,30 @@ void KernelBuilder::branch(const Expr& condition, const Body& then, const Body& 
   emit({Branch{condition, capture(then), capture(otherwise)}});
 }
 
-Expr KernelBuilder::multiply_tiles(const Expr& a, const Expr& b, const Expr& sums) {
-  Expr result = kernel_.new_symbol("tile", sums.type());
-  emit({MultiplyTiles{result, a, b, sums}});
+void KernelBuilder::rare_branch(const Expr& condition, const Body& then) {
+  if (condition.constant()) return branch(condition, then);
+  emit({Branch{condition, capture(then), {}, /*is_rare=*/true}});
+}
+
+Expr KernelBuilder::mma(const Expr& a, const Expr& b, const Expr& accumulators) {
+  Expr result = kernel_.new_symbol("fragment", accumulators.type());
+  emit({Mma{result, a, b, accumulators}});
   return result;
+}
+
+Expr KernelBuilder::subgroup_shuffle(const Expr& value, int lane_mask, int subgroup_size) {
+  std::vector<Expr> received;
+  for (int lane = 0; lane < value.lanes(); ++lane) {
+    received.push_back(kernel_.new_symbol("shuffled", {value.element()}));
+    emit({SubgroupShuffle{received.back(), lane_of(value, lane), lane_mask, subgroup_size}});
+  }
+  return pack(received);
+}
+
+Expr KernelBuilder::subgroup_reduce(Op op, Expr value, int count, int stride, int subgroup_size) {
+  for (int distance = count / 2; distance > 0; distance /= 2)
+    value = operate(op, {value, subgroup_shuffle(value, distance * stride, subgroup_size)});
+  return value;
 }
 
 Block KernelBuilder::capture(const Body& body) {

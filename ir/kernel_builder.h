@@ -55,10 +55,18 @@ class KernelBuilder {
   void loops(const std::string& name, const Shape& shape,
              const std::function<void(const Coordinates&)>& body);
   void branch(const Expr& condition, const Body& then, const Body& otherwise = [] {});
+  /// A branch that is almost never taken, which cost estimates leave out.
+  void rare_branch(const Expr& condition, const Body& then);
   void barrier() { emit({Barrier{}}); }
   void fence() { emit({Fence{}}); }
-  /// The new sums: see MultiplyTiles.
-  Expr multiply_tiles(const Expr& a, const Expr& b, const Expr& sums);
+  /// Emits an Mma on this thread's fragments, and returns the updated accumulators.
+  Expr mma(const Expr& a, const Expr& b, const Expr& accumulators);
+  /// Emits a SubgroupShuffle for each lane of `value`, and returns the other thread's value.
+  Expr subgroup_shuffle(const Expr& value, int lane_mask, int subgroup_size);
+  /// Combines `value` over `count` threads of a subgroup that are `stride` apart, both powers of
+  /// two. Each of them gets the result. The order is a fixed butterfly, farthest partner first, so
+  /// every run gives the same bits.
+  Expr subgroup_reduce(Op op, Expr value, int count, int stride, int subgroup_size);
 
   Kernel finish() { return std::move(kernel_); }
 

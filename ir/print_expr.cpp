@@ -63,9 +63,10 @@ std::string print_literal(Scalar value, ElementType type) {
   switch (type) {
     case ElementType::Index: return fmt::to_string(value.integer());
     case ElementType::Bool: return value.integer() != 0 ? "true" : "false";
-    case ElementType::Float32: return fmt::format("{}f", static_cast<float>(value.real()));
-    case ElementType::Float16: return fmt::format("float16({})", static_cast<float>(value.real()));
-    case ElementType::Float64: return fmt::format("float64({})", value.real());
+    case ElementType::Float32: return fmt::format("{}f", static_cast<float>(value.floating()));
+    case ElementType::Float16:
+      return fmt::format("float16({})", static_cast<float>(value.floating()));
+    case ElementType::Float64: return fmt::format("float64({})", value.floating());
     case ElementType::UInt64:
       return fmt::format("uint64({})", static_cast<uint64_t>(value.integer()));
     default: return fmt::format("{}({})", to_string(type), value.integer());

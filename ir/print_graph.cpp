@@ -38,7 +38,7 @@ std::string print_window(const Window& window) {
 
 std::string print_stages(const Recurrence& recurrence, const std::vector<std::string>& names) {
   std::string text;
-  for (const Recurrence::Stage& stage : recurrence.stages) {
+  for (const Recurrence::Phase& stage : recurrence.phases) {
     text += fmt::format(" stage(source={} products={})", stage.source, stage.products);
     for (const Expr& result : stage.results) text += " {" + print(result, names) + "}";
   }
@@ -92,7 +92,7 @@ std::string print_declaration(const Graph& graph, ValueId value) {
 }
 
 std::string print_node(const Graph& graph, const Node& node) {
-  return fmt::format("{} = {}", print_declaration(graph, node.output), print_primitive(node));
+  return fmt::format("{} = {}", print_declaration(graph, node.output()), print_primitive(node));
 }
 
 std::string print(const Graph& graph) {
@@ -123,7 +123,7 @@ std::string print(const Graph& graph) {
 std::string print(const TaskGraph& program) {
   std::string text;
   for (const Task& task : program.tasks) {
-    text += fmt::format("{} = task {}({}) {{\n", name_of(task.output), task.name,
+    text += fmt::format("{} = task {}({}) {{\n", name_of(task.output()), task.name,
                         fmt::join(names_of(task.inputs), ", "));
     for (const Port& input : task.body.inputs)
       text += fmt::format("  {}\n", print_declaration(task.body, input.value));

@@ -42,14 +42,14 @@ class KernelPrinter {
         statement.kind, [&](const Let& let) { bind(let.symbol, print(let.value)); },
         [&](const Load& load) {
           bind(load.symbol,
-               place(load.buffer, load.offset, load.symbol.lanes()) + guard(load.mask));
+               address(load.buffer, load.offset, load.symbol.lanes()) + guard(load.mask));
         },
         [&](const Store& store) {
-          line(fmt::format("{} = {}{}", place(store.buffer, store.offset, store.value.lanes()),
+          line(fmt::format("{} = {}{}", address(store.buffer, store.offset, store.value.lanes()),
                            print(store.value), guard(store.mask)));
         },
         [&](const Prefetch& prefetch) {
-          line("prefetch " + place(prefetch.buffer, prefetch.offset, 1));
+          line("prefetch " + address(prefetch.buffer, prefetch.offset, 1));
         },
         [&](const Read& read) { bind(read.symbol, variable(read.variable)); },
         [&](const Assign& assign) {
@@ -63,20 +63,25 @@ class KernelPrinter {
           line("}");
         },
         [&](const Branch& branch) {
-          line(fmt::format("if {} {{", print(branch.condition)));
+          line(fmt::format("if {}{} {{", print(branch.condition), branch.is_rare ? " rarely" : ""));
           print_block(branch.then);
           if (!branch.otherwise.empty()) line("} else {");
           print_block(branch.otherwise);
           line("}");
         },
         [&](const Barrier&) { line("barrier"); }, [&](const Fence&) { line("fence"); },
-        [&](const MultiplyTiles& tiles) {
-          bind(tiles.symbol, fmt::format("multiply_tiles({}, {}, {})", print(tiles.a),
-                                         print(tiles.b), print(tiles.sums)));
+        [&](const Mma& mma) {
+          bind(mma.symbol,
+               fmt::format("mma({}, {}, {})", print(mma.a), print(mma.b), print(mma.accumulators)));
+        },
+        [&](const SubgroupShuffle& exchange) {
+          bind(exchange.symbol,
+               fmt::format("subgroup_shuffle<{}>({}, xor {})", exchange.subgroup_size,
+                           print(exchange.value), exchange.lane_mask));
         });
   }
 
-  std::string place(BufferId buffer, const Expr& offset, int lanes) const {
+  std::string address(BufferId buffer, const Expr& offset, int lanes) const {
     return fmt::format("{}[{}{}]", kernel_[buffer].name, print(offset),
                        lanes > 1 ? fmt::format(" : {}", lanes) : "");
   }

@@ -12,10 +12,10 @@ namespace onnxc {
 class Scalar {
  public:
   Scalar() = default;
-  static Scalar from_real(double value) { return Scalar(std::bit_cast<int64_t>(value)); }
+  static Scalar from_float(double value) { return Scalar(std::bit_cast<int64_t>(value)); }
   static Scalar from_integer(int64_t value) { return Scalar(value); }
 
-  double real() const { return std::bit_cast<double>(bits_); }
+  double floating() const { return std::bit_cast<double>(bits_); }
   int64_t integer() const { return bits_; }
   bool operator==(const Scalar&) const = default;
 
@@ -40,8 +40,8 @@ inline Scalar narrow(Scalar value, ElementType type) {
     case UInt8: return Scalar::from_integer(static_cast<uint8_t>(integer));
     case UInt16: return Scalar::from_integer(static_cast<uint16_t>(integer));
     case UInt32: return Scalar::from_integer(static_cast<uint32_t>(integer));
-    case Float16: return Scalar::from_real(from_half_bits(to_half_bits(value.real())));
-    case Float32: return Scalar::from_real(static_cast<float>(value.real()));
+    case Float16: return Scalar::from_float(from_half_bits(to_half_bits(value.floating())));
+    case Float32: return Scalar::from_float(static_cast<float>(value.floating()));
     case Int64:
     case UInt64:
     case Float64:

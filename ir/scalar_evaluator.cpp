@@ -31,14 +31,14 @@ double real_unary(Op op, double a) {
 Scalar real_binary(Op op, double a, double b) {
   const bool unordered = std::isnan(a) || std::isnan(b);
   switch (op) {
-    case Op::Add: return Scalar::from_real(a + b);
-    case Op::Sub: return Scalar::from_real(a - b);
-    case Op::Mul: return Scalar::from_real(a * b);
-    case Op::Div: return Scalar::from_real(a / b);
-    case Op::Rem: return Scalar::from_real(std::fmod(a, b));
-    case Op::Min: return Scalar::from_real(unordered ? a + b : std::min(a, b));
-    case Op::Max: return Scalar::from_real(unordered ? a + b : std::max(a, b));
-    case Op::Pow: return Scalar::from_real(std::pow(a, b));
+    case Op::Add: return Scalar::from_float(a + b);
+    case Op::Sub: return Scalar::from_float(a - b);
+    case Op::Mul: return Scalar::from_float(a * b);
+    case Op::Div: return Scalar::from_float(a / b);
+    case Op::Rem: return Scalar::from_float(std::fmod(a, b));
+    case Op::Min: return Scalar::from_float(unordered ? a + b : std::min(a, b));
+    case Op::Max: return Scalar::from_float(unordered ? a + b : std::max(a, b));
+    case Op::Pow: return Scalar::from_float(std::pow(a, b));
     case Op::Less: return Scalar::from_integer(a < b);
     case Op::LessEqual: return Scalar::from_integer(a <= b);
     case Op::Equal: return Scalar::from_integer(a == b);
@@ -88,9 +88,9 @@ __int128_t integer_binary(Op op, __int128_t a, __int128_t b) {
 
 Scalar convert(Scalar value, ElementType from, ElementType to) {
   if (is_float(from) == is_float(to)) return value;
-  if (to == ElementType::Float32) return Scalar::from_real(static_cast<float>(widen(value, from)));
-  if (is_float(to)) return Scalar::from_real(static_cast<double>(widen(value, from)));
-  const double real = value.real();
+  if (to == ElementType::Float32) return Scalar::from_float(static_cast<float>(widen(value, from)));
+  if (is_float(to)) return Scalar::from_float(static_cast<double>(widen(value, from)));
+  const double real = value.floating();
   if (to == ElementType::Bool) return Scalar::from_integer(real != 0);
   if (std::isnan(real)) return {};
   if (real <= static_cast<double>(widen(lowest(to), to))) return lowest(to);
@@ -100,20 +100,20 @@ Scalar convert(Scalar value, ElementType from, ElementType to) {
 
 Scalar reinterpret(Scalar value, ElementType from, ElementType to) {
   if (from == to) return value;
-  if (from == ElementType::Float16) return Scalar::from_integer(to_half_bits(value.real()));
+  if (from == ElementType::Float16) return Scalar::from_integer(to_half_bits(value.floating()));
   if (to == ElementType::Float16)
-    return Scalar::from_real(from_half_bits(static_cast<uint16_t>(value.integer())));
+    return Scalar::from_float(from_half_bits(static_cast<uint16_t>(value.integer())));
   if (from == ElementType::Float32)
-    return Scalar::from_integer(std::bit_cast<int32_t>(static_cast<float>(value.real())));
+    return Scalar::from_integer(std::bit_cast<int32_t>(static_cast<float>(value.floating())));
   if (to == ElementType::Float32)
-    return Scalar::from_real(std::bit_cast<float>(static_cast<int32_t>(value.integer())));
+    return Scalar::from_float(std::bit_cast<float>(static_cast<int32_t>(value.integer())));
   return value;
 }
 
 }  // namespace
 
 Scalar evaluate_binary(Op op, ElementType type, Scalar a, Scalar b) {
-  if (is_float(type)) return real_binary(op, a.real(), b.real());
+  if (is_float(type)) return real_binary(op, a.floating(), b.floating());
   return wrap(integer_binary(op, widen(a, type), widen(b, type)));
 }
 
@@ -171,7 +171,7 @@ Scalar ScalarEvaluator::compute(Op op, const Step& step) const {
     default: break;
   }
   if (step.operands.size() == 2) return evaluate_binary(op, type, operand(0), operand(1));
-  if (is_float(type)) return Scalar::from_real(real_unary(op, operand(0).real()));
+  if (is_float(type)) return Scalar::from_float(real_unary(op, operand(0).floating()));
   return wrap(integer_unary(op, type, widen(operand(0), type)));
 }
 

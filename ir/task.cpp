@@ -34,7 +34,7 @@ std::string name_of_task(const std::vector<const Node*>& nodes) {
 }  // namespace
 
 Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {
-  Task task{.name = name_of_task(nodes), .output = nodes.back()->output};
+  Task task{.name = name_of_task(nodes), .outputs = nodes.back()->outputs};
   std::map<ValueId, ValueId> inner;
   for (const Node* node : nodes) {
     Node copy = *node;
@@ -46,10 +46,13 @@ Task make_task(const Graph& graph, const std::vector<const Node*>& nodes) {
       }
       input = inner[input];
     }
-    copy.output = inner[node->output] = task.body.values.add(graph.values[node->output]);
+    for (ValueId& output : copy.outputs) {
+      inner[output] = task.body.values.add(graph.values[output]);
+      output = inner[output];
+    }
     task.body.nodes.push_back(std::move(copy));
   }
-  task.body.outputs.push_back({"", inner[task.output]});
+  for (ValueId output : task.outputs) task.body.outputs.push_back({"", inner[output]});
   return task;
 }
 
@@ -90,7 +93,7 @@ int64_t Task::flops() const {
   const Node* heavy = anchor();
   if (heavy == nullptr) return result().type.size();
   const bool multiplies = heavy->is<Conv>() || heavy->is<MatMul>() || heavy->is<Recurrence>();
-  return (multiplies ? 2 : 1) * static_cast<int64_t>(term_count(body, *heavy));
+  return (multiplies ? 2 : 1) * static_cast<int64_t>(iteration_count(body, *heavy));
 }
 
 std::string Task::key() const {

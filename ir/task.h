@@ -26,7 +26,7 @@ struct Task {
   Graph body;
   /// The values of the model's graph that the body's inputs and output stand for.
   std::vector<ValueId> inputs;
-  ValueId output{};
+  std::vector<ValueId> outputs;
   /// In running order; empty unless the task was joined from several.
   std::vector<Stage> stages;
 
@@ -34,7 +34,15 @@ struct Task {
   const Node* anchor() const;
   /// Each stage as a task, whose inputs and output are values of this one's body.
   std::vector<Task> split() const;
-  const Value& result() const { return body.values[body.outputs.front().value]; }
+  /// The output of a task that has exactly one, as a value of the model's graph.
+  ValueId output() const {
+    check(outputs.size() == 1, "the task has one output");
+    return outputs.front();
+  }
+  /// The type and layout of an output.
+  const Value& result(size_t output = 0) const {
+    return body.values[body.outputs.at(output).value];
+  }
   std::vector<std::string> onnx_nodes() const;
   /// Two for each multiply-add of a Conv or MatMul, else one for each term or element.
   int64_t flops() const;
@@ -53,7 +61,7 @@ Task make_task(const Graph& graph, const std::vector<const Node*>& nodes);
 /// Conv, Pool or MatMul visit only the elements, so they cannot anchor a task whose output has
 /// padding.
 inline bool writes_padding(const Graph& graph, const Node& anchor) {
-  return anchor.is<Reduce>() || graph.values[anchor.output].layout.is_blocked();
+  return anchor.is<Reduce>() || graph.values[anchor.output()].layout.is_blocked();
 }
 
 /// A model as tasks, in the order that they run. The nodes of `graph` that are in no task are its

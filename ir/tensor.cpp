@@ -43,17 +43,17 @@ Scalar Tensor::at(int64_t offset) const {
   return with_storage_type(type_.element, [&]<typename T>(T value) {
     std::memcpy(&value, bytes_->data() + offset * sizeof(T), sizeof(T));
     if constexpr (std::is_same_v<T, Half>)
-      return Scalar::from_real(from_half_bits(value.bits));
+      return Scalar::from_float(from_half_bits(value.bits));
     else if constexpr (std::is_floating_point_v<T>)
-      return Scalar::from_real(value);
+      return Scalar::from_float(value);
     else
       return narrow(Scalar::from_integer(static_cast<int64_t>(value)), type_.element);
   });
 }
 
-double Tensor::real_at(int64_t offset) const {
+double Tensor::float_at(int64_t offset) const {
   const Scalar value = at(offset);
-  if (is_float(type_.element)) return value.real();
+  if (is_float(type_.element)) return value.floating();
   if (is_unsigned(type_.element))
     return static_cast<double>(static_cast<uint64_t>(value.integer()));
   return static_cast<double>(value.integer());
@@ -62,9 +62,9 @@ double Tensor::real_at(int64_t offset) const {
 void Tensor::write(Bytes& bytes, ElementType type, int64_t offset, Scalar value) {
   with_storage_type(type, [&]<typename T>(T stored) {
     if constexpr (std::is_same_v<T, Half>)
-      stored.bits = to_half_bits(value.real());
+      stored.bits = to_half_bits(value.floating());
     else if constexpr (std::is_floating_point_v<T>)
-      stored = static_cast<T>(value.real());
+      stored = static_cast<T>(value.floating());
     else
       stored = static_cast<T>(value.integer());
     std::memcpy(bytes.data() + offset * sizeof(T), &stored, sizeof(T));

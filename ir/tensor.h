@@ -50,7 +50,7 @@ class Tensor {
 
   Scalar at(int64_t offset) const;
   /// The element converted to double, whatever its type.
-  double real_at(int64_t offset) const;
+  double float_at(int64_t offset) const;
 
   Tensor reshaped(Shape shape) const;
 

@@ -44,7 +44,7 @@ constexpr ElementType computed_type(ElementType type) {
   return type == ElementType::Float16 ? ElementType::Float32 : type;
 }
 /// The wider type in which a Conv or MatMul may sum products of `factor`s.
-constexpr ElementType sum_type(ElementType factor) {
+constexpr ElementType accumulator_type(ElementType factor) {
   using enum ElementType;
   return factor == Int8 || factor == UInt8 || factor == Int16 ? Int32 : computed_type(factor);
 }

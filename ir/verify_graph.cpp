@@ -11,7 +11,7 @@ namespace {
 class NodeVerifier {
  public:
   NodeVerifier(const Graph& graph, const Node& node)
-      : graph_(graph), node_(node), output_(graph.type(node.output)) {}
+      : graph_(graph), node_(node), output_(graph.type(node.output())) {}
 
   void verify() const {
     check(output_.size() > 0 && output_.element != ElementType::Index,
@@ -39,7 +39,7 @@ class NodeVerifier {
     check(node_.inputs.size() == count, "a primitive has its number of inputs");
     for (ValueId value : node_.inputs) {
       const ElementType factor = graph_.type(value).element;
-      check(factor == output_.element || sum_type(factor) == output_.element,
+      check(factor == output_.element || accumulator_type(factor) == output_.element,
             "factors have the output's element type, or are summed in it");
     }
   }
@@ -164,7 +164,7 @@ class NodeVerifier {
     const StepSymbols symbols(output_, input(1)[1]);
     int64_t slots = 0;
     int64_t products = 0;
-    for (const Recurrence::Stage& stage : recurrence.stages) {
+    for (const Recurrence::Phase& stage : recurrence.phases) {
       check(0 <= stage.source && stage.source < shape[3] && stage.products > 0 &&
                 products + stage.products <= input(1)[1],
             "a stage's source and matrices exist");
@@ -203,7 +203,7 @@ void verify_task(const Graph& graph, const Task& task) {
     return graph.type(outer) == task.body.type(inner) &&
            graph.values[outer].layout == task.body.values[inner].layout;
   };
-  check(task.body.outputs.size() == 1 && same_tensor(task.output, task.body.outputs[0].value),
+  check(task.body.outputs.size() == 1 && same_tensor(task.output(), task.body.outputs[0].value),
         "a task has one output, as the graph declares it");
   check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
         "a task's inputs are as the graph declares them");
@@ -212,7 +212,7 @@ void verify_task(const Graph& graph, const Task& task) {
     check(!node.is_view(), "a task holds no view");
     check(!node.is_irregular() || task.body.nodes.size() == 1, "an irregular node is alone");
     check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
-    check(node.is<Map>() || task.body.shape(node.output) == task.result().type.shape,
+    check(node.is<Map>() || task.body.shape(node.output()) == task.result().type.shape,
           "an anchor has the task's shape");
     check(node.is<Map>() || writes_padding(task.body, node) || !task.result().has_padding(),
           "a task writes its output's padding");
@@ -233,11 +233,11 @@ void verify(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     try {
       for (ValueId input : node.inputs) check(defined[input], "a value is made before it is read");
-      check(!std::exchange(defined[node.output], true), "a value is made once");
+      check(!std::exchange(defined[node.output()], true), "a value is made once");
       NodeVerifier(graph, node).verify();
     } catch (const InternalError& error) {
       throw InternalError(
-          fmt::format("{}: {}", print_declaration(graph, node.output), error.what()));
+          fmt::format("{}: {}", print_declaration(graph, node.output()), error.what()));
     }
   }
   for (ValueId result : graph.results()) check(defined[result], "every result is made");
@@ -254,17 +254,18 @@ void verify(const TaskGraph& program) {
   verify(graph);
   // How many tasks must have run before a value is in memory.
   PerValue<size_t> ready_after(graph.values.size());
-  for (const Node& node : graph.nodes) ready_after[node.output] = node.is_view() ? 0 : SIZE_MAX;
-  for (size_t done = 0; const Task& task : program.tasks) ready_after[task.output] = ++done;
+  for (const Node& node : graph.nodes) ready_after[node.output()] = node.is_view() ? 0 : SIZE_MAX;
+  for (size_t done = 0; const Task& task : program.tasks) ready_after[task.output()] = ++done;
   for (const Node& node : graph.nodes) {
     if (!node.is_view()) continue;
     for (ValueId part : node.inputs)
-      ready_after[node.output] = std::max(ready_after[node.output], ready_after[part]);
+      ready_after[node.output()] = std::max(ready_after[node.output()], ready_after[part]);
   }
   for (const Task& task : program.tasks) {
     verify_task(graph, task);
     for (ValueId input : task.inputs)
-      check(ready_after[input] < ready_after[task.output], "a task runs after those that it reads");
+      check(ready_after[input] < ready_after[task.output()],
+            "a task runs after those that it reads");
   }
   for (ValueId result : graph.results())
     check(ready_after[result] != SIZE_MAX, "tasks write every result");

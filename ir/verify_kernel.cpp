@@ -1,3 +1,4 @@
+#include <bit>
 #include <unordered_map>
 
 #include "ir/match.h"
@@ -73,17 +74,31 @@ class KernelVerifier {
           verify_block(branch.otherwise, diverged || differs);
         },
         [&](const Barrier&) { check(!diverged, "all threads of a block reach a barrier"); },
-        [](const Fence&) {}, [&](const MultiplyTiles& tiles) { verify_tiles(tiles, diverged); });
+        [](const Fence&) {}, [&](const Mma& mma) { verify_mma(mma, diverged); },
+        [&](const SubgroupShuffle& exchange) { verify_shuffle(exchange, diverged); });
   }
 
-  void verify_tiles(const MultiplyTiles& tiles, bool diverged) {
-    check(!diverged && element_count(kernel_.block) % 32 == 0, "whole warps multiply tiles");
-    const int lanes = tiles.b.lanes();
-    check(lanes == 2 || lanes == 4, "tiles have 8 or 16 terms");
-    use(tiles.a, {ElementType::Float16, 2 * lanes});
-    use(tiles.b, {ElementType::Float16, lanes});
-    use(tiles.sums, {ElementType::Float32, 4});
-    bind(tiles.symbol, true);
+  void verify_mma(const Mma& mma, bool diverged) {
+    check(!diverged && element_count(kernel_.block) % 32 == 0, "whole warps run an mma");
+    const int lanes = mma.b.lanes();
+    check(lanes == 2 || lanes == 4, "an mma has a K of 8 or 16");
+    use(mma.a, {ElementType::Float16, 2 * lanes});
+    use(mma.b, {ElementType::Float16, lanes});
+    use(mma.accumulators, {ElementType::Float32, 4});
+    bind(mma.symbol, true);
+  }
+
+  void verify_shuffle(const SubgroupShuffle& exchange, bool diverged) {
+    const int size = exchange.subgroup_size;
+    check(
+        std::has_single_bit<unsigned>(size) && 0 < exchange.lane_mask && exchange.lane_mask < size,
+        "a shuffle stays within its subgroup");
+    check(!diverged && element_count(kernel_.block) % size == 0, "whole subgroups run a shuffle");
+    const ElementType type = exchange.symbol.element();
+    check(exchange.symbol.lanes() == 1 && type != ElementType::Index && byte_size(type) == 4,
+          "a shuffle moves a 32-bit scalar");
+    use(exchange.value, exchange.symbol.type());
+    bind(exchange.symbol, true);
   }
 
   // `access` and `use` return whether the result may differ between the threads of a block.

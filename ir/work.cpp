@@ -9,8 +9,8 @@ double size_of(std::span<const int64_t> shape) { return static_cast<double>(elem
 
 }  // namespace
 
-double term_count(const Graph& graph, const Node& node) {
-  const Shape& output = graph.shape(node.output);
+double iteration_count(const Graph& graph, const Node& node) {
+  const Shape& output = graph.shape(node.output());
   const auto input = [&](int position) { return std::span(graph.shape(node.inputs[position])); };
   const auto for_each_result = [&](std::span<const int64_t> extents) {
     return size_of(output) * size_of(extents);
@@ -31,8 +31,8 @@ double term_count(const Graph& graph, const Node& node) {
 double evaluation_work(const Graph& graph, const Node& node) {
   constexpr double kWorkOfStoring = 4;
   constexpr double kWorkOfVectorizedProduct = 1.0 / 16;
-  const Shape& output = graph.shape(node.output);
-  const double terms = term_count(graph, node);
+  const Shape& output = graph.shape(node.output());
+  const double terms = iteration_count(graph, node);
   const double storing = kWorkOfStoring * size_of(output);
   if (const Expr* body = node.body())
     return storing + terms * static_cast<double>(post_order(*body).size());

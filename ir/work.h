@@ -10,10 +10,10 @@ namespace onnxc {
 
 /// How many terms `node` combines: one for each product of a Conv, MatMul or Recurrence, one for
 /// each element that a Reduce, Pool or other irregular node takes in, and else one for each result.
-double term_count(const Graph& graph, const Node& node);
+double iteration_count(const Graph& graph, const Node& node);
 
 /// Keeps operation counts far from overflow. It is years of work for a board.
-constexpr double kMaxTerms = 0x1p56;
+constexpr double kMaxIterations = 0x1p56;
 
 /// The reference evaluator's time for `node`, in scalar operations of a few nanoseconds. It takes
 /// about 2 bytes of memory for each, at most.

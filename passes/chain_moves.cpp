@@ -17,7 +17,7 @@ bool is_taken_apart(const Graph& graph, const Uses& uses, ValueId value) {
   int64_t taken = 0;
   for (const Node* reader : uses.readers(value)) {
     if (!is_move(reader) || reader->inputs.size() != 1) return false;
-    taken += graph.type(reader->output).size();
+    taken += graph.type(reader->output()).size();
   }
   return !uses.is_output(value) && uses.readers(value).size() > 1 &&
          taken <= graph.type(value).size();
@@ -27,14 +27,15 @@ void repeat_shared_moves(Graph& graph) {
   const Uses uses(graph);
   std::map<ValueId, Node> shared;
   for (const Node& node : graph.nodes)
-    if (is_move(&node) && is_taken_apart(graph, uses, node.output))
-      shared.emplace(node.output, node);
+    if (is_move(&node) && is_taken_apart(graph, uses, node.output()))
+      shared.emplace(node.output(), node);
 
   for (Node& node : std::exchange(graph.nodes, {})) {
     for (ValueId& input : node.inputs) {
       if (!shared.contains(input)) continue;
       Node& repeated = graph.nodes.emplace_back(shared.at(input));
-      input = repeated.output = graph.values.add(graph.values[input]);
+      input = graph.values.add(graph.values[input]);
+      repeated.outputs = {input};
     }
     graph.nodes.push_back(std::move(node));
   }
@@ -52,9 +53,9 @@ void turn_reshapes_into_moves(Graph& graph) {
     if (!node.is<Reshape>()) continue;
     const ValueId input = node.inputs[0];
     const std::span<const int64_t> from = graph.shape(input);
-    const std::span<const int64_t> to = graph.shape(node.output);
+    const std::span<const int64_t> to = graph.shape(node.output());
     if (!is_move(uses.producer(input)) || uses.sole_reader(input) == nullptr ||
-        !keeps_last_axis(graph.shape(input), graph.shape(node.output)))
+        !keeps_last_axis(graph.shape(input), graph.shape(node.output())))
       continue;
     // The axes that both end in need no arithmetic.
     const auto kept = static_cast<size_t>(

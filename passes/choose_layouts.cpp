@@ -13,7 +13,7 @@ namespace {
 constexpr int kDotChannels = 4;
 
 bool is_integer_conv(const Graph& graph, const Node& node) {
-  return node.is<Conv>() && graph.type(node.output).element == ElementType::Int32;
+  return node.is<Conv>() && graph.type(node.output()).element == ElementType::Int32;
 }
 
 class LayoutChooser {
@@ -23,7 +23,7 @@ class LayoutChooser {
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = choose(node);
-      graph_.values[node.output].layout = layout;
+      graph_.values[node.output()].layout = layout;
       graph_.nodes.push_back(std::move(node));
     }
     for (Port& output : graph_.outputs) output.value = row_major(output.value);
@@ -52,13 +52,13 @@ class LayoutChooser {
   }
 
   Layout choose_for_conv(Node& node, const Conv& conv) {
-    const int64_t filters = graph_.shape(node.output)[kChannelAxis];
+    const int64_t filters = graph_.shape(node.output())[kChannelAxis];
     const bool can_pack =
         graph_.values[node.inputs[1]].constant && graph_.type(node.inputs[0]).size() > 0;
     if (can_pack && is_depthwise(graph_, node)) return choose_for_channelwise(node);
     const bool fills_blocks =
         conv.groups == 1 || filters / conv.groups % blocked_.channel_block == 0;
-    if (can_pack && fills_blocks && is_worth_blocking(node.output)) {
+    if (can_pack && fills_blocks && is_worth_blocking(node.output())) {
       // A dot product reads the channels of a pixel at once, so even a first layer's lie together.
       if (is_integer_conv(graph_, node) && !is_blocked(node.inputs[0]))
         node.inputs[0] =
@@ -72,15 +72,15 @@ class LayoutChooser {
   }
 
   Layout choose_for_channelwise(Node& node) {
-    const Layout layout = is_worth_blocking(node.output) ? blocked_ : Layout{};
+    const Layout layout = is_worth_blocking(node.output()) ? blocked_ : Layout{};
     node.inputs[0] = in_layout(node.inputs[0], layout);
     return layout;
   }
 
   /// A Map or Reduce is blocked if its channels are those of a blocked input.
   Layout follow_inputs(const Node& node) const {
-    if (!is_worth_blocking(node.output)) return {};
-    const Expr channel = axis_symbols(graph_.shape(node.output))[kChannelAxis];
+    if (!is_worth_blocking(node.output())) return {};
+    const Expr channel = axis_symbols(graph_.shape(node.output()))[kChannelAxis];
     for (ValueId input : node.inputs) {
       if (!is_blocked(input)) continue;
       for (const Coordinates& read : reads_of(node, input))
@@ -92,7 +92,7 @@ class LayoutChooser {
   /// With fewer channels than half a block, most lanes would hold padding.
   bool is_worth_blocking(ValueId value) const {
     const TensorType& type = graph_.type(value);
-    const ElementType sum = sum_type(type.element);
+    const ElementType sum = accumulator_type(type.element);
     return (sum == ElementType::Float32 || sum == ElementType::Int32) &&
            type.rank() > kFirstSpatialAxis &&
            2 * type.shape[kChannelAxis] >= blocked_.channel_block;

@@ -17,7 +17,7 @@ using PerExpr = std::unordered_map<Expr, double>;
 
 std::optional<double> real_constant(const Expr& expr) {
   if (!is_float(expr.element()) || !expr.constant()) return std::nullopt;
-  return expr.constant()->real();
+  return expr.constant()->floating();
 }
 
 bool is_square(const Expr& expr) {
@@ -64,7 +64,7 @@ PerExpr least_within(const Node& node, const PerValue<double>& of_values) {
 double least_element(const Tensor& tensor) {
   double least = kUnlimited;
   for (int64_t i = 0, size = tensor.size(); i < size; ++i)
-    least = std::min(least, tensor.real_at(i));
+    least = std::min(least, tensor.float_at(i));
   return least;
 }
 
@@ -82,7 +82,7 @@ PerValue<double> find_lower_bounds(const Graph& graph) {
     // Of the nodes that combine many terms, only the sign is known.
     const bool combines = !node.is<Map>() && !node.is_view();
     if (combines) bound = bound >= 0 ? 0 : -kUnlimited;
-    least[node.output] = bound;
+    least[node.output()] = bound;
   }
   return least;
 }
@@ -97,7 +97,7 @@ double probe(const Expr& formula, const Expr& variable, const Expr& value) {
         if (expr.as<Element>() == nullptr && expr.as<Symbol>() == nullptr) return std::nullopt;
         return is_float(expr.element()) ? literal(expr.element(), 0.7) : literal(expr.element(), 1);
       });
-  return ScalarEvaluator(closed, {})({}).real();
+  return ScalarEvaluator(closed, {})({}).floating();
 }
 
 /// Whether a Select's two sides meet where its condition changes, as LeakyRelu's and Elu's do.
@@ -149,7 +149,7 @@ void narrow_margins_of_reads(const Node& node, const PerValue<double>& lower_bou
                              PerValue<double>& margins) {
   const PerExpr least = least_within(node, lower_bounds);
   // It holds only what is reached: the condition of a continuous Select does not count.
-  PerExpr within{{*node.body(), margins[node.output]}};
+  PerExpr within{{*node.body(), margins[node.output()]}};
   const std::vector<Expr> order = post_order(*node.body());
   for (auto expr = order.rbegin(); expr != order.rend(); ++expr) {
     if (!within.contains(*expr)) continue;
@@ -177,7 +177,7 @@ PerValue<double> find_error_margins(const Graph& graph) {
     if (node->body() != nullptr) {
       narrow_margins_of_reads(*node, lower_bounds, margins);
     } else if (!mixes_values(*node)) {
-      const double margin = node->is<Sort>() ? kAtJump : margins[node->output];
+      const double margin = node->is<Sort>() ? kAtJump : margins[node->output()];
       for (ValueId input : node->inputs) margins[input] = std::min(margins[input], margin);
     }
   }

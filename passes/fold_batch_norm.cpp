@@ -20,10 +20,10 @@ struct AffineChain {
 /// no other axis.
 std::optional<std::vector<double>> per_channel_values(const Graph& graph, const Node& node,
                                                       const Expr& term) {
-  const Shape& shape = graph.shape(node.output);
+  const Shape& shape = graph.shape(node.output());
   const int64_t channels = shape[kChannelAxis];
   if (const std::optional<Scalar> value = term.constant())
-    return std::vector<double>(channels, value->real());
+    return std::vector<double>(channels, value->floating());
 
   const auto* read = term.as<Element>();
   if (read == nullptr) return std::nullopt;
@@ -31,12 +31,12 @@ std::optional<std::vector<double>> per_channel_values(const Graph& graph, const 
   if (!source || !is_inside(term.operands(), source->shape()).is_integer(1)) return std::nullopt;
   const Expr offset = flatten(term.operands(), source->shape());
   if (offset.constant())
-    return std::vector<double>(channels, source->real_at(offset.constant()->integer()));
+    return std::vector<double>(channels, source->float_at(offset.constant()->integer()));
   if (offset != axis_symbols(shape)[kChannelAxis]) return std::nullopt;
 
   std::vector<double> values(channels);
   for (int64_t channel = 0; channel < channels; ++channel)
-    values[channel] = source->real_at(channel);
+    values[channel] = source->float_at(channel);
   return values;
 }
 
@@ -76,12 +76,12 @@ bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId ru
 }
 
 AffineChain chain_after(const Graph& graph, const Uses& uses, const Node& conv) {
-  const int64_t channels = graph.shape(conv.output)[kChannelAxis];
+  const int64_t channels = graph.shape(conv.output())[kChannelAxis];
   AffineChain chain{std::vector<double>(channels, 1), std::vector<double>(channels, 0), {}};
-  ValueId running = conv.output;
+  ValueId running = conv.output();
   while (const Node* next = uses.sole_reader(running)) {
     if (!extend(chain, graph, *next, running)) break;
-    running = next->output;
+    running = next->output();
   }
   return chain;
 }
@@ -96,20 +96,20 @@ void append_folded(Graph& graph, Node conv, const AffineChain& chain) {
   const Tensor weights = *graph.values[conv.inputs[1]].constant;
   const int64_t filter_size = weights.size() / weights.shape()[0];
   conv.inputs[1] = b.constant(Tensor::generate(weights.type(), [&](int64_t offset) {
-    return Scalar::from_real(weights.at(offset).real() * chain.scale[offset / filter_size]);
+    return Scalar::from_float(weights.at(offset).floating() * chain.scale[offset / filter_size]);
   }));
   graph.nodes.push_back(conv);
 
   TensorType bias_type{weights.type().element, Shape(weights.shape().size() - 1, 1)};
   bias_type.shape[0] = weights.shape()[0];
   const ValueId bias = b.constant(Tensor::generate(
-      bias_type, [&](int64_t channel) { return Scalar::from_real(chain.shift[channel]); }));
+      bias_type, [&](int64_t channel) { return Scalar::from_float(chain.shift[channel]); }));
   Origin origin;
   for (const Node* step : chain.steps)
     std::ranges::copy(step->origin.onnx_nodes, std::back_inserter(origin.onnx_nodes));
   b.set_origin(origin);
-  b.elementwise({conv.output, bias}, [](const auto& x) { return x[0] + x[1]; });
-  graph.nodes.back().output = chain.steps.back()->output;
+  b.elementwise({conv.output(), bias}, [](const auto& x) { return x[0] + x[1]; });
+  graph.nodes.back().outputs = {chain.steps.back()->output()};
 }
 
 }  // namespace
@@ -119,9 +119,9 @@ void fold_batch_norm(Graph& graph) {
   PerValue<bool> folded(graph.values.size());
   // `uses` points into the old nodes, which the move leaves where they are.
   for (const Node& node : std::exchange(graph.nodes, {})) {
-    if (folded[node.output]) continue;
+    if (folded[node.output()]) continue;
     const bool can_fold = node.is<Conv>() && graph.values[node.inputs[1]].constant &&
-                          is_float(graph.type(node.output).element);
+                          is_float(graph.type(node.output()).element);
     const AffineChain chain = can_fold ? chain_after(graph, uses, node) : AffineChain{};
     if (is_mere_bias(chain)) {
       graph.nodes.push_back(node);
@@ -131,7 +131,7 @@ void fold_batch_norm(Graph& graph) {
     // Freed now, or the model's weights would all be held twice.
     if (uses.sole_reader(node.inputs[1]) != nullptr && node.inputs[0] != node.inputs[1])
       graph.values[node.inputs[1]].constant.reset();
-    for (const Node* step : chain.steps) folded[step->output] = true;
+    for (const Node* step : chain.steps) folded[step->output()] = true;
   }
 }
 

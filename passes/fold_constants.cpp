@@ -32,7 +32,7 @@ bool should_fold(const Graph& graph, const Node& node) {
     if (!graph.values[input].constant) return false;
     input_bytes += graph.type(input).bytes();
   }
-  return is_worth_storing(graph.type(node.output), input_bytes) &&
+  return is_worth_storing(graph.type(node.output()), input_bytes) &&
          is_quick_to_fold(graph, node, input_bytes);
 }
 
@@ -43,7 +43,7 @@ std::optional<Tensor> winning_updates(const Graph& graph, const Node& node) {
   if (!places) return std::nullopt;
   const int64_t count = places->shape()[kLineAxis];
   const int64_t width = places->shape()[2];
-  const int64_t length = graph.shape(node.output)[kLineAxis];
+  const int64_t length = graph.shape(node.output())[kLineAxis];
   const TensorType type{ElementType::Int32, {places->shape()[0], length, width}};
   if (!is_worth_storing(type, places->type().bytes())) return std::nullopt;
 
@@ -61,13 +61,13 @@ void append_as_gather(Graph& graph, const Node& scatter, const Tensor& winners) 
   GraphBuilder b(graph);
   b.set_origin(scatter.origin);
   const ValueId table = b.constant(winners);
-  b.map(b.shape(scatter.output), [&](const Coordinates& at) {
+  b.map(b.shape(scatter.output()), [&](const Coordinates& at) {
     const Expr update =
         cast(b.read(table, broadcast_coordinates(at, winners.shape())), ElementType::Index);
     return select(update < 0, b.read(scatter.inputs[0], at),
                   b.read(scatter.inputs[2], {at[0], update, at[2]}));
   });
-  graph.nodes.back().output = scatter.output;
+  graph.nodes.back().outputs = {scatter.output()};
 }
 
 /// A check with constant findings would pass in every run, or fail in every run.
@@ -108,7 +108,7 @@ void fold_constants_except(Graph& graph, const std::function<bool(const Node&)>&
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());
     for (ValueId input : node.inputs) operands.push_back(*graph.values[input].constant);
-    graph.values[node.output].constant = evaluate(graph, node, operands);
+    graph.values[node.output()].constant = evaluate(graph, node, operands);
     for (ValueId input : node.inputs)
       if (--remaining_uses[input] == 0) graph.values[input].constant.reset();
   }

@@ -17,7 +17,7 @@ Window* zero_padded_window(Node& node) {
 std::optional<Shape> leading_zeros(const Graph& graph, const Node& node) {
   if (!node.is<Map>() || node.body()->as<Element>() == nullptr || node.inputs.size() != 1)
     return std::nullopt;
-  const Shape& padded = graph.shape(node.output);
+  const Shape& padded = graph.shape(node.output());
   const Shape& original = graph.shape(node.inputs[0]);
   if (original.size() != padded.size()) return std::nullopt;
 

@@ -17,7 +17,8 @@ bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 /// The points at which a Map or Reduce evaluates its body.
 int64_t evaluations(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<Reduce>();
-  return graph.type(node.output).size() * (reduce != nullptr ? element_count(reduce->extents) : 1);
+  return graph.type(node.output()).size() *
+         (reduce != nullptr ? element_count(reduce->extents) : 1);
 }
 
 /// Groups grow from their last node backwards.
@@ -34,8 +35,8 @@ class Grouper {
   /// In running order, as are the nodes of each.
   std::vector<std::vector<const Node*>> run() {
     for (const Node& node : graph_.nodes) {
-      only_read_pointwise_[node.output] = is_only_read_pointwise(node.output);
-      heavy_before_[node.output] = find_heavy_before(node);
+      only_read_pointwise_[node.output()] = is_only_read_pointwise(node.output());
+      heavy_before_[node.output()] = find_heavy_before(node);
     }
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node)
       if (!node->is_view()) place(*node);
@@ -80,10 +81,10 @@ class Grouper {
   }
 
   void place(const Node& node) {
-    const ValueId value = node.output;
+    const ValueId value = node.output();
     const bool aligned = only_read_pointwise_[value] &&
                          std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
-                           return at_output_coordinates_[reader->output];
+                           return at_output_coordinates_[reader->output()];
                          });
     std::optional<size_t> group = group_of_readers(value);
     const bool joins = group && can_join(node, groups_[*group], aligned);
@@ -102,27 +103,27 @@ class Grouper {
   std::optional<size_t> group_of_readers(ValueId value) const {
     const std::vector<const Node*>& readers = uses_.readers(value);
     if (uses_.is_output(value) || readers.empty()) return std::nullopt;
-    const std::optional<size_t> group = group_of_[readers[0]->output];
+    const std::optional<size_t> group = group_of_[readers[0]->output()];
     const bool shared = std::ranges::all_of(
-        readers, [&](const Node* reader) { return group_of_[reader->output] == group; });
+        readers, [&](const Node* reader) { return group_of_[reader->output()] == group; });
     return shared ? group : std::nullopt;
   }
 
   bool can_join(const Node& node, const Group& group, bool aligned) const {
     if (node.is_irregular()) return false;
     // Work that can be an epilogue stays with its own heavy node, where it is free.
-    if (const Node* heavy = heavy_before_[node.output]) {
+    if (const Node* heavy = heavy_before_[node.output()]) {
       const bool has_room = is_heavy(node) || group.has_room_for(node);
       const bool writes_all = writes_padding(graph_, *heavy) ||
-                              !graph_.values[group.nodes.front()->output].has_padding();
+                              !graph_.values[group.nodes.front()->output()].has_padding();
       return aligned && has_room && writes_all &&
              (group.anchor == nullptr || group.anchor == heavy);
     }
     if (!group.has_room_for(node)) return false;
     if (aligned) return true;
 
-    const Node* reader = uses_.sole_reader(node.output);
-    if (reader == nullptr || reads_of(*reader, node.output).size() != 1) return false;
+    const Node* reader = uses_.sole_reader(node.output());
+    if (reader == nullptr || reads_of(*reader, node.output()).size() != 1) return false;
     const bool only_moves_data = node.body()->as<Operation>() == nullptr;
     // The widest node of the group sets how often the body may end up being evaluated.
     return only_moves_data || std::ranges::all_of(group.nodes, [&](const Node* member) {

@@ -102,7 +102,7 @@ Range range_of_body(const Node& node, const PerValue<Range>& ranges) {
     if (const auto* read = expr.as<Element>()) {
       range = ranges[node.inputs[read->input]];
     } else if (is_float(expr.element()) && expr.constant()) {
-      range = Range::of_constant(std::abs(expr.constant()->real()));
+      range = Range::of_constant(std::abs(expr.constant()->floating()));
     } else if (is_float(expr.element()) && expr.as<Operation>() != nullptr) {
       std::vector<Range> operands;
       for (const Expr& operand : expr.operands()) operands.push_back(known.at(operand));
@@ -129,7 +129,7 @@ PerValue<Range> find_ranges(const Graph& graph) {
   for (ValueId id : graph.value_ids())
     if (graph.values[id].constant && graph.type(id).element == ElementType::Float32)
       ranges[id] = Range::of_constant(HalfFit(*graph.values[id].constant).largest);
-  for (const Node& node : graph.nodes) ranges[node.output] = range_of_result(node, ranges);
+  for (const Node& node : graph.nodes) ranges[node.output()] = range_of_result(node, ranges);
   return ranges;
 }
 
@@ -154,7 +154,7 @@ Need need_of_operand(const Expr& expr, int position) {
   if (expr.is(Op::Sin) || expr.is(Op::Cos)) return Need::Phase;
   if (expr.is(Op::Exp)) return Need::Range;
   const auto may_be_negative = [](const Expr& x) {
-    return !x.constant() || x.constant()->real() < 0;
+    return !x.constant() || x.constant()->floating() < 0;
   };
   const bool magnifies =
       (expr.is(Op::Div) && position == 1) || (expr.is(Op::Cast) && !is_float(expr.element())) ||
@@ -192,7 +192,7 @@ Need need_of_inputs(const Graph& graph, const Node& node, Need need) {
   if (node.is<Map>() || node.is_view()) return need;
   if (need < Need::Accuracy || node.is<Recurrence>()) return Need::None;
   const double terms =
-      term_count(graph, node) / static_cast<double>(graph.type(node.output).size());
+      iteration_count(graph, node) / static_cast<double>(graph.type(node.output()).size());
   if (terms <= kMostTermsOfGeometry) return need;
   if (is_product(node)) return Need::OwnDigits;
   // A norm divides by a long sum, and must not keep the whole network in Float32.
@@ -206,7 +206,7 @@ PerValue<bool> find_what_holds_an_input(const Graph& graph) {
   for (const Port& input : graph.inputs)
     holds_input[input.value] = is_float(graph.type(input.value).element);
   for (const Node& node : graph.nodes)
-    holds_input[node.output] =
+    holds_input[node.output()] =
         !is_product(node) &&
         std::ranges::any_of(node.inputs, [&](ValueId input) { return holds_input[input]; });
   return holds_input;
@@ -215,7 +215,7 @@ PerValue<bool> find_what_holds_an_input(const Graph& graph) {
 PerValue<Need> find_needs(const Graph& graph) {
   PerValue<Need> needs(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const Need need = need_of_inputs(graph, *node, needs[node->output]);
+    const Need need = need_of_inputs(graph, *node, needs[node->output()]);
     if (node->body() != nullptr) {
       mark_needs_of_reads(*node, need, needs);
     } else {
@@ -244,9 +244,9 @@ PerValue<bool> find_half_hazards(const Graph& graph) {
   for (ValueId id : graph.value_ids())
     hazards[id] = needs[id] > Need::Range || (needs[id] == Need::Range && holds_input[id]);
   for (const Node& node : graph.nodes) {
-    const Range& range = ranges[node.output];
+    const Range& range = ranges[node.output()];
     if (range.kind == Kind::Delicate || range.is_huge() || range.is_tiny())
-      hazards[node.output] = true;
+      hazards[node.output()] = true;
     // Products of two halves may be summed in Float16, where these would overflow.
     if (is_product(node) && range.is_huge())
       for (ValueId factor : node.inputs) hazards[factor] |= !graph.values[factor].constant;

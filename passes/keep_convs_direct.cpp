@@ -59,7 +59,7 @@ void keep_convs_direct(Graph& graph) {
   for (Node& node : graph.nodes)
     if (is_candidate(node))
       std::get<Conv>(node.primitive).must_be_direct =
-          margins[node.output] < kLeastMargin || has_special_weights(graph, node);
+          margins[node.output()] < kLeastMargin || has_special_weights(graph, node);
 }
 
 }  // namespace onnxc

@@ -9,7 +9,7 @@ namespace {
 
 bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignment) {
   const int axis = node.as<Concat>()->axis;
-  const Value& whole = graph.values[node.output];
+  const Value& whole = graph.values[node.output()];
   const Shape stored = stored_type(whole.type, whole.layout).shape;
   if (element_count(std::span(stored).first(axis)) != 1) return false;
   // Only the last part may end within a block: the lanes after it are the whole's padding.
@@ -33,7 +33,7 @@ void append_as_map(Graph& graph, const Node& concat) {
     for (size_t first = 0; first < parts.size(); first += kMostParts) {
       const std::vector<ValueId> some(parts.begin() + first,
                                       parts.begin() + std::min(first + kMostParts, parts.size()));
-      Shape shape = b.shape(concat.output);
+      Shape shape = b.shape(concat.output());
       shape[axis] = 0;
       for (ValueId part : some) shape[axis] += b.shape(part)[axis];
       joined.push_back(b.map(
@@ -41,7 +41,7 @@ void append_as_map(Graph& graph, const Node& concat) {
     }
     parts = std::move(joined);
   }
-  graph.nodes.back().output = concat.output;
+  graph.nodes.back().outputs = {concat.output()};
 }
 
 }  // namespace
@@ -65,13 +65,13 @@ void make_views(Graph& graph, const Target& target) {
   };
 
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (node.is<Reshape>()) owner[node.output] = owner[node.inputs[0]];
+    if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
     if (node.is<Concat>() && !has_contiguous_parts(graph, node, target.buffer_alignment())) {
       append_as_map(graph, node);
       continue;
     }
     if (node.is<Concat>())
-      for (ValueId& part : node.inputs) part = claim(part, graph.values[node.output].layout);
+      for (ValueId& part : node.inputs) part = claim(part, graph.values[node.output()].layout);
     graph.nodes.push_back(std::move(node));
   }
   graph.replace_results([&](ValueId result) { return claim(result, {}); });

@@ -30,14 +30,14 @@ void merge_constants(const Graph& graph, PerValue<ValueId>& replacement) {
 size_t hash_of(const Graph& graph, const Node& node) {
   size_t hash = node.body() != nullptr ? node.body()->hash() : node.primitive.index();
   for (ValueId input : node.inputs) hash = hash * 1000003 + static_cast<size_t>(input);
-  for (int64_t extent : graph.shape(node.output)) hash = hash * 1000003 + extent;
+  for (int64_t extent : graph.shape(node.output())) hash = hash * 1000003 + extent;
   return hash;
 }
 
 bool computes_the_same(const Graph& graph, const Node& a, const Node& b) {
   return a.primitive == b.primitive && a.inputs == b.inputs &&
-         graph.type(a.output) == graph.type(b.output) &&
-         graph.values[a.output].layout == graph.values[b.output].layout;
+         graph.type(a.output()) == graph.type(b.output()) &&
+         graph.values[a.output()].layout == graph.values[b.output()].layout;
 }
 
 /// A later check with the same findings could never be the one that fails a run.
@@ -62,7 +62,7 @@ void merge_common_subexpressions(Graph& graph) {
     auto [kept, end] = kept_by_hash.equal_range(hash);
     while (kept != end && !computes_the_same(graph, graph.nodes[kept->second], node)) ++kept;
     if (kept != end) {
-      replacement[node.output] = graph.nodes[kept->second].output;
+      replacement[node.output()] = graph.nodes[kept->second].output();
     } else {
       kept_by_hash.emplace(hash, graph.nodes.size());
       graph.nodes.push_back(std::move(node));

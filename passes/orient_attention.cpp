@@ -21,7 +21,7 @@ Sequence last_two_swapped(Sequence sequence) {
 /// The axis of `input` along which `node` moves when it moves along its output's `axis`.
 std::optional<size_t> axis_behind(const Graph& graph, const Node& node, ValueId input,
                                   size_t axis) {
-  const Shape& to = graph.shape(node.output);
+  const Shape& to = graph.shape(node.output());
   const Shape& from = graph.shape(input);
   for (size_t candidate = 0; candidate < from.size(); ++candidate) {
     const bool matches =
@@ -42,12 +42,12 @@ std::set<ValueId> find_scores_by_columns(const Graph& graph, int64_t least_bytes
   const PerValue<bool> follows_scores = find_what_follows_scores(graph, least_bytes);
   std::map<ValueId, size_t> query_axes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const auto known = query_axes.find(node->output);
+    const auto known = query_axes.find(node->output());
     for (size_t position = 0; position < node->inputs.size(); ++position) {
       const ValueId input = node->inputs[position];
       if (!follows_scores[input]) continue;
       if (node->is<MatMul>()) {
-        if (!follows_scores[node->output])
+        if (!follows_scores[node->output()])
           query_axes.emplace(input, graph.shape(input).size() - 2 + position);
       } else if (known != query_axes.end()) {
         if (const std::optional<size_t> axis = axis_behind(graph, *node, input, known->second))
@@ -74,12 +74,12 @@ class Orienter {
     for (const Node& node : std::exchange(graph_.nodes, {})) {
       b_.set_origin(node.origin);
       const auto has_twin = [&](ValueId input) { return twins_.contains(input); };
-      if (by_columns_.contains(node.output)) {
+      if (by_columns_.contains(node.output())) {
         add_twin(node);
       } else if (node.is<MatMul>() && has_twin(node.inputs[1])) {
-        define(node.output, transposed(transposed_product(node)));
+        define(node.output(), transposed(transposed_product(node)));
       } else if (node.body() != nullptr && std::ranges::any_of(node.inputs, has_twin)) {
-        define(node.output, reading_twins(node, /*is_transposed=*/false));
+        define(node.output(), reading_twins(node, /*is_transposed=*/false));
       } else {
         graph_.nodes.push_back(node);
       }
@@ -94,19 +94,19 @@ class Orienter {
     } else if (node.body() != nullptr) {
       twin = reading_twins(node, /*is_transposed=*/true);
     } else if (twins_.contains(node.inputs[0]) &&
-               b_.shape(node.inputs[0]).rbegin()[1] == b_.shape(node.output).rbegin()[1]) {
-      twin = b_.reshape(twins_.at(node.inputs[0]), last_two_swapped(b_.shape(node.output)));
+               b_.shape(node.inputs[0]).rbegin()[1] == b_.shape(node.output()).rbegin()[1]) {
+      twin = b_.reshape(twins_.at(node.inputs[0]), last_two_swapped(b_.shape(node.output())));
     } else {
       return graph_.nodes.push_back(node);
     }
-    twins_[node.output] = like(node.output, *twin);
-    define(node.output, transposed(*twin));
+    twins_[node.output()] = like(node.output(), *twin);
+    define(node.output(), transposed(*twin));
   }
 
   /// Makes the last node, which gives `added`, give `original` instead.
   void define(ValueId original, ValueId added) {
-    check(graph_.nodes.back().output == added, "the value has just been added");
-    graph_.nodes.back().output = original;
+    check(graph_.nodes.back().output() == added, "the value has just been added");
+    graph_.nodes.back().outputs = {original};
   }
 
   ValueId like(ValueId original, ValueId value) {
@@ -122,8 +122,8 @@ class Orienter {
   }
 
   ValueId transposed_product(const Node& product) {
-    const TensorType type = b_.type(product.output);
-    return like(product.output,
+    const TensorType type = b_.type(product.output());
+    return like(product.output(),
                 b_.add(MatMul{}, {transposed(product.inputs[1]), transposed(product.inputs[0])},
                        {type.element, last_two_swapped(type.shape)}));
   }
@@ -140,7 +140,7 @@ class Orienter {
                                         : b_.read(twin->second, last_two_swapped(from));
           });
     };
-    const Shape shape = oriented(b_.shape(node.output));
+    const Shape shape = oriented(b_.shape(node.output()));
     if (const auto* reduce = node.as<Reduce>())
       return b_.reduce(reduce->combiner, shape, reduce->extents, formula);
     return b_.map(shape, [&](const Coordinates& at) { return formula(at, {}); });

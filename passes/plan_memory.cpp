@@ -28,12 +28,12 @@ PerValue<View> resolve_views(const Graph& graph) {
     views.add({id, 0});
   }
   for (const Node& node : graph.nodes)
-    if (node.is<Reshape>()) owner[node.output] = owner[node.inputs[0]];
+    if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
 
   // Backwards, so that a Concat knows its own place before it gives its parts theirs.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (!node->is<Concat>()) continue;
-    View next = views[node->output];
+    View next = views[node->output()];
     for (ValueId part : node->inputs) {
       views[owner[part]] = next;
       next.offset += graph.values[part].stored_bytes();
@@ -80,7 +80,7 @@ int64_t join_findings(const Graph& graph, PerValue<View>& views) {
 }
 
 std::vector<ValueId> values_touched(const Graph& graph, const Task& task) {
-  std::vector<ValueId> values{task.output};
+  std::vector<ValueId> values{task.output()};
   std::ranges::copy_if(task.inputs, std::back_inserter(values),
                        [&](ValueId input) { return !graph.values[input].constant; });
   return values;

@@ -27,7 +27,7 @@ ElementType image_storage_type(const Graph& graph, const PrecisionOptions& optio
   int64_t lead_of_halves = 0;
   for (const Node& node : graph.nodes) {
     if (!node.is<Conv>()) continue;
-    const Value& result = graph.values[node.output];
+    const Value& result = graph.values[node.output()];
     // The templates for integers count on Float32's block.
     if (!is_float(result.type.element)) return Float32;
     lead_of_halves += options.allows_half(result) && !options.keeps(node) ? 1 : -1;

@@ -16,7 +16,7 @@ constexpr int64_t kLeastInflation = 16;
 constexpr size_t kLongestFormula = 128;
 
 bool is_worth_recomputing(const Graph& graph, const Node& node, int64_t least_elements) {
-  const TensorType& type = graph.type(node.output);
+  const TensorType& type = graph.type(node.output());
   // Storing a Float16 rounds it, which a formula would not.
   if (!node.is<Map>() || type.size() < least_elements || type.element == ElementType::Float16)
     return false;
@@ -29,7 +29,7 @@ bool is_worth_recomputing(const Graph& graph, const Node& node, int64_t least_el
 /// Appends a node that gives the same result as `node`, which reads its inputs through `read`.
 void append_rewritten(GraphBuilder& b, const Node& node,
                       const std::function<Expr(ValueId, const Coordinates&)>& read) {
-  const Shape shape = b.shape(node.output);
+  const Shape shape = b.shape(node.output());
   if (const auto* reduce = node.as<Reduce>()) {
     b.reduce(reduce->combiner, shape, reduce->extents,
              [&](const Coordinates& at, const Coordinates& over) {
@@ -61,12 +61,12 @@ void recompute_masks(Graph& graph, int64_t least_elements) {
     if (reads_one && (node.body() != nullptr || node.is<Reshape>())) {
       b.set_origin(node.origin);
       append_rewritten(b, node, read);
-      graph.nodes.back().output = node.output;
+      graph.nodes.back().outputs = {node.output()};
     } else {
       graph.nodes.push_back(std::move(node));
     }
     if (is_worth_recomputing(graph, graph.nodes.back(), least_elements))
-      recomputed.emplace(graph.nodes.back().output, graph.nodes.back());
+      recomputed.emplace(graph.nodes.back().output(), graph.nodes.back());
   }
 }
 

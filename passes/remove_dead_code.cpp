@@ -6,10 +6,10 @@ void remove_dead_code(Graph& graph) {
   PerValue<bool> live(graph.values.size());
   for (ValueId result : graph.results()) live[result] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!live[node->output]) continue;
+    if (!live[node->output()]) continue;
     for (ValueId input : node->inputs) live[input] = true;
   }
-  std::erase_if(graph.nodes, [&](const Node& node) { return !live[node.output]; });
+  std::erase_if(graph.nodes, [&](const Node& node) { return !live[node.output()]; });
 
   PerValue<Value> old_values = std::exchange(graph.values, {});
   PerValue<std::optional<ValueId>> new_ids(old_values.size());
@@ -20,7 +20,7 @@ void remove_dead_code(Graph& graph) {
   for (Port& input : graph.inputs) input.value = renumbered(input.value);
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = renumbered(input);
-    node.output = renumbered(node.output);
+    node.outputs = {renumbered(node.output())};
   }
   graph.replace_results(renumbered);
 }

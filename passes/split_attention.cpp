@@ -25,7 +25,7 @@ std::optional<RowShape> as_rows(const Shape& shape, int64_t rows) {
 }
 
 int64_t matrix_rows(const Graph& graph, const Node& product) {
-  return graph.shape(product.output).rbegin()[1];
+  return graph.shape(product.output()).rbegin()[1];
 }
 
 /// The nodes from the scores to the product with the values. A row of each needs only the same row
@@ -44,8 +44,8 @@ class AttentionFinder {
         follows_scores_(find_what_follows_scores(graph, least_bytes)) {}
 
   std::optional<Attention> ending_at(const Node& last) const {
-    const TensorType& result = graph_.type(last.output);
-    if (!last.is<MatMul>() || follows_scores_[last.output] || !follows_scores_[last.inputs[0]])
+    const TensorType& result = graph_.type(last.output());
+    if (!last.is<MatMul>() || follows_scores_[last.output()] || !follows_scores_[last.inputs[0]])
       return std::nullopt;
     Attention attention{{&last}, result.size() / result.shape.back()};
     std::vector<const Node*> pending{&last};
@@ -55,20 +55,21 @@ class AttentionFinder {
       if (!works_by_rows(node, attention.rows) ||
           (node.is<MatMul>() && matrix_rows(graph_, node) != matrix_rows(graph_, last)))
         return std::nullopt;
-      attention.largest_bytes = std::max(attention.largest_bytes, graph_.type(node.output).bytes());
+      attention.largest_bytes =
+          std::max(attention.largest_bytes, graph_.type(node.output()).bytes());
       for (ValueId input : node.inputs)
         if (follows_scores_[input] && attention.nodes.insert(uses_.producer(input)).second)
           pending.push_back(uses_.producer(input));
     }
     const bool is_closed = std::ranges::all_of(attention.nodes, [&](const Node* node) {
-      return node == &last || is_private(node->output, attention);
+      return node == &last || is_private(node->output(), attention);
     });
     return is_closed ? std::optional(attention) : std::nullopt;
   }
 
  private:
   bool works_by_rows(const Node& node, int64_t rows) const {
-    const Shape& shape = graph_.shape(node.output);
+    const Shape& shape = graph_.shape(node.output());
     const std::optional<RowShape> own = as_rows(shape, rows);
     if (!own) return false;
     if (node.is<MatMul>()) return own->within.size() == 1 && !follows_scores_[node.inputs[1]];
@@ -129,9 +130,9 @@ class PieceWriter {
     pieces_.clear();
     for (const Node* node : attention_.nodes) {
       b_.set_origin(node->origin);
-      pieces_[node->output] = like(node->output, piece_of(*node));
+      pieces_[node->output()] = like(node->output(), piece_of(*node));
     }
-    const ValueId whole = (*attention_.nodes.rbegin())->output;
+    const ValueId whole = (*attention_.nodes.rbegin())->output();
     return like(whole, b_.reshape(pieces_.at(whole),
                                   {piece.matrices * piece.rows, b_.shape(whole).back()}));
   }
@@ -154,7 +155,7 @@ class PieceWriter {
 
   ValueId piece_of(const Node& node) {
     if (node.is<MatMul>()) return piece_of_product(node);
-    const RowShape whole = row_shape(node.output);
+    const RowShape whole = row_shape(node.output());
     Shape shape{piece_.matrices, piece_.rows};
     shape.insert(shape.end(), whole.within.begin(), whole.within.end());
     if (node.is<Reshape>()) return b_.reshape(pieces_.at(node.inputs[0]), shape);
@@ -173,7 +174,7 @@ class PieceWriter {
   }
 
   ValueId piece_of_product(const Node& product) {
-    const RowShape whole = row_shape(product.output);
+    const RowShape whole = row_shape(product.output());
     // A factor's matrix is that of the piece's row `at[1]`, and its row is `row`.
     const auto read = [&](ValueId factor, const Coordinates& at, const std::optional<Expr>& row) {
       Coordinates from = in_whole(whole, at);
@@ -197,7 +198,7 @@ class PieceWriter {
           }));
     return b_.add(
         MatMul{}, {pieces_.at(left), entry->second},
-        {b_.type(product.output).element, {piece_.matrices, piece_.rows, whole.within[0]}});
+        {b_.type(product.output()).element, {piece_.matrices, piece_.rows, whole.within[0]}});
   }
 
   Graph& graph_;
@@ -213,7 +214,7 @@ class PieceWriter {
 void append_in_pieces(Graph& graph, const Attention& attention, int64_t piece_bytes) {
   const Node& last = **attention.nodes.rbegin();
   piece_bytes =
-      std::max(piece_bytes, graph.type(last.output).bytes() + graph.type(last.inputs[1]).bytes());
+      std::max(piece_bytes, graph.type(last.output()).bytes() + graph.type(last.inputs[1]).bytes());
   const int64_t most_rows =
       std::max<int64_t>(piece_bytes / (attention.largest_bytes / attention.rows), 1);
   PieceWriter writer(graph, attention);
@@ -221,8 +222,8 @@ void append_in_pieces(Graph& graph, const Attention& attention, int64_t piece_by
   for (const Piece& piece : cut_into_pieces(attention.rows, matrix_rows(graph, last), most_rows))
     results.push_back(writer.write(piece));
   const ValueId all = GraphBuilder(graph).concat(results, 0);
-  graph.values[all].was_half = graph.values[last.output].was_half;
-  graph.nodes.push_back({Reshape{}, {all}, last.output, last.origin});
+  graph.values[all].was_half = graph.values[last.output()].was_half;
+  graph.nodes.push_back({Reshape{}, {all}, last.outputs, last.origin});
 }
 
 }  // namespace
@@ -231,7 +232,7 @@ std::optional<Graph> split_attention(const TaskGraph& program, int64_t piece_byt
   const Graph& graph = program.graph;
   std::set<ValueId> in_memory;
   for (const Task& task : program.tasks)
-    if (task.result().type.bytes() > 2 * piece_bytes) in_memory.insert(task.output);
+    if (task.result().type.bytes() > 2 * piece_bytes) in_memory.insert(task.output());
   if (in_memory.empty()) return std::nullopt;
 
   const AttentionFinder finder(graph, 2 * piece_bytes);
@@ -240,7 +241,7 @@ std::optional<Graph> split_attention(const TaskGraph& program, int64_t piece_byt
   bool has_changed = false;
   for (const Node& node : graph.nodes) {
     const auto is_stored = [&](const Node* part) {
-      return part != &node && in_memory.contains(part->output);
+      return part != &node && in_memory.contains(part->output());
     };
     const std::optional<Attention> attention = finder.ending_at(node);
     if (attention && std::ranges::any_of(attention->nodes, is_stored)) {

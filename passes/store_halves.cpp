@@ -56,16 +56,16 @@ class HalfChooser {
       // The copies that passes add are not in the model, and are as precise as their source.
       const bool is_copy =
           node.is<Map>() && node.body()->as<Element>() != nullptr && node.origin.onnx_nodes.empty();
-      is_allowed[node.output] = options_.allows_half(graph_.values[node.output]) ||
-                                (is_copy && is_allowed[node.inputs.front()]);
-      any |= is_allowed[node.output];
+      is_allowed[node.output()] = options_.allows_half(graph_.values[node.output()]) ||
+                                  (is_copy && is_allowed[node.inputs.front()]);
+      any |= is_allowed[node.output()];
     }
     const auto offer = [&](ValueId id, bool allowed) {
       is_half_[id] = allowed && graph_.type(id).element == Float32;
     };
-    for (const Task& task : program_.tasks) offer(task.output, is_allowed[task.output]);
+    for (const Task& task : program_.tasks) offer(task.output(), is_allowed[task.output()]);
     for (const Node& node : graph_.nodes) {
-      if (node.is_view()) offer(node.output, is_allowed[node.output]);
+      if (node.is_view()) offer(node.output(), is_allowed[node.output()]);
       for (ValueId input : node.inputs)
         if (is_constant(input)) offer(input, true);
     }
@@ -73,7 +73,7 @@ class HalfChooser {
       for (ValueId input : node.inputs)
         if (is_constant(input))
           is_half_[input] &=
-              is_allowed[node.output] && (is_product(node) || is_table(graph_.type(input)));
+              is_allowed[node.output()] && (is_product(node) || is_table(graph_.type(input)));
     return any;
   }
 
@@ -82,7 +82,7 @@ class HalfChooser {
       return node.is_irregular() || options_.keeps(node);
     });
     if (!is_kept) return;
-    is_half_[task.output] = false;
+    is_half_[task.output()] = false;
     for (ValueId input : task.inputs) is_half_[input] = false;
   }
 
@@ -109,8 +109,8 @@ class HalfChooser {
       return graph_.values[part].stored_bytes() / 2 % target_.buffer_alignment() != 0;
     };
     if (node.is<Concat>() && std::any_of(node.inputs.begin(), node.inputs.end() - 1, is_misaligned))
-      is_half_[node.output] = false;
-    if (node.is_view() && options_.keeps(node)) is_half_[node.output] = false;
+      is_half_[node.output()] = false;
+    if (node.is_view() && options_.keeps(node)) is_half_[node.output()] = false;
   }
 
   /// A view and its parts are the same bytes. Returns whether anything changed.
@@ -118,10 +118,10 @@ class HalfChooser {
     bool has_changed = false;
     for (const Node& node : graph_.nodes) {
       if (!node.is_view()) continue;
-      const auto differs = [&](ValueId part) { return is_half_[part] != is_half_[node.output]; };
+      const auto differs = [&](ValueId part) { return is_half_[part] != is_half_[node.output()]; };
       if (std::ranges::none_of(node.inputs, differs)) continue;
       has_changed = true;
-      is_half_[node.output] = false;
+      is_half_[node.output()] = false;
       for (ValueId part : node.inputs) is_half_[part] = false;
     }
     return has_changed;
@@ -150,7 +150,7 @@ Expr with_widened_reads(const Expr& body, const Node& node, const PerValue<bool>
 }
 
 Node rounding(const Graph& graph, ValueId from, ValueId to) {
-  return {Map{cast(element(0, Float32, axis_symbols(graph.shape(from))), Float16)}, {from}, to};
+  return {Map{cast(element(0, Float32, axis_symbols(graph.shape(from))), Float16)}, {from}, {to}};
 }
 
 /// Gives the marked values the type Float16, and their makers and readers the Casts for that.
@@ -159,7 +159,7 @@ void retype(Graph& graph, const PerValue<bool>& is_half) {
   for (ValueId id : graph.value_ids())
     if (is_half[id]) graph.values[id].type.element = Float16;
   for (Node& node : std::exchange(graph.nodes, {})) {
-    const ValueId result = node.output;
+    const ValueId result = node.output();
     if (auto* reduce = std::get_if<Reduce>(&node.primitive))
       reduce->body = with_widened_reads(reduce->body, node, is_half);
     if (auto* map = std::get_if<Map>(&node.primitive)) {
@@ -168,8 +168,9 @@ void retype(Graph& graph, const PerValue<bool>& is_half) {
     }
     const bool needs_rounding = is_half[result] && !node.is<Map>() && !node.is_view();
     if (needs_rounding)
-      node.output = graph.values.add({{Float32, graph.shape(result)}, graph.values[result].layout});
-    const ValueId unrounded = node.output;
+      node.outputs = {
+          graph.values.add({{Float32, graph.shape(result)}, graph.values[result].layout})};
+    const ValueId unrounded = node.output();
     graph.nodes.push_back(std::move(node));
     if (!needs_rounding) continue;
     graph.nodes.push_back(rounding(graph, unrounded, result));
@@ -178,7 +179,7 @@ void retype(Graph& graph, const PerValue<bool>& is_half) {
 
 void retype_body(Task& task, const Graph& graph, const PerValue<bool>& is_half) {
   PerValue<bool> inner(task.body.values.size());
-  inner[task.body.outputs.front().value] = is_half[task.output];
+  inner[task.body.outputs.front().value] = is_half[task.output()];
   for (size_t i = 0; i < task.inputs.size(); ++i) {
     inner[task.body.inputs[i].value] = is_half[task.inputs[i]];
     task.body.values[task.body.inputs[i].value].constant = graph.values[task.inputs[i]].constant;

@@ -43,10 +43,10 @@ PerValue<bool> find_output_views(const Graph& graph) {
   const Uses uses(graph);
   PerValue<bool> found(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    found[node->output] = node->is_view() && graph.type(node->output).element == Float16 &&
-                          std::ranges::all_of(uses.readers(node->output), [&](const Node* reader) {
-                            return found[reader->output];
-                          });
+    found[node->output()] =
+        node->is_view() && graph.type(node->output()).element == Float16 &&
+        std::ranges::all_of(uses.readers(node->output()),
+                            [&](const Node* reader) { return found[reader->output()]; });
   return found;
 }
 
@@ -55,7 +55,7 @@ PerValue<bool> find_known_values(const Graph& graph) {
   PerValue<bool> known(graph.values.size());
   for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
   for (const Node& node : graph.nodes)
-    known[node.output] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+    known[node.output()] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
   return known;
 }
 
@@ -84,17 +84,17 @@ class Widener {
   bool is_half(ValueId value) const { return element_of(value) == Float16; }
 
   void widen(Node& node) {
-    graph_.values[node.output].was_half = element_of(node.output) == Float16;
-    if (is_output_view_[node.output]) {
+    graph_.values[node.output()].was_half = element_of(node.output()) == Float16;
+    if (is_output_view_[node.output()]) {
       for (ValueId& part : node.inputs) part = in_type(part, Float16);
       return;
     }
     // Parameters such as a BatchNorm's are folded only if they are read without a Cast.
-    if (node.is<Map>() && node.body()->as<Operation>() != nullptr && is_half(node.output))
+    if (node.is<Map>() && node.body()->as<Operation>() != nullptr && is_half(node.output()))
       for (ValueId& input : node.inputs)
         if (is_half(input) && is_known_[input]) input = in_type(input, Float32);
 
-    ElementType& result = graph_.values[node.output].type.element;
+    ElementType& result = graph_.values[node.output()].type.element;
     if (auto* map = std::get_if<Map>(&node.primitive)) {
       map->body = widened(map->body, node);
       if (result == Float16) map->body = half_behind(map->body).value_or(map->body);
@@ -107,7 +107,7 @@ class Widener {
     if (auto* reduce = std::get_if<Reduce>(&node.primitive)) {
       reduce->body = widened(reduce->body, node);
     } else if (auto* recurrence = std::get_if<Recurrence>(&node.primitive)) {
-      for (Recurrence::Stage& stage : recurrence->stages)
+      for (Recurrence::Phase& stage : recurrence->phases)
         for (Expr& slot : stage.results) slot = widened(slot, node);
     } else {
       const bool takes_halves = !node.is_view() && !node.is_irregular();

@@ -16,7 +16,7 @@ constexpr double kHalfStep = 1e-3;
 constexpr double kErrorOfHalfFactors = 4e-3;
 
 bool is_quantised_type(ElementType type) {
-  return sum_type(type) == ElementType::Int32 && byte_size(type) < 4;
+  return accumulator_type(type) == ElementType::Int32 && byte_size(type) < 4;
 }
 
 /// The Conv or MatMul that has `input` as a factor, or null.
@@ -31,8 +31,8 @@ const Node* product_of(const Graph& body, ValueId input) {
 Tensor random_reals(const TensorType& type, int64_t steps, double scale, std::minstd_rand& random) {
   return Tensor::generate(type, [&](int64_t) {
     const int64_t draw = static_cast<int64_t>(random() >> 8) % steps;
-    return Scalar::from_real(static_cast<double>(2 * draw + 1 - steps) /
-                             static_cast<double>(steps) * scale);
+    return Scalar::from_float(static_cast<double>(2 * draw + 1 - steps) /
+                              static_cast<double>(steps) * scale);
   });
 }
 
@@ -122,14 +122,14 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
   const int64_t size = actual.size();
   double mean = 0;
   for (int64_t i = 0; i < size; ++i)
-    if (const double value = expected_->real_at(i); std::isfinite(value))
+    if (const double value = expected_->float_at(i); std::isfinite(value))
       mean += std::abs(value) / static_cast<double>(size);
 
   const bool is_real = is_float(actual.type().element);
   int64_t rounded_otherwise = 0;
   for (int64_t i = 0; i < size; ++i) {
-    const double got = actual.real_at(i);
-    const double wanted = expected_->real_at(i);
+    const double got = actual.float_at(i);
+    const double wanted = expected_->float_at(i);
     const bool is_close = std::isfinite(wanted)
                               ? std::abs(got - wanted) <= tolerance_ * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);

@@ -9,7 +9,7 @@ ElementType factor_type(const Task& task, int position) {
 }
 
 bool has_blocked_anchor(const Task& task) {
-  return task.body.values[task.anchor()->output].layout.is_blocked();
+  return task.body.values[task.anchor()->output()].layout.is_blocked();
 }
 
 bool is_dense_conv(const Task& task) {

@@ -16,8 +16,8 @@ bool can_tile(const Task& task) {
   using enum ElementType;
   const Node* anchor = task.anchor();
   if (anchor == nullptr || !anchor->is<Primitive>()) return false;
-  const ElementType result = task.body.type(anchor->output).element;
-  const bool is_narrow_pool = anchor->is<Pool>() && sum_type(result) == Int32;
+  const ElementType result = task.body.type(anchor->output()).element;
+  const bool is_narrow_pool = anchor->is<Pool>() && accumulator_type(result) == Int32;
   return (result == Float32 || result == Int32 || is_narrow_pool) &&
          task.body.type(anchor->inputs[0]).size() > 0;
 }

@@ -16,7 +16,9 @@ struct InputArgument {
   size_t input = 0;  ///< Its place among the task's inputs.
   Packing pack;      ///< Set only for constants.
 };
-struct OutputArgument {};
+struct OutputArgument {
+  size_t output = 0;  ///< The output's index among the task's outputs.
+};
 /// Memory that the launches of one task pass to each other.
 struct ScratchArgument {
   int64_t offset = 0;  ///< In bytes.

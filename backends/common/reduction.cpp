@@ -10,13 +10,13 @@ namespace {
 /// An operand of `node`, in the type of its result.
 Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int operand,
                   const Coordinates& at) {
-  return cast(access.load(node.inputs[operand], at), body.type(node.output).element);
+  return cast(access.load(node.inputs[operand], at), body.type(node.output()).element);
 }
 
 Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
   return {pool.combiner, taps_of(pool.window),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
-            const ElementType type = body.type(node.output).element;
+            const ElementType type = body.type(node.output()).element;
             const Coordinates source = window_source(pool.window, at, at[kChannelAxis], taps);
             return select(is_inside(source, body.shape(node.inputs[0])),
                           load_widened(access, body, node, 0, source),
@@ -67,14 +67,14 @@ Reduction as_reduction(const Task& task) {
       [&](const Conv& conv) { return reduce_conv(task.body, node, conv); },
       [&](const MatMul&) { return reduce_matmul(task.body, node); },
       [](const auto&) -> Reduction { throw InternalError("Maps and views are no anchors"); });
-  const ElementType type = task.body.type(node.output).element;
+  const ElementType type = task.body.type(node.output()).element;
   reduction.identity = literal(type, identity_of(reduction.combiner, type));
   return reduction;
 }
 
 void accumulate(KernelBuilder& b, Combiner combiner, VariableId so_far, const Expr& term) {
   b.assign(so_far, operate(op_of(combiner), {b.read(so_far), term}),
-           combiner == Combiner::Sum ? Update::AddTerm : Update::Replace);
+           combiner == Combiner::Sum ? Update::AddElement : Update::Replace);
 }
 
 Expr combine_lanes(Op op, Expr vector) {

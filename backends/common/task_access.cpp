@@ -28,11 +28,11 @@ Address locate(const Value& value, Coordinates at) {
   return {flatten(at, stored), is_inside(at, stored)};
 }
 
-Address locate_in_part(const Value& part, const TaskAccess::Place& place, Coordinates at) {
-  const Coordinates placed = place(at);
+Address locate_in_part(const Value& part, const TaskAccess::IndexMap& index_map, Coordinates at) {
+  const Coordinates mapped = index_map(at);
   for (size_t axis = 0; axis < at.size(); ++axis)
-    if (placed[axis] != at[axis]) at[axis] = 0;
-  return {locate(part, placed).offsets, locate(part, at).inside};
+    if (mapped[axis] != at[axis]) at[axis] = 0;
+  return {locate(part, mapped).offsets, locate(part, at).inside};
 }
 
 Buffer buffer_for(std::string name, const Value& value, bool writable) {
@@ -79,7 +79,7 @@ Expr TaskAccess::load_output(const Coordinates& at) {
 void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value,
                        const Expr& is_wanted) {
   computed_.clear();
-  if (anchor_value) computed_.push_back({task_.anchor()->output, {}, *anchor_value});
+  if (anchor_value) computed_.push_back({task_.anchor()->output(), {}, *anchor_value});
   stored_at_ = at;
   Expr result = element_of(task_.body.outputs.front().value, at);
   stored_at_.reset();
@@ -87,7 +87,7 @@ void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_
   const Value& output = task_.result();
   if (output.layout.is_blocked())
     result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
-  if (whole_ != nullptr) return whole_->write(task_.output, at, result, is_wanted);
+  if (whole_ != nullptr) return whole_->write(task_.output(), at, result, is_wanted);
   write(task_.body.outputs.front().value, at, result, is_wanted);
 }
 
@@ -100,12 +100,12 @@ Expr TaskAccess::read(ValueId value, const Coordinates& at) {
     return b_.load(buffer_of(value), address.offsets, address.inside);
   }
   const KeptPart& part = kept->second;
-  const Address address = locate_in_part(part.tensor, part.place, at);
+  const Address address = locate_in_part(part.tensor, part.index_map, at);
   // What lies beyond the value's own end holds anything.
-  const Coordinates placed = part.place(at);
+  const Coordinates mapped = part.index_map(at);
   Expr is_element = boolean(true);
   for (size_t axis = 0; axis < at.size(); ++axis)
-    if (placed[axis] == at[axis] && part.tensor.type.shape[axis] > source.type.shape[axis])
+    if (mapped[axis] == at[axis] && part.tensor.type.shape[axis] > source.type.shape[axis])
       is_element = is_element & (at[axis] < source.type.shape[axis]);
   return select(is_element, b_.load(part.buffer, address.offsets, address.inside),
                 literal(source.type.element, 0));
@@ -116,18 +116,18 @@ void TaskAccess::write(ValueId value, const Coordinates& at, const Expr& element
   const auto kept = kept_.find(value);
   const bool is_kept = kept != kept_.end();
   check(is_kept || value == task_.body.outputs.front().value, "a stage's result has a place");
-  const Address address = is_kept ? locate_in_part(kept->second.tensor, kept->second.place, at)
+  const Address address = is_kept ? locate_in_part(kept->second.tensor, kept->second.index_map, at)
                                   : locate(task_.result(), at);
   b_.store(is_kept ? kept->second.buffer : output_buffer_, address.offsets, element,
            address.inside & is_wanted);
 }
 
-void TaskAccess::keep(ValueId value, const Shape& part, Place place) {
+void TaskAccess::keep(ValueId value, const Shape& part, IndexMap index_map) {
   const Value& whole = task_.body.values[value];
   const Value tensor{{whole.type.element, part}, whole.layout, std::nullopt};
   const auto [kept, is_new] = kept_.try_emplace(value, KeptPart{{}, tensor, {}});
   check(kept->second.tensor.type == tensor.type, "a kept part keeps its shape");
-  kept->second.place = std::move(place);
+  kept->second.index_map = std::move(index_map);
   if (!is_new) return;
   Buffer buffer = buffer_for(fmt::format("part{}", kept_.size()), tensor, true);
   buffer.space = MemorySpace::Scratch;

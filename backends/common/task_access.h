@@ -20,7 +20,7 @@ namespace onnxc {
 class TaskAccess {
  public:
   /// Where an element lies within the part of its tensor that is kept.
-  using Place = std::function<Coordinates(Coordinates at)>;
+  using IndexMap = std::function<Coordinates(Coordinates at)>;
 
   TaskAccess(KernelBuilder& builder, const Task& task);
   /// For one of the tasks that `whole`'s task splits into. Its tensors are reached through `whole`.
@@ -62,7 +62,7 @@ class TaskAccess {
   /// `part` in the thread's own memory. Coordinates that `place` changes must land inside it; the
   /// others are checked as ever. An axis may be longer than the value's, which saves masks.
   /// A later call for the value gives it another place in the same memory.
-  void keep(ValueId value, const Shape& part, Place place);
+  void keep(ValueId value, const Shape& part, IndexMap index_map);
 
   /// The kernel built so far, with its long sums cut into blocks, and its arguments.
   KernelLaunch finish();
@@ -77,7 +77,7 @@ class TaskAccess {
   struct KeptPart {
     BufferId buffer;
     Value tensor;
-    Place place;
+    IndexMap index_map;
   };
 
   Expr read(ValueId value, const Coordinates& at);

@@ -26,7 +26,7 @@ ElementType running_type(const Task& task, const Target& target) {
   const Node& anchor = *task.anchor();
   if (anchor.is<Conv>() && element_count(taps_of(window_of(task))) <= kTermsInHalfRun)
     return Multiplier(task, target).sum;
-  return task.body.type(anchor.output).element;
+  return task.body.type(anchor.output()).element;
 }
 
 class Channelwise {
@@ -43,7 +43,7 @@ class Channelwise {
         target_(target),
         anchor_(*task.anchor()),
         sweep_(task),
-        lanes_(task.body.values[anchor_.output].layout.channel_block),
+        lanes_(task.body.values[anchor_.output()].layout.channel_block),
         type_(running_type(task, target)),
         images_(task.result().type.shape[0]),
         blocks_(ceil_div(task.result().type.shape[kChannelAxis], lanes_)) {}

@@ -156,7 +156,7 @@ class FusedLines {
     Shape ring = stages_[stage].result().type.shape;
     ring[0] = 1;
     ring[kRowAxis] = std::min(kept_lines(stage), height_of(stage));
-    whole.keep(stages_[stage].output, ring, [height = ring[kRowAxis]](Coordinates at) {
+    whole.keep(stages_[stage].output(), ring, [height = ring[kRowAxis]](Coordinates at) {
       at[0] = 0;
       at[kRowAxis] = at[kRowAxis] % height;
       return at;

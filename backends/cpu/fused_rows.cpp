@@ -84,7 +84,7 @@ std::vector<RowStage> row_stages_of(const Task& task) {
   }
   std::vector<RowStage> stages;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (std::ranges::count(right_sides, parts[i].output) > 0) continue;
+    if (std::ranges::count(right_sides, parts[i].output()) > 0) continue;
     RowStage& stage = stages.emplace_back(RowStage{std::move(parts[i]), {}, {}});
     for (int64_t place = 0; const int axis : task.stages[i].row_axes) {
       (place == place_of_rows.value_or(place) ? stage.row_axes : stage.matrix_axes).push_back(axis);
@@ -252,7 +252,7 @@ class FusedRows {
     Shape part = stage.shape_of_row();
     if (element_count(part) > 1) part.back() = round_up(part.back(), lanes_);
     if (!stage.row_axes.empty()) part[stage.row_axes.front()] = rows;
-    whole.keep(stage.task.output, part, [&stage, first_row](Coordinates at) {
+    whole.keep(stage.task.output(), part, [&stage, first_row](Coordinates at) {
       Coordinates row;
       for (const int axis : stage.row_axes) row.push_back(std::exchange(at[axis], 0));
       for (const int axis : stage.matrix_axes) at[axis] = 0;

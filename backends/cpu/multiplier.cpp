@@ -19,7 +19,7 @@ Multiplier::Multiplier(const Target& target)
 
 Multiplier::Multiplier(const Task& task, const Target& target) : Multiplier(target) {
   using enum ElementType;
-  const Value& result = task.body.values[task.anchor()->output];
+  const Value& result = task.body.values[task.anchor()->output()];
   lhs = factor_type(task, 0);
   rhs = factor_type(task, 1);
   sum = result.type.element;

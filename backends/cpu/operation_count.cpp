@@ -60,10 +60,10 @@ class OperationCounter {
             count(branch.then, runs);
             count(branch.otherwise, runs);
           },
-          [](const Barrier&) {}, [](const Fence&) {},
-          [&](const MultiplyTiles& tiles) {
+          [](const Barrier&) {}, [](const Fence&) {}, [](const SubgroupShuffle&) {},
+          [&](const Mma& tiles) {
             total_ += runs;
-            for (const Expr& operand : {tiles.a, tiles.b, tiles.sums}) count(operand);
+            for (const Expr& operand : {tiles.a, tiles.b, tiles.accumulators}) count(operand);
             evaluations_.emplace(tiles.symbol, runs);
           });
     }

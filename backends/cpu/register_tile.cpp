@@ -200,7 +200,7 @@ void RegisterTile::add_product(const std::function<Expr(int64_t row)>& lhs,
 }
 
 void RegisterTile::accumulate(int64_t row, int64_t vector, const Expr& lhs, const Expr& rhs) {
-  if (lhs.constant() == Scalar::from_real(0)) return;
+  if (lhs.constant() == Scalar::from_float(0)) return;
   const VariableId sum = sums_[row * shape_.vectors + vector];
   b_.assign(sum, multiplier_.multiply_add(lhs, rhs, b_.read(sum)), Update::AddProduct);
 }

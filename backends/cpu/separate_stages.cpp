@@ -31,7 +31,7 @@ bool has_huge_product(const Task& task) {
   int64_t own_bytes = task.result().stored_bytes();
   for (const Port& input : task.body.inputs) own_bytes += task.body.type(input.value).bytes();
   return std::ranges::any_of(task.body.nodes, [&](const Node& node) {
-    return node.is<MatMul>() && task.body.type(node.output).bytes() >
+    return node.is<MatMul>() && task.body.type(node.output()).bytes() >
                                     std::max(kAlwaysAffordableBytes, kMostGrowth * own_bytes);
   });
 }
@@ -99,11 +99,11 @@ class SeparateStages {
 
   LoweredTask lower(const Knobs& knobs) const {
     LoweredTask whole;
-    std::map<ValueId, LaunchArgument> places{{stages_.back().output, OutputArgument{}}};
+    std::map<ValueId, LaunchArgument> places{{stages_.back().output(), OutputArgument{}}};
     for (size_t input = 0; input < task_.body.inputs.size(); ++input)
       places.emplace(task_.body.inputs[input].value, InputArgument{input, {}});
     for (size_t stage = 0; const Extent& result : place_results()) {
-      places.emplace(stages_[stage++].output, ScratchArgument{result.begin});
+      places.emplace(stages_[stage++].output(), ScratchArgument{result.begin});
       whole.scratch_bytes = std::max(whole.scratch_bytes, result.end);
     }
 
@@ -121,7 +121,7 @@ class SeparateStages {
                 if (input.pack) std::get<InputArgument>(place).pack = input.pack;
                 return place;
               },
-              [&](const OutputArgument&) { return places.at(stage.output); },
+              [&](const OutputArgument&) { return places.at(stage.output()); },
               [&](const ScratchArgument& scratch) -> LaunchArgument {
                 return ScratchArgument{own_scratch + scratch.offset};
               });
@@ -144,7 +144,7 @@ class SeparateStages {
       std::vector<Extent> live;
       for (size_t earlier = 0; earlier < stage; ++earlier) {
         const auto reads_it = [&](const Task& reader) {
-          return std::ranges::count(reader.inputs, stages_[earlier].output) > 0;
+          return std::ranges::count(reader.inputs, stages_[earlier].output()) > 0;
         };
         if (std::ranges::any_of(std::span(stages_).subspan(stage), reads_it))
           live.push_back(placed[earlier]);

@@ -19,7 +19,7 @@ constexpr double kInstructionsToEndRun = 2;
 ProductTypes product_types(const Task& task) {
   const Node& anchor = *task.anchor();
   return {factor_type(task, 0), task.body.type(anchor.inputs.back()).element,
-          task.body.type(anchor.output).element};
+          task.body.type(anchor.output()).element};
 }
 
 HalfMath fastest_half_math(const ProductTypes& types, const Target& target) {

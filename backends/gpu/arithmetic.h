@@ -31,7 +31,7 @@ struct Arithmetic {
     Plain,        ///< One multiply-add of the sums' type for each product.
     HalfPairs,    ///< Two in one instruction, in runs that are then added in Float32.
     ByteDots,     ///< Four terms in one instruction.
-    TensorCores,  ///< See MultiplyTiles.
+    TensorCores,  ///< See Mma.
   };
 
   /// The fastest that the target has for these types, but for Float16 no faster than `at_most`.

@@ -160,7 +160,7 @@ class Channelwise {
   std::vector<Expr> pool(TaskAccess& access, const Pixel& pixel, int64_t pixels) const {
     KernelBuilder& b = access.builder();
     const Reduction reduction = as_reduction(task_);
-    const ElementType wide = sum_type(reduction.identity.element());
+    const ElementType wide = accumulator_type(reduction.identity.element());
     const Expr identity = cast(reduction.identity, wide);
     const auto extents = std::span(task_.body.shape(anchor_.inputs[0])).subspan(kFirstSpatialAxis);
     SharedLoads image(access, anchor_.inputs[0]);

@@ -33,7 +33,7 @@ KernelTemplate make_gpu_template(std::string_view name, int version) {
       LoweredTask lowered = T::lower(knobs);
       const std::vector<LaunchCost> launches = T::costs(knobs);
       for (size_t i = 0; i < launches.size(); ++i)
-        lowered.launches.at(i).kernel.resident_blocks = wanted_resident_blocks(launches[i], device);
+        lowered.launches.at(i).kernel.min_occupancy = wanted_resident_blocks(launches[i], device);
       return lowered;
     }
     double cycles(const typename T::Knobs& knobs, int /*threads*/) const {

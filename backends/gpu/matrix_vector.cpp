@@ -14,6 +14,7 @@
 #include <cmath>
 
 #include "backends/common/anchor.h"
+#include "backends/gpu/block_reduction.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/product.h"
@@ -40,6 +41,7 @@ class MatrixVector {
 
   MatrixVector(const Task& task, const Target& target)
       : task_(task),
+        target_(target),
         product_(product_of(task)),
         arithmetic_(product_.types, target, HalfMath::Widened),
         terms_in_load_(4 / byte_size(product_.types.right)),
@@ -98,7 +100,7 @@ class MatrixVector {
             0, slice(left, load * terms_in_load_, terms_in_load_),
             right.load(batch, panel, (step * knobs.slices + member) * kQuad + load, quad));
     });
-    const Expr total = combine_across_threads(b, Op::Add, sums.read(0), threads, member,
+    const Expr total = combine_across_threads(b, target_, Op::Add, sums.read(0), threads, member,
                                               knobs.slices, knobs.quads);
     const Expr column_quad = panel * knobs.quads + quad;
     product_.store(access, batch, row, min(column_quad, product_.column_quads() - 1), total,
@@ -119,6 +121,7 @@ class MatrixVector {
   }
 
   const Task& task_;
+  const Target& target_;
   Product product_;
   Arithmetic arithmetic_;
   int terms_in_load_;

@@ -11,6 +11,7 @@
 #include <cmath>
 
 #include "backends/common/reduction.h"
+#include "backends/gpu/block_reduction.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/make_gpu_template.h"
 #include "backends/gpu/threads.h"
@@ -46,6 +47,7 @@ class RowReduction {
 
   RowReduction(const Task& task, const Target& target)
       : task_(task),
+        target_(target),
         fewest_threads_(usual_block(target)),
         reduction_(as_reduction(task)),
         terms_(element_count(reduction_.extents)),
@@ -105,7 +107,7 @@ class RowReduction {
     });
     const Expr own = width > 1 ? combine_lanes(op, b.read(partial)) : b.read(partial);
     const Expr total =
-        combine_across_threads(b, op, own, teams * knobs.team, member, knobs.team, 1);
+        combine_across_threads(b, target_, op, own, teams * knobs.team, member, knobs.team, 1);
     b.branch(equal(member, 0) & (unit < units_.count()), [&] { access.store(at, total); });
     return {{access.finish()}};
   }
@@ -119,6 +121,7 @@ class RowReduction {
   }
 
   const Task& task_;
+  const Target& target_;
   int64_t fewest_threads_;
   Reduction reduction_;
   int64_t terms_;

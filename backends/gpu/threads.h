@@ -35,12 +35,6 @@ void for_points(
 /// The points in such a stretch.
 int64_t unrolled_points(const Shape& shape, int64_t most_unrolled);
 
-/// Combines `value` over `count` threads whose indices are `stride` apart, through shared memory.
-/// The thread whose `place` among them is 0 gets the result. All `threads` of the block must take
-/// part.
-Expr combine_across_threads(KernelBuilder& b, Op op, const Expr& value, int64_t threads,
-                            const Expr& place, int64_t count, int64_t stride);
-
 /// A task's output cut into the units that single threads store: a quad of channels if it is
 /// blocked, else a quad along its last axis if that divides, else an element.
 class OutputUnits {

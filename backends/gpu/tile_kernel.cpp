@@ -264,9 +264,8 @@ class TileKernel {
                  const Expr& last_columns) {
     const int64_t below = number + knobs_.quads;
     const std::vector<Expr> rows{sums_.read(number), sums_.read(below)};
-    const std::vector<Expr> columns{
-        b_.multiply_tiles(first_columns, left, shuffle(rows, {0, 4, 1, 5})),
-        b_.multiply_tiles(last_columns, left, shuffle(rows, {2, 6, 3, 7}))};
+    const std::vector<Expr> columns{b_.mma(first_columns, left, shuffle(rows, {0, 4, 1, 5})),
+                                    b_.mma(last_columns, left, shuffle(rows, {2, 6, 3, 7}))};
     sums_.advance(number, shuffle(columns, {0, 2, 4, 6}));
     sums_.advance(below, shuffle(columns, {1, 3, 5, 7}));
   }

@@ -113,7 +113,7 @@ Tensor WinogradTransforms::transform_weights(const Tensor& weights, ElementType 
     for (int64_t filter = 0; filter < filters; ++filter) {
       std::array<double, size_t{kTaps} * kTaps> taps{};
       for (int64_t offset = (filter * channels + channel) * std::ssize(taps); double& tap : taps)
-        tap = weights.real_at(offset++);
+        tap = weights.float_at(offset++);
       for (int64_t position = 0; const std::vector<double>& down : axis_.weight_matrix()) {
         std::array<double, kTaps> row{};
         for (int tap = 0; tap < kTaps * kTaps; ++tap)

@@ -73,7 +73,7 @@ class RecurrenceKernel {
     b_.barrier();
     b_.loop("step", type_.shape[2] - 1, [&](const Expr& step) {
       Progress progress{step};
-      for (const Recurrence::Stage& stage : node_.as<Recurrence>()->stages) {
+      for (const Recurrence::Phase& stage : node_.as<Recurrence>()->phases) {
         const int64_t together = is_gpu_ ? 1 : ceil_div(kSumsInFlight, stage.products);
         cpu::for_steps(b_, "strips", strips_, together, [&](const Expr& first, int64_t count) {
           const std::vector<std::vector<VariableId>> sums = multiply(stage, progress, first, count);
@@ -96,7 +96,7 @@ class RecurrenceKernel {
   };
 
   /// The stage's products for each of `count` strips.
-  std::vector<std::vector<VariableId>> multiply(const Recurrence::Stage& stage,
+  std::vector<std::vector<VariableId>> multiply(const Recurrence::Phase& stage,
                                                 const Progress& progress, const Expr& first_strip,
                                                 int64_t count) {
     std::vector<std::vector<VariableId>> sums(count);
@@ -117,7 +117,7 @@ class RecurrenceKernel {
     return sums;
   }
 
-  void store_slots(const Recurrence::Stage& stage, const Progress& progress, const Expr& strip,
+  void store_slots(const Recurrence::Phase& stage, const Progress& progress, const Expr& strip,
                    const std::vector<VariableId>& sums) {
     StepSymbols values(type_, products_);
     values.group = line_[0];

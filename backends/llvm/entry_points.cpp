@@ -112,7 +112,7 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
   annotate(*function, "maxntidy", kernel.block[1]);
   annotate(*function, "maxntidz", kernel.block[2]);
   // Left to itself, it saves registers by putting off the very loads that were fetched early.
-  annotate(*function, "minctasm", kernel.resident_blocks);
+  annotate(*function, "minctasm", kernel.min_occupancy);
 
   StatementEmitter emitter(kernel, target, *function, types.getInt32Ty());
   llvm::IRBuilder<>& ir = emitter.ir();

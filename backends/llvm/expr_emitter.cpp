@@ -56,8 +56,8 @@ llvm::Type* ExprEmitter::type_of(ExprType type) const {
 }
 
 llvm::Value* ExprEmitter::emit_literal(Scalar value, ElementType type) const {
-  if (type == ElementType::Float16) return ir_.getInt16(to_half_bits(value.real()));
-  if (is_float(type)) return llvm::ConstantFP::get(type_of({type}), value.real());
+  if (type == ElementType::Float16) return ir_.getInt16(to_half_bits(value.floating()));
+  if (is_float(type)) return llvm::ConstantFP::get(type_of({type}), value.floating());
   return llvm::ConstantInt::get(type_of({type}), value.integer(), !is_unsigned(type));
 }
 
@@ -194,7 +194,7 @@ llvm::Value* ExprEmitter::emit_real_extreme(Op op, const Expr& expr, llvm::Value
   llvm::Value* result =
       ir_.CreateSelect(op == Op::Min ? ir_.CreateFCmpOLT(b, a) : ir_.CreateFCmpOGT(b, a), b, a);
   const std::optional<Scalar> bound = expr.operand(1).constant();
-  if (bound && !std::isnan(bound->real())) return result;
+  if (bound && !std::isnan(bound->floating())) return result;
   // All bits set is a NaN, and setting them costs less than a blend.
   llvm::Type* bits =
       type_of({expr.element() == ElementType::Float32 ? ElementType::Int32 : ElementType::Int64,

@@ -7,7 +7,7 @@
 #include <map>
 #include <numeric>
 
-#include "backends/llvm/tile_emitter.h"
+#include "backends/llvm/warp_emitter.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
 
@@ -73,10 +73,14 @@ void StatementEmitter::emit_statement(const Statement& statement) {
         if (target_.gpu) ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
       },
       [&](const Fence&) { emit_fence(); },
-      [&](const MultiplyTiles& tiles) {
-        const std::array operands{exprs_.emit(tiles.a), exprs_.emit(tiles.b),
-                                  exprs_.emit(tiles.sums)};
-        bind_here(tiles.symbol, emit_multiply_tiles(ir_, operands[0], operands[1], operands[2]));
+      [&](const Mma& mma) {
+        const std::array operands{exprs_.emit(mma.a), exprs_.emit(mma.b),
+                                  exprs_.emit(mma.accumulators)};
+        bind_here(mma.symbol, emit_mma(ir_, operands[0], operands[1], operands[2]));
+      },
+      [&](const SubgroupShuffle& exchange) {
+        bind_here(exchange.symbol,
+                  emit_warp_shuffle(ir_, exprs_.emit(exchange.value), exchange.lane_mask));
       });
 }
 

@@ -25,7 +25,8 @@ std::optional<Expr> short_behind(const Expr& integer) {
   }
   if (!integer.is(Op::Cast) || integer.element() != ElementType::Int32) return std::nullopt;
   const ElementType from = integer.operand(0).element();
-  if (from == ElementType::Int32 || sum_type(from) != ElementType::Int32) return std::nullopt;
+  if (from == ElementType::Int32 || accumulator_type(from) != ElementType::Int32)
+    return std::nullopt;
   return cast(integer.operand(0), ElementType::Int16);
 }
 

@@ -44,7 +44,7 @@ struct RoundedProduct {
       : rounder(literal(x.element(), is_single(x) ? 0x1.8p23 : 0x1.8p52)),
         shifted(mul_add(x, factor, rounder)) {}
 
-  Expr real() const { return shifted - rounder; }
+  Expr floating() const { return shifted - rounder; }
   Expr integer() const { return bits_of(shifted) - bits_of(rounder); }
 
   Expr rounder;  ///< Adding this rounds to an integer, which then stands in the low bits.

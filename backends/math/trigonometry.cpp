@@ -26,7 +26,7 @@ Angle reduce_small_angle(const Expr& x) {
           : std::vector{0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
   const RoundedProduct quarters(x, 2 * std::numbers::inv_pi);
   Expr rest = x;
-  for (const double part : parts_of_quarter) rest = mul_add(quarters.real(), -part, rest);
+  for (const double part : parts_of_quarter) rest = mul_add(quarters.floating(), -part, rest);
   return {cast(quarters.integer(), Int32), rest};
 }
 

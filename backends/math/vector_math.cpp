@@ -27,7 +27,7 @@ Expr expand_exp(const Expr& unbounded) {
   // Beyond these the result is 0 or infinity anyway.
   const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
   const RoundedProduct n(x, std::numbers::log2e);
-  const Expr r = rest_of_exponent(x, n.real());
+  const Expr r = rest_of_exponent(x, n.floating());
   const Expr e_to_r =
       is_single(x)
           ? polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153})
@@ -167,15 +167,15 @@ Expr one_plus_erf(const Expr& x) {
 /// Exporters divide GELU's argument by the root of 2. A product is as good for an absolute bound.
 Expr without_division(const Expr& x) {
   const std::optional<Scalar> divisor = x.is(Op::Div) ? x.operand(1).constant() : std::nullopt;
-  const bool is_moderate = divisor && divisor->real() > 1e-9 && divisor->real() < 1e9;
-  return is_moderate ? x.operand(0) * (1 / divisor->real()) : x;
+  const bool is_moderate = divisor && divisor->floating() > 1e-9 && divisor->floating() < 1e9;
+  return is_moderate ? x.operand(0) * (1 / divisor->floating()) : x;
 }
 
 Expr over_one_plus_exp(double numerator, const Expr& x) {
   return numerator / one_plus_exp(clamp(x, -87, 89), 1);
 }
 
-bool is_single_one(const Expr& x) { return is_single(x) && x.constant() == Scalar::from_real(1); }
+bool is_single_one(const Expr& x) { return is_single(x) && x.constant() == Scalar::from_float(1); }
 
 std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<Expr>& operands) {
   const Expr& x = operands[0];

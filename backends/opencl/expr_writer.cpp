@@ -52,8 +52,8 @@ std::string spell_real(double value, ElementType type) {
 
 std::string spell_literal(Scalar value, ElementType type) {
   using enum ElementType;
-  if (type == Float16) return "(Half)" + spell_real(narrow(value, type).real(), Float32);
-  if (is_float(type)) return spell_real(value.real(), type);
+  if (type == Float16) return "(Half)" + spell_real(narrow(value, type).floating(), Float32);
+  if (is_float(type)) return spell_real(value.floating(), type);
   const int64_t integer = type == Index ? static_cast<int32_t>(value.integer()) : value.integer();
   if (type == UInt32) return fmt::format("{}u", integer);
   if (type == UInt64) return fmt::format("{}UL", static_cast<uint64_t>(integer));

@@ -232,7 +232,11 @@ class KernelWriter {
         [&](const Barrier&) {
           source_.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
         },
-        [](const MultiplyTiles&) { throw InternalError("OpenCL has no tensor cores"); });
+        [&](const SubgroupShuffle& exchange) {
+          bind(exchange.symbol, fmt::format("sub_group_shuffle_xor({}, {})",
+                                            exprs_.write(exchange.value), exchange.lane_mask));
+        },
+        [](const Mma&) { throw InternalError("OpenCL has no tensor cores"); });
   }
 
   void write_loop(const Loop& loop) {

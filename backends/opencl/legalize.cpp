@@ -20,7 +20,7 @@ Expr computed_in(ElementType type, Op op, const Expr& expr) {
 
 Expr real_extreme(Op op, const Expr& a, const Expr& b) {
   const Expr beats = op == Op::Min ? b < a : a < b;
-  const bool may_be_nan = !b.constant() || std::isnan(b.constant()->real());
+  const bool may_be_nan = !b.constant() || std::isnan(b.constant()->floating());
   return select(may_be_nan ? beats | is_nan(b) : beats, b, a);
 }
 

@@ -15,7 +15,7 @@ constexpr double kPracticallyInfinite = 1e30;
 double mean_magnitude(const Tensor& tensor) {
   double sum = 0;
   for (int64_t i = 0, size = tensor.size(); i < size; ++i)
-    if (const double magnitude = std::abs(tensor.real_at(i)); magnitude < kPracticallyInfinite)
+    if (const double magnitude = std::abs(tensor.float_at(i)); magnitude < kPracticallyInfinite)
       sum += magnitude;
   return sum / static_cast<double>(std::max<int64_t>(tensor.size(), 1));
 }
@@ -27,8 +27,8 @@ Comparison compare_as_vectors(const Tensor& actual, const Tensor& expected) {
   double expected_square = 0;
   double difference_square = 0;
   for (int64_t i = 0; i < result.elements; ++i) {
-    const double x = actual.real_at(i);
-    const double y = expected.real_at(i);
+    const double x = actual.float_at(i);
+    const double y = expected.float_at(i);
     const auto is_huge = [](double value) { return std::abs(value) >= kPracticallyInfinite; };
     if ((std::isnan(x) && std::isnan(y)) || (is_huge(x) && is_huge(y) && (x > 0) == (y > 0)))
       continue;
@@ -70,8 +70,8 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
   const double mean = mean_magnitude(expected);
   Comparison result = compare_as_vectors(actual, expected);
   for (int64_t i = 0; i < result.elements; ++i) {
-    const double got = actual.real_at(i);
-    const double wanted = expected.real_at(i);
+    const double got = actual.float_at(i);
+    const double wanted = expected.float_at(i);
     result.nans += std::isnan(got) ? 1 : 0;
     if (compares_bits ? actual.at(i) == expected.at(i) : got == wanted) continue;
     if (std::isnan(got) && std::isnan(wanted)) continue;
@@ -96,7 +96,7 @@ TopAgreement compare_tops(const Tensor& actual, const Tensor& expected) {
   const auto top_of = [&](const Tensor& tensor, int64_t row) {
     int64_t top = row * length;
     for (int64_t i = top + 1; i < (row + 1) * length; ++i)
-      if (tensor.real_at(i) > tensor.real_at(top)) top = i;
+      if (tensor.float_at(i) > tensor.float_at(top)) top = i;
     return top;
   };
   TopAgreement result{actual.size() / length};

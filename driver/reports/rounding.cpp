@@ -25,7 +25,7 @@ Tensor with_errors(const Tensor& tensor, double sign, std::minstd_rand& random) 
   const double largest = largest_relative_error(tensor.type().element);
   std::uniform_real_distribution<double> error(-largest, largest);
   return Tensor::generate(tensor.type(), [&](int64_t offset) {
-    return Scalar::from_real(tensor.real_at(offset) * (1 + sign * error(random)));
+    return Scalar::from_float(tensor.float_at(offset) * (1 + sign * error(random)));
   });
 }
 
@@ -40,7 +40,7 @@ Tensor evaluate_by(const Graph& layer, const std::vector<Tensor>& inputs,
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) operands.push_back(tensors[input].value());
-    tensors[node.output] = evaluate_node(node, std::move(operands));
+    tensors[node.output()] = evaluate_node(node, std::move(operands));
   }
   return tensors[layer.outputs.front().value].value();
 }
@@ -62,11 +62,12 @@ Tensor evaluate_with_sums_off(const Graph& layer, const std::vector<Tensor>& inp
     const bool is_product = node.is<Conv>() || node.is<MatMul>();
     if (!is_product || operands.back().type().element != ElementType::Float16) return sums;
     for (Tensor& factor : operands)
-      factor = Tensor::generate(
-          factor.type(), [&](int64_t i) { return Scalar::from_real(std::abs(factor.real_at(i))); });
+      factor = Tensor::generate(factor.type(), [&](int64_t i) {
+        return Scalar::from_float(std::abs(factor.float_at(i)));
+      });
     const Tensor magnitudes = evaluate(layer, node, operands);
     return Tensor::generate(sums.type(), [&](int64_t i) {
-      return Scalar::from_real(sums.real_at(i) + share * magnitudes.real_at(i));
+      return Scalar::from_float(sums.float_at(i) + share * magnitudes.float_at(i));
     });
   });
 }
@@ -81,15 +82,15 @@ struct Spread {
 
   void add(const Tensor& trial, const Tensor& expected, const Tensor& actual) {
     for (int64_t i = 0, size = trial.size(); i < size; ++i) {
-      if (is_same_number(trial.real_at(i), actual.real_at(i))) met_actual[i] = true;
+      if (is_same_number(trial.float_at(i), actual.float_at(i))) met_actual[i] = true;
       if (const double moved = distance_from(expected, trial, i); std::isfinite(moved))
         distance[i] = std::max(distance[i], moved);
     }
   }
 
   static double distance_from(const Tensor& expected, const Tensor& other, int64_t offset) {
-    const double centre = expected.real_at(offset);
-    return std::abs(other.real_at(offset) - (std::isfinite(centre) ? centre : 0));
+    const double centre = expected.float_at(offset);
+    return std::abs(other.float_at(offset) - (std::isfinite(centre) ? centre : 0));
   }
 };
 
@@ -102,8 +103,8 @@ Tensor allowing_for_half_sums(const Graph& layer, const std::vector<Tensor>& inp
   const Tensor above = evaluate_with_sums_off(layer, inputs, kShare);
   return Tensor::generate(expected.type(), [&](int64_t i) {
     const auto [least, most] =
-        std::minmax({below.real_at(i), expected.real_at(i), above.real_at(i)});
-    return (least <= actual.real_at(i) && actual.real_at(i) <= most ? actual : expected).at(i);
+        std::minmax({below.float_at(i), expected.float_at(i), above.float_at(i)});
+    return (least <= actual.float_at(i) && actual.float_at(i) <= most ? actual : expected).at(i);
   });
 }
 

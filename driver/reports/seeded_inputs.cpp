@@ -33,8 +33,8 @@ std::optional<int64_t> indexed_table_size(const Graph& graph, ValueId input) {
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(node.inputs, [&](ValueId value) { return indices[value]; })) continue;
     least = std::min(least, least_indexed_extent(graph, node, indices));
-    const ElementType result = graph.type(node.output).element;
-    indices[node.output] = !is_float(result) && result != ElementType::Bool;
+    const ElementType result = graph.type(node.output()).element;
+    indices[node.output()] = !is_float(result) && result != ElementType::Bool;
   }
   return least == INT64_MAX ? std::nullopt : std::optional(least);
 }
@@ -52,7 +52,7 @@ Tensor padding_mask(const TensorType& type) {
   const int64_t length = type.shape.empty() ? 1 : type.shape.back();
   return Tensor::generate(type, [&](int64_t offset) {
     const int64_t bit = offset % length < length - length / 4 ? 1 : 0;
-    return is_float(type.element) ? Scalar::from_real(static_cast<double>(bit))
+    return is_float(type.element) ? Scalar::from_float(static_cast<double>(bit))
                                   : Scalar::from_integer(bit);
   });
 }
@@ -62,14 +62,14 @@ PerValue<bool> sources_of(const Graph& graph, ValueId result) {
   PerValue<bool> is_source(graph.values.size());
   is_source[result] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    if (is_source[node->output])
+    if (is_source[node->output()])
       for (const ValueId input : node->inputs) is_source[input] = true;
   return is_source;
 }
 
 Tensor halved(const Tensor& tensor) {
   return Tensor::generate(tensor.type(), [&](int64_t offset) {
-    return is_float(tensor.type().element) ? Scalar::from_real(tensor.real_at(offset) / 2)
+    return is_float(tensor.type().element) ? Scalar::from_float(tensor.float_at(offset) / 2)
                                            : Scalar::from_integer(tensor.at(offset).integer() / 2);
   });
 }
@@ -104,7 +104,7 @@ std::vector<Tensor> seeded_inputs(const Graph& graph, unsigned seed) {
       tensors.push_back(padding_mask(type));
     } else if (is_float(type.element)) {
       tensors.push_back(
-          Tensor::generate(type, [&](int64_t) { return Scalar::from_real(reals(random)); }));
+          Tensor::generate(type, [&](int64_t) { return Scalar::from_float(reals(random)); }));
     } else {
       auto integers = integers_for(graph, input.value);
       tensors.push_back(Tensor::generate(type, [&](int64_t) {

@@ -56,7 +56,7 @@ class DeviceValues {
 
 bool is_finite(const Tensor& tensor) {
   for (int64_t i = 0, size = tensor.size(); i < size; ++i)
-    if (!std::isfinite(tensor.real_at(i))) return false;
+    if (!std::isfinite(tensor.float_at(i))) return false;
   return true;
 }
 
@@ -64,9 +64,9 @@ bool is_finite(const Tensor& tensor) {
 /// positive infinity, which would be no mask.
 bool gives_infinity_by_design(const Task& task, const Tensor& actual) {
   for (int64_t i = 0, size = actual.size(); i < size; ++i)
-    if (!(actual.real_at(i) < INFINITY)) return false;
+    if (!(actual.float_at(i) < INFINITY)) return false;
   const auto is_infinite = [](const Expr& expr) {
-    return is_float(expr.element()) && expr.constant() && std::isinf(expr.constant()->real());
+    return is_float(expr.element()) && expr.constant() && std::isinf(expr.constant()->floating());
   };
   return std::ranges::any_of(task.body.nodes, [&](const Node& node) {
     return node.body() != nullptr && std::ranges::any_of(post_order(*node.body()), is_infinite);
@@ -96,7 +96,7 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     const Tensor stored(
         stored_type(result.type, result.layout),
         model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
-    const Tensor& actual = values.set(task.output, from_layout(stored, result));
+    const Tensor& actual = values.set(task.output(), from_layout(stored, result));
 
     const bool has_halves =
         layer.info.precision == "fp16" || result.type.element == ElementType::Float16;

@@ -81,10 +81,11 @@ bool quantises_activations(const Graph& graph) {
   PerValue<bool> varies(graph.values.size());
   for (const Port& input : graph.inputs) varies[input.value] = true;
   for (const Node& node : graph.nodes) {
-    varies[node.output] =
+    varies[node.output()] =
         std::ranges::any_of(node.inputs, [&](ValueId input) { return varies[input]; });
-    const ElementType type = graph.type(node.output).element;
-    if (varies[node.output] && !is_float(type) && byte_size(type) <= 2 && rounds(node)) return true;
+    const ElementType type = graph.type(node.output()).element;
+    if (varies[node.output()] && !is_float(type) && byte_size(type) <= 2 && rounds(node))
+      return true;
   }
   return false;
 }
@@ -116,7 +117,7 @@ bool holds_nan(const Tensor& tensor) { return compare_tensors(tensor, tensor, 0)
 Tensor without_signs(const Tensor& tensor) {
   if (!is_float(tensor.type().element)) return tensor;
   return Tensor::generate(tensor.type(), [&](int64_t offset) {
-    return Scalar::from_real(std::abs(tensor.real_at(offset)));
+    return Scalar::from_float(std::abs(tensor.float_at(offset)));
   });
 }
 

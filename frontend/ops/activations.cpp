@@ -14,31 +14,31 @@ Results activation(OpContext& op) {
 
 Expr sigmoid(OpContext&, const Expr& x) { return activations::sigmoid(x); }
 
-Expr swish(OpContext& op, const Expr& x) { return x * sigmoid(op, x * op.real("alpha", 1)); }
+Expr swish(OpContext& op, const Expr& x) { return x * sigmoid(op, x * op.floating("alpha", 1)); }
 
 Expr hard_sigmoid(OpContext& op, const Expr& x) {
-  return activations::hard_sigmoid(x, op.real("alpha", 0.2F), op.real("beta", 0.5F));
+  return activations::hard_sigmoid(x, op.floating("alpha", 0.2F), op.floating("beta", 0.5F));
 }
 
 Expr hard_swish(OpContext&, const Expr& x) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }
 
 Expr leaky_relu(OpContext& op, const Expr& x) {
-  return activations::leaky_relu(x, op.real("alpha", 0.01F));
+  return activations::leaky_relu(x, op.floating("alpha", 0.01F));
 }
 
 Expr thresholded_relu(OpContext& op, const Expr& x) {
-  return activations::thresholded_relu(x, op.real("alpha", 1));
+  return activations::thresholded_relu(x, op.floating("alpha", 1));
 }
 
-Expr elu(OpContext& op, const Expr& x) { return activations::elu(x, op.real("alpha", 1)); }
+Expr elu(OpContext& op, const Expr& x) { return activations::elu(x, op.floating("alpha", 1)); }
 
 Expr celu(OpContext& op, const Expr& x) {
-  const float alpha = op.real("alpha", 1);
+  const float alpha = op.floating("alpha", 1);
   return select(x < 0, (exp(x / alpha) - 1) * alpha, x);
 }
 
 Expr selu(OpContext& op, const Expr& x) {
-  return activations::elu(x, op.real("alpha", 1.67326319F)) * op.real("gamma", 1.05070102F);
+  return activations::elu(x, op.floating("alpha", 1.67326319F)) * op.floating("gamma", 1.05070102F);
 }
 
 Expr gelu(OpContext& op, const Expr& x) {
@@ -56,8 +56,8 @@ Expr mish(OpContext& op, const Expr& x) { return x * tanh(softplus(op, x)); }
 Expr softsign(OpContext&, const Expr& x) { return activations::softsign(x); }
 
 Results shrink(OpContext& op) {
-  const float bias = op.real("bias", 0);
-  const float threshold = op.real("lambd", 0.5F);
+  const float bias = op.floating("bias", 0);
+  const float threshold = op.floating("lambd", 0.5F);
   return unary(op.b, op.input(0, Types::Number), [&](const Expr& number) {
     return through_reals(number, [&](const Expr& x) {
       return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));

@@ -151,7 +151,7 @@ Results power(OpContext& op) {
   const std::optional<Tensor> constant = op.b.graph().values[exponents].constant;
   return binary(op.b, base, exponents, [&](const Expr& x, const Expr& exponent) {
     if (constant && constant->size() == 1)
-      if (const auto expanded = expanded_power(x, constant->real_at(0))) return *expanded;
+      if (const auto expanded = expanded_power(x, constant->float_at(0))) return *expanded;
     if (is_float(x.element())) return pow(x, cast(exponent, x.element()));
     if (!is_float(exponent.element())) return integer_power(x, exponent);
     const Expr real =

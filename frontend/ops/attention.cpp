@@ -152,7 +152,7 @@ Results attention(OpContext& op) {
   const ValueId values = read_with_past(op, 2, 5, input);
   const double scale =
       op.optional_attribute<float>("scale").value_or(1 / std::sqrt(b.shape(queries)[kFeatureAxis]));
-  const float cap = op.real("softcap", 0);
+  const float cap = op.floating("softcap", 0);
 
   const ValueId scores = unary(b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})),
                                [&](const Expr& product) { return product * scale; });

@@ -104,7 +104,7 @@ Results reverse_sequence(OpContext& op) {
 Integers offsets_of_nonzeros(const Tensor& tensor) {
   Integers offsets;
   for (int64_t offset = 0, size = tensor.size(); offset < size; ++offset)
-    if (tensor.real_at(offset) != 0) offsets.push_back(offset);
+    if (tensor.float_at(offset) != 0) offsets.push_back(offset);
   return offsets;
 }
 
@@ -141,10 +141,10 @@ Results one_hot(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId indices = op.input(0, Types::Number);
   const Tensor given_depth = op.known_input(1, Types::Number);
-  require(given_depth.size() == 1 && given_depth.real_at(0) >= 1 &&
-              given_depth.real_at(0) <= kMaxElements,
+  require(given_depth.size() == 1 && given_depth.float_at(0) >= 1 &&
+              given_depth.float_at(0) <= kMaxElements,
           "the depth must be one positive number of classes");
-  const auto depth = static_cast<int64_t>(given_depth.real_at(0));
+  const auto depth = static_cast<int64_t>(given_depth.float_at(0));
   const ValueId values = op.input(2);
   require(b.shape(values) == Shape{2}, "the values must be a pair, but have the shape {}",
           to_string(b.shape(values)));

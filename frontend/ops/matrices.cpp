@@ -45,8 +45,8 @@ Results gemm(OpContext& op) {
   ValueId result = matrix_product(b, lhs, rhs);
 
   b.set_label("");
-  result = scaled(b, result, op.real("alpha", 1));
-  const float beta = op.real("beta", 1);
+  result = scaled(b, result, op.floating("alpha", 1));
+  const float beta = op.floating("beta", 1);
   if (!op.has_input(2)) return result;
   const ValueId bias = op.input_like(2, lhs);
   require_broadcasts_to(b, bias, b.shape(result), "bias");

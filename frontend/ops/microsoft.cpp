@@ -39,7 +39,7 @@ Results quantized_sigmoid(OpContext& op) {
 }
 
 Results quantized_leaky_relu(OpContext& op) {
-  const float slope = op.real("alpha", 0.01F);
+  const float slope = op.floating("alpha", 0.01F);
   return quantized_output(op,
                           unary(op.b, read_reals(op, 0),
                                 [&](const Expr& x) { return activations::leaky_relu(x, slope); }),
@@ -105,7 +105,7 @@ Results quantized_gemm(OpContext& op) {
     require_broadcasts_to(b, op.input_like(6, sums), b.shape(sums), "bias");
     sums = binary(b, sums, op.input(6), Op::Add);
   }
-  const float alpha = op.real("alpha", 1);
+  const float alpha = op.floating("alpha", 1);
   const ValueId unit =
       binary(b, lhs.scale, b.reshape(rhs.scale, {b.type(rhs.scale).size()}),
              [&](const Expr& left, const Expr& right) { return left * alpha * right; });
@@ -144,7 +144,7 @@ Results dynamic_quantize_matmul(OpContext& op) {
 
 /// Not quantised: ONNX Runtime's optimiser writes it, also for SiLU.
 Results quick_gelu(OpContext& op) {
-  const float alpha = op.real("alpha", 1.702F);
+  const float alpha = op.floating("alpha", 1.702F);
   return unary(op.b, op.input(0, Types::Float),
                [&](const Expr& x) { return x * activations::sigmoid(x * alpha); });
 }

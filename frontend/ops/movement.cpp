@@ -135,7 +135,7 @@ std::vector<Padding> read_paddings(OpContext& op, int rank) {
 
 Expr read_pad_value(OpContext& op, ValueId x) {
   const ElementType type = op.b.type(x).element;
-  if (op.opset() < 11) return literal(type, op.real("value", 0));
+  if (op.opset() < 11) return literal(type, op.floating("value", 0));
   return op.has_input(2) ? op.b.read(op.scalar_like(2, x), {}) : literal(type, 0);
 }
 

@@ -14,7 +14,7 @@ ValueId channel_input(OpContext& op, int position, ValueId image, std::string_vi
 
 /// 1 / sqrt(mean(x * x) + epsilon).
 ValueId inverse_rms(OpContext& op, ValueId x, const Axes& axes) {
-  const float epsilon = op.real("epsilon", kDefaultEpsilon);
+  const float epsilon = op.floating("epsilon", kDefaultEpsilon);
   return unary(op.b, mean_of(op.b, x, {axes}, square),
                [&](const Expr& mean) { return 1 / sqrt(mean + epsilon); });
 }
@@ -58,7 +58,7 @@ ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId varianc
   GraphBuilder& b = op.b;
   const ValueId gamma = batch_norm_input(op, 1, x, "scale");
   const ValueId beta = batch_norm_input(op, 2, x, "bias");
-  const float epsilon = op.real("epsilon", kDefaultEpsilon);
+  const float epsilon = op.floating("epsilon", kDefaultEpsilon);
   const ValueId factor = binary(b, gamma, variance, [&](const Expr& scale, const Expr& spread) {
     return scale / sqrt(spread + epsilon);
   });
@@ -71,7 +71,7 @@ Results batch_normalization(OpContext& op) {
   const ValueId x = op.image(0, Types::Float);
   const ValueId mean = batch_norm_input(op, 3, x, "mean");
   const ValueId variance = batch_norm_input(op, 4, x, "variance");
-  const float momentum = op.real("momentum", 0.9F);
+  const float momentum = op.floating("momentum", 0.9F);
   if (!is_training(op)) return batch_normalized(op, x, mean, variance);
   if (op.opset() < 14)
     throw Unsupported("training mode is not supported before opset 14 (call model.eval())");
@@ -153,7 +153,7 @@ Results mean_variance_normalization(OpContext& op) {
   const int rank = b.type(x).rank();
   const Integers given = op.optional_attribute<Integers>("axes").value_or(Integers{0, 2, 3});
   const Axes axes = given.empty() ? axes_between(0, rank) : resolve_axes(given, rank);
-  const float epsilon = op.real("epsilon", 1e-9F);
+  const float epsilon = op.floating("epsilon", 1e-9F);
   const ValueId centred = binary(b, x, mean_of(b, x, {axes}), Op::Sub);
   return binary(b, centred, mean_of(b, centred, {axes}, square),
                 [&](const Expr& element, const Expr& variance) {
@@ -185,8 +185,8 @@ Results local_response_normalization(OpContext& op) {
   };
   const ValueId sums = b.reduce(Combiner::Sum, b.shape(x), {size}, neighbour);
   return binary(b, x, sums, [&](const Expr& element, const Expr& sum) {
-    const double weight = op.real("alpha", 1e-4F) / static_cast<double>(size);
-    return element / pow(sum * weight + op.real("bias", 1), op.real("beta", 0.75F));
+    const double weight = op.floating("alpha", 1e-4F) / static_cast<double>(size);
+    return element / pow(sum * weight + op.floating("bias", 1), op.floating("beta", 0.75F));
   });
 }
 

@@ -255,7 +255,7 @@ class RecurrentLayer {
   std::optional<ValueId> lengths_;
 };
 
-using Stages = std::vector<Recurrence::Stage>;
+using Stages = std::vector<Recurrence::Phase>;
 
 Results rnn(OpContext& op) {
   RecurrentLayer layer(op, 1, {"Tanh"});

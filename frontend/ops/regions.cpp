@@ -42,7 +42,7 @@ class RegionSampler {
         extents_{b_.shape(image_)[2], b_.shape(image_)[3]},
         bins_{op.integer("output_height", 1), op.integer("output_width", 1)},
         samples_(op.integer("sampling_ratio", 0)),
-        scale_(op.real("spatial_scale", 1)),
+        scale_(op.floating("spatial_scale", 1)),
         has_half_pixels_(op.opset() >= 16 &&
                          op.choice("coordinate_transformation_mode",
                                    {"half_pixel", "output_half_pixel"}) == "half_pixel") {
@@ -183,7 +183,7 @@ Results max_roi_pool(OpContext& op) {
   const ValueId regions = op.input_like(1, image);
   const Shape source = b.shape(image);
   const auto bins = op.attribute<Integers>("pooled_shape");
-  const float scale = op.real("spatial_scale", 1);
+  const float scale = op.floating("spatial_scale", 1);
   require(b.type(regions).rank() == 2 && b.shape(regions)[1] == 5,
           "each region must have five entries");
   require(bins.size() == 2 && element_count(bins) > 0, "pooled_shape must be two positive extents");

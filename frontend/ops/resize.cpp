@@ -205,7 +205,7 @@ std::vector<float> known_scales(OpContext& op, int position) {
   const Tensor tensor = op.known_input(position, Types::Float);
   std::vector<float> scales(tensor.size());
   for (int64_t i = 0; i < std::ssize(scales); ++i)
-    scales[i] = static_cast<float>(tensor.real_at(i));
+    scales[i] = static_cast<float>(tensor.float_at(i));
   return scales;
 }
 
@@ -230,7 +230,7 @@ Sampling read_sampling(OpContext& op) {
                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                      "asymmetric", "tf_half_pixel_for_nn", kCropping}),
           op.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
-          op.real("cubic_coeff_a", -0.75F),
+          op.floating("cubic_coeff_a", -0.75F),
           op.flag("antialias"),
           op.flag("exclude_outside")};
 }
@@ -245,7 +245,7 @@ ValueId crop_and_resize(OpContext& op, ValueId x, std::vector<ResizedAxis> axes,
           count);
   const std::optional<Tensor> known = op.if_known(region);
   const auto entry = [&](int64_t i) {
-    return known ? literal(ElementType::Float32, known->real_at(i))
+    return known ? literal(ElementType::Float32, known->float_at(i))
                  : cast(b.read(region, {i}), ElementType::Float32);
   };
   for (int64_t i = 0; i < count; ++i) {
@@ -282,7 +282,7 @@ Results resize(OpContext& op) {
       op.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy != "stretch" && !sizes.empty()) keep_aspect_ratio(resized, policy == "not_larger");
 
-  const float outside = op.real("extrapolation_value", 0);
+  const float outside = op.floating("extrapolation_value", 0);
   if (sampling.transformation == kCropping)
     return crop_and_resize(op, x, resized, sampling, outside);
   op.ignore_input(1);

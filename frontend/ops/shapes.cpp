@@ -41,10 +41,12 @@ Results constant_of_shape(OpContext& op) {
 }
 
 int64_t range_length(ElementType type, Scalar start, Scalar limit, Scalar step) {
-  require(is_float(type) ? step.real() != 0 : step.integer() != 0, "delta must not be 0");
+  require(is_float(type) ? step.floating() != 0 : step.integer() != 0, "delta must not be 0");
   if (is_float(type)) {
-    const double distance = narrow(Scalar::from_real(limit.real() - start.real()), type).real();
-    const double length = std::ceil(narrow(Scalar::from_real(distance / step.real()), type).real());
+    const double distance =
+        narrow(Scalar::from_float(limit.floating() - start.floating()), type).floating();
+    const double length =
+        std::ceil(narrow(Scalar::from_float(distance / step.floating()), type).floating());
     require(length <= kMaxElements, "the range would have {} elements", length);
     return static_cast<int64_t>(std::max(length, 0.0));
   }
@@ -103,7 +105,7 @@ Results dropout(OpContext& op) {
   op.ignore_attribute("ratio");
   op.ignore_attribute("seed");
   op.ignore_input(1);
-  if (is_training && !(op.has_input(1) && op.known_scalar(1, Types::Float).real() == 0))
+  if (is_training && !(op.has_input(1) && op.known_scalar(1, Types::Float).floating() == 0))
     throw Unsupported("training mode is not supported (call model.eval())");
   if (!op.is_output_used(1)) return x;
   const ElementType mask = op.opset() < 10 ? op.b.type(x).element : ElementType::Bool;

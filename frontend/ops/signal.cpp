@@ -26,7 +26,7 @@ ValueId table_of(GraphBuilder& b, const TensorType& type,
                       kLargestTable);
   const ElementType real = is_float(type.element) ? type.element : ElementType::Float64;
   const Tensor table = Tensor::generate(
-      {real, type.shape}, [&](int64_t offset) { return Scalar::from_real(value(offset)); });
+      {real, type.shape}, [&](int64_t offset) { return Scalar::from_float(value(offset)); });
   return converted(b, b.constant(table), type.element);
 }
 
@@ -55,7 +55,7 @@ Results blackman_window(OpContext& op) { return cosine_window(op, 0.42, 0.5, 0.0
 
 Results hamming_window(OpContext& op) {
   if (op.opset() < 29) return cosine_window(op, 25.0 / 46, 21.0 / 46, 0);
-  return cosine_window(op, op.real("alpha", 0.54F), op.real("beta", 0.46F), 0);
+  return cosine_window(op, op.floating("alpha", 0.54F), op.floating("beta", 0.46F), 0);
 }
 
 /// [frequencies, bands]: triangles whose corners are evenly spaced in mels, rounded down to bins.
@@ -64,7 +64,7 @@ Results mel_weight_matrix(OpContext& op) {
   const int64_t length = known_count(op, 1, "transform's length");
   const auto rate = static_cast<double>(known_count(op, 2, "sample rate"));
   const auto mels = [&](int position) {
-    return std::log1p(op.known_scalar(position, Types::Float).real() / 700);
+    return std::log1p(op.known_scalar(position, Types::Float).floating() / 700);
   };
   const double lowest_mel = mels(3);
   const double step = (mels(4) - lowest_mel) / static_cast<double>(bands + 2);

@@ -24,7 +24,7 @@ bool can_go_by_lines(const Task& task) {
     return false;
   const Node* anchor = task.anchor();
   if (anchor == nullptr) return true;
-  if (!task.body.values[anchor->output].layout.is_blocked()) return false;
+  if (!task.body.values[anchor->output()].layout.is_blocked()) return false;
   const auto* conv = anchor->as<Conv>();
   if (conv == nullptr) return anchor->is<Pool>();
   const int64_t taps = element_count(taps_of(conv->window));

@@ -39,7 +39,7 @@ struct Reading {
 
 /// Whether lanes along the node's innermost axis would read neighbouring elements, or all the same.
 bool reads_along_rows(const Graph& graph, const Node& node) {
-  const Shape& shape = graph.shape(node.output);
+  const Shape& shape = graph.shape(node.output());
   const auto* reduce = node.as<Reduce>();
   const Coordinates axes = reduce != nullptr
                                ? axis_symbols(reduce->extents, static_cast<int>(shape.size()))
@@ -58,7 +58,7 @@ class RowChainGrower {
   explicit RowChainGrower(const TaskPool& pool) : pool_(pool), graph_(pool.graph()) {}
 
   TaskChain grow(size_t last, const RowAxes& row_axes) {
-    readings_[pool_[last].output] = {Reading::Kind::ByRows, row_axes};
+    readings_[pool_[last].output()] = {Reading::Kind::ByRows, row_axes};
     if (!try_to_add(last)) return {};
     // The latest first, so that all readers of a result have been seen before it.
     while (!inputs_.empty() && chain_.tasks.size() < kMostRowStages) {
@@ -76,7 +76,7 @@ class RowChainGrower {
  private:
   bool try_to_add(size_t number) {
     const Task& task = pool_[number];
-    const Reading reading = readings_.at(task.output);
+    const Reading reading = readings_.at(task.output());
     const bool fits = reading.kind == Reading::Kind::AsRightSide
                           ? task.anchor() == nullptr
                           : reading.kind == Reading::Kind::ByRows &&
@@ -136,8 +136,8 @@ class RowChainGrower {
   }
 
   void note_reads(const Node& node) {
-    const Reading own = readings_.at(node.output);
-    const Shape& shape = graph_.shape(node.output);
+    const Reading own = readings_.at(node.output());
+    const Shape& shape = graph_.shape(node.output());
     if (node.is<MatMul>()) {
       const Coordinates at = axis_symbols(shape);
       Coordinates left = broadcast_coordinates(at, graph_.shape(node.inputs[0]));

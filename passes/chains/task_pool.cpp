@@ -11,12 +11,12 @@ TaskPool::TaskPool(const TaskGraph& program)
       nodes_(program.tasks.size()),
       is_taken_(program.tasks.size()) {
   for (size_t task = 0; task < program.tasks.size(); ++task)
-    task_of_[program.tasks[task].output] = task;
+    task_of_[program.tasks[task].output()] = task;
   // A node that gives no task's output is in the task of its readers.
   for (auto node = graph().nodes.rbegin(); node != graph().nodes.rend(); ++node) {
     if (node->is_view()) continue;
-    std::optional<size_t>& task = task_of_[node->output];
-    if (!task) task = task_of_[uses_.readers(node->output).at(0)->output];
+    std::optional<size_t>& task = task_of_[node->output()];
+    if (!task) task = task_of_[uses_.readers(node->output()).at(0)->output()];
     nodes_[task.value()].push_back(&*node);
   }
   for (std::vector<const Node*>& nodes : nodes_) std::ranges::reverse(nodes);
@@ -27,7 +27,7 @@ std::optional<size_t> TaskPool::private_producer(ValueId value,
   const std::optional<size_t> task = task_of_[value];
   if (!task || is_taken(*task) || uses_.is_output(value)) return std::nullopt;
   const bool is_private = std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
-    return std::ranges::find(readers, task_of_[reader->output]) != readers.end();
+    return std::ranges::find(readers, task_of_[reader->output()]) != readers.end();
   });
   return is_private ? task : std::nullopt;
 }

@@ -51,8 +51,8 @@ class ScaleFolder {
     else
       steps = quantizer->divisor ? quantizer->real / r_.precomputed(divisor) : quantizer->real;
 
-    const Shape shape = r_.b.shape(node.output);
-    const ElementType type = r_.b.type(node.output).element;
+    const Shape shape = r_.b.shape(node.output());
+    const ElementType type = r_.b.type(node.output()).element;
     if (const std::optional<Expr> integer = unscaled_integer(*steps);
         integer && quantizer->zero.is(Op::Cast) && is_byte(quantizer->zero.operand(0).element())) {
       const Expr shifted =
@@ -72,7 +72,7 @@ class ScaleFolder {
     if ((!as_centred(formula) && !as_scaled(formula)) || r_.is_known(formula)) return std::nullopt;
     const Expr& parameter = formula.operand(1);
     if (parameter.as<Element>() != nullptr || !r_.is_known(parameter)) return std::nullopt;
-    return r_.materialize(r_.b.shape(node.output),
+    return r_.materialize(r_.b.shape(node.output()),
                           with_operands(formula, {formula.operand(0), r_.precomputed(parameter)}));
   }
 

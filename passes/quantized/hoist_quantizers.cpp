@@ -36,7 +36,7 @@ class QuantizerHoister {
  private:
   /// Takes quantisers, and the Maps that restate their results.
   std::optional<Conversion> as_conversion(const Node& node) {
-    const ElementType type = graph_.type(node.output).element;
+    const ElementType type = graph_.type(node.output()).element;
     if (!node.is<Map>() || !is_quantized(type)) return std::nullopt;
     const auto source = std::ranges::find_if(
         node.inputs, [&](ValueId input) { return !graph_.values[input].constant; });

@@ -60,7 +60,7 @@ class IntegerProducts {
     const std::optional<Centred> centred = as_centred(r_.formula(node));
     if (!centred || r_.is_known(centred->stored) || !is_byte_sized(centred->zero))
       return std::nullopt;
-    const Shape shape = graph_.shape(node.output);
+    const Shape shape = graph_.shape(node.output());
     const auto stored_once = [&](const Expr& formula, const auto& make) {
       const auto [entry, is_new] = restated_.try_emplace(formula);
       if (is_new || graph_.shape(entry->second) != shape) {
@@ -121,7 +121,7 @@ class IntegerProducts {
         !axes_of(image->zero).empty() || !axes_of(*image->scale).empty() ||
         !r_.is_always(*image->scale, is_usual_scale))
       return std::nullopt;
-    const Shape shape = graph_.shape(node.output);
+    const Shape shape = graph_.shape(node.output());
     if (has_empty_window(node.as<Pool>()->window, image->shape, shape)) return std::nullopt;
     const ElementType type = image->stored.element();
     r_.b.set_label("");
@@ -138,7 +138,7 @@ class IntegerProducts {
   /// `parameter` of the node's input number `position`, in the coordinates of the output. Nothing
   /// if it varies along an axis that is summed over.
   std::optional<Expr> for_output(const Node& node, int position, const Expr& parameter) const {
-    const Coordinates at = axis_symbols(graph_.shape(node.output));
+    const Coordinates at = axis_symbols(graph_.shape(node.output()));
     const Shape& shape = graph_.shape(node.inputs[position]);
     Coordinates source(shape.size(), 0);
     std::vector<bool> is_summed(shape.size(), node.is<Conv>());
@@ -157,7 +157,7 @@ class IntegerProducts {
   std::optional<ValueId> multiply(const Node& node) {
     const std::optional<QuantizedFactor> lhs = as_factor(node.inputs[0]);
     const std::optional<QuantizedFactor> rhs = as_factor(node.inputs[1]);
-    const Shape shape = graph_.shape(node.output);
+    const Shape shape = graph_.shape(node.output());
     if (!lhs || !rhs || element_count(shape) == 0 || element_count(lhs->shape) == 0)
       return std::nullopt;
     if (!lhs->scale) return integer_product(node, *lhs, *rhs);
@@ -183,7 +183,7 @@ class IntegerProducts {
                              known && known->type().element == Int8;
     const ValueId image = takes_bytes ? r_.materialize(lhs.shape, lhs.stored) : as_shorts(lhs);
 
-    const Shape shape = graph_.shape(node.output);
+    const Shape shape = graph_.shape(node.output());
     r_.b.set_origin(node.origin);
     const ValueId sums = r_.b.add(node.primitive, {image, weights}, {Int32, shape});
     r_.b.set_label("");

@@ -20,8 +20,8 @@ void Rewriter::run(const Rule& rule) {
     for (ValueId& input : node.inputs) input = replacement[input];
     b.set_origin(node.origin);
     if (const std::optional<ValueId> result = rule(node)) {
-      replacement[node.output] = *result;
-      if (is_shared(node.output)) shared_.insert(*result);
+      replacement[node.output()] = *result;
+      if (is_shared(node.output())) shared_.insert(*result);
     } else {
       graph_.nodes.push_back(std::move(node));
     }
@@ -31,7 +31,7 @@ void Rewriter::run(const Rule& rule) {
 
 std::optional<Node> Rewriter::producer(ValueId value) {
   for (size_t place = producers_.size(); place < graph_.nodes.size(); ++place)
-    producers_.emplace(graph_.nodes[place].output, place);
+    producers_.emplace(graph_.nodes[place].output(), place);
   const auto found = producers_.find(value);
   if (found == producers_.end()) return std::nullopt;
   return graph_.nodes[found->second];
@@ -60,7 +60,7 @@ Expr Rewriter::unfolded(Expr formula, std::vector<Origin>& passed) {
   while (formula.as<Element>() != nullptr) {
     const std::optional<Node> node = producer(source_of(formula));
     if (!node || !(node->is<Map>() || node->is<Reshape>())) break;
-    const Shape& shape = graph_.shape(node->output);
+    const Shape& shape = graph_.shape(node->output());
     const Coordinates at = formula.operands();
     // Outside a tensor a read gives zero, whatever its formula would.
     if (element_count(shape) == 0 || !is_inside(at, shape).is_integer(1)) break;
@@ -105,7 +105,7 @@ bool Rewriter::is_always(const Expr& formula, const std::function<bool(double)>&
   if (!is_known(formula)) return false;
   const Tensor values = tabulate(formula);
   for (int64_t i = 0, size = values.size(); i < size; ++i)
-    if (!test(values.real_at(i))) return false;
+    if (!test(values.float_at(i))) return false;
   return true;
 }
 

@@ -34,9 +34,9 @@ class ActivationTabulator {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
       const std::optional<Lookup> lookup = node.is<Map>() ? as_lookup(node) : std::nullopt;
       if (!lookup) return std::nullopt;
-      const TensorType type = graph_.type(node.output);
+      const TensorType type = graph_.type(node.output());
       if (!lookup->is_costly || !is_quantized(type.element)) {
-        lookups_.emplace(node.output, *lookup);
+        lookups_.emplace(node.output(), *lookup);
         return std::nullopt;
       }
       const Expr bits = bitcast(r_.read(lookup->source), ElementType::UInt8);

@@ -115,7 +115,7 @@ class Layer {
  private:
   ValueId widened(ValueId sums, Layout layout) {
     Value& value = net.graph.values[sums];
-    value.type.element = sum_type(value.type.element);
+    value.type.element = accumulator_type(value.type.element);
     value.layout = layout;
     return sums;
   }
@@ -124,7 +124,7 @@ class Layer {
   Tensor tensor(const TensorType& type, double scale) {
     return Tensor::generate(type, [&](int64_t) {
       if (is_float(type.element))
-        return Scalar::from_real(scale * static_cast<double>(random.between(-4, 4)));
+        return Scalar::from_float(scale * static_cast<double>(random.between(-4, 4)));
       return narrow(Scalar::from_integer(random.between(-255, 255)), type.element);
     });
   }
@@ -259,7 +259,7 @@ TEST_P(NarrowFactors, RowReduction) {
     return b.reduce(layer.random.pick<Combiner>({Combiner::Sum, Combiner::Max}), {5}, terms,
                     [&](const Coordinates& at, const Coordinates& over) {
                       const Expr term = b.read(x, {at[0], over[0], over[1]});
-                      return cast(term, sum_type(term.element())) - 300;
+                      return cast(term, accumulator_type(term.element())) - 300;
                     });
   });
 }
@@ -269,7 +269,7 @@ TEST_P(NarrowFactors, LongSumsOfHalvesKeepTheirAccuracy) {
   Layer layer(1, {Float16, Float16});
   const auto near_one = [&](const Shape& shape) {
     return Tensor::generate({Float16, shape}, [&](int64_t) {
-      return Scalar::from_real(static_cast<double>(layer.random.between(800, 1000)) / 1000);
+      return Scalar::from_float(static_cast<double>(layer.random.between(800, 1000)) / 1000);
     });
   };
   const Graph graph =
@@ -327,7 +327,7 @@ TEST(KernelVerifier, FindsTilesThatOnlySomeThreadsMultiply) {
     b.set_grid({1, 1, 1}, {32, 1, 1});
     const auto zeros = [](ElementType type, int lanes) { return splat(literal(type, 0), lanes); };
     b.branch(b.thread_index() < multiplying,
-             [&] { b.multiply_tiles(zeros(Float16, 4), zeros(Float16, 2), zeros(Float32, 4)); });
+             [&] { b.mma(zeros(Float16, 4), zeros(Float16, 2), zeros(Float32, 4)); });
     return b.finish();
   };
   EXPECT_NO_THROW(verify(kernel_for(32)));

@@ -25,7 +25,9 @@ TEST_P(Halves, PartialSumsMayOverflowWhereTheWholeDoesNot) {
   const auto weights = [&](const Shape& shape, int64_t terms, int64_t term_stride) {
     return net.b.constant(Tensor::generate(floats(shape), [&](int64_t i) {
       const int64_t term = i / term_stride % terms;
-      return Scalar::from_real(term == terms - 1 ? 1.0 + i % 7 : 2 * term < terms - 1 ? 300 : -300);
+      return Scalar::from_float(term == terms - 1      ? 1.0 + i % 7
+                                : 2 * term < terms - 1 ? 300
+                                                       : -300);
     }));
   };
   const ValueId input = net.input({1, 17, 5, 9});
@@ -40,7 +42,7 @@ TEST_P(Halves, PartialSumsMayOverflowWhereTheWholeDoesNot) {
   inputs.reserve(graph.inputs.size());
   for (const Port& port : graph.inputs)
     inputs.push_back(
-        Tensor::generate(graph.type(port.value), [](int64_t) { return Scalar::from_real(128); }));
+        Tensor::generate(graph.type(port.value), [](int64_t) { return Scalar::from_float(128); }));
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), 3e-3));
 }
 

@@ -19,7 +19,7 @@ ValueId damped_recurrence(Network& net, int64_t steps, int64_t units) {
   return net.b.recurrence(
       first, net.weights({1, 1, units, units}), steps, [&](const StepSymbols& at) {
         const Expr sum = at.products[0] / 16 + net.b.read(terms, {at.step, at.unit});
-        return std::vector<Recurrence::Stage>{{0, 1, {tanh(sum)}}};
+        return std::vector<Recurrence::Phase>{{0, 1, {tanh(sum)}}};
       });
 }
 
@@ -47,7 +47,7 @@ TEST_P(Irregular, ALongSortKeepsTiesInOrderAndTakesNaNForGreatest) {
   Network net;
   const Tensor scores = Tensor::generate(floats({2, 1237}), [&](int64_t) {
     const double special = net.random.pick<double>({NAN, INFINITY, -INFINITY, -0.0});
-    return Scalar::from_real(
+    return Scalar::from_float(
         net.random.one_in(40) ? special : static_cast<double>(net.random.between(-200, 200)));
   });
   const ValueId x = net.input(scores.shape());

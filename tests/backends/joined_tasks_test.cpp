@@ -199,18 +199,18 @@ TEST_P(JoinedTasks, MaskedRowsBehaveAsTheyDoApart) {
   std::vector<Tensor> inputs = net.random.inputs_for(graph);
   // Row 0 is masked whole, which gives NaN; row r sees its first r keys.
   inputs[2] = Tensor::generate(inputs[2].type(), [](int64_t i) {
-    return Scalar::from_real(i % 19 < i / 19 ? 0 : -INFINITY);
+    return Scalar::from_float(i % 19 < i / 19 ? 0 : -INFINITY);
   });
   const Tensor expected = evaluate(graph, inputs)[0];
-  ASSERT_TRUE(std::isnan(expected.real_at(0)) && !std::isnan(expected.real_at(9)));
+  ASSERT_TRUE(std::isnan(expected.float_at(0)) && !std::isnan(expected.float_at(9)));
   EXPECT_TRUE(is_close(run(graph, inputs)[0], expected));
 }
 
 TEST_P(JoinedTasks, TheSumsInGeluKeepTheirErrorBound) {
   std::vector<double> arguments{INFINITY, -INFINITY, NAN, 1e30, -1e30, -50, 50};
   for (int step = -8000; step <= 8000; ++step) arguments.push_back(step / 777.0);
-  const Tensor input = Tensor::generate(floats({std::ssize(arguments)}),
-                                        [&](int64_t i) { return Scalar::from_real(arguments[i]); });
+  const Tensor input = Tensor::generate(
+      floats({std::ssize(arguments)}), [&](int64_t i) { return Scalar::from_float(arguments[i]); });
   Network net;
   SpelledLayers layers(net);
   const ValueId x = net.input(input.type().shape);
@@ -219,15 +219,15 @@ TEST_P(JoinedTasks, TheSumsInGeluKeepTheirErrorBound) {
        layers.with_number(layers.applied(Op::Tanh, x), Op::Add, 1)});
   const std::vector<Tensor> sums = run(graph, {input});
   for (int64_t i = 0; i < input.size(); ++i) {
-    const double at = input.real_at(i);
+    const double at = input.float_at(i);
     if (std::isnan(at)) {
-      EXPECT_TRUE(std::isnan(sums[0].real_at(i)) && std::isnan(sums[1].real_at(i)));
+      EXPECT_TRUE(std::isnan(sums[0].float_at(i)) && std::isnan(sums[1].float_at(i)));
       continue;
     }
     // GELU multiplies the sum by x, so far out it has to be exact.
     const double bound = std::abs(at) >= 50 ? 0 : 6e-7;
-    ASSERT_NEAR(sums[0].real_at(i), 1 + std::erf(at / 1.5), bound) << at;
-    ASSERT_NEAR(sums[1].real_at(i), 1 + std::tanh(at), bound) << at;
+    ASSERT_NEAR(sums[0].float_at(i), 1 + std::erf(at / 1.5), bound) << at;
+    ASSERT_NEAR(sums[1].float_at(i), 1 + std::tanh(at), bound) << at;
   }
 }
 

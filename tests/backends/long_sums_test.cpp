@@ -16,7 +16,7 @@ class LongSums : public MachineTest {
  protected:
   static Tensor filled_with(double value, const TensorType& type) {
     return Tensor::generate(type, [&](int64_t) {
-      return is_float(type.element) ? Scalar::from_real(value) : Scalar::from_integer(1);
+      return is_float(type.element) ? Scalar::from_float(value) : Scalar::from_integer(1);
     });
   }
 
@@ -74,7 +74,7 @@ TEST_P(LongSums, RunningTotals) {
 TEST_P(LongSums, ARunningTotalStaysInfinite) {
   const Graph graph = net.finish({b.scan(net.input({700}), 0, Combiner::Sum)});
   const Tensor input = Tensor::generate(
-      floats({700}), [](int64_t i) { return Scalar::from_real(i == 70 ? INFINITY : 1); });
+      floats({700}), [](int64_t i) { return Scalar::from_float(i == 70 ? INFINITY : 1); });
   EXPECT_TRUE(are_close(run(graph, {input}), evaluate(graph, {input}), 0));
 }
 

@@ -17,12 +17,13 @@ namespace {
 constexpr std::array kMaliTemplates{"mali_spatial_conv", "mali_implicit_gemm_conv",
                                     "mali_winograd_conv", "mali_depthwise_conv", "mali_matmul"};
 
-/// A layer for the template `name`, of factors that `make` makes, and with sums of `sum_type`.
+/// A layer for the template `name`, of factors that `make` makes, and with sums of
+/// `accumulator_type`.
 Graph narrow_layer(Network& net, const std::string& name, ElementType left, ElementType right,
                    const std::function<Tensor(const TensorType&)>& make) {
   GraphBuilder& b = net.b;
   Random& random = net.random;
-  const ElementType sum = sum_type(left);
+  const ElementType sum = accumulator_type(left);
   const int64_t channels = random.pick<int64_t>({9, 20, 44});
   const int64_t width = random.between(3, 7);
   int64_t filters = random.pick<int64_t>({6, 8, 20});
@@ -155,7 +156,7 @@ TEST_P(NarrowMali, ARunThatOverflowsIsSummedAgain) {
     // Whole numbers would keep a convolution from Winograd's method.
     const auto large = [&](const TensorType& type) {
       return Tensor::generate(type, [&](int64_t) {
-        return Scalar::from_real(static_cast<double>(net.random.between(-1000, 1000)) * 0.9993);
+        return Scalar::from_float(static_cast<double>(net.random.between(-1000, 1000)) * 0.9993);
       });
     };
     const Graph graph = narrow_layer(net, kMaliTemplates.at(seed), ElementType::Float16,

@@ -24,7 +24,7 @@ Tensor tensor_of(ElementType type, const Shape& shape, const std::vector<Scalar>
 std::vector<Scalar> reals(const std::vector<double>& values) {
   std::vector<Scalar> scalars;
   scalars.reserve(values.size());
-  for (const double value : values) scalars.push_back(Scalar::from_real(value));
+  for (const double value : values) scalars.push_back(Scalar::from_float(value));
   return scalars;
 }
 
@@ -103,14 +103,14 @@ TEST_P(Operations, CastsAreExactOnEdgeValues) {
 
 TEST_P(Operations, EveryHalfWidensAndEveryTieBetweenTwoRounds) {
   const Tensor halves = Tensor::generate(
-      {Float16, {1 << 16}}, [](int64_t bits) { return Scalar::from_real(from_half_bits(bits)); });
+      {Float16, {1 << 16}}, [](int64_t bits) { return Scalar::from_float(from_half_bits(bits)); });
   // Just below, at and just above the middle between neighbours, of either sign.
   const auto near_ties = [](ElementType type, double nudge) {
     return Tensor::generate({type, {0x7C00 / 7 + 1, 6}}, [&](int64_t i) {
       const int64_t below = 0x7BFF - i / 6 * 7;
       const double above = below == 0x7BFF ? 0x1p16 : from_half_bits(below + 1);
       const double tie = (from_half_bits(below) + above) / (i % 2 == 0 ? 2 : -2);
-      return Scalar::from_real(tie * (1 + static_cast<double>(i % 3 - 1) * nudge));
+      return Scalar::from_float(tie * (1 + static_cast<double>(i % 3 - 1) * nudge));
     });
   };
   const std::vector<Tensor> inputs{halves, near_ties(Float32, 0x1p-22),
@@ -139,13 +139,13 @@ bool is_accurate(ElementType type, double got, double wanted, double growth = 1)
 Tensor function_arguments(ElementType type) {
   std::vector<Scalar> values = edge_values(type);
   for (int step = -12000; step <= 12000; ++step)
-    values.push_back(Scalar::from_real(std::sinh(step / (type == Float32 ? 2200.0 : 1640.0))));
+    values.push_back(Scalar::from_float(std::sinh(step / (type == Float32 ? 2200.0 : 1640.0))));
   for (int step = -1200; step <= 1200; ++step)
-    values.push_back(Scalar::from_real(std::exp2(step / (type == Float32 ? 9.7 : 1.173))));
+    values.push_back(Scalar::from_float(std::exp2(step / (type == Float32 ? 9.7 : 1.173))));
   // Multiples of pi / 2, and the closest miss of one that float32 has.
   for (int64_t quarters = 1; quarters < int64_t{1} << 40; quarters += 1 + quarters / 20)
-    values.push_back(Scalar::from_real(static_cast<double>(quarters) * std::numbers::pi / 2));
-  values.push_back(Scalar::from_real(std::ldexp(16367173, 72)));
+    values.push_back(Scalar::from_float(static_cast<double>(quarters) * std::numbers::pi / 2));
+  values.push_back(Scalar::from_float(std::ldexp(16367173, 72)));
   return tensor_of(type, {std::ssize(values)}, values);
 }
 
@@ -164,9 +164,9 @@ TEST_P(Operations, ElementaryFunctionsKeepTheirErrorBound) {
     const std::vector<Tensor> expected = evaluate(graph, {input});
     for (size_t op = 0; op < outputs.size(); ++op) {
       for (int64_t i = 0; i < input.size(); ++i)
-        ASSERT_TRUE(is_accurate(type, actual[op].real_at(i), expected[op].real_at(i)))
+        ASSERT_TRUE(is_accurate(type, actual[op].float_at(i), expected[op].float_at(i)))
             << fmt::format("{}: {} gives {}, not {}", print_node(graph, graph.nodes[op]),
-                           input.real_at(i), actual[op].real_at(i), expected[op].real_at(i));
+                           input.float_at(i), actual[op].float_at(i), expected[op].float_at(i));
     }
   }
 }
@@ -177,7 +177,7 @@ TEST_P(Operations, CosineKeepsItsBoundAtTheDoubleClosestToAZero) {
   Network net;
   const Graph graph = net.finish({net.b.elementwise({net.b.input("x", input.type())},
                                                     [](const auto& x) { return cos(x[0]); })});
-  EXPECT_TRUE(is_accurate(Float64, run(graph, {input})[0].real_at(0), -4.687165924254628e-19));
+  EXPECT_TRUE(is_accurate(Float64, run(graph, {input})[0].float_at(0), -4.687165924254628e-19));
 }
 
 TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
@@ -194,14 +194,14 @@ TEST_P(Operations, PowKeepsItsErrorBoundAndSpecialCases) {
     const Tensor actual = run(graph, inputs)[0];
     const Tensor expected = evaluate(graph, inputs)[0];
     for (int64_t i = 0; i < count * count; ++i) {
-      const double x = inputs[0].real_at(i % count);
-      const double y = inputs[1].real_at(i / count);
+      const double x = inputs[0].float_at(i % count);
+      const double y = inputs[1].float_at(i / count);
       const double growth = 1 + std::abs(y * std::log(std::abs(x)));
-      EXPECT_TRUE(is_accurate(type, actual.real_at(i), expected.real_at(i),
+      EXPECT_TRUE(is_accurate(type, actual.float_at(i), expected.float_at(i),
                               std::isfinite(growth) ? growth : 1))
-          << x << " ^ " << y << " gives " << actual.real_at(i);
+          << x << " ^ " << y << " gives " << actual.float_at(i);
       if (std::abs(x) == 3 && y == 3) {
-        EXPECT_EQ(actual.real_at(i), x * x * x);
+        EXPECT_EQ(actual.float_at(i), x * x * x);
       }
     }
   }

@@ -52,7 +52,7 @@ class QuantizedNetwork : public Network {
     const bool is_symmetric = always_symmetric || !random.one_in(3);
     const ElementType type = is_symmetric ? ElementType::Int8 : any_byte_type();
     const Tensor scales = Tensor::generate(floats(parameters), [&](int64_t) {
-      return Scalar::from_real(std::ldexp(1, static_cast<int>(random.between(-8, -7))));
+      return Scalar::from_float(std::ldexp(1, static_cast<int>(random.between(-8, -7))));
     });
     const Tensor zeros = is_symmetric ? Tensor({type, parameters}, Bytes(element_count(parameters)))
                                       : bytes(type, parameters);

@@ -316,9 +316,9 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
       net.pool(net.relu(net.conv(x, 11, 1)), Combiner::Max, Window(2, {3, 1, 1, 1})), 9, 1)});
   const Tensor finite = net.random.tensor(net.b.type(x));
   const Tensor input = Tensor::generate(
-      finite.type(), [&](int64_t i) { return i == 40 ? Scalar::from_real(NAN) : finite.at(i); });
+      finite.type(), [&](int64_t i) { return i == 40 ? Scalar::from_float(NAN) : finite.at(i); });
   const Tensor expected = evaluate(graph, {input})[0];
-  ASSERT_TRUE(std::isnan(expected.real_at(40)) && !std::isnan(expected.real_at(0)));
+  ASSERT_TRUE(std::isnan(expected.float_at(40)) && !std::isnan(expected.float_at(0)));
   EXPECT_TRUE(is_close(run(graph, {input})[0], expected));
 }
 

@@ -16,8 +16,9 @@ namespace onnxc::test {
 namespace {
 
 Tensor mapped(const Tensor& tensor, const std::function<double(int64_t, double)>& function) {
-  return Tensor::generate(
-      tensor.type(), [&](int64_t i) { return Scalar::from_real(function(i, tensor.real_at(i))); });
+  return Tensor::generate(tensor.type(), [&](int64_t i) {
+    return Scalar::from_float(function(i, tensor.float_at(i)));
+  });
 }
 
 /// Ordinary pixels, a patch of zeros, and here and there `special` in one channel.
@@ -80,10 +81,10 @@ class Winograd : public MachineTest {
     const Tensor scales = evaluate(of_magnitudes, {mapped(pixels, absolute)})[0];
     const Tensor expected = evaluate(graph, {pixels})[0];
     for (int64_t i = 0; i < expected.size(); ++i) {
-      const double got = actual.real_at(i);
-      const double right = expected.real_at(i);
+      const double got = actual.float_at(i);
+      const double right = expected.float_at(i);
       const bool is_right = std::isfinite(right)
-                                ? std::abs(got - right) <= tolerance * scales.real_at(i)
+                                ? std::abs(got - right) <= tolerance * scales.float_at(i)
                                 : got == right || (std::isnan(got) && std::isnan(right));
       ASSERT_TRUE(is_right) << "element " << i << " is " << got << ", not " << right << "\n"
                             << trace;
@@ -127,11 +128,12 @@ TEST(WinogradAxis, RecoversTheTapsFromTheirRoundedTransform) {
       const std::vector<Expr> recovered = axis.recover_taps([&](int64_t number) {
         double sum = 0;
         for (int64_t tap = 0; tap < taps; ++tap)
-          sum += axis.weight_matrix()[number][tap] * filter.real_at(tap);
+          sum += axis.weight_matrix()[number][tap] * filter.float_at(tap);
         return literal(ElementType::Float32, sum);
       });
       for (int64_t tap = 0; tap < taps; ++tap)
-        EXPECT_NEAR(ScalarEvaluator(recovered.at(tap), {})({}).real(), filter.real_at(tap), 2e-5)
+        EXPECT_NEAR(ScalarEvaluator(recovered.at(tap), {})({}).floating(), filter.float_at(tap),
+                    2e-5)
             << "F(" << outputs << ", " << taps << ")";
     }
   }

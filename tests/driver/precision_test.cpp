@@ -53,7 +53,7 @@ TEST_F(PrecisionFlags, ReportsShowThePrecisionAndItsCost) {
 TEST_F(PrecisionFlags, VerifyNamesTheLayerThatOverflows) {
   const Tensor usual = parse_npy(read_file(bundled("tiny/fire_op17.input.npy")));
   workspace.write("x.npy", to_npy(Tensor::generate(usual.type(), [&](int64_t i) {
-                    return Scalar::from_real(usual.real_at(i) * 1e6);
+                    return Scalar::from_float(usual.float_at(i) * 1e6);
                   })));
   EXPECT_THAT(
       said_by("onnxc m.onnx --precision fp16 && onnxc verify m.onnx m.tar --input x.npy", 1),
@@ -65,7 +65,7 @@ TEST_F(PrecisionFlags, VerifyDoesNotBlameRoundingForAWrongExpectation) {
   const Tensor right = parse_npy(read_file(bundled("tiny/fire_op17.output.npy")));
   const auto expect_with_error = [&](double error) {
     workspace.write("y.npy", to_npy(Tensor::generate(right.type(), [&](int64_t i) {
-                      return Scalar::from_real(right.real_at(i) * (i % 2 == 0 ? 1 + error : 1));
+                      return Scalar::from_float(right.float_at(i) * (i % 2 == 0 ? 1 + error : 1));
                     })));
   };
   const std::string verify = "onnxc verify m.onnx m.tar --input x.npy --expect y.npy";
@@ -83,7 +83,7 @@ TEST(Rounding, HalfSumsExcuseAnErrorInProportionToTheTerms) {
   using enum ElementType;
   const auto halves = [](const Shape& shape, std::vector<double> values) {
     return Tensor::generate({Float16, shape},
-                            [&](int64_t i) { return Scalar::from_real(values.at(i)); });
+                            [&](int64_t i) { return Scalar::from_float(values.at(i)); });
   };
   Network net;
   const ValueId x = net.b.input("x", {Float16, {1, 2}});
@@ -92,9 +92,10 @@ TEST(Rounding, HalfSumsExcuseAnErrorInProportionToTheTerms) {
   const std::vector<Tensor> inputs{halves({1, 2}, {16.25, 16})};
   const auto excused = [&](double actual) {
     const auto one = [](double value) {
-      return Tensor::generate({Float32, {1, 1}}, [&](int64_t) { return Scalar::from_real(value); });
+      return Tensor::generate({Float32, {1, 1}},
+                              [&](int64_t) { return Scalar::from_float(value); });
     };
-    return allowing_for_half_sums(layer, inputs, one(0.25), one(actual)).real_at(0);
+    return allowing_for_half_sums(layer, inputs, one(0.25), one(actual)).float_at(0);
   };
   EXPECT_EQ(excused(0.28125), 0.28125);
   EXPECT_EQ(excused(0.375), 0.25);
@@ -109,7 +110,7 @@ TEST_F(PrecisionFlags, VerifyExcusesRoundingThatAddsUpOnlyWhileTheOutputIsNearAs
   const auto matrix = [&](double beside_diagonal) {
     return Tensor::generate({ElementType::Float32, {kWidth, kWidth}}, [&](int64_t i) {
       const int64_t distance = (i % kWidth - i / kWidth + kWidth) % kWidth;
-      return Scalar::from_real(distance == 0 ? 1 : distance == 1 ? beside_diagonal : 0);
+      return Scalar::from_float(distance == 0 ? 1 : distance == 1 ? beside_diagonal : 0);
     });
   };
   workspace.write("m.onnx", model_proto(node_proto("MatMul", {"x", "same"}, "rounded") +
@@ -119,7 +120,7 @@ TEST_F(PrecisionFlags, VerifyExcusesRoundingThatAddsUpOnlyWhileTheOutputIsNearAs
                                         input_proto("x", rows) + output_proto("y", rows)));
   const auto offset_input_by = [&](double offset) {
     workspace.write("x.npy", to_npy(Tensor::generate(rows, [&](int64_t i) {
-                      return Scalar::from_real(offset + std::sin(static_cast<double>(i * i)));
+                      return Scalar::from_float(offset + std::sin(static_cast<double>(i * i)));
                     })));
   };
   const std::string verify = "onnxc verify m.onnx m.tar --input x.npy";
@@ -135,7 +136,7 @@ TEST_F(PrecisionFlags, VerifyExcusesRoundingThatAddsUpOnlyWhileTheOutputIsNearAs
 TEST_F(PrecisionFlags, VerifySumsAFloat16ModelInFloat32) {
   const auto hundreds = [](const Shape& shape) {
     return Tensor::generate({ElementType::Float16, shape},
-                            [](int64_t) { return Scalar::from_real(100); });
+                            [](int64_t) { return Scalar::from_float(100); });
   };
   const Tensor image = hundreds({1, 2, 64, 64});
   const Tensor means = hundreds({1, 2, 1, 1});
@@ -144,7 +145,7 @@ TEST_F(PrecisionFlags, VerifySumsAFloat16ModelInFloat32) {
                               input_proto("x", image.type()) + output_proto("y", means.type())));
   workspace.write("x.npy", to_npy(image));
   workspace.write("y.npy", to_npy(means));
-  ASSERT_TRUE(std::isinf(evaluate(import_onnx(workspace / "m.onnx", {}), {image})[0].real_at(0)))
+  ASSERT_TRUE(std::isinf(evaluate(import_onnx(workspace / "m.onnx", {}), {image})[0].float_at(0)))
       << "as imported, the sums overflow";
   said_by("onnxc m.onnx");
   for (const std::string reference : {"", " --expect y.npy"})

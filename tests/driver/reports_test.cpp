@@ -249,7 +249,7 @@ TEST_F(Reports, VerifyTellsWhatItComparedWithAndWhoseFaultAMismatchIs) {
 
   const auto filled_like = [&](const std::string& file, double value) {
     return to_npy(Tensor::generate(parse_npy(workspace.read(file)).type(),
-                                   [&](int64_t) { return Scalar::from_real(value); }));
+                                   [&](int64_t) { return Scalar::from_float(value); }));
   };
   workspace.write("ones.npy", filled_like("y.npy", 1));
   EXPECT_THAT(exits(1, "onnxc verify m.onnx m.tar --input x.npy --expect ones.npy").errors,
@@ -409,7 +409,7 @@ TEST(SeededInputs, TokenIdsRangeOverTheirTable) {
   const Expr id = element(1, ElementType::Int64, axis_symbols(type.shape));
   graph.nodes.push_back({Map{element(0, type.element, {0, cast(id, ElementType::Index)})},
                          {table, ids},
-                         graph.values.add({type})});
+                         {graph.values.add({type})}});
   const std::vector<Tensor> inputs = seeded_inputs(graph, 0);
   EXPECT_EQ(std::ranges::min(inputs[0].elements<int64_t>()), 0);
   EXPECT_EQ(std::ranges::max(inputs[0].elements<int64_t>()), 19);

@@ -84,8 +84,8 @@ std::optional<Graph> try_import(const ScratchFolder& scratch, const onnx::ModelP
     return ::testing::AssertionFailure()
            << to_string(found.type()) << " is not " << to_string(expected.type());
   for (int64_t i = 0; i < found.size(); ++i) {
-    const double x = found.real_at(i);
-    const double y = expected.real_at(i);
+    const double x = found.float_at(i);
+    const double y = expected.float_at(i);
     const bool is_close = is_float(found.type().element) && std::isfinite(y) &&
                           std::abs(x - y) <= 1e-7 + 1e-3 * std::abs(y);
     if (!is_close && found.at(i) != expected.at(i) && !(std::isnan(x) && std::isnan(y)))

@@ -186,7 +186,7 @@ TEST(ConvTranspose, MultipliesNoZerosBetweenThePixels) {
   const auto conv = std::ranges::find_if(graph.nodes, &Node::is<Conv>);
   ASSERT_NE(conv, graph.nodes.end());
   EXPECT_EQ(graph.shape(conv->inputs[1]), (Shape{12, 8, 1, 1}));
-  EXPECT_EQ(graph.shape(conv->output), (Shape{1, 12, 5, 5}));
+  EXPECT_EQ(graph.shape(conv->output()), (Shape{1, 12, 5, 5}));
 }
 
 TEST(Einsum, IsAMatMulWhereItCanBe) {

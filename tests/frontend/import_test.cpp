@@ -49,7 +49,7 @@ TEST(Import, ComputesLargeConstantsOnlyForAShape) {
         ones = ConstantOfShape<value = int64[1] {1}>(length)  total = ReduceSum(ones)
         y = Expand(x, total) })");
   EXPECT_EQ(graph.shape(graph.outputs[0].value), Shape{100});
-  EXPECT_FALSE(graph.values[graph.nodes[0].output].constant);
+  EXPECT_FALSE(graph.values[graph.nodes[0].output()].constant);
 }
 
 TEST(Import, AGivenShapeBindsNamesForOtherInputs) {

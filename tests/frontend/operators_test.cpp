@@ -202,7 +202,7 @@ TEST(Lowering, AReductionHasTheOutputsShape) {
   const Graph graph = import_text(
       17, "(float[1,2,4,4] x) => (float[] y) { y = ReduceMean<axes = [2, 3], keepdims = 0>(x) }");
   ASSERT_THAT(labels_of(graph), ElementsAre("reduce_mean", "reduce_mean"));
-  EXPECT_EQ(graph.shape(graph.nodes[0].output), (Shape{1, 2}));
+  EXPECT_EQ(graph.shape(graph.nodes[0].output()), (Shape{1, 2}));
 }
 
 TEST(Lowering, AClipBoundBehindACastIsALiteral) {

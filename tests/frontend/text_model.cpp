@@ -72,7 +72,7 @@ Graph import_text(int opset, const std::string& graph, const ImportOptions& opti
 
 Numbers numbers_of(const Tensor& tensor) {
   Numbers numbers(tensor.size());
-  for (int64_t i = 0; i < tensor.size(); ++i) numbers[i] = tensor.real_at(i);
+  for (int64_t i = 0; i < tensor.size(); ++i) numbers[i] = tensor.float_at(i);
   return numbers;
 }
 
@@ -82,7 +82,7 @@ std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs) 
     const TensorType& type = graph.type(graph.inputs[i].value);
     tensors.push_back(Tensor::generate(type, [&](int64_t offset) {
       const double number = i < inputs.size() ? inputs[i].at(offset) : offset + 1.0;
-      return is_float(type.element) ? Scalar::from_real(number)
+      return is_float(type.element) ? Scalar::from_float(number)
                                     : Scalar::from_integer(static_cast<int64_t>(number));
     }));
   }

@@ -26,7 +26,7 @@ int devices_with_winograd(const Reader& reader, const WeightRule& rule = {}) {
   std::optional<Tensor>& weights = net.graph.values[net.graph.nodes.back().inputs[1]].constant;
   if (rule)
     weights = Tensor::generate(weights->type(), [&](int64_t i) {
-      return Scalar::from_real(rule(i, weights->real_at(i)));
+      return Scalar::from_float(rule(i, weights->float_at(i)));
     });
   const Graph graph = net.finish({reader(net, result)});
   int devices = 0;

@@ -104,7 +104,7 @@ TEST(LongAttention, GivesTheSameResultInPieces) {
       remove_dead_code(*split);
       verify(*split);
       for (const Node& node : split->nodes)
-        ASSERT_LE(split->type(node.output).bytes(), std::max<int64_t>(piece_bytes, 16 * 41 * 4));
+        ASSERT_LE(split->type(node.output()).bytes(), std::max<int64_t>(piece_bytes, 16 * 41 * 4));
       EXPECT_TRUE(are_close(evaluate(*split, inputs), evaluate(graph, inputs), 0)) << print(*split);
     }
   }

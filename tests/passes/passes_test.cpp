@@ -55,7 +55,7 @@ std::vector<Tensor> evaluate_tasks(const TaskGraph& program, const std::vector<T
     return found;
   };
   for (const Task& task : program.tasks)
-    tensors[task.output] = evaluate(task.body, fetch(fetch, task.inputs))[0];
+    tensors[task.output()] = evaluate(task.body, fetch(fetch, task.inputs))[0];
   std::vector<ValueId> outputs(graph.outputs.size());
   std::ranges::transform(graph.outputs, outputs.begin(), &Port::value);
   return fetch(fetch, outputs);
@@ -103,8 +103,8 @@ TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
     const Graph graph = to_tasks(random_mixed_graph(seed), avx2()).graph;
     for (const Node& node : graph.nodes) {
       primitives.insert(node.primitive.index());
-      types.insert(graph.type(node.output).element);
-      ranks.insert(graph.type(node.output).rank());
+      types.insert(graph.type(node.output()).element);
+      ranks.insert(graph.type(node.output()).rank());
       for (const ValueId input : node.inputs) empty_values += graph.type(input).size() == 0 ? 1 : 0;
     }
   }
@@ -140,11 +140,11 @@ TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
       {mean, b.elementwise({rounded}, [](const auto& y) { return cast(y[0], Float32); })});
   widen_halves(graph);
   const std::vector<Tensor> outputs = evaluate(
-      graph, {Tensor::generate({Float16, {1000}}, [](int64_t) { return Scalar::from_real(100); }),
+      graph, {Tensor::generate({Float16, {1000}}, [](int64_t) { return Scalar::from_float(100); }),
               Tensor::from(floats({}), std::vector{2049.0F})});
   EXPECT_EQ(outputs[0].type().element, Float16);
-  EXPECT_EQ(outputs[0].real_at(0), 100);
-  EXPECT_EQ(outputs[1].real_at(0), 2048);
+  EXPECT_EQ(outputs[0].float_at(0), 100);
+  EXPECT_EQ(outputs[1].float_at(0), 2048);
 }
 
 TEST(WidenHalves, WhatIsComparedOrMadeWholeIsRoundedFirst) {
@@ -162,12 +162,12 @@ TEST(WidenHalves, WhatIsComparedOrMadeWholeIsRoundedFirst) {
                                   of_tenfold([](const Expr& y) { return cast(y, Int32); })});
   // In float32 these give 0.99976, 8.999 and 70000, and in float16 1, 9 and infinity.
   const std::vector<Tensor> inputs{Tensor::generate({Float16, {3}}, [](int64_t i) {
-    return Scalar::from_real(std::array{0.1, 0.9, 7000.0}[i]);
+    return Scalar::from_float(std::array{0.1, 0.9, 7000.0}[i]);
   })};
   const std::vector<Tensor> outputs = evaluate_tasks(to_tasks(graph, avx2()), inputs);
-  EXPECT_EQ(outputs[0].real_at(2), 1);
-  EXPECT_EQ(outputs[1].real_at(0), 0);
-  EXPECT_EQ(outputs[2].real_at(1), 9);
+  EXPECT_EQ(outputs[0].float_at(2), 1);
+  EXPECT_EQ(outputs[1].float_at(0), 0);
+  EXPECT_EQ(outputs[2].float_at(1), 9);
   EXPECT_THAT(outputs[3].elements<int32_t>(), ElementsAre(1, 9, INT32_MAX));
 }
 
@@ -181,7 +181,7 @@ TEST(WidenHalves, AConvolutionIsOneBlockedTaskThatSumsInFloat32) {
   const Task& task = program.tasks.back();
   EXPECT_TRUE(has_blocked_anchor(task));
   EXPECT_EQ(task.body.type(task.anchor()->inputs[1]).element, ElementType::Float16);
-  EXPECT_EQ(task.body.type(task.anchor()->output).element, ElementType::Float32);
+  EXPECT_EQ(task.body.type(task.anchor()->output()).element, ElementType::Float32);
   EXPECT_EQ(task.result().type.element, ElementType::Float16);
 }
 
@@ -209,7 +209,7 @@ TEST(FoldConstants, ComputesWhatNeedsNoInputButLeavesAHugeExpansion) {
   fold_constants(graph);
   EXPECT_TRUE(graph.values[sum].constant);
   ASSERT_EQ(graph.nodes.size(), 1);
-  EXPECT_EQ(graph.nodes[0].output, expanded);
+  EXPECT_EQ(graph.nodes[0].output(), expanded);
 }
 
 TEST(MergeCommonSubexpressions, MergesChainsButNotDifferentWeights) {
@@ -330,10 +330,10 @@ TEST(MakeViews, ConcatAndReshapeCostNoTask) {
       to_tasks(net.finish({net.b.reshape(net.conv(both, 2, 1), {32})}), avx2());
   const MemoryPlan plan = plan_for(program);
   ASSERT_EQ(program.tasks.size(), 4);  // The convolutions, and the last one's change of layout.
-  EXPECT_EQ(plan.placements[program.tasks[1].output]->offset -
-                plan.placements[program.tasks[0].output]->offset,
+  EXPECT_EQ(plan.placements[program.tasks[1].output()]->offset -
+                plan.placements[program.tasks[0].output()]->offset,
             16 * 4 * 4 * 4);
-  EXPECT_EQ(plan.placements[program.tasks[3].output]->space, Placement::Space::Output);
+  EXPECT_EQ(plan.placements[program.tasks[3].output()]->space, Placement::Space::Output);
 }
 
 TEST(MakeViews, AConcatOfHundredsOfPartsIsJoinedInStages) {

@@ -39,7 +39,7 @@ class StoreHalves : public testing::Test {
   ValueId stored(ValueId rows) {
     const int64_t size = b.shape(rows).back();
     return b.matmul(rows, b.constant(Tensor::generate(floats({size, size}), [&](int64_t i) {
-      return Scalar::from_real(i % (size + 1) == 0 ? 1 : 0);
+      return Scalar::from_float(i % (size + 1) == 0 ? 1 : 0);
     })));
   }
 
@@ -123,7 +123,7 @@ TEST_F(StoreHalves, AddsNoTaskAndRoundsOnlyWhatIsWritten) {
   for (const Task& task : program.tasks) {
     EXPECT_EQ(task.result().type.element, &task == &program.tasks.back() ? Float32 : Float16);
     for (const Node& node : std::span(task.body.nodes).first(task.body.nodes.size() - 1))
-      EXPECT_EQ(task.body.type(node.output).element, Float32) << task.key();
+      EXPECT_EQ(task.body.type(node.output()).element, Float32) << task.key();
   }
   std::vector<ElementType> image_weights_and_bias;
   for (ValueId input : program.tasks[0].inputs)
@@ -139,7 +139,7 @@ TEST_F(StoreHalves, LowersNothingUnlessAsked) {
 
 TEST_F(StoreHalves, ARowThatIsAllMaskedStillHasASoftmax) {
   const ValueId mask = b.constant(Tensor::generate(
-      floats({4, 1}), [](int64_t row) { return Scalar::from_real(row == 0 ? -FLT_MAX : 0); }));
+      floats({4, 1}), [](int64_t row) { return Scalar::from_float(row == 0 ? -FLT_MAX : 0); }));
   const ValueId scores = binary(Op::Add, stored(net.input({4, 8})), mask);
   const ValueId powers = apply(binary(Op::Sub, scores, row_sums(scores, Combiner::Max)),
                                [](const Expr& x) { return exp(x); });

@@ -16,7 +16,7 @@ unsigned case_count() {
 Tensor Random::tensor(const TensorType& type) {
   return Tensor::generate(type, [&](int64_t) {
     if (is_float(type.element))
-      return Scalar::from_real(static_cast<double>(between(-1000, 1000)) / 1000);
+      return Scalar::from_float(static_cast<double>(between(-1000, 1000)) / 1000);
     return narrow(Scalar::from_integer(between(-4, 9)), type.element);
   });
 }
@@ -30,7 +30,7 @@ std::vector<Tensor> Random::inputs_for(const Graph& graph) {
 
 Tensor Random::whole_tensor(const TensorType& type) {
   return Tensor::generate(type, [&](int64_t) {
-    if (is_float(type.element)) return Scalar::from_real(static_cast<double>(between(-4, 4)));
+    if (is_float(type.element)) return Scalar::from_float(static_cast<double>(between(-4, 4)));
     if (type.element == ElementType::Bool) return Scalar::from_integer(between(0, 1));
     if (one_in(20)) return one_in(2) ? lowest(type.element) : highest(type.element);
     return narrow(Scalar::from_integer(between(-2, 8)), type.element);
@@ -174,13 +174,13 @@ testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, 
   double low = 0;
   double high = 0;
   for (int64_t i = 0; i < size; ++i) {
-    if (!std::isfinite(expected.real_at(i))) continue;
-    low = std::min(low, expected.real_at(i));
-    high = std::max(high, expected.real_at(i));
+    if (!std::isfinite(expected.float_at(i))) continue;
+    low = std::min(low, expected.float_at(i));
+    high = std::max(high, expected.float_at(i));
   }
   for (int64_t i = 0; i < size; ++i) {
-    const double got = actual.real_at(i);
-    const double wanted = expected.real_at(i);
+    const double got = actual.float_at(i);
+    const double wanted = expected.float_at(i);
     const bool is_near = got == wanted || (std::isnan(got) && std::isnan(wanted)) ||
                          std::abs(got - wanted) <= tolerance * (high - low);
     if (is_float(expected.type().element) ? !is_near : actual.at(i) != expected.at(i))

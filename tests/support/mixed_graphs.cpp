@@ -249,7 +249,7 @@ class MixedGraph {
     const ValueId states = b_.recurrence(
         first, operand({type, {groups, 3, units, units}}), shape[axis], [&](const StepSymbols& at) {
           const Expr term = b_.read(terms, {at.sequence, at.step, at.unit});
-          return std::vector<Recurrence::Stage>{
+          return std::vector<Recurrence::Phase>{
               {1, 2, {wrapped(at.products[0] * at.slots[0] + at.products[1])}},
               {0, 1, {wrapped(at.products[2] + at.slots[0] * at.slots[1] + term)}}};
         });

@@ -19,7 +19,7 @@ TestProblem product_problem(
   GraphBuilder& b = net.b;
   const ValueId sums = b.add(
       MatMul{}, {b.input("x", {left, {20, 64}}), b.constant(net.random.tensor({right, {64, 20}}))},
-      {sum_type(left), {20, 20}});
+      {accumulator_type(left), {20, 20}});
   const ValueId scales = b.constant(Tensor::from(floats({20}), std::vector(20, 0.002F)));
   const ValueId result =
       b.elementwise({sums, scales}, [&](const auto& x) { return epilogue(x[0], x[1]); });
@@ -39,8 +39,8 @@ Tensor right_output(const TestProblem& problem) {
 bool takes(const TestProblem& problem, double error, int64_t count) {
   const Tensor right = right_output(problem);
   const Tensor changed = Tensor::generate(right.type(), [&](int64_t i) {
-    const double value = right.real_at(i) + (i < count ? error : 0);
-    return is_float(right.type().element) ? Scalar::from_real(value)
+    const double value = right.float_at(i) + (i < count ? error : 0);
+    return is_float(right.type().element) ? Scalar::from_float(value)
                                           : Scalar::from_integer(static_cast<int64_t>(value));
   });
   return !problem.find_fault(changed.bytes());
