@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "backends/cpu/cpu_templates.h"
@@ -20,14 +21,14 @@ TemplateSet joined_with(TemplateSet set, std::vector<KernelTemplate> more) {
 }
 
 const TemplateSet& templates_of(const Target& target) {
-  static const TemplateSet for_cpu = joined_with(cpu::templates(), irregular::templates());
+  using enum TemplateFamily;
   static const TemplateSet for_gpu = joined_with(gpu::templates(), irregular::templates());
-  static const TemplateSet for_mali = joined_with(mali::templates(), irregular::templates());
-  // Of an unknown GPU without shared memory of its own, only trials can tell which way is faster.
-  static const TemplateSet for_cached_memory = joined_with(for_gpu, mali::own_templates());
-  if (!target.gpu) return for_cpu;
-  if (target.kind == "mali") return for_mali;
-  return target.gpu->has_shared_memory ? for_gpu : for_cached_memory;
+  static const std::map<TemplateFamily, TemplateSet> sets{
+      {Cpu, joined_with(cpu::templates(), irregular::templates())},
+      {Gpu, for_gpu},
+      {Mali, joined_with(mali::templates(), irregular::templates())},
+      {GpuAndMali, joined_with(for_gpu, mali::own_templates())}};
+  return sets.at(target.template_family());
 }
 
 std::vector<const KernelTemplate*> templates_for(const Task& task, const Target& target) {
@@ -38,10 +39,9 @@ std::vector<const KernelTemplate*> templates_for(const Task& task, const Target&
   return found;
 }
 
-/// Offsets are 32 bits wide on a GPU and on armv7.
 void check_addressable(int64_t elements, const Target& target) {
   constexpr int64_t kMostElements = int64_t{1} << 30;
-  if ((target.gpu || target.kind == "armv7") && elements > kMostElements)
+  if (target.kind_traits().has_32_bit_offsets && elements > kMostElements)
     throw UserError(
         "a tensor has {} elements, and {} takes at most 2^30 in one; use a smaller batch", elements,
         target.kind);

@@ -60,7 +60,7 @@ function(onnxc_add_board name triple)
   foreach(batch IN LISTS batches)
     # Speed matters only in the thread pool and the checksums.
     set(optimization -Os)
-    if(batch MATCHES "^(execution_cpu|artifact_support)$")
+    if(batch MATCHES "^(execution_cpu|support_support)$")
       set(optimization -O2)
     endif()
     set(object "${batch_folder}/${batch}.${name}.o")

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "devices/device_address.h"
 #include "frontend/import.h"
 #include "passes/store_halves.h"
-#include "tuner/device_address.h"
 #include "tuner/workload.h"
 
 namespace onnxc {

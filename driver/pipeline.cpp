@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "driver/build_artifact.h"
+#include "driver/artifact/build_artifact.h"
 #include "driver/precision_flags.h"
-#include "driver/resolve_target.h"
-#include "driver/tune_model.h"
+#include "driver/tuning/resolve_target.h"
+#include "driver/tuning/tune_model.h"
 #include "passes/chain_moves.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"

@@ -9,7 +9,7 @@
 #include "ir/target.h"
 #include "ir/task.h"
 #include "runtime/format/artifact.h"
-#include "tuner/console.h"
+#include "support/console.h"
 
 namespace onnxc {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "driver/spelling.h"
 #include "frontend/messages.h"
+#include "support/spelling.h"
 
 namespace onnxc {
 

@@ -7,7 +7,7 @@
 
 #include "passes/store_halves.h"
 #include "runtime/format/manifest.h"
-#include "tuner/console.h"
+#include "support/console.h"
 
 namespace onnxc {
 

@@ -1,9 +1,9 @@
 #include "driver/stage_log.h"
 
-#include "driver/files.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "runtime/support/text.h"
+#include "support/files.h"
 
 namespace onnxc {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ir/error.h"
+#include "support/error.h"
 
 namespace onnxc {
 

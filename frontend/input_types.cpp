@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/messages.h"
+#include "support/shell_words.h"
 
 namespace onnxc {
 namespace {
@@ -72,7 +73,7 @@ Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_fla
     return !dimension.extent && dimension.name.empty();
   };
   if (!input.shape || std::ranges::any_of(*input.shape, is_anonymous)) {
-    missing_flags.insert("--shape " + shell_word(input.name + "=" + shape_pattern(input)));
+    missing_flags.insert("--shape " + to_pasteable_word(input.name + "=" + shape_pattern(input)));
     return {};
   }
   Shape shape;
@@ -82,7 +83,7 @@ Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_fla
     } else if (const std::set<int64_t>& extents = bindings[dimension.name]; extents.size() == 1) {
       shape.push_back(*extents.begin());
     } else {
-      missing_flags.insert("--dim " + shell_word(dimension.name + "=N"));
+      missing_flags.insert("--dim " + to_pasteable_word(dimension.name + "=N"));
     }
   }
   return shape;

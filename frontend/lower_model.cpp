@@ -8,6 +8,7 @@
 #include "frontend/limits.h"
 #include "frontend/obstacles.h"
 #include "ir/match.h"
+#include "support/shell_words.h"
 
 namespace onnxc {
 namespace {
@@ -211,7 +212,7 @@ class Importer {
         inputs +=
             fmt::format("  input {}: {} {}\n", i, quote(node.inputs[i]), describe(*operands[i]));
     throw NodeRefusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
-                      shell_word(node.op_type), cause.what(), inputs, remedy);
+                      to_pasteable_word(node.op_type), cause.what(), inputs, remedy);
   }
 
   std::string describe(const OnnxValue& value) const {

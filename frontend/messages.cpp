@@ -1,7 +1,6 @@
 #include "frontend/messages.h"
 
 #include <algorithm>
-#include <cctype>
 
 namespace onnxc {
 
@@ -19,25 +18,6 @@ std::string quote_likeliest(std::vector<std::string> names, std::string_view wan
     return std::pair(-common, name);
   });
   return quote_list(names);
-}
-
-std::string shell_word(std::string_view text) {
-  const auto is_plain = [](unsigned char character) {
-    return std::isalnum(character) != 0 ||
-           std::string_view("_-./:=,+").find(character) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string word = "'";
-  for (const unsigned char character : text) {
-    if (character == '\'') {
-      word += R"('\'')";
-    } else if (std::iscntrl(character) != 0) {
-      word += fmt::format(R"('$'\x{:02x}'')", character);
-    } else {
-      word += static_cast<char>(character);
-    }
-  }
-  return word + "'";
 }
 
 }  // namespace onnxc

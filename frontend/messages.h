@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/error.h"
-#include "ir/quote.h"
+#include "support/error.h"
+#include "support/quote.h"
 
 namespace onnxc {
 
@@ -26,8 +26,5 @@ std::string quote_list(const std::vector<std::string>& names, size_t limit = 20)
 
 /// Like quote_list, with the names that begin most like `wanted` first.
 std::string quote_likeliest(std::vector<std::string> names, std::string_view wanted);
-
-/// `text` as one word of a command that the user may paste into a shell.
-std::string shell_word(std::string_view text);
 
 }  // namespace onnxc

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "support/shell_words.h"
+
 namespace onnxc {
 namespace {
 
@@ -163,7 +165,7 @@ std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
   keep(order.outputs);
   if (cut.empty()) return "; no part of it can be computed first, so --outputs cannot help.";
   return fmt::format(", or compile only what comes before, with --outputs {}",
-                     shell_word(fmt::to_string(fmt::join(cut, ","))));
+                     to_pasteable_word(fmt::to_string(fmt::join(cut, ","))));
 }
 
 }  // namespace onnxc

@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/error.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

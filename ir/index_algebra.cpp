@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
-#include "ir/error.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ir/coordinates.h"
-#include "ir/error.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "ir/graph.h"
 #include "ir/kernel.h"
-#include "ir/quote.h"
 #include "ir/task.h"
+#include "support/quote.h"
 
 namespace onnxc {
 

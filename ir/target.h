@@ -6,88 +6,110 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/backend_table.h"
 #include "ir/type.h"
 
 namespace onnxc {
 
-/// What runs a target's module.
-enum class Backend { Cpu, Cuda, OpenCl };
-
-/// The bytes that one instruction multiplies by four of Int8 and adds to a lane of Int32.
+/// Some targets have an instruction that multiplies four bytes by four of Int8, and adds the
+/// products to a lane of Int32. This tells the type of the first four.
 enum class ByteDot { None, OfInt8, OfUInt8 };
 
-/// What a GPU has beyond the fields of Target, where a core is a streaming multiprocessor or an
-/// OpenCL compute unit. Registers are counted in 32 bits.
+/// This is the only feature that a CUDA target may have. The GTX 16 series accepts sm_75's `mma`,
+/// but has no tensor cores to run it on.
+inline constexpr const char* kNoTensorCores = "no-tensor-cores";
+
+/// A GPU has these fields beyond those of Target. A core is a streaming multiprocessor or an OpenCL
+/// compute unit, and registers are counted in 32 bits.
 struct Gpu {
-  // CUDA only.
-  int compute_capability = 52;  ///< 62 for sm_62.
-  int ptx_version = 60;  ///< 60 for PTX 6.0: the oldest that serves, so that old drivers take it.
+  /// Only CUDA has a compute capability, which is 62 for sm_62.
+  int compute_capability = 52;
+  /// PTX 6.0 is written as 60. Each preset has the oldest that serves, so that old drivers take it.
+  int ptx_version = 60;
 
   int64_t registers_per_thread = 255;
   int64_t registers_per_block = 65536;
   int64_t registers_per_core = 65536;
-  /// If not, shared memory is ordinary cached memory, and staging through it gains nothing.
+  /// A Mali gives a thread 16, 32 or 64 registers. Other GPUs give any multiple of 8.
+  bool grants_registers_in_powers_of_two = false;
+  /// If this is false, shared memory is ordinary cached memory, and staging in it gains nothing.
   bool has_shared_memory = true;
   int64_t shared_bytes_per_block = 48 << 10;
   int64_t shared_bytes_per_core = 64 << 10;
   int64_t threads_per_block = 1024;
   int64_t threads_per_core = 2048;
   int64_t blocks_per_core = 32;
-  /// The threads that run in step. Only costs depend on it, never results.
+  /// This many threads run in lockstep. Only costs depend on it, never results.
   int warp_size = 32;
-  int multiply_adds_per_core = 128;  ///< Of float32, in each cycle.
-  int load_bytes_per_core = 64;      ///< From the nearest cache, in each cycle.
+  /// A core can start this many float32 multiply-adds in each cycle.
+  int multiply_adds_per_core = 128;
+  /// A core can load this many bytes from its nearest cache in each cycle.
+  int load_bytes_per_core = 64;
   double gigabytes_per_second = 100;
   double launch_microseconds = 2;
+
+  /// Returns the registers that the hardware sets aside for a thread that needs `wanted`. A thread
+  /// that needs more than `registers_per_thread` gets that many, and spills the rest.
+  int64_t registers_granted(int64_t wanted) const;
 };
 
-/// What the compiler knows of a device. Targets are data: see backends/targets.json.
+/// A target is what the compiler knows of a device. Targets are data: see targets/targets.json.
 struct Target {
-  std::string kind;   ///< "x86-64", "aarch64", "armv7", "cuda", "opencl" or "mali".
-  std::string model;  ///< "x86-64-v3", "cortex-a72".
+  /// The kind names a row of ir/backend_table.cpp, such as "aarch64" or "cuda".
+  std::string kind;
+  /// The model is a name such as "x86-64-v3" or "cortex-a72".
+  std::string model;
 
-  /// The instructions that may be used beyond the kind's baseline, in LLVM's spelling. A device
-  /// must offer all of them.
+  /// Code may use these extensions of the kind's baseline, so a device must offer all of them. A
+  /// CPU's are spelled as LLVM does.
   std::vector<std::string> features;
-  /// LLVM's name of the core to schedule instructions for. It enables no instruction.
+  /// LLVM schedules instructions for the core of this name. The name enables no instruction.
   std::string schedule_for = "generic";
 
   int vector_bytes = 16;
   int vector_registers = 16;
-  /// Whether a multiply-add can take one factor from a lane of a register, as on aarch64.
+  /// A multiply-add can take one factor from a lane of a register, as on aarch64.
   bool multiplies_by_lane = false;
-  /// Of whole vectors.
+  /// These two rates count whole vectors.
   double multiply_adds_per_cycle = 1;
   double loads_per_cycle = 1;
-  /// Whether loads go on beside multiply-adds. On a Cortex-A53 each holds up the other.
+  /// Loads issue beside multiply-adds. On a Cortex-A53 they do not: each holds up the other.
   bool overlaps_loads = true;
-  /// In cycles.
+  /// A multiply-add's result is ready after this many cycles.
   int multiply_add_latency = 4;
 
-  /// Data caches as one core sees them.
+  /// These are the sizes of the data caches as one core sees them.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
-  /// On a CPU, the threads that a run uses by default.
+  /// On a CPU, a run uses this many threads by default.
   int cores = 1;
   double gigahertz = 1;
 
   std::optional<Gpu> gpu;
 
-  Backend backend() const {
-    if (!gpu) return Backend::Cpu;
-    return kind == "cuda" ? Backend::Cuda : Backend::OpenCl;
-  }
+  std::string name() const { return kind + ":" + model; }
+  const KindTraits& kind_traits() const { return traits_of_kind(kind); }
+  const BackendTraits& backend_traits() const { return traits_of(backend()); }
+  Backend backend() const { return kind_traits().backend; }
+  Isa isa() const { return kind_traits().isa; }
+  TemplateFamily template_family() const;
+
   bool has(std::string_view feature) const;
-  /// Whether arithmetic on Float16 is faster than on Float32.
+  /// Tells whether arithmetic on Float16 is faster than on Float32.
   bool computes_halves() const;
   ByteDot byte_dot() const;
-  std::string name() const { return kind + ":" + model; }
+  /// Tells whether the GPU has tensor cores that our kernels can use.
+  bool has_tensor_cores() const;
+  /// Tells whether the GPU is a Mali of the Midgard generation. It has no warps, and each of its
+  /// registers holds a vec4.
+  bool is_midgard() const;
+
   int lanes(ElementType type) const { return vector_bytes / byte_size(type); }
-  /// What kernels may assume of a buffer's address, in bytes. A GPU's vector accesses must be
-  /// aligned.
+  /// Kernels may assume that a buffer's address is a multiple of this many bytes. A GPU's vector
+  /// accesses must be aligned.
   int64_t buffer_alignment() const { return gpu ? vector_bytes : 1; }
-  /// The layout of tensors between convolutions of `type`: as many channels at a time as one
-  /// vector of their arithmetic has. A graph has one such layout, for tensors of all types.
+  /// Returns the layout of tensors between convolutions of `type`: as many channels at a time as
+  /// one vector of their arithmetic has. A graph has one such layout, for tensors of all types.
   Layout blocked_layout(ElementType type) const;
 };
 

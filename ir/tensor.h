@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "ir/error.h"
 #include "ir/scalar.h"
 #include "ir/type.h"
+#include "support/error.h"
 
 namespace onnxc {
 

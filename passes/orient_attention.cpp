@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "ir/coordinates.h"
-#include "ir/error.h"
 #include "ir/graph_builder.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

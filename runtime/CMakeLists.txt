@@ -30,7 +30,8 @@ add_library(onnxc_artifact_objects OBJECT
   format/json_tree.cpp
   format/manifest.cpp
   format/manifest_parser.cpp
-  format/tar.cpp
+  format/tar.cpp)
+add_library(onnxc_support_objects OBJECT
   support/checksum.cpp
   support/cpu_quota.cpp
   support/error.cpp
@@ -83,22 +84,35 @@ add_library(onnxc_runner_objects OBJECT
   runner/timing.cpp)
 add_library(onnxc_main_objects OBJECT runner/main.cpp)
 
-# What the compiler shares with the runtime. It can execute nothing.
+# Lets the users of `library` include runtime/`folder`. They see it through a link, so they gain no
+# view of the repository's other folders.
+function(onnxc_share_headers library folder)
+  set(include_root "${PROJECT_BINARY_DIR}/include-roots/${library}")
+  get_filename_component(link "${include_root}/runtime/${folder}" ABSOLUTE)
+  get_filename_component(parent "${link}" DIRECTORY)
+  file(MAKE_DIRECTORY "${parent}")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${link}" SYMBOLIC)
+  target_include_directories(${library} INTERFACE "${include_root}")
+endfunction()
+
+# Every layer of the compiler may use the runtime's helpers for files and text.
+add_library(onnxc_runtime_support STATIC $<TARGET_OBJECTS:onnxc_support_objects>)
+onnxc_share_headers(onnxc_runtime_support support)
+
+# The compiler's upper layers also share the artifact format and the protocol. This library can
+# execute nothing.
 add_library(onnxc_formats STATIC format/artifact_writer.cpp format/manifest_writer.cpp)
 target_link_libraries(onnxc_formats
   PRIVATE onnxc_artifact_objects onnxc_command_objects onnxc_protocol_objects
-  PUBLIC Threads::Threads)
-# Its users see runtime/ through a link, so they gain no view of the repository's other folders.
-set(include_root "${PROJECT_BINARY_DIR}/include-root")
-file(MAKE_DIRECTORY "${include_root}")
-file(CREATE_LINK "${PROJECT_SOURCE_DIR}" "${include_root}/runtime" SYMBOLIC)
-target_include_directories(onnxc_formats INTERFACE "${include_root}")
+  PUBLIC onnxc_runtime_support Threads::Threads)
+onnxc_share_headers(onnxc_formats .)
 
 add_library(onnxc_runtime SHARED)
 add_library(onnxc_runtime_static STATIC)
 foreach(library onnxc_runtime onnxc_runtime_static)
   target_link_libraries(${library}
-    PRIVATE onnxc_api_objects onnxc_artifact_objects onnxc_execution_objects Threads::Threads)
+    PRIVATE onnxc_api_objects onnxc_artifact_objects onnxc_execution_objects onnxc_support_objects
+            Threads::Threads)
   target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
   set_target_properties(${library} PROPERTIES OUTPUT_NAME onnxc_runtime)
 endforeach()
@@ -109,6 +123,6 @@ set_target_properties(onnxc_runtime PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DI
 add_executable(onnxc-runner)
 target_link_libraries(onnxc-runner PRIVATE
   onnxc_main_objects onnxc_runner_objects onnxc_artifact_objects onnxc_command_objects
-  onnxc_protocol_objects onnxc_execution_objects Threads::Threads)
+  onnxc_protocol_objects onnxc_execution_objects onnxc_support_objects Threads::Threads)
 
 include(cmake/Install.cmake)

@@ -1,3 +1,3 @@
 onnxc_library(tuner
-  PUBLIC onnxc_ir onnxc_backends onnxc_formats
+  PUBLIC onnxc_backends onnxc_devices
   PRIVATE nlohmann_json::nlohmann_json)

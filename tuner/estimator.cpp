@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "backends/parallel_for.h"
 #include "backends/templates.h"
-#include "tuner/interruption.h"
+#include "support/interruption.h"
+#include "support/parallel_for.h"
 #include "tuner/ptxas.h"
 
 namespace onnxc {
@@ -90,10 +90,10 @@ void estimate(const std::vector<Workload>& workloads, const Target& target, int 
   std::erase_if(rankings, [](const Ranking& ranking) { return ranking.favourites.empty(); });
   if (rankings.empty()) return;
 
-  const bool is_cuda = target.backend() == Backend::Cuda;
-  const std::optional<Ptxas> ptxas = is_cuda ? Ptxas::find(target) : std::nullopt;
+  const bool suits_ptxas = target.backend_traits().is_assembled_by_ptxas;
+  const std::optional<Ptxas> ptxas = suits_ptxas ? Ptxas::find(target) : std::nullopt;
   std::string means = ptxas ? " and " + ptxas->path() : "";
-  if (is_cuda && !ptxas)
+  if (suits_ptxas && !ptxas)
     means = fmt::format(" alone, as no ptxas here knows sm_{}", target.gpu->compute_capability);
   console.say(fmt::format("ranking each task's candidates by the cost model{}", means));
   if (ptxas) rank_with_ptxas(rankings, target, *ptxas, budget_seconds, console);

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "tuner/descriptor.h"
+#include "support/descriptor.h"
 
 namespace onnxc {
 namespace {

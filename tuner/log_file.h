@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tuner/console.h"
+#include "support/console.h"
 #include "tuner/record.h"
 
 namespace onnxc {

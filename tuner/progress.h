@@ -6,7 +6,7 @@
 #include <string>
 
 #include "ir/task.h"
-#include "tuner/console.h"
+#include "support/console.h"
 #include "tuner/record.h"
 
 namespace onnxc {

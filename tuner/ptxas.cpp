@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "backends/module.h"
-#include "backends/temporary_folder.h"
 #include "ir/printer.h"
-#include "tuner/child_process.h"
+#include "support/child_process.h"
+#include "support/temporary_folder.h"
 
 namespace onnxc {
 namespace {

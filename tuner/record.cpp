@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/presets.h"
-#include "backends/shallow_json.h"
-#include "backends/target_file.h"
 #include "backends/templates.h"
+#include "support/shallow_json.h"
+#include "targets/presets.h"
+#include "targets/target_file.h"
 
 namespace onnxc {
 namespace {
@@ -80,18 +80,13 @@ std::optional<Record> read_record(const Json& object) {
 
 /// A Mali keeps its name when its driver has other limits or extensions than the usual ones.
 bool is_told_by_name(const Target& target) {
-  return has_builtin_name(target) &&
-         (target.kind != "mali" || to_json(target) == to_json(*find_target(target.name())));
+  return has_builtin_name(target) && (!target.kind_traits().has_several_drivers ||
+                                      to_json(target) == to_json(*find_target(target.name())));
 }
 
 }  // namespace
 
 std::string_view to_string(Timing timing) { return kTimingNames.at(static_cast<size_t>(timing)); }
-
-bool has_builtin_name(const Target& target) {
-  const std::optional<Target> found = find_target(target.name());
-  return found && found->name() == target.name();
-}
 
 Record make_record(Record conditions, RecordKind kind, const Target& target, const Task& task,
                    const Config& config) {

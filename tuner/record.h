@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "backends/common/config.h"
+#include "devices/failure.h"
 #include "ir/target.h"
 #include "ir/task.h"
-#include "tuner/failure.h"
 
 namespace onnxc {
 
@@ -57,10 +57,6 @@ struct Record {
     return kind == RecordKind::Failure && cause != FailureCause::DeviceLost;
   }
 };
-
-/// Whether the target's name alone finds a target of that name, whose records it then shares. A
-/// board's name does not: it stands for a model of another name.
-bool has_builtin_name(const Target& target);
 
 /// `conditions` with the fields that name a config of a task filled in.
 Record make_record(Record conditions, RecordKind kind, const Target& target, const Task& task,

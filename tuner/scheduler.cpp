@@ -62,7 +62,7 @@ Job* Scheduler::most_promising() {
 /// An OpenCL driver takes long to start its compiler, so configs share a program. But those of one
 /// batch cannot learn from each other, and the other jobs need their turn.
 size_t Scheduler::batch_size(const Job& job) const {
-  if (target_.backend() != Backend::OpenCl) return 1;
+  if (!target_.backend_traits().driver_compiles_source) return 1;
   const double fair_seconds =
       progress_.seconds_left() * static_cast<double>(devices_) / static_cast<double>(jobs_.size());
   return static_cast<size_t>(std::clamp(fair_seconds / job.trial_seconds(), 2.0, 8.0));

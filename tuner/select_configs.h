@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/format/manifest.h"
-#include "tuner/console.h"
+#include "support/console.h"
 #include "tuner/tuning_log.h"
 #include "tuner/workload.h"
 

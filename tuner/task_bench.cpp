@@ -124,7 +124,7 @@ double TaskBench::begin_runs(const Contender& contender, int runs) {
   const double slowest_flops_per_second = is_simulated_ ? 5e6 : 5e7;
   const double latency = device_.address().is_local() ? 3 : 10;
   const bool is_first = loaded_[contender.batch].launched_variants.insert(contender.variant).second;
-  const bool may_compile = is_first && settings_.backend == Backend::OpenCl;
+  const bool may_compile = is_first && traits_of(settings_.backend).driver_compiles_source;
   return latency + (may_compile ? compile_timeout(settings_.backend) : 0) +
          runs * static_cast<double>(problem_.task().flops()) / slowest_flops_per_second;
 }

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "backends/common/config.h"
+#include "devices/device.h"
 #include "runtime/format/artifact.h"
-#include "tuner/device.h"
 #include "tuner/test_problem.h"
 
 namespace onnxc {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "ir/error.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

@@ -35,7 +35,7 @@ Multiplier::Multiplier(const Task& task, const Target& target) : Multiplier(targ
              lhs == (target.byte_dot() == ByteDot::OfInt8 ? Int8 : UInt8)) {
     terms_at_a_time = 4;
   } else if (sum == Int32 && byte_size(lhs) <= 2 && byte_size(rhs) <= 2) {
-    if (target.kind == "x86-64")
+    if (target.kind_traits().has_int16_pair_dot)
       terms_at_a_time = 2;
     else if (is_matmul)
       lanes = target.lanes(Int16);  // One load of weights then serves two registers.

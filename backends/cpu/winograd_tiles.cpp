@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/common/reduction.h"
-#include "backends/parallel_for.h"
 #include "ir/coordinates.h"
+#include "support/parallel_for.h"
 
 namespace onnxc::cpu {
 namespace {

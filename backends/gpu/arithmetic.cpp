@@ -4,8 +4,6 @@
 
 #include "backends/common/anchor.h"
 
-#include "backends/cuda_targets.h"
-
 namespace onnxc::gpu {
 namespace {
 
@@ -26,8 +24,7 @@ HalfMath fastest_half_math(const ProductTypes& types, const Target& target) {
   if (types.left != ElementType::Float16 || types.right != ElementType::Float16 ||
       !target.computes_halves())
     return HalfMath::Widened;
-  const bool has_tensor_cores = target.backend() == Backend::Cuda &&
-                                target.gpu->compute_capability >= 75 && !target.has(kNoTensorCores);
+  const bool has_tensor_cores = target.has_tensor_cores();
   return has_tensor_cores ? HalfMath::TensorCores : HalfMath::Pairs;
 }
 

@@ -18,23 +18,17 @@ constexpr double kUsualLoadRate = 64.0 / 32;
 constexpr double kSlowdownBySpills = 2;
 constexpr int64_t kSchedulersOfCore = 4;
 
-/// NVIDIA gives out registers 8 to a thread. Mali has only powers of two, from 16 on.
-int64_t registers_granted(const LaunchCost& launch, const Gpu& gpu) {
-  const int64_t wanted = std::min(launch.registers, gpu.registers_per_thread);
-  if (gpu.registers_per_thread > 64) return round_up(wanted, 8);
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(wanted, 16)));
-}
-
 /// Warps get their registers 4 at a time, one for each scheduler.
 int64_t registers_of_block(const LaunchCost& launch, const Gpu& gpu) {
-  return registers_granted(launch, gpu) * gpu.warp_size *
+  return gpu.registers_granted(launch.registers) * gpu.warp_size *
          round_up(ceil_div(launch.threads, gpu.warp_size), kSchedulersOfCore);
 }
 
 int64_t resident_blocks(const LaunchCost& launch, const Gpu& gpu) {
   const int64_t threads = round_up(launch.threads, gpu.warp_size);
   const int64_t warps = gpu.registers_per_core / kSchedulersOfCore /
-                        (registers_granted(launch, gpu) * gpu.warp_size) * kSchedulersOfCore;
+                        (gpu.registers_granted(launch.registers) * gpu.warp_size) *
+                        kSchedulersOfCore;
   return std::max<int64_t>(
       1, std::min({gpu.blocks_per_core, gpu.threads_per_core / threads,
                    warps * gpu.warp_size / threads,

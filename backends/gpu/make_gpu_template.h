@@ -25,7 +25,8 @@ KernelTemplate make_gpu_template(std::string_view name, int version) {
         return !std::ranges::all_of(T::costs(knobs),
                                     [&](const LaunchCost& launch) { return fits(launch, device); });
       };
-      if (device.backend() == Backend::Cuda || !std::ranges::all_of(all, is_too_large))
+      if (!device.backend_traits().runs_oversized_kernels ||
+          !std::ranges::all_of(all, is_too_large))
         std::erase_if(all, is_too_large);
       return all;
     }

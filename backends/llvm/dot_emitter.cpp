@@ -75,7 +75,7 @@ llvm::Value* emit_dp4a(llvm::IRBuilder<>& ir, const Expr& dot, llvm::Value* a, l
 bool has_dot_instruction(const Target& target, const Expr& dot) {
   const ElementType type = dot.operand(0).element();
   if (target.gpu) return type != ElementType::Int16 && target.byte_dot() != ByteDot::None;
-  if (target.kind != "x86-64")
+  if (target.isa() != Isa::X86)
     return type == ElementType::Int8 && target.has("dotprod") && dot.lanes() == 4;
   if (!is_x86_vector(target, dot.lanes())) return false;
   return type == ElementType::Int16 ||
@@ -91,27 +91,28 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& d
           ? ir.CreateBitCast(operands[0], sum->getType())
           : ir.CreateVectorSplat(dot.lanes(), ir.CreateBitCast(operands[0], ir.getInt32Ty()));
   if (target.gpu) return emit_dp4a(ir, dot, a, b, sum);
-  if (target.kind == "x86-64") return emit_x86_dot(ir, target, dot.operand(1).element(), a, b, sum);
+  if (target.isa() == Isa::X86)
+    return emit_x86_dot(ir, target, dot.operand(1).element(), a, b, sum);
   llvm::Type* bytes = operands[1]->getType();
   return ir.CreateIntrinsic(aarch64_neon_sdot, {sum->getType(), bytes},
                             {sum, operands[1], ir.CreateBitCast(a, bytes)});
 }
 
 bool has_short_product(const Target& target, int lanes) {
-  return target.kind == "x86-64" ? is_x86_vector(target, lanes)
-                                 : target.has("neon") && lanes % 4 == 0;
+  return target.isa() == Isa::X86 ? is_x86_vector(target, lanes)
+                                  : target.has("neon") && lanes % 4 == 0;
 }
 
 llvm::Value* emit_short_product(llvm::IRBuilder<>& ir, const Target& target,
                                 std::span<llvm::Value* const> operands) {
   llvm::Value* sum = operands[2];
-  if (target.kind == "x86-64") {
+  if (target.isa() == Isa::X86) {
     // The upper half of each word of the first is zero, so the dot product has one term.
     llvm::Value* a = ir.CreateZExt(operands[0], sum->getType());
     return emit_x86_dot(ir, target, ElementType::Int16, a,
                         ir.CreateSExt(operands[1], sum->getType()), sum);
   }
-  const ID multiply = target.kind == "armv7" ? ID{arm_neon_vmulls} : ID{aarch64_neon_smull};
+  const ID multiply = target.isa() == Isa::Armv7 ? ID{arm_neon_vmulls} : ID{aarch64_neon_smull};
   std::vector<llvm::Value*> parts;
   for (int first = 0; first < lanes_of(sum); first += 4) {
     const llvm::SmallVector<int, 16> four = llvm::createSequentialMask(first, 4, 0);

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "backends/llvm/statement_emitter.h"
-#include "ir/error.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {

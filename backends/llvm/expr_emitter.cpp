@@ -11,9 +11,9 @@
 #include "backends/math/armv7_expansions.h"
 #include "backends/math/dot_products.h"
 #include "backends/math/half_casts.h"
-#include "ir/error.h"
 #include "ir/graph.h"
 #include "ir/match.h"
+#include "support/error.h"
 
 namespace onnxc {
 namespace {
@@ -77,7 +77,7 @@ llvm::Value* ExprEmitter::emit_shuffle(const Expr& expr, const std::vector<int>&
 }
 
 llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
-  if (target_.kind == "armv7") {
+  if (target_.isa() == Isa::Armv7) {
     if (const std::optional<Expr> expanded = expand_for_armv7(expr)) return emit(*expanded);
   }
   if (op == Op::Cast && !converts_halves(target_)) {
@@ -94,7 +94,7 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
                                 std::array{emit(*a), emit(*b), emit(expr.operand(2))});
   }
   // For armv7, LLVM converts halves one by one, unless it is told the instruction.
-  if (op == Op::Cast && target_.kind == "armv7" && expr.lanes() % 4 == 0 &&
+  if (op == Op::Cast && target_.isa() == Isa::Armv7 && expr.lanes() % 4 == 0 &&
       (expr.element() == ElementType::Float16 || expr.operand(0).element() == ElementType::Float16))
     return emit_neon_half_cast(expr);
   // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
@@ -169,7 +169,7 @@ llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<l
     case Op::Max: return emit_real_extreme(op, expr, x[0], x[1]);
     // On ARM, LLVM would split an fmuladd for cores where it thinks that faster.
     case Op::MulAdd:
-      return intrinsic(target_.kind == "x86-64" ? llvm::Intrinsic::fmuladd : llvm::Intrinsic::fma);
+      return intrinsic(target_.isa() == Isa::X86 ? llvm::Intrinsic::fmuladd : llvm::Intrinsic::fma);
     case Op::Neg: return ir_.CreateFNeg(x[0]);
     case Op::Abs: return intrinsic(llvm::Intrinsic::fabs);
     case Op::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
@@ -184,8 +184,9 @@ llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<l
 
 llvm::Value* ExprEmitter::emit_real_extreme(Op op, const Expr& expr, llvm::Value* a,
                                             llvm::Value* b) {
-  const bool is_neon = target_.kind == "aarch64" || (target_.kind == "armv7" && expr.lanes() > 1 &&
-                                                     expr.element() == ElementType::Float32);
+  const bool is_neon =
+      target_.isa() == Isa::Aarch64 ||
+      (target_.isa() == Isa::Armv7 && expr.lanes() > 1 && expr.element() == ElementType::Float32);
   if (is_neon)
     return ir_.CreateBinaryIntrinsic(
         op == Op::Min ? llvm::Intrinsic::minimum : llvm::Intrinsic::maximum, a, b);
@@ -301,7 +302,7 @@ llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprTy
     return ir_.CreateBitCast(ir_.CreateFPTrunc(value, type->getWithNewType(ir_.getHalfTy())), type);
   if (is_float(from) && is_float(to.element)) return ir_.CreateFPCast(value, type);
   // Only aarch64 saturates a vector by itself; elsewhere LLVM would go lane by lane.
-  if (from == ElementType::Float32 && byte_size(to.element) <= 2 && target_.kind != "aarch64")
+  if (from == ElementType::Float32 && byte_size(to.element) <= 2 && target_.isa() != Isa::Aarch64)
     return emit_narrowing(value, to);
   if (is_float(from))
     return ir_.CreateIntrinsic(

@@ -6,8 +6,8 @@
 #include <iterator>
 #include <mutex>
 
-#include "backends/temporary_folder.h"
-#include "ir/error.h"
+#include "support/error.h"
+#include "support/temporary_folder.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -22,7 +22,7 @@ std::vector<uint8_t> link_shared_object(const std::vector<std::string>& objects,
                                  output};
   // A Cortex-A53 may compute a wrong address at the end of a page, and any aarch64 code may meet
   // one.
-  if (target.kind == "aarch64") words.emplace_back("--fix-cortex-a53-843419");
+  if (target.isa() == Isa::Aarch64) words.emplace_back("--fix-cortex-a53-843419");
   for (size_t i = 0; i < objects.size(); ++i)
     words.push_back(folder.write(fmt::format("{}.o", i), objects[i]));
   std::vector<const char*> arguments;

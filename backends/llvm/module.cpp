@@ -18,9 +18,9 @@
 
 #include "backends/llvm/entry_points.h"
 #include "backends/llvm/link.h"
-#include "backends/parallel_for.h"
-#include "ir/error.h"
 #include "ir/printer.h"
+#include "support/error.h"
+#include "support/parallel_for.h"
 
 namespace onnxc {
 namespace {
@@ -39,9 +39,10 @@ Architecture architecture_of(const Target& target) {
     return {"nvptx64-nvidia-cuda",
             fmt::format("sm_{}", target.gpu->compute_capability),
             {fmt::format("ptx{}", target.gpu->ptx_version)}};
-  if (target.kind == "x86-64") return {"x86_64-unknown-linux-gnu", "x86-64", target.features};
-  if (target.kind == "aarch64") return {"aarch64-unknown-linux-gnu", "generic", target.features};
-  check(target.kind == "armv7", "a target is of a known kind");
+  if (target.isa() == Isa::X86) return {"x86_64-unknown-linux-gnu", "x86-64", target.features};
+  if (target.isa() == Isa::Aarch64)
+    return {"aarch64-unknown-linux-gnu", "generic", target.features};
+  check(target.isa() == Isa::Armv7, "LLVM has the target's instruction set");
   // Kernels take no floating-point arguments, so this code serves the softfp ABI too.
   return {"armv7a-unknown-linux-gnueabihf", "generic", target.features};
 }
@@ -80,8 +81,8 @@ void register_architectures() {
 /// The architecture's features, and those that only steer LLVM's choice of instructions.
 std::vector<std::string> code_features(const Target& target, const Architecture& architecture) {
   std::vector<std::string> features = architecture.features;
-  if (target.kind == "armv7") features.insert(features.begin(), "d32");
-  if (target.kind != "aarch64") return features;
+  if (target.isa() == Isa::Armv7) features.insert(features.begin(), "d32");
+  if (target.isa() != Isa::Aarch64) return features;
   // LLVM would pair loads of vectors, which take this core longer together than apart.
   if (target.schedule_for == "cortex-a55") features.emplace_back("slow-paired-128");
   // A Cortex-A53, which may be any Armv8.0 core's little partner, can get a 64-bit multiply-add
@@ -188,7 +189,7 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
   if (kernel != nullptr) {
     llvm::Function* function = target.gpu ? emit_ptx_kernel(*kernel, target, module)
                                           : emit_cpu_kernel(*kernel, target, module);
-    if (target.kind == "armv7") inline_divisions(*function);
+    if (target.isa() == Isa::Armv7) inline_divisions(*function);
   }
   std::string problems;
   llvm::raw_string_ostream problem_stream(problems);

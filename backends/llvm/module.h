@@ -1,6 +1,8 @@
 #pragma once
 
-#include "backends/module.h"
+#include "backends/common/module.h"
+#include "ir/kernel.h"
+#include "ir/target.h"
 
 namespace onnxc {
 

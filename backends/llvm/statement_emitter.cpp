@@ -205,7 +205,7 @@ void StatementEmitter::emit_prefetch(const Prefetch& prefetch) {
 /// LLVM's schedulers stop at labels, and this intrinsic makes a label and nothing else. Only
 /// aarch64 has a use for it, and armv7's scheduler crashes on it.
 void StatementEmitter::emit_fence() {
-  if (target_.kind != "aarch64") return;
+  if (target_.isa() != Isa::Aarch64) return;
   llvm::LLVMContext& context = ir_.getContext();
   ir_.CreateIntrinsic(llvm::Intrinsic::codeview_annotation, {},
                       {llvm::MetadataAsValue::get(context, llvm::MDNode::get(context, {}))});

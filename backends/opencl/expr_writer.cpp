@@ -7,8 +7,8 @@
 
 #include "backends/opencl/legalize.h"
 #include "backends/opencl/prelude.h"
-#include "ir/error.h"
 #include "ir/match.h"
+#include "support/error.h"
 
 namespace onnxc::opencl {
 namespace {

@@ -12,8 +12,8 @@
 #include "backends/opencl/expr_writer.h"
 #include "backends/opencl/memory_writer.h"
 #include "backends/opencl/prelude.h"
-#include "ir/error.h"
 #include "ir/match.h"
+#include "support/error.h"
 
 namespace onnxc::opencl {
 namespace {

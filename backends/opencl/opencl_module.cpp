@@ -4,15 +4,14 @@
 
 #include "backends/opencl/kernel_writer.h"
 #include "backends/opencl/prelude.h"
-#include "backends/opencl_targets.h"
-#include "backends/parallel_for.h"
+#include "support/parallel_for.h"
 
 namespace onnxc::opencl {
 
 Module write_module(const std::vector<const Kernel*>& kernels, const Target& target) {
   std::vector<KernelText> texts(kernels.size());
   parallel_for(kernels.size(),
-               [&](size_t i) { texts[i] = write_kernel(*kernels[i], is_midgard(target)); });
+               [&](size_t i) { texts[i] = write_kernel(*kernels[i], target.is_midgard()); });
 
   Module module;
   std::string program = common_prelude();

@@ -1,6 +1,6 @@
+#include "driver/artifact/loaded_model.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
-#include "driver/loaded_model.h"
 
 namespace onnxc {
 

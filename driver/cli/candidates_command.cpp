@@ -4,7 +4,7 @@
 #include "driver/cli/output.h"
 #include "driver/pipeline.h"
 #include "driver/reports/table.h"
-#include "driver/resolve_target.h"
+#include "driver/tuning/resolve_target.h"
 
 namespace onnxc {
 namespace {

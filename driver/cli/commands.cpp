@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "driver/spelling.h"
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
+#include "support/spelling.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

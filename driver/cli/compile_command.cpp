@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "driver/artifact_files.h"
+#include "driver/artifact/artifact_files.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
-#include "driver/files.h"
 #include "driver/pipeline.h"
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
 #include "runtime/support/text.h"
-#include "tuner/shell_words.h"
+#include "support/files.h"
+#include "support/shell_words.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

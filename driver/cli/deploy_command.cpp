@@ -1,15 +1,15 @@
 #include <algorithm>
 
+#include "devices/ssh/board.h"
+#include "devices/ssh/platform.h"
+#include "driver/artifact/loaded_model.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/output.h"
-#include "driver/files.h"
-#include "driver/loaded_model.h"
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
 #include "runtime/support/memory.h"
-#include "tuner/shell_words.h"
-#include "tuner/ssh/board.h"
-#include "tuner/ssh/platform.h"
+#include "support/files.h"
+#include "support/shell_words.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "backends/opencl_targets.h"
-#include "backends/presets.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/output.h"
-#include "driver/proof.h"
-#include "driver/resolve_target.h"
+#include "driver/tuning/resolve_target.h"
+#include "driver/tuning/smoke_test.h"
 #include "ir/printer.h"
+#include "targets/opencl_targets.h"
+#include "targets/presets.h"
 
 namespace onnxc {
 namespace {
@@ -65,7 +65,7 @@ Checkup check_target(const Target& wanted, Naming naming, Device& device) {
     const Target& target = is_left_to_device(naming) ? *fit.best : wanted;
     checkup.target = target.name();
     checkup.processor = device.processor(backend);
-    Proof(target).run_on(device);
+    SmokeTest(target).run_on(device);
     checkup.status = "works";
     checkup.detail = backend == Backend::Cpu    ? describe_cpu(device.description())
                      : backend == Backend::Cuda ? describe_cuda(device.cuda())

@@ -8,9 +8,9 @@
 #include <sstream>
 #include <utility>
 
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
 #include "runtime/commands/benchmark.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "driver/variants.h"
+#include "driver/artifact/variants.h"
 #include "ir/type.h"
 #include "passes/store_halves.h"
-#include "tuner/shell_words.h"
+#include "support/shell_words.h"
 #include "tuner/workload.h"
 
 namespace onnxc {

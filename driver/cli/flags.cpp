@@ -5,10 +5,10 @@
 #include <CLI/Formatter.hpp>
 
 #include "driver/cli/flag_values.h"
-#include "driver/spelling.h"
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
 #include "runtime/version.h"
+#include "support/spelling.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

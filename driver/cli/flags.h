@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "devices/device_address.h"
 #include "runtime/format/manifest.h"
-#include "tuner/console.h"
-#include "tuner/device_address.h"
+#include "support/console.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 namespace CLI {

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "driver/files.h"
-#include "driver/loaded_model.h"
-#include "driver/npz.h"
-#include "driver/tensor_info.h"
+#include "driver/artifact/loaded_model.h"
+#include "driver/artifact/tensor_info.h"
+#include "driver/cli/npz.h"
 #include "frontend/tensor_file.h"
 #include "ir/printer.h"
 #include "runtime/commands/tensor_files.h"
 #include "runtime/support/error.h"
+#include "support/files.h"
 
 namespace onnxc {
 namespace {

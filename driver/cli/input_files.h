@@ -8,7 +8,7 @@
 
 #include "ir/tensor.h"
 #include "runtime/format/manifest.h"
-#include "tuner/console.h"
+#include "support/console.h"
 
 namespace onnxc {
 

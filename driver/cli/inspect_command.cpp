@@ -1,10 +1,10 @@
-#include "driver/artifact_files.h"
+#include "driver/artifact/artifact_files.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/output.h"
-#include "driver/files.h"
 #include "driver/reports/inspection.h"
-#include "driver/wrong_call.h"
+#include "support/files.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 

@@ -6,10 +6,10 @@
 
 #include "driver/cli/commands.h"
 #include "driver/cli/output.h"
-#include "driver/files.h"
 #include "driver/reports/table.h"
-#include "driver/wrong_call.h"
 #include "ir/printer.h"
+#include "support/files.h"
+#include "support/wrong_call.h"
 #include "tuner/log_file.h"
 #include "tuner/tuning_log.h"
 #include "tuner/workload.h"

@@ -7,12 +7,12 @@
 #include <cstring>
 #include <iostream>
 
-#include "backends/parallel_for.h"
 #include "driver/cli/commands.h"
-#include "driver/wrong_call.h"
 #include "runtime/support/cpu_quota.h"
 #include "runtime/support/error.h"
-#include "tuner/interruption.h"
+#include "support/interruption.h"
+#include "support/parallel_for.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

@@ -1,10 +1,10 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/output.h"
-#include "driver/files.h"
 #include "driver/reports/profile.h"
 #include "driver/reports/profile_formats.h"
-#include "driver/wrong_call.h"
+#include "support/files.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

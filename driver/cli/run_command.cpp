@@ -1,7 +1,7 @@
+#include "driver/artifact/loaded_model.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/input_files.h"
 #include "driver/cli/output.h"
-#include "driver/loaded_model.h"
 #include "runtime/commands/tensor_files.h"
 
 namespace onnxc {

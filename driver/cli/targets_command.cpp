@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "backends/presets.h"
-#include "backends/target_file.h"
 #include "driver/cli/commands.h"
+#include "targets/presets.h"
+#include "targets/target_file.h"
 
 namespace onnxc {
 

@@ -4,11 +4,11 @@
 #include "driver/cli/flag_values.h"
 #include "driver/cli/input_files.h"
 #include "driver/cli/output.h"
-#include "driver/files.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "driver/reports/verification.h"
-#include "driver/wrong_call.h"
+#include "support/files.h"
+#include "support/wrong_call.h"
 
 namespace onnxc {
 namespace {

@@ -6,10 +6,10 @@
 #include <map>
 #include <numeric>
 
+#include "driver/artifact/variants.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
-#include "driver/variants.h"
-#include "tuner/console.h"
+#include "support/console.h"
 
 namespace onnxc {
 namespace {

@@ -1,6 +1,6 @@
 #include "driver/reports/layers.h"
 
-#include "backends/target_file.h"
+#include "targets/target_file.h"
 #include "tuner/workload.h"
 
 namespace onnxc {

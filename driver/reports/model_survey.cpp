@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/presets.h"
+#include "driver/artifact/tensor_info.h"
 #include "driver/pipeline.h"
-#include "driver/tensor_info.h"
 #include "frontend/input_types.h"
 #include "frontend/messages.h"
+#include "support/shell_words.h"
+#include "targets/presets.h"
 
 namespace onnxc {
 namespace {
@@ -63,8 +64,8 @@ void assume_open_extents(const OnnxInput& input, const Guess& guess, Assumption&
   if (!input.shape || options.shapes.contains(input.name)) return;
   const auto add_flag = [&](const char* flag, const std::string& name, const std::string& value,
                             const std::string& pattern) {
-    assumed.flags.push_back(flag + shell_word(name + "=" + value));
-    assumed.patterns.push_back(flag + shell_word(name + "=" + pattern));
+    assumed.flags.push_back(flag + to_pasteable_word(name + "=" + value));
+    assumed.patterns.push_back(flag + to_pasteable_word(name + "=" + pattern));
   };
   Shape shape;
   std::vector<std::string> pattern;

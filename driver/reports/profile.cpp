@@ -48,7 +48,7 @@ Profile measure_profile(LoadedModel& model, const std::string& artifact, double 
                   .target = model.manifest().target,
                   .processor = model.processor(),
                   .variant = model.variant(),
-                  .is_gpu = backend_of(model.manifest()) != Backend::Cpu,
+                  .is_gpu = traits_of(backend_of(model.manifest())).is_gpu,
                   .threads = model.threads()};
   if (const std::optional<Target> target = target_of(model.manifest())) add_peaks(profile, *target);
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/loaded_model.h"
+#include "driver/artifact/loaded_model.h"
 #include "driver/reports/layers.h"
 
 namespace onnxc {

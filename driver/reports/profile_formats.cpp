@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "driver/files.h"
+#include "driver/artifact/variants.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
-#include "driver/variants.h"
+#include "support/files.h"
 
 namespace onnxc {
 namespace {

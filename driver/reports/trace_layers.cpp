@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "driver/artifact/variants.h"
 #include "driver/reports/rounding.h"
-#include "driver/variants.h"
 #include "ir/evaluator.h"
 
 namespace onnxc {

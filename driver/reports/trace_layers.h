@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "driver/loaded_model.h"
+#include "driver/artifact/loaded_model.h"
 #include "driver/reports/comparison.h"
 #include "driver/reports/layers.h"
 #include "ir/task.h"

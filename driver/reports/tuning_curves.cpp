@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "driver/variants.h"
+#include "driver/artifact/variants.h"
 
 namespace onnxc {
 namespace {

@@ -5,16 +5,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "driver/artifact/tensor_info.h"
+#include "driver/artifact/variants.h"
 #include "driver/pipeline.h"
 #include "driver/precision_flags.h"
 #include "driver/reports/seeded_inputs.h"
-#include "driver/tensor_info.h"
-#include "driver/variants.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
 #include "ir/evaluator.h"
 #include "passes/widen_halves.h"
 #include "runtime/version.h"
+#include "support/shell_words.h"
 
 namespace onnxc {
 namespace {
@@ -163,7 +164,8 @@ std::string name_layer(const JudgedLayer& judged) {
 std::string flags_that_keep(const Layer& layer) {
   std::vector<std::string> flags;
   flags.reserve(layer.nodes.size());
-  for (const std::string& node : layer.nodes) flags.push_back("--keep-fp32 " + shell_word(node));
+  for (const std::string& node : layer.nodes)
+    flags.push_back("--keep-fp32 " + to_pasteable_word(node));
   return flags.empty() ? "--keep-fp32 and its nodes" : fmt::format("{}", fmt::join(flags, " "));
 }
 

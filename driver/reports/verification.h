@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "driver/reports/trace_layers.h"
-#include "tuner/console.h"
+#include "support/console.h"
 
 namespace onnxc {
 

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "driver/build_artifact.h"
-#include "driver/loaded_model.h"
+#include "driver/artifact/build_artifact.h"
+#include "driver/artifact/loaded_model.h"
 #include "frontend/index_checks.h"
 #include "ir/evaluator.h"
 #include "tests/support/graphs.h"

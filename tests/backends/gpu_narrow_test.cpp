@@ -7,23 +7,23 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/module.h"
-#include "backends/presets.h"
 #include "backends/templates.h"
-#include "backends/temporary_folder.h"
-#include "driver/build_artifact.h"
-#include "driver/files.h"
-#include "driver/loaded_model.h"
+#include "driver/artifact/build_artifact.h"
+#include "driver/artifact/loaded_model.h"
 #include "ir/evaluator.h"
 #include "ir/kernel_builder.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "passes/fuse_tasks.h"
 #include "passes/remove_dead_code.h"
+#include "support/files.h"
+#include "support/shell_words.h"
+#include "support/temporary_folder.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
 #include "tuner/ptxas.h"
-#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace narrow_on_gpu {

@@ -3,10 +3,10 @@
 
 #include <cmath>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 

@@ -4,14 +4,14 @@
 
 #include <cmath>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
-#include "driver/build_artifact.h"
-#include "driver/loaded_model.h"
+#include "driver/artifact/build_artifact.h"
+#include "driver/artifact/loaded_model.h"
 #include "ir/coordinates.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "passes/join_tasks.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/spelled_layers.h"

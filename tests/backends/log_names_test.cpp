@@ -6,8 +6,8 @@
 
 #include <set>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
+#include "targets/presets.h"
 
 namespace onnxc::test {
 namespace {

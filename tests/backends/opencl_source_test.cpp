@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "backends/opencl/opencl_module.h"
-#include "backends/presets.h"
 #include "ir/kernel_builder.h"
+#include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
 

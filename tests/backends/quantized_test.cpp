@@ -7,12 +7,12 @@
 
 #include "backends/common/anchor.h"
 #include "backends/module.h"
-#include "backends/presets.h"
 #include "backends/templates.h"
 #include "frontend/ops/quantization.h"
 #include "frontend/ops/rearranging.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
+#include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
 

@@ -8,9 +8,9 @@
 #include <set>
 
 #include "backends/module.h"
-#include "backends/presets.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"

@@ -1,18 +1,18 @@
 #include <gmock/gmock.h>
 
-#include "backends/cuda_targets.h"
-#include "backends/presets.h"
-#include "backends/target_file.h"
+#include "targets/cuda_targets.h"
+#include "targets/presets.h"
+#include "targets/target_file.h"
 
-#include "driver/files.h"
-#include "driver/resolve_target.h"
+#include "driver/tuning/resolve_target.h"
 #include "runtime/support/checksum.h"
 #include "runtime/support/files.h"
+#include "support/files.h"
+#include "support/shell_words.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/npy.h"
 #include "tests/support/shell.h"
-#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {

@@ -2,18 +2,18 @@
 
 #include <gmock/gmock.h>
 
-#include "backends/cuda_targets.h"
 #include "backends/module.h"
-#include "backends/presets.h"
 #include "backends/templates.h"
-#include "driver/build_artifact.h"
+#include "driver/artifact/build_artifact.h"
+#include "targets/cuda_targets.h"
+#include "targets/presets.h"
 
 #include "frontend/import.h"
+#include "support/shell_words.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
 #include "tuner/ptxas.h"
-#include "tuner/shell_words.h"
 #include "tuner/task_bench.h"
 
 namespace onnxc::test {

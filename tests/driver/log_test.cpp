@@ -4,8 +4,8 @@
 
 #include <sstream>
 
+#include "support/shell_words.h"
 #include "tests/support/shell.h"
-#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "driver/cli/flag_values.h"
-#include "driver/files.h"
+#include "support/files.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/npy.h"

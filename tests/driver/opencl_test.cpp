@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "support/shell_words.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
-#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <cmath>
 
-#include "driver/files.h"
 #include "driver/reports/rounding.h"
 #include "frontend/import.h"
 #include "ir/evaluator.h"
 #include "runtime/format/artifact.h"
+#include "support/files.h"
 #include "tests/driver/onnx_bytes.h"
 #include "tests/support/graphs.h"
 #include "tests/support/npy.h"

@@ -6,20 +6,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "driver/files.h"
-#include "driver/npz.h"
+#include "driver/cli/npz.h"
 #include "driver/reports/comparison.h"
 #include "driver/reports/layers.h"
 #include "driver/reports/seeded_inputs.h"
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
 #include "runtime/format/artifact.h"
+#include "support/files.h"
+#include "support/shell_words.h"
 #include "tests/driver/onnx_bytes.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/npy.h"
 #include "tests/support/shell.h"
-#include "tuner/shell_words.h"
 
 namespace onnxc::test {
 namespace {

@@ -13,4 +13,5 @@ target_link_libraries(frontend_tests PRIVATE onnxc_driver onnx GTest::gmock GTes
 target_compile_definitions(frontend_tests PRIVATE
   ONNX_TEST_DATA="${ONNXC_ONNX_TEST_DATA}"
   OPERATORS_MANUAL="${CMAKE_CURRENT_SOURCE_DIR}/../../docs/operators.md")
+set_target_properties(frontend_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 gtest_discover_tests(frontend_tests)

@@ -10,11 +10,11 @@
 #include <random>
 #include <set>
 
-#include "backends/presets.h"
 #include "driver/pipeline.h"
 #include "frontend/stored_tensor.h"
 #include "ir/evaluator.h"
 #include "ir/verifier.h"
+#include "targets/presets.h"
 #include "text_model.h"
 
 namespace onnxc::testing {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "frontend/messages.h"
+#include "support/shell_words.h"
 #include "text_model.h"
 
 namespace onnxc::testing {
@@ -129,9 +130,9 @@ TEST(Import, TakesLabelsFromOperatorsAndNeverFromTheModel) {
 }
 
 TEST(Messages, NamesInCommandsStayText) {
-  EXPECT_EQ(shell_word("input.1=1x3"), "input.1=1x3");
-  EXPECT_EQ(shell_word("$(a) b"), "'$(a) b'");
-  EXPECT_EQ(shell_word("it's\n"), R"('it'\''s'$'\x0a''')");
+  EXPECT_EQ(to_pasteable_word("input.1=1x3"), "input.1=1x3");
+  EXPECT_EQ(to_pasteable_word("$(a) b"), "'$(a) b'");
+  EXPECT_EQ(to_pasteable_word("it's\n"), R"('it'\''s'$'\x0a''')");
 }
 
 }  // namespace

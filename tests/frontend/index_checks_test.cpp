@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "backends/presets.h"
 #include "driver/pipeline.h"
 #include "driver/reports/seeded_inputs.h"
 #include "ir/evaluator.h"
+#include "targets/presets.h"
 #include "text_model.h"
 
 namespace onnxc::testing {

@@ -3,10 +3,10 @@
 #include <gmock/gmock.h>
 #include <onnx/onnx_pb.h>
 
-#include "backends/presets.h"
 #include "driver/pipeline.h"
 #include "frontend/limits.h"
 #include "passes/fold_constants.h"
+#include "targets/presets.h"
 #include "text_model.h"
 #include "tuner/workload.h"
 

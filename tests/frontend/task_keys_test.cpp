@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "backends/presets.h"
 #include "driver/pipeline.h"
+#include "targets/presets.h"
 #include "text_model.h"
 
 namespace onnxc::testing {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/temporary_folder.h"
 #include "frontend/import.h"
+#include "support/temporary_folder.h"
 
 namespace onnxc::testing {
 

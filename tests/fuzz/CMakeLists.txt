@@ -21,4 +21,5 @@ add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp)
 target_link_libraries(fuzzer PRIVATE ${targets} -fsanitize=fuzzer)
 set_target_properties(fuzz_tests fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 onnxc_guide_fuzzer(onnxc_frontend onnxc_tuner onnxc_artifact_objects onnxc_command_objects
-                   onnxc_execution_objects onnxc_protocol_objects onnxc_runner_objects)
+                   onnxc_execution_objects onnxc_protocol_objects onnxc_runner_objects
+                   onnxc_support_objects)

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
-#include "backends/temporary_folder.h"
 #include "driver/pipeline.h"
+#include "support/temporary_folder.h"
+#include "targets/presets.h"
 #include "tests/frontend/text_model.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tuner/select_configs.h"

@@ -5,12 +5,12 @@
 #include <fstream>
 #include <sstream>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
-#include "backends/temporary_folder.h"
 #include "driver/pipeline.h"
 #include "ir/verifier.h"
 #include "passes/plan_memory.h"
+#include "support/temporary_folder.h"
+#include "targets/presets.h"
 #include "tests/fuzz/fuzz_target.h"
 
 namespace onnxc::fuzz {

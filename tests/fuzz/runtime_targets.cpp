@@ -6,15 +6,15 @@
 
 #include <numeric>
 
-#include "ir/error.h"
 #include "runtime/commands/npy.h"
 #include "runtime/cpu/elf_image.h"
 #include "runtime/format/manifest_json.h"
 #include "runtime/format/tar.h"
 #include "runtime/runner/session.h"
+#include "support/descriptor.h"
+#include "support/error.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/runtime/fixtures.h"
-#include "tuner/descriptor.h"
 
 namespace onnxc::fuzz {
 namespace {

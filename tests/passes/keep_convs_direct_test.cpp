@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/spelled_layers.h"
 

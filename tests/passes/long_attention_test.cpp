@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "backends/presets.h"
 #include "backends/templates.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
@@ -15,6 +14,7 @@
 #include "passes/recompute_masks.h"
 #include "passes/remove_dead_code.h"
 #include "passes/split_attention.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/spelled_layers.h"
 

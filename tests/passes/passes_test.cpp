@@ -3,7 +3,6 @@
 #include <set>
 
 #include "backends/common/anchor.h"
-#include "backends/presets.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -17,6 +16,7 @@
 #include "passes/plan_memory.h"
 #include "passes/remove_dead_code.h"
 #include "passes/widen_halves.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 
 namespace onnxc::test {

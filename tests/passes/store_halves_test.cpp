@@ -2,12 +2,12 @@
 
 #include <cfloat>
 
-#include "backends/presets.h"
-#include "driver/layer_precision.h"
+#include "driver/artifact/layer_precision.h"
 #include "driver/pipeline.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "passes/half_hazards.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/shell.h"
 #include "tests/support/spelled_layers.h"

@@ -6,13 +6,13 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "backends/presets.h"
-#include "backends/target_file.h"
-#include "driver/build_artifact.h"
+#include "driver/artifact/build_artifact.h"
+#include "driver/artifact/loaded_model.h"
 #include "driver/cli/flag_values.h"
-#include "driver/files.h"
-#include "driver/loaded_model.h"
-#include "driver/resolve_target.h"
+#include "driver/tuning/resolve_target.h"
+#include "support/files.h"
+#include "targets/presets.h"
+#include "targets/target_file.h"
 #include "tests/support/graphs.h"
 
 namespace onnxc::test {

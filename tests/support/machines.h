@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "devices/device.h"
 #include "passes/precision.h"
-#include "tuner/device.h"
 #include "tuner/workload.h"
 
 namespace onnxc::test {

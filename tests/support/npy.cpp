@@ -1,6 +1,6 @@
 #include "tests/support/npy.h"
 
-#include "driver/tensor_info.h"
+#include "driver/artifact/tensor_info.h"
 #include "runtime/commands/npy.h"
 #include "runtime/support/error.h"
 

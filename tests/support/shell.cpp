@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "driver/files.h"
-#include "tuner/shell_words.h"
+#include "support/files.h"
+#include "support/shell_words.h"
 
 namespace onnxc::test {
 

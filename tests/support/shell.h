@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/temporary_folder.h"
+#include "support/temporary_folder.h"
 
 namespace onnxc::test {
 

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <thread>
 
-#include "ir/error.h"
-#include "tuner/shell_words.h"
+#include "support/error.h"
+#include "support/shell_words.h"
 
 namespace onnxc::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "support/child_process.h"
 #include "tests/support/shell.h"
-#include "tuner/child_process.h"
 
 namespace onnxc::test {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/presets.h"
 #include "ir/evaluator.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tuner/test_problem.h"
 

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "backends/presets.h"
-#include "backends/target_file.h"
-#include "backends/target_limits.h"
+#include "targets/presets.h"
+#include "targets/target_file.h"
+#include "targets/target_limits.h"
 
 namespace onnxc::test {
 namespace {

@@ -10,22 +10,22 @@
 #include <thread>
 
 #include "backends/module.h"
-#include "backends/presets.h"
-#include "driver/build_artifact.h"
-#include "driver/final_round.h"
-#include "driver/proof.h"
-#include "driver/resolve_target.h"
+#include "driver/artifact/build_artifact.h"
+#include "driver/tuning/final_round.h"
+#include "driver/tuning/resolve_target.h"
+#include "driver/tuning/smoke_test.h"
 #include "ir/kernel_builder.h"
+#include "support/descriptor.h"
+#include "support/interruption.h"
+#include "support/shell_words.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/shell.h"
-#include "tuner/descriptor.h"
 #include "tuner/estimator.h"
-#include "tuner/interruption.h"
 #include "tuner/job.h"
 #include "tuner/log_file.h"
 #include "tuner/search.h"
-#include "tuner/shell_words.h"
 #include "tuner/weight_budget.h"
 
 namespace onnxc::test {
@@ -79,7 +79,7 @@ class Tuner : public testing::Test {
   }
 
   void tune_by(const decltype(TuningSettings::build)& build) {
-    const Proof proof(target);
+    const SmokeTest proof(target);
     const auto prove = [&](Device& proven) {
       if (is_device_broken) throw DeviceFailure(FailureCause::Refusal, "the driver is gone");
       proof.run_on(proven);

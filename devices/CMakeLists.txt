@@ -1,0 +1,1 @@
+onnxc_library(devices PUBLIC onnxc_targets onnxc_formats)

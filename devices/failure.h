@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "support/error.h"
+
+namespace onnxc {
+
+enum class FailureCause {
+  WrongOutput,
+  Crash,
+  TimeOut,
+  Refusal,
+  BuildError,
+  /// The connection broke, something else ended the runner, or the driver failed. The code may
+  /// well be innocent.
+  DeviceLost,
+};
+
+/// As messages and the log spell them, indexed by enumerator.
+inline constexpr std::array<std::string_view, 6> kFailureCauseNames{
+    "wrong output", "crash", "time-out", "refusal", "build error", "device lost"};
+
+inline std::string_view to_string(FailureCause cause) {
+  return kFailureCauseNames.at(static_cast<size_t>(cause));
+}
+
+/// A request that failed. It costs a tuner one trial, and ends any other command.
+class DeviceFailure : public UserError {
+ public:
+  DeviceFailure(FailureCause cause, const std::string& message, bool blames_device = false)
+      : UserError("{}", message), cause_(cause), blames_device_(blames_device) {}
+  FailureCause cause() const { return cause_; }
+  /// Whether the runner itself puts it down to the driver or the system, and not to the code.
+  bool blames_device() const { return blames_device_; }
+
+ private:
+  FailureCause cause_;
+  bool blames_device_;
+};
+
+}  // namespace onnxc

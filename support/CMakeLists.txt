@@ -1,0 +1,1 @@
+onnxc_library(support PUBLIC fmt::fmt onnxc_runtime_support Threads::Threads)

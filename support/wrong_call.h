@@ -1,0 +1,13 @@
+#pragma once
+
+#include "support/error.h"
+
+namespace onnxc {
+
+/// A fault in the command line itself, which has an exit status of its own.
+class WrongCall : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+}  // namespace onnxc
