@@ -10,6 +10,7 @@
 #include "backends/gpu/gpu_templates.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/mali/mali_templates.h"
+#include "backends/separate_stages.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
@@ -24,7 +25,8 @@ const TemplateSet& templates_of(const Target& target) {
   using enum TemplateFamily;
   static const TemplateSet for_gpu = joined_with(gpu::templates(), irregular::templates());
   static const std::map<TemplateFamily, TemplateSet> sets{
-      {Cpu, joined_with(cpu::templates(), irregular::templates())},
+      {Cpu,
+       joined_with(joined_with(cpu::templates(), {separate_stages()}), irregular::templates())},
       {Gpu, for_gpu},
       {Mali, joined_with(mali::templates(), irregular::templates())},
       {GpuAndMali, joined_with(for_gpu, mali::own_templates())}};
@@ -48,13 +50,6 @@ void check_addressable(int64_t elements, const Target& target) {
 }
 
 }  // namespace
-
-std::string to_string(const Config& config) {
-  std::vector<std::string> knobs;
-  knobs.reserve(config.knobs.size());
-  for (const auto& [name, value] : config.knobs) knobs.push_back(fmt::format("{}={}", name, value));
-  return fmt::format("{}({})", config.template_name, fmt::join(knobs, ", "));
-}
 
 const KernelTemplate* find_template(const Target& target, std::string_view name) {
   const TemplateSet& set = templates_of(target);
@@ -90,6 +85,12 @@ bool is_valid(const Config& config, const Task& task, const Target& target) {
   const KernelTemplate* family = find_template(target, config.template_name);
   if (family == nullptr || !family->accepts(task) || config.knobs.size() != family->knobs.size())
     return false;
+  const std::vector<Task> stages =
+      family->has_stage_configs ? anchored_stages(task) : std::vector<Task>();
+  const auto suits = [&](const Config& of_stage, const Task& stage) {
+    return is_valid(of_stage, stage, target);
+  };
+  if (!std::ranges::equal(config.stages, stages, suits)) return false;
   return std::ranges::all_of(family->knobs, [&](const KnobLimits& limits) {
     const auto knob = config.knobs.find(std::string(limits.name));
     return knob != config.knobs.end() && limits.min <= knob->second && knob->second <= limits.max;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Readable text for every IR. Task keys are made of it, and tuning logs store those, so the text of
-// values, nodes and expressions is a stored format: changing it orphans users' records.
+// These functions print every IR as readable text. Nothing parses the text, so it is free to
+// change.
 
 #include <string>
 #include <string_view>

@@ -104,11 +104,4 @@ std::string Task::key() const {
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
-std::string Task::unrestricted_key() const {
-  Task task = *this;
-  for (Node& node : task.body.nodes)
-    if (auto* conv = std::get_if<Conv>(&node.primitive)) conv->must_be_direct = false;
-  return task.key();
-}
-
 }  // namespace onnxc

@@ -46,12 +46,9 @@ struct Task {
   std::vector<std::string> onnx_nodes() const;
   /// Two for each multiply-add of a Conv or MatMul, else one for each term or element.
   int64_t flops() const;
-  /// Canonical text of the geometry, types, layouts and structure, without names or weights. Tasks
-  /// with equal keys share a kernel and their tuning records.
+  /// Spells the task's geometry, types, layouts and structure, without names or weights. Tasks with
+  /// equal keys share one kernel and one config.
   std::string key() const;
-  /// The key that it would have if none of its convolutions had to be direct. Those of that key's
-  /// records that do without Winograd's method serve this task too.
-  std::string unrestricted_key() const;
 };
 
 /// The task of some nodes of `graph`, given in running order. The last one gives its output.

@@ -1,3 +1,2 @@
 onnxc_library(tuner
-  PUBLIC onnxc_backends onnxc_devices
-  PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC onnxc_backends onnxc_devices nlohmann_json::nlohmann_json)

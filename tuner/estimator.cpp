@@ -6,6 +6,7 @@
 #include "backends/templates.h"
 #include "support/interruption.h"
 #include "support/parallel_for.h"
+#include "tuner/logged_choice.h"
 #include "tuner/ptxas.h"
 
 namespace onnxc {
@@ -15,19 +16,23 @@ constexpr size_t kMostAssembled = 4;
 
 struct Ranking {
   const Workload* workload;
-  /// Its first candidates that have not failed on a device.
+  /// These are the workload's first few candidates that have not failed on a device.
   std::vector<Candidate> favourites;
-  /// Of the candidates that have been assembled.
+  /// This is the best of the favourites that ptxas has assembled so far.
   std::optional<Candidate> best;
   std::vector<std::string> refusals;
 };
 
-std::vector<Candidate> working_favourites(const Workload& workload, const Target& target,
-                                          const TuningLog& log) {
-  const std::set<Config> failed = log.failed_configs(target, *workload.task);
+bool needs_estimate(const Workload& workload, const TaskHistory& history, const Target& target,
+                    const TuningLog& log, int threads) {
+  const std::optional<Record> choice = logged_choice(workload, history, target, log, threads);
+  return !choice || (choice->timing == Timing::Estimated && !history.is_current(*choice));
+}
+
+std::vector<Candidate> working_favourites(const Workload& workload, const TaskHistory& history) {
   std::vector<Candidate> favourites;
   for (const Candidate& candidate : workload.candidates)
-    if (favourites.size() < kMostAssembled && !failed.contains(candidate.config))
+    if (favourites.size() < kMostAssembled && !history.is_banned(candidate.config))
       favourites.push_back(candidate);
   return favourites;
 }
@@ -48,7 +53,7 @@ void assemble_candidate(Ranking& ranking, const Config& config, const Target& ta
   }
 }
 
-/// In rounds, so that every workload's favourite is seen before any runner-up.
+/// Works in rounds, so that every workload's first candidate is assembled before any second one.
 void rank_with_ptxas(std::vector<Ranking>& rankings, const Target& target, const Ptxas& ptxas,
                      double budget_seconds, Console& console) {
   const auto start = std::chrono::steady_clock::now();
@@ -84,9 +89,12 @@ void estimate(const std::vector<Workload>& workloads, const Target& target, int 
               double budget_seconds, TuningLog& log, Console& console) {
   const InterruptionScope interruptions;
   std::vector<Ranking> rankings;
-  for (const Workload& workload : workloads)
-    if (workload.is_tunable() && !log.choice_for(target, *workload.task, threads))
-      rankings.push_back({&workload, working_favourites(workload, target, log)});
+  for (const Workload& workload : workloads) {
+    if (!workload.is_tunable()) continue;
+    const TaskHistory history(log, target, *workload.task);
+    if (needs_estimate(workload, history, target, log, threads))
+      rankings.push_back({&workload, working_favourites(workload, history)});
+  }
   std::erase_if(rankings, [](const Ranking& ranking) { return ranking.favourites.empty(); });
   if (rankings.empty()) return;
 

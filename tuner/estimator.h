@@ -7,9 +7,11 @@
 
 namespace onnxc {
 
-/// Tuning without a device: logs an estimated choice for each workload that has no choice yet. It
-/// is the cost model's best. For a GPU that some ptxas here knows, the first few candidates are
-/// ranked again by the registers that they really use, for as long as `budget_seconds` allows.
+/// Tunes without a device, by logging the cost model's best candidate as an estimated choice. It
+/// passes over a workload that the log already serves, unless by an estimate for another kernel.
+///
+/// If a ptxas on this machine knows the GPU, the first few candidates are ranked again by the
+/// registers that they really use, for as long as `budget_seconds` allows.
 void estimate(const std::vector<Workload>& workloads, const Target& target, int threads,
               double budget_seconds, TuningLog& log, Console& console);
 

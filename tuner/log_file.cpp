@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "support/descriptor.h"
+#include "tuner/record_json.h"
 
 namespace onnxc {
 namespace {
@@ -40,7 +41,7 @@ std::string without_editors_marks(std::string line) {
   return line.erase(0, line.find_first_not_of(kBlanks));
 }
 
-/// Quotes in a record's strings are escaped, so this stands nowhere else in one.
+/// This text occurs only at the start of a record, because quotes inside its strings are escaped.
 constexpr std::string_view kStartOfRecord = R"({"format_version")";
 
 bool starts_like_record(const std::string& line) {
@@ -55,11 +56,11 @@ std::vector<std::string> split_joined_records(const std::string& line) {
     parts.push_back(without_editors_marks(line.substr(start, end - start)));
     start = end;
   }
-  // What stands behind anything else, such as a '#', has been put out of use.
+  // A line that starts with something else, such as '#', is commented out, and stays in one piece.
   return starts_like_record(parts.front()) ? parts : std::vector{line};
 }
 
-/// Lines that have been passed over for one kind of reason.
+/// Counts the lines that were skipped for one kind of reason, and remembers the first.
 struct PassedLines {
   size_t count = 0;
   int first_number = 0;
@@ -78,10 +79,11 @@ struct LogReader {
   PassedLines newer;
   PassedLines damaged;
   bool looks_like_log = false;
+  RecordParser parser;
 
   void read(int number, const std::string& text) {
     looks_like_log |= starts_like_record(text);
-    auto parsed = parse_record(text);
+    auto parsed = parser.parse(text);
     if (auto* record = std::get_if<Record>(&parsed))
       return lines.push_back({text, std::move(*record)});
     const UnreadableLine& problem = std::get<UnreadableLine>(parsed);
@@ -104,7 +106,8 @@ struct LogReader {
 
 }  // namespace
 
-std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console) {
+std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console,
+                                   NewerLog newer_log) {
   LogReader reader;
   std::istringstream content(read_locked(path));
   std::string raw_line;
@@ -112,11 +115,16 @@ std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& c
     if (const std::string line = without_editors_marks(raw_line); !line.empty())
       reader.read(number, line);
 
-  const auto& [lines, newer, damaged, looks_like_log] = reader;
+  const auto& [lines, newer, damaged, looks_like_log, parser] = reader;
   if (damaged.count > 0 && lines.empty() && !looks_like_log)
     throw UserError(
         "{} is not an onnxc tuning log, which is UTF-8 text with one JSON record on each line; "
         "name another file",
+        path.string());
+  if (newer_log == NewerLog::Refuse && newer.count > 0 && newer.count == lines.size())
+    throw UserError(
+        "the tuning log {} was written by a newer onnxc, in a format that this one cannot read; "
+        "update onnxc, or name another file with --log",
         path.string());
   if (damaged.count > 0)
     console.warn(fmt::format(
@@ -132,11 +140,11 @@ std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& c
 }
 
 void append_to_log_file(const std::filesystem::path& path, std::string lines) {
-  std::error_code ignored;  // Opening the file tells the cause.
+  std::error_code ignored;  // If this fails, opening the file reports the cause.
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), ignored);
   const Descriptor file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
   if (file.get() < 0) fail_to_write(path, errno);
-  flock(file.get(), LOCK_EX);  // Against other tuners; closing releases it.
+  flock(file.get(), LOCK_EX);  // Other tuners wait until the file is closed.
 
   const off_t size = lseek(file.get(), 0, SEEK_END);
   char last = '\n';
@@ -146,7 +154,7 @@ void append_to_log_file(const std::filesystem::path& path, std::string lines) {
     const ssize_t written = write(file.get(), rest.data(), rest.size());
     if (written < 0) {
       const int error = errno;
-      // If this fails too, readers skip the torn line.
+      // The partial write is undone. If that fails too, readers will skip the torn line.
       [[maybe_unused]] const int status = ftruncate(file.get(), size);
       fail_to_write(path, error);
     }

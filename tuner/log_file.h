@@ -1,7 +1,7 @@
 #pragma once
 
-// A tuning log as lines of text, which several processes may read and add to at once. All functions
-// throw UserError.
+// These functions treat a tuning log as lines of text. Several processes may read it and append to
+// it at once. Both functions throw UserError.
 
 #include <filesystem>
 #include <optional>
@@ -14,16 +14,22 @@
 namespace onnxc {
 
 struct LogLine {
-  std::string text;  ///< Without what editors put around it, or its line break.
-  /// Nothing if a newer onnxc wrote it.
+  /// The text has no line break, byte order mark or surrounding blanks.
+  std::string text;
+  /// There is no record if a newer onnxc wrote the line.
   std::optional<Record> record;
 };
 
-/// Warns once of the damaged lines, which it skips, and once of the newer ones. Throws if the file
-/// is something else than a log.
-std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console);
+/// Says what to do with a log that has only records of a newer onnxc. A command that merely lists
+/// or copies lines keeps them, while a build would silently be untuned, and so refuses the log.
+enum class NewerLog { Keep, Refuse };
 
-/// Adds whole lines, creating the file and its folder. If they do not all fit, it adds none.
+/// Skips damaged lines. It warns once about those, and once about the lines of a newer onnxc.
+/// Throws if the file is not a log.
+std::vector<LogLine> read_log_file(const std::filesystem::path& path, Console& console,
+                                   NewerLog newer_log);
+
+/// Appends whole lines, creating the file and its folder. If they do not all fit, it appends none.
 void append_to_log_file(const std::filesystem::path& path, std::string lines);
 
 }  // namespace onnxc

@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kSecondsBetweenPlainLines = 5;
 
-/// With enough digits that a slow kernel is not shown as zero.
+/// Formats a speed with enough digits that a slow kernel is not shown as zero.
 std::string gflops(const Task& task, double seconds) {
   const double rate = static_cast<double>(task.flops()) / seconds / 1e9;
   return rate >= 1 ? fmt::format("{:.1f}", rate) : fmt::format("{:.2g}", rate);

@@ -30,7 +30,7 @@ class Progress {
   void report_time(const Task& task, double seconds, double best_seconds);
   void report_failure(const Task& task, const Config& config, const DeviceFailure& failure);
 
-  /// One line for each cause of failure, with its count and its first case.
+  /// Returns one line for each cause of failure, with its count and its first case.
   std::string failure_summary() const;
 
  private:

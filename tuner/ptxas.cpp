@@ -25,7 +25,8 @@ std::vector<std::string> folders_to_search() {
   return folders;
 }
 
-/// The number that ends just before the first `words` after `from` in the report.
+/// Finds `words` in the report, searching from the offset `from`, and returns the number before
+/// them.
 int number_before(const std::string& report, size_t from, std::string_view words) {
   const size_t end = report.find(words, from);
   if (end == std::string::npos) throw UserError("its report has no {}", quote(words));
@@ -43,7 +44,7 @@ std::optional<Ptxas> Ptxas::find(const Target& target) {
       found.assemble({});
       return found;
     } catch (const UserError&) {
-      continue;  // It does not know the target.
+      continue;  // This ptxas does not know the target, but a later one may.
     }
   }
   return std::nullopt;

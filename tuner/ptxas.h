@@ -8,19 +8,19 @@
 
 namespace onnxc {
 
-/// NVIDIA's assembler. Nothing needs it; where there is one, it tells what kernels will use.
+/// Runs NVIDIA's assembler to learn a kernel's registers and spills. onnxc works without it.
 class Ptxas {
  public:
-  /// The first that knows the target, on the PATH or in a CUDA Toolkit's usual folders. Those of
-  /// CUDA 13 know nothing below sm_75.
+  /// Finds the first ptxas that knows the target, on the PATH or in a CUDA Toolkit's usual folders.
+  /// The ptxas of CUDA 13 knows no GPU below sm_75.
   static std::optional<Ptxas> find(const Target& target);
 
   Ptxas(std::string path, const Target& target) : path_(std::move(path)), target_(target) {}
 
   const std::string& path() const { return path_; }
 
-  /// What each of the kernels uses, in order. Throws UserError with ptxas's words if it refuses
-  /// them.
+  /// Returns the resources of each kernel, in order. If ptxas refuses the kernels, this throws a
+  /// UserError with its message.
   std::vector<KernelResources> assemble(const std::vector<const Kernel*>& kernels) const;
 
  private:

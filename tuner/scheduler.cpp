@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/printer.h"
+#include "support/quote.h"
+#include "tuner/logged_choice.h"
+#include "tuner/weight_budget.h"
 
 namespace onnxc {
 
@@ -13,22 +15,31 @@ Scheduler::Scheduler(const std::vector<Workload>& workloads, const Target& targe
       conditions_(std::move(conditions)),
       log_(log),
       console_(console),
+      jobs_(make_jobs(workloads)),
       progress_(console, budget_seconds, conditions_.timing),
-      devices_(devices) {
+      devices_(devices) {}
+
+std::list<Job> Scheduler::make_jobs(const std::vector<Workload>& workloads) {
+  std::list<Job> jobs;
   for (const Workload& workload : workloads) {
     if (!workload.is_tunable()) continue;
-    std::vector<const Record*> records = log.records_for(target, *workload.task);
-    std::erase_if(records,
-                  [&](const Record* record) { return !record->has_conditions_of(conditions_); });
+    throw_if_interrupted();
+    const TaskHistory history(log_, target_, *workload.task);
+    const auto [records, has_current_choice] = history.earlier_runs(conditions_);
     resumed_trials_ += std::ssize(records) - std::ranges::count_if(records, &Record::is_choice);
-    jobs_.emplace_back(workload, records);
+
+    std::optional<Config> inherited;
+    if (!has_current_choice) {
+      const std::optional<Record> choice =
+          logged_choice(workload, history, target_, log_, conditions_.threads);
+      if (choice && extra_weight_bytes(workload, choice->config, target_) <= weight_share(workload))
+        inherited = choice->config;
+    }
+    Job& job = jobs.emplace_back(workload, records, std::move(inherited));
+    if (const auto nearest = nearest_choice(*workload.task, target_, log_, conditions_.threads))
+      job.recommend(*nearest);
   }
-  std::map<std::string_view, const Record*> latest_choices;
-  for (const Record& record : log.records())
-    if (record.is_choice() && record.target == target.name() && record.timing == conditions_.timing)
-      latest_choices[record.key] = &record;
-  for (const auto& [key, choice] : latest_choices)
-    for (Job& job : jobs_) job.learn_from(*choice);
+  return jobs;
 }
 
 void Scheduler::announce() {
@@ -59,8 +70,8 @@ Job* Scheduler::most_promising() {
   return best != jobs_.end() && best->priority() ? &*best : nullptr;
 }
 
-/// An OpenCL driver takes long to start its compiler, so configs share a program. But those of one
-/// batch cannot learn from each other, and the other jobs need their turn.
+/// An OpenCL driver takes long to start its compiler, so several configs share one program. A batch
+/// stays small because the search learns nothing until it ends, and other jobs need their turn.
 size_t Scheduler::batch_size(const Job& job) const {
   if (!target_.backend_traits().driver_compiles_source) return 1;
   const double fair_seconds =
@@ -70,7 +81,7 @@ size_t Scheduler::batch_size(const Job& job) const {
 
 std::optional<Scheduler::Assignment> Scheduler::take() {
   std::unique_lock lock(mutex_);
-  // What the other devices find may make more configs worth trying.
+  // A worker without work waits for the others, whose results may make more configs worth trying.
   changed_.wait(
       lock, [&] { return has_ended() || open_assignments_ == 0 || most_promising() != nullptr; });
   Job* job = has_ended() ? nullptr : most_promising();
@@ -88,31 +99,34 @@ void Scheduler::give_back(const Assignment& assignment) {
   changed_.notify_all();
 }
 
-std::optional<Contender> Scheduler::champion_of(const Assignment& assignment) {
+std::optional<BuiltCandidate> Scheduler::incumbent_of(const Assignment& assignment) {
   const std::scoped_lock lock(mutex_);
-  return assignment.job->champion();
+  return assignment.job->incumbent();
 }
 
-bool Scheduler::report_result(Assignment& assignment, const Contender& contender,
+bool Scheduler::report_result(Assignment& assignment, const BuiltCandidate& candidate,
                               const TaskBench::Result& result,
-                              const std::optional<Contender>& rival) {
+                              const std::optional<BuiltCandidate>& baseline) {
   const std::scoped_lock lock(mutex_);
   Job& job = *assignment.job;
-  if (result.has_won && rival && rival->config != job.champion()->config) return false;
+  if (result.has_won && baseline && baseline->config != job.incumbent()->config) return false;
 
   const Task& task = *job.workload().task;
-  const bool is_news = !job.is_rematch(contender.config);
-  const std::optional<double> ratio = job.note_result(contender, result, rival);
+  const bool is_news = !job.is_resumed_choice(candidate.config);
+  const std::optional<double> ratio = job.note_result(candidate, result, baseline);
   if (is_news) {
     Record timed = conditions_;
     timed.seconds = result.seconds;
     timed.ratio = ratio;
-    std::vector records{make_record(timed, RecordKind::Trial, target_, task, contender.config)};
+    std::vector records{make_record(timed, RecordKind::Trial, target_, task, candidate.config)};
     if (result.has_won)
-      records.push_back(make_record(timed, RecordKind::Choice, target_, task, contender.config));
+      records.push_back(make_record(timed, RecordKind::Choice, target_, task, candidate.config));
     log_.append(records);
-    if (result.has_won && rival)
-      for (Job& other : jobs_) other.learn_from(records.back());
+    // Tasks whose results have one shape mostly differ only in their epilogues or in K.
+    for (Job& other : jobs_)
+      if (result.has_won && baseline &&
+          other.workload().task->result().type.shape == task.result().type.shape)
+        other.recommend(candidate.config);
   }
   ++assignment.trials;
   progress_.report_time(task, result.seconds,
@@ -152,7 +166,8 @@ void Scheduler::abort(std::exception_ptr error) {
   changed_.notify_all();
 }
 
-/// Each task's first trial is its fallback, so a short run fills the log without tuning anything.
+/// A task's first trial only times the config that it had already, so a short run can fill the log
+/// without improving anything.
 void Scheduler::note_if_hardly_tuned() {
   constexpr size_t kFewestThatMatter = 3;
   size_t alternatives = 0;

@@ -13,11 +13,12 @@
 
 namespace onnxc {
 
-/// What the devices of a tuning run share: the jobs, the clock, the log and the console. It hands
-/// out configs and takes in what became of them. Each device's thread may call it at any time.
+/// Holds what the device workers of a tuning run share: the jobs, the clock, the log and the
+/// console. It hands out configs and logs their results. Any worker's thread may call it at any
+/// time.
 class Scheduler {
  public:
-  /// `conditions` are what all records of the run have in common.
+  /// `conditions` gives the device, thread count and timing that all records of the run will have.
   Scheduler(const std::vector<Workload>& workloads, const Target& target, Record conditions,
             size_t devices, double budget_seconds, TuningLog& log, Console& console);
 
@@ -25,31 +26,35 @@ class Scheduler {
     Job* job = nullptr;
     std::vector<Config> configs;
     double start_seconds = 0;
-    int trials = 0;  ///< Reported so far.
+    int trials = 0;  ///< This counts the results and failures that have been reported.
   };
-  /// Waits for configs to try. Nothing if the run is over.
+  /// Waits until there are configs to try. Returns nothing if the run is over.
   std::optional<Assignment> take();
-  /// Must follow each `take`, whatever became of the configs.
+  /// A worker must call this after each `take`, whether or not it tried the configs.
   void give_back(const Assignment& assignment);
   bool is_over();
 
-  std::optional<Contender> champion_of(const Assignment& assignment);
-  /// Takes the result of a race with `rival`. Returns false, having taken nothing, if the contender
-  /// won but another device has crowned a new champion meanwhile, which it must race too.
-  bool report_result(Assignment& assignment, const Contender& contender,
-                     const TaskBench::Result& result, const std::optional<Contender>& rival);
+  std::optional<BuiltCandidate> incumbent_of(const Assignment& assignment);
+  /// Logs the result of timing `candidate` against `baseline`. If the candidate won but another
+  /// device has found a new incumbent meanwhile, this logs nothing and returns false, and the
+  /// candidate must be timed against that one too.
+  bool report_result(Assignment& assignment, const BuiltCandidate& candidate,
+                     const TaskBench::Result& result,
+                     const std::optional<BuiltCandidate>& baseline);
   void report_failure(Assignment& assignment, const Config& config, const DeviceFailure& failure);
 
-  /// The others go on. Without others, the run ends with `reason` as its error.
+  /// Goes on without a device. If it was the last one, the run ends with `reason` as its error.
   void drop_device(const DeviceAddress& device, const std::string& reason);
   /// Ends the run after the trials under way.
   void abort(std::exception_ptr error);
 
+  /// Tells the user what is about to be tuned, and where.
   void announce();
-  /// For when all threads have ended: tells how the run went, or throws why it was cut short.
+  /// Tells the user how the run went, or throws why it was cut short. All workers must have ended.
   void conclude();
 
  private:
+  std::list<Job> make_jobs(const std::vector<Workload>& workloads);
   bool has_ended() const;
   void note_if_hardly_tuned();
   Job* most_promising();
@@ -59,10 +64,11 @@ class Scheduler {
   Record conditions_;
   TuningLog& log_;
   Console& console_;
-  Progress progress_;
-  std::list<Job> jobs_;
-  size_t devices_;
   int resumed_trials_ = 0;
+  std::list<Job> jobs_;
+  /// The clock starts after the jobs are made, so that checking a long log costs no tuning time.
+  Progress progress_;
+  size_t devices_;
   int open_assignments_ = 0;
   std::exception_ptr error_;
 

@@ -7,17 +7,20 @@
 namespace onnxc {
 namespace {
 
-/// How far, as a logarithm, a config about which nothing is known may beat its prediction.
+/// A config about which nothing is known may beat its prediction by this much, as a logarithm.
 constexpr double kDoubt = 0.25;
-/// How much the mean error counts beside the errors of like configs.
+/// The mean error of all timed configs has this weight beside the errors of similar configs.
 constexpr double kWeightOfMean = 0.3;
-/// That of two configs that differ in one knob, by a factor of about two at most.
-constexpr double kLikenessOfNeighbours = 0.28;
+/// Configs are at least this similar if they differ in one knob, by a factor of about two at most.
+constexpr double kSimilarityOfNeighbours = 0.28;
 
-/// 1 for the same config, and less for each knob that differs, the more so the further apart.
-double likeness(const Config& a, const Config& b) {
-  if (a.template_name != b.template_name) return 0;
+/// Returns 1 for equal configs and 0 for different templates. Each knob that differs lowers the
+/// result, the more so the further apart its values are.
+double similarity(const Config& a, const Config& b) {
+  if (a.template_name != b.template_name || a.stages.size() != b.stages.size()) return 0;
   double result = 1;
+  for (size_t stage = 0; stage < a.stages.size(); ++stage)
+    result *= similarity(a.stages[stage], b.stages[stage]);
   for (const auto& [name, value] : a.knobs) {
     const auto [low, high] = std::minmax(value, b.knobs.at(name));
     if (low != high) result *= 0.15 + 0.3 * static_cast<double>(low) / static_cast<double>(high);
@@ -43,7 +46,7 @@ void Search::observe(const Config& config, std::optional<double> seconds) {
   ++timed_;
   if (!fastest_ || *seconds < fastest_->seconds) fastest_ = {config, *seconds, error};
   for (Entry& entry : entries_) {
-    const double weight = likeness(entry.candidate.config, config);
+    const double weight = similarity(entry.candidate.config, config);
     entry.evidence += weight;
     entry.weighted_error += weight * error;
   }
@@ -55,8 +58,11 @@ void Search::observe_wrong_output(const Config& config) {
 }
 
 void Search::recommend(const Config& config) {
-  for (Entry& entry : entries_)
-    if (entry.candidate.config == config) entry.is_recommended = true;
+  const auto similarity_of = [&](const Entry& entry) {
+    return similarity(entry.candidate.config, config);
+  };
+  const auto most_similar = std::ranges::max_element(entries_, {}, similarity_of);
+  if (similarity_of(*most_similar) > 0) most_similar->is_recommended = true;
 }
 
 void Search::set_in_flight(const Config& config, bool in_flight) {
@@ -74,10 +80,10 @@ double Search::hoped_error(const Entry& entry) const {
   const double expected = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
                           (entry.evidence + kWeightOfMean);
   const double hoped = expected - kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * timed_);
-  // A mean never promises more than the best of its parts, so by it alone no slope would be
-  // descended.
-  const double nearness = likeness(entry.candidate.config, fastest_->config);
-  return nearness >= kLikenessOfNeighbours
+  // A weighted mean never predicts a lower error than the best one seen, so by itself it would stop
+  // the search early. The fastest config's neighbours are therefore hoped to beat it a little.
+  const double nearness = similarity(entry.candidate.config, fastest_->config);
+  return nearness >= kSimilarityOfNeighbours
              ? std::min(hoped, fastest_->error - kDoubt * nearness / 2)
              : hoped;
 }

@@ -9,22 +9,23 @@ namespace onnxc {
 
 /// Decides which of one task's candidates to try next.
 ///
-/// A candidate's time is predicted from its estimate, corrected by how wrong the estimates were for
-/// the configs tried so far, the more so the more knobs they share with it. The less is known
-/// around a candidate, the more it is given the benefit of the doubt. The search therefore starts
+/// A candidate's time is predicted from its estimate, corrected by the errors of the estimates for
+/// the configs tried so far. Configs with similar knobs weigh most in that correction. A candidate
+/// with few timed neighbours is predicted optimistically. The search therefore starts
 /// with the cost model's favourites, moves to the neighbours of what proves fast, and ends when
 /// nothing is left that could plausibly win.
 class Search {
  public:
   explicit Search(const std::vector<Candidate>& candidates);
 
-  /// Tells the time of a config, or nothing if it failed. It will not be proposed again.
+  /// Takes the time of a config, or nothing if it failed. The config will not be proposed again.
   void observe(const Config& config, std::optional<double> seconds);
-  /// A template that keeps giving wrong outputs for this task falls behind the others. Winograd
-  /// does, as it rounds differently, before an epilogue that jumps.
+  /// Takes a failure, and demotes the config's template if it keeps giving wrong outputs.
+  /// Winograd's method does so before a discontinuous epilogue, because it rounds differently.
   void observe_wrong_output(const Config& config);
 
-  /// Has a candidate tried soon, because it won for a like task. Any other config is ignored.
+  /// Has the candidate that is most like `config` tried soon. The config may be from another
+  /// problem, but only candidates are known to fit the device and the weight budget.
   void recommend(const Config& config);
 
   /// A config is not proposed while its trial is under way.
@@ -32,11 +33,11 @@ class Search {
 
   struct Proposal {
     Config config;
-    /// The share of `best_seconds` that it would save if things went well; above 0.
+    /// The config would save this share of `best_seconds` if things went well. It is above 0.
     double hoped_gain = 0;
   };
-  /// The most promising untried candidate, if any may beat `best_seconds`. Before the first time is
-  /// known, that is the best estimate.
+  /// Returns the most promising untried candidate, if any may beat `best_seconds`. Until a time is
+  /// known, that is the candidate with the best estimate.
   std::optional<Proposal> propose(std::optional<double> best_seconds) const;
 
  private:
@@ -45,9 +46,9 @@ class Search {
     bool tried = false;
     bool in_flight = false;
     bool is_recommended = false;
-    /// Over the timed configs: the sum of their likeness to this one, and of that times their
-    /// error.
+    /// This is the sum of the timed configs' similarities to this candidate.
     double evidence = 0;
+    /// This is the sum of the timed configs' errors, each weighted by that similarity.
     double weighted_error = 0;
   };
 
@@ -57,16 +58,16 @@ class Search {
     double error = 0;
   };
 
-  /// The cost model's time, doubled for each wrong output of the template after the first.
+  /// Returns the cost model's time, doubled for each wrong output of the template after the first.
   double estimate(const Entry& entry) const;
-  /// The lowest error that `entry` may plausibly have.
+  /// Returns the lowest error that `entry` may plausibly have.
   double hoped_error(const Entry& entry) const;
 
   std::vector<Entry> entries_;
-  /// Errors are log(measured / estimated).
+  /// The error of a config is log(measured time / estimated time).
   double total_error_ = 0;
   int timed_ = 0;
-  /// For each template, since its last right one.
+  /// This counts each template's wrong outputs since its last correct one.
   std::map<std::string, int> wrong_outputs_;
   std::optional<Timed> fastest_;
 };

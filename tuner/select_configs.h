@@ -6,6 +6,7 @@
 
 #include "runtime/format/manifest.h"
 #include "support/console.h"
+#include "tuner/task_history.h"
 #include "tuner/tuning_log.h"
 #include "tuner/workload.h"
 
@@ -17,22 +18,22 @@ struct Selection {
 };
 
 struct SelectionOptions {
-  /// The thread count that records should be for, if it is known.
+  /// Records for this thread count are preferred, if it is known.
   std::optional<int> threads;
-  /// Makes it a UserError that a task has no measured config.
+  /// Whether a tunable task without a measured config is a UserError.
   bool strict = false;
-  /// What the user would type to tune this model.
+  /// The warning about untuned tasks tells the user to type this command.
   std::string tuning_command;
-  /// By how many bytes the weights may grow. The workloads' candidates are within it already.
+  /// The weights may grow by this many bytes. The workloads' candidates must already be within it.
   int64_t weight_budget = INT64_MAX;
 };
 
-/// The best estimate among the configs that no trial has shown to fail.
-const Config& working_fallback(const Workload& workload, const Target& target,
-                               const TuningLog& log);
+/// Returns the first of the workload's candidates whose kernel has not failed a trial. If all have,
+/// it returns the fallback.
+const Config& working_fallback(const Workload& workload, const TaskHistory& history);
 
-/// One selection for each workload: the log's choice, or else the fallback. Tells the user, once
-/// for all tasks, which of them are untuned or unmeasured.
+/// Selects the log's choice for each workload, or else its fallback. It tells the user which tasks
+/// are untuned or unmeasured, in one message for all of them.
 std::vector<Selection> select_configs(const std::vector<Workload>& workloads, const Target& target,
                                       const TuningLog& log, const SelectionOptions& options,
                                       Console& console);

@@ -10,13 +10,13 @@ constexpr double kSecondsInTurn = 0.003;
 constexpr uint32_t kFewestRunsInTurn = 2;
 constexpr int kMostRunsInTurn = 200;
 
-/// A challenger drops out once its ratio is above the limit for that many turns. So a clear loser
-/// costs one turn, and noise must last for seven to crown a wrong winner.
-struct Hurdle {
+/// A candidate loses if, after `turns`, the median of its time over the incumbent's is above
+/// `highest_ratio`. A clear loser thus costs one turn, and a winner must hold up for seven.
+struct EarlyExitThreshold {
   size_t turns;
   double highest_ratio;
 };
-constexpr std::array<Hurdle, 3> kHurdles{{{1, 1.12}, {3, 1.0}, {7, 0.992}}};
+constexpr std::array<EarlyExitThreshold, 3> kEarlyExitThresholds{{{1, 1.12}, {3, 1.0}, {7, 0.992}}};
 
 double median(std::vector<double> values) {
   const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
@@ -38,7 +38,8 @@ runtime::Handle TaskBench::load(const Batch& batch) {
   const runtime::LoadRequest request{runtime::graph_json(*batch), batch->module,
                                      device_.store(batch->weights),
                                      static_cast<uint32_t>(settings_.threads)};
-  // Few of a batch's variants will be among the slowest to compile.
+  // The time-out suits the slowest kernels, and few of a batch's variants are such kernels. So each
+  // further variant adds only a quarter of it.
   const double compiles = 0.75 + 0.25 * static_cast<double>(batch->manifest.variants.size());
   loaded.handle = device_
                       .call(request, transfer_timeout(batch->module.size()) +
@@ -67,22 +68,22 @@ std::vector<runtime::BlobId> TaskBench::store_inputs() {
   return blobs;
 }
 
-void TaskBench::check_output(const Contender& contender) {
-  const runtime::RunRequest request{load(contender.batch), store_inputs(), contender.variant};
+void TaskBench::check_output(const BuiltCandidate& candidate) {
+  const runtime::RunRequest request{load(candidate.batch), store_inputs(), candidate.variant};
   const size_t travelling_bytes =
       device_.address().is_local() ? 0 : problem_.task().result().stored_bytes();
   const runtime::RunReply reply = device_.call(
-      request, begin_runs(contender, 1) + transfer_timeout(travelling_bytes) - transfer_timeout(0));
+      request, begin_runs(candidate, 1) + transfer_timeout(travelling_bytes) - transfer_timeout(0));
   if (reply.outputs.size() != 1)
     throw DeviceFailure(FailureCause::WrongOutput, "the runner did not return one output");
   if (const auto fault = problem_.find_fault(std::as_bytes(std::span(reply.outputs[0]))))
     throw DeviceFailure(FailureCause::WrongOutput, *fault);
 }
 
-double TaskBench::time(const Contender& contender) {
-  std::map<uint32_t, double>& simulated_seconds = loaded_[contender.batch].simulated_seconds;
-  if (simulated_seconds.contains(contender.variant)) return simulated_seconds[contender.variant];
-  const runtime::TimeRequest request{.handle = load(contender.batch),
+double TaskBench::time(const BuiltCandidate& candidate) {
+  std::map<uint32_t, double>& simulated_seconds = loaded_[candidate.batch].simulated_seconds;
+  if (simulated_seconds.contains(candidate.variant)) return simulated_seconds[candidate.variant];
+  const runtime::TimeRequest request{.handle = load(candidate.batch),
                                      .inputs = store_inputs(),
                                      .warmup_runs = is_simulated_ ? 0U : 1U,
                                      .min_runs = is_simulated_ ? 1U : kFewestRunsInTurn,
@@ -90,40 +91,40 @@ double TaskBench::time(const Contender& contender) {
                                      .seconds = kSecondsInTurn,
                                      .weight_working_set_bytes = settings_.model_weight_bytes,
                                      .kernels_only = true,
-                                     .variant = contender.variant};
+                                     .variant = candidate.variant};
   const std::vector<uint64_t> runs =
-      device_.call(request, begin_runs(contender, 1 + kFewestRunsInTurn)).run_nanoseconds;
+      device_.call(request, begin_runs(candidate, 1 + kFewestRunsInTurn)).run_nanoseconds;
   if (runs.empty()) throw DeviceFailure(FailureCause::Refusal, "the runner returned no times");
   // A clock too coarse for the task must not make it infinitely fast.
   const double seconds = std::max(median({runs.begin(), runs.end()}), 1.0) * 1e-9;
-  if (is_simulated_) simulated_seconds[contender.variant] = seconds;
+  if (is_simulated_) simulated_seconds[candidate.variant] = seconds;
   return seconds;
 }
 
-TaskBench::Result TaskBench::race(const Contender& challenger,
-                                  const std::optional<Contender>& champion) {
-  if (!champion)
-    return {median({time(challenger), time(challenger), time(challenger)}), std::nullopt, true};
+TaskBench::Result TaskBench::compare(const BuiltCandidate& candidate,
+                                     const std::optional<BuiltCandidate>& incumbent) {
+  if (!incumbent)
+    return {median({time(candidate), time(candidate), time(candidate)}), std::nullopt, true};
   std::vector<double> times;
   std::vector<double> ratios;
-  for (const Hurdle& hurdle : kHurdles) {
-    while (times.size() < hurdle.turns) {
-      const bool champion_first = times.size() % 2 == 1;
-      const double before = champion_first ? time(*champion) : 0;
-      times.push_back(time(challenger));
-      ratios.push_back(times.back() / (champion_first ? before : time(*champion)));
+  for (const EarlyExitThreshold& threshold : kEarlyExitThresholds) {
+    while (times.size() < threshold.turns) {
+      const bool incumbent_first = times.size() % 2 == 1;
+      const double before = incumbent_first ? time(*incumbent) : 0;
+      times.push_back(time(candidate));
+      ratios.push_back(times.back() / (incumbent_first ? before : time(*incumbent)));
     }
-    if (median(ratios) > hurdle.highest_ratio) return {median(times), median(ratios), false};
+    if (median(ratios) > threshold.highest_ratio) return {median(times), median(ratios), false};
   }
   return {median(times), median(ratios), true};
 }
 
-/// Returns how long that many runs of a loaded contender may take. It allows for a kernel that is a
-/// hundred times slower than it should be on a slow board.
-double TaskBench::begin_runs(const Contender& contender, int runs) {
+/// Notes that a loaded candidate is about to run, and returns the time-out in seconds for `runs` of
+/// it. The time-out allows for a kernel that is a hundred times slower than usual on a slow board.
+double TaskBench::begin_runs(const BuiltCandidate& candidate, int runs) {
   const double slowest_flops_per_second = is_simulated_ ? 5e6 : 5e7;
   const double latency = device_.address().is_local() ? 3 : 10;
-  const bool is_first = loaded_[contender.batch].launched_variants.insert(contender.variant).second;
+  const bool is_first = loaded_[candidate.batch].launched_variants.insert(candidate.variant).second;
   const bool may_compile = is_first && traits_of(settings_.backend).driver_compiles_source;
   return latency + (may_compile ? compile_timeout(settings_.backend) : 0) +
          runs * static_cast<double>(problem_.task().flops()) / slowest_flops_per_second;

@@ -12,12 +12,12 @@
 
 namespace onnxc {
 
-/// An artifact that runs one task, with a variant for each of some configs. Its inputs are the
-/// task's that are not constant.
+/// A batch is an artifact that runs one task, with a variant for each of several configs. It takes
+/// those inputs of the task that are not constant.
 using Batch = std::shared_ptr<const runtime::Artifact>;
 
-/// A config that has been built.
-struct Contender {
+/// A config that has been compiled, as one variant of a batch.
+struct BuiltCandidate {
   Config config;
   Batch batch;
   uint32_t variant = 0;
@@ -26,48 +26,49 @@ struct Contender {
 struct BenchSettings {
   Backend backend = Backend::Cpu;
   int threads = 1;
-  /// The whole model's weights. A task's are timed as if that many had passed through the caches
-  /// since their last use, as they will have.
+  /// The size of the whole model's weights. In a real run, that many bytes pass through the caches
+  /// between two uses of a task's weights, so a trial evicts them likewise.
   uint64_t model_weight_bytes = 0;
 };
 
 /// Checks and times configs of one task on one device. All functions throw DeviceFailure.
 ///
-/// A machine's speed drifts by more than good configs differ, so a challenger is never compared
-/// with an old time or with another board's: it and the champion are timed in turns.
+/// A machine's speed drifts by more than good configs differ, so a candidate is never compared
+/// with an old time or with another board's: it and the incumbent are timed in turns.
 class TaskBench {
  public:
   TaskBench(const TestProblem& problem, Device& device, const BenchSettings& settings);
 
-  /// The other functions do this as they need to.
+  /// Loads a batch onto the device, unless it is there. The other functions call this themselves.
   runtime::Handle load(const Batch& batch);
-  /// Frees the device of the other batches.
+  /// Releases every other batch on the device.
   void keep_only(const Batch& batch);
 
-  void check_output(const Contender& contender);
-  /// The seconds of one run, from one short turn.
-  double time(const Contender& contender);
+  void check_output(const BuiltCandidate& candidate);
+  /// Returns the seconds of one run, as the median over one turn of a few milliseconds.
+  double time(const BuiltCandidate& candidate);
 
   struct Result {
     double seconds = 0;
-    /// Its time over the champion's, in the same turns, if there was one.
+    /// The candidate's time divided by the incumbent's in the same turns, if there was one.
     std::optional<double> ratio;
     bool has_won = false;
   };
-  Result race(const Contender& challenger, const std::optional<Contender>& champion);
+  /// Times the candidate in turns with the incumbent. Without an incumbent, the candidate wins.
+  Result compare(const BuiltCandidate& candidate, const std::optional<BuiltCandidate>& incumbent);
 
  private:
   struct Loaded {
     runtime::Handle handle = 0;
-    /// The life of the runner in which `handle` is valid.
+    /// The handle is valid only in this generation of the device, as a restarted runner forgets it.
     std::optional<int> generation;
     std::set<uint32_t> launched_variants;
-    /// A simulated time is taken once: it is slow to get, and no truer the second time.
+    /// Each variant is simulated only once, as that is slow and a repeat would be no more accurate.
     std::map<uint32_t, double> simulated_seconds;
   };
 
   std::vector<runtime::BlobId> store_inputs();
-  double begin_runs(const Contender& contender, int runs);
+  double begin_runs(const BuiltCandidate& candidate, int runs);
 
   const TestProblem& problem_;
   Device& device_;

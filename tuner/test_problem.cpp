@@ -10,16 +10,16 @@ namespace onnxc {
 namespace {
 
 constexpr double kTolerance = 1e-4;
-/// What a Float16 output may differ by besides, since a small difference can round the other way.
+/// A Float16 output gets this much more tolerance, since a tiny difference can round the other way.
 constexpr double kHalfStep = 1e-3;
-/// And what Float16 factors add, since Winograd's transforms of them may be rounded again.
+/// Float16 operands need this tolerance, since Winograd's transforms of them may be rounded again.
 constexpr double kErrorOfHalfFactors = 4e-3;
 
 bool is_quantised_type(ElementType type) {
   return accumulator_type(type) == ElementType::Int32 && byte_size(type) < 4;
 }
 
-/// The Conv or MatMul that has `input` as a factor, or null.
+/// Returns the Conv or MatMul that has `input` as an operand, or null.
 const Node* product_of(const Graph& body, ValueId input) {
   const auto found = std::ranges::find_if(body.nodes, [&](const Node& node) {
     return (node.is<Conv>() || node.is<MatMul>()) && std::ranges::count(node.inputs, input) > 0;
@@ -27,8 +27,9 @@ const Node* product_of(const Graph& body, ValueId input) {
   return found == body.nodes.end() ? nullptr : &*found;
 }
 
-/// Odd multiples of `1 / steps` between -1 and 1, times `scale`.
-Tensor random_reals(const TensorType& type, int64_t steps, double scale, std::minstd_rand& random) {
+/// Draws odd multiples of `1 / steps` between -1 and 1, and multiplies them by `scale`.
+Tensor random_floats(const TensorType& type, int64_t steps, double scale,
+                     std::minstd_rand& random) {
   return Tensor::generate(type, [&](int64_t) {
     const int64_t draw = static_cast<int64_t>(random() >> 8) % steps;
     return Scalar::from_float(static_cast<double>(2 * draw + 1 - steps) /
@@ -36,8 +37,8 @@ Tensor random_reals(const TensorType& type, int64_t steps, double scale, std::mi
   });
 }
 
-/// Bytes take every value, so that a sum that saturates is found out, and Int16 every difference of
-/// two bytes. Other integers are small enough to be indices.
+/// Bytes take every value, which exposes an accumulator that saturates, and Int16 takes every
+/// difference of two bytes. Other integers are kept small enough to serve as indices.
 Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
   return Tensor::generate(type, [&](int64_t) {
     const auto draw = static_cast<int64_t>(random() >> 8);
@@ -47,12 +48,14 @@ Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
   });
 }
 
-/// The power of two that keeps a sum of products near 1, where no activation is flat.
+/// Returns the power of two that keeps the accumulators near 1. Larger values would saturate an
+/// activation, which could hide a fault.
 double scale_of_weights(const Graph& body, const Node& product) {
   const TensorType& weights = body.type(product.inputs[1]);
-  const int64_t terms = product.is<Conv>() ? element_count(std::span(weights.shape).subspan(1))
-                                           : body.shape(product.inputs[0]).back();
-  return std::exp2(2 - std::round(std::log2(std::max<int64_t>(terms, 1)) / 2));
+  const int64_t reduction_extent = product.is<Conv>()
+                                       ? element_count(std::span(weights.shape).subspan(1))
+                                       : body.shape(product.inputs[0]).back();
+  return std::exp2(2 - std::round(std::log2(std::max<int64_t>(reduction_extent, 1)) / 2));
 }
 
 Tensor made_up_input(const Graph& body, ValueId id, bool is_quantised, std::minstd_rand& random) {
@@ -62,10 +65,10 @@ Tensor made_up_input(const Graph& body, ValueId id, bool is_quantised, std::mins
     return input.constant ? *input.constant : random_integers(input.type, random);
   if (product == nullptr)
     return is_quantised && input.constant ? *input.constant
-                                          : random_reals(input.type, 16, 1, random);
-  // Sums of quarters' products are exact in Float16 too.
-  return random_reals(input.type, input.type.element == ElementType::Float16 ? 4 : 16,
-                      product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+                                          : random_floats(input.type, 16, 1, random);
+  // Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
+  return random_floats(input.type, input.type.element == ElementType::Float16 ? 4 : 16,
+                       product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
 }
 
 bool rounds_to_integers(const Node& node) {
@@ -99,11 +102,11 @@ TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolera
 
   const TensorType& result = task_.result().type;
   if (result.element == ElementType::Float16) tolerance_ += kHalfStep;
-  // Only a real that is all but halfway between two integers can go to either, and few are.
+  // Only a float that is almost halfway between two integers can round either way, and few are.
   if (is_quantised_type(result.element) && std::ranges::any_of(body.nodes, rounds_to_integers))
     most_rounded_otherwise_ = 1 + result.size() / 100;
 
-  // What one stage rounds the other way, the later ones pass on and add to.
+  // Each narrow result between stages may round the other way, and later stages amplify that.
   const std::vector<Task> stages = task_.split();
   for (size_t stage = 0; stage + 1 < stages.size(); ++stage) {
     const ElementType passed = stages[stage].result().type.element;
@@ -125,7 +128,7 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
     if (const double value = expected_->float_at(i); std::isfinite(value))
       mean += std::abs(value) / static_cast<double>(size);
 
-  const bool is_real = is_float(actual.type().element);
+  const bool has_floats = is_float(actual.type().element);
   int64_t rounded_otherwise = 0;
   for (int64_t i = 0; i < size; ++i) {
     const double got = actual.float_at(i);
@@ -133,7 +136,7 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> ou
     const bool is_close = std::isfinite(wanted)
                               ? std::abs(got - wanted) <= tolerance_ * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);
-    if (actual.at(i) == expected_->at(i) || (is_real && is_close)) continue;
+    if (actual.at(i) == expected_->at(i) || (has_floats && is_close)) continue;
     if (!(std::abs(got - wanted) <= largest_step_) || ++rounded_otherwise > most_rounded_otherwise_)
       return fmt::format("element {} is {:g}, and should be {:g}", i, got, wanted);
   }

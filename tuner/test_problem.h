@@ -13,28 +13,31 @@ namespace onnxc {
 ///
 /// The model's own weights are replaced too, since zeros or dead filters among them could hide a
 /// fault. All numbers have few bits, so sums are exact in any order and a threshold in the epilogue
-/// cannot fall differently for a correct kernel. A quantised task does keep its integer weights and
-/// its scales, which only make sense together, and gets bytes of every value.
+/// gives the same result for every correct kernel. A quantised task keeps its integer weights and
+/// its scales, which only make sense together, and its inputs take every value of a byte.
 class TestProblem {
  public:
   explicit TestProblem(Task task);
 
   const Task& task() const { return task_; }
-  /// The task's inputs that are not constant, each in its layout.
+  /// Returns the task's inputs that are not constant, each in its layout.
   const std::vector<Tensor>& inputs() const { return inputs_; }
 
-  /// How `output`, in the task's layout, is wrong; nothing if it is right.
+  /// Describes how `output`, which is in the task's layout, is wrong. Returns nothing if it is
+  /// right.
   std::optional<std::string> find_fault(std::span<const std::byte> output) const;
 
  private:
   Task task_;
   std::vector<Tensor> inputs_;
   std::optional<Tensor> expected_;
-  /// For real outputs: of the expected value's magnitude plus the output's mean one.
+  /// A float may be off by this fraction of its expected magnitude plus the output's mean
+  /// magnitude.
   double tolerance_ = 0;
-  /// For integer outputs: how many may be off by one.
+  /// This many elements of an integer output may have been rounded the other way.
   int64_t most_rounded_otherwise_ = 0;
-  double largest_step_ = 1;  ///< By which such an element may differ.
+  /// An element that was rounded the other way may be off by this much.
+  double largest_step_ = 1;
 };
 
 }  // namespace onnxc

@@ -10,14 +10,14 @@ namespace {
 
 /// So many failures in a row mean a fault of the device or the route, not of some configs.
 constexpr int kMostFailuresInARow = 8;
-/// How often, a second apart, a device may fail its proof before it is given up.
+/// A lost device is given up when it fails the smoke test this many times, a second apart.
 constexpr int kChancesToRecover = 3;
 
-/// Runs trials on one device.
-class Station {
+/// Takes configs from the scheduler, and builds, checks and times them on one device.
+class DeviceWorker {
  public:
-  Station(Device& device, Scheduler& scheduler, const TuningSettings& settings, Backend backend,
-          std::mutex& compiler)
+  DeviceWorker(Device& device, Scheduler& scheduler, const TuningSettings& settings,
+               Backend backend, std::mutex& compiler)
       : device_(device),
         scheduler_(scheduler),
         settings_(settings),
@@ -27,9 +27,10 @@ class Station {
   void work() {
     while (std::optional<Scheduler::Assignment> assignment = scheduler_.take()) {
       const BenchSettings bench_settings{backend_, settings_.threads, settings_.model_weight_bytes};
-      TaskBench& bench =
-          benches_.try_emplace(assignment->job, assignment->job->problem(), device_, bench_settings)
-              .first->second;
+      TaskBench& bench = benches_
+                             .try_emplace(assignment->job, assignment->job->test_problem(), device_,
+                                          bench_settings)
+                             .first->second;
       try_configs(*assignment, bench, assignment->configs);
       scheduler_.give_back(*assignment);
       tidy_up(*assignment, bench);
@@ -40,13 +41,13 @@ class Station {
   }
 
  private:
-  /// A batch that cannot be built or loaded is halved, until a bad config stands alone.
+  /// A batch that cannot be built or loaded is halved until the config at fault is isolated.
   void try_configs(Scheduler::Assignment& assignment, TaskBench& bench,
                    std::span<const Config> configs) {
     if (must_pause()) return;
     Batch batch;
     try {
-      batch = build(assignment.job->problem().task(), configs);
+      batch = build(assignment.job->test_problem().task(), configs);
       bench.load(batch);
     } catch (const DeviceFailure& failure) {
       if (configs.size() == 1) return blame(assignment, configs.front(), failure);
@@ -60,7 +61,8 @@ class Station {
   }
 
   Batch build(const Task& task, std::span<const Config> configs) {
-    // LLVM's options are global, and linking resets them. A build uses all cores as it is.
+    // Builds take turns because LLVM's options are global and linking resets them. That costs
+    // little, since one build already uses all cores.
     const std::scoped_lock lock(compiler_);
     try {
       return std::make_shared<const runtime::Artifact>(settings_.build(task, configs));
@@ -69,22 +71,23 @@ class Station {
     }
   }
 
-  void run_trial(Scheduler::Assignment& assignment, TaskBench& bench, const Contender& contender) {
+  void run_trial(Scheduler::Assignment& assignment, TaskBench& bench,
+                 const BuiltCandidate& candidate) {
     try {
-      bench.check_output(contender);
-      std::optional<Contender> rival;
+      bench.check_output(candidate);
+      std::optional<BuiltCandidate> baseline;
       do {
-        rival = scheduler_.champion_of(assignment);
-      } while (
-          !scheduler_.report_result(assignment, contender, bench.race(contender, rival), rival));
+        baseline = scheduler_.incumbent_of(assignment);
+      } while (!scheduler_.report_result(assignment, candidate, bench.compare(candidate, baseline),
+                                         baseline));
       failures_in_a_row_ = 0;
     } catch (const DeviceFailure& failure) {
-      blame(assignment, contender.config, failure);
+      blame(assignment, candidate.config, failure);
     }
   }
 
-  /// A failure is the config's own only if the runner does not blame the device, and that still
-  /// runs and times good code.
+  /// Reports a failure. It counts against the config only if the runner does not blame the device
+  /// and the device still passes the smoke test.
   void blame(Scheduler::Assignment& assignment, const Config& config, DeviceFailure failure) {
     if (failure.cause() != FailureCause::BuildError &&
         failure.cause() != FailureCause::DeviceLost && (failure.blames_device() || find_fault()))
@@ -96,7 +99,7 @@ class Station {
 
   void tidy_up(const Scheduler::Assignment& assignment, TaskBench& bench) {
     try {
-      bench.keep_only(scheduler_.champion_of(assignment).value_or(Contender()).batch);
+      bench.keep_only(scheduler_.incumbent_of(assignment).value_or(BuiltCandidate()).batch);
     } catch (const DeviceFailure&) {
       is_lost_ = true;
     }
@@ -109,14 +112,14 @@ class Station {
 
   std::optional<std::string> find_fault() {
     try {
-      settings_.prove(device_);
+      settings_.run_smoke_test(device_);
       return std::nullopt;
     } catch (const DeviceFailure& failure) {
       return failure.what();
     }
   }
 
-  /// A lost device gets some chances to come back, while the others have its configs.
+  /// A lost device gets some chances to come back. Meanwhile the other workers take its configs.
   std::optional<std::string> reason_to_give_up() {
     if (failures_in_a_row_ >= kMostFailuresInARow)
       return fmt::format("{} trials in a row failed", failures_in_a_row_);
@@ -154,7 +157,7 @@ void tune(const std::vector<Workload>& workloads, const Target& target,
   std::mutex compiler;
   const auto work = [&](Device* device) {
     try {
-      Station(*device, scheduler, settings, target.backend(), compiler).work();
+      DeviceWorker(*device, scheduler, settings, target.backend(), compiler).work();
     } catch (...) {
       scheduler.abort(std::current_exception());
     }

@@ -11,19 +11,19 @@
 namespace onnxc {
 
 struct TuningSettings {
-  /// Makes a Batch, by the same route as a whole model. It is called by one thread at a time.
+  /// Builds a Batch by the same route as a whole model. One thread at a time calls it.
   std::function<runtime::Artifact(const Task&, std::span<const Config>)> build;
   /// Throws DeviceFailure unless the device runs code that is known to be good. After a failed
   /// trial, this tells whether the config or the device is to blame.
-  std::function<void(Device&)> prove;
+  std::function<void(Device&)> run_smoke_test;
   int threads = 1;
-  uint64_t model_weight_bytes = 0;  ///< As in BenchSettings.
+  uint64_t model_weight_bytes = 0;  ///< BenchSettings explains what this is for.
   double budget_seconds = 60;
 };
 
-/// Measures configs for about the budget, or until none is left that may be faster. Each trial goes
-/// to the workload where it is expected to save the model most time. The devices, which must be
-/// alike, work at once, and one that stops working is left out.
+/// Measures configs until the budget is spent, or until none is left that may be faster. Each trial
+/// goes to the workload where it is expected to save the model most time. The devices, which must
+/// be alike, work at once, and one that stops working is left out.
 ///
 /// Every result is in the log as soon as it is known, and the trials found there are not repeated,
 /// so a run may be stopped at any point and started again. Throws Interrupted, or UserError if no

@@ -2,8 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -12,11 +10,13 @@
 
 namespace onnxc {
 
-/// The records of a file that only ever grows.
+/// The records of a log file, indexed by problem. The file only ever grows.
+///
+/// Pointers to records stay valid until the log is appended to or reloaded.
 class TuningLog {
  public:
   /// A file that does not exist is an empty log. Lines that cannot be read are skipped with a
-  /// warning. Throws UserError if the file is unreadable or is something else than a log.
+  /// warning. Throws UserError if the file is unreadable, is not a log, or is a newer onnxc's.
   TuningLog(std::filesystem::path path, Console& console);
 
   const std::filesystem::path& path() const { return path_; }
@@ -26,34 +26,30 @@ class TuningLog {
   void check_writable() const;
   /// Writes the records at once and in one piece, so that a killed process loses none.
   void append(const std::vector<Record>& records);
-  /// Takes in what other processes have added.
+  /// Reads the file again, to see what other processes have added.
   void reload();
 
-  /// The records for `task` on `target` that today's templates can build, oldest first. The
-  /// pointers last until the log changes.
-  std::vector<const Record*> records_for(const Target& target, const Task& task) const;
-
-  /// The `best_choice` among those.
-  std::optional<Record> choice_for(const Target& target, const Task& task,
-                                   std::optional<int> threads) const;
-
-  /// Among those, the configs that a trial has shown not to work.
-  std::set<Config> failed_configs(const Target& target, const Task& task) const;
-
-  /// Why the log has no choice for a task, if there is more to say than that it was never tuned.
-  std::optional<std::string> explain_absence(const Target& target, const Task& task) const;
+  /// Returns the records of a problem on all targets, oldest first.
+  std::vector<const Record*> records_of(const Problem& problem) const;
+  /// Returns the problems that have records.
+  std::vector<const Problem*> problems() const;
+  /// Returns the records of the fused problems that have `stage` among their stages, oldest first.
+  std::vector<const Record*> records_with_stage(const Problem& stage) const;
 
  private:
+  /// An index lists the positions in `records_` for each problem.
+  using Index = std::map<Problem, std::vector<size_t>>;
+
   void add(Record record);
-  /// Of the records about a task, on any target.
-  std::set<size_t> positions_for(const Task& task) const;
+  std::vector<const Record*> look_up(const Index& index, const Problem& problem) const;
 
   std::filesystem::path path_;
   std::vector<Record> records_;
-  std::multimap<std::string, size_t> by_key_;
+  Index by_problem_;
+  Index by_stage_;
 };
 
-/// The folder of the logs that are used without --log.
+/// Commands look for their logs in this folder unless --log names another file.
 inline constexpr const char* kDefaultLogFolder = "onnxc-tuning";
 
 inline std::filesystem::path default_log_path(const std::string& kind) {

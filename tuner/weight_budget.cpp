@@ -9,12 +9,13 @@
 namespace onnxc {
 namespace {
 
-/// A candidate this much slower by its estimate may still prove faster.
+/// A candidate whose estimate is slower by this factor may still turn out faster in a trial.
 constexpr double kDoubtOfEstimates = 1.2;
 
 /// One workload's part of the budget.
 struct Share {
-  /// The best estimate for each size, in bytes, both for all of the workload's tasks.
+  /// This maps each amount of growth, in bytes, to the best estimate among the candidates that need
+  /// it. Both figures are totals over the workload's tasks.
   std::map<int64_t, double> seconds_by_size;
   int64_t bytes = 0;
   double seconds = 0;
@@ -30,8 +31,8 @@ Share smallest_share(const Workload& workload) {
   return share;
 }
 
-/// Enlarges shares, first the one that saves most time for each byte, while `left` lasts. Times are
-/// divided by `hope` before they are compared.
+/// Spends the bytes in `left` on larger shares, always where a byte saves most time. The estimate
+/// for a larger share is first divided by `hope`, so a value above 1 also admits near misses.
 void enlarge(std::vector<Share*>& shares, int64_t& left, double hope) {
   while (true) {
     Share* best = nullptr;
@@ -53,7 +54,7 @@ void enlarge(std::vector<Share*>& shares, int64_t& left, double hope) {
   }
 }
 
-/// Where the task's largest constant is in memory; null if it has none.
+/// Returns the address of the task's largest constant, which identifies it, or null if it has none.
 const std::byte* weights_of(const Task& task) {
   std::span<const std::byte> largest;
   for (const Port& input : task.body.inputs)
@@ -64,7 +65,11 @@ const std::byte* weights_of(const Task& task) {
 }
 
 bool packs_alike(const Config& a, const Config& b, const Target& target) {
+  const auto stages_pack_alike = [&](const Config& one, const Config& other) {
+    return packs_alike(one, other, target);
+  };
   return a.template_name == b.template_name &&
+         std::ranges::equal(a.stages, b.stages, stages_pack_alike) &&
          std::ranges::all_of(find_template(target, a.template_name)->knobs,
                              [&](const KnobLimits& knob) {
                                const std::string name(knob.name);
@@ -84,7 +89,8 @@ uint64_t weight_bytes(const Graph& graph) {
 int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes, double max_size,
                       size_t variants) {
   constexpr double kShareOfWeights = 0.93;  // The rest is for code, graph.json and padding.
-  // The passes may have widened the weights, which uses up room, or halved them, which halves it.
+  // If the passes have widened the weights, that growth counts against the budget. If they have
+  // narrowed them to fp16, the limit is relative to the narrower size.
   const auto held = static_cast<double>(weight_bytes(program.graph));
   const double room = max_size * std::min(held, static_cast<double>(imported_bytes)) - held;
   return static_cast<int64_t>(
@@ -146,6 +152,12 @@ void pack_shared_weights_alike(std::vector<Workload>& workloads, const Target& t
         alike->estimated_seconds <= kSlowestForSharing * workload.fallback().estimated_seconds)
       std::rotate(workload.candidates.begin(), alike, alike + 1);
   }
+}
+
+int64_t weight_share(const Workload& workload) {
+  return std::ssize(workload.positions) *
+         std::ranges::max_element(workload.candidates, {}, &Candidate::extra_weight_bytes)
+             ->extra_weight_bytes;
 }
 
 int64_t extra_weight_bytes(const Workload& workload, const Config& config, const Target& target) {

@@ -36,12 +36,12 @@ std::vector<Workload> take_shard(std::vector<Workload> workloads, Shard shard) {
     const double flops = static_cast<double>(workload.task->flops()) * workload.positions.size();
     return std::pair(-flops, workload.positions.front());
   });
-  // Dealt back and forth, the heaviest first.
+  // The workloads are dealt to shards 1 to n, then n to 1 and so on, which evens out their work.
   std::vector<Workload> taken;
   for (size_t i = 0; i < workloads.size(); ++i) {
-    const auto place = static_cast<int>(i % shard.count);
+    const auto turn = static_cast<int>(i % shard.count);
     const bool is_on_the_way_back = i / shard.count % 2 == 1;
-    if ((is_on_the_way_back ? shard.count - place : place + 1) == shard.index)
+    if ((is_on_the_way_back ? shard.count - turn : turn + 1) == shard.index)
       taken.push_back(std::move(workloads[i]));
   }
   return taken;

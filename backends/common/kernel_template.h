@@ -20,19 +20,20 @@ struct KnobLimits {
   std::string_view name;
   int64_t min = 0;
   int64_t max = 0;
-  /// On a CPU, configs that agree in all such knobs pack their weights alike. GPUs mark none.
+  /// Whether the knob affects how weights are packed. Configs that agree in all such knobs can
+  /// share their weights. Only CPU templates mark any.
   bool shapes_weights = false;
 };
 constexpr bool kShapesWeights = true;
 
-/// One member of a template's struct of knobs.
+/// Ties a member of a template's struct of knobs to its name and limits.
 template <typename Knobs>
 struct Knob {
   int64_t Knobs::* member;
   KnobLimits limits;
 };
 
-/// A template's knobs, followed by one more.
+/// Returns a template's knobs, followed by one more.
 template <typename Knobs, size_t Count>
 constexpr std::array<Knob<Knobs>, Count + 1> with_knob(const std::array<Knob<Knobs>, Count>& knobs,
                                                        Knob<Knobs> more) {
@@ -41,10 +42,10 @@ constexpr std::array<Knob<Knobs>, Count + 1> with_knob(const std::array<Knob<Kno
   return all;
 }
 
-/// For knobs that count parts of a tensor; a template clamps them to what there is.
+/// A knob that counts parts of a tensor has this maximum. Its template clamps it to the tensor.
 constexpr int64_t kNoLimit = kMaxElements;
 
-/// What a GPU's assembler says that a thread of a kernel needs.
+/// A GPU's assembler reports these needs for each thread of a kernel.
 struct KernelResources {
   int registers = 0;
   int spilled_bytes = 0;
@@ -56,28 +57,31 @@ using CostTerms = std::map<std::string_view, double>;
 /// A family of kernels, as the tuner and the driver see it.
 struct KernelTemplate {
   std::string_view name;
-  /// Goes up when the knobs change their meaning. Records of other versions are then not used.
+  /// The version goes up when the knobs change their meaning, which retires the template's records.
+  /// A change to the kernel alone needs no new version, since records hold a hash of the kernel.
   int version = 1;
   std::vector<KnobLimits> knobs;
   std::function<bool(const Task&)> accepts;
   std::function<std::vector<Candidate>(const Task&, const Target&, int threads)> candidates;
   std::function<LoweredTask(const Task&, const Target&, const Config&)> lower;
-  /// By how many bytes a config's packing makes the weights grow, a little padding apart.
+  /// Returns the bytes by which a config's packing makes the weights grow, ignoring padding.
   std::function<int64_t(const Task&, const Target&, const Config&)> extra_weight_bytes =
       [](const Task&, const Target&, const Config&) { return int64_t{0}; };
-  /// GPUs only: a config's time in seconds, estimated again with the resources of each launch
-  /// known.
+  /// Estimates a config's seconds again, once the assembler has reported each launch's resources.
+  /// Only GPU templates have this function.
   std::function<double(const Task&, const Target&, const Config&, std::span<const KernelResources>)>
       estimate_with;
-  /// The terms of each launch's estimate, for fitting the cost model. Only GPUs' models have any.
+  /// Returns the terms of each launch's estimate, for fitting the cost model. A CPU has none.
   std::function<std::vector<CostTerms>(const Task&, const Target&, const Config&)> cost_terms =
       [](const Task&, const Target&, const Config&) { return std::vector<CostTerms>(); };
+  /// Whether the template's configs hold a config for each of a fused task's stages.
+  bool has_stage_configs = false;
 };
 
 /// The templates of one kind of device.
 struct TemplateSet {
   std::vector<KernelTemplate> special;
-  /// Takes the tasks that no other does.
+  /// This template builds the tasks that none of the special ones accepts.
   KernelTemplate generic;
 };
 

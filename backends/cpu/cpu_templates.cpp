@@ -4,7 +4,7 @@ namespace onnxc::cpu {
 
 TemplateSet templates() {
   return {{pointwise_conv(), direct_conv(), winograd_conv(), planar_conv(), depthwise_conv(),
-           pool(), matmul(), fused_rows(), fused_lines(), separate_stages()},
+           pool(), matmul(), fused_rows(), fused_lines()},
           generic()};
 }
 

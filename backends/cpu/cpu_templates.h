@@ -15,7 +15,6 @@ KernelTemplate pool();            ///< In channelwise.cpp.
 KernelTemplate matmul();
 KernelTemplate fused_rows();
 KernelTemplate fused_lines();
-KernelTemplate separate_stages();
 KernelTemplate generic();
 
 /// All of the above.

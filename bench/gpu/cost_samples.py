@@ -3,7 +3,6 @@
 A sample has the `seconds` that some `launches` took together, and each launch's terms.
 """
 
-import hashlib
 from typing import Any
 
 Json = dict[str, Any]
@@ -14,11 +13,11 @@ LAUNCH = "launch"  # One plain launch between two events, within a run of the wh
 
 def of_trials(listing: Json, records: list[Json]) -> list[Json]:
     """A sample for each trial in a tuning log that belongs to one of the listed tasks."""
-    tasks = {task["key"]: task for task in listing["tasks"]}
+    tasks = {task["key_hash"]: task for task in listing["tasks"]}
     samples = []
     for record in records:
         is_trial = record["record"] == "trial" and record["target"] == listing["target"]
-        if is_trial and (task := tasks.get(record["key"])):
+        if is_trial and (task := tasks.get(record["key_hash"])):
             sample = _sample(task, record["template"], record["config"], record["timing"])
             samples.append(sample | {"kind": TRIAL, "seconds": record["seconds"]})
     return samples
@@ -44,7 +43,7 @@ def _sample(task: Json, template: str, config: dict[str, int], timing: str) -> J
             return {
                 "task": task["task"],
                 "shape": task["shape"],
-                "key_hash": hashlib.sha256(task["key"].encode()).hexdigest()[:16],
+                "key_hash": task["key_hash"],
                 "template": template,
                 "config": config,
                 "timing": timing,

@@ -142,7 +142,7 @@ def _build_random_configs(
     choices = _draw_candidates(listing["tasks"], random.Random(f"{target} {precision} {seed}"))
 
     log = Path(f"random-{seed}.jsonl")
-    common = {"format_version": 1, "record": "choice", "timing": "estimated", "threads": 1}
+    common = {"format_version": 2, "record": "choice", "timing": "estimated", "threads": 1}
     common |= {"target": listing["target"], "device": ""}
     log.write_text("".join(json.dumps(common | choice) + "\n" for choice in choices))
     machine.onnxc(MODEL, "-o", ARTIFACT, *flags, "--log", log, "--max-size", 100)
@@ -169,5 +169,6 @@ def _draw_candidates(tasks: list[dict[str, Any]], draw: random.Random) -> list[d
         unused = templates - {choice["template"] for choice in choices}
         template = draw.choice(sorted(unused or templates))
         candidate = draw.choice([one for one in task["candidates"] if one["template"] == template])
-        choices.append({name: task[name] for name in ("task", "key", "layers")} | candidate)
+        fields = ("task", "layers", "key_hash", "epilogue", "problem")
+        choices.append({name: task[name] for name in fields} | candidate)
     return choices

@@ -16,6 +16,7 @@
 #include "passes/plan_memory.h"
 #include "runtime/version.h"
 #include "targets/target_file.h"
+#include "tuner/problem.h"
 
 namespace onnxc {
 namespace {
@@ -79,7 +80,7 @@ class LaunchWriter {
             static_cast<uint64_t>(&launch == &step.lowered->launches.back() ? task.flops() : 0),
         .grid = to_launch_extents(kernel.grid, target_),
         .block = to_launch_extents(kernel.block, target_)};
-    for (const auto& [name, value] : step.selection->config.knobs)
+    for (const auto& [name, value] : flat_knobs(step.selection->config))
       result.config.knobs.push_back({name, value});
     for (const Buffer& buffer : kernel.buffers) {
       if (buffer.space != MemorySpace::Argument) continue;

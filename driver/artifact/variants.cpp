@@ -31,8 +31,6 @@ std::string hash_of_model(const Graph& imported) {
   return runtime::to_hex(runtime::checksum(text));
 }
 
-std::string hash_of_key(const std::string& key) { return runtime::to_hex(runtime::checksum(key)); }
-
 void share_constants(std::vector<ModelVariant>& variants) {
   if (variants.size() < 2) return;
   std::unordered_map<uint64_t, Tensor> known;

@@ -25,9 +25,6 @@ struct ModelVariant {
 /// Tells one model from another: a hash of the graph's text and of its constants.
 std::string hash_of_model(const Graph& imported);
 
-/// What graph.json holds in place of a task's key.
-std::string hash_of_key(const std::string& key);
-
 /// Makes the last variant's constants share their memory with equal ones of the first.
 void share_constants(std::vector<ModelVariant>& variants);
 

@@ -5,6 +5,7 @@
 #include "driver/pipeline.h"
 #include "driver/reports/table.h"
 #include "driver/tuning/resolve_target.h"
+#include "tuner/record_json.h"
 
 namespace onnxc {
 namespace {
@@ -25,11 +26,9 @@ OutputJson candidate_json(const Candidate& candidate, const Task& task, const Ta
     OutputJson& launch = launches.emplace_back();
     for (const auto& [name, seconds] : terms) launch[std::string(name)] = seconds;
   }
-  return {{"template", family.name},
-          {"template_version", family.version},
-          {"config", candidate.config.knobs},
-          {"seconds", candidate.estimated_seconds},
-          {"launches", launches}};
+  OutputJson json = config_fields(candidate.config, template_versions(candidate.config, target));
+  json.update({{"seconds", candidate.estimated_seconds}, {"launches", launches}});
+  return json;
 }
 
 OutputJson candidates_json(const std::vector<Workload>& workloads, const Target& target) {
@@ -40,6 +39,7 @@ OutputJson candidates_json(const std::vector<Workload>& workloads, const Target&
                                                       {"shape", task.result().type.shape},
                                                       {"layers", workload.positions},
                                                       {"key", task.key()}});
+    entry.update(signature_fields(signature_of(task)));
     for (const Candidate& candidate : workload.candidates)
       entry["candidates"].push_back(candidate_json(candidate, task, target));
   }

@@ -11,29 +11,30 @@
 #include "support/files.h"
 #include "support/wrong_call.h"
 #include "tuner/log_file.h"
+#include "tuner/record_json.h"
 #include "tuner/tuning_log.h"
 #include "tuner/workload.h"
 
 namespace onnxc {
 namespace {
 
-/// A task's choice for one target and thread count, and what it took to find.
+/// A task's choice for one target and thread count, with the number of trials that led to it.
 struct LogSummary {
   const Record* choice = nullptr;
   int trials = 0;
   int failures = 0;
 };
 
-/// How often each line stands in a log.
+/// This counts how often each line occurs in a log.
 using LineCounts = std::map<std::string, int>;
 
-/// The files' lines in order, but for those that an earlier file or `known` has. Equal lines in one
-/// file are different events, such as two failures of a config, so the repeats are counted.
+/// Returns the files' lines in order, except those that an earlier file or `known` has. Equal lines
+/// in one file are different events, such as two failures of a config, so their repeats are kept.
 std::vector<LogLine> read_distinct_lines(const Words& files, LineCounts known, Console& console) {
   std::vector<LogLine> lines;
   for (const std::string& file : files) {
     LineCounts seen;
-    for (LogLine& line : read_log_file(file, console)) {
+    for (LogLine& line : read_log_file(file, console, NewerLog::Keep)) {
       if (++seen[line.text] <= known[line.text]) continue;
       ++known[line.text];
       lines.push_back(std::move(line));
@@ -53,12 +54,12 @@ Words default_logs() {
   return files;
 }
 
-/// By target and thread count, and then the slowest first.
+/// The summaries are sorted by target and thread count, and then with the slowest task first.
 std::vector<LogSummary> summarize(const std::vector<LogLine>& lines) {
   std::map<std::tuple<std::string, int, std::string>, std::vector<const Record*>> by_task;
   for (const LogLine& line : lines)
     if (const std::optional<Record>& record = line.record)
-      by_task[{record->target, record->threads, record->key}].push_back(&*record);
+      by_task[{record->target, record->threads, record->signature.key_hash}].push_back(&*record);
 
   std::vector<LogSummary> summaries;
   for (const auto& [task, records] : by_task) {
@@ -95,7 +96,7 @@ void print_summaries(const std::vector<LogSummary>& summaries) {
 void show_logs(const Words& words, Console& console) {
   Words files;
   bool json = false;
-  Flags flags("onnxc log show", "Prints the config that builds take for each task.",
+  Flags flags("onnxc log show", "Prints the config that tuning chose for each task.",
               {"onnxc-tuning/cuda.jsonl"});
   flags.add_list({"logs", "LOG", "By default all in onnxc-tuning"}, files);
   flags.add_switch("--json", "Prints a JSON array of those records, with their counts of trials",
@@ -128,11 +129,12 @@ void merge_logs(const Words& words, Console& console) {
 
   LineCounts known;
   if (std::error_code ignored; output && std::filesystem::is_regular_file(*output, ignored))
-    for (const LogLine& line : read_log_file(*output, console)) ++known[line.text];
+    for (const LogLine& line : read_log_file(*output, console, NewerLog::Keep)) ++known[line.text];
   const std::vector<LogLine> lines = read_distinct_lines(files, std::move(known), console);
   std::string text;
   for (const LogLine& line : lines) text += line.text + "\n";
-  if (!output) return fmt::print("{}", text);  // These are a log's own bytes, for a file or a pipe.
+  // The lines are printed without escaping, so that the output is itself a log.
+  if (!output) return fmt::print("{}", text);
   append_to_log_file(*output, text);
   console.say(fmt::format("added {} to {}", counted(lines.size(), "record"), *output));
 }

@@ -55,8 +55,9 @@ OutputJson profile_object(const Profile& profile) {
 OutputJson curve_json(const TuningCurve& curve) {
   OutputJson trials = OutputJson::array();
   for (const auto& [config, ms] : curve.trials)
-    trials.push_back({{"config", {{"template", config.template_name}, {"knobs", config.knobs}}},
-                      {"ms", number_or_null(ms)}});
+    trials.push_back(
+        {{"config", {{"template", config.template_name}, {"knobs", flat_knobs(config)}}},
+         {"ms", number_or_null(ms)}});
   return {{"layer", curve.layer}, {"timing", to_string(curve.timing)}, {"trials", trials}};
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "driver/artifact/variants.h"
 #include "driver/reports/rounding.h"
 #include "ir/evaluator.h"
+#include "tuner/problem.h"
 
 namespace onnxc {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "driver/artifact/variants.h"
-
 namespace onnxc {
 namespace {
 
@@ -12,7 +10,8 @@ namespace {
 std::vector<TuningCurve::Trial> replay_trials(const std::vector<const Record*>& records,
                                               const Record& choice) {
   std::vector<TuningCurve::Trial> trials;
-  std::map<Config, double> first_ms;
+  // A config whose kernel has changed is a new point on the curve.
+  std::map<std::pair<Config, std::string>, double> first_ms;
   std::optional<double> best_ms;
   for (const Record* record : records) {
     if (!record->has_conditions_of(choice)) continue;
@@ -21,7 +20,7 @@ std::vector<TuningCurve::Trial> replay_trials(const std::vector<const Record*>& 
       continue;
     }
     const double ms = record->ratio && best_ms ? *best_ms * *record->ratio : record->seconds * 1e3;
-    const auto [entry, is_new] = first_ms.try_emplace(record->config, ms);
+    const auto [entry, is_new] = first_ms.try_emplace({record->config, record->kernel_hash}, ms);
     if (is_new) trials.push_back({record->config, ms});
     if (record->is_choice()) best_ms = entry->second;
   }
@@ -33,7 +32,7 @@ std::vector<TuningCurve::Trial> replay_trials(const std::vector<const Record*>& 
 std::vector<TuningCurve> tuning_curves(const Profile& profile, const TuningLog& log) {
   std::map<std::string, std::vector<const Record*>> by_key_hash;
   for (const Record& record : log.records())
-    if (record.target == profile.target) by_key_hash[hash_of_key(record.key)].push_back(&record);
+    if (record.target == profile.target) by_key_hash[record.signature.key_hash].push_back(&record);
 
   std::vector<TuningCurve> curves;
   for (size_t i = 0; i < profile.layers.size(); ++i) {

@@ -145,7 +145,8 @@ void correct_and_time(const FinalRound& round, Device& device, TuningLog& log, C
   std::vector<Selection> fallbacks;
   fallbacks.reserve(chosen.size());
   for (const Workload& workload : round.workloads)
-    fallbacks.push_back({working_fallback(workload, round.target, log)});
+    fallbacks.push_back(
+        {working_fallback(workload, TaskHistory(log, round.target, *workload.task))});
   if (have_same_configs(chosen, fallbacks)) return console.say(kNothingFaster);
 
   LoadedModel tuned = build_and_load(round, chosen, device);

@@ -91,7 +91,7 @@ void log_changed_driver(const Target& target, TuningLog& log) {
   std::map<std::string_view, std::vector<const Record*>> by_key;
   for (const Record& record : log.records())
     if (record.target == target.name() && record.timing != Timing::Estimated)
-      by_key[record.key].push_back(&record);
+      by_key[record.signature.key_hash].push_back(&record);
   for (const auto& [key, records] : by_key) {
     const Record* choice = best_choice(records, std::nullopt);
     if (choice == nullptr) continue;

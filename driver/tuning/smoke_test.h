@@ -18,7 +18,7 @@ class SmokeTest {
  private:
   Target target_;
   TestProblem problem_;
-  Contender kernel_;
+  BuiltCandidate kernel_;
 };
 
 }  // namespace onnxc

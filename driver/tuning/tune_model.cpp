@@ -43,12 +43,13 @@ void tune_on_devices(std::span<const ModelVariant> variants, const std::vector<W
   const auto build = [&](const Task& task, std::span<const Config> configs) {
     return build_task_artifact(task, configs, target);
   };
-  const TuningSettings settings{.build = build,
-                                .prove = [&](Device& device) { smoke_test.run_on(device); },
-                                .threads = threads,
-                                .model_weight_bytes = weight_bytes(variants.front().program.graph),
-                                .budget_seconds = options.tune_seconds - final_seconds};
-  keep_working_devices(resolved.devices, settings.prove, console);
+  const TuningSettings settings{
+      .build = build,
+      .run_smoke_test = [&](Device& device) { smoke_test.run_on(device); },
+      .threads = threads,
+      .model_weight_bytes = weight_bytes(variants.front().program.graph),
+      .budget_seconds = options.tune_seconds - final_seconds};
+  keep_working_devices(resolved.devices, settings.run_smoke_test, console);
   resolved.log.check_writable();
   std::vector<Device*> devices;
   for (const std::unique_ptr<Device>& device : resolved.devices) devices.push_back(device.get());

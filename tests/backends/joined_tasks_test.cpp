@@ -62,6 +62,13 @@ Graph light_layers(Network& net) {
   return net.finish({net.pool(image, Combiner::Max, Window(2))});
 }
 
+void draw_knobs(Random& random, Config& config, const Target& target) {
+  for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
+    config.knobs[std::string(knob.name)] =
+        random.between(knob.min, std::min(knob.max, knob.min + 4));
+  for (Config& stage : config.stages) draw_knobs(random, stage, target);
+}
+
 /// Mostly fused, and half the time with any knobs within the limits, as a log might hold.
 Config any_config(Random& random, const Workload& workload, const Target& target) {
   const bool separates = random.one_in(5);
@@ -71,9 +78,7 @@ Config any_config(Random& random, const Workload& workload, const Target& target
       configs.push_back(candidate.config);
   Config config = configs.empty() ? workload.fallback().config : random.pick(configs);
   if (random.one_in(2)) return config;
-  for (const KnobLimits& knob : find_template(target, config.template_name)->knobs)
-    config.knobs[std::string(knob.name)] =
-        random.between(knob.min, std::min(knob.max, knob.min + 4));
+  draw_knobs(random, config, target);
   return config;
 }
 
@@ -246,7 +251,7 @@ TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {
   }
 }
 
-TEST(SeparateStages, ALoggedConfigKeepsItsMeaningWhateverTheEstimates) {
+TEST(SeparateStages, BuildsEachStageWithItsOwnConfig) {
   const Target target = *find_target("x86-64:x86-64-v3");
   Network net;
   const ValueId pooled =
@@ -254,28 +259,23 @@ TEST(SeparateStages, ALoggedConfigKeepsItsMeaningWhateverTheEstimates) {
   TaskGraph program = to_tasks(net.finish({net.pool(pooled, Combiner::Max, Window(2))}), target);
   join_line_tasks(program, 0);
   const Task& task = program.tasks.at(0);
-  ASSERT_GT(task.stages.size(), 1);
-  const Task conv = task.split().at(0);
-  const auto first_kernel = [](const Task& of, const Target& on, const Config& config) {
-    Kernel kernel = lower(of, on, config, "kernel").launches.at(0).kernel;
-    kernel.name = "kernel";
-    return print(kernel);
-  };
+  const std::vector<Task> stages = task.split();
+  ASSERT_GT(stages.size(), 1);
 
-  // The number is the FNV-1a hash of the text of `meant`.
-  const Config meant{"direct_conv",
-                     {{"chunk_rows", 1}, {"pixels", 6}, {"prefetch", 1}, {"vectors", 2}}};
-  const Config logged{"separate_stages", {{"main_config", 2009946273}, {"threads", 1}}};
-  Target slower = target;
-  slower.multiply_add_latency *= 4;
-  slower.l2_bytes /= 64;
-  const auto place_of_meant = [&](const Target& on) {
-    const std::vector<Candidate> ranking = candidates_for(conv, on, 1);
-    return std::ranges::find(ranking, meant, &Candidate::config) - ranking.begin();
-  };
-  ASSERT_NE(place_of_meant(target), place_of_meant(slower));
-  EXPECT_EQ(first_kernel(task, target, logged), first_kernel(conv, target, meant));
-  EXPECT_EQ(first_kernel(task, slower, logged), first_kernel(conv, target, meant));
+  Config config{"separate_stages"};
+  for (const Task& stage : stages) {
+    EXPECT_FALSE(is_valid(config, task, target)) << "a stage has no config yet";
+    config.stages.push_back(candidates_for(stage, target, 1).back().config);
+  }
+  const LoweredTask whole = lower(task, target, config, "kernel");
+  ASSERT_EQ(whole.launches.size(), stages.size());
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const Kernel& kernel = whole.launches[i].kernel;
+    EXPECT_EQ(print(kernel),
+              print(lower(stages[i], target, config.stages[i], kernel.name).launches.at(0).kernel));
+  }
+  std::ranges::reverse(config.stages);
+  EXPECT_FALSE(is_valid(config, task, target));
 }
 
 TEST(JoinTasks, AResultThatIsNeededElsewhereEndsATask) {

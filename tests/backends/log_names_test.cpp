@@ -1,5 +1,6 @@
-// Users' tuning logs hold the names of templates and of their knobs. To change one, or what it
-// means, raise the template's version; its records are then no longer used.
+// Users' tuning logs hold the names of templates and of their knobs. Renaming a knob needs a
+// migration, as in tuner/log_migration.cpp. If a knob changes its meaning, raise the template's
+// version instead, which retires its records.
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
@@ -36,7 +37,7 @@ TEST(LogNames, OfCpus) {
                        "matmul 1: chunk_tiles prefetch rows vectors",
                        "fused_rows 1: chunk_groups group_tiles rows vectors",
                        "fused_lines 1: chunk_rows vectors",
-                       "separate_stages 1: main_config threads",
+                       "separate_stages 1: ",
                    });
 }
 

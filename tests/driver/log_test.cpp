@@ -13,7 +13,6 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
-using testing::StartsWith;
 
 class Logs : public testing::Test {
  protected:
@@ -81,7 +80,7 @@ TEST_F(Logs, TuningRepeatsOnlyWhatACutOffLineHeld) {
 }
 
 TEST_F(Logs, ANewerReleasesRecordsAreKeptAndItsNewFieldsIgnored) {
-  const std::string newer = R"({"format_version":2,"what":"anything"})"
+  const std::string newer = R"({"format_version":3,"what":"anything"})"
                             "\n";
   lines.at(0) = replaced(lines.at(0), R"("threads")", R"("watts":[5],"threads")");
   const std::string log = newer + joined_by("\n");
@@ -91,8 +90,27 @@ TEST_F(Logs, ANewerReleasesRecordsAreKeptAndItsNewFieldsIgnored) {
   EXPECT_EQ(succeeds("onnxc log merge log").output, log);
 
   workspace.write("log", newer);
-  succeeds(compile + " --tune --log log -o again.tar && cmp again.tar whole.tar");
-  EXPECT_THAT(workspace.read("log"), StartsWith(newer));
+  const Outcome refused = workspace.shell(compile + " --tune --log log");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.errors, AllOf(HasSubstr("written by a newer onnxc"), HasSubstr("--log")));
+  EXPECT_EQ(workspace.read("log"), newer);
+  EXPECT_EQ(succeeds("onnxc log merge log").output, newer);
+}
+
+TEST_F(Logs, TuningAndMergingKeepEveryLineOfFormat1) {
+  const std::string release = to_shell_word(SOURCE_FOLDER "/tests/releases/0.1.0");
+  succeeds("cat " + release + "/armv7.jsonl > log");
+  const std::string old_lines = workspace.read("log");
+  succeeds(compile + " --tune --log log && onnxc log merge log whole -o merged");
+  EXPECT_EQ(workspace.read("log"), old_lines + joined_by("\n"));
+  EXPECT_EQ(workspace.read("merged"), workspace.read("log"));
+
+  EXPECT_THAT(build_from(workspace.read("merged")), Not(HasSubstr("warning")));
+  EXPECT_THAT(
+      succeeds("onnxc " + release + "/model.onnx --target armv7:cortex-a15 --log merged").errors,
+      Not(HasSubstr("warning")));
+  EXPECT_THAT(succeeds("onnxc log show merged").output,
+              AllOf(HasSubstr("armv7:cortex-a15"), HasSubstr("aarch64:cortex-a72")));
 }
 
 TEST_F(Logs, MergingKeepsAFailureThatHappenedTwice) {

@@ -29,7 +29,7 @@ LAYER = "task nodes shape precision flops bytes config "
 COMPARISON = "absolute_error relative_error cosine_similarity mismatches nans "
 RECORD = (
     "format_version record target device threads task shape template template_version config "
-    "seconds timing key "
+    "seconds timing kernel_hash key_hash epilogue problem "
 )
 TARGET = "kind model cores gigahertz l2_bytes "
 GPU = TARGET + (

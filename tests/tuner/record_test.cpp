@@ -1,40 +1,60 @@
-#include "tuner/record.h"
-
 #include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
 
 #include "targets/presets.h"
 #include "targets/target_file.h"
 #include "targets/target_limits.h"
+#include "tuner/record_json.h"
 
 namespace onnxc::test {
 namespace {
 
 TEST(Record, TakesNoNumberThatItWouldHaveToRoundAndNothingDeep) {
-  const std::string line =
-      to_line({.config = {"matmul", {{"rows", 4}}}, .seconds = 1, .shape = {9}});
-  ASSERT_TRUE(std::holds_alternative<Record>(parse_record(line)));
+  const std::string line = to_line(
+      {.config = {"matmul", {{"rows", 4}}}, .template_versions = {1}, .seconds = 1, .shape = {9}});
+  ASSERT_TRUE(std::holds_alternative<Record>(RecordParser().parse(line)));
   const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
   const std::pair<std::string, std::string> edits[] = {
       {R"("threads":1)", R"("threads":1.5)"},
       {R"("threads":1)", R"("threads":4294967297)"},
       {R"("threads":1)", R"("threads":true)"},
       {R"("threads":1)", R"("threads":1,"threads":2)"},
-      {R"("format_version":1)", R"("format_version":0)"},
+      {R"("format_version":2)", R"("format_version":0)"},
       {R"("rows":4)", R"("rows":1e300)"},
       {"[9]", "[1e300]"},
-      {R"("key")", R"("target_fields":)" + deep + R"(,"key")"}};
+      {R"("none")", R"("unheard of")"},
+      {R"("timing")", R"("target_fields":)" + deep + R"(,"timing")"},
+      {R"("primitive")", R"("stages":)" + deep + R"(,"primitive")"}};
   for (const auto& [from, to] : edits) {
     const std::string edited = std::string(line).replace(line.find(from), from.size(), to);
-    EXPECT_TRUE(std::holds_alternative<UnreadableLine>(parse_record(edited))) << to.substr(0, 40);
+    EXPECT_TRUE(std::holds_alternative<UnreadableLine>(RecordParser().parse(edited)))
+        << to.substr(0, 40);
   }
 }
 
-TEST(Record, OfTheFirstReleaseLosesItsRegistersKnob) {
-  const std::string line =
-      to_line({.config = {"fused_lines", {{"chunk_rows", 4}, {"registers", 16}, {"vectors", 2}}},
-               .seconds = 1});
-  EXPECT_EQ(to_string(std::get<Record>(parse_record(line)).config),
-            "fused_lines(chunk_rows=4, vectors=2)");
+TEST(Record, ReadsTheSameWhateverTheOrderOfItsFields) {
+  const Problem pool{"pool", {{"int8", {1, 8, 4}, "8c"}}, {}, {{3}, {2}, {1}, {-1}}};
+  const Problem reduce{"reduce", {{"float32", {}, "plain"}}, {7, 5}};
+  const Record written{.signature = {"ab", Epilogue::Residual, fused_problem({pool, reduce})},
+                       .kernel_hash = "cd",
+                       .config = {"separate_stages", {}, {{"pool", {{"pixels", 2}}}, {"generic"}}},
+                       .template_versions = {1, 2, 3},
+                       .seconds = 1,
+                       .ratio = 0.5};
+  const std::string line = to_line(written);
+  const std::string sorted = nlohmann::json::parse(line).dump();
+  const std::string ratio = R"(,"ratio":0.5)";
+  std::string ratio_last = std::string(line).erase(line.find(ratio), ratio.size());
+  ratio_last.insert(ratio_last.rfind('}'), ratio);
+
+  RecordParser parser;
+  for (const std::string& text : {line, sorted, ratio_last, line}) {
+    const Record read = std::get<Record>(parser.parse(text));
+    EXPECT_EQ(read.signature.problem, written.signature.problem);
+    EXPECT_EQ(read.config, written.config);
+    EXPECT_EQ(to_line(read), line);
+  }
 }
 
 TEST(TargetFile, MayLeaveRegistersUnusedButNotInventThem) {

@@ -25,7 +25,7 @@
 #include "tuner/estimator.h"
 #include "tuner/job.h"
 #include "tuner/log_file.h"
-#include "tuner/search.h"
+#include "tuner/record_json.h"
 #include "tuner/weight_budget.h"
 
 namespace onnxc::test {
@@ -79,14 +79,14 @@ class Tuner : public testing::Test {
   }
 
   void tune_by(const decltype(TuningSettings::build)& build) {
-    const SmokeTest proof(target);
-    const auto prove = [&](Device& proven) {
+    const SmokeTest smoke_test(target);
+    const auto run_smoke_test = [&](Device& tested) {
       if (is_device_broken) throw DeviceFailure(FailureCause::Refusal, "the driver is gone");
-      proof.run_on(proven);
+      smoke_test.run_on(tested);
     };
     TuningLog log = open_log();
-    tune(workloads, target, devices, {.build = build, .prove = prove, .budget_seconds = 600}, log,
-         console);
+    tune(workloads, target, devices,
+         {.build = build, .run_smoke_test = run_smoke_test, .budget_seconds = 600}, log, console);
   }
 
   /// Tunes to the end. Trial `i` gets the fault `fault_of(i)`.
@@ -104,6 +104,20 @@ class Tuner : public testing::Test {
                    RecordKind kind = RecordKind::Choice) const {
     return make_record({.device = "cpu", .threads = threads, .seconds = 1e-3, .timing = timing},
                        kind, target, task(), workloads[0].candidates.at(candidate).config);
+  }
+
+  std::optional<Record> choice_of(const Task& of, int threads = 1) {
+    const TuningLog log = open_log();
+    const TaskHistory history(log, target, of);
+    const Record* choice = history.choice(threads);
+    return choice == nullptr ? std::nullopt : std::optional(*choice);
+  }
+
+  /// Returns a record of this machine, for which a tuning run on it would look.
+  Record local_record(size_t candidate, RecordKind kind) {
+    Record record = record_of(candidate, Timing::Measured, 1, kind);
+    record.device = device.description().cpu_name;
+    return record;
   }
 
   std::vector<Record> logged(RecordKind kind) {
@@ -128,7 +142,7 @@ TEST_F(Tuner, StartsWithTheFallbackAndLogsAMeasuredChoice) {
   tune_with();
   EXPECT_EQ(built.front(), workloads[0].fallback().config);
   EXPECT_GT(built.size(), 1);
-  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().timing, Timing::Measured);
+  EXPECT_EQ(choice_of(task()).value().timing, Timing::Measured);
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("GFLOPS, best"), HasSubstr("s left, trial 1"),
                                     HasSubstr("conv2d_relu 32x12x12")));
 }
@@ -141,7 +155,7 @@ TEST_F(Tuner, AFaultyCandidateCostsOneTrialAndIsShownByItsCause) {
               AllOf(HasSubstr("4 of the trials failed"), HasSubstr("1 x wrong output"),
                     HasSubstr("1 x crash"), HasSubstr("signal 11"), HasSubstr("1 x time-out"),
                     HasSubstr("1 x build error"), Not(HasSubstr("0.00 GFLOPS"))));
-  ASSERT_TRUE(open_log().choice_for(target, task(), 1));
+  ASSERT_TRUE(choice_of(task()));
   const std::vector<Config> faulty(built.begin(), built.begin() + 4);
   for (const Record& trial : logged(RecordKind::Trial))
     EXPECT_EQ(std::ranges::count(faulty, trial.config), 0);
@@ -152,26 +166,26 @@ TEST_F(Tuner, AFaultyCandidateCostsOneTrialAndIsShownByItsCause) {
   for (const Config& config : faulty) EXPECT_EQ(std::ranges::count(built, config), 0);
 }
 
-TEST_F(Tuner, TheChampionSurvivesACrashAndAFastWrongChallenger) {
+TEST_F(Tuner, TheIncumbentSurvivesACrashAndAFastWrongCandidate) {
   const TestProblem problem(task());
-  const auto contender = [&](Fault fault) {
+  const auto candidate = [&](Fault fault) {
     const Config& config = workloads[0].fallback().config;
-    return Contender{
+    return BuiltCandidate{
         config, std::make_shared<runtime::Artifact>(build_with(fault, problem.task(), config))};
   };
   TaskBench bench(problem, device, {});
-  const Contender champion = contender(Fault::None);
-  EXPECT_TRUE(bench.race(champion, std::nullopt).has_won);
+  const BuiltCandidate incumbent = candidate(Fault::None);
+  EXPECT_TRUE(bench.compare(incumbent, std::nullopt).has_won);
   for (const Fault fault : {Fault::WritesNothing, Fault::Crashes})
-    EXPECT_THROW(bench.check_output(contender(fault)), DeviceFailure);
+    EXPECT_THROW(bench.check_output(candidate(fault)), DeviceFailure);
   EXPECT_EQ(device.generation(), 1);
-  EXPECT_GT(bench.race(contender(Fault::None), champion).ratio.value(), 0);
+  EXPECT_GT(bench.compare(candidate(Fault::None), incumbent).ratio.value(), 0);
 }
 
 TEST_F(Tuner, StopsWithTheCauseWhenEveryTrialFails) {
   EXPECT_THAT([&] { tune_with([](size_t) { return Fault::WritesNothing; }); },
               ThrowsMessage<UserError>(AllOf(HasSubstr("in a row"), HasSubstr("wrong output"))));
-  EXPECT_FALSE(open_log().choice_for(target, task(), 1));
+  EXPECT_FALSE(choice_of(task()));
   const Selection untuned = select_configs(workloads, target, open_log(), {}, console).at(0);
   EXPECT_EQ(std::ranges::count(built, untuned.config), 0);
 
@@ -265,7 +279,7 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
   };
   EXPECT_THROW(tune_with(interrupt_third), Interrupted);
   const std::vector<Config> finished(built.begin(), built.begin() + 2);
-  const Config choice = open_log().choice_for(target, task(), 1).value().config;
+  const Config choice = choice_of(task()).value().config;
 
   tune_with();
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("interrupted after"), HasSubstr("resuming after")));
@@ -274,12 +288,11 @@ TEST_F(Tuner, CtrlCLosesNothingAndTheNextRunRepeatsOnlyTheChoice) {
 }
 
 TEST_F(Tuner, ALoggedChoiceThatNoLongerWorksIsReplaced) {
-  Record broken = record_of(5, Timing::Measured, 1);
-  broken.device = device.description().cpu_name;
+  const Record broken = local_record(5, RecordKind::Choice);
   open_log().append({broken});
   tune_with([](size_t trial) { return trial < 2 ? Fault::WritesNothing : Fault::None; });
   EXPECT_EQ(std::ranges::count(built, broken.config), 2);
-  EXPECT_NE(open_log().choice_for(target, task(), 1).value().config, broken.config);
+  EXPECT_NE(choice_of(task()).value().config, broken.config);
 }
 
 TEST_F(Tuner, AConvolutionThatMustBeDirectTakesOnlyTheDirectRecordsOfItsLike) {
@@ -299,8 +312,71 @@ TEST_F(Tuner, AConvolutionThatMustBeDirectTakesOnlyTheDirectRecordsOfItsLike) {
   for (const char* name : {"direct_conv", "winograd_conv"})
     log.append({make_record({.seconds = 1, .timing = Timing::Measured}, RecordKind::Choice, target,
                             free, first_config(name))});
-  EXPECT_EQ(log.choice_for(target, free, 1).value().config.template_name, "winograd_conv");
-  EXPECT_EQ(log.choice_for(target, direct, 1).value().config.template_name, "direct_conv");
+  EXPECT_EQ(choice_of(free).value().config.template_name, "winograd_conv");
+  EXPECT_EQ(choice_of(direct).value().config.template_name, "direct_conv");
+}
+
+TEST_F(Tuner, AnotherActivationBuildsWithTheTunedConfigAndTunesOnFromIt) {
+  tune_with();
+  const Config tuned = choice_of(task()).value().config;
+  const size_t trials = logged(RecordKind::Trial).size();
+
+  Network net;
+  const ValueId leaky_relu = net.b.elementwise(
+      {net.conv(net.input({1, 8, 12, 12}), 32, 3)},
+      [](const std::vector<Expr>& x) { return select(x[0] < 0, x[0] * 0.1, x[0]); });
+  program = to_tasks(net.finish({leaky_relu}), target);
+  workloads = find_workloads(program, target, 1);
+  messages.str("");
+  const Selection selection = select_configs(workloads, target, open_log(), {}, console).at(0);
+  EXPECT_EQ(selection.config, tuned);
+  EXPECT_EQ(selection.origin, runtime::ConfigOrigin::Measured);
+  EXPECT_THAT(messages.str(), AllOf(HasSubstr("1 from similar tasks"), Not(HasSubstr("warning"))));
+
+  tune_with();
+  EXPECT_EQ(built.front(), tuned);
+  EXPECT_EQ(logged(RecordKind::Trial).size(), trials + built.size());
+  EXPECT_THAT(messages.str(), Not(HasSubstr("resuming")));
+}
+
+TEST_F(Tuner, AKernelKeepsItsTimeAndItsBanOnlyUntilItChanges) {
+  workloads[0].candidates.resize(3);
+  const std::vector<Candidate> candidates = workloads[0].candidates;
+  std::vector records{local_record(2, RecordKind::Choice), local_record(0, RecordKind::Failure),
+                      local_record(1, RecordKind::Trial)};
+  open_log().append(records);
+  tune_with();
+  EXPECT_THAT(built, testing::IsEmpty());
+
+  // A template that has since been rewritten gives the same configs other kernels.
+  for (Record& record : records) record.kernel_hash = "0123456789abcdef";
+  std::filesystem::remove(workspace / "log.jsonl");
+  open_log().append(records);
+  EXPECT_EQ(choice_of(task()).value().config, candidates[2].config);
+  tune_with();
+  ASSERT_GE(built.size(), 2);
+  EXPECT_EQ(built[0], candidates[2].config);
+  EXPECT_EQ(built[1], candidates[0].config);
+  EXPECT_NE(choice_of(task()).value().kernel_hash, records[0].kernel_hash);
+}
+
+TEST_F(Tuner, TriesTheNearestProblemsChoiceRightAfterTheFallback) {
+  const Config unlikely = workloads[0].candidates.back().config;
+  for (const int64_t channels : {16, 128}) {
+    Network net;
+    const TaskGraph other = to_tasks(
+        net.finish({net.relu(net.conv(net.input({1, 8, 12, 12}), 32 + channels, 3))}), target);
+    const Config& config = channels == 16 ? unlikely : workloads[0].candidates[1].config;
+    open_log().append({make_record({.seconds = 1, .timing = Timing::Measured}, RecordKind::Choice,
+                                   target, other.tasks.at(0), config)});
+  }
+  EXPECT_EQ(select_configs(workloads, target, open_log(), {}, console).at(0).origin,
+            runtime::ConfigOrigin::Fallback);
+  // No other candidate then looks as if it could win.
+  for (Candidate& candidate : std::span(workloads[0].candidates).subspan(1))
+    candidate.estimated_seconds *= 10;
+  tune_with();
+  EXPECT_EQ(built.at(1), unlikely);
 }
 
 TEST_F(Tuner, ATaskWithNothingToTuneIsSelectedToo) {
@@ -312,17 +388,6 @@ TEST_F(Tuner, ATaskWithNothingToTuneIsSelectedToo) {
   EXPECT_EQ(selections.at(0).origin, runtime::ConfigOrigin::Fixed);
 }
 
-TEST(Search, TriesALikeTasksWinnerNext) {
-  std::vector<Candidate> candidates;
-  for (int64_t size = 1; size <= 20; ++size)
-    candidates.push_back({{"t", {{"size", size}}}, 1.0 + static_cast<double>(size) / 10});
-  Search search(candidates);
-  search.recommend(candidates.back().config);
-  EXPECT_EQ(search.propose(std::nullopt)->config, candidates.front().config);
-  search.observe(candidates.front().config, 1);
-  EXPECT_EQ(search.propose(1)->config, candidates.back().config);
-}
-
 TEST_F(Tuner, TheFinalRoundTakesBackAChoiceThatIsSlowerInTheWholeModel) {
   // One sum at a time, each waiting for the last: several times slower than any candidate.
   const Config slow{"direct_conv",
@@ -330,11 +395,11 @@ TEST_F(Tuner, TheFinalRoundTakesBackAChoiceThatIsSlowerInTheWholeModel) {
   TuningLog log = open_log();
   log.append({make_record({.seconds = 1e-9, .timing = Timing::Measured}, RecordKind::Choice, target,
                           task(), slow)});
-  ASSERT_EQ(log.choice_for(target, task(), 1)->config, slow);
+  ASSERT_EQ(choice_of(task())->config, slow);
   const std::vector<ModelVariant> variants{{program}};
   Device local(address_of("local"));
   run_final_round({variants, workloads, target, 1, 1.0}, local, log, console);
-  EXPECT_EQ(log.choice_for(target, task(), 1)->config, workloads.at(0).fallback().config);
+  EXPECT_EQ(choice_of(task())->config, workloads.at(0).fallback().config);
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("no config has beaten"), Not(HasSubstr("ms tuned"))));
 }
 
@@ -375,7 +440,7 @@ TEST_F(Tuner, SaysWhenTheTimeAllowedHardlyAnyAlternatives) {
     return build_task_artifact(test_task, configs, target);
   };
   tune(workloads, target, devices,
-       {.build = build, .prove = [](Device&) {}, .budget_seconds = 1e-9}, log, console);
+       {.build = build, .run_smoke_test = [](Device&) {}, .budget_seconds = 1e-9}, log, console);
   EXPECT_THAT(messages.str(),
               HasSubstr("hardly any alternatives to the untuned configs: 0 for 1 task"));
   messages.str("");
@@ -408,21 +473,9 @@ TEST_F(Tuner, WeightsGrowOnlyWithinTheBudgetWhateverTheLogChose) {
   EXPECT_EQ(growth_within(0, log), 0);
 }
 
-TEST(Search, TurnsFromATemplateThatKeepsGivingWrongOutputs) {
-  std::vector<Candidate> candidates{{{"exact", {}}, 3}};
-  for (int64_t knob = 1; knob <= 50; ++knob)
-    candidates.push_back({{"inexact", {{"knob", knob}}}, 1});
-  Search search(candidates);
-  for (int trial = 0; trial < 3; ++trial)
-    search.observe_wrong_output(search.propose(std::nullopt).value().config);
-  EXPECT_EQ(search.propose(std::nullopt).value().config.template_name, "exact");
-}
-
 TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   TuningLog log = open_log();
-  const auto chosen = [&](int threads) {
-    return open_log().choice_for(target, task(), threads).value().config;
-  };
+  const auto chosen = [&](int threads) { return choice_of(task(), threads).value().config; };
   log.append({record_of(0, Timing::Measured, 1)});
   log.append({record_of(1, Timing::Measured, 1)});
   log.append({record_of(2, Timing::Measured, 4)});
@@ -430,17 +483,17 @@ TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
   log.append({record_of(4, Timing::Measured, 1, RecordKind::Trial)});
   EXPECT_EQ(chosen(1), workloads[0].candidates[1].config);
   EXPECT_EQ(chosen(2), workloads[0].candidates[2].config);
-  EXPECT_FALSE(log.choice_for(*find_target("aarch64"), task(), 1));
+  EXPECT_FALSE(TaskHistory(log, *find_target("aarch64"), task()).choice(1));
 }
 
 TEST_F(Tuner, RecordsThatTodaysTemplatesCannotBuildAreNotUsed) {
   TuningLog log = open_log();
   std::vector<Record> records(3, record_of(0, Timing::Measured, 1));
-  records[0].template_version = 99;
+  records[0].template_versions = {99};
   records[1].config.knobs["pixels"] = 0;
   records[2].config.template_name = "matmul";
   log.append(records);
-  EXPECT_FALSE(open_log().choice_for(target, task(), 1));
+  EXPECT_FALSE(choice_of(task()));
 }
 
 TEST_F(Tuner, ALogSurvivesEditorsAndATornLastLine) {
@@ -458,11 +511,10 @@ TEST_F(Tuner, AChoiceThatHasSinceFailedGivesWayToTheOneBefore) {
   failure.cause = FailureCause::DeviceLost;
   open_log().append(
       {record_of(1, Timing::Measured, 1), record_of(2, Timing::Measured, 1), failure});
-  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().config, failure.config);
+  EXPECT_EQ(choice_of(task()).value().config, failure.config);
   failure.cause = FailureCause::Crash;
   open_log().append({failure});
-  EXPECT_EQ(open_log().choice_for(target, task(), 1).value().config,
-            workloads[0].candidates[1].config);
+  EXPECT_EQ(choice_of(task()).value().config, workloads[0].candidates[1].config);
 }
 
 TEST_F(Tuner, NoEstimateStandsForAConfigThatHasFailedOnTheDevice) {
@@ -470,9 +522,9 @@ TEST_F(Tuner, NoEstimateStandsForAConfigThatHasFailedOnTheDevice) {
   guess.device = "";
   TuningLog log = open_log();
   log.append({guess, record_of(0, Timing::Measured, 1, RecordKind::Failure)});
-  EXPECT_FALSE(log.choice_for(target, task(), 1));
+  EXPECT_FALSE(choice_of(task()));
   estimate(workloads, target, 1, 1, log, console);
-  EXPECT_EQ(log.choice_for(target, task(), 1).value().config, workloads[0].candidates[1].config);
+  EXPECT_EQ(choice_of(task()).value().config, workloads[0].candidates[1].config);
 }
 
 TEST_F(Tuner, AChoiceThatIsTooLargeGivesWayToNoTrialThatHasSinceFailed) {
@@ -516,28 +568,6 @@ TEST_F(Tuner, AFileThatIsNoLogIsLeftAlone) {
   workspace.write("log.jsonl", "my notes\n");
   EXPECT_THAT([&] { open_log(); },
               ThrowsMessage<UserError>(HasSubstr("is not an onnxc tuning log")));
-}
-
-TEST(Search, FindsTheBestOfAMisleadingCostModelWithoutTryingEverything) {
-  std::vector<Candidate> candidates;
-  for (int64_t a = 1; a <= 12; ++a)
-    for (int64_t b = 1; b <= 12; ++b)
-      candidates.push_back({{"t", {{"a", a}, {"b", b}}}, 1 + 0.01 * static_cast<double>(a + b)});
-  const auto true_seconds = [](const Config& config) {
-    return 1 + 0.05 * static_cast<double>(std::abs(config.knobs.at("a") - 6) +
-                                          std::abs(config.knobs.at("b") - 4));
-  };
-
-  Search search(candidates);
-  std::optional<double> best;
-  std::set<Config> tried;
-  while (const auto proposal = search.propose(best)) {
-    ASSERT_TRUE(tried.insert(proposal->config).second);
-    search.observe(proposal->config, true_seconds(proposal->config));
-    best = std::min(best.value_or(INFINITY), true_seconds(proposal->config));
-  }
-  EXPECT_LE(best.value(), 1.05);
-  EXPECT_LT(tried.size(), candidates.size() / 2);
 }
 
 }  // namespace
