@@ -44,8 +44,14 @@ install(SCRIPT cmake/BundleLibraries.cmake ${component})
 
 # The licences of what the programs hold, as Debian and zig ship them.
 set(licences share/onnxc/licenses)
-foreach(package libcli11 libfmt libonnx libprotobuf libxxhash libzstd llvm-19 nlohmann-json3 zlib1g)
+foreach(package libcli11 libfmt libonnx libprotobuf libxxhash libzip libzstd llvm-19
+                nlohmann-json3 zlib1g)
   install(FILES /usr/share/doc/${package}-dev/copyright DESTINATION ${licences} RENAME ${package}.txt
+          OPTIONAL ${component})
+endforeach()
+# Debian's libzip needs these two.
+foreach(package libbz2-1.0 libssl3)
+  install(FILES /usr/share/doc/${package}/copyright DESTINATION ${licences} RENAME ${package}.txt
           OPTIONAL ${component})
 endforeach()
 install(FILES /usr/share/common-licenses/Apache-2.0 DESTINATION ${licences} OPTIONAL ${component})

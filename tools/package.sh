@@ -10,8 +10,10 @@ trap 'rm -rf "$staging"' EXIT
 CCACHE_BASEDIR=$PWD CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) \
   pip wheel . --no-build-isolation --no-deps --wheel-dir "$staging" \
   --config-settings cmake.define.ONNXC_WERROR=ON
-# The wheel has libprotobuf. auditwheel misses that the program's RPATH finds it for libonnx_proto.
-auditwheel repair "$staging"/*.whl --exclude 'libprotobuf.so.*' --wheel-dir "$staging/dist"
+# The wheel has these libraries. auditwheel misses that the program's RPATH finds them for
+# libonnx_proto and libzip.
+auditwheel repair "$staging"/*.whl --wheel-dir "$staging/dist" \
+  --exclude 'libprotobuf.so.*' --exclude 'libbz2.so.*' --exclude 'libcrypto.so.*'
 
 # The tarball holds the same programs, so it takes the wheel's version and platform as its name.
 wheel=$(basename "$staging"/dist/*.whl .whl)

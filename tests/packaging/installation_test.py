@@ -86,7 +86,12 @@ class MovedInstallation(InTemporaryFolder):
         if not Path("/etc/debian_version").exists():
             self.skipTest("the texts are Debian's")
         licences = {file.stem for file in (self.prefix / "share/onnxc/licenses").iterdir()}
-        other_names = {"libonnx_proto": "libonnx", "libz": "zlib1g"}
+        other_names = {
+            "libbz2": "libbz2-1.0",
+            "libcrypto": "libssl3",
+            "libonnx_proto": "libonnx",
+            "libz": "zlib1g",
+        }
         bundled = [file.name.split(".")[0] for file in self.prefix.glob("lib/onnxc/*.so*")]
         self.assertLessEqual({"llvm-19", *(other_names.get(n, n) for n in bundled)}, licences)
 
