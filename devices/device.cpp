@@ -12,22 +12,23 @@ namespace onnxc {
 namespace {
 
 constexpr double kSecondsToStart = 10;
-/// Longer than ssh takes to give up, so that it gets to say why.
+/// We wait longer for a login than ssh does, so that ssh gets to say why it failed.
 constexpr double kSecondsToLogIn = 60;
 /// A driver that has to wake its GPU takes some seconds.
 constexpr double kSecondsToDescribeGpu = 60;
 
-// A shell's statuses.
+// A POSIX shell exits with these statuses when it cannot run a program, or a signal ends one.
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 constexpr int kFirstSignalStatus = 128;
 
-/// The runner started, so the advice on starting it does not apply.
+/// The runner started but speaks another protocol version, so advice on starting it does not apply.
 struct OtherProtocol : DeviceFailure {
   using DeviceFailure::DeviceFailure;
 };
 
-/// The signals that come from outside: from a person, a shutdown or the out-of-memory killer.
+/// Tells whether a signal comes from outside: from a person, a shutdown or the out-of-memory
+/// killer.
 bool is_sent_by_others(int signal) {
   return signal == SIGKILL || signal == SIGTERM || signal == SIGHUP || signal == SIGINT;
 }
@@ -89,7 +90,8 @@ void Device::trim_blobs() {
       std::clamp(description().free_memory_bytes / 4, kLeastBudget, kMostBudget);
   uint64_t total = 0;
   for (const auto& [id, blob] : blobs_) total += blob.bytes;
-  // One trial's own inputs and weights stay whatever their size, since the next will want them.
+  // The newest blobs are one trial's inputs and weights. They stay whatever their size, because the
+  // next trial needs them too.
   constexpr size_t kAlwaysKept = 4;
   while (total > budget && blobs_.size() > kAlwaysKept) {
     const auto [id, oldest] = *std::ranges::min_element(
@@ -116,7 +118,8 @@ std::unique_ptr<ChildProcess> Device::start_runner() {
                             ? install_runner(*address_.ssh, address_.local_runner.parent_path())
                             : address_.board_runner;
   words.insert(words.begin(), *installed_runner_);
-  // The shell stays, since only it can tell a signal that ends the runner from a failure of ssh.
+  // The script does not `exec` the runner, because only a shell that outlives it can tell a signal
+  // that ends the runner from a failure of ssh.
   return start_remote_script(*address_.ssh, to_shell_line(words) + "\nexit $?");
 }
 
@@ -131,7 +134,7 @@ void Device::start_if_stopped() {
     errors_at_greeting_ = runner_->error_output().size();
   } catch (const UserError& error) {
     runner_.reset();
-    installed_runner_.reset();  // A reboot may have emptied its folder.
+    installed_runner_.reset();  // A reboot may have emptied the runner's folder.
     std::string remedy;
     if (address_.is_local()) remedy = "; onnxc-runner belongs in the same folder as onnxc";
     if (!address_.command.empty())
@@ -186,7 +189,7 @@ DeviceFailure Device::explain_ending(Ending ending, const std::string& words) co
     message +=
         "; it was removed from the board, or lacks glibc 2.17 or newer, as on Android and on musl "
         "systems such as Alpine";
-  // An `exec:` command may be ssh too.
+  // An `exec:` command may itself be ssh, so ssh's status of failure counts for it too.
   const bool is_lost = has_ssh_failed || is_sent_by_others(ending.signal);
   return {is_lost ? FailureCause::DeviceLost : FailureCause::Crash, message};
 }

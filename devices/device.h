@@ -14,22 +14,23 @@
 
 namespace onnxc {
 
-/// A runner in another process, which is started again whenever a request has killed it. All
-/// functions throw DeviceFailure, or Interrupted.
+/// A Device talks to an onnxc-runner in another process, and starts it again whenever a request has
+/// killed it. All functions throw DeviceFailure, or Interrupted.
 class Device {
  public:
   explicit Device(DeviceAddress address) : address_(std::move(address)) {}
 
   const DeviceAddress& address() const { return address_; }
   const runtime::DeviceDescription& description();
-  /// Its NVIDIA GPU. If there is none, the failure's cause is Refusal, and it says why.
+  /// Describes the device's NVIDIA GPU. If there is none, it throws a Refusal that says why.
   const runtime::CudaDescription& cuda();
-  /// Likewise, its OpenCL device.
+  /// Describes the chosen OpenCL device. If there is none, it throws a Refusal that says why.
   const runtime::OpenClDescription& opencl() { return describe_opencl().device; }
-  /// Of all its OpenCL devices, as --gpu numbers them.
+  /// Returns the names of all OpenCL devices, in the order in which --gpu numbers them.
   const std::vector<std::string>& opencl_names() { return describe_opencl().device_names; }
 
-  /// What runs a back end's code, by its own name, and whether it is only simulated.
+  /// A processor is the CPU or GPU that runs a back end's code, under the name that it gives
+  /// itself.
   struct Processor {
     std::string name;
     bool is_simulated = false;
@@ -38,7 +39,7 @@ class Device {
   };
   Processor processor(Backend backend);
 
-  /// Counts the runner's lives. Handles from an earlier one are void.
+  /// Counts how often the runner has been restarted. Handles from before a restart are invalid.
   int generation() const { return generation_; }
 
   template <typename Request>
@@ -47,11 +48,11 @@ class Device {
     return exchange(request, timeout_seconds);
   }
 
-  /// Sends the bytes unless the runner has them already.
+  /// Sends the bytes to the runner as a blob, unless the runner has them already.
   runtime::BlobId store(runtime::ByteView bytes);
-  /// Frees a stored blob, unless a loaded artifact is using it; then it goes with that.
+  /// Frees a stored blob. If a loaded artifact uses the blob, it is freed with that artifact.
   void drop(runtime::BlobId blob);
-  /// Drops the blobs that were longest unused, until the rest take a modest part of its memory.
+  /// Drops the least recently used blobs, until the rest take a modest part of the device's memory.
   void trim_blobs();
 
  private:
@@ -83,12 +84,12 @@ class Device {
   DeviceAddress address_;
   /// Ctrl-C must not end this process before it has stopped the runner.
   InterruptionScope interruptions_;
-  /// Where onnxc has put the runner on a board.
+  /// This is the path on the board at which onnxc has installed the runner.
   std::optional<std::string> installed_runner_;
   std::unique_ptr<ChildProcess> runner_;
   std::optional<runtime::Channel> channel_;
-  /// The size of the error output when this life of the runner first answered. Banners and a
-  /// shell's complaints lie before that, and explain no later failure.
+  /// The runner's stderr had this size when the runner first answered. Login banners and a shell's
+  /// complaints lie before that, and explain no later failure.
   std::optional<size_t> errors_at_greeting_;
   std::optional<runtime::DeviceDescription> description_;
   std::optional<runtime::CudaDescription> cuda_;
@@ -98,11 +99,11 @@ class Device {
   int generation_ = 0;
 };
 
-/// Time enough to move `bytes` over a slow link, or to load them on a slow board.
+/// Returns the seconds that a slow link needs to move `bytes`, or a slow board to load them.
 double transfer_timeout(size_t bytes);
 
-/// Time enough for a slow board's driver to compile one task's kernels. OpenCL's may do that at the
-/// load, or at the first launch as PoCL does.
+/// Returns the seconds that a slow board's driver needs to compile one task's kernels. An OpenCL
+/// driver may do that at the load, or at the first launch as PoCL does.
 double compile_timeout(Backend backend);
 
 }  // namespace onnxc

@@ -8,17 +8,18 @@
 
 namespace onnxc {
 
-/// How to reach a device.
+/// A DeviceAddress says how to start a runner: locally, over ssh or by a shell command.
 struct DeviceAddress {
-  std::string name;  ///< As the user wrote it.
-  /// The runner beside onnxc. Those for boards are found from there too.
+  std::string name;  ///< The user wrote the address this way.
+  /// This runner lies beside onnxc. The runners for boards are found relative to it.
   std::filesystem::path local_runner;
-  /// For `exec:`, the shell command that starts a runner.
+  /// For an `exec:` address, this shell command starts the runner.
   std::string command;
   std::optional<SshAddress> ssh;
-  /// With `ssh`, a runner that is on the board already. If empty, onnxc puts its own there.
+  /// With `ssh`, this names a runner that is on the board already. If it is empty, onnxc uploads
+  /// one.
   std::string board_runner;
-  /// Which of the device's GPUs to use; by default its runner chooses.
+  /// This selects one of the device's GPUs. Without it, the runner chooses.
   std::optional<int> gpu;
 
   bool is_local() const { return !ssh && command.empty(); }

@@ -11,8 +11,9 @@ namespace onnxc {
 
 using DevicePool = std::vector<std::unique_ptr<Device>>;
 
-/// Calls `check` for all devices at once, since logging in to each takes a while. One for which it
-/// throws DeviceFailure is left out with a warning; if none is left, that failure is thrown.
+/// Calls `check` for all devices at once, since logging in to each takes a while. A device for
+/// which `check` throws DeviceFailure is left out with a warning; if none is left, that failure is
+/// thrown.
 void keep_working_devices(DevicePool& devices, const std::function<void(Device&)>& check,
                           Console& console);
 

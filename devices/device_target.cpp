@@ -13,7 +13,7 @@
 namespace onnxc {
 namespace {
 
-/// Why the device cannot run the target's code; nothing if it can.
+/// Returns why the device cannot run the target's code, or nothing if it can.
 std::optional<std::string> find_mismatch(const Target& target,
                                          const runtime::DeviceDescription& device) {
   if (device.architecture != target.kind) return fmt::format("it is {}", device.architecture);

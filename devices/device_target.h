@@ -1,7 +1,6 @@
 #pragma once
 
-// Which target a device is, and whether it can stand for another. Functions that ask the device
-// throw DeviceFailure.
+// These functions match devices with targets. Those that ask the device throw DeviceFailure.
 
 #include <optional>
 #include <string>
@@ -12,19 +11,19 @@
 
 namespace onnxc {
 
-/// The preset that suits a CPU best. Throws UserError if none does.
+/// Returns the preset that suits a CPU best. Throws UserError if none does.
 Target best_target_for(const runtime::DeviceDescription& device);
 
-/// What a device is to a target.
+/// A Fit tells how well a device matches the target that the user asked for.
 struct Fit {
-  /// The target of the same kind, or for a CPU of the device's own, that suits it best.
+  /// This target suits the device best. It has the requested kind, or for a CPU the device's own.
   std::optional<Target> best;
-  /// Why the device cannot stand for the target; nothing if it can.
+  /// This says why the device cannot stand for the requested target, and is empty if it can.
   std::optional<std::string> mismatch;
 };
 
-/// A GPU must be the target's own model: another might run the code too, but its times would be
-/// logged as the target's.
+/// Compares the device with the target. A GPU must be the target's own model: another might run the
+/// code too, but its times would be logged as the target's.
 Fit fit_device(const Target& target, Naming naming, Device& device);
 
 }  // namespace onnxc

@@ -19,7 +19,7 @@ enum class FailureCause {
   DeviceLost,
 };
 
-/// As messages and the log spell them, indexed by enumerator.
+/// Messages and the tuning log spell the causes this way. The enumerator is the index.
 inline constexpr std::array<std::string_view, 6> kFailureCauseNames{
     "wrong output", "crash", "time-out", "refusal", "build error", "device lost"};
 
@@ -27,13 +27,15 @@ inline std::string_view to_string(FailureCause cause) {
   return kFailureCauseNames.at(static_cast<size_t>(cause));
 }
 
-/// A request that failed. It costs a tuner one trial, and ends any other command.
+/// A DeviceFailure is a request that failed. It costs the tuner one trial, and ends any other
+/// command.
 class DeviceFailure : public UserError {
  public:
   DeviceFailure(FailureCause cause, const std::string& message, bool blames_device = false)
       : UserError("{}", message), cause_(cause), blames_device_(blames_device) {}
   FailureCause cause() const { return cause_; }
-  /// Whether the runner itself puts it down to the driver or the system, and not to the code.
+  /// Tells whether the runner attributes the failure to the driver or the system, and not to the
+  /// code.
   bool blames_device() const { return blames_device_; }
 
  private:

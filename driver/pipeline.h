@@ -1,6 +1,6 @@
 #pragma once
 
-// The compiler as a library. pipeline.cpp lists its stages in order.
+// This is the compiler as a library. pipeline.cpp lists its steps in order.
 
 #include <vector>
 
@@ -13,10 +13,11 @@
 
 namespace onnxc {
 
-/// From an ONNX file to an artifact, tuning on the way if asked. Throws UserError.
+/// Compiles an ONNX file to an artifact, tuning on the way if asked. Throws UserError.
 runtime::Artifact compile(const CompileOptions& options, Console& console);
 
-/// The passes: from a graph as it was imported to its tasks. Adds to `unfit`, if it is given.
+/// Runs the passes, which turn an imported graph into tasks. If `unfit` is given, it receives the
+/// weights that fp16 cannot hold.
 TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
                    const PrecisionOptions& precision = {},
                    std::vector<UnfitWeights>* unfit = nullptr);

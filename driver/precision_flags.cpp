@@ -40,7 +40,8 @@ void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& cons
   for (const auto& [onnx_node, fit] : unfit) {
     const std::string line = fmt::format("{}: the largest is {:.3g}, which {}", quote(onnx_node),
                                          fit.largest, fit.overflows() ? "overflows" : "underflows");
-    if (std::ranges::count(lines, line) == 0) lines.push_back(line);  // Variants repeat them.
+    // Each variant reports the same weights again.
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   }
   const size_t count = lines.size();
   if (count == 0) return;

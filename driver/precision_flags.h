@@ -1,6 +1,7 @@
 #pragma once
 
-// --precision and --keep-fp32: their checks, their warnings, and their trace in an artifact.
+// These functions check --precision and --keep-fp32, warn about them, and record them in an
+// artifact.
 
 #include <string>
 #include <vector>
@@ -19,8 +20,9 @@ void check_kept_patterns(const PrecisionOptions& options, std::vector<std::strin
 
 void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& console);
 
-/// So that `verify` can divide the model into the same layers again. Options that had no effect on
-/// `graph` are left out, with a note if the user may have hoped for one.
+/// Records the options in the manifest, so that `verify` can divide the model into the same layers
+/// again. Options that had no effect on `graph` are left out, with a note if the user may have
+/// hoped for an effect.
 void record_precision(const PrecisionOptions& options, const Graph& graph,
                       runtime::Manifest& manifest, Console& console);
 PrecisionOptions recorded_precision(const runtime::Manifest& manifest);

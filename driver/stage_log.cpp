@@ -25,7 +25,7 @@ StageLog::StageLog(std::optional<std::filesystem::path> dump_folder)
     : folder_(std::move(dump_folder)) {
   if (!folder_) return;
   make_folder(*folder_);
-  // The other files' names are unmistakably ours.
+  // Only times.txt could be a user's own file, since the other names are unmistakably ours.
   const std::filesystem::path times = *folder_ / kTimesName;
   if (holds_data(times) && read_start(times, 32).find(" s  01-") == std::string::npos)
     throw UserError("--dump would replace {}, which is not from onnxc; name another folder",
@@ -48,7 +48,8 @@ void StageLog::finished(std::string_view file, const std::function<std::string()
   times_ += fmt::format(
       "{:8.3f} s  {}\n",
       std::chrono::duration<double>(std::chrono::steady_clock::now() - last_).count(), name);
-  // The listings hold a model's names, and are read on terminals. The other files are exact copies.
+  // The .txt listings hold a model's names and are read on terminals, so their control characters
+  // are escaped. The other files are exact copies.
   write_file(*folder_ / name, name.ends_with(".txt") ? runtime::without_controls(text()) : text());
   write_file(*folder_ / kTimesName, times_);
   last_ = std::chrono::steady_clock::now();

@@ -10,8 +10,8 @@
 
 namespace onnxc {
 
-/// Sees the result of each stage of the pipeline: verifies it and, given a folder, writes it there
-/// as `NN-stage.txt`, with the time of every stage in `times.txt`.
+/// A StageLog verifies the result of each pipeline step. Given a folder, it also writes each result
+/// there as `NN-step.txt`, and the time of every step in `times.txt`.
 class StageLog {
  public:
   explicit StageLog(std::optional<std::filesystem::path> dump_folder = std::nullopt);
@@ -20,7 +20,8 @@ class StageLog {
 
   void finished(std::string_view stage, const Graph& graph);
   void finished(std::string_view stage, const TaskGraph& program);
-  /// `file` has its extension. `text` is called only if there is a folder.
+  /// Dumps a result that is not IR. `file` includes its extension, and `text` is called only if
+  /// there is a folder.
   void finished(std::string_view file, const std::function<std::string()>& text);
 
  private:

@@ -27,6 +27,8 @@ struct BackendTraits {
   double compile_timeout_seconds = 30;
   /// NVIDIA's ptxas can tell how many registers the module's kernels use.
   bool is_assembled_by_ptxas = false;
+  /// `deploy` has the device compile the module, and stores the machine code beside the artifact.
+  bool is_precompiled_on_device = false;
   /// A target's limits and extensions are whatever the device's driver reports, so devices without
   /// a preset are targets too.
   bool driver_describes_target = false;

@@ -32,7 +32,7 @@ namespace {
 
 static_assert(ONNXC_FLOAT64 == static_cast<int>(ElementType::Float64));
 
-/// Of fixed size, so that reporting a failed allocation cannot fail.
+/// The buffer has a fixed size, so that reporting a failed allocation cannot fail.
 thread_local char last_error[4096];
 
 onnxc_status status_of(ErrorKind kind) {
@@ -54,7 +54,7 @@ onnxc_status fail(onnxc_status status, const char* message) {
   return status;
 }
 
-/// Keeps exceptions from crossing into C.
+/// Runs `action`, and turns any exception into a status, since none may cross into C.
 template <typename Action>
 onnxc_status guarded(Action action) {
   try {
@@ -87,8 +87,9 @@ onnxc_status produce(Result** out, Make make) {
   });
 }
 
-/// Reads options from a program of any age. Fields that it lacks take their defaults. Fields that
-/// this runtime lacks must be at theirs, because ignoring a request would be worse than refusing.
+/// Reads an options struct of any `struct_size`. Fields that the caller's struct lacks take their
+/// defaults. Fields that this runtime lacks must be zero, because ignoring a request would be worse
+/// than refusing.
 template <typename Options>
 Options read_options(const Options* given) {
   constexpr size_t kLargestPlausible = 4096;

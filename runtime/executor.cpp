@@ -12,7 +12,7 @@ namespace {
   throw Error(ErrorKind::InvalidArgument, reason);
 }
 
-/// A caller's buffer, and the input or output that it is meant for.
+/// A Buffer is a caller's memory, with the input or output that it is meant for.
 struct Buffer {
   const TensorInfo& tensor;
   Space space;
@@ -41,7 +41,7 @@ void check_fit(const Buffer& buffer, size_t bytes) {
   }
 }
 
-/// "(float32[1, 3]), (float32[4, 3])".
+/// Lists the variants' input types, as in "(float32[1, 3]), (float32[4, 3])".
 std::string spell_inputs(const std::vector<Variant>& variants) {
   std::vector<std::string> lists;
   for (const Variant& variant : variants) {
@@ -52,7 +52,8 @@ std::string spell_inputs(const std::vector<Variant>& variants) {
   return join(lists);
 }
 
-/// A kernel that met either fault would take the whole process's use of the GPU with it.
+/// Refuses a device buffer that is misaligned or unreachable. A kernel that met either fault would
+/// make the GPU unusable for the whole process.
 void check_on_device(const Buffer& buffer, const Accelerator& accelerator) {
   const uint64_t bytes = byte_size(buffer.tensor);
   if (bytes == 0) return;
@@ -83,7 +84,8 @@ void check_apart(const Buffer& output, const Buffer& other) {
   }
 }
 
-/// The message for the first of the stream's findings, or "" if it has none. Clears them all.
+/// Returns the message for the stream's first out-of-range index, or "" if there is none. Clears
+/// all findings.
 std::string take_failure(const Variant& variant, Stream& stream) {
   std::string message;
   if (finding_count(variant) == 0) return message;
@@ -116,7 +118,7 @@ Executor::Executor(std::shared_ptr<const Module> module, const ExecutorOptions& 
     : module_(std::move(module)),
       workspace_(module_->program().create_workspace(options)),
       streams_(module_->variants().size()) {
-  queued_variants_.reserve(streams_.size());  // So that no run allocates.
+  queued_variants_.reserve(streams_.size());  // With room reserved here, no run allocates.
   if (streams_.size() == 1) {
     pin_variant(0);
   } else {

@@ -23,7 +23,8 @@ std::unique_ptr<Program> load_program(const LoadedArtifact& artifact,
 
 Module::Module(LoadedArtifact artifact, const ModuleOptions& options)
     : artifact_(std::move(artifact)), program_(load_program(artifact_, options)) {
-  // A GPU has its own copy by now, and on a board both would come out of the same memory.
+  // The host's copy is dropped: a GPU has its own by now, and on a board both would come out of the
+  // same memory.
   artifact_.module = artifact_.weights = {};
   bool any_runs = false;
   for (const Variant& variant : variants()) {

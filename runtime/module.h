@@ -9,7 +9,8 @@
 
 namespace onnxc::runtime {
 
-/// An artifact loaded by the driver of its back end. Immutable, so threads can share it.
+/// A Module is an artifact that the driver of its back end has loaded. It is immutable, so threads
+/// can share it.
 class Module {
  public:
   /// Throws `Error` if the device can run none of the artifact's variants.
@@ -17,7 +18,7 @@ class Module {
 
   const std::string& backend() const { return artifact_.manifest.device.backend; }
   const std::vector<Variant>& variants() const { return artifact_.manifest.variants; }
-  /// One of those, or an error that says how many there are.
+  /// Returns the variant at `index`, or throws an error that says how many there are.
   const Variant& variant(size_t index) const;
   const Program& program() const { return *program_; }
 
@@ -25,9 +26,10 @@ class Module {
   void check_runnable(size_t variant) const;
 
  private:
-  LoadedArtifact artifact_;  ///< Only its manifest is kept after loading.
+  LoadedArtifact artifact_;  ///< Only the artifact's manifest is kept after loading.
   std::unique_ptr<Program> program_;
-  std::vector<std::optional<Error>> refusals_;  ///< For each variant, why it cannot run.
+  /// Each variant that cannot run has its reason here.
+  std::vector<std::optional<Error>> refusals_;
 };
 
 }  // namespace onnxc::runtime

@@ -31,7 +31,7 @@ void open_pipe(Descriptor& reading, Descriptor& writing) {
   writing.reset(ends[1]);
 }
 
-/// Unlike a pipe, it never blocks its writer.
+/// Opens an anonymous file in memory, which unlike a pipe never blocks its writer.
 void open_memory_file(Descriptor& file) {
   file.reset(memfd_create("onnxc", MFD_CLOEXEC));
   check_system_call(file.get() >= 0);
@@ -88,7 +88,7 @@ pid_t spawn(const std::vector<std::string>& command, const std::array<int, 3>& s
 /// is left of its group.
 std::optional<Ending> await_and_kill(pid_t id, double seconds) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-  // WNOWAIT keeps the id ours until the rest of its group has been killed.
+  // WNOWAIT keeps the process id from being reused until the rest of its group has been killed.
   siginfo_t ending{};
   while (waitid(P_PID, id, &ending, WEXITED | WNOHANG | WNOWAIT) == 0 && ending.si_pid == 0 &&
          std::chrono::steady_clock::now() < deadline && interrupting_signal() == 0)

@@ -11,19 +11,20 @@
 
 namespace onnxc {
 
-/// How a process ended by itself.
+/// An Ending tells how a process ended, when we did not kill it.
 struct Ending {
   int status = 0;
-  int signal = 0;  ///< 0 if it exited.
+  int signal = 0;  ///< The signal is 0 if the process exited.
 
   bool is_success() const { return status == 0 && signal == 0; }
 };
 
-/// Such as "exited with status 127".
+/// Returns a text such as "exited with status 127".
 std::string to_string(const Ending& ending);
 
-/// A program with pipes for its standard input and output. It has a session of its own, so Ctrl-C
-/// reaches only us, a prompt for a password fails at once, and ending it ends whatever it started.
+/// A ChildProcess is a running program with pipes for its standard input and output. It has a
+/// session of its own, so Ctrl-C reaches only us, a prompt for a password fails at once, and ending
+/// it ends whatever it started.
 class ChildProcess {
  public:
   /// `command[0]` is looked up on the PATH. `first_input` must fit a pipe. Throws UserError if the
@@ -36,11 +37,11 @@ class ChildProcess {
   int to_child() const { return to_child_.get(); }
   int from_child() const { return from_child_.get(); }
 
-  /// Closes its input, gives it `grace_seconds` to exit, and then kills it. Returns nothing if it
-  /// had to be killed.
+  /// Closes the child's input, gives it `grace_seconds` to exit, and then kills it. Returns nothing
+  /// if it had to be killed.
   std::optional<Ending> stop(double grace_seconds);
 
-  /// The end of what it has written to its standard error.
+  /// Returns the end of what the child has written to its standard error.
   std::string error_output() const;
 
  private:
@@ -51,7 +52,7 @@ class ChildProcess {
 };
 
 struct ProgramResult {
-  /// Nothing if it had to be killed.
+  /// The ending is empty if the program had to be killed.
   std::optional<Ending> ending;
   std::string output;
   std::string errors;
@@ -64,10 +65,12 @@ struct ProgramResult {
 ProgramResult run_program(const std::vector<std::string>& command, std::string_view input,
                           double timeout_seconds);
 
-/// The last lines of what a program wrote, short enough for a message and without blanks around.
+/// Returns the last lines of what a program wrote, short enough for a message and without blanks
+/// around.
 std::string last_words(std::string_view text);
 
-/// Only the last of them, for where banners and a shell's complaints may come before the cause.
+/// Returns the last line of a program's output, for when banners and a shell's complaints may
+/// precede the cause.
 std::string last_line(std::string_view text);
 
 }  // namespace onnxc

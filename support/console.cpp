@@ -19,7 +19,7 @@ void Console::warn(std::string_view text) { say("warning: " + std::string(text))
 void Console::show_status(std::string_view line) {
   if (!is_terminal()) return say(line);
   clear_status();
-  // A line that wraps could not be erased.
+  // The status is cut to the terminal's width, because a line that wraps could not be erased.
   stream_ << runtime::without_controls(line).substr(0, columns_ - 1) << std::flush;
   shows_status_ = true;
 }

@@ -6,8 +6,8 @@
 
 namespace onnxc {
 
-/// Where progress, notes, warnings and errors go. It escapes control characters, since messages
-/// hold text from users' files and from devices.
+/// The Console prints progress, notes, warnings and errors. It escapes control characters, since
+/// messages hold text from users' files and from devices.
 class Console {
  public:
   /// `columns` is the terminal's width, or 0 if the stream is no terminal.
@@ -18,7 +18,7 @@ class Console {
   void warn(std::string_view text);
 
   bool is_terminal() const { return columns_ > 0; }
-  /// On a terminal, a line that the next one replaces; elsewhere an ordinary line.
+  /// Shows a line that the next one replaces on a terminal. Elsewhere it is an ordinary line.
   void show_status(std::string_view line);
   void clear_status();
 
@@ -28,7 +28,7 @@ class Console {
   bool shows_status_ = false;
 };
 
-/// "1 task", "2 tasks".
+/// Returns a text such as "1 task" or "2 tasks".
 std::string counted(size_t count, std::string_view noun);
 
 }  // namespace onnxc

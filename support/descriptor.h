@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// Owns a file descriptor, or a negative number.
+/// Owns a file descriptor, and closes it. A negative number means that there is none.
 class Descriptor {
  public:
   Descriptor() = default;

@@ -9,8 +9,8 @@
 
 namespace onnxc {
 
-/// Something that the user can mend: a model, a flag, a file, a device. The message names the
-/// thing at fault, the cause and the remedy.
+/// A UserError is a fault that the user can mend, in a model, a flag, a file, a device. The message
+/// names the thing at fault, the cause and the remedy.
 class UserError : public std::runtime_error {
  public:
   template <typename... Arguments>
@@ -18,7 +18,7 @@ class UserError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Arguments>(arguments)...)) {}
 };
 
-/// A bug in onnxc.
+/// An InternalError is a bug in onnxc.
 class InternalError : public std::logic_error {
  public:
   explicit InternalError(std::string_view what,
@@ -26,7 +26,7 @@ class InternalError : public std::logic_error {
       : std::logic_error(fmt::format("{} ({}:{})", what, where.file_name(), where.line())) {}
 };
 
-/// Throws InternalError unless the invariant holds. Stays on in release builds.
+/// Throws InternalError unless the invariant holds. The check stays on in release builds.
 inline void check(bool holds, std::string_view invariant,
                   std::source_location where = std::source_location::current()) {
   if (!holds) throw InternalError(fmt::format("broken invariant: {}", invariant), where);

@@ -67,7 +67,8 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string read_start(const fs::path& path, size_t bytes) {
-  if (is_special_file(path)) return "";  // Reading would take the bytes away, or wait for them.
+  // Reading a pipe would take its bytes away, or wait for them.
+  if (is_special_file(path)) return "";
   std::string start(bytes, '\0');
   start.resize(
       std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
@@ -115,7 +116,7 @@ void write_file(const fs::path& path, const std::string& content) {
 
 void check_writable(const fs::path& path) {
   std::error_code ignored;
-  // Closing a pipe would tell its reader that nothing comes.
+  // A pipe is not opened, because closing it would tell its reader that nothing comes.
   if (fs::is_fifo(path, ignored)) return;
   if (is_special_file(path)) return write_in_place(path, [](const runtime::ByteSink&) {});
   with_pending_file(path, [](runtime::PendingFile&) {});

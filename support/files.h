@@ -1,6 +1,6 @@
 #pragma once
 
-// All of these throw UserError, which names the file and the cause.
+// These functions throw UserError, which names the file and the cause.
 
 #include <filesystem>
 #include <functional>
@@ -12,25 +12,25 @@ namespace onnxc {
 
 std::string read_file(const std::filesystem::path& path);
 
-/// At most so many bytes of a regular file; nothing if it cannot be read.
+/// Returns at most the first `bytes` of a regular file, or an empty string if it cannot be read.
 std::string read_start(const std::filesystem::path& path, size_t bytes);
 
-/// In either case of letters, as Windows has it. `extension` includes its dot.
+/// Compares the extension in either case of letters, as Windows does. `extension` includes its dot.
 bool has_extension(const std::filesystem::path& path, const char* extension);
 
-/// The file need not exist yet.
+/// Tells whether two paths name the same file, which need not exist yet.
 bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other);
 
-/// Whether writing to `path` would lose anything.
+/// Tells whether writing to `path` would lose anything.
 bool holds_data(const std::filesystem::path& path);
 
 void make_folder(const std::filesystem::path& path);
 
-/// Gives a file's bytes to the sink.
+/// A FileContent passes a file's bytes to the sink, piece by piece.
 using FileContent = std::function<void(const runtime::ByteSink&)>;
 
-/// The file appears whole or not at all, and until then an older one is untouched. It keeps that
-/// one's mode. What killed writers left in the folder is removed.
+/// Writes a file so that it appears whole or not at all. Until then an older one is untouched, and
+/// the new one keeps its mode. Partial files that killed writers left in the folder are removed.
 void write_file(const std::filesystem::path& path, const FileContent& produce);
 void write_file(const std::filesystem::path& path, const std::string& content);
 

@@ -4,7 +4,8 @@
 
 namespace onnxc {
 
-/// Unwinds the stack after Ctrl-C, so that runners are stopped and temporary files removed.
+/// This exception unwinds the stack after Ctrl-C, so that runners are stopped and temporary files
+/// removed.
 struct Interrupted : std::exception {
   explicit Interrupted(int signal) : signal(signal) {}
   const char* what() const noexcept override { return "interrupted"; }
@@ -12,8 +13,8 @@ struct Interrupted : std::exception {
   int signal;
 };
 
-/// While one exists, the first SIGINT, SIGTERM or SIGHUP only sets a flag; a second ends the
-/// process.
+/// While an InterruptionScope exists, the first SIGINT, SIGTERM or SIGHUP only sets a flag; a
+/// second ends the process.
 class InterruptionScope {
  public:
   InterruptionScope();
@@ -22,10 +23,11 @@ class InterruptionScope {
   InterruptionScope& operator=(const InterruptionScope&) = delete;
 };
 
-/// The signal that has asked us to stop, or 0.
+/// Returns the signal that has asked us to stop, or 0.
 int interrupting_signal();
 
-/// Throws in every thread that asks, until `forget_interruption`.
+/// Throws Interrupted if a signal has arrived. It does so in every thread that asks, until
+/// `forget_interruption`.
 void throw_if_interrupted();
 
 void forget_interruption();

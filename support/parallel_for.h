@@ -11,8 +11,9 @@
 
 namespace onnxc {
 
-/// More threads would gain little, and each takes address space for its stack and heap. A program
-/// lowers this at its start to the CPU quota of its container, which only the runtime can read.
+/// The compiler uses at most this many threads. More would gain little, and each takes address
+/// space for its stack and heap. A program lowers this at its start to the CPU quota of its
+/// container, which only the runtime can read.
 inline uint64_t most_compiler_threads = 8;
 
 /// Calls `work(i)` for each `i` below `count`, on as many threads as this process has cores. If

@@ -9,7 +9,7 @@
 namespace onnxc {
 namespace {
 
-/// Without case and punctuation, in which people differ most.
+/// Drops case and punctuation, in which people's spellings differ most.
 std::string letters_and_digits(std::string_view text) {
   std::string kept;
   for (const unsigned char character : text)
@@ -17,7 +17,7 @@ std::string letters_and_digits(std::string_view text) {
   return kept;
 }
 
-/// How many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`.
+/// Counts how many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`.
 size_t edit_distance(const std::string& a, const std::string& b) {
   std::vector<std::vector<size_t>> costs(a.size() + 1, std::vector<size_t>(b.size() + 1));
   for (size_t i = 0; i <= a.size(); ++i) {

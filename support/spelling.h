@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// ` did you mean "NAME"?` for the known name that `typed` is a slip for, or nothing.
+/// Returns ` did you mean "NAME"?` if `typed` looks like a misspelling of a known name, or else "".
 std::string did_you_mean(std::string_view typed, const std::vector<std::string>& known);
 
 }  // namespace onnxc

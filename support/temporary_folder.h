@@ -5,8 +5,8 @@
 
 namespace onnxc {
 
-/// For tools that read and write only files. Nothing is executed from it, so any mount serves. All
-/// functions throw UserError.
+/// A TemporaryFolder serves tools that read and write only files, and is removed with its content.
+/// Nothing is executed from it, so any mount serves. All functions throw UserError.
 class TemporaryFolder {
  public:
   TemporaryFolder();
@@ -16,7 +16,7 @@ class TemporaryFolder {
 
   const std::string& path() const { return path_; }
   std::string file(const std::string& name) const { return path_ + "/" + name; }
-  /// Returns the file's path.
+  /// Writes a file into the folder, and returns its path.
   std::string write(const std::string& name, std::string_view content) const;
 
  private:

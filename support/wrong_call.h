@@ -4,7 +4,7 @@
 
 namespace onnxc {
 
-/// A fault in the command line itself, which has an exit status of its own.
+/// A WrongCall is a fault in the command line itself, which has an exit status of its own.
 class WrongCall : public UserError {
  public:
   using UserError::UserError;

@@ -13,22 +13,24 @@ namespace {
 
 struct CudaName {
   uint16_t capability = 0;
-  uint16_t cores = 0;  ///< 0 if the name has none.
+  uint16_t cores = 0;  ///< The count is 0 if the name gives none.
 };
 
-/// From `sm_75` or `sm_75x68`.
+/// Parses a name such as `sm_75` or `sm_75x68`.
 std::optional<CudaName> parse_cuda_name(std::string_view model) {
   if (!model.starts_with("sm_")) return std::nullopt;
   CudaName name;
   const char* rest = std::from_chars(model.begin() + 3, model.end(), name.capability).ptr;
   if (rest != model.end() && *rest == 'x') {
     rest = std::from_chars(rest + 1, model.end(), name.cores).ptr;
-    if (name.cores == 0) return std::nullopt;  // So it stays if the number is missing or too large.
+    // The count stays 0 if the number is missing or too large.
+    if (name.cores == 0) return std::nullopt;
   }
   return rest == model.end() ? std::optional(name) : std::nullopt;
 }
 
-/// The newest preset of a plain name, such as `sm_90`, whose code a GPU of `capability` runs.
+/// Returns the newest preset with a plain name, such as `sm_90`, whose code a GPU of `capability`
+/// runs.
 const Target* generation_of(int capability) {
   for (; capability > 0; --capability)
     if (const Preset* preset = find_preset("cuda", fmt::format("sm_{}", capability)))
@@ -36,7 +38,7 @@ const Target* generation_of(int capability) {
   return nullptr;
 }
 
-/// Of the presets of that compute capability, the smallest with at least `cores`, or else the
+/// Returns the smallest preset of that compute capability with at least `cores`, or else the
 /// largest: a card without a preset is mostly a larger one's chip with some cores turned off.
 const Target* most_similar_card(int capability, int cores) {
   const auto distance = [&](const Target& card) {
@@ -60,7 +62,8 @@ std::optional<Target> cuda_target(int compute_capability, int cores) {
   Target target = card != nullptr ? *card : *generation;
   target.model = cores == generation->cores ? fmt::format("sm_{}", compute_capability)
                                             : fmt::format("sm_{}x{}", compute_capability, cores);
-  // A smaller card has a narrower bus, but more cores than any known card's bring no wider one.
+  // Bandwidth scales down with the cores, as a smaller card has a narrower bus. It does not scale
+  // up beyond the largest known card's.
   target.gpu->gigabytes_per_second *= std::min(static_cast<double>(cores) / target.cores, 1.0);
   target.cores = cores;
   return target;
@@ -69,7 +72,8 @@ std::optional<Target> cuda_target(int compute_capability, int cores) {
 std::optional<Target> find_cuda_model(std::string_view model) {
   const std::optional<CudaName> name = parse_cuda_name(model);
   if (!name) return std::nullopt;
-  // Any other number is more likely a slip than a GPU, which a device or a log can still tell of.
+  // These compute capabilities exist, but have no preset. Any other number is more likely a typing
+  // mistake, and a device or a log can still name such a GPU.
   constexpr std::array kWithoutPreset{88, 100, 101, 103, 110, 121};
   const bool exists = most_similar_card(name->capability, name->cores) != nullptr ||
                       std::ranges::count(kWithoutPreset, name->capability) > 0;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The targets of NVIDIA's GPUs. A model is named after its compute capability and its
-// multiprocessors alone, so that a name means one target with the GPU and without it.
+// These functions make the targets of NVIDIA's GPUs. A model is named after its compute capability
+// and its multiprocessors alone, so that a name means one target with the GPU and without it.
 
 #include <optional>
 #include <string_view>
@@ -10,15 +10,17 @@
 
 namespace onnxc {
 
-/// The target for a GPU of any generation from sm_52 on; 0 `cores` means those of the preset. Its
-/// model is `sm_75`, or `sm_75x68` if its cores are not the preset's, so that different GPUs never
-/// share tuning records. A generation without a preset gets the code of the one before.
+/// Returns the target for a GPU of any generation from sm_52 on. If `cores` is 0, it has those of
+/// the preset. Its model is `sm_75`, or `sm_75x68` if its cores are not the preset's, so that
+/// different GPUs never share tuning records. A generation without a preset gets the code of the
+/// one before.
 std::optional<Target> cuda_target(int compute_capability, int cores);
 
-/// From such a model's name, if there are GPUs of its compute capability.
+/// Returns the target for a name such as `sm_75x68`, if GPUs of that compute capability exist.
 std::optional<Target> find_cuda_model(std::string_view model);
 
-/// The compute capability that a model's name gives, or 0. That of its code may be older.
+/// Returns the compute capability in the model's name, or 0. The target's code may be for an older
+/// one.
 int named_capability(const Target& target);
 
 }  // namespace onnxc

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kMesaSuffix = "-mesa";
 
-/// "mali-g52-r1p0" for "Mali-G52 r1p0".
+/// Turns a device name such as "Mali-G52 r1p0" into a model name such as "mali-g52-r1p0".
 std::string to_model_name(std::string_view name) {
   constexpr size_t kLongestName = 64;
   std::string model;
@@ -28,7 +28,8 @@ std::string to_model_name(std::string_view name) {
   return model.empty() ? "unnamed" : model;
 }
 
-/// "g715" for "Mali-G715-Immortalis MC11" and for "Immortalis-G715"; empty for what is no Mali.
+/// Returns "g715" for "Mali-G715-Immortalis MC11" and for "Immortalis-G715", and "" for a device
+/// that is no Mali.
 std::string mali_product(std::string_view device_name) {
   const std::string name = to_model_name(device_name);
   if (!name.starts_with("mali-") && !name.starts_with("immortalis-")) return "";
@@ -36,9 +37,10 @@ std::string mali_product(std::string_view device_name) {
   return name.substr(start, name.find('-', start) - start);
 }
 
-/// Null if there is none.
+/// Returns the preset of a Mali product, or null if there is none.
 const Preset* preset_of_product(std::string_view product) {
-  // Mesa's name for the T628, a code name that Arm's driver shows, and the automotive G78.
+  // These aliases are Mesa's name for the T628, a code name that Arm's driver shows, and the
+  // automotive G78.
   constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
       {"t620", "t628"}, {"lodx", "g610"}, {"g78ae", "g78"}};
   for (const auto& [other, usual] : kOtherNames)
@@ -46,8 +48,9 @@ const Preset* preset_of_product(std::string_view product) {
   return find_preset("mali", product);
 }
 
-/// The preset that an unknown Mali takes after. Since the G710, a number's last two digits tell the
-/// generation. Names of another form, such as "G1-Ultra", are newer than all of these.
+/// Returns the preset that an unknown Mali resembles most. Since the G710, a number's last two
+/// digits tell the generation. Names of another form, such as "G1-Ultra", are newer than all of
+/// these.
 const Preset* preset_of_generation(std::string_view product) {
   int number = 0;
   std::from_chars(product.begin() + 1, product.end(), number);
@@ -57,14 +60,14 @@ const Preset* preset_of_generation(std::string_view product) {
   return number >= 100 && sibling != nullptr ? sibling : find_preset("mali", "g725");
 }
 
-/// A preset's GPU with another number of cores.
+/// Returns a preset's GPU with another number of cores, which then shows in its name.
 Target with_cores(Target target, int cores) {
   if (cores != target.cores) target.model += fmt::format("x{}", cores);
   target.cores = cores;
   return target;
 }
 
-/// The same Mali with what Mesa 25.0 offers by default.
+/// Returns the same Mali with the extensions and limits that Mesa 25.0 offers by default.
 Target under_mesa(Target target) {
   target.model += kMesaSuffix;
   target.features.clear();
@@ -95,7 +98,7 @@ Target opencl_target(std::string_view kind, const OpenClDevice& device) {
   const Preset* like = find_preset("opencl", device.is_gpu ? "" : "cpu");
   if (const std::string product = mali_product(device.name); !product.empty()) {
     const Preset* known = preset_of_product(product);
-    if (known != nullptr && kind == "mali") {
+    if (known != nullptr && kind == known->target.kind) {
       const Target mali = with_cores(known->target, cores);
       return with_limits_of(is_driven_by_mesa(device) ? under_mesa(mali) : mali, device);
     }

@@ -13,6 +13,10 @@ constexpr std::string_view kPresetsJson =
 #include "targets_json.inc"
     ;
 
+/// These kinds also have models that are derived from a preset by their names.
+constexpr std::pair<std::string_view, std::optional<Target> (*)(std::string_view model)>
+    kDerivedModels[] = {{"cuda", find_cuda_model}, {"mali", find_mali_model}};
+
 Preset read_preset(nlohmann::ordered_json entry, const std::vector<Preset>& earlier) {
   Preset preset;
   std::string base;
@@ -73,8 +77,8 @@ const Preset* find_preset(std::string_view kind, std::string_view model) {
 
 std::optional<Target> find_model(std::string_view kind, std::string_view model) {
   if (const Preset* preset = find_preset(kind, model)) return preset->target;
-  if (kind == "cuda") return find_cuda_model(model);
-  if (kind == "mali") return find_mali_model(model);
+  for (const auto& [derived_kind, find] : kDerivedModels)
+    if (kind == derived_kind) return find(model);
   return std::nullopt;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A target's JSON form, which presets, target files, logs and artifacts share.
+// Presets, target files, logs and artifacts share this JSON form of a target.
 
 #include <algorithm>
 #include <cmath>
@@ -30,7 +30,8 @@ void for_each_field(TargetReference& target, Visitor visit) {
     visit("multiply_adds_per_core", gpu.multiply_adds_per_core);
     visit("gigabytes_per_second", gpu.gigabytes_per_second);
     visit("features", target.features);
-    if (target.backend() == Backend::Cuda) {
+    // For NVIDIA's GPUs, the other fields are the same on every model.
+    if (target.isa() == Isa::Ptx) {
       visit("compute_capability", gpu.compute_capability);
       visit("ptx_version", gpu.ptx_version);
       return;
@@ -57,7 +58,8 @@ void for_each_field(TargetReference& target, Visitor visit) {
   visit("multiply_add_latency", target.multiply_add_latency);
 }
 
-/// Whether a field of type `T` can hold `value`. JSON has one kind of number, so 2.0 is whole.
+/// Tells whether a field of type `T` can hold `value`. JSON has one kind of number, so 2.0 is
+/// whole.
 template <typename T>
 bool fits_field(const nlohmann::ordered_json& value) {
   if constexpr (std::is_same_v<T, bool>) {
@@ -84,7 +86,7 @@ void take_field(nlohmann::ordered_json& object, const char* name, T& field) {
   object.erase(name);
 }
 
-/// Does so for all of a target's fields. Throws UserError if `object` has others.
+/// Moves all of a target's fields out of `object`. Throws UserError if `object` has others.
 inline void take_fields(nlohmann::ordered_json& object, Target& target) {
   for_each_field(target, [&](const char* name, auto& field) { take_field(object, name, field); });
   if (!object.empty())

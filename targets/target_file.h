@@ -12,7 +12,7 @@ namespace onnxc {
 /// UserError.
 Target parse_target(std::string_view json);
 
-/// The whole target as one line of JSON that `parse_target` reads back.
+/// Returns the whole target as one line of JSON that `parse_target` reads back.
 std::string to_json(const Target& target);
 
 }  // namespace onnxc

@@ -26,7 +26,7 @@ void check_cuda_limits(const Target& target) {
   check_features(target, {kNoTensorCores});
   const Gpu& gpu = *target.gpu;
   const bool is_known = std::ranges::any_of(presets(), [&](const Preset& preset) {
-    return preset.target.backend() == Backend::Cuda &&
+    return preset.target.kind == target.kind &&
            preset.target.gpu->compute_capability == gpu.compute_capability &&
            preset.target.gpu->ptx_version == gpu.ptx_version;
   });
@@ -61,7 +61,8 @@ void check_cpu_limits(const Target& target) {
       known.insert(preset.target.features.begin(), preset.target.features.end());
   check_features(target, known);
 
-  // Without these, floating point would call a library.
+  // Every target needs the features of its kind's simplest preset. Without them, floating point
+  // would call a library.
   const Preset* least = nullptr;
   for (const Preset& preset : presets())
     if (preset.target.kind == target.kind &&
@@ -76,11 +77,11 @@ void check_cpu_limits(const Target& target) {
 }  // namespace
 
 void check_register_count(const Target& target) {
-  const int real = target.isa() == Isa::Aarch64 || target.has("avx512f") ? 32 : 16;
-  if (!target.gpu && target.vector_registers > real)
+  const int available = target.isa() == Isa::Aarch64 || target.has("avx512f") ? 32 : 16;
+  if (!target.gpu && target.vector_registers > available)
     throw UserError(
         R"("vector_registers" is {}, but these instructions have {}; leave it out, or name a "base" that has more)",
-        target.vector_registers, real);
+        target.vector_registers, available);
 }
 
 void check_limits(const Target& target) {
@@ -92,9 +93,11 @@ void check_limits(const Target& target) {
   };
   if (!is_word(target.model))
     throw UserError("\"model\" must name the target in letters, digits, '.', '-' and '_'");
-  if (target.backend() == Backend::Cuda) return check_cuda_limits(target);
-  if (target.backend() == Backend::OpenCl) return check_opencl_limits(target);
-  check_cpu_limits(target);
+  switch (target.backend()) {
+    case Backend::Cpu: return check_cpu_limits(target);
+    case Backend::Cuda: return check_cuda_limits(target);
+    case Backend::OpenCl: return check_opencl_limits(target);
+  }
 }
 
 }  // namespace onnxc

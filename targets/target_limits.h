@@ -4,11 +4,12 @@
 
 namespace onnxc {
 
-/// What the templates may count on, in bytes. OpenCL 1.1's full profile promises twice that.
+/// Templates may count on this many bytes of local memory. OpenCL 1.1's full profile promises twice
+/// that.
 constexpr int64_t kLeastLocalMemory = 16 << 10;
 
-/// Keeps a user's target within what the templates, the emitter and the runtime can do. Throws
-/// UserError.
+/// Checks that a user's target lies within what the templates, the emitter and the runtime can do.
+/// Throws UserError.
 void check_limits(const Target& target);
 
 /// Throws UserError if a CPU is said to have more vector registers than its instruction set has.

@@ -25,7 +25,7 @@ uint16_t parse_port(std::string_view text) {
   return port;
 }
 
-/// Removes the host from the start of `text`.
+/// Removes the host from the start of `text`, and returns it.
 std::string take_host(std::string_view& text) {
   const bool is_bracketed = text.starts_with('[') && text.find(']') != std::string_view::npos;
   const size_t end = std::min(text.find(is_bracketed ? ']' : ':'), text.size());
@@ -63,7 +63,7 @@ SshAddress parse_ssh_address(std::string_view text) {
           "any other can be set as User in ~/.ssh/config");
   }
   address.host = take_host(text);
-  // A colon alone is scp's habit: host:/folder.
+  // A colon without a port is allowed, because users of scp write host:/folder.
   if (text.size() > 1) address.port = parse_port(text.substr(1));
   return address;
 }

@@ -16,8 +16,9 @@
 namespace onnxc {
 namespace {
 
-/// Takes $named, $must_last, and the files' names as its arguments. Each answer is a marked line,
-/// since start-up files may print anything around them.
+/// This script identifies a board and finds a folder there. It takes $named, $must_last, and the
+/// files' names as its arguments. Each answer is a marked line, since start-up files may print
+/// anything around them.
 constexpr const char* kProbeScript = R"sh(
 say() { printf '\nonnxc-says %s %s\n' "$1" "$2"; }
 say system "$(uname -s)"
@@ -87,8 +88,9 @@ find "$folder"/.onnxc-*.partial -prune -mtime +0 -exec rm -f {} \; 2>/dev/null
 exit 0
 )sh";
 
-/// Takes $file, $bytes, $destination, a $model to take the mode from, and the $mode if there is
-/// none. To `cat`, a broken connection looks like the end of the file, hence the count.
+/// This script stores its input as $file, on the way to $destination. The file gets the mode of the
+/// file $model, or else $mode. To `cat`, a broken connection looks like the end of the input, so
+/// the script checks that $bytes arrived.
 constexpr const char* kUploadScript = R"sh(
 trap 'rm -f "$file"' EXIT
 trap 'exit 1' HUP PIPE TERM
@@ -102,15 +104,15 @@ if command -v sync >/dev/null; then sync "$file" || exit 1; fi
 trap - EXIT
 )sh";
 
-/// Takes $file, and succeeds unless that holds something other than an artifact. `read` skips the
-/// zeros in the tar's first header, and so gives that together with the first line of graph.json.
+/// This script succeeds unless $file holds something other than an artifact. `read` skips the zeros
+/// in the tar's first header, and so gives that together with the first line of graph.json.
 constexpr const char* kReplaceableScript = R"sh(
 [ -f "$file" ] && [ -s "$file" ] || exit 0
 { read -r header; read -r second; } <"$file"
 case $header$second in graph.json*'"format_version"'*) ;; *) exit 1 ;; esac
 )sh";
 
-/// The probe's answers, by their keys.
+/// ProbeAnswers collects the marked lines of kProbeScript's output by their keys.
 class ProbeAnswers {
  public:
   explicit ProbeAnswers(const std::string& output) {
@@ -179,11 +181,12 @@ BoardFolder::~BoardFolder() {
   if (staged_.empty()) return;
   std::vector<std::string> command{"rm", "-f"};
   for (const auto& [name, path] : staged_) command.push_back(path);
-  forget_interruption();  // It has been thrown by now, and would stop this too.
+  // Interrupted has been thrown by now, and a pending Ctrl-C would stop the clean-up too.
+  forget_interruption();
   try {
     run_remote_script(address_, to_shell_line(command));
   } catch (const std::exception&) {
-    return;  // A later probe removes them.
+    return;  // A later probe removes the files that are left.
   }
 }
 
@@ -197,7 +200,8 @@ std::string BoardFolder::stage_like(const std::string& name, std::string_view co
   offered_.insert(name);
   if (checksums_[name] == posix_checksum(content)) return destination;
 
-  // It holds no lock, so its name must differ from those that `remove_stale_partials` looks for.
+  // An upload holds no lock, so its name must differ from those that `remove_stale_partials`
+  // deletes.
   const std::string file =
       path_of(fmt::format(".onnxc-upload-{:08x}.partial", std::random_device()()));
   const ProgramResult result = run_remote_script(
@@ -223,7 +227,8 @@ void BoardFolder::commit() {
   std::string script = "trap '' HUP PIPE\nset -e\n";
   for (const auto& [name, path] : staged_)
     script += to_shell_line({"mv", "-f", path, path_of(name)}) + "\n";
-  // Otherwise a board that is unplugged right afterwards may come back with the older files.
+  // Without the sync, a board that is unplugged right afterwards may come back with the older
+  // files.
   script += to_shell_line({"sync", path_}) + " 2>/dev/null || true";
   const ProgramResult result = run_remote_script(address_, script);
   if (!result.is_success())

@@ -11,8 +11,9 @@
 
 namespace onnxc {
 
-/// A folder on a board from which programs can run, and the files on their way into it. The board
-/// needs only a POSIX shell and its usual tools. All functions throw UserError, or Interrupted.
+/// A BoardFolder is a folder on a board from which programs can run. Files are first staged there
+/// under temporary names, and then committed together. The board needs only a POSIX shell and its
+/// usual tools. All functions throw UserError, or Interrupted.
 class BoardFolder {
  public:
   /// A cache can be filled again, but a deployment must outlast a reboot.
@@ -27,21 +28,23 @@ class BoardFolder {
   BoardFolder(const BoardFolder&) = delete;
   BoardFolder& operator=(const BoardFolder&) = delete;
 
-  /// As `choose_platform` names it.
+  /// Returns which build of the runner the board needs, as `choose_platform` names it.
   const std::string& platform() const { return platform_; }
   const std::string& path() const { return path_; }
   std::string path_of(const std::string& name) const { return path_ + "/" + name; }
 
-  /// Uploads a file under a temporary name, unless the folder has it already. It gets the mode of
-  /// the one that it is to replace. Returns the path where that content is until `commit`.
+  /// Uploads a file under a temporary name, unless the folder has it already. The file gets the
+  /// mode of the one that it is to replace. Returns the path where that content is until `commit`.
   std::string stage(const std::string& name, std::string_view content, bool is_program = false);
-  /// Likewise, but the file is as private as the one at `model_path`, whose mode it gets.
+  /// Works like `stage`, but the file gets the mode of the one at `model_path`, and so is as
+  /// private.
   std::string stage_like(const std::string& name, std::string_view content,
                          const std::string& model_path, bool is_program = false);
-  /// Whether `stage` was called for it, even if nothing had to be uploaded.
+  /// Tells whether `stage` was called for `name`, even if nothing had to be uploaded.
   bool was_offered(const std::string& name) const { return offered_.contains(name); }
   bool is_staged(const std::string& name) const { return staged_.contains(name); }
-  /// Whether the folder has no file of that name, an empty one, or an artifact.
+  /// Tells whether an artifact may take this name: the file is missing, empty or itself an
+  /// artifact.
   bool is_free_for_artifact(const std::string& name) const;
 
   /// Gives the staged files their names, each by one rename, and flushes the folder.
@@ -51,10 +54,10 @@ class BoardFolder {
   SshAddress address_;
   std::string platform_;
   std::string path_;
-  /// By name: what `cksum` says of the files that are there.
+  /// This maps each file that is already in the folder to what `cksum` prints for it.
   std::map<std::string, std::string> checksums_;
   std::set<std::string> offered_;
-  /// By name: their temporary paths.
+  /// This maps each staged file's name to its temporary path.
   std::map<std::string, std::string> staged_;
 };
 
@@ -62,7 +65,7 @@ class BoardFolder {
 /// and returns its path there.
 std::string install_runner(const SshAddress& address, const std::filesystem::path& program_folder);
 
-/// What POSIX's `cksum` prints for its input: a CRC and the size.
+/// Returns what POSIX's `cksum` prints for `content`: a CRC and the size.
 std::string posix_checksum(std::string_view content);
 
 }  // namespace onnxc

@@ -13,7 +13,8 @@
 namespace onnxc {
 namespace {
 
-/// The fields up to the machine lie alike in 32-bit and 64-bit headers; the flags are 32-bit ARM's.
+/// Reads the start of an ELF header. The fields up to e_machine lie alike in 32-bit and 64-bit
+/// files, and we need e_flags only for 32-bit ARM.
 std::optional<Elf32_Ehdr> parse_elf_header(const std::string& bytes) {
   if (bytes.size() != offsetof(Elf32_Ehdr, e_ehsize) || !bytes.starts_with(ELFMAG))
     return std::nullopt;
@@ -29,7 +30,8 @@ std::string choose_arm_platform(const SystemFacts& facts, bool has_64_bit_kernel
   if (machine == EM_ARM && (shell->e_flags & EF_ARM_ABI_FLOAT_HARD) != 0) return "armv7";
   if (machine == EM_ARM && (shell->e_flags & EF_ARM_ABI_FLOAT_SOFT) != 0) return "armv7-softfp";
 
-  // The loaders come second, since a system may have those of several ABIs.
+  // The dynamic loaders are weaker evidence than the shell, since a system may have those of
+  // several ABIs.
   const auto has = [&](const char* loader) {
     return facts.loaders.find(loader) != std::string::npos;
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which of the boards' builds a system runs, and where this installation keeps them.
+// These functions tell which build of the runner a board needs, and find it in this installation.
 
 #include <filesystem>
 #include <string>
@@ -11,17 +11,18 @@ namespace onnxc {
 
 inline constexpr const char* kRunnerName = "onnxc-runner";
 
-/// What a board's shell can tell without a compiler or a runner.
+/// A board's shell can report these facts without a compiler or a runner.
 struct SystemFacts {
-  std::string system;   ///< From `uname -s`.
-  std::string machine;  ///< From `uname -m`, which describes the kernel.
-  /// The first 40 bytes of /bin/sh, which describe the userland. Empty if the board lacks `od`.
+  std::string system;   ///< `uname -s` prints this.
+  std::string machine;  ///< `uname -m` prints this, which describes the kernel.
+  /// The first 40 bytes of /bin/sh describe the userland. They are empty if the board lacks `od`.
   std::string shell_header;
-  /// The paths of glibc's loaders that exist, with blanks between them.
+  /// This lists the paths of the board's glibc loaders, separated by blanks.
   std::string loaders;
 };
 
-/// "aarch64", "armv7", "armv7-softfp" or "x86-64". Throws UserError if there is none for it.
+/// Returns "aarch64", "armv7", "armv7-softfp" or "x86-64". Throws UserError if no runner suits the
+/// board.
 std::string choose_platform(const SystemFacts& facts);
 
 /// Reads the runner or the runtime library for a platform. It lies in `../boards` of a build's

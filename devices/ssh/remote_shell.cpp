@@ -9,12 +9,14 @@
 namespace onnxc {
 namespace {
 
-/// It has no backslash, `!` or line break, so every shell reads it alike. `read` takes one byte at
-/// a time, which leaves the rest of the input to the script.
+/// ssh always runs this command, which reads a script from the first line of its input. The command
+/// has no backslash, `!` or line break, so every shell reads it alike. `read` takes one byte at a
+/// time, which leaves the rest of the input to the script.
 constexpr const char* kBootstrap = R"sh(sh -c 'read -r s && eval "$(printf %b "$s")"')sh";
 
-/// A start-up file may replace the login shell by one that takes our input for commands. To that,
-/// the whole line is a comment, while for the bootstrap the comment ends at once.
+/// Encodes a script as the one line that kBootstrap reads. A start-up file may replace the login
+/// shell by one that takes our input for commands. To such a shell the whole line is a comment,
+/// while for the bootstrap the comment ends at once.
 std::string to_bootstrap_line(const std::string& script) {
   std::string line = R"(#\n)";
   for (const char character : script) {
@@ -24,10 +26,11 @@ std::string to_bootstrap_line(const std::string& script) {
   return line + '\n';
 }
 
-/// The options leave the checking of host keys as the user has it. In batch mode an unknown key is
-/// refused rather than asked about. At a lower log level, ssh may fail without a word.
-/// It uses a shared connection that is open, but must not become the master of one: we kill it and
-/// its proxy, and a master does not exit while others' sessions last.
+/// Returns the ssh command line. Its options leave the checking of host keys as the user has it,
+/// and in batch mode an unknown key is refused rather than asked about. At a lower log level, ssh
+/// may fail without a message. ssh may use a shared connection that is open, but must not become
+/// the master of one: we kill ssh and its proxy, and a master does not exit while others' sessions
+/// last.
 std::vector<std::string> ssh_command(const SshAddress& address) {
   std::vector<std::string> words{"ssh", "-T", "-x", "-e", "none"};
   for (const char* option :
@@ -40,7 +43,7 @@ std::vector<std::string> ssh_command(const SshAddress& address) {
   return words;
 }
 
-/// `start` calls ssh, and fails only if there is none.
+/// Calls `start`, which can fail only if ssh is not installed, and adds that remedy to the error.
 template <typename Start>
 auto needing_ssh(const Start& start) {
   try {
@@ -53,11 +56,12 @@ auto needing_ssh(const Start& start) {
 
 struct SshRemedy {
   std::vector<std::string_view> signs;
-  /// {login} stands for ssh's arguments, and {known} for the host's name in known_hosts.
+  /// In the remedy, {login} stands for ssh's arguments, and {known} for the host's name in
+  /// known_hosts.
   std::string_view text;
 };
 
-/// The first that fits counts, since a server's banner may hold a later one's words.
+/// The first remedy that matches wins, since a server's banner may hold the words of a later one.
 const std::vector<SshRemedy>& ssh_remedies() {
   static const std::vector<SshRemedy> remedies{
       {{"IDENTIFICATION HAS CHANGED"},
@@ -97,7 +101,8 @@ std::string_view find_ssh_remedy(std::string_view errors) {
   return "see whether `ssh {login} true` works without asking anything";
 }
 
-/// Only ssh knows the name behind an alias, and it tells it when it refuses a changed key.
+/// Returns the name to give to `ssh-keygen -R`. Only ssh knows the name behind an alias, and it
+/// prints that name when it refuses a changed key.
 std::string name_in_known_hosts(const SshAddress& address, std::string_view errors) {
   const size_t end = errors.find(" has changed and you have requested strict checking");
   if (end != std::string_view::npos) {
@@ -119,7 +124,7 @@ std::unique_ptr<ChildProcess> start_remote_script(const SshAddress& address,
 
 ProgramResult run_remote_script(const SshAddress& address, const std::string& script,
                                 std::string_view input) {
-  // ssh itself notices a dead link. This allows for a slow one, and for a slow SD card.
+  // ssh itself notices a dead link. Our timeout allows for a slow one, and for a slow SD card.
   constexpr double kSlowestBytesPerSecond = 5e4;
   const double timeout = 90 + static_cast<double>(input.size()) / kSlowestBytesPerSecond;
   ProgramResult result = needing_ssh([&] {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Running POSIX sh scripts on a board through the system's OpenSSH.
+// These functions run POSIX sh scripts on a board through the system's OpenSSH.
 //
 // ssh hands its command to the login shell, which may be csh or fish, with other rules for quoting.
 // So the command is always the same, and reads the script from the first line of its input.
@@ -14,10 +14,11 @@
 
 namespace onnxc {
 
-/// The status with which ssh says that the fault was its own, not the script's.
+/// ssh exits with this status when the fault is its own, and not the script's.
 inline constexpr int kSshFailedStatus = 255;
 
-/// The child's input and output are the script's. Throws UserError if there is no ssh.
+/// Starts the script, and returns a child whose input and output are the script's. Throws UserError
+/// if there is no ssh.
 std::unique_ptr<ChildProcess> start_remote_script(const SshAddress& address,
                                                   const std::string& script);
 
@@ -25,7 +26,7 @@ std::unique_ptr<ChildProcess> start_remote_script(const SshAddress& address,
 ProgramResult run_remote_script(const SshAddress& address, const std::string& script,
                                 std::string_view input = {});
 
-/// The cause and the remedy, given what ssh wrote to its standard error.
+/// Returns the cause and the remedy, given what ssh wrote to its standard error.
 std::string explain_ssh_failure(const SshAddress& address, std::string_view errors);
 
 }  // namespace onnxc

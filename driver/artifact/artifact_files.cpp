@@ -12,10 +12,10 @@ namespace onnxc {
 namespace {
 
 constexpr size_t kTarHeaderBytes = 512;
-/// An artifact's graph.json gives its version and its checksum within so many bytes.
+/// An artifact's graph.json gives its version and its checksum within this many bytes of its start.
 constexpr size_t kManifestStartBytes = 256;
 
-/// Other compilers' archives have a graph.json too.
+/// Other compilers' archives have a graph.json too, so the name alone does not identify ours.
 bool starts_like_manifest(std::string_view text) {
   const std::string_view start = text.substr(0, kManifestStartBytes);
   return start.find(R"("format_version")") != std::string_view::npos &&

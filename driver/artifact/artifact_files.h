@@ -1,6 +1,6 @@
 #pragma once
 
-// Telling artifacts from users' other files. Both functions are false for what cannot be read.
+// These functions tell artifacts from users' other files. Both return false for an unreadable file.
 
 #include <filesystem>
 
@@ -8,8 +8,8 @@ namespace onnxc {
 
 bool is_tar_archive(const std::filesystem::path& path);
 
-/// Whether the file is an artifact of any release, with nothing added to it. One that is cut off or
-/// damaged after its start counts, since compiling again is the remedy for that.
+/// Tells whether the file is an artifact of any release, with nothing added to it. One that is cut
+/// off or damaged after its start counts, since compiling again is the remedy for that.
 bool is_artifact_file(const std::filesystem::path& path);
 
 }  // namespace onnxc

@@ -21,13 +21,13 @@
 namespace onnxc {
 namespace {
 
-/// How one task of the program is built.
+/// A Step holds the kernels and the config of one task of the program.
 struct Step {
   const LoweredTask* lowered = nullptr;
   const Selection* selection = nullptr;
 };
 
-/// `number` makes the names of its kernels unique.
+/// Lowers a task, and names its ONNX nodes in any error. `number` makes the kernels' names unique.
 LoweredTask lower_task(const Task& task, const Config& config, const Target& target,
                        size_t number) {
   try {
@@ -46,11 +46,12 @@ std::string describe(const Kernel& kernel, const Config& config, const Target& t
   return text + print(kernel) + "\n";
 }
 
-runtime::BufferRef to_reference(const Placement& place, uint64_t bytes) {
+runtime::BufferRef to_reference(const Placement& placement, uint64_t bytes) {
   runtime::Space space = runtime::Space::Arena;
-  if (place.space == Placement::Space::Input) space = runtime::Space::Input;
-  if (place.space == Placement::Space::Output) space = runtime::Space::Output;
-  return {space, static_cast<uint32_t>(place.index), static_cast<uint64_t>(place.offset), bytes};
+  if (placement.space == Placement::Space::Input) space = runtime::Space::Input;
+  if (placement.space == Placement::Space::Output) space = runtime::Space::Output;
+  return {space, static_cast<uint32_t>(placement.index), static_cast<uint64_t>(placement.offset),
+          bytes};
 }
 
 std::array<uint32_t, 3> to_launch_extents(Extents extents, const Target& target) {
@@ -119,9 +120,9 @@ class LaunchWriter {
           return to_reference(*plan_.placements[task.output()], bytes);
         },
         [&](const ScratchArgument& scratch) {
-          Placement place = plan_.scratch[position];
-          place.offset += scratch.offset;
-          return to_reference(place, bytes);
+          Placement placement = plan_.scratch[position];
+          placement.offset += scratch.offset;
+          return to_reference(placement, bytes);
         });
   }
 
@@ -165,7 +166,7 @@ runtime::Variant make_variant(const TaskGraph& program, std::span<const Step> st
   for (size_t position = 0; position < steps.size(); ++position) {
     for (const KernelLaunch& launch : steps[position].lowered->launches) {
       variant.launches.push_back(writer.write(position, steps[position], launch));
-      if (target.gpu) continue;  // There the module declares such memory itself.
+      if (target.gpu) continue;  // A GPU module declares its scratch and shared memory itself.
       const int64_t scratch = launch.kernel.bytes_in(MemorySpace::Scratch) +
                               launch.kernel.bytes_in(MemorySpace::Shared);
       variant.thread_scratch_bytes = std::max<uint64_t>(variant.thread_scratch_bytes, scratch);
@@ -200,7 +201,7 @@ class ArtifactWriter {
     return steps;
   }
 
-  /// The result lasts until the next call.
+  /// Plans the program's memory and writes its launches. The reference lasts until the next call.
   runtime::Variant& add_variant(const TaskGraph& program, std::span<const Step> steps) {
     std::vector<int64_t> scratch_bytes;
     for (const Step& step : steps) scratch_bytes.push_back(step.lowered->scratch_bytes);

@@ -7,18 +7,19 @@
 namespace onnxc {
 namespace {
 
-std::vector<ElementType> factor_types(const Graph& body) {
+std::vector<ElementType> operand_types(const Graph& body) {
   std::vector<ElementType> types;
   for (const Node& node : body.nodes)
     if (node.is<Conv>() || node.is<MatMul>())
-      for (ValueId factor : node.inputs) types.push_back(body.type(factor).element);
-  // Such factors are bytes, less their zero points.
+      for (ValueId operand : node.inputs) types.push_back(body.type(operand).element);
+  // An Int16 operand is a byte from which its zero point was subtracted, so it counts as int8.
   std::ranges::replace(types, ElementType::Int16, ElementType::Int8);
   return types;
 }
 
-/// Of its tensors, or if none is real, of its expressions.
-std::vector<ElementType> real_types(const Graph& body) {
+/// Returns the floating-point types of the body's tensors, or if there are none, of its
+/// expressions.
+std::vector<ElementType> float_types(const Graph& body) {
   std::vector<ElementType> types;
   for (ValueId id : body.value_ids())
     if (is_float(body.type(id).element)) types.push_back(body.type(id).element);
@@ -34,8 +35,8 @@ std::vector<ElementType> real_types(const Graph& body) {
 }  // namespace
 
 std::string precision_of(const Task& task) {
-  std::vector<ElementType> types = factor_types(task.body);
-  if (types.empty()) types = real_types(task.body);
+  std::vector<ElementType> types = operand_types(task.body);
+  if (types.empty()) types = float_types(task.body);
   if (types.empty()) types = {task.result().type.element};
   const ElementType narrowest = std::ranges::min(types, {}, byte_size);
   if (narrowest == ElementType::Bool) return "bool";

@@ -6,10 +6,10 @@
 
 namespace onnxc {
 
-/// What reports call the task's precision: "fp32", "fp16", "int8" and so on, with no regard to
-/// sign. For a task that multiplies matrices or convolves, it is that of its narrowest factor. Any
-/// other is an integer task only if it has no real number in it, and else goes by its narrowest
-/// real tensor.
+/// Returns what reports call the task's precision: "fp32", "fp16", "int8" and so on, with no regard
+/// to sign. A convolution or matrix product has the precision of its narrowest operand. Any other
+/// task has that of its narrowest floating-point tensor, and is an integer task only if it has no
+/// float at all.
 std::string precision_of(const Task& task);
 
 }  // namespace onnxc

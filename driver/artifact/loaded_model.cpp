@@ -30,7 +30,7 @@ Backend backend_of(const runtime::Manifest& manifest) {
 
 LoadedModel::LoadedModel(Device& device, const std::filesystem::path& path, int threads)
     : device_(device), manifest_(read_manifest(path)) {
-  // Read from its file where it can be, so that load time and memory are those of a real program.
+  // A local runner reads the file itself, so that load time and memory are those of a real program.
   loaded_ =
       device.address().is_local()
           ? device.call(runtime::LoadPathRequest{path, static_cast<uint32_t>(threads)}, kNoTimeout)
@@ -45,7 +45,8 @@ LoadedModel::LoadedModel(Device& device, const runtime::Artifact& artifact, int 
     tar.insert(tar.end(), piece.begin(), piece.end());
   });
   loaded_ = load_tar(device, tar, threads, timeout_seconds);
-  device.drop(runtime::checksum(tar));  // Or it would outlast `release`.
+  // The blob would otherwise stay in the runner after `release`.
+  device.drop(runtime::checksum(tar));
 }
 
 LoadedModel::LoadedModel(Device& device, runtime::Manifest manifest,

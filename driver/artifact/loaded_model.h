@@ -11,7 +11,7 @@
 
 namespace onnxc {
 
-/// Of the artifact at `path`, which is checked in full. Throws UserError.
+/// Checks the whole artifact at `path`, and returns its manifest. Throws UserError.
 runtime::Manifest read_manifest(const std::filesystem::path& path);
 
 Backend backend_of(const runtime::Manifest& manifest);
@@ -21,32 +21,34 @@ inline Bytes to_bytes(runtime::ByteView view) {
   return {bytes.begin(), bytes.end()};
 }
 
-/// A whole model may take any time, and the user can stop it.
+/// Requests for a whole model have no timeout: a model may take any time, and the user can stop it.
 inline constexpr double kNoTimeout = std::numeric_limits<double>::infinity();
 
-/// An artifact in a device's runner. All functions throw UserError.
+/// A LoadedModel is an artifact that is loaded in a device's runner. All functions throw UserError.
 class LoadedModel {
  public:
-  /// 0 `threads` means the device's default.
+  /// Loads the artifact at `path`. If `threads` is 0, the device uses its default.
   LoadedModel(Device& device, const std::filesystem::path& path, int threads);
-  /// `timeout_seconds` is for loading, `time_one_run` and `time_launches`.
+  /// Loads an artifact from memory. `timeout_seconds` limits the load, `time_one_run` and
+  /// `time_launches`.
   LoadedModel(Device& device, const runtime::Artifact& artifact, int threads,
               double timeout_seconds = kNoTimeout);
-  /// For an artifact that the runner has loaded already.
+  /// Adopts an artifact that the runner has loaded already.
   LoadedModel(Device& device, runtime::Manifest manifest, const runtime::LoadReply& loaded);
 
   const runtime::Manifest& manifest() const { return manifest_; }
   int threads() const { return static_cast<int>(loaded_.threads); }
   Device::Processor processor() { return device_.processor(backend_of(manifest_)); }
 
-  /// Sets the variant that the functions below work on, which at first is the first.
+  /// Selects the variant that the functions below work on. The default is variant 0.
   void select(uint32_t variant) { variant_ = variant; }
   const runtime::Variant& variant() const { return manifest_.variants.at(variant_); }
 
-  /// Reals from -1 to 1; integers are 0, the one value that is a valid index into anything.
+  /// Returns inputs for timing. Floats lie from -1 to 1, and integers are 0, which is a valid index
+  /// into anything.
   std::vector<Tensor> made_up_inputs() const;
 
-  /// `inputs` have the variant's types.
+  /// Runs the selected variant once. `inputs` must have the variant's types.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
 
   /// Runs the launches from `first` up to `end`, going on from the previous call unless `first` is
@@ -60,10 +62,10 @@ class LoadedModel {
   /// Times each launch in `runs` runs on made-up inputs, without a warm-up.
   runtime::ProfileReply time_launches(uint32_t runs);
 
-  /// The seconds of one run as `benchmark` times it, after one that warms the caches.
+  /// Returns the seconds of one run as `benchmark` times it, after a run that warms the caches.
   double time_one_run();
 
-  /// Frees its memory on the device. Nothing more can be done with it.
+  /// Frees the model's memory on the device. The object must not be used afterwards.
   void release();
 
  private:

@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-// Both sides spell element types as numpy does.
+// The compiler and the runtime both spell element types as numpy does, so names convert them.
 
 runtime::TensorInfo to_tensor_info(std::string name, const Value& value) {
   const auto& names = runtime::kElementTypeNames;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Between the compiler's tensor types and the artifact's.
+// These functions convert between the compiler's tensor types and the artifact's.
 
 #include <string>
 
@@ -9,7 +9,8 @@
 
 namespace onnxc {
 
-/// A blocked value, which only a lone task takes or gives, is described by its stored shape.
+/// A value in a blocked layout is described by its stored shape. Only the artifact of a single task
+/// has such inputs or outputs.
 runtime::TensorInfo to_tensor_info(std::string name, const Value& value);
 
 /// Throws UserError for an element type that the compiler lacks.

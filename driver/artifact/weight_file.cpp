@@ -28,7 +28,8 @@ runtime::Bytes WeightFile::finish() {
   runtime::Bytes file;
   file.reserve(size_);
   for (Blob& stored : blobs_) {
-    const Blob blob = std::move(stored);  // Freed once copied, so the weights are not held twice.
+    // Each tensor is freed once it is copied, so the weights are not held twice.
+    const Blob blob = std::move(stored);
     file.resize(blob.offset);
     file.insert(file.end(), view_of(blob.tensor).begin(), view_of(blob.tensor).end());
   }

@@ -8,11 +8,11 @@
 
 namespace onnxc {
 
-/// Gathers weights.bin: blobs in the order of their first use, each stored once however often its
-/// content recurs.
+/// Gathers weights.bin. Tensors lie in the order of their first use, and equal ones are stored
+/// once.
 class WeightFile {
  public:
-  /// The offset of the tensor's bytes.
+  /// Adds the tensor unless its bytes are there already, and returns their offset in the file.
   uint64_t add(const Tensor& tensor);
 
   runtime::Bytes finish();

@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands of `onnxc`, each in a file of its name. A command reads its own flags, writes its
+// Each command of `onnxc` is in a file of its name. A command reads its own flags, writes its
 // results to standard output, and throws WrongCall or UserError.
 
 #include <string>
@@ -12,7 +12,7 @@ namespace onnxc {
 /// Runs the command that the first word names, or else compiles.
 void dispatch_command(const Invocation& invocation);
 
-/// A line for each named command, for the help.
+/// Returns one line of help for each named command.
 std::string command_overview();
 
 void compile_command(const Invocation& invocation);

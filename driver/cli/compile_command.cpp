@@ -22,7 +22,7 @@ struct CompileCommand {
   std::filesystem::path output;
 };
 
-/// The user's own command, tuning all tasks for the default time.
+/// Returns the user's own command, changed to tune all tasks for the default time.
 std::string tuning_command(const Words& words) {
   Words kept{"onnxc"};
   for (size_t i = 0; i < words.size(); ++i) {
@@ -33,7 +33,7 @@ std::string tuning_command(const Words& words) {
   return to_shell_line(kept) + " --tune";
 }
 
-/// Nothing after `--help`.
+/// Reads the flags of a compile. Returns nothing if it has answered `--help` or `--version`.
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
   std::string model, output, log, dump;
@@ -103,7 +103,7 @@ void check_is_no_artifact(const std::filesystem::path& model) {
       model.string(), to_shell_line({"onnxc", "bench", model}));
 }
 
-/// Only an artifact may be lost to a new one. PyTorch's checkpoints are often named .tar too.
+/// Refuses to overwrite anything but an artifact. PyTorch's checkpoints are often named .tar too.
 void check_replaceable(const CompileCommand& command) {
   const CompileOptions& options = command.options;
   const auto refuse = [&](std::string_view what) {
@@ -135,7 +135,7 @@ void compile_command(const Invocation& invocation) {
   check_writable(command.output);
 
   const runtime::Artifact artifact = compile(command.options, invocation.console);
-  check_replaceable(command);  // Tuning takes long, and a file may have come meanwhile.
+  check_replaceable(command);  // Tuning takes long, and a file may have appeared meanwhile.
   uint64_t bytes = 0;
   write_file(command.output, [&](const runtime::ByteSink& sink) {
     runtime::write_artifact(artifact, [&](runtime::ByteView piece) {

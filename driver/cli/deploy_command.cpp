@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLibraryName = "libonnxc_runtime.so";
-// These two are relative to a deployed folder, and to the one above onnxc's own.
+// The headers have these paths both in a deployed folder and under onnxc's own prefix.
 constexpr const char* kHeaderName = "include/onnxc/runtime.h";
 constexpr const char* kCppHeaderName = "include/onnxc/runtime.hpp";
 
@@ -33,19 +33,21 @@ void check_deployable(const fs::path& artifact) {
                     artifact.string());
 }
 
-/// Loads the staged artifact. For CUDA, it does so from the board's machine code, and stages that.
+/// Loads the staged artifact. For CUDA, the board first compiles it, and the machine code is staged
+/// too.
 runtime::LoadReply load_staged(Device& device, BoardFolder& folder,
                                const runtime::Manifest& manifest, const std::string& name,
                                const std::string& staged_path, Console& console) {
   const auto load_plainly = [&] {
     return device.call(runtime::LoadPathRequest{staged_path}, kNoTimeout);
   };
-  if (backend_of(manifest) != Backend::Cuda) return load_plainly();
+  if (!traits_of(backend_of(manifest)).is_precompiled_on_device) return load_plainly();
   runtime::PrecompileReply reply;
   try {
     reply = device.call(runtime::PrecompileRequest{staged_path, folder.path_of(name)}, kNoTimeout);
   } catch (const DeviceFailure& failure) {
-    const runtime::LoadReply loaded = load_plainly();  // If this fails too, it tells the cause.
+    // If the plain load fails too, its error tells the cause.
+    const runtime::LoadReply loaded = load_plainly();
     console.warn(fmt::format("{} gets no precompiled code, so its driver will compile the PTX: {}",
                              quote(device.address().name), failure.what()));
     return loaded;
@@ -64,7 +66,7 @@ void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceA
                     kRunnerName,   kLibraryName,
                     kHeaderName,   kCppHeaderName};
   BoardFolder folder(*address.ssh, BoardFolder::Purpose::Deployment, names);
-  if (backend_of(manifest) == Backend::Cpu &&
+  if (!traits_of(backend_of(manifest)).is_gpu &&
       !folder.platform().starts_with(manifest.device.architecture))
     throw UserError("it is {}, and the artifact is for {}; compile with --target {} --device {}",
                     folder.platform(), manifest.device.architecture,

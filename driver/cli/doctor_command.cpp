@@ -13,14 +13,15 @@
 namespace onnxc {
 namespace {
 
-/// What became of the proof for one target.
+/// A Checkup is the outcome of the smoke test for one target.
 struct Checkup {
-  std::string backend;  ///< As an artifact names it.
-  /// "works"; "unavailable" if the device has no such processor or driver; or "broken".
+  std::string backend;  ///< The back end has the name that artifacts use.
+  /// The status is "works", "broken", or "unavailable" if the device has no such processor or
+  /// driver.
   std::string status;
   std::string target;
   Device::Processor processor;
-  /// What the processor is, or why it does not work and what to do.
+  /// This describes the processor, or says why it does not work and what to do.
   std::string detail;
 };
 
@@ -52,9 +53,18 @@ std::string describe_opencl(Device& device) {
   return text;
 }
 
+std::string describe_processor(Device& device, Backend backend) {
+  switch (backend) {
+    case Backend::Cpu: return describe_cpu(device.description());
+    case Backend::Cuda: return describe_cuda(device.cuda());
+    case Backend::OpenCl: return describe_opencl(device);
+  }
+  throw InternalError("unknown back end");
+}
+
 Checkup check_target(const Target& wanted, Naming naming, Device& device) {
   const Backend backend = wanted.backend();
-  Checkup checkup{backend == Backend::Cpu ? "cpu" : backend == Backend::Cuda ? "cuda" : "opencl"};
+  Checkup checkup{std::string(traits_of(backend).name)};
   try {
     const Fit fit = fit_device(wanted, naming, device);
     if (fit.mismatch) {
@@ -67,9 +77,7 @@ Checkup check_target(const Target& wanted, Naming naming, Device& device) {
     checkup.processor = device.processor(backend);
     SmokeTest(target).run_on(device);
     checkup.status = "works";
-    checkup.detail = backend == Backend::Cpu    ? describe_cpu(device.description())
-                     : backend == Backend::Cuda ? describe_cuda(device.cuda())
-                                                : describe_opencl(device);
+    checkup.detail = describe_processor(device, backend);
   } catch (const UserError& error) {
     checkup.status = "broken";
     checkup.detail = error.what();
@@ -81,7 +89,7 @@ bool has_mali(Device& device) {
   try {
     return is_mali(device.opencl().name);
   } catch (const DeviceFailure&) {
-    return false;  // The check of OpenCL tells why.
+    return false;  // The checkup of OpenCL reports this failure.
   }
 }
 

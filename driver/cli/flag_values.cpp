@@ -22,8 +22,8 @@ std::optional<int64_t> parse_extent(std::string_view text) {
   return extent;
 }
 
-/// Finite and not negative.
-std::optional<double> parse_real(std::string_view text) {
+/// Returns nothing unless the text is a finite number that is not negative.
+std::optional<double> parse_float(std::string_view text) {
   double number = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || rest != text.end() || !std::isfinite(number) || number < 0)
@@ -49,7 +49,7 @@ std::optional<Shape> parse_extent_list(std::string_view text) {
   return text.empty() ? std::nullopt : parse_extents(text, ',');
 }
 
-/// Names from a model may hold '=', so the last one splits.
+/// Reads NAME=VALUE flags. Names from a model may hold '=', so the last '=' separates the two.
 template <typename T>
 std::map<std::string, T> parse_bindings(std::string_view flag, std::string_view example,
                                         const std::vector<std::string>& texts,
@@ -113,13 +113,13 @@ int parse_count(std::string_view flag, const std::string& text, int lowest, int 
 }
 
 double parse_tolerance(const std::string& text) {
-  if (const std::optional<double> number = parse_real(text)) return *number;
+  if (const std::optional<double> number = parse_float(text)) return *number;
   throw WrongCall("cannot read --tolerance {}; write it like 0.001 or 1e-4", quote(text));
 }
 
 double parse_size_ratio(const std::string& text) {
   const double ratio =
-      parse_real(text.ends_with('x') ? text.substr(0, text.size() - 1) : text).value_or(0);
+      parse_float(text.ends_with('x') ? text.substr(0, text.size() - 1) : text).value_or(0);
   if (ratio < 1)
     throw WrongCall("--max-size takes a ratio of 1 or more, such as 1.1, not {}", quote(text));
   return ratio;

@@ -13,7 +13,8 @@
 namespace onnxc {
 namespace {
 
-/// A script's unset variable must neither pass for the default, nor make a file of the next flag.
+/// Returns a complaint if a value is empty or looks like a flag. A script's unset variable must
+/// neither pass for the default, nor turn the next flag into a file name.
 std::string find_missing_value(const std::string& value) {
   if (value.empty()) return "its value is empty";
   return value.starts_with("--") ? fmt::format("it needs a value before {}", quote(value)) : "";
@@ -87,7 +88,8 @@ void Flags::add_threads(const std::string& help, std::optional<int>& value) {
 }
 
 bool Flags::parse(const Words& words) {
-  for (const std::string& word : words)  // CLI11 would take the next word for the value.
+  // After `--flag=`, CLI11 would take the next word for the value.
+  for (const std::string& word : words)
     if (word.starts_with("--") && word.find('=') == word.size() - 1)
       throw WrongCall("{} needs a value; see `{} --help`", quote(word), app_->get_name());
   try {

@@ -17,21 +17,21 @@ namespace onnxc {
 namespace {
 
 using runtime::SavedTensor;
-using runtime::TensorPlaces;
+using runtime::TensorPorts;
 
 SavedTensor saved_npy(std::string name, std::string source, std::string content) {
   return {std::move(name), std::move(source),
           [npy = std::move(content)] { return runtime::parse_npy(npy); }};
 }
 
-/// The tensors in a file, under the names that it gives them.
-std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorPlaces& places) {
+/// Returns the tensors in a file, under the names that the file gives them.
+std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorPorts& ports) {
   std::string content = read_file(path);
   std::vector<SavedTensor> saved;
   try {
     if (content.starts_with("PK")) {
       for (auto& [name, npy] : unpack_npz(content)) {
-        const bool is_unnamed = name.starts_with("arr_") && !places.has(name);
+        const bool is_unnamed = name.starts_with("arr_") && !ports.has(name);
         saved.push_back(
             saved_npy(is_unnamed ? "" : name, fmt::format("{}:{}", path, name), std::move(npy)));
       }
@@ -50,15 +50,15 @@ std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorP
   return saved;
 }
 
-/// The arrays of an archive that name none of the places are left out, since inputs and outputs may
-/// share one.
-std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorPlaces& places) {
-  const SavedTensor named = places.parse_flag(flag);
+/// Returns the tensors that one flag gives. An archive's arrays whose names the model lacks are
+/// left out, since inputs and outputs may share one archive.
+std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorPorts& ports) {
+  const SavedTensor named = ports.parse_flag(flag);
   const std::string& name = named.name;
   const std::string& path = named.source;
-  std::vector<SavedTensor> saved = open_tensor_file(path, places);
+  std::vector<SavedTensor> saved = open_tensor_file(path, ports);
   if (saved.size() == 1) {
-    if (!name.empty() || !places.has(saved[0].name)) saved[0].name = name;
+    if (!name.empty() || !ports.has(saved[0].name)) saved[0].name = name;
     return saved;
   }
   std::vector<std::string> held;
@@ -66,19 +66,19 @@ std::vector<SavedTensor> tensors_of_flag(const std::string& flag, const TensorPl
   for (const SavedTensor& tensor : saved)
     held.push_back(quote(tensor.source.substr(path.size() + 1)));
   std::erase_if(saved, [&](const SavedTensor& tensor) {
-    return name.empty() ? !tensor.name.empty() && !places.has(tensor.name) : tensor.name != name;
+    return name.empty() ? !tensor.name.empty() && !ports.has(tensor.name) : tensor.name != name;
   });
   if (saved.empty())
     throw UserError("{} has the arrays {}, but {}; name them so", path, fmt::join(held, ", "),
-                    places.describe());
+                    ports.describe());
   return saved;
 }
 
 std::vector<SavedTensor> tensors_of_flags(const std::vector<std::string>& flags,
-                                          const TensorPlaces& places) {
+                                          const TensorPorts& ports) {
   std::vector<SavedTensor> all;
   for (const std::string& flag : flags)
-    std::ranges::move(tensors_of_flag(flag, places), std::back_inserter(all));
+    std::ranges::move(tensors_of_flag(flag, ports), std::back_inserter(all));
   return all;
 }
 
@@ -100,7 +100,7 @@ Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo&
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, Console& console) {
   const runtime::InputFiles files = runtime::bind_inputs(
-      variants, tensors_of_flags(flags, TensorPlaces::inputs(variants.front())));
+      variants, tensors_of_flags(flags, TensorPorts::inputs(variants.front())));
   for (const std::string& note : files.notes) console.note(note);
 
   GivenInputs given{files.variant, {}};
@@ -111,9 +111,9 @@ GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
 
 std::vector<Tensor> read_expected_outputs(const runtime::Variant& variant,
                                           const std::vector<std::string>& flags) {
-  const TensorPlaces places = TensorPlaces::outputs(variant);
+  const TensorPorts ports = TensorPorts::outputs(variant);
   std::vector<Tensor> tensors;
-  for (const SavedTensor& saved : places.put_in_order(tensors_of_flags(flags, places)))
+  for (const SavedTensor& saved : ports.put_in_order(tensors_of_flags(flags, ports)))
     tensors.push_back(read_expected_output(saved, variant.outputs[tensors.size()]));
   return tensors;
 }

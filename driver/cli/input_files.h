@@ -1,7 +1,8 @@
 #pragma once
 
-// Tensors from `[NAME=]FILE` flags. A file is .npy, .npz or ONNX's .pb. Tensors without a name go,
-// in order, to the places that no name claims. The functions throw UserError or runtime::Error.
+// These functions read tensors from `[NAME=]FILE` flags. A file is .npy, .npz or ONNX's .pb.
+// Tensors without a name bind, in order, to the inputs or outputs that no name claims. The
+// functions throw UserError or runtime::Error.
 
 #include <string>
 #include <vector>
@@ -16,14 +17,15 @@ inline constexpr const char* kInputHelp =
     ".npy, .npz or .pb; files without a name bind in the model's order";
 
 struct GivenInputs {
-  uint32_t variant = 0;  ///< The one that has their shapes.
+  uint32_t variant = 0;  ///< This variant has the tensors' shapes.
   std::vector<Tensor> tensors;
 };
 
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, Console& console);
 
-/// One tensor for each output. It has that shape, and may have another element type.
+/// Returns one tensor for each output. A tensor has the output's shape, and may have another
+/// element type.
 std::vector<Tensor> read_expected_outputs(const runtime::Variant& variant,
                                           const std::vector<std::string>& flags);
 

@@ -28,7 +28,8 @@ int terminal_columns() {
 }
 
 std::filesystem::path local_runner() {
-  std::error_code ignored;  // Starting the runner then fails with the remedy.
+  // If the link is unreadable, starting the runner fails later, with the remedy.
+  std::error_code ignored;
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "onnxc-runner";
 }
 
@@ -69,9 +70,11 @@ int run(const std::vector<std::string>& words) {
 }  // namespace onnxc
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an ordinary failed write.
+  // With the signal ignored, a limit on file size is an ordinary failed write.
+  std::signal(SIGXFSZ, SIG_IGN);
 #ifdef __GLIBC__
-  // Left to adapt, glibc keeps freed weights in its heap, and the peak grows by a copy of them.
+  // With its adaptive threshold, glibc keeps freed weights in its heap, and the peak grows by a
+  // copy of them.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
 #endif
   return onnxc::run({argv + 1, argv + argc});

@@ -8,10 +8,10 @@ namespace onnxc {
 
 struct NpzArray {
   std::string name;
-  std::string npy;  ///< The content of a .npy file.
+  std::string npy;  ///< These are the bytes of a .npy file.
 };
 
-/// The arrays in what numpy.savez or numpy.savez_compressed wrote, in their order. Throws
+/// Returns the arrays in what numpy.savez or numpy.savez_compressed wrote, in their order. Throws
 /// UserError.
 std::vector<NpzArray> unpack_npz(std::string_view archive);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Standard output. Results hold text from users' files and from devices, which must not drive the
-// terminal, so commands print through these.
+// Commands print to standard output through these functions. Results hold text from users' files
+// and from devices, whose control characters must not reach the terminal.
 
 #include <fmt/core.h>
 

@@ -9,7 +9,7 @@
 namespace onnxc {
 namespace {
 
-/// Only an earlier report may be lost to a new one.
+/// Refuses to overwrite anything but an earlier report.
 void check_report_path(const std::string& path) {
   if (holds_data(path) && !is_profile_report(path))
     throw UserError("the report would replace {}, which is no report of onnxc's; name another file",

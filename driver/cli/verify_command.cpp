@@ -13,7 +13,7 @@
 namespace onnxc {
 namespace {
 
-/// What a lower precision has cost each output.
+/// Returns a table of how much accuracy a lower precision has cost each output.
 std::string accuracy_text(const runtime::Variant& variant, const Verification& result,
                           bool has_files) {
   using enum Table::Align;
@@ -51,7 +51,7 @@ std::string verification_text(const runtime::Variant& variant, const Verificatio
   return (dimensions.empty() ? "" : dimensions + "\n") + table.text();
 }
 
-/// JSON has no infinity: such an error becomes null.
+/// Adds the comparison's fields. JSON has no infinity, so an infinite error becomes null.
 OutputJson with_comparison(OutputJson json, const Comparison& comparison) {
   json["absolute_error"] = comparison.absolute_error;
   json["relative_error"] = comparison.relative_error;

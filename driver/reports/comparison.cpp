@@ -9,7 +9,8 @@ namespace {
 
 constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
 
-/// Sums leave out the huge numbers that masks use for minus infinity, which would hide every error.
+/// Means and lengths leave out the huge numbers that masks use for minus infinity, which would hide
+/// every error.
 constexpr double kPracticallyInfinite = 1e30;
 
 double mean_magnitude(const Tensor& tensor) {
@@ -64,9 +65,9 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
   const ElementType type = actual.type().element;
   const bool has_steps =
       is_quantised && !is_float(type) && type != ElementType::Bool && byte_size(type) <= 2;
-  const bool is_real = is_float(type) || has_steps;
+  const bool is_approximate = is_float(type) || has_steps;
   // A double cannot tell large 64-bit integers apart.
-  const bool compares_bits = !is_real && !is_float(expected.type().element);
+  const bool compares_bits = !is_approximate && !is_float(expected.type().element);
   const double mean = mean_magnitude(expected);
   Comparison result = compare_as_vectors(actual, expected);
   for (int64_t i = 0; i < result.elements; ++i) {
@@ -78,7 +79,7 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
     const bool are_finite = std::isfinite(got) && std::isfinite(wanted);
     const double difference = are_finite ? std::abs(got - wanted) : kInfiniteError;
     const double relative =
-        is_real && are_finite ? difference / (std::abs(wanted) + mean) : kInfiniteError;
+        is_approximate && are_finite ? difference / (std::abs(wanted) + mean) : kInfiniteError;
     result.absolute_error = std::max(result.absolute_error, difference);
     result.mismatches += relative > tolerance && !(has_steps && difference <= 1) ? 1 : 0;
     if (relative <= result.relative_error) continue;

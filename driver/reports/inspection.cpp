@@ -54,7 +54,8 @@ OutputJson declared_shape_json(const OnnxInput& input) {
 
 std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
 
-/// What one executor of a variant needs, besides the module and the weights, which are shared.
+/// Each executor of a variant needs this much, besides the module and the weights, which are
+/// shared.
 struct VariantNeeds {
   uint64_t flops = 0;
   uint64_t arena_bytes = 0;
@@ -88,7 +89,7 @@ std::string layers_table(const std::vector<Layer>& layers) {
   return table.text();
 }
 
-/// "20 fp16 (99.9% of the work), 2 fp32 (0.1%)".
+/// Returns a text such as "20 fp16 (99.9% of the work), 2 fp32 (0.1%)".
 std::string describe_precisions(const std::vector<Layer>& layers) {
   std::map<std::string, std::pair<int, double>> counts_and_flops;
   double total = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `onnxc inspect` prints, as text or as JSON.
+// These functions return what `onnxc inspect` prints, as text or as JSON.
 
 #include <span>
 #include <string>
@@ -13,7 +13,7 @@ namespace onnxc {
 std::string model_text(const ModelSurvey& survey);
 std::string model_json(const ModelSurvey& survey);
 
-// These tell of the given variants only.
+// The reports of an artifact cover only the given variants.
 std::string artifact_text(const runtime::LoadedArtifact& artifact,
                           std::span<const uint32_t> variants);
 std::string artifact_json(const runtime::LoadedArtifact& artifact,

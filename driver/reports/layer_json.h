@@ -1,6 +1,6 @@
 #pragma once
 
-// What the JSON of several reports has in common.
+// The JSON of several reports shares these objects.
 
 #include "driver/reports/json.h"
 #include "driver/reports/layers.h"

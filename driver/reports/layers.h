@@ -1,6 +1,6 @@
 #pragma once
 
-// An artifact as its users think of it: a layer is one task, with all its launches.
+// Reports divide an artifact into layers. A layer is one task, with all its launches.
 
 #include <optional>
 #include <string>
@@ -20,21 +20,22 @@ struct Layer {
   uint64_t flops = 0;
   runtime::LayerInfo info;
   size_t first_launch = 0;
-  std::vector<std::string> kernels;  ///< One for each launch.
+  std::vector<std::string> kernels;  ///< Each of the layer's launches runs one of these.
 
   size_t end_launch() const { return first_launch + kernels.size(); }
 };
 
-/// In the order that they run.
+/// Returns the variant's layers in the order in which they run.
 std::vector<Layer> layers_of(const runtime::Variant& variant);
 
-/// "conv2d_relu 64x56x56".
+/// Returns a text such as "conv2d_relu 64x56x56".
 std::string describe(const Layer& layer);
 
-/// The first of its ONNX nodes, and how many more it has: "/conv1/Conv +2".
+/// Returns the layer's first ONNX node and how many more it has, as in "/conv1/Conv +2".
 std::string summarize_nodes(const Layer& layer);
 
-/// What the artifact was compiled for. Nothing if it does not say, or in terms that are unknown.
+/// Returns the target that the artifact was compiled for. Returns nothing if the artifact has no
+/// description, or one that this onnxc cannot read.
 std::optional<Target> target_of(const runtime::Manifest& manifest);
 
 }  // namespace onnxc

@@ -24,8 +24,8 @@ void count_operators(const OnnxGraph& graph, std::map<std::string, int>& counts)
   }
 }
 
-/// Which of the open axes a guess takes for lengths, as of a picture or a recording. The others are
-/// taken for batches, and get 1.
+/// A guess treats some open axes as lengths, such as a picture's width or a recording's duration.
+/// It treats the others as batches, which get the extent 1.
 enum class Lengths { Trailing, AfterTheFirst, All };
 
 struct Guess {
@@ -42,7 +42,8 @@ struct Guess {
   }
 };
 
-/// Many models need lengths that survive some halving, and some need those that they were made for.
+/// Many models need lengths that can be halved several times, and some need the very lengths that
+/// they were trained for.
 std::vector<Guess> guesses_in_order() {
   std::vector<Guess> guesses{{}};
   for (const int64_t length : {256, 512, 224, 48, 32})
@@ -51,11 +52,11 @@ std::vector<Guess> guesses_in_order() {
   return guesses;
 }
 
-/// Flags that fix all the extents of a model's inputs.
+/// An Assumption is a set of flags that fixes all the extents of a model's inputs.
 struct Assumption {
   ImportOptions options;
-  std::vector<std::string> flags;     ///< Those that were made up.
-  std::vector<std::string> patterns;  ///< The same, with N for each number that was guessed.
+  std::vector<std::string> flags;     ///< These are the flags that we guessed.
+  std::vector<std::string> patterns;  ///< These are the guessed flags with N for each number.
 };
 
 /// Guesses each extent of `input` that nothing fixes.
@@ -128,24 +129,26 @@ std::optional<std::string> try_compiling(const std::filesystem::path& path,
     survey_compiled(path, options, survey);
     return std::nullopt;
   } catch (const UserError& error) {
-    // A report is of one model, and should not tell where its author keeps that.
+    // The path is dropped: a report covers one model, and should not tell where its author keeps
+    // that.
     const std::string prefix = quote(path.string()) + ": ";
     const std::string message = error.what();
     return message.starts_with(prefix) ? message.substr(prefix.size()) : message;
   }
 }
 
-/// What tells one obstacle from another. The lines after the first give a node's shapes, which
-/// matter only if the importer itself suspects the flags.
+/// Returns the part of an error message that tells one obstacle from another. The lines after the
+/// first give a node's shapes, which matter only if the importer itself suspects the flags.
 std::string cause_of(const std::string& obstacle) {
   const bool suspects_sizes = obstacle.find("--shape") != std::string::npos;
   return suspects_sizes ? obstacle : obstacle.substr(0, obstacle.find('\n'));
 }
 
-/// Stops at the first guess that compiles, or at an obstacle that sizes have no part in.
+/// Tries guesses until one compiles, or until an obstacle turns out not to depend on the sizes.
 void try_guesses(const std::filesystem::path& path, const ImportOptions& options,
                  ModelSurvey& survey) {
-  // Messages give the extents at fault, so one that stays the same for so many has another cause.
+  // Messages give the extents at fault, so a message that stays the same for this many lengths has
+  // another cause.
   constexpr size_t kLengthsThatAcquit = 3;
   std::map<std::string, std::set<int64_t>> lengths_by_obstacle;
   std::set<std::vector<std::string>> tried;

@@ -12,21 +12,21 @@
 
 namespace onnxc {
 
-/// What can be told of an ONNX file without choosing a target.
+/// A survey holds what can be said of an ONNX file without choosing a target.
 struct ModelSurvey {
   Opsets opsets;
   std::vector<OnnxInput> inputs;
   std::vector<std::string> output_names;
-  /// The named dimensions of the inputs, in order.
+  /// These are the named dimensions of the inputs, in order.
   std::vector<std::string> symbolic_dimensions;
-  /// How often each operator stands in the main graph, its subgraphs and the local functions.
+  /// This counts each operator in the main graph, its subgraphs and the local functions.
   std::map<std::string, int> operators;
 
-  /// The flags that were made up for the trial, as the model leaves extents open.
+  /// We guessed these flags in order to try compiling, because the model leaves extents open.
   std::vector<std::string> assumed_flags;
-  /// Why it does not compile. If it does, the last three fields are filled in.
+  /// This says why the model does not compile. If it compiles, the last three fields are filled in.
   std::optional<std::string> obstacle;
-  /// Whether the obstacle is only that no guess at the open extents suited the model.
+  /// This is set if the only obstacle is that no guess at the open extents suited the model.
   bool needs_sizes = false;
   std::vector<runtime::TensorInfo> outputs;
   size_t layers = 0;
@@ -37,7 +37,7 @@ struct ModelSurvey {
 /// UserError only if the file is no model, or `options` names what it lacks.
 ModelSurvey survey_model(const std::filesystem::path& path, ImportOptions options);
 
-/// "float32", or what else the input is.
+/// Returns a name such as "float32", or says what else the input is.
 std::string element_type_name(const OnnxInput& input);
 
 }  // namespace onnxc

@@ -31,8 +31,9 @@ void add_peaks(Profile& profile, const Target& target) {
   if (target.gpu) profile.peak_gigabytes_per_second = target.gpu->gigabytes_per_second;
 }
 
-/// At least one. Where a GPU has no clock of its own, launches are repeated and awaited one by one,
-/// so a run that times them takes many times as long as a plain one.
+/// Returns how many runs with timed launches fit into `seconds`, which is at least one. Where a GPU
+/// has no clock of its own, launches are repeated and awaited one by one, so such a run takes many
+/// times as long as a plain one.
 double timed_runs_within(LoadedModel& model, double seconds) {
   const runtime::Clock::time_point start = runtime::Clock::now();
   if (model.time_launches(1).device_clock) return HUGE_VAL;

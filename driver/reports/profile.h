@@ -11,10 +11,10 @@ namespace onnxc {
 
 struct TimedLayer {
   Layer layer;
-  std::vector<double> launch_ms;  ///< Each launch's median.
-  double ms = 0;                  ///< Their sum.
+  std::vector<double> launch_ms;  ///< Each launch has its median time here.
+  double ms = 0;                  ///< The layer's time is the sum of those medians.
 
-  /// 0 for a layer that was too quick for the clock.
+  /// Returns 0 for a layer that was too quick for the clock.
   double gflops() const { return ms > 0 ? static_cast<double>(layer.flops) / ms / 1e6 : 0; }
 };
 
@@ -29,9 +29,9 @@ struct Profile {
   bool has_device_clock = false;
   std::vector<TimedLayer> layers;
   double layers_ms = 0;
-  /// The median of runs that were timed whole, from host memory to host memory.
+  /// This is the median of runs that were timed whole, from host memory to host memory.
   double run_ms = 0;
-  /// Nominal figures from the target's description. A CPU's has no bandwidth.
+  /// These are nominal figures from the target's description. A CPU target states no bandwidth.
   std::optional<double> peak_gflops;
   std::optional<double> peak_gigabytes_per_second;
 

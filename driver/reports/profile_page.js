@@ -61,13 +61,13 @@ function addLayerMark(svg, tag, geometry, layer) {
   };
 }
 
-// A scale has ticks, and gives a value's place along its axis from 0 to 1.
+// A scale has ticks, and gives a value's position along its axis from 0 to 1.
 
 function linearScale(end, mostTicks, leastStep = 0) {
   const power = 10 ** Math.floor(Math.log10(end / mostTicks));
   const step = Math.max(leastStep, power * [1, 2, 5, 10].find((n) => n * power * mostTicks >= end));
   const ticks = Array.from({length: Math.floor(end / step) + 1}, (_, i) => i * step);
-  return {ticks, place: (value) => value / end};
+  return {ticks, position: (value) => value / end};
 }
 
 function logScale(values) {
@@ -78,7 +78,7 @@ function logScale(values) {
     for (const factor of high / low > 1e3 ? [1] : [1, 2, 5]) ticks.push(factor * 10 ** power);
   return {
     low, high, ticks: ticks.filter((tick) => low <= tick && tick <= high),
-    place: (value) => Math.log(value / low) / Math.log(high / low),
+    position: (value) => Math.log(value / low) / Math.log(high / low),
   };
 }
 
@@ -86,8 +86,8 @@ function logScale(values) {
 function addChart(parent, {width = WIDTH, height, xScale, yScale, xLabel, yLabel}) {
   const svg = add(parent, "svg", {viewBox: `0 0 ${width} ${height}`});
   const [left, right, top, bottom] = [48, width - 12, 22, height - 36];
-  const x = (value) => left + (right - left) * xScale.place(value);
-  const y = (value) => bottom - (bottom - top) * yScale.place(value);
+  const x = (value) => left + (right - left) * xScale.position(value);
+  const y = (value) => bottom - (bottom - top) * yScale.position(value);
   for (const tick of xScale.ticks) {
     add(svg, "line", {class: "grid", x1: x(tick), x2: x(tick), y1: top, y2: bottom});
     add(svg, "text", {x: x(tick), y: bottom + 15, "text-anchor": "middle"}, rounded(tick));

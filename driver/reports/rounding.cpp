@@ -10,11 +10,13 @@
 namespace onnxc {
 namespace {
 
-/// Each set of errors is tried with both signs, so one of the two crosses any threshold in reach.
+/// We try this many sets of random errors. Each is tried with both signs, so that one of the two
+/// crosses any threshold that lies within reach.
 constexpr unsigned kSetsOfErrors = 4;
 
-/// Halves are rounded once, after sums in float32. Wider types gather the errors of long sums and
-/// of Winograd's transforms, for which this allows 64 units in the last place.
+/// Returns the relative error that a correct kernel may have. A float16 result is rounded once,
+/// from float32 accumulators. Wider types gather the errors of long sums and of Winograd's
+/// transforms, for which this allows 64 units in the last place.
 double largest_relative_error(ElementType type) {
   if (type == ElementType::Float16) return 0x1p-10;
   return type == ElementType::Float32 ? 0x1p-17 : 0x1p-46;
@@ -45,7 +47,7 @@ Tensor evaluate_by(const Graph& layer, const std::vector<Tensor>& inputs,
   return tensors[layer.outputs.front().value].value();
 }
 
-/// The layer's result if every node reads its reals with a small relative error.
+/// Evaluates the layer as if every node read its floats with a small relative error.
 Tensor evaluate_with_errors(const Graph& layer, const std::vector<Tensor>& inputs, unsigned seed,
                             double sign) {
   std::minstd_rand random(seed);
@@ -55,7 +57,8 @@ Tensor evaluate_with_errors(const Graph& layer, const std::vector<Tensor>& input
   });
 }
 
-/// The layer's result if each product of Float16 is off by `share` of its terms' magnitudes.
+/// Evaluates the layer as if each Float16 convolution or matrix product were off by `share` of the
+/// sum of its products' magnitudes.
 Tensor evaluate_with_sums_off(const Graph& layer, const std::vector<Tensor>& inputs, double share) {
   return evaluate_by(layer, inputs, [&](const Node& node, std::vector<Tensor> operands) {
     Tensor sums = evaluate(layer, node, operands);
@@ -74,9 +77,10 @@ Tensor evaluate_with_sums_off(const Graph& layer, const std::vector<Tensor>& inp
 
 bool is_same_number(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-/// What the errors have done to each element of a result.
+/// A Spread records how far the injected errors have moved each element of a result.
 struct Spread {
-  /// The furthest that it has moved. Where no finite value is expected, the largest finite one.
+  /// Each element has moved at most this far from its expected value, or from 0 if that is not
+  /// finite.
   std::vector<double> distance;
   std::vector<bool> met_actual;
 
@@ -117,7 +121,8 @@ Tensor allowing_for_rounding(const Graph& layer, const std::vector<Tensor>& inpu
     for (const double sign : {1.0, -1.0})
       spread.add(evaluate_with_errors(layer, inputs, seed, sign), expected, actual);
 
-  // Where errors scramble most elements, a few will by chance have stayed near their places.
+  // Where the errors scramble most elements, a few stay near their values by chance. So every
+  // element is also allowed the median distance.
   std::vector<double> sorted = spread.distance;
   const auto median = sorted.begin() + std::ssize(sorted) / 2;
   std::ranges::nth_element(sorted, median);

@@ -13,9 +13,9 @@ namespace onnxc {
 Tensor allowing_for_rounding(const Graph& layer, const std::vector<Tensor>& inputs,
                              const Tensor& expected, const Tensor& actual);
 
-/// A product of Float16 may be summed partly in Float16. Where large terms cancel, or a bias
-/// cancels their sum, a right kernel's error is then large beside the result. This gives
-/// `expected`, with the elements of `actual` wherever a few units in the last place of the terms
+/// A kernel may keep partial sums of Float16 products in Float16. Where large products cancel, or a
+/// bias cancels their sum, a correct kernel's error is then large beside the result. This returns
+/// `expected`, with the elements of `actual` wherever a few units in the last place of the products
 /// explain them.
 Tensor allowing_for_half_sums(const Graph& layer, const std::vector<Tensor>& inputs,
                               const Tensor& expected, const Tensor& actual);

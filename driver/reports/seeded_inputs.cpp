@@ -9,7 +9,7 @@
 namespace onnxc {
 namespace {
 
-/// The least extent along which `node` indexes a tensor by one of the `indices`.
+/// Returns the least extent along which `node` indexes a tensor by one of the `indices`.
 int64_t least_indexed_extent(const Graph& graph, const Node& node, const PerValue<bool>& indices) {
   const auto reads_index = [&](const Expr& part) {
     const auto* read = part.as<Element>();
@@ -25,7 +25,8 @@ int64_t least_indexed_extent(const Graph& graph, const Node& node, const PerValu
   return least;
 }
 
-/// The size of the smallest table that `input`, or an integer made from it, is an index into.
+/// Returns the size of the smallest table that `input`, or an integer made from it, is an index
+/// into.
 std::optional<int64_t> indexed_table_size(const Graph& graph, ValueId input) {
   PerValue<bool> indices(graph.values.size());
   indices[input] = true;
@@ -57,7 +58,7 @@ Tensor padding_mask(const TensorType& type) {
   });
 }
 
-/// The values that `result` is computed from, and itself.
+/// Marks `result` and all values that it is computed from.
 PerValue<bool> sources_of(const Graph& graph, ValueId result) {
   PerValue<bool> is_source(graph.values.size());
   is_source[result] = true;
@@ -74,8 +75,8 @@ Tensor halved(const Tensor& tensor) {
   });
 }
 
-/// Halves the inputs behind each check that fails, since small numbers are nearly always valid
-/// indices. If even those fail, the run that follows says so.
+/// Divides by two the inputs that feed a failing index check, since small numbers are nearly always
+/// valid indices. If even those fail, the run that follows says so.
 void bring_indices_into_range(Graph graph, std::vector<Tensor>& inputs) {
   constexpr int kMostRounds = 40;
   graph.outputs.clear();
@@ -96,7 +97,7 @@ void bring_indices_into_range(Graph graph, std::vector<Tensor>& inputs) {
 
 std::vector<Tensor> seeded_inputs(const Graph& graph, unsigned seed) {
   std::mt19937 random(seed);
-  std::normal_distribution<double> reals;
+  std::normal_distribution<double> floats;
   std::vector<Tensor> tensors;
   for (const Port& input : graph.inputs) {
     const TensorType& type = graph.type(input.value);
@@ -104,7 +105,7 @@ std::vector<Tensor> seeded_inputs(const Graph& graph, unsigned seed) {
       tensors.push_back(padding_mask(type));
     } else if (is_float(type.element)) {
       tensors.push_back(
-          Tensor::generate(type, [&](int64_t) { return Scalar::from_float(reals(random)); }));
+          Tensor::generate(type, [&](int64_t) { return Scalar::from_float(floats(random)); }));
     } else {
       auto integers = integers_for(graph, input.value);
       tensors.push_back(Tensor::generate(type, [&](int64_t) {

@@ -10,7 +10,7 @@
 namespace onnxc {
 namespace {
 
-/// In UTF-8 characters.
+/// Counts the UTF-8 characters of `text`.
 size_t cell_width(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
@@ -24,8 +24,8 @@ std::string printable(const std::string& text) {
 
 std::string spell_bytes(uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
-  const auto real = static_cast<double>(bytes);
-  return real < 1e6 ? fmt::format("{:.1f} kB", real / 1e3) : fmt::format("{:.2f} MB", real / 1e6);
+  const auto size = static_cast<double>(bytes);
+  return size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3) : fmt::format("{:.2f} MB", size / 1e6);
 }
 
 Table::Table(const std::vector<Column>& columns) : rows_(1) {

@@ -5,13 +5,13 @@
 
 namespace onnxc {
 
-/// Text that anyone may have written, without what would drive a terminal.
+/// Escapes the control characters in untrusted text, so that it is safe on a terminal.
 std::string printable(const std::string& text);
 
-/// "512 B", "37.6 kB", "1.20 MB".
+/// Returns a text such as "512 B", "37.6 kB" or "1.20 MB".
 std::string spell_bytes(uint64_t bytes);
 
-/// Columns of text for a terminal, each as wide as it needs to be.
+/// A Table lays out text in columns for a terminal, each as wide as it needs to be.
 class Table {
  public:
   enum class Align { Left, Right };
@@ -22,7 +22,7 @@ class Table {
 
   explicit Table(const std::vector<Column>& columns);
 
-  /// The cells are made printable.
+  /// Adds a row, with the control characters in its cells escaped.
   void add_row(std::vector<std::string> cells);
   std::string text() const;
 

@@ -10,10 +10,10 @@
 namespace onnxc {
 namespace {
 
-/// What a whole model may be allowed says little of one layer in Float32 or integers.
+/// A layer in Float32 or integers must be this exact, however loose the whole model's tolerance is.
 constexpr double kToleranceWithoutHalves = 1e-3;
 
-/// The inverse of `to_layout`.
+/// Returns a blocked tensor in row-major order. This is the inverse of `to_layout`.
 Tensor from_layout(const Tensor& stored, const Value& value) {
   if (!value.layout.is_blocked()) return stored;
   const int64_t block = value.layout.channel_block;
@@ -26,7 +26,7 @@ Tensor from_layout(const Tensor& stored, const Value& value) {
   });
 }
 
-/// The values of a program as the device has computed them so far.
+/// DeviceValues holds the values of a program as the device has computed them so far.
 class DeviceValues {
  public:
   DeviceValues(const Graph& graph, const std::vector<Tensor>& inputs)
@@ -37,7 +37,7 @@ class DeviceValues {
 
   const Tensor& set(ValueId value, const Tensor& tensor) { return tensors_[value].emplace(tensor); }
 
-  /// What no task has written is a view, and is put together from its parts.
+  /// A value that no task has written is a view, which this assembles from its parts.
   std::vector<Tensor> get(const std::vector<ValueId>& values) {
     std::vector<Tensor> found;
     for (const ValueId value : values) {
@@ -60,8 +60,8 @@ bool is_finite(const Tensor& tensor) {
   return true;
 }
 
-/// Whether the task's Maps hold an infinite literal, as a mask does, and `actual` has no NaN or
-/// positive infinity, which would be no mask.
+/// Tells whether an infinity in `actual` is intended: the task's Maps hold an infinite literal, as
+/// a mask does, and `actual` has no NaN or positive infinity, which no mask gives.
 bool gives_infinity_by_design(const Task& task, const Tensor& actual) {
   for (int64_t i = 0, size = actual.size(); i < size; ++i)
     if (!(actual.float_at(i) < INFINITY)) return false;
@@ -113,7 +113,7 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
       if (!diverges && !trace.first_amplifying) trace.first_amplifying = judged;
     }
     if (!diverges && result.has_padding()) {
-      // The layers that follow rely on zeros there.
+      // Later layers rely on zeros in the padding channels of a blocked layout.
       const Comparison padding = compare_tensors(stored, to_layout(actual, result.layout), 0);
       diverges = padding.mismatches > 0;
       if (diverges) judged.comparison = padding;

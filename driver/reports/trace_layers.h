@@ -17,18 +17,18 @@ struct JudgedLayer {
 
 struct LayerTrace {
   std::optional<JudgedLayer> first_diverging;
-  // These are among the layers up to that one.
+  // The remaining fields consider only the layers up to the first that diverges.
   std::optional<JudgedLayer> first_with_nan;
   std::optional<JudgedLayer> least_exact;
-  /// It misses the tolerance, but only where the evaluator too is thrown by rounding.
+  /// This layer misses the tolerance, but only where rounding moves the evaluator's result as far.
   std::optional<JudgedLayer> first_amplifying;
-  /// In fp16, with a result that is not finite from inputs that are.
+  /// This fp16 layer gives a result that is not finite, from inputs that are.
   std::optional<JudgedLayer> first_overflowing;
 };
 
-/// Runs the model's selected variant layer by layer, until one diverges. Each is judged on the
-/// inputs that the device really gave it, so an earlier layer's rounding is not held against it.
-/// Gives nothing unless the tasks of `program` are the artifact's.
+/// Runs the model's selected variant layer by layer, until one diverges. Each layer is judged on
+/// the inputs that the device really gave it, so an earlier layer's rounding is not held against
+/// it. Returns nothing unless the tasks of `program` are the artifact's.
 std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& program,
                                        const std::vector<Tensor>& inputs, double tolerance,
                                        bool may_sum_in_halves);

@@ -20,7 +20,7 @@
 namespace onnxc {
 namespace {
 
-/// The flags that the variant was compiled with, as its inputs and outputs tell them.
+/// Reconstructs, from its inputs and outputs, the flags that the variant was compiled with.
 ImportOptions import_options_of(const runtime::Variant& variant, const OnnxGraph& model) {
   ImportOptions options;
   for (const runtime::TensorInfo& input : variant.inputs) options.shapes[input.name] = input.shape;
@@ -38,7 +38,7 @@ bool have_same_ports(const Graph& graph, const runtime::Variant& variant) {
          std::ranges::equal(graph.outputs, variant.outputs, is_same);
 }
 
-/// The graph that the selected variant was compiled from.
+/// Imports the model, and checks that the selected variant was compiled from it.
 Graph import_source(const LoadedModel& artifact, const std::filesystem::path& model,
                     Console& console) {
   const runtime::Variant& variant = artifact.variant();
@@ -77,7 +77,8 @@ bool rounds(const Node& node) {
                              [](const Expr& expr) { return expr.is(Op::Round); });
 }
 
-/// Weights that are quantised on the way in are the same for every engine, and do not count.
+/// Tells whether the model rounds a run-time value to a narrow integer. Quantised weights are the
+/// same for every engine, and do not count.
 bool quantises_activations(const Graph& graph) {
   PerValue<bool> varies(graph.values.size());
   for (const Port& input : graph.inputs) varies[input.value] = true;
@@ -107,7 +108,7 @@ double default_tolerance(const std::string& precision) {
   return precision == "fp16" ? 2e-2 : 1e-3;
 }
 
-/// Inputs, with the outputs that they should give.
+/// A Sample holds inputs and the outputs that they should give.
 struct Sample {
   std::vector<Tensor> inputs;
   std::vector<Tensor> expected;
@@ -127,7 +128,7 @@ Sample choose_sample(const Graph& graph, const VerifyOptions& options, Console& 
       options.inputs ? *options.inputs : seeded_inputs(graph, options.seed);
   Sample sample{inputs, options.expected ? *options.expected : evaluate(graph, inputs)};
   if (options.inputs || std::ranges::none_of(sample.expected, holds_nan)) return sample;
-  // Such as a spectrogram, of which the model takes the logarithm.
+  // The input may be a spectrogram, for example, of which the model takes the logarithm.
   console.note("the model gives NaN for the seeded inputs, so they are made positive");
   std::ranges::transform(inputs, inputs.begin(), without_signs);
   return {inputs, evaluate(graph, inputs)};
@@ -160,7 +161,8 @@ std::string name_layer(const JudgedLayer& judged) {
                      quote_list(judged.layer.nodes));
 }
 
-/// Every node is named, since a layer of several stages is lowered stage by stage.
+/// Returns the flags that keep a layer in fp32. They name every node, since precision is chosen for
+/// each fusion stage by itself.
 std::string flags_that_keep(const Layer& layer) {
   std::vector<std::string> flags;
   flags.reserve(layer.nodes.size());
@@ -169,7 +171,7 @@ std::string flags_that_keep(const Layer& layer) {
   return flags.empty() ? "--keep-fp32 and its nodes" : fmt::format("{}", fmt::join(flags, " "));
 }
 
-/// `evaluator_agrees` is with the artifact's outputs.
+/// Explains a mismatch. `evaluator_agrees` says that the evaluator gives the artifact's outputs.
 void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agrees) {
   const bool has_nan = std::ranges::any_of(result.outputs, &Comparison::nans);
   if (trace.first_overflowing) {
@@ -226,7 +228,8 @@ bool Verification::passes() const {
 
 Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console) {
   const Graph graph = import_source(artifact, options.model, console);
-  // As imported, so that the passes are checked too; but an operator's sums would overflow float16.
+  // The reference is the graph as imported, so that the passes are checked too. Only float16 is
+  // widened, because an operator's sums would overflow it.
   Graph reference = graph;
   widen_halves(reference);
   const std::string precision = lowest_precision(graph, artifact.variant());

@@ -12,27 +12,27 @@ namespace onnxc {
 
 struct VerifyOptions {
   std::filesystem::path model;
-  /// Without them, the inputs are seeded.
+  /// If no inputs are given, they are made from `seed`.
   std::optional<std::vector<Tensor>> inputs;
-  /// Without them, the reference evaluator computes the outputs.
+  /// If no outputs are given, the reference evaluator computes them.
   std::optional<std::vector<Tensor>> expected;
   unsigned seed = 0;
-  /// By default it depends on the precision.
+  /// The default tolerance depends on the precision.
   std::optional<double> tolerance;
 };
 
 struct Verification {
   double tolerance = 0;
   std::vector<Comparison> outputs;
-  /// "int8" for a quantised model, else "fp16" if any layer is, else "fp32".
+  /// The precision is "int8" for a quantised model, else "fp16" if any layer is, else "fp32".
   std::string precision;
-  /// For each output, unless the precision is fp32.
+  /// Each output has an entry here, unless the precision is fp32.
   std::vector<TopAgreement> tops;
 
   /// The outputs miss the default tolerance, but are near as a whole, and every layer is right.
   bool differs_by_rounding = false;
 
-  // The rest is filled in only if an output fails.
+  // The culprit and the diagnosis are filled in only if an output fails.
   std::optional<JudgedLayer> culprit;
   std::string diagnosis;
 

@@ -11,10 +11,11 @@ namespace onnxc {
 namespace {
 
 constexpr size_t kFewestTurns = 3;
-/// Of the time for timing. The rest goes to the times that the user is told.
+/// This share of the timing budget decides between configs. The rest measures the times that the
+/// user is told.
 constexpr double kShareForChoosing = 0.75;
 
-/// The seconds of each task in one run of each variant, after a run that warms the caches.
+/// Returns the seconds of each task in one run of each variant, after a run that warms the caches.
 std::vector<double> time_tasks(LoadedModel& model) {
   std::vector<double> seconds;
   for (uint32_t variant = 0; variant < model.manifest().variants.size(); ++variant) {
@@ -29,7 +30,7 @@ std::vector<double> time_tasks(LoadedModel& model) {
   return seconds;
 }
 
-/// For each turn, the seconds of each task.
+/// A turn runs the tuned model and then the untuned one. Each turn has the seconds of every task.
 struct Turns {
   std::vector<std::vector<double>> tuned;
   std::vector<std::vector<double>> untuned;
@@ -49,21 +50,22 @@ Turns take_turns(LoadedModel& tuned, LoadedModel& untuned, double seconds) {
   return turns;
 }
 
-/// Noise only ever adds time, so the lower quartile is steadier than the median.
+/// Returns a workload's time over the turns. Noise only ever adds time, so the lower quartile is
+/// steadier than the median.
 double usual_seconds(const std::vector<std::vector<double>>& turns, const Workload& workload) {
-  std::vector<double> sums;
+  std::vector<double> totals;
   for (const std::vector<double>& tasks : turns) {
-    sums.push_back(0);
-    for (const size_t position : workload.positions) sums.back() += tasks.at(position);
+    totals.push_back(0);
+    for (const size_t position : workload.positions) totals.back() += tasks.at(position);
   }
-  const auto quartile = sums.begin() + std::ssize(sums) / 4;
-  std::ranges::nth_element(sums, quartile);
+  const auto quartile = totals.begin() + std::ssize(totals) / 4;
+  std::ranges::nth_element(totals, quartile);
   return std::max(*quartile, 1e-9);
 }
 
-/// What a build from the log would take now.
+/// Returns the configs that a build from the log would take now.
 std::vector<Selection> current_selections(const FinalRound& round, const TuningLog& log) {
-  std::ostringstream unheard;  // The build itself tells the user.
+  std::ostringstream unheard;  // The real build prints these warnings later.
   Console quiet(unheard);
   return select_configs(round.workloads, round.target, log,
                         {.threads = round.threads, .weight_budget = round.weight_budget}, quiet);
@@ -75,7 +77,7 @@ bool have_same_configs(const std::vector<Selection>& some, const std::vector<Sel
 
 LoadedModel build_and_load(const FinalRound& round, const std::vector<Selection>& selections,
                            Device& device) {
-  // Time enough for a slow board to build the model and to run it twice.
+  // The timeout lets a slow board build the model and run it twice.
   double timeout = 300;
   for (const Workload& workload : round.workloads)
     timeout += 4e-8 * static_cast<double>(workload.task->flops()) *
@@ -85,7 +87,8 @@ LoadedModel build_and_load(const FinalRound& round, const std::vector<Selection>
           round.threads, timeout};
 }
 
-/// Choices of the fallbacks, for the workloads where the turns have shown those to be no slower.
+/// Returns log records that choose the fallback, for the workloads where the turns have shown it to
+/// be no slower.
 std::vector<Record> corrections_from(const Turns& turns, const FinalRound& round,
                                      const std::vector<Selection>& chosen,
                                      const std::vector<Selection>& fallbacks, Device& device) {
@@ -106,7 +109,7 @@ std::vector<Record> corrections_from(const Turns& turns, const FinalRound& round
   return corrections;
 }
 
-/// The seconds of one run of each variant, together.
+/// Returns the total seconds of one run of each variant.
 double time_variants(LoadedModel& model) {
   double seconds = 0;
   for (uint32_t variant = 0; variant < model.manifest().variants.size(); ++variant) {

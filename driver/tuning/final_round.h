@@ -12,12 +12,13 @@ namespace onnxc {
 
 struct FinalRound {
   std::span<const ModelVariant> variants;
-  /// Those of the variants' `all_tasks`.
+  /// These are the workloads of the variants' `all_tasks`.
   const std::vector<Workload>& workloads;
   const Target& target;
   int threads = 1;
-  double seconds = 0;                 ///< For all the timing; building comes on top.
-  int64_t weight_budget = INT64_MAX;  ///< As in SelectionOptions.
+  double seconds = 0;  ///< The budget covers all timing, but not building.
+  /// The weights may grow by this many bytes, as in SelectionOptions.
+  int64_t weight_budget = INT64_MAX;
 };
 
 /// Trials time a task alone, but in a network it meets other caches and other neighbours. So this

@@ -32,11 +32,13 @@ std::optional<Target> logged_target(const Record& record) {
     const Target usual = *find_target(described.name());
     return record.timing == Timing::Estimated ? usual : with_driver_of(usual, described);
   } catch (const UserError&) {
-    return std::nullopt;  // Like a name that this version does not know.
+    // A description that this version cannot read counts as an unknown target.
+    return std::nullopt;
   }
 }
 
-/// By name, the models of `kind` that the log has choices for, each as it was last described.
+/// Returns the models of `kind` that the log has choices for, by name, each as it was last
+/// described.
 std::map<std::string, Target> models_in_log(const std::string& kind, const TuningLog& log,
                                             Timing least_timing) {
   std::map<std::string, const Record*> latest;
@@ -51,8 +53,9 @@ std::map<std::string, Target> models_in_log(const std::string& kind, const Tunin
   return models;
 }
 
-/// The one model of `kind` that the log has choices for, if there is one. Estimates count only if
-/// no model has been timed, so that trying --tune before the board arrives leaves no doubt later.
+/// Returns the one model of `kind` that the log has choices for, if there is one. Estimates count
+/// only if no model has been timed, so that trying --tune before the board arrives leaves no doubt
+/// later.
 std::optional<Target> only_model_in_log(const std::string& kind, const TuningLog& log) {
   std::map<std::string, Target> models = models_in_log(kind, log, Timing::Simulated);
   if (models.empty()) models = models_in_log(kind, log, Timing::Estimated);
@@ -65,8 +68,8 @@ std::optional<Target> only_model_in_log(const std::string& kind, const TuningLog
                   log.path().string(), kind, fmt::join(names, " or --target "));
 }
 
-/// A named Mali as the log knows it, under whichever driver it was tuned with. Times count before
-/// estimates, and then the name as it stands before Mesa's.
+/// Returns a named Mali as the log knows it, under whichever driver it was tuned with. Timed
+/// records win over estimates, and then the name that the user gave wins over Mesa's.
 std::optional<Target> mali_in_log(const Target& named, const TuningLog& log, Console& console) {
   const std::string mesa = name_under_mesa(named);
   for (const Timing least_timing : {Timing::Simulated, Timing::Estimated}) {
@@ -82,8 +85,8 @@ std::optional<Target> mali_in_log(const Target& named, const TuningLog& log, Con
 }
 
 /// Makes the log describe a device whose driver has changed its limits or extensions, so that a
-/// later build without it gives the same bytes. Only a choice can say so, and tuning may find no
-/// new one, so one that still holds is repeated.
+/// later build without it gives the same bytes. Only a choice record carries a description, and
+/// tuning may make no new choice, so one that still holds is repeated.
 void log_changed_driver(const Target& target, TuningLog& log) {
   const std::map<std::string, Target> models = models_in_log(target.kind, log, Timing::Simulated);
   if (!models.contains(target.name()) || to_json(models.at(target.name())) == to_json(target))
@@ -101,7 +104,7 @@ void log_changed_driver(const Target& target, TuningLog& log) {
   }
 }
 
-/// What must be the same of all devices in a run, for their times to be comparable.
+/// Describes what all devices in a run must have in common for their times to be comparable.
 std::string identity_of(Device& device, const Target& best, const CompileOptions& options) {
   const Device::Processor processor = device.processor(best.backend());
   const bool threads_matter = !best.gpu && !options.threads;
@@ -133,8 +136,8 @@ Target fit_named_devices(DevicePool& devices, const Target& target, Naming namin
   return *best;
 }
 
-/// Fills `devices`, which holds the local one, with those to use. Returns the target that suits
-/// them best, or nothing if there are none.
+/// Fills `devices`, which at first holds the local device, with the devices to use. Returns the
+/// target that suits them best, or nothing if there are none.
 std::optional<Target> choose_devices(DevicePool& devices, const Target& target, Naming naming,
                                      const CompileOptions& options, Console& console) {
   if (options.devices.empty() && options.tune) {

@@ -7,12 +7,12 @@
 
 namespace onnxc {
 
-/// What to compile for, with the log and the devices that belong to it.
+/// A ResolvedTarget is the target to compile for, with the log and the devices that belong to it.
 struct ResolvedTarget {
   Target target;
   TuningLog log;
-  /// Alike, and able to run the target's code. Empty if none was needed, or none was named and this
-  /// machine cannot.
+  /// The devices are alike, and can run the target's code. The pool is empty if no device was
+  /// needed, or if none was named and this machine does not suit.
   DevicePool devices;
 };
 

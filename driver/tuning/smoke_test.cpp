@@ -9,7 +9,7 @@
 namespace onnxc {
 namespace {
 
-/// `x * weights + x`, which needs an input, a weight, vectors and several blocks.
+/// Builds `x * weights + x`, which exercises an input, a weight, vectors and several blocks.
 Graph tiny_graph() {
   const TensorType type{ElementType::Float32, {16, 64}};
   Graph graph;

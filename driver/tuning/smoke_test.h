@@ -5,8 +5,8 @@
 
 namespace onnxc {
 
-/// A tiny kernel that shows whether the whole route to a device works: compiling, transfer,
-/// loading, running, comparing and timing.
+/// A SmokeTest is a tiny kernel that shows whether the whole route to a device works: compiling,
+/// transfer, loading, running, comparing and timing.
 class SmokeTest {
  public:
   explicit SmokeTest(const Target& target);

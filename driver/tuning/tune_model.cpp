@@ -12,7 +12,7 @@
 namespace onnxc {
 namespace {
 
-/// 0 if there is to be none.
+/// Returns 0 if the final round is to be skipped.
 double seconds_for_final_round(const CompileOptions& options, const Device::Processor& processor) {
   // A shorter tuning would spend most of its time on building the whole model.
   constexpr double kLeastTuningSeconds = 10;
@@ -58,7 +58,8 @@ void tune_on_devices(std::span<const ModelVariant> variants, const std::vector<W
 
   const auto working = std::ranges::find_if(
       devices, [&](Device* device) { return still_works(smoke_test, *device); });
-  if (working != devices.end())  // The other half of its time goes on building.
+  // The final round gets half of its time for timing, and half for building.
+  if (working != devices.end())
     run_final_round({variants, workloads, target, threads, final_seconds / 2, weight_budget},
                     **working, resolved.log, console);
 }
@@ -76,7 +77,8 @@ void tune_model(std::span<const ModelVariant> variants, std::vector<Workload> wo
     tune_on_devices(variants, workloads, threads, options, resolved, console, weight_budget);
     resolved.devices.clear();
   }
-  // The artifact is to be what a later build from this log gives, also after another tuner's work.
+  // Reloading makes the artifact what a later build from this log gives, even if another tuner has
+  // appended to it.
   resolved.log.reload();
 }
 

@@ -1,4 +1,4 @@
-"""<onnxc/runtime.h> through ctypes, which releases the GIL during every call."""
+"""Calls <onnxc/runtime.h> through ctypes, which releases the GIL during every call."""
 
 import ctypes
 import functools
@@ -66,7 +66,7 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
 
 @functools.lru_cache(maxsize=None)
 def _open_library(path: str) -> ctypes.CDLL:
-    """The library, whose calls raise an Error where they would return a failure."""
+    """Loads the library, whose calls raise an Error where they would return a failure."""
 
     def raise_failure(status: Any, *_call: object) -> Any:
         if status != 0:
@@ -93,7 +93,7 @@ def _release_with(owner: object, release: Callable[[c_void_p], None], handle: c_
     process = os.getpid()
 
     def release_unless_forked() -> None:
-        if os.getpid() == process:  # A child would wait for threads that it does not have.
+        if os.getpid() == process:  # A forked child would wait for threads that it lacks.
             release(handle)
 
     # At exit, a daemon thread may still be using the handle.
@@ -101,7 +101,7 @@ def _release_with(owner: object, release: Callable[[c_void_p], None], handle: c_
 
 
 class Module:
-    """An onnxc_module, released with this object."""
+    """Owns an onnxc_module, which is released with this object."""
 
     def __init__(self, source: Union[Path, bytes], gpu: int, map_file: bool) -> None:
         library = _open_library(find_library(source if isinstance(source, Path) else None))
@@ -137,7 +137,7 @@ class Module:
 
 
 class Executor:
-    """An onnxc_executor, released with this object. One thread of `process` uses it at a time."""
+    """Owns an onnxc_executor. One thread of `process` uses it at a time."""
 
     def __init__(self, module: Module, threads: int) -> None:
         self.process = os.getpid()

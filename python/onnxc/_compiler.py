@@ -17,26 +17,26 @@ if TYPE_CHECKING:
     from typing import Protocol
 
     class ModelProto(Protocol):
-        """What we need of onnx.ModelProto, so that onnx need not be installed."""
+        """Declares the part of onnx.ModelProto that we use, so onnx need not be installed."""
 
         def SerializeToString(self) -> bytes: ...  # noqa: N802
 
     AnyPath = Union[str, os.PathLike[str]]
 
-# A warning goes on in indented lines, and an error to the end.
+# A warning continues in indented lines, and an error continues to the end of the output.
 _WARNING = re.compile(r"^warning: (.*(?:\n .*)*)", re.MULTILINE)
 _ERROR = re.compile(r"^(?:error: |(?=internal error: ))(.*)", re.MULTILINE | re.DOTALL)
 
 
 def _listed(values: object) -> List[str]:
-    """One value, or each of several, as text."""
+    """Returns one value, or each of several, as text."""
     if isinstance(values, Iterable) and not isinstance(values, str):
         return [str(value) for value in values]
     return [str(values)]
 
 
 def _run_compiler(arguments: List[str], verbose: bool) -> Tuple[int, str]:
-    """Its exit status and what it said."""
+    """Runs onnxc, and returns its exit status and its standard error."""
     lines = []
     with subprocess.Popen(
         [find_compiler(), *arguments],
@@ -121,7 +121,7 @@ def compile(
         *[("--keep-fp32", pattern) for pattern in _listed(keep_fp32)],
         *[("--device", name) for name in _listed(device)],
     ]
-    # Joined by "=", no value can pass for a flag.
+    # Each value is joined to its flag by "=", so that none can pass for a flag itself.
     flags = [f"{flag}={value}" for flag, value in values if value is not None]
     flags += [flag for flag, is_set in (("--tune", tune), ("--strict", strict)) if is_set]
 

@@ -1,5 +1,5 @@
 class Error(Exception):
-    """Any failure of onnxc. The message names the cause and the remedy."""
+    """Every failure of onnxc is an Error. The message names the cause and the remedy."""
 
 
 class CompileError(Error):
@@ -11,4 +11,4 @@ class InputError(Error, ValueError):
 
 
 class CompileWarning(UserWarning):
-    """A warning of the compiler, such as that tasks are not tuned."""
+    """The compiler has warned, for example that tasks are not tuned."""

@@ -13,7 +13,7 @@ _DEPLOYED_NAME = "libonnxc_runtime.so"
 
 
 def _own_file(name: str) -> Optional[Path]:
-    """The file `name` under the prefix of the wheel, installation or checkout that we are in."""
+    """Finds the file `name` under the prefix of our wheel, installation or checkout."""
     folder = Path(__file__).resolve().parent.parent
     if folder.match("share/onnxc/python"):
         prefix = folder.parents[2]
@@ -27,14 +27,14 @@ def _own_file(name: str) -> Optional[Path]:
 def _deployed_library(artifact: Path) -> Optional[Path]:
     library = artifact.absolute().parent / _DEPLOYED_NAME
     try:
-        # Trusting an artifact is not trusting everyone who can write to its folder.
+        # The owners must match, since others may be able to write to the artifact's folder.
         return library if library.lstat().st_uid == artifact.stat().st_uid else None
     except OSError:
         return None
 
 
 def find_library(artifact: Optional[Path]) -> str:
-    """A path, or else a name for the system's loader to look up."""
+    """Returns the runtime library's path, or else a name for the system's loader to look up."""
     return str(
         os.environ.get(LIBRARY_VARIABLE)
         or _own_file(f"lib/{_SONAME}")

@@ -33,7 +33,7 @@ class _ExecutorPool:
                 executor = self._idle.pop()
             except IndexError:
                 return Executor(self._module, self._threads)
-            if executor.process == os.getpid():  # Its threads do not survive a fork.
+            if executor.process == os.getpid():  # Workers do not survive a fork.
                 return executor
 
     def run(self, inputs: "List[Array]", outputs: "List[Array]") -> None:
@@ -43,7 +43,7 @@ class _ExecutorPool:
 
 
 class Model:
-    """A loaded artifact, as `load` returns it. Threads can share it."""
+    """A Model is a loaded artifact, as `load` returns it. Threads can share it."""
 
     def __init__(self, module: Module, threads: int) -> None:
         self._variants = module.variants()
@@ -51,17 +51,17 @@ class Model:
 
     @property
     def variants(self) -> Tuple[Variant, ...]:
-        """Each set of shapes that the model was compiled for."""
+        """Lists each set of shapes that the model was compiled for."""
         return self._variants
 
     @property
     def inputs(self) -> Tuple[TensorInfo, ...]:
-        """In the model's order, with the first variant's shapes."""
+        """Lists the inputs in the model's order, with the first variant's shapes."""
         return self._variants[0].inputs
 
     @property
     def outputs(self) -> Tuple[TensorInfo, ...]:
-        """In the model's order, with the first variant's shapes."""
+        """Lists the outputs in the model's order, with the first variant's shapes."""
         return self._variants[0].outputs
 
     def run(self, inputs: "Mapping[str, ArrayLike]") -> "Dict[str, Array]":
@@ -109,6 +109,6 @@ def load(
     source = (
         Path(artifact) if isinstance(artifact, (str, os.PathLike)) else bytes(memoryview(artifact))
     )
-    if isinstance(source, Path) and "\0" in str(source):  # C would open the part before it.
+    if isinstance(source, Path) and "\0" in str(source):  # C would cut the path at the null.
         raise ValueError("the artifact's path holds a null character")
     return Model(Module(source, gpu, map_file), threads or 0)

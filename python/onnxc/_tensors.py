@@ -17,7 +17,7 @@ class TensorInfo(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """The model at one set of input shapes."""
+    """A variant is the model at one set of input shapes."""
 
     inputs: Tuple[TensorInfo, ...]
     outputs: Tuple[TensorInfo, ...]
@@ -36,7 +36,7 @@ def _check_names(given: object, infos: Sequence[TensorInfo]) -> None:
 
 def _dense_array(value: object, info: TensorInfo) -> "Array":
     array = np.asarray(value)
-    if array.dtype.name != info.dtype.name:  # A name leaves out the byte order.
+    if array.dtype.name != info.dtype.name:  # Names match whatever the byte order.
         raise InputError(
             f"input {info.name!r} is {array.dtype.name}, and the model takes {info.dtype.name}; "
             f"convert it with numpy.asarray(..., dtype={info.dtype.name!r})"
@@ -45,7 +45,7 @@ def _dense_array(value: object, info: TensorInfo) -> "Array":
 
 
 def dense_inputs(given: Mapping[str, object], infos: Sequence[TensorInfo]) -> "List[Array]":
-    """The arrays in the model's order, each copied only if it is not laid out as C's would be."""
+    """Returns the arrays in the model's order. Only those that are not C-contiguous are copied."""
     _check_names(given, infos)
     return [_dense_array(given[info.name], info) for info in infos]
 

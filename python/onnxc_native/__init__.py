@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def _become(name: str) -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would keep.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores SIGPIPE, and so would onnxc.
     program = str(Path(__file__).parent / "bin" / name)
     os.execv(program, [program, *sys.argv[1:]])
 

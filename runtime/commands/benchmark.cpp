@@ -15,7 +15,8 @@ namespace {
 
 double milliseconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
 
-/// For a magnitude of at most 1. It rounds towards zero, and gives 0 for what would be subnormal.
+/// Converts a float whose magnitude is at most 1. It rounds towards zero, and gives 0 for what
+/// would be subnormal.
 uint16_t float16_bits(float value) {
   constexpr uint32_t kExponentShift = (127 - 15) << 10;
   uint32_t bits = 0;
@@ -25,7 +26,7 @@ uint16_t float16_bits(float value) {
 }
 
 template <typename Convert>
-void fill_with_reals(Bytes& bytes, Convert convert) {
+void fill_with_floats(Bytes& bytes, Convert convert) {
   std::minstd_rand random;
   for (size_t at = 0; at < bytes.size(); at += sizeof convert(0)) {
     const auto value = convert(static_cast<float>(random()) * 0x1p-30F - 1);
@@ -49,10 +50,11 @@ double parse_duration(const std::string& flag, const std::string& text) {
 
 Bytes made_up_input(const TensorInfo& tensor) {
   Bytes bytes(byte_size(tensor));
-  if (tensor.type == ElementType::Float16) fill_with_reals(bytes, float16_bits);
-  if (tensor.type == ElementType::Float32) fill_with_reals(bytes, [](float real) { return real; });
+  if (tensor.type == ElementType::Float16) fill_with_floats(bytes, float16_bits);
+  if (tensor.type == ElementType::Float32)
+    fill_with_floats(bytes, [](float value) { return value; });
   if (tensor.type == ElementType::Float64)
-    fill_with_reals(bytes, [](float real) { return double{real}; });
+    fill_with_floats(bytes, [](float value) { return double{value}; });
   return bytes;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `bench` asks of a runner and what it prints, for onnxc and for the runner alike.
+// `onnxc bench` and `onnxc-runner bench` share these functions, so they time and print alike.
 
 #include <string>
 #include <vector>
@@ -9,13 +9,14 @@
 
 namespace onnxc::runtime {
 
-/// The seconds in a flag's value such as "30s", "5m" or "1.5". Throws `Error`.
+/// Returns the seconds in a flag's value such as "30s", "5m" or "1.5". Throws `Error`.
 double parse_duration(const std::string& flag, const std::string& text);
 
-/// Reals from -1 to 1; integers are 0, the one value that is a valid index into anything.
+/// Returns an input for timing. Floats lie from -1 to 1, and integers are 0, which is a valid index
+/// into anything.
 Bytes made_up_input(const TensorInfo& tensor);
 
-/// Times whole runs for about `seconds`, from host memory to host memory.
+/// Returns a request that times whole runs for about `seconds`, from host memory to host memory.
 TimeRequest benchmark_request(Handle handle, std::vector<BlobId> inputs, double seconds,
                               bool simulated);
 
@@ -32,7 +33,7 @@ struct Benchmark {
 
 Benchmark summarize_benchmark(const LoadReply& load, TimeReply times, bool simulated);
 
-// Both end in a newline.
+// The text and the JSON both end in a newline.
 std::string benchmark_text(const Benchmark& benchmark);
 std::string benchmark_json(const Benchmark& benchmark);
 

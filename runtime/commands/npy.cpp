@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
-constexpr size_t kMostAxes = 64;  // numpy's own limit.
+constexpr size_t kMostAxes = 64;  // numpy allows no more axes than this.
 
 [[noreturn]] void refuse_file(const std::string& reason) {
   throw Error(ErrorKind::InvalidArgument, reason);
@@ -21,12 +21,12 @@ constexpr size_t kMostAxes = 64;  // numpy's own limit.
   refuse_file("its header is damaged; save it again with numpy.save");
 }
 
-/// numpy's letter and size, such as "f4".
+/// Returns numpy's letter and size for the type, such as "f4".
 std::string type_code(ElementType type) {
   return name_of(type)[0] + std::to_string(element_bytes(type));
 }
 
-/// The text of the header's dictionary from the value of `key` on.
+/// Returns the text of the header's dictionary from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', std::min(header.find(key), header.size()));
   const size_t start =
@@ -83,7 +83,7 @@ Bytes from_column_major(const TensorInfo& tensor, ByteView stored) {
   return data;
 }
 
-/// Takes the header's dictionary off the front of `file`, with all before it.
+/// Returns the header's dictionary, and advances `file` to the data behind it.
 std::string_view take_header(std::string_view& file) {
   if (file.substr(0, 2) == "PK") {
     refuse_file(

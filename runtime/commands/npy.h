@@ -7,7 +7,7 @@
 
 namespace onnxc::runtime {
 
-/// Dense, row-major and little-endian.
+/// A HostTensor's data is dense, row-major and little-endian.
 struct HostTensor {
   TensorInfo info;
   Bytes data;
@@ -16,7 +16,7 @@ struct HostTensor {
 /// Reads the content of a numpy file, of any version, byte order and axis order. Throws `Error`.
 HostTensor parse_npy(ByteView file);
 
-/// What a numpy file holds before the tensor's bytes.
+/// Returns the bytes that precede the tensor's data in a .npy file.
 std::string npy_header(const TensorInfo& tensor);
 
 }  // namespace onnxc::runtime

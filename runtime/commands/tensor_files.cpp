@@ -56,18 +56,18 @@ void keep_fitting(std::vector<const Variant*>& variants, size_t index, const Ten
 
 }  // namespace
 
-bool TensorPlaces::has(const std::string& name) const {
+bool TensorPorts::has(const std::string& name) const {
   return std::any_of(tensors_.begin(), tensors_.end(),
                      [&](const TensorInfo& tensor) { return tensor.name == name; });
 }
 
-std::string TensorPlaces::describe() const {
+std::string TensorPorts::describe() const {
   std::vector<std::string> parts(tensors_.size());
   std::transform(tensors_.begin(), tensors_.end(), parts.begin(), spell_tensor);
   return "the model " + verb_ + " " + (parts.empty() ? "no " + noun_ : join(parts));
 }
 
-SavedTensor TensorPlaces::parse_flag(const std::string& flag) const {
+SavedTensor TensorPorts::parse_flag(const std::string& flag) const {
   // Names and paths may both hold '=', so the longest name wins.
   for (size_t end = flag.size(); end-- > 1;) {
     if (flag[end] == '=' && has(flag.substr(0, end)))
@@ -80,7 +80,7 @@ SavedTensor TensorPlaces::parse_flag(const std::string& flag) const {
   return {"", flag, {}};
 }
 
-std::vector<SavedTensor> TensorPlaces::put_in_order(std::vector<SavedTensor> saved) const {
+std::vector<SavedTensor> TensorPorts::put_in_order(std::vector<SavedTensor> saved) const {
   if (saved.size() != tensors_.size()) {
     refuse(describe() + ", so it needs " + std::to_string(tensors_.size()) + " " + flag_ +
            ", not " + std::to_string(saved.size()));
@@ -89,21 +89,21 @@ std::vector<SavedTensor> TensorPlaces::put_in_order(std::vector<SavedTensor> sav
                         [](const SavedTensor& tensor) { return !tensor.name.empty(); });
   std::vector<SavedTensor> ordered(tensors_.size());
   for (SavedTensor& tensor : saved) {
-    const auto is_open = [&](size_t place) {
-      return !ordered[place].read && (tensor.name.empty() || tensor.name == tensors_[place].name);
+    const auto is_open = [&](size_t port) {
+      return !ordered[port].read && (tensor.name.empty() || tensor.name == tensors_[port].name);
     };
-    size_t place = 0;
-    while (place < ordered.size() && !is_open(place)) ++place;
-    if (place == ordered.size())
+    size_t port = 0;
+    while (port < ordered.size() && !is_open(port)) ++port;
+    if (port == ordered.size())
       refuse("the " + noun_ + " " + quote(tensor.name) + " is given twice; " + describe());
-    ordered[place] = std::move(tensor);
+    ordered[port] = std::move(tensor);
   }
   return ordered;
 }
 
 InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved) {
   const Tensors& inputs = variants.front().inputs;
-  saved = TensorPlaces::inputs(variants.front()).put_in_order(std::move(saved));
+  saved = TensorPorts::inputs(variants.front()).put_in_order(std::move(saved));
   std::vector<const Variant*> candidates;
   candidates.reserve(variants.size());
   for (const Variant& variant : variants) candidates.push_back(&variant);
@@ -132,7 +132,7 @@ InputFiles read_input_files(const std::vector<Variant>& variants,
   std::vector<SavedTensor> saved;
   for (const std::string& flag : flags) {
     SavedTensor& tensor =
-        saved.emplace_back(TensorPlaces::inputs(variants.front()).parse_flag(flag));
+        saved.emplace_back(TensorPorts::inputs(variants.front()).parse_flag(flag));
     tensor.read = [file = tensor.source] { return parse_npy(read_whole_file(file)); };
   }
   return bind_inputs(variants, std::move(saved));

@@ -1,6 +1,6 @@
 #pragma once
 
-// The files of `run` and `verify`, for onnxc and for the runner alike. Failures throw `Error`.
+// onnxc and the runner share this code for the files of `run` and `verify`. Failures throw `Error`.
 
 #include <functional>
 #include <string>
@@ -12,35 +12,37 @@
 
 namespace onnxc::runtime {
 
-/// One tensor of the user's, not yet parsed.
+/// A SavedTensor is a tensor in one of the user's files, which `read` parses on demand.
 struct SavedTensor {
-  std::string name;    ///< Of its input or output; empty if it binds by position.
-  std::string source;  ///< Its file, or "FILE:ARRAY".
+  /// This names an input or output, and is empty if the tensor binds by position.
+  std::string name;
+  std::string source;  ///< Messages call the tensor by this: its file, or "FILE:ARRAY".
   std::function<HostTensor()> read;
 };
 
-/// The places that a flag's tensors go to: a model's inputs or its outputs.
-class TensorPlaces {
+/// TensorPorts stands for a model's inputs or its outputs, to which a flag's tensors bind.
+class TensorPorts {
  public:
-  static TensorPlaces inputs(const Variant& variant) {
+  static TensorPorts inputs(const Variant& variant) {
     return {variant.inputs, "input", "takes", "--input"};
   }
-  static TensorPlaces outputs(const Variant& variant) {
+  static TensorPorts outputs(const Variant& variant) {
     return {variant.outputs, "output", "gives", "--expect"};
   }
 
   bool has(const std::string& name) const;
-  /// Such as `the model takes "x" float32[1, 3]`.
+  /// Returns a text such as `the model takes "x" float32[1, 3]`.
   std::string describe() const;
 
-  /// Splits `[NAME=]FILE`. The result cannot `read` yet.
+  /// Splits `[NAME=]FILE`. The caller must still set the result's `read`.
   SavedTensor parse_flag(const std::string& flag) const;
-  /// One for each place. Those without a name go, in order, to the places that no name claims.
+  /// Returns one tensor for each port. Unnamed tensors bind, in order, to the ports that no name
+  /// claims.
   std::vector<SavedTensor> put_in_order(std::vector<SavedTensor> saved) const;
 
  private:
-  TensorPlaces(const std::vector<TensorInfo>& tensors, const char* noun, const char* verb,
-               const char* flag)
+  TensorPorts(const std::vector<TensorInfo>& tensors, const char* noun, const char* verb,
+              const char* flag)
       : tensors_(tensors), noun_(noun), verb_(verb), flag_(flag) {}
 
   const std::vector<TensorInfo>& tensors_;
@@ -50,15 +52,15 @@ class TensorPlaces {
 };
 
 struct InputFiles {
-  uint32_t variant = 0;  ///< The one that has the files' shapes.
+  uint32_t variant = 0;  ///< This variant has the files' shapes.
   std::vector<Bytes> inputs;
-  std::vector<std::string> notes;  ///< For the user: what was converted.
+  std::vector<std::string> notes;  ///< These notes tell the user what was converted.
 };
 
 /// Finds the variant that the tensors are for. float64 is converted where the model takes float32.
 InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved);
 
-/// The same for the values of `--input [NAME=]FILE.npy` flags.
+/// Reads the files of `--input [NAME=]FILE.npy` flags, and binds them as `bind_inputs` does.
 InputFiles read_input_files(const std::vector<Variant>& variants,
                             const std::vector<std::string>& flags);
 

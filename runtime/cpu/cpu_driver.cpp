@@ -143,7 +143,7 @@ class CpuStream final : public Stream {
   std::vector<Pages>& arenas_;
   ThreadPool& pool_;
   std::vector<Call> calls_;
-  std::vector<uint64_t> slots_;  ///< The arguments of all launches, end to end.
+  std::vector<uint64_t> slots_;  ///< The arguments of all launches lie here end to end.
 };
 
 class CpuWorkspace final : public Workspace {

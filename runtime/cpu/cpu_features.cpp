@@ -23,15 +23,16 @@ bool bit(uint64_t word, int index) { return (word >> index & 1) != 0; }
 struct Leaf {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 
-  /// All zero if the CPU lacks the leaf.
+  /// Reads a CPUID leaf. All registers stay zero if the CPU lacks it.
   explicit Leaf(unsigned number, unsigned part = 0) {
     __get_cpuid_count(number, part, &eax, &ebx, &ecx, &edx);
   }
 };
 
-/// XCR0: which registers the operating system saves. It may leave out some that the CPU has.
+/// Reads XCR0, which tells the registers that the operating system saves. The system may leave out
+/// some that the CPU has.
 uint32_t saved_registers(const Leaf& basic) {
-  if (!bit(basic.ecx, 27)) return 0;  // OSXSAVE
+  if (!bit(basic.ecx, 27)) return 0;  // Bit 27 is OSXSAVE, without which xgetbv faults.
   uint32_t low = 0;
   __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
   return low;

@@ -5,7 +5,7 @@
 
 namespace onnxc::runtime {
 
-/// The architecture that this runtime was built for, as artifacts name it.
+/// This runtime was built for this architecture, which is spelled as in artifacts.
 #if defined(__x86_64__)
 inline constexpr const char* kArchitecture = "x86-64";
 #elif defined(__aarch64__)
@@ -16,7 +16,7 @@ inline constexpr const char* kArchitecture = "armv7";
 #error "onnxc's runtime supports x86-64, aarch64 and armv7"
 #endif
 
-/// The features that both the CPU and the operating system support, as LLVM spells them.
+/// Returns the features that both the CPU and the operating system support, as LLVM spells them.
 std::vector<std::string> cpu_features();
 
 }  // namespace onnxc::runtime

@@ -30,7 +30,7 @@ constexpr uint32_t kRelativeRelocation = R_ARM_RELATIVE;
 #endif
 
 constexpr uint8_t kClass = sizeof(void*) == 8 ? ELFCLASS64 : ELFCLASS32;
-constexpr int64_t kPackedRelocationsTag = 36;  // DT_RELR, which old headers lack.
+constexpr int64_t kPackedRelocationsTag = 36;  // This is DT_RELR, which old headers lack.
 constexpr uint64_t kMaxImageBytes = uint64_t{1} << 30;
 
 [[noreturn]] void reject(const std::string& reason) {
@@ -38,7 +38,7 @@ constexpr uint64_t kMaxImageBytes = uint64_t{1} << 30;
               "the artifact's module " + reason + "; compile the model again");
 }
 
-/// Copies, because nothing in the file can be trusted to be aligned.
+/// Copies entry `index` out of a table, because nothing in the file can be trusted to be aligned.
 template <typename Value>
 Value read(ByteView bytes, uint64_t table, uint64_t index = 0) {
   if (!range_fits(table, (index + 1) * sizeof(Value), bytes.size())) {
@@ -66,11 +66,11 @@ FileHeader read_file_header(ByteView file) {
 }
 
 struct Layout {
-  std::vector<Segment> loads;  ///< Ascending, and no two share a page.
+  std::vector<Segment> loads;  ///< The segments ascend by address, and no two share a page.
   Segment dynamic = {};
   uint64_t image_bytes = 0;
 
-  /// Whether the range lies in one segment that has `flag`.
+  /// Tells whether the range lies in one segment that has `flag`.
   bool holds(uint64_t address, uint64_t size, uint32_t flag) const {
     return std::any_of(loads.begin(), loads.end(), [&](const Segment& segment) {
       return (segment.p_flags & flag) != 0 && address >= segment.p_vaddr &&
@@ -107,7 +107,7 @@ Layout read_layout(ByteView file) {
   return layout;
 }
 
-/// The dynamic section's values by tag.
+/// This maps each tag of the dynamic section to its value.
 using Tags = std::map<int64_t, uint64_t>;
 
 uint64_t value_of(const Tags& tags, int64_t tag) {
@@ -178,11 +178,12 @@ std::map<std::string, Kernel> read_kernels(Pages& image, const Layout& layout, c
   return kernels;
 }
 
-/// On ARM, instruction fetch does not see what was just written until told to.
+/// Makes new code visible to instruction fetch, which on ARM does not see recent writes by itself.
 void make_fetchable(uint8_t* first, uint8_t* end) {
   __builtin___clear_cache(reinterpret_cast<char*>(first), reinterpret_cast<char*>(end));
 #if defined(__aarch64__)
-  // Some compilers' libraries do not wait for the other cores to have dropped their lines.
+  // Some compilers' libraries do not wait for the other cores to have invalidated their instruction
+  // caches.
   __asm__ volatile("dsb ish\n\tisb" ::: "memory");
 #endif
 }

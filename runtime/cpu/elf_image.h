@@ -9,8 +9,9 @@
 
 namespace onnxc::runtime {
 
-/// A shared object loaded into anonymous memory, of which no page is both writable and executable.
-/// Unlike `dlopen`, this needs no file, so it works where every writable folder is `noexec`.
+/// An ElfImage is a shared object that is loaded into anonymous memory, of which no page is both
+/// writable and executable. Unlike `dlopen`, this needs no file, so it works where every writable
+/// folder is `noexec`.
 ///
 /// The object must be for this architecture and have a SysV hash table. It may have relative
 /// relocations, but no imports, thread-local storage or constructors.

@@ -17,12 +17,13 @@
 namespace onnxc::runtime {
 namespace {
 
-/// Long enough to bridge the gaps inside a run and between runs in a loop, short enough that an
-/// idle executor costs nothing.
+/// A worker spins this long before it sleeps. That bridges the gaps inside a run and between runs
+/// in a loop, and an idle executor still costs nothing.
 constexpr std::chrono::microseconds kSpinTime{1000};
 
-/// A claim takes this fraction of what is left, so a thread up to three times slower than the rest
-/// delays nobody, and a share of n blocks takes about 2.5 ln(n) calls of the kernel.
+/// A thread claims a third of the blocks that are left in a share, so a thread up to three times
+/// slower than the rest delays nobody, and a share of n blocks takes about 2.5 ln(n) calls of the
+/// kernel.
 constexpr uint32_t kClaimDivisor = 3;
 
 /// Tells when `kSpinTime` has passed. Short waits never read the clock, which old boards do by a
@@ -44,13 +45,14 @@ class SpinTimer {
   std::chrono::steady_clock::time_point start_;
 };
 
-// A condition variable would make the caller take a lock that a descheduled worker might hold.
+// We use a futex, because a condition variable would make the caller take a lock that a descheduled
+// worker might hold.
 void futex(std::atomic<uint32_t>& word, int operation, int value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
 }
 
-/// New threads inherit this, so the application's signal handlers never run on a worker. Faults
-/// stay deliverable, for its crash reporter.
+/// Blocks signals while it lives. New threads inherit the mask, so the application's signal
+/// handlers never run on a worker. Faults stay deliverable, for the application's crash reporter.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
@@ -71,8 +73,8 @@ void ThreadPool::Share::assign(Range range) {
   blocks_.store(uint64_t{range.end} << 32 | range.first, std::memory_order_release);
 }
 
-// A thread that stalls before its exchange may succeed in a later launch with the same range. That
-// is a proper claim there, because the thread reads the kernel only afterwards.
+// A thread that stalls before its compare-and-swap may succeed in a later launch with the same
+// range. That is a proper claim there, because the thread reads the kernel only afterwards.
 ThreadPool::Range ThreadPool::Share::claim(Side side) {
   uint64_t seen = blocks_.load(std::memory_order_relaxed);
   for (;;) {
@@ -113,7 +115,8 @@ ThreadPool::ThreadPool(size_t threads) {
 ThreadPool::~ThreadPool() { stop_workers(); }
 
 void ThreadPool::reserve_scratch(uint64_t bytes_per_thread) {
-  // Prefetchers run ahead to the end of a page, and would pull in a neighbour's lines.
+  // Each thread's scratch starts on its own page, because prefetchers run ahead to the end of a
+  // page and would pull in a neighbour's cache lines.
   const uint64_t stride = round_up(bytes_per_thread, 4096);
   scratch_.grow_to(stride * threads());
   scratch_stride_ = stride;
@@ -174,7 +177,8 @@ void ThreadPool::work(uint32_t thread) {
     const Share::Side side = owner == thread ? Share::Side::Front : Share::Side::Back;
     for (Range range = shares_[owner].claim(side); range.first != range.end;
          range = shares_[owner].claim(side)) {
-      // Scratch may move between launches, so only a claim makes it safe to look for it.
+      // Scratch may move between launches, so a thread may read its address only while it holds
+      // claimed blocks.
       void* scratch = scratch_.data() + thread * scratch_stride_;
       announcement_.kernel(announcement_.arguments, range.first, range.end, scratch);
       finished += range.end - range.first;
@@ -214,7 +218,7 @@ void ThreadPool::sleep_until_announced(uint32_t last_seen) {
 
 void ThreadPool::await_claimed_blocks() const {
   for (SpinTimer timer; progress_.unfinished_blocks.load(std::memory_order_acquire) != 0;) {
-    // After so long, the worker that holds the blocks may be waiting for this very CPU.
+    // After a whole spin time, the worker that holds the blocks may be waiting for this very CPU.
     if (timer.expired()) {
       sched_yield();
     } else {

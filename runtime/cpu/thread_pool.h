@@ -32,19 +32,19 @@ class ThreadPool {
 
   uint32_t threads() const { return shares_.size(); }
 
-  /// Returns when every block has run once. Takes no lock, and makes no system call unless a worker
-  /// sleeps. One thread calls it at a time.
+  /// Runs every block of a launch once, and returns when all are done. It takes no lock, and makes
+  /// no system call unless a worker sleeps. One thread calls it at a time.
   void run(Kernel kernel, const uint64_t* arguments, uint32_t blocks);
 
   /// Sends the workers to sleep now, rather than when their spin ends. `run` wakes them.
   void rest() { announcement_.resting.store(true, std::memory_order_relaxed); }
 
-  /// Gives each thread at least so much scratch memory for the runs that follow.
+  /// Gives each thread at least this much scratch memory for the runs that follow.
   void reserve_scratch(uint64_t bytes_per_thread);
   void fill_scratch(uint8_t value) { scratch_.fill(value); }
 
  private:
-  /// Two cache lines, since x86 cores fetch lines in pairs.
+  /// Data of different threads lies two cache lines apart, since x86 cores fetch lines in pairs.
   static constexpr size_t kApart = 128;
 
   struct Range {
@@ -52,24 +52,26 @@ class ThreadPool {
     uint32_t end = 0;
   };
 
-  /// The unclaimed blocks of one thread's share, in one word so that a claim is one exchange.
+  /// A Share holds one thread's unclaimed blocks, in one atomic so that a claim is one
+  /// compare-and-swap.
   class alignas(kApart) Share {
    public:
     enum class Side { Front, Back };
     void assign(Range range);
-    /// An empty range if nothing is left.
+    /// Takes some blocks from one end of the share. The range is empty if none is left.
     Range claim(Side side);
 
    private:
     std::atomic<uint64_t> blocks_{0};
   };
 
-  /// Written by the caller, watched by spinning workers.
+  /// The calling thread announces each launch here, and spinning workers watch it.
   struct alignas(kApart) Announcement {
     std::atomic<uint32_t> launch_number{0};
     std::atomic<bool> resting{true};
     std::atomic<bool> stopping{false};
-    // A thread reads these two only while it holds claimed blocks, which keep the launch open.
+    // A thread reads the kernel and its arguments only while it holds claimed blocks, which keep
+    // the launch open.
     Kernel kernel = nullptr;
     const uint64_t* arguments = nullptr;
   };
@@ -79,11 +81,11 @@ class ThreadPool {
   };
 
   struct alignas(kApart) Sleep {
-    std::atomic<uint32_t> wake_wanted{0};  ///< The futex: 1 while a worker may be waiting on it.
+    std::atomic<uint32_t> wake_wanted{0};  ///< This futex is 1 while a worker may be waiting on it.
     std::atomic<int> waker_cpu{-1};
   };
 
-  /// With no `cpus`, workers keep the mask that they inherit.
+  /// With no `cpus`, workers keep the affinity mask that they inherit.
   void start_workers(const CpuList& cpus);
   void stop_workers();
   void announce();

@@ -11,7 +11,7 @@
 namespace onnxc::runtime {
 namespace {
 
-/// A mask for as many CPUs as Linux supports. One cpu_set_t holds only 1024.
+/// A CpuMask has room for as many CPUs as Linux supports. One cpu_set_t holds only 1024.
 struct CpuMask {
   static constexpr int kCpus = 8192;
   cpu_set_t sets[kCpus / CPU_SETSIZE] = {};
@@ -21,7 +21,8 @@ uint64_t read_number(const std::string& file, int cpu, const std::string& cpu_fo
   return leading_number(read_system_file(cpu_folder + "/cpu" + std::to_string(cpu) + "/" + file));
 }
 
-/// Whether the value of a Main ID Register names a core that is made to be the little partner.
+/// Tells whether the value of a Main ID Register names a core that is designed as the little one of
+/// a big.LITTLE pair.
 bool is_little_design(uint64_t midr) {
   constexpr uint64_t kImplementerAndPart = 0xff00fff0;
   constexpr uint64_t kLittleDesigns[] = {
@@ -33,7 +34,8 @@ bool is_little_design(uint64_t midr) {
                     midr & kImplementerAndPart) != 0;
 }
 
-/// The CPUs that are not little by design; all of them if none is left, or any lacks the file.
+/// Returns the CPUs that are not little by design. Returns all if none would be left, or if the
+/// register of any is unreadable.
 CpuList big_by_design(const CpuList& cpus, const std::string& cpu_folder) {
   CpuList big;
   for (const int cpu : cpus) {
@@ -44,7 +46,8 @@ CpuList big_by_design(const CpuList& cpus, const std::string& cpu_folder) {
   return big.empty() ? cpus : big;
 }
 
-/// The CPUs whose value in `file` is near the highest; all of them if any lacks the file.
+/// Returns the CPUs whose value in `file` is near the highest, or all of them if any lacks the
+/// file.
 CpuList fastest_by(const std::string& file, const CpuList& cpus, const std::string& cpu_folder) {
   // Cores of one kind differ by a few percent, from binning. Little ones lie a fifth or more below.
   constexpr uint64_t kSameClassPercent = 85;
@@ -95,7 +98,7 @@ CpuList big_cpus(const CpuList& cpus, const std::string& cpu_folder) {
   // predates capacities. Also, a single prime core must not leave out the other big ones.
   CpuList by_design = big_by_design(cpus, cpu_folder);
   if (by_design.size() < cpus.size()) return by_design;
-  // Unlike the frequency, capacity also counts work per cycle.
+  // Unlike the frequency, Linux's cpu_capacity also counts work per cycle.
   CpuList by_capacity = fastest_by("cpu_capacity", cpus, cpu_folder);
   if (by_capacity.size() < cpus.size()) return by_capacity;
   return fastest_by("cpufreq/cpuinfo_max_freq", cpus, cpu_folder);

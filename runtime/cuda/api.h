@@ -1,7 +1,7 @@
 #pragma once
 
-// The part of the CUDA driver API that the runtime uses, declared here so that building needs no
-// Toolkit. tests/runtime/cuda_api_test.cpp holds every line against the Toolkit's headers.
+// This file declares the part of the CUDA driver API that the runtime uses, so that building needs
+// no Toolkit. tests/runtime/cuda_api_test.cpp checks every line against the Toolkit's headers.
 
 #include <array>
 #include <cstddef>
@@ -21,7 +21,7 @@ using GraphNodeHandle = struct OpaqueGraphNode*;
 using GraphExecHandle = struct OpaqueGraphExec*;
 
 enum class Status {
-  OldStubLibrary = -1,  ///< In no header, but older Toolkits' stubs return it.
+  OldStubLibrary = -1,  ///< No header has this, but older Toolkits' stubs return it.
   Success = 0,
   InvalidValue = 1,
   OutOfMemory = 2,
@@ -76,7 +76,8 @@ enum class JitInput { Ptx = 1 };
 enum class CaptureMode { Relaxed = 2 };
 enum class CaptureStatus { None = 0 };
 
-/// A kernel node's parameters, as they were before CUDA 12 added to them.
+/// This struct has the layout of a graph's kernel node parameters, as they were before CUDA 12
+/// added to them.
 struct KernelCall {
   FunctionHandle function;
   std::array<unsigned, 3> grid;
@@ -139,7 +140,7 @@ inline constexpr unsigned kEventDisableTiming = 2;
   X(launch_kernel, cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned,         \
     unsigned, unsigned, unsigned, StreamHandle, void**, void**)
 
-// The runtime does without these on a driver before CUDA 10.1.
+// The runtime does without the graph functions on a driver before CUDA 10.1.
 #define ONNXC_CUDA_GRAPH_FUNCTIONS(X)                                                              \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)                        \
   X(capture_status, cuStreamIsCapturing, StreamHandle, CaptureStatus*)                             \

@@ -6,11 +6,13 @@ namespace onnxc::runtime::cuda {
 
 void ColdWeights::plan(const Variant& variant, uint64_t working_set_bytes) {
   copies_ = {};
-  // The cache does not evict strictly the oldest line, so its own size would not clear it.
+  // The cache does not evict strictly the oldest line, so the copies must fill twice its size to
+  // clear it.
   WeightCopies copies(variant, std::min(working_set_bytes, 2 * context_.cache_bytes()));
   if (copies.bytes() > capacity_) {
     capacity_ = 0;
-    memory_ = OwnedMemory(context_);  // The GPU may lack room for the old and the new at once.
+    // Free first: the GPU may lack room for the old and the new memory at once.
+    memory_ = OwnedMemory(context_);
     memory_ = allocate(context_, copies.bytes(), "copies of the weights");
     capacity_ = copies.bytes();
   }

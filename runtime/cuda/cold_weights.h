@@ -11,15 +11,16 @@ namespace onnxc::runtime::cuda {
 /// The context must be current for every call. Failures throw `Error`.
 class ColdWeights {
  public:
-  /// `weights` is the address of the originals.
+  /// `weights` is the device address of the original weights.
   ColdWeights(const Context& context, DevicePointer weights)
       : context_(context), weights_(weights), memory_(context) {}
 
-  /// See `KernelTimer::rotate_weights`. No work may be using the earlier copies.
+  /// Lays out the copies for `KernelTimer::rotate_weights`. No work may be using the earlier
+  /// copies.
   void plan(const Variant& variant, uint64_t working_set_bytes);
   /// Makes the copies that a batch of `runs` reads.
   void copy_for(uint32_t runs, StreamHandle stream) const;
-  /// Pushes those copies out of the cache.
+  /// Pushes the copies that a batch of `runs` reads out of the cache.
   void evict_for(uint32_t runs, StreamHandle stream) const;
 
   bool holds(const BufferRef& range) const { return copies_.holds(range); }
@@ -34,7 +35,7 @@ class ColdWeights {
   DevicePointer weights_;
   WeightCopies copies_;
   OwnedMemory memory_;
-  uint64_t capacity_ = 0;  ///< Of `memory_`, in bytes.
+  uint64_t capacity_ = 0;  ///< This is the size of `memory_` in bytes.
 };
 
 }  // namespace onnxc::runtime::cuda

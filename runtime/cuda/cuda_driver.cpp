@@ -11,7 +11,8 @@ OwnedMemory upload_weights(const Context& context, ByteView weights) {
   const ContextScope scope(context);
   OwnedMemory memory = allocate(context, weights.size(), "the weights");
   if (weights.empty()) return memory;
-  // Even a plain copy may return before the bytes arrive, and not every stream would wait for it.
+  // We upload on a stream and wait for it, because even a plain copy may return before the bytes
+  // arrive, and not every stream would wait for that.
   const OwnedStream stream = create_stream(context, kStreamNonBlocking);
   check(api().upload(memory.get(), weights.data(), weights.size(), stream.get()),
         "copy the weights to the GPU");

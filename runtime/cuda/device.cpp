@@ -28,7 +28,7 @@ uint32_t driver_version() {
   return version;
 }
 
-/// "PTX 7.8 with a driver for CUDA 10.2".
+/// Returns a text such as "PTX 7.8 with a driver for CUDA 10.2".
 std::string spell_versions(const std::string& ptx) {
   constexpr std::string_view kDirective = ".version";
   std::string number;
@@ -41,7 +41,7 @@ std::string spell_versions(const std::string& ptx) {
          std::to_string(driver % 1000 / 10);
 }
 
-/// The options that have the driver's compiler write down its errors.
+/// A JitLog holds the options and the buffer with which the driver's compiler reports its errors.
 class JitLog {
  public:
   static constexpr unsigned kOptions = 2;
@@ -161,7 +161,7 @@ OwnedModule compile_ptx(const Context& context, const std::string& ptx) {
 }
 
 Bytes compile_to_cubin(const Context& context, std::string ptx) {
-  JitLog log;  // The linker uses it for as long as it lives.
+  JitLog log;  // The linker writes to the log, so the log must outlive it.
   OwnedLinker linker(context);
   check(api().create_linker(JitLog::kOptions, log.options(), log.values(), linker.out()),
         "start the driver's linker");

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding a GPU, and owning what the driver hands out for it. Failures throw `Error`.
+// This file finds a GPU, and owns what the driver hands out for it. Failures throw `Error`.
 
 #include <cstdint>
 #include <string>
@@ -12,10 +12,10 @@
 
 namespace onnxc::runtime::cuda {
 
-/// Needs no context, so it takes none of the GPU's memory.
+/// Describes a GPU without making a context, so it takes none of the GPU's memory.
 CudaDescription describe_gpu(size_t ordinal);
 
-/// A share in a GPU's primary context, the one that the CUDA runtime library and PyTorch use too.
+/// A Context retains a GPU's primary context, which the CUDA runtime library and PyTorch use too.
 class Context {
  public:
   explicit Context(size_t ordinal);
@@ -24,7 +24,7 @@ class Context {
   ~Context();
 
   ContextHandle handle() const { return handle_; }
-  /// Of the GPU's L2 cache.
+  /// Returns the size of the GPU's L2 cache.
   uint64_t cache_bytes() const;
 
  private:
@@ -38,7 +38,8 @@ class Context {
 class ContextScope {
  public:
   explicit ContextScope(const Context& context);
-  /// For destructors. The scope is false if the context cannot be used.
+  /// Destructors use this form, which does not throw. The scope is false if the context cannot be
+  /// used.
   explicit ContextScope(ContextHandle context) noexcept;
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
@@ -48,11 +49,12 @@ class ContextScope {
 
  private:
   Status pushed_;
-  CaptureMode other_mode_ = CaptureMode::Relaxed;  ///< The one that the thread does not have now.
+  /// This is the capture mode that the thread does not have now.
+  CaptureMode other_mode_ = CaptureMode::Relaxed;
 };
 
-/// Owns a handle, and releases it in its context from whichever thread. The context must outlive
-/// it. Releasing ignores failures: after a fault, every call fails.
+/// Owns a handle, and releases it in its context from any thread. The context must outlive the
+/// handle. Releasing ignores failures: after a fault, every call fails.
 template <typename Handle, Status (*Api::*Release)(Handle)>
 class Owned {
  public:
@@ -72,7 +74,7 @@ class Owned {
 
   explicit operator bool() const { return handle_ != Handle{}; }
   Handle get() const { return handle_; }
-  /// Where the call that creates the handle puts it.
+  /// Returns the address to pass to the driver call that creates the handle.
   Handle* out() { return &handle_; }
 
  private:
@@ -89,7 +91,7 @@ using OwnedEvent = Owned<EventHandle, &Api::destroy_event>;
 using OwnedGraph = Owned<GraphHandle, &Api::destroy_graph>;
 using OwnedGraphExec = Owned<GraphExecHandle, &Api::destroy_graph_exec>;
 
-/// The driver aligns it to 256 bytes. For 0 bytes, its address is 0.
+/// Allocates device memory, which the driver aligns to 256 bytes. For 0 bytes, the address is 0.
 OwnedMemory allocate(const Context& context, uint64_t bytes, const std::string& purpose);
 OwnedStream create_stream(const Context& context, unsigned flags);
 OwnedEvent create_event(const Context& context, unsigned flags);
@@ -98,7 +100,7 @@ void synchronize(StreamHandle stream);
 
 /// Has the driver compile PTX for the GPU. A failure carries the compiler's log.
 OwnedModule compile_ptx(const Context& context, const std::string& ptx);
-/// Likewise, but returns the machine code, which is an ELF file.
+/// Has the driver compile PTX, and returns the machine code, which is an ELF file.
 Bytes compile_to_cubin(const Context& context, std::string ptx);
 
 }  // namespace onnxc::runtime::cuda

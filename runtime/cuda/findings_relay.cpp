@@ -8,7 +8,8 @@ namespace onnxc::runtime::cuda {
 
 static_assert(kNoFinding == INT64_MIN, "the kernel compares with this");
 
-// For each thread i below count: if (source[i] != kNoFinding) destination[i] = source[i].
+// The kernel does, for each thread i below count: if (source[i] != kNoFinding) destination[i] =
+// source[i].
 const char* const FindingsRelay::kPtx = R"(
 .visible .entry onnxc_relay_findings(.param .u64 source, .param .u64 destination, .param .u64 count)
 {

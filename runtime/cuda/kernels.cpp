@@ -65,7 +65,8 @@ void Kernels::prepare(const Launch& launch) {
   reserve_shared_memory(kernel, launch);
 }
 
-/// Registers are allotted by the driver's compiler, so only now is it known whether a block fits.
+/// Checks that the launch's block fits. The driver's compiler allots registers, so this is known
+/// only after loading.
 void Kernels::check_threads(const Kernel& kernel, const Launch& launch) const {
   const uint64_t threads = uint64_t{launch.block[0]} * launch.block[1] * launch.block[2];
   const uint64_t most = attribute_of(kernel.function, FunctionAttribute::MaxThreadsPerBlock);

@@ -1,6 +1,7 @@
 #pragma once
 
-// An artifact's code on a GPU, and whether that GPU can run it. Failures throw `Error`.
+// This file loads an artifact's code on a GPU, and checks that the GPU can run it. Failures throw
+// `Error`.
 
 #include <map>
 #include <string>
@@ -10,30 +11,31 @@
 
 namespace onnxc::runtime::cuda {
 
-/// Returns the GPU's description if it is new enough for the artifact. Needs no context.
+/// Returns the GPU's description if the GPU is new enough for the artifact. This needs no context.
 CudaDescription suitable_gpu(const Manifest& manifest, size_t ordinal);
 
-/// The artifact's PTX, compiled. The context and the artifact's manifest must outlive it.
+/// Kernels holds the artifact's compiled PTX. The context and the artifact's manifest must outlive
+/// it.
 class Kernels {
  public:
-  /// See `load_kernels`.
+  /// Loads the `precompiled` code if it fits, or else compiles the PTX: see `load_kernels`.
   Kernels(const Context& context, const CudaDescription& gpu, const LoadedArtifact& artifact,
           ByteView precompiled);
 
   /// Finds the launch's kernel, and refuses a block that the GPU could not start. The context must
   /// be current.
   void prepare(const Launch& launch);
-  /// Of a launch that was prepared.
+  /// Returns the kernel of a launch that was prepared.
   FunctionHandle function(const Launch& launch) const {
     return kernels_.at(launch.kernel).function;
   }
-  /// See `FindingsRelay`. Null if no variant has checks.
+  /// Returns the kernel of `FindingsRelay`, or null if no variant checks indices.
   FunctionHandle findings_relay() const { return findings_relay_; }
 
  private:
   struct Kernel {
     FunctionHandle function = nullptr;
-    uint64_t shared_bytes = 0;  ///< The most dynamic shared memory that a launch asks for.
+    uint64_t shared_bytes = 0;  ///< No launch asks for more dynamic shared memory than this.
   };
 
   void check_threads(const Kernel& kernel, const Launch& launch) const;

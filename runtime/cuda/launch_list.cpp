@@ -75,8 +75,8 @@ DevicePointer LaunchList::start_of(const BufferRef& buffer, const Addresses& add
   return weights_;
 }
 
-/// Node by node, and not by capturing a stream: while any stream is captured, in whatever mode,
-/// cudaDeviceSynchronize fails in all of the caller's threads.
+/// Builds the graph node by node, and not by capturing a stream: while any stream is captured, in
+/// whatever mode, cudaDeviceSynchronize fails in all of the caller's threads.
 OwnedGraphExec LaunchList::build_graph(const Addresses& addresses, uint32_t repeats,
                                        const ColdWeights* cold_weights) {
   OwnedGraphExec executable(context_);

@@ -7,18 +7,20 @@
 
 namespace onnxc::runtime::cuda {
 
-/// Where on the device each input lies, then each output, and then each arena.
+/// Addresses lists the device address of each input, then of each output, and then of each arena.
 using Addresses = std::vector<DevicePointer>;
 
-/// A variant's launches, `repeats` times over, on memory at fixed addresses.
+/// A Recording is a variant's launches, `repeats` times over, on memory at fixed addresses.
 struct Recording {
-  OwnedGraphExec graph;  ///< None if the driver would not make it.
+  OwnedGraphExec graph;  ///< The graph is null if the driver refused to make it.
   Addresses addresses;
   uint32_t repeats;
-  const ColdWeights* cold_weights = nullptr;  ///< If set, each repeat reads its own copy there.
+  /// If this is set, each repeat reads its own copy of the weights.
+  const ColdWeights* cold_weights = nullptr;
 };
 
-/// A variant's launches. The context must be current for every call.
+/// A LaunchList starts a variant's launches, singly or as a graph. The context must be current for
+/// every call.
 class LaunchList {
  public:
   /// The variant's launches must have been prepared.
@@ -30,13 +32,14 @@ class LaunchList {
 
   Recording record(const Addresses& addresses, uint32_t repeats,
                    const ColdWeights* cold_weights = nullptr);
-  /// Starts its graph, or else its launches one by one. If one is at fault, that tells which.
+  /// Starts the recording's graph. If that fails, it starts the launches one by one, which names
+  /// the kernel at fault.
   void replay(const Recording& recording, StreamHandle stream);
 
   DevicePointer start_of(const BufferRef& buffer, const Addresses& addresses) const;
 
  private:
-  /// Its arguments are valid until the next call. The driver copies them.
+  /// The returned call's arguments are valid until the next `call_of`. The driver copies them.
   KernelCall call_of(size_t index, const Addresses& addresses, const ColdWeights* cold_weights,
                      uint32_t run);
   void start(size_t index, const KernelCall& call, StreamHandle stream) const;
@@ -48,7 +51,7 @@ class LaunchList {
   DevicePointer weights_;
   std::vector<FunctionHandle> functions_;
   std::vector<uint64_t> values_;
-  std::vector<void*> arguments_;  ///< Point at `values_`.
+  std::vector<void*> arguments_;  ///< Each of these points at an element of `values_`.
 };
 
 }  // namespace onnxc::runtime::cuda

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kInstallRemedy =
     "install NVIDIA's driver (on a Jetson, JetPack), or start the container with the GPU passed in";
 
-/// What a status means for the user.
+/// A Diagnosis says what a CUDA status means for the user.
 struct Diagnosis {
   ErrorKind kind;
   const char* remedy;
@@ -96,7 +96,7 @@ Error failure(const Api& driver, Status status, std::string_view action, Diagnos
   throw Error(ErrorKind::Unsupported, "found no CUDA driver: " + cause + "; " + remedy);
 }
 
-/// Whether `dlerror`'s text says only that there is no such file.
+/// Tells whether `dlerror`'s text says only that there is no such file.
 bool tells_of_absence(std::string_view complaint, std::string_view path) {
   return complaint.substr(0, path.size()) == path &&
          complaint.find(std::strerror(ENOENT)) != std::string_view::npos;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding NVIDIA's driver, and putting its failures into words.
+// This file finds NVIDIA's driver, and puts its failures into words.
 
 #include <string_view>
 
@@ -9,12 +9,13 @@
 
 namespace onnxc::runtime::cuda {
 
-/// Loads and starts the driver on first use. It then stays loaded, since it runs threads.
+/// Loads and starts the driver on first use. The driver then stays loaded, since it runs threads.
 const Api& api();
 
-/// "cannot `action`: ", the driver's words for `status`, and the remedy where one is known.
+/// Returns an error that reads "cannot `action`: ", then the driver's words for `status`, and the
+/// remedy where one is known.
 Error failure(Status status, std::string_view action);
-/// The same where the driver gave a vaguer status than the cause deserves.
+/// Takes the remedy from `cause`, for when the driver gave a vaguer status than the true one.
 Error failure(Status status, std::string_view action, Status cause);
 
 inline void check(Status status, std::string_view action) {

@@ -19,15 +19,17 @@ std::string whole_ptx(const LoadedArtifact& artifact) {
          (has_checks(artifact.manifest) ? FindingsRelay::kPtx : "");
 }
 
-/// A later GPU or driver might run the code too, but would make better code from the PTX.
+/// The key names the exact GPU and driver. A later GPU or driver might run the code too, but would
+/// make better code from the PTX.
 std::string key_for(const std::string& ptx, const CudaDescription& gpu) {
   return "PTX " + to_hex(checksum(ptx)) + " of " + std::to_string(ptx.size()) + " bytes for " +
          gpu.name + ", sm_" + std::to_string(gpu.compute_major * 10 + gpu.compute_minor) +
          ", driver " + std::to_string(gpu.driver_version);
 }
 
-/// From CUDA 11.7 on, a driver may load a kernel, and so refuse it, only when it is asked for. And
-/// linked code may take a few more registers than the same PTX does when it is loaded directly.
+/// Tells whether precompiled code can run the launch. From CUDA 11.7 on, a driver may load a
+/// kernel, and so refuse it, only when it is asked for. And linked code may take a few more
+/// registers than the same PTX does when it is loaded directly.
 bool can_start(const OwnedModule& module, const Launch& launch) {
   FunctionHandle function = nullptr;
   int most_threads = 0;
@@ -58,7 +60,8 @@ OwnedModule try_to_load(const Context& context, const Manifest& manifest,
 }  // namespace
 
 std::string precompiled_path(const std::string& artifact_path) {
-  // So a link to an artifact finds the file too, and a folder's path may end in a slash.
+  // With the real path, a link to an artifact finds the file too, and a folder's path may end in a
+  // slash.
   char real[PATH_MAX];
   return (realpath(artifact_path.c_str(), real) != nullptr ? real : artifact_path) +
          kPrecompiledSuffix;

@@ -1,7 +1,7 @@
 #pragma once
 
-// A GPU's machine code for an artifact, kept in a file beside it so that loading needs no compiler.
-// The file serves only the same PTX on the same kind of GPU and version of the driver.
+// A GPU's machine code can be kept in a file beside the artifact, so that loading needs no
+// compiler. The file serves only the same PTX on the same kind of GPU and version of the driver.
 
 #include <string>
 
@@ -10,15 +10,15 @@
 
 namespace onnxc::runtime::cuda {
 
-/// Where the file is for the artifact at this path.
+/// Returns the path of the precompiled file that belongs to the artifact at this path.
 std::string precompiled_path(const std::string& artifact_path);
 
-/// That file's bytes, or none if it is missing, or belongs to neither the artifact's owner, this
-/// user nor root.
+/// Returns the bytes of the artifact's precompiled file. Returns none if the file is missing, or
+/// belongs to neither the artifact's owner, this user nor root.
 SharedBytes read_precompiled(const std::string& artifact_path);
 
-/// Returns the bytes of a file that the GPU has loaded: `older` if it fits, or else a new one.
-/// Throws `Error`.
+/// Returns the bytes of a precompiled file that the GPU has loaded: `older` if it fits, or else a
+/// new one. Throws `Error`.
 Bytes precompile(const LoadedArtifact& artifact, size_t ordinal, ByteView older);
 
 /// Loads the artifact's kernels from the `precompiled` file if it fits and the driver takes it, or
@@ -26,7 +26,8 @@ Bytes precompile(const LoadedArtifact& artifact, size_t ordinal, ByteView older)
 OwnedModule load_kernels(const Context& context, const CudaDescription& gpu,
                          const LoadedArtifact& artifact, ByteView precompiled);
 
-/// If so, the kernels include that of `FindingsRelay`.
+/// Tells whether any variant checks indices. The module then includes the kernel of
+/// `FindingsRelay`.
 bool has_checks(const Manifest& manifest);
 
 }  // namespace onnxc::runtime::cuda

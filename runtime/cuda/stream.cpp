@@ -9,9 +9,9 @@
 namespace onnxc::runtime::cuda {
 namespace {
 
-/// Where a variant's tensors are on the device. The inputs and outputs are the caller's device
-/// buffers, or else copies of the caller's host buffers. The context must be current for every
-/// call.
+/// Tensors tracks where a variant's tensors are on the device. The inputs and outputs are the
+/// caller's device buffers, or else copies of the caller's host buffers. The context must be
+/// current for every call.
 class Tensors {
  public:
   explicit Tensors(const Variant& variant) : variant_(variant), inputs_(variant.inputs.size()) {
@@ -22,8 +22,8 @@ class Tensors {
     addresses_ = own_;
   }
 
-  /// Finds room for the copies and the arenas. If it is elsewhere than before, this returns true,
-  /// and the addresses are those for host buffers.
+  /// Reserves room for the copies and the arenas. If any has moved, this returns true, and resets
+  /// the addresses to those for host buffers.
   bool place_in(WorkingMemory& memory) {
     for (size_t i = 0; i < own_.size(); ++i) {
       const DevicePointer address = reserve(memory, i);
@@ -33,7 +33,7 @@ class Tensors {
     return std::exchange(moved_, false);
   }
 
-  // These two tell of the latest `bind`.
+  // The next two functions describe the latest `bind`.
   const Addresses& addresses() const { return addresses_; }
   bool uses_host_memory() const {
     for (size_t i = 0; i < sizes_.size(); ++i) {
@@ -44,14 +44,14 @@ class Tensors {
 
   void bind(const Bindings& bindings) {
     size_t i = 0;
-    const auto place = [&](const auto& binding) {
+    const auto bind_one = [&](const auto& binding) {
       addresses_[i] = binding.location == Location::Device
                           ? reinterpret_cast<uintptr_t>(binding.data)
                           : own_[i];
       ++i;
     };
-    std::for_each(bindings.inputs.begin(), bindings.inputs.end(), place);
-    std::for_each(bindings.outputs.begin(), bindings.outputs.end(), place);
+    std::for_each(bindings.inputs.begin(), bindings.inputs.end(), bind_one);
+    std::for_each(bindings.outputs.begin(), bindings.outputs.end(), bind_one);
   }
 
   void upload(const Bindings& bindings, StreamHandle stream) const {
@@ -83,9 +83,9 @@ class Tensors {
 
   const Variant& variant_;
   size_t inputs_;
-  std::vector<uint64_t> sizes_;  ///< Of the inputs and outputs.
-  Addresses own_;                ///< In the working memory.
-  bool moved_ = true;            ///< Whether `own_` has changed since `place_in` last returned.
+  std::vector<uint64_t> sizes_;  ///< These are the bytes of each input and output.
+  Addresses own_;                ///< These addresses lie in the executor's working memory.
+  bool moved_ = true;            ///< `own_` has changed since `place_in` last returned.
   Addresses addresses_;
 };
 
@@ -108,7 +108,7 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
         recording_{OwnedGraphExec(context_), {}, 0},
         timed_batch_{OwnedGraphExec(context_), {}, 0} {}
 
-  // A pending run may be using this stream's graph.
+  // The destructor waits, because a pending run may be using this stream's graph.
   ~CudaStream() override { memory_.drain(); }
 
   void activate() override {
@@ -153,7 +153,7 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
           ErrorKind::InvalidArgument,
           "the stream is being captured, so a run cannot wait for it; bind only device buffers");
     } else {
-      // The caller's graph can take neither our graph nor our events.
+      // The caller's capture can take neither our graph nor our events, so it gets plain launches.
       memory_.keep_arenas();
       launches_.launch_all(tensors_.addresses(), stream);
       relay_findings(stream);
@@ -162,7 +162,8 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
 
   volatile int64_t* findings() override { return relay_.on_host(); }
 
-  // An untimed run keeps the GPU busy meanwhile, or the times would be those of the host's calls.
+  // An untimed run keeps the GPU busy while we enqueue the timed one. Otherwise the times would be
+  // those of the host's calls.
   LaunchTimes time_launches(const Bindings& bindings) override {
     constexpr std::string_view kAction = "time the kernels";
     const ContextScope scope(context_);
@@ -234,7 +235,8 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
     return 1e6 * milliseconds / runs;
   }
 
-  // CUDA also knows another GPU's memory, and host memory that kernels see at another address.
+  // A pointer must map to itself, because CUDA also knows another GPU's memory, and host memory
+  // that kernels see at another address.
   bool can_address(const void* data, size_t bytes) const override {
     const ContextScope scope(context_);
     const auto reaches = [](DevicePointer address) {
@@ -260,12 +262,12 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
 
   Recording record() { return launches_.record(tensors_.addresses(), 1); }
 
-  /// Recording costs many runs' time, so new addresses get a graph only when they come twice in a
-  /// row. A caller who binds other buffers for each run gets plain launches.
+  /// Recording a graph takes as long as many runs, so new addresses get a graph only when they come
+  /// twice in a row. A caller who binds other buffers for each run gets plain launches.
   void start_launches(StreamHandle stream) {
     const Addresses& addresses = tensors_.addresses();
     if (addresses != recording_.addresses && addresses == previous_addresses_) {
-      memory_.wait_for_pending_run();  // It may be using the old graph.
+      memory_.wait_for_pending_run();  // The pending run may be using the old graph.
       recording_ = record();
     }
     previous_addresses_ = addresses;
@@ -291,12 +293,13 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
       tensors_.download(bindings, stream);
       if (!wait) memory_.leave_run_in(stream);
     } catch (...) {
-      api().synchronize_stream(stream);  // What did start may still be using the buffers.
+      api().synchronize_stream(stream);  // Work that did start may still be using the buffers.
       throw;
     }
     if (!wait) return;
     synchronize(stream);
-    memory_.wait_for_pending_run();  // It has ended by now, so later runs need not ask again.
+    // The pending run has ended by now, so later runs need not ask.
+    memory_.wait_for_pending_run();
   }
 
   const Context& context_;
@@ -338,7 +341,8 @@ class CudaWorkspace final : public Workspace {
   Resident resident_;
   WorkingMemory memory_;
   ColdWeights cold_weights_;
-  /// It waits for the default stream, where a caller's plain cudaMemcpy may still be under way.
+  /// This stream waits for the default stream, where a caller's plain cudaMemcpy may still be under
+  /// way.
   OwnedStream stream_;
 };
 

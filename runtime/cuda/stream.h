@@ -7,7 +7,7 @@
 
 namespace onnxc::runtime::cuda {
 
-/// What all the executors of one module share.
+/// All the executors of one module share this state on the GPU.
 struct Resident {
   const Context& context;
   const Kernels& kernels;
@@ -15,7 +15,7 @@ struct Resident {
   bool simulated;
 };
 
-/// A workspace whose streams record their launches as graphs.
+/// Creates a workspace whose streams record their launches as CUDA graphs.
 std::unique_ptr<Workspace> create_workspace_on(const Resident& resident);
 
 }  // namespace onnxc::runtime::cuda

@@ -20,7 +20,8 @@ DevicePointer WorkingMemory::reserve(Space space, size_t index, uint64_t bytes,
     bytes = std::max(bytes, 2 * buffer.bytes);
     outgrown_.push_back(std::move(buffer.memory));
   }
-  buffer = {OwnedMemory(context_)};  // The GPU may lack room for the old and the new at once.
+  // Free first: the GPU may lack room for the old and the new memory at once.
+  buffer = {OwnedMemory(context_)};
   const std::string purpose = tensor != nullptr ? "tensor '" + tensor->name + "'" : "an arena";
   buffer = {allocate(context_, bytes, purpose), bytes};
   return buffer.memory.get();

@@ -12,24 +12,24 @@
 
 namespace onnxc::runtime {
 
-/// Follows an artifact's name in that of the file with a CUDA device's machine code for it.
+/// The file with a CUDA device's machine code is named like its artifact, with this suffix added.
 inline constexpr const char* kPrecompiledSuffix = ".onnxc-cubin";
 
-/// What the compiler fills in.
+/// The compiler fills in an Artifact, and `write_artifact` stores it.
 struct Artifact {
   Manifest manifest;
   Bytes module;
   Bytes weights;
 };
 
-/// The text of the artifact's graph.json.
+/// Returns the text of the artifact's graph.json.
 std::string graph_json(const Artifact& artifact);
 
 /// Streams the tar. Equal artifacts give equal bytes.
 void write_artifact(const Artifact& artifact, const ByteSink& sink);
 
-/// An artifact with a valid manifest and members that match their checksums. The members lie where
-/// they were found, such as inside the bytes of a tar.
+/// A LoadedArtifact has a valid manifest, and members that match their checksums. The members lie
+/// where they were found, such as inside the bytes of a tar.
 struct LoadedArtifact {
   Manifest manifest;
   SharedBytes module;

@@ -10,7 +10,7 @@
 namespace onnxc::runtime {
 namespace {
 
-/// Returns the member of that name, or throws.
+/// A MemberSource returns the artifact's member of that name, or throws.
 using MemberSource = std::function<SharedBytes(const std::string& name)>;
 
 SharedBytes checked_member(const MemberSource& source, const std::string& name,
@@ -42,7 +42,7 @@ LoadedArtifact load(const MemberSource& source) {
   return load(source(kManifestName).view.text(), source);
 }
 
-/// Puts the path before any complaint about the content. Failures to open name it already.
+/// Puts the path before any complaint about the content. Failures to open name the path already.
 LoadedArtifact naming(const std::string& path, const std::function<LoadedArtifact()>& load) {
   try {
     return load();
@@ -72,7 +72,7 @@ LoadedArtifact load_artifact_folder(const std::string& path, FileAccess access) 
 LoadedArtifact load_artifact_tar(const SharedBytes& tar) {
   const std::vector<TarMember> members = read_tar(tar.view);
   return load([&](const std::string& name) {
-    // The last of a name wins, as when tar unpacks.
+    // The last member of a name wins, as when tar unpacks.
     const auto found = std::find_if(members.rbegin(), members.rend(),
                                     [&](const TarMember& member) { return member.name == name; });
     if (found == members.rend()) {

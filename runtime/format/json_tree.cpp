@@ -7,7 +7,7 @@ namespace {
 
 using Kind = JsonNode::Kind;
 
-/// Receives the events of nlohmann's parser. Each returns whether to go on.
+/// Receives the events of nlohmann's parser. Each handler returns whether to go on.
 class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
   JsonNode take_root() { return std::move(top_.children.front()); }
@@ -56,7 +56,8 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   JsonNode top_;
-  std::vector<JsonNode*> open_ = {&top_};  ///< Only the innermost grows, so these stay valid.
+  /// Only the innermost open node grows, so these pointers stay valid.
+  std::vector<JsonNode*> open_ = {&top_};
   std::string key_;
 };
 

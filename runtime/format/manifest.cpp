@@ -10,14 +10,15 @@
 namespace onnxc::runtime {
 namespace {
 
-/// The longest name that a plain tar header holds.
+/// A plain tar header holds a name of at most this length.
 constexpr size_t kMaxMemberName = 100;
 
 [[noreturn]] void reject_as_invalid(const std::string& reason) {
   throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is invalid: " + reason);
 }
 
-/// The name becomes a path when an unpacked artifact is loaded, so it must stay in that folder.
+/// The module's name becomes a path when an unpacked artifact is loaded, so it must stay in that
+/// folder.
 void validate_module_name(const std::string& name) {
   const bool plain =
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
@@ -33,10 +34,11 @@ std::vector<uint64_t> byte_sizes(const std::vector<TensorInfo>& tensors) {
   return sizes;
 }
 
-/// The size of each buffer, indexed by space and then by index.
+/// This holds the size of each buffer, indexed by space and then by index.
 using SpaceSizes = std::array<std::vector<uint64_t>, kSpaceNames.size()>;
 
-/// `user` says what takes the range.
+/// Checks that a range lies inside its buffer. The error names `user` as the one who takes the
+/// range.
 void validate_buffer(const std::string& user, const BufferRef& buffer, const SpaceSizes& spaces) {
   const std::vector<uint64_t>& sizes = spaces[size_t(buffer.space)];
   const bool exists = buffer.index < sizes.size();

@@ -1,6 +1,6 @@
 #pragma once
 
-// What graph.json says, as plain structs. docs/artifact.md describes the text.
+// These structs hold what graph.json says. docs/artifact.md describes the text.
 
 #include <array>
 #include <cstddef>
@@ -12,7 +12,7 @@
 
 namespace onnxc::runtime {
 
-/// In the order of the C API's `onnxc_type`.
+/// The types are in the order of the C API's `onnxc_type`.
 enum class ElementType {
   Bool,
   Int8,
@@ -28,12 +28,12 @@ enum class ElementType {
   Float64,
 };
 
-/// Where a launch's config came from. `Fixed` means that the task has nothing to tune.
+/// This tells where a launch's config came from. `Fixed` means that the task has nothing to tune.
 enum class ConfigOrigin { Measured, Simulated, Estimated, Fallback, Fixed };
 
 enum class Space { Input, Output, Arena, Weights };
 
-// The spellings in graph.json, indexed by enumerator. Types are spelled as numpy does.
+// graph.json spells the enumerators with these names, in order. Types are spelled as numpy does.
 inline constexpr std::array kElementTypeNames = {"bool",   "int8",    "int16",   "int32",
                                                  "int64",  "uint8",   "uint16",  "uint32",
                                                  "uint64", "float16", "float32", "float64"};
@@ -47,7 +47,8 @@ inline const char* name_of(Space space) { return kSpaceNames[size_t(space)]; }
 
 size_t element_bytes(ElementType type);
 
-/// An input or output: dense and row-major. An empty shape is a scalar.
+/// A TensorInfo describes an input or output, which is dense and row-major. An empty shape is a
+/// scalar.
 struct TensorInfo {
   std::string name;
   ElementType type = ElementType::Float32;
@@ -57,13 +58,13 @@ struct TensorInfo {
 /// Throws if an extent is negative or the size does not fit 63 bits.
 uint64_t byte_size(const TensorInfo& tensor);
 
-/// "float32[1, 3]".
+/// Returns a text such as "float32[1, 3]".
 std::string spell_type(const TensorInfo& tensor);
 
-/// A range of bytes that a kernel receives as an address.
+/// A BufferRef is a range of bytes that a kernel receives as an address.
 struct BufferRef {
   Space space = Space::Arena;
-  uint32_t index = 0;  ///< Which input, output or arena; 0 for the weights.
+  uint32_t index = 0;  ///< This numbers the input, output or arena, and is 0 for the weights.
   uint64_t offset = 0;
   uint64_t size = 0;
 };
@@ -75,54 +76,59 @@ struct Knob {
   int64_t value = 0;
 };
 
-/// How a kernel was built. The runtime only reports it.
+/// A LaunchConfig tells how a kernel was built. The runtime only reports it.
 struct LaunchConfig {
   std::string template_name;
-  std::vector<Knob> knobs;  ///< Ordered, with distinct names.
+  std::vector<Knob> knobs;  ///< The knobs keep their order, and have distinct names.
   ConfigOrigin origin = ConfigOrigin::Fixed;
 };
 
-/// What reports need to know of a task as a whole. The runtime does not use it.
+/// LayerInfo holds what reports need to know of a task as a whole. The runtime does not use it.
 struct LayerInfo {
-  std::string key_hash;        ///< Of the task's key, which covers its types and layouts.
-  uint64_t bytes = 0;          ///< Of its inputs, its weights and its result.
-  std::vector<int64_t> shape;  ///< Of its result.
+  std::string key_hash;        ///< This hashes the task's key, which covers its types and layouts.
+  uint64_t bytes = 0;          ///< The task's inputs, weights and result have this size together.
+  std::vector<int64_t> shape;  ///< The task's result has this shape.
   BufferRef result;
-  std::string precision = {};  ///< Of its factors or tensors, such as "fp16" or "int8".
+  std::string precision = {};  ///< Reports show this precision, such as "fp16" or "int8".
 };
 
 struct Launch {
-  std::string kernel;  ///< A symbol of the module.
+  std::string kernel;  ///< The module exports the kernel under this name.
   std::string task;
-  std::vector<std::string> nodes;  ///< The ONNX nodes that the task computes.
+  std::vector<std::string> nodes;  ///< The task computes these ONNX nodes.
   LaunchConfig config;
   uint64_t flops = 0;
-  std::array<uint32_t, 3> grid = {1, 1, 1};   ///< Blocks; an extent of 0 launches nothing.
-  std::array<uint32_t, 3> block = {1, 1, 1};  ///< Threads of a block; unused on a CPU.
-  uint64_t shared_bytes = 0;                  ///< Dynamic, for each block; unused on a CPU.
+  /// The grid counts blocks. An extent of 0 launches nothing.
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::array<uint32_t, 3> block = {1, 1, 1};  ///< A block has this many threads. A CPU ignores it.
+  /// Each block gets this much dynamic shared memory. A CPU ignores it.
+  uint64_t shared_bytes = 0;
   std::vector<Argument> arguments;
-  std::optional<LayerInfo> layer = std::nullopt;  ///< In the last launch of each task.
+  /// Only the last launch of each task describes the layer.
+  std::optional<LayerInfo> layer = std::nullopt;
 };
 
 /// Throws if the grid has 2^32 blocks or more.
 uint32_t block_count(const Launch& launch);
 
-/// A symbolic dimension, as `--dim` bound it.
+/// `--dim` bound this symbolic dimension to this extent.
 struct BoundDimension {
   std::string name;
   int64_t extent = 0;
 };
 
-/// A rule on indices, which the launches judge and the runtime enforces.
+/// An IndexCheck is a rule that run-time indices must keep. Launches look for indices that break
+/// it, and the runtime then fails the run.
 struct IndexCheck {
-  std::string rule;       ///< For the message of a run that breaks it.
-  uint32_t findings = 0;  ///< How many of the variant's findings are this check's.
+  std::string rule;       ///< The error message of a run that breaks the rule quotes this text.
+  uint32_t findings = 0;  ///< This many of the variant's findings belong to this check.
 };
 
-/// A finding is an index that breaks its rule, or else this.
+/// A finding is an index that breaks its rule, or this value if there is none.
 inline constexpr int64_t kNoFinding = INT64_MIN;
 
-/// The model at one set of input shapes. Arenas and scratch hold garbage when a run starts.
+/// A variant is the model at one set of input shapes. Arenas and scratch hold garbage when a run
+/// starts.
 struct Variant {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -130,9 +136,11 @@ struct Variant {
   uint64_t thread_scratch_bytes = 0;
   std::vector<Launch> launches;
   std::vector<BoundDimension> dimensions = {};
-  std::string model_hash = {};  ///< Of the graph and weights as imported; empty for a lone task.
+  /// This hashes the graph and weights as imported, and is empty for a single task.
+  std::string model_hash = {};
   std::vector<IndexCheck> checks = {};
-  /// Where in an arena the launches leave the checks' findings, which are int64 and in their order.
+  /// The launches leave the checks' findings in this range of an arena, as int64 in the order of
+  /// the checks.
   BufferRef findings = {};
 };
 
@@ -140,24 +148,28 @@ inline size_t finding_count(const Variant& variant) {
   return variant.findings.size / sizeof kNoFinding;
 }
 
-/// What the device must offer.
+/// A device must offer all of this to run the artifact.
 struct DeviceRequirements {
-  std::string backend = "cpu";  ///< Or "cuda", or "opencl".
-  /// "x86-64", "aarch64" or "armv7"; for "cuda" the least compute capability, such as "sm_62"; for
-  /// "opencl", "opencl-1.1".
+  std::string backend = "cpu";  ///< The back end is "cpu", "cuda" or "opencl".
+  /// For a CPU this is "x86-64", "aarch64" or "armv7". For CUDA it is the least compute capability,
+  /// such as "sm_62", and for OpenCL "opencl-1.1".
   std::string architecture;
   std::vector<std::string>
-      features;  ///< As LLVM spells them, without the "+"; or OpenCL extensions.
+      /// These are CPU features as LLVM spells them, without the "+", or OpenCL extensions.
+      features;
 };
 
 struct Manifest {
   std::string producer;
-  std::string target;  ///< Such as "x86-64:x86-64-v3". The runtime only reports it.
+  std::string target;  ///< The runtime only reports this name, such as "x86-64:x86-64-v3".
   DeviceRequirements device;
   std::string module_name = "module.so";
-  std::vector<Variant> variants;        ///< At least one. They share the module and the weights.
-  std::string target_description = {};  ///< The text of a target file, for reports; may be empty.
-  // The compiler's flags of these names, for reports; empty if they were not given.
+  /// There is at least one variant. All share the module and the weights.
+  std::vector<Variant> variants;
+  /// Reports read this text of a target file, which may be empty.
+  std::string target_description = {};
+  // Reports read the compiler's --precision and --keep-fp32 here. They are empty if they were not
+  // given.
   std::string precision = {};
   std::vector<std::string> keep_fp32 = {};
 };

@@ -11,7 +11,7 @@ namespace onnxc::runtime {
 
 inline constexpr int kFormatVersion = 1;
 
-/// What graph.json records of a member, to detect damage.
+/// graph.json records each member's size and checksum, to detect damage.
 struct MemberDigest {
   uint64_t size = 0;
   uint64_t checksum = 0;
@@ -19,15 +19,15 @@ struct MemberDigest {
 
 MemberDigest digest_of(ByteView member);
 
-/// All that graph.json holds.
+/// A ManifestFile is all that graph.json holds.
 struct ManifestFile {
   Manifest manifest;
   MemberDigest module;
   MemberDigest weights;
 };
 
-/// Validates `file` and spells it. Equal files give equal text. Bytes of a name that are not UTF-8
-/// become U+FFFD.
+/// Validates `file` and returns it as JSON. Equal files give equal text. Bytes of a name that are
+/// not UTF-8 become U+FFFD.
 std::string serialize_manifest(const ManifestFile& file);
 
 /// Throws `Error` if the text is damaged, invalid, or uses anything that this runtime lacks.

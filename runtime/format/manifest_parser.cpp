@@ -22,7 +22,7 @@ using Kind = JsonNode::Kind;
               std::string(kManifestName) + " " + reason + "; update the onnxc runtime");
 }
 
-/// A JSON value that knows its path, so that every complaint can name it.
+/// A Field is a JSON value that knows its path, so that every complaint can name it.
 class Field {
  public:
   Field(const JsonNode& node, std::string path) : node_(&node), path_(std::move(path)) {}
@@ -247,7 +247,7 @@ ManifestFile parse_manifest(std::string_view text) {
   const std::optional<JsonNode> json = parse_json(text);
   if (!json) reject_as_damaged("it is not JSON, or is nested too deeply");
   const Field root(*json, "");
-  // The version comes first: a later one may do all the rest differently.
+  // The version is checked first, since a later format may do all the rest differently.
   const auto version = root["format_version"].integer<uint32_t>();
   root["format_version"].expect(version > 0, "positive");
   if (version > kFormatVersion) {

@@ -47,7 +47,8 @@ void write_octal(uint64_t value, char (&field)[Size]) {
 }
 
 Header make_header(const TarMember& member) {
-  constexpr uint64_t kSizeLimit = uint64_t{1} << 33;  // Eleven octal digits.
+  // The header's size field has eleven octal digits.
+  constexpr uint64_t kSizeLimit = uint64_t{1} << 33;
   Header header = {};
   const uint64_t size = member.data.size();
   if (member.name.size() > sizeof header.name) {
@@ -87,7 +88,7 @@ std::optional<uint64_t> read_number(std::string_view text, int base) {
   return value;
 }
 
-/// The header at `offset`, if a whole and sound one is there.
+/// Returns the header at `offset`, if a whole one with a right checksum is there.
 std::optional<Header> read_header(ByteView archive, uint64_t offset) {
   if (!range_fits(offset, kBlockBytes, archive.size())) return std::nullopt;
   Header header;
@@ -148,7 +149,7 @@ void write_tar(const std::vector<TarMember>& members, const ByteSink& sink) {
 std::vector<TarMember> read_tar(ByteView archive) {
   if (!read_header(archive, 0)) reject_as_no_archive(archive);
   std::vector<TarMember> members;
-  std::string_view long_path;  // From an extension header, for the entry after it.
+  std::string_view long_path;  // An extension header gives this path to the entry after it.
   for (uint64_t offset = 0;;) {
     if (!range_fits(offset, sizeof kEndMarker, archive.size())) reject_archive("cut off");
     if (std::memcmp(archive.data() + offset, kEndMarker, sizeof kEndMarker) == 0) return members;

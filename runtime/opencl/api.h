@@ -1,7 +1,7 @@
 #pragma once
 
-// The part of OpenCL 1.1 that the runtime uses, declared here so that building needs no SDK.
-// tests/runtime/opencl_api_test.cpp holds every line against the Khronos headers.
+// This file declares the part of OpenCL 1.1 that the runtime uses, so that building needs no SDK.
+// tests/runtime/opencl_api_test.cpp checks every line against the Khronos headers.
 
 #include <cstddef>
 #include <cstdint>
@@ -85,7 +85,8 @@ inline constexpr uint64_t kDeviceTypeCpu = 1 << 1;
 inline constexpr uint64_t kDeviceTypeGpu = 1 << 2;
 inline constexpr uint64_t kDeviceTypeAll = 0xFFFFFFFF;
 inline constexpr uint32_t kDedicatedLocalMemory = 1;
-inline constexpr uint64_t kCorrectlyRoundedDivision = 1 << 7;  ///< Since OpenCL 1.2.
+/// This flag exists since OpenCL 1.2.
+inline constexpr uint64_t kCorrectlyRoundedDivision = 1 << 7;
 inline constexpr intptr_t kContextPlatform = 0x1084;
 inline constexpr uint64_t kQueueProfiling = 1 << 1;
 inline constexpr uint64_t kBufferReadWrite = 1 << 0;

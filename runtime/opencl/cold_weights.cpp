@@ -7,7 +7,8 @@
 namespace onnxc::runtime::opencl {
 namespace {
 
-// Many drivers report only their first level of cache, or none.
+// The reported cache size is clamped, since many drivers report only their first level of cache, or
+// none.
 constexpr uint64_t kLeastCacheBytes = 4 << 20;
 constexpr uint64_t kMostCacheBytes = 32 << 20;
 
@@ -16,7 +17,7 @@ constexpr uint64_t kMostCacheBytes = 32 << 20;
 void ColdWeights::prepare(QueueHandle queue, const Variant& variant, uint64_t working_set_bytes) {
   const uint64_t cache_bytes =
       std::clamp(device_.description().cache_bytes, kLeastCacheBytes, kMostCacheBytes);
-  // The copies exceed the working set by less than its size, so they then fit in one buffer.
+  // The copies take less than twice the working set, so half of the largest buffer is a safe limit.
   WeightCopies copies(
       variant, std::min({working_set_bytes, 2 * cache_bytes, device_.largest_buffer_bytes() / 2}));
   if (&variant == variant_ && copies.count() == copies_.count()) return;
@@ -37,10 +38,10 @@ void ColdWeights::prepare(QueueHandle queue, const Variant& variant, uint64_t wo
   turn_ = 0;
 }
 
-std::optional<Place> ColdWeights::locate(const BufferRef& range) const {
+std::optional<BufferOffset> ColdWeights::locate(const BufferRef& range) const {
   if (!copies_.holds(range)) return std::nullopt;
-  return Place{storage_.buffers[0].handle.get(),
-               static_cast<uint32_t>(copies_.offset_of(range, turn_))};
+  return BufferOffset{storage_.buffers[0].handle.get(),
+                      static_cast<uint32_t>(copies_.offset_of(range, turn_))};
 }
 
 }  // namespace onnxc::runtime::opencl

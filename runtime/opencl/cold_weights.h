@@ -7,26 +7,26 @@
 
 namespace onnxc::runtime::opencl {
 
-/// Copies of a variant's weights, which timed runs take in turn so that each finds its copy out of
-/// the device's cache. Failures throw `Error`.
+/// ColdWeights holds copies of a variant's weights, which timed runs take in turn so that each
+/// finds its copy out of the device's cache. Failures throw `Error`.
 class ColdWeights {
  public:
-  /// `weights` are the originals.
+  /// `weights` holds the original weights, which the copies are made from.
   ColdWeights(Device& device, const SplitBuffer& weights) : device_(device), weights_(weights) {}
 
-  /// See `KernelTimer::rotate_weights`.
+  /// Makes the copies for `KernelTimer::rotate_weights`.
   void prepare(QueueHandle queue, const Variant& variant, uint64_t working_set_bytes);
 
   bool empty() const { return copies_.count() == 0; }
   /// Goes on to the copy that has been unused the longest.
   void advance() { ++turn_; }
-  /// Where an argument lies in the present copy. Nothing if it is not copied.
-  std::optional<Place> locate(const BufferRef& range) const;
+  /// Returns where an argument lies in the present copy, or nothing if it is not a copied weight.
+  std::optional<BufferOffset> locate(const BufferRef& range) const;
 
  private:
   Device& device_;
   const SplitBuffer& weights_;
-  const Variant* variant_ = nullptr;  ///< Whose weights the copies hold.
+  const Variant* variant_ = nullptr;  ///< The copies hold this variant's weights.
   WeightCopies copies_;
   Storage storage_;
   uint64_t turn_ = 0;

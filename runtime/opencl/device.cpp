@@ -56,7 +56,8 @@ Error failure(Status status, std::string_view action) {
 
 Device& Device::open(size_t ordinal) {
   static std::mutex mutex;
-  static auto* const opened = new std::map<size_t, Device>();  // Never destroyed, like the library.
+  // The devices are never destroyed, since a caller's static objects may still use them at exit.
+  static auto* const opened = new std::map<size_t, Device>();
   const FoundDevice& found = found_device(ordinal);
   const std::lock_guard lock(mutex);
   Device& device = opened->try_emplace(ordinal, found).first->second;
@@ -73,7 +74,7 @@ Device::Device(const FoundDevice& found)
   check(status, "create a context on '" + description().name + "'");
 }
 
-// Kernels take 32-bit offsets.
+// Kernels take 32-bit offsets, so no buffer may pass 4 GiB.
 uint64_t Device::largest_buffer_bytes() const {
   const uint64_t allowed = description().max_allocation_bytes;
   return allowed != 0 ? std::min<uint64_t>(allowed, UINT32_MAX) : UINT32_MAX;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Using one OpenCL device, and owning what it hands out. Failures throw `Error`.
+// This file opens an OpenCL device, and owns what it hands out. Failures throw `Error`.
 
 #include <atomic>
 #include <memory>
@@ -13,10 +13,11 @@
 
 namespace onnxc::runtime::opencl {
 
-/// "CL_OUT_OF_RESOURCES", or "OpenCL error -9999" for a status that the runtime does not know.
+/// Returns a name such as "CL_OUT_OF_RESOURCES", or "OpenCL error -9999" for an unknown status.
 std::string name_of(Status status);
 
-/// "cannot `action`: ", the name of `status`, and the remedy where one is known.
+/// Returns an error that reads "cannot `action`: ", then the name of `status`, and the remedy where
+/// one is known.
 Error failure(Status status, std::string_view action);
 
 inline void check(Status status, std::string_view action) {
@@ -40,7 +41,7 @@ using OwnedProgram = Owned<ProgramHandle, &Api::release_program>;
 using OwnedKernel = Owned<KernelHandle, &Api::release_kernel>;
 using OwnedEvent = Owned<EventHandle, &Api::release_event>;
 
-/// A device with its context. Threads can share it.
+/// A Device is an OpenCL device with its context. Threads can share it.
 class Device {
  public:
   /// All modules on a device share one context, which lasts as long as the process: a driver may
@@ -53,17 +54,18 @@ class Device {
   ContextHandle context() const { return context_; }
   const OpenClDescription& description() const { return found_.description; }
 
-  /// Whether a queue may record timestamps, as far as is known.
+  /// Tells whether a queue may record timestamps, as far as is known.
   bool can_profile() const { return can_profile_; }
-  /// For a driver that has refused such a queue, whatever the device advertises.
+  /// Notes that the driver has refused a profiling queue, whatever the device advertises.
   void stop_profiling() { can_profile_ = false; }
   uint64_t largest_buffer_bytes() const;
 
   OwnedQueue create_queue(uint64_t properties) const;
   OwnedBuffer create_buffer(uint64_t flags, uint64_t bytes, const std::string& purpose) const;
 
-  /// Like `failure`, for work that the device had accepted. Unless memory ran out, a kernel has
-  /// faulted, and OpenCL leaves undefined what then becomes of the context: it is not used again.
+  /// Returns an error like `failure`, for work that the device had accepted. Unless memory ran out,
+  /// a kernel has faulted, and OpenCL leaves undefined what then becomes of the context, so the
+  /// device is not used again.
   Error fault(Status status, std::string_view action);
   bool lost() const { return lost_; }
   void check_not_lost() const;

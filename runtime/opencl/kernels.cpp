@@ -9,14 +9,15 @@
 namespace onnxc::runtime::opencl {
 namespace {
 
-/// `bound` must not be 0.
+/// Returns the largest power of two up to `bound`, which must not be 0.
 uint32_t power_of_two_within(uint64_t bound) {
   uint32_t power = 1U << 31;
   while (power > bound) power /= 2;
   return power;
 }
 
-/// OpenCL has no status for this, and each driver has its own words. A false alarm only costs time.
+/// Guesses from a build log whether the work-group size was at fault. OpenCL has no status for
+/// that, and each driver has its own words. A false alarm only costs time.
 bool blames_work_groups(const std::string& log) {
   std::string letters;
   for (const unsigned char character : log) {
@@ -26,7 +27,7 @@ bool blames_work_groups(const std::string& log) {
          letters.find("localsize") != std::string::npos;
 }
 
-/// Empty if the driver gives none.
+/// Returns the program's binary, which is empty if the driver gives none.
 Bytes binary_of(ProgramHandle program) {
   Bytes binary(query_number<size_t>(api().program_info, program, ProgramInfo::BinarySizes));
   uint8_t* destinations[] = {binary.data()};
@@ -90,7 +91,8 @@ void Kernels::save() {
   if (!cache_.enabled() || !any_built) return;
   for (auto& [limit, build] : builds_) {
     if (build.failure || std::exchange(build.cached, true)) continue;
-    // An empty binary records a refusal, which takes as long to get as a program does.
+    // An empty binary records that the driver refused the build, which takes as long to learn as a
+    // build.
     const Bytes binary = build.program ? binary_of(build.program.get()) : Bytes();
     if (!build.program || !binary.empty()) cache_.store(cache_key(limit), binary);
   }
@@ -114,7 +116,8 @@ OwnedKernel Kernels::create_within(GroupLimit limit, const std::string& name) {
     Status status = Status::Success;
     OwnedKernel kernel(api().create_kernel(build.program.get(), name.c_str(), &status));
     if (status == Status::Success) return kernel;
-    // A driver that compiles only now can only now find that the registers do not suffice.
+    // Some drivers compile only in clCreateKernel, and so find only here that the registers do not
+    // suffice.
     if (status == Status::OutOfResources) return nullptr;
     if (build.from_binary) continue;
     if (status == Status::InvalidKernelName) {
@@ -178,7 +181,8 @@ Status Kernels::compile(ProgramHandle program, GroupLimit limit) const {
 }
 
 Error Kernels::build_failure(Status status, const std::string& log) const {
-  constexpr size_t kLogBytes = 3000;  // The first error is the one that matters.
+  // The start of the log suffices, since the first error matters.
+  constexpr size_t kLogBytes = 3000;
   const OpenClDescription& device = device_.description();
   const Error error =
       failure(status, "build the module on '" + device.name + "' (" + device.version + ")");

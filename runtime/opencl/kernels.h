@@ -11,33 +11,35 @@
 
 namespace onnxc::runtime::opencl {
 
-/// A kernel object of its holder's own, since its arguments are part of it.
+/// Each holder has its own kernel object, since OpenCL stores the arguments in it.
 struct Kernel {
   OwnedKernel handle;
-  size_t group_size = 0;  ///< The work-items that each group must be launched with.
+  size_t group_size = 0;  ///< Each work-group must be launched with this many work-items.
 };
 
-/// A module's kernels, each built for the largest work-group that the device grants it. The source
-/// is built as it is, and for kernels that are granted less than their launch's block, again with
-/// ONNXC_MAX_GROUP defined. Threads can share it. Failures throw `Error`.
+/// Kernels builds each of a module's kernels for the largest work-group that the device grants it.
+/// The source is built as it is, and for kernels that are granted less than their launch's block,
+/// again with ONNXC_MAX_GROUP defined. Threads can share it. Failures throw `Error`.
 class Kernels {
  public:
   Kernels(const Device& device, const LoadedArtifact& artifact, ProgramCache cache);
 
-  /// Builds what it has to, so only the first call for a kernel is slow.
+  /// Creates the launch's kernel, and builds the module if need be, so only the first call is slow.
   Kernel create(const Launch& launch);
-  /// Makes `create` choose smaller groups than `refused` has, which the driver would not enqueue.
+  /// Makes `create` choose smaller groups than those of `refused`, which the driver would not
+  /// enqueue.
   void narrow(const Launch& launch, const Kernel& refused);
   /// Caches what was built from source. Call it after `create`: only that makes a Mali's driver
   /// compile, and an earlier binary would spare the next start nothing.
   void save();
 
  private:
-  /// The value of ONNXC_MAX_GROUP, or `kUnlimited`.
+  /// A limit is the value of ONNXC_MAX_GROUP, or `kUnlimited`.
   using GroupLimit = uint32_t;
   static constexpr GroupLimit kUnlimited = UINT32_MAX;
 
-  /// With neither a program nor a failure, the driver has refused the size of the work-groups.
+  /// A Build is one attempt to build the module. With neither a program nor a failure, the driver
+  /// has refused the size of the work-groups.
   struct Build {
     OwnedProgram program;
     std::optional<Error> failure;
@@ -45,11 +47,13 @@ class Kernels {
     bool cached = false;
   };
 
-  /// No build asks for more than the device allows, since a driver may refuse it as a whole.
+  /// Returns the limit to try first. It never exceeds what the device allows, since a driver may
+  /// then refuse the whole module.
   GroupLimit first_limit() const;
-  /// The largest work-group that is still worth trying, once `create_within` has given null.
+  /// Returns the largest work-group that is still worth trying, once `create_within` has given
+  /// null.
   uint32_t bound_after_refusal(GroupLimit limit, uint32_t group_size) const;
-  /// Null if the driver refuses to build the module, or this kernel, for this limit.
+  /// Returns null if the driver refuses to build the module, or this kernel, for this limit.
   OwnedKernel create_within(GroupLimit limit, const std::string& name);
   Build& find_or_build(GroupLimit limit);
   std::optional<Build> build_from_cache(GroupLimit limit) const;
@@ -62,12 +66,13 @@ class Kernels {
 
   const Device& device_;
   std::string source_;
-  uint32_t largest_block_;  ///< Of all the module's launches.
+  uint32_t largest_block_;  ///< No launch of the module has a larger block.
   ProgramCache cache_;
   std::mutex mutex_;
   std::map<GroupLimit, Build> builds_;
-  std::map<std::string, GroupLimit> limits_;  ///< By kernel.
-  std::optional<Error> first_refusal_;        ///< Of a build; reported if no smaller group helps.
+  std::map<std::string, GroupLimit> limits_;  ///< Each kernel's name maps to its current limit.
+  /// The first refused build is reported if no smaller group helps.
+  std::optional<Error> first_refusal_;
 };
 
 }  // namespace onnxc::runtime::opencl

@@ -14,7 +14,8 @@ LaunchQueue::LaunchQueue(Device& device, uint64_t properties, size_t capacity)
   started_.reserve(capacity);
 }
 
-// Drivers should keep what queued work uses, but a process that exits under it can crash them.
+// The destructor waits. Drivers should keep alive what queued work uses, but a process that exits
+// during that work can crash them.
 LaunchQueue::~LaunchQueue() {
   if (!device_.lost()) api().finish(handle());
 }

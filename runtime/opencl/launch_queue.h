@@ -8,8 +8,9 @@
 
 namespace onnxc::runtime::opencl {
 
-/// An in-order queue that remembers its launches until they are known to have ended well: a driver
-/// may report a failed kernel nowhere but in its event. Failures throw `Error`.
+/// A LaunchQueue is an in-order queue that remembers its launches until they are known to have
+/// ended well: a driver may report a failed kernel nowhere but in its event. Failures throw
+/// `Error`.
 class LaunchQueue {
  public:
   /// Up to `capacity` launches are remembered without allocating.
@@ -20,19 +21,20 @@ class LaunchQueue {
 
   QueueHandle handle() const { return queue_.get(); }
 
-  /// Returns the driver's refusal, after which the queue is still sound.
+  /// Enqueues a launch and returns the driver's status. After a refusal the queue is still usable.
   Status try_launch(const Launch& launch, const Kernel& kernel, uint32_t groups);
   void launch(const Launch& launch, const Kernel& kernel);
 
   /// Waits for all work, and then does `check_launches`.
   void finish();
-  /// Throws if a launch that has ended did so badly.
+  /// Throws if a launch that has ended reports a failure.
   void check_launches();
   void forget_launches() { started_.clear(); }
 
   size_t launch_count() const { return started_.size(); }
-  /// On a profiling queue after `finish`, the time from the start of one remembered launch to the
-  /// end of another. Nothing if the driver's timestamps are missing or run backwards.
+  /// On a profiling queue after `finish`, returns the time from the start of one remembered launch
+  /// to the end of another. Returns nothing if the driver's timestamps are missing or run
+  /// backwards.
   std::optional<uint64_t> nanoseconds_between(size_t first, size_t last) const;
 
  private:

@@ -55,7 +55,7 @@ OpenClDescription describe(const Api& driver, PlatformHandle platform, DeviceHan
   found.platform = query_text(driver.platform_info, platform, PlatformInfo::Name);
   found.version = text(DeviceInfo::Version);
   found.driver_version = text(DeviceInfo::DriverVersion);
-  // A simulator claims every type at once.
+  // A device that also claims to be a CPU is no GPU, since a simulator claims every type at once.
   found.is_gpu = (wide(DeviceInfo::Type) & (kDeviceTypeGpu | kDeviceTypeCpu)) == kDeviceTypeGpu;
   found.compute_units = narrow(DeviceInfo::ComputeUnits);
   found.clock_khz = narrow(DeviceInfo::ClockMegahertz) * 1000;
@@ -77,7 +77,7 @@ OpenClDescription describe(const Api& driver, PlatformHandle platform, DeviceHan
   return found;
 }
 
-/// What clGetPlatformIDs or clGetDeviceIDs lists. Both report an empty list as a failure.
+/// Returns what clGetPlatformIDs or clGetDeviceIDs lists. Both report an empty list as a failure.
 template <typename Handle, typename Query, typename... Subject>
 std::vector<Handle> query_list(Query query, Subject... subject) {
   uint32_t count = 0;
@@ -87,8 +87,9 @@ std::vector<Handle> query_list(Query query, Subject... subject) {
   return handles;
 }
 
-/// The T628 is two devices of one name, so only their sizes tell which is better. Between vendors,
-/// sizes mislead: an integrated GPU may count more units than the graphics card beside it.
+/// Ranks a device for the default choice. The T628 is two devices of one name, so only their sizes
+/// tell which is better. Between vendors, sizes mislead: an integrated GPU may count more units
+/// than the graphics card beside it.
 auto merit(const FoundDevice& found) {
   const OpenClDescription& device = found.description;
   return std::tuple(!device.simulated, device.is_gpu, found.has_own_memory,
@@ -112,7 +113,7 @@ std::vector<FoundDevice> list_devices(const Api& driver) {
   return devices;
 }
 
-/// Tries libraries in turn, and keeps the best of them or else why none served.
+/// A Search tries libraries in turn. It keeps the best one, or else the reasons why none served.
 class Search {
  public:
   /// A null name stands for what the process has loaded already, such as a preloaded Oclgrind.
@@ -161,8 +162,8 @@ class Search {
   }
 
  private:
-  /// Most names are absent. A library that is there and does not load is the one worth naming: a
-  /// vendor's may need Wayland's or X11's, or be for another word size.
+  /// Most of the libraries that we try do not exist. A library that is there and does not load is
+  /// the one worth naming: a vendor's may need Wayland's or X11's, or be for another word size.
   void note_complaint(const std::string& name, const std::string& complaint) {
     const bool is_absent = complaint.find(name + ": ") != std::string::npos &&
                            complaint.find(std::strerror(ENOENT)) != std::string::npos;
@@ -191,7 +192,7 @@ class Search {
 
 Library find_library() {
   Search search;
-  // It names code to load, so a set-user-ID program must not obey it.
+  // The variable names code to load, so a set-user-ID program must not obey it.
   if (const char* named = secure_getenv(kLibraryVariable); named != nullptr && *named != '\0') {
     search.try_library(named);
     return search.result();
@@ -206,7 +207,8 @@ Library find_library() {
 }
 
 const Library& library() {
-  // Never destroyed: a caller's static objects may release their modules after ours are gone.
+  // The library is never destroyed, since a caller's static objects may release their modules after
+  // ours are gone.
   static const Library* const loaded = new Library(find_library());
   return *loaded;
 }

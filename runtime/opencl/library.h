@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding an OpenCL library and its devices. Failures throw `Error`.
+// This file finds an OpenCL library and its devices. Failures throw `Error`.
 
 #include <algorithm>
 #include <string>
@@ -15,19 +15,21 @@ struct FoundDevice {
   PlatformHandle platform = nullptr;
   DeviceHandle handle = nullptr;
   OpenClDescription description;
-  bool has_own_memory = false;  ///< As a graphics card has, and an integrated GPU has not.
+  /// A graphics card has its own memory, and an integrated GPU has not.
+  bool has_own_memory = false;
 };
 
-/// Loads the library on first use. It then stays loaded, since drivers run threads.
+/// Loads the library on first use. The library then stays loaded, since drivers run threads.
 const Api& api();
 
-/// The library's devices on all its platforms, best first. Never empty.
+/// Returns the library's devices on all its platforms, best first. The list is never empty.
 const std::vector<FoundDevice>& found_devices();
 
-/// One of those, or an error that lists them.
+/// Returns the device of this number, or throws an error that lists all devices.
 const FoundDevice& found_device(size_t ordinal);
 
-/// The text that one of the clGet*Info functions gives for `subject`, or "" if it gives none.
+/// Returns the text that one of the clGet*Info functions gives for `subject`, or "" if it gives
+/// none.
 template <typename Query, typename... Subject>
 std::string query_text(Query query, Subject... subject) {
   size_t size = 0;
@@ -39,7 +41,8 @@ std::string query_text(Query query, Subject... subject) {
   return text;
 }
 
-/// Likewise for a number, or 0.
+/// Returns the number that one of the clGet*Info functions gives for `subject`, or 0 if it gives
+/// none.
 template <typename Number, typename Query, typename... Subject>
 Number query_number(Query query, Subject... subject) {
   Number number = 0;

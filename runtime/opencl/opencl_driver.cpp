@@ -106,19 +106,21 @@ class OpenClProgram final : public Program {
   Device& device() const { return device_; }
   Kernels& kernels() const { return kernels_; }
   const SplitBuffer& weights() const { return weights_; }
-  /// Stands for empty ranges, since drivers differ in whether they take a null buffer.
+  /// Returns the buffer that stands for empty ranges, since drivers differ in whether they take a
+  /// null buffer.
   BufferHandle placeholder() const { return placeholder_.get(); }
 
  private:
   Device& device_;
-  mutable Kernels kernels_;  ///< A stream may find that a kernel needs smaller groups.
+  /// This is mutable, since a stream may find that a kernel needs smaller groups.
+  mutable Kernels kernels_;
   Storage weights_storage_;
   SplitBuffer weights_;
   OwnedBuffer placeholder_;
-  size_t most_launches_ = 0;  ///< Of any variant.
+  size_t most_launches_ = 0;  ///< No variant has more launches than this.
 };
 
-/// The storage of each input, output and arena, by its space and index.
+/// This holds the storage of each input, output and arena, by its space and index.
 using Storages = std::map<std::pair<Space, size_t>, Storage>;
 
 /// An executor's variants share their queues as well as their buffers, so their work stays in
@@ -128,7 +130,7 @@ struct Queues {
   std::optional<LaunchQueue> profiling;
 };
 
-/// A variant's inputs, outputs and arenas on the device.
+/// Memory holds a variant's inputs, outputs and arenas on the device.
 class Memory {
  public:
   Memory(const OpenClProgram& program, const Variant& variant, Storages& storages)
@@ -148,7 +150,8 @@ class Memory {
     for (const uint64_t bytes : variant.arena_bytes) add(Space::Arena, kBufferReadWrite, bytes);
   }
 
-  /// See `SplitBuffer::reserve`. Generations only rise, so their sum tells of any change.
+  /// Reserves every buffer, and returns the sum of their generations. Generations only rise, so the
+  /// sum changes whenever a buffer is replaced.
   uint64_t reserve() const {
     uint64_t generation = 0;
     for (const std::vector<SplitBuffer>& buffers : spaces_) {
@@ -161,7 +164,7 @@ class Memory {
     return space == Space::Weights ? program_.weights() : spaces_[size_t(space)][index];
   }
 
-  Place locate(const BufferRef& range) const {
+  BufferOffset locate(const BufferRef& range) const {
     if (range.size != 0) return at(range.space, range.index).locate(range);
     return {program_.placeholder(), static_cast<uint32_t>(range.offset % kBufferAlignment)};
   }
@@ -216,7 +219,8 @@ class OpenClStream final : public Stream, public KernelTimer {
 
   void launch(size_t index) override { launch_on(queue_, index); }
 
-  // Mapping waits by itself, and asking twice would cost a Mali a second round trip.
+  // Mapping an output waits by itself, and a clFinish as well would cost a Mali a second round
+  // trip.
   void finish(const Bindings& bindings) override {
     bool waited = false;
     try {
@@ -227,8 +231,10 @@ class OpenClStream final : public Stream, public KernelTimer {
                       .read(queue_.handle(), {0, bytes}, bindings.outputs[i].data);
       }
     } catch (const Error&) {
-      if (!findings_.empty()) api().finish(queue_.handle());  // They may still be on their way.
-      queue_.check_launches();                                // It can name the kernel.
+      // The copy of the findings may still be under way.
+      if (!findings_.empty()) api().finish(queue_.handle());
+      // This error, if there is one, names the kernel.
+      queue_.check_launches();
       throw;
     }
     waited ? queue_.check_launches() : queue_.finish();
@@ -301,11 +307,11 @@ class OpenClStream final : public Stream, public KernelTimer {
     };
     for (const Argument& argument : launch.arguments) {
       if (const auto* range = std::get_if<BufferRef>(&argument)) {
-        const std::optional<Place> copy =
+        const std::optional<BufferOffset> copy =
             cold_weights != nullptr ? cold_weights->locate(*range) : std::nullopt;
-        const Place place = copy ? *copy : memory_.locate(*range);
-        pass(place.buffer);
-        pass(place.offset);
+        const BufferOffset where = copy ? *copy : memory_.locate(*range);
+        pass(where.buffer);
+        pass(where.offset);
       } else {
         pass(std::get<int64_t>(argument));
       }
@@ -320,7 +326,7 @@ class OpenClStream final : public Stream, public KernelTimer {
 
   /// Runs one work-group of each kernel, with smaller groups until the driver takes it.
   void try_out_kernels() {
-    // Zero is a valid index into anything.
+    // The trial runs on zeros, since zero is a valid index into anything.
     memory_.fill(queue_.handle(), {Space::Input, Space::Output, Space::Arena}, 0);
     std::set<std::string_view> tried;
     for (const Launch& launch : variant_.launches) {
@@ -341,12 +347,12 @@ class OpenClStream final : public Stream, public KernelTimer {
     }
   }
 
-  /// The copy is only queued, so the one wait for the outputs serves for it too.
+  /// The copy of the findings is only queued, so the wait for the outputs covers it too.
   void request_findings() {
     if (findings_.empty()) return;
-    const Place place = memory_.locate(variant_.findings);
+    const BufferOffset where = memory_.locate(variant_.findings);
     const Status status =
-        api().read_buffer(queue_.handle(), place.buffer, kNonBlocking, place.offset,
+        api().read_buffer(queue_.handle(), where.buffer, kNonBlocking, where.offset,
                           variant_.findings.size, findings_.data(), 0, nullptr, nullptr);
     if (status != Status::Success) throw device_.fault(status, "read the checks of indices");
   }
@@ -382,7 +388,8 @@ class OpenClStream final : public Stream, public KernelTimer {
       if (!profiling_queue_ && device_.can_profile())
         profiling_queue_.emplace(device_, kQueueProfiling, 0);
     } catch (const Error&) {
-      // Mesa's Panfrost refuses one if Linux's part of the driver is too old for timestamps.
+      // Mesa's Panfrost refuses a profiling queue if Linux's part of the driver is too old for
+      // timestamps.
       device_.stop_profiling();
     }
     LaunchQueue& queue = profiling_queue_ ? *profiling_queue_ : queue_;
@@ -406,7 +413,8 @@ class OpenClStream final : public Stream, public KernelTimer {
     return times;
   }
 
-  /// From starting a launch `count` times on the idle queue until the last has ended.
+  /// Returns the time from enqueueing a launch `count` times on the idle queue until the last has
+  /// ended.
   uint64_t wall_nanoseconds(size_t index, uint64_t count) {
     queue_.forget_launches();
     const Clock::time_point start = Clock::now();
@@ -415,8 +423,8 @@ class OpenClStream final : public Stream, public KernelTimer {
     return nanoseconds_since(start);
   }
 
-  /// Waking the GPU and waiting for it can take far longer than a short kernel. A row of launches
-  /// pays for that once, as a lone launch does, so their difference is free of it.
+  /// Waking the GPU and waiting for it can take far longer than a short kernel. A series of
+  /// launches pays for that once, as a lone launch does, so their difference is free of it.
   uint64_t nanoseconds_without_wait(size_t index) {
     constexpr uint64_t kLongBesideWait = 5'000'000;
     constexpr uint64_t kMostRepeats = 8;
@@ -433,7 +441,7 @@ class OpenClStream final : public Stream, public KernelTimer {
     for (size_t i = 0; i < kernels_.size(); ++i) {
       if (kernels_[i].handle) times.nanoseconds[i] = nanoseconds_without_wait(i);
     }
-    // Repeating a launch that works in place has spoilt the results.
+    // Repeating a launch that works in place has spoilt the results, so the model runs once more.
     launch_all_on(queue_);
     return times;
   }
@@ -442,9 +450,10 @@ class OpenClStream final : public Stream, public KernelTimer {
   Device& device_;
   const Variant& variant_;
   Memory memory_;
-  uint64_t bound_generation_;  ///< Of the memory that the kernels' arguments name.
+  uint64_t bound_generation_;  ///< The kernels' arguments name the buffers of this generation.
   ColdWeights& cold_weights_;
-  std::vector<Kernel> kernels_;  ///< For each launch; without a handle if its grid is empty.
+  /// Each launch has a kernel, without a handle if its grid is empty.
+  std::vector<Kernel> kernels_;
   std::vector<int64_t> findings_;
   LaunchQueue& queue_;
   std::optional<LaunchQueue>& profiling_queue_;
@@ -466,7 +475,7 @@ class OpenClWorkspace final : public Workspace {
   const OpenClProgram& program_;
   Storages storages_;
   ColdWeights cold_weights_;
-  Queues queues_;  ///< Destroyed first, which waits for the work on the buffers.
+  Queues queues_;  ///< The queues are destroyed first, which waits for the work on the buffers.
 };
 
 std::unique_ptr<Workspace> OpenClProgram::create_workspace(

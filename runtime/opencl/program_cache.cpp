@@ -20,7 +20,7 @@ namespace {
 constexpr size_t kChecksumDigits = 16;
 constexpr std::string_view kSuffix = ".onnxc-program";
 
-/// The folder may hold others' files too.
+/// Tells a cache entry by its name, since the folder may hold other programs' files too.
 bool is_entry(std::string_view name) { return name.find(kSuffix) == kChecksumDigits; }
 
 std::string variable(const char* name) {
@@ -45,7 +45,7 @@ std::optional<Bytes> ProgramCache::load(const std::string& key) const {
   const SharedBytes file = read_code_file(path);
   const std::optional<ByteView> binary = code_in(file.view, key);
   if (!binary) return std::nullopt;
-  utimes(path.c_str(), nullptr);  // Marks it as used.
+  utimes(path.c_str(), nullptr);  // The time of modification records the last use.
   return Bytes(binary->begin(), binary->end());
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr Span kEverything = {0, UINT64_MAX};
 
-/// Ascending and disjoint.
+/// Returns the union of the spans as ascending, disjoint spans.
 std::vector<Span> merge_overlapping(std::vector<Span> spans) {
   std::sort(spans.begin(), spans.end(), [](Span a, Span b) { return a.begin < b.begin; });
   std::vector<Span> merged;
@@ -32,7 +32,8 @@ std::vector<Span> split_around(std::vector<Span> used, uint64_t limit, const std
       pieces.back().end = whole.end;
       continue;
     }
-    // A piece may so repeat its predecessor's last bytes. No kernel uses them there.
+    // Aligning its start may make a piece repeat its predecessor's last bytes. No kernel uses them
+    // in this piece.
     const uint64_t begin = whole.begin / kBufferAlignment * kBufferAlignment;
     if (whole.end - begin > limit) {
       throw Error(ErrorKind::Unsupported,
@@ -62,20 +63,21 @@ uint64_t SplitBuffer::reserve() const {
     const uint64_t bytes = pieces_[i].end - pieces_[i].begin;
     if (bytes <= buffer.bytes) continue;
     ++storage_->generation;
-    buffer = {};  // The device may lack room for the old and the new at once.
+    buffer = {};  // Free first: the device may lack room for the old and the new buffer at once.
     buffer = {device_->create_buffer(flags_, bytes, name_), bytes};
   }
   return storage_->generation;
 }
 
-Place SplitBuffer::locate(const BufferRef& range) const {
+BufferOffset SplitBuffer::locate(const BufferRef& range) const {
   size_t i = 0;
   while (range.offset >= pieces_[i].end) ++i;
   return {storage_->buffers[i].handle.get(),
           static_cast<uint32_t>(range.offset - pieces_[i].begin)};
 }
 
-// It goes backwards, so that bytes which two pieces hold are read last from the one that uses them.
+// The loop goes backwards, so that bytes which two pieces hold are read last from the one that uses
+// them.
 template <typename Use>
 void SplitBuffer::map(QueueHandle queue, uint64_t access, Span span, Use use) const {
   constexpr std::string_view kAction = "reach the GPU's memory";

@@ -8,25 +8,26 @@
 
 namespace onnxc::runtime::opencl {
 
-/// The bytes from `begin` up to `end`.
+/// A Span is the bytes from `begin` up to `end`.
 struct Span {
   uint64_t begin = 0;
   uint64_t end = 0;
 };
 
-/// Ascending spans of at most `limit` bytes that start at multiples of 64, such that each of the
-/// `used` spans lies in one of them, together with all that it overlaps. Throws `Error` if there
-/// are none. `name` says what is being split.
+/// Returns ascending spans of at most `limit` bytes that start at multiples of 64, such that each
+/// of the `used` spans lies in one of them, together with all that it overlaps. Throws `Error` if
+/// that is impossible. `name` says what is being split.
 std::vector<Span> split_around(std::vector<Span> used, uint64_t limit, const std::string& name);
 
-/// A buffer and an offset, as a kernel takes them.
-struct Place {
+/// Kernels receive each range of memory as a buffer and an offset into it.
+struct BufferOffset {
   BufferHandle buffer = nullptr;
   uint32_t offset = 0;
 };
 
-/// The device's buffers behind a `SplitBuffer`, one for each piece. The same input, output or arena
-/// of several variants has one storage, whose buffers grow to the largest of their pieces.
+/// A Storage owns the device's buffers behind a `SplitBuffer`, one for each piece. The same input,
+/// output or arena of several variants has one storage, whose buffers grow to the largest of their
+/// pieces.
 struct Storage {
   struct Buffer {
     OwnedBuffer handle;
@@ -34,12 +35,12 @@ struct Storage {
   };
 
   std::vector<Buffer> buffers;
-  uint64_t generation = 0;  ///< Changes whenever a buffer is replaced.
+  uint64_t generation = 0;  ///< The generation rises whenever a buffer is replaced.
 };
 
-/// An input, an output, an arena or the weights on the device: one buffer, or several where the
-/// device allows none so large. The host reaches it by mapping, which on a Mali copies nothing.
-/// Failures throw `Error`.
+/// A SplitBuffer is an input, an output, an arena or the weights on the device: one buffer, or
+/// several where the device allows none so large. The host reaches it by mapping, which on a Mali
+/// copies nothing. Failures throw `Error`.
 class SplitBuffer {
  public:
   /// `used` has the ranges that kernels take. The storage must outlive this.
@@ -47,17 +48,18 @@ class SplitBuffer {
               std::vector<Span> used, std::string name);
 
   /// Grows the storage to hold the pieces, which the other calls need. Returns the storage's
-  /// generation: the places that `locate` gave hold for as long as that stays the same.
+  /// generation: the results of `locate` hold for as long as that stays the same.
   uint64_t reserve() const;
 
   /// The range must be one of the used ones, and not empty.
-  Place locate(const BufferRef& range) const;
+  BufferOffset locate(const BufferRef& range) const;
 
-  // These wait for the work in the queue. What they write is there for the work that follows.
+  // `write`, `fill` and `read` wait for the work in the queue. What they write is there for the
+  // work that follows.
   void write(QueueHandle queue, const void* whole) const;
   void fill(QueueHandle queue, uint8_t value) const;
-  /// Bytes that no kernel takes may be left as they are in `destination`. Returns whether it read
-  /// any.
+  /// Copies `span` to `destination`, but may skip bytes that no kernel uses. Returns whether it
+  /// read any.
   bool read(QueueHandle queue, Span span, void* destination) const;
 
  private:

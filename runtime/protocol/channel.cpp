@@ -19,10 +19,12 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire has this mach
 
 using Clock = std::chrono::steady_clock;
 
-/// No text starts with this byte, and a terminal on the way would mangle the line ending.
+/// Every frame starts with this magic. No text starts with its first byte, and a terminal on the
+/// way would mangle its line ending.
 constexpr std::string_view kMagic = "\x89ONNXC\r\n";
 
-/// Follows the magic. It has a checksum of its own so that a damaged size is never trusted.
+/// The header follows the magic. It has a checksum of its own so that a damaged size is never
+/// trusted.
 struct Header {
   uint32_t version;
   uint32_t kind;
@@ -38,8 +40,8 @@ constexpr size_t kMaxNoiseBytes = size_t{256} << 10;
 constexpr size_t kKeptNoiseBytes = 4096;
 constexpr int64_t kInterruptCheckMilliseconds = 100;
 
-/// Holds SIGPIPE back from this thread, and discards one that it raised meanwhile. Ignoring the
-/// signal instead would change the whole process, and the programs that it starts.
+/// Holds SIGPIPE back from this thread, and discards any that the thread raised meanwhile. Ignoring
+/// the signal instead would change the whole process, and the programs that it starts.
 class SigpipeGuard {
  public:
   SigpipeGuard() {
@@ -165,7 +167,7 @@ void Channel::skip_past_magic(Deadline deadline) {
     if (magic != kMagic) reject("there are stray bytes between frames");
     return;
   }
-  // Reading byte by byte leaves nothing to buffer, and happens once.
+  // Reading byte by byte needs no buffer, and happens only before the first frame.
   for (size_t skipped = 0; skipped < kMaxNoiseBytes; ++skipped) {
     char byte = 0;
     read_all(&byte, 1, deadline);

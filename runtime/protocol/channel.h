@@ -1,6 +1,7 @@
 #pragma once
 
-// Checksummed frames over a pair of file descriptors. docs/runner.md gives the bytes.
+// A Channel carries checksummed frames over a pair of file descriptors. docs/runner.md gives the
+// bytes.
 
 #include <chrono>
 #include <cstdint>
@@ -12,8 +13,9 @@
 
 namespace onnxc::runtime {
 
-/// Goes up with any change to a message. The frame's header never changes.
-inline constexpr uint32_t kProtocolVersion = 2;
+/// Raise the version with any change to a message. Both sides must have the same one. The frame's
+/// header never changes, so that they can always say which side to update.
+inline constexpr uint32_t kProtocolVersion = 3;
 
 /// Replies have kinds of their own, so that a peer that only echoes is not taken for a runner.
 inline constexpr uint32_t kFirstRequestKind = 0;
@@ -22,7 +24,7 @@ inline constexpr uint32_t kFirstReplyKind = 0x100;
 using Deadline = std::chrono::steady_clock::time_point;
 inline constexpr Deadline kNoDeadline = Deadline::max();
 
-/// Saturates at `kNoDeadline`.
+/// Returns the time `seconds` from now, or `kNoDeadline` for a very long wait.
 Deadline deadline_after(double seconds);
 
 enum class ChannelFault {
@@ -33,7 +35,7 @@ enum class ChannelFault {
   VersionMismatch,
 };
 
-/// After one of these the channel may be in the middle of a frame: discard it.
+/// After a ChannelError the channel may be in the middle of a frame, so it must be discarded.
 class ChannelError : public Error {
  public:
   ChannelError(ChannelFault fault, const std::string& message)
@@ -50,19 +52,21 @@ struct Frame {
   Bytes payload;
 };
 
-/// One end of a connection. It does not own the descriptors, and never raises SIGPIPE.
+/// A Channel is one end of a connection. It does not own the descriptors, and never raises SIGPIPE.
 class Channel {
  public:
   /// `interrupted` is asked after every signal, and at least ten times a second while waiting.
   Channel(int input, int output, std::function<bool()> interrupted = {});
 
-  /// Makes the output descriptor non-blocking if there is a deadline or a predicate to honour.
+  /// Sends a frame. This makes the output descriptor non-blocking if there is a deadline or a
+  /// predicate to honour.
   void send(const Frame& frame, Deadline deadline);
 
-  /// Skips whatever precedes the first frame, such as a shell's banner.
+  /// Receives a frame. Whatever precedes the first frame, such as a shell's banner, is skipped.
   Frame receive(Deadline deadline);
 
-  /// The last few thousand bytes so skipped. If no frame came, they often say why.
+  /// Returns the last few thousand bytes before the first frame. If no frame came, they often say
+  /// why.
   const std::string& noise() const { return noise_; }
 
  private:

@@ -10,7 +10,7 @@ namespace {
 template <typename Message, typename Wanted>
 constexpr bool kIs = std::is_same_v<std::remove_const_t<Message>, Wanted>;
 
-/// References to a message's fields in wire order. This one list serves both directions.
+/// Returns references to a message's fields in wire order. This one list serves both directions.
 template <typename Message>
 auto fields(Message& m) {
   if constexpr (std::is_empty_v<Message>) {
@@ -44,16 +44,14 @@ auto fields(Message& m) {
     return std::tie(m.handle);
   } else if constexpr (kIs<Message, ErrorReply>) {
     return std::tie(m.message, m.fatal, m.blames_device);
-  } else if constexpr (kIs<Message, HelloReply>) {
-    return std::tie(m.protocol_version, m.device);
   } else if constexpr (kIs<Message, DeviceDescription>) {
     return std::tie(m.architecture, m.features, m.cpu_name, m.midr_implementer, m.midr_part,
                     m.default_threads, m.l1d_bytes, m.l2_bytes, m.emulated, m.runner_build,
-                    m.runner_release, m.clusters, m.memory_bytes, m.free_memory_bytes,
-                    m.kernel_version, m.glibc_version);
+                    m.clusters, m.memory_bytes, m.free_memory_bytes, m.kernel_version,
+                    m.glibc_version);
   } else if constexpr (kIs<Message, CoreCluster>) {
     return std::tie(m.cores, m.midr_part, m.max_khz, m.big);
-  } else if constexpr (kIs<Message, DescribeCudaReply>) {
+  } else if constexpr (kIs<Message, HelloReply> || kIs<Message, DescribeCudaReply>) {
     return std::tie(m.device);
   } else if constexpr (kIs<Message, CudaDescription>) {
     return std::tie(m.name, m.compute_major, m.compute_minor, m.multiprocessors, m.clock_khz,
@@ -83,7 +81,8 @@ auto fields(Message& m) {
   throw ChannelError(ChannelFault::Corrupt, "a message " + reason);
 }
 
-/// Numbers are little-endian. Text, bytes and lists follow a 64-bit count.
+/// A Writer encodes a payload. Numbers are little-endian. Text, bytes and lists follow a 64-bit
+/// count.
 class Writer {
  public:
   explicit Writer(Bytes& payload) : payload_(payload) {}

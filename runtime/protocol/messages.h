@@ -1,6 +1,6 @@
 #pragma once
 
-// What a client and onnxc-runner say to each other. Each request gets one reply: the one that it
+// A client and onnxc-runner exchange these messages. Each request gets one reply: the one that it
 // names as `Answer`, or an `ErrorReply`.
 
 #include <cstdint>
@@ -16,10 +16,10 @@
 
 namespace onnxc::runtime {
 
-/// The `checksum` of a blob's bytes.
+/// A blob is bytes that the runner keeps for its client. Their `checksum` names it.
 using BlobId = uint64_t;
 
-/// Names a loaded artifact. A runner never uses one twice.
+/// A handle names a loaded artifact. A runner never reuses one.
 using Handle = uint64_t;
 
 struct ErrorReply {
@@ -35,7 +35,6 @@ struct ErrorReply {
 struct DoneReply {};
 
 struct HelloReply {
-  uint32_t protocol_version = kProtocolVersion;
   DeviceDescription device;
 };
 
@@ -45,7 +44,8 @@ struct StoreBlobReply {
 
 struct LoadReply {
   Handle handle = 0;
-  uint64_t load_nanoseconds = 0;  ///< Checking and loading the artifact, and making its executor.
+  /// This covers checking and loading the artifact, and making its executor.
+  uint64_t load_nanoseconds = 0;
   uint32_t threads = 0;
 };
 
@@ -55,7 +55,8 @@ struct RunReply {
 
 struct TimeReply {
   std::vector<uint64_t> run_nanoseconds;
-  uint64_t peak_rss_bytes = 0;  ///< Of the runner since its latest load; 0 if unknown.
+  /// This is the runner's peak since its latest load, or 0 if unknown.
+  uint64_t peak_rss_bytes = 0;
 };
 
 struct DescribeCudaReply {
@@ -64,13 +65,14 @@ struct DescribeCudaReply {
 
 struct DescribeOpenClReply {
   OpenClDescription device;
-  std::vector<std::string> device_names;  ///< Of all devices, in the order of their numbers.
+  /// These name all devices, in the order of their numbers.
+  std::vector<std::string> device_names;
 };
 
 struct ProfileReply {
-  /// For each run, each launch's time. A launch of no blocks may take 0.
+  /// Each run has a time for each launch. A launch of no blocks may take 0.
   std::vector<std::vector<uint64_t>> launch_nanoseconds;
-  bool device_clock = false;  ///< If not, they are wall times.
+  bool device_clock = false;  ///< If this is false, the times are the host's wall times.
 };
 
 struct StepReply {
@@ -79,10 +81,12 @@ struct StepReply {
 
 struct PrecompileReply {
   LoadReply load;
-  Bytes file;  ///< To be stored beside the artifact, under its name and `kPrecompiledSuffix`.
+  /// The client stores this beside the artifact, with `kPrecompiledSuffix` added to the name.
+  Bytes file;
 };
 
-/// Touches no GPU driver, so it is quick and works wherever the runner starts.
+/// Describes the CPU. It touches no GPU driver, so it is quick and works wherever the runner
+/// starts.
 struct HelloRequest {
   using Answer = HelloReply;
 };
@@ -93,7 +97,7 @@ struct DescribeCudaRequest {
   using Answer = DescribeCudaReply;
 };
 
-/// Likewise for OpenCL.
+/// Describes the OpenCL device on which artifacts are loaded, or says why there is none.
 struct DescribeOpenClRequest {
   using Answer = DescribeOpenClReply;
 };
@@ -101,10 +105,10 @@ struct DescribeOpenClRequest {
 /// Keeps bytes in the runner until they are dropped, so that they travel once.
 struct StoreBlobRequest {
   using Answer = StoreBlobReply;
-  ByteView bytes;  ///< After decoding, these lie in the frame.
+  ByteView bytes;  ///< After decoding, these bytes lie in the frame.
 };
 
-/// Artifacts that were loaded from the blob keep working.
+/// Frees a blob. Artifacts that were loaded from the blob keep working.
 struct DropBlobRequest {
   using Answer = DoneReply;
   BlobId blob = 0;
@@ -127,18 +131,19 @@ struct LoadTarRequest {
   uint32_t threads = 0;
 };
 
-/// Maps a tar file or a folder on the device.
+/// Loads a tar file or a folder that is on the device.
 struct LoadPathRequest {
   using Answer = LoadReply;
   std::string path;
   uint32_t threads = 0;
 };
 
-/// Loads a CUDA artifact on the device by way of its machine code, and returns that too.
+/// Compiles a CUDA artifact that is on the device to machine code, loads that, and also returns it.
 struct PrecompileRequest {
   using Answer = PrecompileReply;
   std::string path;
-  /// The path of the artifact that this one is to replace. If its code fits, nothing is compiled.
+  /// This artifact is to replace the one at `older_path`. If that one's machine code fits, nothing
+  /// is compiled.
   std::string older_path;
 };
 
@@ -147,7 +152,8 @@ struct RunRequest {
   using Answer = RunReply;
   Handle handle = 0;
   std::vector<BlobId> inputs;
-  uint32_t variant = 0;  ///< Gets its memory at its first use, and keeps it until the release.
+  /// A variant gets its memory at its first use, and keeps it until the release.
+  uint32_t variant = 0;
 };
 
 /// After the warm-up, runs `min_runs` times, then on until `seconds` or `max_runs` is reached.
@@ -159,13 +165,13 @@ struct TimeRequest {
   uint32_t min_runs = 1;
   uint32_t max_runs = 1;
   double seconds = 0;
-  /// If not 0, runs take turns over enough copies of the weights to fill this many bytes, or as
-  /// many as defeat the device's cache. A lone task then finds its weights in memory, as in a
+  /// If this is not 0, runs take turns over enough copies of the weights to fill this many bytes,
+  /// or as many as defeat the device's cache. A lone task then finds its weights in memory, as in a
   /// network. A GPU heeds it only with `kernels_only`.
   uint64_t weight_working_set_bytes = 0;
-  /// If false, a sample is the wall time of one run from host memory to host memory. If true, a GPU
-  /// gets its inputs once, and a sample is its own time for a batch of back-to-back runs, divided
-  /// by their number; a simulated GPU gives one sample of one run. A CPU ignores it.
+  /// If this is false, a sample is the wall time of one run from host memory to host memory. If it
+  /// is true, a GPU gets its inputs once, and a sample is its own time for a batch of back-to-back
+  /// runs, divided by their number; a simulated GPU gives one sample of one run. A CPU ignores it.
   bool kernels_only = false;
   uint32_t variant = 0;
 };
@@ -198,7 +204,7 @@ struct ReleaseRequest {
   Handle handle = 0;
 };
 
-// A message's position in its list is its kind on the wire: only ever append.
+// A message's position in its list is its kind on the wire.
 using Request =
     std::variant<HelloRequest, StoreBlobRequest, DropBlobRequest, LoadRequest, LoadTarRequest,
                  LoadPathRequest, RunRequest, TimeRequest, ReleaseRequest, DescribeCudaRequest,
@@ -210,13 +216,13 @@ using Reply =
 Frame encode_request(const Request& request);
 Frame encode_reply(const Reply& reply);
 
-// These throw `ChannelError` with the fault `Corrupt`.
+// The decoders throw `ChannelError` with the fault `Corrupt`.
 Request decode_request(const Frame& frame);
 Request decode_request(Frame&& frame) = delete;
 Reply decode_reply(const Frame& frame);
 
-/// The runner refused a request. Unlike after a `ChannelError`, it can take the next one, unless
-/// the failure is `fatal`: then the runner has exited, and must be started again.
+/// The runner refused a request. Unlike after a `ChannelError`, the runner can take the next one,
+/// unless the failure is `fatal`: then the runner has exited, and must be started again.
 class RequestError : public Error {
  public:
   explicit RequestError(const ErrorReply& reply)

@@ -21,7 +21,7 @@ struct RunnerCommand {
   bool json = false;
 };
 
-/// `words` follow the program's name. Throws `Error` for a wrong call.
+/// Parses `words`, which follow the program's name. Throws `Error` for a wrong call.
 RunnerCommand parse_runner_command(const std::vector<std::string>& words);
 
 }  // namespace onnxc::runtime

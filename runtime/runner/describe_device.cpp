@@ -16,7 +16,6 @@
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/topology.h"
 #include "runtime/support/system_file.h"
-#include "runtime/version.h"
 
 namespace onnxc::runtime {
 namespace {
@@ -30,8 +29,8 @@ std::string link_target(const std::string& path) {
 /// qemu-user fakes `uname` and some of /proc, each release a little more, so this looks in three
 /// places for a trace of the real machine.
 bool is_emulated(const std::string& cpuinfo) {
-  // It makes /proc/self/exe name the guest program, but a thread's own link still names qemu. This
-  // also finds a qemu whose host has the guest's architecture.
+  // qemu makes /proc/self/exe name the guest program, but a thread's own link still names qemu.
+  // This also finds a qemu whose host has the guest's architecture.
   const std::string program = link_target("/proc/self/exe");
   const std::string thread_program =
       link_target("/proc/self/task/" + std::to_string(syscall(SYS_gettid)) + "/exe");
@@ -45,7 +44,8 @@ bool is_emulated(const std::string& cpuinfo) {
   return !value_of_key(cpuinfo, built_for_x86 ? "CPU implementer" : "vendor_id").empty();
 }
 
-/// The text from the paragraph of `cpu` on. Old kernels describe all CPUs once, at the end.
+/// Returns /proc/cpuinfo from the paragraph of `cpu` on. Old kernels describe all CPUs once, at the
+/// end.
 std::string_view cpuinfo_from(std::string_view cpuinfo, int cpu) {
   const size_t start = cpuinfo.find("processor\t: " + std::to_string(cpu) + "\n");
   return start == std::string_view::npos ? cpuinfo : cpuinfo.substr(start);
@@ -62,11 +62,11 @@ void read_identity(std::string_view cpuinfo, DeviceDescription& device) {
   }
 }
 
-/// An emulator's files describe its host, but the register tells which CPU it poses as.
+/// An emulator's files describe its host, but the MIDR register tells which CPU it poses as.
 void read_emulated_identity(DeviceDescription& device) {
   device.cpu_name = "emulated " + device.architecture;
 #if defined(__aarch64__)
-  constexpr unsigned long kReadableIdRegisters = 1 << 11;  // HWCAP_CPUID
+  constexpr unsigned long kReadableIdRegisters = 1 << 11;  // Linux calls this HWCAP_CPUID.
   if ((getauxval(AT_HWCAP) & kReadableIdRegisters) == 0) return;
   uint64_t midr = 0;
   __asm__ volatile("mrs %0, midr_el1" : "=r"(midr));
@@ -82,7 +82,8 @@ void read_caches(int cpu, DeviceDescription& device) {
     const uint64_t level = leading_number(read_system_file(folder + "/level"));
     if (level == 0) return;
     if (read_system_file(folder + "/type") == "Instruction") continue;
-    const uint64_t bytes = leading_number(read_system_file(folder + "/size")) * 1024;  // "32K"
+    // The file holds a text such as "32K".
+    const uint64_t bytes = leading_number(read_system_file(folder + "/size")) * 1024;
     if (level == 1) device.l1d_bytes = bytes;
     if (level == 2) device.l2_bytes = bytes;
   }
@@ -94,7 +95,7 @@ void read_system(DeviceDescription& device) {
     return leading_number(value_of_key(memory, key)) * 1024;
   };
   device.memory_bytes = bytes("MemTotal");
-  device.free_memory_bytes = bytes("MemAvailable");  // Since Linux 3.14.
+  device.free_memory_bytes = bytes("MemAvailable");  // This key exists since Linux 3.14.
   if (device.free_memory_bytes == 0) device.free_memory_bytes = bytes("MemFree") + bytes("Cached");
   if (utsname names = {}; uname(&names) == 0) device.kernel_version = names.release;
 #if defined(__GLIBC__)
@@ -117,11 +118,12 @@ std::vector<CoreCluster> find_clusters(const CpuList& cpus, const std::string& c
     const auto rank = [](const CoreCluster& cluster) {
       return std::tie(cluster.big, cluster.max_khz, cluster.midr_part);
     };
-    auto place = std::find_if(clusters.begin(), clusters.end(), [&](const CoreCluster& cluster) {
+    auto position = std::find_if(clusters.begin(), clusters.end(), [&](const CoreCluster& cluster) {
       return rank(cluster) <= rank(kind);
     });
-    if (place == clusters.end() || rank(*place) != rank(kind)) place = clusters.insert(place, kind);
-    ++place->cores;
+    if (position == clusters.end() || rank(*position) != rank(kind))
+      position = clusters.insert(position, kind);
+    ++position->cores;
   }
   return clusters;
 }
@@ -136,7 +138,6 @@ DeviceDescription describe_device() {
   device.default_threads = default_thread_count();
   device.emulated = is_emulated(cpuinfo);
   device.runner_build = kRunnerBuild;
-  device.runner_release = kVersion;
   read_system(device);
   if (device.emulated) {
     read_emulated_identity(device);

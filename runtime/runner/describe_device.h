@@ -6,7 +6,7 @@
 
 namespace onnxc::runtime {
 
-/// See `DeviceDescription::runner_build`.
+/// This names the runner's folder under boards/: see `DeviceDescription::runner_build`.
 #if defined(__arm__) && !defined(__ARM_PCS_VFP)
 inline constexpr const char* kRunnerBuild = "armv7-softfp";
 #else

@@ -1,6 +1,7 @@
 #pragma once
 
-// The runner's own commands. Each returns the text for stdout, or throws `Error`.
+// These are the commands that users give the runner itself. Each returns the text for stdout, or
+// throws `Error`.
 
 #include <string>
 

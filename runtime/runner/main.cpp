@@ -1,4 +1,4 @@
-// onnxc-runner: runs compiled code for a client, so that a crash or a hang costs only this process.
+// onnxc-runner runs compiled code for a client, so that a crash or a hang costs only this process.
 
 #include <fcntl.h>
 #include <poll.h>
@@ -43,7 +43,7 @@ void exit_after_hang_up(int input, int output) {
   _exit(kFailure);
 }
 
-/// Returns the exit status.
+/// Answers requests on stdin until the client hangs up, and returns the exit status.
 int serve(size_t gpu) {
   const int output = take_stdout();
   std::thread(exit_after_hang_up, STDIN_FILENO, output).detach();
@@ -59,7 +59,8 @@ int serve(size_t gpu) {
     }
   } catch (const ChannelError& error) {
     if (error.fault() == ChannelFault::Closed) return 0;
-    // Even a client of another version learns from this frame's header which version this is.
+    // A client of another protocol version reads ours from this frame's header, and can say which
+    // side to update.
     channel.send(encode_reply(ErrorReply{error.what()}), kNoDeadline);
     throw;
   }

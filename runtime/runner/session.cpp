@@ -12,8 +12,8 @@ namespace onnxc::runtime {
 namespace {
 
 /// Holds the calling thread to `cpus` for as long as it lives. That thread does its share of every
-/// launch, so on a little core it would make a kernel seem slow. It gets its own mask back because
-/// later loads and descriptions go by that.
+/// launch, so on a little core it would make a kernel seem slow. The thread gets its own mask back,
+/// because later loads and descriptions depend on it.
 class HeldToCpus {
  public:
   explicit HeldToCpus(const CpuList& cpus) { confine_thread_to(cpus); }
@@ -42,9 +42,7 @@ Reply Session::answer(const Frame& request) {
   }
 }
 
-HelloReply Session::serve(const HelloRequest& /*request*/) {
-  return {kProtocolVersion, describe_device()};
-}
+HelloReply Session::serve(const HelloRequest& /*request*/) { return {describe_device()}; }
 
 DescribeCudaReply Session::serve(const DescribeCudaRequest& /*request*/) {
   return {cuda::describe_gpu(gpu_)};

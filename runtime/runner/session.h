@@ -13,7 +13,7 @@
 
 namespace onnxc::runtime {
 
-/// What the runner holds for its client: blobs and loaded artifacts.
+/// A Session holds the blobs and loaded artifacts of the runner's client.
 class Session {
  public:
   /// Every load and description is for GPU number `gpu`.
@@ -22,7 +22,7 @@ class Session {
   /// Turns every failure into an `ErrorReply`. Unless that is fatal, the session is still sound.
   Reply answer(const Frame& request);
 
-  // These throw instead.
+  // Unlike `answer`, the `serve` functions throw their failures.
   HelloReply serve(const HelloRequest& request);
   DescribeCudaReply serve(const DescribeCudaRequest& request);
   DescribeOpenClReply serve(const DescribeOpenClRequest& request);
@@ -43,8 +43,8 @@ class Session {
  private:
   struct Loaded {
     Executor executor;
-    std::vector<Pages> outputs;  ///< Large enough for each variant that was used.
-    CpuList cpus;                ///< Where the executor's workers run.
+    std::vector<Pages> outputs;  ///< These buffers are large enough for each variant that was used.
+    CpuList cpus;                ///< The executor's workers run on these CPUs.
   };
 
   LoadReply load(const std::function<LoadedArtifact()>& read, uint32_t threads, bool cache_programs,
@@ -55,7 +55,8 @@ class Session {
   Executor& bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs);
 
   size_t gpu_;
-  /// Outlives the handles: making the context anew for each trial would take longer than the trial.
+  /// The context outlives the handles, because making it anew for each trial would take longer than
+  /// the trial.
   std::optional<cuda::Context> cuda_context_;
   std::map<BlobId, SharedBytes> blobs_;
   std::map<Handle, Loaded> loaded_;

@@ -13,7 +13,8 @@ namespace onnxc::runtime {
 namespace {
 
 constexpr uint64_t kMaxBatchRuns = 200;
-constexpr uint64_t kLargestWorkingSet = 64 << 20;  ///< On a CPU.
+/// The CPU's copies of the weights fill at most this many bytes.
+constexpr uint64_t kLargestWorkingSet = 64 << 20;
 
 uint32_t runs_per_batch(const KernelTimer& timer, uint64_t run_nanoseconds) {
   return std::clamp<uint64_t>(timer.batch_nanoseconds() / std::max<uint64_t>(run_nanoseconds, 1), 1,

@@ -12,7 +12,7 @@ namespace onnxc::runtime {
 
 using Bytes = std::vector<uint8_t>;
 
-/// Bytes that someone else owns.
+/// A ByteView refers to bytes that someone else owns.
 class ByteView {
  public:
   ByteView() = default;
@@ -35,16 +35,16 @@ class ByteView {
   size_t size_ = 0;
 };
 
-/// Bytes with whatever keeps them alive. Without an owner, they are borrowed.
+/// SharedBytes pairs bytes with whatever keeps them alive. Without an owner, they are borrowed.
 struct SharedBytes {
   ByteView view;
   std::shared_ptr<const void> owner;
 };
 
-/// Receives a stream piece by piece, and reports failure by throwing.
+/// A sink receives a stream piece by piece, and reports failure by throwing.
 using ByteSink = std::function<void(ByteView)>;
 
-/// Whether [offset, offset + size) lies in [0, limit), without overflow.
+/// Tells whether [offset, offset + size) lies in [0, limit), without overflow.
 constexpr bool range_fits(uint64_t offset, uint64_t size, uint64_t limit) {
   return offset <= limit && size <= limit - offset;
 }

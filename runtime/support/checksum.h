@@ -7,10 +7,11 @@
 
 namespace onnxc::runtime {
 
-/// The 64-bit XXH3 hash. It detects damage and names content; it is no defence against forgery.
+/// Returns the 64-bit XXH3 hash. It detects damage and names content; it is no defence against
+/// forgery.
 uint64_t checksum(ByteView bytes);
 
-/// Sixteen lower-case digits.
+/// Spells a checksum as sixteen lower-case hexadecimal digits.
 std::string to_hex(uint64_t checksum);
 
 }  // namespace onnxc::runtime

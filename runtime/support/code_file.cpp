@@ -32,7 +32,8 @@ std::optional<ByteView> code_in(ByteView file, const std::string& key) {
 }
 
 SharedBytes read_code_file(const std::string& path, uid_t trusted_user) {
-  // The owner of a link counts, and not that of its target, which the former could change.
+  // We check the owner of a link and not that of its target, since the link's owner could redirect
+  // it.
   struct stat status = {};
   if (lstat(path.c_str(), &status) != 0) return {};
   if (status.st_uid != geteuid() && status.st_uid != 0 && status.st_uid != trusted_user) return {};

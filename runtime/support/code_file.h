@@ -1,6 +1,6 @@
 #pragma once
 
-// Files that keep what a GPU's driver has compiled. Each holds a checksum, a key that names all
+// Code files keep what a GPU's driver has compiled. Each holds a checksum, a key that names all
 // that the code was made from, and the code. They only save time, so one that cannot be read or
 // trusted is no failure.
 
@@ -15,8 +15,8 @@ namespace onnxc::runtime {
 
 Bytes make_code_file(const std::string& key, ByteView code);
 
-/// The code within a file's bytes. Nothing if the key is another or the file is damaged, since
-/// a driver may crash on damaged code.
+/// Returns the code within a file's bytes. Returns nothing if the key differs or the file is
+/// damaged, since a driver may crash on damaged code.
 std::optional<ByteView> code_in(ByteView file, const std::string& key);
 
 /// Returns no bytes unless the file belongs to this user, to root or to `trusted_user`: code that

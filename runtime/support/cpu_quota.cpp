@@ -14,7 +14,8 @@ bool lists_cpu(std::string_view controllers) {
   return std::count(names.begin(), names.end(), "cpu") != 0;
 }
 
-/// The process's cgroup, from lines such as "0::/pod/app" or, in version 1, "3:cpu,cpuacct:/app".
+/// Returns the process's cgroup, from lines such as "0::/pod/app" or, in version 1,
+/// "3:cpu,cpuacct:/app".
 std::string own_cgroup(const std::string& process_folder, bool version_2) {
   for (const std::string& line : split(read_system_file(process_folder + "/cgroup"), '\n')) {
     const size_t first = line.find(':') + 1;
@@ -34,7 +35,8 @@ std::string unescaped_path(std::string path) {
   return path;
 }
 
-/// Both versions give microseconds of CPU time and of the period. No quota is "max" or "-1".
+/// Returns one cgroup's quota in CPUs. Both versions of cgroups give microseconds of CPU time and
+/// of the period. No quota is "max" or "-1".
 uint64_t quota_of(const std::string& cgroup_folder, bool version_2) {
   const std::string text = version_2 ? read_system_file(cgroup_folder + "/cpu.max")
                                      : read_system_file(cgroup_folder + "/cpu.cfs_quota_us") + " " +
@@ -45,8 +47,8 @@ uint64_t quota_of(const std::string& cgroup_folder, bool version_2) {
   return quota > 0 && period > 0 ? (quota - 1) / period + 1 : kNoCpuQuota;
 }
 
-/// The tightest quota from the top of a mount down to `cgroup`. In a container, that top is not the
-/// root of the hierarchy but the cgroup `mounted`.
+/// Returns the tightest quota from the top of a mount down to `cgroup`. In a container, that top is
+/// not the root of the hierarchy but the cgroup `mounted`.
 uint64_t tightest_quota(std::string folder, const std::string& mounted, const std::string& cgroup,
                         bool version_2) {
   const std::vector<std::string> top = split(mounted, '/');

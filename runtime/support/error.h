@@ -17,7 +17,8 @@ enum class ErrorKind {
   InvalidInput,  ///< The data in a run's inputs led to an index out of range.
 };
 
-/// Every failure of the runtime. The message gives the cause and, where there is one, the remedy.
+/// The runtime throws every failure as an Error. The message gives the cause and, where there is
+/// one, the remedy.
 class Error : public std::runtime_error {
  public:
   /// Messages hold names from artifacts and drivers, and end up on terminals. So control characters

@@ -37,8 +37,9 @@ bool is_partial_name(std::string_view name) {
          name.substr(end) == kPartialSuffix;
 }
 
-/// Only root may give a file away, and others may choose only among their own groups. What the
-/// older file allowed its group is not passed on to another one.
+/// Gives a new file the owner, group and mode of the `older` one. Only root may give a file away,
+/// and others may choose only among their own groups. What the older file allowed its group is not
+/// passed on to another one.
 void take_rights(int descriptor, const struct stat& older) {
   const bool same_group = fchown(descriptor, older.st_uid, older.st_gid) == 0 ||
                           fchown(descriptor, static_cast<uid_t>(-1), older.st_gid) == 0;
@@ -82,7 +83,7 @@ PendingFile::PendingFile(std::string path, std::string rights_from)
     descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor_ < 0) fail();
     flock(descriptor_, LOCK_EX);
-    // Before it was locked, another process may have taken it for stale.
+    // Before we locked the file, another process may have removed it as stale.
     if (access(partial_.c_str(), F_OK) == 0) return;
     ::close(descriptor_);
   }

@@ -60,14 +60,14 @@ Pages::Pages(uint64_t size) : size_(size) {
   if (!huge) return;
   const auto address = reinterpret_cast<uintptr_t>(data_);
   data_ += round_up(address, kHugePageBytes) - address;
-  madvise(data_, size_, MADV_HUGEPAGE);  // Only advice: small pages work too.
+  madvise(data_, size_, MADV_HUGEPAGE);  // This is only advice, and small pages work too.
 }
 
 void Pages::fill(uint8_t value) { std::fill_n(data_, size_, value); }
 
 void Pages::grow_to(uint64_t size) {
   if (size <= size_) return;
-  *this = Pages();  // A board may lack room for the old and the new at once.
+  *this = Pages();  // Free first: a board may lack room for the old and the new pages at once.
   *this = Pages(size);
 }
 

@@ -14,19 +14,21 @@ constexpr size_t kBufferAlignment = 64;
 
 size_t page_bytes();
 
-/// Zeroed, page-aligned memory straight from the operating system, to which it returns in full.
-/// Large blocks ask for huge pages, which spare kernels most of their TLB misses.
+/// Pages owns zeroed, page-aligned memory that comes straight from the operating system, to which
+/// it returns in full. Large blocks ask for huge pages, which spare kernels most of their TLB
+/// misses.
 class Pages {
  public:
   Pages() = default;
   explicit Pages(uint64_t size);
 
-  /// Null if the size is 0.
+  /// Returns null if the size is 0.
   uint8_t* data() const { return data_; }
   size_t size() const { return size_; }
   ByteView view() const { return {data_, size_}; }
   void fill(uint8_t value);
-  /// If these pages are fewer, frees them and then takes new ones. A failure leaves none.
+  /// If the memory is smaller than `size`, frees it and allocates anew, which loses its content. A
+  /// failure leaves it empty.
   void grow_to(uint64_t size);
 
  private:
@@ -35,16 +37,16 @@ class Pages {
   size_t size_ = 0;
 };
 
-/// A page-aligned copy.
+/// Returns a page-aligned copy of `bytes`.
 SharedBytes copy_to_pages(ByteView bytes);
 
-/// How a file's bytes get into memory.
+/// A file's bytes are either copied into memory or mapped.
 enum class FileAccess {
-  Copy,  ///< They are read, so nothing that then happens to the file matters.
-  Map,   ///< They stay in the file. Overwriting it changes them, or makes reading them a SIGBUS.
+  Copy,  ///< The bytes are read, so nothing that then happens to the file matters.
+  Map,   ///< Overwriting the file changes mapped bytes, or makes reading them a SIGBUS.
 };
 
-/// The content of a regular file, page-aligned.
+/// Returns the content of a regular file, page-aligned.
 SharedBytes file_bytes(const std::string& path, FileAccess access = FileAccess::Copy);
 
 }  // namespace onnxc::runtime

@@ -15,7 +15,8 @@ bool is_control(uint32_t code) {
          (0x202A <= code && code <= 0x202E) || (0x2066 <= code && code <= 0x2069);
 }
 
-/// The bytes of the UTF-8 character that `text` starts with; 0 if it is malformed or a control.
+/// Returns the length in bytes of the UTF-8 character that `text` starts with, or 0 if it is
+/// malformed or a control.
 size_t harmless_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
   if (lead < 0x80) return is_control(lead) ? 0 : 1;

@@ -35,12 +35,10 @@ def device_flags(name):
     return ["--device", f"exec:{EMULATORS[name]} {runner}"]
 
 
-def frames(data):
-    """The protocol version, kind and payload of each."""
-    while data:
-        version, kind, size = struct.unpack_from("<IIQ", data, 8)
-        yield version, kind, data[40 : 40 + size]
-        data = data[40 + size :]
+def first_frame(data):
+    """Returns the frame's protocol version, kind and payload."""
+    version, kind, size = struct.unpack_from("<IIQ", data, 8)
+    return version, kind, data[40 : 40 + size]
 
 
 class Releases(InTemporaryFolder):
@@ -110,23 +108,27 @@ class Releases(InTemporaryFolder):
                 said = run("./a.out", release / "x86-64.tar", "input.raw")
                 self.assertIn(f"top index {top},", said)
 
-    def test_an_old_runner_serves_this_compiler_or_is_to_be_updated(self):
-        for release in self.releases():
+    def releases_of_an_older_protocol(self):
+        current = int(re.search(r"protocol (\d+)", run(RUNNER, "--version")).group(1))
+        older = [
+            release
+            for release in self.releases()
+            if first_frame((release / "replies.bin").read_bytes())[0] < current
+        ]
+        self.assertTrue(older)
+        return older
+
+    def test_an_older_runner_is_to_be_updated(self):
+        for release in self.releases_of_an_older_protocol():
             recording = f"exec:cat {shlex.quote(str(release / 'replies.bin'))}; cat > /dev/null"
             said = run_artifact(release, "x86-64", "out", "--device", recording, check=False)
-            if "update onnxc-runner" not in said:
-                self.assert_right_output(release)
+            self.assertIn("update onnxc-runner", said)
 
-    def test_this_runner_serves_an_old_compiler_or_has_it_updated(self):
-        for release in self.releases():
+    def test_an_older_compiler_is_to_be_updated(self):
+        for release in self.releases_of_an_older_protocol():
             with (release / "requests.bin").open("rb") as requests:
                 answer = subprocess.run([RUNNER], stdin=requests, stdout=subprocess.PIPE).stdout
-            then = list(frames((release / "replies.bin").read_bytes()))
-            now = list(frames(answer))
-            if now[0][0] == then[0][0]:
-                self.assertEqual([kind for _, kind, _ in now], [kind for _, kind, _ in then])
-                self.assertEqual(now[-1], then[-1])
-            else:
-                self.assertEqual(now[0][1], ERROR_REPLY)
-                (length,) = struct.unpack_from("<Q", now[0][2])
-                self.assertTrue(now[0][2][8 : 8 + length].endswith(b"update onnxc"))
+            _, kind, payload = first_frame(answer)
+            self.assertEqual(kind, ERROR_REPLY)
+            (length,) = struct.unpack_from("<Q", payload)
+            self.assertTrue(payload[8 : 8 + length].endswith(b"update onnxc"))

@@ -60,7 +60,7 @@ target_link_libraries(run_model_example PRIVATE onnxc_runtime_static)
 
 # The C API is tested through the shared library, and the rest through its objects.
 target_link_libraries(runtime_tests PRIVATE
-  onnxc_runtime onnxc_execution_objects onnxc_runner_objects onnxc_formats
+  onnxc_runtime onnxc_execution_objects onnxc_runner_objects onnxc_formats onnxc_support
   GTest::gmock GTest::gtest_main)
 target_include_directories(runtime_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 # Optimising the tests' own code would double their build time for nothing.

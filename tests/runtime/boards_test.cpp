@@ -118,7 +118,7 @@ class BoardBuild : public ::testing::TestWithParam<std::string> {
 TEST_P(BoardBuild, IsSmallNeedsOnlyAnOldGlibcAndExportsOnlyTheApi) {
   EXPECT_LT(fs::file_size(library), 600'000);
   for (const std::string& file : {library, built + "/onnxc-runner"}) {
-    const std::string readelf = "LC_ALL=C readelf -W " + shell_quoted(file);
+    const std::string readelf = "LC_ALL=C readelf -W " + to_shell_word(file);
     EXPECT_THAT(
         lines_of(readelf + " -d | grep NEEDED"),
         AllOf(
@@ -128,7 +128,7 @@ TEST_P(BoardBuild, IsSmallNeedsOnlyAnOldGlibcAndExportsOnlyTheApi) {
         lines_of(readelf + " -V | grep -o 'Name: [^ ]*'"),
         AllOf(Not(IsEmpty()), Each(MatchesRegex(R"(Name: GLIBC_2\.([0-9]|1[0-7])(\.[0-9]+)?)"))));
   }
-  EXPECT_THAT(lines_of("LC_ALL=C readelf -W --dyn-syms " + shell_quoted(library) +
+  EXPECT_THAT(lines_of("LC_ALL=C readelf -W --dyn-syms " + to_shell_word(library) +
                        " | grep -E 'GLOBAL|WEAK' | grep -v ' UND '"),
               AllOf(Not(IsEmpty()), Each(HasSubstr(" onnxc_"))));
 }
@@ -136,14 +136,14 @@ TEST_P(BoardBuild, IsSmallNeedsOnlyAnOldGlibcAndExportsOnlyTheApi) {
 TEST_P(BoardBuild, RunsItsOwnCodeAndNamesBothSidesOfAMismatch) {
   const bool wide = GetParam() == "aarch64";
   const std::string triple = wide ? "aarch64-linux-gnu" : "arm-linux-gnueabihf";
-  const std::string cc = shell_quoted(ZIG_PATH) + " cc -target " + triple + ".2.17 -O2 -s ";
-  const std::string root = shell_quoted(SOURCE_FOLDER);
+  const std::string cc = to_shell_word(ZIG_PATH) + " cc -target " + triple + ".2.17 -O2 -s ";
+  const std::string root = to_shell_word(SOURCE_FOLDER);
   const CommandResult compiled = folder.run(
       cc +
       "-fPIC -fno-stack-protector -fno-unwind-tables -fno-asynchronous-unwind-tables -nostdlib "
       "-shared -Wl,--hash-style=sysv " +
       root + "/tests/runtime/kernels.c -o module.so && " + cc + "-I " + root + "/runtime/include " +
-      root + "/examples/run_model.c " + shell_quoted(library) + " -o example");
+      root + "/examples/run_model.c " + to_shell_word(library) + " -o example");
   ASSERT_EQ(compiled.status, 0) << compiled.output;
 
   Artifact artifact = sample_artifact();
@@ -153,7 +153,7 @@ TEST_P(BoardBuild, RunsItsOwnCodeAndNamesBothSidesOfAMismatch) {
     folder.write("model.tar", tar_of(artifact));
     return folder
         .run((wide ? "qemu-aarch64 -cpu cortex-a53" : "qemu-arm -cpu cortex-a9") +
-             (" -L /usr/" + triple) + " -E LD_LIBRARY_PATH=" + shell_quoted(built) +
+             (" -L /usr/" + triple) + " -E LD_LIBRARY_PATH=" + to_shell_word(built) +
              " example model.tar")
         .output;
   };

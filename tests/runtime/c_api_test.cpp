@@ -437,7 +437,7 @@ TEST(RuntimeExample, PrintsTheTopScore) {
   const Folder folder;
   folder.write("model.tar", tar_of(sample_artifact()));
   folder.write("input.raw", view_of(sample_input()));
-  const std::string example = shell_quoted(EXAMPLE_PATH);
+  const std::string example = to_shell_word(EXAMPLE_PATH);
   EXPECT_EQ(folder.run(example + " model.tar input.raw").output, "top index 97, value 585\n");
   EXPECT_EQ(folder.run(example + " model.tar").output, "top index 0, value -4\n");
   EXPECT_THAT(folder.run(example + " absent.tar").output, HasSubstr("No such file"));

@@ -100,7 +100,7 @@ class RunnerOnABoard : public ::testing::Test {
   }
 
   CommandResult runner(const std::string& arguments) const {
-    return folder.run(shell_quoted(RUNNER_PATH) + " " + arguments);
+    return folder.run(to_shell_word(RUNNER_PATH) + " " + arguments);
   }
   std::string content(const std::string& name) const {
     return std::string(ByteView(read_file(folder.path(name))).text());

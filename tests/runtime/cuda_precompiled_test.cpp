@@ -14,8 +14,8 @@ namespace {
 class Precompiled : public Cuda {
  protected:
   CommandResult precompile(const std::string& settings = "") const {
-    return folder.run(settings + " LD_LIBRARY_PATH=" + shell_quoted(SIMULATOR_FOLDER) + " " +
-                      shell_quoted(RUNNER_PATH) + " precompile model.tar");
+    return folder.run(settings + " LD_LIBRARY_PATH=" + to_shell_word(SIMULATOR_FOLDER) + " " +
+                      to_shell_word(RUNNER_PATH) + " precompile model.tar");
   }
 
   onnxc_status load_on(const char* device, const char* failure) {

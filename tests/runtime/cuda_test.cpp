@@ -211,8 +211,8 @@ std::string complaint_about_library(const Folder& folder, const std::string& sou
                                     const std::string& flags) {
   folder.write("library.c", source);
   folder.write("model.tar", tar_of(cuda_artifact()));
-  EXPECT_EQ(folder.run(shell_quoted(C_COMPILER) + " -shared -fPIC library.c " + flags).status, 0);
-  return folder.run("LD_LIBRARY_PATH=. " + shell_quoted(EXAMPLE_PATH) + " model.tar").output;
+  EXPECT_EQ(folder.run(to_shell_word(C_COMPILER) + " -shared -fPIC library.c " + flags).status, 0);
+  return folder.run("LD_LIBRARY_PATH=. " + to_shell_word(EXAMPLE_PATH) + " model.tar").output;
 }
 
 TEST(CudaLibrary, TakesAnOldToolkitsStubForNoDriver) {

@@ -191,16 +191,10 @@ std::string Folder::write(const std::string& name, ByteView content) const {
 }
 
 CommandResult Folder::run(const std::string& command) const {
-  const std::string line = "cd " + shell_quoted(root_) + " && (" + command + ") >.output 2>&1";
+  const std::string line = "cd " + to_shell_word(root_) + " && (" + command + ") >.output 2>&1";
   // NOLINTNEXTLINE(bugprone-command-processor): a shell is what is wanted.
   const int status = std::system(line.c_str());
   return {WEXITSTATUS(status), std::string(file_bytes(path(".output")).view.text())};
-}
-
-std::string shell_quoted(const std::string& word) {
-  std::string quoted = "'";
-  for (const char character : word) quoted += character == '\'' ? "'\\''" : std::string{character};
-  return quoted + "'";
 }
 
 }  // namespace onnxc::runtime::test

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/format/artifact.h"
+#include "support/shell_words.h"
 
 namespace onnxc::runtime::test {
 
@@ -86,7 +87,5 @@ class Folder {
  private:
   std::string root_;
 };
-
-std::string shell_quoted(const std::string& word);
 
 }  // namespace onnxc::runtime::test

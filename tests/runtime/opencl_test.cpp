@@ -51,9 +51,9 @@ class Process : public RunnerClient {
       : log_(folder.path("log")) {
     fs::remove(log_);
     start("exec 2>/dev/null; unset XDG_CACHE_HOME ONNXC_OPENCL_CACHE; export HOME=" +
-              shell_quoted(folder.path("home")) + " POCL_CACHE_DIR=" + shell_quoted(kPoclCache) +
-              " ONNXC_OPENCL_LIBRARY=" + shell_quoted(OPENCL_MOCK_PATH) +
-              " MOCK_LOG=" + shell_quoted(log_) + " " + settings,
+              to_shell_word(folder.path("home")) + " POCL_CACHE_DIR=" + to_shell_word(kPoclCache) +
+              " ONNXC_OPENCL_LIBRARY=" + to_shell_word(OPENCL_MOCK_PATH) +
+              " MOCK_LOG=" + to_shell_word(log_) + " " + settings,
           flags);
   }
 
@@ -318,7 +318,7 @@ TEST_F(OpenCl, IsCleanUnderOclgrindAndSaysThatItIsSimulated) {
   const CommandResult result = folder.run(
       "export ONNXC_OPENCL_CACHE=cache; for start in cold warm; do oclgrind --check-api "
       "--data-races --max-wgsize 16 --log $start.log " +
-      shell_quoted(RUNNER_PATH) + " bench model.tar --seconds 1ms --json || exit; done");
+      to_shell_word(RUNNER_PATH) + " bench model.tar --seconds 1ms --json || exit; done");
   EXPECT_EQ(result.status, 0) << result.output;
   EXPECT_THAT(result.output, HasSubstr(R"("timing": "simulated")"));
   EXPECT_EQ(folder.run("cat cold.log warm.log").output, "");
@@ -327,9 +327,9 @@ TEST_F(OpenCl, IsCleanUnderOclgrindAndSaysThatItIsSimulated) {
 TEST_F(OpenCl, KeepsADriversChatterOutOfTheRunnersJson) {
   folder.write("model.tar", tar_of(opencl_artifact()));
   const CommandResult result = folder.run(
-      "MOCK_CHATTER=1 ONNXC_OPENCL_CACHE=off POCL_CACHE_DIR=" + shell_quoted(kPoclCache) +
-      " ONNXC_OPENCL_LIBRARY=" + shell_quoted(OPENCL_MOCK_PATH) + " " + shell_quoted(RUNNER_PATH) +
-      " bench model.tar --seconds 1ms --json 2>errors");
+      "MOCK_CHATTER=1 ONNXC_OPENCL_CACHE=off POCL_CACHE_DIR=" + to_shell_word(kPoclCache) +
+      " ONNXC_OPENCL_LIBRARY=" + to_shell_word(OPENCL_MOCK_PATH) + " " +
+      to_shell_word(RUNNER_PATH) + " bench model.tar --seconds 1ms --json 2>errors");
   EXPECT_THAT(result.output, ::testing::MatchesRegex("\\{.*\\}\n"));
   EXPECT_THAT(read_system_file(folder.path("errors")), HasSubstr("a driver's banner"));
 }
@@ -427,7 +427,7 @@ TEST_F(OpenCl, MendsADamagedCacheAndDoesWithoutOne) {
   EXPECT_THAT(deploy("ONNXC_OPENCL_CACHE=off"), SizeIs(1));
   // Not even root can make a folder there.
   EXPECT_THAT(deploy("HOME=/proc/self"), SizeIs(1));
-  deploy("ONNXC_OPENCL_CACHE=" + shell_quoted(folder.path("else/where")));
+  deploy("ONNXC_OPENCL_CACHE=" + to_shell_word(folder.path("else/where")));
   EXPECT_THAT(cached("else/where"), SizeIs(1));
 }
 
@@ -464,7 +464,7 @@ TEST_F(OpenCl, GivesARemedyForNoLibraryAndForNoPlatform) {
   EXPECT_THAT(Process(folder, "ONNXC_OPENCL_LIBRARY=libm.so.6").load_error(opencl_artifact()),
               HasSubstr("libm.so.6 lacks clGetPlatformIDs"));
   Process runner(folder, "ONNXC_OPENCL_LIBRARY=libOpenCL.so.1 OCL_ICD_VENDORS=" +
-                             shell_quoted(folder.path("")));
+                             to_shell_word(folder.path("")));
   EXPECT_THAT(runner.load_error(opencl_artifact()),
               AllOf(HasSubstr("no OpenCL platform"), HasSubstr("/etc/OpenCL/vendors")));
   EXPECT_EQ(runner.run<float>(runner.load(sample_artifact()), {runner.input()}), sample_output());
@@ -472,8 +472,8 @@ TEST_F(OpenCl, GivesARemedyForNoLibraryAndForNoPlatform) {
 
 TEST_F(OpenCl, NamesAVendorsLibraryThatDoesNotLoad) {
   folder.write("libmali.so", Bytes(1000));
-  Process runner(folder, "ONNXC_OPENCL_LIBRARY= LD_LIBRARY_PATH=" + shell_quoted(folder.path("")) +
-                             " OCL_ICD_VENDORS=" + shell_quoted(folder.path("")));
+  Process runner(folder, "ONNXC_OPENCL_LIBRARY= LD_LIBRARY_PATH=" + to_shell_word(folder.path("")) +
+                             " OCL_ICD_VENDORS=" + to_shell_word(folder.path("")));
   EXPECT_THAT(runner.refusal(DescribeOpenClRequest{}),
               AllOf(HasSubstr("libmali.so does not load ("), HasSubstr("invalid ELF header"),
                     ::testing::Not(HasSubstr("libMali.so"))));
@@ -481,8 +481,8 @@ TEST_F(OpenCl, NamesAVendorsLibraryThatDoesNotLoad) {
 
 TEST_F(OpenCl, FindsAVendorsLibraryThatTheLoaderDoesNotList) {
   fs::create_symlink(OPENCL_MOCK_PATH, folder.path("libmali.so"));
-  Process runner(
-      folder, "ONNXC_OPENCL_LIBRARY= MOCK_T628=1 LD_LIBRARY_PATH=" + shell_quoted(folder.path("")));
+  Process runner(folder, "ONNXC_OPENCL_LIBRARY= MOCK_T628=1 LD_LIBRARY_PATH=" +
+                             to_shell_word(folder.path("")));
   // The loader yields only a CPU here. On a machine with a real GPU, the search rightly ends there.
   EXPECT_TRUE(runner.ask(DescribeOpenClRequest{}).device.is_gpu);
 }

@@ -44,7 +44,7 @@ class RunnerClient {
     posix_spawn_file_actions_adddup2(&actions, requests.reader(), STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, replies.writer(), STDOUT_FILENO);
     const std::string script =
-        "ulimit -c 0; " + prelude + "\nexec " + shell_quoted(RUNNER_PATH) + " " + flags;
+        "ulimit -c 0; " + prelude + "\nexec " + to_shell_word(RUNNER_PATH) + " " + flags;
     const char* arguments[] = {"sh", "-c", script.c_str(), nullptr};
     ASSERT_EQ(posix_spawnp(&pid, "sh", &actions, nullptr, const_cast<char**>(arguments), environ),
               0);

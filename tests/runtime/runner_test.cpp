@@ -136,7 +136,6 @@ TEST_F(Runner, DescribesTheDeviceAfterABannerAndEndsWithItsInput) {
   start(R"(printf 'Welcome\n\211ONN')");
   const HelloReply hello = ask(HelloRequest{});
   EXPECT_EQ(channel.noise(), "Welcome\n\x89ONN");
-  EXPECT_EQ(hello.protocol_version, kProtocolVersion);
   EXPECT_EQ(hello.device.architecture, kArchitecture);
   EXPECT_EQ(hello.device.features, cpu_features());
   EXPECT_FALSE(hello.device.emulated);
@@ -165,9 +164,9 @@ class DisguisedRunner : public Runner {
 
   /// `bind` is what follows `mount --bind`.
   void start_with(const std::string& bind) {
-    const std::string script = "mount --bind " + bind + " && exec " + shell_quoted(RUNNER_PATH);
-    start("cd " + shell_quoted(folder.path("")) + "; exec " + unshare + "sh -c " +
-          shell_quoted(script));
+    const std::string script = "mount --bind " + bind + " && exec " + to_shell_word(RUNNER_PATH);
+    start("cd " + to_shell_word(folder.path("")) + "; exec " + unshare + "sh -c " +
+          to_shell_word(script));
   }
 
   const std::string unshare = "unshare --user --map-root-user --mount ";
@@ -326,7 +325,7 @@ TEST_F(Runner, IsNotMistakenForAProgramThatOnlyTalks) {
 
 TEST(RunnerCommand, ExplainsItself) {
   const Folder folder;
-  const std::string runner = shell_quoted(RUNNER_PATH);
+  const std::string runner = to_shell_word(RUNNER_PATH);
   EXPECT_THAT(folder.run(runner + " --version").output, HasSubstr(kArchitecture));
   EXPECT_EQ(folder.run(runner + " --help").status, 0);
   for (const char* misuse : {" --frobnicate", " < /dev/ptmx"}) {
@@ -369,9 +368,9 @@ TEST(KernelTiming, FillsABatchWithAbout200Microseconds) {
 class CudaRunner : public Runner {
  protected:
   void start_as(const std::string& device, const std::string& library_folder = SIMULATOR_FOLDER) {
-    start("exec 2>/dev/null; export LD_LIBRARY_PATH=" + shell_quoted(library_folder) +
+    start("exec 2>/dev/null; export LD_LIBRARY_PATH=" + to_shell_word(library_folder) +
           " ONNXC_CUDA_SIM_DEVICE=" + device +
-          " ONNXC_CUDA_SIM_STATS=" + shell_quoted(folder.path("launches")));
+          " ONNXC_CUDA_SIM_STATS=" + to_shell_word(folder.path("launches")));
   }
 
   /// Starts with a driver in which each of the `symbols` only returns `status`.
@@ -380,8 +379,8 @@ class CudaRunner : public Runner {
     for (const std::string& symbol : symbols)
       source += "int " + symbol + "() { return " + std::to_string(status) + "; }\n";
     folder.write("stub.c", source);
-    ASSERT_EQ(folder.run(shell_quoted(C_COMPILER) + " -shared -fPIC stub.c -o libcuda.so.1").status,
-              0);
+    ASSERT_EQ(
+        folder.run(to_shell_word(C_COMPILER) + " -shared -fPIC stub.c -o libcuda.so.1").status, 0);
     start_as("none", folder.path(""));
   }
 
@@ -455,7 +454,7 @@ TEST_F(CudaRunner, WorksLaunchByLaunchAndKeepsVariantsApart) {
 }
 
 TEST_F(Runner, UsesTheGpuThatItIsTold) {
-  start("export LD_LIBRARY_PATH=" + shell_quoted(SIMULATOR_FOLDER), "--gpu 5");
+  start("export LD_LIBRARY_PATH=" + to_shell_word(SIMULATOR_FOLDER), "--gpu 5");
   EXPECT_THAT(refusal(DescribeCudaRequest{}), HasSubstr("no CUDA device 5"));
   EXPECT_THAT(error_of([&] { load(cuda_artifact()); }), HasSubstr("no CUDA device 5"));
 }

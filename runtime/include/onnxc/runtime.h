@@ -1,4 +1,4 @@
-/* The onnxc runtime: loads a compiled model and runs it. C99.
+/* The onnxc runtime loads a compiled model and runs it. This header is C99.
  *
  * No call throws, aborts or prints. A call that fails returns a status other than ONNXC_OK, sets
  * onnxc_last_error(), and sets a handle that it would have returned to NULL.
@@ -26,16 +26,16 @@ typedef enum onnxc_status {
   ONNXC_INVALID_ARGUMENT = 1, /* The call was wrong. */
   ONNXC_IO_ERROR = 2,         /* A file could not be read. */
   ONNXC_INVALID_ARTIFACT = 3, /* The artifact is damaged, or is no artifact. */
-  ONNXC_UNSUPPORTED = 4,      /* It needs another device, or a newer runtime. */
+  ONNXC_UNSUPPORTED = 4,      /* The artifact needs another device or a newer runtime. */
   ONNXC_OUT_OF_MEMORY = 5,
   ONNXC_DEVICE_ERROR = 6,   /* The device or the operating system refused. */
-  ONNXC_INTERNAL_ERROR = 7, /* A bug in onnxc. */
+  ONNXC_INTERNAL_ERROR = 7, /* onnxc has a bug. */
   ONNXC_DEVICE_LOST = 8,    /* A fault has made the GPU unusable until the process restarts. */
   ONNXC_INVALID_INPUT = 9   /* A run met an index out of range, so its outputs mean nothing. */
 } onnxc_status;
 
 typedef enum onnxc_type {
-  ONNXC_BOOL = 0, /* One byte, 0 or 1. */
+  ONNXC_BOOL = 0, /* A bool is one byte, 0 or 1. */
   ONNXC_INT8 = 1,
   ONNXC_INT16 = 2,
   ONNXC_INT32 = 3,
@@ -49,22 +49,24 @@ typedef enum onnxc_type {
   ONNXC_FLOAT64 = 11
 } onnxc_type;
 
-/* A loaded artifact. It is immutable, and threads can share it. */
+/* A module is a loaded artifact. It is immutable, and threads can share it. */
 typedef struct onnxc_module onnxc_module;
 
-/* The working memory and worker threads that run a module. One thread uses it at a time. */
+/* An executor holds the working memory and the worker threads that run a module. One thread uses it
+ * at a time. */
 typedef struct onnxc_executor onnxc_executor;
 
 /* Options may be NULL. Otherwise zero the struct, since 0 is every field's default, and set
  * struct_size to its sizeof. Later releases may append fields. */
 typedef struct onnxc_module_options {
   size_t struct_size;
-  /* For onnxc_module_load_memory. If not 0, the data is not copied, and must stay unchanged until
-   * the module and its executors are released. Align it to 64 bytes, or the weights are copied. */
+  /* If this is not 0, onnxc_module_load_memory does not copy the data, which must stay unchanged
+   * until the module and its executors are released. Align it to 64 bytes, or the weights are
+   * copied. */
   size_t borrow_memory;
-  /* Which GPU: as CUDA counts them, or for OpenCL best first. A module for a CPU ignores it. */
+  /* GPUs are numbered as CUDA counts them, or for OpenCL best first. A CPU module ignores this. */
   size_t gpu;
-  /* For onnxc_module_load_file and _folder. If not 0, a CPU reads the weights from the file's own
+  /* If this is not 0 in a load from a file or folder, a CPU reads the weights from the file's own
    * pages, which processes share and the system can evict. The file must then not be overwritten
    * until the module and its executors are released; deleting it or renaming over it is safe. */
   size_t map_file;
@@ -72,17 +74,18 @@ typedef struct onnxc_module_options {
 
 typedef struct onnxc_executor_options {
   size_t struct_size;
-  /* The calling thread included. 0 means one for each big core in its affinity mask, within the
-   * container's CPU quota. A module for a GPU ignores it. */
+  /* The count includes the calling thread. 0 means one for each big core in that thread's affinity
+   * mask, within the container's CPU quota. A module for a GPU ignores it. */
   size_t threads;
 } onnxc_executor_options;
 
-/* An input or output: dense and row-major. The module owns it. Later releases may append fields. */
+/* This describes an input or output, which is dense and row-major. The module owns the description.
+ * Later releases may append fields. */
 typedef struct onnxc_tensor_info {
-  const char* name; /* UTF-8. */
+  const char* name; /* The name is in UTF-8. */
   onnxc_type type;
   size_t rank;
-  const int64_t* shape; /* rank extents; may be NULL for a scalar. */
+  const int64_t* shape; /* The shape has rank extents, and may be NULL for a scalar. */
   size_t bytes;
 } onnxc_tensor_info;
 
@@ -91,7 +94,7 @@ typedef struct onnxc_tensor_info {
 ONNXC_API onnxc_status onnxc_module_load_file(const char* path, const onnxc_module_options* options,
                                               onnxc_module** out);
 
-/* Likewise, from a folder that the .tar was unpacked into. */
+/* Loads a folder that a .tar was unpacked into. */
 ONNXC_API onnxc_status onnxc_module_load_folder(const char* path,
                                                 const onnxc_module_options* options,
                                                 onnxc_module** out);
@@ -101,14 +104,15 @@ ONNXC_API onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
                                                 const onnxc_module_options* options,
                                                 onnxc_module** out);
 
-/* Accepts NULL. Executors of the module keep working; its tensor infos become invalid. */
+/* Releases a module, which may be NULL. Its executors keep working, but its tensor infos become
+ * invalid. */
 ONNXC_API void onnxc_module_release(onnxc_module* module);
 
-/* 0 for a NULL module. */
+/* The counts are 0 for a NULL module. */
 ONNXC_API size_t onnxc_module_input_count(const onnxc_module* module);
 ONNXC_API size_t onnxc_module_output_count(const onnxc_module* module);
 
-/* In the model's order. Of several variants, these describe the first. */
+/* Tensors are numbered in the model's order. Of several variants, these describe the first. */
 ONNXC_API onnxc_status onnxc_module_input_info(const onnxc_module* module, size_t index,
                                                const onnxc_tensor_info** out);
 ONNXC_API onnxc_status onnxc_module_output_info(const onnxc_module* module, size_t index,
@@ -123,14 +127,14 @@ ONNXC_API onnxc_status onnxc_module_variant_output_info(const onnxc_module* modu
                                                         size_t index,
                                                         const onnxc_tensor_info** out);
 
-/* As numpy spells it, such as "float32"; "unknown" for a value that is no type. */
+/* Returns numpy's name for the type, such as "float32", or "unknown" for a value that is none. */
 ONNXC_API const char* onnxc_type_name(onnxc_type type);
 
 ONNXC_API onnxc_status onnxc_executor_create(const onnxc_module* module,
                                              const onnxc_executor_options* options,
                                              onnxc_executor** out);
 
-/* Accepts NULL. Waits for a run that is still on a stream. */
+/* Releases an executor, which may be NULL. It first waits for a run that is still on a stream. */
 ONNXC_API void onnxc_executor_release(onnxc_executor* executor);
 
 /* A buffer stays the caller's, and stays bound until another replaces it. It must have exactly the
@@ -141,7 +145,7 @@ ONNXC_API onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_
 ONNXC_API onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index,
                                                   void* data, size_t bytes);
 
-/* For CUDA only: likewise for memory on the module's GPU, as from cudaMalloc, which kernels then
+/* For CUDA only: these bind memory on the module's GPU, as from cudaMalloc, which kernels then
  * use in place. It must be aligned to 16 bytes. Host and device buffers can be mixed. */
 ONNXC_API onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
                                                         const void* data, size_t bytes);
@@ -158,9 +162,9 @@ ONNXC_API onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, 
  * readies that variant and grows the working memory for it, as its first run would otherwise. */
 ONNXC_API onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out);
 
-/* Returns when the outputs are written. Refuses to run while a buffer is missing or an output
- * overlaps another bound buffer. Allocates nothing, except at a variant's first use, and on CUDA
- * once after device buffers have changed or the working memory has grown. */
+/* Runs the model, and returns when the outputs are written. It refuses to run while a buffer is
+ * missing or an output overlaps another bound buffer. It allocates nothing, except at a variant's
+ * first use, and on CUDA once after device buffers have changed or the working memory has grown. */
 ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
 
 /* For CUDA only: runs in order with the other work on a cudaStream_t or CUstream of the GPU's
@@ -174,10 +178,11 @@ ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, vo
  * returns that status instead, and starts nothing. Each failure is reported once. */
 ONNXC_API onnxc_status onnxc_executor_wait(onnxc_executor* executor);
 
-/* The message of this thread's latest failure, valid until its next one; "" if there was none. */
+/* Returns the message of this thread's latest failure, or "" if there was none. The text is valid
+ * until the thread's next failure. */
 ONNXC_API const char* onnxc_last_error(void);
 
-/* The runtime's release, such as "0.1.0". */
+/* Returns the runtime's release, such as "0.1.0". */
 ONNXC_API const char* onnxc_version(void);
 
 #ifdef __cplusplus

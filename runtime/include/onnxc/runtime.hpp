@@ -1,5 +1,5 @@
-// The onnxc runtime for C++11 and later: handles that release themselves, and exceptions in place
-// of statuses. <onnxc/runtime.h> documents each call; get() gives the handle for those not here.
+// This header wraps the onnxc runtime for C++11 and later. Handles release themselves, and failures
+// throw. <onnxc/runtime.h> documents each call; get() gives the handle for those not here.
 #ifndef ONNXC_RUNTIME_HPP
 #define ONNXC_RUNTIME_HPP
 
@@ -28,7 +28,7 @@ inline void check(onnxc_status status) {
   if (status != ONNXC_OK) throw Error(status, onnxc_last_error());
 }
 
-/// A copy of an onnxc_tensor_info, so it may outlive its module.
+/// A TensorInfo is a copy of an onnxc_tensor_info, so it may outlive its module.
 struct TensorInfo {
   std::string name;
   onnxc_type type;
@@ -42,7 +42,7 @@ struct TensorInfo {
   }
 };
 
-/// A loaded artifact. Copies share it, and so can threads.
+/// A Module is a loaded artifact. Copies share it, and so can threads.
 class Module {
  public:
   static Module load_file(const std::string& path, size_t gpu = 0) {
@@ -62,7 +62,7 @@ class Module {
       return onnxc_module_load_file(path.c_str(), options, out);
     });
   }
-  /// Copies the bytes.
+  /// Loads the bytes of a .tar, which it copies.
   static Module load_memory(const void* data, size_t bytes, size_t gpu = 0) {
     return load(gpu, [&](const onnxc_module_options* options, onnxc_module** out) {
       return onnxc_module_load_memory(data, bytes, options, out);
@@ -107,7 +107,7 @@ class Module {
 /// Runs a module, for one thread at a time. It can be moved but not copied.
 class Executor {
  public:
-  /// 0 threads means one for each big core.
+  /// If `threads` is 0, the executor uses one thread for each big core.
   explicit Executor(const Module& module, size_t threads = 0)
       : module_(module), handle_(nullptr, onnxc_executor_release) {
     onnxc_executor_options options = {};
@@ -126,7 +126,8 @@ class Executor {
     check(onnxc_executor_bind_output(get(), index, data, bytes));
   }
 
-  /// These also check the element's type. For bool and float16, use uint8_t and uint16_t.
+  /// The overloads for vectors also check the element's type. For bool and float16, use uint8_t and
+  /// uint16_t.
   template <typename Element, typename Allocator>
   void bind_input(size_t index, const std::vector<Element, Allocator>& data) {
     check_element<Element>(module_.input(index));
@@ -137,14 +138,14 @@ class Executor {
     check_element<Element>(module_.output(index));
     bind_output(index, data.data(), data.size() * sizeof(Element));
   }
-  /// A temporary would be gone before the run.
+  /// Binding a temporary is refused, since it would be gone before the run.
   template <typename Element, typename Allocator>
   void bind_input(size_t index, const std::vector<Element, Allocator>&& data) = delete;
 
   void set_input_shape(size_t index, const std::vector<int64_t>& shape) {
     check(onnxc_executor_set_input_shape(get(), index, shape.data(), shape.size()));
   }
-  /// The variant that the bound inputs select.
+  /// Readies the variant that the bound inputs select, and returns its index.
   size_t prepare_variant() {
     size_t variant = 0;
     check(onnxc_executor_prepare_variant(get(), &variant));
