@@ -98,7 +98,7 @@ int64_t extra_weight_bytes_of_stages(const Task& task, const Target& target, con
   return bytes;
 }
 
-/// A range of the task's scratch memory, in bytes.
+/// A stage's result occupies such a range of bytes in the task's scratch memory.
 struct ScratchRange {
   int64_t begin;
   int64_t end;

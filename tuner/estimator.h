@@ -8,7 +8,7 @@
 namespace onnxc {
 
 /// Tunes without a device, by logging the cost model's best candidate as an estimated choice. It
-/// passes over a workload that the log already serves, unless by an estimate for another kernel.
+/// skips a workload that has a timed choice in the log, or an estimate for today's kernel.
 ///
 /// If a ptxas on this machine knows the GPU, the first few candidates are ranked again by the
 /// registers that they really use, for as long as `budget_seconds` allows.

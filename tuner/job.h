@@ -14,7 +14,7 @@
 
 namespace onnxc {
 
-/// The state of one workload's tuning: which configs to try next, and which is the best so far.
+/// A job tunes one workload. It knows which configs to try next, and which is the best so far.
 ///
 /// The best config that has run in this process is the incumbent, and every other config is timed
 /// against it. Until there is an incumbent, the job hands out one config at a time.
@@ -53,7 +53,7 @@ class Job {
   /// Releases configs that were taken. Those that were not tried may be handed out again.
   void give_back(std::span<const Config> configs);
 
-  /// Has the candidate that is most like `config` tried early, because it won for a similar task.
+  /// Moves the candidate that is most like `config` forward, since that won for a similar task.
   void recommend(const Config& config);
 
   /// Returns the duration of the job's latest trials, including the time to build them.

@@ -77,8 +77,9 @@ Shape list_after(std::string_view text, std::string_view opening) {
   Shape numbers;
   for (std::string_view list = take_until(text, "]"); !list.empty();) {
     const std::string_view digits = take_until(list, ", ");
-    const char* end = digits.data() + digits.size();
-    if (std::from_chars(digits.data(), end, numbers.emplace_back()).ptr != end)
+    const auto parsed =
+        std::from_chars(digits.data(), digits.data() + digits.size(), numbers.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size())
       throw MalformedKey();
   }
   return numbers;

@@ -39,17 +39,65 @@ bool is_competitive(const Candidate& candidate, const Workload& workload) {
   return candidate.estimated_seconds <= kSlowestBorrowed * workload.fallback().estimated_seconds;
 }
 
-/// Turns `source` into a choice of the best estimate that has the register tile of `tiled`. The
+/// Turns `source` into a choice of the best estimate that has the same register tile. The
 /// cost model has then made a part of the decision, so the result counts as estimated.
-std::optional<Record> borrow_tile(const Workload& workload, const Config& tiled, Record source,
-                                  const Target& target) {
+std::optional<Record> borrow_tile(const Workload& workload, Record source, const Target& target) {
   const auto found = std::ranges::find_if(workload.candidates, [&](const Candidate& candidate) {
-    return is_competitive(candidate, workload) && has_tile_of(candidate.config, tiled, target);
+    return is_competitive(candidate, workload) &&
+           has_tile_of(candidate.config, source.config, target);
   });
   if (found == workload.candidates.end() || source.timing == Timing::Estimated) return std::nullopt;
   source.config = found->config;
   source.timing = Timing::Estimated;
   return source;
+}
+
+/// Finds the best choice for a fused task in which `problem` was a stage. If that choice holds a
+/// config for each stage, the result has this stage's config in place of the whole one.
+std::optional<Record> choice_as_stage(const Problem& problem, const Target& target,
+                                      const TuningLog& log, std::optional<int> threads) {
+  const Record* fused = best_choice_on(target, log.records_with_stage(problem), threads);
+  if (fused == nullptr) return std::nullopt;
+  Record choice = *fused;
+  const std::vector<Problem>& stages = fused->signature.problem.stages;
+  const size_t index = std::ranges::find(stages, problem) - stages.begin();
+  if (index < fused->config.stages.size()) {
+    choice.config = fused->config.stages[index];
+    choice.template_versions = {fused->template_versions.at(1 + index)};
+  }
+  const KernelTemplate* family = find_template(target, choice.config.template_name);
+  if (family == nullptr || family->version != choice.template_versions.front()) return std::nullopt;
+  return choice;
+}
+
+/// Turns the result of `choice_as_stage` into a choice of one of the workload's candidates.
+std::optional<Record> adapt_stage_choice(const Workload& workload, Record choice,
+                                         const Target& target) {
+  const Candidate* same = nullptr;
+  if (has_hashed_stage(choice.config)) {
+    same = find_hashed_stage(choice.config, workload.candidates);
+  } else if (const auto found =
+                 std::ranges::find(workload.candidates, choice.config, &Candidate::config);
+             found != workload.candidates.end()) {
+    same = &*found;
+  }
+  if (same == nullptr || !is_competitive(*same, workload))
+    return borrow_tile(workload, std::move(choice), target);
+  choice.config = same->config;
+  return choice;
+}
+
+/// Finds what the log has for a stage, either from when it was a task of its own or from when it
+/// was part of another fused task. If `must_build_stage`, the config is valid for the stage alone.
+std::optional<Record> choice_for_stage(const Task& stage, bool must_build_stage,
+                                       const Target& target, const TuningLog& log,
+                                       std::optional<int> threads) {
+  const TaskHistory history(log, target, stage);
+  if (const Record* own = history.choice(threads)) return *own;
+  std::optional<Record> choice = choice_as_stage(history.signature().problem, target, log, threads);
+  if (!choice || !must_build_stage) return choice;
+  const Workload alone{&stage, {}, candidates_for(stage, target, choice->threads)};
+  return adapt_stage_choice(alone, std::move(*choice), target);
 }
 
 /// Serves a fused task from the choices for its stages. Those say nothing about whether fusing
@@ -59,56 +107,38 @@ std::optional<Record> choice_from_stages(const Workload& workload, const Target&
   const std::vector<Task> stages = anchored_stages(*workload.task);
   Config config = workload.fallback().config;
   const bool is_separated = !config.stages.empty();
-  std::optional<Record> result;
+  std::optional<Record> of_heaviest;
   int64_t most_flops = -1;
   Timing least_timing = Timing::Measured;
   for (size_t index = 0; index < stages.size(); ++index) {
-    const TaskHistory history(log, target, stages[index]);
-    const Record* choice = history.choice(threads);
-    if (choice == nullptr) {
-      if (is_separated && !config.stages[index].knobs.empty()) least_timing = Timing::Estimated;
-      continue;
+    std::optional<Record> choice =
+        choice_for_stage(stages[index], is_separated, target, log, threads);
+    if (is_separated) {
+      if (choice) config.stages[index] = choice->config;
+      // A stage that has knobs but no record is left to the cost model.
+      if (!config.stages[index].knobs.empty())
+        least_timing = std::min(least_timing, choice ? choice->timing : Timing::Estimated);
+    } else if (choice) {
+      choice = borrow_tile(workload, std::move(*choice), target);
     }
-    least_timing = std::min(least_timing, choice->timing);
-    if (is_separated) config.stages[index] = choice->config;
-    // The heaviest stage that lends something speaks for the task.
-    if (stages[index].flops() <= most_flops) continue;
-    if (auto lent =
-            is_separated ? *choice : borrow_tile(workload, choice->config, *choice, target)) {
-      result = std::move(lent);
+    if (choice && stages[index].flops() > most_flops) {
+      of_heaviest = std::move(choice);
       most_flops = stages[index].flops();
     }
   }
-  if (result && is_separated) {
-    result->config = config;
-    result->timing = least_timing;
+  if (of_heaviest && is_separated) {
+    of_heaviest->config = config;
+    of_heaviest->timing = std::min(of_heaviest->timing, least_timing);
   }
-  return result;
+  return of_heaviest;
 }
 
-/// Serves a plain task from the choice for a fused task in which its problem was a stage.
-std::optional<Record> choice_from_fused_task(const Workload& workload, const Problem& problem,
-                                             const Target& target, const TuningLog& log,
-                                             std::optional<int> threads) {
-  const Record* fused = best_choice_on(target, log.records_with_stage(problem), threads);
-  if (fused == nullptr) return std::nullopt;
-  const std::vector<Problem>& stages = fused->signature.problem.stages;
-  const size_t index = std::ranges::find(stages, problem) - stages.begin();
-
-  const Config* config = &fused->config;
-  const Candidate* same = nullptr;
-  if (has_hashed_stage(*config)) {
-    same = find_hashed_stage(*config, workload.candidates);
-  } else if (index < config->stages.size()) {
-    config = &config->stages[index];
-    const auto found = std::ranges::find(workload.candidates, *config, &Candidate::config);
-    if (found != workload.candidates.end()) same = &*found;
-  }
-  if (same == nullptr || !is_competitive(*same, workload))
-    return borrow_tile(workload, *config, *fused, target);
-  Record choice = *fused;
-  choice.config = same->config;
-  return choice;
+std::optional<Record> borrowed_choice(const Workload& workload, const Problem& problem,
+                                      const Target& target, const TuningLog& log,
+                                      std::optional<int> threads) {
+  if (!problem.stages.empty()) return choice_from_stages(workload, target, log, threads);
+  std::optional<Record> choice = choice_as_stage(problem, target, log, threads);
+  return choice ? adapt_stage_choice(workload, std::move(*choice), target) : std::nullopt;
 }
 
 }  // namespace
@@ -119,9 +149,7 @@ std::optional<Record> logged_choice(const Workload& workload, const TaskHistory&
   const Record* own = history.choice(threads);
   if (own != nullptr && own->timing == Timing::Measured) return *own;
   std::optional<Record> borrowed =
-      workload.task->stages.empty()
-          ? choice_from_fused_task(workload, history.signature().problem, target, log, threads)
-          : choice_from_stages(workload, target, log, threads);
+      borrowed_choice(workload, history.signature().problem, target, log, threads);
   const bool is_better = borrowed && (own == nullptr || borrowed->timing > own->timing);
   if (is_better && !history.is_banned(borrowed->config)) return borrowed;
   return own == nullptr ? std::nullopt : std::optional(*own);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "backends/separate_stages.h"
 #include "ir/match.h"
@@ -77,9 +78,16 @@ double shape_distance(const Shape& a, const Shape& b) {
 
 }  // namespace
 
-// These two are defaulted here because a Problem contains Problems, so it must be complete first.
 bool Problem::operator==(const Problem&) const = default;
-std::strong_ordering Problem::operator<=>(const Problem&) const = default;
+
+/// Clang cannot default this ordering, because a Problem contains a vector of Problems.
+std::strong_ordering Problem::operator<=>(const Problem& other) const {
+  const auto order = std::tie(primitive, tensors, reduced_extents, window) <=>
+                     std::tie(other.primitive, other.tensors, other.reduced_extents, other.window);
+  if (order != 0) return order;
+  return std::lexicographical_compare_three_way(stages.begin(), stages.end(), other.stages.begin(),
+                                                other.stages.end());
+}
 
 Problem problem_of(const Task& task) {
   if (const Node* anchor = task.anchor()) return problem_of_anchor(task.body, *anchor);

@@ -14,8 +14,9 @@
 
 namespace onnxc {
 
-/// The part of a task that decides which config is fast: its anchor's primitive and geometry. It
-/// leaves out the fused Maps, so two tasks that differ in a bias or an activation have one problem.
+/// A problem is what decides which config is fast for a task: its anchor's primitive and geometry.
+/// It leaves out the fused Maps, so two tasks that differ in a bias or an activation have one
+/// problem.
 struct Problem {
   struct Tensor {
     std::string type;  ///< The element type is spelled as in numpy.
@@ -27,7 +28,7 @@ struct Problem {
     auto operator<=>(const Tensor&) const = default;
   };
 
-  /// Each member has one entry for each spatial axis.
+  /// Each member of a window has one entry for each spatial axis.
   struct Window {
     Shape taps;
     Shape stride;
@@ -37,10 +38,10 @@ struct Problem {
     auto operator<=>(const Window&) const = default;
   };
 
-  /// The anchor's primitive in lower case, "map" if there is no anchor, or "fused".
+  /// The primitive is the anchor's in lower case, "map" if there is no anchor, or "fused".
   std::string primitive;
-  /// The anchor's operands, followed by its result. A reduction or a map lists only its result,
-  /// because its operands depend on which Maps were fused into it.
+  /// The anchor's operands come first, and then its result. A reduction or a map lists only its
+  /// result, because its operands depend on which Maps were fused into it.
   std::vector<Tensor> tensors;
   Shape reduced_extents;  ///< Only a reduction has these.
   Window window;          ///< Only a convolution or a pool has one.
@@ -62,7 +63,7 @@ inline Problem fused_problem(std::vector<Problem> stages) {
 /// says little about the other.
 std::optional<double> distance(const Problem& a, const Problem& b);
 
-/// A coarse class of the Maps that follow a task's last anchor, in order of their cost. A task has
+/// The Maps behind a task's last anchor fall into these classes, in order of cost. A task has
 /// the last class that applies to any of those Maps.
 enum class Epilogue {
   None,

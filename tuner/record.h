@@ -30,7 +30,7 @@ enum class RecordKind {
   Failure,  ///< The record tells why a config could not be timed.
 };
 
-/// What a record says about the task that was tuned. All records of one task repeat it.
+/// A signature identifies the task that was tuned. All records of one task repeat it.
 struct TaskSignature {
   std::string key_hash;  ///< This is the `hash_of_key` of the task.
   Epilogue epilogue = Epilogue::None;
@@ -39,7 +39,7 @@ struct TaskSignature {
 
 TaskSignature signature_of(const Task& task);
 
-/// One line of a tuning log. docs/tuning.md describes its text.
+/// A record is one line of a tuning log. docs/tuning.md describes its text.
 struct Record {
   RecordKind kind = RecordKind::Trial;
   std::string target;
@@ -47,7 +47,7 @@ struct Record {
   int threads = 1;
   std::string task;  ///< The task's name is only shown to people.
   TaskSignature signature;
-  /// The `kernel_hash` of what was timed or failed. It is empty if the kernel is unknown, as it is
+  /// This identifies the kernel that was timed or failed. It is empty if that is unknown, as it is
   /// in a record of format 1.
   std::string kernel_hash;
   Config config;
@@ -56,7 +56,7 @@ struct Record {
   double seconds = 0;
   Timing timing = Timing::Estimated;
   Shape shape;  ///< This is the shape of the task's result.
-  /// The config's time divided by that of the best config so far, if the two were timed in turns.
+  /// The ratio is the config's time over the best config's so far, if they were timed in turns.
   std::optional<double> ratio;
   /// A choice holds the text of a target file if the target's name is not enough to describe it.
   std::string target_json;

@@ -11,9 +11,9 @@ namespace onnxc {
 ///
 /// A candidate's time is predicted from its estimate, corrected by the errors of the estimates for
 /// the configs tried so far. Configs with similar knobs weigh most in that correction. A candidate
-/// with few timed neighbours is predicted optimistically. The search therefore starts
-/// with the cost model's favourites, moves to the neighbours of what proves fast, and ends when
-/// nothing is left that could plausibly win.
+/// with few timed neighbours is predicted optimistically. The search therefore starts with the cost
+/// model's favourites, moves to the neighbours of what proves fast, and ends when nothing is left
+/// that could plausibly win.
 class Search {
  public:
   explicit Search(const std::vector<Candidate>& candidates);
@@ -24,7 +24,7 @@ class Search {
   /// Winograd's method does so before a discontinuous epilogue, because it rounds differently.
   void observe_wrong_output(const Config& config);
 
-  /// Has the candidate that is most like `config` tried soon. The config may be from another
+  /// Moves the candidate that is most like `config` forward. The config may be from another
   /// problem, but only candidates are known to fit the device and the weight budget.
   void recommend(const Config& config);
 

@@ -22,7 +22,7 @@ runtime::ConfigOrigin origin_of(Timing timing) {
   throw InternalError("unknown timing");
 }
 
-/// What the log offers one workload.
+/// A lookup holds what the log offers one workload.
 struct LogLookup {
   LogLookup(const Workload& of, const Target& target, const TuningLog& log,
             std::optional<int> threads)
@@ -93,7 +93,7 @@ std::optional<std::string> explain_absence(const LogLookup& lookup, const Target
                      quote(for_other_target->target));
 }
 
-/// The facts about a selection that the user is told.
+/// The findings are gathered over all workloads, so that the user gets one message of each kind.
 struct Findings {
   size_t tunable = 0;
   double estimated_seconds = 0;

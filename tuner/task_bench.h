@@ -16,7 +16,7 @@ namespace onnxc {
 /// those inputs of the task that are not constant.
 using Batch = std::shared_ptr<const runtime::Artifact>;
 
-/// A config that has been compiled, as one variant of a batch.
+/// A built candidate is a config that has been compiled as one variant of a batch.
 struct BuiltCandidate {
   Config config;
   Batch batch;
@@ -26,7 +26,7 @@ struct BuiltCandidate {
 struct BenchSettings {
   Backend backend = Backend::Cpu;
   int threads = 1;
-  /// The size of the whole model's weights. In a real run, that many bytes pass through the caches
+  /// In a real run, the whole model's weights, which take this many bytes, pass through the caches
   /// between two uses of a task's weights, so a trial evicts them likewise.
   uint64_t model_weight_bytes = 0;
 };
@@ -50,7 +50,8 @@ class TaskBench {
 
   struct Result {
     double seconds = 0;
-    /// The candidate's time divided by the incumbent's in the same turns, if there was one.
+    /// The ratio is the candidate's time over the incumbent's. It is empty if there was no
+    /// incumbent.
     std::optional<double> ratio;
     bool has_won = false;
   };

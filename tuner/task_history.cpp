@@ -9,7 +9,7 @@
 namespace onnxc {
 namespace {
 
-/// The meaning that a logged config has for a task today.
+/// A logged config becomes usable once it is migrated and found valid for the task.
 struct UsableConfig {
   Config config;
   std::vector<int> template_versions;

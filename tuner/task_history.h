@@ -11,7 +11,7 @@
 
 namespace onnxc {
 
-/// What a log knows about one task on one target.
+/// A history is what a log knows about one task on one target.
 ///
 /// Any record of the task's problem can supply a config. But a record's time or failure counts only
 /// if the record is current, which means that its config still gives this task the same kernel.
@@ -37,7 +37,7 @@ class TaskHistory {
   /// class of epilogue, and the latest.
   const Record* choice(std::optional<int> threads) const { return choose(records_, threads); }
 
-  /// What a tuning run can take over from the earlier runs under the same conditions.
+  /// A tuning run takes this over from the earlier runs under the same conditions.
   struct EarlierRuns {
     std::vector<const Record*> current_records;  ///< The oldest comes first.
     /// Whether the best config of those runs still gives the kernel that they timed.

@@ -9,7 +9,7 @@
 
 namespace onnxc {
 
-/// A task with made-up data, and the output that the reference evaluator gives for it.
+/// A test problem gives a task made-up data, and holds the reference evaluator's output for it.
 ///
 /// The model's own weights are replaced too, since zeros or dead filters among them could hide a
 /// fault. All numbers have few bits, so sums are exact in any order and a threshold in the epilogue

@@ -8,7 +8,7 @@
 namespace onnxc {
 namespace {
 
-/// So many failures in a row mean a fault of the device or the route, not of some configs.
+/// A worker stops after this many failures in a row, as the configs are then hardly at fault.
 constexpr int kMostFailuresInARow = 8;
 /// A lost device is given up when it fails the smoke test this many times, a second apart.
 constexpr int kChancesToRecover = 3;

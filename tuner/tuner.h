@@ -17,7 +17,8 @@ struct TuningSettings {
   /// trial, this tells whether the config or the device is to blame.
   std::function<void(Device&)> run_smoke_test;
   int threads = 1;
-  uint64_t model_weight_bytes = 0;  ///< BenchSettings explains what this is for.
+  /// The size of the whole model's weights decides how far trials evict a task's from the caches.
+  uint64_t model_weight_bytes = 0;
   double budget_seconds = 60;
 };
 

@@ -10,7 +10,7 @@
 
 namespace onnxc {
 
-/// The records of a log file, indexed by problem. The file only ever grows.
+/// A TuningLog holds the records of a file, indexed by problem. The file only ever grows.
 ///
 /// Pointers to records stay valid until the log is appended to or reloaded.
 class TuningLog {

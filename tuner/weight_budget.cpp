@@ -12,7 +12,7 @@ namespace {
 /// A candidate whose estimate is slower by this factor may still turn out faster in a trial.
 constexpr double kDoubtOfEstimates = 1.2;
 
-/// One workload's part of the budget.
+/// A share is the part of the weight budget that one workload has been given so far.
 struct Share {
   /// This maps each amount of growth, in bytes, to the best estimate among the candidates that need
   /// it. Both figures are totals over the workload's tasks.

@@ -8,7 +8,7 @@
 
 namespace onnxc {
 
-/// The tasks of a model that have one key. They share a config and a kernel.
+/// A workload is the set of a model's tasks that have one key. They share a config and a kernel.
 struct Workload {
   const Task* task = nullptr;     ///< This is the first of those tasks.
   std::vector<size_t> positions;  ///< These are the tasks' indices among the model's tasks.
@@ -28,7 +28,7 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
 std::string describe(const Task& task);
 std::string describe_task(const std::string& name, std::span<const int64_t> shape);
 
-/// One of `count` parts of a model's tuning. `index` counts from 1.
+/// A shard is one of `count` parts of a model's tuning. Its `index` counts from 1.
 struct Shard {
   int index = 1;
   int count = 1;

@@ -2,11 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <tuple>
+
 namespace onnxc {
 
-// These two are defaulted here because a Config contains Configs, so it must be complete first.
 bool Config::operator==(const Config&) const = default;
-std::strong_ordering Config::operator<=>(const Config&) const = default;
+
+/// Clang cannot default this ordering, because a Config contains a vector of Configs.
+std::strong_ordering Config::operator<=>(const Config& other) const {
+  const auto order = std::tie(template_name, knobs) <=> std::tie(other.template_name, other.knobs);
+  if (order != 0) return order;
+  return std::lexicographical_compare_three_way(stages.begin(), stages.end(), other.stages.begin(),
+                                                other.stages.end());
+}
 
 std::string to_string(const Config& config) {
   std::vector<std::string> parts;

@@ -8,8 +8,8 @@
 
 namespace onnxc {
 
-/// One way to build a task: a template and a value for each of its knobs. The tuner searches, logs
-/// and reports this form, while a template sees its own plain struct.
+/// A config is one way to build a task: a template and a value for each of its knobs. The tuner
+/// searches, logs and reports this form, while a template sees its own plain struct.
 struct Config {
   std::string template_name;
   std::map<std::string, int64_t> knobs;
@@ -31,9 +31,9 @@ std::map<std::string, int64_t> flat_knobs(const Config& config);
 
 struct Candidate {
   Config config;
-  /// The cost model's time for the config. It is meant for ranking the candidates of one task.
+  /// The cost model's estimate is meant only for ranking the candidates of one task.
   double estimated_seconds = 0;
-  /// The bytes by which the config's packed weights exceed the model's own.
+  /// The config's packed weights exceed the model's own by this many bytes.
   int64_t extra_weight_bytes = 0;
 };
 

@@ -51,10 +51,10 @@ struct KernelResources {
   int spilled_bytes = 0;
 };
 
-/// The seconds that the cost model gives each of a device's limits in one launch, by name.
+/// Cost terms map the name of each of a device's limits to the seconds that it costs one launch.
 using CostTerms = std::map<std::string_view, double>;
 
-/// A family of kernels, as the tuner and the driver see it.
+/// A kernel template is a family of kernels. The tuner and the driver see it through this struct.
 struct KernelTemplate {
   std::string_view name;
   /// The version goes up when the knobs change their meaning, which retires the template's records.
@@ -78,7 +78,7 @@ struct KernelTemplate {
   bool has_stage_configs = false;
 };
 
-/// The templates of one kind of device.
+/// Each kind of device has one set of templates.
 struct TemplateSet {
   std::vector<KernelTemplate> special;
   /// This template builds the tasks that none of the special ones accepts.

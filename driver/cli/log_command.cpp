@@ -18,7 +18,7 @@
 namespace onnxc {
 namespace {
 
-/// A task's choice for one target and thread count, with the number of trials that led to it.
+/// A summary holds a task's choice for one target and thread count, and counts its trials.
 struct LogSummary {
   const Record* choice = nullptr;
   int trials = 0;

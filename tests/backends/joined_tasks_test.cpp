@@ -13,6 +13,7 @@
 #include "passes/join_tasks.h"
 #include "targets/presets.h"
 #include "tests/support/graphs.h"
+#include "tests/support/joined_task.h"
 #include "tests/support/machines.h"
 #include "tests/support/spelled_layers.h"
 
@@ -253,12 +254,7 @@ TEST(JoinTasks, AttentionIsOneTaskOnACpuAndGpusKeepOneHeavyNodeInEach) {
 
 TEST(SeparateStages, BuildsEachStageWithItsOwnConfig) {
   const Target target = *find_target("x86-64:x86-64-v3");
-  Network net;
-  const ValueId pooled =
-      net.pool(net.conv(net.input({1, 3, 40, 40}), 32, 3), Combiner::Max, Window(2));
-  TaskGraph program = to_tasks(net.finish({net.pool(pooled, Combiner::Max, Window(2))}), target);
-  join_line_tasks(program, 0);
-  const Task& task = program.tasks.at(0);
+  const Task task = joined_conv_and_pools(target);
   const std::vector<Task> stages = task.split();
   ASSERT_GT(stages.size(), 1);
 

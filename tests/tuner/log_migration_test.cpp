@@ -9,9 +9,9 @@
 
 #include "backends/separate_stages.h"
 #include "backends/templates.h"
-#include "passes/join_tasks.h"
 #include "targets/presets.h"
 #include "tests/support/graphs.h"
+#include "tests/support/joined_task.h"
 #include "tests/support/shell.h"
 #include "tuner/record_json.h"
 #include "tuner/select_configs.h"
@@ -80,11 +80,7 @@ TEST(LogMigration, DropsARemovedKnobAndKnowsAFusedTaskByItsTemplate) {
 
 TEST(LogMigration, AHashedStageBecomesTheConfigThatItNamed) {
   const Target target = *find_target("x86-64:x86-64-v3");
-  Network net;
-  const ValueId pooled =
-      net.pool(net.conv(net.input({1, 3, 40, 40}), 32, 3), Combiner::Max, Window(2));
-  TaskGraph program = to_tasks(net.finish({net.pool(pooled, Combiner::Max, Window(2))}), target);
-  join_line_tasks(program, 0);
+  const TaskGraph program{{}, {joined_conv_and_pools(target)}};
 
   // The number in the log is the FNV-1a hash of the text of `meant`.
   const Config meant{"direct_conv",

@@ -7,9 +7,9 @@
 #include "backends/separate_stages.h"
 #include "backends/templates.h"
 #include "ir/kernel_builder.h"
-#include "passes/join_tasks.h"
 #include "targets/presets.h"
 #include "tests/support/graphs.h"
+#include "tests/support/joined_task.h"
 #include "tests/support/shell.h"
 #include "tuner/kernel_hash.h"
 #include "tuner/select_configs.h"
@@ -36,18 +36,15 @@ class Matching : public testing::Test {
     return to_tasks(net.finish({net.pool(result, Combiner::Max, Window(2))}), target).tasks.at(1);
   }
 
-  /// Returns a convolution and two pools, joined as the stages of one task.
-  Task fused_task() const {
-    Network net;
-    const ValueId pooled =
-        net.pool(net.conv(net.input({1, 3, 40, 40}), 32, 3), Combiner::Max, Window(2));
-    TaskGraph program = to_tasks(net.finish({net.pool(pooled, Combiner::Max, Window(2))}), target);
-    join_line_tasks(program, 0);
-    return program.tasks.at(0);
-  }
-
   Workload workload_of(const Task& task) const {
     return {&task, {0}, candidates_for(task, target, 1)};
+  }
+  /// Returns the workload as it is where the cost model prefers separate stages.
+  Workload separated_workload(const Task& task) const {
+    Workload workload = workload_of(task);
+    std::erase_if(workload.candidates,
+                  [](const Candidate& one) { return one.config.stages.empty(); });
+    return workload;
   }
   Config config_at(size_t rank, const Task& task) const {
     return candidates_for(task, target, 1).at(rank).config;
@@ -133,14 +130,11 @@ TEST_F(Matching, ABanOfAnUnknownKernelHoldsUntilTheConfigIsChosenAgain) {
 }
 
 TEST_F(Matching, AConvolutionThatHasBecomeAStageLendsItsConfig) {
-  const Task fused = fused_task();
+  const Task fused = joined_conv_and_pools(target);
   const std::vector<Task> stages = anchored_stages(fused);
   for (const Task& stage : stages) choose(stage, config_at(4, stage));
 
-  Workload separated = workload_of(fused);
-  std::erase_if(separated.candidates,
-                [](const Candidate& candidate) { return candidate.config.stages.empty(); });
-  const Selection selection = select(separated);
+  const Selection selection = select(separated_workload(fused));
   EXPECT_EQ(selection.origin, ConfigOrigin::Measured);
   for (size_t i = 0; i < stages.size(); ++i)
     EXPECT_EQ(selection.config.stages.at(i), config_at(4, stages[i]));
@@ -157,8 +151,8 @@ TEST_F(Matching, AConvolutionThatHasBecomeAStageLendsItsConfig) {
   EXPECT_EQ(select(joined).origin, ConfigOrigin::Fallback);
 }
 
-TEST_F(Matching, AConvolutionThatHasStoppedBeingAStageKeepsItsConfig) {
-  const Task fused = fused_task();
+TEST_F(Matching, AStageKeepsItsConfigAloneAndInAnotherFusedTask) {
+  const Task fused = joined_conv_and_pools(target);
   const std::vector<Task> stages = anchored_stages(fused);
   Config separated{"separate_stages"};
   for (const Task& stage : stages) separated.stages.push_back(config_at(1, stage));
@@ -166,6 +160,15 @@ TEST_F(Matching, AConvolutionThatHasStoppedBeingAStageKeepsItsConfig) {
   EXPECT_EQ(select(fused).config, separated);
   EXPECT_EQ(select(stages[0]).config, separated.stages[0]);
   EXPECT_EQ(select(stages[0]).origin, ConfigOrigin::Measured);
+
+  const Task longer = joined_conv_and_pools(target, 2);
+  ASSERT_NE(problem_of(longer), problem_of(fused));
+  EXPECT_EQ(select(separated_workload(longer)).config.stages.at(0), separated.stages[0]);
+
+  Record retired = record(RecordKind::Choice, fused, separated);
+  retired.template_versions.at(1) = 99;
+  log.append({retired});
+  EXPECT_EQ(select(stages[0]).origin, ConfigOrigin::Fallback);
 }
 
 TEST_F(Matching, TheWarningAboutManyUntunedTasksHasFourLines) {
