@@ -14,7 +14,7 @@ namespace {
 constexpr double kSecondsToStart = 10;
 /// We wait longer for a login than ssh does, so that ssh gets to say why it failed.
 constexpr double kSecondsToLogIn = 60;
-/// A driver that has to wake its GPU takes some seconds.
+/// The timeout is long, because a GPU driver that has to wake its GPU takes some seconds.
 constexpr double kSecondsToDescribeGpu = 60;
 
 // A POSIX shell exits with these statuses when it cannot run a program, or a signal ends one.

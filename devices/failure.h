@@ -14,8 +14,8 @@ enum class FailureCause {
   TimeOut,
   Refusal,
   BuildError,
-  /// The connection broke, something else ended the runner, or the driver failed. The code may
-  /// well be innocent.
+  /// The connection broke, something else ended the runner, or the driver failed. The config that
+  /// was being tried may well be correct.
   DeviceLost,
 };
 

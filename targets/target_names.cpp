@@ -21,7 +21,8 @@ bool is_target_file(const std::string& text) {
          (has_extension(text, ".json") || std::filesystem::is_regular_file(text, ignored));
 }
 
-/// A compute capability gets no guess: the one that is spelt most alike is another GPU.
+/// Returns a suggestion for a misspelt target. A compute capability gets none, since the one that
+/// is spelt most alike is another GPU.
 std::string hint_for(const std::string& text, const std::vector<std::string>& known) {
   if (!text.starts_with("cuda:sm_")) return did_you_mean(text, known);
   return " for a GPU that is newer than onnxc, a bare `cuda` takes the compute capability from the "

@@ -57,7 +57,7 @@ try_shared() {
   false
 }
 
-# The last of the longest mount points above a folder holds it.
+# Succeeds unless a reboot empties the folder. Of the longest mount points above it, the last counts.
 lasts() {
   real=$(cd "$1" 2>/dev/null && pwd -P)/ longest= kind=
   [ -r /proc/mounts ] && while read -r _ point type _; do
@@ -83,7 +83,7 @@ esac
 say folder "$folder"
 [ -x "$folder/onnxc-runner" ] || chmod 755 "$folder/onnxc-runner" 2>/dev/null
 for name; do say checksum "$(echo $(cksum 2>/dev/null <"$folder/$name"))"; done
-# What a broken connection left behind, a day or more ago.
+# Uploads that a broken connection left behind are removed after a day.
 find "$folder"/.onnxc-*.partial -prune -mtime +0 -exec rm -f {} \; 2>/dev/null
 exit 0
 )sh";

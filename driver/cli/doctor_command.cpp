@@ -175,7 +175,7 @@ void doctor_command(const Invocation& invocation) {
     print_checkups(device, checkups);
   }
 
-  std::fflush(stdout);  // The report comes before the error, also in a pipe.
+  std::fflush(stdout);  // Flushing puts the report before the error, also in a pipe.
   for (const Checkup& checkup : checkups)
     if (checkup.status == "broken" || (wanted && checkup.status != "works"))
       throw UserError("{} does not work on {}; the report says why",

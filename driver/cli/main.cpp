@@ -52,7 +52,7 @@ int run(const std::vector<std::string>& words) {
   } catch (const runtime::Error& error) {
     return fail(error.what(), kFailure);
   } catch (const Interrupted& interrupted) {
-    // Dying of the signal tells a calling shell to stop too.
+    // We die of the signal, which tells a calling shell to stop too.
     std::raise(interrupted.signal);
     return kFailure;
   } catch (const std::system_error& error) {

@@ -66,7 +66,7 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
   const bool has_steps =
       is_quantised && !is_float(type) && type != ElementType::Bool && byte_size(type) <= 2;
   const bool is_approximate = is_float(type) || has_steps;
-  // A double cannot tell large 64-bit integers apart.
+  // Integers are compared as such, because a double cannot tell large 64-bit integers apart.
   const bool compares_bits = !is_approximate && !is_float(expected.type().element);
   const double mean = mean_magnitude(expected);
   Comparison result = compare_as_vectors(actual, expected);

@@ -16,7 +16,8 @@ double median_launch_ms(const runtime::ProfileReply& reply, size_t launch) {
   return static_cast<double>(times.at(times.size() / 2)) / 1e6;
 }
 
-/// Reports are passed on, and should not tell where their author keeps files.
+/// Returns the artifact's name without an absolute folder. Reports are passed on, and should not
+/// tell where their author keeps files.
 std::string name_for_report(const std::filesystem::path& artifact) {
   if (artifact.is_relative()) return artifact;
   return (artifact.has_filename() ? artifact : artifact.parent_path()).filename();
@@ -53,7 +54,8 @@ Profile measure_profile(LoadedModel& model, const std::string& artifact, double 
                   .threads = model.threads()};
   if (const std::optional<Target> target = target_of(model.manifest())) add_peaks(profile, *target);
 
-  // The whole runs are also the warm-up, and tell how many more there is time for.
+  // The runs that are timed whole are also the warm-up, and tell how many more runs there is time
+  // for.
   const runtime::Benchmark whole = model.benchmark(seconds * kShareForWholeRuns);
   profile.run_ms = whole.median_ms;
   double affordable =

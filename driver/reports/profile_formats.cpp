@@ -66,7 +66,7 @@ OutputJson trace_span(const std::string& name, int track, double start_ms, doubl
           {"ts", start_ms * 1e3}, {"dur", ms * 1e3}};
 }
 
-/// `kind` is "process_name" or "thread_name".
+/// Returns a trace event that names a track. `kind` is "process_name" or "thread_name".
 OutputJson trace_title(const char* kind, int track, const std::string& title) {
   return {{"name", kind}, {"ph", "M"}, {"pid", 1}, {"tid", track}, {"args", {{"name", title}}}};
 }
@@ -141,7 +141,7 @@ std::string profile_page(const Profile& profile, const std::vector<TuningCurve>&
   OutputJson data = profile_object(profile);
   data["curves"] = OutputJson::array();
   for (const TuningCurve& curve : curves) data["curves"].push_back(curve_json(curve));
-  // Without a '<', no name can end the element that holds the data.
+  // Every '<' is escaped, so that no name can end the script element that holds the data.
   std::string text;
   for (const char character : to_json_text(data))
     text += character == '<' ? "\\u003c" : std::string(1, character);

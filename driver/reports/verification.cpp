@@ -260,7 +260,7 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   const auto agree = [&](const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
     return std::ranges::all_of(compare_outputs(a, b, result), &Comparison::passes);
   };
-  // The artifact's rounding cannot explain an expectation that the evaluator misses too.
+  // Rounding excuses the artifact only if the evaluator itself gives the expected outputs.
   result.differs_by_rounding =
       !options.tolerance && agree(evaluated, expected) && is_explained_by_rounding(result, *trace);
   if (!result.passes())

@@ -37,7 +37,7 @@ struct Turns {
 };
 
 Turns take_turns(LoadedModel& tuned, LoadedModel& untuned, double seconds) {
-  // A driver may compile at the first run.
+  // The first runs are discarded, because a driver may compile kernels then.
   time_tasks(tuned);
   time_tasks(untuned);
   const runtime::Deadline end = runtime::deadline_after(seconds);

@@ -28,7 +28,8 @@ std::optional<Target> logged_target(const Record& record) {
     Target described = parse_target(record.target_json);
     if (!described.kind_traits().has_several_drivers || !has_builtin_name(described))
       return described;
-    // The preset knows the GPU, and a record that was timed on it knows the driver.
+    // The GPU's figures come from the preset. The driver's limits come from the record, if it was
+    // timed on a device.
     const Target usual = *find_target(described.name());
     return record.timing == Timing::Estimated ? usual : with_driver_of(usual, described);
   } catch (const UserError&) {

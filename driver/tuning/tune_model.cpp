@@ -14,7 +14,7 @@ namespace {
 
 /// Returns 0 if the final round is to be skipped.
 double seconds_for_final_round(const CompileOptions& options, const Device::Processor& processor) {
-  // A shorter tuning would spend most of its time on building the whole model.
+  // Below this budget, the final round would spend most of its time on building the whole model.
   constexpr double kLeastTuningSeconds = 10;
   constexpr double kShare = 0.1;
   constexpr double kMostSeconds = 30;

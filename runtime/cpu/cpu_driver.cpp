@@ -65,7 +65,8 @@ class CpuStream final : public Stream {
     for (const Launch& launch : variant_.launches) {
       for (const Argument& argument : launch.arguments) {
         const uint64_t value = resolve(argument, bindings);
-        // Even a write of the same value would evict the slot from the workers' caches.
+        // A slot is written only if it changes, because any write would evict it from the workers'
+        // caches.
         if (*slot != value) *slot = value;
         ++slot;
       }

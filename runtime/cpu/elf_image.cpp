@@ -182,8 +182,8 @@ std::map<std::string, Kernel> read_kernels(Pages& image, const Layout& layout, c
 void make_fetchable(uint8_t* first, uint8_t* end) {
   __builtin___clear_cache(reinterpret_cast<char*>(first), reinterpret_cast<char*>(end));
 #if defined(__aarch64__)
-  // Some compilers' libraries do not wait for the other cores to have invalidated their instruction
-  // caches.
+  // We add a barrier, because some compilers' libraries do not wait for the other cores to have
+  // invalidated their instruction caches.
   __asm__ volatile("dsb ish\n\tisb" ::: "memory");
 #endif
 }

@@ -94,8 +94,9 @@ void leave_cpu(int cpu) {
 
 CpuList big_cpus(const CpuList& cpus, const std::string& cpu_folder) {
   if (cpus.size() < 2) return cpus;
-  // The design comes first: an Odroid N2's little cores have the faster clock, and its Linux 4.9
-  // predates capacities. Also, a single prime core must not leave out the other big ones.
+  // The core's design is the first test, because an Odroid N2's little cores have the faster clock,
+  // and its Linux 4.9 predates capacities. Also, a single prime core must not leave out the other
+  // big ones.
   CpuList by_design = big_by_design(cpus, cpu_folder);
   if (by_design.size() < cpus.size()) return by_design;
   // Unlike the frequency, Linux's cpu_capacity also counts work per cycle.

@@ -165,7 +165,7 @@ Bytes compile_to_cubin(const Context& context, std::string ptx) {
   OwnedLinker linker(context);
   check(api().create_linker(JitLog::kOptions, log.options(), log.values(), linker.out()),
         "start the driver's linker");
-  // The size includes the NUL that ends the text.
+  // The PTX's size must include the NUL that ends the text.
   log.check(api().add_to_linker(linker.get(), JitInput::Ptx, ptx.data(), ptx.size() + 1,
                                 "module.ptx", 0, nullptr, nullptr),
             ptx);

@@ -91,7 +91,7 @@ class Tensors {
 
 class CudaStream final : public Stream, public KernelTimer, public Accelerator {
  public:
-  /// The context must be current.
+  /// The GPU's context must be current when a stream is made.
   CudaStream(const Resident& resident, const Variant& variant, WorkingMemory& memory,
              ColdWeights& cold_weights, StreamHandle stream)
       : context_(resident.context),
@@ -205,7 +205,7 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
       fill(Space::Arena, i, variant_.arena_bytes[i]);
     for (size_t i = 0; i < variant_.outputs.size(); ++i)
       fill(Space::Output, i, byte_size(variant_.outputs[i]));
-    synchronize(nullptr);  // The fills are on the default stream.
+    synchronize(nullptr);  // The fills ran on the default stream, so we wait for that.
   }
 
   void rotate_weights(uint64_t working_set_bytes) override {
@@ -320,7 +320,7 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
 
 class CudaWorkspace final : public Workspace {
  public:
-  /// The context must be current.
+  /// The GPU's context must be current when a workspace is made.
   explicit CudaWorkspace(const Resident& resident)
       : resident_(resident),
         memory_(resident.context),

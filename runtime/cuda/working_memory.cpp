@@ -16,7 +16,8 @@ DevicePointer WorkingMemory::reserve(Space space, size_t index, uint64_t bytes,
 
   wait_for_pending_run();
   if (buffer.kept) {
-    // With doubling, all the outgrown arenas together are smaller than the newest.
+    // A kept arena at least doubles, so that all the outgrown arenas together are smaller than the
+    // newest.
     bytes = std::max(bytes, 2 * buffer.bytes);
     outgrown_.push_back(std::move(buffer.memory));
   }

@@ -103,7 +103,8 @@ Kernels::GroupLimit Kernels::first_limit() const {
   return largest_block_ <= allowed ? kUnlimited : power_of_two_within(allowed);
 }
 
-// A refused build names no kernel, so the largest groups are blamed, and smaller ones stay whole.
+// When the driver refuses a whole build, it names no kernel. So we halve only the module's largest
+// work-groups, and leave smaller ones as they are.
 uint32_t Kernels::bound_after_refusal(GroupLimit limit, uint32_t group_size) const {
   const bool module_was_built = builds_.at(limit).program != nullptr;
   return (module_was_built ? group_size : std::min(largest_block_, limit)) - 1;

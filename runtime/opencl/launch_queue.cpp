@@ -3,8 +3,8 @@
 namespace onnxc::runtime::opencl {
 namespace {
 
-/// A Mali's driver starts nothing until it is flushed, so the GPU would idle while the host
-/// enqueues.
+/// We flush after this many launches. A Mali's driver starts nothing until then, so the GPU would
+/// otherwise idle while the host enqueues.
 constexpr size_t kLaunchesPerFlush = 24;
 
 }  // namespace
@@ -34,7 +34,7 @@ Status LaunchQueue::try_launch(const Launch& launch, const Kernel& kernel, uint3
 void LaunchQueue::launch(const Launch& launch, const Kernel& kernel) {
   const Status status = try_launch(launch, kernel, launch.grid[0]);
   if (status == Status::Success) return;
-  finish();  // The refusal may only echo an earlier kernel's fault.
+  finish();  // This throws if the refusal only echoes an earlier kernel's fault.
   throw failure(status, "launch kernel '" + launch.kernel + "'");
 }
 

@@ -199,7 +199,8 @@ Library find_library() {
   }
   search.try_library(nullptr);
   if (search.has_device()) return search.result();
-  // The loader may know only of a CPU driver, while the GPU's has no ICD file.
+  // We go on until a GPU is found, since the ICD loader may know only a CPU driver while the GPU's
+  // driver has no ICD file.
   for (const char* name : kLibraryNames) {
     if (!search.has_gpu()) search.try_library(name);
   }

@@ -282,7 +282,8 @@ class OpenClStream final : public Stream, public KernelTimer {
     return static_cast<double>(own != 0 && own < wall ? own : wall) / runs;
   }
 
-  // A launch has up to 200 us of latency, which a wall time includes.
+  // A batch that is timed by the wall clock must be longer, since it includes up to 200 us of
+  // launch latency.
   uint64_t batch_nanoseconds() const override { return profiling_queue_ ? 1'000'000 : 10'000'000; }
   bool simulated() const override { return device_.description().simulated; }
   KernelTimer* timer() override { return this; }

@@ -59,7 +59,7 @@ void ProgramCache::store(const std::string& key, ByteView binary) const {
     file.append(entry);
     file.commit();
   } catch (const Error&) {
-    return;  // The next start builds from source again.
+    return;  // A failed write only means that the next start builds from source again.
   }
   trim();
 }

@@ -36,7 +36,8 @@ bool is_emulated(const std::string& cpuinfo) {
       link_target("/proc/self/task/" + std::to_string(syscall(SYS_gettid)) + "/exe");
   if (!program.empty() && !thread_program.empty() && program != thread_program) return true;
 
-  // Only the family counts: an aarch64 kernel runs armv7 programs natively.
+  // Only the architecture's family is compared with Linux's, since an aarch64 kernel runs armv7
+  // programs natively.
   const bool built_for_x86 = std::string_view(kArchitecture) == "x86-64";
   const std::string kernel = read_system_file("/proc/sys/kernel/arch");
   const bool arm_kernel = kernel == "aarch64" || kernel.substr(0, 3) == "arm";
@@ -55,7 +56,7 @@ void read_identity(std::string_view cpuinfo, DeviceDescription& device) {
   device.cpu_name = value_of_key(cpuinfo, "model name");
   device.midr_implementer = leading_number(value_of_key(cpuinfo, "CPU implementer"));
   device.midr_part = leading_number(value_of_key(cpuinfo, "CPU part"));
-  // 64-bit ARM kernels give no name.
+  // Linux gives no model name on 64-bit ARM, so we make one from the MIDR.
   if (device.cpu_name.empty() && device.midr_implementer != 0) {
     device.cpu_name = "CPU part " + value_of_key(cpuinfo, "CPU part") + " of implementer " +
                       value_of_key(cpuinfo, "CPU implementer");

@@ -101,7 +101,8 @@ uint64_t peak_rss_bytes() {
 }
 
 void reset_peak_rss() {
-  // Before Linux 4.0 this does nothing, and the peak counts from the start of the process.
+  // Writing 5 resets the peak. Before Linux 4.0 it does nothing, and the peak counts from the start
+  // of the process.
   if (FILE* control = std::fopen("/proc/self/clear_refs", "we")) {
     std::fputs("5", control);
     std::fclose(control);

@@ -36,7 +36,7 @@ std::string unescaped_path(std::string path) {
 }
 
 /// Returns one cgroup's quota in CPUs. Both versions of cgroups give microseconds of CPU time and
-/// of the period. No quota is "max" or "-1".
+/// of the period. A cgroup without a quota has "max" or "-1".
 uint64_t quota_of(const std::string& cgroup_folder, bool version_2) {
   const std::string text = version_2 ? read_system_file(cgroup_folder + "/cpu.max")
                                      : read_system_file(cgroup_folder + "/cpu.cfs_quota_us") + " " +
