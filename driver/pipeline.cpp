@@ -6,7 +6,6 @@
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
 #include "driver/tuning/tune_model.h"
-#include "passes/chain_moves.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -14,13 +13,20 @@
 #include "passes/fuse_tasks.h"
 #include "passes/join_tasks.h"
 #include "passes/keep_convs_direct.h"
-#include "passes/lower_quantization.h"
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/orient_attention.h"
+#include "passes/quantized/fold_scales.h"
+#include "passes/quantized/hoist_quantizers.h"
+#include "passes/quantized/lower_quantization.h"
+#include "passes/quantized/tabulate_activations.h"
+#include "passes/quantized/use_integer_products.h"
 #include "passes/recompute_masks.h"
 #include "passes/remove_dead_code.h"
+#include "passes/repeat_shared_moves.h"
 #include "passes/split_attention.h"
+#include "passes/turn_reshapes_into_moves.h"
+#include "passes/turn_scatters_into_gathers.h"
 #include "passes/widen_halves.h"
 #include "tuner/select_configs.h"
 #include "tuner/weight_budget.h"
@@ -28,15 +34,15 @@
 namespace onnxc {
 namespace {
 
-/// The model after the passes.
+/// This is what the passes make of a model.
 struct OptimizedModel {
   std::vector<ModelVariant> variants;
-  /// By how many bytes their weights may grow.
+  /// Packing may make the variants' weights grow by this many bytes.
   int64_t weight_budget = 0;
 };
 
-/// Held to the growth of the fp32 artifact, an fp16 one is half the size, whatever its estimates
-/// make of Winograd's method.
+/// Limits Winograd's weight growth in fp16 to what the fp32 build uses, so that the fp16 artifact
+/// is half as large.
 double default_max_size(const Graph& imported, Precision precision, const Target& target,
                         int threads) {
   if (precision != Precision::Fp16) return kDefaultMaxSize;
@@ -73,7 +79,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
   return {std::move(variants), budget};
 }
 
-/// The thread count to tune for, and that records should be for; nothing if any will do.
+/// Returns the thread count to tune for and to look up records by, or nothing if any will do.
 std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget& resolved) {
   if (resolved.target.gpu) return 1;
   if (options.threads) return options.threads;
@@ -86,6 +92,7 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
 
 TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
                    const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
+  // Passes may leave dead nodes behind, and may assume that they are given none.
   const auto run = [&](std::string_view name, const auto& pass) {
     pass(graph);
     remove_dead_code(graph);
@@ -93,8 +100,17 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
   };
   run("remove-dead-code", remove_dead_code);
   run("widen-halves", widen_halves);
-  run("lower-quantization", [&](Graph& changed) { lower_quantization(changed, target); });
+  if (std::ranges::any_of(graph.nodes, &Node::is_quantization)) {
+    run("fold-constants", fold_constants);
+    run("merge-common-subexpressions", merge_common_subexpressions);
+    run("use-integer-products", [&](Graph& changed) { use_integer_products(changed, target); });
+    run("hoist-quantizers", hoist_quantizers);
+    run("tabulate-activations", tabulate_activations);
+    run("fold-scales", fold_scales);
+    run("lower-quantization", lower_quantization);
+  }
   run("fold-constants", fold_constants);
+  run("turn-scatters-into-gathers", turn_scatters_into_gathers);
   run("merge-common-subexpressions", merge_common_subexpressions);
   run("fold-padding", fold_padding);
   run("keep-convs-direct", keep_convs_direct);
@@ -104,25 +120,31 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
   run("choose-layouts", [&](Graph& changed) {
     choose_layouts(changed, target, image_storage_type(changed, precision));
   });
-  run("chain-moves", chain_moves);
+  run("repeat-shared-moves", repeat_shared_moves);
+  run("turn-reshapes-into-moves", turn_reshapes_into_moves);
 
+  TaskGraph program;
+  const auto run_on_tasks = [&](std::string_view name, const auto& pass) {
+    pass(program);
+    stages.finished(name, program);
+  };
   const auto fuse = [&] {
     run("make-views", [&](Graph& changed) { make_views(changed, target); });
-    TaskGraph fused = fuse_tasks(std::move(graph));
-    if (!target.gpu) join_row_tasks(fused);
-    stages.finished("fuse-tasks", fused);
-    return fused;
+    run_on_tasks("fuse-tasks", [&](TaskGraph& fused) { fused = fuse_tasks(std::move(graph)); });
+    if (!target.gpu) run_on_tasks("join-row-tasks", join_row_tasks);
   };
-  TaskGraph program = fuse();
+  fuse();
   if (std::optional<Graph> split = split_attention(program)) {
     run("split-attention", [&](Graph& changed) { changed = std::move(*split); });
-    program = fuse();
+    fuse();
   }
-  const std::vector<UnfitWeights> kept = store_halves(program, target, precision);
-  // Only now, so that the convolutions within keep their Float16 factors.
-  if (!target.gpu) join_line_tasks(program);
-  stages.finished("store-halves", program);
-  if (unfit != nullptr) std::ranges::copy(kept, std::back_inserter(*unfit));
+  run_on_tasks("store-halves", [&](TaskGraph& changed) {
+    const std::vector<UnfitWeights> kept = store_halves(changed, target, precision);
+    if (unfit != nullptr) std::ranges::copy(kept, std::back_inserter(*unfit));
+  });
+  // Lines are joined after store-halves, so that joined convolutions keep their Float16 operands.
+  if (!target.gpu)
+    run_on_tasks("join-line-tasks", [](TaskGraph& changed) { join_line_tasks(changed); });
   return program;
 }
 

@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// An integer that a model chose. Arithmetic on it throws UserError rather than overflow.
+/// Checked wraps an integer that comes from a model. Its arithmetic throws UserError on overflow.
 class Checked {
  public:
   Checked(int64_t value) : value_(value) {}

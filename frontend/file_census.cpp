@@ -19,7 +19,7 @@ class Census {
  public:
   explicit Census(protobuf::io::CodedInputStream& input) : input_(input) {}
 
-  /// Goes through a message that lies within `depth` others. Returns false at damage.
+  /// Counts the entries of a message that is nested `depth` deep. Returns false if it is damaged.
   bool count(const protobuf::Descriptor& type, int depth) {
     using Wire = protobuf::internal::WireFormatLite;
     require(depth <= kMaxMessageDepth, "subgraphs or types are nested more than {} deep{}",

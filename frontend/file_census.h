@@ -4,8 +4,9 @@
 
 namespace onnxc {
 
-/// Counts what a model's file holds without parsing it, which could take a hundred times its size
-/// in memory. Throws UserError if that is past the limits. Damage is left for the parser to find.
+/// Counts the entries of a model file without parsing it, since parsing could take a hundred times
+/// the file's size in memory. Throws UserError if a count is past its limit. The parser reports
+/// damage later.
 void require_within_limits(const std::filesystem::path& file);
 
 }  // namespace onnxc

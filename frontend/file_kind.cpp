@@ -79,7 +79,7 @@ std::string explain_non_model(const fs::path& file) {
       return not_a_model("an HTML page", "download the file itself, not the page that shows it");
     return not_a_model("text", "pass the binary .onnx file");
   }
-  constexpr char kIrVersionTag = 0x08;  // The field that exporters write first.
+  constexpr char kIrVersionTag = 0x08;  // Exporters write this field first.
   if (head[0] == kIrVersionTag && std::cmp_greater(fs::file_size(file), kMaxFileBytes))
     return "an ONNX file holds at most 2 GiB, and this one is larger; export the model with its "
            "weights as external data";

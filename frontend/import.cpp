@@ -29,7 +29,7 @@ Operands add_inputs(GraphBuilder& b, const OnnxGraph& graph, const NodeOrder& or
   return operands;
 }
 
-/// Weights in the model's own file are too few to count.
+/// Only external weights are counted, since the model's own file is too small to reach the limit.
 void require_weights_fit(const OnnxGraph& graph, const NodeOrder& order) {
   int64_t bytes = 0;
   for (const auto& [name, stored] : graph.initializers) {

@@ -11,9 +11,9 @@
 namespace onnxc {
 
 struct ImportOptions {
-  std::map<std::string, int64_t> dimensions;  ///< --dim NAME=N
-  std::map<std::string, Shape> shapes;        ///< --shape INPUT=1x3x224x224
-  std::vector<std::string> outputs;           ///< --outputs: cut the graph at these values.
+  std::map<std::string, int64_t> dimensions;  ///< The flag `--dim NAME=N` sets these.
+  std::map<std::string, Shape> shapes;        ///< The flag `--shape INPUT=1x3x224x224` sets these.
+  std::vector<std::string> outputs;  ///< The flag `--outputs` cuts the graph at these values.
 };
 
 /// Reads an ONNX file into a graph of static shapes and plain layouts. Throws UserError, which

@@ -8,14 +8,14 @@
 namespace onnxc {
 namespace {
 
-/// Many indices are dealt out among more findings, so that threads or blocks share the work. The
-/// runtime reads every finding after every run, so they stay few.
+/// A long list of indices is divided among several findings, so that threads share the work. The
+/// runtime reads every finding after every run, so there must be few of them.
 constexpr int64_t kIndicesPerFinding = 1024;
 constexpr int64_t kMostFindings = 256;
 
 constexpr int kLongestTrace = 64;
 
-/// "takes indices from -100 to 99".
+/// Returns a phrase such as "takes indices from -100 to 99".
 std::string describe_rule(const IndexRule& rule) {
   if (rule.allowed.min > rule.allowed.max)
     return fmt::format("takes no {}, since the axis is empty", rule.role);
@@ -31,8 +31,8 @@ std::optional<int64_t> first_offender(const Tensor& indices, const IndexRule& ru
   return std::nullopt;
 }
 
-/// Whether the node's result holds the very numbers that its one input does: all of them, and no
-/// others. Transposing, broadcasting and widening do so.
+/// Returns whether the node's output holds exactly the set of numbers that its one input holds, as
+/// a transpose, a broadcast or a widening cast does.
 bool keeps_every_number(const Graph& graph, const Node& node) {
   if (!node.is<Map>() || node.inputs.size() != 1) return false;
   const Expr& read = node.body()->is(Op::Cast) ? node.body()->operand(0) : *node.body();
@@ -51,7 +51,7 @@ bool keeps_every_number(const Graph& graph, const Node& node) {
   return true;
 }
 
-/// Whether all the guards let a node count, as one scalar: a kernel takes few arguments.
+/// Combines all guards into one scalar condition, because a kernel can take only a few arguments.
 Expr is_reached(GraphBuilder& b, std::span<const Guard> guards) {
   Expr all = boolean(true);
   for (const Guard& guard : guards) {
@@ -78,7 +78,7 @@ ValueId find_offenders(GraphBuilder& b, ValueId indices, const IndexRule& rule,
             cast(b.read(list, {row * rule.columns + rule.column}), ElementType::Int64);
         Expr offends = (index < rule.allowed.min) | (index > rule.allowed.max);
         if (rule.also_allowed) offends = offends & !equal(index, *rule.also_allowed);
-        // The one index that equals kNoFinding is reported as its neighbour.
+        // A bad index that happens to equal kNoFinding is reported as the next integer.
         return select(counts & (row < rows) & offends, max(index, kNoFinding + 1), kNoFinding);
       });
 }
@@ -105,8 +105,9 @@ void IndexChecks::add(const CheckedNode& node, ValueId indices, IndexRule rule) 
        findings});
 }
 
-/// Exporters build indices by broadcasting and stacking a few numbers. Checking those costs less,
-/// leaves the broadcast free to fuse, and gives equal checks in every layer that uses them.
+/// Exporters build indices by broadcasting and stacking a few numbers, and this finds those
+/// numbers. Checking them costs less, leaves the broadcast free to fuse, and gives identical checks
+/// in every layer that uses them.
 ValueId IndexChecks::trace_to_source(ValueId indices, IndexRule& rule) const {
   for (int step = 0; step < kLongestTrace; ++step) {
     const Node* node = known_.producer(indices);

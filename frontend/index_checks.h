@@ -9,37 +9,38 @@
 
 namespace onnxc {
 
-/// What an operator demands of the indices in one of its operands.
+/// An IndexRule states which indices an operator accepts in one of its operands.
 struct IndexRule {
-  std::string role;  ///< What messages call them: "indices", "labels".
-  Interval allowed;  ///< Empty if its `min` exceeds its `max`.
+  std::string role;  ///< Messages call the indices this, such as "labels".
+  Interval allowed;  ///< No index is allowed if `min` exceeds `max`.
   std::optional<int64_t> also_allowed;
   /// The rule holds for one column of the operand, taken as a matrix of `columns` columns.
   int64_t column = 0;
   int64_t columns = 1;
 };
 
-/// A branch or a loop's trip, which counts only if a run gives the Bool `condition` this `value`.
+/// A Guard marks code in a branch or a loop iteration. That code's index checks count only in runs
+/// where the Bool tensor `condition` equals `value`.
 struct Guard {
   ValueId condition{};
   bool value = true;
 };
 
-/// The node whose rule is checked.
+/// This describes the ONNX node whose indices are checked.
 struct CheckedNode {
   std::string name;
   std::string_view op_type;
-  std::span<const Guard> guards;  ///< Of all the subgraphs that it lies in.
+  std::span<const Guard> guards;  ///< Each enclosing subgraph may add a guard.
 };
 
-/// Adds an IndexCheck to a graph for each rule that may be broken. A check is a reduction of its
-/// own over the indices, so the kernels that use them stay as they would be without it.
+/// This class adds an IndexCheck to the graph for each rule that a run could break. A check is a
+/// separate reduction over the indices, so the kernels that use the indices do not change.
 class IndexChecks {
  public:
   IndexChecks(Graph& graph, const KnownValues& known)
       : graph_(graph), known_(known), bounds_(graph, known) {}
 
-  /// Throws UserError for a constant index that breaks the rule in every run.
+  /// Adds the check. Throws UserError if a constant index would break the rule in every run.
   void add(const CheckedNode& node, ValueId indices, IndexRule rule);
 
   IntegerBounds& bounds() { return bounds_; }

@@ -23,7 +23,7 @@ std::span<const Dimension> dimensions_of(const OnnxInput& input) {
   return input.shape ? std::span(*input.shape) : std::span<const Dimension>();
 }
 
-/// "1x3xNxN", as --shape takes it.
+/// Returns the input's shape in the form that --shape takes, such as "1x3xNxN".
 std::string shape_pattern(const OnnxInput& input) {
   if (!input.shape) return "NxNx...";
   std::vector<std::string> extents;
@@ -50,8 +50,8 @@ void check_given_shape(const OnnxInput& input, const Shape& shape, const ImportO
   }
 }
 
-/// The extents that the flags give each named dimension. Two inputs' --shape flags may disagree,
-/// and then the name stays unbound for a third.
+/// Bindings holds the extents that the flags give each named dimension. If the --shape flags of two
+/// inputs disagree on a name, it stays unbound for any other input.
 using Bindings = std::map<std::string, std::set<int64_t>>;
 
 Bindings bind_dimensions(const std::vector<OnnxInput>& inputs, const ImportOptions& options) {
@@ -67,7 +67,7 @@ Bindings bind_dimensions(const std::vector<OnnxInput>& inputs, const ImportOptio
   return bindings;
 }
 
-/// Adds to `missing_flags` what it takes to complete the shape.
+/// Returns the input's shape, and adds the flags that it still needs to `missing_flags`.
 Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_flags) {
   const auto is_anonymous = [](const Dimension& dimension) {
     return !dimension.extent && dimension.name.empty();
@@ -92,7 +92,7 @@ Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_fla
 TensorType checked_type(const OnnxInput& input, Shape shape) {
   try {
     if (!input.data_type) throw Unsupported("sequences, maps and optionals are not supported");
-    element_count(shape);  // Refuses an impossible shape.
+    element_count(shape);  // This throws if the shape is impossible.
     return {element_type_of(*input.data_type), std::move(shape)};
   } catch (const Unsupported& error) {
     throw UserError(

@@ -6,10 +6,10 @@
 namespace onnxc {
 namespace {
 
-/// How many nodes the search goes back. Giving up only costs a check.
+/// The search goes back through at most this many nodes. Giving up only costs a run-time check.
 constexpr int kDeepestSearch = 64;
 
-/// Whether the type's values are ordered as they are in an Interval.
+/// Returns whether an Interval, which is signed, can describe values of the type.
 bool is_bounded_type(ElementType type) { return !is_float(type) && type != ElementType::UInt64; }
 
 /// A result that leaves its type's range wraps around, and may then be anything.
@@ -26,7 +26,7 @@ Interval bounds_of_operation(Op op, const std::vector<Interval>& operands) {
   return bounds_of(op, stand_ins);
 }
 
-/// Of up to `count` terms, each within `term`.
+/// Returns the bounds of a reduction over up to `count` elements that each lie within given bounds.
 Interval bounds_of_combination(Combiner combiner, Interval term, int64_t count) {
   if (combiner == Combiner::Sum) return bounds_of_operation(Op::Mul, {term, {1, count}});
   return combiner == Combiner::Product ? Interval{} : term;
@@ -54,21 +54,22 @@ Interval IntegerBounds::of(ValueId value, int depth) {
   if (const std::optional<Tensor>& constant = graph_.values[value].constant) {
     bounds = bounds_of_constant(*constant);
   } else if (const Node* node = known_.producer(value); node != nullptr && depth < kDeepestSearch) {
-    bounds = of_result(*node, depth + 1);
+    bounds = of_result(*node, value, depth + 1);
   }
   return found_[value] = wrapped(bounds, type);
 }
 
-Interval IntegerBounds::of_result(const Node& node, int depth) {
+Interval IntegerBounds::of_result(const Node& node, ValueId output, int depth) {
   if (node.is<Map>()) return of_body(node, depth);
   if (const auto* reduce = node.as<Reduce>())
     return bounds_of_combination(reduce->combiner, of_body(node, depth),
                                  element_count(reduce->extents));
   if (const auto* scan = node.as<Scan>())
     return bounds_of_combination(scan->combiner, of(node.inputs[0], depth),
-                                 graph_.shape(node.output())[kLineAxis]);
-  if (node.is<Sort>()) return Interval::below(graph_.shape(node.inputs[0])[kLineAxis]);
-  if (!node.is_view()) return {};
+                                 graph_.shape(output)[kLineAxis]);
+  if (node.is<Sort>() && output == node.outputs.front())
+    return Interval::below(graph_.shape(node.inputs[0])[kLineAxis]);
+  if (!node.is_view() && !node.is<Sort>()) return {};
   Interval bounds = of(node.inputs[0], depth);
   for (ValueId part : node.inputs) bounds = hull(bounds, of(part, depth));
   return bounds;

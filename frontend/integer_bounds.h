@@ -6,21 +6,21 @@
 
 namespace onnxc {
 
-/// Finds an interval that holds every element of a tensor, whatever the model's inputs are. Indices
-/// that are bounded in this way, such as those from TopK or a Clip, need no check in a run.
+/// IntegerBounds finds an interval that holds every element of a tensor, whatever the model's
+/// inputs are. Indices that are bounded this way, as by TopK or Clip, need no run-time check.
 class IntegerBounds {
  public:
   IntegerBounds(const Graph& graph, const KnownValues& known) : graph_(graph), known_(known) {}
 
-  /// Records what an operator guarantees of its result, where its formulas do not show it.
+  /// Records bounds that an operator guarantees but that its formulas do not show.
   void note(ValueId value, Interval bounds) { found_[value] = bounds; }
 
-  /// Unbounded for a tensor of reals.
+  /// Returns the bounds of a tensor's elements. A float tensor is unbounded.
   Interval of(ValueId value) { return of(value, 0); }
 
  private:
   Interval of(ValueId value, int depth);
-  Interval of_result(const Node& node, int depth);
+  Interval of_result(const Node& node, ValueId output, int depth);
   Interval of_body(const Node& node, int depth);
 
   const Graph& graph_;
@@ -28,7 +28,7 @@ class IntegerBounds {
   std::unordered_map<ValueId, Interval> found_;
 };
 
-/// Every value that the type has; unbounded for reals and for UInt64.
+/// Returns the range of an integer type. Floats and UInt64 are unbounded.
 Interval bounds_of_type(ElementType type);
 
 }  // namespace onnxc

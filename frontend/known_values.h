@@ -6,37 +6,40 @@
 
 namespace onnxc {
 
-/// Computes, with the reference evaluator, the values that shapes depend on while a graph grows.
+/// KnownValues uses the reference evaluator to compute the values that shapes depend on, while the
+/// graph is still being built.
 class KnownValues {
  public:
   explicit KnownValues(Graph& graph) : graph_(graph) {}
 
-  /// Takes note of the nodes added since the last call. Those that make a small result from
-  /// constants become constants themselves.
+  /// Registers the nodes added since the last call, and replaces those that make a small result
+  /// from constants by constants.
   void fold_new_nodes();
 
-  /// Whether a value that was there at the last `fold_new_nodes` depends on no input's data.
+  /// Returns whether a value is independent of the data in the graph's inputs. The value must have
+  /// existed at the last `fold_new_nodes`.
   bool is_known(ValueId value) const { return !input_behind_.contains(value); }
 
-  /// Null for inputs and constants, and for what was added since the last `fold_new_nodes`.
+  /// Returns null for inputs, constants, and values added since the last `fold_new_nodes`.
   const Node* producer(ValueId value) const;
 
-  /// The contents of a value. Throws Unsupported if they depend on the graph's inputs, or cost too
-  /// much.
+  /// Returns the contents of a value. Throws Unsupported if they depend on the graph's inputs, or
+  /// cost too much to compute.
   Tensor value_of(ValueId value);
 
  private:
   const Tensor* find(ValueId value) const;
-  Tensor compute(const Node& node) const;
-  /// The positions of the nodes that are still to be computed for `value`, ascending.
+  std::vector<Tensor> compute(const Node& node) const;
+  /// Returns the indices, ascending, of the nodes that must still be evaluated to get `value`.
   std::vector<size_t> nodes_behind(ValueId value) const;
 
   Graph& graph_;
-  std::unordered_map<ValueId, size_t> producers_;  ///< Positions in `graph_.nodes`.
+  std::unordered_map<ValueId, size_t> producers_;  ///< The entries index `graph_.nodes`.
   std::unordered_map<ValueId, Tensor> computed_;
-  /// For each value that depends on the graph's inputs, the position of one of them.
+  /// This maps each value that depends on the graph's inputs to the index of one such input.
   std::unordered_map<ValueId, size_t> input_behind_;
   size_t inputs_noted_ = 0;
+  int64_t nodes_noted_ = 0;
   double work_done_ = 0;
 };
 

@@ -8,7 +8,7 @@ namespace onnxc {
 namespace {
 
 constexpr int64_t kMaxValues = 400'000;
-/// Of the constants that operators compute, such as a window function's.
+/// This limits the constants that operators compute, such as the table of a window function.
 constexpr int64_t kMaxTableBytes = 64 << 20;
 
 bool is_too_long(int64_t extent) { return extent > kLargestRunTimeIndex; }
@@ -19,7 +19,7 @@ bool comes_from_data(const Expr& coordinate) {
   });
 }
 
-/// Such an index would be clamped, and so pick a wrong element.
+/// A run-time index into a very long axis would be clamped, and so would pick a wrong element.
 bool indexes_long_axis_by_data(const Graph& graph, const Node& node) {
   if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis]);
   for (ValueId input : node.inputs) {

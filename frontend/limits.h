@@ -1,7 +1,7 @@
 #pragma once
 
-// Limits on a model, far above real ones, past which it is refused before it has cost much time or
-// memory. docs/operators.md states them.
+// A model that is past one of these limits is refused before it has cost much time or memory. They
+// lie far above real models, and docs/operators.md states them.
 
 #include <cstdint>
 #include <unordered_set>
@@ -10,34 +10,35 @@
 
 namespace onnxc {
 
-/// Protocol Buffers reads no more.
+/// Protocol Buffers cannot read a larger file.
 constexpr int64_t kMaxFileBytes = INT32_MAX;
-/// The messages and texts in a file, each of which takes up to 300 bytes once it is parsed.
+/// This limits the messages and strings in a file. Each takes up to 300 bytes once it is parsed.
 constexpr int64_t kMaxFileEntries = 10'000'000;
-/// In the file, and again in what its functions and loops unroll to.
+/// This limits the nodes in the file, and again the nodes after functions and loops are unrolled.
 constexpr int64_t kMaxNodes = 250'000;
-/// Of subgraphs and functions.
+/// Subgraphs and functions may be nested this deep.
 constexpr int kMaxNesting = 64;
-/// A subgraph lies in an attribute of a node, and the innermost one's types take a few levels more.
+/// Each level of subgraphs takes three levels of messages, and the innermost types take a few more.
 constexpr int kMaxMessageDepth = 3 * kMaxNesting + 6;
 constexpr int kMaxRank = 32;
-/// How many tensors one operator may cut its inputs into.
+/// One operator may cut its inputs into at most this many tensors.
 constexpr int64_t kMaxParts = 100'000;
-/// What a member of a plain tar holds.
+/// A member of a plain tar archive can hold at most this many bytes.
 constexpr int64_t kMaxWeightBytes = (int64_t{8} << 30) - 1;
 
-/// Throws Unsupported past kMaxParts.
+/// Throws Unsupported if `count` exceeds kMaxParts.
 void require_part_count(int64_t count);
 
-/// Watches what operators add to a graph, since one may stand for any number of primitives.
+/// GrowthWatch limits what operators add to a graph, since one operator may expand to any number of
+/// primitives.
 class GrowthWatch {
  public:
   explicit GrowthWatch(const Graph& graph) : graph_(graph) {}
 
-  /// Takes note of a tensor that the model stores, which does not count as growth.
+  /// Registers a tensor that the model itself stores, which does not count as growth.
   void note_stored(ValueId constant);
-  /// Throws Unsupported if the graph has become too large, or a new node is beyond what a kernel
-  /// can address. Nodes that it has seen must stay.
+  /// Throws Unsupported if the graph has grown too large, or if a kernel could not address a new
+  /// node's tensors. Nodes that an earlier call has seen must not be removed.
   void check();
 
  private:

@@ -13,27 +13,29 @@
 namespace onnxc {
 namespace {
 
-/// An error that already names its node and its remedy.
+/// A NodeRefusal already names its node and its remedy, so callers pass it on unchanged.
 class NodeRefusal : public UserError {
  public:
   using UserError::UserError;
 };
 
-/// One pass through the main graph, a subgraph or a function's body.
+/// A Scope is the state of one pass through the main graph, a subgraph or a function body.
 struct Scope {
   const OnnxGraph& graph;
   const NodeOrder& order;
   const Opsets& opsets;
-  const Attributes& call_attributes;  ///< Of the function that the graph is or lies in.
-  Scope* outer = nullptr;             ///< Where a subgraph finds the values that it captures.
-  std::string path;                   ///< The nodes that it lies in: "outer/inner/".
+  /// These are the attributes of the enclosing function's call.
+  const Attributes& call_attributes;
+  Scope* outer = nullptr;  ///< A subgraph finds its captured values in this scope.
+  std::string path;        ///< The path names the enclosing nodes, as in "outer/inner/".
   int depth = 0;
-  std::vector<Guard> guards;  ///< Of the branches and trips that it lies in.
-  /// Empty for a function's input that the call omits.
+  std::vector<Guard> guards;  ///< Each enclosing branch or loop iteration may add a guard.
+  /// The entry of a function input is empty if the call omits that input.
   std::unordered_map<std::string_view, std::optional<OnnxValue>> values;
 };
 
-/// A reference to an attribute that the call leaves out leaves the node's own out too.
+/// Fills in the attributes that refer to a function call's. If the call leaves an attribute out, so
+/// does the node.
 OnnxNode with_references_resolved(OnnxNode node, const Attributes& call_attributes) {
   for (auto& [name, attribute] : std::exchange(node.attributes, {})) {
     const auto* reference = std::get_if<AttributeReference>(&attribute);
@@ -192,7 +194,7 @@ class Importer {
     return value_named(*scope.outer, name);
   }
 
-  /// Loaded when it is first used, and once for all of a loop's trips.
+  /// Loads an initializer at its first use. All iterations of an unrolled loop share it.
   ValueId initializer(const std::string& name, const StoredTensor& stored) {
     try {
       if (!initializers_.contains(&stored))
@@ -224,7 +226,7 @@ class Importer {
 
   const OnnxModel& model_;
   const NodeOrder& main_order_;
-  const OnnxNode* main_node_ = nullptr;  ///< The main graph's node that is being lowered.
+  const OnnxNode* main_node_ = nullptr;  ///< This node of the main graph is being lowered.
   GraphBuilder builder_;
   KnownValues known_;
   IndexChecks checks_;

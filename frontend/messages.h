@@ -9,7 +9,8 @@
 
 namespace onnxc {
 
-/// Valid ONNX that onnxc cannot compile. Its remedy differs from that of a malformed model.
+/// Unsupported reports valid ONNX that onnxc cannot compile. Its remedy differs from that for a
+/// malformed model.
 class Unsupported : public UserError {
  public:
   using UserError::UserError;
@@ -21,10 +22,10 @@ void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&...
   if (!holds) throw UserError(format, std::forward<Arguments>(arguments)...);
 }
 
-/// `"a", "b" and 7 more`, or `none`.
+/// Formats names for a message, as `"a", "b" and 7 more`, or as `none`.
 std::string quote_list(const std::vector<std::string>& names, size_t limit = 20);
 
-/// Like quote_list, with the names that begin most like `wanted` first.
+/// Works like `quote_list`, but starts with the names that begin most like `wanted`.
 std::string quote_likeliest(std::vector<std::string> names, std::string_view wanted);
 
 }  // namespace onnxc

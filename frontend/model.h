@@ -1,6 +1,6 @@
 #pragma once
 
-// An ONNX model as plain structs, so that only its reader sees protobuf.
+// These plain structs hold an ONNX model, so that only read_model.cpp depends on protobuf.
 
 #include <filesystem>
 #include <map>
@@ -19,10 +19,10 @@ namespace onnxc {
 struct OnnxGraph;
 using Subgraph = std::shared_ptr<const OnnxGraph>;
 
-/// An attribute of a kind that no operator reads, such as a sparse tensor.
+/// This stands for an attribute of a kind that no operator reads, such as a sparse tensor.
 struct OpaqueAttribute {};
 
-/// Within a function: whatever the call gives as its attribute `name`.
+/// Inside a function, this stands for the value that the call gives to its attribute `name`.
 struct AttributeReference {
   std::string name;
 };
@@ -33,19 +33,19 @@ using Attribute = std::variant<OpaqueAttribute, int64_t, float, std::string, std
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct OnnxNode {
-  std::string name;    ///< Its first output's, if the model gives it none.
-  std::string domain;  ///< Empty for ONNX's own operators.
+  std::string name;    ///< A node without a name takes that of its first output.
+  std::string domain;  ///< The domain is empty for ONNX's own operators.
   std::string op_type;
-  std::string overload;  ///< Tells apart local functions of one name.
+  std::string overload;  ///< The overload tells apart local functions of one name.
   /// An omitted input or output has an empty name.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   Attributes attributes;
-  /// Its inputs that are not omitted, then the values that its subgraphs capture.
+  /// The node reads these values: the inputs that it has, then those that its subgraphs capture.
   std::vector<std::string> reads;
 };
 
-/// Fixed, named, or neither.
+/// A dimension has a fixed extent, a name, or neither.
 struct Dimension {
   std::optional<int64_t> extent;
   std::string name;
@@ -53,20 +53,20 @@ struct Dimension {
 
 struct OnnxInput {
   std::string name;
-  std::optional<int64_t> data_type;  ///< ONNX's code; none if the input is not a tensor.
+  std::optional<int64_t> data_type;  ///< This is ONNX's type code, if the input is a tensor.
   std::optional<std::vector<Dimension>> shape;
 };
 
 struct OnnxGraph {
-  std::vector<OnnxNode> nodes;    ///< In any order.
-  std::vector<OnnxInput> inputs;  ///< Without those that have an initializer.
+  std::vector<OnnxNode> nodes;    ///< The nodes may be in any order.
+  std::vector<OnnxInput> inputs;  ///< Inputs that have an initializer are left out.
   std::vector<std::string> outputs;
   std::map<std::string, StoredTensor, std::less<>> initializers;
-  /// What a subgraph reads from the graphs around it.
+  /// A subgraph reads these values from the graphs around it.
   std::set<std::string> captures;
 };
 
-/// The version of each domain's operators.
+/// Opsets maps each domain to the version of its operators.
 using Opsets = std::map<std::string, int64_t, std::less<>>;
 
 struct OnnxFunction {
@@ -79,17 +79,18 @@ struct OnnxFunction {
 struct OnnxModel {
   OnnxGraph graph;
   Opsets opsets;
-  /// By domain, name and overload.
+  /// The key of a local function is its domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, OnnxFunction> functions;
 
-  /// Null unless `node` calls a local function.
+  /// Returns the local function that `node` calls, or null.
   const OnnxFunction* function_called_by(const OnnxNode& node) const {
     const auto entry = functions.find({node.domain, node.op_type, node.overload});
     return entry == functions.end() ? nullptr : &entry->second;
   }
 };
 
-/// Throws UserError if `file` holds no model. Faults within a model wait until that part is used.
+/// Reads a model, and throws UserError if `file` holds none. A fault inside the model is reported
+/// only when the faulty part is used.
 OnnxModel read_model(const std::filesystem::path& file);
 
 }  // namespace onnxc

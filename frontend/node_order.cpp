@@ -9,7 +9,7 @@ namespace onnxc {
 namespace {
 
 struct Definition {
-  const OnnxNode* node = nullptr;  ///< Null for an input, an initializer or a capture.
+  const OnnxNode* node = nullptr;  ///< Inputs, initializers and captures have no node.
   int count = 0;
 };
 
@@ -30,7 +30,8 @@ class NodeSorter {
 
   NodeOrder run(const std::vector<std::string>& outputs) {
     for (const std::string& output : outputs) visit(producer_of(output, nullptr));
-    // The first walk found the nodes. Starting from each in the model's order keeps that order.
+    // The first walk found the needed nodes. A second walk, from each of them in the model's order,
+    // keeps that order where it is valid.
     std::vector<const OnnxNode*> needed = std::exchange(order_.nodes, {});
     std::ranges::sort(needed);
     states_.clear();
@@ -47,7 +48,7 @@ class NodeSorter {
     size_t next_input = 0;
   };
 
-  /// `reader` is null for the graph's outputs.
+  /// Returns the node that defines `name`. `reader` is null if the name is a graph output.
   const OnnxNode* producer_of(const std::string& name, const OnnxNode* reader) {
     const Definition& definition = definitions_[name];
     if (definition.count != 1)
@@ -59,7 +60,7 @@ class NodeSorter {
     return definition.node;
   }
 
-  /// Depth first, with a stack of its own, since a model may be a very long chain.
+  /// Visits depth first with an explicit stack, since a model may be a very long chain.
   void visit(const OnnxNode* root) {
     enter(root);
     while (!path_.empty()) {

@@ -8,12 +8,13 @@
 
 namespace onnxc {
 
-/// The part of a graph that some outputs need. It points into that graph and those outputs' names.
+/// A NodeOrder is the part of a graph that some outputs need. It points into that graph and into
+/// the names of those outputs.
 struct NodeOrder {
-  /// Each after those that it reads. Nodes that the model has in such an order keep it.
+  /// The nodes are in topological order. If the model's own order is one, it is kept.
   std::vector<const OnnxNode*> nodes;
   std::span<const std::string> outputs;
-  /// The outputs, and every value that the nodes read.
+  /// This holds the outputs and every value that the nodes read.
   std::unordered_set<std::string_view> used_values;
 };
 

@@ -22,7 +22,7 @@ bool reads_any(const OnnxNode& node, const ValueNames& names) {
   return std::ranges::any_of(node.reads, [&](const auto& name) { return names.contains(name); });
 }
 
-/// The main graph's values that are computed from the data in its inputs, not just their shapes.
+/// Returns the main graph's values that depend on the data in its inputs, not just on their shapes.
 ValueNames run_time_values(const OnnxModel& model, const NodeOrder& order) {
   ValueNames names;
   for (const OnnxInput& input : model.graph.inputs) names.insert(input.name);
@@ -36,7 +36,7 @@ ValueNames run_time_values(const OnnxModel& model, const NodeOrder& order) {
   return names;
 }
 
-/// Whether the node is of a kind that compiles only with a constant operand, and lacks one.
+/// Returns whether the node's operator needs a constant operand, but gets one from run-time data.
 bool has_shape_from_data(const OnnxNode& node, const ValueNames& run_time) {
   if (is_one_of(node, {"NonZero"})) return reads_any(node, run_time);
   return is_one_of(node, {"Compress"}) && node.inputs.size() > 1 &&
@@ -51,7 +51,7 @@ void require_known_opset(const std::string& domain, int64_t opset) {
           opset, domain.empty() ? "" : " of the domain " + quote(domain), newest_opset(domain));
 }
 
-/// The node's operator with the reason, if it cannot be imported.
+/// If the node cannot be imported, returns its operator's name and the reason.
 std::optional<std::string> why_unsupported(const OnnxNode& node, const Opsets& opsets) {
   std::string name = quote(node.op_type);
   if (!node.domain.empty()) name += " of the domain " + quote(node.domain);
@@ -68,7 +68,8 @@ std::optional<std::string> why_unsupported(const OnnxNode& node, const Opsets& o
   return fmt::format("{} in opset {} (supported from opset {})", name, opset, op->since);
 }
 
-/// Collects unsupported operators from a node of the main graph and from all that it would inline.
+/// A Survey collects the unsupported operators in a node of the main graph and in all that it
+/// inlines.
 class Survey {
  public:
   explicit Survey(const OnnxModel& model) : model_(model) {}
@@ -77,7 +78,7 @@ class Survey {
     nodes_by_reason_[reason].push_back(node);
   }
 
-  /// Whether the node is sure to be refused.
+  /// Returns whether the node is sure to be refused.
   bool visit(const OnnxNode& node, const Opsets& opsets, const std::string& path, int depth) {
     if (const OnnxFunction* function = model_.function_called_by(node))
       return visit(function->body, function->opsets, path + node.name + "/", depth + 1);
@@ -100,7 +101,7 @@ class Survey {
   }
 
  private:
-  /// Deeper than the importer goes, which refuses such a model itself.
+  /// This depth is past the importer's own limit, so the importer refuses any deeper model.
   static constexpr int kMaxDepth = 100;
 
   /// A function is listed under its first call only.
@@ -147,7 +148,8 @@ void require_supported_operators(const OnnxModel& model, const NodeOrder& order)
 
 std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
                            const std::set<const OnnxNode*>& obstacles) {
-  // What is worth computing: the caller has the inputs, and constants need no model.
+  // Only computed values are worth offering: the caller has the inputs, and constants need no
+  // model.
   ValueNames candidates = run_time_values(model, order);
   for (const OnnxInput& input : model.graph.inputs) candidates.erase(input.name);
 

@@ -13,24 +13,24 @@
 
 namespace onnxc {
 
-/// The element types that an operand may have.
+/// Types names the element types that an operator accepts for an operand.
 enum class Types { Any, Number, Float, Integer, Bool };
 
 using Integers = std::vector<int64_t>;
 
-/// Sequences and optionals exist only at compile time. An optional that holds something is that
-/// thing.
+/// Sequences and optionals exist only at compile time. An optional that is not empty is represented
+/// by its content.
 using Sequence = std::vector<ValueId>;
 struct EmptyOptional {};
 using OnnxValue = std::variant<ValueId, Sequence, EmptyOptional>;
 
-/// One entry for each input of a node, empty if that is omitted.
+/// Operands has one entry for each input of a node. The entry of an omitted input is empty.
 using Operands = std::vector<std::optional<OnnxValue>>;
 
-/// Where in the model a node stands.
+/// A NodeSite describes where a node stands in the model.
 struct NodeSite {
-  int64_t opset = 0;  ///< Of the node's domain.
-  std::string path;   ///< The nodes that it lies in: "outer/inner/".
+  int64_t opset = 0;  ///< This is the version of the node's own domain.
+  std::string path;   ///< The path names the enclosing nodes, as in "outer/inner/".
   std::span<const Guard> guards;
   const std::unordered_set<std::string_view>& used_values;
   /// Adds a subgraph of the node to the graph, and returns its outputs.
@@ -38,7 +38,8 @@ struct NodeSite {
       inline_subgraph;
 };
 
-/// One ONNX node, as its operator sees it. Whatever is asked for is checked, and counts as read.
+/// An operator reads its ONNX node through an OpContext. Each accessor checks what it returns and
+/// marks it as read.
 ///
 /// Operators throw UserError for what is malformed and Unsupported for what onnxc lacks. They state
 /// only the cause: the importer adds the node, its operands' types and the remedy.
@@ -55,42 +56,42 @@ class OpContext {
   bool is_output_used(int position) const;
 
   bool has_input(int position) const;
-  /// A tensor, a sequence or an optional.
+  /// Returns an input that may be a tensor, a sequence or an optional.
   OnnxValue any_input(int position);
   Sequence sequence(int position);
   ValueId input(int position, Types types = Types::Any);
-  /// An input that has the element type of `other`.
+  /// Returns an input that must have the element type of `other`.
   ValueId input_like(int position, ValueId other);
-  /// The same, for an input of one element, which is given rank 0.
+  /// Returns an input of one element, with the element type of `other`, reshaped to rank 0.
   ValueId scalar_like(int position, ValueId other);
-  /// An input of shape [N, C, ...].
+  /// Returns an input that must have the shape [N, C, ...].
   ValueId image(int position, Types types);
-  /// At least one, all of one element type.
+  /// Returns all inputs. There must be at least one, and all must have the same element type.
   std::vector<ValueId> all_inputs(Types types);
   void ignore_input(int position) { read_inputs_.insert(position); }
 
-  /// The contents of a value, unless they depend on the data in the model's inputs. Throws
-  /// Unsupported if they cost too much.
+  /// Returns the contents of a value, unless they depend on the data in the model's inputs. Throws
+  /// Unsupported if they cost too much to compute.
   std::optional<Tensor> if_known(ValueId value);
-  /// The contents of an input that must be known at compile time.
+  /// Returns the contents of an input that must be known at compile time.
   Tensor known_input(int position, Types types);
-  /// The same, for a list of integers.
+  /// Returns an input that must be a list of integers known at compile time.
   Integers known_integers(int position);
-  /// The same, for a single element.
+  /// Returns an input that must be a single element known at compile time.
   Scalar known_scalar(int position, Types types);
 
   /// Makes a run fail, with this node's name, if an index in the operand breaks the rule.
   void check_indices(ValueId indices, IndexRule rule);
-  /// Promises that a result lies within `bounds`, which spares its users their checks.
+  /// Promises that a result lies within `bounds`, so that its readers need no index checks.
   void note_bounds(ValueId result, Interval bounds) { checks_.bounds().note(result, bounds); }
 
-  /// Adds a copy of `graph` that works on `arguments`, and returns its outputs. It always runs, but
-  /// where its `guard` does not hold, its indices may be out of range.
+  /// Adds a copy of `graph` that works on `arguments`, and returns its outputs. The copy always
+  /// runs, but its index checks count only where `guard` holds.
   std::vector<OnnxValue> inline_subgraph(const OnnxGraph& graph,
                                          const std::vector<OnnxValue>& arguments,
                                          std::optional<Guard> guard = {}) const;
 
-  /// `T` is one of the kinds of Attribute.
+  /// Reads an attribute. `T` is one of the alternatives of Attribute.
   template <typename T>
   std::optional<T> optional_attribute(std::string_view name);
   template <typename T>
@@ -102,11 +103,12 @@ class OpContext {
   int64_t integer(std::string_view name, int64_t otherwise);
   float floating(std::string_view name, float otherwise);
   bool flag(std::string_view name, bool otherwise = false);
-  /// A string attribute that is one of `choices`; the first is its default.
+  /// Reads a string attribute that must be one of `choices`. The first choice is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
-  /// A list that is the attribute `name` in old opsets, and an input from opset `moved_in` on.
+  /// Reads a list that is the attribute `name` in old opsets, and an input from opset `moved_in`
+  /// on.
   std::optional<Integers> attribute_or_input(std::string_view name, int position, int moved_in);
-  /// For an attribute that has no bearing on the result.
+  /// Marks as read an attribute that does not affect the result.
   void ignore_attribute(std::string_view name) { find_attribute(name); }
 
   /// Throws Unsupported if the operator left an attribute or an input unread.

@@ -8,7 +8,7 @@
 
 namespace onnxc {
 
-/// A node's outputs, in order. Trailing ones that nothing uses may be left out.
+/// Results holds a node's outputs in order. Trailing outputs that nothing uses may be left out.
 struct Results {
   Results(ValueId value) : values{value} {}
   Results(const std::vector<ValueId>& tensors) : values(tensors.begin(), tensors.end()) {}
@@ -20,10 +20,10 @@ struct Results {
 
 struct Operator {
   std::string_view name;
-  /// The oldest opset whose meaning `lower` knows. It follows all changes up to `newest_opset`.
+  /// `lower` implements the operator from this opset on, with all changes up to `newest_opset`.
   int since;
   Results (*lower)(OpContext& op);
-  /// For the manual: what it refuses that ONNX allows.
+  /// The manual prints this text, which says what onnxc refuses although ONNX allows it.
   std::string_view limits;
 };
 
@@ -31,10 +31,10 @@ struct OperatorFamily {
   std::string_view title;
   std::vector<Operator> operators;
 
-  std::string_view domain;  ///< Empty for ONNX's own.
+  std::string_view domain;  ///< The domain is empty for ONNX's own operators.
 };
 
-// Each is the table at the end of its file in ops/.
+// Each of these functions returns the table at the end of its file in ops/.
 OperatorFamily activation_operators();
 OperatorFamily arithmetic_operators();
 OperatorFamily attention_operators();
@@ -63,14 +63,14 @@ OperatorFamily trigonometric_operators();
 
 const std::vector<OperatorFamily>& operator_families();
 
-/// The newest opset of a domain whose changes the operators follow. Before raising it, compare each
-/// operator's schema in the new opset with its last one.
+/// Returns the newest opset of a domain that the operators implement. Before raising it, compare
+/// each operator's schema in the new opset with its previous one.
 constexpr int64_t newest_opset(std::string_view domain) { return domain.empty() ? 29 : 1; }
 
-/// Null unless the domain has a supported operator of this name.
+/// Returns the supported operator with this domain and name, or null.
 const Operator* find_operator(std::string_view domain, std::string_view name);
 
-/// The label of an operator's nodes, unless it sets another: "leaky_relu" for LeakyRelu.
+/// Returns the label that an operator's nodes get by default, such as "leaky_relu" for LeakyRelu.
 std::string default_label(const Operator& op);
 
 }  // namespace onnxc

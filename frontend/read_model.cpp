@@ -1,4 +1,4 @@
-// From protobuf's classes to the plain structs of model.h.
+// This file converts protobuf's classes to the plain structs of model.h.
 
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/unknown_field_set.h>
@@ -21,12 +21,13 @@ namespace fs = std::filesystem;
 
 std::string normal_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
-// The numbers of fields that are newer than the oldest ONNX library that we build with.
+// These fields are read by number, because the oldest ONNX library that we support lacks them.
 constexpr int kNodeOverload = 8;
 constexpr int kFunctionDefaults = 11;
 constexpr int kFunctionOverload = 13;
 
-/// The strings or messages in field `number`, whether or not the library's schema knows it.
+/// Returns the strings or messages in field `number`, even if the library's schema lacks that
+/// field.
 std::vector<std::string> numbered_field(const google::protobuf::MessageLite& message, int number) {
   google::protobuf::UnknownFieldSet fields;
   check(fields.ParseFromString(message.SerializeAsString()), "a message that was read parses");
@@ -43,7 +44,7 @@ std::string numbered_string(const google::protobuf::MessageLite& message, int nu
   return entries.empty() ? "" : entries.back();
 }
 
-/// The low `width` bytes of each element: ONNX widens the narrow types to fit its typed fields.
+/// Takes the low `width` bytes of each element, since ONNX widens narrow types in its typed fields.
 template <typename T>
 Bytes low_bytes(const google::protobuf::RepeatedField<T>& field, size_t width) {
   Bytes bytes(field.size() * width);
@@ -67,14 +68,14 @@ Bytes inline_bytes(const onnx::TensorProto& tensor, ElementType type) {
   }
 }
 
-/// Empties `source`, so that only one tensor at a time exists twice.
+/// Converts a tensor and empties `source`, so that only one tensor at a time is held twice.
 StoredTensor take_tensor(onnx::TensorProto& source, const fs::path& model) {
   onnx::TensorProto tensor;
   tensor.Swap(&source);
   try {
     const TensorType type{element_type_of(tensor.data_type()),
                           Shape(tensor.dims().begin(), tensor.dims().end())};
-    element_count(type.shape);  // Refuses an impossible shape.
+    element_count(type.shape);  // This throws if the shape is impossible.
     if (tensor.data_location() != onnx::TensorProto::EXTERNAL)
       return tensor_from_bytes(type, inline_bytes(tensor, type.element));
     ExternalTensor external{type, model, {}};
@@ -181,7 +182,7 @@ OnnxGraph take_graph(onnx::GraphProto& source, const fs::path& model) {
   return graph;
 }
 
-/// `opsets` with those that a model or a function imports.
+/// Returns `opsets`, updated with those that a model or a function imports.
 template <typename Importer>
 Opsets with_imports(Opsets opsets, const Importer& source) {
   for (const onnx::OperatorSetIdProto& opset : source.opset_import())
@@ -223,7 +224,7 @@ bool parse_model(const fs::path& file, onnx::ModelProto& model) {
 OnnxModel read_model(const fs::path& file) {
   require_readable_file(file);
   onnx::ModelProto source;
-  // The operator sets follow the graph, so a file that stops just after the graph still parses.
+  // The opsets come after the graph in the file, so a file that is cut off there still parses.
   if (!parse_model(file, source) || !source.has_graph() || source.opset_import().empty())
     throw UserError("{}", explain_non_model(file));
 

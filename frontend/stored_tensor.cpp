@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian bytes");
 
-/// ONNX's data types, each at its code.
+/// This table is indexed by ONNX's data type code.
 constexpr auto kDataTypes = std::to_array<std::string_view>(
     {"undefined",      "float32",  "uint8",        "int8",           "uint16",
      "int16",          "int32",    "int64",        "string",         "bool",
@@ -46,9 +46,9 @@ bool is_within(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-/// The file that `location` names. A model must not read other files into its weights, so this
-/// lies in the model's folder. A download cache keeps links there, to files that lie side by side
-/// elsewhere, so a link may also end beside the file that the model's own link ends at.
+/// Finds the external data file that `location` names. The file must lie in the model's folder, so
+/// that a model cannot read other files into its weights. Download caches keep symbolic links in
+/// that folder, so a link may also point beside the file that the model's own link points to.
 fs::path find_data_file(const fs::path& model, const std::string& location) {
   const auto require_inside = [&](bool inside) {
     require(inside,

@@ -8,7 +8,7 @@ namespace onnxc {
 namespace {
 
 constexpr int kMaxSpatialAxes = 3;
-// With these, no coordinate in the padding overflows a target's 32-bit indices.
+// These limits keep coordinates in the padding within a target's 32-bit indices.
 constexpr int64_t kMaxStep = int64_t{1} << 20;
 constexpr int64_t kMaxSpan = int64_t{1} << 28;
 
@@ -21,7 +21,7 @@ void require_steps(std::string_view name, const Integers& steps, size_t count, i
             most, to_string(steps));
 }
 
-/// `least` is also the default.
+/// Reads a list attribute such as strides, whose entries are at least `least` and default to it.
 Integers read_steps(OpContext& op, std::string_view name, size_t count, int64_t least) {
   Integers steps = op.optional_attribute<Integers>(name).value_or(Integers(count, least));
   require_steps(name, steps, count, least, kMaxStep);
@@ -39,7 +39,7 @@ AutoPad read_auto_pad(OpContext& op) {
   return name == "SAME_UPPER" ? AutoPad::SameUpper : AutoPad::SameLower;
 }
 
-/// The windows as the attributes state them, without the output's extents.
+/// Reads the windows as the attributes state them, without computing the output's extents.
 Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, AutoPad mode) {
   require(image.size() > kFirstSpatialAxis, "the image {} has no spatial axis", to_string(image));
   const size_t axes = image.size() - kFirstSpatialAxis;
@@ -48,7 +48,7 @@ Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, Auto
   require(element_count(std::span(image).subspan(kChannelAxis)) > 0,
           "the image {} has no channels or no pixels", to_string(image));
   require_steps("kernel_shape", taps, axes, 1, kMaxSpan);
-  element_count(taps);  // Refuses an impossible window.
+  element_count(taps);  // This throws if the window is impossible.
   const Integers strides = read_steps(op, "strides", axes, 1);
   const Integers dilations = read_steps(op, "dilations", axes, 1);
   const Integers pads = read_steps(op, "pads", 2 * axes, 0);
@@ -65,7 +65,8 @@ Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, Auto
   return windows;
 }
 
-/// Splits `total` between the two ends. The odd one goes to the far end only for SAME_UPPER.
+/// Splits `total` padding between the two ends. An odd pixel goes to the far end only for
+/// SAME_UPPER.
 void share_padding(Windows& windows, size_t axis, int64_t total, AutoPad mode) {
   total = std::max<int64_t>(total, 0);
   const int64_t before = mode == AutoPad::SameUpper ? total / 2 : total - total / 2;
@@ -79,7 +80,7 @@ int64_t count_windows(const WindowAxis& axis, int64_t extent, int64_t end_paddin
   require(slack >= 0, "the window spans {} elements, but the padded image has only {}",
           span_of(axis), padded);
   const int64_t count = slack / axis.stride + 1;
-  // Rounding up never adds a window that starts past the image.
+  // With ceil_mode, rounding up never adds a window that starts past the image.
   const bool starts_outside = axis.input_at<int64_t>(count - 1, 0) >= extent;
   return ceil_mode && starts_outside ? count - 1 : count;
 }

@@ -12,7 +12,8 @@ struct Axis {
   int64_t extent;
 };
 
-/// The `x` whose quotient and remainder by `inner.extent` are the two coordinates, if there is one.
+/// Returns the `x` for which the two coordinates are `x / inner.extent` and `x % inner.extent`, if
+/// any.
 std::optional<Expr> rejoin(const Expr& outer, const Axis& inner) {
   if (!inner.coordinate.is(Op::Rem) || !inner.coordinate.operand(1).is_integer(inner.extent))
     return std::nullopt;
@@ -64,7 +65,7 @@ Expr flatten(std::span<const Expr> coordinates, std::span<const int64_t> shape) 
 Coordinates unflatten(const Expr& offset, std::span<const int64_t> shape) {
   Coordinates coordinates(shape.size(), 0);
   if (shape.empty()) return coordinates;
-  // The overflow goes to the outermost axis that is not of extent 1, so the others stay literal.
+  // An offset past the end overflows the outermost axis longer than 1, so axes of extent 1 stay 0.
   const auto first_long = std::ranges::find_if(shape, [](int64_t extent) { return extent > 1; });
   const int64_t outermost = std::min(first_long - shape.begin(), std::ssize(shape) - 1);
   Expr rest = offset;

@@ -1,15 +1,18 @@
 #include "ir/evaluator.h"
 
+#include <algorithm>
 #include <bit>
 
+#include "ir/coordinates.h"
 #include "ir/irregular_evaluator.h"
 #include "ir/match.h"
+#include "ir/quantization.h"
 #include "ir/scalar_evaluator.h"
 
 namespace onnxc {
 namespace {
 
-/// Steps `point` to the next one of `shape` in row-major order; after the last comes the first.
+/// Advances `point` through `shape` in row-major order, and wraps around after the last point.
 void step_on(std::span<int64_t> point, std::span<const int64_t> shape) {
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (++point[axis] < shape[axis]) return;
@@ -47,8 +50,8 @@ std::span<const int64_t> spatial(const Shape& shape) {
   return std::span(shape).subspan(kFirstSpatialAxis);
 }
 
-/// For each output pixel, the input pixel that each tap reads: -1 in the padding. Pixels and taps
-/// are numbered in row-major order.
+/// Returns, for each output pixel, the input pixel that each tap reads, or -1 in the padding.
+/// Pixels and taps are numbered in row-major order.
 std::vector<std::vector<int64_t>> window_sources(const Window& window, const Shape& input,
                                                  const Shape& output) {
   const Shape taps = taps_of(window);
@@ -102,8 +105,8 @@ Tensor from_numbers(const TensorType& type, const std::vector<Number>& numbers) 
 }
 
 template <typename Number>
-void add_scaled(Number* sums, Number factor, const Number* terms, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) sums[i] += factor * terms[i];
+void add_scaled(Number* accumulators, Number factor, const Number* terms, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) accumulators[i] += factor * terms[i];
 }
 
 template <typename Number>
@@ -116,7 +119,8 @@ Tensor evaluate_conv(const Conv& conv, const Tensor& image, const Tensor& weight
   const int64_t channels = weights.shape()[1];
   const int64_t filters = weights.shape()[0] / conv.groups;
 
-  // With the filters of a group innermost, the innermost loop is a long, simple one.
+  // The weights are transposed so that the innermost loop runs over a group's filters and
+  // vectorises.
   const int64_t depth = channels * taps;
   std::vector<Number> by_filter(weights.size());
   for (int64_t filter = 0; filter < weights.shape()[0]; ++filter)
@@ -126,27 +130,28 @@ Tensor evaluate_conv(const Conv& conv, const Tensor& image, const Tensor& weight
 
   const std::vector<Number> input = to_numbers<Number>(image);
   std::vector<Number> output(type.size());
-  for (int64_t slice = 0; slice < type.shape[0] * conv.groups;
-       ++slice) {  // One group of one image.
+  // Each slice is one group of one image.
+  for (int64_t slice = 0; slice < type.shape[0] * conv.groups; ++slice) {
     const Number* group_weights = by_filter.data() + slice % conv.groups * depth * filters;
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      std::vector<Number> sums(filters);
+      std::vector<Number> accumulators(filters);
       for (int64_t channel = 0; channel < channels; ++channel) {
         for (int64_t tap = 0; tap < taps; ++tap) {
           if (sources[pixel][tap] < 0) continue;
           const Number value =
               input[(slice * channels + channel) * input_pixels + sources[pixel][tap]];
-          add_scaled(sums.data(), value, group_weights + (channel * taps + tap) * filters, filters);
+          add_scaled(accumulators.data(), value, group_weights + (channel * taps + tap) * filters,
+                     filters);
         }
       }
       for (int64_t filter = 0; filter < filters; ++filter)
-        output[(slice * filters + filter) * pixels + pixel] = sums[filter];
+        output[(slice * filters + filter) * pixels + pixel] = accumulators[filter];
     }
   }
   return from_numbers(type, output);
 }
 
-/// Which of a tensor's matrices is used at `batch`, a point of the result's batch axes.
+/// Returns which of an operand's matrices is used at `batch`, a point of the result's batch axes.
 int64_t matrix_number(const Shape& shape, const Shape& batch) {
   const size_t axes = shape.size() - 2;
   int64_t number = 0;
@@ -190,29 +195,45 @@ Tensor evaluate_concat(const Concat& concat, const std::vector<Tensor>& parts,
   return {type, std::move(bytes)};
 }
 
+Tensor evaluate_quantization(const Graph& graph, const Node& node,
+                             const std::vector<Tensor>& inputs) {
+  const TensorType& type = graph.type(node.output());
+  const auto read = [&](ValueId input, const Coordinates& at) {
+    const auto position = std::ranges::find(node.inputs, input) - node.inputs.begin();
+    return element(static_cast<int>(position), graph.type(input).element, at);
+  };
+  return evaluate_map({quantization_formula(graph, node, axis_symbols(type.shape), read)}, inputs,
+                      type);
+}
+
 }  // namespace
 
-Tensor evaluate(const Graph& graph, const Node& node, const std::vector<Tensor>& inputs) {
-  const TensorType& type = graph.type(node.output());
-  const bool real = is_float(type.element);
+std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
+                             const std::vector<Tensor>& inputs) {
+  const TensorType& type = graph.type(node.outputs.front());
+  const bool has_floats = is_float(type.element);
   return match(
-      node.primitive, [&](const Map& map) { return evaluate_map(map, inputs, type); },
-      [&](const Reduce& reduce) { return evaluate_reduce(reduce, inputs, type); },
-      [&](const Pool& pool) { return evaluate_pool(pool, inputs[0], type); },
+      node.primitive, [&](const Map& map) { return std::vector{evaluate_map(map, inputs, type)}; },
+      [&](const Reduce& reduce) { return std::vector{evaluate_reduce(reduce, inputs, type)}; },
+      [&](const Pool& pool) { return std::vector{evaluate_pool(pool, inputs[0], type)}; },
       [&](const Conv& conv) {
-        return real ? evaluate_conv<double>(conv, inputs[0], inputs[1], type)
-                    : evaluate_conv<uint64_t>(conv, inputs[0], inputs[1], type);
+        return std::vector{has_floats ? evaluate_conv<double>(conv, inputs[0], inputs[1], type)
+                                      : evaluate_conv<uint64_t>(conv, inputs[0], inputs[1], type)};
       },
       [&](const MatMul&) {
-        return real ? evaluate_matmul<double>(inputs[0], inputs[1], type)
-                    : evaluate_matmul<uint64_t>(inputs[0], inputs[1], type);
+        return std::vector{has_floats ? evaluate_matmul<double>(inputs[0], inputs[1], type)
+                                      : evaluate_matmul<uint64_t>(inputs[0], inputs[1], type)};
       },
-      [&](const Reshape&) { return inputs[0].reshaped(type.shape); },
-      [&](const Concat& concat) { return evaluate_concat(concat, inputs, type); },
-      [&](const Scan& scan) { return evaluate_scan(scan, inputs[0]); },
-      [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type); },
-      [&](const Scatter& scatter) { return evaluate_scatter(scatter, inputs); },
-      [&](const Recurrence& recurrence) { return evaluate_recurrence(recurrence, inputs, type); });
+      [&](const Reshape&) { return std::vector{inputs[0].reshaped(type.shape)}; },
+      [&](const Concat& concat) { return std::vector{evaluate_concat(concat, inputs, type)}; },
+      [&](const Scan& scan) { return std::vector{evaluate_scan(scan, inputs[0])}; },
+      [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type.shape); },
+      [&](const Scatter& scatter) { return std::vector{evaluate_scatter(scatter, inputs)}; },
+      [&](const Recurrence& recurrence) {
+        return std::vector{evaluate_recurrence(recurrence, inputs, type)};
+      },
+      [&](const Quantize&) { return std::vector{evaluate_quantization(graph, node, inputs)}; },
+      [&](const Dequantize&) { return std::vector{evaluate_quantization(graph, node, inputs)}; });
 }
 
 void require_no_findings(const IndexCheck& index_check, const Tensor& findings) {
@@ -234,7 +255,8 @@ std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inpu
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());
     for (ValueId input : node.inputs) operands.push_back(tensors[input].value());
-    tensors[node.output()] = evaluate(graph, node, operands);
+    for (size_t i = 0; Tensor & output : evaluate(graph, node, operands))
+      tensors[node.outputs[i++]] = std::move(output);
     for (ValueId input : node.inputs)
       if (uses.readers(input).back() == &node && !uses.is_output(input)) tensors[input].reset();
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-// The meaning of a graph, as plain loops. Constant folding computes with it, and the tuner and the
-// tests judge generated code by it, so it shares nothing with the templates and emitters. It
-// ignores layouts, and sums floating-point numbers in double.
+// The reference evaluator defines the meaning of a graph, in plain loops. Constant folding computes
+// with it, and the tuner and the tests check generated code against it, so it shares no code with
+// the templates and emitters. It ignores layouts, and sums floats in double.
 
 #include <vector>
 
@@ -10,10 +10,11 @@
 
 namespace onnxc {
 
-/// The result of one node of `graph`, given the tensors that it reads.
-Tensor evaluate(const Graph& graph, const Node& node, const std::vector<Tensor>& inputs);
+/// Computes the outputs of one node of `graph` from the tensors that it reads.
+std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
+                             const std::vector<Tensor>& inputs);
 
-/// What a run gives in place of its outputs if an index is out of range.
+/// A run throws FailedCheck, and gives no outputs, if an index is out of range.
 class FailedCheck : public UserError {
  public:
   FailedCheck(const IndexCheck& failed, int64_t index)
@@ -23,10 +24,10 @@ class FailedCheck : public UserError {
   ValueId findings;
 };
 
-/// Throws FailedCheck if `findings`, the contents of the check's value, hold an index.
+/// Throws FailedCheck if `findings`, which the check computed, hold a bad index.
 void require_no_findings(const IndexCheck& index_check, const Tensor& findings);
 
-/// The graph's outputs, given one tensor for each of its inputs. Throws FailedCheck.
+/// Computes the graph's outputs from one tensor for each of its inputs. It may throw FailedCheck.
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
 
 }  // namespace onnxc

@@ -57,7 +57,7 @@ bool accepts(Op op, ElementType type) {
   return false;
 }
 
-/// Decides logic with a constant operand, which is how bounds checks that cannot fail disappear.
+/// Folds logic with a constant operand. This removes the bounds checks that cannot fail.
 std::optional<Expr> simplify_logic(Op op, const std::vector<Expr>& operands) {
   const Expr& first = operands.front();
   if (first.element() != ElementType::Bool) return std::nullopt;
@@ -115,9 +115,9 @@ Expr Term::to_expr(ElementType type_of_number) const {
                                            ? Scalar::from_float(static_cast<double>(integer))
                                            : Scalar::from_integer(integer));
       },
-      [&](double real) {
-        check(is_float(type_of_number), "a real number stands beside a floating-point value");
-        return literal(type_of_number, Scalar::from_float(real));
+      [&](double floating) {
+        check(is_float(type_of_number), "a float stands beside a floating-point value");
+        return literal(type_of_number, Scalar::from_float(floating));
       });
 }
 

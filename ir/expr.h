@@ -14,25 +14,25 @@
 
 namespace onnxc {
 
-/// Operations act lane by lane, on operands of one type unless said otherwise. Integers wrap.
-/// Floating point follows IEEE 754: NaN and infinity behave, and nothing is reassociated.
+/// Operations act lane by lane, on operands of one type unless stated otherwise. Integers wrap.
+/// Floats follow IEEE 754, including NaN and infinity, and nothing is reassociated.
 enum class Op {
   Add,
   Sub,
   Mul,
-  Div,     ///< Integers round toward zero, and x / 0 is 0.
-  Rem,     ///< Exact, with the dividend's sign. x % 0 is 0 for integers, else NaN.
-  Min,     ///< NaN if either operand is.
-  Max,     ///< NaN if either operand is.
-  MulAdd,  ///< a * b + c, rounded once where the target can.
+  Div,     ///< Integer division rounds toward zero, and x / 0 is 0.
+  Rem,     ///< Rem is exact and has the dividend's sign. x % 0 is 0, or NaN for floats.
+  Min,     ///< Min is NaN if either operand is.
+  Max,     ///< Max is NaN if either operand is.
+  MulAdd,  ///< MulAdd is a * b + c, rounded once where the target can do so.
   Neg,
   Abs,
 
-  // Floating point only.
+  // The operations of this group take only floats.
   Sqrt,
   Floor,
-  Round,  ///< To the nearest integer; ties go to the even one.
-  // These, and Rem of reals, are expanded by backends/math/vector_math.h and so reach no emitter.
+  Round,  ///< Round gives the nearest integer, with ties to even.
+  // MathExpander expands this group and the float Rem, so they never reach an emitter.
   Exp,
   Log,
   Tanh,
@@ -42,28 +42,29 @@ enum class Op {
   Cos,
   Atan,
 
-  // These give Bool, and false if an operand is NaN.
+  // Comparisons give a Bool, which is false if an operand is NaN.
   Less,
   LessEqual,
   Equal,
 
-  // Bitwise on integers, logical on Bool.
+  // The logic operations are bitwise on integers, and logical on Bool.
   And,
   Or,
   Xor,
   Not,
-  ShiftLeft,   ///< By less than the type's width.
-  ShiftRight,  ///< By less than the type's width; arithmetic for signed types.
+  ShiftLeft,   ///< The count must be below the type's width, for both shifts.
+  ShiftRight,  ///< The right shift is arithmetic for signed types.
 
-  Select,  ///< condition ? a : b. Both sides are evaluated.
-  /// Converts the value. Float to integer truncates and saturates, NaN giving 0; to Bool is `!= 0`.
+  Select,  ///< Select is `condition ? a : b`, and evaluates both sides.
+  /// Cast converts a value. Float to integer truncates and saturates, and NaN gives 0. A Cast to
+  /// Bool is `!= 0`.
   Cast,
-  Bitcast,  ///< The same bits as another type of the same width.
+  Bitcast,  ///< Bitcast reinterprets the bits as another type of the same width.
 
-  // Kernels only.
-  Splat,   ///< A scalar in every lane.
-  Ramp,    ///< The indices base, base + stride, ...; the stride is a literal.
-  DotAdd,  ///< See `dot_add`.
+  // The remaining operations occur only in kernels.
+  Splat,   ///< Splat repeats a scalar in every lane.
+  Ramp,    ///< Ramp gives the indices base, base + stride, ..., for a literal stride.
+  DotAdd,  ///< The function `dot_add` describes DotAdd.
 };
 
 struct ExprType {
@@ -73,12 +74,12 @@ struct ExprType {
   bool operator==(const ExprType&) const = default;
 };
 
-/// Every integer from `min` to `max`, both included.
+/// An Interval holds every integer from `min` to `max`, both included.
 struct Interval {
   int64_t min = INT64_MIN;
   int64_t max = INT64_MAX;
 
-  /// The indices of an axis. An empty axis is never indexed, so any interval serves for it.
+  /// Returns the indices of an axis. An empty axis is never indexed, so any interval serves for it.
   static Interval below(int64_t extent) { return {0, extent > 0 ? extent - 1 : 0}; }
   bool contains(Interval other) const { return min <= other.min && other.max <= max; }
   bool operator==(const Interval&) const = default;
@@ -89,11 +90,11 @@ struct Literal {
   bool operator==(const Literal&) const = default;
 };
 
-/// A value that is bound outside the expression and never changes: an axis of a graph node, or a
-/// loop counter or loaded value of a kernel.
+/// A Symbol is an immutable value that is bound outside the expression: an axis of a graph node, or
+/// a loop counter or loaded value of a kernel.
 struct Symbol {
   std::string name;
-  int id = 0;  ///< Unique within its node or kernel.
+  int id = 0;  ///< The id is unique within its node or kernel.
   bool operator==(const Symbol&) const = default;
 };
 
@@ -102,32 +103,33 @@ struct Operation {
   bool operator==(const Operation&) const = default;
 };
 
-/// Graphs only: the element of the node's input number `input` whose coordinates are the operands.
-/// Coordinates outside the tensor read zero, so no index can touch other memory.
+/// An Element reads the graph node's input number `input` at the coordinates in its operands.
+/// Coordinates outside the tensor read zero, so no index can touch other memory. Kernels have no
+/// Elements.
 struct Element {
   int input = 0;
   bool operator==(const Element&) const = default;
 };
 
-/// Kernels only: picks lanes from the operands laid end to end.
+/// A Shuffle picks lanes from its operands laid end to end. It occurs only in kernels.
 struct Shuffle {
   std::vector<int> lanes;
   bool operator==(const Shuffle&) const = default;
 };
 
-/// A pure scalar or vector expression, shared by the graph and kernel IRs.
+/// An Expr is a pure scalar or vector expression. The graph IR and the kernel IR share it.
 ///
 /// Expressions are immutable and interned: equal ones are the same object, so `==` and hashing take
-/// constant time and common subexpressions are shared from birth. The functions below, which build
-/// them, simplify index arithmetic and leave all other arithmetic as written.
+/// constant time, and common subexpressions are always shared. The functions that build them
+/// simplify index arithmetic, and leave all other arithmetic as written.
 class Expr {
  public:
   using Kind = std::variant<Literal, Symbol, Operation, Element, Shuffle>;
 
-  /// The node exactly as given.
+  /// Returns the expression exactly as given, without simplifying it.
   static Expr intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval bounds = {});
 
-  /// An Index literal.
+  /// A C++ integer converts to an Index literal.
   template <std::integral T>
   Expr(T index) : Expr(index_literal(index)) {}
 
@@ -137,7 +139,7 @@ class Expr {
   ExprType type() const;
   ElementType element() const { return type().element; }
   int lanes() const { return type().lanes; }
-  /// For an Index, holds the value of every lane.
+  /// Returns an interval that holds the value of every lane of an Index.
   Interval bounds() const;
 
   template <typename T>
@@ -145,9 +147,9 @@ class Expr {
     return std::get_if<T>(&kind());
   }
   bool is(Op op) const;
-  /// The value, if this is a literal or a splat of one.
+  /// Returns the value of a literal or a splat of one, and else nothing.
   std::optional<Scalar> constant() const;
-  /// Whether this is a constant of an integer type, or Bool, with the given value.
+  /// Returns whether this is an integer or Bool constant with the given value.
   bool is_integer(int64_t value) const;
 
   bool operator==(const Expr& other) const = default;
@@ -161,10 +163,10 @@ class Expr {
   std::shared_ptr<const Node> node_;
 };
 
-/// One Index for each axis of a tensor.
+/// Coordinates hold one Index for each axis of a tensor.
 using Coordinates = std::vector<Expr>;
 
-/// An operand that is an Expr, or a C++ number that takes the type of the Expr beside it.
+/// A Term is an operand: an Expr, or a C++ number that takes the type of the Expr beside it.
 class Term {
  public:
   Term(Expr expr) : value_(std::move(expr)) {}
@@ -187,7 +189,7 @@ inline Expr boolean(bool value) { return literal(ElementType::Bool, value); }
 Expr symbol(Symbol name, ExprType type, Interval bounds = {});
 Expr element(int input, ElementType type, Coordinates coordinates);
 
-/// Any operation whose type follows from its operands. Scalars beside vectors are splatted.
+/// Builds any operation whose type follows from its operands. Scalars beside vectors are splatted.
 Expr operate(Op op, const std::vector<Term>& terms);
 
 inline Expr operator+(const Term& a, const Term& b) { return operate(Op::Add, {a, b}); }
@@ -210,7 +212,7 @@ inline Expr equal(const Term& a, const Term& b) { return operate(Op::Equal, {a, 
 inline Expr is_nan(const Expr& a) { return !equal(a, a); }
 inline Expr min(const Term& a, const Term& b) { return operate(Op::Min, {a, b}); }
 inline Expr max(const Term& a, const Term& b) { return operate(Op::Max, {a, b}); }
-/// `high` wins if the two cross.
+/// If `low` exceeds `high`, the result is `high`.
 inline Expr clamp(const Expr& a, const Term& low, const Term& high) {
   return min(max(a, low), high);
 }
@@ -246,26 +248,26 @@ Expr bitcast(const Expr& value, ElementType type);
 /// just one such group of lanes, which then serves all.
 Expr dot_add(const Expr& a, const Expr& b, const Expr& sum);
 
-/// Leaves a value that already has `lanes` as it is.
+/// Repeats a scalar in `lanes` lanes. A value that already has that many is returned unchanged.
 Expr splat(const Expr& value, int lanes);
 Expr ramp(const Expr& base, int lanes, int64_t stride = 1);
 Expr shuffle(const std::vector<Expr>& sources, std::vector<int> lanes);
 Expr pack(const std::vector<Expr>& scalars);
-/// `count` consecutive lanes, from lane `first` on.
+/// Returns `count` consecutive lanes, from lane `first` on.
 Expr slice(const Expr& vector, int first, int count);
-/// One lane as a scalar. Index arithmetic is redone on scalars rather than extracted.
+/// Returns one lane as a scalar. Index arithmetic is recomputed on scalars rather than extracted.
 Expr lane_of(const Expr& vector, int lane);
-/// The one scalar that all lanes plainly hold, if there is one.
+/// Returns the scalar that all lanes hold, if the expression's structure shows that there is one.
 std::optional<Expr> uniform_value(const Expr& vector);
 
-/// `original` with other operands, which may have more lanes; simplified again.
+/// Rebuilds and simplifies `original` with other operands, which may have more lanes.
 Expr with_operands(const Expr& original, std::vector<Expr> operands);
 
-/// Each distinct subexpression once, operands before their users, so `root` comes last.
+/// Lists each distinct subexpression once, operands before their users, so `root` comes last.
 std::vector<Expr> post_order(const Expr& root);
 
-/// Rewrites bottom-up. `rule` is given each subexpression with its operands, already rewritten, and
-/// returns its replacement, or nothing to keep the operation.
+/// A RewriteRule is applied bottom-up. It gets each subexpression with its rewritten operands, and
+/// returns a replacement, or nothing to keep the operation.
 using RewriteRule = std::function<std::optional<Expr>(const Expr&, const std::vector<Expr>&)>;
 Expr rewrite(const Expr& root, const RewriteRule& rule);
 

@@ -1,4 +1,4 @@
-// The storage behind Expr: one node for each distinct expression alive.
+// This file implements the storage behind Expr: one node for each distinct live expression.
 
 #include <mutex>
 #include <unordered_map>
@@ -41,10 +41,11 @@ Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval
     std::weak_ptr<const Node> owner;
   };
   struct Table {
-    std::recursive_mutex mutex;  ///< If an allocation below fails, `forget` runs under the lock.
+    /// If an allocation fails, `forget` runs while the mutex is already held.
+    std::recursive_mutex mutex;
     std::unordered_multimap<size_t, Entry> entries;
   };
-  // Never destroyed, as expressions with static storage may outlive any other static.
+  // The table is never destroyed, because static expressions may outlive any other static.
   static Table& table = *new Table;
 
   Node wanted{std::move(kind), std::move(operands), type, bounds};
@@ -63,7 +64,7 @@ Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval
           std::find_if(first, end, [&](auto& one) { return one.second.node == node; });
       if (entry != end) table.entries.erase(entry);
     }
-    delete node;  // Outside the lock: this may release the operands too.
+    delete node;  // This runs outside the lock, since it may release the operands too.
   };
   std::shared_ptr<const Node> node(new Node(std::move(wanted)), forget);
   table.entries.emplace(hash, Entry{node.get(), node});

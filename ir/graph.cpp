@@ -80,7 +80,7 @@ Uses::Uses(const Graph& graph)
       readers_(graph.values.size()),
       is_output_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
-    producers_[node.output()] = &node;
+    for (ValueId output : node.outputs) producers_[output] = &node;
     for (ValueId input : node.inputs)
       if (readers_[input].empty() || readers_[input].back() != &node)
         readers_[input].push_back(&node);
@@ -120,6 +120,8 @@ std::vector<Coordinates> reads_of(const Node& node, ValueId value) {
 }
 
 bool reads_pointwise(const Graph& graph, const Node& node, ValueId value) {
+  if (node.is_quantization())
+    return node.inputs[0] == value && std::ranges::count(node.inputs, value) == 1;
   if (!node.is<Map>() || graph.shape(node.output()) != graph.shape(value)) return false;
   const Coordinates own = axis_symbols(graph.shape(value));
   return std::ranges::all_of(reads_of(node, value),

@@ -14,21 +14,21 @@ namespace onnxc {
 
 enum class ValueId : int {};
 
-/// A tensor of a graph: an input, a constant, or the result of one node.
+/// A Value is a tensor of a graph: an input, a constant, or an output of one node.
 struct Value {
   TensorType type;
   Layout layout;
   std::optional<Tensor> constant;
-  /// Whether the model has it in Float16, so that it may be stored so again after `widen_halves`.
+  /// The model has this value in Float16, so it may be stored that way again after `widen_halves`.
   bool was_half = false;
 
   int64_t stored_bytes() const { return stored_type(type, layout).bytes(); }
   bool has_padding() const { return stored_bytes() != type.bytes(); }
 };
 
-/// One spatial axis of a sliding window. Output `o` reads, with tap `t`, the input at
-/// `o * stride + t * dilation - padding`. Taps that fall outside the input are left out, so the
-/// padding at the far end is implied by the output's extent.
+/// A WindowAxis is one spatial axis of a sliding window. With tap `t`, output `o` reads the input
+/// at `o * stride + t * dilation - padding`. Taps that fall outside the input are left out, so the
+/// output's extent implies the padding at the far end.
 struct WindowAxis {
   int64_t taps = 1;
   int64_t stride = 1;
@@ -43,24 +43,26 @@ struct WindowAxis {
 };
 using Window = std::vector<WindowAxis>;
 
-/// The number of taps along each axis.
+/// Returns the number of taps along each axis.
 Shape taps_of(const Window& window);
 
-/// How a reduction joins its terms, in any order.
+/// A reduction joins its elements with a Combiner, in any order.
 enum class Combiner { Sum, Product, Min, Max };
 
-/// What a reduction of no terms gives.
+/// Returns the result of a reduction over no elements.
 Scalar identity_of(Combiner combiner, ElementType type);
 Op op_of(Combiner combiner);
 
-/// `output[i...] = body`, where `body` reads the inputs by Element and `i...` are the
-/// `axis_symbols` of the output's shape. Elementwise operators, data movement and gathers.
+/// A Map computes `output[i...] = body`, where `body` reads the inputs by Element and `i...` are
+/// the `axis_symbols` of the output's shape. It covers elementwise operators, data movement and
+/// gathers.
 struct Map {
   Expr body;
   bool operator==(const Map&) const = default;
 };
 
-/// Like Map, but combines `body` over further axes, whose symbols follow the output's.
+/// A Reduce is a Map that also combines `body` over further axes. Their symbols follow the
+/// output's.
 struct Reduce {
   Combiner combiner = Combiner::Sum;
   Shape extents;
@@ -68,35 +70,35 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-/// Combines each window of each channel: [N, C, spatial...] to [N, C, spatial'...]. The
-/// result may be of the image's `accumulator_type`.
+/// A Pool combines each window of each channel, from [N, C, spatial...] to [N, C, spatial'...]. The
+/// result may have the image's `accumulator_type`.
 struct Pool {
   Combiner combiner = Combiner::Max;
   Window window;
   bool operator==(const Pool&) const = default;
 };
 
-// Each factor of the next two has the result's type, or is narrower, with that as its
-// `accumulator_type`. Sums of narrow integers are exact. Short runs of Float16 products may be
-// summed in Float16.
+// Each factor of a Conv or MatMul has the result's type, or a narrower type whose
+// `accumulator_type` is the result's. Sums of narrow integers are exact. Short partial sums of
+// Float16 products may be accumulated in Float16.
 
-/// Image [N, C, spatial...] and weights [K, C / groups, taps...] to [N, K, spatial'...]. A bias is
-/// a Map of its own.
+/// A Conv takes an image [N, C, spatial...] and weights [K, C / groups, taps...], and gives [N, K,
+/// spatial'...]. A bias is a separate Map.
 struct Conv {
   Window window;
   int64_t groups = 1;
-  /// Whether each output must be the plain sum of its own products, which rules out Winograd's
-  /// method. See passes/keep_convs_direct.h.
+  /// If this is set, each output must be the plain sum of its own products, which rules out
+  /// Winograd's method. passes/keep_convs_direct.h says when.
   bool must_be_direct = false;
   bool operator==(const Conv&) const = default;
 };
 
-/// [batch..., M, K] times [batch..., K, N] to [batch..., M, N]. The batch axes broadcast.
+/// A MatMul multiplies [batch..., M, K] by [batch..., K, N], and broadcasts the batch axes.
 struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
-/// The same elements in the same row-major order, under the output's shape.
+/// A Reshape gives the same elements in the same row-major order, under the output's shape.
 struct Reshape {
   bool operator==(const Reshape&) const = default;
 };
@@ -106,44 +108,48 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-// The next three work on lines: their tensors are [outer, length, inner], and each pair of an outer
-// and an inner coordinate is a problem of its own.
+// Scan, Sort and Scatter work on lines. Their tensors are [outer, length, inner], and each pair of
+// an outer and an inner coordinate picks one independent line.
 constexpr int kLineAxis = 1;
 
-/// Each element combined with all before it in its line.
+/// A Scan combines each element with all those before it in its line.
 struct Scan {
   Combiner combiner = Combiner::Sum;
   bool operator==(const Scan&) const = default;
 };
 
-/// The Int64 places of a line's first elements in sorted order, as many as the output's lines hold.
-/// Equal elements keep their order, and NaN is greater than all else.
+/// A Sort sorts each line and keeps as many leading elements as the outputs' lines hold. Its two
+/// outputs are those elements' Int64 indices in the input line, and their values. The sort is
+/// stable, and NaN is greater than everything else.
 struct Sort {
   bool descending = false;
   bool operator==(const Sort&) const = default;
 };
 
-/// Data, Int64 places and updates to the data with the updates applied, in their order: each is
-/// combined with the element at its place, or without a combiner replaces it. One whose place is
-/// outside the line is dropped. The places have the updates' shape, or an inner extent of 1.
+/// A Scatter takes data, Int64 indices and updates, and applies the updates to the data in order.
+/// Each update is combined with the element at its index, or replaces it if there is no combiner.
+/// An update whose index is outside the line is dropped. The indices have the updates' shape, or an
+/// inner extent of 1.
 struct Scatter {
   std::optional<Combiner> combiner;
   bool operator==(const Scatter&) const = default;
 };
 
-/// Steps a state, which is a few vectors called slots, along sequences. The inputs are
+/// A Recurrence steps a state along sequences. The state is a few vectors, called slots. The inputs
+/// are
 ///
 ///     the first state   [groups, sequences, slots, units]
 ///     the matrices      [groups, products, units, units], to be multiplied by a slot on the right
 ///
-/// and then what the stages read. The output is every state, from the first on:
+/// followed by the tensors that the phases read. The output holds every state from the first on, as
 /// [groups, sequences, 1 + steps, slots, units]. It is never Float16.
 struct Recurrence {
-  /// A part of a step. The stages take the matrices, and give the slots, in order.
+  /// A step runs as one or more phases. They use the matrices, and compute the slots, in order.
   struct Phase {
-    int source = 0;    ///< The slot that its matrices multiply.
-    int products = 0;  ///< How many matrices it takes.
-    /// One unit of each slot that it gives, in StepSymbols. It knows only its own products.
+    int source = 0;    ///< The phase's matrices multiply this slot.
+    int products = 0;  ///< The phase uses this many matrices.
+    /// Each expression gives one unit of a slot, in StepSymbols. It can use only this phase's
+    /// products.
     std::vector<Expr> results;
     bool operator==(const Phase&) const = default;
   };
@@ -151,7 +157,7 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
-/// What the expressions of a Recurrence are written in. The ids count up in this order.
+/// The expressions of a Recurrence are written in these symbols. Their ids ascend in this order.
 struct StepSymbols {
   StepSymbols(const TensorType& output, int64_t product_count);
 
@@ -159,19 +165,41 @@ struct StepSymbols {
   Expr sequence = 0;
   Expr step = 0;
   Expr unit = 0;
-  /// As an earlier stage of this step gave them, or else as the step found them.
+  /// A slot has the value that an earlier phase of this step gave it, or else the previous step's.
   std::vector<Expr> slots;
   std::vector<Expr> products;
 
   std::vector<Expr> all() const;
 };
 
-using Primitive =
-    std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort, Scatter, Recurrence>;
+// Quantize and Dequantize convert between Float32 values and the integers that stand for them. The
+// inputs are the tensor, then a Float32 scale, then an integer zero point. A parameter that is left
+// out is 1 or 0. The parameters broadcast over the tensor, except that each of their entries along
+// `axis` serves `block` consecutive elements. `lower_quantization` turns both into Maps, so no task
+// holds one.
 
-/// Where a node came from. It carries no meaning: it names tasks and speaks to the user.
+/// Quantize computes `round(x / scale) + zero_point`, with ties to even, and saturates to the zero
+/// point's type. The zero point is required.
+struct Quantize {
+  int axis = 0;
+  int64_t block = 1;
+  bool operator==(const Quantize&) const = default;
+};
+
+/// Dequantize computes `(q - zero_point) * scale`. Without a scale, the result is the Int32
+/// difference.
+struct Dequantize {
+  int axis = 0;
+  int64_t block = 1;
+  bool operator==(const Dequantize&) const = default;
+};
+
+using Primitive = std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort,
+                               Scatter, Recurrence, Quantize, Dequantize>;
+
+/// An Origin records which ONNX node a node came from. It is used only for task names and messages.
 struct Origin {
-  /// Its part in a task's name, such as "conv2d" or "relu". Empty for a bias or a copy.
+  /// The label, such as "conv2d" or "relu", goes into the task's name. A bias or a copy has none.
   std::string label;
   std::vector<std::string> onnx_nodes;
 };
@@ -179,11 +207,11 @@ struct Origin {
 struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
-  /// Results keep their order. Only a primitive that says so has more than one.
+  /// A node has one output, unless its primitive says otherwise. All of them have the same shape.
   std::vector<ValueId> outputs;
   Origin origin;
 
-  /// The result of a node that has exactly one.
+  /// Returns the output of a node that has exactly one.
   ValueId output() const {
     check(outputs.size() == 1, "the node has one output");
     return outputs.front();
@@ -197,38 +225,42 @@ struct Node {
   bool is() const {
     return std::holds_alternative<T>(primitive);
   }
-  /// Whether the node only gives bytes another name, once views have been made.
+  /// Returns whether the node only aliases memory and needs no kernel, once `make_views` has run.
   bool is_view() const { return is<Reshape>() || is<Concat>(); }
-  /// Whether its elements cannot be computed one by one. Such a node is a task by itself, and its
-  /// tensors are row-major.
+  /// Returns whether the node's elements cannot be computed independently. Such a node is a task by
+  /// itself, and its tensors are row-major.
   bool is_irregular() const {
     return is<Scan>() || is<Sort>() || is<Scatter>() || is<Recurrence>();
   }
-  /// The expression of a Map or Reduce, else null.
+  bool is_quantization() const { return is<Quantize>() || is<Dequantize>(); }
+  /// Returns whether the node is a Map that only copies elements, as a transpose or a slice does.
+  bool is_move() const { return is<Map>() && body()->as<Element>() != nullptr; }
+  /// Returns the expression of a Map or Reduce, and null for any other node.
   const Expr* body() const;
 };
 
-/// An input or output of a graph, under the model's name for it.
+/// A Port is an input or output of a graph, with the name that the model gives it.
 struct Port {
   std::string name;
   ValueId value{};
 };
 
-/// A rule on the indices in a tensor, which only a run can judge. No kernel traps: one that meets a
-/// bad index reads zero or writes nothing, and the run is failed afterwards, by these findings.
+/// An IndexCheck is a rule on a tensor of indices that can be checked only at run time. No kernel
+/// traps on a bad index: it reads zero or writes nothing. The runtime then fails the run, based on
+/// the check's findings.
 struct IndexCheck {
-  /// For the user: `node "embed" (Gather) takes indices from -100 to 99`.
+  /// The user sees this text, such as `node "embed" (Gather) takes indices from -100 to 99`.
   std::string rule;
-  /// A list of Int64, each of which is an index that breaks the rule, or else kNoFinding.
+  /// Each element of this Int64 list is an index that breaks the rule, or else kNoFinding.
   ValueId findings{};
 };
 
 constexpr int64_t kNoFinding = INT64_MIN;
-/// A check's findings are a multiple of this many, so that those of all checks can lie end to end
-/// and still be aligned for any target.
+/// The number of a check's findings is a multiple of this, so that the findings of all checks can
+/// lie end to end and still be aligned for any target.
 constexpr int64_t kFindingsMultiple = 8;
 
-/// A vector with one entry for each value of a graph.
+/// PerValue is a vector with one entry for each value of a graph.
 template <typename T>
 class PerValue {
  public:
@@ -244,42 +276,42 @@ class PerValue {
   }
 
  private:
-  struct Entry {  // Keeps PerValue<bool> clear of std::vector<bool>.
+  struct Entry {  // The wrapper avoids the std::vector<bool> specialisation.
     T value;
   };
   std::vector<Entry> entries_;
 };
 
-/// A computation on tensors of static shape. Every node comes after the nodes that it reads.
+/// A Graph is a computation on tensors of static shape. Its nodes are in topological order.
 struct Graph {
   PerValue<Value> values;
   std::vector<Node> nodes;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// A run fails with the first of these that has a finding.
+  /// A run fails with the first of these checks that has a finding.
   std::vector<IndexCheck> checks;
 
   const TensorType& type(ValueId id) const { return values[id].type; }
   const Shape& shape(ValueId id) const { return values[id].type.shape; }
   std::vector<ValueId> value_ids() const;
 
-  /// What is read after a run: the outputs, then the checks' findings.
+  /// Returns the values that are read after a run: the outputs, then the checks' findings.
   std::vector<ValueId> results() const;
   void replace_results(const std::function<ValueId(ValueId)>& replacement);
 };
 
-/// Who makes and who reads each value. Valid until the graph's nodes change.
+/// Uses indexes the producer and the readers of each value. It is valid until the nodes change.
 class Uses {
  public:
   explicit Uses(const Graph& graph);
 
-  /// Null for inputs and constants.
+  /// Returns null for inputs and constants.
   const Node* producer(ValueId id) const { return producers_[id]; }
-  /// In graph order, each node once.
+  /// Returns the nodes that read the value, in graph order and each once.
   const std::vector<const Node*>& readers(ValueId id) const { return readers_[id]; }
-  /// Whether it is among the graph's results.
+  /// Returns whether the value is one of the graph's `results()`.
   bool is_output(ValueId id) const { return is_output_[id]; }
-  /// The one reader of a value that nothing else sees, the graph's caller included; else null.
+  /// Returns the only reader of a value, or null if it has others or is a result of the graph.
   const Node* sole_reader(ValueId id) const;
 
  private:
@@ -288,17 +320,18 @@ class Uses {
   PerValue<bool> is_output_;
 };
 
-/// Whether `node` is a Conv with one filter for each channel, which reads no other channel.
+/// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);
 
-/// Whether `node` is a floating-point Conv that Winograd's method could speed up: it has constant
-/// weights, one group, two undilated axes, and on one of them three taps that are a stride apart.
+/// Returns whether Winograd's method could speed up `node`. It must be a float Conv with constant
+/// weights, one group and two undilated axes, and have three taps a stride apart on one of them.
 bool suits_winograd(const Graph& graph, const Node& node);
 
-/// Every place where the body of a Map or Reduce reads `value`.
+/// Returns the coordinates of every read of `value` in the body of a Map or Reduce.
 std::vector<Coordinates> reads_of(const Node& node, ValueId value);
 
-/// Whether `node` is a Map of `value`'s shape that reads it only at its own coordinates.
+/// Returns whether `node` is a Map, Quantize or Dequantize that has the shape of `value` and reads
+/// it only at the output's own coordinates.
 bool reads_pointwise(const Graph& graph, const Node& node, ValueId value);
 
 }  // namespace onnxc

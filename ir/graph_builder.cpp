@@ -8,7 +8,7 @@
 namespace onnxc {
 namespace {
 
-/// Formulas name tensors by their ValueId; a node names them by their place among its inputs.
+/// Formulas name tensors by ValueId, but a node's body names them by their index among its inputs.
 Expr number_inputs(const Expr& formula, std::vector<ValueId>& inputs) {
   return rewrite(formula, [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
     const auto* read = expr.as<Element>();
@@ -20,10 +20,17 @@ Expr number_inputs(const Expr& formula, std::vector<ValueId>& inputs) {
   });
 }
 
+std::vector<ValueId> with_parameters(ValueId tensor, const Quantization& quantization) {
+  std::vector inputs{tensor};
+  if (quantization.scale) inputs.push_back(*quantization.scale);
+  if (quantization.zero_point) inputs.push_back(*quantization.zero_point);
+  return inputs;
+}
+
 }  // namespace
 
 ValueId GraphBuilder::input(std::string name, TensorType type) {
-  element_count(type.shape);  // Refuses an impossible shape.
+  element_count(type.shape);  // This throws if the shape is impossible.
   const ValueId value = graph_.values.add({std::move(type), {}, {}});
   graph_.inputs.push_back({std::move(name), value});
   return value;
@@ -46,7 +53,7 @@ Expr GraphBuilder::read(ValueId value, Coordinates at) const {
 }
 
 ValueId GraphBuilder::map(Shape shape, const Formula& formula) {
-  element_count(shape);  // Refuses an impossible shape before the formula computes with it.
+  element_count(shape);  // This refuses an impossible shape before the formula computes with it.
   std::vector<ValueId> inputs;
   const Expr body = number_inputs(formula(axis_symbols(shape)), inputs);
   return add(Map{body}, std::move(inputs), {body.element(), std::move(shape)});
@@ -73,7 +80,7 @@ ValueId GraphBuilder::copy(ValueId value, Layout layout) {
 
 ValueId GraphBuilder::reduce(Combiner combiner, Shape shape, Shape extents,
                              const ReducedFormula& formula) {
-  // Refuse impossible shapes before the formula computes with them.
+  // These calls refuse impossible shapes before the formula computes with them.
   element_count(shape);
   element_count(extents);
   std::vector<ValueId> inputs;
@@ -121,23 +128,36 @@ ValueId GraphBuilder::concat(const std::vector<ValueId>& parts, int axis) {
   return add(Concat{axis}, std::move(filled), std::move(result));
 }
 
+ValueId GraphBuilder::quantize(ValueId floats, const Quantization& quantization) {
+  return add(Quantize{quantization.axis, quantization.block}, with_parameters(floats, quantization),
+             {type(quantization.zero_point.value()).element, shape(floats)});
+}
+
+ValueId GraphBuilder::dequantize(ValueId integers, const Quantization& quantization) {
+  return add(Dequantize{quantization.axis, quantization.block},
+             with_parameters(integers, quantization),
+             {quantization.scale ? ElementType::Float32 : ElementType::Int32, shape(integers)});
+}
+
 ValueId GraphBuilder::scan(ValueId value, int axis, Combiner combiner) {
   const ValueId lines = as_lines(value, axis);
   return reshape(add(Scan{combiner}, {lines}, type(lines)), shape(value));
 }
 
-ValueId GraphBuilder::sort(ValueId value, int axis, Sort sort, int64_t count) {
+GraphBuilder::Sorted GraphBuilder::sort(ValueId value, int axis, Sort sort, int64_t count) {
   const ValueId lines = as_lines(value, axis);
-  TensorType places{ElementType::Int64, shape(lines)};
+  TensorType kept = type(lines);
   Shape result = shape(value);
-  places.shape[kLineAxis] = result[axis] = count;
-  return reshape(add(sort, {lines}, std::move(places)), std::move(result));
+  kept.shape[kLineAxis] = result[axis] = count;
+  const std::vector<ValueId> outputs =
+      add_with_outputs(sort, {lines}, {{ElementType::Int64, kept.shape}, kept});
+  return {reshape(outputs[0], result), reshape(outputs[1], result)};
 }
 
-ValueId GraphBuilder::scatter(ValueId data, ValueId places, ValueId updates, int axis,
+ValueId GraphBuilder::scatter(ValueId data, ValueId indices, ValueId updates, int axis,
                               Scatter scatter) {
   if (type(updates).size() == 0) return data;
-  const std::vector inputs{as_lines(data, axis), as_lines(places, axis), as_lines(updates, axis)};
+  const std::vector inputs{as_lines(data, axis), as_lines(indices, axis), as_lines(updates, axis)};
   return reshape(add(scatter, inputs, type(inputs[0])), shape(data));
 }
 
@@ -148,8 +168,8 @@ ValueId GraphBuilder::recurrence(ValueId first_state, ValueId matrices, int64_t 
   if (steps == 0) return reshape(first_state, states.shape);
   std::vector inputs{first_state, matrices};
   Recurrence recurrence{formula(StepSymbols(states, shape(matrices).at(1)))};
-  for (Recurrence::Phase& stage : recurrence.phases)
-    for (Expr& result : stage.results) result = number_inputs(result, inputs);
+  for (Recurrence::Phase& phase : recurrence.phases)
+    for (Expr& result : phase.results) result = number_inputs(result, inputs);
   return add(std::move(recurrence), std::move(inputs), std::move(states));
 }
 
@@ -160,13 +180,35 @@ ValueId GraphBuilder::as_lines(ValueId value, int axis) {
 }
 
 ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, TensorType type) {
-  // An empty tensor needs no computing, so no later stage meets a node without work.
-  if (type.size() == 0) return constant(Tensor(std::move(type), {}));
-  const ValueId output = graph_.values.add({std::move(type), {}, {}});
-  graph_.nodes.push_back({std::move(primitive), std::move(inputs), {output}, origin_});
+  return add_with_outputs(std::move(primitive), std::move(inputs), {std::move(type)}).front();
+}
+
+std::vector<ValueId> GraphBuilder::add_with_outputs(Primitive primitive,
+                                                    std::vector<ValueId> inputs,
+                                                    std::vector<TensorType> types) {
+  // An empty tensor becomes a constant, so that no pass meets a node without work.
+  const bool is_empty = types.front().size() == 0;
+  std::vector<ValueId> outputs;
+  outputs.reserve(types.size());
+  for (TensorType& type : types)
+    outputs.push_back(is_empty ? constant(Tensor(std::move(type), {}))
+                               : graph_.values.add({std::move(type), {}, {}}));
+  if (is_empty) return outputs;
+  graph_.nodes.push_back({std::move(primitive), std::move(inputs), outputs, origin_});
   if (iteration_count(graph_, graph_.nodes.back()) > kMaxIterations)
     throw UserError("it takes more than 2^56 operations to compute");
-  return output;
+  return outputs;
+}
+
+ValueId GraphBuilder::rebuild(const Node& original, Shape shape, const ReducedFormula& formula) {
+  if (const auto* reduction = original.as<Reduce>())
+    return reduce(reduction->combiner, std::move(shape), reduction->extents, formula);
+  return map(std::move(shape), [&](const Coordinates& at) { return formula(at, {}); });
+}
+
+ValueId GraphBuilder::inherit_precision(ValueId original, ValueId value) {
+  graph_.values[value].was_half = graph_.values[original].was_half;
+  return value;
 }
 
 TensorType GraphBuilder::image_type(ValueId image, int64_t channels, const Shape& extents) const {
@@ -175,8 +217,7 @@ TensorType GraphBuilder::image_type(ValueId image, int64_t channels, const Shape
   return result;
 }
 
-Expr formula_at(const Node& node, const Coordinates& axes,
-                const std::function<Expr(ValueId, const Coordinates&)>& read) {
+Expr formula_at(const Node& node, const Coordinates& axes, const ElementReader& read) {
   return rewrite(*node.body(), [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
     if (const auto* axis = expr.as<Symbol>()) return axes.at(axis->id);
     if (const auto* wanted = expr.as<Element>()) return read(node.inputs[wanted->input], at);

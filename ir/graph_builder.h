@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/quantization.h"
 
 namespace onnxc {
 
-/// Appends values and nodes to a graph. It throws UserError for a tensor or a node that is too
-/// large. Callers check all else that a user can get wrong.
+/// GraphBuilder appends values and nodes to a graph. It throws UserError for a tensor or a node
+/// that is too large. Its callers must check everything else that a user can get wrong.
 ///
 ///     ValueId transposed = b.map({columns, rows}, [&](const Coordinates& at) {
 ///       return b.read(matrix, {at[1], at[0]});
@@ -24,11 +25,11 @@ class GraphBuilder {
   explicit GraphBuilder(Graph& graph) : graph_(graph) {}
 
   const Graph& graph() const { return graph_; }
-  /// By value, since adding to the graph moves its values.
+  /// These accessors return copies, because adding to the graph moves its values in memory.
   TensorType type(ValueId value) const { return graph_.type(value); }
   Shape shape(ValueId value) const { return graph_.shape(value); }
 
-  /// Given to the nodes that are added from now on.
+  /// Sets the origin of the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
   void set_label(std::string label) { origin_.label = std::move(label); }
 
@@ -36,11 +37,11 @@ class GraphBuilder {
   void output(std::string name, ValueId value);
   ValueId constant(Tensor tensor);
 
-  /// An element of `value`, for use within a formula. A constant of rank 0 becomes a literal.
+  /// Returns an element of `value` for use in a formula. A constant of rank 0 becomes a literal.
   Expr read(ValueId value, Coordinates at) const;
 
   ValueId map(Shape shape, const Formula& formula);
-  /// A Map over `operands`, which are broadcast together. Throws UserError if they cannot be.
+  /// Adds a Map over `operands`, which are broadcast together. Throws UserError if they cannot be.
   ValueId elementwise(const std::vector<ValueId>& operands, const ElementwiseFormula& formula);
   ValueId copy(ValueId value, Layout layout = {});
   ValueId reduce(Combiner combiner, Shape shape, Shape extents, const ReducedFormula& formula);
@@ -50,18 +51,35 @@ class GraphBuilder {
   ValueId matmul(ValueId lhs, ValueId rhs);
   ValueId reshape(ValueId value, Shape shape);
   ValueId concat(const std::vector<ValueId>& parts, int axis);
+  ValueId quantize(ValueId floats, const Quantization& quantization);
+  ValueId dequantize(ValueId integers, const Quantization& quantization);
 
-  // These three take tensors of any rank, whose lines run along `axis`.
+  struct Sorted {
+    ValueId indices;
+    ValueId values;
+  };
+
+  // `scan`, `sort` and `scatter` take tensors of any rank, whose lines run along `axis`.
   ValueId scan(ValueId value, int axis, Combiner combiner);
-  /// The places of the first `count` elements.
-  ValueId sort(ValueId value, int axis, Sort sort, int64_t count);
-  /// The places have the updates' shape, or end at `axis` if one serves all the later axes.
-  ValueId scatter(ValueId data, ValueId places, ValueId updates, int axis, Scatter scatter);
+  /// Keeps the first `count` elements of each sorted line.
+  Sorted sort(ValueId value, int axis, Sort sort, int64_t count);
+  /// The indices have the updates' shape, or end at `axis` if each applies to all the later axes.
+  ValueId scatter(ValueId data, ValueId indices, ValueId updates, int axis, Scatter scatter);
   ValueId recurrence(ValueId first_state, ValueId matrices, int64_t steps,
                      const StepFormula& formula);
 
-  /// Any node, with inputs and type as they are given.
+  /// Adds a node of any primitive, with exactly the given inputs and output type.
   ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
+  /// Adds a node with one output for each of `types`.
+  std::vector<ValueId> add_with_outputs(Primitive primitive, std::vector<ValueId> inputs,
+                                        std::vector<TensorType> types);
+
+  // `rebuild` and `inherit_precision` serve passes that replace nodes.
+
+  /// Adds a Reduce with the combiner and extents of `original` if that is a Reduce, and else a Map.
+  ValueId rebuild(const Node& original, Shape shape, const ReducedFormula& formula);
+  /// Lets `value` be stored in Float16 if `original`, for which it stands, may be. Returns `value`.
+  ValueId inherit_precision(ValueId original, ValueId value);
 
  private:
   ValueId as_lines(ValueId value, int axis);
@@ -71,12 +89,11 @@ class GraphBuilder {
   Origin origin_;
 };
 
-/// The body of a Map or Reduce as a formula, at the output's coordinates followed by the reduced
-/// ones. `read` gives the elements of the node's inputs.
-Expr formula_at(const Node& node, const Coordinates& axes,
-                const std::function<Expr(ValueId, const Coordinates&)>& read);
+/// Returns the body of a Map or Reduce as a formula, at the output's coordinates followed by the
+/// reduced ones. `read` gives the elements of the node's inputs.
+Expr formula_at(const Node& node, const Coordinates& axes, const ElementReader& read);
 
-/// The formula of a Concat, as a Map would state it.
+/// Returns one element of a concatenation, as the formula of a Map.
 Expr concatenated_element(const GraphBuilder& b, const std::vector<ValueId>& parts, int axis,
                           const Coordinates& at);
 

@@ -7,14 +7,14 @@
 namespace onnxc {
 namespace {
 
-/// The interval that spans `corners`, or the unbounded one if a corner overflows.
+/// Returns the interval that spans `corners`, or the unbounded interval if a corner overflows.
 Interval spanning(std::initializer_list<__int128_t> corners) {
   const auto [low, high] = std::minmax(corners);
   if (low <= INT64_MIN || high >= INT64_MAX) return {};
   return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
 
-/// `a * b + c`. Only a model's pads and strides, multiplied by one another, can make it overflow.
+/// Computes `a * b + c`. Only products of a model's pads and strides can make it overflow.
 int64_t multiply_add(int64_t a, int64_t b, int64_t c = 0) {
   const __int128_t result = __int128_t{a} * b + c;
   if (result <= INT64_MIN || result >= INT64_MAX)
@@ -27,7 +27,7 @@ std::optional<int64_t> constant_of(const Expr& index) {
   return std::nullopt;
 }
 
-/// Lane `i` is `base + i * stride`.
+/// Lane `i` of a Progression is `base + i * stride`.
 struct Progression {
   Expr base;
   int64_t stride;
@@ -39,7 +39,7 @@ std::optional<Progression> as_progression(const Expr& vector) {
   return std::nullopt;
 }
 
-/// `variable + constant`.
+/// A Displaced splits an index into `variable + constant`.
 struct Displaced {
   Expr variable;
   int64_t constant;
@@ -53,7 +53,8 @@ Displaced as_displaced(const Expr& index) {
   return {index, 0};
 }
 
-/// `quotient * divisor + rest`, where the quotient takes every term that is plainly a multiple.
+/// A Division splits an index into `quotient * divisor + rest`. The quotient takes every addend
+/// that is known to be a multiple of the divisor.
 struct Division {
   Expr quotient;
   Expr rest;
@@ -96,7 +97,7 @@ std::optional<Expr> simplify_product(const Expr& a, const Expr& b) {
   const auto factor = constant_of(b);
   if (!factor) return a.constant() ? std::optional(b * a) : std::nullopt;
   if (*factor == 1) return a;
-  if (a.constant()) return std::nullopt;  // Its bounds decide it.
+  if (a.constant()) return std::nullopt;  // Interval analysis folds constants.
   if (const auto x = as_progression(a))
     return ramp(x->base * *factor, a.lanes(), multiply_add(x->stride, *factor));
   if (const Displaced x = as_displaced(a); x.constant != 0)
@@ -117,8 +118,8 @@ std::optional<Expr> simplify_division(Op op, const Expr& a, const Expr& b) {
   const auto [base, stride] = *progression;
   const int lanes = a.lanes();
 
-  // The rules need rounding down; rounding toward zero agrees with it unless the index is negative
-  // and has a remainder.
+  // These rules assume floor division. Truncating division agrees with it, unless the index is
+  // negative and has a remainder.
   const auto [quotient, rest] = take_multiples(base, *divisor);
   const Expr rests = ramp(rest, lanes, stride);
   if (a.bounds().min < 0 && !rests.is_integer(0)) return std::nullopt;
@@ -146,7 +147,7 @@ void add_multiple(LinearForm& form, const Expr& index, int64_t coefficient) {
   }
 }
 
-/// Compares aligned lanes, which all give the same answer, as one scalar.
+/// Turns a vector comparison into a scalar one if alignment makes all lanes give the same answer.
 std::optional<Expr> compare_as_one(Op op, const Expr& a, const Expr& b) {
   const auto is_aligned_ramp = [](const Expr& vector, const Expr& limit) {
     return vector.is(Op::Ramp) && vector.operand(1).is_integer(1) && limit.is(Op::Splat) &&
@@ -215,7 +216,7 @@ std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
   switch (op) {
     case Op::Add:
     case Op::Sub:
-      if (a.constant() && b.constant()) return std::nullopt;  // Their bounds decide it.
+      if (a.constant() && b.constant()) return std::nullopt;  // Interval analysis folds constants.
       return simplify_sum(op, a, b);
     case Op::Mul: return simplify_product(a, b);
     case Op::Div:

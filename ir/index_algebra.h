@@ -1,8 +1,8 @@
 #pragma once
 
-// What the builders of Expr know about Index arithmetic. Three things in the compiler rest on it:
-// intervals remove the bounds checks that cannot fail, ramps reveal dense vector accesses, and
-// literals float to the top of a sum, where they become an instruction's displacement.
+// These functions simplify Index arithmetic for the builders of Expr. The compiler relies on three
+// results: intervals remove the bounds checks that cannot fail, ramps reveal dense vector accesses,
+// and literals move to the top of a sum, where they become an instruction's displacement.
 
 #include <optional>
 #include <vector>
@@ -11,25 +11,25 @@
 
 namespace onnxc {
 
-/// The smallest interval that holds both.
+/// Returns the smallest interval that holds both intervals.
 Interval hull(Interval a, Interval b);
 
-/// An interval that holds the result of an operation that gives an Index.
+/// Returns an interval that holds the result of an operation of type Index.
 Interval bounds_of(Op op, const std::vector<Expr>& operands);
 
-/// A scalar index as `sum(factor * coefficient) + constant`, where no factor is a sum or a
-/// multiple.
+/// A LinearForm writes a scalar index as `sum(factor * coefficient) + constant`, where no factor is
+/// itself a sum or a multiple.
 struct LinearForm {
   std::vector<std::pair<Expr, int64_t>> terms;
   int64_t constant = 0;
 };
 LinearForm linear_form(const Expr& index);
 
-/// The largest number that a scalar index is plainly a multiple of; 0 if the index is 0.
+/// Returns the largest number that is known to divide a scalar index, or 0 if the index is 0.
 int64_t known_divisor(const Expr& index);
 
-/// A simpler equal of the operation, if it is one on indices and there is one. The operands have
-/// equal lanes and are simplified already.
+/// Returns a simpler form of an operation on indices, if there is one. The operands must have equal
+/// lanes and be simplified already.
 std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands);
 
 }  // namespace onnxc

@@ -11,7 +11,7 @@ namespace {
 
 using Scalars = std::vector<Scalar>;
 
-/// An inner extent of 1 serves every `inner`.
+/// Returns one line of a tensor. An inner extent of 1 broadcasts over every `inner`.
 Scalars line_of(const Tensor& tensor, int64_t outer, int64_t inner) {
   const Shape& shape = tensor.shape();
   Scalars line(shape[kLineAxis]);
@@ -20,16 +20,16 @@ Scalars line_of(const Tensor& tensor, int64_t outer, int64_t inner) {
   return line;
 }
 
-/// The tensor whose lines are the first elements of `line(outer, inner)`.
+/// Builds the tensor whose lines are the leading elements of `line(outer, inner)`.
 template <typename Function>
 Tensor from_lines(const TensorType& type, Function line) {
   const int64_t length = type.shape[kLineAxis];
   const int64_t width = type.shape[2];
   std::vector<Scalars> lines(width);
   return Tensor::generate(type, [&](int64_t offset) {
-    const int64_t place = offset / width % length;
-    if (place == 0) lines[offset % width] = line(offset / width / length, offset % width);
-    return lines[offset % width][place];
+    const int64_t index = offset / width % length;
+    if (index == 0) lines[offset % width] = line(offset / width / length, offset % width);
+    return lines[offset % width][index];
   });
 }
 
@@ -43,7 +43,7 @@ bool sorts_below(ElementType type, Scalar a, Scalar b) {
   return evaluate_binary(Op::Less, type, a, b).integer() != 0;
 }
 
-/// Steps the state of one sequence.
+/// A Stepper advances the state of one sequence of a Recurrence.
 class Stepper {
  public:
   Stepper(const Recurrence& recurrence, const std::vector<Tensor>& inputs)
@@ -51,29 +51,29 @@ class Stepper {
         matrices_(inputs[1]),
         slots_(inputs[0].shape()[2]),
         units_(inputs[0].shape()[3]) {
-    for (const Recurrence::Phase& stage : recurrence.phases)
-      for (const Expr& result : stage.results) results_.emplace_back(result, inputs);
+    for (const Recurrence::Phase& phase : recurrence.phases)
+      for (const Expr& result : phase.results) results_.emplace_back(result, inputs);
   }
 
-  /// `state` is [slots, units].
+  /// Advances `state`, which is [slots, units], by one step.
   void advance(Scalars& state, int64_t group, int64_t sequence, int64_t step) {
     int64_t first_slot = 0;
     int64_t first_product = 0;
-    for (const Recurrence::Phase& stage : recurrence_.phases) {
+    for (const Recurrence::Phase& phase : recurrence_.phases) {
       const Scalars before = state;
       for (int64_t unit = 0; unit < units_; ++unit) {
         std::vector<int64_t> symbols{group, sequence, step, unit};
         for (int64_t slot = 0; slot < slots_; ++slot)
           symbols.push_back(before[slot * units_ + unit].integer());
         symbols.resize(symbols.size() + first_product);
-        for (int64_t i = 0; i < stage.products; ++i)
+        for (int64_t i = 0; i < phase.products; ++i)
           symbols.push_back(
-              product(group, first_product + i, unit, &before[stage.source * units_]).integer());
-        for (int64_t slot = first_slot; slot < first_slot + std::ssize(stage.results); ++slot)
+              product(group, first_product + i, unit, &before[phase.source * units_]).integer());
+        for (int64_t slot = first_slot; slot < first_slot + std::ssize(phase.results); ++slot)
           state[slot * units_ + unit] = results_[slot](symbols);
       }
-      first_slot += std::ssize(stage.results);
-      first_product += stage.products;
+      first_slot += std::ssize(phase.results);
+      first_product += phase.products;
     }
   }
 
@@ -90,7 +90,7 @@ class Stepper {
   const Tensor& matrices_;
   int64_t slots_;
   int64_t units_;
-  std::vector<ScalarEvaluator> results_;  ///< One for each slot.
+  std::vector<ScalarEvaluator> results_;  ///< Each slot has one evaluator.
 };
 
 }  // namespace
@@ -104,8 +104,8 @@ Tensor evaluate_scan(const Scan& scan, const Tensor& input) {
   });
 }
 
-Tensor evaluate_sort(const Sort& sort, const Tensor& input, const TensorType& type) {
-  return from_lines(type, [&](int64_t outer, int64_t inner) {
+std::vector<Tensor> evaluate_sort(const Sort& sort, const Tensor& input, const Shape& shape) {
+  const Tensor indices = from_lines({ElementType::Int64, shape}, [&](int64_t outer, int64_t inner) {
     const Scalars line = line_of(input, outer, inner);
     const auto precedes = [&](int64_t a, int64_t b) {
       if (sorts_below(input.type().element, line[a], line[b])) return !sort.descending;
@@ -115,23 +115,31 @@ Tensor evaluate_sort(const Sort& sort, const Tensor& input, const TensorType& ty
     std::vector<int64_t> order(line.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, precedes);
-    Scalars places(order.size());
-    std::ranges::transform(order, places.begin(), Scalar::from_integer);
-    return places;
+    Scalars sorted(order.size());
+    std::ranges::transform(order, sorted.begin(), Scalar::from_integer);
+    return sorted;
   });
+  const Tensor values =
+      from_lines({input.type().element, shape}, [&](int64_t outer, int64_t inner) {
+        const Scalars line = line_of(input, outer, inner);
+        Scalars picked = line_of(indices, outer, inner);
+        for (Scalar& entry : picked) entry = line[entry.integer()];
+        return picked;
+      });
+  return {indices, values};
 }
 
 Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs) {
   const TensorType& type = inputs[0].type();
   return from_lines(type, [&](int64_t outer, int64_t inner) {
     Scalars line = line_of(inputs[0], outer, inner);
-    const Scalars places = line_of(inputs[1], outer, inner);
+    const Scalars indices = line_of(inputs[1], outer, inner);
     const Scalars updates = line_of(inputs[2], outer, inner);
-    for (size_t i = 0; i < places.size(); ++i) {
-      const int64_t place = places[i].integer();
-      if (place < 0 || place >= std::ssize(line)) continue;
-      line[place] = scatter.combiner
-                        ? combine(*scatter.combiner, type.element, line[place], updates[i])
+    for (size_t i = 0; i < indices.size(); ++i) {
+      const int64_t index = indices[i].integer();
+      if (index < 0 || index >= std::ssize(line)) continue;
+      line[index] = scatter.combiner
+                        ? combine(*scatter.combiner, type.element, line[index], updates[i])
                         : updates[i];
     }
     return line;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The reference evaluator's part for the irregular primitives. `type` is the output's.
+// These functions are the reference evaluator for the irregular primitives. `type` is the output's.
 
 #include <vector>
 
@@ -9,7 +9,7 @@
 namespace onnxc {
 
 Tensor evaluate_scan(const Scan& scan, const Tensor& input);
-Tensor evaluate_sort(const Sort& sort, const Tensor& input, const TensorType& type);
+std::vector<Tensor> evaluate_sort(const Sort& sort, const Tensor& input, const Shape& shape);
 Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs);
 Tensor evaluate_recurrence(const Recurrence& recurrence, const std::vector<Tensor>& inputs,
                            const TensorType& type);

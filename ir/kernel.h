@@ -13,12 +13,12 @@ enum class BufferId : int {};
 enum class VariableId : int {};
 
 enum class MemorySpace {
-  Argument,  ///< Global memory, passed by the launch.
-  Shared,    ///< One for each block, seen by all its threads. Starts undefined.
-  Scratch,   ///< One for each thread. Starts undefined.
+  Argument,  ///< An Argument is global memory that the launch passes in.
+  Shared,    ///< The threads of a block share such a buffer. It starts undefined.
+  Scratch,   ///< Each thread has its own Scratch buffer. It starts undefined.
 };
 
-/// A flat array. Offsets into it count elements.
+/// A Buffer is a flat array. Offsets into it count elements.
 struct Buffer {
   std::string name;
   ElementType element = ElementType::Float32;
@@ -27,7 +27,7 @@ struct Buffer {
   bool writable = false;
 };
 
-/// A mutable value of one thread, meant for a register.
+/// A Variable is a mutable value of one thread, which should live in a register.
 struct Variable {
   std::string name;
   ExprType type;
@@ -36,17 +36,17 @@ struct Variable {
 struct Statement;
 using Block = std::vector<Statement>;
 
-// A statement that has a `symbol` or `counter` binds it; the symbol until the end of the enclosing
-// block, the counter within the body.
+// A statement binds its `symbol` until the end of the enclosing block. A loop binds its `counter`
+// within its body.
 
-/// Names a value. The symbol's bounds are a promise, and may be tighter than the value's.
+/// A Let names a value. The symbol's bounds are a promise, and may be tighter than the value's.
 struct Let {
   Expr symbol;
   Expr value;
 };
 
-/// Reads as many consecutive elements as the symbol has lanes, from any alignment. Lanes whose mask
-/// is false touch no memory and give zero.
+/// A Load reads as many consecutive elements as its symbol has lanes, at any alignment. Lanes whose
+/// mask is false touch no memory and give zero.
 struct Load {
   Expr symbol;
   BufferId buffer;
@@ -54,7 +54,7 @@ struct Load {
   Expr mask;
 };
 
-/// Writes consecutive elements, except in lanes whose mask is false.
+/// A Store writes consecutive elements, except in lanes whose mask is false.
 struct Store {
   BufferId buffer;
   Expr offset;
@@ -62,7 +62,7 @@ struct Store {
   Expr mask;
 };
 
-/// Asks for a cache line that will be read later. Any offset is safe.
+/// A Prefetch asks for a cache line that will be read later. Any offset is safe.
 struct Prefetch {
   BufferId buffer;
   Expr offset;
@@ -73,12 +73,12 @@ struct Read {
   VariableId variable;
 };
 
-/// How an assigned value relates to the variable's old one. A loop that only adds to a variable
-/// promises to read it for nothing else, so that `sum_in_blocks` may regroup the additions.
+/// An Update says how an assigned value relates to the variable's old one. A loop that only adds to
+/// a variable promises not to read it otherwise, so that `sum_in_blocks` may regroup the additions.
 enum class Update {
   Replace,
-  AddElement,  ///< The old value plus a term of a reduction.
-  AddProduct,  ///< The old value plus products, in the accumulator of a tile.
+  AddElement,  ///< The assignment adds one element of a reduction.
+  AddProduct,  ///< The assignment adds products to a tile's accumulator.
 };
 
 struct Assign {
@@ -87,10 +87,10 @@ struct Assign {
   Update update = Update::Replace;
 };
 
-/// Whether a GPU's assembler may unroll a loop further than its template did.
+/// Unrolling says whether a GPU's compiler may unroll a loop further than its template did.
 enum class Unrolling { Allowed, Forbidden };
 
-/// Counts from `begin` up to `end`, which is excluded; may run no times.
+/// A Loop counts from `begin` up to `end`, which is excluded. It may run zero times.
 struct Loop {
   Expr counter;
   Expr begin;
@@ -103,19 +103,19 @@ struct Branch {
   Expr condition;
   Block then;
   Block otherwise;
-  /// A hint that `then` almost never runs. Only cost estimates read it.
+  /// This flag hints that `then` almost never runs. Only cost estimates read it.
   bool is_rare = false;
 };
 
-/// Waits for all threads of the block, and makes their stores visible to each other. Either all of
-/// them reach it or none does.
+/// A Barrier waits for all threads of the block, and makes their stores visible to each other.
+/// Either all of them must reach it, or none.
 struct Barrier {};
 
-/// A hint to the instruction scheduler to move nothing across it.
+/// A Fence asks the instruction scheduler to move nothing across it.
 struct Fence {};
 
-/// PTX's `mma.sync` of shape m16n8k8, or from sm_80 on also m16n8k16. The 32 threads of a warp
-/// multiply a 16 x K matrix A of Float16 by a K x 8 matrix B, and add the product to 16 x 8
+/// An Mma is PTX's `mma.sync` of shape m16n8k8, or from sm_80 on also m16n8k16. The 32 threads of a
+/// warp multiply a 16 x K matrix A of Float16 by a K x 8 matrix B, and add the product to 16 x 8
 /// accumulators of Float32. It needs sm_75, and all threads of the block must reach it.
 ///
 /// Each operand is this thread's fragment of its matrix. Thread `4 * g + t` of the warp holds these
@@ -131,8 +131,8 @@ struct Mma {
   Expr accumulators;
 };
 
-/// A butterfly shuffle: thread `t` of a block receives the `value` of thread `t ^ lane_mask`, with
-/// no memory access. The value is a 32-bit scalar.
+/// A SubgroupShuffle is a butterfly exchange: thread `t` of a block receives the `value` of thread
+/// `t ^ lane_mask`, with no memory access. The value is a 32-bit scalar.
 ///
 /// A subgroup (a warp, on CUDA) is `subgroup_size` consecutive threads, which must be the target's
 /// `subgroup_size()`. The mask is below that size, the block consists of whole subgroups, and all
@@ -150,27 +150,28 @@ struct Statement {
       kind;
 };
 
-/// Extents along x, y and z.
+/// Extents are given along x, y and z, in that order.
 using Extents = std::array<int64_t, 3>;
 
-/// A function that every thread of every block of a grid runs once. Blocks run in any order and do
-/// not communicate. On a CPU a block has one thread, and is what the thread pool hands out.
+/// A Kernel is a function that every thread of every block of a grid runs once. Blocks run in any
+/// order and do not communicate. On a CPU a block has one thread, and the thread pool hands out
+/// blocks.
 struct Kernel {
   std::string name;
   Extents grid{1, 1, 1};
   Extents block{1, 1, 1};
-  /// The number of blocks that should fit on one GPU core at once. It caps each thread's registers.
+  /// This many blocks should fit on one GPU core at once, which caps each thread's registers.
   int64_t min_occupancy = 1;
-  /// Symbols, or the literal 0 along an axis of extent 1.
+  /// Each block and thread index is a symbol, or the literal 0 along an axis of extent 1.
   Coordinates block_index;
   Coordinates thread_index;
-  /// A launch passes those in the Argument space, in this order.
+  /// A launch passes the buffers of the Argument space in this order.
   std::vector<Buffer> buffers;
   std::vector<Variable> variables;
   Block body;
   int symbol_count = 0;
 
-  /// A symbol that the kernel does not have yet.
+  /// Returns a symbol that the kernel does not use yet.
   Expr new_symbol(const std::string& hint, ExprType type, Interval bounds = {}) {
     return symbol({hint, symbol_count++}, type, bounds);
   }
@@ -178,19 +179,25 @@ struct Kernel {
   const Buffer& operator[](BufferId id) const { return buffers.at(static_cast<size_t>(id)); }
   const Variable& operator[](VariableId id) const { return variables.at(static_cast<size_t>(id)); }
 
-  /// The bytes that the buffers of a space take when they lie one after another.
+  /// Returns the bytes that the buffers of a memory space take when they lie one after another.
   int64_t bytes_in(MemorySpace space) const;
-  /// Where a Shared or Scratch buffer starts within its space, in bytes.
+  /// Returns the byte offset at which a Shared or Scratch buffer starts within its space.
   int64_t start_of(BufferId id) const;
 };
 
-/// OpenCL: a Bool that every kernel may use, which the driver settles when it builds the module. It
-/// is false where Float16 arithmetic would be imitated in Float32.
+/// Returns a Bool that an OpenCL driver fixes when it builds the module. It is false where Float16
+/// arithmetic would be emulated in Float32. Any kernel may use it without binding it.
 inline Expr driver_computes_halves() {
   return symbol({"driver_computes_halves", -1}, {ElementType::Bool, 1});
 }
 
-/// Buffers start on a multiple of this, in bytes, unless they are views or the caller's.
+/// Returns a Bool that is true if an OpenCL driver's build of the module can run a SubgroupShuffle.
+/// A kernel must do without shuffles where it is false, so that the module runs under any driver.
+inline Expr driver_has_shuffles() {
+  return symbol({"driver_has_shuffles", -2}, {ElementType::Bool, 1});
+}
+
+/// Buffers start on a multiple of this many bytes, unless they are views or belong to the caller.
 constexpr int64_t kBufferAlignment = 64;
 
 }  // namespace onnxc

@@ -37,7 +37,7 @@ Coordinates KernelBuilder::parallel(const Shape& shape, int64_t threads) {
 
 void KernelBuilder::add_side_job(int64_t items, const LoopBody& body) {
   check(current_ == &kernel_.body, "a side job follows the whole of the main one");
-  // The new blocks come first, so that they do not start when all others have finished.
+  // The side job's blocks come first in the grid, so that they overlap with the main work.
   const int64_t side_blocks = ceil_div(items, kernel_.block[0]);
   kernel_.grid[0] += side_blocks;
   const Expr block = kernel_.new_symbol("any_block", {}, Interval::below(kernel_.grid[0]));
@@ -60,7 +60,7 @@ BufferId KernelBuilder::add_buffer(Buffer buffer) {
 Expr KernelBuilder::let(const std::string& name, const Expr& index, Interval bounds) {
   bounds = {std::max(bounds.min, index.bounds().min), std::min(bounds.max, index.bounds().max)};
   if (index.operands().empty() && bounds == index.bounds()) return index;
-  if (bounds.min > bounds.max) return index;  // The promise cannot hold, so this code never runs.
+  if (bounds.min > bounds.max) return index;  // Empty bounds mean that this code never runs.
   Expr named = kernel_.new_symbol(name, index.type(), bounds);
   if (!named.constant()) emit({Let{named, index}});
   return named;

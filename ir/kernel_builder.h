@@ -8,8 +8,9 @@
 
 namespace onnxc {
 
-/// Writes a kernel in execution order. C++ control flow runs while compiling; calls to the builder
-/// emit code. Loops and branches whose outcome is known emit only what would run.
+/// KernelBuilder writes a kernel in execution order. C++ control flow runs at compile time, and
+/// calls to the builder emit code. Loops and branches whose outcome is known emit only what would
+/// run.
 class KernelBuilder {
  public:
   using Body = std::function<void()>;
@@ -19,15 +20,15 @@ class KernelBuilder {
   KernelBuilder(const KernelBuilder&) = delete;
   KernelBuilder& operator=(const KernelBuilder&) = delete;
 
-  /// Sets the launch's geometry; comes before any use of the indices.
+  /// Sets the launch's geometry. Call it before using any block or thread index.
   void set_grid(Extents grid, Extents block = {1, 1, 1});
   const Expr& block_index(int axis = 0) const { return kernel_.block_index.at(axis); }
   const Expr& thread_index(int axis = 0) const { return kernel_.thread_index.at(axis); }
-  /// Launches one block for each point of `shape`, and returns this block's point. The grid has
-  /// only its x axis, the one that is long enough on every GPU.
+  /// Launches one block for each point of `shape`, and returns this block's point. The grid uses
+  /// only its x axis, since only that is long enough on every GPU.
   Coordinates parallel(const Shape& shape, int64_t threads = 1);
   /// Adds blocks to the grid of `parallel`, with a thread for each of `items`. Those threads run
-  /// `body` in place of all that was emitted so far, so a small job needs no launch of its own.
+  /// `body` instead of all that was emitted so far, so a small job needs no launch of its own.
   void add_side_job(int64_t items, const LoopBody& body);
 
   BufferId add_buffer(Buffer buffer);
@@ -35,8 +36,8 @@ class KernelBuilder {
   /// Names an index, with the promise that it lies within `bounds` wherever it is used.
   Expr let(const std::string& name, const Expr& index, Interval bounds = {});
 
-  /// `offsets` has an Index for each lane. A ramp of stride 1 makes one vector access and a splat
-  /// one scalar load; anything else goes lane by lane.
+  /// Loads one element for each lane of `offsets`. A ramp of stride 1 makes one vector load, and a
+  /// splat makes one scalar load. Any other offsets are loaded lane by lane.
   Expr load(BufferId buffer, const Expr& offsets, const Expr& mask = boolean(true));
   void store(BufferId buffer, const Expr& offsets, const Expr& value,
              const Expr& mask = boolean(true));
@@ -51,11 +52,11 @@ class KernelBuilder {
   void loop(const std::string& name, const Expr& count, const LoopBody& body) {
     loop(name, 0, count, body);
   }
-  /// One loop for each axis of `shape`, the last innermost.
+  /// Emits one nested loop for each axis of `shape`, the last innermost.
   void loops(const std::string& name, const Shape& shape,
              const std::function<void(const Coordinates&)>& body);
   void branch(const Expr& condition, const Body& then, const Body& otherwise = [] {});
-  /// A branch that is almost never taken, which cost estimates leave out.
+  /// Emits a branch that is almost never taken, which cost estimates leave out.
   void rare_branch(const Expr& condition, const Body& then);
   void barrier() { emit({Barrier{}}); }
   void fence() { emit({Fence{}}); }

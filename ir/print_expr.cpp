@@ -9,12 +9,12 @@
 namespace onnxc {
 namespace {
 
-/// How tightly text binds; an operand that binds less than its place asks for gets parentheses.
+/// Binding is operator precedence. An operand that binds too loosely gets parentheses.
 enum class Binding { Logic, Comparison, Sum, Product, Atom };
 
 struct Spelling {
   std::string_view text;
-  Binding binding = Binding::Atom;  ///< Atom for function calls, the others for infix operators.
+  Binding binding = Binding::Atom;  ///< Atom marks a function call, not an infix operator.
 };
 
 Spelling spelling_of(Op op) {

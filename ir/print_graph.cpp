@@ -36,13 +36,18 @@ std::string print_window(const Window& window) {
                      field(&WindowAxis::padding));
 }
 
-std::string print_stages(const Recurrence& recurrence, const std::vector<std::string>& names) {
+std::string print_phases(const Recurrence& recurrence, const std::vector<std::string>& names) {
   std::string text;
-  for (const Recurrence::Phase& stage : recurrence.phases) {
-    text += fmt::format(" stage(source={} products={})", stage.source, stage.products);
-    for (const Expr& result : stage.results) text += " {" + print(result, names) + "}";
+  for (const Recurrence::Phase& phase : recurrence.phases) {
+    text += fmt::format(" stage(source={} products={})", phase.source, phase.products);
+    for (const Expr& result : phase.results) text += " {" + print(result, names) + "}";
   }
   return text;
+}
+
+std::string print_blocks(const auto& primitive) {
+  if (primitive.block == 1) return "";
+  return fmt::format(" axis={} block={}", primitive.axis, primitive.block);
 }
 
 std::string print_primitive(const Node& node) {
@@ -72,7 +77,11 @@ std::string print_primitive(const Node& node) {
                            scatter.combiner ? name_of(*scatter.combiner) : "replacing", inputs);
       },
       [&](const Recurrence& recurrence) {
-        return "recurrence" + inputs + print_stages(recurrence, names);
+        return "recurrence" + inputs + print_phases(recurrence, names);
+      },
+      [&](const Quantize& quantize) { return "quantize" + inputs + print_blocks(quantize); },
+      [&](const Dequantize& dequantize) {
+        return "dequantize" + inputs + print_blocks(dequantize);
       });
 }
 
@@ -92,7 +101,10 @@ std::string print_declaration(const Graph& graph, ValueId value) {
 }
 
 std::string print_node(const Graph& graph, const Node& node) {
-  return fmt::format("{} = {}", print_declaration(graph, node.output()), print_primitive(node));
+  std::vector<std::string> outputs;
+  outputs.reserve(node.outputs.size());
+  for (ValueId output : node.outputs) outputs.push_back(print_declaration(graph, output));
+  return fmt::format("{} = {}", fmt::join(outputs, ", "), print_primitive(node));
 }
 
 std::string print(const Graph& graph) {
@@ -123,7 +135,7 @@ std::string print(const Graph& graph) {
 std::string print(const TaskGraph& program) {
   std::string text;
   for (const Task& task : program.tasks) {
-    text += fmt::format("{} = task {}({}) {{\n", name_of(task.output()), task.name,
+    text += fmt::format("{} = task {}({}) {{\n", fmt::join(names_of(task.outputs), ", "), task.name,
                         fmt::join(names_of(task.inputs), ", "));
     for (const Port& input : task.body.inputs)
       text += fmt::format("  {}\n", print_declaration(task.body, input.value));

@@ -13,13 +13,14 @@
 
 namespace onnxc {
 
-/// Prints Element `i` as `input_names[i]`. Subexpressions that are used twice are printed once:
-/// `t0 * t0 where t0 = a + b`.
+/// Prints an expression, with Element `i` as `input_names[i]`. A subexpression that is used twice
+/// is printed once, as in `t0 * t0 where t0 = a + b`.
 std::string print(const Expr& expr, const std::vector<std::string>& input_names = {});
 
-/// `%1: const float32[64, 3, 7, 7]`
+/// Prints an input or a constant, as in `%1: const float32[64, 3, 7, 7]`.
 std::string print_declaration(const Graph& graph, ValueId value);
-/// `%2: float32[1, 64, 112, 112]/8c = conv(%0, %1) ...`, where `/8c` is a channel block of 8.
+/// Prints a node, as in `%2: float32[1, 64, 112, 112]/8c = conv(%0, %1) ...`. The suffix `/8c`
+/// means a channel block of 8.
 std::string print_node(const Graph& graph, const Node& node);
 
 std::string print(const Graph& graph);

@@ -7,8 +7,9 @@
 
 namespace onnxc {
 
-/// One element, whose type its holder knows: a double for the floating-point types, and a sign- or
-/// zero-extended integer for the others. Equality is of bits, so NaN equals itself and -0 is not 0.
+/// A Scalar is one element, whose type its holder must know. It stores a double for the float
+/// types, and a sign- or zero-extended integer for the others. Equality compares bits, so NaN
+/// equals itself and -0 differs from 0.
 class Scalar {
  public:
   Scalar() = default;
@@ -24,7 +25,7 @@ class Scalar {
   int64_t bits_ = 0;
 };
 
-/// The bits of the nearest Float16, ties going to the even one.
+/// Returns the bits of the nearest Float16, with ties to even.
 uint16_t to_half_bits(double value);
 double from_half_bits(uint16_t bits);
 
@@ -50,7 +51,7 @@ inline Scalar narrow(Scalar value, ElementType type) {
   return value;
 }
 
-/// The ends of a type's range; infinite for the floating-point types.
+/// `lowest` and `highest` return the ends of a type's range, which are infinite for floats.
 Scalar lowest(ElementType type);
 Scalar highest(ElementType type);
 

@@ -10,7 +10,7 @@
 namespace onnxc {
 namespace {
 
-double real_unary(Op op, double a) {
+double float_unary(Op op, double a) {
   switch (op) {
     case Op::Neg: return -a;
     case Op::Abs: return std::abs(a);
@@ -24,11 +24,11 @@ double real_unary(Op op, double a) {
     case Op::Sin: return std::sin(a);
     case Op::Cos: return std::cos(a);
     case Op::Atan: return std::atan(a);
-    default: throw InternalError("not a unary operation on reals");
+    default: throw InternalError("not a unary operation on floats");
   }
 }
 
-Scalar real_binary(Op op, double a, double b) {
+Scalar float_binary(Op op, double a, double b) {
   const bool unordered = std::isnan(a) || std::isnan(b);
   switch (op) {
     case Op::Add: return Scalar::from_float(a + b);
@@ -42,11 +42,11 @@ Scalar real_binary(Op op, double a, double b) {
     case Op::Less: return Scalar::from_integer(a < b);
     case Op::LessEqual: return Scalar::from_integer(a <= b);
     case Op::Equal: return Scalar::from_integer(a == b);
-    default: throw InternalError("not a binary operation on reals");
+    default: throw InternalError("not a binary operation on floats");
   }
 }
 
-/// Wide enough that no operation on two 64-bit integers overflows, except a product.
+/// In 128 bits, no operation on two 64-bit integers overflows, except a product.
 __int128_t widen(Scalar value, ElementType type) {
   if (is_unsigned(type)) return static_cast<uint64_t>(value.integer());
   return value.integer();
@@ -79,7 +79,8 @@ __int128_t integer_binary(Op op, __int128_t a, __int128_t b) {
     case Op::Or: return a | b;
     case Op::Xor: return a ^ b;
     case Op::ShiftLeft: return a << (b & 63);
-    case Op::ShiftRight:  // In 64 bits, since GCC 12 at -O1 miscompiles the wide shift.
+    // The shift is done in 64 bits, since GCC 12 at -O1 miscompiles the 128-bit one.
+    case Op::ShiftRight:
       if (a < 0) return static_cast<int64_t>(a) >> (b & 63);
       return static_cast<uint64_t>(a) >> (b & 63);
     default: throw InternalError("not a binary operation on integers");
@@ -90,12 +91,12 @@ Scalar convert(Scalar value, ElementType from, ElementType to) {
   if (is_float(from) == is_float(to)) return value;
   if (to == ElementType::Float32) return Scalar::from_float(static_cast<float>(widen(value, from)));
   if (is_float(to)) return Scalar::from_float(static_cast<double>(widen(value, from)));
-  const double real = value.floating();
-  if (to == ElementType::Bool) return Scalar::from_integer(real != 0);
-  if (std::isnan(real)) return {};
-  if (real <= static_cast<double>(widen(lowest(to), to))) return lowest(to);
-  if (real >= static_cast<double>(widen(highest(to), to))) return highest(to);
-  return wrap(static_cast<__int128_t>(real));
+  const double floating = value.floating();
+  if (to == ElementType::Bool) return Scalar::from_integer(floating != 0);
+  if (std::isnan(floating)) return {};
+  if (floating <= static_cast<double>(widen(lowest(to), to))) return lowest(to);
+  if (floating >= static_cast<double>(widen(highest(to), to))) return highest(to);
+  return wrap(static_cast<__int128_t>(floating));
 }
 
 Scalar reinterpret(Scalar value, ElementType from, ElementType to) {
@@ -113,7 +114,7 @@ Scalar reinterpret(Scalar value, ElementType from, ElementType to) {
 }  // namespace
 
 Scalar evaluate_binary(Op op, ElementType type, Scalar a, Scalar b) {
-  if (is_float(type)) return real_binary(op, a.floating(), b.floating());
+  if (is_float(type)) return float_binary(op, a.floating(), b.floating());
   return wrap(integer_binary(op, widen(a, type), widen(b, type)));
 }
 
@@ -171,7 +172,7 @@ Scalar ScalarEvaluator::compute(Op op, const Step& step) const {
     default: break;
   }
   if (step.operands.size() == 2) return evaluate_binary(op, type, operand(0), operand(1));
-  if (is_float(type)) return Scalar::from_float(real_unary(op, operand(0).floating()));
+  if (is_float(type)) return Scalar::from_float(float_unary(op, operand(0).floating()));
   return wrap(integer_unary(op, type, widen(operand(0), type)));
 }
 

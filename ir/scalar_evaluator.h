@@ -8,24 +8,24 @@
 
 namespace onnxc {
 
-/// The value of a binary operation on two elements of `type`, before it is narrowed to that type.
+/// Evaluates a binary operation on two elements of `type`, without narrowing the result to `type`.
 Scalar evaluate_binary(Op op, ElementType type, Scalar a, Scalar b);
 
-/// Evaluates a scalar expression again and again, for the reference evaluator.
+/// The reference evaluator uses a ScalarEvaluator to evaluate one scalar expression many times.
 class ScalarEvaluator {
  public:
   /// `inputs` are the tensors that the expression's Elements read; they must outlive this object.
   ScalarEvaluator(const Expr& root, std::span<const Tensor> inputs);
 
-  /// The value when the symbol with id `i` is `symbols[i]`.
+  /// Evaluates the expression with `symbols[i]` for the symbol whose id is `i`.
   Scalar operator()(std::span<const int64_t> symbols);
 
  private:
   struct Step {
     Expr::Kind kind;
     ElementType type;
-    ElementType operand_type;   ///< Of the last operand.
-    std::vector<int> operands;  ///< Earlier steps.
+    ElementType operand_type;   ///< The step's last operand has this type.
+    std::vector<int> operands;  ///< The operands are indices of earlier steps.
   };
 
   Scalar read(const Tensor& tensor, const Step& step) const;

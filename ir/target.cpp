@@ -27,6 +27,12 @@ bool Target::computes_halves() const {
   return gpu->compute_capability >= 53 && gpu->compute_capability != 61;
 }
 
+int Target::subgroup_size() const {
+  if (backend() == Backend::Cuda) return 32;
+  const bool shuffles = has(kShuffleExtension) && std::has_single_bit<unsigned>(gpu->warp_size);
+  return shuffles ? gpu->warp_size : 0;
+}
+
 Layout Target::blocked_layout(ElementType type) const {
   const bool has_half_vectors = type == ElementType::Float16 && !gpu && computes_halves();
   return {lanes(has_half_vectors ? type : ElementType::Float32)};

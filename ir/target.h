@@ -19,6 +19,10 @@ enum class ByteDot { None, OfInt8, OfUInt8 };
 /// but has no tensor cores to run it on.
 inline constexpr const char* kNoTensorCores = "no-tensor-cores";
 
+/// An OpenCL target with this feature has subgroups of `warp_size` threads that can shuffle. Only a
+/// target file sets it, because drivers do not tell their subgroup size before a kernel is built.
+inline constexpr const char* kShuffleExtension = "cl_khr_subgroup_shuffle";
+
 /// A GPU has these fields beyond those of Target. A core is a streaming multiprocessor or an OpenCL
 /// compute unit, and registers are counted in 32 bits.
 struct Gpu {
@@ -39,7 +43,7 @@ struct Gpu {
   int64_t threads_per_block = 1024;
   int64_t threads_per_core = 2048;
   int64_t blocks_per_core = 32;
-  /// This many threads run in lockstep. Only costs depend on it, never results.
+  /// This many threads run in lockstep. Results never depend on it.
   int warp_size = 32;
   /// A core can start this many float32 multiply-adds in each cycle.
   int multiply_adds_per_core = 128;
@@ -98,6 +102,8 @@ struct Target {
   /// Tells whether arithmetic on Float16 is faster than on Float32.
   bool computes_halves() const;
   ByteDot byte_dot() const;
+  /// Returns how many threads can exchange values by a SubgroupShuffle, or 0 if none can.
+  int subgroup_size() const;
   /// Tells whether the GPU has tensor cores that our kernels can use.
   bool has_tensor_cores() const;
   /// Tells whether the GPU is a Mali of the Midgard generation. It has no warps, and each of its

@@ -15,12 +15,12 @@ namespace {
 std::string name_of_task(const std::vector<const Node*>& nodes) {
   constexpr size_t kMostParts = 5;
   constexpr size_t kLongestName = 60;  // Some OpenCL drivers name files after kernels.
-  // Beside several heavy nodes, the moving of data says little.
+  // A task with several heavy nodes leaves its data movement out of its name.
   const bool is_joined =
       std::ranges::count_if(nodes, [](const Node* node) { return !node->is<Map>(); }) > 1;
   std::vector<std::string> parts;
   for (const Node* node : nodes) {
-    if (is_joined && node->is<Map>() && node->body()->as<Element>() != nullptr) continue;
+    if (is_joined && node->is_move()) continue;
     const std::string& label = node->origin.label;
     if (!label.empty() && parts.size() < kMostParts &&
         std::ranges::find(parts, label) == parts.end())

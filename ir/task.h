@@ -7,62 +7,67 @@
 
 namespace onnxc {
 
-/// A part of a task that was joined from several. It is what one of those was.
+/// A fusion stage is one of the former tasks from which a joined task was made.
 struct Stage {
-  size_t first_node = 0;  ///< In the task's body. It runs up to the next stage's.
-  /// If the stages share rows: the axes of its result that number them, in the same order for all.
-  /// A row of it needs only the same row of the stages before. Axes of extent 1 are left out.
+  /// The stage runs from this node of the task's body up to the next stage's first.
+  size_t first_node = 0;
+  /// If the stages share rows, these axes of the stage's result number the rows, in the same order
+  /// for all stages. Each row depends only on the same row of earlier stages. Axes of extent 1 are
+  /// left out.
   std::vector<int> row_axes;
 };
 
-/// A small subgraph that is compiled as one. Only its inputs and its output are in memory.
+/// A Task is a small subgraph that is compiled as a unit. Only its inputs and outputs are in
+/// memory.
 ///
-/// Most have at most one heavy node, their anchor. The Maps after it read it pointwise, so it has
-/// the output's shape. A Reduce may have any Maps before it, a Conv one that rounds its image, and
-/// an irregular node has none at all. On a CPU, several such tasks can be joined as stages of one.
+/// Most tasks have at most one heavy node, called the anchor. The Maps after the anchor read it
+/// pointwise, so it has the output's shape. A Reduce may have any Maps before it, and a Conv may
+/// have one that rounds its image. An irregular node is always alone, and only such a task can have
+/// several outputs. On a CPU, several tasks can be joined as the fusion stages of one.
 struct Task {
-  std::string name;  ///< What it holds: "conv2d_add_relu".
-  /// Has one output. Its inputs include the constants that it reads, which keep their data.
+  std::string name;  ///< The name lists the task's operators, as in "conv2d_add_relu".
+  /// The body's inputs include the constants that the task reads, which keep their data.
   Graph body;
-  /// The values of the model's graph that the body's inputs and output stand for.
+  /// `inputs` and `outputs` are the values of the model's graph that the body's ports stand for.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  /// In running order; empty unless the task was joined from several.
+  /// The stages are in running order. There are none unless the task was joined from several.
   std::vector<Stage> stages;
 
-  /// Null if the task holds only Maps, or has stages.
+  /// Returns the heavy node, or null if the task holds only Maps or has stages.
   const Node* anchor() const;
-  /// Each stage as a task, whose inputs and output are values of this one's body.
+  /// Returns each stage as a task, whose inputs and outputs are values of this task's body.
   std::vector<Task> split() const;
-  /// The output of a task that has exactly one, as a value of the model's graph.
+  /// Returns the output of a task that has exactly one, as a value of the model's graph.
   ValueId output() const {
     check(outputs.size() == 1, "the task has one output");
     return outputs.front();
   }
-  /// The type and layout of an output.
+  /// Returns the type and layout of an output.
   const Value& result(size_t output = 0) const {
     return body.values[body.outputs.at(output).value];
   }
   std::vector<std::string> onnx_nodes() const;
-  /// Two for each multiply-add of a Conv or MatMul, else one for each term or element.
+  /// Counts two operations for each multiply-add of a Conv or MatMul, and else one for each
+  /// element.
   int64_t flops() const;
   /// Spells the task's geometry, types, layouts and structure, without names or weights. Tasks with
   /// equal keys share one kernel and one config.
   std::string key() const;
 };
 
-/// The task of some nodes of `graph`, given in running order. The last one gives its output.
+/// Makes a task of some nodes of `graph`, given in running order. The last node gives the outputs.
 Task make_task(const Graph& graph, const std::vector<const Node*>& nodes);
 
-/// Whether a kernel around `anchor` visits the padding lanes of a blocked output. Those of a plain
-/// Conv, Pool or MatMul visit only the elements, so they cannot anchor a task whose output has
+/// Returns whether a kernel around `anchor` writes the padding lanes of a blocked output. A Conv,
+/// Pool or MatMul with a plain layout does not, so it cannot anchor a task whose output has
 /// padding.
 inline bool writes_padding(const Graph& graph, const Node& anchor) {
-  return anchor.is<Reduce>() || graph.values[anchor.output()].layout.is_blocked();
+  return anchor.is<Reduce>() || graph.values[anchor.outputs.front()].layout.is_blocked();
 }
 
-/// A model as tasks, in the order that they run. The nodes of `graph` that are in no task are its
-/// Reshapes and Concats, which are views.
+/// A TaskGraph is a model as tasks, in running order. The only nodes of `graph` that are in no task
+/// are its Reshapes and Concats, which are views.
 struct TaskGraph {
   Graph graph;
   std::vector<Task> tasks;

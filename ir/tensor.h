@@ -14,19 +14,19 @@ namespace onnxc {
 
 using Bytes = std::vector<std::byte>;
 
-/// An immutable row-major array. Copies share the data.
+/// A Tensor is an immutable row-major array. Copies share the data.
 class Tensor {
  public:
   Tensor(TensorType type, Bytes bytes);
 
-  /// `T` is the C++ type that stores `type.element`.
+  /// Makes a tensor of elements whose C++ type `T` is the one that stores `type.element`.
   template <typename T>
   static Tensor from(TensorType type, const std::vector<T>& elements) {
     const auto bytes = std::as_bytes(std::span(elements));
     return {std::move(type), Bytes(bytes.begin(), bytes.end())};
   }
 
-  /// Calls `element(offset)`, which returns a Scalar, for each offset in ascending order.
+  /// Makes a tensor by calling `element(offset)`, which returns a Scalar, in ascending order.
   template <typename Function>
   static Tensor generate(TensorType type, Function element) {
     Bytes bytes(type.bytes());
@@ -40,7 +40,7 @@ class Tensor {
   int64_t size() const { return type_.size(); }
   std::span<const std::byte> bytes() const { return *bytes_; }
 
-  /// `T` is the C++ type that stores this tensor's elements.
+  /// Returns the elements. `T` must be the C++ type that stores this tensor's element type.
   template <typename T>
   std::span<const T> elements() const {
     check(static_cast<int>(sizeof(T)) == byte_size(type_.element),
@@ -49,12 +49,12 @@ class Tensor {
   }
 
   Scalar at(int64_t offset) const;
-  /// The element converted to double, whatever its type.
+  /// Returns an element converted to double, whatever its type.
   double float_at(int64_t offset) const;
 
   Tensor reshaped(Shape shape) const;
 
-  /// Equal types and equal bytes.
+  /// Two tensors are equal if their types and their bytes are.
   bool operator==(const Tensor& other) const;
 
  private:
@@ -64,7 +64,7 @@ class Tensor {
   std::shared_ptr<const Bytes> bytes_;
 };
 
-/// The bytes that `tensor` has in `layout`, as a tensor of its stored type.
+/// Rearranges `tensor` into `layout`, and returns it as a tensor of its `stored_type`.
 Tensor to_layout(const Tensor& tensor, Layout layout);
 
 }  // namespace onnxc

@@ -51,7 +51,7 @@ std::string_view to_string(ElementType type) {
 int64_t element_count(std::span<const int64_t> shape) {
   if (shape.size() > kMaxAxes)
     throw UserError("a shape has {} axes, which is too many", shape.size());
-  // Zeros are left out of the limit, so that any part of a valid shape is valid too.
+  // Extents of zero do not count toward the limit, so that any part of a valid shape is valid too.
   int64_t count = 1;
   for (int64_t extent : shape) {
     if (extent < 0) throw UserError("the shape {} has a negative extent", to_string(shape));

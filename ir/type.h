@@ -10,7 +10,7 @@
 namespace onnxc {
 
 enum class ElementType {
-  Bool,  ///< One byte in memory, 0 or 1.
+  Bool,  ///< A Bool takes one byte in memory, and is 0 or 1.
   Int8,
   Int16,
   Int32,
@@ -19,18 +19,19 @@ enum class ElementType {
   UInt16,
   UInt32,
   UInt64,
-  /// In a graph, expressions of it are computed in Float32, and rounded only by a Cast to it and
-  /// when a tensor is written. A kernel moves, selects and bitcasts it, and casts it to and from
-  /// Float32. Where the target `computes_halves`, it also has Add, Mul and MulAdd, which round.
+  /// A graph computes Float16 expressions in Float32, and rounds only at a Cast to Float16 and when
+  /// it writes a tensor. A kernel can move, select and bitcast Float16, and cast it to and from
+  /// Float32. If the target `computes_halves`, a kernel also has Add, Mul and MulAdd, which round.
   Float16,
   Float32,
   Float64,
-  /// Coordinates and offsets: signed, as wide as the target's addresses, never stored in a tensor.
-  /// Arithmetic on it is taken not to overflow, so it may be rearranged freely.
+  /// Index is the type of coordinates and offsets. It is signed, as wide as the target's addresses,
+  /// and never stored in a tensor. Its arithmetic is assumed not to overflow, so it may be
+  /// rearranged.
   Index,
 };
 
-/// All but Index.
+/// A tensor can hold any element type except Index.
 inline constexpr std::array kTensorElementTypes{
     ElementType::Bool,   ElementType::Int8,    ElementType::Int16,   ElementType::Int32,
     ElementType::Int64,  ElementType::UInt8,   ElementType::UInt16,  ElementType::UInt32,
@@ -39,11 +40,11 @@ inline constexpr std::array kTensorElementTypes{
 constexpr bool is_float(ElementType type) {
   return type >= ElementType::Float16 && type <= ElementType::Float64;
 }
-/// The type whose precision arithmetic on `type` has.
+/// Returns the type in which arithmetic on `type` is carried out.
 constexpr ElementType computed_type(ElementType type) {
   return type == ElementType::Float16 ? ElementType::Float32 : type;
 }
-/// The wider type in which a Conv or MatMul may sum products of `factor`s.
+/// Returns the wider type in which a Conv or MatMul may accumulate products of `factor`s.
 constexpr ElementType accumulator_type(ElementType factor) {
   using enum ElementType;
   return factor == Int8 || factor == UInt8 || factor == Int16 ? Int32 : computed_type(factor);
@@ -52,26 +53,27 @@ constexpr bool is_unsigned(ElementType type) {
   return type == ElementType::Bool || (type >= ElementType::UInt8 && type <= ElementType::UInt64);
 }
 int byte_size(ElementType type);
-/// As numpy spells it: "float32".
+/// Returns numpy's name for the type, such as "float32".
 std::string_view to_string(ElementType type);
 
-/// Both take `value >= 0` and `step > 0`.
+/// `ceil_div` and `round_up` require `value >= 0` and `step > 0`.
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
 
-/// Extents, outermost first. Rank 0 and extent 0 are ordinary.
+/// A Shape lists extents, outermost first. Rank 0 and extent 0 are valid.
 using Shape = std::vector<int64_t>;
 
-/// Keeps every offset and byte count far from overflow.
+/// This limit keeps every offset and byte count far from overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 40;
 
-/// Keeps expressions over a tensor's axes shallow. It leaves room for an operator's intermediate
-/// results to have several times the axes that a model may give a tensor.
+/// This limit keeps expressions over a tensor's axes shallow. It leaves room for an operator's
+/// intermediate results to have several times as many axes as a model's tensors may have.
 constexpr size_t kMaxAxes = 128;
 
-/// The product of the extents. Throws UserError if one is negative, or past the two limits above.
+/// Returns the product of the extents. Throws UserError if one is negative, or if the shape is past
+/// kMaxElements or kMaxAxes.
 int64_t element_count(std::span<const int64_t> shape);
-/// "[1, 3, 224, 224]".
+/// Formats a shape as "[1, 3, 224, 224]".
 std::string to_string(std::span<const int64_t> shape);
 
 struct TensorType {
@@ -84,13 +86,14 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-/// "float32[1, 3, 224, 224]".
+/// Formats a type as "float32[1, 3, 224, 224]".
 std::string to_string(const TensorType& type);
 
 constexpr int kChannelAxis = 1;
 constexpr int kFirstSpatialAxis = 2;
 
-/// How a tensor lies in memory. Coordinates are always logical, so a layout changes no meaning.
+/// A Layout says how a tensor lies in memory. Coordinates are always logical, so a layout never
+/// changes a graph's meaning.
 ///
 /// A plain tensor is row-major. A blocked [N, C, H, W] is stored as the row-major
 /// [N, ceil(C / block), H, W, block], and the lanes past C hold zero.
@@ -101,11 +104,11 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-/// The row-major type whose bytes are those of `type` in `layout`.
+/// Returns the row-major type that has the same bytes as `type` has in `layout`.
 TensorType stored_type(const TensorType& type, Layout layout);
 
-/// Whether `type` in `layout` has the very bytes of the plain tensor, as a blocked [N, 64, 1, 1]
-/// has.
+/// Returns whether `layout` leaves the bytes of `type` in row-major order, as it does for a blocked
+/// [N, 64, 1, 1].
 bool is_row_major(const TensorType& type, Layout layout);
 
 }  // namespace onnxc

@@ -1,7 +1,7 @@
 #pragma once
 
-// Each throws InternalError, naming the node or kernel, if the IR breaks a rule that its header
-// states.
+// Each verifier throws an InternalError that names the node or kernel if the IR breaks a rule that
+// its header states.
 
 #include "ir/graph.h"
 #include "ir/kernel.h"

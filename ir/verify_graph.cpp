@@ -3,6 +3,7 @@
 #include "ir/coordinates.h"
 #include "ir/match.h"
 #include "ir/printer.h"
+#include "ir/quantization.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
@@ -11,11 +12,13 @@ namespace {
 class NodeVerifier {
  public:
   NodeVerifier(const Graph& graph, const Node& node)
-      : graph_(graph), node_(node), output_(graph.type(node.output())) {}
+      : graph_(graph), node_(node), output_(graph.type(node.outputs.front())) {}
 
   void verify() const {
     check(output_.size() > 0 && output_.element != ElementType::Index,
           "a node makes a tensor with elements");
+    check(node_.outputs.size() == (node_.is<Sort>() ? 2 : 1),
+          "a primitive has its number of outputs");
     match(
         node_.primitive, [&](const Map& map) { verify_body(map.body, {}); },
         [&](const Reduce& reduce) { verify_body(reduce.body, reduce.extents); },
@@ -23,7 +26,9 @@ class NodeVerifier {
         [&](const MatMul&) { verify_matmul(); }, [&](const Reshape&) { verify_reshape(); },
         [&](const Concat& concat) { verify_concat(concat); }, [&](const Scan&) { verify_scan(); },
         [&](const Sort&) { verify_sort(); }, [&](const Scatter&) { verify_scatter(); },
-        [&](const Recurrence& recurrence) { verify_recurrence(recurrence); });
+        [&](const Recurrence& recurrence) { verify_recurrence(recurrence); },
+        [&](const Quantize&) { verify_quantization(); },
+        [&](const Dequantize&) { verify_quantization(); });
   }
 
  private:
@@ -125,7 +130,7 @@ class NodeVerifier {
     check(total == output_.shape[concat.axis], "a concat's parts fill it");
   }
 
-  /// The length of the lines of an input, which must be as many as the output's.
+  /// Returns the length of an input's lines, and checks that it has as many lines as the output.
   int64_t line_length(int position) const {
     Shape shape = input(position);
     check(shape.size() == 3 && output_.rank() == 3, "lines are tensors of rank 3");
@@ -140,8 +145,10 @@ class NodeVerifier {
   }
 
   void verify_sort() const {
-    check(node_.inputs.size() == 1 && output_.element == ElementType::Int64,
-          "a sort gives the places in one input");
+    check(node_.inputs.size() == 1 && output_.element == ElementType::Int64 &&
+              graph_.type(node_.outputs[1]) ==
+                  TensorType{graph_.type(node_.inputs[0]).element, output_.shape},
+          "a sort gives indices and values of one input");
     check(line_length(0) >= output_.shape[kLineAxis], "a sort picks from what there is");
   }
 
@@ -152,7 +159,7 @@ class NodeVerifier {
     check(line_length(2) > 0, "a scatter has updates");
     check(graph_.type(node_.inputs[1]).element == ElementType::Int64 &&
               (input(1) == input(2) || input(1) == Shape{input(2)[0], input(2)[1], 1}),
-          "each update has a place");
+          "each update has an index");
   }
 
   void verify_recurrence(const Recurrence& recurrence) const {
@@ -164,24 +171,47 @@ class NodeVerifier {
     const StepSymbols symbols(output_, input(1)[1]);
     int64_t slots = 0;
     int64_t products = 0;
-    for (const Recurrence::Phase& stage : recurrence.phases) {
-      check(0 <= stage.source && stage.source < shape[3] && stage.products > 0 &&
-                products + stage.products <= input(1)[1],
-            "a stage's source and matrices exist");
+    for (const Recurrence::Phase& phase : recurrence.phases) {
+      check(0 <= phase.source && phase.source < shape[3] && phase.products > 0 &&
+                products + phase.products <= input(1)[1],
+            "a phase's source and matrices exist");
       StepSymbols known = symbols;
       const auto first = symbols.products.begin() + products;
-      known.products.assign(first, first + stage.products);
-      for (const Expr& result : stage.results) verify_expr(result, known.all());
-      slots += std::ssize(stage.results);
-      products += stage.products;
+      known.products.assign(first, first + phase.products);
+      for (const Expr& result : phase.results) verify_expr(result, known.all());
+      slots += std::ssize(phase.results);
+      products += phase.products;
     }
     check(
         slots == shape[3] && graph_.type(node_.inputs[0]) ==
                                  TensorType{output_.element, {shape[0], shape[1], slots, shape[4]}},
-        "the stages give the whole state");
+        "the phases give the whole state");
     check(graph_.type(node_.inputs[1]) ==
               TensorType{output_.element, {shape[0], products, shape[4], shape[4]}},
-          "the stages take all matrices");
+          "the phases take all matrices");
+  }
+
+  void verify_quantization() const {
+    using enum ElementType;
+    check(!node_.inputs.empty() && input(0) == output_.shape, "quantisation keeps the shape");
+    const auto [scale, zero_point, axis, block] = quantization_of(graph_, node_);
+    check(node_.inputs.size() == 1U + scale.has_value() + zero_point.has_value(),
+          "quantisation has at most one scale and one zero point");
+    check(!scale || graph_.type(*scale).element == Float32, "a scale is a Float32");
+    const ElementType source = graph_.type(node_.inputs[0]).element;
+    if (node_.is<Quantize>()) {
+      check(source == Float32 && zero_point && graph_.type(*zero_point).element == output_.element,
+            "a Quantize turns Float32 into its zero point's type");
+    } else {
+      check(!is_float(source) && output_.element == (scale ? Float32 : Int32),
+            "a Dequantize turns integers into Float32, or without a scale into Int32");
+    }
+    Shape blocks = output_.shape;
+    check(block == 1 || (block > 1 && 0 <= axis && axis < output_.rank()), "a block's axis exists");
+    if (block > 1) blocks[axis] = ceil_div(blocks[axis], block);
+    for (ValueId parameter : std::span(node_.inputs).subspan(1))
+      check(broadcast_shapes(graph_.shape(parameter), blocks) == blocks,
+            "a parameter broadcasts over the blocks");
   }
 
   const Graph& graph_;
@@ -189,7 +219,7 @@ class NodeVerifier {
   const TensorType& output_;
 };
 
-/// The values that exist before any node runs.
+/// Marks the values that exist before any node runs.
 PerValue<bool> given_values(const Graph& graph) {
   PerValue<bool> given(graph.values.size());
   for (ValueId id : graph.value_ids()) given[id] = graph.values[id].constant.has_value();
@@ -203,16 +233,19 @@ void verify_task(const Graph& graph, const Task& task) {
     return graph.type(outer) == task.body.type(inner) &&
            graph.values[outer].layout == task.body.values[inner].layout;
   };
-  check(task.body.outputs.size() == 1 && same_tensor(task.output(), task.body.outputs[0].value),
-        "a task has one output, as the graph declares it");
+  check(!task.outputs.empty() &&
+            std::ranges::equal(task.outputs, task.body.outputs, same_tensor, {}, &Port::value),
+        "a task's outputs are as the graph declares them");
+  for (ValueId output : task.outputs)
+    check(graph.shape(output) == task.result().type.shape, "a task's outputs have one shape");
   check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
         "a task's inputs are as the graph declares them");
   if (!task.stages.empty()) return verify(TaskGraph{task.body, task.split()});
   for (const Node& node : task.body.nodes) {
-    check(!node.is_view(), "a task holds no view");
+    check(!node.is_view() && !node.is_quantization(), "a task holds only what templates lower");
     check(!node.is_irregular() || task.body.nodes.size() == 1, "an irregular node is alone");
     check(node.is<Map>() || &node == task.anchor(), "a task has at most one anchor");
-    check(node.is<Map>() || task.body.shape(node.output()) == task.result().type.shape,
+    check(node.is<Map>() || task.body.shape(node.outputs.front()) == task.result().type.shape,
           "an anchor has the task's shape");
     check(node.is<Map>() || writes_padding(task.body, node) || !task.result().has_padding(),
           "a task writes its output's padding");
@@ -231,13 +264,15 @@ void verify(const Graph& graph) {
   }
   PerValue<bool> defined = given_values(graph);
   for (const Node& node : graph.nodes) {
+    check(!node.outputs.empty(), "a node has an output");
     try {
       for (ValueId input : node.inputs) check(defined[input], "a value is made before it is read");
-      check(!std::exchange(defined[node.output()], true), "a value is made once");
+      for (ValueId output : node.outputs)
+        check(!std::exchange(defined[output], true), "a value is made once");
       NodeVerifier(graph, node).verify();
     } catch (const InternalError& error) {
       throw InternalError(
-          fmt::format("{}: {}", print_declaration(graph, node.output()), error.what()));
+          fmt::format("{}: {}", print_declaration(graph, node.outputs.front()), error.what()));
     }
   }
   for (ValueId result : graph.results()) check(defined[result], "every result is made");
@@ -252,10 +287,12 @@ void verify(const Graph& graph) {
 void verify(const TaskGraph& program) {
   const Graph& graph = program.graph;
   verify(graph);
-  // How many tasks must have run before a value is in memory.
+  // This counts, for each value, the tasks that must have run before it is in memory.
   PerValue<size_t> ready_after(graph.values.size());
-  for (const Node& node : graph.nodes) ready_after[node.output()] = node.is_view() ? 0 : SIZE_MAX;
-  for (size_t done = 0; const Task& task : program.tasks) ready_after[task.output()] = ++done;
+  for (const Node& node : graph.nodes)
+    for (ValueId output : node.outputs) ready_after[output] = node.is_view() ? 0 : SIZE_MAX;
+  for (size_t task = 0; task < program.tasks.size(); ++task)
+    for (ValueId output : program.tasks[task].outputs) ready_after[output] = task + 1;
   for (const Node& node : graph.nodes) {
     if (!node.is_view()) continue;
     for (ValueId part : node.inputs)
@@ -264,7 +301,7 @@ void verify(const TaskGraph& program) {
   for (const Task& task : program.tasks) {
     verify_task(graph, task);
     for (ValueId input : task.inputs)
-      check(ready_after[input] < ready_after[task.output()],
+      check(ready_after[input] < ready_after[task.outputs.front()],
             "a task runs after those that it reads");
   }
   for (ValueId result : graph.results())

@@ -1,7 +1,7 @@
 #include <bit>
-#include <unordered_map>
 
 #include "ir/match.h"
+#include "ir/scoped_map.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
@@ -9,7 +9,7 @@ namespace {
 
 constexpr ExprType kScalarIndex{ElementType::Index, 1};
 
-/// True unless the top of `expr` does with Float16 what no target can.
+/// Returns false if the top operation of `expr` uses Float16 in a way that no target supports.
 bool is_allowed_on_halves(const Expr& expr) {
   if (expr.as<Operation>() == nullptr) return true;
   const ElementType from = expr.operands().back().element();
@@ -31,16 +31,17 @@ class KernelVerifier {
       if (kernel_.block[axis] > 1) bind(kernel_.thread_index[axis], true);
     }
     bind(driver_computes_halves(), false);
+    bind(driver_has_shuffles(), false);
     verify_block(kernel_.body, false);
   }
 
  private:
-  /// `diverged` is whether some threads of a block may run this code while others do not.
+  /// `diverged` is true if some threads of a block may run this code while others do not.
   void verify_block(const Block& block, bool diverged, const Expr* counter = nullptr) {
-    const size_t outer = scope_.size();
-    if (counter != nullptr) bind(*counter, diverged);
-    for (const Statement& statement : block) verify_statement(statement, diverged);
-    for (; scope_.size() > outer; scope_.pop_back()) differs_by_thread_.erase(scope_.back());
+    differs_by_thread_.in_scope([&] {
+      if (counter != nullptr) bind(*counter, diverged);
+      for (const Statement& statement : block) verify_statement(statement, diverged);
+    });
   }
 
   void verify_statement(const Statement& statement, bool diverged) {
@@ -119,33 +120,25 @@ class KernelVerifier {
   }
 
   bool use(const Expr& expr) {
-    if (const auto known = differs_by_thread_.find(expr); known != differs_by_thread_.end())
-      return known->second;
+    if (const bool* known = differs_by_thread_.find(expr)) return *known;
     check(expr.as<Symbol>() == nullptr, "a symbol is bound where it is used");
     check(expr.as<Element>() == nullptr, "a kernel reads memory only by Load");
     check(is_allowed_on_halves(expr),
           "Float16 is only moved, added, multiplied, or cast to and from Float32");
     bool differs = false;
     for (const Expr& operand : expr.operands()) differs |= use(operand);
-    remember(expr, differs);
-    return differs;
+    return differs_by_thread_.add(expr, differs);
   }
 
   void bind(const Expr& symbol, bool differs) {
-    check(symbol.as<Symbol>() != nullptr && !differs_by_thread_.contains(symbol),
+    check(symbol.as<Symbol>() != nullptr && differs_by_thread_.find(symbol) == nullptr,
           "a symbol is bound once");
-    remember(symbol, differs);
-  }
-
-  void remember(const Expr& expr, bool differs) {
-    differs_by_thread_.emplace(expr, differs);
-    scope_.push_back(expr);
+    differs_by_thread_.add(symbol, differs);
   }
 
   const Kernel& kernel_;
-  /// The symbols in scope and the expressions found valid in it.
-  std::unordered_map<Expr, bool> differs_by_thread_;
-  std::vector<Expr> scope_;
+  /// This holds the symbols in scope, and the expressions that are already verified there.
+  ScopedMap<bool> differs_by_thread_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ double size_of(std::span<const int64_t> shape) { return static_cast<double>(elem
 }  // namespace
 
 double iteration_count(const Graph& graph, const Node& node) {
-  const Shape& output = graph.shape(node.output());
+  const Shape& output = graph.shape(node.outputs.front());
   const auto input = [&](int position) { return std::span(graph.shape(node.inputs[position])); };
   const auto for_each_result = [&](std::span<const int64_t> extents) {
     return size_of(output) * size_of(extents);
@@ -31,7 +31,7 @@ double iteration_count(const Graph& graph, const Node& node) {
 double evaluation_work(const Graph& graph, const Node& node) {
   constexpr double kWorkOfStoring = 4;
   constexpr double kWorkOfVectorizedProduct = 1.0 / 16;
-  const Shape& output = graph.shape(node.output());
+  const Shape& output = graph.shape(node.outputs.front());
   const double terms = iteration_count(graph, node);
   const double storing = kWorkOfStoring * size_of(output);
   if (const Expr* body = node.body())

@@ -1,22 +1,23 @@
 #pragma once
 
-// How much computing a node stands for.
+// These functions measure how much computation a node stands for.
 
 #include "ir/graph.h"
 
 namespace onnxc {
 
-// Both are doubles, since they may exceed any integer.
+// The counts are doubles, since they may exceed any integer type.
 
-/// How many terms `node` combines: one for each product of a Conv, MatMul or Recurrence, one for
-/// each element that a Reduce, Pool or other irregular node takes in, and else one for each result.
+/// Counts the innermost iterations of `node`: one for each product of a Conv, MatMul or Recurrence,
+/// one for each element that a Reduce, Pool or other irregular node takes in, and else one for each
+/// output element.
 double iteration_count(const Graph& graph, const Node& node);
 
-/// Keeps operation counts far from overflow. It is years of work for a board.
+/// This limit keeps operation counts far from overflow. It is years of work for a board.
 constexpr double kMaxIterations = 0x1p56;
 
-/// The reference evaluator's time for `node`, in scalar operations of a few nanoseconds. It takes
-/// about 2 bytes of memory for each, at most.
+/// Estimates the reference evaluator's time for `node`, in scalar operations of a few nanoseconds.
+/// The evaluator needs at most about 2 bytes of memory for each of them.
 double evaluation_work(const Graph& graph, const Node& node);
 
 }  // namespace onnxc

@@ -5,7 +5,7 @@
 namespace onnxc {
 namespace {
 
-/// The hidden layer of an MLP is at most a few times as large as its factors.
+/// Attention scores dwarf their factors, while an MLP's hidden layer is only a few times larger.
 bool are_scores(const Graph& graph, const Node& product, int64_t least_bytes) {
   constexpr int64_t kLeastGrowth = 8;
   const int64_t factors =
@@ -19,10 +19,11 @@ PerValue<bool> find_what_follows_scores(const Graph& graph, int64_t least_bytes)
   PerValue<bool> follows_scores(graph.values.size());
   for (const Node& node : graph.nodes) {
     const auto follows = [&](ValueId input) { return follows_scores[input]; };
-    follows_scores[node.output()] = node.is<MatMul>()
-                                        ? are_scores(graph, node, least_bytes)
-                                        : (node.body() != nullptr || node.is<Reshape>()) &&
-                                              std::ranges::any_of(node.inputs, follows);
+    if (node.is<MatMul>()) {
+      follows_scores[node.output()] = are_scores(graph, node, least_bytes);
+    } else if (node.body() != nullptr || node.is<Reshape>()) {
+      follows_scores[node.output()] = std::ranges::any_of(node.inputs, follows);
+    }
   }
   return follows_scores;
 }

@@ -23,7 +23,7 @@ class LayoutChooser {
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = choose(node);
-      graph_.values[node.output()].layout = layout;
+      for (ValueId output : node.outputs) graph_.values[output].layout = layout;
       graph_.nodes.push_back(std::move(node));
     }
     for (Port& output : graph_.outputs) output.value = row_major(output.value);
@@ -59,7 +59,7 @@ class LayoutChooser {
     const bool fills_blocks =
         conv.groups == 1 || filters / conv.groups % blocked_.channel_block == 0;
     if (can_pack && fills_blocks && is_worth_blocking(node.output())) {
-      // A dot product reads the channels of a pixel at once, so even a first layer's lie together.
+      // A dot product reads a pixel's channels at once, so even a first layer's image is blocked.
       if (is_integer_conv(graph_, node) && !is_blocked(node.inputs[0]))
         node.inputs[0] =
             in_layout(node.inputs[0], graph_.shape(node.inputs[0])[kChannelAxis] <= kDotChannels
@@ -89,7 +89,7 @@ class LayoutChooser {
     return {};
   }
 
-  /// With fewer channels than half a block, most lanes would hold padding.
+  /// If a tensor has fewer channels than half a block, most lanes would hold padding.
   bool is_worth_blocking(ValueId value) const {
     const TensorType& type = graph_.type(value);
     const ElementType sum = accumulator_type(type.element);
@@ -114,7 +114,7 @@ class LayoutChooser {
 
   Graph& graph_;
   Layout blocked_;
-  /// Values in other layouts than their own, by the block's size.
+  /// This caches the copies of values in other layouts, keyed by the value and the block size.
   std::map<std::pair<ValueId, int>, ValueId> copies_;
 };
 

@@ -15,21 +15,22 @@ constexpr double kAtJump = -1;
 
 using PerExpr = std::unordered_map<Expr, double>;
 
-std::optional<double> real_constant(const Expr& expr) {
+std::optional<double> float_constant(const Expr& expr) {
   if (!is_float(expr.element()) || !expr.constant()) return std::nullopt;
   return expr.constant()->floating();
 }
 
 bool is_square(const Expr& expr) {
   return (expr.is(Op::Mul) && expr.operand(0) == expr.operand(1)) ||
-         (expr.is(Op::Pow) && real_constant(expr.operand(1)) == 2);
+         (expr.is(Op::Pow) && float_constant(expr.operand(1)) == 2);
 }
 
 bool mixes_values(const Node& node) {
   return node.is<Conv>() || node.is<MatMul>() || node.is<Recurrence>();
 }
 
-// Going forwards: a lower bound of each value, which holds whatever the error in a product.
+// The functions below go forwards, and find a lower bound of each value that holds whatever the
+// error in a product is.
 
 double least_of_operation(const Expr& expr, const PerExpr& least) {
   const auto x = [&](int position) { return least.at(expr.operand(position)); };
@@ -52,7 +53,7 @@ double least_of_operation(const Expr& expr, const PerExpr& least) {
 PerExpr least_within(const Node& node, const PerValue<double>& of_values) {
   PerExpr least;
   for (const Expr& expr : post_order(*node.body())) {
-    double bound = real_constant(expr).value_or(-kUnlimited);
+    double bound = float_constant(expr).value_or(-kUnlimited);
     if (const auto* read = expr.as<Element>()) bound = of_values[node.inputs[read->input]];
     if (is_float(expr.element()) && expr.as<Operation>() != nullptr)
       bound = least_of_operation(expr, least);
@@ -79,17 +80,17 @@ PerValue<double> find_lower_bounds(const Graph& graph) {
     double bound = kUnlimited;
     for (ValueId input : node.inputs) bound = std::min(bound, least[input]);
     if (node.body() != nullptr) bound = least_within(node, least).at(*node.body());
-    // Of the nodes that combine many terms, only the sign is known.
+    // For a node that combines many elements, only the sign of the result is known.
     const bool combines = !node.is<Map>() && !node.is_view();
     if (combines) bound = bound >= 0 ? 0 : -kUnlimited;
-    least[node.output()] = bound;
+    for (ValueId output : node.outputs) least[output] = bound;
   }
   return least;
 }
 
-// Going backwards: the margins.
+// The functions below go backwards, and find the margins.
 
-/// The value of `formula` where `variable` is `value`, and all else that it reads is some number.
+/// Evaluates `formula` with `value` for `variable`, and an arbitrary number for all else it reads.
 double probe(const Expr& formula, const Expr& variable, const Expr& value) {
   const Expr closed =
       rewrite(formula, [&](const Expr& expr, const std::vector<Expr>&) -> std::optional<Expr> {
@@ -100,13 +101,13 @@ double probe(const Expr& formula, const Expr& variable, const Expr& value) {
   return ScalarEvaluator(closed, {})({}).floating();
 }
 
-/// Whether a Select's two sides meet where its condition changes, as LeakyRelu's and Elu's do.
+/// Returns whether a Select's two sides meet where its condition changes, as in LeakyRelu and Elu.
 bool is_continuous(const Expr& choice) {
   const Expr& condition = choice.operand(0);
   if (!is_float(choice.element()) || !(condition.is(Op::Less) || condition.is(Op::LessEqual)))
     return false;
-  const int limit = real_constant(condition.operand(0)) ? 0 : 1;
-  if (!real_constant(condition.operand(limit))) return false;
+  const int limit = float_constant(condition.operand(0)) ? 0 : 1;
+  if (!float_constant(condition.operand(limit))) return false;
   const auto at_limit = [&](int side) {
     return probe(choice.operand(side), condition.operand(1 - limit), condition.operand(limit));
   };
@@ -118,26 +119,26 @@ bool jumps(const Expr& expr) {
     // No rounding error changes the outcome of a test for NaN or infinity.
     return expr.operand(0) != expr.operand(1) &&
            std::ranges::all_of(expr.operands(), [](const Expr& side) {
-             return std::isfinite(real_constant(side).value_or(0));
+             return std::isfinite(float_constant(side).value_or(0));
            });
   }
   if (expr.is(Op::Cast)) return !is_float(expr.element());
   return expr.is(Op::Floor) || expr.is(Op::Round) || expr.is(Op::Rem) || expr.is(Op::Bitcast);
 }
 
-/// Whether `expr` or its slope is infinite where operand number `position` is zero.
+/// Returns whether `expr` or its slope is infinite where operand number `position` is zero.
 bool has_pole(const Expr& expr, int position) {
   if (expr.is(Op::Pow) && position == 0) {
-    const double exponent = real_constant(expr.operand(1)).value_or(-1);
+    const double exponent = float_constant(expr.operand(1)).value_or(-1);
     return exponent < 0 || exponent != std::floor(exponent);
   }
   return (expr.is(Op::Div) && position == 1) || expr.is(Op::Sqrt) || expr.is(Op::Log);
 }
 
-/// The margin that operand number `position` has through `expr`, whose own is `margin`.
+/// Returns the margin of operand number `position`, given that `expr` has the margin `margin`.
 double margin_of_operand(const Expr& expr, int position, double margin, const PerExpr& least) {
   if (margin < 0 || jumps(expr)) return kAtJump;
-  // An exponential makes an absolute error a relative one, which no pole magnifies.
+  // An exponential turns an absolute error into a relative one, which no pole magnifies.
   if (expr.is(Op::Exp)) return kUnlimited;
   if (is_square(expr)) return std::sqrt(margin);
   if (expr.is(Op::Sqrt)) margin *= margin;
@@ -148,7 +149,8 @@ double margin_of_operand(const Expr& expr, int position, double margin, const Pe
 void narrow_margins_of_reads(const Node& node, const PerValue<double>& lower_bounds,
                              PerValue<double>& margins) {
   const PerExpr least = least_within(node, lower_bounds);
-  // It holds only what is reached: the condition of a continuous Select does not count.
+  // This map holds only the subexpressions that matter, so not the condition of a continuous
+  // Select.
   PerExpr within{{*node.body(), margins[node.output()]}};
   const std::vector<Expr> order = post_order(*node.body());
   for (auto expr = order.rbegin(); expr != order.rend(); ++expr) {

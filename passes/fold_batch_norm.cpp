@@ -9,15 +9,15 @@
 namespace onnxc {
 namespace {
 
-/// `convolution * scale[channel] + shift[channel]`, which the Maps in `steps` compute.
+/// The Maps in `steps` together compute `convolution * scale[channel] + shift[channel]`.
 struct AffineChain {
   std::vector<double> scale;
   std::vector<double> shift;
   std::vector<const Node*> steps;
 };
 
-/// The value of `term` for each channel of `node`'s output, if it is a constant that varies along
-/// no other axis.
+/// Returns an operand's value for each channel of `node`'s output, if the operand is a constant
+/// that varies along no other axis.
 std::optional<std::vector<double>> per_channel_values(const Graph& graph, const Node& node,
                                                       const Expr& term) {
   const Shape& shape = graph.shape(node.output());
@@ -42,7 +42,7 @@ std::optional<std::vector<double>> per_channel_values(const Graph& graph, const 
 
 /// Adds `node` to the chain if it scales or shifts `running` by finite per-channel constants.
 bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId running) {
-  if (!reads_pointwise(graph, node, running)) return false;
+  if (!node.is<Map>() || !reads_pointwise(graph, node, running)) return false;
   const Expr& body = *node.body();
   const auto is_running = [&](const Expr& term) {
     return term.as<Element>() != nullptr && node.inputs[term.as<Element>()->input] == running;
@@ -90,7 +90,7 @@ bool is_mere_bias(const AffineChain& chain) {
   return chain.steps.empty() || (chain.steps.size() == 1 && chain.steps[0]->body()->is(Op::Add));
 }
 
-/// Appends the convolution with its new weights, and the bias, which takes over the chain's result.
+/// Appends the convolution with its new weights, and a bias Map that defines the chain's result.
 void append_folded(Graph& graph, Node conv, const AffineChain& chain) {
   GraphBuilder b(graph);
   const Tensor weights = *graph.values[conv.inputs[1]].constant;
@@ -117,9 +117,9 @@ void append_folded(Graph& graph, Node conv, const AffineChain& chain) {
 void fold_batch_norm(Graph& graph) {
   const Uses uses(graph);
   PerValue<bool> folded(graph.values.size());
-  // `uses` points into the old nodes, which the move leaves where they are.
+  // `uses` points into the old nodes, which stay at their addresses when the vector is moved.
   for (const Node& node : std::exchange(graph.nodes, {})) {
-    if (folded[node.output()]) continue;
+    if (node.is<Map>() && folded[node.output()]) continue;
     const bool can_fold = node.is<Conv>() && graph.values[node.inputs[1]].constant &&
                           is_float(graph.type(node.output()).element);
     const AffineChain chain = can_fold ? chain_after(graph, uses, node) : AffineChain{};
@@ -128,7 +128,7 @@ void fold_batch_norm(Graph& graph) {
       continue;
     }
     append_folded(graph, node, chain);
-    // Freed now, or the model's weights would all be held twice.
+    // The old weights are freed now, or all of the model's weights would be held twice.
     if (uses.sole_reader(node.inputs[1]) != nullptr && node.inputs[0] != node.inputs[1])
       graph.values[node.inputs[1]].constant.reset();
     for (const Node* step : chain.steps) folded[step->output()] = true;

@@ -4,8 +4,8 @@
 
 namespace onnxc {
 
-/// Folds the per-channel constant scales and shifts that follow a convolution, which is what a bias
-/// and a BatchNorm are by now, into new weights and one bias. Needs constants folded; leaves dead
+/// Folds the constant per-channel scales and shifts that follow a convolution, such as a bias and a
+/// BatchNorm, into new weights and one bias. The pass needs constants folded, and leaves dead
 /// constants behind.
 void fold_batch_norm(Graph& graph);
 

@@ -5,18 +5,17 @@
 namespace onnxc {
 namespace {
 
-/// The window of a node to which a zero and a tap that is left out are the same, else null.
+/// Returns the node's window if reading a zero is the same as skipping the tap, and else null.
 Window* zero_padded_window(Node& node) {
   if (auto* conv = std::get_if<Conv>(&node.primitive)) return &conv->window;
   auto* pool = std::get_if<Pool>(&node.primitive);
   return pool != nullptr && pool->combiner == Combiner::Sum ? &pool->window : nullptr;
 }
 
-/// The zeros that `node` puts before each spatial axis, if all it does is surround an image with
-/// zeros. Such a Map is a shifted read, since reads outside a tensor give zero.
+/// If `node` only surrounds an image with zeros, returns how many it puts before each spatial axis.
+/// Such a Map is a shifted read, since reads outside a tensor give zero.
 std::optional<Shape> leading_zeros(const Graph& graph, const Node& node) {
-  if (!node.is<Map>() || node.body()->as<Element>() == nullptr || node.inputs.size() != 1)
-    return std::nullopt;
+  if (!node.is_move() || node.inputs.size() != 1) return std::nullopt;
   const Shape& padded = graph.shape(node.output());
   const Shape& original = graph.shape(node.inputs[0]);
   if (original.size() != padded.size()) return std::nullopt;

@@ -4,8 +4,8 @@
 
 namespace onnxc {
 
-/// Lets a convolution or summing pool whose input is padded with zeros read the unpadded tensor,
-/// with a wider padding of its own. Leaves dead nodes behind.
+/// Folds an explicit zero padding into the padding of the convolution or summing pool that reads
+/// it. The pass leaves dead nodes behind.
 void fold_padding(Graph& graph);
 
 }  // namespace onnxc

@@ -5,23 +5,27 @@
 namespace onnxc {
 namespace {
 
-/// Bounds the size of a kernel, which repeats its epilogue for each vector of a tile.
+/// This limit bounds a kernel's size, since its epilogue is repeated for each vector of a tile.
 constexpr size_t kMostNodesInTask = 24;
 
-/// An OpenCL kernel is promised only 1,024 bytes of arguments, and a buffer with its offset takes
-/// up to 16. The output and scratch buffers need some too.
+/// OpenCL guarantees only 1,024 bytes of kernel arguments, and a buffer with its offset takes up to
+/// 16. The output and scratch buffers need some of them too.
 constexpr size_t kMostOperandsInTask = 56;
 
 bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 
-/// The points at which a Map or Reduce evaluates its body.
+/// Counts the points at which a Map or Reduce evaluates its body.
 int64_t evaluations(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<Reduce>();
   return graph.type(node.output()).size() *
          (reduce != nullptr ? element_count(reduce->extents) : 1);
 }
 
-/// Groups grow from their last node backwards.
+/// Returns the value under which this pass keeps its facts about a node. Only irregular nodes have
+/// further outputs, and they are never fused.
+ValueId main_output(const Node& node) { return node.outputs.front(); }
+
+/// Grouper collects nodes into groups, each of which grows backwards from its last node.
 class Grouper {
  public:
   explicit Grouper(const Graph& graph)
@@ -32,11 +36,11 @@ class Grouper {
         group_of_(graph.values.size()),
         at_output_coordinates_(graph.values.size()) {}
 
-  /// In running order, as are the nodes of each.
+  /// Returns the groups in running order, each with its nodes in running order.
   std::vector<std::vector<const Node*>> run() {
     for (const Node& node : graph_.nodes) {
-      only_read_pointwise_[node.output()] = is_only_read_pointwise(node.output());
-      heavy_before_[node.output()] = find_heavy_before(node);
+      only_read_pointwise_[main_output(node)] = is_only_read_pointwise(main_output(node));
+      heavy_before_[main_output(node)] = find_heavy_before(node);
     }
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node)
       if (!node->is_view()) place(*node);
@@ -50,7 +54,7 @@ class Grouper {
  private:
   struct Group {
     std::vector<const Node*> nodes;
-    /// The heavy node that the group has, or that its Maps wait for.
+    /// The anchor is the group's heavy node, or the one that its Maps could be the epilogue of.
     const Node* anchor = nullptr;
 
     bool has_room_for(const Node& node) const {
@@ -60,7 +64,8 @@ class Grouper {
     }
   };
 
-  /// The latest heavy node that `node` is, or could be the epilogue of.
+  /// Returns `node` if it is heavy, and else the latest heavy node that it could be the epilogue
+  /// of.
   const Node* find_heavy_before(const Node& node) const {
     if (node.is_irregular()) return nullptr;
     if (is_heavy(node)) return &node;
@@ -81,10 +86,10 @@ class Grouper {
   }
 
   void place(const Node& node) {
-    const ValueId value = node.output();
+    const ValueId value = main_output(node);
     const bool aligned = only_read_pointwise_[value] &&
                          std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
-                           return at_output_coordinates_[reader->output()];
+                           return at_output_coordinates_[main_output(*reader)];
                          });
     std::optional<size_t> group = group_of_readers(value);
     const bool joins = group && can_join(node, groups_[*group], aligned);
@@ -99,33 +104,33 @@ class Grouper {
       groups_[*group].anchor = heavy_before_[value];
   }
 
-  /// The one group that all readers of `value` are in, if there is one.
+  /// Returns the group that holds all readers of `value`, if there is one.
   std::optional<size_t> group_of_readers(ValueId value) const {
     const std::vector<const Node*>& readers = uses_.readers(value);
     if (uses_.is_output(value) || readers.empty()) return std::nullopt;
-    const std::optional<size_t> group = group_of_[readers[0]->output()];
+    const std::optional<size_t> group = group_of_[main_output(*readers[0])];
     const bool shared = std::ranges::all_of(
-        readers, [&](const Node* reader) { return group_of_[reader->output()] == group; });
+        readers, [&](const Node* reader) { return group_of_[main_output(*reader)] == group; });
     return shared ? group : std::nullopt;
   }
 
   bool can_join(const Node& node, const Group& group, bool aligned) const {
     if (node.is_irregular()) return false;
-    // Work that can be an epilogue stays with its own heavy node, where it is free.
-    if (const Node* heavy = heavy_before_[node.output()]) {
+    // A Map that can be an epilogue stays with its own heavy node, where it costs almost nothing.
+    if (const Node* heavy = heavy_before_[main_output(node)]) {
       const bool has_room = is_heavy(node) || group.has_room_for(node);
       const bool writes_all = writes_padding(graph_, *heavy) ||
-                              !graph_.values[group.nodes.front()->output()].has_padding();
+                              !graph_.values[main_output(*group.nodes.front())].has_padding();
       return aligned && has_room && writes_all &&
              (group.anchor == nullptr || group.anchor == heavy);
     }
     if (!group.has_room_for(node)) return false;
     if (aligned) return true;
 
-    const Node* reader = uses_.sole_reader(node.output());
-    if (reader == nullptr || reads_of(*reader, node.output()).size() != 1) return false;
+    const Node* reader = uses_.sole_reader(main_output(node));
+    if (reader == nullptr || reads_of(*reader, main_output(node)).size() != 1) return false;
     const bool only_moves_data = node.body()->as<Operation>() == nullptr;
-    // The widest node of the group sets how often the body may end up being evaluated.
+    // The group's largest node bounds how often the fused body may be evaluated.
     return only_moves_data || std::ranges::all_of(group.nodes, [&](const Node* member) {
              return evaluations(graph_, *member) <= evaluations(graph_, node);
            });
@@ -136,7 +141,7 @@ class Grouper {
   PerValue<bool> only_read_pointwise_;
   PerValue<const Node*> heavy_before_;
   PerValue<std::optional<size_t>> group_of_;
-  /// Whether its task needs a value only at the coordinates of the element being stored.
+  /// This marks the values that their task needs only at the coordinates of the stored element.
   PerValue<bool> at_output_coordinates_;
   std::vector<Group> groups_;
 };

@@ -10,22 +10,23 @@
 namespace onnxc {
 namespace {
 
-/// A factor of this size leaves activations of 16 no room, and a term of it no fractions.
+/// In Float16, a factor this large overflows an activation of 16, and an addend drops its fraction.
 constexpr double kHugeMagnitude = 0x1p12;
-/// A factor below this makes activations of a quarter subnormal.
+/// In Float16, a factor below this makes an activation of 0.25 subnormal.
 constexpr double kTinyMagnitude = 0x1p-12;
 
-/// What numbers to expect. When two kinds meet in an operation, the later one wins.
+/// A Kind classifies the numbers in a tensor. When two kinds meet in an operation, the one that is
+/// listed later wins.
 enum class Kind {
   Constant,
-  Delicate,  ///< Sums, squares, counts: their range or their last digits matter.
-  Ordinary,  ///< Activations.
+  Delicate,  ///< The range or the last digits matter, as in sums, squares and counts.
+  Ordinary,  ///< The numbers are ordinary activations.
   Huge,
 };
 
 struct Range {
   Kind kind = Kind::Ordinary;
-  double largest = 0;  ///< Of a Constant: its greatest finite magnitude.
+  double largest = 0;  ///< For a Constant, this is its greatest finite magnitude.
 
   static Range of_constant(double largest) {
     return {Kind::Constant, std::isfinite(largest) ? largest : 0};
@@ -49,7 +50,7 @@ Range range_of_product(const Range& a, const Range& b) {
   return !both.is_constant() && (a.is_tiny() || b.is_tiny()) ? delicate_or_huge(both) : both;
 }
 
-/// Whether `sum` is the `1 + exp(x)` of a sigmoid.
+/// Returns whether `sum` is the `1 + exp(x)` of a sigmoid.
 bool adds_exponential(const Expr& sum) {
   return sum.is(Op::Add) && (sum.operand(0).is(Op::Exp) || sum.operand(1).is(Op::Exp));
 }
@@ -57,13 +58,13 @@ bool adds_exponential(const Expr& sum) {
 Range range_of_quotient(const Expr& quotient, const Range& dividend, const Range& divisor) {
   if (divisor.is_constant())
     return range_of_product(dividend, Range::of_constant(1 / divisor.largest));
-  // Such as a softmax's, whose two sides grow together.
+  // The two sides of a ratio, such as a softmax's, grow together.
   const bool is_ratio = dividend.kind == divisor.kind || adds_exponential(quotient.operand(1));
   if (is_ratio && !dividend.is_huge()) return {Kind::Ordinary};
   return is_ratio && divisor.is_huge() ? Range{} : meet(dividend, {Kind::Delicate});
 }
 
-/// `x` are the ranges of the operands.
+/// Returns the range of an operation whose operands have the ranges `x`.
 Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
   switch (expr.as<Operation>()->op) {
     case Op::Exp: return {Kind::Delicate};
@@ -76,7 +77,7 @@ Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
     case Op::Pow: return delicate_or_huge(x[0]);
     case Op::Select: return meet(x[1], x[2]);
     case Op::Min:
-    case Op::Max:  // A limit such as FLT_MAX makes nothing larger.
+    case Op::Max:  // Clamping to a limit such as FLT_MAX makes nothing larger.
       if (x[0].is_constant() != x[1].is_constant()) return x[0].is_constant() ? x[1] : x[0];
       break;
     case Op::Mul:
@@ -129,27 +130,28 @@ PerValue<Range> find_ranges(const Graph& graph) {
   for (ValueId id : graph.value_ids())
     if (graph.values[id].constant && graph.type(id).element == ElementType::Float32)
       ranges[id] = Range::of_constant(HalfFit(*graph.values[id].constant).largest);
-  for (const Node& node : graph.nodes) ranges[node.output()] = range_of_result(node, ranges);
+  for (const Node& node : graph.nodes)
+    for (ValueId output : node.outputs) ranges[output] = range_of_result(node, ranges);
   return ranges;
 }
 
-/// How much of a value's precision its readers need. A later one includes the earlier.
+/// A Need says how much of a value's precision its readers need. Each includes the earlier ones.
 enum class Need {
   None,
-  /// It is an exponent, as scores are, so an overflow would end as NaN.
+  /// The value is an exponent, as attention scores are, so an overflow would end as NaN.
   Range,
-  /// It must not be rounded itself, or values that differ would become equal.
+  /// The value itself must not be rounded, or values that differ would become equal.
   OwnDigits,
-  /// It must be right to its last digits, so the factors that it is made of must not be rounded.
+  /// The value must be right to its last digits, so its factors must not be rounded either.
   Accuracy,
-  /// The same for an angle. Its absolute error counts, which no averaging or activation makes
-  /// harmless.
+  /// The value is an angle. Its absolute error counts, and no averaging or activation hides that.
   Phase,
 };
 
-/// What `expr` needs of operand number `position`, so as not to change out of all proportion.
+/// Returns the precision that operand number `position` needs, so that `expr` does not change out
+/// of all proportion.
 Need need_of_operand(const Expr& expr, int position) {
-  // With one operand on both sides it is a test for NaN.
+  // An Equal with the same operand on both sides is only a test for NaN.
   if (expr.is(Op::Equal)) return expr.operand(0) != expr.operand(1) ? Need::OwnDigits : Need::None;
   if (expr.is(Op::Sin) || expr.is(Op::Cos)) return Need::Phase;
   if (expr.is(Op::Exp)) return Need::Range;
@@ -164,8 +166,8 @@ Need need_of_operand(const Expr& expr, int position) {
   return magnifies ? Need::Accuracy : Need::None;
 }
 
-/// Whether `expr` has the same need of its operands as its readers have of it. The functions within
-/// activations pass on only an angle's, or every sigmoid would keep its input in Float32.
+/// Returns whether `expr` passes its readers' need on to its operands. The functions inside
+/// activations pass on only an angle's need, or every sigmoid would keep its input in Float32.
 bool passes_on(const Expr& expr, Need need) {
   return need == Need::Phase || (!expr.is(Op::Exp) && !expr.is(Op::Tanh) && !expr.is(Op::Erf));
 }
@@ -183,39 +185,42 @@ void mark_needs_of_reads(const Node& node, Need of_body, PerValue<Need>& needs) 
   }
 }
 
-/// What a node needs of its inputs when its result has the need `need`. A sum of few terms is
-/// geometry, such as a homography, and is followed further. A long one is a layer of a network,
-/// where the need must end before it has taken in all the layers.
+/// Returns what a node needs of its inputs when its result has the need `need`. A sum with a short
+/// K is geometry, such as a homography, and passes the need on. A long one is a layer of a network,
+/// where the need must stop or it would spread to all layers.
 Need need_of_inputs(const Graph& graph, const Node& node, Need need) {
-  constexpr double kMostTermsOfGeometry = 16;
-  if (node.is<Sort>()) return Need::OwnDigits;
+  constexpr double kLargestKOfGeometry = 16;
+  if (node.is<Sort>()) return std::max(need, Need::OwnDigits);
   if (node.is<Map>() || node.is_view()) return need;
   if (need < Need::Accuracy || node.is<Recurrence>()) return Need::None;
-  const double terms =
+  const double k_extent =
       iteration_count(graph, node) / static_cast<double>(graph.type(node.output()).size());
-  if (terms <= kMostTermsOfGeometry) return need;
+  if (k_extent <= kLargestKOfGeometry) return need;
   if (is_product(node)) return Need::OwnDigits;
   // A norm divides by a long sum, and must not keep the whole network in Float32.
   return need == Need::Phase ? need : Need::None;
 }
 
-/// True for what is made from an input of the model with no product between. Nothing is known of
-/// its range, and it may be a mask of -1e9.
+/// Marks the values that derive from an input of the model with no product in between. Their range
+/// is unknown, and they may hold a mask of -1e9.
 PerValue<bool> find_what_holds_an_input(const Graph& graph) {
   PerValue<bool> holds_input(graph.values.size());
   for (const Port& input : graph.inputs)
     holds_input[input.value] = is_float(graph.type(input.value).element);
   for (const Node& node : graph.nodes)
-    holds_input[node.output()] =
-        !is_product(node) &&
-        std::ranges::any_of(node.inputs, [&](ValueId input) { return holds_input[input]; });
+    for (ValueId output : node.outputs)
+      holds_input[output] =
+          !is_product(node) &&
+          std::ranges::any_of(node.inputs, [&](ValueId input) { return holds_input[input]; });
   return holds_input;
 }
 
 PerValue<Need> find_needs(const Graph& graph) {
   PerValue<Need> needs(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const Need need = need_of_inputs(graph, *node, needs[node->output()]);
+    Need of_outputs = Need::None;
+    for (ValueId output : node->outputs) of_outputs = std::max(of_outputs, needs[output]);
+    const Need need = need_of_inputs(graph, *node, of_outputs);
     if (node->body() != nullptr) {
       mark_needs_of_reads(*node, need, needs);
     } else {
@@ -244,10 +249,10 @@ PerValue<bool> find_half_hazards(const Graph& graph) {
   for (ValueId id : graph.value_ids())
     hazards[id] = needs[id] > Need::Range || (needs[id] == Need::Range && holds_input[id]);
   for (const Node& node : graph.nodes) {
-    const Range& range = ranges[node.output()];
+    const Range& range = ranges[node.outputs.front()];
     if (range.kind == Kind::Delicate || range.is_huge() || range.is_tiny())
-      hazards[node.output()] = true;
-    // Products of two halves may be summed in Float16, where these would overflow.
+      for (ValueId output : node.outputs) hazards[output] = true;
+    // Products of two halves may be accumulated in Float16, where huge factors would overflow.
     if (is_product(node) && range.is_huge())
       for (ValueId factor : node.inputs) hazards[factor] |= !graph.values[factor].constant;
   }

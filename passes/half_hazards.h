@@ -1,7 +1,8 @@
 #pragma once
 
-// Which tensors would overflow or lose their meaning in Float16, judged by how they are made and
-// read. Only constants' values are known, so this is a prudent guess and no proof.
+// This analysis finds the tensors that would overflow or lose their meaning in Float16, from how
+// they are made and read. Only the values of constants are known, so it is a cautious heuristic and
+// not a proof.
 
 #include "ir/graph.h"
 
@@ -11,19 +12,19 @@ constexpr double kLargestHalf = 65504;
 
 inline bool is_product(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
 
-/// How a Float32 constant would fare in Float16.
+/// A HalfFit describes how well a Float32 constant fits into Float16.
 struct HalfFit {
   explicit HalfFit(const Tensor& constant);
 
-  /// The greatest finite magnitude.
+  /// This is the constant's greatest finite magnitude.
   double largest = 0;
 
   bool overflows() const { return largest > kLargestHalf; }
-  /// Whether even its largest element would be left with few digits.
+  /// Returns whether even the largest element would keep only a few digits.
   bool underflows() const;
 };
 
-/// True for the values that are to stay Float32:
+/// Marks the values that must stay Float32:
 ///
 /// - what is made with a huge constant, such as a mask of -1e9, until an exponential or a
 ///   logarithm brings it back into range;

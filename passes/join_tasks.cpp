@@ -28,7 +28,7 @@ void join_chains(TaskGraph& program,
   std::vector<Task> tasks;
   for (size_t last = program.tasks.size(); last-- > 0;) {
     if (pool.is_taken(last)) continue;
-    const TaskChain chain = find_chain(pool, last);
+    const TaskChain chain = pool.can_be_joined(last) ? find_chain(pool, last) : TaskChain{};
     for (const size_t task : chain.tasks) pool.take(task);
     tasks.push_back(chain.tasks.empty() ? pool[last] : joined_task(pool, chain));
   }

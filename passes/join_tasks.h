@@ -4,14 +4,15 @@
 
 namespace onnxc {
 
-// These join tasks, as the stages of one, where a CPU can pass results between them a part at a
-// time, within its caches. The headers in `passes/chains` say which.
+// These passes join several tasks as the fusion stages of one, where a CPU can pass results between
+// them piece by piece within its caches. The headers in passes/chains say which tasks qualify.
 
-/// Softmax, the norms and attention.
+/// Joins the tasks of a softmax, a norm or an attention.
 void join_row_tasks(TaskGraph& program);
 
-/// Light convolutions and pools. An image of less than `least_image_bytes` stays in the caches
-/// anyway. That is the same for all targets, and leaves the decision to a config.
+/// Joins light convolutions and pools. An image below `least_image_bytes` stays in the caches
+/// anyway, and is not worth it. That threshold is the same for all targets, since a config can
+/// still run the stages separately.
 void join_line_tasks(TaskGraph& program, int64_t least_image_bytes = 384 << 10);
 
 }  // namespace onnxc

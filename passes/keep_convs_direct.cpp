@@ -8,9 +8,9 @@
 namespace onnxc {
 namespace {
 
-/// About 50 times the error that the method leaves in activations of ordinary size.
+/// This is about 50 times the error that Winograd's method leaves in ordinary activations.
 constexpr double kLeastMargin = 0x1p-11;
-/// The transform of such a weight could overflow Float16.
+/// Winograd's transform of a weight this large could overflow Float16.
 constexpr float kHugeWeight = 0x1p14;
 
 bool has_filters_of_one_sign(std::span<const float> weights, size_t filter_size) {
@@ -21,10 +21,11 @@ bool has_filters_of_one_sign(std::span<const float> weights, size_t filter_size)
   return true;
 }
 
-/// Sums of such weights times whole numbers are exact.
+/// A short binary fraction times a whole number is exact, and so are sums of such products.
 bool is_short_fraction(float weight) { return weight * 256 == std::round(weight * 256); }
 
-/// Such as the future pixels of a masked convolution.
+/// Returns whether some tap is zero in all filters, as the future pixels of a masked convolution
+/// are.
 bool has_unused_tap(std::span<const float> weights, size_t taps) {
   for (size_t tap = 0; tap < taps; ++tap) {
     size_t offset = tap;
@@ -34,7 +35,7 @@ bool has_unused_tap(std::span<const float> weights, size_t taps) {
   return false;
 }
 
-/// A zero weight hides its pixel, however large that is, but the guard of a tile cannot know that.
+/// A zero weight hides its pixel however large that is, but a Winograd tile's guard cannot know so.
 bool is_pruned(std::span<const float> weights) {
   constexpr int64_t kWeightsForEachZero = 100;
   return std::ranges::count(weights, 0.0F) * kWeightsForEachZero > std::ssize(weights);

@@ -12,7 +12,8 @@ bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignmen
   const Value& whole = graph.values[node.output()];
   const Shape stored = stored_type(whole.type, whole.layout).shape;
   if (element_count(std::span(stored).first(axis)) != 1) return false;
-  // Only the last part may end within a block: the lanes after it are the whole's padding.
+  // Only the last part may end within a channel block, where the other lanes are the Concat's
+  // padding.
   return std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
     const bool fills_blocks =
         axis != kChannelAxis || graph.shape(part)[axis] % whole.layout.channel_block == 0;
@@ -20,8 +21,8 @@ bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignmen
   });
 }
 
-/// Many parts are joined in stages, as each element tests every part and a GPU kernel takes only a
-/// few hundred arguments.
+/// Many parts are joined by a tree of Maps, because each element tests every part and a GPU kernel
+/// takes only a few hundred arguments.
 void append_as_map(Graph& graph, const Node& concat) {
   constexpr size_t kMostParts = 32;
   const int axis = concat.as<Concat>()->axis;
@@ -47,20 +48,20 @@ void append_as_map(Graph& graph, const Node& concat) {
 }  // namespace
 
 void make_views(Graph& graph, const Target& target) {
-  // Values joined by Reshapes share the bytes of the first of them, their owner.
+  // Values that Reshapes connect share the bytes of the first of them, which is their owner.
   PerValue<ValueId> owner;
-  PerValue<bool> has_place;
+  PerValue<bool> is_placed;
   for (ValueId id : graph.value_ids()) {
     owner.add(id);
-    has_place.add(graph.values[id].constant.has_value());
+    is_placed.add(graph.values[id].constant.has_value());
   }
-  for (const Port& input : graph.inputs) has_place[input.value] = true;
+  for (const Port& input : graph.inputs) is_placed[input.value] = true;
 
   const auto claim = [&](ValueId value, Layout layout) {
     const Value& wanted = graph.values[value];
     const bool same_bytes = wanted.layout == layout || (is_row_major(wanted.type, wanted.layout) &&
                                                         is_row_major(wanted.type, layout));
-    if (same_bytes && !std::exchange(has_place[owner[value]], true)) return value;
+    if (same_bytes && !std::exchange(is_placed[owner[value]], true)) return value;
     return GraphBuilder(graph).copy(value, layout);
   };
 

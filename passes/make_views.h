@@ -5,12 +5,12 @@
 
 namespace onnxc {
 
-/// Makes every Reshape and Concat a view, which needs no kernel: a Reshape shares its input's
-/// bytes, and the parts of a Concat are computed in their place within it.
+/// Makes every Reshape and Concat a view, which needs no kernel. A Reshape shares its input's
+/// bytes, and the parts of a Concat are computed directly at their offsets within it.
 ///
-/// Bytes can have only one fixed place, be it a graph input, a constant, a graph output or a slot
-/// of a Concat, so a second claim on them gets a copy. A Concat whose parts are not contiguous in
-/// its layout, or not aligned as the target needs, becomes a Map. Needs layouts chosen.
+/// A value can have only one fixed location: a graph input, a constant, a graph output or a slot of
+/// a Concat. A second such use gets a copy. A Concat becomes a Map if its parts are not contiguous
+/// in its layout, or not aligned as the target needs. The pass needs layouts chosen.
 void make_views(Graph& graph, const Target& target);
 
 }  // namespace onnxc

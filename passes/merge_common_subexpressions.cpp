@@ -1,13 +1,14 @@
 #include "passes/merge_common_subexpressions.h"
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
 namespace onnxc {
 namespace {
 
-/// Tensors of indices, which exporters write again for each use. A single Int32 is rather a zero
-/// point: merging those that happen to be equal would make a task's key depend on its calibration.
+/// Small tensors of indices are merged, since exporters repeat them for each use. A single Int32 is
+/// probably a zero point, and merging equal ones would make a task's key depend on its calibration.
 bool is_mergeable(const Tensor& constant) {
   constexpr int64_t kMostElements = 64;
   const ElementType type = constant.type().element;
@@ -27,17 +28,32 @@ void merge_constants(const Graph& graph, PerValue<ValueId>& replacement) {
   }
 }
 
+/// Returns whether `input` is a single scale or zero point. Those are compared by value, as the
+/// literals in a Map's body are.
+bool is_scalar_parameter(const Graph& graph, const Node& node, ValueId input) {
+  return node.is_quantization() && graph.values[input].constant && graph.type(input).rank() == 0;
+}
+
 size_t hash_of(const Graph& graph, const Node& node) {
   size_t hash = node.body() != nullptr ? node.body()->hash() : node.primitive.index();
-  for (ValueId input : node.inputs) hash = hash * 1000003 + static_cast<size_t>(input);
-  for (int64_t extent : graph.shape(node.output())) hash = hash * 1000003 + extent;
+  for (ValueId input : node.inputs)
+    hash = hash * 1000003 + (is_scalar_parameter(graph, node, input)
+                                 ? graph.values[input].constant->at(0).integer()
+                                 : static_cast<size_t>(input));
+  for (int64_t extent : graph.shape(node.outputs.front())) hash = hash * 1000003 + extent;
   return hash;
 }
 
 bool computes_the_same(const Graph& graph, const Node& a, const Node& b) {
-  return a.primitive == b.primitive && a.inputs == b.inputs &&
-         graph.type(a.output()) == graph.type(b.output()) &&
-         graph.values[a.output()].layout == graph.values[b.output()].layout;
+  const auto same_input = [&](ValueId x, ValueId y) {
+    return x == y || (is_scalar_parameter(graph, a, x) &&
+                      graph.values[x].constant == graph.values[y].constant);
+  };
+  const auto same_output = [&](ValueId x, ValueId y) {
+    return graph.type(x) == graph.type(y) && graph.values[x].layout == graph.values[y].layout;
+  };
+  return a.primitive == b.primitive && std::ranges::equal(a.inputs, b.inputs, same_input) &&
+         std::ranges::equal(a.outputs, b.outputs, same_output);
 }
 
 /// A later check with the same findings could never be the one that fails a run.
@@ -62,7 +78,8 @@ void merge_common_subexpressions(Graph& graph) {
     auto [kept, end] = kept_by_hash.equal_range(hash);
     while (kept != end && !computes_the_same(graph, graph.nodes[kept->second], node)) ++kept;
     if (kept != end) {
-      replacement[node.output()] = graph.nodes[kept->second].output();
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        replacement[node.outputs[i]] = graph.nodes[kept->second].outputs[i];
     } else {
       kept_by_hash.emplace(hash, graph.nodes.size());
       graph.nodes.push_back(std::move(node));

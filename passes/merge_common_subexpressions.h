@@ -4,8 +4,8 @@
 
 namespace onnxc {
 
-/// Of the nodes that compute the same thing from the same values, keeps the first, and likewise of
-/// equal checks.
+/// Keeps only the first of the nodes that compute the same thing from the same values, and likewise
+/// the first of equal index checks.
 ///
 /// Constants count as the same only if they are a few integers. Merging weights that happen to be
 /// equal would make tasks, and so tuning records, depend on training; the artifact stores them once

@@ -18,7 +18,7 @@ Sequence last_two_swapped(Sequence sequence) {
   return sequence;
 }
 
-/// The axis of `input` along which `node` moves when it moves along its output's `axis`.
+/// Returns the axis of `input` that `node` indexes with its output's `axis`, if there is one.
 std::optional<size_t> axis_behind(const Graph& graph, const Node& node, ValueId input,
                                   size_t axis) {
   const Shape& to = graph.shape(node.output());
@@ -36,12 +36,13 @@ std::optional<size_t> axis_behind(const Graph& graph, const Node& node, ValueId 
   return std::nullopt;
 }
 
-/// The large tensors whose last axis counts the queries. That is the axis which the product with
-/// the values does not sum over, followed back to the scores.
+/// Finds the large tensors whose last axis counts the queries. The search starts at the axis that
+/// the product with the values does not sum over, and follows it back to the scores.
 std::set<ValueId> find_scores_by_columns(const Graph& graph, int64_t least_bytes) {
   const PerValue<bool> follows_scores = find_what_follows_scores(graph, least_bytes);
   std::map<ValueId, size_t> query_axes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->is_irregular()) continue;
     const auto known = query_axes.find(node->output());
     for (size_t position = 0; position < node->inputs.size(); ++position) {
       const ValueId input = node->inputs[position];
@@ -63,8 +64,9 @@ std::set<ValueId> find_scores_by_columns(const Graph& graph, int64_t least_bytes
   return by_columns;
 }
 
-/// Each tensor that goes by columns gets a transposed twin, which the readers take where they can.
-/// The tensor itself is then made from its twin, so any other reader still finds it.
+/// Orienter gives a transposed twin to each tensor that has a column for each query. Readers use
+/// the twin where they can. The original is recomputed from its twin, so any other reader still
+/// works.
 class Orienter {
  public:
   Orienter(Graph& graph, std::set<ValueId> by_columns)
@@ -74,7 +76,7 @@ class Orienter {
     for (const Node& node : std::exchange(graph_.nodes, {})) {
       b_.set_origin(node.origin);
       const auto has_twin = [&](ValueId input) { return twins_.contains(input); };
-      if (by_columns_.contains(node.output())) {
+      if (!node.is_irregular() && by_columns_.contains(node.output())) {
         add_twin(node);
       } else if (node.is<MatMul>() && has_twin(node.inputs[1])) {
         define(node.output(), transposed(transposed_product(node)));
@@ -99,33 +101,29 @@ class Orienter {
     } else {
       return graph_.nodes.push_back(node);
     }
-    twins_[node.output()] = like(node.output(), *twin);
+    twins_[node.output()] = b_.inherit_precision(node.output(), *twin);
     define(node.output(), transposed(*twin));
   }
 
-  /// Makes the last node, which gives `added`, give `original` instead.
+  /// Makes the last node define `original` instead of `added`.
   void define(ValueId original, ValueId added) {
     check(graph_.nodes.back().output() == added, "the value has just been added");
     graph_.nodes.back().outputs = {original};
   }
 
-  ValueId like(ValueId original, ValueId value) {
-    graph_.values[value].was_half = graph_.values[original].was_half;
-    return value;
-  }
-
   ValueId transposed(ValueId value) {
     if (const auto twin = twins_.find(value); twin != twins_.end()) return twin->second;
-    return like(value, b_.map(last_two_swapped(b_.shape(value)), [&](const Coordinates& at) {
-      return b_.read(value, last_two_swapped(at));
-    }));
+    return b_.inherit_precision(
+        value, b_.map(last_two_swapped(b_.shape(value)),
+                      [&](const Coordinates& at) { return b_.read(value, last_two_swapped(at)); }));
   }
 
   ValueId transposed_product(const Node& product) {
     const TensorType type = b_.type(product.output());
-    return like(product.output(),
-                b_.add(MatMul{}, {transposed(product.inputs[1]), transposed(product.inputs[0])},
-                       {type.element, last_two_swapped(type.shape)}));
+    return b_.inherit_precision(
+        product.output(),
+        b_.add(MatMul{}, {transposed(product.inputs[1]), transposed(product.inputs[0])},
+               {type.element, last_two_swapped(type.shape)}));
   }
 
   ValueId reading_twins(const Node& node, bool is_transposed) {
@@ -140,10 +138,7 @@ class Orienter {
                                         : b_.read(twin->second, last_two_swapped(from));
           });
     };
-    const Shape shape = oriented(b_.shape(node.output()));
-    if (const auto* reduce = node.as<Reduce>())
-      return b_.reduce(reduce->combiner, shape, reduce->extents, formula);
-    return b_.map(shape, [&](const Coordinates& at) { return formula(at, {}); });
+    return b_.rebuild(node, oriented(b_.shape(node.output())), formula);
   }
 
   Graph& graph_;

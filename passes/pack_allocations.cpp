@@ -15,7 +15,7 @@ class Arenas {
   size_t count() const { return sizes_.size(); }
   int64_t end_of(size_t arena) const { return round_up(sizes_[arena], kBufferAlignment); }
 
-  /// Refuses if the arena would grow too large. `arena` may be the next new one.
+  /// Returns false if the arena would grow too large. `arena` may be the index of a new arena.
   bool try_place(Allocation& allocation, size_t arena, int64_t offset) {
     if (arena == sizes_.size()) sizes_.push_back(0);
     const int64_t end = offset + allocation.bytes;
@@ -33,7 +33,7 @@ class Arenas {
   std::vector<int64_t> sizes_{0};
 };
 
-/// `rivals` are in the order of their offsets.
+/// Returns the lowest offset that overlaps none of `rivals`, which are sorted by offset.
 int64_t lowest_free_offset(const std::vector<const Allocation*>& rivals, size_t arena,
                            int64_t bytes) {
   int64_t offset = 0;
@@ -45,8 +45,8 @@ int64_t lowest_free_offset(const std::vector<const Allocation*>& rivals, size_t 
   return offset;
 }
 
-/// Largest first, each at the lowest offset that is free throughout its life. This comes near the
-/// best, in a time that grows with the square of how many live together.
+/// Packs the largest allocation first, each at the lowest offset that is free for its lifetime.
+/// This comes near the optimum, but its time is quadratic in the number that are live together.
 void pack_by_size(std::vector<Allocation*>& allocations, size_t task_count, Arenas& arenas) {
   std::ranges::sort(allocations, {},
                     [](const Allocation* one) { return std::pair(-one->bytes, one->first_task); });
@@ -66,7 +66,7 @@ void pack_by_size(std::vector<Allocation*>& allocations, size_t task_count, Aren
   }
 }
 
-/// In the order of their births, each in the smallest slot that a dead one has left, or a new one.
+/// Packs allocations in order of first use, each in the smallest freed slot that fits or a new one.
 void pack_by_time(std::vector<Allocation*>& allocations, Arenas& arenas) {
   std::ranges::sort(allocations, {},
                     [](const Allocation* one) { return std::pair(one->first_task, -one->bytes); });
@@ -91,7 +91,7 @@ void pack_by_time(std::vector<Allocation*>& allocations, Arenas& arenas) {
   }
 }
 
-/// The sum, over the tasks, of the square of the number of allocations that are live there.
+/// Sums, over the tasks, the square of the number of allocations that are live during each.
 double crowding(const std::vector<Allocation*>& allocations, size_t task_count) {
   std::vector<int64_t> changes(task_count + 1);
   for (const Allocation* allocation : allocations) {
@@ -109,7 +109,7 @@ double crowding(const std::vector<Allocation*>& allocations, size_t task_count) 
 }  // namespace
 
 std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int64_t largest_arena) {
-  constexpr double kMostCrowding = 1e8;  // A tenth of a second's work.
+  constexpr double kMostCrowding = 1e8;  // `pack_by_size` takes about 0.1 s at this crowding.
   std::erase_if(allocations, [](const Allocation* one) { return one->bytes == 0; });
   size_t task_count = 0;
   for (const Allocation* one : allocations) task_count = std::max(task_count, one->last_task + 1);

@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// Arena bytes that are in use from one task to another, both included.
+/// An Allocation is arena memory that is live from one task to another, both included.
 struct Allocation {
   int64_t bytes = 0;
   size_t first_task = 0;
@@ -16,9 +16,9 @@ struct Allocation {
   int64_t offset = 0;
 };
 
-/// Gives each an arena and an aligned offset, so that those that live together do not overlap.
-/// Returns the sizes of the arenas, of which there is one at least. An arena has at most
-/// `largest_arena` bytes, or the size of the one allocation that needs more.
+/// Gives each allocation an arena and an aligned offset, so that none overlap while they are live.
+/// Returns the sizes of the arenas, of which there is at least one. An arena has at most
+/// `largest_arena` bytes, unless a single allocation needs more.
 std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int64_t largest_arena);
 
 }  // namespace onnxc

@@ -13,13 +13,13 @@
 namespace onnxc {
 namespace {
 
-/// A value's bytes as a part of another's.
+/// A View locates a value's bytes inside those of another value.
 struct View {
   ValueId whole{};
   int64_t offset = 0;
 };
 
-/// For each value, the outermost value that holds its bytes.
+/// Finds, for each value, the outermost value that holds its bytes.
 PerValue<View> resolve_views(const Graph& graph) {
   PerValue<ValueId> owner;
   PerValue<View> views;
@@ -30,7 +30,7 @@ PerValue<View> resolve_views(const Graph& graph) {
   for (const Node& node : graph.nodes)
     if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
 
-  // Backwards, so that a Concat knows its own place before it gives its parts theirs.
+  // The loop runs backwards, so that a Concat has its own offset before its parts get theirs.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (!node->is<Concat>()) continue;
     View next = views[node->output()];
@@ -43,18 +43,18 @@ PerValue<View> resolve_views(const Graph& graph) {
   return views;
 }
 
-Placement place_of(const Allocation& allocation) {
+Placement placement_of(const Allocation& allocation) {
   return {Placement::Space::Arena, allocation.arena, allocation.offset};
 }
 
-/// The places of the values whose bytes belong to the caller.
+/// Returns the placements of the values whose memory belongs to the caller.
 std::map<ValueId, Placement> place_ports(const Graph& graph, const PerValue<View>& views) {
-  std::map<ValueId, Placement> places;
+  std::map<ValueId, Placement> placements;
   for (size_t i = 0; i < graph.inputs.size(); ++i)
-    places[graph.inputs[i].value] = {Placement::Space::Input, i};
+    placements[graph.inputs[i].value] = {Placement::Space::Input, i};
   for (size_t i = 0; i < graph.outputs.size(); ++i)
-    places[views[graph.outputs[i].value].whole] = {Placement::Space::Output, i};
-  return places;
+    placements[views[graph.outputs[i].value].whole] = {Placement::Space::Output, i};
+  return placements;
 }
 
 int64_t most_live_bytes(const std::vector<Allocation*>& allocations, size_t tasks) {
@@ -67,8 +67,8 @@ int64_t most_live_bytes(const std::vector<Allocation*>& allocations, size_t task
   return std::ranges::max(live);
 }
 
-/// Makes the checks' findings parts of the first one's, so that the runtime reads them all at once.
-/// Returns the bytes that they take together.
+/// Lays the findings of all checks end to end, so that the runtime can read them at once. Returns
+/// their total size in bytes.
 int64_t join_findings(const Graph& graph, PerValue<View>& views) {
   int64_t bytes = 0;
   for (const IndexCheck& index_check : graph.checks) {
@@ -80,7 +80,7 @@ int64_t join_findings(const Graph& graph, PerValue<View>& views) {
 }
 
 std::vector<ValueId> values_touched(const Graph& graph, const Task& task) {
-  std::vector<ValueId> values{task.output()};
+  std::vector<ValueId> values = task.outputs;
   std::ranges::copy_if(task.inputs, std::back_inserter(values),
                        [&](ValueId input) { return !graph.values[input].constant; });
   return values;
@@ -93,7 +93,7 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
   const Graph& graph = program.graph;
   PerValue<View> views = resolve_views(graph);
   const int64_t findings_bytes = join_findings(graph, views);
-  std::map<ValueId, Placement> places = place_ports(graph, views);
+  std::map<ValueId, Placement> placements = place_ports(graph, views);
 
   std::map<ValueId, Allocation> tensors;
   std::vector<Allocation> scratch;
@@ -101,7 +101,7 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
     scratch.push_back({scratch_bytes[task], task, task});
     for (ValueId value : values_touched(graph, program.tasks[task])) {
       const ValueId whole = views[value].whole;
-      if (places.contains(whole)) continue;
+      if (placements.contains(whole)) continue;
       tensors.try_emplace(whole, Allocation{graph.values[whole].stored_bytes(), task})
           .first->second.last_task = task;
     }
@@ -123,12 +123,12 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratc
                   {},
                   most_live_bytes(allocations, program.tasks.size())};
 
-  for (const auto& [value, allocation] : tensors) places[value] = place_of(allocation);
-  if (!graph.checks.empty()) plan.findings = places.at(graph.checks.front().findings);
-  for (const Allocation& allocation : scratch) plan.scratch.push_back(place_of(allocation));
+  for (const auto& [value, allocation] : tensors) placements[value] = placement_of(allocation);
+  if (!graph.checks.empty()) plan.findings = placements.at(graph.checks.front().findings);
+  for (const Allocation& allocation : scratch) plan.scratch.push_back(placement_of(allocation));
   for (const Task& task : program.tasks) {
     for (ValueId value : values_touched(graph, task)) {
-      plan.placements[value] = places.at(views[value].whole);
+      plan.placements[value] = placements.at(views[value].whole);
       plan.placements[value]->offset += views[value].offset;
     }
   }
@@ -139,13 +139,14 @@ std::string print(const MemoryPlan& plan, const TaskGraph& program) {
   std::string text = fmt::format("arenas of {} bytes, of which at most {} are in use at once\n",
                                  to_string(plan.arena_bytes), plan.live_bytes);
   for (ValueId value : program.graph.value_ids()) {
-    const std::optional<Placement>& place = plan.placements[value];
-    if (!place) continue;
+    const std::optional<Placement>& placement = plan.placements[value];
+    if (!placement) continue;
     constexpr std::array kSpaces{"input", "output", "arena"};
     const std::string space =
-        fmt::format("{} {}", kSpaces.at(static_cast<size_t>(place->space)), place->index);
+        fmt::format("{} {}", kSpaces.at(static_cast<size_t>(placement->space)), placement->index);
     text += fmt::format("{} in {} at [{}, {})\n", print_declaration(program.graph, value), space,
-                        place->offset, place->offset + program.graph.values[value].stored_bytes());
+                        placement->offset,
+                        placement->offset + program.graph.values[value].stored_bytes());
   }
   return text;
 }

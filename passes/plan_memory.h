@@ -8,31 +8,31 @@
 
 namespace onnxc {
 
-/// Where a value's bytes are at run time.
+/// A Placement says where a value's bytes are at run time.
 struct Placement {
   enum class Space { Input, Output, Arena };
 
   Space space = Space::Arena;
-  size_t index = 0;    ///< Which input, output or arena.
-  int64_t offset = 0;  ///< In bytes.
+  size_t index = 0;    ///< The index picks the input, output or arena.
+  int64_t offset = 0;  ///< The offset counts bytes.
 };
 
 struct MemoryPlan {
-  /// Set for the values that tasks read or write, constants excepted.
+  /// Each value that a task reads or writes has a placement, unless it is a constant.
   PerValue<std::optional<Placement>> placements;
-  /// For each task, where its scratch memory starts.
+  /// Each task's scratch memory starts at its entry here.
   std::vector<Placement> scratch;
   std::vector<int64_t> arena_bytes;
-  /// Where the findings of the graph's checks lie, end to end and in order, when a run ends.
+  /// When a run ends, the findings of the graph's checks lie here, end to end and in order.
   Placement findings;
-  /// The most that is in use at once, which no plan for this order of tasks can go below.
+  /// This many bytes are live at the peak, so no plan for this order of tasks can use fewer.
   int64_t live_bytes = 0;
 };
 
-/// Lays out arenas in which tensors share bytes if their lifetimes do not meet. A lifetime follows
-/// the bytes through every view of them. `scratch_bytes` has one entry for each task: the memory
-/// that its launches pass to each other. An arena has at most `largest_arena` bytes, or the size of
-/// the one tensor that needs more.
+/// Lays out arenas in which tensors share memory if their lifetimes do not overlap. A tensor stays
+/// live as long as any view of it does. `scratch_bytes` gives, for each task, the memory that its
+/// launches pass to each other. An arena has at most `largest_arena` bytes, unless a single tensor
+/// needs more.
 MemoryPlan plan_memory(const TaskGraph& program, std::span<const int64_t> scratch_bytes,
                        int64_t largest_arena = INT64_MAX);
 

@@ -28,7 +28,7 @@ ElementType image_storage_type(const Graph& graph, const PrecisionOptions& optio
   for (const Node& node : graph.nodes) {
     if (!node.is<Conv>()) continue;
     const Value& result = graph.values[node.output()];
-    // The templates for integers count on Float32's block.
+    // The integer templates assume the channel block of Float32.
     if (!is_float(result.type.element)) return Float32;
     lead_of_halves += options.allows_half(result) && !options.keeps(node) ? 1 : -1;
   }

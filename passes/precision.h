@@ -8,25 +8,26 @@
 namespace onnxc {
 
 enum class Precision {
-  AsModel,  ///< Float16 only where the model has it.
-  Fp32,     ///< Float16 only where the model's inputs, outputs and Casts have it.
+  AsModel,  ///< Float16 is used only where the model has it.
+  Fp32,     ///< Float16 is used only for the model's inputs, outputs and Casts.
   Fp16,
 };
 
-/// What the user allows to be rounded to Float16.
+/// These options say what the user allows to be rounded to Float16.
 struct PrecisionOptions {
   Precision precision = Precision::AsModel;
-  /// Patterns for the names of ONNX nodes. A task that holds such a node stays in Float32.
+  /// A task stays in Float32 if it holds an ONNX node whose name matches one of these patterns.
   std::vector<std::string> keep_fp32;
 
   bool allows_half(const Value& value) const;
   bool keeps(const Node& node) const;
 };
 
-/// Whether `pattern` is `name` itself, or a shell's glob for it in which `*` also matches a slash.
+/// Returns whether `pattern` equals `name` or matches it as a shell glob, where `*` also matches
+/// `/`.
 bool matches_node_name(const std::string& pattern, const std::string& name);
 
-/// Float16 if the graph's convolutions will mostly have such factors, else Float32.
+/// Returns Float16 if most of the graph's convolutions will have such factors, and else Float32.
 ElementType image_storage_type(const Graph& graph, const PrecisionOptions& options);
 
 }  // namespace onnxc

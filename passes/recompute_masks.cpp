@@ -10,35 +10,27 @@
 namespace onnxc {
 namespace {
 
-/// How many times as many elements as its inputs a Map must have to be recomputed.
+/// A Map is recomputed only if it has this many times as many elements as its inputs.
 constexpr int64_t kLeastInflation = 16;
-/// Each reader pays for the whole formula, so it may have only this many subexpressions.
+/// Each reader pays for the whole formula, so a formula may have only this many subexpressions.
 constexpr size_t kLongestFormula = 128;
 
 bool is_worth_recomputing(const Graph& graph, const Node& node, int64_t least_elements) {
+  if (!node.is<Map>()) return false;
   const TensorType& type = graph.type(node.output());
-  // Storing a Float16 rounds it, which a formula would not.
-  if (!node.is<Map>() || type.size() < least_elements || type.element == ElementType::Float16)
-    return false;
+  // Storing a Float16 rounds it, which an inlined formula would not do.
+  if (type.size() < least_elements || type.element == ElementType::Float16) return false;
   int64_t read = 0;
   for (ValueId input : node.inputs) read += graph.type(input).size();
   return type.size() >= kLeastInflation * read &&
          post_order(*node.body()).size() <= kLongestFormula;
 }
 
-/// Appends a node that gives the same result as `node`, which reads its inputs through `read`.
-void append_rewritten(GraphBuilder& b, const Node& node,
-                      const std::function<Expr(ValueId, const Coordinates&)>& read) {
+/// Appends a node that gives the same result as `node`, but reads its inputs through `read`.
+void append_rewritten(GraphBuilder& b, const Node& node, const ElementReader& read) {
   const Shape shape = b.shape(node.output());
-  if (const auto* reduce = node.as<Reduce>()) {
-    b.reduce(reduce->combiner, shape, reduce->extents,
-             [&](const Coordinates& at, const Coordinates& over) {
-               return formula_at(node, joined(at, over), read);
-             });
-    return;
-  }
-  b.map(shape, [&](const Coordinates& at) {
-    if (node.is<Map>()) return formula_at(node, at, read);
+  b.rebuild(node, shape, [&](const Coordinates& at, const Coordinates& over) {
+    if (!node.is<Reshape>()) return formula_at(node, joined(at, over), read);
     return read(node.inputs[0], unflatten(flatten(at, shape), b.shape(node.inputs[0])));
   });
 }

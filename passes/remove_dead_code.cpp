@@ -1,15 +1,20 @@
 #include "passes/remove_dead_code.h"
 
+#include <algorithm>
+
 namespace onnxc {
 
 void remove_dead_code(Graph& graph) {
   PerValue<bool> live(graph.values.size());
   for (ValueId result : graph.results()) live[result] = true;
+  const auto is_dead = [&](const Node& node) {
+    return std::ranges::none_of(node.outputs, [&](ValueId output) { return live[output]; });
+  };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!live[node->output()]) continue;
+    if (is_dead(*node)) continue;
     for (ValueId input : node->inputs) live[input] = true;
   }
-  std::erase_if(graph.nodes, [&](const Node& node) { return !live[node.output()]; });
+  std::erase_if(graph.nodes, is_dead);
 
   PerValue<Value> old_values = std::exchange(graph.values, {});
   PerValue<std::optional<ValueId>> new_ids(old_values.size());
@@ -20,7 +25,7 @@ void remove_dead_code(Graph& graph) {
   for (Port& input : graph.inputs) input.value = renumbered(input.value);
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = renumbered(input);
-    node.outputs = {renumbered(node.output())};
+    for (ValueId& output : node.outputs) output = renumbered(output);
   }
   graph.replace_results(renumbered);
 }

@@ -10,13 +10,13 @@
 namespace onnxc {
 namespace {
 
-/// A tensor's shape, cut into the axes that number its rows and those that lie within a row.
+/// A RowShape splits a tensor's shape into the axes that number its rows and those within a row.
 struct RowShape {
   Shape rows;
   Shape within;
 };
 
-/// Nothing if no leading axes hold just `rows` rows.
+/// Splits a shape into `rows` rows, or returns nothing if no leading axes multiply to that number.
 std::optional<RowShape> as_rows(const Shape& shape, int64_t rows) {
   for (auto end = shape.begin(); end++ != shape.end();)
     if (element_count({shape.begin(), end}) == rows)
@@ -28,10 +28,11 @@ int64_t matrix_rows(const Graph& graph, const Node& product) {
   return graph.shape(product.output()).rbegin()[1];
 }
 
-/// The nodes from the scores to the product with the values. A row of each needs only the same row
-/// of those before it. Rows are counted through all the matrices, so Reshapes do not change them.
+/// An Attention holds the nodes from the scores to the product with the values. Each row of a node
+/// depends only on the same row of earlier nodes. Rows are numbered across all matrices of the
+/// batch, so Reshapes do not change them.
 struct Attention {
-  std::set<const Node*> nodes;  ///< In running order.
+  std::set<const Node*> nodes;  ///< The set is in running order.
   int64_t rows = 0;
   int64_t largest_bytes = 0;
 };
@@ -44,9 +45,9 @@ class AttentionFinder {
         follows_scores_(find_what_follows_scores(graph, least_bytes)) {}
 
   std::optional<Attention> ending_at(const Node& last) const {
-    const TensorType& result = graph_.type(last.output());
     if (!last.is<MatMul>() || follows_scores_[last.output()] || !follows_scores_[last.inputs[0]])
       return std::nullopt;
+    const TensorType& result = graph_.type(last.output());
     Attention attention{{&last}, result.size() / result.shape.back()};
     std::vector<const Node*> pending{&last};
     while (!pending.empty()) {
@@ -97,7 +98,8 @@ class AttentionFinder {
   PerValue<bool> follows_scores_;
 };
 
-/// Whole matrices, or some rows of one. A tensor's piece has the shape [matrices, rows, within...].
+/// A Piece is some whole matrices, or some rows of one matrix. A tensor's piece has the shape
+/// [matrices, rows, within...].
 struct Piece {
   int64_t first_row = 0;
   int64_t matrices = 1;
@@ -105,7 +107,8 @@ struct Piece {
 };
 
 std::vector<Piece> cut_into_pieces(int64_t all_rows, int64_t matrix_rows, int64_t most_rows) {
-  // Pieces that start at such a row are aligned, so they can be views of the result.
+  // A piece that starts at a multiple of this many rows is aligned, so it can be a view of the
+  // result.
   constexpr int64_t kRowAlignment = 16;
   std::vector<Piece> pieces;
   const int64_t matrices = std::max<int64_t>(most_rows / matrix_rows, 1);
@@ -118,36 +121,30 @@ std::vector<Piece> cut_into_pieces(int64_t all_rows, int64_t matrix_rows, int64_
   return pieces;
 }
 
-/// Appends the nodes of one attention to a graph, piece by piece.
+/// PieceWriter appends the nodes of one attention to a graph, piece by piece.
 class PieceWriter {
  public:
-  PieceWriter(Graph& graph, const Attention& attention)
-      : graph_(graph), b_(graph), attention_(attention) {}
+  PieceWriter(Graph& graph, const Attention& attention) : b_(graph), attention_(attention) {}
 
-  /// Returns the piece of the result, as a matrix.
+  /// Appends the nodes of one piece, and returns that piece of the result as a matrix.
   ValueId write(const Piece& piece) {
     piece_ = piece;
     pieces_.clear();
     for (const Node* node : attention_.nodes) {
       b_.set_origin(node->origin);
-      pieces_[node->output()] = like(node->output(), piece_of(*node));
+      pieces_[node->output()] = b_.inherit_precision(node->output(), piece_of(*node));
     }
     const ValueId whole = (*attention_.nodes.rbegin())->output();
-    return like(whole, b_.reshape(pieces_.at(whole),
-                                  {piece.matrices * piece.rows, b_.shape(whole).back()}));
+    return b_.inherit_precision(whole, b_.reshape(pieces_.at(whole), {piece.matrices * piece.rows,
+                                                                      b_.shape(whole).back()}));
   }
 
  private:
-  ValueId like(ValueId original, ValueId value) {
-    graph_.values[value].was_half = graph_.values[original].was_half;
-    return value;
-  }
-
   RowShape row_shape(ValueId value) const {
     return as_rows(b_.shape(value), attention_.rows).value();
   }
 
-  /// The coordinates within the whole of a tensor, for `at` within its piece.
+  /// Converts coordinates within a tensor's piece to coordinates within the whole tensor.
   Coordinates in_whole(const RowShape& whole, const Coordinates& at) const {
     return joined(unflatten(piece_.first_row + at[0] * piece_.rows + at[1], whole.rows),
                   {at.begin() + 2, at.end()});
@@ -168,14 +165,12 @@ class PieceWriter {
             return b_.read(pieces_.at(input), joined({at[0], at[1]}, {within, from.end()}));
           });
     };
-    if (const auto* reduce = node.as<Reduce>())
-      return b_.reduce(reduce->combiner, shape, reduce->extents, formula);
-    return b_.map(shape, [&](const Coordinates& at) { return formula(at, {}); });
+    return b_.rebuild(node, shape, formula);
   }
 
   ValueId piece_of_product(const Node& product) {
     const RowShape whole = row_shape(product.output());
-    // A factor's matrix is that of the piece's row `at[1]`, and its row is `row`.
+    // This reads row `row` of the factor's matrix that belongs to the piece's row `at[1]`.
     const auto read = [&](ValueId factor, const Coordinates& at, const std::optional<Expr>& row) {
       Coordinates from = in_whole(whole, at);
       if (row) from.rbegin()[1] = *row;
@@ -183,17 +178,18 @@ class PieceWriter {
     };
     const ValueId left = product.inputs[0];
     const ValueId right = product.inputs[1];
-    const int64_t terms = b_.shape(left).back();
+    const int64_t k_extent = b_.shape(left).back();
     if (!pieces_.contains(left))
-      pieces_[left] = like(left, b_.map({piece_.matrices, piece_.rows, terms},
-                                        [&](const Coordinates& at) { return read(left, at, {}); }));
+      pieces_[left] = b_.inherit_precision(
+          left, b_.map({piece_.matrices, piece_.rows, k_extent},
+                       [&](const Coordinates& at) { return read(left, at, {}); }));
 
-    // The pieces of one matrix share its right side.
+    // All pieces of one matrix share its right factor.
     const auto [entry, is_new] =
         right_sides_.try_emplace({&product, piece_.first_row / whole.rows.back()});
     if (is_new)
-      entry->second =
-          like(right, b_.map({piece_.matrices, terms, whole.within[0]}, [&](const Coordinates& at) {
+      entry->second = b_.inherit_precision(
+          right, b_.map({piece_.matrices, k_extent, whole.within[0]}, [&](const Coordinates& at) {
             return read(right, {at[0], 0, at[2]}, at[1]);
           }));
     return b_.add(
@@ -201,13 +197,12 @@ class PieceWriter {
         {b_.type(product.output()).element, {piece_.matrices, piece_.rows, whole.within[0]}});
   }
 
-  Graph& graph_;
   GraphBuilder b_;
   const Attention& attention_;
   Piece piece_;
-  /// For the values that have been cut so far, their present piece.
+  /// This maps each value that has been cut so far to its current piece.
   std::map<ValueId, ValueId> pieces_;
-  /// By the product, and the number of the piece's first matrix.
+  /// The key is the product and the number of the piece's first matrix.
   std::map<std::pair<const Node*, int64_t>, ValueId> right_sides_;
 };
 
@@ -221,8 +216,8 @@ void append_in_pieces(Graph& graph, const Attention& attention, int64_t piece_by
   std::vector<ValueId> results;
   for (const Piece& piece : cut_into_pieces(attention.rows, matrix_rows(graph, last), most_rows))
     results.push_back(writer.write(piece));
-  const ValueId all = GraphBuilder(graph).concat(results, 0);
-  graph.values[all].was_half = graph.values[last.output()].was_half;
+  GraphBuilder b(graph);
+  const ValueId all = b.inherit_precision(last.output(), b.concat(results, 0));
   graph.nodes.push_back({Reshape{}, {all}, last.outputs, last.origin});
 }
 
@@ -232,7 +227,8 @@ std::optional<Graph> split_attention(const TaskGraph& program, int64_t piece_byt
   const Graph& graph = program.graph;
   std::set<ValueId> in_memory;
   for (const Task& task : program.tasks)
-    if (task.result().type.bytes() > 2 * piece_bytes) in_memory.insert(task.output());
+    if (task.result().type.bytes() > 2 * piece_bytes)
+      in_memory.insert(task.outputs.begin(), task.outputs.end());
   if (in_memory.empty()) return std::nullopt;
 
   const AttentionFinder finder(graph, 2 * piece_bytes);

@@ -11,14 +11,15 @@ namespace {
 
 using enum ElementType;
 
-/// Whether a constant that Maps read is large enough to be worth halving, as an embedding is.
+/// Returns whether a constant that Maps read, such as an embedding, is large enough to store in
+/// Float16.
 bool is_table(const TensorType& type) {
   constexpr int64_t kLeastElements = 1024;
   return type.size() >= kLeastElements &&
          std::ranges::count_if(type.shape, [](int64_t extent) { return extent > 1; }) > 1;
 }
 
-/// Starts from all that could be Float16, and rules out.
+/// HalfChooser starts from every value that could be Float16, and then rules values out.
 class HalfChooser {
  public:
   HalfChooser(const TaskGraph& program, const Target& target, const PrecisionOptions& options)
@@ -42,28 +43,30 @@ class HalfChooser {
     return is_half_;
   }
 
-  /// After `run`.
+  /// The answer is valid only after `run`.
   bool is_hazard(ValueId id) const { return hazards_[id]; }
 
  private:
   bool is_constant(ValueId id) const { return graph_.values[id].constant.has_value(); }
 
-  /// False if there is nothing to propose.
+  /// Marks the candidates for Float16, and returns false if there are none.
   bool propose() {
     PerValue<bool> is_allowed(graph_.values.size());
     bool any = false;
     for (const Node& node : graph_.nodes) {
       // The copies that passes add are not in the model, and are as precise as their source.
-      const bool is_copy =
-          node.is<Map>() && node.body()->as<Element>() != nullptr && node.origin.onnx_nodes.empty();
-      is_allowed[node.output()] = options_.allows_half(graph_.values[node.output()]) ||
-                                  (is_copy && is_allowed[node.inputs.front()]);
-      any |= is_allowed[node.output()];
+      const bool is_copy = node.is_move() && node.origin.onnx_nodes.empty();
+      for (ValueId output : node.outputs) {
+        is_allowed[output] = options_.allows_half(graph_.values[output]) ||
+                             (is_copy && is_allowed[node.inputs.front()]);
+        any |= is_allowed[output];
+      }
     }
     const auto offer = [&](ValueId id, bool allowed) {
       is_half_[id] = allowed && graph_.type(id).element == Float32;
     };
-    for (const Task& task : program_.tasks) offer(task.output(), is_allowed[task.output()]);
+    for (const Task& task : program_.tasks)
+      for (ValueId output : task.outputs) offer(output, is_allowed[output]);
     for (const Node& node : graph_.nodes) {
       if (node.is_view()) offer(node.output(), is_allowed[node.output()]);
       for (ValueId input : node.inputs)
@@ -72,8 +75,8 @@ class HalfChooser {
     for (const Node& node : graph_.nodes)
       for (ValueId input : node.inputs)
         if (is_constant(input))
-          is_half_[input] &=
-              is_allowed[node.output()] && (is_product(node) || is_table(graph_.type(input)));
+          is_half_[input] &= is_allowed[node.outputs.front()] &&
+                             (is_product(node) || is_table(graph_.type(input)));
     return any;
   }
 
@@ -82,7 +85,7 @@ class HalfChooser {
       return node.is_irregular() || options_.keeps(node);
     });
     if (!is_kept) return;
-    is_half_[task.output()] = false;
+    for (ValueId output : task.outputs) is_half_[output] = false;
     for (ValueId input : task.inputs) is_half_[input] = false;
   }
 
@@ -100,7 +103,7 @@ class HalfChooser {
   }
 
   void rule_out_around(const Node& node) {
-    // Beside Float32 weights a Float16 image would gain little, and cost the fastest kernels.
+    // With Float32 weights, a Float16 image would gain little and rule out the fastest kernels.
     const auto is_wide_constant = [&](ValueId id) { return is_constant(id) && !is_half_[id]; };
     if (is_product(node) && std::ranges::any_of(node.inputs, is_wide_constant))
       for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
@@ -113,7 +116,7 @@ class HalfChooser {
     if (node.is_view() && options_.keeps(node)) is_half_[node.output()] = false;
   }
 
-  /// A view and its parts are the same bytes. Returns whether anything changed.
+  /// A view and its parts share their bytes, and so their type. Returns whether anything changed.
   bool rule_out_through_views() {
     bool has_changed = false;
     for (const Node& node : graph_.nodes) {
@@ -153,12 +156,16 @@ Node rounding(const Graph& graph, ValueId from, ValueId to) {
   return {Map{cast(element(0, Float32, axis_symbols(graph.shape(from))), Float16)}, {from}, {to}};
 }
 
-/// Gives the marked values the type Float16, and their makers and readers the Casts for that.
-/// Constants are left for the caller to replace.
+/// Makes the marked values Float16, and adds Casts to their producers and readers. The caller
+/// replaces the constants.
 void retype(Graph& graph, const PerValue<bool>& is_half) {
   for (ValueId id : graph.value_ids())
     if (is_half[id]) graph.values[id].type.element = Float16;
   for (Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is_irregular()) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
     const ValueId result = node.output();
     if (auto* reduce = std::get_if<Reduce>(&node.primitive))
       reduce->body = with_widened_reads(reduce->body, node, is_half);
@@ -179,7 +186,8 @@ void retype(Graph& graph, const PerValue<bool>& is_half) {
 
 void retype_body(Task& task, const Graph& graph, const PerValue<bool>& is_half) {
   PerValue<bool> inner(task.body.values.size());
-  inner[task.body.outputs.front().value] = is_half[task.output()];
+  for (size_t i = 0; i < task.outputs.size(); ++i)
+    inner[task.body.outputs[i].value] = is_half[task.outputs[i]];
   for (size_t i = 0; i < task.inputs.size(); ++i) {
     inner[task.body.inputs[i].value] = is_half[task.inputs[i]];
     task.body.values[task.body.inputs[i].value].constant = graph.values[task.inputs[i]].constant;
@@ -187,7 +195,7 @@ void retype_body(Task& task, const Graph& graph, const PerValue<bool>& is_half) 
   retype(task.body, inner);
 }
 
-/// The graph's input, if the task is a convolution of it by Float16 weights.
+/// Returns the graph input that the task convolves with Float16 weights, if there is one.
 std::optional<ValueId> convolved_input(const Task& task, const Graph& graph) {
   const Node& first = task.body.nodes.front();
   if (!first.is<Conv>() || task.body.type(first.inputs[0]).element != Float32 ||
@@ -198,7 +206,7 @@ std::optional<ValueId> convolved_input(const Task& task, const Graph& graph) {
                                                                    : std::nullopt;
 }
 
-/// Puts a Map before the convolution, so that both its factors are Float16.
+/// Puts a rounding Map before the convolution, so that both its factors are Float16.
 void round_image_on_loading(Graph& body) {
   const ValueId image = body.nodes.front().inputs[0];
   const ValueId rounded = body.values.add({{Float16, body.shape(image)}});

@@ -10,14 +10,14 @@
 
 namespace onnxc {
 
-/// Weights that stay Float32 because Float16 cannot hold them.
+/// UnfitWeights describes weights that stay Float32 because Float16 cannot hold them.
 struct UnfitWeights {
-  std::string onnx_node;  ///< One that reads them.
+  std::string onnx_node;  ///< This is one of the nodes that read the weights.
   HalfFit fit;
 };
 
-/// Makes Float16 the weights, and the tensors that tasks pass to each other, where the options
-/// allow it and `find_half_hazards` sees no harm. It runs after fusion, so nothing is rounded
+/// Stores the weights, and the tensors that tasks pass to each other, in Float16 where the options
+/// allow it and `find_half_hazards` sees no harm. The pass runs after fusion, so nothing is rounded
 /// within a task and no task is added.
 ///
 /// Afterwards a Conv, MatMul or Pool may have Float16 inputs, in any mix with Float32 ones. Maps

@@ -10,8 +10,8 @@ namespace {
 
 using enum ElementType;
 
-/// Rounds to the neighbour whose last bit is set, so that rounding again to fewer bits gives what
-/// rounding once would.
+/// Rounds to the neighbouring float whose last bit is set ("round to odd"), so that a second
+/// rounding to fewer bits gives the same result as a single one.
 Expr to_odd_float(const Expr& x) {
   const Expr nearest = cast(x, Float32);
   const Expr back = cast(nearest, Float64);
@@ -20,7 +20,7 @@ Expr to_odd_float(const Expr& x) {
   return select(equal(back, x), nearest, bitcast(toward_zero | 1, Float32));
 }
 
-/// The Float16 that `x` is the exact widening of, if it plainly is one.
+/// If `x` is visibly the exact widening of a Float16, returns that Float16.
 std::optional<Expr> half_behind(const Expr& x) {
   if (x.is(Op::Cast) && x.operand(0).element() == Float16) return x.operand(0);
   if (!x.is(Op::Select)) return std::nullopt;
@@ -29,33 +29,34 @@ std::optional<Expr> half_behind(const Expr& x) {
   return other ? std::optional(select(x.operand(0), *chosen, *other)) : std::nullopt;
 }
 
-/// Whether `expr` jumps with its operands, so that their last digits can change it wholly. A
-/// comparison counts only as a node's result: one that picks a branch, as in LeakyRelu, is smooth.
+/// Returns whether `expr` is discontinuous, so that the last digits of its operands can change it
+/// completely. A comparison counts only as a node's result, since one that picks a branch, as in
+/// LeakyRelu, is continuous.
 bool jumps(const Expr& expr, ElementType node_result) {
   if (expr.is(Op::Less) || expr.is(Op::LessEqual) || expr.is(Op::Equal)) return node_result == Bool;
   return expr.is(Op::Floor) || expr.is(Op::Round) ||
          (expr.is(Op::Cast) && !is_float(expr.element()));
 }
 
-/// The views whose bytes serve only as Float16 outputs. Their parts are rounded as they are made,
-/// which saves a pass over the whole.
+/// Finds the views whose bytes serve only as Float16 outputs. Their parts are rounded as they are
+/// computed, which saves a pass over the whole.
 PerValue<bool> find_output_views(const Graph& graph) {
   const Uses uses(graph);
   PerValue<bool> found(graph.values.size());
+  const auto is_found = [&](const Node* node) { return node->is_view() && found[node->output()]; };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    found[node->output()] =
-        node->is_view() && graph.type(node->output()).element == Float16 &&
-        std::ranges::all_of(uses.readers(node->output()),
-                            [&](const Node* reader) { return found[reader->output()]; });
+    if (node->is_view() && graph.type(node->output()).element == Float16)
+      found[node->output()] = std::ranges::all_of(uses.readers(node->output()), is_found);
   return found;
 }
 
-/// The constants, and what is made of constants alone.
+/// Marks the constants, and the values that are computed from constants alone.
 PerValue<bool> find_known_values(const Graph& graph) {
   PerValue<bool> known(graph.values.size());
   for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
   for (const Node& node : graph.nodes)
-    known[node.output()] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+    for (ValueId output : node.outputs)
+      known[output] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
   return known;
 }
 
@@ -84,8 +85,8 @@ class Widener {
   bool is_half(ValueId value) const { return element_of(value) == Float16; }
 
   void widen(Node& node) {
-    graph_.values[node.output()].was_half = element_of(node.output()) == Float16;
-    if (is_output_view_[node.output()]) {
+    for (ValueId output : node.outputs) graph_.values[output].was_half = is_half(output);
+    if (node.is_view() && is_output_view_[node.output()]) {
       for (ValueId& part : node.inputs) part = in_type(part, Float16);
       return;
     }
@@ -94,8 +95,8 @@ class Widener {
       for (ValueId& input : node.inputs)
         if (is_half(input) && is_known_[input]) input = in_type(input, Float32);
 
-    ElementType& result = graph_.values[node.output()].type.element;
     if (auto* map = std::get_if<Map>(&node.primitive)) {
+      ElementType& result = graph_.values[node.output()].type.element;
       map->body = widened(map->body, node);
       if (result == Float16) map->body = half_behind(map->body).value_or(map->body);
       result = map->body.element();
@@ -103,12 +104,13 @@ class Widener {
     }
     const auto is_half_part = [&](ValueId part) { return is_half(part); };
     if (node.is_view() && std::ranges::all_of(node.inputs, is_half_part)) return;
-    result = computed_type(result);
+    for (ValueId output : node.outputs)
+      graph_.values[output].type.element = computed_type(element_of(output));
     if (auto* reduce = std::get_if<Reduce>(&node.primitive)) {
       reduce->body = widened(reduce->body, node);
     } else if (auto* recurrence = std::get_if<Recurrence>(&node.primitive)) {
-      for (Recurrence::Phase& stage : recurrence->phases)
-        for (Expr& slot : stage.results) slot = widened(slot, node);
+      for (Recurrence::Phase& phase : recurrence->phases)
+        for (Expr& slot : phase.results) slot = widened(slot, node);
     } else {
       const bool takes_halves = !node.is_view() && !node.is_irregular();
       for (ValueId& input : node.inputs)
@@ -116,7 +118,7 @@ class Widener {
     }
   }
 
-  /// `root` with a Float32 in place of each Float16.
+  /// Returns `root` with each Float16 replaced by a Float32.
   Expr widened(const Expr& root, const Node& node) const {
     return rewrite(root, [&](const Expr& expr, const std::vector<Expr>& x) -> std::optional<Expr> {
       const ElementType type = expr.element();
@@ -152,7 +154,7 @@ class Widener {
   GraphBuilder b_;
   PerValue<bool> is_output_view_;
   PerValue<bool> is_known_;
-  /// Each value in the one of Float16 and Float32 that it is not itself.
+  /// This caches the Float32 copy of each Float16 value, and the Float16 copy of each Float32 one.
   std::map<ValueId, ValueId> copies_;
 };
 

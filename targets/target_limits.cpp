@@ -42,7 +42,8 @@ void check_cuda_limits(const Target& target) {
 void check_opencl_limits(const Target& target) {
   if (target.gpu->shared_bytes_per_block < kLeastLocalMemory)
     throw UserError("\"shared_bytes_per_block\" must be at least {}", kLeastLocalMemory);
-  check_features(target, {kOpenClFeatures.begin(), kOpenClFeatures.end()});
+  check_features(target,
+                 {kHalfExtension, kKhronosDotExtension, kArmDotExtension, kShuffleExtension});
 }
 
 void check_cpu_limits(const Target& target) {

@@ -74,10 +74,11 @@ void TaskBench::check_output(const BuiltCandidate& candidate) {
       device_.address().is_local() ? 0 : problem_.task().result().stored_bytes();
   const runtime::RunReply reply = device_.call(
       request, begin_runs(candidate, 1) + transfer_timeout(travelling_bytes) - transfer_timeout(0));
-  if (reply.outputs.size() != 1)
-    throw DeviceFailure(FailureCause::WrongOutput, "the runner did not return one output");
-  if (const auto fault = problem_.find_fault(std::as_bytes(std::span(reply.outputs[0]))))
-    throw DeviceFailure(FailureCause::WrongOutput, *fault);
+  if (reply.outputs.size() != problem_.task().outputs.size())
+    throw DeviceFailure(FailureCause::WrongOutput, "the runner did not return the task's outputs");
+  for (size_t i = 0; i < reply.outputs.size(); ++i)
+    if (const auto fault = problem_.find_fault(std::as_bytes(std::span(reply.outputs[i])), i))
+      throw DeviceFailure(FailureCause::WrongOutput, *fault);
 }
 
 double TaskBench::time(const BuiltCandidate& candidate) {

@@ -98,7 +98,8 @@ TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolera
     if (input.type.element == ElementType::Float16 && product_of(body, port.value) != nullptr)
       tolerance_ = kErrorOfHalfFactors;
   }
-  expected_ = to_layout(evaluate(body, logical).front(), task_.result().layout);
+  for (const Tensor& output : evaluate(body, logical))
+    expected_.push_back(to_layout(output, task_.result(expected_.size()).layout));
 
   const TensorType& result = task_.result().type;
   if (result.element == ElementType::Float16) tolerance_ += kHalfStep;
@@ -115,28 +116,29 @@ TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolera
   }
 }
 
-std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> output) const {
-  if (output.size() != expected_->bytes().size())
-    return fmt::format("it has {} bytes, not {}", output.size(), expected_->bytes().size());
-  if (std::memcmp(output.data(), expected_->bytes().data(), output.size()) == 0)
-    return std::nullopt;
+std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> bytes,
+                                                   size_t output) const {
+  const Tensor& expected = expected_.at(output);
+  if (bytes.size() != expected.bytes().size())
+    return fmt::format("it has {} bytes, not {}", bytes.size(), expected.bytes().size());
+  if (std::memcmp(bytes.data(), expected.bytes().data(), bytes.size()) == 0) return std::nullopt;
 
-  const Tensor actual(expected_->type(), Bytes(output.begin(), output.end()));
+  const Tensor actual(expected.type(), Bytes(bytes.begin(), bytes.end()));
   const int64_t size = actual.size();
   double mean = 0;
   for (int64_t i = 0; i < size; ++i)
-    if (const double value = expected_->float_at(i); std::isfinite(value))
+    if (const double value = expected.float_at(i); std::isfinite(value))
       mean += std::abs(value) / static_cast<double>(size);
 
   const bool has_floats = is_float(actual.type().element);
   int64_t rounded_otherwise = 0;
   for (int64_t i = 0; i < size; ++i) {
     const double got = actual.float_at(i);
-    const double wanted = expected_->float_at(i);
+    const double wanted = expected.float_at(i);
     const bool is_close = std::isfinite(wanted)
                               ? std::abs(got - wanted) <= tolerance_ * (std::abs(wanted) + mean)
                               : std::isnan(got) && std::isnan(wanted);
-    if (actual.at(i) == expected_->at(i) || (has_floats && is_close)) continue;
+    if (actual.at(i) == expected.at(i) || (has_floats && is_close)) continue;
     if (!(std::abs(got - wanted) <= largest_step_) || ++rounded_otherwise > most_rounded_otherwise_)
       return fmt::format("element {} is {:g}, and should be {:g}", i, got, wanted);
   }

@@ -23,14 +23,14 @@ class TestProblem {
   /// Returns the task's inputs that are not constant, each in its layout.
   const std::vector<Tensor>& inputs() const { return inputs_; }
 
-  /// Describes how `output`, which is in the task's layout, is wrong. Returns nothing if it is
-  /// right.
-  std::optional<std::string> find_fault(std::span<const std::byte> output) const;
+  /// Says how `bytes` differ from the task's output number `output`, in its layout. Returns nothing
+  /// if they are right.
+  std::optional<std::string> find_fault(std::span<const std::byte> bytes, size_t output = 0) const;
 
  private:
   Task task_;
   std::vector<Tensor> inputs_;
-  std::optional<Tensor> expected_;
+  std::vector<Tensor> expected_;
   /// A float may be off by this fraction of its expected magnitude plus the output's mean
   /// magnitude.
   double tolerance_ = 0;

@@ -9,29 +9,29 @@
 
 namespace onnxc {
 
-/// Rearranges a constant, at compile time, into the order in which a kernel reads it.
+/// A Packing rearranges a constant, at compile time, into the order in which a kernel reads it.
 using Packing = std::function<Tensor(const Tensor&)>;
 
 struct InputArgument {
-  size_t input = 0;  ///< Its place among the task's inputs.
-  Packing pack;      ///< Set only for constants.
+  size_t input = 0;  ///< This is an index into the task's inputs.
+  Packing pack;      ///< Only constants can be packed.
 };
 struct OutputArgument {
-  size_t output = 0;  ///< The output's index among the task's outputs.
+  size_t output = 0;  ///< This is an index into the task's outputs.
 };
-/// Memory that the launches of one task pass to each other.
+/// A scratch argument is memory that the launches of one task pass to each other.
 struct ScratchArgument {
-  int64_t offset = 0;  ///< In bytes.
+  int64_t offset = 0;  ///< The offset counts bytes.
 };
 using LaunchArgument = std::variant<InputArgument, OutputArgument, ScratchArgument>;
 
 struct KernelLaunch {
   Kernel kernel;
-  /// One for each of the kernel's buffers in the Argument space.
+  /// The launch has one argument for each kernel buffer in the Argument space.
   std::vector<LaunchArgument> arguments;
 };
 
-/// What a template makes of a task. It holds no weights, so equal tasks share it.
+/// A template lowers a task to these launches. They hold no weights, so equal tasks share them.
 struct LoweredTask {
   std::vector<KernelLaunch> launches;
   int64_t scratch_bytes = 0;

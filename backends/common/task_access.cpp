@@ -13,7 +13,7 @@ struct Address {
   Expr inside;
 };
 
-/// The padding lanes of a blocked tensor count as inside it.
+/// Locates an element in memory. The padding lanes of a blocked tensor count as in bounds.
 Address locate(const Value& value, Coordinates at) {
   if (value.layout.is_blocked()) {
     const int64_t block = value.layout.channel_block;
@@ -43,11 +43,12 @@ Buffer buffer_for(std::string name, const Value& value, bool writable) {
 }  // namespace
 
 TaskAccess::TaskAccess(KernelBuilder& builder, const Task& task)
-    : b_(builder),
-      task_(task),
-      uses_(task.body),
-      math_(builder),
-      output_buffer_(add_argument(buffer_for("output", task.result(), true), OutputArgument{})) {}
+    : b_(builder), task_(task), uses_(task.body), math_(builder) {
+  for (size_t i = 0; i < task.body.outputs.size(); ++i)
+    output_buffers_[task.body.outputs[i].value] = add_argument(
+        buffer_for(i == 0 ? "output" : fmt::format("output{}", i), task.result(i), true),
+        OutputArgument{i});
+}
 
 TaskAccess::TaskAccess(TaskAccess& whole, const Task& stage)
     : b_(whole.b_), task_(stage), whole_(&whole), uses_(stage.body), math_(whole.b_) {}
@@ -73,22 +74,35 @@ std::vector<Expr> TaskAccess::evaluate(const Node& node, const std::vector<Expr>
 
 Expr TaskAccess::load_output(const Coordinates& at) {
   const Address address = locate(task_.result(), at);
-  return b_.load(output_buffer_, address.offsets, address.inside);
+  return b_.load(output_buffers_.at(task_.body.outputs.front().value), address.offsets,
+                 address.inside);
 }
 
 void TaskAccess::store(const Coordinates& at, const std::optional<Expr>& anchor_value,
                        const Expr& is_wanted) {
-  computed_.clear();
-  if (anchor_value) computed_.push_back({task_.anchor()->output(), {}, *anchor_value});
-  stored_at_ = at;
-  Expr result = element_of(task_.body.outputs.front().value, at);
-  stored_at_.reset();
+  store_all(at, anchor_value ? std::span(&*anchor_value, 1) : std::span<const Expr>(), is_wanted);
+}
 
-  const Value& output = task_.result();
-  if (output.layout.is_blocked())
-    result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
-  if (whole_ != nullptr) return whole_->write(task_.output(), at, result, is_wanted);
-  write(task_.body.outputs.front().value, at, result, is_wanted);
+void TaskAccess::store_all(const Coordinates& at, std::span<const Expr> anchor_values,
+                           const Expr& is_wanted) {
+  computed_.clear();
+  for (size_t i = 0; i < anchor_values.size(); ++i)
+    computed_.push_back({task_.anchor()->outputs.at(i), {}, anchor_values[i]});
+  for (size_t i = 0; i < task_.body.outputs.size(); ++i) {
+    const ValueId value = task_.body.outputs[i].value;
+    stored_at_ = at;
+    Expr result = element_of(value, at);
+    stored_at_.reset();
+
+    const Value& output = task_.result(i);
+    if (output.layout.is_blocked())
+      result = select(at[kChannelAxis] < output.type.shape[kChannelAxis], result, 0);
+    if (whole_ != nullptr) {
+      whole_->write(task_.outputs[i], at, result, is_wanted);
+    } else {
+      write(value, at, result, is_wanted);
+    }
+  }
 }
 
 Expr TaskAccess::read(ValueId value, const Coordinates& at) {
@@ -101,7 +115,7 @@ Expr TaskAccess::read(ValueId value, const Coordinates& at) {
   }
   const KeptPart& part = kept->second;
   const Address address = locate_in_part(part.tensor, part.index_map, at);
-  // What lies beyond the value's own end holds anything.
+  // The kept part may extend past the value's end, and holds garbage there.
   const Coordinates mapped = part.index_map(at);
   Expr is_element = boolean(true);
   for (size_t axis = 0; axis < at.size(); ++axis)
@@ -115,10 +129,10 @@ void TaskAccess::write(ValueId value, const Coordinates& at, const Expr& element
                        const Expr& is_wanted) {
   const auto kept = kept_.find(value);
   const bool is_kept = kept != kept_.end();
-  check(is_kept || value == task_.body.outputs.front().value, "a stage's result has a place");
+  check(is_kept || output_buffers_.contains(value), "a stage's result is kept or is an output");
   const Address address = is_kept ? locate_in_part(kept->second.tensor, kept->second.index_map, at)
-                                  : locate(task_.result(), at);
-  b_.store(is_kept ? kept->second.buffer : output_buffer_, address.offsets, element,
+                                  : locate(task_.body.values[value], at);
+  b_.store(is_kept ? kept->second.buffer : output_buffers_.at(value), address.offsets, element,
            address.inside & is_wanted);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,60 +12,61 @@
 
 namespace onnxc {
 
-/// How a template reaches its task's tensors. It speaks in logical coordinates, of which any may be
-/// a vector; layouts, bounds and the fused Maps are dealt with here. So fusion is composition, and
-/// no template knows of any activation.
+/// A template loads and stores its task's tensors through this class, in logical coordinates, any
+/// of which may be a vector. The class handles layouts, bounds and the fused Maps, so no template
+/// knows of any activation.
 ///
-/// Lanes outside a tensor load zero and store nothing. That costs a mask only where the bounds of
-/// the coordinates do not rule it out.
+/// Lanes outside a tensor load zero and store nothing. A mask is emitted only where the bounds of
+/// the coordinates do not rule that out.
 class TaskAccess {
  public:
-  /// Where an element lies within the part of its tensor that is kept.
+  /// An IndexMap takes an element's coordinates to those within the kept part of its tensor.
   using IndexMap = std::function<Coordinates(Coordinates at)>;
 
   TaskAccess(KernelBuilder& builder, const Task& task);
-  /// For one of the tasks that `whole`'s task splits into. Its tensors are reached through `whole`.
+  /// Accesses the tensors of one fusion stage of `whole`'s task, through `whole`.
   TaskAccess(TaskAccess& whole, const Task& stage);
 
   KernelBuilder& builder() { return b_; }
   const Task& task() const { return task_; }
 
-  /// An input of the task, or a Map before the anchor.
+  /// Loads an input of the task, or computes a Map that comes before the anchor.
   Expr load(ValueId value, const Coordinates& at);
 
-  /// The body of a Reduce, at the output's coordinates followed by the reduced ones.
+  /// Evaluates the body of a Reduce at the output's coordinates followed by the reduced ones.
   Expr evaluate(const Node& node, const Coordinates& axes);
 
-  /// Other expressions of `node`, where the symbol with id `i` is `symbols[i]`.
+  /// Evaluates other expressions of `node`, with `symbols[i]` for the symbol whose id is `i`.
   std::vector<Expr> evaluate(const Node& node, const std::vector<Expr>& formulas,
                              const std::vector<Expr>& symbols);
 
-  /// What was stored earlier, which is the anchor's value if no Map follows it.
+  /// Loads an output element that was stored earlier: the anchor's value, if no Map follows it.
   Expr load_output(const Coordinates& at);
 
   /// Applies the Maps that follow the anchor to its value at `at`, and writes the task's output. A
-  /// task without an anchor has no value to give. Unless `is_wanted`, all but the write still
-  /// happens.
+  /// task without an anchor passes no value. Where `is_wanted` is false, only the write is skipped.
   void store(const Coordinates& at, const std::optional<Expr>& anchor_value = std::nullopt,
              const Expr& is_wanted = boolean(true));
+  /// Works like `store`, but takes a value for each of the anchor's outputs.
+  void store_all(const Coordinates& at, std::span<const Expr> anchor_values,
+                 const Expr& is_wanted = boolean(true));
 
-  /// A buffer of `size` elements that holds the constant input `value` as `pack` arranges it. They
-  /// are of the value's type, unless `pack` converts them to `element`.
+  /// Returns a buffer of `size` elements that holds the constant input `value` as `pack` arranges
+  /// it. The elements have the value's type, unless `pack` converts them to `element`.
   BufferId packed(ValueId value, int64_t size, Packing pack,
                   std::optional<ElementType> element = std::nullopt);
 
-  /// `size` elements of the memory that the task's launches pass to each other, from byte `offset`
-  /// on.
+  /// Returns a buffer of `size` elements, from byte `offset` of the task's scratch memory.
   BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
                    ElementType element = ElementType::Float32);
 
-  /// From now on the result `value` of a stage is stored to, and loaded from, a tensor of the shape
-  /// `part` in the thread's own memory. Coordinates that `place` changes must land inside it; the
-  /// others are checked as ever. An axis may be longer than the value's, which saves masks.
-  /// A later call for the value gives it another place in the same memory.
+  /// Keeps `value`, the result of a fusion stage, in a thread-private tensor of the shape `part`
+  /// from now on. Coordinates that the IndexMap changes must land inside `part`; the others are
+  /// checked as usual. An axis may be longer than the value's, which saves masks. A later call for
+  /// the same value changes the map and reuses the memory.
   void keep(ValueId value, const Shape& part, IndexMap index_map);
 
-  /// The kernel built so far, with its long sums cut into blocks, and its arguments.
+  /// Returns the finished kernel and its arguments, with long sums split into partial sums.
   KernelLaunch finish();
 
  private:
@@ -97,10 +99,10 @@ class TaskAccess {
   std::vector<LaunchArgument> arguments_;
   std::map<ValueId, BufferId> input_buffers_;
   std::map<int64_t, BufferId> scratch_buffers_;
-  BufferId output_buffer_{};
-  /// The elements that the current load or store has needed so far.
+  std::map<ValueId, BufferId> output_buffers_;
+  /// This caches the elements that the current load or store has computed so far.
   std::vector<Computed> computed_;
-  /// Where the current store is. It drops lanes outside the output, so Maps need not zero them.
+  /// The current store drops lanes outside the output, so Maps read at these need not zero them.
   std::optional<Coordinates> stored_at_;
 };
 

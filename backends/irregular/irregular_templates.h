@@ -1,8 +1,7 @@
 #pragma once
 
-// The irregular primitives, each in the file of its name and written once for CPUs and GPUs. They
-// have nothing to tune, and use neither atomics nor shared memory, so every run gives the same
-// bits.
+// These templates implement the irregular primitives, once for both CPUs and GPUs. They have no
+// knobs and use neither atomics nor shared memory, so every run gives the same bits.
 
 #include "backends/common/kernel_template.h"
 
@@ -13,7 +12,6 @@ KernelTemplate sort();
 KernelTemplate scatter();
 KernelTemplate recurrence();
 
-/// All of the above.
 inline std::vector<KernelTemplate> templates() { return {scan(), sort(), scatter(), recurrence()}; }
 
 }  // namespace onnxc::irregular

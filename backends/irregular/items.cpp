@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kStepsInCpuBlock = 4096;
 
-/// Only tells users the task's share of a run, as there is no other candidate to rank.
+/// This estimate only shows users the task's share of a run; there are no candidates to rank.
 double rough_seconds(const Task& task, const Target& target) {
   const double cycles = task.anchor()->is<Recurrence>()
                             ? static_cast<double>(task.flops()) / target.lanes(ElementType::Float32)

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kGpuPieceLength = 8;
 constexpr int64_t kCpuPieceLength = 4096;
-constexpr ElementType kStoredPlace = ElementType::Int32;
+constexpr ElementType kStoredIndex = ElementType::Int32;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ MergeSort::MergeSort(const Task& task, const Target& target, ValueId keys, Sort 
       rounds_(std::max<int>(std::bit_width<uint64_t>(type_.shape[kLineAxis] - 1), 1)),
       key_bytes_(round_up(type_.bytes(), kBufferAlignment)),
       round_bytes_(key_bytes_ +
-                   round_up(type_.size() * byte_size(kStoredPlace), kBufferAlignment)) {
+                   round_up(type_.size() * byte_size(kStoredIndex), kBufferAlignment)) {
   if (type_.shape[kLineAxis] > int64_t{1} << 30)
     throw UserError("{} has {} elements to sort, and at most 2^30 can be; split that axis",
                     task.name, type_.shape[kLineAxis]);
@@ -35,7 +35,7 @@ LoweredTask MergeSort::lower(const Sink& sink) const {
     const Sink keep = [&](TaskAccess& access, const Coordinates& at, const Entry& entry) {
       const Buffers buffers = buffers_of(access, round, true);
       access.builder().store(buffers.keys, offset_of(at), entry.key);
-      access.builder().store(buffers.places, offset_of(at), cast(entry.place, kStoredPlace));
+      access.builder().store(buffers.indices, offset_of(at), cast(entry.index, kStoredIndex));
     };
     lowered.launches.push_back(merge(round, sink && round == rounds_ - 1 ? sink : keep));
   }
@@ -48,7 +48,7 @@ MergeSort::Entry MergeSort::sorted(TaskAccess& access, const Coordinates& at) co
 
 KernelLaunch MergeSort::merge(int round, const Sink& sink) const {
   const int64_t length = type_.shape[kLineAxis];
-  const int64_t span = int64_t{1} << round;  // The unsorted elements that one run stands for.
+  const int64_t span = int64_t{1} << round;  // One run covers this many input elements.
   const int64_t run_length = std::min(span, count_);
   const int64_t merged_length = std::min(2 * span, count_);
   const int64_t piece_length =
@@ -87,7 +87,7 @@ KernelLaunch MergeSort::merge(int round, const Sink& sink) const {
           const Expr takes_right =
               (i >= left_length) | ((j < right_length) & strictly_precedes(y.key, x.key));
           sink(access, {item[0], pair * merged_length + rank, item[1]},
-               {select(takes_right, y.key, x.key), select(takes_right, y.place, x.place)});
+               {select(takes_right, y.key, x.key), select(takes_right, y.index, x.index)});
           b.assign(lefts_taken, select(takes_right, i, i + 1));
         });
       });
@@ -99,7 +99,7 @@ MergeSort::Entry MergeSort::load(TaskAccess& access, int round, const Coordinate
   KernelBuilder& b = access.builder();
   const Buffers buffers = buffers_of(access, round - 1, false);
   return {b.load(buffers.keys, offset_of(at), is_wanted),
-          cast(b.load(buffers.places, offset_of(at), is_wanted), ElementType::Index)};
+          cast(b.load(buffers.indices, offset_of(at), is_wanted), ElementType::Index)};
 }
 
 MergeSort::Buffers MergeSort::buffers_of(TaskAccess& access, int round, bool writable) const {
@@ -107,10 +107,10 @@ MergeSort::Buffers MergeSort::buffers_of(TaskAccess& access, int round, bool wri
   const std::string prefix = writable ? "merged_" : "";
   return {
       access.scratch(prefix + "keys", start, type_.size(), writable, type_.element),
-      access.scratch(prefix + "places", start + key_bytes_, type_.size(), writable, kStoredPlace)};
+      access.scratch(prefix + "indices", start + key_bytes_, type_.size(), writable, kStoredIndex)};
 }
 
-/// In scratch memory, a line is contiguous.
+/// Each line is contiguous in scratch memory.
 Expr MergeSort::offset_of(const Coordinates& at) const {
   return (at[0] * type_.shape[2] + at[2]) * type_.shape[kLineAxis] + at[kLineAxis];
 }

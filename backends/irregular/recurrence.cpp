@@ -1,14 +1,14 @@
-// A block steps one sequence of one group. In each stage it goes through the units a strip at a
-// time, which is a vector on a CPU and one unit for each thread on a GPU:
+// Each block steps one sequence of one group. In each recurrence phase it goes through the units
+// one strip at a time. A strip is a vector on a CPU, and one unit for each thread on a GPU:
 //
-//                     terms ->
+//                     K ->
 //     matrix 0   strip [. . . . .]       [s]
 //     matrix 1   strip [. . . . .]   x   [l]   ->   a sum for each matrix   ->   the new slots
 //     ...                                [o]
 //                                        [t]
 //
-// The state lives in the output, where no slot is written twice, so a barrier after each stage is
-// all the order that is needed.
+// The state lives in the output, where no slot is written twice, so a barrier after each phase is
+// the only synchronisation needed.
 
 #include <algorithm>
 
@@ -21,8 +21,8 @@
 namespace onnxc::irregular {
 namespace {
 
-/// Enough independent sums to hide the latency of a multiply-add.
-constexpr int64_t kSumsInFlight = 8;
+/// This many independent accumulators hide the latency of a multiply-add.
+constexpr int64_t kAccumulatorsInFlight = 8;
 
 int64_t strip_width(const Task& task, const Target& target) {
   const TensorType& type = task.result().type;
@@ -31,7 +31,7 @@ int64_t strip_width(const Task& task, const Target& target) {
   return ceil_div(type.shape.back(), ceil_div(type.shape.back(), most));
 }
 
-/// [groups, products, units, terms] to `packed`, which is [groups, products, strips, terms, width].
+/// Packs [groups, products, units, K] as `packed`, which is [groups, products, strips, K, width].
 Tensor pack_strips(const Tensor& matrices, const Shape& packed) {
   const int64_t strips = packed[2];
   const int64_t units = packed[3];
@@ -73,52 +73,55 @@ class RecurrenceKernel {
     b_.barrier();
     b_.loop("step", type_.shape[2] - 1, [&](const Expr& step) {
       Progress progress{step};
-      for (const Recurrence::Phase& stage : node_.as<Recurrence>()->phases) {
-        const int64_t together = is_gpu_ ? 1 : ceil_div(kSumsInFlight, stage.products);
+      for (const Recurrence::Phase& phase : node_.as<Recurrence>()->phases) {
+        const int64_t together = is_gpu_ ? 1 : ceil_div(kAccumulatorsInFlight, phase.products);
         cpu::for_steps(b_, "strips", strips_, together, [&](const Expr& first, int64_t count) {
-          const std::vector<std::vector<VariableId>> sums = multiply(stage, progress, first, count);
-          for (int64_t i = 0; i < count; ++i) store_slots(stage, progress, first + i, sums[i]);
+          const std::vector<std::vector<VariableId>> accumulators =
+              multiply(phase, progress, first, count);
+          for (int64_t i = 0; i < count; ++i)
+            store_slots(phase, progress, first + i, accumulators[i]);
         });
         b_.barrier();
-        progress.slots += std::ssize(stage.results);
-        progress.products += stage.products;
+        progress.slots += std::ssize(phase.results);
+        progress.products += phase.products;
       }
     });
     return {{access_.finish()}};
   }
 
  private:
-  /// What the earlier stages of a step have given and taken.
+  /// This counts the slots and matrices that the earlier phases of a step have used up.
   struct Progress {
     Expr step;
     int64_t slots = 0;
     int64_t products = 0;
   };
 
-  /// The stage's products for each of `count` strips.
-  std::vector<std::vector<VariableId>> multiply(const Recurrence::Phase& stage,
+  /// Accumulates the phase's matrix products for each of `count` strips.
+  std::vector<std::vector<VariableId>> multiply(const Recurrence::Phase& phase,
                                                 const Progress& progress, const Expr& first_strip,
                                                 int64_t count) {
-    std::vector<std::vector<VariableId>> sums(count);
-    for (std::vector<VariableId>& of_strip : sums)
-      while (std::ssize(of_strip) < stage.products)
+    std::vector<std::vector<VariableId>> accumulators(count);
+    for (std::vector<VariableId>& of_strip : accumulators)
+      while (std::ssize(of_strip) < phase.products)
         of_strip.push_back(
-            b_.variable("sum", splat(literal(type_.element, 0), within_strip().lanes())));
-    b_.loop("term", units_, [&](const Expr& term) {
-      const Expr factor = load_slot(progress, stage.source, term);
+            b_.variable("accumulator", splat(literal(type_.element, 0), within_strip().lanes())));
+    b_.loop("k", units_, [&](const Expr& k) {
+      const Expr factor = load_slot(progress, phase.source, k);
       for (int64_t i = 0; i < count; ++i) {
-        for (int product = 0; product < stage.products; ++product) {
-          const Expr weights = load_weights(progress.products + product, first_strip + i, term);
-          b_.assign(sums[i][product], mul_add(weights, factor, b_.read(sums[i][product])),
+        for (int product = 0; product < phase.products; ++product) {
+          const Expr weights = load_weights(progress.products + product, first_strip + i, k);
+          b_.assign(accumulators[i][product],
+                    mul_add(weights, factor, b_.read(accumulators[i][product])),
                     Update::AddProduct);
         }
       }
     });
-    return sums;
+    return accumulators;
   }
 
-  void store_slots(const Recurrence::Phase& stage, const Progress& progress, const Expr& strip,
-                   const std::vector<VariableId>& sums) {
+  void store_slots(const Recurrence::Phase& phase, const Progress& progress, const Expr& strip,
+                   const std::vector<VariableId>& accumulators) {
     StepSymbols values(type_, products_);
     values.group = line_[0];
     values.sequence = line_[1];
@@ -126,10 +129,10 @@ class RecurrenceKernel {
     values.unit = units_of(strip);
     for (int64_t slot = 0; slot < slots_; ++slot)
       values.slots[slot] = load_slot(progress, slot, values.unit);
-    for (int64_t product = progress.products; const VariableId sum : sums)
-      values.products[product++] = b_.read(sum);
+    for (int64_t product = progress.products; const VariableId accumulator : accumulators)
+      values.products[product++] = b_.read(accumulator);
     for (int64_t slot = progress.slots;
-         const Expr& result : access_.evaluate(node_, stage.results, values.all()))
+         const Expr& result : access_.evaluate(node_, phase.results, values.all()))
       access_.store(state_at(progress.step + 1, slot++, values.unit), result);
   }
 
@@ -138,10 +141,10 @@ class RecurrenceKernel {
         state_at(progress.step + (slot < progress.slots ? 1 : 0), slot, unit));
   }
 
-  Expr load_weights(int64_t product, const Expr& strip, const Expr& term) {
-    if (!packed_) return access_.load(node_.inputs[1], {line_[0], product, units_of(strip), term});
-    return b_.load(*packed_, flatten(Coordinates{line_[0], product, strip, term, within_strip()},
-                                     packed_shape_));
+  Expr load_weights(int64_t product, const Expr& strip, const Expr& k) {
+    if (!packed_) return access_.load(node_.inputs[1], {line_[0], product, units_of(strip), k});
+    return b_.load(
+        *packed_, flatten(Coordinates{line_[0], product, strip, k, within_strip()}, packed_shape_));
   }
 
   Expr within_strip() const {
@@ -163,7 +166,7 @@ class RecurrenceKernel {
   Shape packed_shape_;
   KernelBuilder b_;
   TaskAccess access_;
-  Coordinates line_;  ///< This block's group and sequence.
+  Coordinates line_;  ///< These coordinates are this block's group and sequence.
   std::optional<BufferId> packed_;
 };
 

@@ -1,4 +1,4 @@
-// An item walks along one line, or a vector of neighbouring ones, with the total in a register.
+// Each item walks along one line, or a vector of neighbouring lines, with its total in a register.
 //
 // Where a few long lines would leave a GPU idle, each is cut into about sqrt(length) pieces:
 //
@@ -20,8 +20,8 @@ namespace {
 constexpr int64_t kLongestUncutLine = 256;
 constexpr int64_t kLinesThatFillAGpu = 4096;
 
-/// The combination of the terms so far. A long floating-point sum takes them into its small part,
-/// which it carries into the large one after each block, so that it does not drift.
+/// A RunningTotal combines the elements seen so far. A long float sum adds them to a small partial
+/// sum, which it carries into the total at intervals so that rounding errors do not build up.
 class RunningTotal {
  public:
   RunningTotal(KernelBuilder& b, Combiner combiner, ExprType type, int64_t terms)
@@ -33,12 +33,12 @@ class RunningTotal {
       carried_ = b.variable("carried", identity);
   }
 
-  /// Emits the loop in which `body` takes one term.
+  /// Emits a loop in which each call of `body` adds one element.
   void loop(const Expr& begin, const Expr& end, const KernelBuilder::LoopBody& body) {
-    if (!carried_) return b_.loop("place", begin, end, body);
+    if (!carried_) return b_.loop("index", begin, end, body);
     b_.loop("block", (end - begin + (kTermsInBlock - 1)) / kTermsInBlock, [&](const Expr& block) {
       const Expr first = begin + block * kTermsInBlock;
-      b_.loop("place", first, min(first + kTermsInBlock, end), body);
+      b_.loop("index", first, min(first + kTermsInBlock, end), body);
       const CompensatedSum sum = CompensatedSum{b_.read(*carried_), b_.read(recent_)}.carried();
       b_.assign(*carried_, sum.rounded);
       b_.assign(recent_, sum.rest);
@@ -107,8 +107,8 @@ class ScanKernels {
   void walk(TaskAccess& access, const Coordinates& item, RunningTotal& total,
             const std::function<void(const Coordinates&)>& after_each) const {
     const Expr begin = item[1] * piece_length_;
-    total.loop(begin, min(begin + piece_length_, length_), [&](const Expr& place) {
-      const Coordinates at{item[0], place, ramp(item[2] * lanes_, lanes_)};
+    total.loop(begin, min(begin + piece_length_, length_), [&](const Expr& index) {
+      const Coordinates at{item[0], index, ramp(item[2] * lanes_, lanes_)};
       total.take(access.load(task_.anchor()->inputs[0], at));
       after_each(at);
     });
@@ -126,7 +126,7 @@ class ScanKernels {
   const Target& target_;
   const TensorType& type_;
   Combiner combiner_;
-  int64_t length_;  ///< Of a line.
+  int64_t length_;  ///< Each line has this many elements.
   int lanes_;
   bool is_cut_;
   int64_t piece_length_;

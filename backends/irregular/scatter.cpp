@@ -1,9 +1,9 @@
-// Updates that meet must be applied in their order, so all those of an element go to one item.
+// Updates of one element must be applied in order, so one item handles all of them.
 //
 //     in order     Copy the data. Then an item applies all updates of a line, or a vector of lines.
-//     by sorting   Sort the places. Then an item looks up the updates of one element.
+//     by sorting   Sort the indices. Then an item looks up the updates of one element.
 //
-// The second does more work, but keeps a GPU busy however few the lines are.
+// The second method does more work, but keeps a GPU busy however few lines there are.
 
 #include "backends/common/reduction.h"
 #include "backends/common/sum_in_blocks.h"
@@ -24,11 +24,11 @@ class ScatterKernels {
         target_(target),
         combiner_(task.anchor()->as<Scatter>()->combiner),
         data_(task.anchor()->inputs[0]),
-        places_(task.anchor()->inputs[1]),
+        indices_(task.anchor()->inputs[1]),
         updates_(task.anchor()->inputs[2]),
         shape_(task.result().type.shape),
         count_(task.body.shape(updates_)[kLineAxis]),
-        shares_places_(task.body.shape(places_)[2] == 1),
+        shares_indices_(task.body.shape(indices_)[2] == 1),
         is_compensated_(combiner_ == Combiner::Sum && is_float(task.result().type.element) &&
                         count_ > kLongestPlainProductSum) {}
 
@@ -51,18 +51,18 @@ class ScatterKernels {
   }
 
   KernelLaunch apply_in_order() const {
-    const int lanes = shares_places_ ? lanes_in_item(target_, shape_[2]) : 1;
+    const int lanes = shares_indices_ ? lanes_in_item(target_, shape_[2]) : 1;
     const Shape items{shape_[0], ceil_div(shape_[2], lanes)};
     return for_each_item(
         task_, target_, items, count_, [&](TaskAccess& access, const Coordinates& item) {
           KernelBuilder& b = access.builder();
           const Expr inner = ramp(item[1] * lanes, lanes);
           b.loop("update", count_, [&](const Expr& update) {
-            const Expr place =
-                cast(access.load(places_, in_places({item[0], update, inner})), ElementType::Index);
-            b.branch((place >= 0) & (place < shape_[kLineAxis]), [&] {
+            const Expr index = cast(access.load(indices_, in_indices({item[0], update, inner})),
+                                    ElementType::Index);
+            b.branch((index >= 0) & (index < shape_[kLineAxis]), [&] {
               const Coordinates at{
-                  item[0], b.let("place", place, Interval::below(shape_[kLineAxis])), inner};
+                  item[0], b.let("index", index, Interval::below(shape_[kLineAxis])), inner};
               apply(access, at, access.load(updates_, {item[0], update, inner}));
             });
           });
@@ -80,7 +80,7 @@ class ScatterKernels {
     store_rest(access, at, sum.rest);
   }
 
-  /// For each element of the output, what rounding has left out of it so far.
+  /// Returns the buffer that holds each output element's accumulated rounding error.
   BufferId rests(TaskAccess& access) const {
     return access.scratch("rests", 0, element_count(shape_), true, task_.result().type.element);
   }
@@ -89,22 +89,22 @@ class ScatterKernels {
   }
 
   LoweredTask by_sorting() const {
-    const MergeSort sort(task_, target_, places_, {}, count_);
+    const MergeSort sort(task_, target_, indices_, {}, count_);
     LoweredTask lowered = sort.lower();
     lowered.launches.push_back(
         for_each_item(task_, target_, shape_, 1, [&](TaskAccess& access, const Coordinates& at) {
           KernelBuilder& b = access.builder();
           const auto sorted = [&](const Expr& rank) {
-            return sort.sorted(access, in_places({at[0], rank, at[2]}));
+            return sort.sorted(access, in_indices({at[0], rank, at[2]}));
           };
-          const Expr place = cast(at[kLineAxis], ElementType::Int64);
+          const Expr index = cast(at[kLineAxis], ElementType::Int64);
           const Expr begin = first_where(
-              b, 0, count_, [&](const Expr& rank) { return sorted(rank).key >= place; });
+              b, 0, count_, [&](const Expr& rank) { return sorted(rank).key >= index; });
           const Expr end = first_where(b, begin, count_,
-                                       [&](const Expr& rank) { return sorted(rank).key > place; });
+                                       [&](const Expr& rank) { return sorted(rank).key > index; });
           const VariableId result = b.variable("result", access.load(data_, at));
           b.loop("rank", combiner_ ? begin : max(begin, end - 1), end, [&](const Expr& rank) {
-            const Expr value = access.load(updates_, {at[0], sorted(rank).place, at[2]});
+            const Expr value = access.load(updates_, {at[0], sorted(rank).index, at[2]});
             if (combiner_) return accumulate(b, *combiner_, result, value);
             b.assign(result, value);
           });
@@ -113,8 +113,8 @@ class ScatterKernels {
     return lowered;
   }
 
-  Coordinates in_places(Coordinates at) const {
-    if (shares_places_) at[2] = 0;
+  Coordinates in_indices(Coordinates at) const {
+    if (shares_indices_) at[2] = 0;
     return at;
   }
 
@@ -122,12 +122,12 @@ class ScatterKernels {
   const Target& target_;
   std::optional<Combiner> combiner_;
   ValueId data_;
-  ValueId places_;
+  ValueId indices_;
   ValueId updates_;
   const Shape& shape_;
-  int64_t count_;  ///< Of the updates of a line.
-  bool shares_places_;
-  /// Whether one element could get so many updates that a plain sum of them would drift.
+  int64_t count_;  ///< Each line has this many updates.
+  bool shares_indices_;
+  /// Sums are compensated if one element could get enough updates for a plain sum to drift.
   bool is_compensated_;
 };
 

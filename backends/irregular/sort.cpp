@@ -1,4 +1,6 @@
-// A MergeSort whose last launch writes the places.
+// A Sort is a MergeSort whose last launch writes the indices and the values.
+
+#include <array>
 
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/merge_sort.h"
@@ -12,7 +14,7 @@ LoweredTask lower_sort(const Task& task, const Target& target) {
                              task.result().type.shape[kLineAxis]);
   return merge_sort.lower(
       [](TaskAccess& access, const Coordinates& at, const MergeSort::Entry& entry) {
-        access.store(at, cast(entry.place, ElementType::Int64));
+        access.store_all(at, std::array{cast(entry.index, ElementType::Int64), entry.key});
       });
 }
 

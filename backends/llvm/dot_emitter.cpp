@@ -14,7 +14,7 @@ namespace {
 
 using namespace llvm::Intrinsic;
 
-/// For vectors of 4, 8 and 16 sums.
+/// These are the intrinsics for vectors of 4, 8 and 16 accumulators.
 using X86Widths = std::array<ID, 3>;
 constexpr X86Widths kAddByteProducts{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
                                      x86_avx512_vpdpbusd_512};
@@ -22,7 +22,7 @@ constexpr X86Widths kAddShortProducts{x86_avx512_vpdpwssd_128, x86_avx512_vpdpws
                                       x86_avx512_vpdpwssd_512};
 constexpr X86Widths kShortProducts{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
 
-/// A target file may ask for wider vectors than its features have.
+/// A target file may ask for wider vectors than its x86 features provide.
 bool is_x86_vector(const Target& target, int lanes) {
   return lanes == 4 || (lanes == 8 && target.has("avx2")) ||
          (lanes == 16 && target.has("avx512bw"));
@@ -37,7 +37,7 @@ int lanes_of(llvm::Value* vector) {
   return static_cast<int>(llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements());
 }
 
-/// All three are vectors of 32-bit words, which hold `factors`.
+/// The three operands are vectors of 32-bit lanes, in which factors of type `factors` are packed.
 llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, ElementType factors,
                           llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
   const int lanes = lanes_of(sum);
@@ -52,7 +52,7 @@ llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, ElementTy
                               {ir.CreateBitCast(a, shorts), ir.CreateBitCast(b, shorts)}));
 }
 
-/// LLVM 19 has no intrinsic for it.
+/// Emits `dp4a` as inline assembly, because LLVM 19 has no intrinsic for it.
 llvm::Value* emit_dp4a(llvm::IRBuilder<>& ir, const Expr& dot, llvm::Value* a, llvm::Value* b,
                        llvm::Value* sum) {
   llvm::Type* word = ir.getInt32Ty();
@@ -107,7 +107,7 @@ llvm::Value* emit_short_product(llvm::IRBuilder<>& ir, const Target& target,
                                 std::span<llvm::Value* const> operands) {
   llvm::Value* sum = operands[2];
   if (target.isa() == Isa::X86) {
-    // The upper half of each word of the first is zero, so the dot product has one term.
+    // The upper half of each 32-bit lane of `a` is zero, so each dot product is a single product.
     llvm::Value* a = ir.CreateZExt(operands[0], sum->getType());
     return emit_x86_dot(ir, target, ElementType::Int16, a,
                         ir.CreateSExt(operands[1], sum->getType()), sum);

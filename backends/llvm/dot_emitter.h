@@ -9,17 +9,17 @@
 
 namespace onnxc {
 
-/// Whether the target has an instruction for this DotAdd.
+/// Returns whether the target has an instruction for this DotAdd.
 bool has_dot_instruction(const Target& target, const Expr& dot);
 
-/// That instruction, on the DotAdd's `operands`.
+/// Emits the target's dot product instruction on the operands of a DotAdd.
 llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& dot,
                       std::span<llvm::Value* const> operands);
 
-/// Whether the target multiplies that many Int16 into Int32 faster than it does Int32.
+/// Returns whether the target has a widening Int16 multiply that is faster than its Int32 one.
 bool has_short_product(const Target& target, int lanes);
 
-/// The first two `operands`, of Int16, multiplied lane by lane and added to the third, of Int32.
+/// Multiplies the first two `operands` (Int16) lane by lane, and adds the third (Int32).
 llvm::Value* emit_short_product(llvm::IRBuilder<>& ir, const Target& target,
                                 std::span<llvm::Value* const> operands);
 

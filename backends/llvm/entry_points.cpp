@@ -14,7 +14,7 @@ namespace {
 constexpr unsigned kGlobalAddressSpace = 1;
 constexpr unsigned kSharedAddressSpace = 3;
 
-/// With one thread to a block, shared memory is just more scratch memory.
+/// A CPU block has one thread, so its shared memory is just more scratch memory.
 void add_cpu_buffers(StatementEmitter& emitter, const Kernel& kernel, llvm::Value* arguments,
                      llvm::Value* scratch) {
   llvm::IRBuilder<>& ir = emitter.ir();
@@ -107,11 +107,11 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
       llvm::Function::Create(llvm::FunctionType::get(types.getVoidTy(), parameters, false),
                              llvm::Function::ExternalLinkage, kernel.name, module);
   annotate(*function, "kernel", 1);
-  // Told the block's size, the assembler uses no more registers than such a block may have.
+  // Given the block size, ptxas uses no more registers than a block of that size may have.
   annotate(*function, "maxntidx", kernel.block[0]);
   annotate(*function, "maxntidy", kernel.block[1]);
   annotate(*function, "maxntidz", kernel.block[2]);
-  // Left to itself, it saves registers by putting off the very loads that were fetched early.
+  // Without a stated occupancy, ptxas saves registers by delaying the loads that we issued early.
   annotate(*function, "minctasm", kernel.min_occupancy);
 
   StatementEmitter emitter(kernel, target, *function, types.getInt32Ty());

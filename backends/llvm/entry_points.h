@@ -1,7 +1,7 @@
 #pragma once
 
-// Each spells `kernel` as a function of `module`, whose data layout must be set.
-// backends/common/module.h says how the function is called.
+// Each function adds `kernel` to `module`, whose data layout must be set. The calling convention is
+// described in backends/module.h.
 
 #include "ir/kernel.h"
 #include "ir/target.h"

@@ -8,9 +8,7 @@
 #include <cmath>
 
 #include "backends/llvm/dot_emitter.h"
-#include "backends/math/armv7_expansions.h"
-#include "backends/math/dot_products.h"
-#include "backends/math/half_casts.h"
+#include "backends/math/expansions.h"
 #include "ir/graph.h"
 #include "ir/match.h"
 #include "support/error.h"
@@ -25,7 +23,7 @@ bool converts_halves(const Target& target) {
 }  // namespace
 
 llvm::Value* ExprEmitter::emit(const Expr& expr) {
-  if (const auto known = values_.find(expr); known != values_.end()) return known->second;
+  if (const auto* known = values_.find(expr)) return *known;
   llvm::Value* value = match(
       expr.kind(),
       [&](const Literal& literal) { return emit_literal(literal.value, expr.element()); },
@@ -36,11 +34,6 @@ llvm::Value* ExprEmitter::emit(const Expr& expr) {
       });
   bind(expr, value);
   return value;
-}
-
-void ExprEmitter::bind(const Expr& symbol, llvm::Value* value) {
-  values_.emplace(symbol, value);
-  scope_.push_back(symbol);
 }
 
 llvm::Type* ExprEmitter::type_of(ExprType type) const {
@@ -85,7 +78,7 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
   }
   if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
     return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
-  // LLVM finds a widening multiplication only if the widening is in plain sight.
+  // LLVM selects a widening multiply only if the extensions are its direct operands.
   if (op == Op::MulAdd && has_short_product(target_, expr.lanes())) {
     const std::optional<Expr> a = short_behind(expr.operand(0));
     const std::optional<Expr> b = short_behind(expr.operand(1));
@@ -93,11 +86,11 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
       return emit_short_product(ir_, target_,
                                 std::array{emit(*a), emit(*b), emit(expr.operand(2))});
   }
-  // For armv7, LLVM converts halves one by one, unless it is told the instruction.
+  // On armv7, LLVM converts halves one by one unless it is given the intrinsic.
   if (op == Op::Cast && target_.isa() == Isa::Armv7 && expr.lanes() % 4 == 0 &&
       (expr.element() == ElementType::Float16 || expr.operand(0).element() == ElementType::Float16))
     return emit_neon_half_cast(expr);
-  // For aarch64, LLVM converts such vectors by way of doubles, which rounds twice.
+  // On aarch64, LLVM converts vectors of 64-bit integers through doubles, which rounds twice.
   if (op == Op::Cast && expr.lanes() > 1 && expr.element() == ElementType::Float32 &&
       (expr.operand(0).element() == ElementType::Int64 ||
        expr.operand(0).element() == ElementType::UInt64)) {
@@ -131,13 +124,13 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
     }
     default:
       if (expr.element() == ElementType::Float16) return emit_on_halves(op, expr);
-      return is_float(expr.operand(0).element()) ? emit_real(op, expr, x)
+      return is_float(expr.operand(0).element()) ? emit_float(op, expr, x)
                                                  : emit_integer(op, expr, x);
   }
 }
 
 llvm::Value* ExprEmitter::emit_as_halves(const Expr& expr) {
-  // An instruction takes a factor from a lane only if the lane is picked among reals.
+  // LLVM selects a by-lane multiply only if the lane is extracted from a vector of floats.
   if (expr.is(Op::Splat)) {
     const Expr& scalar = expr.operand(0);
     if (const auto* pick = scalar.as<Shuffle>();
@@ -153,10 +146,10 @@ llvm::Value* ExprEmitter::emit_on_halves(Op op, const Expr& expr) {
   check(target_.computes_halves(), "Float16 is computed only where the target can");
   std::vector<llvm::Value*> x;
   for (const Expr& operand : expr.operands()) x.push_back(emit_as_halves(operand));
-  return ir_.CreateBitCast(emit_real(op, expr, x), type_of(expr.type()));
+  return ir_.CreateBitCast(emit_float(op, expr, x), type_of(expr.type()));
 }
 
-llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<llvm::Value*>& x) {
+llvm::Value* ExprEmitter::emit_float(Op op, const Expr& expr, const std::vector<llvm::Value*>& x) {
   const auto intrinsic = [&](llvm::Intrinsic::ID id) {
     return ir_.CreateIntrinsic(id, {x[0]->getType()}, x);
   };
@@ -166,8 +159,8 @@ llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<l
     case Op::Mul: return ir_.CreateFMul(x[0], x[1]);
     case Op::Div: return ir_.CreateFDiv(x[0], x[1]);
     case Op::Min:
-    case Op::Max: return emit_real_extreme(op, expr, x[0], x[1]);
-    // On ARM, LLVM would split an fmuladd for cores where it thinks that faster.
+    case Op::Max: return emit_float_extreme(op, expr, x[0], x[1]);
+    // On ARM, LLVM would split an fmuladd for cores where it expects that to be faster.
     case Op::MulAdd:
       return intrinsic(target_.isa() == Isa::X86 ? llvm::Intrinsic::fmuladd : llvm::Intrinsic::fma);
     case Op::Neg: return ir_.CreateFNeg(x[0]);
@@ -182,8 +175,8 @@ llvm::Value* ExprEmitter::emit_real(Op op, const Expr& expr, const std::vector<l
   }
 }
 
-llvm::Value* ExprEmitter::emit_real_extreme(Op op, const Expr& expr, llvm::Value* a,
-                                            llvm::Value* b) {
+llvm::Value* ExprEmitter::emit_float_extreme(Op op, const Expr& expr, llvm::Value* a,
+                                             llvm::Value* b) {
   const bool is_neon =
       target_.isa() == Isa::Aarch64 ||
       (target_.isa() == Isa::Armv7 && expr.lanes() > 1 && expr.element() == ElementType::Float32);
@@ -191,12 +184,12 @@ llvm::Value* ExprEmitter::emit_real_extreme(Op op, const Expr& expr, llvm::Value
     return ir_.CreateBinaryIntrinsic(
         op == Op::Min ? llvm::Intrinsic::minimum : llvm::Intrinsic::maximum, a, b);
 
-  // This select is one x86 instruction, which passes on a NaN of `a` but not of `b`.
+  // This select is one x86 instruction, which propagates a NaN in `a` but not one in `b`.
   llvm::Value* result =
       ir_.CreateSelect(op == Op::Min ? ir_.CreateFCmpOLT(b, a) : ir_.CreateFCmpOGT(b, a), b, a);
   const std::optional<Scalar> bound = expr.operand(1).constant();
   if (bound && !std::isnan(bound->floating())) return result;
-  // All bits set is a NaN, and setting them costs less than a blend.
+  // A float with all bits set is a NaN, and setting the bits costs less than a blend.
   llvm::Type* bits =
       type_of({expr.element() == ElementType::Float32 ? ElementType::Int32 : ElementType::Int64,
                expr.lanes()});
@@ -250,7 +243,7 @@ llvm::Value* ExprEmitter::emit_division(Op op, const Expr& expr, llvm::Value* di
   if (constant && constant->integer() > 0)
     return divide(is_signed && expr.operand(0).bounds().min < 0, divisor);
 
-  // The processor traps on a divisor of 0, and of -1 with the lowest dividend. Both divide by 1.
+  // A CPU traps on x / 0 and on the lowest integer / -1, so both divide by 1 instead.
   llvm::Type* type = divisor->getType();
   llvm::Value* zero = llvm::Constant::getNullValue(type);
   llvm::Value* is_zero = ir_.CreateICmpEQ(divisor, zero);
@@ -274,19 +267,21 @@ llvm::Value* ExprEmitter::emit_neon_half_cast(const Expr& expr) {
   return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir_, parts);
 }
 
-llvm::Value* ExprEmitter::emit_narrowing(llvm::Value* real, ExprType to) {
-  const auto number = [&](double value) { return llvm::ConstantFP::get(real->getType(), value); };
+llvm::Value* ExprEmitter::emit_narrowing(llvm::Value* floating, ExprType to) {
+  const auto number = [&](double value) {
+    return llvm::ConstantFP::get(floating->getType(), value);
+  };
   const auto limit = [&](Combiner opposite) {
     return number(static_cast<double>(identity_of(opposite, to.element).integer()));
   };
   // NaN fails the first comparison, and so becomes the lowest value.
   if (!is_unsigned(to.element))
-    real = ir_.CreateSelect(ir_.CreateFCmpORD(real, real), real, number(0));
-  real =
-      ir_.CreateSelect(ir_.CreateFCmpOGT(real, limit(Combiner::Max)), real, limit(Combiner::Max));
-  real =
-      ir_.CreateSelect(ir_.CreateFCmpOLT(real, limit(Combiner::Min)), real, limit(Combiner::Min));
-  return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({ElementType::Int32, to.lanes})),
+    floating = ir_.CreateSelect(ir_.CreateFCmpORD(floating, floating), floating, number(0));
+  floating = ir_.CreateSelect(ir_.CreateFCmpOGT(floating, limit(Combiner::Max)), floating,
+                              limit(Combiner::Max));
+  floating = ir_.CreateSelect(ir_.CreateFCmpOLT(floating, limit(Combiner::Min)), floating,
+                              limit(Combiner::Min));
+  return ir_.CreateTrunc(ir_.CreateFPToSI(floating, type_of({ElementType::Int32, to.lanes})),
                          type_of(to));
 }
 

@@ -20,8 +20,7 @@ std::vector<uint8_t> link_shared_object(const std::vector<std::string>& objects,
   std::vector<std::string> words{"ld.lld",  "-shared",           "-z",          "defs",        "-z",
                                  "norelro", "--hash-style=sysv", "--strip-all", "--threads=1", "-o",
                                  output};
-  // A Cortex-A53 may compute a wrong address at the end of a page, and any aarch64 code may meet
-  // one.
+  // Any aarch64 code may run on a Cortex-A53, which can compute a wrong address at a page's end.
   if (target.isa() == Isa::Aarch64) words.emplace_back("--fix-cortex-a53-843419");
   for (size_t i = 0; i < objects.size(); ++i)
     words.push_back(folder.write(fmt::format("{}.o", i), objects[i]));

@@ -25,12 +25,12 @@
 namespace onnxc {
 namespace {
 
-/// Templates have vectorised and unrolled already; what is left is tidying.
+/// Templates have already vectorised and unrolled, so these LLVM passes only tidy up.
 constexpr const char* kPasses = "function(sroa,early-cse,loop-mssa(licm),simplifycfg,dce)";
 
 struct Architecture {
   std::string triple;
-  std::string least_cpu;  ///< Instructions beyond this one's come only from the features.
+  std::string least_cpu;  ///< Only features add instructions to this baseline CPU's.
   std::vector<std::string> features;
 };
 
@@ -47,17 +47,17 @@ Architecture architecture_of(const Target& target) {
   return {"armv7a-unknown-linux-gnueabihf", "generic", target.features};
 }
 
-/// LLVM has these only as globals, so modules for a GPU and for a CPU must not be compiled at the
-/// same time. They are set as the initial values, to which LLD resets all options whenever it runs.
+/// LLVM has these options only as globals, so GPU and CPU modules must not compile concurrently. We
+/// set their initial values, because LLD resets all options to those whenever it runs.
 void set_global_options(const Target& target) {
   const std::array<std::pair<const char*, bool>, 4> options{
       {// Shared memory is small, and 32-bit pointers to it halve the work of addressing it.
        {"nvptx-short-ptr", target.gpu.has_value()},
-       // Work that is sunk into the branches that guard stores makes them too long to predicate.
+       // Sinking work into the branches that guard stores makes them too long to predicate.
        {"disable-machine-sink", target.gpu.has_value()},
-       // It regroups a register tile's integer additions, which then need twice the registers.
+       // The combiner regroups a tile's integer additions, which doubles their registers.
        {"x86-machine-combiner", false},
-       // It miscompiles: a pointer's step of 12 bytes is folded into a `vldmia` that steps by 8.
+       // This pass miscompiles: it folds a 12-byte pointer step into a `vldmia` that steps by 8.
        {"arm-load-store-opt", false}}};
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -78,15 +78,15 @@ void register_architectures() {
   });
 }
 
-/// The architecture's features, and those that only steer LLVM's choice of instructions.
+/// Returns the architecture's features, plus those that only steer instruction selection.
 std::vector<std::string> code_features(const Target& target, const Architecture& architecture) {
   std::vector<std::string> features = architecture.features;
   if (target.isa() == Isa::Armv7) features.insert(features.begin(), "d32");
   if (target.isa() != Isa::Aarch64) return features;
-  // LLVM would pair loads of vectors, which take this core longer together than apart.
+  // LLVM would pair vector loads, which this core runs more slowly than separate loads.
   if (target.schedule_for == "cortex-a55") features.emplace_back("slow-paired-128");
-  // A Cortex-A53, which may be any Armv8.0 core's little partner, can get a 64-bit multiply-add
-  // wrong that directly follows a load or a store.
+  // Any Armv8.0 core may be paired with a Cortex-A53, which can miscompute a 64-bit multiply-add
+  // that directly follows a load or a store.
   if (std::ranges::count(features, "fullfp16") == 0) features.emplace_back("fix-cortex-a53-835769");
   return features;
 }
@@ -178,7 +178,7 @@ struct CompiledKernel {
   std::string assembly;
 };
 
-/// A null `kernel` gives an object without code.
+/// Compiles one kernel. A null `kernel` gives an object without code.
 CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool with_listings) {
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
   llvm::LLVMContext context;
@@ -209,7 +209,7 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
   return compiled;
 }
 
-/// PTX modules are joined as text, under the first one's header.
+/// Joins PTX modules as text, under the header of the first.
 std::vector<uint8_t> join_ptx(const std::vector<std::string>& modules) {
   constexpr std::string_view kEndOfHeader = ".address_size 64\n";
   std::vector<uint8_t> joined;

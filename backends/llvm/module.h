@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// The kernels as a shared object, which LLD links, or for CUDA as PTX.
+/// Compiles the kernels to PTX for CUDA, and otherwise to a shared object that LLD links.
 Module compile_with_llvm(const std::vector<const Kernel*>& kernels, const Target& target,
                          bool with_listings);
 

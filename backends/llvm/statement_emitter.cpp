@@ -10,6 +10,7 @@
 #include "backends/llvm/warp_emitter.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
+#include "support/error.h"
 
 namespace onnxc {
 
@@ -79,12 +80,13 @@ void StatementEmitter::emit_statement(const Statement& statement) {
         bind_here(mma.symbol, emit_mma(ir_, operands[0], operands[1], operands[2]));
       },
       [&](const SubgroupShuffle& exchange) {
+        check(exchange.subgroup_size == target_.subgroup_size(), "a shuffle has the target's size");
         bind_here(exchange.symbol,
                   emit_warp_shuffle(ir_, exprs_.emit(exchange.value), exchange.lane_mask));
       });
 }
 
-/// The test is at the bottom, which is the form that LLVM's passes want.
+/// The exit test is at the bottom of the loop, which is the form that LLVM's passes expect.
 void StatementEmitter::emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
                                  const std::function<void(llvm::Value*)>& body,
                                  Unrolling unrolling) {
@@ -105,7 +107,7 @@ void StatementEmitter::emit_loop(const std::string& name, llvm::Value* begin, ll
     llvm::MDNode* hints = llvm::MDNode::getDistinct(
         context, {nullptr, llvm::MDNode::get(
                                context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
-    hints->replaceOperandWith(0, hints);  // LLVM knows a loop's hints by this reference to itself.
+    hints->replaceOperandWith(0, hints);  // LLVM requires loop metadata to refer to itself.
     back->setMetadata(llvm::LLVMContext::MD_loop, hints);
   }
   after->insertInto(&function_);
@@ -150,7 +152,7 @@ llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& 
                                             Address source) {
   llvm::Value* zero = llvm::Constant::getNullValue(source.type);
   if (!target_.gpu && kernel_[load.buffer].size >= load.symbol.lanes()) {
-    // The buffer's start is always safe to read, and on a CPU that costs less than a branch.
+    // A masked-off load reads the buffer's start instead, which costs a CPU less than a branch.
     source.pointer =
         ir_.CreateSelect(condition, source.pointer, buffers_[static_cast<size_t>(load.buffer)]);
     return ir_.CreateSelect(condition, emit_plain_load(load, source), zero);
@@ -165,7 +167,7 @@ llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& 
 
 llvm::Value* StatementEmitter::emit_plain_load(const Load& load, Address source) {
   llvm::LoadInst* loaded = ir_.CreateAlignedLoad(source.type, source.pointer, source.alignment);
-  // This sends it through a GPU's read-only cache, the only L1 that global loads get before Volta.
+  // An invariant load uses the read-only cache, the only L1 that global loads get before Volta.
   if (target_.gpu && !kernel_[load.buffer].writable)
     loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
                         llvm::MDNode::get(ir_.getContext(), {}));
@@ -202,8 +204,8 @@ void StatementEmitter::emit_prefetch(const Prefetch& prefetch) {
                        ir_.getInt32(kForReading), ir_.getInt32(kIntoL2), ir_.getInt32(kOfData)});
 }
 
-/// LLVM's schedulers stop at labels, and this intrinsic makes a label and nothing else. Only
-/// aarch64 has a use for it, and armv7's scheduler crashes on it.
+/// LLVM's schedulers do not cross labels, and this intrinsic emits only a label. Only aarch64
+/// benefits from it, and armv7's scheduler crashes on it.
 void StatementEmitter::emit_fence() {
   if (target_.isa() != Isa::Aarch64) return;
   llvm::LLVMContext& context = ir_.getContext();
@@ -211,9 +213,9 @@ void StatementEmitter::emit_fence() {
                       {llvm::MetadataAsValue::get(context, llvm::MDNode::get(context, {}))});
 }
 
-/// The offset is added part by part, what changes least often first and the literal last. So LLVM
-/// can hoist the first parts out of loops, and a tile's accesses share one pointer. Not `inbounds`:
-/// a masked access may start outside its buffer.
+/// The offset's addends are applied one by one, the most loop-invariant first and the literal last,
+/// so that LLVM can hoist them and a tile's accesses share one pointer. The GEP is not `inbounds`,
+/// because a masked access may start outside its buffer.
 StatementEmitter::Address StatementEmitter::locate(BufferId id, const Expr& offset, int lanes) {
   llvm::Value* pointer = buffers_[static_cast<size_t>(id)];
   for (const Expr& part : parts_by_loop(offset))
@@ -223,12 +225,11 @@ StatementEmitter::Address StatementEmitter::locate(BufferId id, const Expr& offs
   const int64_t vector_start = std::gcd(known_divisor(offset), lanes) * element_bytes;
   const int64_t alignment =
       std::max(element_bytes, std::gcd(vector_start, target_.buffer_alignment()));
-  // For a GPU, LLVM would give each narrow lane a register, and some of them an access of their
-  // own.
-  const bool moves_words = target_.gpu && element_bytes < 4 && alignment >= 4;
+  // On a GPU, LLVM would give each narrow lane its own register, and sometimes its own access.
+  const bool moves_packs = target_.gpu && element_bytes < 4 && alignment >= 4;
   const auto words = static_cast<int>(lanes * element_bytes / 4);
   return {pointer, llvm::Align(alignment),
-          moves_words ? exprs_.type_of({ElementType::UInt32, words}) : stored_type(id, lanes)};
+          moves_packs ? exprs_.type_of({ElementType::UInt32, words}) : stored_type(id, lanes)};
 }
 
 std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {
@@ -242,7 +243,7 @@ std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {
   parts.reserve(sums.size() + 1);
   for (const auto& [depth, sum] : sums) parts.push_back(sum);
   if (form.constant != 0) parts.emplace_back(form.constant);
-  // Each part is widened to a pointer by itself, so parts that wrap around would no longer cancel.
+  // Each addend is widened to pointer size separately, so addends that wrap would not cancel.
   const auto may_wrap = [](const Expr& part) {
     return !Interval{INT32_MIN, INT32_MAX}.contains(part.bounds());
   };

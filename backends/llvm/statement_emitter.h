@@ -8,8 +8,8 @@
 
 namespace onnxc {
 
-/// Spells a kernel's statements as the body of an LLVM function. Its caller supplies what differs
-/// between machines: where the buffers are, and the block's and thread's indices.
+/// StatementEmitter emits a kernel's statements as the body of an LLVM function. Its caller
+/// supplies what differs between machines: the buffer addresses and the block and thread indices.
 class StatementEmitter {
  public:
   /// Starts the function's entry block.
@@ -17,7 +17,7 @@ class StatementEmitter {
                    llvm::IntegerType* index_type);
 
   llvm::IRBuilder<>& ir() { return ir_; }
-  /// Called once for each of the kernel's buffers, in order.
+  /// The caller adds each of the kernel's buffers once, in order.
   void add_buffer(llvm::Value* address) { buffers_.push_back(address); }
   void bind(const Expr& symbol, llvm::Value* value) { exprs_.bind(symbol, value); }
 
@@ -30,7 +30,7 @@ class StatementEmitter {
   struct Address {
     llvm::Value* pointer;
     llvm::Align alignment;
-    llvm::Type* type;  ///< As which all the lanes are moved at once.
+    llvm::Type* type;  ///< All lanes are loaded or stored as one value of this type.
   };
 
   void emit_statement(const Statement& statement);
@@ -61,10 +61,8 @@ class StatementEmitter {
   ExprEmitter exprs_;
   std::vector<llvm::Value*> buffers_;
   std::vector<llvm::Value*> variables_;
-  /// How many of the kernel's loops enclose the current statement, and the innermost that an
-  /// expression depends on.
-  int depth_ = 0;
-  std::unordered_map<Expr, int> depths_;
+  int depth_ = 0;                         ///< This many loops enclose the current statement.
+  std::unordered_map<Expr, int> depths_;  ///< An expression varies with this many of them.
 };
 
 }  // namespace onnxc

@@ -1,5 +1,4 @@
-#include "backends/math/armv7_expansions.h"
-
+#include "backends/math/expansions.h"
 #include "backends/math/float_parts.h"
 
 namespace onnxc {
@@ -14,7 +13,7 @@ bool is_wide_integer(ElementType type) { return type == Int64 || type == UInt64;
 Expr wide_integer_to_float(const Expr& x, ElementType type) {
   Expr exact = x;
   if (type == Float32) {
-    // Going through a double must not round twice: bits that it would lose become one sticky bit.
+    // Going through a double must not round twice, so the bits it would lose become one sticky bit.
     const Expr low_bits = x & 0xFFF;
     const Expr is_small = x.element() == Int64
                               ? (x < (int64_t{1} << 52)) & (x > -(int64_t{1} << 52))
@@ -26,19 +25,19 @@ Expr wide_integer_to_float(const Expr& x, ElementType type) {
 }
 
 Expr float_to_wide_integer(const Expr& x, ElementType type) {
-  const Expr real = cast(x, Float64);
-  const Expr high = cast(abs(real) / kTwoTo32, UInt32);
-  const Expr low = cast(abs(real) - cast(high, Float64) * kTwoTo32, UInt32);
+  const Expr floating = cast(x, Float64);
+  const Expr high = cast(abs(floating) / kTwoTo32, UInt32);
+  const Expr low = cast(abs(floating) - cast(high, Float64) * kTwoTo32, UInt32);
   const Expr magnitude = (cast(high, type) << 32) | cast(low, type);
-  if (type == UInt64) return select(real < 0, 0, magnitude);
+  if (type == UInt64) return select(floating < 0, 0, magnitude);
   const Expr saturated =
-      select(real < 0, literal(type, lowest(type)), literal(type, highest(type)));
-  return select(abs(real) >= 0x1p63, saturated, select(real < 0, -magnitude, magnitude));
+      select(floating < 0, literal(type, lowest(type)), literal(type, highest(type)));
+  return select(abs(floating) >= 0x1p63, saturated, select(floating < 0, -magnitude, magnitude));
 }
 
-/// The nearest integer, ties to even.
+/// Rounds to the nearest integer, with ties to even.
 Expr round_by_addition(const Expr& x) {
-  // From here on every value is an integer, so the sum has no room for a fraction.
+  // Every float of this magnitude or more is an integer, so adding it drops the fraction.
   const double whole = x.element() == Float32 ? 0x1p23 : 0x1p52;
   return select(abs(x) < whole, with_sign_of(abs(x) + whole - whole, x), x);
 }

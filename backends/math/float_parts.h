@@ -1,6 +1,6 @@
 #pragma once
 
-// What the elementary functions are built of, for float32 and float64 alike.
+// These helpers are the building blocks of the elementary functions, in float32 and float64.
 
 #include <limits>
 #include <vector>
@@ -9,13 +9,13 @@
 
 namespace onnxc {
 
-constexpr double kRealInfinity = std::numeric_limits<double>::infinity();
-constexpr double kRealNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr double kFloatInfinity = std::numeric_limits<double>::infinity();
+constexpr double kFloatNaN = std::numeric_limits<double>::quiet_NaN();
 
 inline bool is_single(const Expr& x) { return x.element() == ElementType::Float32; }
 
 struct FloatFormat {
-  ElementType bits;  ///< The signed integer of the same width.
+  ElementType bits;  ///< This signed integer type is as wide as the float.
   int mantissa_bits;
   int exponent_bias;
 };
@@ -27,18 +27,18 @@ inline FloatFormat format_of(const Expr& x) {
 
 inline Expr bits_of(const Expr& x) { return bitcast(x, format_of(x).bits); }
 
-/// Biased, so 0 for zeros and subnormals.
+/// Returns the biased exponent, which is 0 for zeros and subnormals.
 inline Expr exponent_field(const Expr& x) {
   return cast(bits_of(abs(x)) >> format_of(x).mantissa_bits, ElementType::Int32);
 }
 
-/// `magnitude` must have no sign of its own.
+/// Copies the sign of `x` to `magnitude`, whose own sign bit must be clear.
 inline Expr with_sign_of(const Expr& magnitude, const Expr& x) {
   const ElementType bits = format_of(x).bits;
   return bitcast(bits_of(magnitude) | (bits_of(x) & literal(bits, lowest(bits))), x.element());
 }
 
-/// The integer nearest to a product that is far below the mantissa's range.
+/// This rounds a product, which must be far below the mantissa's range, to the nearest integer.
 struct RoundedProduct {
   RoundedProduct(const Expr& x, double factor)
       : rounder(literal(x.element(), is_single(x) ? 0x1.8p23 : 0x1.8p52)),
@@ -47,11 +47,11 @@ struct RoundedProduct {
   Expr floating() const { return shifted - rounder; }
   Expr integer() const { return bits_of(shifted) - bits_of(rounder); }
 
-  Expr rounder;  ///< Adding this rounds to an integer, which then stands in the low bits.
+  Expr rounder;  ///< Adding this constant leaves the rounded integer in the low bits.
   Expr shifted;
 };
 
-/// `coefficients` go from the constant term up.
+/// Evaluates a polynomial whose `coefficients` start with the constant term.
 inline Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
   auto coefficient = coefficients.rbegin();
   Expr sum = literal(x.element(), *coefficient);
@@ -59,7 +59,7 @@ inline Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
   return sum;
 }
 
-/// The polynomial with `coefficient(0)` to `coefficient(terms - 1)`.
+/// Evaluates the polynomial whose coefficient of x^k is `coefficient(k)`.
 template <typename Function>
 Expr series(const Expr& x, int terms, Function coefficient) {
   std::vector<double> coefficients(terms);

@@ -1,4 +1,4 @@
-#include "backends/math/half_casts.h"
+#include "backends/math/expansions.h"
 
 namespace onnxc {
 namespace {
@@ -6,13 +6,13 @@ namespace {
 using enum ElementType;
 
 constexpr int kDroppedBits = 23 - 10;
-/// The difference of the two exponent biases, in a Float32's exponent field.
+/// This is the difference of the Float32 and Float16 exponent biases, as a Float32 exponent field.
 constexpr int32_t kRebias = (127 - 15) << 23;
 
 Expr half_to_float(const Expr& half) {
   const Expr bits = cast(bitcast(half, UInt16), Int32);
   const Expr magnitude = bits & 0x7FFF;
-  // Rebiased twice, an exponent of all ones is all ones again.
+  // Rebiasing twice keeps the all-ones exponent of infinity and NaN all ones.
   const Expr rebiased = (magnitude << kDroppedBits) + kRebias;
   const Expr large = select(magnitude < 0x7C00, rebiased, rebiased + kRebias);
   const Expr subnormal = bitcast(cast(magnitude, Float32) * 0x1p-24, Int32);
@@ -24,7 +24,7 @@ Expr float_to_half(const Expr& x) {
   const Expr magnitude = bits & INT32_MAX;
   const Expr is_odd = (magnitude >> kDroppedBits) & 1;
   const Expr normal = (magnitude - kRebias + 0xFFF + is_odd) >> kDroppedBits;
-  // The last bit of 0.5 is worth the least Float16, so adding it rounds to a multiple of that.
+  // The last bit of 0.5f equals the smallest Float16, so adding 0.5 rounds to a multiple of that.
   const Expr subnormal = bitcast(abs(x) + 0.5, Int32) - 0x3F000000;
   const Expr number = select(abs(x) < 0x1p-14, subnormal, min(normal, 0x7C00));
   const Expr sign = (bits >> 16) & 0x8000;

@@ -10,13 +10,13 @@ namespace {
 
 using enum ElementType;
 
-/// `quarters * pi / 2 + rest`, but for whole turns, with |rest| <= pi / 4.
+/// An Angle is `quarters * pi / 2 + rest` modulo whole turns, with |rest| <= pi / 4.
 struct Angle {
-  Expr quarters;  ///< Int32.
+  Expr quarters;  ///< The count is an Int32.
   Expr rest;
 };
 
-/// Up to this, a number of quarters times a leading part of pi / 2 is exact.
+/// Up to this angle, the number of quarter turns times the leading part of pi / 2 is exact.
 double largest_small_angle(const Expr& x) { return is_single(x) ? 0x1p13 : 0x1p20; }
 
 Angle reduce_small_angle(const Expr& x) {
@@ -30,7 +30,7 @@ Angle reduce_small_angle(const Expr& x) {
   return {cast(quarters.integer(), Int32), rest};
 }
 
-/// 2^-64 / (2 pi), 32 bits at a time from the point on.
+/// These are the binary digits of 2^-64 / (2 pi) after the point, 32 at a time.
 constexpr auto kTurnsInRadian = std::to_array<uint32_t>(
     {0,          0,          0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410,
      0x7F9458EA, 0xF7AEF158, 0x6DC91B8E, 0x909374B8, 0x01924BBA, 0x82746487, 0x3F877AC7, 0x2C4A69CF,
@@ -38,13 +38,13 @@ constexpr auto kTurnsInRadian = std::to_array<uint32_t>(
      0xC7FE25FF, 0xF7816603, 0xFBCBC462, 0xD6829B47, 0xDB4D9FB3, 0xC9F2C26D, 0xD3D18FD9, 0xA797FA8B,
      0x5D49EEB1, 0xFAF97C5E, 0xCF41CE7D, 0xE294A4BA, 0x9AFED7EC, 0x47E35742, 0x1580CC11});
 
-/// A fraction of a turn as UInt32 digits, from the point on.
+/// Turns holds a fraction of a turn as UInt32 digits, the most significant first.
 using Turns = std::vector<Expr>;
 
-/// The angle that the last bit of the mantissa of `x` stands for, without its whole turns.
+/// Returns the angle that the last mantissa bit of `x` stands for, modulo whole turns.
 Turns turns_in_last_bit(const Expr& x) {
   const FloatFormat format = format_of(x);
-  // Enough for the mantissa, for the result, and for the zeros of the nearest miss of a quarter.
+  // The digits cover the mantissa, the result, and the zeros of the worst case of cancellation.
   const int digits = is_single(x) ? 3 : 6;
   const int below_table = format.exponent_bias + format.mantissa_bits - 64;
   const int last_start = (2 * format.exponent_bias - below_table) / 32;
@@ -63,30 +63,30 @@ Turns turns_in_last_bit(const Expr& x) {
   return turns;
 }
 
-/// `turns` times the mantissa of `x`, without its whole turns.
+/// Multiplies `turns` by the mantissa of `x`, modulo whole turns.
 Turns times_mantissa(const Turns& turns, const Expr& x) {
   const int64_t leading_one = int64_t{1} << format_of(x).mantissa_bits;
   const Expr mantissa = cast((bits_of(x) & (leading_one - 1)) | leading_one, UInt64);
   Turns product(turns.size(), literal(UInt32, 0));
-  for (int place = 0; place < byte_size(x.element()) / 4; ++place) {
-    const Expr factor = (mantissa >> 32 * place) & UINT32_MAX;
+  for (int shift = 0; shift < byte_size(x.element()) / 4; ++shift) {
+    const Expr factor = (mantissa >> 32 * shift) & UINT32_MAX;
     Expr carry = literal(UInt64, 0);
-    for (int digit = static_cast<int>(turns.size()) - 1; digit >= place; --digit) {
+    for (int digit = static_cast<int>(turns.size()) - 1; digit >= shift; --digit) {
       const Expr sum =
-          cast(turns[digit], UInt64) * factor + cast(product[digit - place], UInt64) + carry;
-      product[digit - place] = cast(sum, UInt32);
+          cast(turns[digit], UInt64) * factor + cast(product[digit - shift], UInt64) + carry;
+      product[digit - shift] = cast(sum, UInt32);
       carry = sum >> 32;
     }
   }
   return product;
 }
 
-/// Payne and Hanek's method, for a finite `x` above 1.
+/// Reduces a finite `x` above 1 by Payne and Hanek's method.
 Angle reduce_large_angle(const Expr& x) {
   Turns turns = times_mantissa(turns_in_last_bit(x), x);
   const Expr quarters = (turns[0] + (1 << 29)) >> 30;
   turns[0] = turns[0] - (quarters << 30);
-  // Digits of one sign do not cancel when they are added.
+  // The digits are given one sign, so that they do not cancel when they are added.
   const Expr is_negative = turns[0] > INT32_MAX;
   Expr sum = literal(x.element(), 0);
   for (auto digit = turns.rbegin(); digit != turns.rend(); ++digit)
@@ -94,7 +94,7 @@ Angle reduce_large_angle(const Expr& x) {
   return {cast(quarters, Int32), select(is_negative, -sum, sum) * (2 * std::numbers::pi)};
 }
 
-/// Of an `x` without a sign. The long way is taken only if a lane needs it.
+/// Reduces a non-negative `x`. The slow method for large angles runs only if a lane needs it.
 Angle reduce_angle(KernelBuilder& b, const Expr& x) {
   const Angle small = reduce_small_angle(x);
   const VariableId quarters = b.variable("quarters", small.quarters);
@@ -103,8 +103,8 @@ Angle reduce_angle(KernelBuilder& b, const Expr& x) {
   b.branch(!equal(across_lanes(Op::Or, cast(is_large, Int32)), 0), [&] {
     const Angle large = reduce_large_angle(x);
     b.assign(quarters, select(is_large, large.quarters, small.quarters));
-    b.assign(rest, select(is_large & (x < kRealInfinity), large.rest,
-                          select(is_large, kRealNaN, small.rest)));
+    b.assign(rest, select(is_large & (x < kFloatInfinity), large.rest,
+                          select(is_large, kFloatNaN, small.rest)));
   });
   return {b.read(quarters), b.read(rest)};
 }
@@ -131,8 +131,8 @@ Expr expand_cos(KernelBuilder& b, const Expr& x) {
   return sine_of({angle.quarters + 1, angle.rest});
 }
 
-/// atan a = pi / 4 + atan((a - 1) / (a + 1)) = pi / 2 + atan(-1 / a), of which one has an argument
-/// within 1/2.
+/// This uses atan a = pi / 4 + atan((a - 1) / (a + 1)) = pi / 2 + atan(-1 / a), and picks the form
+/// whose argument lies within 1/2 of zero.
 Expr expand_atan(const Expr& x) {
   const Expr a = abs(x);
   const auto by_range = [&](const Term& low, const Term& middle, const Term& high) {

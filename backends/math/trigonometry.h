@@ -1,6 +1,6 @@
 #pragma once
 
-// A part of MathExpander, whose error bounds hold for it.
+// MathExpander calls these functions, and its error bounds hold for them.
 
 #include "ir/kernel_builder.h"
 

@@ -1,4 +1,4 @@
-// Coefficients that are written out are fits; the others are Taylor's.
+// Literal coefficients in this file are fitted; computed ones come from Taylor series.
 
 #include "backends/math/vector_math.h"
 
@@ -11,20 +11,20 @@
 namespace onnxc {
 namespace {
 
-/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+/// Splits ln 2 in two. The first part has so few bits that its product with an exponent is exact.
 std::pair<double, double> ln2_parts(const Expr& x) {
   if (is_single(x)) return {0.693359375, std::numbers::ln2 - 0.693359375};
   return {0x1.62e42feep-1, 1.9082149292705878e-10};
 }
 
-/// The x - n ln 2 of e^x = 2^n e^r, where |r| <= ln(2) / 2.
+/// Returns r = x - n ln 2, so that e^x = 2^n e^r with |r| <= ln(2) / 2.
 Expr rest_of_exponent(const Expr& x, const Expr& n) {
   const auto [ln2_high, ln2_low] = ln2_parts(x);
   return mul_add(n, -ln2_low, mul_add(n, -ln2_high, x));
 }
 
 Expr expand_exp(const Expr& unbounded) {
-  // Beyond these the result is 0 or infinity anyway.
+  // Outside these bounds e^x is 0 or infinity anyway.
   const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
   const RoundedProduct n(x, std::numbers::log2e);
   const Expr r = rest_of_exponent(x, n.floating());
@@ -36,15 +36,15 @@ Expr expand_exp(const Expr& unbounded) {
     return bitcast((exponent + format_of(x).exponent_bias) << format_of(x).mantissa_bits,
                    x.element());
   };
-  // In two steps, since 2^n itself may be no normal float.
+  // The scaling takes two steps, since 2^n itself may not be a normal float.
   const Expr half = n.integer() >> 1;
   return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
 }
 
-/// `factor * e^x + 1` for a float32 x from -87 to 89, in half the instructions of `expand_exp`.
-/// Above 88.4 it overflows a little early.
+/// Computes `factor * e^x + 1` for a float32 x from -87 to 89, in half the instructions of
+/// `expand_exp`. It overflows slightly early, above 88.4.
 Expr one_plus_exp(const Expr& x, double factor) {
-  // With the exponent's bias in the rounder, the low bits of the sum are the exponent of 2^n.
+  // The rounder includes the exponent bias, so the low bits of the sum are the exponent of 2^n.
   constexpr double kRounder = 0x1.8p23 + 127;
   const Expr shifted = mul_add(x, std::numbers::log2e, kRounder);
   std::vector<double> e_to_r{1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935};
@@ -53,7 +53,7 @@ Expr one_plus_exp(const Expr& x, double factor) {
                  bitcast(bits_of(shifted) << 23, x.element()), 1);
 }
 
-/// log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
+/// This uses log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
 Expr expand_log(const Expr& x) {
   const ElementType type = x.element();
   const int mantissa_bits = format_of(x).mantissa_bits;
@@ -71,16 +71,16 @@ Expr expand_log(const Expr& x) {
       s * s * series(s * s, is_single(x) ? 4 : 10, [](int k) { return 2.0 / (2 * k + 3); });
   const auto [ln2_high, ln2_low] = ln2_parts(x);
   const Expr finite = mul_add(e, ln2_high, mul_add(e, ln2_low, mul_add(s, tail - f, f)));
-  const Expr positive = select(x < kRealInfinity, finite, x);
-  return select(x > 0, positive, select(equal(x, 0), literal(type, -kRealInfinity), kRealNaN));
+  const Expr positive = select(x < kFloatInfinity, finite, x);
+  return select(x > 0, positive, select(equal(x, 0), literal(type, -kFloatInfinity), kFloatNaN));
 }
 
-/// (tanh(x) - x) / x^3 for |x| < 0.625, given x^2.
+/// Computes (tanh(x) - x) / x^3 from x^2, for |x| < 0.625.
 Expr tanh_tail(const Expr& square) {
   if (is_single(square))
     return polynomial(square,
                       {-0.333332851, 0.133315152, -0.0537451466, 0.020655224, -0.00572163538});
-  // (sinh x - x cosh x) / x^3, over cosh x.
+  // The quotient is the series of (sinh x - x cosh x) / x^3, divided by that of cosh x.
   return series(square, 8, [](int k) { return -(2 * k + 2) / factorial(2 * k + 3); }) /
          series(square, 9, [](int k) { return 1 / factorial(2 * k); });
 }
@@ -119,19 +119,20 @@ Expr expand_pow(const Expr& x, const Expr& y) {
   const Expr is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & !is_nan(y));
   const Expr is_whole = equal(round(y), y);
   const Expr estimate = expand_exp(y * expand_log(abs(x)));
-  // Rounding keeps 2^3 from falling short of 8, which a Floor or a Cast would turn into 7.
+  // Rounding keeps 2^3 from falling just short of 8, which a Floor or a Cast would turn into 7.
   const Expr has_whole_value = is_whole & (y > 0) & equal(round(x), x);
   const Expr magnitude = select(is_one, 1, select(has_whole_value, round(estimate), estimate));
   const Expr is_odd = is_whole & !equal(round(y * 0.5), y * 0.5);
-  const Expr has_no_real_value = (x < 0) & (x > -kRealInfinity) & !is_whole;
-  return select(has_no_real_value, kRealNaN, select(is_odd, with_sign_of(magnitude, x), magnitude));
+  const Expr has_no_real_value = (x < 0) & (x > -kFloatInfinity) & !is_whole;
+  return select(has_no_real_value, kFloatNaN,
+                select(is_odd, with_sign_of(magnitude, x), magnitude));
 }
 
-/// Long division, a bit of the quotient at a time. The rest is always below twice what is taken
-/// from it, so no subtraction rounds.
+/// Computes the remainder by long division, one quotient bit at a time. The running remainder is
+/// always below twice what is subtracted from it, so no subtraction rounds.
 Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
   const int lanes = std::max(x.lanes(), y.lanes());
-  const Expr is_defined = (abs(x) < kRealInfinity) & (abs(y) > 0);
+  const Expr is_defined = (abs(x) < kFloatInfinity) & (abs(y) > 0);
   const Expr least_exponent =
       select(equal(exponent_field(y), 0), -format_of(y).mantissa_bits, exponent_field(y));
   const Expr gap = select(is_defined, max(exponent_field(x) - least_exponent, 0), 0);
@@ -149,13 +150,13 @@ Expr expand_remainder(KernelBuilder& b, const Expr& x, const Expr& y) {
     b.assign(rest, select(left >= part, left - part, left));
     b.assign(multiple, max(part * 0.5, abs(y)));
   });
-  return select(is_defined, with_sign_of(b.read(rest), x), kRealNaN);
+  return select(is_defined, with_sign_of(b.read(rest), x), kFloatNaN);
 }
 
-/// Its error is absolute, so it needs no second formula near zero. Two short chains and a division
-/// also leave a core far less to wait for than `single_erf` does.
+/// Computes 1 + erf(x) within an absolute error, which needs no second formula near zero. Its two
+/// short polynomials and one division also have far less latency than `single_erf`.
 Expr one_plus_erf(const Expr& x) {
-  // Beyond the fit's end the quotient grows with x, until the clamp holds it at exactly 1.
+  // Beyond the fitted range the quotient grows with x, until the clamp holds it at exactly 1.
   const Expr square = min(x * x, 3.75 * 3.75);
   const Expr above =
       polynomial(square, {1.12837791, 0.295052081, 0.0645539761, 0.00775209675, 0.000284204667});
@@ -164,7 +165,7 @@ Expr one_plus_erf(const Expr& x) {
   return clamp(mul_add(x, above / below, 1), 0, 2);
 }
 
-/// Exporters divide GELU's argument by the root of 2. A product is as good for an absolute bound.
+/// Turns GELU's division by sqrt(2) into a product, which is as good for an absolute error bound.
 Expr without_division(const Expr& x) {
   const std::optional<Scalar> divisor = x.is(Op::Div) ? x.operand(1).constant() : std::nullopt;
   const bool is_moderate = divisor && divisor->floating() > 1e-9 && divisor->floating() < 1e9;

@@ -13,7 +13,7 @@
 namespace onnxc::opencl {
 namespace {
 
-/// Longer text becomes a constant, which keeps lines readable and nesting shallow.
+/// Longer text is given a named constant, which keeps lines readable and nesting shallow.
 constexpr size_t kLongestInlineText = 72;
 
 std::string_view scalar_name(ElementType type) {
@@ -29,7 +29,7 @@ std::string_view scalar_name(ElementType type) {
     case UInt16: return "ushort";
     case UInt32: return "uint";
     case UInt64: return "ulong";
-    case Float16: return "Half";  // See prelude.h.
+    case Float16: return "Half";  // The prelude defines Half.
     case Float32: return "float";
     case Float64: return "double";
   }
@@ -40,7 +40,7 @@ int bytes_in_register(ElementType type) {
   return type == ElementType::Bool || type == ElementType::Index ? 4 : byte_size(type);
 }
 
-std::string spell_real(double value, ElementType type) {
+std::string spell_float(double value, ElementType type) {
   const bool is_single = type == ElementType::Float32;
   if (!std::isfinite(value))
     return fmt::format("{}{}{}", is_single ? "" : "(double)", value < 0 ? "-" : "",
@@ -52,8 +52,8 @@ std::string spell_real(double value, ElementType type) {
 
 std::string spell_literal(Scalar value, ElementType type) {
   using enum ElementType;
-  if (type == Float16) return "(Half)" + spell_real(narrow(value, type).floating(), Float32);
-  if (is_float(type)) return spell_real(value.floating(), type);
+  if (type == Float16) return "(Half)" + spell_float(narrow(value, type).floating(), Float32);
+  if (is_float(type)) return spell_float(value.floating(), type);
   const int64_t integer = type == Index ? static_cast<int32_t>(value.integer()) : value.integer();
   if (type == UInt32) return fmt::format("{}u", integer);
   if (type == UInt64) return fmt::format("{}UL", static_cast<uint64_t>(integer));
@@ -62,7 +62,7 @@ std::string spell_literal(Scalar value, ElementType type) {
   return integer == INT32_MIN ? "INT_MIN" : fmt::to_string(integer);
 }
 
-/// Whether a constant for it would only be another name.
+/// Returns whether `expr` costs nothing to repeat, so that naming it would gain nothing.
 bool is_free(const Expr& expr) {
   if (expr.operands().empty()) return true;
   const bool is_one_lane = expr.as<Shuffle>() != nullptr && expr.lanes() == 1;
@@ -81,12 +81,6 @@ std::string with_lanes(std::string_view name, int lanes) {
   return fmt::format("{}{}", name, lanes > 1 ? fmt::to_string(lanes) : "");
 }
 
-void ExprWriter::in_scope(const std::function<void()>& body) {
-  const size_t before = scope_.size();
-  body();
-  for (; scope_.size() > before; scope_.pop_back()) known_.erase(scope_.back());
-}
-
 void ExprWriter::hoisting(const std::function<bool(const Expr&)>& is_outside,
                           const std::function<void()>& write_loop) {
   check(!loop_, "only innermost loops are hoisted from");
@@ -98,7 +92,7 @@ void ExprWriter::hoisting(const std::function<bool(const Expr&)>& is_outside,
 void ExprWriter::in_rare_branch(const std::function<void()>& body) {
   auto loop = std::exchange(loop_, std::nullopt);
   auto known = std::exchange(known_, {});
-  in_scope(body);
+  body();
   known_ = std::move(known);
   loop_ = std::move(loop);
 }
@@ -127,9 +121,9 @@ Expr ExprWriter::named(const Expr& expr) {
 }
 
 ExprWriter::Text ExprWriter::emit(const Expr& expr) {
-  if (const auto known = known_.find(expr); known != known_.end()) {
+  if (const Text* known = known_.find(expr)) {
     repeated_.insert(expr);
-    return known->second;
+    return *known;
   }
   if (!is_free(expr) && is_invariant(expr)) return hoist(expr);
   written_types_.insert(expr.element());
@@ -152,9 +146,7 @@ ExprWriter::Text ExprWriter::emit(const Expr& expr) {
     source_.line("const {} {} = {};", type_name(expr.type()), name, text.text);
     text = {name};
   }
-  known_.emplace(expr, text);
-  scope_.push_back(expr);
-  return text;
+  return known_.add(expr, text);
 }
 
 std::string ExprWriter::within(const Expr& expr, Binding least) {
@@ -171,7 +163,7 @@ ExprWriter::Text ExprWriter::call(const std::string& function, const std::vector
 
 ExprWriter::Text ExprWriter::infix(const Expr& left, const char* sign, const Expr& right,
                                    Binding binding) {
-  // A scalar beside a vector is widened by itself.
+  // OpenCL C splats a scalar operand beside a vector implicitly.
   const auto bare = [](const Expr& operand, const Expr& other) {
     return operand.is(Op::Splat) && !other.is(Op::Splat) && is_float(operand.element())
                ? operand.operand(0)
@@ -245,8 +237,8 @@ ExprWriter::Text ExprWriter::spell_operation(Op op, const Expr& expr) {
   }
 }
 
-/// OpenCL C may fuse a product and a sum that are in one expression, and only then. So a MulAdd is
-/// written as one, and any other product of reals is kept apart.
+/// OpenCL C may fuse a product and a sum only within one expression. A MulAdd is therefore written
+/// as one expression, and any other float product gets a statement of its own.
 ExprWriter::Text ExprWriter::spell_arithmetic(Op op, const Expr& expr) {
   const std::vector<Expr>& x = expr.operands();
   if (op == Op::Mul) return infix(x[0], "*", x[1], Binding::Product);
@@ -275,7 +267,7 @@ ExprWriter::Text ExprWriter::spell_division(Op op, const Expr& expr) {
     return infix(dividend, sign, divisor, Binding::Product);
   }
 
-  // A divisor of 0 is undefined, and so is -1 with the lowest dividend. Both divide by 1.
+  // OpenCL C leaves x / 0 and the lowest integer / -1 undefined, so both divide by 1 instead.
   const Expr is_zero = equal(divisor, 0);
   const Expr is_odd_case = is_unsigned(expr.element()) ? is_zero : is_zero | equal(divisor, -1);
   Text usual = infix(dividend, sign, select(is_odd_case, 1, divisor), Binding::Product);
@@ -283,7 +275,7 @@ ExprWriter::Text ExprWriter::spell_division(Op op, const Expr& expr) {
   const Expr factor = select(is_odd_case, divisor, 1);
   const Expr quotient = Expr::intern(Operation{op}, {dividend, select(is_odd_case, 1, divisor)},
                                      expr.type(), expr.bounds());
-  if (known_.emplace(quotient, usual).second) scope_.push_back(quotient);
+  known_.add(quotient, usual);
   return emit(Expr::intern(Operation{Op::Mul}, {quotient, factor}, expr.type(), expr.bounds()));
 }
 
@@ -345,7 +337,7 @@ ExprWriter::Text ExprWriter::spell_cast(const Expr& value, ExprType to) {
   const std::string convert = "convert_" + type_name(to);
   if (value.element() == ElementType::Bool && to.lanes > 1)
     return {fmt::format("{}(-{})", convert, write_atom(value))};
-  // Drivers differ on what saturation makes of NaN.
+  // Drivers disagree on the result of a saturating conversion of NaN.
   if (is_float(value.element()) && !is_float(to.element))
     return call(convert + "_sat", {select(is_nan(value), 0, value)});
   return call(convert, {value});

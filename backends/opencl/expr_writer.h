@@ -8,51 +8,52 @@
 #include <vector>
 
 #include "backends/opencl/source.h"
-#include "ir/expr.h"
+#include "ir/scoped_map.h"
 
 namespace onnxc::opencl {
 
-/// "float4". A Bool is an int that holds 0 or 1, or in a vector 0 or -1, as comparisons give them.
+/// Returns a name like "float4". A Bool is an int that holds 0 or 1, or 0 or -1 in a vector.
 std::string type_name(ExprType type);
 
-/// "to_bits4", or for a scalar "to_bits".
+/// Appends the lane count to a name: "to_bits4" for four lanes, and "to_bits" for a scalar.
 std::string with_lanes(std::string_view name, int lanes);
 
-/// Spells expressions in OpenCL C. One that is wanted twice becomes a constant of the source.
+/// ExprWriter writes expressions in OpenCL C, and declares a constant for each that is used twice.
 ///
-/// Which those are is known only afterwards, so a kernel is written twice: the first time with
-/// nothing in `repeated`, which that fills.
+/// Repeats are known only afterwards, so each kernel is written twice. The first pass starts with
+/// an empty `repeated` and fills it.
 class ExprWriter {
  public:
-  /// Gives a symbol's text at the current place.
+  /// A SymbolSpeller returns the text of a symbol at the current point of the kernel.
   using SymbolSpeller = std::function<std::string(const Expr&)>;
 
   ExprWriter(Source& source, std::unordered_set<Expr>& repeated, SymbolSpeller spell_symbol)
       : source_(source), repeated_(repeated), spell_symbol_(std::move(spell_symbol)) {}
 
   std::string write(const Expr& expr) { return emit(expr).text; }
-  /// The same in a form that can be the operand of anything.
+  /// Writes `expr` with parentheses where needed, so that it can be the operand of any operator.
   std::string write_atom(const Expr& expr) { return within(expr, Binding::Atom); }
 
-  /// Forgets, when `body` ends, the constants that it has declared.
-  void in_scope(const std::function<void()>& body);
+  /// Runs `body`, then forgets the constants that it declared.
+  void in_scope(const std::function<void()>& body) { known_.in_scope(body); }
 
-  /// While `write_loop` runs, addresses and conditions whose symbols are all `is_outside` the loop
-  /// are computed before it. Mesa's compiler would compute them again in every turn.
+  /// Hoists addresses and conditions whose symbols are all `is_outside` out of the loop that
+  /// `write_loop` writes. Mesa's compiler would recompute them in every iteration.
   void hoisting(const std::function<bool(const Expr& symbol)>& is_outside,
                 const std::function<void()>& write_loop);
-  /// A scope that neither hoists nor uses constants from outside, and so holds no register there.
+  /// Runs `body` without hoisting or using outer constants, so it ties up no registers outside.
   void in_rare_branch(const std::function<void()>& body);
-  /// Whether it would be hoisted from the loop that is being written.
+  /// Returns whether `expr` would be hoisted out of the loop that is being written.
   bool is_invariant(const Expr& expr);
 
   const std::set<ElementType>& written_types() const { return written_types_; }
 
-  /// Makes sure that `expr` is computed once, and not as a part of what uses it.
+  /// Gives `expr` a constant of its own, so that it is computed once and not inlined into its
+  /// users.
   Expr named(const Expr& expr);
 
  private:
-  /// How tightly text binds; an operand that binds less than its place asks for gets parentheses.
+  /// Binding is operator precedence. An operand that binds too loosely gets parentheses.
   enum class Binding { Loose, Sum, Product, Atom };
   struct Text {
     std::string text;
@@ -63,7 +64,7 @@ class ExprWriter {
     Source::Gap preheader;
     std::function<bool(const Expr& symbol)> is_outside;
     std::unordered_map<Expr, bool> is_invariant{};
-    /// The names of what is in the preheader.
+    /// These expressions already have a name in the loop's preheader.
     std::unordered_map<Expr, Text> hoisted{};
   };
 
@@ -85,8 +86,7 @@ class ExprWriter {
   Source& source_;
   std::unordered_set<Expr>& repeated_;
   SymbolSpeller spell_symbol_;
-  std::unordered_map<Expr, Text> known_;
-  std::vector<Expr> scope_;
+  ScopedMap<Text> known_;
   std::set<ElementType> written_types_;
   std::optional<OpenLoop> loop_;
 };

@@ -1,7 +1,7 @@
 // A driver may grant a smaller work-group than a kernel's block. Its work-items then take turns at
-// the block's threads, so the body is cut at its barriers into phases, each under EACH_THREAD. What
-// a thread keeps from one phase to another is an array with an entry for each turn. With a full
-// work-group there is one turn, and all of that compiles to nothing.
+// the block's threads, so the body is cut at its barriers into phases, each under EACH_THREAD. A
+// value that a thread keeps between phases becomes an array with an entry for each turn. With a
+// full work-group there is one turn, and all of this compiles to nothing.
 
 #include "backends/opencl/kernel_writer.h"
 
@@ -18,13 +18,13 @@
 namespace onnxc::opencl {
 namespace {
 
-/// What writing a kernel once finds out, for writing it well.
+/// The first pass over a kernel collects these facts for the second.
 struct Survey {
   std::unordered_set<Expr> repeated;
-  /// Those that are used in more than one phase.
+  /// These symbols and variables are used in more than one phase.
   std::unordered_set<Expr> kept_symbols;
   std::set<VariableId> kept_variables;
-  /// The Reads whose variable may have changed by the time that they are used.
+  /// These Reads need a copy, because their variable may change before they are used.
   std::unordered_set<Expr> copied_reads;
 };
 
@@ -75,7 +75,7 @@ class KernelWriter {
   }
 
  private:
-  /// The phase of what is the same for all threads, and so is declared outside the phases.
+  /// Values that are uniform across the block are declared outside all phases, and get this number.
   static constexpr int kNoPhase = 0;
   static constexpr int kMostLoadsInStretch = 4;
 
@@ -83,7 +83,7 @@ class KernelWriter {
     std::string text;
     int phase = kNoPhase;
     int time = 0;
-    /// For a Read that is spelled as its variable: which.
+    /// A Read that needs no copy is written as the name of this variable.
     std::optional<VariableId> variable;
   };
   struct VariableState {
@@ -104,6 +104,7 @@ class KernelWriter {
     memory_.declare_arrays();
     for (const auto& [symbol, name] : memory_.starts()) symbols_[symbol] = {name};
     symbols_[driver_computes_halves()] = {kComputesHalves};
+    symbols_[driver_has_shuffles()] = {kHasShuffles};
     source_.line("const int block = get_group_id(0), thread = get_local_id(0);");
     bind_indices(kernel_.block_index, kernel_.grid, "block");
     bind_indices(kernel_.thread_index, kernel_.block, "thread");
@@ -119,7 +120,7 @@ class KernelWriter {
     }
   }
 
-  /// A launch has one axis, along which x is the fastest.
+  /// An OpenCL launch has one axis, which this unflattens with x varying fastest.
   void bind_indices(const Coordinates& indices, const Extents& extents, const char* flat) {
     for (int64_t axis = 0, stride = 1; axis < std::ssize(indices); stride *= extents[axis++]) {
       const bool is_only_axis = extents[axis] == element_count(extents);
@@ -128,7 +129,7 @@ class KernelWriter {
     }
   }
 
-  /// Writes a block that all threads go through together.
+  /// Writes statements that all threads of a block execute together.
   void write_phases(const Block& block) {
     exprs_.in_scope([&] {
       for (auto first = block.begin(); first != block.end();) {
@@ -149,6 +150,7 @@ class KernelWriter {
           statement.kind, [](const Let& let) { return std::optional(let.symbol); },
           [](const Load& load) { return std::optional(load.symbol); },
           [](const Read& read) { return std::optional(read.symbol); },
+          [](const SubgroupShuffle& exchange) { return std::optional(exchange.symbol); },
           [](const auto&) { return std::optional<Expr>(); });
       const auto* let = std::get_if<Let>(&statement.kind);
       if (let != nullptr && is_uniform(let->value)) {
@@ -190,7 +192,7 @@ class KernelWriter {
     });
   }
 
-  /// Fences divide the code into stretches of a few loads and the work that waits for them.
+  /// Fences divide the code into stretches of a few loads and the work that depends on them.
   void write_fence_before(const Statement& statement) {
     if (std::holds_alternative<Assign>(statement.kind) ||
         std::holds_alternative<Store>(statement.kind)) {
@@ -233,8 +235,8 @@ class KernelWriter {
           source_.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
         },
         [&](const SubgroupShuffle& exchange) {
-          bind(exchange.symbol, fmt::format("sub_group_shuffle_xor({}, {})",
-                                            exprs_.write(exchange.value), exchange.lane_mask));
+          bind(exchange.symbol, fmt::format("{}({}, {})", kShuffleXor, exprs_.write(exchange.value),
+                                            exchange.lane_mask));
         },
         [](const Mma&) { throw InternalError("OpenCL has no tensor cores"); });
   }
@@ -252,7 +254,7 @@ class KernelWriter {
       write_block(loop.body);
       source_.line("}}");
     };
-    // What is hoisted stays in a register, and that pays only in an innermost loop.
+    // A hoisted value occupies a register, which pays off only in an innermost loop.
     if (phase_ == kNoPhase || has_loop(loop.body)) return write();
     exprs_.hoisting([&](const Expr& symbol) { return symbols_.at(symbol).time < last_loop_start_; },
                     write);
@@ -296,12 +298,12 @@ class KernelWriter {
   std::vector<VariableState> variables_;
   std::unordered_map<Expr, Bound> symbols_;
   std::unordered_map<Expr, std::string> kept_names_;
-  /// The symbols outside the phases' inner blocks that may differ between threads.
+  /// These symbols, bound at the top level of a phase, may differ between threads.
   std::unordered_set<Expr> varying_;
   int loads_in_stretch_ = 0;
   int phase_ = kNoPhase;
   int phases_ = 0;
-  // Events are numbered in the order of the text.
+  // This clock numbers reads and assignments in the order of the source text.
   int time_ = 0;
   int last_loop_start_ = 0;
 };

@@ -9,12 +9,12 @@ namespace onnxc::opencl {
 
 struct KernelText {
   std::string text;
-  /// Of its buffers and expressions.
+  /// The kernel's buffers and expressions use these types.
   std::set<ElementType> types;
 };
 
-/// The kernel as a function of OpenCL C 1.1, which uses the macros of the module's prelude.
-/// `has_fences` keeps a Midgard's loads near their uses: see FENCE in prelude.cpp.
+/// Writes the kernel as an OpenCL C 1.1 function that uses the macros of the module's prelude.
+/// `has_fences` keeps loads near their uses on Midgard: see FENCE in prelude.cpp.
 KernelText write_kernel(const Kernel& kernel, bool has_fences);
 
 }  // namespace onnxc::opencl

@@ -2,23 +2,23 @@
 
 #include <cmath>
 
-#include "backends/math/dot_products.h"
+#include "backends/math/expansions.h"
 
 namespace onnxc::opencl {
 namespace {
 
-/// The operation, done on operands that are first cast to `type`.
+/// Applies the operation to operands that are first cast to `type`.
 Expr computed_in(ElementType type, Op op, const Expr& expr) {
   std::vector<Term> operands;
   for (const Expr& operand : expr.operands()) operands.emplace_back(cast(operand, type));
-  // Not `cast`, which would clamp an Index.
+  // The result is converted without `cast`, which would clamp an Index.
   const Expr result = operate(op, operands);
   return result.element() == expr.element()
              ? result
              : Expr::intern(Operation{Op::Cast}, {result}, expr.type(), expr.bounds());
 }
 
-Expr real_extreme(Op op, const Expr& a, const Expr& b) {
+Expr float_extreme(Op op, const Expr& a, const Expr& b) {
   const Expr beats = op == Op::Min ? b < a : a < b;
   const bool may_be_nan = !b.constant() || std::isnan(b.constant()->floating());
   return select(may_be_nan ? beats | is_nan(b) : beats, b, a);
@@ -34,7 +34,7 @@ std::optional<Expr> legalize(Op op, const Expr& expr) {
   const ElementType type = first.element();
   if (op == Op::DotAdd) return type == Int8 ? std::nullopt : std::optional(expand_dot_add(expr));
   if (is_float(type)) {
-    if (op == Op::Min || op == Op::Max) return real_extreme(op, first, expr.operand(1));
+    if (op == Op::Min || op == Op::Max) return float_extreme(op, first, expr.operand(1));
     return std::nullopt;
   }
 
@@ -45,7 +45,7 @@ std::optional<Expr> legalize(Op op, const Expr& expr) {
 
   const bool may_overflow = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::MulAdd ||
                             op == Op::Neg || op == Op::ShiftLeft;
-  // An offset that is computed from a wild run-time index overflows, though it is never used.
+  // An offset that is computed from an out-of-range run-time index may overflow, though unused.
   const bool is_safe = is_unsigned(type) ||
                        (type == Index && Interval{INT32_MIN, INT32_MAX}.contains(expr.bounds()));
   if (may_overflow && !is_safe) return computed_in(type == Int64 ? UInt64 : UInt32, op, expr);

@@ -7,10 +7,10 @@
 namespace onnxc::opencl {
 namespace {
 
-/// The most that is known of an argument's address, in bytes.
+/// An argument's address is known to be a multiple of at most this many bytes.
 constexpr int64_t kArgumentAlignment = 16;
 
-/// The type of `lanes` elements in memory.
+/// Returns the type that `lanes` elements have in memory.
 std::string stored_type(ElementType type, int lanes) {
   if (type == ElementType::Float16) return "half";
   return type_name({type == ElementType::Bool ? ElementType::UInt8 : type, lanes});
@@ -46,7 +46,7 @@ std::string MemoryWriter::parameters(bool threads_may_share) const {
 void MemoryWriter::declare_arrays() {
   for (size_t i = 0; i < names_.size(); ++i) {
     const Buffer& buffer = kernel_.buffers[i];
-    // Without cl_khr_fp16, only a pointer can be of the type `half`.
+    // Without cl_khr_fp16, the type `half` may be used only through a pointer.
     const std::string type =
         buffer.element == ElementType::Float16 ? "ushort" : stored_type(buffer.element, 1);
     const int64_t size = std::max<int64_t>(buffer.size, 1);
@@ -90,7 +90,7 @@ std::string MemoryWriter::or_zero(const Expr& wanted, const std::string& value,
                               : fmt::format("{} ? {} : {}", exprs_.write_atom(wanted), value, zero);
 }
 
-/// Only at an edge does it go lane by lane, and only there is each lane's condition computed.
+/// Loads a whole vector where it can. Only at an edge does it test and load each lane separately.
 std::string MemoryWriter::load_with_edges(const Load& load, const std::string& type,
                                           const std::string& all_lanes) {
   Expr wants_all = boolean(true);
@@ -135,7 +135,7 @@ void MemoryWriter::write_store(const Store& store) {
     return;
   }
   const ElementType element = store.value.element();
-  // Storing a Float16 rounds by itself.
+  // The built-in that stores a Float16 also rounds it.
   const bool rounds = element == ElementType::Float16 && store.value.is(Op::Cast) &&
                       store.value.operand(0).element() == ElementType::Float32;
   const std::string value =
@@ -173,8 +173,8 @@ std::string MemoryWriter::pointer(BufferId id, const Expr& offset, std::string_v
   return fmt::format("({} {}*){}", address_space(buffer), type, address);
 }
 
-/// Sums wrap, so the terms may be taken in any order. Those that a loop leaves alone come first, to
-/// be hoisted with the argument's start.
+/// Unsigned sums wrap, so the addends may be reordered. The loop-invariant ones come first, so that
+/// they are hoisted together with the argument's start.
 std::string MemoryWriter::argument_address(BufferId id, const Expr& offset) {
   const int64_t element_bytes = byte_size(kernel_[id].element);
   const auto in_bytes = [&](int64_t elements) {
@@ -191,8 +191,8 @@ std::string MemoryWriter::argument_address(BufferId id, const Expr& offset) {
     bytes =
         coefficient > 0 ? bytes + times(factor, coefficient) : bytes - times(factor, -coefficient);
 
-  // Neighbouring accesses share a pointer and differ by a displacement, but only if no part of the
-  // sum is negative, since a pointer does not wrap at 32 bits.
+  // Neighbouring accesses can share a pointer and differ by a displacement only if no addend is
+  // negative, because a pointer does not wrap at 32 bits.
   if (constant > 0 && offset.bounds().min >= constant)
     return fmt::format("({} + {} + {})", name(id), exprs_.write_atom(bytes),
                        constant * element_bytes);

@@ -9,7 +9,7 @@
 
 namespace onnxc::opencl {
 
-/// Spells a kernel's buffers, and its loads and stores.
+/// MemoryWriter writes a kernel's buffer declarations, loads and stores.
 ///
 /// An argument is a pointer to bytes, to which an unsigned 32-bit offset is added. A Mali has no
 /// 64-bit adder, so indexing a typed pointer by an `int` takes it about ten instructions.
@@ -17,11 +17,11 @@ class MemoryWriter {
  public:
   MemoryWriter(const Kernel& kernel, Source& source, ExprWriter& exprs);
 
-  /// The kernel's parameter list. Unless `threads_may_share`, writable buffers are `restrict` too.
+  /// Returns the parameter list. Unless `threads_may_share`, writable buffers are `restrict` too.
   std::string parameters(bool threads_may_share) const;
   /// Declares the buffers that are not arguments.
   void declare_arrays();
-  /// The symbol for the byte at which each argument starts, and its parameter's name.
+  /// Returns, for each argument, the symbol of its starting byte and the name of that parameter.
   std::vector<std::pair<Expr, std::string>> starts() const;
 
   std::string spell_load(const Load& load);
@@ -31,11 +31,11 @@ class MemoryWriter {
   std::string or_zero(const Expr& wanted, const std::string& value, std::string_view zero);
   std::string load_with_edges(const Load& load, const std::string& type,
                               const std::string& all_lanes);
-  /// Reads `lanes` elements, whatever the mask.
+  /// Writes an unmasked read of `lanes` elements.
   std::string spell_read(BufferId id, const Expr& offset, int lanes);
-  /// Whether the elements are aligned as their vector type must be.
+  /// Returns whether the elements have the alignment that their vector type requires.
   bool is_whole(BufferId id, const Expr& offset, int lanes) const;
-  /// The address of an element, as a pointer to `type`.
+  /// Returns the address of an element, as a pointer to `type`.
   std::string pointer(BufferId id, const Expr& offset, std::string_view type);
   std::string argument_address(BufferId id, const Expr& offset);
   Expr start_of(BufferId id) const;

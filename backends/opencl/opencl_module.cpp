@@ -21,6 +21,7 @@ Module write_module(const std::vector<const Kernel*>& kernels, const Target& tar
   };
   if (is_used(ElementType::Float16)) program += half_prelude(target.computes_halves());
   if (is_used(ElementType::Int8) && target.byte_dot() != ByteDot::None) program += dot_prelude();
+  if (target.subgroup_size() > 0) program += shuffle_prelude(target.subgroup_size());
   if (is_used(ElementType::Float64)) {
     module.extensions.emplace_back("cl_khr_fp64");
     program += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";

@@ -6,7 +6,7 @@
 
 namespace onnxc::opencl {
 
-/// The kernels as one program of OpenCL C 1.1. docs/artifact.md has the contract with the runtime.
+/// Writes the kernels as one OpenCL C 1.1 program. docs/artifact.md states the runtime contract.
 Module write_module(const std::vector<const Kernel*>& kernels, const Target& target);
 
 }  // namespace onnxc::opencl

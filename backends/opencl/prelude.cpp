@@ -19,7 +19,7 @@ enum { turn = 0 };
 #endif
 #define TURNS(threads) ((threads + GROUP(threads) - 1) / GROUP(threads))
 
-// Of indices that are not negative, which costs less.
+// Unsigned division costs less, and serves for indices that are not negative.
 #define QUOTIENT(a, b) ((int)((uint)(a) / (b)))
 #define REMAINDER(a, b) ((int)((uint)(a) % (b)))
 
@@ -37,8 +37,8 @@ enum { turn = 0 };
 #define ALIGNED __attribute__((aligned(16)))
 )";
 
-// In these two, {0} is the length of a vector, {1} the name of the built-in function that loads one
-// from an aligned address, and {2} of the one that stores it.
+// In kInHalves and kInFloats, {0} is a vector length, {1} is the built-in function that loads such
+// a vector from an aligned address, and {2} is the one that stores it.
 constexpr std::string_view kInHalves = R"(typedef half{0} Half{0};
 #define from_bits{0} as_half{0}
 #define to_bits{0} as_ushort{0}
@@ -51,9 +51,8 @@ constexpr std::string_view kInHalves = R"(typedef half{0} Half{0};
 #define store_whole_half{0}(x, space, to) *(space half{0}*)to = x
 )";
 
-// These built-in functions need no extension. Mesa takes a private variable that they touch through
-// memory, so `to_half` rounds by arithmetic: `unit` is the bits of the value of a half's last
-// digit.
+// These built-ins need no extension. Mesa spills any private variable that they touch to memory, so
+// `to_half` rounds by arithmetic, in which `unit` is the value of a half's last digit.
 constexpr std::string_view kInFloats = R"(typedef float{0} Half{0};
 Half{0} from_bits{0}(ushort{0} bits) {{ return vload_half{0}(0, (const half*)&bits); }}
 ushort{0} to_bits{0}(Half{0} x) {{ ushort{0} bits; vstore_half{0}_rte(x, 0, (half*)&bits); return bits; }}
@@ -70,7 +69,7 @@ Half{0} to_half{0}(float{0} x) {{
 #define store_whole_half{0}(x, space, to) {2}{0}_rte(x, 0, to)
 )";
 
-// Arm's extension comes first, as its drivers offer Khronos's only to newer OpenCL C.
+// Arm's extension is tried first, as its drivers offer Khronos's only to newer OpenCL C.
 constexpr std::string_view kDotProducts = R"(
 #if defined(cl_arm_integer_dot_product_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
@@ -81,6 +80,22 @@ constexpr std::string_view kDotProducts = R"(
 int dot_bytes(char4 a, char4 b) {{ return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }}
 #endif
 int {}(char4 a, char4 b, int sum) {{ return as_int(as_uint(sum) + as_uint(dot_bytes(a, b))); }}
+)";
+
+// Work-items that take turns at a block's threads cannot shuffle. A driver chooses the subgroup
+// size for each kernel, and any multiple of the target's size will do.
+constexpr std::string_view kShuffles = R"(
+#if !defined(ONNXC_MAX_GROUP) && defined(cl_khr_subgroups) && defined(cl_khr_subgroup_shuffle)
+#pragma OPENCL EXTENSION cl_khr_subgroups : enable
+#define {0} (get_max_sub_group_size() % {2} == 0)
+#define {1} sub_group_shuffle_xor
+#elif !defined(ONNXC_MAX_GROUP) && defined(cl_intel_subgroups)
+#define {0} (get_max_sub_group_size() % {2} == 0)
+#define {1} intel_sub_group_shuffle_xor
+#else
+#define {0} 0
+#define {1}(value, lane_mask) (value)
+#endif
 )";
 
 std::string for_each_length(std::string_view definitions, bool computes_halves) {
@@ -104,5 +119,9 @@ std::string half_prelude(bool with_arithmetic) {
 }
 
 std::string dot_prelude() { return fmt::format(kDotProducts, kDotAdd); }
+
+std::string shuffle_prelude(int subgroup_size) {
+  return fmt::format(kShuffles, kHasShuffles, kShuffleXor, subgroup_size);
+}
 
 }  // namespace onnxc::opencl

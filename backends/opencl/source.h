@@ -9,7 +9,7 @@
 
 namespace onnxc::opencl {
 
-/// The text of a function, as it is written line by line.
+/// Source collects the text of a function line by line.
 class Source {
  public:
   template <typename... Arguments>
@@ -18,14 +18,14 @@ class Source {
     text_ += fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
   }
 
-  /// A place between two lines, to which more can be added later.
+  /// A Gap marks a position between two lines, where more lines can be inserted later.
   struct Gap {
     size_t position;
     size_t depth;
   };
   Gap gap() const { return {text_.size(), depth_}; }
 
-  /// Sends the lines that `body` writes to the gap, which then follows them.
+  /// Inserts the lines that `body` writes at the gap, and moves the gap to after them.
   void fill(Gap& gap, const std::function<void()>& body) {
     const std::string rest = text_.substr(gap.position);
     text_.resize(gap.position);
@@ -42,7 +42,7 @@ class Source {
     --depth_;
   }
 
-  /// "row_0", then "row_1". No keyword or built-in function has that form.
+  /// Returns "row_0", then "row_1", and so on. No keyword or built-in function has that form.
   std::string fresh_name(std::string stem) {
     while (stem.ends_with('_')) stem.pop_back();
     return fmt::format("{}_{}", stem, counts_[stem]++);

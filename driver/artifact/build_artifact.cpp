@@ -96,11 +96,13 @@ class LaunchWriter {
  private:
   runtime::LayerInfo summarize(const Task& task) const {
     const auto result_bytes = static_cast<uint64_t>(task.result().stored_bytes());
-    uint64_t bytes = result_bytes;
+    uint64_t bytes = 0;
+    for (const Port& output : task.body.outputs)
+      bytes += task.body.values[output.value].stored_bytes();
     for (const Port& input : task.body.inputs)
       bytes += task.body.values[input.value].stored_bytes();
     return {hash_of_key(task.key()), bytes, task.result().type.shape,
-            to_reference(plan_.placements[task.output()].value(), result_bytes),
+            to_reference(plan_.placements[task.outputs.front()].value(), result_bytes),
             precision_of(task)};
   }
 
@@ -116,8 +118,8 @@ class LaunchWriter {
                                     weights_.add(input.pack ? input.pack(*constant) : *constant),
                                     bytes};
         },
-        [&](const OutputArgument&) {
-          return to_reference(*plan_.placements[task.output()], bytes);
+        [&](const OutputArgument& output) {
+          return to_reference(*plan_.placements[task.outputs[output.output]], bytes);
         },
         [&](const ScratchArgument& scratch) {
           Placement placement = plan_.scratch[position];
@@ -270,7 +272,7 @@ runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> 
   });
   Task& alone = program.tasks.front();
   std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
-  alone.outputs = {task.body.outputs.front().value};
+  std::ranges::transform(task.body.outputs, alone.outputs.begin(), &Port::value);
   StageLog stages;
   ArtifactWriter writer(target, stages);
   for (const Config& config : configs) {

@@ -31,7 +31,7 @@ Tensor with_errors(const Tensor& tensor, double sign, std::minstd_rand& random) 
   });
 }
 
-using NodeEvaluator = std::function<Tensor(const Node&, std::vector<Tensor> operands)>;
+using NodeEvaluator = std::function<std::vector<Tensor>(const Node&, std::vector<Tensor> operands)>;
 
 Tensor evaluate_by(const Graph& layer, const std::vector<Tensor>& inputs,
                    const NodeEvaluator& evaluate_node) {
@@ -42,7 +42,8 @@ Tensor evaluate_by(const Graph& layer, const std::vector<Tensor>& inputs,
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) operands.push_back(tensors[input].value());
-    tensors[node.output()] = evaluate_node(node, std::move(operands));
+    for (size_t i = 0; Tensor & output : evaluate_node(node, std::move(operands)))
+      tensors[node.outputs[i++]] = std::move(output);
   }
   return tensors[layer.outputs.front().value].value();
 }
@@ -61,17 +62,18 @@ Tensor evaluate_with_errors(const Graph& layer, const std::vector<Tensor>& input
 /// sum of its products' magnitudes.
 Tensor evaluate_with_sums_off(const Graph& layer, const std::vector<Tensor>& inputs, double share) {
   return evaluate_by(layer, inputs, [&](const Node& node, std::vector<Tensor> operands) {
-    Tensor sums = evaluate(layer, node, operands);
+    std::vector<Tensor> sums = evaluate(layer, node, operands);
     const bool is_product = node.is<Conv>() || node.is<MatMul>();
     if (!is_product || operands.back().type().element != ElementType::Float16) return sums;
     for (Tensor& factor : operands)
       factor = Tensor::generate(factor.type(), [&](int64_t i) {
         return Scalar::from_float(std::abs(factor.float_at(i)));
       });
-    const Tensor magnitudes = evaluate(layer, node, operands);
-    return Tensor::generate(sums.type(), [&](int64_t i) {
-      return Scalar::from_float(sums.float_at(i) + share * magnitudes.float_at(i));
+    const Tensor magnitudes = evaluate(layer, node, operands).front();
+    sums[0] = Tensor::generate(sums[0].type(), [&](int64_t i) {
+      return Scalar::from_float(sums[0].float_at(i) + share * magnitudes.float_at(i));
     });
+    return sums;
   });
 }
 

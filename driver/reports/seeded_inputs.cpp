@@ -34,8 +34,10 @@ std::optional<int64_t> indexed_table_size(const Graph& graph, ValueId input) {
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(node.inputs, [&](ValueId value) { return indices[value]; })) continue;
     least = std::min(least, least_indexed_extent(graph, node, indices));
-    const ElementType result = graph.type(node.output()).element;
-    indices[node.output()] = !is_float(result) && result != ElementType::Bool;
+    for (const ValueId output : node.outputs) {
+      const ElementType result = graph.type(output).element;
+      indices[output] = !is_float(result) && result != ElementType::Bool;
+    }
   }
   return least == INT64_MAX ? std::nullopt : std::optional(least);
 }
@@ -63,7 +65,7 @@ PerValue<bool> sources_of(const Graph& graph, ValueId result) {
   PerValue<bool> is_source(graph.values.size());
   is_source[result] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    if (is_source[node->output()])
+    if (std::ranges::any_of(node->outputs, [&](ValueId output) { return is_source[output]; }))
       for (const ValueId input : node->inputs) is_source[input] = true;
   return is_source;
 }

@@ -42,7 +42,7 @@ class DeviceValues {
     std::vector<Tensor> found;
     for (const ValueId value : values) {
       if (const Node* view = uses_.producer(value); !tensors_[value])
-        tensors_[value] = evaluate(graph_, *view, get(view->inputs));
+        tensors_[value] = evaluate(graph_, *view, get(view->inputs)).front();
       found.push_back(tensors_[value].value());
     }
     return found;
@@ -92,11 +92,15 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     const Task& task = program.tasks[i];
     const Value& result = task.result();
     const std::vector<Tensor> operands = values.get(task.inputs);
-    const Tensor expected = evaluate(task.body, operands).front();
+    const std::vector<Tensor> outputs = evaluate(task.body, operands);
+    const Tensor& expected = outputs.front();
+    // An artifact locates only a layer's first output, so the reference stands in for the others.
+    for (size_t other = 1; other < outputs.size(); ++other)
+      values.set(task.outputs[other], outputs[other]);
     const Tensor stored(
         stored_type(result.type, result.layout),
         model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
-    const Tensor& actual = values.set(task.output(), from_layout(stored, result));
+    const Tensor& actual = values.set(task.outputs.front(), from_layout(stored, result));
 
     const bool has_halves =
         layer.info.precision == "fp16" || result.type.element == ElementType::Float16;

@@ -83,10 +83,10 @@ bool quantises_activations(const Graph& graph) {
   PerValue<bool> varies(graph.values.size());
   for (const Port& input : graph.inputs) varies[input.value] = true;
   for (const Node& node : graph.nodes) {
-    varies[node.output()] =
-        std::ranges::any_of(node.inputs, [&](ValueId input) { return varies[input]; });
-    const ElementType type = graph.type(node.output()).element;
-    if (varies[node.output()] && !is_float(type) && byte_size(type) <= 2 && rounds(node))
+    if (std::ranges::none_of(node.inputs, [&](ValueId input) { return varies[input]; })) continue;
+    for (const ValueId output : node.outputs) varies[output] = true;
+    const ElementType type = graph.type(node.outputs.front()).element;
+    if (!is_float(type) && byte_size(type) <= 2 && (node.is<Quantize>() || rounds(node)))
       return true;
   }
   return false;

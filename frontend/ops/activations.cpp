@@ -6,7 +6,7 @@
 namespace onnxc {
 namespace {
 
-/// The operator that applies `Formula` to each element of a floating-point tensor.
+/// Lowers an operator that applies `Formula` to each element of a floating-point tensor.
 template <Expr (*Formula)(OpContext& op, const Expr& x)>
 Results activation(OpContext& op) {
   return unary(op.b, op.input(0, Types::Float), [&](const Expr& x) { return Formula(op, x); });
@@ -59,7 +59,7 @@ Results shrink(OpContext& op) {
   const float bias = op.floating("bias", 0);
   const float threshold = op.floating("lambd", 0.5F);
   return unary(op.b, op.input(0, Types::Number), [&](const Expr& number) {
-    return through_reals(number, [&](const Expr& x) {
+    return through_floats(number, [&](const Expr& x) {
       return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));
     });
   });
@@ -82,7 +82,7 @@ Results prelu(OpContext& op) {
                 [](const Expr& x, const Expr& slope) { return select(x < 0, x * slope, x); });
 }
 
-/// One of Clip's bounds, which were attributes before opset 11.
+/// Reads one of Clip's bounds, which were attributes before opset 11.
 std::optional<Expr> clip_bound(OpContext& op, ValueId input, std::string_view name, int position) {
   if (op.opset() >= 11) {
     if (!op.has_input(position)) return std::nullopt;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The activations that are also parts of other operators.
+// Other operators use these activations as building blocks.
 
 #include "ir/expr.h"
 
@@ -14,7 +14,7 @@ inline Expr leaky_relu(const Expr& x, float alpha) { return select(x < 0, x * al
 inline Expr thresholded_relu(const Expr& x, float alpha) { return select(x > alpha, x, 0); }
 inline Expr elu(const Expr& x, float alpha) { return select(x < 0, (exp(x) - 1) * alpha, x); }
 inline Expr softsign(const Expr& x) { return x / (1 + abs(x)); }
-/// log(1 + exp(x)), in a form that cannot overflow.
+/// Computes log(1 + exp(x)) in a form that cannot overflow.
 inline Expr softplus(const Expr& x) { return max(x, 0) + log(1 + exp(-abs(x))); }
 
 }  // namespace onnxc::activations

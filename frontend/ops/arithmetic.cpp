@@ -68,7 +68,7 @@ Results reciprocal(OpContext& op) {
 
 Results sign(OpContext& op) {
   return unary(op.b, op.input(0, Types::Number), [](const Expr& x) {
-    return select(x > 0, 1, select(x < 0, -1, x));  // Zero and NaN stay.
+    return select(x > 0, 1, select(x < 0, -1, x));  // Zero and NaN are unchanged.
   });
 }
 
@@ -98,19 +98,19 @@ Results mod(OpContext& op) {
 
 Results error_function(OpContext& op) {
   return unary(op.b, op.input(0, Types::Number), [](const Expr& x) {
-    return through_reals(x, [](const Expr& real) { return erf(real); });
+    return through_floats(x, [](const Expr& floating) { return erf(floating); });
   });
 }
 
 Results bit_shift(OpContext& op) {
-  op.attribute<std::string>("direction");  // It has no default.
+  op.attribute<std::string>("direction");  // This attribute is required.
   const bool left = op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return combine(op, Types::Integer, [&](const Expr& x, const Expr& count) {
     const int width = 8 * byte_size(x.element());
     const Expr within = count & (width - 1);
     const Expr shifted = left ? x << within : x >> within;
     if (is_unsigned(x.element())) return select(count < width, shifted, 0);
-    // Any other count shifts every bit out, which leaves copies of the sign or zeros.
+    // A count outside the type's width shifts every bit out, which leaves sign bits or zeros.
     return select(equal(count, within), shifted, left ? literal(x.element(), 0) : x >> (width - 1));
   });
 }
@@ -122,19 +122,20 @@ Expr whole_power(const Expr& x, int exponent) {
   return exponent % 2 == 0 ? even : even * x;
 }
 
-/// `x` to a constant power without a call of pow, if a few operations give it.
+/// Raises `x` to a constant power without pow, if a few operations are enough.
 std::optional<Expr> expanded_power(const Expr& x, double exponent) {
-  const bool real = is_float(x.element());
-  if (real && std::abs(exponent) == 0.5) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
-  // Each multiplication of reals adds a rounding error, and integers have no other way.
-  const bool is_small = real ? std::abs(exponent) <= 8 : 0 <= exponent && exponent <= 64;
+  const bool has_floats = is_float(x.element());
+  if (has_floats && std::abs(exponent) == 0.5) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+  // Each float multiplication adds a rounding error, so only small powers are expanded. Integers
+  // are exact and have no pow to fall back on.
+  const bool is_small = has_floats ? std::abs(exponent) <= 8 : 0 <= exponent && exponent <= 64;
   if (!is_small || exponent != std::floor(exponent)) return std::nullopt;
   return whole_power(x, static_cast<int>(exponent));
 }
 
-/// By repeated squaring, which is exact. A negative power is truncated toward zero.
+/// Computes a power exactly, by repeated squaring. A negative power is truncated toward zero.
 Expr integer_power(const Expr& x, const Expr& exponent) {
-  // Only 0, 1 and -1 have a 64th power that fits, and for those any even exponent is like another.
+  // Only 0, 1 and -1 have a 64th power that fits, and for those only the exponent's parity matters.
   constexpr int kBits = 6;
   const Expr count = cast(exponent, ElementType::Int64);
   Expr result = literal(x.element(), 1);
@@ -154,11 +155,11 @@ Results power(OpContext& op) {
       if (const auto expanded = expanded_power(x, constant->float_at(0))) return *expanded;
     if (is_float(x.element())) return pow(x, cast(exponent, x.element()));
     if (!is_float(exponent.element())) return integer_power(x, exponent);
-    const Expr real =
+    const Expr floating =
         cast(exponent, exponent.element() == ElementType::Float64 ? ElementType::Float64
                                                                   : ElementType::Float32);
-    return select(equal(real, floor(real)), integer_power(x, real),
-                  cast(pow(cast(x, real.element()), real), x.element()));
+    return select(equal(floating, floor(floating)), integer_power(x, floating),
+                  cast(pow(cast(x, floating.element()), floating), x.element()));
   });
 }
 

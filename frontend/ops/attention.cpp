@@ -1,5 +1,5 @@
-// Heads are held as [batch, heads, steps, size]. A model may pack them as [batch, steps, heads *
-// size].
+// This file holds heads as [batch, heads, steps, size]. A model may instead pack them as [batch,
+// steps, heads * size].
 
 #include <cmath>
 
@@ -16,7 +16,7 @@ constexpr int kHeadAxis = 1;
 constexpr int kStepAxis = 2;
 constexpr int kFeatureAxis = 3;
 
-/// The attribute `count_name` tells how many heads a packed `x` has.
+/// Unpacks the heads of `x`. The attribute `count_name` tells how many heads a packed `x` has.
 ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
   const Shape shape = op.b.shape(x);
   require(shape.size() == 3 || shape.size() == 4, "heads must have 3 or 4 axes, not the shape {}",
@@ -32,7 +32,7 @@ ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
                     {0, 2, 1, 3});
 }
 
-/// `heads` in the form that `like` has.
+/// Packs `heads` again if `like` is packed.
 ValueId packed_like(GraphBuilder& b, ValueId heads, ValueId like) {
   if (b.type(like).rank() == 4) return heads;
   const Shape shape = b.shape(heads);
@@ -40,15 +40,15 @@ ValueId packed_like(GraphBuilder& b, ValueId heads, ValueId like) {
                    {shape[0], shape[kStepAxis], shape[kHeadAxis] * shape[kFeatureAxis]});
 }
 
-/// The keys or values at input `position`, after those of the cache at input `past_position`.
+/// Returns the keys or values at input `position`, appended to the cache at input `past_position`.
 ValueId read_with_past(OpContext& op, int position, int past_position, ValueId like) {
   const ValueId heads = unpacked_heads(op, op.input_like(position, like), "kv_num_heads");
   if (!op.has_input(past_position)) return heads;
   return concatenated(op.b, {op.input_like(past_position, like), heads}, kStepAxis);
 }
 
-/// Each head of `lhs` times its group's head of `rhs`. A group's heads become one taller matrix, so
-/// nothing is repeated.
+/// Multiplies each head of `lhs` by its group's head of `rhs`. The heads of a group are stacked
+/// into one taller matrix, so `rhs` is not repeated.
 ValueId grouped_product(GraphBuilder& b, ValueId lhs, ValueId rhs) {
   const Shape left = b.shape(lhs);
   const Shape right = b.shape(rhs);
@@ -62,14 +62,14 @@ ValueId grouped_product(GraphBuilder& b, ValueId lhs, ValueId rhs) {
                    {left[0], left[kHeadAxis], left[kStepAxis], right[kFeatureAxis]});
 }
 
-/// Applies input 3, which either permits keys or is added. Keys past its end are hidden.
+/// Applies the mask in input 3, which is either Boolean or additive. Keys past its end are hidden.
 ValueId with_mask(OpContext& op, ValueId scores) {
   if (!op.has_input(3)) return scores;
   GraphBuilder& b = op.b;
   const ValueId mask = op.input(3);
   const Shape extents = b.shape(mask);
   Shape covered = b.shape(scores);
-  // One entry serves all keys before opset 24, which is when short masks came.
+  // Short masks came in opset 24. Before that, a last axis of extent 1 broadcasts over all keys.
   if (!extents.empty() && (op.opset() >= 24 || extents.back() > 1))
     covered.back() = std::min(covered.back(), extents.back());
   require_broadcasts_to(b, mask, covered, "mask");
@@ -82,7 +82,7 @@ ValueId with_mask(OpContext& op, ValueId scores) {
   });
 }
 
-/// Which keys a query sees, whatever the mask says.
+/// Visibility decides which keys a query can see, apart from the mask.
 class Visibility {
  public:
   Visibility(OpContext& op, const Shape& scores)
@@ -110,7 +110,7 @@ class Visibility {
   }
 
  private:
-  /// Nothing if the window is open on that side.
+  /// Reads how far the window reaches on one side, or nothing if it is unlimited there.
   static std::optional<int64_t> read_reach(OpContext& op, std::string_view name,
                                            const Shape& scores) {
     const int64_t reach = op.integer(name, -1);
@@ -121,7 +121,8 @@ class Visibility {
 
   Expr is_visible(const Coordinates& at) const {
     const Expr& key = at.back();
-    // The queries follow the past keys, or are the last before the padding of a cache.
+    // The queries come after the past keys, or are the last positions before the padding of a
+    // cache.
     Expr position = at[kStepAxis] + past_;
     Expr visible = boolean(true);
     if (lengths_) {
@@ -137,15 +138,16 @@ class Visibility {
   GraphBuilder& b_;
   int64_t queries_;
   int64_t past_;
-  /// How many keys before and after its own position a query sees.
+  /// A query sees this many keys before (`left_`) and after (`right_`) its own position.
   std::optional<int64_t> left_;
   std::optional<int64_t> right_;
-  std::optional<ValueId> lengths_;  ///< For each item of the batch, the keys before the padding.
+  /// This tensor counts each batch item's keys before the padding.
+  std::optional<ValueId> lengths_;
 };
 
 Results attention(OpContext& op) {
   GraphBuilder& b = op.b;
-  op.ignore_attribute("softmax_precision");  // It is never below float32.
+  op.ignore_attribute("softmax_precision");  // Softmax always runs in float32 or wider.
   const ValueId input = op.input(0, Types::Float);
   const ValueId queries = unpacked_heads(op, input, "q_num_heads");
   const ValueId keys = read_with_past(op, 1, 4, input);
@@ -156,13 +158,14 @@ Results attention(OpContext& op) {
 
   const ValueId scores = unary(b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})),
                                [&](const Expr& product) { return product * scale; });
-  // Capping comes first, or it would turn a hidden key's -infinity into a score like any other.
+  // Capping comes before masking, or it would turn a hidden key's -infinity into a finite score.
   const ValueId capped =
       cap > 0 ? unary(b, scores, [&](const Expr& x) { return tanh(x / cap) * cap; }) : scores;
   const Visibility visibility(op, b.shape(scores));
   const ValueId masked = visibility.applied_to(with_mask(op, capped));
   ValueId weights = softmax_of(b, masked, {kFeatureAxis});
-  // A query that sees no key gives zeros, where NaN would spread to all others in the next layer.
+  // A query that sees no key gives zeros, since a NaN would spread to all queries in the next
+  // layer.
   if (op.has_input(3) || visibility.may_hide_every_key())
     weights = binary(b, weights, reduced(b, Combiner::Max, masked, {{kFeatureAxis}}),
                      [](const Expr& weight, const Expr& top) {
@@ -177,19 +180,19 @@ Results attention(OpContext& op) {
                      stages[shown]};
 }
 
-/// The cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
+/// Reads the cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
 ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs) {
   GraphBuilder& b = op.b;
   ValueId table = op.input_like(position, heads);
   if (op.has_input(3)) {
-    const ValueId places = op.input(3, Types::Integer);
+    const ValueId indices = op.input(3, Types::Integer);
     const Shape rows = b.shape(table);
-    Shape shape = b.shape(places);
+    Shape shape = b.shape(indices);
     require(rows.size() == 2 && shape.size() == 2, "position_ids and the caches must be matrices");
-    op.check_indices(places, {"position_ids", {0, rows[0] - 1}});
+    op.check_indices(indices, {"position_ids", {0, rows[0] - 1}});
     shape.push_back(rows[1]);
     table = b.map(shape, [&](const Coordinates& at) {
-      return b.read(table, {coordinate_of(b.read(places, {at[0], at[1]}), rows[0]), at[2]});
+      return b.read(table, {coordinate_of(b.read(indices, {at[0], at[1]}), rows[0]), at[2]});
     });
   }
   const Shape shape = b.shape(table);
@@ -199,7 +202,8 @@ ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs
   return table;
 }
 
-/// Turns pairs of features as complex numbers: neighbours if interleaved, else one from each half.
+/// Rotates pairs of features as complex numbers. A pair is two neighbours if `interleaved` is set,
+/// and else one feature from each half.
 Results rotary_embedding(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Float);

@@ -23,7 +23,7 @@ ValueId tensor_of(const OnnxValue& value, std::string_view role) {
   return std::get<ValueId>(value);
 }
 
-/// Gives it rank 0.
+/// Checks that a condition is a single Bool, and reshapes it to rank 0.
 ValueId condition_of(GraphBuilder& b, const OnnxValue& value) {
   const ValueId condition = tensor_of(value, "the condition");
   const TensorType type = b.type(condition);
@@ -32,7 +32,7 @@ ValueId condition_of(GraphBuilder& b, const OnnxValue& value) {
   return b.reshape(condition, {});
 }
 
-/// Nothing if the condition is decided only at run time.
+/// Returns the condition's value, or nothing if it is known only at run time.
 std::optional<bool> decided(OpContext& op, ValueId condition) {
   const std::optional<Tensor> known = op.if_known(condition);
   if (!known) return std::nullopt;
@@ -46,7 +46,7 @@ ValueId chosen_tensor(GraphBuilder& b, ValueId condition, ValueId first, ValueId
   return first == second ? first : selected(b, condition, first, second);
 }
 
-/// `first` where the run-time `condition` holds, else `second`.
+/// Selects `first` where the run-time `condition` holds, and else `second`.
 OnnxValue chosen(GraphBuilder& b, ValueId condition, const OnnxValue& first,
                  const OnnxValue& second) {
   if (std::holds_alternative<ValueId>(first) && std::holds_alternative<ValueId>(second))
@@ -68,7 +68,7 @@ Subgraph read_subgraph(OpContext& op, std::string_view name, int64_t outputs) {
   return graph;
 }
 
-/// On a run-time condition, both branches run.
+/// If the condition is known only at run time, both branches run and one result is selected.
 Results if_then_else(OpContext& op) {
   const Subgraph then_branch = read_subgraph(op, "then_branch", op.output_count());
   const Subgraph else_branch = read_subgraph(op, "else_branch", op.output_count());
@@ -88,7 +88,7 @@ OnnxValues any_inputs(OpContext& op, int first, int end) {
   return values;
 }
 
-/// Appends each of one trip's `rows` to its own sequence.
+/// Appends each of one iteration's `rows` to the sequence that collects that output.
 void collect_rows(std::vector<Sequence>& collected, std::span<const OnnxValue> rows) {
   for (size_t i = 0; i < rows.size(); ++i)
     collected[i].push_back(tensor_of(rows[i], "a scan output"));
@@ -104,7 +104,8 @@ ValueId scalar_constant(GraphBuilder& b, ElementType type, T value) {
   return b.constant(Tensor::from({type, {}}, std::vector{value}));
 }
 
-/// If the condition is decided at run time, all trips run, and those after it fails change nothing.
+/// If the condition is known only at run time, all iterations run, and those after it turns false
+/// change nothing.
 Results loop(OpContext& op) {
   GraphBuilder& b = op.b;
   OnnxValues carried = any_inputs(op, 2, op.input_count());
@@ -145,7 +146,7 @@ Results loop(OpContext& op) {
   return carried;
 }
 
-/// How Scan walks along one input, or lays out one output.
+/// A ScanOrder gives the axis and direction in which Scan reads one input or writes one output.
 struct ScanOrder {
   int64_t axis = 0;
   bool is_reversed = false;
@@ -164,7 +165,7 @@ std::vector<ScanOrder> read_scan_orders(OpContext& op, std::string_view axes_nam
   return orders;
 }
 
-/// `operands` are the initial states, then the tensors to walk along.
+/// Unrolls a Scan. `operands` are the initial states, followed by the tensors to iterate over.
 OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
   GraphBuilder& b = op.b;
   const auto walked = op.attribute<int64_t>("num_scan_inputs");
@@ -233,7 +234,8 @@ Results scan(OpContext& op) {
   return unrolled_scan(op, any_inputs(op, 0, op.input_count()));
 }
 
-/// Operands that are tensors go whole to every trip.
+/// Each iteration gets one element of every sequence operand, and the whole of every tensor
+/// operand.
 Results sequence_map(OpContext& op) {
   const Subgraph body = read_subgraph(op, "body", op.output_count());
   const size_t length = op.sequence(0).size();

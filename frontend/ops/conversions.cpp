@@ -4,7 +4,7 @@ namespace onnxc {
 namespace {
 
 ValueId cast_input(OpContext& op, ElementType type) {
-  op.ignore_attribute("saturate");  // Both concern only the 8-bit floating-point types.
+  op.ignore_attribute("saturate");  // These two attributes affect only float8 types.
   op.ignore_attribute("round_mode");
   return converted(op.b, op.input(0), type);
 }
@@ -21,7 +21,7 @@ Results reinterpret_bits(OpContext& op) {
   const ElementType to = element_type_of(op.attribute<int64_t>("to"));
   require(byte_size(from) == byte_size(to), "{} and {} differ in width", to_string(from),
           to_string(to));
-  // Between integers a cast keeps the bits, and it keeps a bool 0 or 1.
+  // A cast between integers keeps the low bits, and a bool stays 0 or 1.
   if (is_float(from) == is_float(to)) return converted(op.b, input, to);
   return unary(op.b, input, [&](const Expr& x) { return bitcast(x, to); });
 }

@@ -10,7 +10,7 @@
 namespace onnxc {
 namespace {
 
-/// The weights' spatial extents, which kernel_shape may only repeat.
+/// Returns the spatial extents of the weights. The attribute kernel_shape must agree with them.
 Shape read_taps(OpContext& op, const Shape& image, const Shape& weights) {
   require(weights.size() == image.size(), "the weights must have the image's {} axes, but have {}",
           image.size(), weights.size());
@@ -58,18 +58,18 @@ Results conv(OpContext& op) {
   return add_bias(op, convolved(op, image, op.input_like(1, image)));
 }
 
-/// One axis of a transposed convolution, as an ordinary one of stride 1 that multiplies no zeros
-/// between the pixels. The outputs at `stride * q + phase - padding` have a filter of their own for
-/// each phase, made of every `stride`th tap:
+/// A PhasedAxis restates one axis of a transposed convolution as an ordinary convolution of stride
+/// 1, which avoids multiplying inserted zeros. The outputs at `stride * q + phase - padding` have
+/// one filter for each phase, made of every `stride`th tap:
 ///
 ///     taps    a b c d      phase 0: c a
 ///     stride  2            phase 1: d b
 struct PhasedAxis {
   WindowAxis transposed;
   WindowAxis window;
-  int64_t phases = 1;   ///< Those that any tap reaches.
-  int64_t first = 0;    ///< The `q` of the convolution's first output.
-  int64_t outputs = 0;  ///< Of the convolution.
+  int64_t phases = 1;   ///< Only phases that some tap reaches are counted.
+  int64_t first = 0;    ///< The convolution's first output has this `q`.
+  int64_t outputs = 0;  ///< The ordinary convolution has this many outputs.
 };
 
 PhasedAxis split_into_phases(const WindowAxis& axis, int64_t output_extent) {
@@ -88,7 +88,8 @@ Shape phases_of(const std::vector<PhasedAxis>& axes) {
   return phases;
 }
 
-/// [C, filters, taps...] as a Conv's [groups * phases * filters, C / groups, taps'...].
+/// Rearranges [C, filters, taps...] into a Conv's [groups * phases * filters, C / groups,
+/// taps'...].
 ValueId phased_weights(GraphBuilder& b, ValueId weights, int64_t groups,
                        const std::vector<PhasedAxis>& axes) {
   const int64_t channels = b.shape(weights)[0] / groups;
@@ -105,15 +106,15 @@ ValueId phased_weights(GraphBuilder& b, ValueId weights, int64_t groups,
     for (size_t i = 0; i < axes.size(); ++i) {
       const auto& [taps, stride, dilation, padding] = axes[i].transposed;
       const Expr mirrored = axes[i].window.taps - 1 - at[kFirstSpatialAxis + i];
-      const Expr place = mirrored * axes[i].window.dilation * stride + phase[i];
-      is_tap = is_tap & equal(place % dilation, 0);
-      from.push_back(place / dilation);
+      const Expr position = mirrored * axes[i].window.dilation * stride + phase[i];
+      is_tap = is_tap & equal(position % dilation, 0);
+      from.push_back(position / dilation);
     }
     return select(is_tap, b.read(weights, from), 0);
   });
 }
 
-/// Gives each pixel of `shape` the channels of its phase.
+/// Interleaves the phases: each pixel of `shape` takes the channels that belong to its phase.
 ValueId interleaved_phases(GraphBuilder& b, ValueId sums, const Shape& shape, int64_t groups,
                            const std::vector<PhasedAxis>& axes) {
   const auto is_in_place = [](const PhasedAxis& axis) {
@@ -125,9 +126,9 @@ ValueId interleaved_phases(GraphBuilder& b, ValueId sums, const Shape& shape, in
   return b.map(shape, [&](Coordinates at) {
     Coordinates phase;
     for (size_t i = 0; i < axes.size(); ++i) {
-      const Expr place = at[kFirstSpatialAxis + i] + axes[i].transposed.padding;
-      phase.push_back(place % axes[i].transposed.stride);
-      at[kFirstSpatialAxis + i] = place / axes[i].transposed.stride - axes[i].first;
+      const Expr position = at[kFirstSpatialAxis + i] + axes[i].transposed.padding;
+      phase.push_back(position % axes[i].transposed.stride);
+      at[kFirstSpatialAxis + i] = position / axes[i].transposed.stride - axes[i].first;
     }
     const Expr channel = at[kChannelAxis];
     at[kChannelAxis] =
@@ -161,7 +162,7 @@ Results conv_transpose(OpContext& op) {
   return add_bias(op, interleaved_phases(b, sums, shape, groups, axes));
 }
 
-/// An input with `channels` entries for each output pixel.
+/// Reads an input that must have `channels` entries for each output pixel.
 ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& windows,
                     int64_t channels) {
   const ValueId input = op.input_like(position, image);
@@ -172,7 +173,7 @@ ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& w
   return input;
 }
 
-/// [N, C, taps, output pixels...]: what each tap reads, at its offset and under its mask.
+/// Samples each tap at its offset and applies its mask. Returns [N, C, taps, output pixels...].
 ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
   GraphBuilder& b = op.b;
   const TensorType type = b.type(image);
@@ -228,22 +229,23 @@ Results columns_to_image(OpContext& op) {
   Shape image = op.known_integers(1);
   image.insert(image.begin(), {source[0], source[1] / element_count(taps)});
   const Windows windows = read_windows(op, image, taps);
-  const Shape& places = windows.output_extents;
-  require(source == Shape{image[0], image[1] * element_count(taps), element_count(places)},
-          "the input must hold {} windows, with {} taps for each channel", element_count(places),
+  const Shape& starts = windows.output_extents;
+  require(source == Shape{image[0], image[1] * element_count(taps), element_count(starts)},
+          "the input must hold {} windows, with {} taps for each channel", element_count(starts),
           element_count(taps));
 
   return b.reduce(Combiner::Sum, image, taps, [&](const Coordinates& at, const Coordinates& tap) {
     Expr is_covered = boolean(true);
-    Coordinates place;
+    Coordinates position;
     for (size_t i = 0; i < taps.size(); ++i) {
       const WindowAxis& axis = windows.window[i];
       const Expr distance = at[kFirstSpatialAxis + i] - axis.input_at<Expr>(0, tap[i]);
-      place.push_back(max(distance, 0) / axis.stride);
-      is_covered = is_covered & equal(place[i] * axis.stride, distance) & (place[i] < places[i]);
+      position.push_back(max(distance, 0) / axis.stride);
+      is_covered =
+          is_covered & equal(position[i] * axis.stride, distance) & (position[i] < starts[i]);
     }
     const Expr row = at[1] * element_count(taps) + flatten(tap, taps);
-    return select(is_covered, b.read(columns, {at[0], row, flatten(place, places)}), 0);
+    return select(is_covered, b.read(columns, {at[0], row, flatten(position, starts)}), 0);
   });
 }
 

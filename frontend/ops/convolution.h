@@ -4,7 +4,7 @@
 
 namespace onnxc {
 
-/// What a Conv with the attributes of `op` gives, before its bias.
+/// Returns the result of a Conv with the attributes of `op`, before its bias is added.
 ValueId convolved(OpContext& op, ValueId image, ValueId weights);
 
 }  // namespace onnxc

@@ -7,15 +7,15 @@ namespace onnxc {
 namespace {
 
 struct Elimination {
-  ValueId factor;  ///< [matrices]: the pivot, negated if it took a swap of rows.
-  ValueId rest;    ///< [matrices, n - 1, n - 1].
+  ValueId factor;  ///< Each matrix has one factor: its pivot, negated if rows were swapped.
+  ValueId rest;    ///< The remaining submatrices are [matrices, n - 1, n - 1].
 };
 
-/// One step of Gaussian elimination on [matrices, n, n], with the largest pivot in column 0.
+/// Does one step of Gaussian elimination on [matrices, n, n], with the largest pivot in column 0.
 Elimination eliminate_first_column(GraphBuilder& b, ValueId matrices) {
   const Shape shape = b.shape(matrices);
   const ValueId sizes = unary(b, slice_at(b, matrices, 2, 0), [](const Expr& x) { return abs(x); });
-  const ValueId rows = place_of_extreme(b, Combiner::Max, sizes, 1);
+  const ValueId rows = index_of_extreme(b, Combiner::Max, sizes, 1);
   const auto pivot_row = [&](const Expr& matrix) {
     return cast(b.read(rows, {matrix, 0}), ElementType::Index);
   };
@@ -38,7 +38,7 @@ Elimination eliminate_first_column(GraphBuilder& b, ValueId matrices) {
 }  // namespace
 
 ValueId determinant_of(GraphBuilder& b, ValueId x) {
-  constexpr int64_t kMostRows = 128;  // Each takes a few kernels.
+  constexpr int64_t kMostRows = 128;  // Each row costs a few kernels.
   Shape batch = b.shape(x);
   require(batch.size() >= 2 && batch.back() == batch[batch.size() - 2],
           "the input must hold square matrices");

@@ -4,7 +4,8 @@
 
 namespace onnxc {
 
-/// Of each matrix in `x`, by Gaussian elimination. Throws UserError unless they are square.
+/// Computes the determinant of each matrix in `x` by Gaussian elimination. Throws UserError unless
+/// the matrices are square.
 ValueId determinant_of(GraphBuilder& b, ValueId x);
 
 }  // namespace onnxc

@@ -11,7 +11,8 @@
 namespace onnxc {
 namespace {
 
-/// A letter; or for an axis under the ellipsis, its negative position from the ellipsis's end.
+/// A Subscript is a letter. An axis under the ellipsis gets a negative number instead, which counts
+/// from the ellipsis's end.
 using Subscript = int;
 using Subscripts = std::vector<Subscript>;
 
@@ -28,7 +29,7 @@ Subscripts chained(Subscripts first, const Subscripts& second, const Subscripts&
   return first;
 }
 
-/// `rank_of_ellipsis` is given the number of letters.
+/// Parses the subscripts of one operand. `rank_of_ellipsis` is called with the number of letters.
 Subscripts parse_term(std::string_view term, const std::function<int(int)>& rank_of_ellipsis) {
   const size_t dots = term.find(kEllipsis);
   std::string letters(term);
@@ -88,7 +89,7 @@ class Contraction {
     }
   }
 
-  /// The ellipsis, then the letters that appear once, in alphabetical order.
+  /// The implicit output is the ellipsis, then the letters that appear once, in alphabetical order.
   void infer_output() {
     for (const auto& [subscript, count] : mentions_)
       if (subscript < 0 || count == 1) output_.push_back(subscript);
@@ -108,7 +109,7 @@ class Contraction {
     return shape;
   }
 
-  /// Those that the factor varies along, each once.
+  /// Returns the subscripts along which the factor varies, each once.
   Subscripts varying(const Factor& factor) const {
     Subscripts subscripts;
     const Shape shape = b_.shape(factor.value);
@@ -118,7 +119,7 @@ class Contraction {
     return subscripts;
   }
 
-  /// Makes the second factor the one that takes the fewest multiplications with the first.
+  /// Moves to second position the factor whose product with the first takes the fewest operations.
   void bring_cheapest_partner_forward() {
     const Subscripts first = varying(factors_[0]);
     const auto added_work = [&](const Factor& factor) {
@@ -131,7 +132,7 @@ class Contraction {
               *std::ranges::min_element(factors_.begin() + 1, factors_.end(), {}, added_work));
   }
 
-  /// The factor with the axes `wanted`, summed over its others.
+  /// Arranges the factor with the axes `wanted`, and sums over its other axes.
   ValueId arranged(const Factor& factor, const Subscripts& wanted) {
     Subscripts all = wanted;
     for (Subscript subscript : varying(factor))
@@ -143,7 +144,7 @@ class Contraction {
     if (keeps_order && all == wanted) return b_.reshape(factor.value, shape);
 
     const Reduction over{axes_between(std::ssize(wanted), std::ssize(all)), false};
-    return reduce_terms(b_, Combiner::Sum, shape, over, [&](const Coordinates& at) {
+    return reduce_formula(b_, Combiner::Sum, shape, over, [&](const Coordinates& at) {
       Coordinates from;
       for (size_t axis = 0; axis < source.size(); ++axis)
         from.push_back(source[axis] == 1
@@ -164,7 +165,7 @@ class Contraction {
            });
   }
 
-  /// [batch, rows, depth] times [batch, depth, columns].
+  /// Multiplies two factors as [batch, M, K] times [batch, K, N].
   Factor multiplied(const Factor& left, const Factor& right) {
     Subscripts batch;
     Subscripts rows;
@@ -206,7 +207,7 @@ class Contraction {
 
 ValueId einstein_sum(GraphBuilder& b, std::string_view equation,
                      const std::vector<ValueId>& operands) {
-  constexpr size_t kMostOperands = 64;  // Choosing their order takes cubic time.
+  constexpr size_t kMostOperands = 64;  // Ordering the operands takes cubic time.
   if (operands.size() > kMostOperands)
     throw Unsupported("at most {} operands are supported", kMostOperands);
   return Contraction(b, std::string(equation), operands).run();

@@ -49,7 +49,7 @@ void require_broadcasts_to(const GraphBuilder& b, ValueId x, const Shape& shape,
           to_string(b.shape(x)), to_string(shape));
 }
 
-Expr through_reals(const Expr& x, const UnaryFormula& formula) {
+Expr through_floats(const Expr& x, const UnaryFormula& formula) {
   if (is_float(x.element())) return formula(x);
   return cast(formula(cast(x, ElementType::Float64)), x.element());
 }

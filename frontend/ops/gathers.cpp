@@ -1,4 +1,4 @@
-// Operators that read at indices held by a tensor.
+// The operators in this file read at indices that a tensor holds.
 
 #include <algorithm>
 
@@ -47,8 +47,8 @@ Results gather_elements(OpContext& op) {
   });
 }
 
-/// Data [batch..., picked..., rest...] and indices [batch..., picks..., number of picked axes] to
-/// [batch..., picks..., rest...].
+/// GatherND takes data [batch..., picked..., rest...] and indices [batch..., picks..., number of
+/// picked axes], and gives [batch..., picks..., rest...].
 Results gather_nd(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId data = op.input(0);
@@ -100,7 +100,7 @@ Results reverse_sequence(OpContext& op) {
   });
 }
 
-/// The row-major offsets of the elements that are not zero.
+/// Returns the row-major offsets of the elements that are not zero.
 Integers offsets_of_nonzeros(const Tensor& tensor) {
   Integers offsets;
   for (int64_t offset = 0, size = tensor.size(); offset < size; ++offset)
@@ -152,12 +152,12 @@ Results one_hot(OpContext& op) {
   const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape) + 1);
   shape.insert(shape.begin() + axis, depth);
   return b.map(shape, [&](Coordinates at) {
-    const Expr place = at[axis];
+    const Expr coordinate = at[axis];
     at.erase(at.begin() + axis);
     const Expr index = b.read(indices, at);
     const Expr hot =
         op.opset() < 11 ? cast(index, ElementType::Index) : coordinate_of(index, depth);
-    return select(equal(hot, place), b.read(values, {1}), b.read(values, {0}));
+    return select(equal(hot, coordinate), b.read(values, {1}), b.read(values, {0}));
   });
 }
 

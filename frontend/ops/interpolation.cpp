@@ -3,12 +3,12 @@
 namespace onnxc {
 namespace {
 
-/// For distances up to 1.
+/// Evaluates the cubic convolution kernel for distances up to 1.
 Expr inner_cubic(const Expr& x, float a) { return (x * (a + 2) - (a + 3)) * x * x + 1; }
-/// For distances from 1 to 2.
+/// Evaluates the cubic convolution kernel for distances from 1 to 2.
 Expr outer_cubic(const Expr& x, float a) { return (((x - 5) * x + 8) * x - 4) * a; }
 
-/// Sums over the axes that `chosen` has no index for yet.
+/// Sums the weighted pixels, recursing over the axes for which `chosen` has no index yet.
 Expr weighted_sum(const std::vector<WeightedPixels>& axes, const Coordinates& chosen,
                   const GraphBuilder::Formula& pixel) {
   if (chosen.size() == axes.size()) return pixel(chosen);

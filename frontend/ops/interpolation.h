@@ -1,12 +1,13 @@
 #pragma once
 
-// Reading an image between its pixels. Pixel `i` lies at the position `i`.
+// These helpers sample an image between its pixels. Pixel `i` lies at the position `i`.
 
 #include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 
-/// One of the pixels along an axis that a sample is made of. It may lie outside the image.
+/// A WeightedPixel is one of the pixels along an axis that make up a sample. It may lie outside the
+/// image.
 struct WeightedPixel {
   Expr index;
   Expr weight;
@@ -18,16 +19,16 @@ inline Expr as_position(const Expr& x) {
   return x.element() == ElementType::Float64 ? x : cast(x, ElementType::Float32);
 }
 
-/// A whole real number as an Index.
+/// Converts a float that holds a whole number to an Index.
 inline Expr pixel_at(const Expr& whole) { return cast(whole, ElementType::Index); }
 
-/// Keys' cubic convolution kernel, with the slope `a` at distance 1.
+/// Evaluates Keys' cubic convolution kernel, which has the slope `a` at distance 1.
 Expr cubic_weight(const Expr& distance, float a);
 
 WeightedPixels linear_taps(const Expr& position);
 WeightedPixels cubic_taps(const Expr& position, float a);
 
-/// The weighted sum of `pixel` over all combinations of the taps along each axis.
+/// Returns the weighted sum of `pixel` over all combinations of the taps along each axis.
 Expr interpolated(const Elements& position,
                   const std::function<WeightedPixels(const Expr&)>& taps_at,
                   const GraphBuilder::Formula& pixel);

@@ -39,9 +39,9 @@ ValueId likelihood_loss(OpContext& op, ValueId scores) {
   const std::string_view reduction = op.choice("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return b.map(shape, loss);
   const Reduction all{axes_between(0, std::ssize(shape)), false};
-  const ValueId total = reduce_terms(b, Combiner::Sum, shape, all, loss);
+  const ValueId total = reduce_formula(b, Combiner::Sum, shape, all, loss);
   if (reduction == "sum") return total;
-  return binary(b, total, reduce_terms(b, Combiner::Sum, shape, all, weight), Op::Div);
+  return binary(b, total, reduce_formula(b, Combiner::Sum, shape, all, weight), Op::Div);
 }
 
 Results negative_log_likelihood_loss(OpContext& op) {

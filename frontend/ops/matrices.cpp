@@ -37,7 +37,7 @@ ValueId read_gemm_rows(OpContext& op) {
 
 Results gemm(OpContext& op) {
   GraphBuilder& b = op.b;
-  if (op.opset() < 7) op.ignore_attribute("broadcast");  // It only permits what is now the rule.
+  if (op.opset() < 7) op.ignore_attribute("broadcast");  // Later opsets always broadcast.
   b.set_label("");
   const ValueId lhs = read_gemm_rows(op);
   const ValueId rhs = gemm_factor(op, op.input_like(1, lhs), "transB");

@@ -1,4 +1,4 @@
-// Operators that move elements to places that are known at compile time.
+// The operators in this file move elements to positions that are known at compile time.
 
 #include <algorithm>
 
@@ -52,7 +52,8 @@ Results slice(OpContext& op) {
   return sliced(op.b, x, slices);
 }
 
-/// Without a list the parts are equal, except that from opset 18 on the last may be shorter.
+/// Returns the lengths of Split's parts. If the node lists none, the parts are equal, except that
+/// from opset 18 on the last may be shorter.
 Integers split_lengths(OpContext& op, int64_t extent) {
   const int parts = op.output_count();
   const int64_t declared = op.integer("num_outputs", parts);
@@ -106,10 +107,10 @@ Results tile(OpContext& op) {
   });
 }
 
-/// Keeps coordinates in the padding within a target's 32-bit indices.
+/// This limit keeps coordinates in the padding within a target's 32-bit indices.
 constexpr int64_t kMaxPad = int64_t{1} << 28;
 
-/// What Pad adds to the two ends of an axis. A negative amount removes elements.
+/// Pad adds these amounts to the two ends of an axis. A negative amount removes elements.
 struct Padding {
   int64_t before = 0;
   int64_t after = 0;
@@ -139,7 +140,8 @@ Expr read_pad_value(OpContext& op, ValueId x) {
   return op.has_input(2) ? op.b.read(op.scalar_like(2, x), {}) : literal(type, 0);
 }
 
-/// Where a padded axis reads the input, in the modes that repeat what negative pads leave of it.
+/// Returns the input coordinate that a padded coordinate reads in the edge, reflect and wrap modes.
+/// These modes repeat what is left of the input after negative pads are applied.
 Expr repeated_source(std::string_view mode, const Expr& at, int64_t extent, Padding padding) {
   if (padding.before <= 0 && padding.after <= 0) return at - padding.before;
   const int64_t first = std::max<int64_t>(-padding.before, 0);
@@ -168,7 +170,7 @@ Results pad(OpContext& op) {
     for (size_t axis = 0; axis < at.size(); ++axis)
       at[axis] = mode == "constant" ? at[axis] - paddings[axis].before
                                     : repeated_source(mode, at[axis], source[axis], paddings[axis]);
-    // A read outside a tensor gives zero by itself.
+    // A read outside a tensor gives zero, so padding with zeros needs no select.
     if (mode != "constant" || value == literal(value.element(), 0)) return b.read(x, at);
     return select(is_inside(at, source), b.read(x, at), value);
   });
@@ -225,8 +227,8 @@ Results depth_to_space(OpContext& op) {
   const bool depth_is_outer = op.choice("mode", {"DCR", "CRD"}) == "DCR";
   const Shape shape = {image[0], channels, image[2] * block, image[3] * block};
   return op.b.map(shape, [&](const Coordinates& at) {
-    const Expr place = at[2] % block * block + at[3] % block;
-    const Expr channel = depth_is_outer ? place * channels + at[1] : at[1] * area + place;
+    const Expr offset = at[2] % block * block + at[3] % block;
+    const Expr channel = depth_is_outer ? offset * channels + at[1] : at[1] * area + offset;
     return op.b.read(x, {at[0], channel, at[2] / block, at[3] / block});
   });
 }
@@ -244,10 +246,10 @@ Results space_to_depth(OpContext& op) {
   const int64_t area = block * block;
   const bool depth_is_outer = op.choice("mode", {"DCR", "CRD"}) == "DCR";
   return op.b.map(shape, [&](const Coordinates& at) {
-    const Expr place = depth_is_outer ? at[1] / channels : at[1] % area;
+    const Expr offset = depth_is_outer ? at[1] / channels : at[1] % area;
     const Expr channel = depth_is_outer ? at[1] % channels : at[1] / area;
     return op.b.read(
-        x, {at[0], channel, at[2] * block + place / block, at[3] * block + place % block});
+        x, {at[0], channel, at[2] * block + offset / block, at[3] * block + offset % block});
   });
 }
 

@@ -6,13 +6,13 @@ namespace {
 
 constexpr float kDefaultEpsilon = 1e-5F;
 
-/// A per-channel parameter, which may have another floating-point type than the image.
+/// Reads a per-channel parameter, which may have another floating-point type than the image.
 ValueId channel_input(OpContext& op, int position, ValueId image, std::string_view role) {
   const ValueId list = op.input(position, Types::Float);
   return per_channel(op.b, converted(op.b, list, op.b.type(image).element), image, role);
 }
 
-/// 1 / sqrt(mean(x * x) + epsilon).
+/// Computes 1 / sqrt(mean(x * x) + epsilon).
 ValueId inverse_rms(OpContext& op, ValueId x, const Axes& axes) {
   const float epsilon = op.floating("epsilon", kDefaultEpsilon);
   return unary(op.b, mean_of(op.b, x, {axes}, square),
@@ -25,7 +25,7 @@ struct Standardized {
   ValueId inverse_deviation;
 };
 
-/// Takes the variance of the centred values, which keeps its digits when the mean is large.
+/// The variance is taken of the centred values, which stays accurate when the mean is large.
 Standardized standardize(OpContext& op, ValueId x, const Axes& axes) {
   const ValueId mean = mean_of(op.b, x, {axes});
   const ValueId centred = binary(op.b, x, mean, Op::Sub);
@@ -53,7 +53,7 @@ ValueId batch_norm_input(OpContext& op, int position, ValueId x, std::string_vie
   return parameter;
 }
 
-/// Three Maps of one operation each, which the passes fold into a convolution one by one.
+/// Emits three Maps of one operation each, which `fold_batch_norm` can fold into a convolution.
 ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId variance) {
   GraphBuilder& b = op.b;
   const ValueId gamma = batch_norm_input(op, 1, x, "scale");
@@ -90,7 +90,7 @@ Results batch_normalization(OpContext& op) {
                      running(variance, batch_variance)};
 }
 
-/// The type that statistics are given out in. They are never computed in less than float32.
+/// Returns the type of the statistics outputs. They are always computed in float32 or wider.
 ElementType read_stash_type(OpContext& op) {
   const ElementType type = element_type_of(op.integer("stash_type", 1));
   require(is_float(type), "stash_type must be a floating-point type, but is {}", to_string(type));
@@ -217,10 +217,10 @@ Results hardmax(OpContext& op) {
   const Shape rows = {element_count(extents.first(axes[0])),
                       element_count(extents.subspan(axes[0], axes.size())),
                       element_count(extents.subspan(axes.back() + 1))};
-  const ValueId places = place_of_extreme(b, Combiner::Max, b.reshape(x, rows), 1);
+  const ValueId indices = index_of_extreme(b, Combiner::Max, b.reshape(x, rows), 1);
   const ValueId marks = b.map(rows, [&](const Coordinates& at) {
-    const Expr place = b.read(places, {at[0], 0, at[2]});
-    return cast(equal(place, number_of(at[1], ElementType::Int64)), type.element);
+    const Expr index = b.read(indices, {at[0], 0, at[2]});
+    return cast(equal(index, number_of(at[1], ElementType::Int64)), type.element);
   });
   return b.reshape(marks, type.shape);
 }

@@ -1,4 +1,4 @@
-// Operators for which the order along one axis matters.
+// The operators in this file depend on the order of elements along one axis.
 
 #include "frontend/ops/elementwise.h"
 
@@ -14,13 +14,9 @@ Results top_k(OpContext& op) {
       op.opset() < 10 ? op.attribute<int64_t>("k") : op.known_scalar(1, Types::Integer).integer();
   require(0 <= k && k <= shape[axis], "k is {}, but must be from 0 to the axis's extent, {}", k,
           shape[axis]);
-  op.ignore_attribute("sorted");  // Without it any order will do, so this one does too.
-  const ValueId places = b.sort(x, axis, {.descending = op.flag("largest", true)}, k);
-  const ValueId values = b.map(b.shape(places), [&](Coordinates at) {
-    at[axis] = cast(b.read(places, at), ElementType::Index);
-    return b.read(x, at);
-  });
-  return std::vector{values, places};
+  op.ignore_attribute("sorted");  // A sorted result is valid for either setting.
+  const auto [indices, values] = b.sort(x, axis, {.descending = op.flag("largest", true)}, k);
+  return std::vector{values, indices};
 }
 
 template <Combiner kCombiner>

@@ -21,10 +21,10 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
   return windows;
 }
 
-/// The offset within `image` of each window's first maximum. With `column_major`, the spatial axes
-/// are counted in reverse.
-ValueId places_of_maxima(GraphBuilder& b, ValueId image, ValueId maxima, const Window& window,
-                         bool column_major) {
+/// Returns the offset within `image` of each window's first maximum. With `column_major`, the
+/// spatial axes are counted in reverse.
+ValueId offsets_of_maxima(GraphBuilder& b, ValueId image, ValueId maxima, const Window& window,
+                          bool column_major) {
   const Shape source = b.shape(image);
   const Shape taps = taps_of(window);
   const auto input_at = [&](Coordinates at, const Coordinates& tap) {
@@ -60,10 +60,10 @@ Results max_pool(OpContext& op) {
   op.b.set_label(fmt::format("max_pool{}d", windows.window.size()));
   const ValueId maxima = op.b.pool(image, {Combiner::Max, windows.window}, windows.output_extents);
   if (!op.is_output_used(1)) return maxima;
-  return std::vector{maxima, places_of_maxima(op.b, image, maxima, windows.window, column_major)};
+  return std::vector{maxima, offsets_of_maxima(op.b, image, maxima, windows.window, column_major)};
 }
 
-/// How many taps of the window at `output` read an input below `limit`.
+/// Counts the taps of the window at `output` that read an input coordinate below `limit`.
 Expr taps_below(const WindowAxis& axis, const Expr& output, int64_t limit) {
   const Expr distance = max(limit - axis.input_at<Expr>(output, 0), 0);
   return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
@@ -85,7 +85,7 @@ Results global_max_pool(OpContext& op) {
   return reduced(op.b, Combiner::Max, image, over_pixels(op.b, image));
 }
 
-/// The p-norm, of sums that `add_up` takes.
+/// Computes p-norms, and uses `add_up` to sum the powers.
 ValueId p_norms(OpContext& op, ValueId image, const std::function<ValueId(ValueId)>& add_up) {
   const int64_t p = op.integer("p", 2);
   require(p > 0, "p must be positive, but is {}", p);
@@ -130,7 +130,7 @@ ValueId average_pooled(OpContext& op, ValueId image) {
       const WindowAxis& axis = windows.window[i];
       const Expr& output = at[kFirstSpatialAxis + i];
       const int64_t extent = b.shape(image)[kFirstSpatialAxis + i];
-      // What ceil_mode adds past the declared padding never counts.
+      // Taps that ceil_mode adds beyond the declared padding are never counted.
       count =
           count * (counts_padding ? taps_below(axis, output, extent + windows.end_padding[i])
                                   : taps_below(axis, output, extent) - taps_below(axis, output, 0));

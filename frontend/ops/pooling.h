@@ -4,7 +4,7 @@
 
 namespace onnxc {
 
-/// What an AveragePool with the attributes of `op` gives.
+/// Returns the result of an AveragePool with the attributes of `op`.
 ValueId average_pooled(OpContext& op, ValueId image);
 
 }  // namespace onnxc

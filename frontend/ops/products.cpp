@@ -5,7 +5,7 @@
 namespace onnxc {
 namespace {
 
-/// Both have at least two axes.
+/// Multiplies two tensors that both have at least two axes.
 ValueId product_of_matrices(GraphBuilder& b, ValueId lhs, ValueId rhs) {
   Shape left = b.shape(lhs);
   Shape right = b.shape(rhs);

@@ -4,10 +4,10 @@
 
 namespace onnxc {
 
-/// As numpy's matmul: a vector is a matrix of one row on the left, and of one column on the right.
+/// Multiplies as numpy's matmul does: a vector is one row on the left, and one column on the right.
 ValueId matrix_product(GraphBuilder& b, ValueId lhs, ValueId rhs);
 
-/// A factor of a Gemm, transposed if the attribute `transpose_flag` is set.
+/// Returns a factor of a Gemm, transposed if the attribute `transpose_flag` is set.
 ValueId gemm_factor(OpContext& op, ValueId matrix, std::string_view transpose_flag);
 
 }  // namespace onnxc

@@ -8,7 +8,8 @@
 namespace onnxc {
 namespace {
 
-/// One parameter becomes a scalar, and a list is laid along its axis. Others broadcast as they are.
+/// Shapes a scale or zero point for broadcasting. A single value becomes a scalar, a list is laid
+/// along its axis, and anything else stays as it is.
 ValueId spread_parameter(GraphBuilder& b, ValueId parameter, Spread spread) {
   const TensorType type = b.type(parameter);
   if (type.size() == 1) return b.reshape(parameter, {});
@@ -20,32 +21,23 @@ ValueId spread_parameter(GraphBuilder& b, ValueId parameter, Spread spread) {
   return b.reshape(parameter, shape);
 }
 
-/// Repeats each entry of a parameter for its `block` elements along the axis.
-ValueId unblocked(GraphBuilder& b, ValueId parameter, const Shape& shape, int axis, int64_t block) {
-  if (b.type(parameter).size() == 1) return parameter;
-  Shape blocks = shape;
-  block = std::min(block, std::max<int64_t>(shape[axis], 1));
-  blocks[axis] = ceil_div(shape[axis], block);
-  require(b.shape(parameter) == blocks, "the scales and zero points must have the shape {}",
-          to_string(blocks));
-  return b.map(shape, [&](Coordinates at) {
-    at[axis] = at[axis] / block;
-    return b.read(parameter, at);
-  });
-}
-
-/// For the whole tensor, along an axis or by blocks, as the attributes say.
+/// Reads parameters that apply per tensor, per axis or per block, as the attributes say.
 Quantization read_granular_quantization(OpContext& op, ValueId x, ElementType otherwise) {
   const Shape shape = op.b.shape(x);
   const Spread spread{static_cast<int>(shape.size()), op.integer("axis", 1)};
   Quantization result = read_quantization(op, 1, otherwise, spread);
   const int64_t block = op.integer("block_size", 0);
   require(block >= 0, "block_size must not be negative");
-  for (ValueId* parameter : {&result.scale, &result.zero_point}) {
-    if (block > 0)
-      *parameter =
-          unblocked(op.b, *parameter, shape, resolve_axis(spread.axis, spread.rank), block);
-    require_broadcasts_to(op.b, *parameter, shape, "scale or zero point");
+  Shape blocks = shape;
+  if (block > 0) {
+    result.axis = resolve_axis(spread.axis, spread.rank);
+    result.block = std::min(block, std::max<int64_t>(shape[result.axis], 1));
+    blocks[result.axis] = ceil_div(shape[result.axis], result.block);
+  }
+  for (const ValueId parameter : {*result.scale, *result.zero_point}) {
+    require(block == 0 || op.b.type(parameter).size() == 1 || op.b.shape(parameter) == blocks,
+            "the scales and zero points must have the shape {}", to_string(blocks));
+    require_broadcasts_to(op.b, parameter, blocks, "scale or zero point");
   }
   return result;
 }
@@ -55,18 +47,24 @@ std::optional<ElementType> read_type_attribute(OpContext& op, std::string_view n
   return code == 0 ? std::nullopt : std::optional(element_type_of(code));
 }
 
-/// The cast saturates.
-Expr shifted_to_integer(const Expr& real, const Expr& zero_point) {
-  return cast(round(real) + cast(zero_point, real.element()), zero_point.element());
+void require_matching_zero_point(const GraphBuilder& b, ValueId q, ValueId zero_point) {
+  require(b.type(q).element == b.type(zero_point).element,
+          "the zero point must hold {}, but holds {}", to_string(b.type(q).element),
+          to_string(b.type(zero_point).element));
+}
+
+Quantization with_float32_scale(GraphBuilder& b, Quantization quantization) {
+  quantization.scale = converted(b, quantization.scale.value(), ElementType::Float32);
+  return quantization;
 }
 
 Results dynamic_quantize_linear(OpContext& op) {
   const ValueId x = op.input(0, Types::Float);
   const Quantization fitted = fitted_quantization(op.b, x);
-  return std::vector{quantized(op.b, x, fitted), fitted.scale, fitted.zero_point};
+  return std::vector{quantized(op.b, x, fitted), *fitted.scale, *fitted.zero_point};
 }
 
-/// Input `position`, less the zero point at input `position + 2`.
+/// Returns input `position` minus the zero point at input `position + 2`.
 ValueId read_centred(OpContext& op, int position, int64_t axis) {
   const ValueId q = op.input(position, Types::Integer);
   const TensorType type = op.b.type(q);
@@ -129,37 +127,26 @@ Quantization read_quantization(OpContext& op, int position, ElementType otherwis
 }
 
 ValueId centred_integers(GraphBuilder& b, ValueId q, ValueId zero_point) {
-  require(b.type(q).element == b.type(zero_point).element,
-          "the zero point must hold {}, but holds {}", to_string(b.type(q).element),
-          to_string(b.type(zero_point).element));
+  require_matching_zero_point(b, q, zero_point);
   require_broadcasts_to(b, zero_point, b.shape(q), "zero point");
-  return binary(b, q, zero_point, [](const Expr& integer, const Expr& zero) {
-    return cast(integer, ElementType::Int32) - cast(zero, ElementType::Int32);
-  });
+  return b.dequantize(q, {.zero_point = zero_point});
 }
 
 ValueId dequantized(GraphBuilder& b, ValueId q, const Quantization& quantization) {
-  return binary(b, centred_integers(b, q, quantization.zero_point), quantization.scale,
-                [](const Expr& integer, const Expr& scale) {
-                  return cast(
-                      cast(integer, ElementType::Float32) * cast(scale, ElementType::Float32),
-                      scale.element());
-                });
+  if (quantization.zero_point) require_matching_zero_point(b, q, *quantization.zero_point);
+  const ValueId floats = b.dequantize(q, with_float32_scale(b, quantization));
+  return converted(b, floats, b.type(quantization.scale.value()).element);
 }
 
 ValueId quantized(GraphBuilder& b, ValueId x, const Quantization& quantization) {
-  return b.elementwise({x, quantization.scale, quantization.zero_point}, [](const Elements& all) {
-    return shifted_to_integer(
-        cast(all[0], ElementType::Float32) / cast(all[1], ElementType::Float32), all[2]);
-  });
+  const ValueId floats = converted(b, x, ElementType::Float32);
+  return b.quantize(floats, with_float32_scale(b, quantization));
 }
 
 ValueId requantized(GraphBuilder& b, ValueId sums, ValueId unit, const Quantization& output) {
   require_broadcasts_to(b, unit, b.shape(sums), "scales");
-  const ValueId factor = binary(b, unit, converted(b, output.scale, ElementType::Float32), Op::Div);
-  return b.elementwise({sums, factor, output.zero_point}, [](const Elements& all) {
-    return shifted_to_integer(cast(all[0], ElementType::Float32) * all[1], all[2]);
-  });
+  const ValueId ratio = binary(b, unit, *with_float32_scale(b, output).scale, Op::Div);
+  return b.quantize(b.dequantize(sums, {.scale = ratio}), {.zero_point = output.zero_point});
 }
 
 Quantization fitted_quantization(GraphBuilder& b, ValueId x) {
@@ -179,15 +166,14 @@ Quantization fitted_quantization(GraphBuilder& b, ValueId x) {
 QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis) {
   const ValueId q = op.input(first, Types::Integer);
   const TensorType type = op.b.type(q);
-  const auto [scale, zero_point] =
-      read_quantization(op, first + 1, type.element, {type.rank(), axis});
-  require_broadcasts_to(op.b, scale, type.shape, "scale");
-  return {centred_integers(op.b, q, zero_point), converted(op.b, scale, ElementType::Float32)};
+  const Quantization given = read_quantization(op, first + 1, type.element, {type.rank(), axis});
+  require_broadcasts_to(op.b, *given.scale, type.shape, "scale");
+  return {centred_integers(op.b, q, *given.zero_point), *with_float32_scale(op.b, given).scale};
 }
 
 Results quantize_linear(OpContext& op) {
-  op.ignore_attribute("saturate");   // It concerns only the 8-bit floating-point types.
-  op.ignore_attribute("precision");  // The division is never less precise than float32.
+  op.ignore_attribute("saturate");   // This attribute affects only float8 types.
+  op.ignore_attribute("precision");  // The division always runs in float32 or wider.
   const ValueId x = op.input(0, Types::Number);
   const ElementType type = read_type_attribute(op, "output_dtype").value_or(ElementType::UInt8);
   require(!is_float(type) && type != ElementType::Bool, "output_dtype must be an integer type");
@@ -196,11 +182,9 @@ Results quantize_linear(OpContext& op) {
 
 Results dequantize_linear(OpContext& op) {
   const ValueId q = op.input(0, Types::Integer);
-  Quantization quantization = read_granular_quantization(op, q, op.b.type(q).element);
-  if (const std::optional<ElementType> type = read_type_attribute(op, "output_dtype")) {
-    quantization.scale = converted(op.b, quantization.scale, ElementType::Float32);
-    return converted(op.b, dequantized(op.b, q, quantization), *type);
-  }
+  const Quantization quantization = read_granular_quantization(op, q, op.b.type(q).element);
+  if (const std::optional<ElementType> type = read_type_attribute(op, "output_dtype"))
+    return converted(op.b, dequantized(op.b, q, with_float32_scale(op.b, quantization)), *type);
   return dequantized(op.b, q, quantization);
 }
 

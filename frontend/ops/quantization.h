@@ -1,49 +1,43 @@
 #pragma once
 
-// A quantised integer `q` stands for the real number `(q - zero_point) * scale`.
+// A quantised integer `q` stands for the number `(q - zero_point) * scale`.
 
 #include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 
-/// Both broadcast over the tensor that they describe.
-struct Quantization {
-  ValueId scale{};
-  ValueId zero_point{};  ///< Has the integers' type.
-};
-
-/// Where a list of scales or zero points runs.
+/// A Spread says along which axis of a tensor a list of scales or zero points runs.
 struct Spread {
-  int rank = 0;  ///< Of the tensor that they describe. With 0, they must be single.
+  int rank = 0;  ///< This is the tensor's rank. If it is 0, only a single value is allowed.
   int64_t axis = 0;
 };
 
-/// The zero point at input `position`; 0 of the type `otherwise` if that is omitted.
+/// Reads the zero point at input `position`. If that is omitted, returns 0 of the type `otherwise`.
 ValueId read_zero_point(OpContext& op, int position, ElementType otherwise, Spread spread = {});
-/// The scale at input `position`, and the zero point after it.
+/// Reads the scale at input `position`, and the zero point in the input after it.
 Quantization read_quantization(OpContext& op, int position, ElementType otherwise,
                                Spread spread = {});
 
-/// `q - zero_point`, in int32.
+/// Computes `q - zero_point` in int32.
 ValueId centred_integers(GraphBuilder& b, ValueId q, ValueId zero_point);
-/// Reals of the scale's type.
+/// Dequantises `q` to floats of the scale's type.
 ValueId dequantized(GraphBuilder& b, ValueId q, const Quantization& quantization);
-/// Rounds ties to even, and saturates.
+/// Quantises `x`, rounding ties to even and saturating.
 ValueId quantized(GraphBuilder& b, ValueId x, const Quantization& quantization);
-/// Quantises exact int32 sums of products, in which 1 stands for `unit`.
+/// Quantises exact int32 accumulators, in which 1 stands for `unit`.
 ValueId requantized(GraphBuilder& b, ValueId sums, ValueId unit, const Quantization& output);
-/// The uint8 quantisation that just covers `x` and 0.
+/// Returns the uint8 quantisation whose range just covers the elements of `x` and 0.
 Quantization fitted_quantization(GraphBuilder& b, ValueId x);
 
-/// Inputs `first` to `first + 2` as a quantised tensor, its scale and its zero point.
+/// A QuantizedOperand comes from three consecutive inputs: a tensor, its scale and its zero point.
 struct QuantizedOperand {
-  ValueId centred;  ///< In int32.
-  ValueId scale;    ///< In float32.
+  ValueId centred;  ///< This int32 tensor has had the zero point subtracted.
+  ValueId scale;    ///< The scale is a float32 tensor.
 };
-/// A list of scales runs along `axis`.
+/// Reads the operand that starts at input `first`. A list of scales runs along `axis`.
 QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis);
 
-// Two domains have these.
+// ONNX's own domain and com.microsoft share these two operators.
 Results quantize_linear(OpContext& op);
 Results dequantize_linear(OpContext& op);
 

@@ -51,7 +51,7 @@ ValueId concatenated(GraphBuilder& b, const std::vector<ValueId>& parts, int64_t
   require(!parts.empty(), "there is nothing to join");
   const TensorType first = b.type(parts[0]);
   const int along = resolve_axis(axis, first.rank());
-  Checked total = 0;  // Only to refuse an overflow.
+  Checked total = 0;  // The sum is computed only to throw on overflow.
   for (ValueId part : parts) {
     TensorType type = b.type(part);
     if (type.rank() == first.rank())

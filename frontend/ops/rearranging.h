@@ -1,6 +1,6 @@
 #pragma once
 
-// Transposing, cutting and joining tensors.
+// These helpers transpose, cut and join tensors.
 
 #include "frontend/axes.h"
 #include "ir/graph_builder.h"
@@ -10,15 +10,16 @@ namespace onnxc {
 /// Axis `i` of the result is axis `order[i]` of `x`.
 ValueId transposed(GraphBuilder& b, ValueId x, const Axes& order);
 
-/// `slices` has one entry for each axis.
+/// Slices every axis of `x`; `slices` has one entry for each.
 ValueId sliced(GraphBuilder& b, ValueId x, const std::vector<Slice>& slices);
-/// `x` with only `slice` of one axis.
+/// Slices one axis of `x`, and keeps the others whole.
 ValueId sliced(GraphBuilder& b, ValueId x, int axis, Slice slice);
-/// `x` at `index` of an axis, without that axis.
+/// Picks one `index` of an axis of `x`, and removes that axis.
 ValueId slice_at(GraphBuilder& b, ValueId x, int axis, int64_t index);
-/// Throws UserError unless the parts have one element type and differ only along `axis`.
+/// Concatenates the parts. Throws UserError unless they have one element type and differ only along
+/// `axis`.
 ValueId concatenated(GraphBuilder& b, const std::vector<ValueId>& parts, int64_t axis);
-/// The same, along a new axis.
+/// Joins parts of equal type and shape along a new axis.
 ValueId stacked(GraphBuilder& b, std::vector<ValueId> parts, int64_t axis);
 
 /// Throws UserError unless parts of these lengths make up an axis of `extent`.

@@ -1,6 +1,6 @@
-// RNN, GRU and LSTM. One MatMul projects the inputs of all steps, and a Recurrence, whose groups
-// are the directions, does the rest. It runs every sequence to the full length; the outputs pick
-// the states that count.
+// This file lowers RNN, GRU and LSTM. One MatMul projects the inputs of all steps, and a Recurrence
+// with one group for each direction does the rest. The Recurrence runs every sequence to the full
+// length, and the outputs then pick the states that are valid.
 
 #include <algorithm>
 #include <array>
@@ -16,7 +16,7 @@ namespace {
 
 struct GateFunction {
   std::string_view name;
-  /// The defaults of the parameters that it takes.
+  /// The activation has these default parameters, if it takes any.
   std::optional<float> alpha;
   std::optional<float> beta;
   Expr (*formula)(const Expr& x, float alpha, float beta);
@@ -54,7 +54,7 @@ const GateFunction& gate_function_named(std::string_view name) {
 
 using Names = std::vector<std::string>;
 
-/// Those of the first direction, then those of the second.
+/// Returns the activations of the first direction, followed by those of the second.
 std::vector<UnaryFormula> read_activations(OpContext& op, const Names& defaults,
                                            int64_t directions) {
   const std::optional<Names> given = op.optional_attribute<Names>("activations");
@@ -82,7 +82,8 @@ std::vector<UnaryFormula> read_activations(OpContext& op, const Names& defaults,
   return activations;
 }
 
-/// What the three operators share. Formulas that take `StepSymbols` give one unit of one step.
+/// RecurrentLayer holds what RNN, GRU and LSTM share. Its methods that take `StepSymbols` return
+/// the formula for one unit in one step.
 class RecurrentLayer {
  public:
   RecurrentLayer(OpContext& op, int64_t gates, const Names& default_activations)
@@ -103,7 +104,7 @@ class RecurrentLayer {
     units_ = matrices.back();
     require(op.integer("hidden_size", units_) == units_, "hidden_size must be R's last extent, {}",
             units_);
-    op.ignore_attribute("output_sequence");  // Before opset 7 it says whether Y may be left out.
+    op.ignore_attribute("output_sequence");  // Before opset 7, this only made Y optional.
     activations_ = read_activations(op, default_activations, directions_);
     clip_ = op.optional_attribute<float>("clip");
     require(!clip_ || *clip_ > 0, "clip must be positive");
@@ -117,13 +118,13 @@ class RecurrentLayer {
     }
   }
 
-  /// An input with `rows` vectors of units for each direction.
+  /// Reads an optional input that has `rows` vectors of units for each direction.
   std::optional<ValueId> optional_parameters(int position, std::string_view role, int64_t rows) {
     if (!op_.has_input(position)) return std::nullopt;
     return operand(position, role, {directions_, rows * units_});
   }
 
-  /// `sum + parameters[row] * factor`, or `sum` if the parameters are omitted.
+  /// Returns `sum + parameters[row] * factor`, or just `sum` if the parameters are omitted.
   Expr plus(const Expr& sum, const StepSymbols& at, std::optional<ValueId> parameters, int64_t row,
             const std::optional<Expr>& factor = std::nullopt) const {
     if (!parameters) return sum;
@@ -131,7 +132,7 @@ class RecurrentLayer {
     return sum + (factor ? parameter * *factor : parameter);
   }
 
-  // A gate's two parts, each with its bias.
+  // A gate is the sum of a part from the input and a part from the state, each with its own bias.
   Expr from_input(const StepSymbols& at, int gate) const {
     const Expr time =
         select(at.group >= first_reversed_, length_of(at.sequence) - 1 - at.step, at.step);
@@ -153,8 +154,8 @@ class RecurrentLayer {
     return select(equal(at.group, 0), activations_[which](x), activations_[in_last](x));
   }
 
-  /// The state has `slots` slots, of which the last are results: the hidden one and, for an LSTM,
-  /// the cell.
+  /// Builds the Recurrence. The state has `slots` slots, and the last `results` of them are
+  /// outputs: the hidden state and, for an LSTM, the cell.
   Results run(int64_t slots, int results, const GraphBuilder::StepFormula& formula) {
     const int64_t hidden = slots - results;
     const ValueId matrices = b_.reshape(operand(2, "R", {directions_, gates_ * units_, units_}),
@@ -175,7 +176,7 @@ class RecurrentLayer {
     return converted(b_, value, element());
   }
 
-  /// Two axes in the order that the layout gives them, and so its own inverse.
+  /// Orders two axes as the `layout` attribute says. Applying it twice restores the order.
   template <typename T>
   std::vector<T> in_layout(const T& other, const T& sequence) const {
     return is_batch_first_ ? std::vector{sequence, other} : std::vector{other, sequence};
@@ -192,7 +193,8 @@ class RecurrentLayer {
     return clamp(cast(b_.read(*lengths_, {sequence}), ElementType::Index), 0, steps_);
   }
 
-  /// X's first two axes, then [directions, gates, units].
+  /// Projects the inputs of all steps. The result has X's first two axes, then [directions, gates,
+  /// units].
   ValueId project_inputs(int64_t features) {
     const ValueId weights = operand(1, "W", {directions_, gates_ * units_, features});
     const ValueId columns =
@@ -217,7 +219,7 @@ class RecurrentLayer {
     });
   }
 
-  /// Y, which is zero past a sequence's end.
+  /// Returns the output Y, which is zero past the end of each sequence.
   ValueId all_outputs(ValueId states, int64_t slot) {
     const Shape shape = is_batch_first_ ? Shape{sequences_, steps_, directions_, units_}
                                         : Shape{steps_, directions_, sequences_, units_};
@@ -229,7 +231,7 @@ class RecurrentLayer {
     });
   }
 
-  /// Y_h or Y_c. For an empty sequence it is zero, as in ONNX Runtime.
+  /// Returns the output Y_h or Y_c. For an empty sequence it is zero, as in ONNX Runtime.
   ValueId last_output(ValueId states, int64_t slot) {
     return b_.map(state_shape(), [&](const Coordinates& at) {
       const Coordinates line = in_layout(at[0], at[1]);
@@ -255,12 +257,12 @@ class RecurrentLayer {
   std::optional<ValueId> lengths_;
 };
 
-using Stages = std::vector<Recurrence::Phase>;
+using Phases = std::vector<Recurrence::Phase>;
 
 Results rnn(OpContext& op) {
   RecurrentLayer layer(op, 1, {"Tanh"});
   return layer.run(1, 1, [&](const StepSymbols& at) {
-    return Stages{{.source = 0,
+    return Phases{{.source = 0,
                    .products = 1,
                    .results = {layer.activate(at, 0, layer.clipped(layer.gate(at, 0)))}}};
   });
@@ -283,10 +285,10 @@ Results gru(OpContext& op) {
     };
     const Expr recurrent = layer.from_state(at, kCandidate);
     if (resets_product)
-      return Stages{
+      return Phases{
           {.source = 0, .products = 3, .results = {next_hidden(update, reset * recurrent)}}};
-    // The last matrix multiplies the reset state, which an earlier stage must finish.
-    return Stages{{.source = 2, .products = 2, .results = {update, reset * hidden}},
+    // The last matrix multiplies the reset state, so an earlier phase must compute that first.
+    return Phases{{.source = 2, .products = 2, .results = {update, reset * hidden}},
                   {.source = 1, .products = 1, .results = {next_hidden(at.slots[0], recurrent)}}};
   });
 }
@@ -309,7 +311,7 @@ Results lstm(OpContext& op) {
     const Expr forget = couples_gates ? 1 - input : gate(kForget, old_cell);
     const Expr cell = forget * old_cell +
                       input * layer.activate(at, 1, layer.clipped(layer.gate(at, kCandidate)));
-    return Stages{{.source = 0,
+    return Phases{{.source = 0,
                    .products = 4,
                    .results = {gate(kOutput, cell) * layer.activate(at, 2, cell), cell}}};
   });

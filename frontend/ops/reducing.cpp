@@ -3,15 +3,15 @@
 namespace onnxc {
 namespace {
 
-/// At most 0, so that their exponentials cannot overflow.
+/// Subtracts the maximum from the logits, so that their exponentials cannot overflow.
 ValueId shifted_logits(GraphBuilder& b, ValueId x, const Axes& axes) {
   return binary(b, x, reduced(b, Combiner::Max, x, {axes}), Op::Sub);
 }
 
 }  // namespace
 
-ValueId reduce_terms(GraphBuilder& b, Combiner combiner, const Shape& shape, const Reduction& over,
-                     const GraphBuilder::Formula& term) {
+ValueId reduce_formula(GraphBuilder& b, Combiner combiner, const Shape& shape,
+                       const Reduction& over, const GraphBuilder::Formula& term) {
   Shape kept;
   Shape extents;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -39,7 +39,7 @@ ValueId reduce_terms(GraphBuilder& b, Combiner combiner, const Shape& shape, con
 
 ValueId reduced(GraphBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
                 const UnaryFormula& term) {
-  return reduce_terms(b, combiner, b.shape(x), over, [&](const Coordinates& at) {
+  return reduce_formula(b, combiner, b.shape(x), over, [&](const Coordinates& at) {
     return term ? term(b.read(x, at)) : b.read(x, at);
   });
 }
@@ -64,16 +64,16 @@ ValueId log_softmax_of(GraphBuilder& b, ValueId x, const Axes& axes) {
   return binary(b, logits, unary(b, sums, [](const Expr& sum) { return log(sum); }), Op::Sub);
 }
 
-ValueId place_of_extreme(GraphBuilder& b, Combiner extreme, ValueId x, int axis, bool last) {
+ValueId index_of_extreme(GraphBuilder& b, Combiner extreme, ValueId x, int axis, bool last) {
   const Shape shape = b.shape(x);
   const ValueId extremes = reduced(b, extreme, x, {{axis}});
-  const auto place_if_extreme = [&](const Coordinates& at) {
+  const auto index_if_extreme = [&](const Coordinates& at) {
     const Expr element = b.read(x, at);
     const Expr wanted = b.read(extremes, broadcast_coordinates(at, b.shape(extremes)));
     return select(equal(element, wanted) | is_nan(element), number_of(at[axis], ElementType::Int64),
                   last ? 0 : shape[axis]);
   };
-  return reduce_terms(b, last ? Combiner::Max : Combiner::Min, shape, {{axis}}, place_if_extreme);
+  return reduce_formula(b, last ? Combiner::Max : Combiner::Min, shape, {{axis}}, index_if_extreme);
 }
 
 }  // namespace onnxc

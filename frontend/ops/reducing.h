@@ -1,29 +1,29 @@
 #pragma once
 
-// Reductions over axes, and what is made of a few.
+// These helpers build reductions, and operators that consist of a few reductions.
 
 #include "frontend/axes.h"
 #include "frontend/ops/elementwise.h"
 
 namespace onnxc {
 
-/// The axes that a reduction removes, or with `keep_axes` leaves at extent 1.
+/// A reduction removes these axes, or leaves them at extent 1 if `keep_axes` is set.
 struct Reduction {
   Axes axes;
   bool keep_axes = true;
 };
 
-/// Combines `term(at)` over the coordinates `at` of `shape`.
-ValueId reduce_terms(GraphBuilder& b, Combiner combiner, const Shape& shape, const Reduction& over,
-                     const GraphBuilder::Formula& term);
-/// These two take `term` of each element of `x` first, if it is given.
+/// Combines the values of a formula over all coordinates of `shape` along the reduced axes.
+ValueId reduce_formula(GraphBuilder& b, Combiner combiner, const Shape& shape,
+                       const Reduction& over, const GraphBuilder::Formula& term);
+/// The next two functions reduce `x`. If a formula is given, they first apply it to each element.
 ValueId reduced(GraphBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
                 const UnaryFormula& term = {});
 ValueId mean_of(GraphBuilder& b, ValueId x, const Reduction& over, const UnaryFormula& term = {});
 
 ValueId softmax_of(GraphBuilder& b, ValueId x, const Axes& axes);
 ValueId log_softmax_of(GraphBuilder& b, ValueId x, const Axes& axes);
-/// The first or last index along `axis` that holds the Min or Max. NaN is the most extreme.
-ValueId place_of_extreme(GraphBuilder& b, Combiner extreme, ValueId x, int axis, bool last = false);
+/// Returns the first or last index of the Min or Max along `axis`. NaN counts as the most extreme.
+ValueId index_of_extreme(GraphBuilder& b, Combiner extreme, ValueId x, int axis, bool last = false);
 
 }  // namespace onnxc

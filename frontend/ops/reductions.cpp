@@ -11,7 +11,8 @@ struct Operand {
   Reduction over;
 };
 
-/// The axes were an attribute before opset `axes_moved_in`. None means all, unless a flag says not.
+/// Reads the tensor and the axes, which were an attribute before opset `axes_moved_in`. An empty
+/// list means all axes, unless `noop_with_empty_axes` is set.
 Operand read_operand(OpContext& op, Types types, int axes_moved_in = 18) {
   const ValueId x = op.input(0, types);
   const int rank = op.b.type(x).rank();
@@ -46,17 +47,17 @@ Results reduce_l1(OpContext& op) {
 
 Results reduce_l2(OpContext& op) {
   return unary(op.b, sum_of(op, Types::Number, square), [](const Expr& sum) {
-    return through_reals(sum, [](const Expr& real) { return sqrt(real); });
+    return through_floats(sum, [](const Expr& floating) { return sqrt(floating); });
   });
 }
 
 Results reduce_log_sum(OpContext& op) {
   return unary(op.b, sum_of(op, Types::Number, {}), [](const Expr& sum) {
-    return through_reals(sum, [](const Expr& real) { return log(real); });
+    return through_floats(sum, [](const Expr& floating) { return log(floating); });
   });
 }
 
-/// Subtracts the largest term first, where it is finite, so that no exponential overflows.
+/// The maximum is subtracted first, where it is finite, so that no exponential overflows.
 Results reduce_log_sum_exp(OpContext& op) {
   GraphBuilder& b = op.b;
   Operand operand = read_operand(op, Types::Number);
@@ -78,11 +79,11 @@ Results arg_extreme(OpContext& op) {
   Shape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   require(shape[axis] > 0, "axis {} is empty, so it has no extreme", axis);
-  const ValueId places = place_of_extreme(b, Extreme, x, axis, op.flag("select_last_index"));
-  op.note_bounds(places, Interval::below(shape[axis]));
-  if (op.flag("keepdims", true)) return places;
+  const ValueId indices = index_of_extreme(b, Extreme, x, axis, op.flag("select_last_index"));
+  op.note_bounds(indices, Interval::below(shape[axis]));
+  if (op.flag("keepdims", true)) return indices;
   shape.erase(shape.begin() + axis);
-  return b.reshape(places, shape);
+  return b.reshape(indices, shape);
 }
 
 }  // namespace

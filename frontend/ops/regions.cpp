@@ -1,4 +1,4 @@
-// Operators that pool regions of interest.
+// The operators in this file pool regions of interest.
 
 #include <cmath>
 
@@ -17,20 +17,20 @@ ValueId read_planar_image(OpContext& op) {
   return image;
 }
 
-/// How one of a region's bins is sampled along one axis.
+/// BinSamples describes where one bin of a region is sampled along one axis.
 struct BinSamples {
   Expr start;
-  Expr spacing;  ///< Above 1/2 if the count adapts to the region and exceeds 1.
+  Expr spacing;  ///< If an adaptive count exceeds 1, the spacing is above 1/2.
   Expr count;
 
   Expr position(const Expr& sample) const { return start + (sample + 0.5) * spacing; }
-  /// The number of the last sample at or before `place`, as near as there is one.
-  Expr sample_before(const Expr& place) const {
-    return select(count > 1, clamp(floor((place - start) / spacing - 0.5), 0, count - 1), 0);
+  /// Returns the number of the last sample at or before `coordinate`, clamped to those that exist.
+  Expr sample_before(const Expr& coordinate) const {
+    return select(count > 1, clamp(floor((coordinate - start) / spacing - 0.5), 0, count - 1), 0);
   }
 };
 
-/// RoiAlign. Axis 0 is the rows', and axis 1 the columns'.
+/// RegionSampler lowers RoiAlign. Axis 0 is the image's height, and axis 1 its width.
 class RegionSampler {
  public:
   explicit RegionSampler(OpContext& op)
@@ -57,9 +57,9 @@ class RegionSampler {
 
   ValueId average() { return samples_ > 0 ? average_of_fixed_samples() : average_of_any_samples(); }
 
-  /// ONNX takes the largest of the weighted pixels, not of their sums.
+  /// In max mode, ONNX takes the largest weighted pixel, not the largest interpolated sample.
   ValueId maximum() {
-    // Samples outside the image are all 0, so one on each side stands for them.
+    // Samples outside the image are all 0, so one on each side stands for all of them.
     const auto most = [&](int axis) { return samples_ > 0 ? samples_ : 2 * extents_[axis] + 6; };
     return b_.reduce(
         Combiner::Max, shape_, {most(0), most(1)},
@@ -90,7 +90,7 @@ class RegionSampler {
     return {corner(1) + number_of(bin, type_) * size, size / max(count, 1), count};
   }
 
-  /// Positions up to one pixel outside the image read its edge, and those further out nothing.
+  /// A position up to one pixel outside the image reads its edge, and one further out reads zero.
   WeightedPixels taps_at(const Expr& position, int axis) const {
     WeightedPixels taps = linear_taps(clamp(position, 0, extents_[axis] - 1));
     for (auto& [index, weight] : taps) {
@@ -128,10 +128,10 @@ class RegionSampler {
     return unary(b_, sums, [&](const Expr& sum) { return sum / (samples_ * samples_); });
   }
 
-  /// [regions, bins, pixels]: each pixel's share in each bin's average along one axis.
+  /// Returns each pixel's weight in each bin's average along one axis, as [regions, bins, pixels].
   ValueId pixel_shares(int axis) {
-    constexpr int kSamplesNearAPixel =
-        6;  // Within one pixel of it, since they are 1/2 apart or more.
+    // Samples are at least 1/2 apart, so this many cover all within one pixel of a pixel.
+    constexpr int kSamplesNearAPixel = 6;
     const Shape shape = {shape_[0], bins_[axis], extents_[axis]};
     return b_.reduce(Combiner::Sum, shape, {kSamplesNearAPixel},
                      [&](const Coordinates& at, const Coordinates& over) {
@@ -160,12 +160,14 @@ class RegionSampler {
 
   GraphBuilder& b_;
   ValueId image_;
-  ValueId regions_;  ///< Each is left, top, right, bottom.
+  ValueId regions_;  ///< Each region is given as left, top, right and bottom.
   ValueId image_numbers_;
   ElementType type_;
   Shape extents_;
   Shape bins_;
-  int64_t samples_;  ///< Along each axis of a bin; not positive if it adapts to the region.
+  /// A bin has this many samples along each axis. If it is not positive, the count adapts to the
+  /// region.
+  int64_t samples_;
   float scale_;
   bool has_half_pixels_;
   Shape shape_;
@@ -190,7 +192,7 @@ Results max_roi_pool(OpContext& op) {
   op.check_indices(regions, {.role = "batch indices", .allowed = {0, source[0] - 1}, .columns = 5});
 
   const auto is_in_bin = [&](const Expr& region, int axis, const Expr& bin, const Expr& index) {
-    const auto corner = [&](int entry) {  // Halves round away from zero.
+    const auto corner = [&](int entry) {  // Ties round away from zero.
       const Expr x = as_position(b.read(regions, {region, entry - axis})) * scale;
       return select(x < 0, ceil(x - 0.5), floor(x + 0.5));
     };
@@ -212,8 +214,7 @@ Results max_roi_pool(OpContext& op) {
                  return select(is_in_bin(at[0], 1, at[3], column[0]),
                                b.read(columns, {at[0], at[1], at[2], column[0]}), -INFINITY);
                });
-  return unary(b, maxima,
-               [](const Expr& x) { return select(equal(x, -INFINITY), 0, x); });  // An empty bin.
+  return unary(b, maxima, [](const Expr& x) { return select(equal(x, -INFINITY), 0, x); });
 }
 
 }  // namespace

@@ -17,23 +17,24 @@ struct ResizedAxis {
   int axis = 0;
   int64_t from = 0;
   int64_t to = 0;
-  float scale = 1;  ///< As the model gives it, so `from * scale` need not be whole.
-  /// The ends of the cropped region, as shares of the axis.
+  float scale = 1;  ///< The scale is the model's, so `from * scale` need not be whole.
+  /// `start` and `end` bound the cropped region, as fractions of the axis.
   Expr start = literal(ElementType::Float32, 0);
   Expr end = literal(ElementType::Float32, 1);
 };
 
-/// ONNX's names for how positions map and round. The defaults are those before opset 11.
+/// Sampling holds ONNX's attributes for mapping and rounding positions. The defaults are the
+/// behaviour before opset 11.
 struct Sampling {
   std::string_view mode = "nearest";
   std::string_view transformation = "asymmetric";
   std::string_view rounding = "legacy";
   float cubic_slope = 0;
   bool antialiases = false;
-  bool excludes_outside = false;  ///< Else the pixels at the edges repeat.
+  bool excludes_outside = false;  ///< If this is false, the edge pixels repeat.
 };
 
-/// Where the output at `index` lies among the input's pixels.
+/// Returns the position among the input's pixels that the output at `index` samples.
 Expr source_position(const Expr& index, const ResizedAxis& axis, std::string_view transformation) {
   const Expr x = number_of(index, ElementType::Float32);
   const int64_t steps = std::max<int64_t>(axis.to - 1, 1);
@@ -76,7 +77,7 @@ ValueId resize_nearest(GraphBuilder& b, ValueId x, const std::vector<ResizedAxis
   });
 }
 
-/// Element `at` of `x`, but for `index` along the axis, past whose ends the edges repeat.
+/// Reads `x` at `at`, but at `index` along the resized axis. Edge pixels repeat beyond its ends.
 Expr edge_padded(const GraphBuilder& b, ValueId x, Coordinates at, const ResizedAxis& axis,
                  const Expr& index) {
   at[axis.axis] = clamp(index, 0, axis.from - 1);
@@ -129,7 +130,7 @@ ValueId filter(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const Sampli
                   });
 }
 
-/// Integers are interpolated as reals, and rounded once.
+/// Integers are interpolated as floats, and rounded once at the end.
 ValueId resize_smoothly(GraphBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
                         const Sampling& sampling) {
   const ElementType type = b.type(x).element;
@@ -142,7 +143,7 @@ ValueId resize_smoothly(GraphBuilder& b, ValueId x, const std::vector<ResizedAxi
     x = needs_table ? filter(b, x, axis, sampling) : interpolate(b, x, axis, sampling);
   }
   if (is_float(type)) return x;
-  return unary(b, x, [&](const Expr& real) { return cast(round(real), type); });
+  return unary(b, x, [&](const Expr& floating) { return cast(round(floating), type); });
 }
 
 ValueId resample(GraphBuilder& b, ValueId x, std::vector<ResizedAxis> axes,
@@ -215,7 +216,7 @@ std::vector<float> read_upsampling_scales(OpContext& op) {
   return {1, 1, op.attribute<float>("height_scale"), op.attribute<float>("width_scale")};
 }
 
-/// Also Resize in opset 10.
+/// Lowers Upsample, and also Resize in opset 10, which has the same meaning.
 Results upsample(OpContext& op) {
   const ValueId x = op.input(0);
   const Shape shape = op.b.shape(x);
@@ -272,7 +273,7 @@ Results resize(OpContext& op) {
   const std::optional<Integers> given_axes = op.optional_attribute<Integers>("axes");
   const int rank = std::ssize(shape);
   const Axes axes = given_axes ? resolve_axes(*given_axes, rank) : axes_between(0, rank);
-  // Exporters omit the one that they do not use, or leave it empty.
+  // Exporters give either scales or sizes, and omit the other or leave it empty.
   const std::vector<float> scales = op.has_input(2) ? known_scales(op, 2) : std::vector<float>();
   const Integers sizes = op.has_input(3) ? op.known_integers(3) : Integers();
   require(scales.empty() != sizes.empty(), "exactly one of scales and sizes must be given");

@@ -1,4 +1,4 @@
-// Operators that read an image at positions which a tensor holds.
+// The operators in this file sample an image at positions that a tensor holds.
 
 #include <cmath>
 
@@ -8,12 +8,13 @@
 namespace onnxc {
 namespace {
 
-/// The pixel that stands in for `index`, which may lie outside the axis.
+/// Maps an `index` that may lie outside the axis to the pixel that the padding mode reads.
 Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
                   bool aligns_corners) {
   if (padding == "zeros") return index;
   if (padding == "border" || extent == 1) return clamp(index, 0, extent - 1);
-  // The mirrors stand on the outer pixels if the corners are aligned, and else just outside them.
+  // Reflection is about the outer pixels' centres if corners are aligned, and else about their
+  // edges.
   const int64_t period = aligns_corners ? 2 * (extent - 1) : 2 * extent;
   const int64_t gap = aligns_corners ? 0 : 1;
   const Expr folded = max(max(index, -gap - index), 0) % period;
@@ -21,7 +22,7 @@ Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
 }
 
 Results grid_sample(OpContext& op) {
-  constexpr size_t kMostAxes = 4;  // A cubic sample has 4 to the power of this many terms.
+  constexpr size_t kMostAxes = 4;  // A cubic sample reads 4^axes pixels.
   GraphBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Any);
   const ValueId grid = op.input(1, Types::Float);
@@ -46,7 +47,7 @@ Results grid_sample(OpContext& op) {
     const Coordinates point = joined({at[0]}, {at.begin() + kFirstSpatialAxis, at.end()});
     Elements position;
     Coordinates nearest;
-    for (size_t i = 0; i < extents.size(); ++i) {  // A point lists the innermost axis first.
+    for (size_t i = 0; i < extents.size(); ++i) {  // A grid point lists the innermost axis first.
       const Expr share = as_position(b.read(grid, joined(point, {extents.size() - 1 - i}))) + 1;
       position.push_back(aligns_corners ? share / 2 * (extents[i] - 1)
                                         : (share * extents[i] - 1) / 2);
@@ -83,7 +84,8 @@ Results affine_grid(OpContext& op) {
   shape.push_back(axes);
   return b.map(shape, [&](const Coordinates& at) {
     Expr sum = b.read(theta, {at[0], at.back(), axes});
-    for (int64_t column = 0; column < axes; ++column) {  // The innermost axis comes first.
+    // A grid point lists the innermost axis first.
+    for (int64_t column = 0; column < axes; ++column) {
       const int64_t extent = shape[axes - column];
       const Expr twice_centred = number_of(2 * at[axes - column] - (extent - 1), sum.element());
       const Expr x = twice_centred / std::max<int64_t>(aligns_corners ? extent - 1 : extent, 1);

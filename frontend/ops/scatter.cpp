@@ -1,4 +1,5 @@
-// Operators that write at indices held by a tensor. Updates that meet are applied in their order.
+// The operators in this file write at indices that a tensor holds. Several updates of one element
+// are applied in order.
 
 #include <algorithm>
 
@@ -9,10 +10,10 @@
 namespace onnxc {
 namespace {
 
-/// Scatters `updates` into `data`, at the places that the operator has worked out.
+/// A Scatterer scatters `updates` into `data`, at indices that the operator has already computed.
 using Scatterer = std::function<ValueId(ValueId data, ValueId updates, Scatter scatter)>;
 
-/// Each element's mean with its updates. Integers round down.
+/// Averages each element with its updates. Integer means round down.
 ValueId scattered_mean(GraphBuilder& b, ValueId data, ValueId updates, const Scatterer& scatter) {
   using enum ElementType;
   const ElementType type = b.type(data).element;
@@ -30,7 +31,8 @@ ValueId scattered_mean(GraphBuilder& b, ValueId data, ValueId updates, const Sca
                     return cast(sum / cast(count, sum.element()), type);
                   });
 
-  // A sum could overflow, so the halves of each number are summed apart, and divided in turn.
+  // A 64-bit sum could overflow, so the two halves of each number are summed and divided
+  // separately.
   constexpr int kHalfBits = 32;
   const auto widened = [&](const Expr& x) { return cast(x, is_unsigned(type) ? UInt64 : Int64); };
   const ValueId highs = total(Int64, [&](const Expr& x) { return widened(x) >> kHalfBits; });
@@ -56,20 +58,20 @@ ValueId with_reduction(OpContext& op, ValueId data, ValueId updates, const Scatt
   return scatter(data, updates, {combiner});
 }
 
-/// The row-major offset of `at` as an Int64, which is -1 if `at` is outside `shape`.
-Expr place_within(const Coordinates& at, const Shape& shape) {
+/// Returns the row-major offset of `at` as an Int64, or -1 if `at` is outside `shape`.
+Expr offset_within(const Coordinates& at, const Shape& shape) {
   return number_of(select(is_inside(at, shape), flatten(at, shape), -1), ElementType::Int64);
 }
 
-/// `places` are offsets into the data's first `axes` axes, taken as one.
-ValueId scatter_at_offsets(GraphBuilder& b, ValueId data, int64_t axes, ValueId places,
+/// Scatters at row-major offsets into the data's first `axes` axes, which are flattened into one.
+ValueId scatter_at_offsets(GraphBuilder& b, ValueId data, int64_t axes, ValueId offsets,
                            ValueId updates, Scatter scatter) {
   const Shape shape = b.shape(data);
-  const int64_t count = b.type(places).size();
+  const int64_t count = b.type(offsets).size();
   const int64_t width = element_count(std::span(shape).subspan(axes));
   const ValueId rows = b.reshape(data, {element_count(std::span(shape).first(axes)), width});
-  const ValueId row_places = b.reshape(places, {count});
-  return b.reshape(b.scatter(rows, row_places, b.reshape(updates, {count, width}), 0, scatter),
+  const ValueId row_indices = b.reshape(offsets, {count});
+  return b.reshape(b.scatter(rows, row_indices, b.reshape(updates, {count, width}), 0, scatter),
                    shape);
 }
 
@@ -92,18 +94,18 @@ Results scatter_elements(OpContext& op) {
   }
   check_coordinates(op, indices, shape[axis]);
 
-  const ValueId places = b.map(picks, [&](Coordinates at) {
+  const ValueId offsets = b.map(picks, [&](Coordinates at) {
     at[axis] = coordinate_of(b.read(indices, at), shape[axis]);
-    return fills_lines ? number_of(at[axis], ElementType::Int64) : place_within(at, shape);
+    return fills_lines ? number_of(at[axis], ElementType::Int64) : offset_within(at, shape);
   });
   return with_reduction(op, data, updates, [&](ValueId into, ValueId items, Scatter scatter) {
-    return fills_lines ? b.scatter(into, places, items, axis, scatter)
-                       : scatter_at_offsets(b, into, std::ssize(shape), places, items, scatter);
+    return fills_lines ? b.scatter(into, offsets, items, axis, scatter)
+                       : scatter_at_offsets(b, into, std::ssize(shape), offsets, items, scatter);
   });
 }
 
-/// Data [picked..., rest...], indices [picks..., number of picked axes] and updates [picks...,
-/// rest...].
+/// ScatterND takes data [picked..., rest...], indices [picks..., number of picked axes] and updates
+/// [picks..., rest...].
 Results scatter_nd(OpContext& op) {
   GraphBuilder& b = op.b;
   const ValueId data = op.input(0);
@@ -120,14 +122,14 @@ Results scatter_nd(OpContext& op) {
   require(b.shape(updates) == expected, "the updates must have the shape {}", to_string(expected));
   check_coordinate_tuples(op, indices, picked);
 
-  const ValueId places = b.map(picks, [&](const Coordinates& at) {
+  const ValueId offsets = b.map(picks, [&](const Coordinates& at) {
     Coordinates target;
     for (const int64_t extent : picked)
       target.push_back(coordinate_of(b.read(indices, joined(at, {target.size()})), extent));
-    return place_within(target, picked);
+    return offset_within(target, picked);
   });
   return with_reduction(op, data, updates, [&](ValueId into, ValueId items, Scatter scatter) {
-    return scatter_at_offsets(b, into, std::ssize(picked), places, items, scatter);
+    return scatter_at_offsets(b, into, std::ssize(picked), offsets, items, scatter);
   });
 }
 
@@ -160,7 +162,7 @@ Results tensor_scatter(OpContext& op) {
   });
 }
 
-/// The least image that pooling makes `pooled` of.
+/// Returns the smallest image shape that pooling would reduce to `pooled`.
 Shape unpooled_shape(OpContext& op, Shape pooled) {
   const size_t axes = pooled.size() - kFirstSpatialAxis;
   const auto taps = op.attribute<Integers>("kernel_shape");

@@ -1,4 +1,4 @@
-// Sequences and optionals. The importer follows what they hold, so they cost nothing at run time.
+// The importer tracks what sequences and optionals hold, so they cost nothing at run time.
 
 #include "frontend/limits.h"
 #include "frontend/ops/elementwise.h"
@@ -7,13 +7,14 @@
 namespace onnxc {
 namespace {
 
-/// Input `position` as a place in a sequence of `length`, up to `last`, which is also its default.
-int64_t read_place(OpContext& op, int position, int64_t length, int64_t last) {
-  const int64_t place =
+/// Reads input `position` as an index into a sequence of `length`. The index may be at most `last`,
+/// which is also its default.
+int64_t read_position(OpContext& op, int position, int64_t length, int64_t last) {
+  const int64_t index =
       op.has_input(position) ? op.known_scalar(position, Types::Integer).integer() : last;
-  require(-length <= place && place <= last, "there is no position {} in a sequence of {}", place,
+  require(-length <= index && index <= last, "there is no position {} in a sequence of {}", index,
           length);
-  return place < 0 ? place + length : place;
+  return index < 0 ? index + length : index;
 }
 
 Results sequence_empty(OpContext& op) {
@@ -29,20 +30,20 @@ Results sequence_length(OpContext& op) {
 
 Results sequence_at(OpContext& op) {
   const Sequence items = op.sequence(0);
-  op.input(1);  // It has no default.
-  return items[read_place(op, 1, std::ssize(items), std::ssize(items) - 1)];
+  op.input(1);  // This input is required.
+  return items[read_position(op, 1, std::ssize(items), std::ssize(items) - 1)];
 }
 
 Results sequence_insert(OpContext& op) {
   Sequence items = op.sequence(0);
   const ValueId item = items.empty() ? op.input(1) : op.input_like(1, items[0]);
-  items.insert(items.begin() + read_place(op, 2, std::ssize(items), std::ssize(items)), item);
+  items.insert(items.begin() + read_position(op, 2, std::ssize(items), std::ssize(items)), item);
   return OnnxValue(std::move(items));
 }
 
 Results sequence_erase(OpContext& op) {
   Sequence items = op.sequence(0);
-  items.erase(items.begin() + read_place(op, 1, std::ssize(items), std::ssize(items) - 1));
+  items.erase(items.begin() + read_position(op, 1, std::ssize(items), std::ssize(items) - 1));
   return OnnxValue(std::move(items));
 }
 
@@ -53,7 +54,7 @@ Results concat_from_sequence(OpContext& op) {
                              : concatenated(op.b, op.sequence(0), axis);
 }
 
-/// The input is a list of lengths, or one length for all parts but the last.
+/// The `split` input is either a list of lengths, or one length for all parts but the last.
 Integers read_part_lengths(OpContext& op, int64_t extent) {
   Integers lengths = op.has_input(1) ? op.known_integers(1) : Integers{1};
   if (op.has_input(1) && op.b.type(op.input(1)).rank() == 1) {

@@ -1,4 +1,4 @@
-// Operators that make constants, or pass their input on under another shape.
+// The operators in this file make constants, or pass their input on under another shape.
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,7 @@ Tensor constant_value(OpContext& op) {
   if (const auto list = op.optional_attribute<Integers>("value_ints")) return list_of(Int64, *list);
   if (const auto list = op.optional_attribute<std::vector<float>>("value_floats"))
     return list_of(Float32, *list);
-  op.require_all_read();  // Names the string or sparse value, if that is what it has.
+  op.require_all_read();  // This reports a string or sparse value by name.
   throw UserError("the attribute \"value\" is missing");
 }
 
@@ -59,7 +59,7 @@ Results range(OpContext& op) {
   const ValueId first = op.input(0, Types::Number);
   const ElementType result = op.b.type(first).element;
   const ElementType type = computed_type(result);
-  op.ignore_attribute("stash_type");  // It is never below float32.
+  op.ignore_attribute("stash_type");  // The computation always runs in float32 or wider.
   const auto operand = [&](int position) {
     op.input_like(position, first);
     return op.known_scalar(position, Types::Number);
@@ -112,7 +112,7 @@ Results dropout(OpContext& op) {
   return std::vector{x, filled(op.b, op.b.shape(x), literal(mask, 1))};
 }
 
-/// In the requested shape, 0 copies the input's extent unless allowzero is set, and -1 is the rest.
+/// In the requested shape, 0 copies the input's extent unless allowzero is set, and -1 is inferred.
 Results reshape(OpContext& op) {
   const ValueId x = op.input(0);
   const TensorType source = op.b.type(x);

@@ -1,4 +1,5 @@
-// Fourier transforms and their windows. A complex number is a last axis of extent 2.
+// This file lowers Fourier transforms and their window functions. Complex numbers are stored along
+// a last axis of extent 2.
 
 #include <cmath>
 #include <numbers>
@@ -13,20 +14,20 @@ namespace {
 
 using std::numbers::pi;
 
-/// Keeps the product of a frequency and a time within a target's 32-bit indices.
+/// This limit keeps the product of a frequency and a time within a target's 32-bit indices.
 constexpr int64_t kLongestTransform = int64_t{1} << 15;
-/// The elements of a table that is computed here.
+/// A table that is computed at compile time may have this many elements.
 constexpr int64_t kLargestTable = int64_t{1} << 23;
 
-/// A constant whose elements are `value(offset)`, computed in double and rounded once.
+/// Returns a constant whose elements are `value(offset)`, computed in double and rounded once.
 ValueId table_of(GraphBuilder& b, const TensorType& type,
                  const std::function<double(int64_t)>& value) {
   if (type.size() > kLargestTable)
     throw Unsupported("it makes {} elements, and at most {} are supported", type.size(),
                       kLargestTable);
-  const ElementType real = is_float(type.element) ? type.element : ElementType::Float64;
+  const ElementType computed = is_float(type.element) ? type.element : ElementType::Float64;
   const Tensor table = Tensor::generate(
-      {real, type.shape}, [&](int64_t offset) { return Scalar::from_float(value(offset)); });
+      {computed, type.shape}, [&](int64_t offset) { return Scalar::from_float(value(offset)); });
   return converted(b, b.constant(table), type.element);
 }
 
@@ -58,7 +59,8 @@ Results hamming_window(OpContext& op) {
   return cosine_window(op, op.floating("alpha", 0.54F), op.floating("beta", 0.46F), 0);
 }
 
-/// [frequencies, bands]: triangles whose corners are evenly spaced in mels, rounded down to bins.
+/// The result is [frequencies, bands]. Each band is a triangle, whose corners are evenly spaced in
+/// mels and rounded down to frequency bins.
 Results mel_weight_matrix(OpContext& op) {
   const int64_t bands = known_count(op, 0, "number of bands");
   const int64_t length = known_count(op, 1, "transform's length");
@@ -96,7 +98,8 @@ struct Transform {
   }
 };
 
-/// [length, 2]: the cosine and sine of each multiple of the transform's angle. Zeros are exact.
+/// Returns the cosine and sine of each multiple of the transform's angle, as [length, 2]. Zeros are
+/// exact.
 ValueId unit_roots(GraphBuilder& b, ElementType type, const Transform& transform) {
   const auto length = static_cast<double>(transform.length);
   return table_of(b, {type, {transform.length, 2}}, [&](int64_t offset) {
@@ -108,8 +111,8 @@ ValueId unit_roots(GraphBuilder& b, ElementType type, const Transform& transform
   });
 }
 
-/// [..., inputs, 1 or 2] to [..., outputs, 1 or 2], as one product with the transform's matrix.
-/// Missing inputs are zero, and surplus ones are dropped.
+/// Transforms [..., inputs, 1 or 2] to [..., outputs, 1 or 2] by one product with the transform's
+/// matrix. Missing inputs count as zero, and surplus ones are dropped.
 ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& transform) {
   if (transform.length > kLongestTransform)
     throw Unsupported("the transform's length is {}, and at most {} is supported", transform.length,
@@ -128,7 +131,7 @@ ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& tr
     const Coordinates from = unflatten(row, inputs);
     const Coordinates to = unflatten(column, outputs);
     const Expr part = b.read(roots, {from[0] * to[0] % transform.length, (from[1] + to[1]) % 2});
-    const Expr weight = select(from[1] > to[1], -part, part);  // i times i is -1.
+    const Expr weight = select(from[1] > to[1], -part, part);  // The sign comes from i * i = -1.
     if (!transform.is_inverse || !transform.is_one_sided) return Expr(weight);
     const Expr has_mirror_image = (from[0] > 0) & (2 * from[0] < transform.length);
     return select(has_mirror_image, weight * 2, weight);
@@ -143,7 +146,8 @@ ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& tr
     return b.read(rows, {at[0], at[2]}) * entry(at[2], at[1]);
   };
   return b.reshape(
-      reduce_terms(b, Combiner::Sum, {b.shape(rows)[0], matrix[1], matrix[0]}, {{2}}, term), shape);
+      reduce_formula(b, Combiner::Sum, {b.shape(rows)[0], matrix[1], matrix[0]}, {{2}}, term),
+      shape);
 }
 
 ValueId read_signal(OpContext& op) {

@@ -1,5 +1,5 @@
-// The IR has sin, cos, atan, tanh, exp and log. The others are formulas over those, chosen so that
-// they neither cancel near 0 or 1 nor overflow before their result does.
+// The IR has only sin, cos, atan, tanh, exp and log. This file writes the other functions as
+// formulas that neither cancel near 0 or 1 nor overflow before their result does.
 
 #include <cmath>
 #include <numbers>
@@ -10,11 +10,11 @@ namespace onnxc {
 namespace {
 
 template <Expr (*Formula)(const Expr& x)>
-Results real_function(OpContext& op) {
+Results float_function(OpContext& op) {
   return unary(op.b, op.input(0, Types::Float), Formula);
 }
 
-/// For an odd function, whose value at |x| is `magnitude`. Zeros keep their sign, and NaN stays.
+/// Completes an odd function whose value at |x| is `magnitude`. Signed zeros and NaN are preserved.
 Expr with_sign_of(const Expr& x, const Expr& magnitude) {
   return select(x > 0, magnitude, select(x < 0, -magnitude, x));
 }
@@ -32,7 +32,7 @@ Expr hyperbolic_cosine(const Expr& x) {
 
 Expr hyperbolic_sine(const Expr& x) { return tanh(x) * hyperbolic_cosine(x); }
 
-/// log(1 + x). The quotient undoes the rounding of the sum.
+/// Computes log(1 + x). The quotient corrects for the rounding error of the sum.
 Expr log_of_one_plus(const Expr& x) {
   const Expr sum = 1 + x;
   return select(equal(sum, 1) | equal(sum, INFINITY), x, log(sum) * (x / (sum - 1)));
@@ -40,7 +40,7 @@ Expr log_of_one_plus(const Expr& x) {
 
 Expr exp_minus_one(const Expr& x) { return tanh(x * 0.5) * (exp(x) + 1); }
 
-/// From here on asinh(x) and acosh(x) are log(2 x), even in float64, and x * x may overflow.
+/// Above this, asinh(x) and acosh(x) equal log(2 x) even in float64, and x * x may overflow.
 constexpr double kHugeArgument = 1 << 28;
 
 Expr area_sine(const Expr& x) {
@@ -63,19 +63,19 @@ Expr area_tangent(const Expr& x) {
 OperatorFamily trigonometric_operators() {
   return {"Trigonometry, and functions that keep their digits near zero",
           {
-              {"Acos", 7, real_function<arc_cosine>},
-              {"Acosh", 9, real_function<area_cosine>},
-              {"Asin", 7, real_function<arc_sine>},
-              {"Asinh", 9, real_function<area_sine>},
-              {"Atan", 7, real_function<atan>},
-              {"Atanh", 9, real_function<area_tangent>},
-              {"Cos", 7, real_function<cos>},
-              {"Cosh", 9, real_function<hyperbolic_cosine>},
-              {"Expm1", 29, real_function<exp_minus_one>},
-              {"Log1p", 29, real_function<log_of_one_plus>},
-              {"Sin", 7, real_function<sin>},
-              {"Sinh", 9, real_function<hyperbolic_sine>},
-              {"Tan", 7, real_function<tangent>},
+              {"Acos", 7, float_function<arc_cosine>},
+              {"Acosh", 9, float_function<area_cosine>},
+              {"Asin", 7, float_function<arc_sine>},
+              {"Asinh", 9, float_function<area_sine>},
+              {"Atan", 7, float_function<atan>},
+              {"Atanh", 9, float_function<area_tangent>},
+              {"Cos", 7, float_function<cos>},
+              {"Cosh", 9, float_function<hyperbolic_cosine>},
+              {"Expm1", 29, float_function<exp_minus_one>},
+              {"Log1p", 29, float_function<log_of_one_plus>},
+              {"Sin", 7, float_function<sin>},
+              {"Sinh", 9, float_function<hyperbolic_sine>},
+              {"Tan", 7, float_function<tangent>},
           }};
 }
 

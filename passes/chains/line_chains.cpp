@@ -5,11 +5,11 @@
 namespace onnxc {
 namespace {
 
-/// Each further stage adds to the lines that neighbouring bands both compute.
+/// Each further stage increases the number of image lines that neighbouring bands both compute.
 constexpr size_t kMostLineStages = 6;
-/// Winograd's method may serve a window of more terms better than fusion would.
-constexpr int64_t kMostTermsUnderWindow = 48;
-/// Weights are read again for every line, so they have to be this much smaller than the image.
+/// For a window with a larger K than this, Winograd's method may gain more than fusion would.
+constexpr int64_t kLargestWindowK = 48;
+/// A fused kernel rereads its weights for every line, so the image must be this much larger.
 constexpr int64_t kImageOverWeights = 6;
 
 int64_t bytes_of_weights(const Task& task) {
@@ -29,10 +29,10 @@ bool can_go_by_lines(const Task& task) {
   if (conv == nullptr) return anchor->is<Pool>();
   const int64_t taps = element_count(taps_of(conv->window));
   return taps == 1 || is_depthwise(task.body, *anchor) ||
-         taps * task.body.shape(anchor->inputs[1])[kChannelAxis] <= kMostTermsUnderWindow;
+         taps * task.body.shape(anchor->inputs[1])[kChannelAxis] <= kLargestWindowK;
 }
 
-/// The image that the task's window slides over, if nothing else reads it.
+/// Returns the image that the task's window slides over, if nothing else reads it.
 std::optional<ValueId> swept_image(const TaskPool& pool, size_t task) {
   for (const Node* node : pool.nodes(task))
     if (!node->is<Map>() && pool.uses().sole_reader(node->inputs[0]) == node &&

@@ -4,8 +4,9 @@
 
 namespace onnxc {
 
-/// Convolutions and pools, and perhaps Maps before the first, that each slide a window over the
-/// result of the one before, which has at least `least_bytes`. Empty if there are none such.
+/// Finds a chain of convolutions and pools, perhaps with Maps before the first, in which each
+/// slides a window over the result of the one before. Each such result must have at least
+/// `least_bytes`. The chain is empty if there is none.
 TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes);
 
 }  // namespace onnxc

@@ -10,17 +10,17 @@ namespace {
 
 using RowAxes = std::vector<int>;
 
-/// This bounds a kernel's code.
+/// This limit bounds the code size of a joined kernel.
 constexpr size_t kMostRowStages = 16;
-/// These bound the memory of each thread, in elements. They do not hold from `kManyRows` rows on,
-/// where the tensors that fusion keeps out of memory are far larger than any thread's part of them.
+/// These limits bound each thread's memory, in elements. They are lifted from `kManyRows` rows on,
+/// where fusion saves far more memory than the threads need.
 constexpr int64_t kLongestRow = 16 << 10;
 constexpr int64_t kLargestRightSide = 512 << 10;
 constexpr int64_t kManyRows = 1024;
-/// Vectors run along a row, and shorter ones would leave most lanes idle.
+/// Vectors run along a row, so a shorter row would leave most lanes idle.
 constexpr int64_t kShortestRow = 8;
 
-/// The first `count` axes, but for those of extent 1.
+/// Returns the first `count` axes, without those of extent 1.
 RowAxes leading_axes(const Shape& shape, int count) {
   RowAxes axes;
   for (int axis = 0; axis < count; ++axis)
@@ -28,7 +28,7 @@ RowAxes leading_axes(const Shape& shape, int count) {
   return axes;
 }
 
-/// How a chain reads a value.
+/// A Reading describes how a chain reads a value.
 struct Reading {
   enum class Kind { ByRows, AsRightSide, Otherwise };
   Kind kind = Kind::Otherwise;
@@ -37,7 +37,7 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
-/// Whether lanes along the node's innermost axis would read neighbouring elements, or all the same.
+/// Returns whether lanes along the node's innermost axis read consecutive elements, or all one.
 bool reads_along_rows(const Graph& graph, const Node& node) {
   const Shape& shape = graph.shape(node.output());
   const auto* reduce = node.as<Reduce>();
@@ -60,7 +60,7 @@ class RowChainGrower {
   TaskChain grow(size_t last, const RowAxes& row_axes) {
     readings_[pool_[last].output()] = {Reading::Kind::ByRows, row_axes};
     if (!try_to_add(last)) return {};
-    // The latest first, so that all readers of a result have been seen before it.
+    // Inputs are taken latest first, so that all readers of a result are seen before the result.
     while (!inputs_.empty() && chain_.tasks.size() < kMostRowStages) {
       const ValueId value = std::prev(inputs_.end())->second;
       inputs_.erase(std::prev(inputs_.end()));
@@ -129,10 +129,10 @@ class RowChainGrower {
         right.type.element != ElementType::Float32 ||
         !std::ranges::is_permutation(row_axes, leading_axes(shape, rank - 1)))
       return false;
-    // All products must agree on which rows share a right side.
-    const int64_t place = std::ranges::find(row_axes, rank - 2) - row_axes.begin();
-    if (!place_of_matrix_rows_) place_of_matrix_rows_ = place;
-    return place == *place_of_matrix_rows_;
+    // All products in the chain must agree on which rows share a right-hand matrix.
+    const int64_t index = std::ranges::find(row_axes, rank - 2) - row_axes.begin();
+    if (!position_of_matrix_rows_) position_of_matrix_rows_ = index;
+    return index == *position_of_matrix_rows_;
   }
 
   void note_reads(const Node& node) {
@@ -154,16 +154,17 @@ class RowChainGrower {
     }
   }
 
-  /// How a tensor of the shape `source` is read, at `read`, for a result that is read as `own`.
+  /// Derives the Reading of an operand from that of the result, `own`. The operand has the shape
+  /// `source`, and is read at the coordinates `read`.
   static Reading follow_rows(const Reading& own, const Shape& shape, const Shape& source,
                              const Coordinates& read) {
     if (own.kind != Reading::Kind::ByRows) return {};
     const Coordinates at = axis_symbols(shape);
     RowAxes row_axes;
     for (const int axis : own.row_axes) {
-      const auto place = static_cast<int>(std::ranges::find(read, at[axis]) - read.begin());
-      if (place == std::ssize(read) || source[place] != shape[axis]) return {};
-      row_axes.push_back(place);
+      const auto index = static_cast<int>(std::ranges::find(read, at[axis]) - read.begin());
+      if (index == std::ssize(read) || source[index] != shape[axis]) return {};
+      row_axes.push_back(index);
     }
     return {Reading::Kind::ByRows, row_axes};
   }
@@ -177,10 +178,10 @@ class RowChainGrower {
   const Graph& graph_;
   TaskChain chain_;
   std::map<ValueId, Reading> readings_;
-  /// What the chain reads from other tasks, in the order in which it is made.
+  /// The chain reads these values from other tasks. The map orders them by their producers.
   std::map<const Node*, ValueId> inputs_;
-  /// Among the row axes; their number if the products have one row each.
-  std::optional<int64_t> place_of_matrix_rows_;
+  /// This is the index of the products' M axis among the row axes, or the count of those if M is 1.
+  std::optional<int64_t> position_of_matrix_rows_;
 };
 
 }  // namespace

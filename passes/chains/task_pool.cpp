@@ -11,12 +11,12 @@ TaskPool::TaskPool(const TaskGraph& program)
       nodes_(program.tasks.size()),
       is_taken_(program.tasks.size()) {
   for (size_t task = 0; task < program.tasks.size(); ++task)
-    task_of_[program.tasks[task].output()] = task;
-  // A node that gives no task's output is in the task of its readers.
+    for (ValueId output : program.tasks[task].outputs) task_of_[output] = task;
+  // A node that is no task's output belongs to the task of its readers.
   for (auto node = graph().nodes.rbegin(); node != graph().nodes.rend(); ++node) {
     if (node->is_view()) continue;
-    std::optional<size_t>& task = task_of_[node->output()];
-    if (!task) task = task_of_[uses_.readers(node->output()).at(0)->output()];
+    std::optional<size_t>& task = task_of_[node->outputs.front()];
+    if (!task) task = task_of_[uses_.readers(node->output()).at(0)->outputs.front()];
     nodes_[task.value()].push_back(&*node);
   }
   for (std::vector<const Node*>& nodes : nodes_) std::ranges::reverse(nodes);
@@ -25,9 +25,10 @@ TaskPool::TaskPool(const TaskGraph& program)
 std::optional<size_t> TaskPool::private_producer(ValueId value,
                                                  const std::vector<size_t>& readers) const {
   const std::optional<size_t> task = task_of_[value];
-  if (!task || is_taken(*task) || uses_.is_output(value)) return std::nullopt;
+  if (!task || is_taken(*task) || !can_be_joined(*task) || uses_.is_output(value))
+    return std::nullopt;
   const bool is_private = std::ranges::all_of(uses_.readers(value), [&](const Node* reader) {
-    return std::ranges::find(readers, task_of_[reader->output()]) != readers.end();
+    return std::ranges::find(readers, task_of_[reader->outputs.front()]) != readers.end();
   });
   return is_private ? task : std::nullopt;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the searches for tasks to join work on. Each goes backwards from a task, takes only tasks
-// whose results nothing else needs, and looks at a bounded number of them.
+// The searches for tasks to join share these types. Each search goes backwards from a task, takes
+// only tasks whose results nothing else needs, and looks at a bounded number of them.
 
 #include <optional>
 #include <vector>
@@ -10,7 +10,7 @@
 
 namespace onnxc {
 
-/// A model's tasks as nodes of its graph, and which of them are still free to be joined.
+/// A TaskPool lists the nodes of each task, and tracks which tasks are still free to be joined.
 class TaskPool {
  public:
   explicit TaskPool(const TaskGraph& program);
@@ -18,12 +18,13 @@ class TaskPool {
   const Graph& graph() const { return program_.graph; }
   const Uses& uses() const { return uses_; }
   const Task& operator[](size_t task) const { return program_.tasks[task]; }
-  /// In running order.
+  /// Returns the task's nodes in running order.
   const std::vector<const Node*>& nodes(size_t task) const { return nodes_[task]; }
 
-  /// The task that gives `value`, if it is free and only the tasks `readers` need its result.
+  /// Returns the task that produces `value`, if it is free and only the tasks `readers` read it.
   std::optional<size_t> private_producer(ValueId value, const std::vector<size_t>& readers) const;
 
+  bool can_be_joined(size_t task) const { return program_.tasks[task].outputs.size() == 1; }
   bool is_taken(size_t task) const { return is_taken_[task]; }
   void take(size_t task) { is_taken_[task] = true; }
 
@@ -35,10 +36,10 @@ class TaskPool {
   std::vector<bool> is_taken_;
 };
 
-/// Tasks to be joined, the last first.
+/// A TaskChain lists tasks to be joined, in reverse running order.
 struct TaskChain {
   std::vector<size_t> tasks;
-  /// For each, or for none: see Stage.
+  /// Either every task has an entry or none has. Stage::row_axes explains the entries.
   std::vector<std::vector<int>> row_axes;
 };
 

@@ -3,23 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
 
 namespace onnxc {
 namespace {
 
-/// A clipped sum of a biased product and a residual is this deep.
+/// This depth covers a clipped sum of a biased product and a residual.
 constexpr int kDeepestFormula = 5;
 
-/// For a node that does the work of `origin`, and before it that of `passed`, which are latest
-/// first.
+/// Returns the origin of a node that does the work of `passed` (latest first) and then of `origin`.
 Origin merged_origin(const std::vector<Origin>& passed, const Origin& origin) {
   std::vector<Origin> all(passed.rbegin(), passed.rend());
   all.push_back(origin);
   Origin merged;
   for (const Origin& part : all) {
-    // That a layer is quantised shows in its types, and would only crowd its name.
+    // A layer's types already show that it is quantised, so its name leaves those labels out.
     if (!part.label.empty() && part.label.find("quantize") == std::string::npos &&
         !merged.label.ends_with(part.label))
       merged.label += (merged.label.empty() ? "" : "_") + part.label;
@@ -34,82 +32,55 @@ class ScaleFolder {
   explicit ScaleFolder(Graph& graph) : r_(graph) {}
 
   void run() {
-    r_.run([&](const Node& node) { return node.is<Map>() ? fold(node) : std::nullopt; });
+    r_.run([&](const Node& node) { return node.is<Quantize>() ? fold(node) : std::nullopt; });
   }
 
  private:
   std::optional<ValueId> fold(const Node& node) {
-    const std::optional<Quantizer> quantizer = as_quantizer(r_.formula(node));
-    if (!quantizer) return with_stored_parameter(node);
-    const Expr divisor = quantizer->divisor.value_or(literal(ElementType::Float32, 1));
+    const TensorType type = r_.b.type(node.output());
+    const QuantizedElement x = r_.quantized_element(node);
+    const Expr divisor = x.scale.value_or(literal(ElementType::Float32, 1));
+    if (!is_byte(type.element) || !r_.is_always(divisor, is_usual_scale)) return std::nullopt;
+
     passed_.clear();
-    std::optional<Expr> steps;
-    if (r_.is_always(divisor, is_usual_scale))
-      steps = divided(quantizer->real, divisor, kDeepestFormula);
-    if (steps)
+    const std::optional<QuantizedElement> source =
+        r_.dequantized(r_.unfolded(x.value, passed_), passed_);
+    // A tensor that is quantised again at its own scale needs no floating point.
+    if (source && is_quantized(source->value.element()) &&
+        r_.is_always(*source->scale / divisor, [](double ratio) { return ratio == 1; })) {
       r_.b.set_origin(merged_origin(passed_, node.origin));
-    else
-      steps = quantizer->divisor ? quantizer->real / r_.precomputed(divisor) : quantizer->real;
-
-    const Shape shape = r_.b.shape(node.output());
-    const ElementType type = r_.b.type(node.output()).element;
-    if (const std::optional<Expr> integer = unscaled_integer(*steps);
-        integer && quantizer->zero.is(Op::Cast) && is_byte(quantizer->zero.operand(0).element())) {
-      const Expr shifted =
-          *integer + r_.precomputed(cast(quantizer->zero.operand(0), ElementType::Int32));
-      const int lowest = type == ElementType::Int8 ? INT8_MIN : 0;
-      return r_.materialize(shape, cast(clamp(shifted, lowest, lowest + UINT8_MAX), type));
+      const Expr shifted = centred(*source) + r_.precomputed(x.zero_as(ElementType::Int32));
+      const int lowest = type.element == ElementType::Int8 ? INT8_MIN : 0;
+      return r_.materialize(type.shape,
+                            cast(clamp(shifted, lowest, lowest + UINT8_MAX), type.element));
     }
-    Expr shifted = round(*steps);
-    if (!is_zero(quantizer->zero)) shifted = shifted + r_.precomputed(quantizer->zero);
-    return r_.materialize(shape, cast(shifted, type));
+
+    passed_.clear();
+    const std::optional<Expr> quotient = divided(x.value, divisor, kDeepestFormula);
+    if (!quotient) return std::nullopt;
+    Quantization without_scale = quantization_of(r_.b.graph(), node);
+    without_scale.scale.reset();
+    r_.b.set_origin(merged_origin(passed_, node.origin));
+    return r_.b.quantize(r_.materialize(type.shape, *quotient), without_scale);
   }
 
-  /// A half of a dequantiser, reading its zero point or scale from a constant. As literals they
-  /// would be part of its task's key, and calibrating anew would lose its tuning records.
-  std::optional<ValueId> with_stored_parameter(const Node& node) {
-    const Expr formula = r_.formula(node);
-    if ((!as_centred(formula) && !as_scaled(formula)) || r_.is_known(formula)) return std::nullopt;
-    const Expr& parameter = formula.operand(1);
-    if (parameter.as<Element>() != nullptr || !r_.is_known(parameter)) return std::nullopt;
-    return r_.materialize(r_.b.shape(node.output()),
-                          with_operands(formula, {formula.operand(0), r_.precomputed(parameter)}));
-  }
-
-  /// The small integer that `steps` is, where a tensor is quantised again at its own scale.
-  std::optional<Expr> unscaled_integer(const Expr& steps) const {
-    const std::optional<Scaled> scaled = as_scaled(steps);
-    if (!scaled || !r_.is_always(scaled->scale, [](double scale) { return scale == 1; }))
-      return std::nullopt;
-    const Expr& widened =
-        scaled->integer.is(Op::Sub) ? scaled->integer.operand(0) : scaled->integer;
-    return widened.is(Op::Cast) && is_quantized(widened.operand(0).element())
-               ? std::optional(scaled->integer)
-               : std::nullopt;
-  }
-
-  /// Larger factors could make infinities of two terms, whose sum would be NaN.
+  /// Larger factors could turn two addends into opposite infinities, whose sum is NaN.
   bool is_moderate(const Expr& factor) const {
     return r_.is_always(factor, [](double value) { return std::abs(value) < 0x1p64; });
   }
 
-  bool is_zero(const Expr& formula) const {
-    return r_.is_always(formula, [](double value) { return value == 0; });
-  }
-
-  /// `real / divisor` without a division at run time, if it has such a form.
-  std::optional<Expr> divided(const Expr& real, const Expr& divisor, int depth) {
-    if (r_.is_known(real))
-      return is_zero(real) ? literal(ElementType::Float32, 0) : r_.precomputed(real / divisor);
-    const bool is_shared = real.as<Element>() != nullptr && r_.is_shared(source_of(real));
-    const Expr formula = r_.unfolded(real, passed_);
-    if (const std::optional<Scaled> scaled = as_scaled(formula);
-        scaled && r_.is_known(scaled->scale)) {
-      const std::optional<Expr> narrow = from_narrow_tensor(scaled->integer);
-      // Reals that are stored anyway are as cheap to read as the Int32 behind them.
-      if ((is_shared && !narrow) || !is_moderate(scaled->scale / divisor)) return std::nullopt;
-      return cast(narrow.value_or(scaled->integer), ElementType::Float32) *
-             r_.precomputed(scaled->scale / divisor);
+  /// Returns `dividend / divisor` in a form that needs no division at run time, if there is one.
+  std::optional<Expr> divided(const Expr& dividend, const Expr& divisor, int depth) {
+    if (r_.is_known(dividend))
+      return r_.is_zero(dividend) ? literal(ElementType::Float32, 0)
+                                  : r_.precomputed(dividend / divisor);
+    const bool is_shared = dividend.as<Element>() != nullptr && r_.is_shared(source_of(dividend));
+    const Expr formula = r_.unfolded(dividend, passed_);
+    if (const std::optional<QuantizedElement> q = r_.dequantized(formula, passed_)) {
+      // Floats that are stored anyway are as cheap to read as the Int32 values behind them.
+      if ((is_shared && !is_quantized(q->value.element())) || !is_moderate(*q->scale / divisor))
+        return std::nullopt;
+      return cast(centred(*q), ElementType::Float32) * r_.precomputed(*q->scale / divisor);
     }
     if (is_shared || depth == 0 ||
         !(formula.is(Op::Add) || formula.is(Op::Min) || formula.is(Op::Max)))
@@ -122,20 +93,15 @@ class ScaleFolder {
     return with_operands(formula, {*a, *b});
   }
 
-  /// How `integer` is made of an element of a narrow tensor, if it is.
-  std::optional<Expr> from_narrow_tensor(const Expr& integer) {
-    std::vector<Origin> passed;
-    Expr formula = r_.unfolded(integer, passed);
-    if (const std::optional<Centred> centred = as_centred(formula)) {
-      const Expr widened = cast(centred->stored, ElementType::Int32);
-      return is_zero(centred->zero) ? widened : widened - r_.precomputed(centred->zero);
-    }
-    if (formula.is(Op::Cast) && formula.operand(0).element() == ElementType::Int16) return formula;
-    return std::nullopt;
+  /// Returns the Int32 difference between `q` and its zero point.
+  Expr centred(const QuantizedElement& q) {
+    const Expr widened = cast(q.value, ElementType::Int32);
+    const Expr zero = q.zero_as(ElementType::Int32);
+    return r_.is_zero(zero) ? widened : widened - r_.precomputed(zero);
   }
 
   Rewriter r_;
-  /// The nodes that the current quantiser has taken in.
+  /// The current Quantize has absorbed the nodes with these origins.
   std::vector<Origin> passed_;
 };
 

@@ -4,10 +4,10 @@
 
 namespace onnxc {
 
-/// Where a quantiser is given scaled integers, summed with each other or a bias and perhaps
-/// clipped, moves its division into their scales: `(sum * a + bias) / c` becomes `sum * (a / c) +
-/// bias / c`. A result within a rounding error of a tie may then round the other way, as in ONNX
-/// Runtime's quantised operators.
+/// Moves the division of a Quantize into the scales of its input, so `(sum * a + bias) / c` becomes
+/// `sum * (a / c) + bias / c`. The input must be scaled integers, which may be summed with each
+/// other or a bias, and may be clipped. A result within a rounding error of a tie may then round
+/// the other way, as in ONNX Runtime's quantised operators.
 void fold_scales(Graph& graph);
 
 }  // namespace onnxc

@@ -2,22 +2,13 @@
 
 #include <algorithm>
 
-#include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
 
 namespace onnxc {
 namespace {
 
-/// Views nest only a few deep in real models, and each level is built anew.
+/// A quantiser moves up at most this many levels. Real models nest views only a few deep.
 constexpr int kMostLevels = 8;
-
-/// The same function of each element of one tensor.
-struct Conversion {
-  Expr formula;
-  Expr argument;
-  Origin origin;
-  bool keeps_order;
-};
 
 class QuantizerHoister {
  public:
@@ -25,64 +16,76 @@ class QuantizerHoister {
 
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
-      const std::optional<Conversion> conversion = as_conversion(node);
-      if (!conversion || !passable_producer(source_of(conversion->argument), *conversion))
-        return std::nullopt;
+      const std::optional<ValueId> source = converted_input(node);
+      if (!source || !passable_producer(*source, node)) return std::nullopt;
       done_.clear();
-      return converted(source_of(conversion->argument), *conversion, kMostLevels);
+      return hoisted(node, *source, *source, kMostLevels);
     });
   }
 
  private:
-  /// Takes quantisers, and the Maps that restate their results.
-  std::optional<Conversion> as_conversion(const Node& node) {
-    const ElementType type = graph_.type(node.output()).element;
-    if (!node.is<Map>() || !is_quantized(type)) return std::nullopt;
-    const auto source = std::ranges::find_if(
-        node.inputs, [&](ValueId input) { return !graph_.values[input].constant; });
+  /// If `node` applies one function to each element of a tensor and gives narrow integers, returns
+  /// that tensor. A per-tensor Quantize does so, as do the Maps that restate its result.
+  std::optional<ValueId> converted_input(const Node& node) {
+    if (!(node.is<Map>() || node.is<Quantize>()) ||
+        !is_quantized(graph_.type(node.output()).element))
+      return std::nullopt;
+    const auto is_constant = [&](ValueId input) {
+      return graph_.values[input].constant.has_value();
+    };
+    const auto source = std::ranges::find_if_not(node.inputs, is_constant);
     if (source == node.inputs.end() || !reads_pointwise(graph_, node, *source)) return std::nullopt;
-
-    Conversion conversion{r_.formula(node), r_.read(*source), node.origin, false};
-    const Expr rest = applied(conversion, literal(conversion.argument.element(), 0));
-    if (!r_.is_known(rest) || !axes_of(rest).empty()) return std::nullopt;
-    const std::optional<Quantizer> quantizer = as_quantizer(conversion.formula);
-    conversion.keeps_order = quantizer && quantizer->real == conversion.argument &&
-                             quantizer->divisor && r_.is_known(quantizer->zero) &&
-                             r_.is_always(*quantizer->divisor, is_usual_scale);
-    return conversion;
+    const Expr rest = applied(node, *source, literal(graph_.type(*source).element, 0));
+    return r_.is_known(rest) && axes_of(rest).empty() ? std::optional(*source) : std::nullopt;
   }
 
-  static Expr applied(const Conversion& conversion, const Expr& argument) {
-    return rewrite(conversion.formula, [&](const Expr& expr, const Coordinates&) {
-      return expr == conversion.argument ? std::optional(argument) : std::nullopt;
+  /// Returns the formula of `conversion`, with `argument` instead of the element of `source`.
+  Expr applied(const Node& conversion, ValueId source, const Expr& argument) const {
+    return rewrite(r_.formula(conversion), [&](const Expr& expr, const Coordinates&) {
+      return expr == r_.read(source) ? std::optional(argument) : std::nullopt;
     });
   }
 
-  std::optional<Node> passable_producer(ValueId value, const Conversion& conversion) {
+  bool keeps_order(const Node& conversion) const {
+    if (!conversion.is<Quantize>()) return false;
+    const std::optional<Expr> scale = r_.quantized_element(conversion).scale;
+    return scale && r_.is_always(*scale, is_usual_scale);
+  }
+
+  /// Returns the producer of `value`, if `conversion` can move before it.
+  std::optional<Node> passable_producer(ValueId value, const Node& conversion) {
     std::optional<Node> node = r_.producer(value);
     if (!node || r_.is_shared(value)) return std::nullopt;
     const bool takes_maxima = node->is<Pool>() && node->as<Pool>()->combiner == Combiner::Max;
-    return node->is_view() || (takes_maxima && conversion.keeps_order) ? node : std::nullopt;
+    return node->is_view() || (takes_maxima && keeps_order(conversion)) ? node : std::nullopt;
   }
 
-  ValueId converted(ValueId value, const Conversion& conversion, int levels) {
+  /// Applies `conversion`, which reads `source`, to `value`, and moves it up to `levels` producers
+  /// earlier.
+  ValueId hoisted(const Node& conversion, ValueId source, ValueId value, int levels) {
     std::optional<Node> node = levels > 0 ? passable_producer(value, conversion) : std::nullopt;
     if (!node) {
       r_.b.set_origin(conversion.origin);
-      return r_.materialize(r_.b.shape(value), applied(conversion, r_.read(value)));
+      if (conversion.is<Map>())
+        return r_.materialize(r_.b.shape(value), applied(conversion, source, r_.read(value)));
+      const QuantizedElement x = r_.quantized_element(conversion);
+      Quantization quantization{.zero_point = r_.parameter({}, x.zero_point.value())};
+      if (x.scale) quantization.scale = r_.parameter({}, *x.scale);
+      return r_.b.quantize(value, quantization);
     }
     for (ValueId& input : node->inputs) {
-      if (!done_.contains(input)) done_.emplace(input, converted(input, conversion, levels - 1));
+      if (!done_.contains(input))
+        done_.emplace(input, hoisted(conversion, source, input, levels - 1));
       input = done_.at(input);
     }
     r_.b.set_origin(node->origin);
     return r_.b.add(node->primitive, node->inputs,
-                    {conversion.formula.element(), r_.b.shape(value)});
+                    {graph_.type(conversion.output()).element, r_.b.shape(value)});
   }
 
   Graph& graph_;
   Rewriter r_;
-  /// What the current conversion has made of each value, which a Concat may take several times.
+  /// This caches the converted form of each value, since a Concat may take one value several times.
   std::map<ValueId, ValueId> done_;
 };
 

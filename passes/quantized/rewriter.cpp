@@ -30,8 +30,9 @@ void Rewriter::run(const Rule& rule) {
 }
 
 std::optional<Node> Rewriter::producer(ValueId value) {
-  for (size_t place = producers_.size(); place < graph_.nodes.size(); ++place)
-    producers_.emplace(graph_.nodes[place].output(), place);
+  for (; indexed_nodes_ < graph_.nodes.size(); ++indexed_nodes_)
+    for (ValueId output : graph_.nodes[indexed_nodes_].outputs)
+      producers_.emplace(output, indexed_nodes_);
   const auto found = producers_.find(value);
   if (found == producers_.end()) return std::nullopt;
   return graph_.nodes[found->second];
@@ -41,12 +42,15 @@ Expr Rewriter::read(ValueId value) const {
   return b.read(value, axis_symbols(graph_.shape(value)));
 }
 
-Expr Rewriter::formula(const Node& map) const {
-  return rewrite(*map.body(), [&](const Expr& expr, const Coordinates& at) -> std::optional<Expr> {
-    const auto* input = expr.as<Element>();
-    if (input == nullptr) return std::nullopt;
-    return b.read(map.inputs[input->input], at);
-  });
+Expr Rewriter::formula(const Node& node) const {
+  const Coordinates at = axis_symbols(graph_.shape(node.output()));
+  return node.is<Map>() ? formula_at(node, at, reader())
+                        : quantization_formula(graph_, node, at, reader());
+}
+
+QuantizedElement Rewriter::quantized_element(const Node& node) const {
+  return onnxc::quantized_element(graph_, node, axis_symbols(graph_.shape(node.output())),
+                                  reader());
 }
 
 ValueId Rewriter::materialize(const Shape& shape, const Expr& formula) {
@@ -62,15 +66,26 @@ Expr Rewriter::unfolded(Expr formula, std::vector<Origin>& passed) {
     if (!node || !(node->is<Map>() || node->is<Reshape>())) break;
     const Shape& shape = graph_.shape(node->output());
     const Coordinates at = formula.operands();
-    // Outside a tensor a read gives zero, whatever its formula would.
+    // A read outside a tensor gives zero, which the producer's formula might not.
     if (element_count(shape) == 0 || !is_inside(at, shape).is_integer(1)) break;
     passed.push_back(node->origin);
     formula =
         node->is<Map>()
-            ? at_coordinates(this->formula(*node), at)
+            ? formula_at(*node, at, reader())
             : b.read(node->inputs[0], unflatten(flatten(at, shape), graph_.shape(node->inputs[0])));
   }
   return formula;
+}
+
+std::optional<QuantizedElement> Rewriter::dequantized(const Expr& formula,
+                                                      std::vector<Origin>& passed) {
+  if (formula.as<Element>() == nullptr) return std::nullopt;
+  const std::optional<Node> node = producer(source_of(formula));
+  if (!node || !node->is<Dequantize>() ||
+      !is_inside(formula.operands(), graph_.shape(node->output())).is_integer(1))
+    return std::nullopt;
+  passed.push_back(node->origin);
+  return onnxc::quantized_element(graph_, *node, formula.operands(), reader());
 }
 
 bool Rewriter::is_known(const Expr& formula) const {
@@ -107,6 +122,13 @@ bool Rewriter::is_always(const Expr& formula, const std::function<bool(double)>&
   for (int64_t i = 0, size = values.size(); i < size; ++i)
     if (!test(values.float_at(i))) return false;
   return true;
+}
+
+ValueId Rewriter::parameter(const Shape& shape, const Expr& formula) {
+  const std::vector<Expr> axes = axes_of(formula);
+  Shape varying(axes.empty() ? 0 : shape.size(), 1);
+  for (const Expr& axis : axes) varying[axis.as<Symbol>()->id] = shape[axis.as<Symbol>()->id];
+  return is_known(formula) ? b.constant(tabulate(formula, varying)) : materialize(varying, formula);
 }
 
 Expr Rewriter::precomputed(const Expr& formula) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <optional>
@@ -9,63 +10,90 @@
 
 namespace onnxc {
 
-/// Rebuilds a graph node by node, for rules that look through several Maps at once. Its expressions
-/// are formulas: they name tensors by ValueId, and coordinates by the `axis_symbols` of some shape.
+/// Returns whether quantised tensors may be stored in `type`.
+constexpr bool is_quantized(ElementType type) {
+  return is_byte(type) || type == ElementType::Int16;
+}
+
+/// Only a positive, finite scale preserves the order of what it multiplies, and can be folded.
+inline bool is_usual_scale(double scale) { return scale > 0 && std::isfinite(scale); }
+
+/// A Rewriter rebuilds a graph node by node, for rules that look through several nodes at once. Its
+/// expressions are formulas, which name tensors by ValueId and coordinates by the `axis_symbols` of
+/// some shape.
 class Rewriter {
  public:
-  /// Gives the value that replaces the node's output, or nothing to keep the node. The node's
-  /// inputs have been replaced already, and new nodes get its origin.
+  /// A Rule returns the value that replaces the node's output, or nothing to keep the node. The
+  /// node's inputs have been replaced already, and new nodes get its origin.
   using Rule = std::function<std::optional<ValueId>(const Node&)>;
 
   explicit Rewriter(Graph& graph) : b(graph), graph_(graph) {}
 
   void run(const Rule& rule);
 
-  /// A copy, since the nodes move as more are added.
+  /// Returns a copy of the value's producer, since nodes move in memory as more are added.
   std::optional<Node> producer(ValueId value);
-  /// Whether several nodes, or the graph's caller, read it.
+  /// Returns whether the value has several readers or is a result of the graph.
   bool is_shared(ValueId value) const { return shared_.contains(value); }
 
-  /// `value` at its own coordinates.
+  /// Returns the formula that reads `value` at its own coordinates.
   Expr read(ValueId value) const;
-  /// The body of a Map.
-  Expr formula(const Node& map) const;
-  /// A Map of that body; or the very tensor that the formula reads, if it is no more than that.
+  /// Returns the output element of a Map, Quantize or Dequantize, at the output's own coordinates.
+  Expr formula(const Node& node) const;
+  /// Returns the operands of a Quantize or Dequantize, at the output's own coordinates.
+  QuantizedElement quantized_element(const Node& node) const;
+  /// Adds a Map with the formula as its body. If the formula only reads a tensor, returns that
+  /// tensor.
   ValueId materialize(const Shape& shape, const Expr& formula);
 
-  /// If `formula` reads what Maps and Reshapes make, how the last of them computes that element.
-  /// Mere moves are looked through. The origins of those nodes are added to `passed`.
+  /// If `formula` reads the output of a Map, returns that Map's formula for the element. It looks
+  /// through moves and Reshapes, and adds the origins of all these nodes to `passed`.
   Expr unfolded(Expr formula, std::vector<Origin>& passed);
+  /// If `formula` reads the output of a Dequantize, returns that element's operands, and adds the
+  /// node's origin to `passed`.
+  std::optional<QuantizedElement> dequantized(const Expr& formula, std::vector<Origin>& passed);
 
-  /// Whether all that it reads is constant.
+  /// Returns whether the formula reads only constants.
   bool is_known(const Expr& formula) const;
-  /// The values of a known formula over the shape whose coordinates it is in.
+  /// Evaluates a known formula at every point of the shape that its coordinates refer to.
   Tensor tabulate(const Expr& formula, const Shape& shape) const;
-  /// Whether it is known, and all its values pass the test.
+  /// Returns whether the formula is known and all its values pass the test.
   bool is_always(const Expr& formula, const std::function<bool(double)>& test) const;
-  /// A read of its values from a new constant, if it is known and that is no larger than the
-  /// constants that it reads; else the formula itself.
+  bool is_zero(const Expr& formula) const {
+    return is_always(formula, [](double value) { return value == 0; });
+  }
+  /// Returns a tensor of the formula's values that broadcasts to `shape`, for use as a scale or a
+  /// zero point. The tensor is a constant if the formula is known.
+  ValueId parameter(const Shape& shape, const Expr& formula);
+  /// Replaces a known formula by a read of a new constant, unless that would be larger than the
+  /// constants that the formula reads. Any other formula is returned unchanged.
   Expr precomputed(const Expr& formula);
 
   GraphBuilder b;
 
  private:
-  /// Over just the axes that it depends on, or [1] if there are none.
+  /// Evaluates a known formula over just the axes that it depends on, or over [1] if there are
+  /// none.
   Tensor tabulate(const Expr& formula) const;
+
+  ElementReader reader() const {
+    return [this](ValueId value, const Coordinates& at) { return b.read(value, at); };
+  }
 
   Graph& graph_;
   std::set<ValueId> shared_;
-  /// Places among the nodes, for as many of them as have been indexed.
+  /// This maps values to the indices of their producers, among the first `indexed_nodes_` nodes.
   std::map<ValueId, size_t> producers_;
+  size_t indexed_nodes_ = 0;
 };
 
-/// The axes that a formula depends on, by ascending id.
+/// Returns the axis symbols that a formula depends on, by ascending id.
 std::vector<Expr> axes_of(const Expr& formula);
 
-/// `formula` with `at[i]` in place of axis `i`.
+/// Returns `formula` with `at[i]` substituted for axis `i`.
 Expr at_coordinates(const Expr& formula, const Coordinates& at);
 
-/// The tensor that an Element of a formula reads.
+/// Returns the tensor that an Element of a formula reads.
 inline ValueId source_of(const Expr& element) {
   return static_cast<ValueId>(element.as<Element>()->input);
 }

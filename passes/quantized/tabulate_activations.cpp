@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ir/coordinates.h"
-#include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
 
 namespace onnxc {
@@ -12,14 +11,14 @@ namespace {
 
 constexpr int64_t kEntries = 256;
 
-/// A tensor each of whose elements follows from that of `source`.
+/// A Lookup describes a tensor in which each element is a function of the same element of `source`.
 struct Lookup {
   ValueId source;
-  ValueId table;  ///< By the bits of the source's element.
+  ValueId table;  ///< The bits of the source's element index this table.
   bool is_costly;
 };
 
-/// A lookup goes lane by lane, and so is slower than a few vector instructions.
+/// A table lookup goes lane by lane, so it is slower than a few vector instructions.
 bool is_costly(const Expr& expr) {
   constexpr std::array kCostly{Op::Exp, Op::Log, Op::Tanh, Op::Erf,
                                Op::Pow, Op::Sin, Op::Cos,  Op::Atan};
@@ -32,7 +31,8 @@ class ActivationTabulator {
 
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
-      const std::optional<Lookup> lookup = node.is<Map>() ? as_lookup(node) : std::nullopt;
+      const bool is_elementwise = node.is<Map>() || node.is_quantization();
+      const std::optional<Lookup> lookup = is_elementwise ? as_lookup(node) : std::nullopt;
       if (!lookup) return std::nullopt;
       const TensorType type = graph_.type(node.output());
       if (!lookup->is_costly || !is_quantized(type.element)) {

@@ -4,8 +4,8 @@
 
 namespace onnxc {
 
-/// Where Maps make narrow integers of nothing but one 8-bit tensor, element by element and at some
-/// cost, looks them up in a table of 256 instead. That is a quantised sigmoid, SiLU or GELU.
+/// Replaces a costly elementwise function from one 8-bit tensor to narrow integers by a lookup in a
+/// table of 256 entries. Quantised sigmoid, SiLU and GELU are such functions.
 void tabulate_activations(Graph& graph);
 
 }  // namespace onnxc

@@ -8,7 +8,8 @@
 namespace onnxc {
 namespace {
 
-/// The outputs along one axis, in runs that have the same taps inside the image:
+/// OutputKinds groups the outputs along one axis into runs that have the same taps inside the
+/// image:
 ///
 ///     output  0 1 2 3 4 5 6
 ///     kind    0 1 2 2 2 3 4
@@ -24,7 +25,8 @@ struct OutputKinds {
 
   int64_t count() const { return std::ssize(firsts); }
 
-  /// Counts the kinds that have begun. Those of one output each, side by side, are counted at once.
+  /// Returns an output's kind by counting the kinds that begin at or before it. Consecutive kinds
+  /// of one output each are counted in one step.
   Expr of(const Expr& output) const {
     Expr kind = 0;
     for (int64_t begin = 1, end = 1; begin < count(); begin = end) {
@@ -34,15 +36,15 @@ struct OutputKinds {
     return kind;
   }
 
-  std::vector<int64_t> firsts;  ///< The first output of each kind.
+  std::vector<int64_t> firsts;  ///< Each kind begins at one of these outputs.
 };
 
-/// [outer, terms, inner] to [outer, inner]. Sums wrap, as the product's do.
-std::vector<uint32_t> sum_terms(const Tensor& weights, int64_t terms, int64_t inner) {
-  std::vector<uint32_t> sums(weights.size() / terms);
+/// Sums [outer, K, inner] to [outer, inner]. The sums wrap, as the product's accumulators do.
+std::vector<uint32_t> sum_over_k(const Tensor& weights, int64_t k_extent, int64_t inner) {
+  std::vector<uint32_t> sums(weights.size() / k_extent);
   const int8_t* next = weights.elements<int8_t>().data();
   for (int64_t first = 0; first < std::ssize(sums); first += inner)
-    for (int64_t term = 0; term < terms; ++term)
+    for (int64_t k = 0; k < k_extent; ++k)
       for (int64_t i = first; i < first + inner; ++i)
         sums[i] += static_cast<uint32_t>(int32_t{*next++});
   return sums;
@@ -54,11 +56,11 @@ Expr conv_weight_sums(GraphBuilder& b, const Tensor& weights, const Window& wind
                       const Shape& image, const Shape& output) {
   const int64_t filters = output[kChannelAxis];
   const Coordinates at = axis_symbols(output);
-  // [filters, taps...] at first; each axis in turn then goes from taps to kinds.
+  // The table starts as [filters, taps...], and each axis in turn is reduced from taps to kinds.
   int64_t inner = element_count(taps_of(window));
-  std::vector<uint32_t> sums = sum_terms(weights, weights.shape()[1], inner);
+  std::vector<uint32_t> sums = sum_over_k(weights, weights.shape()[1], inner);
   Shape shape;
-  Coordinates place;
+  Coordinates entry;
   for (size_t axis = 0; axis < window.size(); ++axis) {
     const WindowAxis& along = window[axis];
     const int64_t inputs = image[kFirstSpatialAxis + axis];
@@ -75,23 +77,23 @@ Expr conv_weight_sums(GraphBuilder& b, const Tensor& weights, const Window& wind
     }
     sums = std::move(by_kind);
     shape.push_back(kinds.count());
-    place.push_back(kinds.of(at[kFirstSpatialAxis + axis]));
+    entry.push_back(kinds.of(at[kFirstSpatialAxis + axis]));
   }
 
-  // The filters go last, where a kernel's lanes read them at once.
+  // The filters become the last axis, so that a kernel reads them as one vector.
   const int64_t kinds = element_count(shape);
   shape.push_back(filters);
   const Tensor table = Tensor::generate({ElementType::Int32, shape}, [&](int64_t i) {
     return Scalar::from_integer(sums[i % filters * kinds + i / filters]);
   });
-  return b.read(b.constant(table), joined(place, {at[kChannelAxis]}));
+  return b.read(b.constant(table), joined(entry, {at[kChannelAxis]}));
 }
 
 Expr matmul_weight_sums(GraphBuilder& b, const Tensor& weights, const Shape& output) {
   Shape shape = weights.shape();
-  const int64_t terms = std::exchange(shape[shape.size() - 2], 1);
+  const int64_t k_extent = std::exchange(shape[shape.size() - 2], 1);
   const Tensor table =
-      Tensor::from({ElementType::Int32, shape}, sum_terms(weights, terms, shape.back()));
+      Tensor::from({ElementType::Int32, shape}, sum_over_k(weights, k_extent, shape.back()));
   return b.read(b.constant(table), broadcast_coordinates(axis_symbols(output), shape));
 }
 

@@ -51,8 +51,10 @@ TEST_P(Irregular, ALongSortKeepsTiesInOrderAndTakesNaNForGreatest) {
         net.random.one_in(40) ? special : static_cast<double>(net.random.between(-200, 200)));
   });
   const ValueId x = net.input(scores.shape());
-  EXPECT_TRUE(is_exact(net.finish({net.b.sort(x, 1, {true}, 100), net.b.sort(x, 1, {false}, 1237)}),
-                       {scores}));
+  const GraphBuilder::Sorted top = net.b.sort(x, 1, {true}, 100);
+  // Nothing reads the values of the second sort, but its kernel still has to put them somewhere.
+  const ValueId order = net.b.sort(x, 1, {false}, 1237).indices;
+  EXPECT_TRUE(is_exact(net.finish({top.indices, top.values, order}), {scores}));
 }
 
 TEST_P(Irregular, UpdatesThatMeetApplyInOrderAndStrayOnesNowhere) {

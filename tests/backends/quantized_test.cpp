@@ -12,6 +12,7 @@
 #include "frontend/ops/rearranging.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
+#include "passes/merge_common_subexpressions.h"
 #include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
@@ -236,6 +237,38 @@ TEST(QuantizedGraph, ScalesAlongASummedAxisLeaveTheProductReal) {
   const TaskGraph program = to_tasks(graph, *find_target("x86-64"));
   EXPECT_FALSE(multiplies_integers(program));
   EXPECT_TRUE(are_close(evaluate(program.graph, inputs), evaluate(graph, inputs), 0));
+}
+
+TEST(QuantizedGraph, EachScaleServesItsBlock) {
+  Network net;
+  const Quantization blocks{
+      .scale = net.b.constant(Tensor::from(floats({1, 3}), std::vector<float>{1, 2, 4})),
+      .zero_point = net.b.constant(
+          Tensor::from({ElementType::UInt8, {1, 3}}, std::vector<uint8_t>{0, 10, 250})),
+      .axis = 1,
+      .block = 2};
+  const ValueId q = net.b.quantize(net.input({1, 5}), blocks);
+  const Graph graph = net.finish({q, net.b.dequantize(q, blocks)});
+  EXPECT_THAT(print(graph), testing::HasSubstr("= dequantize(%3, %0, %1) axis=1 block=2"));
+  const std::vector inputs{Tensor::from(floats({1, 5}), std::vector<float>{-1, 2.5, 7, -7, 40})};
+  const std::vector<Tensor> outputs = evaluate(graph, inputs);
+  EXPECT_THAT(outputs[0].elements<uint8_t>(), testing::ElementsAre(0, 2, 14, 6, 255));
+  EXPECT_THAT(outputs[1].elements<float>(), testing::ElementsAre(0, 2, 8, -8, 20));
+  for (const char* name : {"x86-64:x86-64-v3", "aarch64:cortex-a76"})
+    EXPECT_TRUE(evaluate(to_tasks(graph, *find_target(name)).graph, inputs) == outputs) << name;
+}
+
+TEST(QuantizedGraph, QuantizersWithEqualParametersAreMerged) {
+  Network net;
+  const ValueId x = net.input({4});
+  const auto quantize_by = [&](float scale) {
+    return net.b.quantize(x, {net.b.constant(Tensor::from(floats({}), std::vector{scale})),
+                              net.b.constant(Tensor({ElementType::Int8, {}}, Bytes(1)))});
+  };
+  Graph graph = net.finish({quantize_by(0.5), quantize_by(0.5), quantize_by(2)});
+  merge_common_subexpressions(graph);
+  EXPECT_EQ(graph.nodes.size(), 2);
+  EXPECT_EQ(graph.outputs[0].value, graph.outputs[1].value);
 }
 
 TEST(QuantizedGraph, RepeatedPartsAreQuantisedOnce) {

@@ -169,6 +169,27 @@ TEST(KernelVerifier, FindsABarrierThatOnlySomeThreadsReach) {
               ThrowsMessage<InternalError>(HasSubstr("reach a barrier")));
 }
 
+/// The first `shuffling` of `threads` threads exchange their indices at the distance `lane_mask`.
+Kernel shuffling_kernel(int64_t threads, int64_t shuffling, int lane_mask) {
+  KernelBuilder b;
+  b.set_grid({1, 1, 1}, {threads, 1, 1});
+  b.branch(b.thread_index() < shuffling,
+           [&] { b.subgroup_shuffle(cast(b.thread_index(), Int32), lane_mask, 32); });
+  return b.finish();
+}
+
+TEST(KernelVerifier, AShuffleNeedsWholeSubgroupsAndStaysWithinOne) {
+  verify(shuffling_kernel(64, 64, 16));
+  EXPECT_THAT(print(shuffling_kernel(64, 64, 16)),
+              HasSubstr("= subgroup_shuffle<32>(cast<int32>(thread_x1), xor 16)"));
+  EXPECT_THAT([] { verify(shuffling_kernel(64, 16, 1)); },
+              ThrowsMessage<InternalError>(HasSubstr("whole subgroups")));
+  EXPECT_THAT([] { verify(shuffling_kernel(48, 48, 1)); },
+              ThrowsMessage<InternalError>(HasSubstr("whole subgroups")));
+  EXPECT_THAT([] { verify(shuffling_kernel(64, 64, 32)); },
+              ThrowsMessage<InternalError>(HasSubstr("within its subgroup")));
+}
+
 TEST(KernelVerifier, FindsASymbolOutsideItsScope) {
   KernelBuilder b;
   b.set_grid({1, 1, 1});

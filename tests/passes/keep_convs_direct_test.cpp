@@ -55,7 +55,7 @@ TEST(KeepConvsDirect, BeforeAJumpOrAPole) {
       formula([](const Expr& x) { return pow(max(x, 0), 0.5); }),
       formula([](const Expr& x) { return log(x + 1); }),
       formula([](const Expr& x) { return 1 / (max(x, 0) + 1e-8); }),
-      [](Network& net, ValueId x) { return net.b.sort(x, 3, {}, 2); },
+      [](Network& net, ValueId x) { return net.b.sort(x, 3, {}, 2).indices; },
       [](Network& net, ValueId x) {
         const ValueId pooled = net.pool(net.relu(x), Combiner::Sum, Window(2, {2, 2}));
         return SpelledLayers(net).applied(Op::Log, net.b.reshape(pooled, {16, 36}));

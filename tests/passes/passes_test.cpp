@@ -15,6 +15,7 @@
 #include "passes/merge_common_subexpressions.h"
 #include "passes/plan_memory.h"
 #include "passes/remove_dead_code.h"
+#include "passes/turn_scatters_into_gathers.h"
 #include "passes/widen_halves.h"
 #include "targets/presets.h"
 #include "tests/support/graphs.h"
@@ -49,13 +50,14 @@ std::vector<Tensor> evaluate_tasks(const TaskGraph& program, const std::vector<T
     for (const ValueId value : values) {
       const Node* view = uses.producer(value);
       if (view != nullptr && view->is_view())
-        tensors[value] = evaluate(graph, *view, self(self, view->inputs));
+        tensors[value] = evaluate(graph, *view, self(self, view->inputs))[0];
       found.push_back(tensors[value].value());
     }
     return found;
   };
   for (const Task& task : program.tasks)
-    tensors[task.output()] = evaluate(task.body, fetch(fetch, task.inputs))[0];
+    for (size_t i = 0; const Tensor& output : evaluate(task.body, fetch(fetch, task.inputs)))
+      tensors[task.outputs[i++]] = output;
   std::vector<ValueId> outputs(graph.outputs.size());
   std::ranges::transform(graph.outputs, outputs.begin(), &Port::value);
   return fetch(fetch, outputs);
@@ -67,6 +69,7 @@ void expect_each_pass_keeps_meaning(Graph graph, const std::vector<Tensor>& inpu
       remove_dead_code,
       widen_halves,
       fold_constants,
+      turn_scatters_into_gathers,
       merge_common_subexpressions,
       fold_padding,
       fold_batch_norm,
@@ -103,18 +106,19 @@ TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
     const Graph graph = to_tasks(random_mixed_graph(seed), avx2()).graph;
     for (const Node& node : graph.nodes) {
       primitives.insert(node.primitive.index());
-      types.insert(graph.type(node.output()).element);
-      ranks.insert(graph.type(node.output()).rank());
+      types.insert(graph.type(node.outputs.back()).element);
+      ranks.insert(graph.type(node.outputs.back()).rank());
       for (const ValueId input : node.inputs) empty_values += graph.type(input).size() == 0 ? 1 : 0;
     }
   }
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive>);
+  // Quantize and Dequantize never reach a back end.
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 2);
   EXPECT_EQ(types.size(), kTensorElementTypes.size());
   EXPECT_THAT(ranks, ElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_GT(empty_values, 0);
 }
 
-TEST(FoldConstants, MakesAMapOfAnAssignmentToConstantPlaces) {
+TEST(TurnScattersIntoGathers, MakesAMapOfAnAssignmentToConstantIndices) {
   Network net;
   const ValueId places = net.b.constant(Tensor::from({ElementType::Int64, {4}}, Shape{2, 0, 2, 9}));
   const Graph graph =
@@ -220,6 +224,29 @@ TEST(MergeCommonSubexpressions, MergesChainsButNotDifferentWeights) {
   merge_common_subexpressions(graph);
   EXPECT_EQ(graph.nodes.size(), 4);
   EXPECT_EQ(graph.outputs[0].value, graph.outputs[1].value);
+}
+
+TEST(MergeCommonSubexpressions, MergesEveryOutputOfANode) {
+  Network net;
+  const ValueId x = net.input({2, 9, 3});
+  Graph graph = net.finish({net.b.sort(x, 1, {}, 4).indices, net.b.sort(x, 1, {}, 4).values});
+  merge_common_subexpressions(graph);
+  ASSERT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(graph.results(), graph.nodes[0].outputs);
+}
+
+TEST(FuseTasks, ASortIsOneTaskWithTwoOutputs) {
+  Network net;
+  const auto [indices, values] = net.b.sort(net.input({2, 9, 3}), 1, {}, 4);
+  const TaskGraph program = to_tasks(net.finish({values, indices}), avx2());
+  EXPECT_EQ(print(program), R"(%1, %2 = task copy(%0) {
+  %0: float32[2, 9, 3]
+  %1: int64[2, 4, 3], %2: float32[2, 4, 3] = sort(%0)
+}
+)");
+  const MemoryPlan plan = plan_for(program);
+  EXPECT_EQ(plan.placements[program.tasks[0].outputs[0]]->index, 1);
+  EXPECT_EQ(plan.placements[program.tasks[0].outputs[1]]->index, 0);
 }
 
 TEST(RemoveDeadCode, KeepsUnusedInputs) {

@@ -107,6 +107,10 @@ const std::vector<Machine>& all_machines() {
        simulated_gpu("gtx-1080ti"), Pace::Quick, false},
       {"cuda_turing", R"({"kind": "cuda", "model": "sm_75", "base": "sm_75"})", simulated_gpu("t4"),
        Pace::Quick, false},
+      // PoCL has no subgroups, so there these kernels take their way through local memory.
+      {"opencl_shuffles",
+       R"({"kind": "opencl", "model": "generic", "features": ["cl_khr_subgroup_shuffle"], "warp_size": 4})",
+       pocl(), Pace::SlowToBuild, false},
       {"host", "host", "local", Pace::Quick, false},
   };
   return machines;

@@ -182,7 +182,10 @@ class MixedGraph {
   ValueId sort(ValueId x, int axis) {
     const int64_t length = b_.shape(x)[axis];
     const bool descending = random_.one_in(2);
-    return b_.sort(x, axis, {descending}, random_.between(std::min<int64_t>(length, 1), length));
+    const int64_t count = random_.between(std::min<int64_t>(length, 1), length);
+    const auto [indices, values] = b_.sort(x, axis, {descending}, count);
+    values_.push_back(count % 2 == 0 ? indices : values);
+    return count % 2 == 0 ? values : indices;
   }
 
   ValueId scatter(ValueId x, int axis) {

@@ -1,10 +1,9 @@
-#include "passes/quantized/integer_products.h"
+#include "passes/quantized/use_integer_products.h"
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "ir/coordinates.h"
-#include "passes/quantized/patterns.h"
 #include "passes/quantized/rewriter.h"
 #include "passes/quantized/weight_sums.h"
 
@@ -13,10 +12,11 @@ namespace {
 
 using enum ElementType;
 
-/// More terms than this could overflow an Int32, which the reals that they stand for would not.
-constexpr int64_t kMostScaledTerms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
+/// A larger K could overflow the Int32 accumulator, although the model's float product would not.
+constexpr int64_t kLargestScaledK = INT32_MAX / (UINT8_MAX * UINT8_MAX);
 
-/// `(stored - zero) * scale`, in the coordinates of a product's input. The difference has 9 bits.
+/// A QuantizedFactor is `(stored - zero) * scale`, in the coordinates of a product's input. The
+/// difference fits in 9 bits.
 struct QuantizedFactor {
   Shape shape;
   Expr stored;
@@ -26,9 +26,7 @@ struct QuantizedFactor {
   Expr centred() const { return cast(stored, Int32) - zero; }
 };
 
-bool is_zero(double value) { return value == 0; }
-
-/// Whether some output has all its taps in the padding.
+/// Returns whether some output has all its taps in the padding.
 bool has_empty_window(const Window& window, const Shape& image, const Shape& output) {
   for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {
     for (int64_t at = 0; at < output[axis]; ++at) {
@@ -48,73 +46,66 @@ class IntegerProducts {
 
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
-      if (node.is<Map>()) return restate(node);
+      if (dequantizes_bytes(graph_, node)) return restate(node);
       if (node.is<Pool>()) return take_maxima(node);
       return node.is<Conv>() || node.is<MatMul>() ? multiply(node) : std::nullopt;
     });
   }
 
  private:
-  /// Has a centring Map read its tensor in the form that products take.
+  /// Makes a Dequantize of activations read them in the form that the target's products take.
   std::optional<ValueId> restate(const Node& node) {
-    const std::optional<Centred> centred = as_centred(r_.formula(node));
-    if (!centred || r_.is_known(centred->stored) || !is_byte_sized(centred->zero))
-      return std::nullopt;
+    const QuantizedElement q = r_.quantized_element(node);
+    if (r_.is_known(q.value)) return std::nullopt;
     const Shape shape = graph_.shape(node.output());
-    const auto stored_once = [&](const Expr& formula, const auto& make) {
-      const auto [entry, is_new] = restated_.try_emplace(formula);
-      if (is_new || graph_.shape(entry->second) != shape) {
+    const auto stored_once = [&](const Expr& key, const auto& make) {
+      const auto [entry, is_new] = restated_.try_emplace(key);
+      if (is_new) {
         r_.b.set_origin({});
         entry->second = r_.materialize(shape, make());
         r_.b.set_origin(node.origin);
       }
-      return r_.read(entry->second);
+      return entry->second;
     };
 
+    Quantization quantization = quantization_of(graph_, node);
     if (dot_ == ByteDot::None) {
-      const Expr shorts = stored_once(r_.formula(node), [&] {
-        return cast(cast(centred->stored, Int32) - r_.precomputed(centred->zero), Int16);
+      const Expr widened = cast(q.value, Int32);
+      const ValueId shorts = stored_once(widened - q.zero_as(Int32), [&] {
+        return cast(widened - r_.precomputed(q.zero_as(Int32)), Int16);
       });
-      centred_shorts_.insert(source_of(shorts));
-      return r_.materialize(shape, cast(shorts, Int32));
+      quantization.zero_point.reset();
+      return r_.b.dequantize(shorts, quantization);
     }
-    const ElementType wanted = dot_ == ByteDot::OfInt8 ? Int8 : UInt8;
-    if (centred->stored.element() == wanted) return std::nullopt;
-    const int shift = wanted == UInt8 ? 128 : -128;
-    const Expr bytes = stored_once(centred->stored, [&] {
-      return bitcast(centred->stored ^ (wanted == UInt8 ? INT8_MIN : -INT8_MIN), wanted);
-    });
-    return r_.materialize(shape, cast(bytes, Int32) - (centred->zero + shift));
-  }
 
-  /// Whether `zero` is plainly a zero point, and not just any Int32.
-  static bool is_byte_sized(const Expr& zero) {
-    if (zero.is(Op::Add))
-      return zero.operand(1).constant() && std::abs(zero.operand(1).constant()->integer()) == 128 &&
-             is_byte_sized(zero.operand(0));
-    return zero.is(Op::Cast) && is_byte(zero.operand(0).element());
+    // Flipping the top bit converts between Int8 and UInt8, and moves the zero point by 128.
+    const ElementType wanted = dot_ == ByteDot::OfInt8 ? Int8 : UInt8;
+    if (q.value.element() == wanted) return std::nullopt;
+    const ValueId bytes = stored_once(q.value, [&] {
+      return bitcast(q.value ^ (wanted == UInt8 ? INT8_MIN : -INT8_MIN), wanted);
+    });
+    const Expr shift = literal(Int32, wanted == UInt8 ? 128 : -128);
+    const std::optional<ValueId> zero = quantization.zero_point;
+    quantization.zero_point =
+        zero ? r_.parameter(r_.b.shape(*zero), cast(r_.read(*zero), Int32) + shift)
+             : r_.parameter({}, shift);
+    return r_.b.dequantize(bytes, quantization);
   }
 
   std::optional<QuantizedFactor> as_factor(ValueId value) {
     std::vector<Origin> passed;
-    const Shape shape = graph_.shape(value);
-    Expr formula = r_.unfolded(r_.read(value), passed);
-    std::optional<Expr> scale;
-    if (const std::optional<Scaled> scaled = as_scaled(formula)) {
-      scale = scaled->scale;
-      formula = r_.unfolded(scaled->integer, passed);
-    }
-    if (const std::optional<Centred> centred = as_centred(formula);
-        centred && is_byte_sized(centred->zero))
-      return QuantizedFactor{shape, centred->stored, centred->zero, scale};
-    if (formula.is(Op::Cast) && formula.element() == Int32 &&
-        formula.operand(0).as<Element>() != nullptr &&
-        centred_shorts_.contains(source_of(formula.operand(0))))
-      return QuantizedFactor{shape, formula.operand(0), literal(Int32, 0), scale};
-    return std::nullopt;
+    const std::optional<QuantizedElement> q =
+        r_.dequantized(r_.unfolded(r_.read(value), passed), passed);
+    if (!q) return std::nullopt;
+    // A model's own Int16 tensors have a zero point. Those without one come from `restate`.
+    const bool holds_centred_bytes = q->value.element() == Int16 && !q->zero_point;
+    if (!is_byte(q->value.element()) && !holds_centred_bytes) return std::nullopt;
+    // If `restate` moved a run-time zero point, the epilogue repeats that, which saves a launch.
+    return QuantizedFactor{graph_.shape(value), q->value, r_.unfolded(q->zero_as(Int32), passed),
+                           q->scale};
   }
 
-  /// Dequantising keeps the order, so it may as well follow a max pool.
+  /// Dequantising preserves order, so a max pool can run on the integers and be dequantised after.
   std::optional<ValueId> take_maxima(const Node& node) {
     const std::optional<QuantizedFactor> image = as_factor(node.inputs[0]);
     if (node.as<Pool>()->combiner != Combiner::Max || !image || !image->scale ||
@@ -129,14 +120,13 @@ class IntegerProducts {
     r_.b.set_origin(node.origin);
     const ValueId maxima = r_.b.add(node.primitive, {stored}, {type, shape});
     r_.b.set_label("");
-    if (type == Int16) centred_shorts_.insert(maxima);
-    const Expr widened = cast(r_.read(maxima), Int32);
-    const ValueId centred = r_.materialize(shape, type == Int16 ? widened : widened - image->zero);
-    return r_.materialize(shape, cast(r_.read(centred), Float32) * *image->scale);
+    Quantization quantization{.scale = r_.parameter(shape, *image->scale)};
+    if (type != Int16) quantization.zero_point = r_.parameter(shape, image->zero);
+    return r_.b.dequantize(maxima, quantization);
   }
 
-  /// `parameter` of the node's input number `position`, in the coordinates of the output. Nothing
-  /// if it varies along an axis that is summed over.
+  /// Restates `parameter` of the node's input number `position` in the output's coordinates.
+  /// Returns nothing if the parameter varies along an axis that is summed over.
   std::optional<Expr> for_output(const Node& node, int position, const Expr& parameter) const {
     const Coordinates at = axis_symbols(graph_.shape(node.output()));
     const Shape& shape = graph_.shape(node.inputs[position]);
@@ -162,16 +152,20 @@ class IntegerProducts {
       return std::nullopt;
     if (!lhs->scale) return integer_product(node, *lhs, *rhs);
 
-    const int64_t terms =
+    const int64_t k_extent =
         node.is<Conv>() ? element_count(rhs->shape) / rhs->shape[0] : lhs->shape.back();
     const std::optional<Expr> lhs_scale = for_output(node, 0, *lhs->scale);
     const std::optional<Expr> rhs_scale = for_output(node, 1, *rhs->scale);
-    if (!lhs_scale || !rhs_scale || terms > kMostScaledTerms) return std::nullopt;
-    const Expr sums = r_.read(integer_product(node, *lhs, *rhs));
-    return r_.materialize(shape, cast(sums, Float32) * r_.precomputed(*lhs_scale * *rhs_scale));
+    if (!lhs_scale || !rhs_scale || k_extent > kLargestScaledK) return std::nullopt;
+    const ValueId sums = integer_product(node, *lhs, *rhs);
+    const Expr scale = *lhs_scale * *rhs_scale;
+    if (r_.is_known(scale) && axes_of(scale).size() <= 1)
+      return r_.b.dequantize(sums, {.scale = r_.parameter(shape, scale)});
+    // A tensor of these scales would need a launch of its own, or be as large as the output.
+    return r_.materialize(shape, cast(r_.read(sums), Float32) * r_.precomputed(scale));
   }
 
-  /// Adds the product, and leaves the builder's origin without a label for the Maps behind it.
+  /// Adds the integer product, and clears the label of the builder's origin for the Maps after it.
   ValueId integer_product(const Node& node, const QuantizedFactor& lhs,
                           const QuantizedFactor& rhs) {
     r_.b.set_label("");
@@ -187,14 +181,14 @@ class IntegerProducts {
     r_.b.set_origin(node.origin);
     const ValueId sums = r_.b.add(node.primitive, {image, weights}, {Int32, shape});
     r_.b.set_label("");
-    if (!takes_bytes || r_.is_always(*zero, is_zero)) return sums;
+    if (!takes_bytes || r_.is_zero(*zero)) return sums;
     const Expr weight_sums =
         node.is<Conv>() ? conv_weight_sums(r_.b, *known, node.as<Conv>()->window, lhs.shape, shape)
                         : matmul_weight_sums(r_.b, *known, shape);
     return r_.materialize(shape, r_.read(sums) - times(weight_sums, *zero));
   }
 
-  /// A read of a table, times `factor`; which goes into the table if it is one known number.
+  /// Multiplies a table's entry by `factor`. A single known factor is folded into the table.
   Expr times(const Expr& entry, const Expr& factor) {
     if (!r_.is_known(factor) || !axes_of(factor).empty()) return entry * factor;
     const ValueId table = source_of(entry);
@@ -208,12 +202,11 @@ class IntegerProducts {
                                             : cast(factor.centred(), Int16));
   }
 
-  /// Centred constant weights, as Int8 if all fit and else as Int16.
+  /// Returns the centred constant weights, as Int8 if all of them fit and else as Int16.
   Tensor narrowest(const QuantizedFactor& weights) {
     const ValueId source = source_of(weights.stored);
     if (weights.stored == r_.read(source) &&
-        graph_.type(source) == TensorType{Int8, weights.shape} &&
-        r_.is_always(weights.zero, is_zero))
+        graph_.type(source) == TensorType{Int8, weights.shape} && r_.is_zero(weights.zero))
       return *graph_.values[source].constant;
     Tensor shorts = r_.tabulate(cast(weights.centred(), Int16), weights.shape);
     const std::span<const int16_t> values = shorts.elements<int16_t>();
@@ -225,9 +218,8 @@ class IntegerProducts {
   Graph& graph_;
   Rewriter r_;
   ByteDot dot_;
-  /// The new form of each tensor, by the formula that it replaces.
+  /// This caches the new form of each tensor, keyed by the formula that it replaces.
   std::unordered_map<Expr, ValueId> restated_;
-  std::set<ValueId> centred_shorts_;
 };
 
 }  // namespace
