@@ -46,14 +46,14 @@ struct OptimizedModel {
 double default_max_size(const Graph& imported, Precision precision, const Target& target,
                         int threads) {
   if (precision != Precision::Fp16) return kDefaultMaxSize;
-  StageLog stages;
-  return untuned_growth(optimize(imported, target, stages, {Precision::Fp32}),
+  StepLog steps;
+  return untuned_growth(optimize(imported, target, steps, {Precision::Fp32}),
                         weight_bytes(imported), target, threads);
 }
 
 /// Imports and optimises one variant after another. The first may have been imported already.
 OptimizedModel optimize_variants(std::optional<Graph> first_graph, const CompileOptions& options,
-                                 const Target& target, int threads, StageLog& stages,
+                                 const Target& target, int threads, StepLog& steps,
                                  Console& console) {
   std::vector<ModelVariant> variants;
   std::optional<double> max_size = options.max_size;
@@ -63,12 +63,12 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
   for (const ImportOptions& import : options.imports) {
     Graph graph =
         first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
-    stages.finished("import", graph);
+    steps.finished("import", graph);
     imported_bytes = weight_bytes(graph);
     if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
     gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
-    variants.push_back({optimize(std::move(graph), target, stages, options.precision, &unfit),
+    variants.push_back({optimize(std::move(graph), target, steps, options.precision, &unfit),
                         import.dimensions, hash});
     share_constants(variants);
   }
@@ -90,13 +90,13 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
 
 }  // namespace
 
-TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
+TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
                    const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
   // Passes may leave dead nodes behind, and may assume that they are given none.
   const auto run = [&](std::string_view name, const auto& pass) {
     pass(graph);
     remove_dead_code(graph);
-    stages.finished(name, graph);
+    steps.finished(name, graph);
   };
   run("remove-dead-code", remove_dead_code);
   run("widen-halves", widen_halves);
@@ -126,7 +126,7 @@ TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
   TaskGraph program;
   const auto run_on_tasks = [&](std::string_view name, const auto& pass) {
     pass(program);
-    stages.finished(name, program);
+    steps.finished(name, program);
   };
   const auto fuse = [&] {
     run("make-views", [&](Graph& changed) { make_views(changed, target); });
@@ -156,13 +156,13 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   const Target& target = resolved.target;
   if (!options.tune) resolved.devices.clear();
   throw_if_interrupted();
-  StageLog stages(options.dump_folder);
+  StepLog steps(options.dump_folder);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
   const auto [variants, budget] =
-      optimize_variants(std::move(first_graph), options, target, fallback_threads, stages, console);
+      optimize_variants(std::move(first_graph), options, target, fallback_threads, steps, console);
   const TaskGraph program = all_tasks(variants);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
@@ -175,7 +175,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   const std::vector<Selection> selections =
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);
-  runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, stages);
+  runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
   record_precision(options.precision, program.graph, artifact.manifest, console);
   return artifact;
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "driver/compile_options.h"
-#include "driver/stage_log.h"
+#include "driver/step_log.h"
 #include "ir/target.h"
 #include "ir/task.h"
 #include "runtime/format/artifact.h"
@@ -18,7 +18,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console);
 
 /// Runs the passes, which turn an imported graph into tasks. If `unfit` is given, it receives the
 /// weights that fp16 cannot hold.
-TaskGraph optimize(Graph graph, const Target& target, StageLog& stages,
+TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
                    const PrecisionOptions& precision = {},
                    std::vector<UnfitWeights>* unfit = nullptr);
 

@@ -28,7 +28,7 @@ bool Target::computes_halves() const {
 }
 
 int Target::subgroup_size() const {
-  if (backend() == Backend::Cuda) return 32;
+  if (isa() == Isa::Ptx) return 32;
   const bool shuffles = has(kShuffleExtension) && std::has_single_bit<unsigned>(gpu->warp_size);
   return shuffles ? gpu->warp_size : 0;
 }

@@ -21,8 +21,8 @@
 namespace onnxc {
 namespace {
 
-/// A Step holds the kernels and the config of one task of the program.
-struct Step {
+/// A TaskCode holds the kernels and the config of one task of the program.
+struct TaskCode {
   const LoweredTask* lowered = nullptr;
   const Selection* selection = nullptr;
 };
@@ -69,19 +69,19 @@ class LaunchWriter {
                WeightFile& weights)
       : program_(program), plan_(plan), target_(target), weights_(weights) {}
 
-  runtime::Launch write(size_t position, const Step& step, const KernelLaunch& launch) {
+  runtime::Launch write(size_t position, const TaskCode& code, const KernelLaunch& launch) {
     const Task& task = program_.tasks[position];
     const Kernel& kernel = launch.kernel;
     runtime::Launch result{
         .kernel = kernel.name,
         .task = task.name,
         .nodes = task.onnx_nodes(),
-        .config = {step.selection->config.template_name, {}, step.selection->origin},
+        .config = {code.selection->config.template_name, {}, code.selection->origin},
         .flops =
-            static_cast<uint64_t>(&launch == &step.lowered->launches.back() ? task.flops() : 0),
+            static_cast<uint64_t>(&launch == &code.lowered->launches.back() ? task.flops() : 0),
         .grid = to_launch_extents(kernel.grid, target_),
         .block = to_launch_extents(kernel.block, target_)};
-    for (const auto& [name, value] : flat_knobs(step.selection->config))
+    for (const auto& [name, value] : flat_knobs(code.selection->config))
       result.config.knobs.push_back({name, value});
     for (const Buffer& buffer : kernel.buffers) {
       if (buffer.space != MemorySpace::Argument) continue;
@@ -89,7 +89,7 @@ class LaunchWriter {
       result.arguments.emplace_back(
           locate(position, argument, buffer.size * byte_size(buffer.element)));
     }
-    if (&launch == &step.lowered->launches.back()) result.layer = summarize(task);
+    if (&launch == &code.lowered->launches.back()) result.layer = summarize(task);
     return result;
   }
 
@@ -155,7 +155,7 @@ void add_checks(const Graph& graph, const MemoryPlan& plan, runtime::Variant& va
   }
 }
 
-runtime::Variant make_variant(const TaskGraph& program, std::span<const Step> steps,
+runtime::Variant make_variant(const TaskGraph& program, std::span<const TaskCode> codes,
                               const MemoryPlan& plan, const Target& target, WeightFile& weights) {
   runtime::Variant variant{.arena_bytes = {plan.arena_bytes.begin(), plan.arena_bytes.end()}};
   for (const Port& input : program.graph.inputs)
@@ -165,9 +165,9 @@ runtime::Variant make_variant(const TaskGraph& program, std::span<const Step> st
   add_checks(program.graph, plan, variant);
 
   LaunchWriter writer(program, plan, target, weights);
-  for (size_t position = 0; position < steps.size(); ++position) {
-    for (const KernelLaunch& launch : steps[position].lowered->launches) {
-      variant.launches.push_back(writer.write(position, steps[position], launch));
+  for (size_t position = 0; position < codes.size(); ++position) {
+    for (const KernelLaunch& launch : codes[position].lowered->launches) {
+      variant.launches.push_back(writer.write(position, codes[position], launch));
       if (target.gpu) continue;  // A GPU module declares its scratch and shared memory itself.
       const int64_t scratch = launch.kernel.bytes_in(MemorySpace::Scratch) +
                               launch.kernel.bytes_in(MemorySpace::Shared);
@@ -180,58 +180,59 @@ runtime::Variant make_variant(const TaskGraph& program, std::span<const Step> st
 /// Gathers the variants of one artifact, which share its module and its weights.
 class ArtifactWriter {
  public:
-  ArtifactWriter(const Target& target, StageLog& stages) : target_(target), stages_(stages) {}
+  ArtifactWriter(const Target& target, StepLog& steps) : target_(target), steps_(steps) {}
 
-  /// Returns a step for each of the workloads' `task_count` tasks.
-  std::vector<Step> lower_workloads(const std::vector<Workload>& workloads,
-                                    const std::vector<Selection>& selections, size_t task_count) {
-    std::vector<Step> steps(task_count);
+  /// Returns the code of each of the workloads' `task_count` tasks.
+  std::vector<TaskCode> lower_workloads(const std::vector<Workload>& workloads,
+                                        const std::vector<Selection>& selections,
+                                        size_t task_count) {
+    std::vector<TaskCode> codes(task_count);
     const size_t first = lowered_.size();
     for (size_t i = 0; i < workloads.size(); ++i) {
       const LoweredTask& lowered = lowered_.emplace_back(
           lower_task(*workloads[i].task, selections[i].config, target_, lowered_.size()));
       for (const size_t position : workloads[i].positions)
-        steps[position] = {&lowered, &selections[i]};
+        codes[position] = {&lowered, &selections[i]};
     }
-    stages_.finished("kernels.txt", [&] {
+    steps_.finished("kernels.txt", [&] {
       std::string text;
       for (size_t i = 0; i < workloads.size(); ++i)
         for (const KernelLaunch& launch : lowered_[first + i].launches)
           text += describe(launch.kernel, selections[i].config, target_);
       return text;
     });
-    return steps;
+    return codes;
   }
 
   /// Plans the program's memory and writes its launches. The reference lasts until the next call.
-  runtime::Variant& add_variant(const TaskGraph& program, std::span<const Step> steps) {
+  runtime::Variant& add_variant(const TaskGraph& program, std::span<const TaskCode> codes) {
     std::vector<int64_t> scratch_bytes;
-    for (const Step& step : steps) scratch_bytes.push_back(step.lowered->scratch_bytes);
+    for (const TaskCode& code : codes) scratch_bytes.push_back(code.lowered->scratch_bytes);
     const MemoryPlan plan =
         plan_memory(program, scratch_bytes, target_.backend_traits().largest_arena_bytes);
-    stages_.finished("memory.txt", [&] { return print(plan, program); });
-    return variants_.emplace_back(make_variant(program, steps, plan, target_, weights_));
+    steps_.finished("memory.txt", [&] { return print(plan, program); });
+    return variants_.emplace_back(make_variant(program, codes, plan, target_, weights_));
   }
 
   runtime::Artifact finish() {
     std::vector<const Kernel*> kernels;
     for (const LoweredTask& task : lowered_)
       std::ranges::copy(task.kernels(), std::back_inserter(kernels));
-    Module module = compile_module(kernels, target_, stages_.dumps());
-    if (stages_.dumps())
+    Module module = compile_module(kernels, target_, steps_.dumps());
+    if (steps_.dumps())
       for (const Listing& listing : listings_of(module, target_))
-        stages_.finished(listing.file_name, [&] { return listing.text; });
+        steps_.finished(listing.file_name, [&] { return listing.text; });
     runtime::Artifact artifact{empty_manifest(target_, module), std::move(module.bytes),
                                weights_.finish()};
     artifact.manifest.variants = std::move(variants_);
     artifact.manifest.target_description = to_json(target_);
-    stages_.finished("graph.json", [&] { return runtime::graph_json(artifact); });
+    steps_.finished("graph.json", [&] { return runtime::graph_json(artifact); });
     return artifact;
   }
 
  private:
   const Target& target_;
-  StageLog& stages_;
+  StepLog& steps_;
   std::deque<LoweredTask> lowered_;
   std::vector<runtime::Variant> variants_;
   WeightFile weights_;
@@ -242,12 +243,12 @@ class ArtifactWriter {
 runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
                                  const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
-                                 StageLog& stages) {
+                                 StepLog& steps) {
   size_t task_count = 0;
   for (const ModelVariant& variant : variants) task_count += variant.program.tasks.size();
-  ArtifactWriter writer(target, stages);
-  const std::vector<Step> steps = writer.lower_workloads(workloads, selections, task_count);
-  std::span<const Step> rest = steps;
+  ArtifactWriter writer(target, steps);
+  const std::vector<TaskCode> codes = writer.lower_workloads(workloads, selections, task_count);
+  std::span<const TaskCode> rest = codes;
   for (const auto& [program, dimensions, model_hash] : variants) {
     runtime::Variant& variant = writer.add_variant(program, rest.first(program.tasks.size()));
     rest = rest.subspan(program.tasks.size());
@@ -259,9 +260,9 @@ runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
 
 runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
-                                 StageLog& stages) {
+                                 StepLog& steps) {
   const ModelVariant only{program};
-  return build_artifact(std::span(&only, 1), workloads, selections, target, stages);
+  return build_artifact(std::span(&only, 1), workloads, selections, target, steps);
 }
 
 runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> configs,
@@ -273,8 +274,8 @@ runtime::Artifact build_task_artifact(const Task& task, std::span<const Config> 
   Task& alone = program.tasks.front();
   std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
   std::ranges::transform(task.body.outputs, alone.outputs.begin(), &Port::value);
-  StageLog stages;
-  ArtifactWriter writer(target, stages);
+  StepLog steps;
+  ArtifactWriter writer(target, steps);
   for (const Config& config : configs) {
     const std::vector<Selection> selections{{config}};
     writer.add_variant(program, writer.lower_workloads({Workload{&alone, {0}, {}}}, selections, 1));

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "driver/artifact/variants.h"
-#include "driver/stage_log.h"
+#include "driver/step_log.h"
 #include "runtime/format/artifact.h"
 #include "tuner/select_configs.h"
 
@@ -15,12 +15,12 @@ namespace onnxc {
 runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
                                  const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
-                                 StageLog& stages);
+                                 StepLog& steps);
 
 /// Builds the artifact of a single program that comes from no model file.
 runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Workload>& workloads,
                                  const std::vector<Selection>& selections, const Target& target,
-                                 StageLog& stages);
+                                 StepLog& steps);
 
 /// Builds an artifact that runs one task alone. The task's inputs and output keep their layouts.
 runtime::Artifact build_task_artifact(const Task& task, const Config& config, const Target& target);

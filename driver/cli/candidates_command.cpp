@@ -71,8 +71,8 @@ void candidates_command(const Invocation& invocation) {
   const ImportOptions import{parse_dimensions(dimensions), parse_shapes(shapes)};
 
   const Target target = resolve_target(options, invocation.console).target;
-  StageLog stages;
-  const TaskGraph program = optimize(import_onnx(model, import), target, stages, options.precision);
+  StepLog steps;
+  const TaskGraph program = optimize(import_onnx(model, import), target, steps, options.precision);
   const std::vector<Workload> workloads = find_workloads(program, target, target.cores);
   if (json) return print_json(candidates_json(workloads, target));
   print_candidates(workloads);

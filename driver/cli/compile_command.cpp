@@ -74,7 +74,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
       {"--max-size", "RATIO",
        "The most times its model's size that the artifact may take for speed; by default 2.5"},
       max_size);
-  flags.add({"--dump", "DIR", "Writes every stage of the compiler there"}, dump);
+  flags.add({"--dump", "DIR", "Writes every step of the compiler there"}, dump);
   if (!flags.parse(invocation.words)) return std::nullopt;
 
   if ((tune_time || shard) && !options.tune)

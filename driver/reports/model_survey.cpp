@@ -114,8 +114,8 @@ ModelSurvey read_survey(const std::filesystem::path& path, ImportOptions& option
 
 void survey_compiled(const std::filesystem::path& path, const ImportOptions& options,
                      ModelSurvey& survey) {
-  StageLog stages;
-  const TaskGraph program = optimize(import_onnx(path, options), *find_target("x86-64"), stages);
+  StepLog steps;
+  const TaskGraph program = optimize(import_onnx(path, options), *find_target("x86-64"), steps);
   for (const Port& output : program.graph.outputs)
     survey.outputs.push_back(to_tensor_info(output.name, program.graph.values[output.value]));
   survey.layers = program.tasks.size();

@@ -242,12 +242,12 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
     std::ranges::transform(outputs, expected, std::back_inserter(result.tops), compare_tops);
   if (result.passes()) return result;
 
-  StageLog stages;
+  StepLog steps;
   const std::optional<Target> target = target_of(artifact.manifest());
   const std::optional<LayerTrace> trace =
       target
           ? trace_layers(artifact,
-                         optimize(graph, *target, stages, recorded_precision(artifact.manifest())),
+                         optimize(graph, *target, steps, recorded_precision(artifact.manifest())),
                          inputs, tolerance, target->computes_halves())
           : std::nullopt;
   if (!trace) {

@@ -82,8 +82,8 @@ LoadedModel build_and_load(const FinalRound& round, const std::vector<Selection>
   for (const Workload& workload : round.workloads)
     timeout += 4e-8 * static_cast<double>(workload.task->flops()) *
                static_cast<double>(workload.positions.size());
-  StageLog stages;
-  return {device, build_artifact(round.variants, round.workloads, selections, round.target, stages),
+  StepLog steps;
+  return {device, build_artifact(round.variants, round.workloads, selections, round.target, steps),
           round.threads, timeout};
 }
 

@@ -52,8 +52,8 @@ class CheckedIndices : public MachineTest {
     std::ranges::transform(workloads, selections.begin(), [](const Workload& workload) {
       return Selection{workload.fallback().config};
     });
-    StageLog stages;
-    return build_artifact(program, workloads, selections, target, stages);
+    StepLog steps;
+    return build_artifact(program, workloads, selections, target, steps);
   }
 };
 

@@ -139,8 +139,8 @@ std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Gra
   std::vector<Selection> selections;
   selections.reserve(workloads.size());
   for (const Workload& workload : workloads) selections.push_back({choose(workload)});
-  StageLog stages;
-  return LoadedModel(device, build_artifact(program, workloads, selections, target, stages), 1)
+  StepLog steps;
+  return LoadedModel(device, build_artifact(program, workloads, selections, target, steps), 1)
       .run(inputs);
 }
 

@@ -108,7 +108,7 @@ class JoinedTasks : public MachineTest {
         trace += to_string(selections.back().config) + "\n";
       }
       SCOPED_TRACE(trace);
-      StageLog log;
+      StepLog log;
       const runtime::Artifact artifact =
           build_artifact(program, workloads, selections, target, log);
       const std::vector<Tensor> inputs = net.random.inputs_for(graph);

@@ -117,8 +117,8 @@ bool check_case(const ScratchFolder& scratch, const fs::path& folder) {
       EXPECT_EQ(static_cast<bool>(match), !has_wrong_expectation(folder)) << match.message();
     }
     // The passes for fp16 look into every operator's expressions.
-    StageLog stages;
-    EXPECT_NO_THROW(optimize(*graph, *find_target("x86-64"), stages, {Precision::Fp16}));
+    StepLog steps;
+    EXPECT_NO_THROW(optimize(*graph, *find_target("x86-64"), steps, {Precision::Fp16}));
     return true;
   }
   return false;

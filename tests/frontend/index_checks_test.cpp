@@ -26,8 +26,8 @@ std::string failure_of_run(const Graph& graph, const std::vector<Numbers>& input
 }
 
 TaskGraph optimized(const Graph& graph) {
-  StageLog stages;
-  return optimize(graph, *find_target("x86-64"), stages);
+  StepLog steps;
+  return optimize(graph, *find_target("x86-64"), steps);
 }
 
 /// A model whose first input holds indices. They are tried as the first of its elements.

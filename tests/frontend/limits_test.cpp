@@ -123,9 +123,9 @@ TEST(Limits, OnWeightsBeforeAnyIsRead) {
 TEST(Limits, OnWhatATargetCanAddressBeforeConfigsAreListed) {
   for (const char* name : {"cuda:sm_62", "mali:t860", "armv7"}) {
     const Target target = find_target(name).value();
-    StageLog stages;
+    StepLog steps;
     const TaskGraph program = optimize(
-        import_text(17, "(float[1099511627776] x) => (float[] y) { y = Log(x) }"), target, stages);
+        import_text(17, "(float[1099511627776] x) => (float[] y) { y = Log(x) }"), target, steps);
     EXPECT_THAT([&] { find_workloads(program, target, 1); },
                 ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("at most 2^30")));
   }

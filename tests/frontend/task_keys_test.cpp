@@ -21,8 +21,8 @@ std::vector<std::string> keys_of_block(const std::string& calibration, const Tar
       q1 = QuantizeLinear(sums, s1, z1) b = DequantizeLinear(q1, s1, z1)
       both = Add(a, b)
       q2 = QuantizeLinear(both, s2, z2) y = DequantizeLinear(q2, s2, z2) })";
-  StageLog stages;
-  const TaskGraph program = optimize(import_text(17, graph), target, stages);
+  StepLog steps;
+  const TaskGraph program = optimize(import_text(17, graph), target, steps);
   std::vector<std::string> keys;
   keys.reserve(program.tasks.size());
   for (const Task& task : program.tasks) keys.push_back(task.key());

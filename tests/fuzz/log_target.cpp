@@ -43,8 +43,8 @@ constexpr const char* kLineInFormat1 =
 /// The model as one target builds it.
 struct Build {
   explicit Build(std::string_view name) : target(find_target(name).value()) {
-    StageLog stages;
-    program = optimize(testing::import_text(13, kLoggedModel), target, stages);
+    StepLog steps;
+    program = optimize(testing::import_text(13, kLoggedModel), target, steps);
     workloads = find_workloads(program, target, 1);
   }
 

@@ -19,8 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 void lower_fallbacks(Graph graph, const Target& target) {
-  StageLog stages;
-  const TaskGraph program = optimize(std::move(graph), target, stages);
+  StepLog steps;
+  const TaskGraph program = optimize(std::move(graph), target, steps);
   std::vector<int64_t> scratch_bytes(program.tasks.size());
   for (const Workload& workload : find_workloads(program, target, 1)) {
     const LoweredTask lowered = lower(*workload.task, target, workload.fallback().config, "kernel");

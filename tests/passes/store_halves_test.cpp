@@ -20,8 +20,8 @@ class StoreHalves : public testing::Test {
   using enum ElementType;
 
   TaskGraph lowered(const Graph& graph) {
-    StageLog stages;
-    return optimize(graph, target, stages, options, &unfit);
+    StepLog steps;
+    return optimize(graph, target, steps, options, &unfit);
   }
 
   static std::vector<std::string> precisions(const TaskGraph& program) {

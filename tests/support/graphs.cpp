@@ -162,8 +162,8 @@ Graph random_graph(unsigned seed) {
 }
 
 TaskGraph to_tasks(Graph graph, const Target& target, const PrecisionOptions& precision) {
-  StageLog stages;
-  return optimize(std::move(graph), target, stages, precision);
+  StepLog steps;
+  return optimize(std::move(graph), target, steps, precision);
 }
 
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {

@@ -159,8 +159,8 @@ std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tenso
   selections.reserve(workloads.size());
   for (const Workload& workload : workloads)
     selections.push_back({choose ? choose(workload) : workload.fallback().config});
-  StageLog stages;
-  return LoadedModel(device, build_artifact(program, workloads, selections, target, stages), 2)
+  StepLog steps;
+  return LoadedModel(device, build_artifact(program, workloads, selections, target, steps), 2)
       .run(inputs);
 }
 

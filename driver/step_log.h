@@ -10,16 +10,16 @@
 
 namespace onnxc {
 
-/// A StageLog verifies the result of each pipeline step. Given a folder, it also writes each result
+/// A StepLog verifies the result of each pipeline step. Given a folder, it also writes each result
 /// there as `NN-step.txt`, and the time of every step in `times.txt`.
-class StageLog {
+class StepLog {
  public:
-  explicit StageLog(std::optional<std::filesystem::path> dump_folder = std::nullopt);
+  explicit StepLog(std::optional<std::filesystem::path> dump_folder = std::nullopt);
 
   bool dumps() const { return folder_.has_value(); }
 
-  void finished(std::string_view stage, const Graph& graph);
-  void finished(std::string_view stage, const TaskGraph& program);
+  void finished(std::string_view step, const Graph& graph);
+  void finished(std::string_view step, const TaskGraph& program);
   /// Dumps a result that is not IR. `file` includes its extension, and `text` is called only if
   /// there is a folder.
   void finished(std::string_view file, const std::function<std::string()>& text);

@@ -1,4 +1,4 @@
-#include "driver/stage_log.h"
+#include "driver/step_log.h"
 
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -11,17 +11,17 @@ namespace {
 constexpr const char* kTimesName = "times.txt";
 
 template <typename Ir>
-void verify_after(std::string_view stage, const Ir& ir) {
+void verify_after(std::string_view step, const Ir& ir) {
   try {
     verify(ir);
   } catch (const InternalError& error) {
-    throw InternalError(fmt::format("after {}: {}", stage, error.what()));
+    throw InternalError(fmt::format("after {}: {}", step, error.what()));
   }
 }
 
 }  // namespace
 
-StageLog::StageLog(std::optional<std::filesystem::path> dump_folder)
+StepLog::StepLog(std::optional<std::filesystem::path> dump_folder)
     : folder_(std::move(dump_folder)) {
   if (!folder_) return;
   make_folder(*folder_);
@@ -32,17 +32,17 @@ StageLog::StageLog(std::optional<std::filesystem::path> dump_folder)
                     times.string());
 }
 
-void StageLog::finished(std::string_view stage, const Graph& graph) {
-  verify_after(stage, graph);
-  finished(fmt::format("{}.txt", stage), [&] { return print(graph); });
+void StepLog::finished(std::string_view step, const Graph& graph) {
+  verify_after(step, graph);
+  finished(fmt::format("{}.txt", step), [&] { return print(graph); });
 }
 
-void StageLog::finished(std::string_view stage, const TaskGraph& program) {
-  verify_after(stage, program);
-  finished(fmt::format("{}.txt", stage), [&] { return print(program); });
+void StepLog::finished(std::string_view step, const TaskGraph& program) {
+  verify_after(step, program);
+  finished(fmt::format("{}.txt", step), [&] { return print(program); });
 }
 
-void StageLog::finished(std::string_view file, const std::function<std::string()>& text) {
+void StepLog::finished(std::string_view file, const std::function<std::string()>& text) {
   if (!folder_) return;
   const std::string name = fmt::format("{:02}-{}", ++count_, file);
   times_ += fmt::format(
