@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "backends/cpu/cpu_templates.h"
 #include "backends/gpu/gpu_templates.h"
@@ -70,14 +69,14 @@ std::vector<Candidate> candidates_for(const Task& task, const Target& target, in
     check_addressable(task.body.type(input.value).size(), target);
   check_addressable(task.result().type.size(), target);
   std::vector<Candidate> candidates;
-  std::set<Config> seen;
   for (const KernelTemplate* family : templates_for(task, target))
-    for (Candidate& candidate : family->candidates(task, target, threads))
-      if (seen.insert(candidate.config).second) candidates.push_back(std::move(candidate));
+    std::ranges::move(family->candidates(task, target, threads), std::back_inserter(candidates));
   check(!candidates.empty(), "every task has a candidate");
   std::ranges::sort(candidates, {}, [](const Candidate& one) {
     return std::tie(one.estimated_seconds, one.config);
   });
+  const auto repeats = std::ranges::unique(candidates, {}, &Candidate::config);
+  candidates.erase(repeats.begin(), repeats.end());
   return candidates;
 }
 

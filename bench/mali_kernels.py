@@ -86,7 +86,7 @@ def report(model: Path, name: str, target: dict[str, int]) -> str:
         f"{share_of_flops(products, lambda one: one.counts['threads'] >= ENOUGH_WORK_ITEMS):.0%}",
         str(len(launches)),
         f"{statistics.median(one.counts['group'] for one in products):g}",
-        f"{statistics.median(4 * one.knobs['rows'] * one.knobs['quads'] for one in products):g}",
+        f"{statistics.median(4 * one.knobs['rows'] * one.knobs['vectors'] for one in products):g}",
     ]
     return "| " + " | ".join(cells) + " |"
 

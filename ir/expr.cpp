@@ -122,9 +122,8 @@ Expr Term::to_expr(ElementType type_of_number) const {
 }
 
 Expr literal(ElementType type, Scalar value) {
-  const Interval bounds =
-      type == ElementType::Index ? Interval{value.integer(), value.integer()} : Interval{};
-  return Expr::intern(Literal{narrow(value, computed_type(type))}, {}, {type}, bounds);
+  if (type == ElementType::Index) return value.integer();
+  return Expr::intern(Literal{narrow(value, computed_type(type))}, {}, {type});
 }
 
 Expr symbol(Symbol name, ExprType type, Interval bounds) {
@@ -149,6 +148,7 @@ Expr operate(Op op, const std::vector<Term>& terms) {
   check(accepts(op, type), "an operation is defined for its operands' type");
 
   std::vector<Expr> operands;
+  operands.reserve(terms.size());
   for (size_t i = 0; i < terms.size(); ++i) {
     operands.push_back(splat(terms[i].to_expr(type), lanes));
     check(operands[i].element() == (i < first_value ? ElementType::Bool : type),

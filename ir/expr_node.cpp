@@ -1,9 +1,10 @@
 // This file implements the storage behind Expr: one node for each distinct live expression.
 
+#include <algorithm>
+#include <array>
 #include <mutex>
 #include <unordered_map>
 
-#include <algorithm>
 #include "ir/expr.h"
 #include "ir/match.h"
 
@@ -36,43 +37,55 @@ struct Expr::Node {
 };
 
 Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval bounds) {
-  struct Entry {
-    const Node* node;
-    std::weak_ptr<const Node> owner;
-  };
-  struct Table {
-    /// If an allocation fails, `forget` runs while the mutex is already held.
+  /// The table is in shards, so that threads which lower kernels seldom wait for each other.
+  struct Shard {
+    /// If an allocation fails, a node is destroyed while the mutex is already held.
     std::recursive_mutex mutex;
-    std::unordered_multimap<size_t, Entry> entries;
+    std::unordered_multimap<size_t, std::pair<const Node*, std::weak_ptr<const Node>>> entries;
   };
-  // The table is never destroyed, because static expressions may outlive any other static.
-  static Table& table = *new Table;
+  /// A node leaves the table before its operands are released, which happens outside the lock.
+  struct ListedNode : Node {
+    ListedNode(Node node, Shard& shard, size_t key)
+        : Node(std::move(node)), shard(shard), key(key) {}
+    ListedNode(const ListedNode&) = delete;
+    ~ListedNode() {
+      const std::scoped_lock lock(shard.mutex);
+      const auto [first, end] = shard.entries.equal_range(key);
+      const auto entry =
+          std::find_if(first, end, [&](auto& one) { return one.second.first == this; });
+      if (entry != end) shard.entries.erase(entry);
+    }
+    Shard& shard;
+    size_t key;
+  };
+  // The shards are never destroyed, because static expressions may outlive any other static.
+  static auto& shards = *new std::array<Shard, 64>;
 
   Node wanted{std::move(kind), std::move(operands), type, bounds};
   const size_t hash = wanted.hash();
-  const std::scoped_lock lock(table.mutex);
-  for (auto [entry, end] = table.entries.equal_range(hash); entry != end; ++entry) {
-    if (*entry->second.node != wanted) continue;
-    if (auto alive = entry->second.owner.lock()) return Expr(std::move(alive));
+  Shard& shard = shards[(hash >> 32) % shards.size()];
+  const std::scoped_lock lock(shard.mutex);
+  for (auto [entry, end] = shard.entries.equal_range(hash); entry != end; ++entry) {
+    if (*entry->second.first != wanted) continue;
+    if (auto alive = entry->second.second.lock()) return Expr(std::move(alive));
   }
-
-  const auto forget = [hash](const Node* node) {
-    {
-      const std::scoped_lock forget_lock(table.mutex);
-      const auto [first, end] = table.entries.equal_range(hash);
-      const auto entry =
-          std::find_if(first, end, [&](auto& one) { return one.second.node == node; });
-      if (entry != end) table.entries.erase(entry);
-    }
-    delete node;  // This runs outside the lock, since it may release the operands too.
-  };
-  std::shared_ptr<const Node> node(new Node(std::move(wanted)), forget);
-  table.entries.emplace(hash, Entry{node.get(), node});
+  std::shared_ptr<const Node> node = std::make_shared<ListedNode>(std::move(wanted), shard, hash);
+  shard.entries.emplace(hash, std::pair(node.get(), node));
   return Expr(std::move(node));
 }
 
 Expr Expr::index_literal(int64_t index) {
-  return literal(ElementType::Index, Scalar::from_integer(index));
+  const auto make = [](int64_t value) {
+    return intern(Literal{Scalar::from_integer(value)}, {}, {ElementType::Index}, {value, value});
+  };
+  // Half of all the expressions that a template builds are small indices, so those are kept for
+  // ever.
+  static const auto& small = *new std::vector<Expr>([&] {
+    std::vector<Expr> all;
+    for (int64_t value = 0; value <= 1024; ++value) all.push_back(make(value));
+    return all;
+  }());
+  return index >= 0 && index < std::ssize(small) ? small[index] : make(index);
 }
 
 const Expr::Kind& Expr::kind() const { return node_->kind; }

@@ -23,8 +23,8 @@ int64_t multiply_add(int64_t a, int64_t b, int64_t c = 0) {
 }
 
 std::optional<int64_t> constant_of(const Expr& index) {
-  if (const std::optional<Scalar> value = index.constant()) return value->integer();
-  return std::nullopt;
+  const Interval bounds = index.bounds();
+  return bounds.min == bounds.max && index.constant() ? std::optional(bounds.min) : std::nullopt;
 }
 
 /// Lane `i` of a Progression is `base + i * stride`.
@@ -37,20 +37,6 @@ std::optional<Progression> as_progression(const Expr& vector) {
   if (vector.is(Op::Splat)) return Progression{vector.operand(0), 0};
   if (vector.is(Op::Ramp)) return Progression{vector.operand(0), *constant_of(vector.operand(1))};
   return std::nullopt;
-}
-
-/// A Displaced splits an index into `variable + constant`.
-struct Displaced {
-  Expr variable;
-  int64_t constant;
-};
-
-Displaced as_displaced(const Expr& index) {
-  if (const auto constant = constant_of(index)) return {splat(0, index.lanes()), *constant};
-  if (index.is(Op::Add)) {
-    if (const auto constant = constant_of(index.operand(1))) return {index.operand(0), *constant};
-  }
-  return {index, 0};
 }
 
 /// A Division splits an index into `quotient * divisor + rest`. The quotient takes every addend
@@ -194,6 +180,14 @@ Interval bounds_of(Op op, const std::vector<Expr>& operands) {
       return {std::clamp<int64_t>(a.min, 1 - b.max, 0), std::clamp<int64_t>(a.max, 0, b.max - 1)};
     default: return {};
   }
+}
+
+Displaced as_displaced(const Expr& index) {
+  if (const auto constant = constant_of(index)) return {splat(0, index.lanes()), *constant};
+  if (index.is(Op::Add)) {
+    if (const auto constant = constant_of(index.operand(1))) return {index.operand(0), *constant};
+  }
+  return {index, 0};
 }
 
 LinearForm linear_form(const Expr& index) {

@@ -25,6 +25,13 @@ struct LinearForm {
 };
 LinearForm linear_form(const Expr& index);
 
+/// A Displaced splits an index into `variable + constant`.
+struct Displaced {
+  Expr variable;
+  int64_t constant;
+};
+Displaced as_displaced(const Expr& index);
+
 /// Returns the largest number that is known to divide a scalar index, or 0 if the index is 0.
 int64_t known_divisor(const Expr& index);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backends/gpu/kernel_counts.h"
 #include "backends/templates.h"
 #include "support/interruption.h"
 #include "support/parallel_for.h"
@@ -42,9 +43,13 @@ void assemble_candidate(Ranking& ranking, const Config& config, const Target& ta
   const Task& task = *ranking.workload->task;
   const LoweredTask lowered = lower(task, target, config, "candidate");
   try {
-    const double seconds =
-        find_template(target, config.template_name)
-            ->estimate_with(task, target, config, ptxas.assemble(lowered.kernels()));
+    const std::vector<KernelResources> resources = ptxas.assemble(lowered.kernels());
+    double seconds = 0;
+    for (size_t i = 0; i < resources.size(); ++i) {
+      gpu::LaunchCounts counts = gpu::count_launch(lowered.launches[i], target);
+      counts.registers = std::max(resources[i].registers, 1);
+      seconds += gpu::launch_seconds(counts, target, resources[i].spilled_bytes > 0);
+    }
     if (!ranking.best || seconds < ranking.best->estimated_seconds)
       ranking.best = {config, seconds};
   } catch (const UserError& error) {

@@ -4,9 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "backends/common/kernel_template.h"
+#include "ir/kernel.h"
+#include "ir/target.h"
 
 namespace onnxc {
+
+/// The assembler reports these needs for each thread of a kernel.
+struct KernelResources {
+  int registers = 0;
+  int spilled_bytes = 0;
+};
 
 /// Runs NVIDIA's assembler to learn a kernel's registers and spills. onnxc works without it.
 class Ptxas {

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "backends/templates.h"
+#include "support/parallel_for.h"
 
 namespace onnxc {
 
@@ -15,9 +16,12 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
   for (size_t position = 0; position < program.tasks.size(); ++position) {
     const Task& task = program.tasks[position];
     const auto [entry, is_new] = by_key.try_emplace(task.key(), workloads.size());
-    if (is_new) workloads.push_back({&task, {}, candidates_for(task, target, threads)});
+    if (is_new) workloads.push_back({&task, {}, {}});
     workloads[entry->second].positions.push_back(position);
   }
+  parallel_for(workloads.size(), [&](size_t i) {
+    workloads[i].candidates = candidates_for(*workloads[i].task, target, threads);
+  });
   return workloads;
 }
 

@@ -4,10 +4,6 @@
 
 namespace onnxc {
 
-ElementType factor_type(const Task& task, int position) {
-  return task.body.type(task.anchor()->inputs.at(position)).element;
-}
-
 bool has_blocked_anchor(const Task& task) {
   return task.body.values[task.anchor()->output()].layout.is_blocked();
 }
@@ -22,15 +18,12 @@ bool is_depthwise_conv(const Task& task) {
          is_depthwise(task.body, *task.anchor());
 }
 
-bool is_channelwise(const Task& task) {
-  return is_depthwise_conv(task) || (can_tile<Pool>(task) && has_blocked_anchor(task));
-}
+bool is_blocked_pool(const Task& task) { return can_tile<Pool>(task) && has_blocked_anchor(task); }
 
 bool is_pointwise_conv(const Task& task) {
   const Shape& input = task.body.shape(task.anchor()->inputs[0]);
   const Shape& output = task.result().type.shape;
-  for (size_t axis = kFirstSpatialAxis;
-       const WindowAxis& along : task.anchor()->as<Conv>()->window) {
+  for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window_of(task)) {
     if (along.taps > 1 || along.padding > 0 ||
         along.input_at<int64_t>(output[axis] - 1, 0) >= input[axis])
       return false;
@@ -52,27 +45,37 @@ Coordinates window_source(const Window& window, const Coordinates& at, const Exp
   return source;
 }
 
+Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t input) {
+  const Expr distance = max(input - axis.input_at<Expr>(output, 0), 0);
+  return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
+}
+
+void for_taps_inside(TaskAccess& access, const Coordinates& at, size_t axes, const TapBody& body) {
+  if (axes == 0) return body({}, {});
+  KernelBuilder& b = access.builder();
+  const Task& task = access.task();
+  const WindowAxis& axis = window_of(task)[axes - 1];
+  const Expr& output = at[kFirstSpatialAxis + axes - 1];
+  const int64_t extent = task.body.shape(task.anchor()->inputs[0])[kFirstSpatialAxis + axes - 1];
+  for_taps_inside(access, at, axes - 1, [&](const Coordinates& taps, const Coordinates& inputs) {
+    const Expr end = first_tap_from(axis, output, extent);
+    b.loop("tap_row", first_tap_from(axis, output, 0), end, [&](const Expr& tap) {
+      const Expr input = b.let("input_row", axis.input_at(output, tap), Interval::below(extent));
+      body(joined(taps, {tap}), joined(inputs, {input}));
+    });
+  });
+}
+
 Shape pixel_shape(const Task& task) {
   Shape shape = task.result().type.shape;
   shape.erase(shape.begin() + kChannelAxis);
   return shape;
 }
 
-Coordinates pixel_coordinates(const Expr& pixel, const Shape& pixels, const Expr& channel) {
-  Coordinates at = unflatten(pixel, pixels);
-  at.insert(at.begin() + kChannelAxis, channel);
-  return at;
-}
-
 Coordinates matrix_coordinates(const Shape& shape, const Coordinates& batch, const Expr& row,
                                const Expr& column) {
   return joined(broadcast_coordinates(batch, std::span(shape).first(shape.size() - 2)),
                 {row, column});
-}
-
-Expr matrix_number(const Shape& shape, const Coordinates& batch) {
-  const auto matrices = std::span(shape).first(shape.size() - 2);
-  return flatten(broadcast_coordinates(batch, matrices), matrices);
 }
 
 ConvGeometry::ConvGeometry(const Task& task)
@@ -82,15 +85,5 @@ ConvGeometry::ConvGeometry(const Task& task)
       groups(task.anchor()->as<Conv>()->groups),
       channels(task.body.shape(weights)[1]),
       filters(task.body.shape(weights)[0] / groups) {}
-
-MatMulGeometry::MatMulGeometry(const Task& task)
-    : lhs(task.anchor()->inputs[0]),
-      rhs(task.anchor()->inputs[1]),
-      lhs_shape(task.body.shape(lhs)),
-      rhs_shape(task.body.shape(rhs)),
-      batch(task.result().type.shape.begin(), task.result().type.shape.end() - 2),
-      rows(task.result().type.shape[batch.size()]),
-      terms(lhs_shape.back()),
-      columns(task.result().type.shape.back()) {}
 
 }  // namespace onnxc

@@ -1,16 +1,16 @@
 #pragma once
 
-// What the templates ask about a task's anchor.
+// What the templates ask about a task's anchor, its one heavy node.
 
+#include <functional>
+
+#include "backends/common/task_access.h"
 #include "ir/task.h"
 
 namespace onnxc {
 
-/// The type in which the anchor's input number `position` is stored.
-ElementType factor_type(const Task& task, int position);
-
-/// Whether the anchor is a `Primitive` that the tiled templates take: its first input is not empty,
-/// and its result is Float32 or Int32, or for a Pool a narrower integer. Factors may be narrower.
+/// Returns whether the anchor is a `Primitive` that the tiled templates take. Its first input must
+/// not be empty, and its result must be Float32 or Int32, or for a Pool a narrower integer.
 template <typename Primitive>
 bool can_tile(const Task& task) {
   using enum ElementType;
@@ -24,37 +24,43 @@ bool can_tile(const Task& task) {
 
 bool has_blocked_anchor(const Task& task);
 
-// The kinds of anchor that are computed a block of channels at a time.
+// The next four tell the kinds of anchor whose output is computed a block of channels at a time.
 
-/// A convolution that mixes channels.
+/// A dense convolution is one that mixes channels.
 bool is_dense_conv(const Task& task);
 bool is_depthwise_conv(const Task& task);
-/// A depthwise convolution or a pool: channels do not mix.
-bool is_channelwise(const Task& task);
+bool is_blocked_pool(const Task& task);
+inline bool is_channelwise(const Task& task) {
+  return is_depthwise_conv(task) || is_blocked_pool(task);
+}
 
-/// Whether each output of the anchor, a Conv, reads one pixel, and that is inside the image.
+/// Returns whether each output of the anchor, a Conv, reads one pixel, which is inside the image.
 bool is_pointwise_conv(const Task& task);
 
-/// Of an anchor that is a Conv or a Pool.
+/// Returns the window of an anchor that is a Conv or a Pool.
 const Window& window_of(const Task& task);
+inline int64_t tap_count(const Window& window) { return element_count(taps_of(window)); }
 
-/// Where a window reads `channel` with `taps`, for the output at `at`.
+/// Returns where a window reads `channel` with `taps`, for the output at `at`.
 Coordinates window_source(const Window& window, const Coordinates& at, const Expr& channel,
                           std::span<const Expr> taps);
 
-/// The shape of the task's output without its channels.
+/// Returns the first tap with which `output` reads at or after `input`, or `axis.taps` if none
+/// does.
+Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t input);
+
+using TapBody = std::function<void(const Coordinates& taps, const Coordinates& inputs)>;
+
+/// Emits loops over the taps of the window's first `axes` axes, for the output at `at`. They leave
+/// out the taps that read the padding, so the `inputs` along those axes need no masks.
+void for_taps_inside(TaskAccess& access, const Coordinates& at, size_t axes, const TapBody& body);
+
+/// Returns the shape of the task's output without its channels.
 Shape pixel_shape(const Task& task);
 
-/// The coordinates of `channel` at pixel number `pixel` of that shape.
-Coordinates pixel_coordinates(const Expr& pixel, const Shape& pixels, const Expr& channel);
-
-/// `lhs[batch..., row, k]` and `rhs[batch..., k, column]` of a MatMul: where a factor of `shape` is
-/// read for the result's `batch` coordinates.
+/// Returns where a MatMul's operand of `shape` is read for the result's `batch` coordinates.
 Coordinates matrix_coordinates(const Shape& shape, const Coordinates& batch, const Expr& row,
                                const Expr& column);
-
-/// Which of that factor's matrices it is.
-Expr matrix_number(const Shape& shape, const Coordinates& batch);
 
 /// The operands and extents of an anchor that is a Conv.
 struct ConvGeometry {
@@ -64,22 +70,8 @@ struct ConvGeometry {
   ValueId weights;
   int64_t images;
   int64_t groups;
-  int64_t channels;  ///< Of the input, in one group.
-  int64_t filters;   ///< In one group.
-};
-
-/// The operands and extents of an anchor that is a MatMul.
-struct MatMulGeometry {
-  explicit MatMulGeometry(const Task& task);
-
-  ValueId lhs;
-  ValueId rhs;
-  Shape lhs_shape;
-  Shape rhs_shape;
-  Shape batch;  ///< Of the result.
-  int64_t rows;
-  int64_t terms;
-  int64_t columns;
+  int64_t channels;  ///< The input channels in one group.
+  int64_t filters;   ///< The output channels in one group.
 };
 
 }  // namespace onnxc

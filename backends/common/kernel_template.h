@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <map>
 #include <string_view>
 #include <vector>
 
@@ -45,15 +44,6 @@ constexpr std::array<Knob<Knobs>, Count + 1> with_knob(const std::array<Knob<Kno
 /// A knob that counts parts of a tensor has this maximum. Its template clamps it to the tensor.
 constexpr int64_t kNoLimit = kMaxElements;
 
-/// A GPU's assembler reports these needs for each thread of a kernel.
-struct KernelResources {
-  int registers = 0;
-  int spilled_bytes = 0;
-};
-
-/// Cost terms map the name of each of a device's limits to the seconds that it costs one launch.
-using CostTerms = std::map<std::string_view, double>;
-
 /// A kernel template is a family of kernels. The tuner and the driver see it through this struct.
 struct KernelTemplate {
   std::string_view name;
@@ -67,13 +57,6 @@ struct KernelTemplate {
   /// Returns the bytes by which a config's packing makes the weights grow, ignoring padding.
   std::function<int64_t(const Task&, const Target&, const Config&)> extra_weight_bytes =
       [](const Task&, const Target&, const Config&) { return int64_t{0}; };
-  /// Estimates a config's seconds again, once the assembler has reported each launch's resources.
-  /// Only GPU templates have this function.
-  std::function<double(const Task&, const Target&, const Config&, std::span<const KernelResources>)>
-      estimate_with;
-  /// Returns the terms of each launch's estimate, for fitting the cost model. A CPU has none.
-  std::function<std::vector<CostTerms>(const Task&, const Target&, const Config&)> cost_terms =
-      [](const Task&, const Target&, const Config&) { return std::vector<CostTerms>(); };
   /// Whether the template's configs hold a config for each of a fused task's stages.
   bool has_stage_configs = false;
 };
@@ -101,6 +84,16 @@ int64_t extra_weight_bytes_of(const T& instance, const typename T::Knobs& knobs)
 }
 
 template <typename T>
+Candidate candidate_of(std::string_view name, const T& instance, const typename T::Knobs& knobs,
+                       double estimated_seconds) {
+  Candidate candidate{
+      {std::string(name), {}}, estimated_seconds, extra_weight_bytes_of(instance, knobs)};
+  for (const auto& knob : T::kKnobs)
+    candidate.config.knobs.emplace(knob.limits.name, knobs.*knob.member);
+  return candidate;
+}
+
+template <typename T>
 std::vector<typename T::Knobs> candidates_of(const T& instance, int threads) {
   if constexpr (requires { instance.candidates(threads); }) {
     return instance.candidates(threads);
@@ -109,40 +102,42 @@ std::vector<typename T::Knobs> candidates_of(const T& instance, int threads) {
   }
 }
 
+/// Does all of `make_template`'s work but that of listing the candidates.
+template <typename T>
+KernelTemplate template_without_candidates(std::string_view name, int version,
+                                           bool (*accepts)(const Task&)) {
+  KernelTemplate result{name, version, {}, accepts};
+  for (const auto& knob : T::kKnobs) result.knobs.push_back(knob.limits);
+  result.lower = [](const Task& task, const Target& target, const Config& config) {
+    return T(task, target).lower(knobs_of<T>(config));
+  };
+  result.extra_weight_bytes = [](const Task& task, const Target& target, const Config& config) {
+    return extra_weight_bytes_of(T(task, target), knobs_of<T>(config));
+  };
+  return result;
+}
+
 /// Makes a KernelTemplate of a class `T` that has:
 ///
 ///     struct Knobs { ... };                      // Plain int64_t members.
 ///     static constexpr std::array kKnobs{...};   // A Knob for each of them.
-///     static bool accepts(const Task&);
+///     static bool accepts(const Task&);          // Unless it is given as an argument.
 ///     T(const Task&, const Target&);
 ///     std::vector<Knobs> candidates() const;     // From the hardware. It may take `int threads`.
 ///     double cycles(const Knobs&, int threads) const;
 ///     LoweredTask lower(const Knobs&) const;
 ///     int64_t extra_weight_bytes(const Knobs&) const;   // Only if there can be any.
 template <typename T>
-KernelTemplate make_template(std::string_view name, int version) {
-  KernelTemplate result{name, version, {}, T::accepts};
-  for (const auto& knob : T::kKnobs) result.knobs.push_back(knob.limits);
-
+KernelTemplate make_template(std::string_view name, int version,
+                             bool (*accepts)(const Task&) = T::accepts) {
+  KernelTemplate result = template_without_candidates<T>(name, version, accepts);
   result.candidates = [name](const Task& task, const Target& target, int threads) {
     const T instance(task, target);
     std::vector<Candidate> candidates;
-    for (const typename T::Knobs& knobs : candidates_of(instance, threads)) {
-      Candidate candidate{{std::string(name), {}},
-                          instance.cycles(knobs, threads) / (target.gigahertz * 1e9),
-                          extra_weight_bytes_of(instance, knobs)};
-      for (const auto& knob : T::kKnobs)
-        candidate.config.knobs.emplace(knob.limits.name, knobs.*knob.member);
-      candidates.push_back(std::move(candidate));
-    }
+    for (const typename T::Knobs& knobs : candidates_of(instance, threads))
+      candidates.push_back(candidate_of(
+          name, instance, knobs, instance.cycles(knobs, threads) / (target.gigahertz * 1e9)));
     return candidates;
-  };
-
-  result.lower = [](const Task& task, const Target& target, const Config& config) {
-    return T(task, target).lower(knobs_of<T>(config));
-  };
-  result.extra_weight_bytes = [](const Task& task, const Target& target, const Config& config) {
-    return extra_weight_bytes_of(T(task, target), knobs_of<T>(config));
   };
   return result;
 }

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cmath>
+#include <initializer_list>
 
 namespace onnxc {
 
-/// For cost models: the time of two activities that mostly overlap. It is the longer one's, and
-/// more the nearer the other comes to it.
-inline double overlapped(double a, double b) {
-  return std::pow(std::pow(a, 5) + std::pow(b, 5), 0.2);
+/// Models the time of activities that mostly overlap. It is the longest one's, and a little more
+/// the nearer the others come to that.
+inline double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time * time;
+  return std::pow(sum, 0.2);
 }
 
 }  // namespace onnxc

@@ -7,7 +7,7 @@
 namespace onnxc {
 namespace {
 
-/// An operand of `node`, in the type of its result.
+/// Loads an operand of `node`, and converts it to the type of the node's result.
 Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int operand,
                   const Coordinates& at) {
   return cast(access.load(node.inputs[operand], at), body.type(node.output()).element);
@@ -72,26 +72,20 @@ Reduction as_reduction(const Task& task) {
   return reduction;
 }
 
-void accumulate(KernelBuilder& b, Combiner combiner, VariableId so_far, const Expr& term) {
-  b.assign(so_far, operate(op_of(combiner), {b.read(so_far), term}),
+void accumulate(KernelBuilder& b, Combiner combiner, VariableId accumulator, const Expr& element) {
+  b.assign(accumulator, operate(op_of(combiner), {b.read(accumulator), element}),
            combiner == Combiner::Sum ? Update::AddElement : Update::Replace);
-}
-
-Expr combine_lanes(Op op, Expr vector) {
-  for (int half = vector.lanes() / 2; half > 0; half /= 2)
-    vector = operate(op, {slice(vector, 0, half), slice(vector, half, half)});
-  return vector;
 }
 
 Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at) {
   KernelBuilder& b = access.builder();
   int lanes = 1;
   for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
-  const VariableId total = b.variable("total", splat(reduction.identity, lanes));
-  b.loops("term", reduction.extents, [&](const Coordinates& over) {
-    accumulate(b, reduction.combiner, total, reduction.term(access, at, over));
+  const VariableId accumulator = b.variable("accumulator", splat(reduction.identity, lanes));
+  b.loops("k", reduction.extents, [&](const Coordinates& over) {
+    accumulate(b, reduction.combiner, accumulator, reduction.element(access, at, over));
   });
-  return b.read(total);
+  return b.read(accumulator);
 }
 
 }  // namespace onnxc

@@ -6,25 +6,23 @@
 
 namespace onnxc {
 
-/// Any anchor as `output[at] = combine over all of extents: term(at, over)`. It lets a generic
-/// kernel compute the convolutions, pools and products that no special template takes.
+/// Any anchor as `output[at] = combine, for each point `over` of extents: element(at, over)`. It
+/// lets a generic kernel compute the convolutions, pools and products that no special template
+/// takes.
 struct Reduction {
   Combiner combiner = Combiner::Sum;
   Shape extents;
-  std::function<Expr(TaskAccess&, const Coordinates& at, const Coordinates& over)> term;
+  std::function<Expr(TaskAccess&, const Coordinates& at, const Coordinates& over)> element;
   Expr identity = 0;
 };
 
-/// The result refers to `task`, which must have an anchor.
+/// The result must not outlive `task`, which must have an anchor.
 Reduction as_reduction(const Task& task);
 
-/// Combines `term` into the variable `so_far`.
-void accumulate(KernelBuilder& b, Combiner combiner, VariableId so_far, const Expr& term);
+/// Combines `element` into `accumulator`.
+void accumulate(KernelBuilder& b, Combiner combiner, VariableId accumulator, const Expr& element);
 
-/// Combines the lanes of `vector` by halves. Their number is a power of two.
-Expr combine_lanes(Op op, Expr vector);
-
-/// The anchor's value at `at`, from a plain loop over its terms.
+/// Returns the anchor's value at `at`, from a plain loop over the reduction.
 Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at);
 
 }  // namespace onnxc

@@ -7,12 +7,13 @@
 namespace onnxc {
 namespace {
 
-/// Longer than a reduction's, so that ending a block costs a tile about 1% of its time.
+/// A contraction's blocks are longer than a reduction's, so that ending one costs a tile only about
+/// 1% of its time.
 constexpr int64_t kProductsInBlock = 256;
 
-/// What a piece of code does to one variable.
+/// A chain is the run of dependent additions that a piece of code makes to one variable.
 struct Chain {
-  /// Replace, unless the code only adds to the variable.
+  /// This is `Replace` unless the code only adds to the variable.
   Update update = Update::Replace;
   /// The most additions that follow each other.
   int64_t length = 0;

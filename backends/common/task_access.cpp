@@ -115,13 +115,20 @@ Expr TaskAccess::read(ValueId value, const Coordinates& at) {
   }
   const KeptPart& part = kept->second;
   const Address address = locate_in_part(part.tensor, part.index_map, at);
-  // The kept part may extend past the value's end, and holds garbage there.
+  // The kept part may extend past the value's end, and holds garbage there. Along an axis that the
+  // map changes, a coordinate outside the value may land anywhere, so it must not be loaded.
   const Coordinates mapped = part.index_map(at);
+  Expr may_load = address.inside;
   Expr is_element = boolean(true);
-  for (size_t axis = 0; axis < at.size(); ++axis)
-    if (mapped[axis] == at[axis] && part.tensor.type.shape[axis] > source.type.shape[axis])
-      is_element = is_element & (at[axis] < source.type.shape[axis]);
-  return select(is_element, b_.load(part.buffer, address.offsets, address.inside),
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    const Expr is_before_end = at[axis] < source.type.shape[axis];
+    if (mapped[axis] != at[axis]) {
+      may_load = may_load & (at[axis] >= 0) & is_before_end;
+    } else if (part.tensor.type.shape[axis] > source.type.shape[axis]) {
+      is_element = is_element & is_before_end;
+    }
+  }
+  return select(is_element, b_.load(part.buffer, address.offsets, may_load),
                 literal(source.type.element, 0));
 }
 

@@ -61,12 +61,12 @@ class TaskAccess {
                    ElementType element = ElementType::Float32);
 
   /// Keeps `value`, the result of a fusion stage, in a thread-private tensor of the shape `part`
-  /// from now on. Coordinates that the IndexMap changes must land inside `part`; the others are
-  /// checked as usual. An axis may be longer than the value's, which saves masks. A later call for
-  /// the same value changes the map and reuses the memory.
+  /// from now on. The IndexMap must take every element that is accessed to a place inside `part`.
+  /// Reads outside the value still give zero. An axis may be longer than the value's, which saves
+  /// masks. A later call for the same value changes the map and reuses the memory.
   void keep(ValueId value, const Shape& part, IndexMap index_map);
 
-  /// Returns the finished kernel and its arguments, with long sums split into partial sums.
+  /// Returns the finished kernel and its arguments, with long sums cut into blocks.
   KernelLaunch finish();
 
  private:
@@ -102,7 +102,8 @@ class TaskAccess {
   std::map<ValueId, BufferId> output_buffers_;
   /// This caches the elements that the current load or store has computed so far.
   std::vector<Computed> computed_;
-  /// The current store drops lanes outside the output, so Maps read at these need not zero them.
+  /// This holds the coordinates that are being stored. Maps that are evaluated there need no bounds
+  /// mask, because the store masks them.
   std::optional<Coordinates> stored_at_;
 };
 

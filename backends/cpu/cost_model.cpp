@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/common/kernel_trace.h"
 #include "backends/common/overlap.h"
-#include "backends/cpu/register_tile.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -12,30 +12,16 @@ namespace {
 constexpr double kCyclesPerIteration = 0.7;
 constexpr double kCyclesPerTile = 12;
 constexpr double kCyclesPerStoredVector = 1.5;
-constexpr double kCyclesPerGroupOfLoads = 6;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
 
-double cycles_per_term(const Multiplier& multiplier, int64_t rows, int64_t vectors,
-                       int64_t terms_per_iteration) {
-  const Target& target = *multiplier.target;
-  const double row_loads =
-      target.multiplies_by_lane ? 1.0 * multiplier.terms_at_a_time / multiplier.lanes : 1;
-  const int64_t instructions = rows * vectors * multiplier.registers_per_vector();
-  const double multiplying = std::max<double>(instructions / target.multiply_adds_per_cycle,
-                                              target.multiply_add_latency + 0.3);
-  // Widening a factor takes a pipe that could have multiplied.
-  const auto widenings = [&](ElementType factor, int64_t count) {
-    return byte_size(factor) * multiplier.terms_at_a_time < byte_size(multiplier.sum) ? count : 0;
-  };
-  const double widening =
-      (widenings(multiplier.lhs, rows) * row_loads + widenings(multiplier.rhs, vectors)) /
-      (2 * target.multiply_adds_per_cycle);
-  const double loading = (rows * row_loads + vectors) / target.loads_per_cycle;
-  if (!groups_loads(multiplier))
-    return overlapped(multiplying + widening, loading) / multiplier.terms_at_a_time;
-  const int together = terms_loaded_together(multiplier, {rows, vectors}, terms_per_iteration);
-  return multiplying + widening + loading + kCyclesPerGroupOfLoads / std::max(together, 1);
+double instructions_in(const Expr& operation) {
+  constexpr double kInstructionsInDivision = 4;
+  if (operation.is(Op::Splat)) return 0;
+  if (operation.as<Shuffle>() != nullptr) return static_cast<double>(operation.operands().size());
+  const bool divides_integers =
+      (operation.is(Op::Div) || operation.is(Op::Rem)) && !is_float(operation.element());
+  return divides_integers ? kInstructionsInDivision * operation.lanes() : 1;
 }
 
 }  // namespace
@@ -49,52 +35,52 @@ double cycles_to_reread(const Target& target, double bytes, double bytes_between
                   share_lost(target.l2_bytes) * (1 / kOuterCacheBandwidth - 1 / kL2Bandwidth));
 }
 
-double tile_cycles(const Multiplier& multiplier, const Tiling& rows, const Tiling& vectors,
-                   int64_t terms, int64_t terms_per_iteration) {
+double tile_cycles(const Microkernel& microkernel, const Tiling& rows, const Tiling& vectors,
+                   int64_t k, int64_t unrolled_k) {
   double cycles = 0;
   for (const TileRun& high : rows.runs()) {
     for (const TileRun& wide : vectors.runs()) {
-      const double term = cycles_per_term(multiplier, high.size, wide.size, terms_per_iteration) +
-                          kCyclesPerIteration / terms_per_iteration;
+      const double step = microkernel.cycles_per_k({high.size, wide.size}, unrolled_k) +
+                          kCyclesPerIteration / unrolled_k;
       const double tile =
-          terms * term + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;
+          k * step + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;
       cycles += tile * high.count * wide.count;
     }
   }
   return cycles;
 }
 
-double product_cycles(const Multiplier& multiplier, const TiledProductCost& product, int threads) {
-  const Target& target = *multiplier.target;
-  const auto terms = static_cast<double>(product.terms);
-  double computing = product.lines * tile_cycles(multiplier, product.rows, product.vectors,
-                                                 product.terms, product.terms_per_iteration);
+double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int threads) {
+  const Target& target = microkernel.target();
+  const auto k = static_cast<double>(gemm.k);
+  double computing =
+      gemm.lines * tile_cycles(microkernel, gemm.rows, gemm.vectors, gemm.k, gemm.unrolled_k);
 
   // Weights come from memory once, and again from a cache for each further chunk and tile.
-  const int vector_bytes = multiplier.lanes * byte_size(multiplier.rhs);
-  const double panel_bytes = terms * product.vectors.largest() * vector_bytes;
-  const double weight_bytes = terms * product.vectors.extent() * vector_bytes;
+  const int vector_bytes = microkernel.lanes() * byte_size(microkernel.stored_types().b);
+  const double panel_bytes = k * gemm.vectors.largest() * vector_bytes;
+  const double weight_bytes = k * gemm.vectors.extent() * vector_bytes;
   const auto fits = [](double bytes, int64_t cache) { return bytes <= 0.6 * cache; };
-  const double passes = static_cast<double>(product.rows.count() * product.lines);
+  const double passes = static_cast<double>(gemm.rows.count() * gemm.lines);
   double streaming = 0;
   if (!fits(panel_bytes, target.l1_bytes)) streaming += weight_bytes * passes / kL2Bandwidth;
 
-  // These are waits, of which a part is hidden.
+  // From here on the core waits for data, and hides only a part of that.
   double waiting = weight_bytes / kMemoryBandwidth;
-  if (!fits(weight_bytes + product.chunk_bytes, target.l2_bytes))
-    waiting += weight_bytes * (product.chunks - 1) / kOuterCacheBandwidth;
-  if (product.prefetches) {
+  if (!fits(weight_bytes + gemm.chunk_bytes, target.l2_bytes))
+    waiting += weight_bytes * (gemm.chunks - 1) / kOuterCacheBandwidth;
+  if (gemm.prefetches) {
     streaming += std::exchange(waiting, 0);
     computing *= 1.01;
   } else if (!fits(weight_bytes, target.l2_bytes)) {
     waiting *= 2.5;  // Little of a long wait for memory is hidden.
   }
   const double input_reads =
-      fits(product.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : product.vectors.count();
-  waiting += product.chunk_bytes * product.chunks * input_reads / kOuterCacheBandwidth;
+      fits(gemm.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : gemm.vectors.count();
+  waiting += gemm.chunk_bytes * gemm.chunks * input_reads / kOuterCacheBandwidth;
 
-  const double total = overlapped(computing, streaming) + kShareOfWaits * waiting;
-  return shared_cycles(total, product.chunks * product.vectors.count(), threads);
+  const double total = overlapped({computing, streaming}) + kShareOfWaits * waiting;
+  return shared_cycles(total, gemm.chunks * gemm.vectors.count(), threads);
 }
 
 double shared_cycles(double cycles, int64_t blocks, int threads) {
@@ -102,6 +88,18 @@ double shared_cycles(double cycles, int64_t blocks, int threads) {
   if (threads == 1 || blocks == 1) return block * blocks;
   // Threads never keep quite in step, so on average one waits for a part of another's last block.
   return block * (ceil_div(blocks, threads) + 0.2) + kCyclesToStartThreads;
+}
+
+double count_instructions(const Kernel& kernel) {
+  constexpr double kInstructionsInLoop = 2;
+  double in_block = -kInstructionsInLoop;  // The first region is no loop.
+  for (const KernelTrace::Region& region : KernelTrace(kernel).regions) {
+    double in_run = kInstructionsInLoop;
+    for (const Expr& operation : region.operations) in_run += instructions_in(operation);
+    for (const KernelTrace::Access& access : region.accesses) in_run += access.is_masked ? 3 : 1;
+    in_block += region.runs * in_run;
+  }
+  return in_block * static_cast<double>(element_count(kernel.grid));
 }
 
 }  // namespace onnxc::cpu

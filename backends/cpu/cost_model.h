@@ -2,43 +2,45 @@
 
 // Estimates in cycles. They rank the candidates of one task, and the best is the fallback config.
 
-#include "backends/cpu/multiplier.h"
-#include "backends/cpu/tiling.h"
+#include "backends/cpu/microkernel.h"
 
 namespace onnxc::cpu {
 
-// What one core gets, in bytes per cycle.
+// These bandwidths are what one core gets, in bytes per cycle.
 constexpr double kL2Bandwidth = 24;
 constexpr double kOuterCacheBandwidth = 12;
 constexpr double kMemoryBandwidth = 5;
 
-/// The part of a wait for a cache or for memory that a core does not hide behind other work.
+/// A core does not hide this share of its waits for a cache or for memory behind other work.
 constexpr double kShareOfWaits = 0.4;
 
-/// Reading `bytes` again, when `bytes_between` have been touched since the last time.
+/// Returns the time to read `bytes` again, when `bytes_between` were touched since the last time.
 double cycles_to_reread(const Target& target, double bytes, double bytes_between);
 
-/// Computing every pair of a tile of `rows` and one of `vectors`, with all operands in the L1
+/// Returns the time to compute every tile of `rows` by `vectors`, with all operands in the L1
 /// cache.
-double tile_cycles(const Multiplier& multiplier, const Tiling& rows, const Tiling& vectors,
-                   int64_t terms, int64_t terms_per_iteration);
+double tile_cycles(const Microkernel& microkernel, const Tiling& rows, const Tiling& vectors,
+                   int64_t k, int64_t unrolled_k);
 
-/// A matrix product on register tiles. A block multiplies one chunk of rows by one panel of
-/// weights; all panels are used on a chunk before the next is begun.
-struct TiledProductCost {
-  Tiling rows;     ///< One line of row tiles.
-  Tiling vectors;  ///< The columns.
-  int64_t terms = 1;
-  int64_t terms_per_iteration = 1;  ///< Of the innermost loop.
-  int64_t lines = 1;                ///< How often `rows` recurs in the whole task.
-  int64_t chunks = 1;               ///< In the whole task.
-  double chunk_bytes = 0;           ///< The input that one chunk reads.
+/// A contraction as the CPU's blocks compute it. A block multiplies one chunk of rows by one panel
+/// of B, and all panels are used on a chunk before the next chunk is begun.
+struct BlockedGemm {
+  Tiling rows;
+  Tiling vectors;
+  int64_t k = 1;
+  int64_t unrolled_k = 1;
+  int64_t lines = 1;       ///< How often `rows` recurs in the whole task.
+  int64_t chunks = 1;      ///< The number of chunks in the whole task.
+  double chunk_bytes = 0;  ///< The bytes of A that one chunk reads.
   bool prefetches = false;
 };
 
-double product_cycles(const Multiplier& multiplier, const TiledProductCost& product, int threads);
+double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int threads);
 
-/// The time that `cycles` of work take when `threads` share them in `blocks` equal parts.
+/// Returns the time that `cycles` of work take when `threads` share them in `blocks` equal parts.
 double shared_cycles(double cycles, int64_t blocks, int threads);
+
+/// Counts roughly how many instructions one launch of `kernel` executes.
+double count_instructions(const Kernel& kernel);
 
 }  // namespace onnxc::cpu

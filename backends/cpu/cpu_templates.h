@@ -1,6 +1,6 @@
 #pragma once
 
-// Each is defined in the file of its name, which opens with its tile picture.
+// Each template is defined in the file of its name, unless a comment here says otherwise.
 
 #include "backends/common/kernel_template.h"
 
@@ -8,16 +8,15 @@ namespace onnxc::cpu {
 
 KernelTemplate direct_conv();
 KernelTemplate winograd_conv();
-KernelTemplate pointwise_conv();
+KernelTemplate pointwise_conv();  ///< See gemm.cpp.
 KernelTemplate planar_conv();
-KernelTemplate depthwise_conv();  ///< In channelwise.cpp.
-KernelTemplate pool();            ///< In channelwise.cpp.
-KernelTemplate matmul();
+KernelTemplate depthwise_conv();  ///< See channelwise.cpp.
+KernelTemplate pool();            ///< See channelwise.cpp.
+KernelTemplate matmul();          ///< See gemm.cpp.
 KernelTemplate fused_rows();
 KernelTemplate fused_lines();
 KernelTemplate generic();
 
-/// All of the above.
 TemplateSet templates();
 
 }  // namespace onnxc::cpu

@@ -2,22 +2,20 @@
 // by a few vectors of filters:
 //
 //                 filters 0-7  filters 8-15
-//     pixel 0    [  sums...  ][  sums...  ]     += pixel[channel] * weights[channel, tap]
-//     ...                                          for each block of channels, tap and channel
-//     pixel 5    [  sums...  ][  sums...  ]
+//     pixel 0    [  C ......  ][  C ......  ]     += pixel[channel] * weights[channel, tap]
+//     ...                                            for each block of channels, tap and channel
+//     pixel 5    [  C ......  ][  C ......  ]
 //
-// A block computes one tile of filters on a chunk of rows. Pixels are read one scalar at a time, so
-// the image may have any layout: a first layer of reals reads NCHW as it is.
+// A block computes one panel of filters on a chunk of rows. Pixels are read one scalar at a time,
+// so the image may have any layout: a floating-point first layer reads NCHW as it is.
 
 #include <array>
 
-#include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/line_stages.h"
-#include "backends/cpu/register_tile.h"
-#include "backends/cpu/weight_panels.h"
 #include "backends/cpu/window_sweep.h"
+#include "ir/coordinates.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -25,10 +23,10 @@ namespace {
 class DirectConv {
  public:
   struct Knobs {
-    int64_t pixels;      ///< Of a register tile.
-    int64_t vectors;     ///< Of a register tile.
-    int64_t chunk_rows;  ///< Of the image, in a block.
-    int64_t prefetch;    ///< Whether a block fetches the next one's weights.
+    int64_t pixels;      ///< The height of a register tile.
+    int64_t vectors;     ///< The width of a register tile.
+    int64_t chunk_rows;  ///< The rows of the image that one block computes.
+    int64_t prefetch;    ///< Whether a block fetches the next block's weights.
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{
       {{&Knobs::pixels, {"pixels", 1, 16}},
@@ -41,16 +39,17 @@ class DirectConv {
   }
 
   DirectConv(const Task& task, const Target& target)
-      : task_(task),
-        multiplier_(task, target),
-        conv_(task),
+      : microkernel_(task, target),
+        task_(task),
+        conv_(as_contraction(task, ImagesIn::Batch)),
         sweep_(task),
-        lanes_(multiplier_.lanes),
-        vectors_(ceil_div(conv_.filters, lanes_)) {}
+        vectors_(ceil_div(conv_.n, microkernel_.lanes())),
+        padded_channels_(round_up(conv_.channels, microkernel_.arithmetic().dot_length())),
+        channel_block_(std::min<int64_t>(padded_channels_, microkernel_.lanes())) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
-    for (const TileShape tile : tile_shapes(multiplier_, sweep_.width(), vectors_))
+    for (const TileShape tile : microkernel_.tile_shapes(sweep_.width(), vectors_))
       for (const int64_t rows : chunk_sizes(sweep_.rows()))
         for (const int64_t prefetch : {0, 1})
           all.push_back({tile.rows, tile.vectors, rows, prefetch});
@@ -59,38 +58,34 @@ class DirectConv {
 
   double cycles(const Knobs& knobs, int threads) const {
     const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
-    const int64_t slices = conv_.images * conv_.groups;
-    const TiledProductCost cost{.rows = Tiling(sweep_.width(), knobs.pixels),
-                                .vectors = Tiling(vectors_, knobs.vectors),
-                                .terms = padded(conv_.channels) * sweep_.taps(),
-                                .terms_per_iteration = std::min<int64_t>(conv_.channels, lanes_),
-                                .lines = slices * sweep_.rows(),
-                                .chunks = slices * chunks.count,
-                                .chunk_bytes = 1.0 * byte_size(multiplier_.lhs) * conv_.channels *
-                                               sweep_.input_rows(chunks.size) *
-                                               sweep_.input_width(),
-                                .prefetches = knobs.prefetch != 0};
-    return product_cycles(multiplier_, cost, threads);
+    const int64_t matrices = element_count(conv_.batch);
+    const BlockedGemm blocked{.rows = Tiling(sweep_.width(), knobs.pixels),
+                              .vectors = Tiling(vectors_, knobs.vectors),
+                              .k = padded_channels_ * sweep_.taps(),
+                              .unrolled_k = std::min(conv_.channels, channel_block_),
+                              .lines = matrices * sweep_.rows(),
+                              .chunks = matrices * chunks.count,
+                              .chunk_bytes = 1.0 * byte_size(conv_.types.a) * conv_.channels *
+                                             sweep_.input_pixels(chunks.size),
+                              .prefetches = knobs.prefetch != 0};
+    return gemm_cycles(microkernel_, blocked, threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
+    const ContractionAccess operands = operands_of(access, knobs.vectors);
+    const Tiling& panels = operands.layout().panels;
     const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
-    const Tiling filter_tiles(vectors_, knobs.vectors);
     const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
-    WeightPanels weights(access, weight_matrices(), filter_tiles, lanes_);
     const int64_t passes = knobs.prefetch != 0 ? chunks.size * pixel_tiles.count() : 0;
 
-    const Coordinates block =
-        b.parallel({conv_.images, conv_.groups, chunks.count, filter_tiles.count()});
-    filter_tiles.with_tile(b, block[3], [&](const Tile& filters) {
-      const WeightPanels::Panel panel = weights.panel(block[1], filters);
-      sweep_.for_rows(b, chunks, block[2], [&](const Expr& place, const Coordinates& row) {
+    const auto [batch, block] = parallel_over(b, conv_.batch, {chunks.count, panels.count()});
+    panels.with_tile(b, block[1], [&](const Tile& filters) {
+      b.loop("row", chunks.begin(block[0]), chunks.end(block[0]), [&](const Expr& row) {
         pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
-          const Expr pass = place * pixel_tiles.count() + pixels.number;
-          compute_tile(access, weights,
-                       {block[0], block[1], row, pixels, filters, panel, pass, passes});
+          const Expr pass = (row - chunks.begin(block[0])) * pixel_tiles.count() + pixels.number;
+          compute_tile(operands, batch, row, pixels, filters, {pass, passes});
         });
       });
     });
@@ -99,26 +94,22 @@ class DirectConv {
 
   std::vector<LineTile> line_tiles() const {
     std::vector<LineTile> tiles;
-    for (const TileShape tile : tile_shapes(multiplier_, sweep_.width(), vectors_))
-      tiles.push_back(
-          {tile, conv_.groups * tile_cycles(multiplier_, Tiling(sweep_.width(), tile.rows),
-                                            Tiling(vectors_, tile.vectors),
-                                            padded(conv_.channels) * sweep_.taps(),
-                                            std::min<int64_t>(conv_.channels, lanes_))});
+    for (const TileShape tile : microkernel_.tile_shapes(sweep_.width(), vectors_))
+      tiles.push_back({tile, groups() * tile_cycles(microkernel_, Tiling(sweep_.width(), tile.rows),
+                                                    Tiling(vectors_, tile.vectors),
+                                                    padded_channels_ * sweep_.taps(),
+                                                    std::min(conv_.channels, channel_block_))});
     return tiles;
   }
 
   LineWriter line_writer(TaskAccess& access, TileShape shape) const {
-    const Tiling filter_tiles(vectors_, shape.vectors);
-    return [self = *this, &access, filter_tiles, pixel_tiles = sweep_.tile_row(shape.rows),
-            weights = WeightPanels(access, weight_matrices(), filter_tiles, lanes_)](
-               const Expr& image, const Expr& row) mutable {
-      KernelBuilder& b = access.builder();
-      b.loop("group", self.conv_.groups, [&](const Expr& group) {
-        filter_tiles.for_tiles(b, [&](const Tile& filters) {
-          const WeightPanels::Panel panel = weights.panel(group, filters);
+    return [self = *this, operands = operands_of(access, shape.vectors),
+            pixel_tiles = sweep_.tile_row(shape.rows)](const Expr& image, const Expr& row) {
+      KernelBuilder& b = operands.builder();
+      b.loop("group", self.groups(), [&](const Expr& group) {
+        operands.layout().panels.for_tiles(b, [&](const Tile& filters) {
           pixel_tiles.for_tiles(b, [&](const Tile& pixels) {
-            self.compute_tile(access, weights, {image, group, {row}, pixels, filters, panel, 0, 0});
+            self.compute_tile(operands, {image, group}, row, pixels, filters, {});
           });
         });
       });
@@ -126,79 +117,64 @@ class DirectConv {
   }
 
  private:
-  struct OutputTile {
-    Expr image;
-    Expr group;
-    Coordinates row;
-    Tile pixels;
-    Tile filters;
-    WeightPanels::Panel panel;
-    Expr pass;       ///< This tile's place among those of its block.
-    int64_t passes;  ///< Their number, or 0 not to prefetch.
-  };
+  int64_t groups() const { return conv_.batch[1]; }
 
-  void compute_tile(TaskAccess& access, WeightPanels& weights, const OutputTile& tile) const {
-    RegisterTile sums(access.builder(), multiplier_, {tile.pixels.size, tile.filters.size});
-    sums.compute([&](RegisterTile& part, const Expr& pixel, const Expr& vector) {
-      add_terms(access, weights, tile, part, tile.pixels.start + pixel, vector);
-    });
-    sums.for_each_sum([&](int64_t pixel, int64_t vector, const Expr& sum) {
-      const Expr filters =
-          ramp(tile.group * conv_.filters + (tile.filters.start + vector) * lanes_, lanes_);
-      access.store(pixel_at(tile.image, filters, tile.row, tile.pixels.start + pixel), sum);
-    });
+  /// K goes block of channels by block, and within a block tap by tap.
+  ContractionAccess operands_of(TaskAccess& access, int64_t vectors) const {
+    Shape blocks(conv_.taps.size(), 1);
+    blocks.push_back(ceil_div(conv_.channels, channel_block_));
+    return {
+        access,
+        conv_,
+        {Mapping::row_major(blocks) * Mapping::row_major(conv_.k_shape(channel_block_)),
+         Tiling(vectors_, vectors), microkernel_.lanes(), microkernel_.arithmetic().dot_length()}};
   }
 
-  /// `sums` starts at `first_pixel` of the image's row, and at `first_vector` of the tile's panel.
-  void add_terms(TaskAccess& access, WeightPanels& weights, const OutputTile& tile,
-                 RegisterTile& sums, const Expr& first_pixel, const Expr& first_vector) const {
-    KernelBuilder& b = access.builder();
-    sums.for_terms(conv_.channels, sweep_.taps(), [&](const Expr& first_channel, int64_t channels) {
-      sweep_.for_tap_rows(b, tile.row, [&](const WindowSweep::TapRow& tap_row) {
-        sweep_.loop_over_taps(b, tile.pixels, [&](const Expr& tap) {
-          const Expr first_term =
-              first_channel * sweep_.taps() +
-              (tap_row.number * sweep_.along_row().taps + tap) * padded(channels);
-          if (tile.passes > 0)
-            weights.prefetch_next(tile.panel, tile.pass, tile.passes, first_term, padded(channels));
-          sums.add_products(
-              channels,
-              [&](int64_t pixel, const Expr& term) {
-                const Expr channel = tile.group * conv_.channels + first_channel + term;
-                const Expr column = sweep_.along_row().input_at(first_pixel + pixel, tap);
-                return access.load(conv_.image,
-                                   pixel_at(tile.image, channel, tap_row.input, column));
-              },
-              [&](int64_t term, int64_t vector) {
-                return weights.load(tile.panel, first_term + term, first_vector + vector);
-              });
-        });
+  void compute_tile(const ContractionAccess& operands, const Coordinates& batch, const Expr& row,
+                    const Tile& pixels, const Tile& filters, const PrefetchPlan& prefetch) const {
+    KernelBuilder& b = operands.builder();
+    TaskAccess& access = operands.task_access();
+    Accumulators tile = microkernel_.accumulators(b, {pixels.size, filters.size});
+
+    const auto add_tap = [&](const Tile& channels, const Coordinates& taps,
+                             const Coordinates& input_row) {
+      const Expr first_k =
+          channels.start * sweep_.taps() + flatten(taps, conv_.taps) * channel_block_;
+      Microkernel::prefetch(operands, batch, filters, prefetch, first_k, channel_block_);
+      const auto load_a = [&](int64_t pixel, const Expr& k) {
+        const Expr channel = batch[1] * conv_.channels + channels.start + k;
+        const Expr column = sweep_.along_row().input_at(pixels.start + pixel, taps.back());
+        return access.load(task_.anchor()->inputs[0],
+                           joined(joined({batch[0], channel}, input_row), {column}));
+      };
+      microkernel_.multiply(b, tile, channels.size, load_a, [&](int64_t k, int64_t vector) {
+        return operands.load_b(batch, filters, first_k + k, vector);
       });
-    });
+    };
+    const auto add_channels = [&](const Tile& channels) {
+      sweep_.for_tap_rows(access, sweep_.pixel_at(batch[0], 0, row, 0),
+                          [&](const Coordinates& tap_row, const Coordinates& input_row) {
+                            sweep_.for_taps(b, pixels, [&](const Expr& tap) {
+                              add_tap(channels, joined(tap_row, {tap}), input_row);
+                            });
+                          });
+    };
+    microkernel_.for_channels(b, tile, conv_.channels, microkernel_.lanes(), sweep_.taps(),
+                              add_channels);
+
+    const OutputTile output =
+        OutputTile::at(batch, row * sweep_.width() + pixels.start, filters.start);
+    operands.redo_overflows(tile, output);
+    operands.store(tile, output);
   }
 
-  int64_t padded(int64_t channels) const { return round_up(channels, multiplier_.terms_at_a_time); }
-
-  WeightMatrices weight_matrices() const {
-    const int64_t taps = sweep_.taps();
-    WeightMatrices matrices = filter_matrices(task_);
-    matrices.interleave = multiplier_.terms_at_a_time;
-    for (int64_t first = 0; first < conv_.channels; first += lanes_) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        for (int64_t channel = first; channel < std::min(first + lanes_, conv_.channels); ++channel)
-          matrices.term_offsets.push_back(channel * taps + tap);
-        matrices.pad_terms();
-      }
-    }
-    return matrices;
-  }
-
+  Microkernel microkernel_;
   const Task& task_;
-  Multiplier multiplier_;
-  ConvGeometry conv_;
+  Contraction conv_;
   WindowSweep sweep_;
-  int lanes_;
-  int64_t vectors_;  ///< Of filters, in one group.
+  int64_t vectors_;          ///< N, counted in vectors.
+  int64_t padded_channels_;  ///< The channels, rounded up to whole dot products.
+  int64_t channel_block_;    ///< The steps along K that each tap takes for one block of channels.
 };
 
 }  // namespace

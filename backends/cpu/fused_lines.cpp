@@ -23,7 +23,7 @@ namespace {
 
 constexpr int kRowAxis = kFirstSpatialAxis;
 
-/// For a task of Maps alone, such as the scaling of squeeze-and-excite.
+/// Makes a stage of a task of Maps alone, such as the scaling of squeeze-and-excite.
 LineStage map_lines(const Task& task) {
   constexpr double kCyclesPerVector = 1.5;
   const Shape& shape = task.result().type.shape;
@@ -47,8 +47,8 @@ LineStage lines_of(const Task& task, const Target& target) {
 class FusedLines {
  public:
   struct Knobs {
-    int64_t chunk_rows;  ///< Of a band.
-    /// Each stage takes the register tile with the best estimate that is at most so wide.
+    int64_t chunk_rows;  ///< The output rows in one band.
+    /// Each stage takes the register tile with the best estimate that is at most this wide.
     int64_t vectors;
   };
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
@@ -100,7 +100,7 @@ class FusedLines {
         rows = std::min(height_of(stage - 1),
                         (rows - 1) * down_rows(stage).stride + kept_lines(stage - 1));
     }
-    // Bands are few and alike, so threads keep closer step than `shared_cycles` has it.
+    // Bands are few and alike, so threads wait less for each other than `shared_cycles` assumes.
     const double turns = ceil_div(images() * bands.count, threads) + (threads > 1 ? 0.05 : 0);
     // Each thread waits for all the weights, which nothing has fetched ahead.
     return band * turns + kShareOfWaits * all_weight_bytes / kMemoryBandwidth;
@@ -130,11 +130,11 @@ class FusedLines {
     KernelBuilder& b;
     Expr image;
     std::vector<LineWriter> writers;
-    /// Of each stage but the last: the row after those that this block has computed.
+    /// For each stage but the last, this holds the first row that the block has not yet computed.
     std::vector<VariableId> next_rows;
   };
 
-  /// Before each line come those of the stage before that it is the first to read.
+  /// Before it computes a line, a stage has the stage before compute the lines that it still lacks.
   void compute_lines(const Pipeline& pipeline, size_t stage, const Expr& begin,
                      const Expr& end) const {
     KernelBuilder& b = pipeline.b;
@@ -173,7 +173,7 @@ class FusedLines {
   int64_t height_of(size_t stage) const { return stages_[stage].result().type.shape[kRowAxis]; }
   const WindowAxis& down_rows(size_t stage) const { return window_of(stages_[stage]).front(); }
 
-  /// As many as the next stage's window spans.
+  /// A stage keeps as many lines as the next stage's window spans.
   int64_t kept_lines(size_t stage) const {
     if (stage + 1 == stages_.size()) return 0;
     return (down_rows(stage + 1).taps - 1) * down_rows(stage + 1).dilation + 1;
@@ -193,7 +193,7 @@ class FusedLines {
   const Task& task_;
   const Target& target_;
   std::vector<Task> stages_;
-  std::vector<LineStage> lines_;  ///< They refer to `stages_`.
+  std::vector<LineStage> lines_;  ///< These refer to `stages_`, and so must come after it.
 };
 
 }  // namespace

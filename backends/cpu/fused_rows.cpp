@@ -9,8 +9,8 @@
 // Products run on register tiles, and Maps and reductions a vector at a time along each row. The
 // rows of a group do not wait for each other, which hides the latency of their reductions.
 //
-// A block takes a chunk of the rows that share the products' right sides. It first packs those,
-// read through the Maps that make them.
+// A block takes a chunk of the rows that share the products' B operands. It first packs those,
+// reading them through the Maps that make them.
 
 #include <array>
 #include <deque>
@@ -18,8 +18,6 @@
 #include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
-#include "backends/cpu/operation_count.h"
-#include "backends/cpu/register_tile.h"
 #include "backends/cpu/run_time_panels.h"
 #include "backends/cpu/vector_reduction.h"
 #include "ir/coordinates.h"
@@ -27,7 +25,7 @@
 namespace onnxc::cpu {
 namespace {
 
-constexpr int64_t kUnrolledTerms = 4;
+constexpr int64_t kUnrolledK = 4;
 constexpr int64_t kWidestTile = 4;
 constexpr double kCyclesPerRowVector = 1.5;
 constexpr double kCyclesPerRow = 8;
@@ -36,7 +34,7 @@ constexpr double kCyclesPerPackedVector = 4;
 /// A stage that is computed a group of rows at a time.
 struct RowStage {
   Task task;
-  /// The axes of its result that number a block's matrices, and those that number the rows in them.
+  /// These axes of its result number the matrices, and the rows within one matrix.
   std::vector<int> matrix_axes;
   std::vector<int> row_axes;
 
@@ -44,7 +42,7 @@ struct RowStage {
   const Node* product() const {
     return task.anchor() != nullptr && task.anchor()->is<MatMul>() ? task.anchor() : nullptr;
   }
-  int64_t terms() const { return task.body.shape(product()->inputs[0]).back(); }
+  int64_t k() const { return task.body.shape(product()->inputs[0]).back(); }
 
   Shape extents_of(const std::vector<int>& axes) const {
     Shape extents;
@@ -59,36 +57,36 @@ struct RowStage {
     return row;
   }
 
-  /// The coordinates of the element `within` a row.
+  /// Returns the coordinates of the element `within` a row.
   Coordinates at(const Coordinates& matrix, const Expr& row, Coordinates within) const {
-    const Coordinates place = unflatten(row, extents_of(row_axes));
+    const Coordinates of_row = unflatten(row, extents_of(row_axes));
     for (size_t i = 0; i < matrix_axes.size(); ++i) within[matrix_axes[i]] = matrix[i];
-    for (size_t i = 0; i < row_axes.size(); ++i) within[row_axes[i]] = place[i];
+    for (size_t i = 0; i < row_axes.size(); ++i) within[row_axes[i]] = of_row[i];
     return within;
   }
 };
 
-/// Leaves out the stages that make a right side. Without a product, all rows count as one matrix.
+/// Leaves out the stages that make a B operand. Without a product, all rows count as one matrix.
 std::vector<RowStage> row_stages_of(const Task& task) {
   std::vector<Task> parts = task.split();
-  std::vector<ValueId> right_sides;
-  std::optional<int64_t> place_of_rows;
+  std::vector<ValueId> b_operands;
+  std::optional<int64_t> index_of_m;
   for (size_t i = 0; i < parts.size(); ++i) {
     const Node* anchor = parts[i].anchor();
     if (anchor == nullptr || !anchor->is<MatMul>()) continue;
     const std::vector<Port>& ports = parts[i].body.inputs;
-    right_sides.push_back(
+    b_operands.push_back(
         parts[i].inputs[std::ranges::find(ports, anchor->inputs[1], &Port::value) - ports.begin()]);
     const std::vector<int>& axes = task.stages[i].row_axes;
-    place_of_rows = std::ranges::find(axes, parts[i].result().type.rank() - 2) - axes.begin();
+    index_of_m = std::ranges::find(axes, parts[i].result().type.rank() - 2) - axes.begin();
   }
   std::vector<RowStage> stages;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (std::ranges::count(right_sides, parts[i].output()) > 0) continue;
+    if (std::ranges::count(b_operands, parts[i].output()) > 0) continue;
     RowStage& stage = stages.emplace_back(RowStage{std::move(parts[i]), {}, {}});
-    for (int64_t place = 0; const int axis : task.stages[i].row_axes) {
-      (place == place_of_rows.value_or(place) ? stage.row_axes : stage.matrix_axes).push_back(axis);
-      ++place;
+    for (int64_t index = 0; const int axis : task.stages[i].row_axes) {
+      (index == index_of_m.value_or(index) ? stage.row_axes : stage.matrix_axes).push_back(axis);
+      ++index;
     }
   }
   return stages;
@@ -97,10 +95,10 @@ std::vector<RowStage> row_stages_of(const Task& task) {
 class FusedRows {
  public:
   struct Knobs {
-    int64_t rows;          ///< Of a register tile.
-    int64_t vectors;       ///< Of a register tile.
-    int64_t group_tiles;   ///< Of rows, in a group.
-    int64_t chunk_groups;  ///< In a chunk.
+    int64_t rows;          ///< The height of a register tile.
+    int64_t vectors;       ///< The width of a register tile.
+    int64_t group_tiles;   ///< The register tiles down one group of rows.
+    int64_t chunk_groups;  ///< The groups that one block computes.
   };
   static constexpr std::array<Knob<Knobs>, 4> kKnobs{
       {{&Knobs::rows, {"rows", 1, 16}},
@@ -117,8 +115,8 @@ class FusedRows {
   FusedRows(const Task& task, const Target& target)
       : task_(task),
         target_(target),
-        multiplier_(target),
-        lanes_(multiplier_.lanes),
+        microkernel_(target),
+        lanes_(microkernel_.lanes()),
         stages_(row_stages_of(task)),
         matrices_(stages_.back().extents_of(stages_.back().matrix_axes)),
         rows_(element_count(stages_.back().extents_of(stages_.back().row_axes))) {}
@@ -130,7 +128,7 @@ class FusedRows {
     if (widest == 0) return {knobs_without_products()};
 
     std::vector<Knobs> all;
-    for (const TileShape tile : tile_shapes(multiplier_, rows_, widest)) {
+    for (const TileShape tile : microkernel_.tile_shapes(rows_, widest)) {
       if (tile.vectors > kWidestTile) continue;
       const int64_t count = ceil_div(rows_, tile.rows);
       for (const int64_t tiles : {std::min<int64_t>(2, count), std::min<int64_t>(4, count)}) {
@@ -154,11 +152,11 @@ class FusedRows {
         cycles += rows_ * (kCyclesPerRow + kCyclesPerRowVector * vector_steps_of(stage));
         continue;
       }
-      const auto vectors = static_cast<double>(stage.terms() * vectors_of(stage));
+      const auto vectors = static_cast<double>(stage.k() * vectors_of(stage));
       const double bytes = vectors * target_.vector_bytes;
       cycles +=
-          tile_cycles(multiplier_, tiles, Tiling(vectors_of(stage), knobs.vectors), stage.terms(),
-                      kUnrolledTerms) +
+          tile_cycles(microkernel_, tiles, Tiling(vectors_of(stage), knobs.vectors), stage.k(),
+                      kUnrolledK) +
           chunks.count * vectors * kCyclesPerPackedVector +
           kShareOfWaits * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
     }
@@ -173,16 +171,13 @@ class FusedRows {
     const Chunks groups(tiles.count(), knobs.group_tiles);
     const Chunks chunks(groups.count, knobs.chunk_groups);
 
-    Shape blocks = matrices_;
-    blocks.push_back(chunks.count);
-    Coordinates matrix = b.parallel(blocks);
-    const Expr chunk = matrix.back();
-    matrix.pop_back();
+    const auto [matrix, block] = parallel_over(b, matrices_, {chunks.count});
+    const Expr chunk = block[0];
 
     std::deque<StageWriter> writers;
     for (const RowStage& stage : stages_) {
       StageWriter& writer = writers.emplace_back(whole, stage, matrix);
-      if (stage.product() != nullptr) pack_right_side(writer, knobs);
+      if (stage.product() != nullptr) pack_b(writer, knobs);
     }
     b.loop("group", chunks.begin(chunk), chunks.end(chunk), [&](const Expr& group) {
       const Expr first_row = b.let("first_row", tiles.start_of(groups.begin(group)));
@@ -190,8 +185,8 @@ class FusedRows {
       for (StageWriter& writer : writers) {
         if (&writer != &writers.back())
           keep_rows(whole, writer.stage, first_row, groups.size * tiles.largest());
-        if (writer.panels) {
-          multiply(writer, knobs, tiles, groups.begin(group), groups.end(group));
+        if (writer.operands) {
+          multiply(writer, tiles, groups.begin(group), groups.end(group));
         } else {
           b.loop("row", first_row, end_row, [&](const Expr& row) { compute_row(writer, row); });
         }
@@ -206,7 +201,7 @@ class FusedRows {
     StageWriter(TaskAccess& whole, const RowStage& stage, Coordinates matrix)
         : stage(stage), access(whole, stage.task), matrix(std::move(matrix)) {}
 
-    /// Of a product.
+    /// Returns the batch coordinates of a stage that is a product.
     Coordinates batch() const {
       Coordinates at = stage.at(matrix, 0, Coordinates(stage.shape().size(), 0));
       at.erase(at.end() - 2, at.end());
@@ -216,10 +211,11 @@ class FusedRows {
     const RowStage& stage;
     TaskAccess access;
     Coordinates matrix;
-    std::optional<RunTimePanels> panels;
+    std::optional<ContractionAccess> operands;
   };
 
-  /// There is little to choose: a group fills half the L1 cache, and a block is worth handing out.
+  /// Without a product there is little to choose. A group fills half the L1 cache, and a block has
+  /// enough work to be worth handing to a thread.
   Knobs knobs_without_products() const {
     constexpr int64_t kMostRowsInGroup = 8;
     constexpr int64_t kVectorStepsInBlock = 2048;
@@ -233,7 +229,7 @@ class FusedRows {
 
   int64_t vectors_of(const RowStage& stage) const { return ceil_div(stage.shape().back(), lanes_); }
 
-  /// In one row of a stage that is no product.
+  /// Counts the vector operations in one row of a stage that is no product.
   int64_t vector_steps_of(const RowStage& stage) const {
     return ceil_div(stage.task.flops() / (rows_ * element_count(matrices_)), lanes_);
   }
@@ -275,89 +271,50 @@ class FusedRows {
     const int64_t length = lines.back();
     lines.pop_back();
     b.loops("line", lines, [&](const Coordinates& line) {
-      for_steps(b, "vector", length, lanes_, [&](const Expr& first, int64_t) {
-        writer.access.store(stage.at(writer.matrix, row, joined(line, {ramp(first, lanes_)})));
+      for_tiles_then_tail(b, "vector", length, lanes_, [&](const Tile& vector) {
+        writer.access.store(
+            stage.at(writer.matrix, row, joined(line, {ramp(vector.start, lanes_)})));
       });
     });
   }
 
-  /// Only the last tile then pays for masks.
-  Tiling column_tiles(const RowStage& stage, const Knobs& knobs) const {
-    Tiling tiles(vectors_of(stage), knobs.vectors);
-    if (stage.shape().back() % lanes_ != 0) tiles.split_before(tiles.count() - 1);
-    return tiles;
-  }
-
-  static RunTimePanels::Source right_side(TaskAccess& access, const RowStage& stage,
-                                          const Coordinates& batch) {
-    return [&access, &stage, batch](const Expr& term, const Expr& column) {
-      const ValueId right = stage.product()->inputs[1];
-      return cast(
-          access.load(right, matrix_coordinates(stage.task.body.shape(right), batch, term, column)),
-          ElementType::Float32);
-    };
-  }
-
-  /// Whether a vector of terms takes fewer operations to read than one of columns.
-  bool is_stored_transposed(const RowStage& stage) const {
-    const auto operations = [&](const Expr& term, const Expr& column) {
+  /// Returns whether a vector of B takes fewer instructions to load along K than along N.
+  bool has_k_major_b(const RowStage& stage, const Contraction& product) const {
+    const auto instructions = [&](const Expr& k, const Expr& n) {
       KernelBuilder b;
       TaskAccess whole(b, task_);
       TaskAccess access(whole, stage.task);
       b.parallel({1});
-      right_side(access, stage, Coordinates(stage.shape().size() - 2, 0))(term, column);
-      return count_operations(b.finish());
+      product.load_b(access, Coordinates(product.batch.size(), 0), k, n);
+      return count_instructions(b.finish());
     };
-    return operations(ramp(0, lanes_), 0) + 2 < operations(0, ramp(0, lanes_));
+    return instructions(ramp(0, lanes_), 0) + 2 < instructions(0, ramp(0, lanes_));
   }
 
-  void pack_right_side(StageWriter& writer, const Knobs& knobs) const {
-    const RowStage& stage = writer.stage;
-    RunTimePanels& panels = writer.panels.emplace(writer.access.builder(), stage.terms(),
-                                                  column_tiles(stage, knobs), lanes_);
-    const RunTimePanels::Source source = right_side(writer.access, stage, writer.batch());
-    if (is_stored_transposed(stage)) return panels.fill_transposed(source);
-    panels.fill(source);
+  void pack_b(StageWriter& writer, const Knobs& knobs) const {
+    Contraction product = as_contraction(writer.stage.task);
+    product.weights.reset();
+    writer.operands.emplace(writer.access, product, microkernel_.layout(product, knobs.vectors));
+    pack_b_at_run_time(*writer.operands, writer.batch(), has_k_major_b(writer.stage, product));
   }
 
-  void multiply(StageWriter& writer, const Knobs& knobs, const Tiling& row_tiles,
-                const Expr& first_tile, const Expr& end_tile) const {
-    const RowStage& stage = writer.stage;
-    TaskAccess& access = writer.access;
-    KernelBuilder& b = access.builder();
-    const ValueId left = stage.product()->inputs[0];
-    const Coordinates batch = writer.batch();
-    column_tiles(stage, knobs).for_tiles(b, [&](const Tile& columns) {
+  void multiply(StageWriter& writer, const Tiling& row_tiles, const Expr& first_tile,
+                const Expr& end_tile) const {
+    KernelBuilder& b = writer.access.builder();
+    writer.operands->layout().panels.for_tiles(b, [&](const Tile& columns) {
       row_tiles.for_tiles(b, first_tile, end_tile, [&](const Tile& rows) {
-        RegisterTile sums(b, multiplier_, {rows.size, columns.size});
-        for_steps(b, "terms", stage.terms(), kUnrolledTerms, [&](const Expr& first, int64_t terms) {
-          sums.add_products(
-              terms,
-              [&](int64_t row, const Expr& term) {
-                return cast(access.load(left, matrix_coordinates(stage.task.body.shape(left), batch,
-                                                                 rows.start + row, first + term)),
-                            ElementType::Float32);
-              },
-              [&](int64_t term, int64_t vector) {
-                return writer.panels->load(columns, first + term, vector);
-              });
-        });
-        sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {
-          access.store(
-              joined(batch, {rows.start + row, ramp((columns.start + vector) * lanes_, lanes_)}),
-              sum);
-        });
+        microkernel_.compute_tile(*writer.operands, writer.batch(), rows, columns, {}, kUnrolledK);
       });
     });
   }
 
   const Task& task_;
   const Target& target_;
-  Multiplier multiplier_;  ///< Narrow factors are widened as they are read.
+  Microkernel microkernel_;  ///< It widens narrow operands to Float32.
   int lanes_;
   std::vector<RowStage> stages_;
   Shape matrices_;
-  int64_t rows_;  ///< Of each matrix.
+  int64_t rows_;  ///< The rows in each matrix.
 };
 
 }  // namespace

@@ -5,22 +5,20 @@
 //     across the channels      one vector for each pixel        blocked tensors
 //     along the reduction      joined at the end into one sum   softmax, norms
 //
-// Each way is built, and the one with the fewest operations is kept, so there is nothing to tune.
+// Each way is built, and the one with the fewest instructions is kept, so there is nothing to tune.
 
 #include <array>
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
-#include "backends/cpu/operation_count.h"
-#include "backends/cpu/tiling.h"
 #include "backends/cpu/vector_reduction.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
 namespace {
 
-/// Enough that handing a block to a thread costs little beside it.
-constexpr int64_t kVectorTermsInBlock = 4096;
+/// With this many vectors in a block, handing it to a thread costs little beside its work.
+constexpr int64_t kVectorsInBlock = 4096;
 
 enum class Lanes { AlongInnerLoop, AcrossChannels, AlongReduction };
 
@@ -29,7 +27,7 @@ struct Traversal {
   int first_inner_axis;
 };
 
-/// Those of a block of channels, if the output or else an input has blocks, so that a vector is one
+/// If the output or else an input is blocked, a vector is one block of channels, so that it is one
 /// access whatever the element type.
 int lanes_for(const Task& task, const Target& target) {
   if (task.result().layout.is_blocked()) return task.result().layout.channel_block;
@@ -56,10 +54,9 @@ class Generic {
   static std::vector<Knobs> candidates() { return {Knobs{}}; }
 
   double cycles(const Knobs&, int threads) const {
-    const int64_t terms = reduction_ ? element_count(reduction_->extents) : 1;
-    const double vectors = static_cast<double>(element_count(shape_)) * terms / lanes_;
-    return shared_cycles(4 * vectors, 1 + static_cast<int64_t>(vectors / kVectorTermsInBlock),
-                         threads);
+    const int64_t k = reduction_ ? element_count(reduction_->extents) : 1;
+    const double vectors = static_cast<double>(element_count(shape_)) * k / lanes_;
+    return shared_cycles(4 * vectors, 1 + static_cast<int64_t>(vectors / kVectorsInBlock), threads);
   }
 
   LoweredTask lower(const Knobs&) const {
@@ -67,10 +64,10 @@ class Generic {
     double fewest = 0;
     for (const Traversal& traversal : traversals()) {
       KernelLaunch launch = build(traversal);
-      const double operations = count_operations(launch.kernel);
-      if (best && operations >= fewest) continue;
+      const double instructions = count_instructions(launch.kernel);
+      if (best && instructions >= fewest) continue;
       best = std::move(launch);
-      fewest = operations;
+      fewest = instructions;
     }
     return {{std::move(*best)}};
   }
@@ -98,10 +95,9 @@ class Generic {
       outer[kChannelAxis] = ceil_div(outer[kChannelAxis], lanes_);
     const int step = traversal.lanes == Lanes::AlongInnerLoop ? lanes_ : 1;
 
-    Tiling steps(ceil_div(element_count(inner), step), 1);
-    if (element_count(inner) % step != 0) steps.split_before(steps.count() - 1);
-    const int64_t terms = reduction_ ? std::max<int64_t>(element_count(reduction_->extents), 1) : 1;
-    const int64_t steps_in_block = ceil_div(kVectorTermsInBlock, terms);
+    const Tiling steps = Tiling::of_vectors(element_count(inner), step, 1);
+    const int64_t k = reduction_ ? std::max<int64_t>(element_count(reduction_->extents), 1) : 1;
+    const int64_t steps_in_block = ceil_div(kVectorsInBlock, k);
     const Chunks step_chunks(steps.count(), steps_in_block);
     const Chunks row_chunks(element_count(outer), ceil_div(steps_in_block, steps.count()));
 

@@ -1,35 +1,35 @@
 #pragma once
 
-// Tasks on blocked images of two spatial axes, as something that computes one line of its output at
-// a time: one row of pixels, in all its channels.
+// A task on a blocked 2-D image can be a stage of `fused_lines` if it can compute one line of its
+// output at a time. A line is one row of pixels, in all its channels.
 
 #include <functional>
 #include <vector>
 
 #include "backends/common/task_access.h"
-#include "backends/cpu/register_tile.h"
+#include "backends/contraction/accumulators.h"
 
 namespace onnxc::cpu {
 
 struct LineTile {
-  TileShape shape;    ///< Pixels by vectors of channels.
-  double cycles = 0;  ///< For one line, with all operands in the L1 cache.
+  TileShape shape;    ///< Its rows are pixels, and its vectors hold channels.
+  double cycles = 0;  ///< The time for one line, with all operands in the L1 cache.
 };
 
-/// Emits the code for a line.
+/// Emits the code for one line.
 using LineWriter = std::function<void(const Expr& image, const Expr& row)>;
 
-/// It refers to its task.
+/// A stage, which must not outlive its task.
 struct LineStage {
-  /// Those worth trying. At least one is one vector wide.
+  /// The tiles that are worth trying. At least one of them is one vector wide.
   std::vector<LineTile> tiles;
-  /// The result refers to the access.
+  /// Packs the weights for a tile, and returns a writer that must not outlive the TaskAccess.
   std::function<LineWriter(TaskAccess&, TileShape)> start;
 };
 
-/// For a task that direct_conv or pointwise_conv takes. In direct_conv.cpp.
+/// Makes a stage of a dense convolution. It is defined in direct_conv.cpp.
 LineStage dense_conv_lines(const Task& task, const Target& target);
-/// For one that depthwise_conv or pool takes. In channelwise.cpp.
+/// Makes a stage of a depthwise convolution or a pool. It is defined in channelwise.cpp.
 LineStage channelwise_lines(const Task& task, const Target& target);
 
 }  // namespace onnxc::cpu

@@ -5,8 +5,8 @@
 namespace onnxc::cpu {
 namespace {
 
-/// Takes as many vectors as each has lanes. A round swaps the squares beside the diagonal, of side
-/// 1, then 2, 4 and so on, which every instruction set has a shuffle for.
+/// Transposes as many vectors as each has lanes. Each round swaps the squares beside the diagonal,
+/// of side 1, then 2, 4 and so on, for which every instruction set has a shuffle.
 std::vector<Expr> transposed_square(std::vector<Expr> rows) {
   const int lanes = rows.front().lanes();
   for (int side = 1; side < lanes; side *= 2) {
@@ -29,47 +29,39 @@ std::vector<Expr> transposed_square(std::vector<Expr> rows) {
 
 }  // namespace
 
-RunTimePanels::RunTimePanels(KernelBuilder& builder, int64_t terms, Tiling vectors, int lanes)
-    : b_(builder),
-      terms_(terms),
-      vectors_(std::move(vectors)),
-      lanes_(lanes),
-      buffer_(builder.add_buffer({"panels", ElementType::Float32, terms * vectors_.extent() * lanes,
-                                  MemorySpace::Scratch, true})) {}
+void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major) {
+  KernelBuilder& b = operands.builder();
+  const PanelLayout& layout = operands.layout();
+  const int lanes = layout.lanes;
+  const BufferId buffer = b.add_buffer(
+      {"panels", ElementType::Float32, layout.matrix_size(), MemorySpace::Scratch, true});
+  const auto load = [&](const Expr& k, const Expr& n) {
+    return splat(cast(operands.load_b_anywhere(batch, k, n), ElementType::Float32), lanes);
+  };
+  const auto store = [&](const Tile& panel, const Expr& k, const Expr& vector, const Expr& value) {
+    b.store(buffer, ramp(layout.offset(panel, k, vector), lanes), value);
+  };
 
-void RunTimePanels::fill(const Source& source) {
-  vectors_.for_tiles(b_, [&](const Tile& panel) {
-    b_.loop("term", terms_, [&](const Expr& term) {
+  const auto copy_rows = [&](const Tile& panel) {
+    b.loop("k", layout.padded_k(), [&](const Expr& k) {
       for (int64_t vector = 0; vector < panel.size; ++vector)
-        b_.store(buffer_, offsets(panel, term, vector),
-                 source(term, ramp((panel.start + vector) * lanes_, lanes_)));
+        store(panel, k, vector, load(k, ramp((panel.start + vector) * lanes, lanes)));
     });
-  });
-}
-
-void RunTimePanels::fill_transposed(const Source& source) {
-  vectors_.for_tiles(b_, [&](const Tile& panel) {
-    b_.loop("vector", panel.size, [&](const Expr& vector) {
-      for_steps(b_, "terms", terms_, lanes_, [&](const Expr& first, int64_t terms) {
+  };
+  const auto copy_squares = [&](const Tile& panel) {
+    b.loop("vector", panel.size, [&](const Expr& vector) {
+      for_tiles_then_tail(b, "k_tile", layout.padded_k(), lanes, [&](const Tile& steps) {
         std::vector<Expr> square;
-        square.reserve(lanes_);
-        for (int lane = 0; lane < lanes_; ++lane)
-          square.push_back(
-              splat(source(ramp(first, lanes_), (panel.start + vector) * lanes_ + lane), lanes_));
+        square.reserve(lanes);
+        for (int lane = 0; lane < lanes; ++lane)
+          square.push_back(load(ramp(steps.start, lanes), (panel.start + vector) * lanes + lane));
         square = transposed_square(std::move(square));
-        for (int64_t term = 0; term < terms; ++term)
-          b_.store(buffer_, offsets(panel, first + term, vector), square[term]);
+        for (int64_t k = 0; k < steps.size; ++k) store(panel, steps.start + k, vector, square[k]);
       });
     });
-  });
-}
-
-Expr RunTimePanels::load(const Tile& panel, const Expr& term, int64_t vector) {
-  return b_.load(buffer_, offsets(panel, term, vector));
-}
-
-Expr RunTimePanels::offsets(const Tile& panel, const Expr& term, const Expr& vector) const {
-  return ramp((panel.start * terms_ + term * panel.size + vector) * lanes_, lanes_);
+  };
+  layout.panels.for_tiles(b, is_k_major ? TileBody(copy_squares) : TileBody(copy_rows));
+  operands.read_b_from(buffer);
 }
 
 }  // namespace onnxc::cpu

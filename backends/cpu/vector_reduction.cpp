@@ -2,46 +2,42 @@
 
 #include <algorithm>
 
-#include "backends/cpu/tiling.h"
+#include "backends/common/lanes.h"
+#include "backends/common/tiling.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::cpu {
-namespace {
-
-constexpr int64_t kPartialResults = 4;
-
-}  // namespace
 
 Expr reduce_in_turns(TaskAccess& access, const Reduction& reduction, const Coordinates& at,
-                     int step) {
+                     int k_lanes) {
+  constexpr int64_t kMostAccumulators = 4;
   const Shape& extents = reduction.extents;
-  if (extents.empty() || (step == 1 && extents.back() < kPartialResults))
+  if (extents.empty() || (k_lanes == 1 && extents.back() < kMostAccumulators))
     return reduce_each_lane(access, reduction, at);
   KernelBuilder& b = access.builder();
   const Op op = op_of(reduction.combiner);
-  int lanes = step;
+  int lanes = k_lanes;
   for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
-  std::vector<VariableId> partials(
-      std::clamp<int64_t>(ceil_div(extents.back(), step), 1, kPartialResults));
-  for (VariableId& partial : partials)
-    partial = b.variable("partial", splat(reduction.identity, lanes));
+  std::vector<VariableId> accumulators(
+      std::clamp<int64_t>(ceil_div(extents.back(), k_lanes), 1, kMostAccumulators));
+  for (VariableId& accumulator : accumulators)
+    accumulator = b.variable("accumulator", splat(reduction.identity, lanes));
 
-  b.loops("term", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
-    for_steps(b, "terms", extents.back(), step * std::ssize(partials),
-              [&](const Expr& first, int64_t count) {
-                for (int64_t turn = 0; turn * step < count; ++turn) {
-                  const Expr terms = ramp(first + turn * step, step);
-                  const Expr term =
-                      select(terms < extents.back(),
-                             reduction.term(access, at, joined(over, {terms})), reduction.identity);
-                  accumulate(b, reduction.combiner, partials[turn], term);
-                }
-              });
+  const int64_t k_tile = k_lanes * std::ssize(accumulators);
+  b.loops("k", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
+    for_tiles_then_tail(b, "k_tile", extents.back(), k_tile, [&](const Tile& tile) {
+      for (int64_t turn = 0; turn * k_lanes < tile.size; ++turn) {
+        const Expr k = ramp(tile.start + turn * k_lanes, k_lanes);
+        const Expr element = reduction.element(access, at, joined(over, {k}));
+        accumulate(b, reduction.combiner, accumulators[turn],
+                   select(k < extents.back(), element, reduction.identity));
+      }
+    });
   });
-  Expr total = b.read(partials.front());
-  for (const VariableId partial : std::span(partials).subspan(1))
-    total = operate(op, {total, b.read(partial)});
-  return step > 1 ? combine_lanes(op, total) : total;
+  Expr total = b.read(accumulators.front());
+  for (const VariableId accumulator : std::span(accumulators).subspan(1))
+    total = operate(op, {total, b.read(accumulator)});
+  return k_lanes > 1 ? combine_lanes(op, total) : total;
 }
 
 }  // namespace onnxc::cpu

@@ -4,10 +4,10 @@
 
 namespace onnxc::cpu {
 
-/// The anchor's value at `at`. `step` consecutive terms go through the lanes at a time, or 1 if the
-/// lanes are outputs. Several partial results take turns, so that none waits for its own last
-/// addition.
+/// Returns the anchor's value at `at`. The lanes hold `k_lanes` consecutive elements of the
+/// reduction, or if that is 1, they hold outputs. Several accumulators take turns, so that none
+/// waits for its own last addition.
 Expr reduce_in_turns(TaskAccess& access, const Reduction& reduction, const Coordinates& at,
-                     int step);
+                     int k_lanes);
 
 }  // namespace onnxc::cpu

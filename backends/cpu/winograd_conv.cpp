@@ -1,11 +1,10 @@
-// Convolution by Winograd's method. Each position of a transformed tile is a matrix product of its
-// own, of tiles by terms with terms by filters. A block takes a chunk of tiles all the way, so that
-// what is between the steps stays in the caches:
+// Convolution by Winograd's method, as winograd/tiles.h describes it. A block takes a chunk of
+// tiles all the way, so that what is between the steps stays in the caches:
 //
-//     transform the chunk's inputs                    [position][term vector][tile]
-//     judge which outputs are drowned                 see common/winograd_guard.h
+//     transform the chunk's inputs                    [position][vector of K][tile]
+//     judge which outputs are drowned                 see winograd/guard.h
 //     for each group of filters
-//       for each position, multiply                   [position][filter vector][tile]
+//       for each position, multiply                   [position][vector of filters][tile]
 //       transform the products, store them, and repair those that are drowned
 //
 // A small image has too few chunks for the threads. Its inputs are then transformed by a launch of
@@ -18,32 +17,30 @@
 #include "backends/common/overlap.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
-#include "backends/cpu/register_tile.h"
-#include "backends/cpu/weight_panels.h"
-#include "backends/cpu/winograd_tiles.h"
-#include "ir/coordinates.h"
+#include "backends/cpu/winograd_transforms.h"
 
 namespace onnxc::cpu {
 namespace {
 
 struct WinogradKnobs {
-  int64_t height;       ///< Of a tile of outputs.
-  int64_t width;        ///< Of a tile of outputs.
-  int64_t rows;         ///< Tiles, in a register tile.
-  int64_t vectors;      ///< Of a register tile.
-  int64_t panels;       ///< Register tiles across a group of filters.
-  int64_t chunk_tiles;  ///< Register tiles down a chunk.
+  int64_t height;       ///< The outputs down a Winograd tile.
+  int64_t width;        ///< The outputs across a Winograd tile.
+  int64_t rows;         ///< The height of a register tile, each row of which is a Winograd tile.
+  int64_t vectors;      ///< The width of a register tile.
+  int64_t panels;       ///< The register tiles across a group of filters.
+  int64_t chunk_tiles;  ///< The register tiles down a chunk.
   int64_t launches;     ///< With 2, the inputs are transformed by a launch of their own.
 };
 
-/// A vector for each position, each vector of channels and each tile.
+/// The layout of transformed tiles: [position][vector of channels][tile][lane].
 struct Planes {
   /// The positions are an odd number of cache lines apart, so a tile does not crowd one cache set.
   int64_t position_stride() const { return (ceil_div(vectors * tiles * lanes, 16) | 1) * 16; }
   int64_t size() const { return positions * position_stride(); }
   double bytes() const { return 4.0 * static_cast<double>(size()); }
-  Expr at(const Expr& position, const Expr& vector, const Expr& tile) const {
-    return position * position_stride() + (vector * tiles + tile) * lanes;
+  Expr offsets(const Expr& position, const Expr& channels, const Expr& tile) const {
+    return position * position_stride() + (channels / lanes * tiles + tile) * lanes +
+           channels % lanes;
   }
 
   int64_t positions;
@@ -55,25 +52,25 @@ struct Planes {
 /// The sizes that follow from the knobs, and the cost and kernels that follow from those.
 class WinogradPlan {
  public:
-  WinogradPlan(const Task& task, const Target& target, const WinogradTiles& tiles,
+  WinogradPlan(const Microkernel& microkernel, const WinogradTiles& tiles,
                const WinogradKnobs& knobs)
-      : task_(task),
-        target_(target),
+      : microkernel_(microkernel),
+        target_(microkernel.target()),
         tiles_(tiles),
-        lanes_(Multiplier(task, target).lanes),
+        lanes_(microkernel.lanes()),
         is_split_(knobs.launches == 2),
-        filter_vectors_(ceil_div(ConvGeometry(task).filters, lanes_)),
+        filter_vectors_(ceil_div(ConvGeometry(tiles.task()).filters, lanes_)),
         groups_(filter_vectors_, knobs.panels * knobs.vectors),
         panels_(groups_.size, knobs.vectors),
         row_tiles_(tiles.count(), knobs.rows),
         chunks_(row_tiles_.count(), knobs.chunk_tiles),
         products_{tiles.positions(), groups_.size,
                   std::min(chunks_.size * row_tiles_.largest(), tiles.count()), lanes_},
-        inputs_{tiles.positions() + 1, ceil_div(tiles.terms(), lanes_),
+        inputs_{tiles.positions() + 1, ceil_div(tiles.k(), lanes_),
                 is_split_ ? tiles.count() : products_.tiles, lanes_} {}
 
   int64_t weight_bytes() const {
-    return 4 * groups_.count * groups_.size * lanes_ * tiles_.positions() * tiles_.terms();
+    return 4 * groups_.count * groups_.size * lanes_ * tiles_.positions() * tiles_.k();
   }
   double scratch_bytes() const { return inputs_.bytes() + products_.bytes(); }
 
@@ -90,19 +87,19 @@ class WinogradPlan {
 
     const double multiplying =
         positions * groups *
-        (tile_cycles(Multiplier(task_, target_), row_tiles_, panels_, tiles_.terms(), lanes_) +
-         10 * chunks);
+        (tile_cycles(microkernel_, row_tiles_, panels_, tiles_.k(), lanes_) + 10 * chunks);
     // Each pass over the inputs shares the cache with a group's weights.
     const double streaming =
         weights / kMemoryBandwidth +
         cycles_to_reread(target_, weights * (chunks - 1), weights + between_steps) +
         cycles_to_reread(target_, all_inputs * groups, between_steps + weights / groups);
+    const double gathering = WinogradTransforms::gathers(tiles_.task()) ? lanes_ / 2.0 : 0;
     const double input_transform =
-        tiles * inputs_.vectors * transform_cycles(tiles_.gathers() ? lanes_ / 2.0 : 0) +
+        tiles * inputs_.vectors * transform_cycles(gathering) +
         cycles_to_reread(target_, all_inputs, is_split_ ? all_inputs : between_steps);
     const double output_transform = tiles * filter_vectors_ * transform_cycles(0) +
                                     cycles_to_reread(target_, all_products, between_steps);
-    const double rest = overlapped(multiplying, streaming) + 0.1 * streaming + output_transform;
+    const double rest = overlapped({multiplying, streaming}) + 0.1 * streaming + output_transform;
     if (!is_split_) return shared_cycles(input_transform + rest, chunks_.count, threads);
     return shared_cycles(input_transform, inputs_.vectors * chunks_.count, threads) +
            shared_cycles(rest, chunks_.count * groups_.count, threads);
@@ -114,166 +111,157 @@ class WinogradPlan {
   }
 
  private:
-  /// What a block's code shares.
-  struct Context {
+  /// The chunk of tiles that a block works on, and where it keeps their transformed inputs.
+  struct Chunk {
     TaskAccess& access;
-    Expr chunk;
+    WinogradTransforms transforms;
+    Expr number;
     Expr first_tile;
     Expr end_tile;
-    BufferId half_done;
     BufferId inputs;
     Expr first_input;  ///< The tile that `inputs` starts with.
+    BufferId verdicts{};
+
+    void for_tiles(const KernelBuilder::LoopBody& body) const {
+      access.builder().loop("tile", first_tile, end_tile, body);
+    }
   };
 
-  /// For one tile and one vector of channels.
+  /// Returns the time to transform one vector of channels of one tile.
   double transform_cycles(double extra_of_load) const {
     const auto sides = static_cast<double>(tiles_.down().side() + tiles_.across().side());
     const double arithmetic = (sides / 3 + 0.5) / (1.5 * target_.multiply_adds_per_cycle);
     return static_cast<double>(tiles_.positions()) *
-               (overlapped(arithmetic, 4 / target_.loads_per_cycle) + extra_of_load) +
+               (overlapped({arithmetic, 4 / target_.loads_per_cycle}) + extra_of_load) +
            2 * sides + 15;
   }
 
-  Context make_context(TaskAccess& access, const Expr& chunk, bool writes_inputs) const {
+  Chunk start_chunk(TaskAccess& access, const Expr& number, bool writes_inputs) const {
     KernelBuilder& b = access.builder();
-    const Expr first = b.let("first_tile", row_tiles_.start_of(chunks_.begin(chunk)));
+    const Expr first = b.let("first_tile", row_tiles_.start_of(chunks_.begin(number)));
+    const Expr end =
+        b.let("end_tile", row_tiles_.start_of(chunks_.end(number)), {0, tiles_.count()});
     const BufferId inputs = is_split_ ? access.scratch("inputs", 0, inputs_.size(), writes_inputs)
                                       : b.add_buffer({"inputs", ElementType::Float32,
                                                       inputs_.size(), MemorySpace::Scratch, true});
-    return {access,
-            chunk,
-            first,
-            b.let("end_tile", row_tiles_.start_of(chunks_.end(chunk)), {0, tiles_.count()}),
-            tiles_.add_half_done(b),
-            inputs,
-            is_split_ ? Expr(0) : first};
+    return {access, {access, tiles_, lanes_}, number, first, end, inputs, is_split_ ? 0 : first};
   }
 
   KernelLaunch all_in_one() const {
+    constexpr int64_t kMostUnrolledVectors = 4;
     KernelBuilder b;
-    TaskAccess access(b, task_);
-    const Context context = make_context(access, b.parallel({chunks_.count})[0], true);
-    tiles_.for_term_vectors(b, [&](const Expr& vector) { transform_inputs(context, vector); });
-    const WinogradTiles::Verdicts verdicts = judge_tiles(context);
-    b.loop("group", groups_.count,
-           [&](const Expr& group) { compute_group(context, verdicts, group); });
+    TaskAccess access(b, tiles_.task());
+    Chunk chunk = start_chunk(access, b.parallel({chunks_.count})[0], true);
+    // Unrolled, each lane that is gathered from a plain image has a known channel and phase.
+    const bool unrolls = WinogradTransforms::gathers(tiles_.task());
+    Unrolled({inputs_.vectors}, unrolls ? kMostUnrolledVectors : 1)
+        .emit(b, "k_vector",
+              [&](const Coordinates& vector) { transform_inputs(chunk, vector[0]); });
+    judge_tiles(chunk);
+    b.loop("group", groups_.count, [&](const Expr& group) { compute_group(chunk, group); });
     return access.finish();
   }
 
   KernelLaunch transform_all_inputs() const {
     KernelBuilder b;
-    TaskAccess access(b, task_);
+    TaskAccess access(b, tiles_.task());
     const Coordinates block = b.parallel({inputs_.vectors, chunks_.count});
-    transform_inputs(make_context(access, block[1], true), block[0]);
+    transform_inputs(start_chunk(access, block[1], true), block[0]);
     return access.finish();
   }
 
   KernelLaunch multiply_all() const {
     KernelBuilder b;
-    TaskAccess access(b, task_);
+    TaskAccess access(b, tiles_.task());
     const Coordinates block = b.parallel({chunks_.count, groups_.count});
-    const Context context = make_context(access, block[0], false);
-    compute_group(context, judge_tiles(context), block[1]);
+    Chunk chunk = start_chunk(access, block[0], false);
+    judge_tiles(chunk);
+    compute_group(chunk, block[1]);
     return access.finish();
   }
 
-  void transform_inputs(const Context& context, const Expr& vector) const {
-    context.access.builder().loop(
-        "tile", context.first_tile, context.end_tile, [&](const Expr& tile) {
-          const auto offsets = [&](const Expr& position) {
-            return ramp(inputs_.at(position, vector, tile - context.first_input), lanes_);
-          };
-          tiles_.transform_inputs(context.access, context.half_done, tile, vector,
-                                  {context.inputs, offsets});
-        });
-  }
+  Expr channels_of(const Expr& vector) const { return ramp(vector * lanes_, lanes_); }
 
-  WinogradTiles::Verdicts judge_tiles(const Context& context) const {
-    KernelBuilder& b = context.access.builder();
-    const int64_t size = products_.tiles * tiles_.guard().verdict_count();
-    WinogradTiles::Verdicts verdicts{
-        b.add_buffer({"verdicts", ElementType::Int32, size, MemorySpace::Scratch, true}),
-        context.first_tile};
-    b.loop("tile", context.first_tile, context.end_tile, [&](const Expr& tile) {
-      tiles_.judge(context.access, tile, verdicts, [&](const Expr& vector) {
-        return b.load(
-            context.inputs,
-            ramp(inputs_.at(tiles_.positions(), vector, tile - context.first_input), lanes_));
+  void transform_inputs(const Chunk& chunk, const Expr& vector) const {
+    chunk.for_tiles([&](const Expr& tile) {
+      chunk.transforms.transform_input(tile, vector, chunk.inputs, [&](const Expr& position) {
+        return inputs_.offsets(position, channels_of(vector), tile - chunk.first_input);
       });
     });
-    return verdicts;
   }
 
-  void compute_group(const Context& context, const WinogradTiles::Verdicts& verdicts,
-                     const Expr& group) const {
-    KernelBuilder& b = context.access.builder();
-    const int64_t filters = groups_.size * lanes_;
-    const WeightMatrices matrices = row_major_matrices(
-        ConvGeometry(task_).weights, groups_.count * tiles_.positions(), tiles_.terms(), filters);
-    WeightPanels weights(context.access, matrices, panels_, lanes_,
-                         tiles_.weight_transform(filters));
+  WinogradGuard guard(const Chunk& chunk, const Expr& tile) const {
+    const Expr first = (tile - chunk.first_tile) * WinogradGuard::verdict_count(tiles_);
+    return {chunk.access, tiles_, tile, {chunk.verdicts, first}};
+  }
+
+  void judge_tiles(Chunk& chunk) const {
+    KernelBuilder& b = chunk.access.builder();
+    const int64_t size = products_.tiles * WinogradGuard::verdict_count(tiles_);
+    chunk.verdicts =
+        b.add_buffer({"verdicts", ElementType::Int32, size, MemorySpace::Scratch, true});
+    chunk.for_tiles([&](const Expr& tile) {
+      chunk.transforms.judge(guard(chunk, tile), [&](const Expr& vector) {
+        return b.load(chunk.inputs, inputs_.offsets(tiles_.positions(), channels_of(vector),
+                                                    tile - chunk.first_input));
+      });
+    });
+  }
+
+  /// Returns the products, which read the chunk's inputs and write `products`.
+  ContractionAccess operands_of(const Chunk& chunk, BufferId products) const {
+    KernelBuilder& b = chunk.access.builder();
+    Contraction gemm = tiles_.contraction(ElementType::Float32, groups_.size * lanes_);
+    gemm.load_a = [&](TaskAccess&, const Coordinates& batch, const Expr& tile, const Expr&,
+                      const Expr& k) {
+      return b.load(chunk.inputs, inputs_.offsets(batch[1], k, tile - chunk.first_input));
+    };
+    gemm.store = [&, products](TaskAccess&, const Coordinates& batch, const Expr& tile,
+                               const Expr& n, const Expr& value, const Expr& is_wanted) {
+      b.store(products, products_.offsets(batch[1], n, tile - chunk.first_tile), value, is_wanted);
+    };
+    return {chunk.access, gemm, microkernel_.layout(gemm, panels_.largest())};
+  }
+
+  void compute_group(const Chunk& chunk, const Expr& group) const {
+    KernelBuilder& b = chunk.access.builder();
     const BufferId products = b.add_buffer(
         {"products", ElementType::Float32, products_.size(), MemorySpace::Scratch, true});
-
+    const ContractionAccess operands = operands_of(chunk, products);
+    const Expr first = chunks_.begin(chunk.number);
     b.loop("position", tiles_.positions(), [&](const Expr& position) {
       panels_.for_tiles(b, [&](const Tile& columns) {
-        const WeightPanels::Panel panel =
-            weights.panel(group * tiles_.positions() + position, columns);
-        row_tiles_.for_tiles(
-            b, chunks_.begin(context.chunk), chunks_.end(context.chunk), [&](const Tile& rows) {
-              RegisterTile sums(b, Multiplier(task_, target_), {rows.size, columns.size});
-              multiply(context, weights, panel, position, rows, sums);
-              sums.for_each_sum([&](int64_t row, int64_t vector, const Expr& sum) {
-                const Expr tile = rows.start - context.first_tile + row;
-                b.store(products,
-                        ramp(products_.at(position, columns.start + vector, tile), lanes_), sum);
-              });
+        row_tiles_.for_tiles(b, first, chunks_.end(chunk.number), [&](const Tile& rows) {
+          microkernel_.compute_tile(operands, {group, position}, rows, columns,
+                                    {rows.number - first, chunks_.size});
+        });
+      });
+    });
+
+    b.loop("vector", groups_.end(group) - groups_.begin(group), [&](const Expr& vector) {
+      const Expr n = channels_of(b.let("in_group", vector, Interval::below(groups_.size)));
+      const Expr filters = channels_of(
+          b.let("vector", groups_.begin(group) + vector, Interval::below(filter_vectors_)));
+      chunk.for_tiles([&](const Expr& tile) {
+        chunk.transforms.transform_output(tile, filters, products, [&](const Expr& position) {
+          return products_.offsets(position, n, tile - chunk.first_tile);
+        });
+        guard(chunk, tile)
+            .repair(0, tiles_.down().outputs(), filters, [&](int64_t position, const Expr& k) {
+              return operands.load_b_anywhere({group, position}, k, n);
             });
       });
     });
-
-    b.loop("vector", groups_.begin(group), groups_.end(group), [&](const Expr& vector) {
-      b.loop("tile", context.first_tile, context.end_tile, [&](const Expr& tile) {
-        const auto offsets = [&](const Expr& position) {
-          return ramp(
-              products_.at(position, vector - groups_.begin(group), tile - context.first_tile),
-              lanes_);
-        };
-        tiles_.transform_products(context.access, context.half_done, tile, vector,
-                                  {products, offsets});
-        tiles_.repair(context.access, tile, verdicts, vector,
-                      [&](int64_t position, const Expr& term) {
-                        return weights.load_anywhere(group * tiles_.positions() + position, term,
-                                                     vector - groups_.begin(group));
-                      });
-      });
-    });
   }
 
-  void multiply(const Context& context, WeightPanels& weights, const WeightPanels::Panel& panel,
-                const Expr& position, const Tile& rows, RegisterTile& sums) const {
-    KernelBuilder& b = context.access.builder();
-    sums.for_terms(tiles_.terms(), 1, [&](const Expr& first, int64_t terms) {
-      weights.prefetch_next(panel, rows.number - chunks_.begin(context.chunk), chunks_.size, first,
-                            terms);
-      sums.add_products(
-          terms,
-          [&](int64_t row, const Expr& term) {
-            const Expr tile = rows.start - context.first_input + row;
-            return b.load(context.inputs, inputs_.at(position, first / lanes_, tile) + term);
-          },
-          [&](int64_t term, int64_t vector) { return weights.load(panel, first + term, vector); });
-    });
-  }
-
-  const Task& task_;
+  const Microkernel& microkernel_;
   const Target& target_;
   const WinogradTiles& tiles_;
   int lanes_;
   bool is_split_;
   int64_t filter_vectors_;
-  Chunks groups_;  ///< Of vectors of filters.
-  Tiling panels_;  ///< Of a group.
+  Chunks groups_;  ///< The vectors of filters, cut into groups.
+  Tiling panels_;  ///< The vectors of one group, cut into panels.
   Tiling row_tiles_;
   Chunks chunks_;
   Planes products_;
@@ -292,17 +280,19 @@ class WinogradConv {
        {&Knobs::chunk_tiles, {"chunk_tiles", 1, kNoLimit}},
        {&Knobs::launches, {"launches", 1, 2}}}};
 
-  static bool accepts(const Task& task) { return WinogradTiles::accepts(task); }
+  static bool accepts(const Task& task) {
+    return WinogradTiles::accepts(task) && operand_types(task).a == ElementType::Float32 &&
+           operand_types(task).b == ElementType::Float32;
+  }
 
-  WinogradConv(const Task& task, const Target& target)
-      : task_(task), target_(target), lanes_(Multiplier(task, target).lanes) {}
+  WinogradConv(const Task& task, const Target& target) : task_(task), microkernel_(task, target) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
     for (const int64_t height : tile_sides(0)) {
       for (const int64_t width : tile_sides(1)) {
         const WinogradTiles& tiles = tiles_for(height, width);
-        // Of a tile and its transpose, one is enough.
+        // On a square problem, a tile and its transpose are equally fast.
         const bool is_twin = height > width && window_of(task_)[0] == window_of(task_)[1] &&
                              task_.result().type.shape[2] == task_.result().type.shape[3];
         if (!is_twin && tiles.down().outputs() == height && tiles.across().outputs() == width)
@@ -319,10 +309,10 @@ class WinogradConv {
   }
 
  private:
-  /// The sides that no smaller one does in as few tiles.
+  /// Returns each side that covers the output in fewer tiles than any smaller side.
   std::vector<int64_t> tile_sides(int axis) const {
     const int64_t extent = task_.result().type.shape[kFirstSpatialAxis + axis];
-    if (extent == 1 || WinogradTiles::taps_along(window_of(task_)[axis]) == 1) return {1};
+    if (extent == 1 || WinogradTiles::taps_in_phase(window_of(task_)[axis]) == 1) return {1};
     std::vector<int64_t> sides;
     for (int64_t side = 2; side <= std::min<int64_t>(extent, 7); ++side)
       if (ceil_div(extent, side) < ceil_div(extent, side - 1)) sides.push_back(side);
@@ -330,13 +320,13 @@ class WinogradConv {
   }
 
   void add_candidates(const WinogradTiles& tiles, std::vector<Knobs>& all) const {
-    const int64_t vectors = ceil_div(ConvGeometry(task_).filters, lanes_);
-    // Each thread has its own, and a run is to need under 10 MB beyond its weights and arena.
+    const int64_t vectors = ceil_div(ConvGeometry(task_).filters, microkernel_.lanes());
+    // Each thread has its own scratch, and a run should need under 10 MB beyond weights and arena.
     constexpr double kMostScratchBytes = 2 << 20;
-    for (const TileShape shape : tile_shapes(Multiplier(task_, target_), tiles.count(), vectors)) {
-      // A tile that fills under half of the registers is only for where there is no other.
-      if (3 * shape.rows * shape.vectors <
-              std::min<int64_t>(2 * target_.vector_registers - 6, tiles.count() * vectors) ||
+    for (const TileShape shape : microkernel_.tile_shapes(tiles.count(), vectors)) {
+      // A tile that fills under half of the registers is tried only if the problem is that small.
+      const int64_t registers = microkernel_.target().vector_registers;
+      if (3 * shape.size() < std::min(2 * registers - 6, tiles.count() * vectors) ||
           shape.vectors > std::max<int64_t>(4, 16 / tiles.count()))
         continue;
       const int64_t row_tiles = ceil_div(tiles.count(), shape.rows);
@@ -359,16 +349,16 @@ class WinogradConv {
   }
 
   const WinogradTiles& tiles_for(int64_t height, int64_t width) const {
-    return tiles_.try_emplace({height, width}, task_, lanes_, height, width).first->second;
+    return tiles_.try_emplace({height, width}, task_, height, width).first->second;
   }
   WinogradPlan plan(const Knobs& knobs) const {
-    return {task_, target_, tiles_for(knobs.height, knobs.width), knobs};
+    return {microkernel_, tiles_for(knobs.height, knobs.width), knobs};
   }
 
   const Task& task_;
-  const Target& target_;
-  int lanes_;
-  /// Working out their matrices for each candidate would take most of a compile.
+  Microkernel microkernel_;
+  /// The tiles are kept, as working out their matrices for each candidate would take most of a
+  /// compile.
   mutable std::map<std::pair<int64_t, int64_t>, WinogradTiles> tiles_;
 };
 

@@ -1,4 +1,4 @@
-// Any regular task: each thread computes one unit of the output by itself.
+// This template takes any regular task. Each thread computes one unit of the output by itself.
 
 #include <array>
 
@@ -23,17 +23,6 @@ class Generic {
       : task_(task), threads_(usual_block(target)), units_(task) {}
 
   static std::vector<Knobs> candidates() { return {Knobs{}}; }
-
-  std::vector<LaunchCost> costs(const Knobs&) const {
-    const double terms = task_.anchor() != nullptr
-                             ? static_cast<double>(element_count(as_reduction(task_).extents))
-                             : 1;
-    return {{.blocks = ceil_div(units_.count(), threads_),
-             .threads = threads_,
-             .instructions = 40 + 12 * terms,
-             .waits = 1 + terms / 4,
-             .memory_bytes = task_bytes(task_)}};
-  }
 
   LoweredTask lower(const Knobs&) const {
     KernelBuilder b;

@@ -1,14 +1,14 @@
 #pragma once
 
-// Each is defined in the file of its name, which opens with its tile picture. None relies on the
-// threads of a warp running in step, so they suit any GPU with shared memory and barriers.
+// Each template is defined in the file of its name, unless a comment here says otherwise. They suit
+// any GPU with shared memory and barriers.
 
 #include "backends/common/kernel_template.h"
 
 namespace onnxc::gpu {
 
-KernelTemplate implicit_gemm_conv();
-KernelTemplate matmul();
+KernelTemplate implicit_gemm_conv();  ///< See shared_gemm.h.
+KernelTemplate matmul();              ///< See shared_gemm.h.
 KernelTemplate matrix_vector();
 KernelTemplate winograd_conv();
 KernelTemplate direct_conv();
@@ -16,7 +16,10 @@ KernelTemplate channelwise();
 KernelTemplate row_reduction();
 KernelTemplate generic();
 
-/// All of the above.
-TemplateSet templates();
+inline TemplateSet templates() {
+  return {{implicit_gemm_conv(), winograd_conv(), direct_conv(), matmul(), matrix_vector(),
+           channelwise(), row_reduction()},
+          generic()};
+}
 
 }  // namespace onnxc::gpu

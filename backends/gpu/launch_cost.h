@@ -1,55 +1,50 @@
 #pragma once
 
-#include <vector>
+// The GPU cost model: from what a launch asks of a GPU to the time that it takes.
 
-#include "backends/common/kernel_template.h"
+#include <map>
+#include <string_view>
+
+#include "ir/target.h"
 
 namespace onnxc::gpu {
 
-/// What one launch asks of a GPU.
-struct LaunchCost {
+/// What one launch asks of a GPU. kernel_counts.h counts it in the launch's kernel.
+struct LaunchCounts {
   int64_t blocks = 1;
-  int64_t threads = 1;  ///< Of a block.
-  int64_t shared_bytes = 0;
-  int64_t registers = 32;  ///< Of a thread.
+  int64_t threads_in_block = 1;
+  int64_t shared_bytes_in_block = 0;
 
-  // Of one thread.
+  // The next five are each for one thread.
+  int64_t registers = 0;
   double instructions = 0;
-  double memory_instructions = 0;  ///< Weighted by time: a quad of global memory is 8.
-  /// How often it waits for global memory with nothing else to do, and the instructions that it can
-  /// issue meanwhile each time.
-  double waits = 1;
-  double instructions_in_wait = 0;
+  /// The time that the thread's loads and stores take, as bytes through the core's load unit.
+  double load_unit_bytes = 0;
+  /// How often the thread waits for global memory with nothing else to do.
+  double waits = 0;
+  /// How often it fetches operands ahead, and does a share of its instructions meanwhile.
+  double prefetches = 0;
 
-  // Of the whole launch.
-  double memory_bytes = 0;  ///< Each byte that is touched, once.
-  double cache_bytes = 0;   ///< Each byte as often as a block asks for it.
-  /// Whether some driver's compiler is known to run out of registers, although they would suffice.
-  bool may_spill = false;
+  /// The bytes that the whole launch moves to and from DRAM.
+  double memory_bytes = 0;
+  /// The bytes that all cores together ask of the L2 cache.
+  double cache_bytes = 0;
 };
 
-/// Whether the launch is within the GPU's limits, with no register spilled.
-bool fits(const LaunchCost& launch, const Target& target);
+/// Returns whether the launch is within the GPU's limits, with no register spilled.
+bool fits(const LaunchCounts& launch, const Target& target);
 
-/// The threads of a block for kernels that have no reason to want another number. It fits the GPU
-/// however many registers they take.
+/// Returns the threads of a block for kernels that have no reason to want another number. Such a
+/// block fits the GPU however many registers its threads take.
 int64_t usual_block(const Target& target);
 
-/// How many of the launch's threads a core holds at once.
-int64_t resident_threads(const LaunchCost& launch, const Target& target);
+/// Returns how many of the launch's blocks a core holds at once.
+int64_t occupancy(const LaunchCounts& launch, const Target& target);
 
-/// The blocks that a core should hold at once, leaving each thread some registers beyond the guess.
-int64_t wanted_resident_blocks(LaunchCost launch, const Target& target);
+/// Returns the modelled time of a launch, which is longer if its registers spill.
+double launch_seconds(const LaunchCounts& launch, const Target& target, bool spills);
 
-/// The modelled time of launches in a row. `measured`, if not empty, has what the assembler found
-/// for each, which then replaces the guess.
-double launch_cycles(std::vector<LaunchCost> launches, const Target& target,
-                     std::span<const KernelResources> measured = {});
-
-/// What the modelled time of a launch is made of, if it spills no register.
-CostTerms cost_terms(const LaunchCost& launch, const Target& target);
-
-/// The bytes of all the task's inputs and its output.
-double task_bytes(const Task& task);
+/// Returns the seconds that each of the GPU's limits would take alone, by name.
+std::map<std::string_view, double> cost_terms(const LaunchCounts& launch, const Target& target);
 
 }  // namespace onnxc::gpu

@@ -1,58 +1,88 @@
 #pragma once
 
-#include <algorithm>
+// A GPU template's candidates are ranked by lowering them and counting their kernels. Lowering them
+// all would take too long, so a template with many gives a rough Sketch of each. The most promising
+// are counted, and those counts correct the others' sketches.
+
+#include <functional>
+#include <set>
 #include <vector>
 
 #include "backends/common/kernel_template.h"
+#include "backends/contraction/accumulators.h"
 #include "backends/gpu/launch_cost.h"
 
 namespace onnxc::gpu {
 
-/// Makes a KernelTemplate of a class like that for `make_template`, but which has, in place of
-/// `cycles`:
+/// The work of a launch that follows from the shape of its tiles alone.
+struct Sketch {
+  int64_t blocks = 1;
+  int64_t threads = 1;
+  /// Each thread accumulates this tile of vec4s, over `k` steps.
+  TileShape tile;
+  Arithmetic arithmetic;
+  int64_t k = 1;
+  /// The vec4s that each thread loads from global memory.
+  int64_t loads = 0;
+  /// How many of those miss the core's own cache, because no neighbouring thread has loaded them.
+  double loads_from_l2 = 0;
+  /// How many K tiles pass through shared memory. If none do, the two fields below are zero too.
+  int64_t k_tiles = 0;
+  int64_t shared_bytes = 0;
+  int64_t shared_loads = 0;
+};
+
+struct SketchedCandidate {
+  Candidate candidate;
+  /// There is one for each launch, or none if the template makes no sketches.
+  std::vector<Sketch> sketches;
+};
+
+struct Lowerings {
+  std::function<LoweredTask(const Config&)> whole;
+  /// If some launches have no Sketch, this lowers only the others.
+  std::function<LoweredTask(const Config&)> sketched;
+};
+
+/// Drops the candidates that cannot fit the GPU, and estimates the others' time.
+std::vector<Candidate> estimate_candidates(std::vector<SketchedCandidate> all, const Target& target,
+                                           const Lowerings& lower);
+
+/// Tells the GPU's compiler how many registers each kernel may take, by way of its occupancy.
+LoweredTask with_min_occupancy(LoweredTask lowered, const Target& target);
+
+/// Makes a KernelTemplate of a class like that for `make_template`, but without `cycles`. If it has
+/// more than about twenty candidates, it should have:
 ///
-///     std::vector<LaunchCost> costs(const Knobs&) const;   // One for each launch.
-///
-/// Candidates that do not fit the GPU are dropped, unless none does. That happens only under
-/// OpenCL, where such a kernel is slow but still runs.
+///     std::vector<Sketch> sketch(const Knobs&) const;
+///     LoweredTask lower_sketched(const Knobs&) const;   // Only if some launches have no Sketch.
 template <typename T>
-KernelTemplate make_gpu_template(std::string_view name, int version) {
-  struct Costed : T {
-    Costed(const Task& task, const Target& target) : T(task, target), device(target) {}
-    std::vector<typename T::Knobs> candidates() const {
-      std::vector<typename T::Knobs> all = T::candidates();
-      const auto is_too_large = [&](const typename T::Knobs& knobs) {
-        return !std::ranges::all_of(T::costs(knobs),
-                                    [&](const LaunchCost& launch) { return fits(launch, device); });
+KernelTemplate make_gpu_template(std::string_view name, int version,
+                                 bool (*accepts)(const Task&) = T::accepts) {
+  KernelTemplate result = template_without_candidates<T>(name, version, accepts);
+  result.candidates = [name](const Task& task, const Target& target, int /*threads*/) {
+    const T instance(task, target);
+    std::vector<SketchedCandidate> all;
+    // Limits may make candidates equal, and their corrected times would then differ.
+    std::set<std::array<int64_t, T::kKnobs.size()>> seen;
+    for (const typename T::Knobs& knobs : instance.candidates()) {
+      std::array<int64_t, T::kKnobs.size()> values{};
+      std::ranges::transform(T::kKnobs, values.begin(),
+                             [&](const auto& knob) { return knobs.*knob.member; });
+      if (!seen.insert(values).second) continue;
+      all.push_back({candidate_of(name, instance, knobs, 0)});
+      if constexpr (requires { instance.sketch(knobs); })
+        all.back().sketches = instance.sketch(knobs);
+    }
+    Lowerings lower{[&](const Config& config) { return instance.lower(knobs_of<T>(config)); }};
+    if constexpr (requires { &T::lower_sketched; })
+      lower.sketched = [&](const Config& config) {
+        return instance.lower_sketched(knobs_of<T>(config));
       };
-      if (!device.backend_traits().runs_oversized_kernels ||
-          !std::ranges::all_of(all, is_too_large))
-        std::erase_if(all, is_too_large);
-      return all;
-    }
-    LoweredTask lower(const typename T::Knobs& knobs) const {
-      LoweredTask lowered = T::lower(knobs);
-      const std::vector<LaunchCost> launches = T::costs(knobs);
-      for (size_t i = 0; i < launches.size(); ++i)
-        lowered.launches.at(i).kernel.min_occupancy = wanted_resident_blocks(launches[i], device);
-      return lowered;
-    }
-    double cycles(const typename T::Knobs& knobs, int /*threads*/) const {
-      return launch_cycles(T::costs(knobs), device);
-    }
-    const Target& device;
+    return estimate_candidates(std::move(all), target, lower);
   };
-  KernelTemplate result = make_template<Costed>(name, version);
-  result.estimate_with = [](const Task& task, const Target& target, const Config& config,
-                            std::span<const KernelResources> measured) {
-    return launch_cycles(T(task, target).costs(knobs_of<T>(config)), target, measured) /
-           (target.gigahertz * 1e9);
-  };
-  result.cost_terms = [](const Task& task, const Target& target, const Config& config) {
-    std::vector<CostTerms> terms;
-    for (const LaunchCost& launch : T(task, target).costs(knobs_of<T>(config)))
-      terms.push_back(cost_terms(launch, target));
-    return terms;
+  result.lower = [](const Task& task, const Target& target, const Config& config) {
+    return with_min_occupancy(T(task, target).lower(knobs_of<T>(config)), target);
   };
   return result;
 }

@@ -1,15 +1,15 @@
 // A Reduce, such as those of softmax, the norms and global pooling. A team of neighbouring threads
-// shares the terms of each output, and then combines its partial results:
+// splits the reduction of each output, and then combines its accumulators:
 //
-//     terms      0 1 2 3 4 5 6 7 8 9 ...
+//     k          0 1 2 3 4 5 6 7 8 9 ...
 //     thread     0 1 2 3 0 1 2 3 0 1 ...      a team of 4
 //
-// A team of one suits terms that lie far apart, since neighbouring outputs then read neighbours.
-// Where the terms are neighbours, a thread may take a quad of them in each load.
+// A team of one suits elements that lie far apart, since neighbouring outputs then read neighbours.
+// Where the elements are neighbours, a thread may take a vec4 of them in each load.
 
 #include <array>
-#include <cmath>
 
+#include "backends/common/lanes.h"
 #include "backends/common/reduction.h"
 #include "backends/gpu/block_reduction.h"
 #include "backends/gpu/gpu_templates.h"
@@ -22,24 +22,24 @@ namespace {
 
 constexpr int64_t kLargestTeam = 256;
 
-/// Whether consecutive terms are neighbours along the last axis of something that is read.
-bool has_adjacent_terms(const Task& task) {
+/// Returns whether the reduction's last axis runs along the last axis of a tensor that it reads.
+bool is_k_major(const Task& task) {
   const Reduce& reduce = *task.anchor()->as<Reduce>();
-  const Coordinates terms = axis_symbols(reduce.extents, task.result().type.rank());
+  const Coordinates k = axis_symbols(reduce.extents, task.result().type.rank());
   return std::ranges::any_of(post_order(reduce.body), [&](const Expr& read) {
-    return read.as<Element>() != nullptr && !read.operands().empty() && !terms.empty() &&
-           std::ranges::count(post_order(read.operands().back()), terms.back()) > 0;
+    return read.as<Element>() != nullptr && !read.operands().empty() && !k.empty() &&
+           std::ranges::count(post_order(read.operands().back()), k.back()) > 0;
   });
 }
 
 class RowReduction {
  public:
   struct Knobs {
-    int64_t team;      ///< The threads that share one output.
-    int64_t by_quads;  ///< Of terms, if they allow it.
+    int64_t team;        ///< The threads that share one output.
+    int64_t vectorized;  ///< Whether a load takes a vec4 along the reduction, if it can.
   };
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
-      {{&Knobs::team, {"team", 1, kLargestTeam}}, {&Knobs::by_quads, {"by_quads", 0, 1}}}};
+      {{&Knobs::team, {"team", 1, kLargestTeam}}, {&Knobs::vectorized, {"vectorized", 0, 1}}}};
 
   static bool accepts(const Task& task) {
     return task.anchor() != nullptr && task.anchor()->is<Reduce>();
@@ -50,35 +50,18 @@ class RowReduction {
         target_(target),
         fewest_threads_(usual_block(target)),
         reduction_(as_reduction(task)),
-        terms_(element_count(reduction_.extents)),
-        adjacent_(has_adjacent_terms(task)),
-        units_(task, !adjacent_) {}
+        k_(element_count(reduction_.extents)),
+        is_k_major_(is_k_major(task)),
+        units_(task, !is_k_major_) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
-    for (int64_t by_quads = 0; by_quads <= (allows_quads() ? 1 : 0); ++by_quads) {
-      const int64_t loads = std::max<int64_t>(terms_ / terms_in_load({1, by_quads}), 1);
+    for (int64_t vectorized = 0; vectorized <= (can_vectorize() ? 1 : 0); ++vectorized) {
+      const int64_t loads = std::max<int64_t>(k_ / k_in_load({1, vectorized}), 1);
       for (int64_t team = 1; team <= std::min(loads, kLargestTeam); team *= 2)
-        all.push_back({team, by_quads});
+        all.push_back({team, vectorized});
     }
     return all;
-  }
-
-  std::vector<LaunchCost> costs(const Knobs& knobs) const {
-    const int64_t teams = ceil_div(fewest_threads_, knobs.team);
-    const int lanes = units_.lanes() * terms_in_load(knobs);
-    const auto steps = static_cast<double>(ceil_div(terms_ / terms_in_load(knobs), knobs.team));
-    // A warp's load costs a cycle for each run of neighbours in it.
-    const double run =
-        adjacent_ ? std::min<double>(knobs.team, 32) : std::max<double>(32.0 / knobs.team, 1);
-    return {{.blocks = ceil_div(units_.count(), teams),
-             .threads = teams * knobs.team,
-             .shared_bytes = teams * knobs.team * units_.lanes() * 8,
-             .registers = 48,
-             .instructions = 40 + steps * (8 + lanes) + 12 * std::log2(knobs.team),
-             .memory_instructions = steps * std::max<double>(32 / run, lanes),
-             .waits = 1 + steps / 4,
-             .memory_bytes = task_bytes(task_)}};
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -93,19 +76,19 @@ class RowReduction {
         units_.at(unflatten(b.let("unit", min(unit, units_.count() - 1)), units_.shape()));
 
     const Op op = op_of(reduction_.combiner);
-    const int width = terms_in_load(knobs);
+    const int width = k_in_load(knobs);
     Shape loads = reduction_.extents;
     if (width > 1) loads.back() /= width;
-    const VariableId partial =
-        b.variable("partial", splat(reduction_.identity, units_.lanes() * width));
-    b.loop("step", ceil_div(terms_ / width, knobs.team), [&](const Expr& step) {
-      if_below(b, step * knobs.team + member, terms_ / width, [&](const Expr& load) {
+    const VariableId accumulator =
+        b.variable("accumulator", splat(reduction_.identity, units_.lanes() * width));
+    b.loop("k_tile", ceil_div(k_ / width, knobs.team), [&](const Expr& k_tile) {
+      if_below(b, k_tile * knobs.team + member, k_ / width, [&](const Expr& load) {
         Coordinates over = unflatten(load, loads);
         if (width > 1) over.back() = ramp(over.back() * width, width);
-        accumulate(b, reduction_.combiner, partial, reduction_.term(access, at, over));
+        accumulate(b, reduction_.combiner, accumulator, reduction_.element(access, at, over));
       });
     });
-    const Expr own = width > 1 ? combine_lanes(op, b.read(partial)) : b.read(partial);
+    const Expr own = width > 1 ? combine_lanes(op, b.read(accumulator)) : b.read(accumulator);
     const Expr total =
         combine_across_threads(b, target_, op, own, teams * knobs.team, member, knobs.team, 1);
     b.branch(equal(member, 0) & (unit < units_.count()), [&] { access.store(at, total); });
@@ -113,19 +96,19 @@ class RowReduction {
   }
 
  private:
-  bool allows_quads() const {
-    return adjacent_ && units_.lanes() == 1 && reduction_.extents.back() % kQuad == 0;
+  bool can_vectorize() const {
+    return is_k_major_ && units_.lanes() == 1 && reduction_.extents.back() % kVec4 == 0;
   }
-  int terms_in_load(const Knobs& knobs) const {
-    return knobs.by_quads != 0 && allows_quads() ? kQuad : 1;
+  int k_in_load(const Knobs& knobs) const {
+    return knobs.vectorized != 0 && can_vectorize() ? kVec4 : 1;
   }
 
   const Task& task_;
   const Target& target_;
   int64_t fewest_threads_;
   Reduction reduction_;
-  int64_t terms_;
-  bool adjacent_;
+  int64_t k_;
+  bool is_k_major_;
   OutputUnits units_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/cpu/tiling.h"
+#include "backends/common/tiling.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/gpu/threads.h"
 #include "ir/coordinates.h"
@@ -31,7 +31,7 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
     gpu::for_each_thread(b, items, gpu::usual_block(target),
                          [&](const Coordinates& item) { body(access, item); });
   } else {
-    const cpu::Chunks chunks(element_count(items), ceil_div(kStepsInCpuBlock, steps_in_item));
+    const Chunks chunks(element_count(items), ceil_div(kStepsInCpuBlock, steps_in_item));
     const Expr chunk = b.parallel({chunks.count})[0];
     b.loop("item", chunks.begin(chunk), chunks.end(chunk),
            [&](const Expr& item) { body(access, unflatten(item, items)); });
@@ -73,10 +73,7 @@ KernelTemplate fixed_template(std::string_view name, std::function<bool(const Ta
             return std::vector<Candidate>{{{std::string(name), {}}, rough_seconds(task, target)}};
           },
       .lower = [lower](const Task& task, const Target& target,
-                       const Config&) { return lower(task, target); },
-      .estimate_with =
-          [](const Task& task, const Target& target, const Config&,
-             std::span<const KernelResources>) { return rough_seconds(task, target); }};
+                       const Config&) { return lower(task, target); }};
 }
 
 }  // namespace onnxc::irregular

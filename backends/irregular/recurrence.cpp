@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/tiling.h"
+#include "backends/common/tiling.h"
 #include "backends/gpu/launch_cost.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/items.h"
@@ -75,11 +75,11 @@ class RecurrenceKernel {
       Progress progress{step};
       for (const Recurrence::Phase& phase : node_.as<Recurrence>()->phases) {
         const int64_t together = is_gpu_ ? 1 : ceil_div(kAccumulatorsInFlight, phase.products);
-        cpu::for_steps(b_, "strips", strips_, together, [&](const Expr& first, int64_t count) {
+        for_tiles_then_tail(b_, "strips", strips_, together, [&](const Tile& strips) {
           const std::vector<std::vector<VariableId>> accumulators =
-              multiply(phase, progress, first, count);
-          for (int64_t i = 0; i < count; ++i)
-            store_slots(phase, progress, first + i, accumulators[i]);
+              multiply(phase, progress, strips.start, strips.size);
+          for (int64_t i = 0; i < strips.size; ++i)
+            store_slots(phase, progress, strips.start + i, accumulators[i]);
         });
         b_.barrier();
         progress.slots += std::ssize(phase.results);

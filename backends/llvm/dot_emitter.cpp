@@ -55,9 +55,9 @@ llvm::Value* emit_x86_dot(llvm::IRBuilder<>& ir, const Target& target, ElementTy
 /// Emits `dp4a` as inline assembly, because LLVM 19 has no intrinsic for it.
 llvm::Value* emit_dp4a(llvm::IRBuilder<>& ir, const Expr& dot, llvm::Value* a, llvm::Value* b,
                        llvm::Value* sum) {
-  llvm::Type* word = ir.getInt32Ty();
+  llvm::Type* pack = ir.getInt32Ty();
   llvm::InlineAsm* dp4a =
-      llvm::InlineAsm::get(llvm::FunctionType::get(word, {word, word, word}, false),
+      llvm::InlineAsm::get(llvm::FunctionType::get(pack, {pack, pack, pack}, false),
                            is_unsigned(dot.operand(0).element()) ? "dp4a.u32.s32 $0, $1, $2, $3;"
                                                                  : "dp4a.s32.s32 $0, $1, $2, $3;",
                            "=r,r,r,r", /*hasSideEffects=*/false);

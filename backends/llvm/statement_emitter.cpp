@@ -227,9 +227,9 @@ StatementEmitter::Address StatementEmitter::locate(BufferId id, const Expr& offs
       std::max(element_bytes, std::gcd(vector_start, target_.buffer_alignment()));
   // On a GPU, LLVM would give each narrow lane its own register, and sometimes its own access.
   const bool moves_packs = target_.gpu && element_bytes < 4 && alignment >= 4;
-  const auto words = static_cast<int>(lanes * element_bytes / 4);
+  const auto packs = static_cast<int>(lanes * element_bytes / 4);
   return {pointer, llvm::Align(alignment),
-          moves_packs ? exprs_.type_of({ElementType::UInt32, words}) : stored_type(id, lanes)};
+          moves_packs ? exprs_.type_of({ElementType::UInt32, packs}) : stored_type(id, lanes)};
 }
 
 std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {

@@ -1,26 +1,29 @@
 #pragma once
 
-// Templates for GPUs whose local memory is ordinary cached memory, as Mali's is. Staging tiles
-// there gains nothing, so a work-item keeps its tile in registers and the caches do the sharing.
-// None has a barrier, and all arithmetic is on vectors, since a Midgard does not vectorise by
-// itself.
-//
-// Each is defined in the file of its name, which opens with its tile picture.
+// Templates for GPUs whose local memory is ordinary cached memory, as Mali's is. None of Mali's own
+// has a barrier, and all their arithmetic is on vectors, since a Midgard does not vectorise by
+// itself. Each is defined in the file of its name, unless a comment here says otherwise.
 
-#include "backends/common/kernel_template.h"
+#include "backends/gpu/gpu_templates.h"
 
 namespace onnxc::mali {
 
 KernelTemplate spatial_conv();
-KernelTemplate implicit_gemm_conv();
-KernelTemplate matmul();
+KernelTemplate implicit_gemm_conv();  ///< See register_gemm.h.
+KernelTemplate matmul();              ///< See register_gemm.h.
 KernelTemplate winograd_conv();
 KernelTemplate depthwise_conv();
 
-/// All of the above.
-std::vector<KernelTemplate> own_templates();
+inline std::vector<KernelTemplate> own_templates() {
+  return {spatial_conv(), implicit_gemm_conv(), matmul(), winograd_conv(), depthwise_conv()};
+}
 
-/// Those, and the GPU templates that they do not replace.
-TemplateSet templates();
+/// A Mali also takes the general GPU templates that stage no tiles in shared memory.
+inline TemplateSet templates() {
+  TemplateSet set{own_templates(), gpu::generic()};
+  set.special.insert(set.special.begin(),
+                     {gpu::direct_conv(), gpu::channelwise(), gpu::row_reduction()});
+  return set;
+}
 
 }  // namespace onnxc::mali

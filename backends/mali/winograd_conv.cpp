@@ -1,4 +1,4 @@
-// Winograd's launches with a RegisterProduct in the middle. A whole tile of quads would not fit the
+// Winograd's launches with a RegisterGemm in the middle. A whole tile of vec4s would not fit the
 // registers, so a work-item transforms one row of it, and the caches serve the other rows' loads:
 //
 //     . . . . . .
@@ -8,10 +8,12 @@
 //     x x x x x x                  ...
 //     . . . . . .
 
-#include "backends/gpu/make_gpu_template.h"
-#include "backends/gpu/winograd_template.h"
+#include "backends/gpu/winograd_conv.h"
+
+#include <utility>
+
 #include "backends/mali/mali_templates.h"
-#include "backends/mali/register_product.h"
+#include "backends/mali/register_gemm.h"
 
 namespace onnxc::mali {
 namespace {
@@ -26,97 +28,100 @@ void choose(KernelBuilder& b, const Expr& chosen, int64_t first, int64_t end,
       [&] { choose(b, chosen, middle, end, body); });
 }
 
-class WinogradByRows : public gpu::WinogradPlan {
- public:
-  using WinogradPlan::WinogradPlan;
+/// A sum in a variable is computed where it stands, before anything further is loaded.
+void add_to(KernelBuilder& b, std::optional<VariableId>& sum, const Expr& addend) {
+  if (sum) return b.assign(*sum, b.read(*sum) + addend);
+  sum = b.variable("sum", addend);
+}
 
-  gpu::LaunchCost input_cost() const {
-    return transform_cost(inputs, winograd.side(), winograd.input_row_reads(), input_traffic());
+/// Returns one result of the transform of a column, holding few of the tile's elements at a time.
+Expr combine_rows(KernelBuilder& b, const std::vector<double>& coefficients,
+                  const WinogradTiles::Reader& read, const Expr& column) {
+  constexpr size_t kMostLoadsInFlight = 4;
+  std::optional<VariableId> sum;
+  std::vector<double> factors;
+  std::vector<Expr> elements;
+  for (int64_t row = 0; row < std::ssize(coefficients); ++row) {
+    if (coefficients[row] == 0) continue;
+    if (elements.size() == kMostLoadsInFlight)
+      add_to(b, sum, weighted_sum(std::exchange(factors, {}), std::exchange(elements, {})));
+    factors.push_back(coefficients[row]);
+    elements.push_back(read(row, column));
   }
-  gpu::LaunchCost output_cost() const {
-    return transform_cost(products, winograd.outputs(), winograd.output_row_reads(),
-                          output_traffic());
+  add_to(b, sum, weighted_sum(factors, elements));
+  return b.read(sum.value());
+}
+
+/// Launches a work-item for each row of each tile and each vec4. A work-group has one row of its
+/// tiles, so that all its work-items take the same branch.
+void for_each_row(
+    KernelBuilder& b, const WinogradTiles& tiles, int64_t vec4s, int64_t rows, const Target& target,
+    const std::function<void(const Expr& tile, const Expr& row, const Expr& channels)>& body) {
+  const Chunks groups(tiles.count(), std::min<int64_t>(gpu::usual_block(target), 64));
+  const int64_t threads = round_up(groups.size, 4);
+  const Coordinates block = b.parallel({vec4s, ceil_div(tiles.count(), threads), rows}, threads);
+  gpu::if_below(b, block[1] * threads + b.thread_index(), tiles.count(),
+                [&](const Expr& tile) { body(tile, block[2], ramp(block[0] * kVec4, kVec4)); });
+}
+
+struct RowTransforms {
+  static void transform_inputs(TaskAccess& access, const gpu::WinogradPlan& plan,
+                               const Target& target) {
+    KernelBuilder& b = access.builder();
+    const WinogradTiles& tiles = plan.tiles();
+    const WinogradAxis::Matrix& matrix = tiles.down().input_matrix();
+    const auto transform = [&](const Expr& tile, const Expr& own_row, const Expr& channels) {
+      const auto transfer = plan.transfer(WinogradTransform::Input, access, tile, channels);
+      choose(b, own_row, 0, std::ssize(matrix), [&](int64_t row) {
+        const auto combined = [&](const Expr&, const Expr& column) {
+          return combine_rows(b, matrix[row], transfer.read, column);
+        };
+        tiles.transform_row(WinogradTransform::Input, row, combined, transfer.write);
+      });
+    };
+    for_each_row(b, tiles, plan.input_vec4s(), std::ssize(matrix), target, transform);
   }
 
-  void transform_inputs(TaskAccess& access) const {
-    for_each_row(access.builder(), inputs, winograd.side(),
-                 [&](int64_t row, const Expr& quad, const Expr& tile) {
-                   const Coordinates first = corner(tile, ramp(quad * kQuad, kQuad));
-                   const std::vector<Expr> values = winograd.transform_input_row(
-                       access.builder(), row,
-                       [&](int64_t y, int64_t x) { return load_pixel(access, first, y, x); });
-                   for (int64_t position = row * winograd.side(); const Expr& value : values)
-                     access.builder().store(inputs.buffer(access, true),
-                                            inputs.at(position++, quad, tile), as_input(value));
-                 });
-  }
-
-  void transform_products(TaskAccess& access, gpu::RightSide& weights) const {
-    for_each_row(
-        access.builder(), products, winograd.outputs(),
-        [&](int64_t row, const Expr& quad, const Expr& tile) {
-          const std::vector<Expr> values =
-              winograd.transform_output_row(access.builder(), row, [&](int64_t y, int64_t x) {
-                return access.builder().load(products.buffer(access, false),
-                                             products.at(y * winograd.side() + x, quad, tile));
-              });
-          const Coordinates first = corner(tile, ramp(quad * kQuad, kQuad));
-          for (int64_t column = 0; const Expr& value : values)
-            access.store({first[0], first[1], first[2] + row, first[3] + column++}, value);
-        },
-        [&](const Expr& row, const Expr& quad, const Expr& tile) {
-          // A filter at a time, as a quad's taps would not fit the registers.
-          KernelBuilder& b = access.builder();
-          const auto repair_lane = [&](const Expr& lane) {
-            repair(access, weights, tile, row, 1, quad, lane);
-          };
-          b.branch(WinogradGuard::has_drowned_outputs(b, guarded(access, tile, /*judges=*/false)),
-                   [&] { b.loop("lane", 0, kQuad, repair_lane, Unrolling::Forbidden); });
+  static void transform_outputs(const ContractionAccess& weights, const gpu::WinogradPlan& plan,
+                                const Target& target) {
+    KernelBuilder& b = weights.builder();
+    TaskAccess& access = weights.task_access();
+    const int64_t rows = plan.tiles().down().outputs();
+    const auto transform = [&](const Expr& tile, const Expr& own_row, const Expr& filters) {
+      const auto transfer = plan.transfer(WinogradTransform::Output, access, tile, filters);
+      choose(b, own_row, 0, rows, [&](int64_t row) { output_row(b, plan.tiles(), row, transfer); });
+      // The repair takes a filter at a time, as the taps of a vec4 would not fit the registers.
+      b.rare_branch(plan.guard(access, tile).has_drowned_outputs(), [&] {
+        rolled_loops(b, "lane", {kVec4}, [&](const Coordinates& lane) {
+          plan.repair(weights, tile, own_row, 1, lane_of(filters, 0) + lane[0]);
         });
+      });
+    };
+    for_each_row(b, plan.tiles(), plan.output_vec4s(), rows, target, transform);
   }
 
- private:
-  int64_t threads() const { return std::min<int64_t>(gpu::usual_block(target), 64); }
-
-  gpu::LaunchCost transform_cost(const gpu::ScratchTensor& tensor, int64_t rows, int64_t reads,
-                                 double traffic) const {
-    const double loads = static_cast<double>(reads) / static_cast<double>(rows);
-    return {.blocks = tensor.shape[1] * rows * ceil_div(tensor.shape[2], group_of(tensor)),
-            .threads = group_of(tensor),
-            .registers = kQuad * (winograd.side() + 4) + 16,
-            .instructions = 40 + 2 * kQuad * (loads + 3.0 * rows),
-            .memory_instructions = 8 * (loads + static_cast<double>(rows)),
-            .waits = static_cast<double>(winograd.side()),
-            .memory_bytes = traffic,
-            .cache_bytes = 3.0 * tensor.bytes()};
-  }
-
-  /// A work-group has one row of its tiles, so that all its work-items take the same branch.
-  int64_t group_of(const gpu::ScratchTensor& tensor) const {
-    return round_up(ceil_div(tensor.shape[2], ceil_div(tensor.shape[2], threads())), 4);
-  }
-
-  template <typename Row>
-  using RowBody = std::function<void(Row row, const Expr& quad, const Expr& tile)>;
-
-  /// `body` is emitted for each row, and `afterwards` once for all.
-  void for_each_row(KernelBuilder& b, const gpu::ScratchTensor& tensor, int64_t rows,
-                    const RowBody<int64_t>& body,
-                    const RowBody<const Expr&>& afterwards = {}) const {
-    const int64_t group = group_of(tensor);
-    const Coordinates block =
-        b.parallel({tensor.shape[1], ceil_div(tensor.shape[2], group), rows}, group);
-    gpu::if_below(b, block[1] * group + b.thread_index(), tensor.shape[2], [&](const Expr& tile) {
-      choose(b, block[2], 0, rows, [&](int64_t row) { body(row, block[0], tile); });
-      if (afterwards) afterwards(block[2], block[0], tile);
-    });
+  /// Each column is added to the outputs at once. That takes a few more additions than transforming
+  /// all columns together, but leaves registers for the epilogue.
+  static void output_row(KernelBuilder& b, const WinogradTiles& tiles, int64_t row,
+                         const gpu::WinogradPlan::Transfer& transfer) {
+    const WinogradAxis::Matrix& across = tiles.across().output_matrix();
+    std::vector<std::optional<VariableId>> sums(across.size());
+    for (int64_t column = 0; column < tiles.across().side(); ++column) {
+      const Expr combined =
+          combine_rows(b, tiles.down().output_matrix()[row], transfer.read, column);
+      for (size_t output = 0; output < sums.size(); ++output)
+        if (const double coefficient = across[output][column]; coefficient != 0)
+          add_to(b, sums[output], weighted_sum({coefficient}, {combined}));
+    }
+    for (size_t output = 0; output < sums.size(); ++output)
+      transfer.write(row, output, b.read(sums[output].value()));
   }
 };
 
 }  // namespace
 
 KernelTemplate winograd_conv() {
-  return gpu::make_gpu_template<gpu::WinogradTemplate<WinogradByRows, RegisterProduct>>(
+  return gpu::make_gpu_template<gpu::WinogradTemplate<RegisterGemm, RowTransforms>>(
       "mali_winograd_conv", 1);
 }
 

@@ -289,9 +289,9 @@ ExprWriter::Text ExprWriter::spell_dot_add(const Expr& expr) {
   const Expr& left = expr.operand(0);
   std::vector<std::string> sums;
   for (int lane = 0; lane < expr.lanes(); ++lane) {
-    const Expr terms = left.lanes() == 4 ? left : slice(left, 4 * lane, 4);
+    const Expr bytes = left.lanes() == 4 ? left : slice(left, 4 * lane, 4);
     sums.push_back(
-        call(kDotAdd, {terms, slice(expr.operand(1), 4 * lane, 4), lane_of(expr.operand(2), lane)})
+        call(kDotAdd, {bytes, slice(expr.operand(1), 4 * lane, 4), lane_of(expr.operand(2), lane)})
             .text);
   }
   return {fmt::format("({})({})", type_name(expr.type()), fmt::join(sums, ", ")), Binding::Product};

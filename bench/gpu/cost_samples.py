@@ -1,4 +1,4 @@
-"""Joins times with the terms of their estimates, as `onnxc candidates --json` lists those.
+"""Joins times with the terms of their estimates, as `onnxc candidates --json --log` lists those.
 
 A sample has the `seconds` that some `launches` took together, and each launch's terms.
 """
@@ -24,7 +24,7 @@ def of_trials(listing: Json, records: list[Json]) -> list[Json]:
 
 
 def of_profile(listing: Json, profile: Json) -> list[Json]:
-    """A sample for each launch of `onnxc profile --json`. Irregular kernels have no terms."""
+    """A sample for each launch of `onnxc profile --json`."""
     tasks = {layer: task for task in listing["tasks"] for layer in task["layers"]}
     samples = []
     for number, layer in enumerate(profile["layers"]):
@@ -47,6 +47,6 @@ def _sample(task: Json, template: str, config: dict[str, int], timing: str) -> J
                 "template": template,
                 "config": config,
                 "timing": timing,
-                "launches": candidate["launches"],
+                "launches": candidate.get("launches", []),
             }
     raise ValueError(f"{template} {config} is no candidate for {task['task']} {task['shape']}")

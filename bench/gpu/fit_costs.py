@@ -25,7 +25,7 @@ TERMS = {
     "arithmetic": "multiply_adds_per_core / f",
     "loads": "load_bytes_per_core / f",
     "dependencies": "kCyclesPerInstructionAlone * f",
-    "latency": "kMemoryLatency * f, roughly",
+    "latency": "kMemoryLatencyCycles * f, roughly",
     "memory": "gigabytes_per_second / f",
     "cache": "kCacheBytesPerCycleOfCore / f",
     "launch": "launch_microseconds * f",
@@ -38,7 +38,7 @@ FOLDS = 5
 
 
 def launch_seconds(terms: Array) -> Array:
-    """`LaunchCycles::total` for rows of terms. A test holds this to the compiler's estimates."""
+    """Adds up rows of terms as the compiler does. A test holds this to its estimates."""
     arithmetic, loads, dependencies, latency, memory, cache, launch = terms.T
     limits = np.stack([arithmetic, loads, dependencies + latency, memory, cache])
     seconds: Array = np.linalg.norm(limits, OVERLAP_POWER, axis=0) + launch

@@ -167,10 +167,7 @@ def _tune(
 ) -> None:
     """Runs a tuning command, and takes its trials and a profile as samples for the cost model."""
     earlier = len(machine.log.read_text().splitlines())
-    with ThreadPoolExecutor() as pool:
-        flags = ["--target", machine.target, "--precision", precision]
-        listing = pool.submit(machine.ask, "candidates", files.model, *flags)
-        result = machine.onnxc(*command, check=False)
+    result = machine.onnxc(*command, check=False)
     findings.require(result.returncode == 0, f"tuning failed: {result.stderr[-2000:]}")
     findings.note(tuner_said=result.stderr[-500:])
 
@@ -179,7 +176,8 @@ def _tune(
     for record in failures[:3]:
         config = f"{record['task']} {record['shape']}, {record['template']} {record['config']}"
         findings.require(False, f"{record['cause']}: {record['message']} ({config})")
-    trials = cost_samples.of_trials(listing.result(), records)
+    listing = machine.ask("candidates", *_build_command(machine, files, precision))
+    trials = cost_samples.of_trials(listing, records)
     findings.note(trials=len(trials), failed_trials=len(failures))
     timing = "simulated" if machine.is_simulated else "measured"
     findings.require({one["timing"] for one in trials} == {timing}, f"no trial was {timing}")
@@ -187,7 +185,7 @@ def _tune(
     with findings.attempt("profile"):
         seconds = REHEARSAL_RACE_SECONDS if machine.is_simulated else PROFILE_SECONDS
         profile = machine.ask("profile", ARTIFACT, "--seconds", seconds)
-        findings.add_samples(cost_samples.of_profile(listing.result(), profile))
+        findings.add_samples(cost_samples.of_profile(listing, profile))
 
 
 def _check_artifact(machine: Machine, files: Export, precision: str, findings: Findings) -> None:

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "backends/kernel_statistics.h"
+#include "backends/gpu/kernel_counts.h"
 #include "backends/module.h"
 #include "backends/templates.h"
 #include "driver/artifact/layer_precision.h"
@@ -42,7 +42,7 @@ LoweredTask lower_task(const Task& task, const Config& config, const Target& tar
 std::string describe(const Kernel& kernel, const Config& config, const Target& target) {
   std::string text = fmt::format("# {}\n", to_string(config));
   if (target.backend_traits().driver_compiles_source)
-    text += fmt::format("# {}\n", to_string(measure_kernel(kernel)));
+    text += fmt::format("# {}\n", gpu::describe_counts(kernel));
   return text + print(kernel) + "\n";
 }
 

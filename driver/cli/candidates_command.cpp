@@ -1,3 +1,6 @@
+#include <set>
+
+#include "backends/gpu/kernel_counts.h"
 #include "backends/templates.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
@@ -5,6 +8,8 @@
 #include "driver/pipeline.h"
 #include "driver/reports/table.h"
 #include "driver/tuning/resolve_target.h"
+#include "support/wrong_call.h"
+#include "tuner/log_file.h"
 #include "tuner/record_json.h"
 
 namespace onnxc {
@@ -18,31 +23,49 @@ void print_candidates(const std::vector<Workload>& workloads) {
                  printable(describe(*workload.task)), to_string(candidate.config));
 }
 
-/// The fields are named as in a tuning log, so that a script can join the two.
-OutputJson candidate_json(const Candidate& candidate, const Task& task, const Target& target) {
-  const KernelTemplate& family = *find_template(target, candidate.config.template_name);
+/// Lowers and counts a config, and returns the terms of the cost model for each of its launches.
+OutputJson cost_terms_json(const Config& config, const Task& task, const Target& target) {
   OutputJson launches = OutputJson::array();
-  for (const CostTerms& terms : family.cost_terms(task, target, candidate.config)) {
-    OutputJson& launch = launches.emplace_back();
-    for (const auto& [name, seconds] : terms) launch[std::string(name)] = seconds;
+  for (const KernelLaunch& launch : lower(task, target, config, "candidate").launches) {
+    OutputJson& terms = launches.emplace_back();
+    for (const auto& [name, seconds] : gpu::cost_terms(gpu::count_launch(launch, target), target))
+      terms[std::string(name)] = seconds;
   }
-  OutputJson json = config_fields(candidate.config, template_versions(candidate.config, target));
-  json.update({{"seconds", candidate.estimated_seconds}, {"launches", launches}});
+  return launches;
+}
+
+/// The fields are named as in a tuning log, so that a script can join the two. Counting every
+/// candidate would take minutes, so only those that a build may use have their terms: the best for
+/// each size of the weights, and those in the log.
+OutputJson workload_json(const Workload& workload, const Target& target,
+                         std::span<const LogLine> log) {
+  const Task& task = *workload.task;
+  const TaskSignature signature = signature_of(task);
+  std::set<Config> logged;
+  for (const LogLine& line : log)
+    if (line.record && line.record->signature.problem == signature.problem)
+      logged.insert(line.record->config);
+
+  OutputJson json{{"task", task.name},
+                  {"shape", task.result().type.shape},
+                  {"layers", workload.positions},
+                  {"key", task.key()}};
+  json.update(signature_fields(signature));
+  std::set<int64_t> weight_sizes;
+  for (const auto& [config, seconds, extra_weight_bytes] : workload.candidates) {
+    OutputJson& candidate =
+        json["candidates"].emplace_back(config_fields(config, template_versions(config, target)));
+    candidate["seconds"] = seconds;
+    if (target.gpu && (weight_sizes.insert(extra_weight_bytes).second || logged.contains(config)))
+      candidate["launches"] = cost_terms_json(config, task, target);
+  }
   return json;
 }
 
-OutputJson candidates_json(const std::vector<Workload>& workloads, const Target& target) {
+OutputJson candidates_json(const std::vector<Workload>& workloads, const Target& target,
+                           std::span<const LogLine> log) {
   OutputJson tasks = OutputJson::array();
-  for (const Workload& workload : workloads) {
-    const Task& task = *workload.task;
-    OutputJson& entry = tasks.emplace_back(OutputJson{{"task", task.name},
-                                                      {"shape", task.result().type.shape},
-                                                      {"layers", workload.positions},
-                                                      {"key", task.key()}});
-    entry.update(signature_fields(signature_of(task)));
-    for (const Candidate& candidate : workload.candidates)
-      entry["candidates"].push_back(candidate_json(candidate, task, target));
-  }
+  for (const Workload& workload : workloads) tasks.push_back(workload_json(workload, target, log));
   return {{"target", target.name()},
           {"templates", template_names(target)},
           {"tasks", std::move(tasks)}};
@@ -53,7 +76,7 @@ OutputJson candidates_json(const std::vector<Workload>& workloads, const Target&
 void candidates_command(const Invocation& invocation) {
   CompileOptions options{.local_device = parse_device_address("local", invocation.local_runner)};
   std::string model;
-  std::optional<std::string> precision;
+  std::optional<std::string> precision, log_path;
   Words dimensions, shapes;
   bool json = false;
   Flags flags(
@@ -65,8 +88,11 @@ void candidates_command(const Invocation& invocation) {
   flags.add_repeated({"--dim", "NAME=N", "Binds a symbolic dimension"}, dimensions);
   flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets an input's shape"}, shapes);
   flags.add({"--precision", "fp32|fp16", "As for compiling"}, precision);
+  flags.add({"--log", "FILE", "With --json, also gives the terms for this log's configs"},
+            log_path);
   flags.add_switch("--json", "Prints one JSON object, with the terms of a GPU's estimates", json);
   if (!flags.parse(invocation.words)) return;
+  if (log_path && !json) throw WrongCall("--log only adds to the JSON; add --json");
   if (precision) options.precision.precision = parse_precision(*precision);
   const ImportOptions import{parse_dimensions(dimensions), parse_shapes(shapes)};
 
@@ -74,8 +100,10 @@ void candidates_command(const Invocation& invocation) {
   StepLog steps;
   const TaskGraph program = optimize(import_onnx(model, import), target, steps, options.precision);
   const std::vector<Workload> workloads = find_workloads(program, target, target.cores);
-  if (json) return print_json(candidates_json(workloads, target));
-  print_candidates(workloads);
+  if (!json) return print_candidates(workloads);
+  std::vector<LogLine> log;
+  if (log_path) log = read_log_file(*log_path, invocation.console, NewerLog::Keep);
+  print_json(candidates_json(workloads, target, log));
 }
 
 }  // namespace onnxc

@@ -11,7 +11,7 @@ from ._errors import CompileError, CompileWarning, Error, InputError
 from ._model import Model, load
 from ._tensors import TensorInfo, Variant
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CompileError",

@@ -148,11 +148,11 @@ std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Gra
 Config small_tiles(int64_t step, int64_t half_math) {
   return {"gpu_matmul",
           {{"rows", 2},
-           {"quads", 1},
+           {"vectors", 1},
            {"warps_down", 2},
            {"warps_across", 2},
-           {"step", step},
-           {"splits", 1},
+           {"k_tile", step},
+           {"split_k", 1},
            {"half_math", half_math}}};
 }
 

@@ -144,6 +144,36 @@ TEST_P(JoinedTasks, InHalves) {
   check_cases(8, [](Network& net) { return net.finish({SpelledLayers(net).attention()}); });
 }
 
+/// The first and the last row of such a window's output see only padding.
+TEST_P(JoinedTasks, RowsOfPaddingAroundAKeptImageGiveZero) {
+  check_cases(2, [](Network& net) {
+    const ValueId image = net.conv(net.input({1, 8, 20, 22}), 16, 1);
+    const Window one_row{{1, 1, 1, net.random.between(1, 2)}, {3, 1, 1, 1}};
+    const ValueId result = net.random.one_in(2) ? net.conv(image, 16, one_row, 16)
+                                                : net.pool(image, Combiner::Sum, one_row);
+    return net.finish({net.pool(result, Combiner::Max, Window(2))});
+  });
+}
+
+/// Every partial sum of Float16 overflows here, so each tile is computed again, padding and all.
+TEST_P(JoinedTasks, OverflowsAreRedoneAtTheEdgesOfAKeptImage) {
+  precision.precision = Precision::Fp16;
+  check_cases(2, [](Network& net) {
+    const auto filled = [&](const Shape& shape, double value) {
+      return net.b.constant(
+          Tensor::generate(floats(shape), [&](int64_t) { return Scalar::from_float(value); }));
+    };
+    SpelledLayers layers(net);
+    const ValueId image =
+        layers.with_number(net.conv(net.input({1, 8, 20, 22}), 16, 1), Op::Add, 300);
+    const ValueId sums = net.b.add(Conv{Window(2, {3, 1, 1, 1}), 16},
+                                   {image, filled({16, 1, 3, 3}, 300)}, floats(net.b.shape(image)));
+    // The ReLU keeps the division from being folded into the weights.
+    const ValueId small = layers.with_number(net.relu(sums), Op::Div, 1000);
+    return net.finish({net.pool(small, Combiner::Max, Window(2))});
+  });
+}
+
 TEST_P(JoinedTasks, IntegerConvolutions) {
   check_cases(3, [&](Network& net) {
     Random& random = net.random;

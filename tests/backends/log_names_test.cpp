@@ -45,24 +45,24 @@ TEST(LogNames, OfGpus) {
   expect_templates(
       "cuda",
       {
-          "gpu_implicit_gemm_conv 1: half_math quads rows splits step warps_across warps_down",
-          "gpu_winograd_conv 1: half_math large_tiles quads rows step warps_across warps_down",
+          "gpu_implicit_gemm_conv 1: half_math k_tile rows split_k vectors warps_across warps_down",
+          "gpu_winograd_conv 1: half_math k_tile large_tiles rows vectors warps_across warps_down",
           "gpu_direct_conv 1: filters pixels warps",
           "gpu_channelwise 1: pixels warps",
-          "gpu_matmul 1: half_math quads rows splits step warps_across warps_down",
-          "gpu_matrix_vector 1: quads slices",
-          "gpu_row_reduction 1: by_quads team",
+          "gpu_matmul 1: half_math k_tile rows split_k vectors warps_across warps_down",
+          "gpu_matrix_vector 1: split_k vectors",
+          "gpu_row_reduction 1: team vectorized",
       });
 }
 
 TEST(LogNames, OfMali) {
   expect_templates("mali",
                    {
-                       "mali_spatial_conv 1: across half_math quads rows threads",
-                       "mali_implicit_gemm_conv 1: across half_math quads rows threads",
-                       "mali_winograd_conv 1: across half_math large_tiles quads rows threads",
+                       "mali_spatial_conv 1: across half_math rows threads vectors",
+                       "mali_implicit_gemm_conv 1: across half_math rows threads vectors",
+                       "mali_winograd_conv 1: across half_math large_tiles rows threads vectors",
                        "mali_depthwise_conv 1: columns half_math rows threads",
-                       "mali_matmul 1: across half_math quads rows threads",
+                       "mali_matmul 1: across half_math rows threads vectors",
                    });
 }
 

@@ -77,7 +77,7 @@ Config config_of(const std::string& name, const Workload& workload, const Target
     config.knobs[std::string(knob.name)] =
         random.between(knob.min, std::min(knob.max, knob.min + 3));
   config.knobs["half_math"] = 1;
-  if (config.knobs.contains("quads") && !random.one_in(4)) config.knobs["quads"] = 2;
+  if (config.knobs.contains("vectors") && !random.one_in(4)) config.knobs["vectors"] = 2;
   return config;
 }
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "backends/common/winograd_axis.h"
+#include "backends/winograd/axis.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "ir/scalar_evaluator.h"

@@ -114,28 +114,41 @@ class CostModel(unittest.TestCase):
     def setUp(self) -> None:
         self.work = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def candidates(self, model: str, target: str) -> Any:
+    def candidates(self, model: str, target: str, *flags: str) -> Any:
         path = SOURCE / "models" / model
-        return json.loads(self.onnxc("candidates", path, "--target", target, "--json"))
+        return json.loads(self.onnxc("candidates", path, "--target", target, "--json", *flags))
 
-    def estimates_as_samples(self) -> fit_costs.Samples:
+    def estimates_as_samples(self, logged: slice) -> fit_costs.Samples:
         """The smallest GPU is bound by throughput and the largest by latency, so all terms tell."""
-        return fit_costs.Samples(
-            [
-                candidate | {"key_hash": task["key"]}
-                for target in ("jetson-nano", "h100")
-                for task in self.candidates("squeezenet1_1.onnx", target)["tasks"]
-                for candidate in task["candidates"][::7]
+        samples = []
+        for target in ("jetson-nano", "h100"):
+            listing = self.candidates("squeezenet1_1.onnx", target)
+            trial = {"format_version": 2, "record": "trial", "timing": "estimated", "threads": 1}
+            trial |= {"target": listing["target"], "device": ""}
+            fields = ("task", "shape", "key_hash", "epilogue", "problem")
+            lines = [
+                json.dumps(trial | candidate | {name: task[name] for name in fields}) + "\n"
+                for task in listing["tasks"]
+                for candidate in task["candidates"][logged]
             ]
-        )
+            (self.work / "log.jsonl").write_text("".join(lines))
+            listing = self.candidates("squeezenet1_1.onnx", target, "--log=log.jsonl")
+            samples += [
+                candidate | {"key_hash": task["key"]}
+                for task in listing["tasks"]
+                for candidate in task["candidates"]
+                if "launches" in candidate
+            ]
+        return fit_costs.Samples(samples)
 
     def test_the_terms_add_up_to_the_compilers_estimates(self) -> None:
-        samples = self.estimates_as_samples()
+        samples = self.estimates_as_samples(logged=slice(0))
+        self.assertGreater(len(samples.seconds), 40)
         estimates = samples.estimates(np.zeros(len(fit_costs.TERMS)))
         np.testing.assert_allclose(estimates, samples.seconds, rtol=1e-9)
 
     def test_planted_factors_are_found_through_noise(self) -> None:
-        samples = self.estimates_as_samples()
+        samples = self.estimates_as_samples(logged=slice(None, None, 11))
         planted = np.array([0.7, 1.6, 1.4, 0.6, 2.5, 1.8, 3.0])
         noise = np.random.default_rng(1).normal(0, 0.02, len(samples.seconds))
         samples.seconds = samples.estimates(np.log(planted)) * np.exp(noise)
@@ -148,7 +161,7 @@ class CostModel(unittest.TestCase):
         self.onnxc(SOURCE / "models" / model, "-o", "model.tar", *tuning)
         records = [json.loads(line) for line in (self.work / "log.jsonl").read_text().splitlines()]
         profile = json.loads(self.onnxc("profile", "model.tar", "--seconds", "0.01", "--json"))
-        listing = self.candidates(model, "jetson-nano")
+        listing = self.candidates(model, "jetson-nano", "--log=log.jsonl")
 
         trials = cost_samples.of_trials(listing, records)
         logged = [record["seconds"] for record in records if record["record"] == "trial"]

@@ -274,6 +274,20 @@ TEST_F(Reports, VerifyNoticesAnotherModelAndKnowsACutOne) {
                 HasSubstr("was not compiled from"));
 }
 
+/// Another release may import the same model as another graph, with another hash.
+TEST_F(Reports, VerifyJudgesAnOlderArtifactByItsOutputs) {
+  use_model("fire_op17");
+  exits(0, "onnxc m.onnx");
+  runtime::Artifact artifact = load("m.tar");
+  artifact.manifest.producer = "onnxc 0.1.0";
+  artifact.manifest.variants[0].model_hash = "another";
+  save("old.tar", artifact);
+  EXPECT_THAT(exits(0, "onnxc verify m.onnx old.tar").errors, HasSubstr("only its outputs"));
+  std::ranges::fill(artifact.weights, 0);
+  save("old.tar", artifact);
+  exits(1, "onnxc verify m.onnx old.tar");
+}
+
 TEST_F(Reports, InspectTellsWhetherAModelCompiles) {
   use_model("basic_op20_batch");
   expect_json("onnxc inspect m.onnx --json", R"(

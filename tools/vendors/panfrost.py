@@ -59,7 +59,7 @@ class Shader:
 
     name: str
     figures: dict[str, float]
-    # The loop over a product's terms. A depthwise convolution or one of Winograd's transforms has
+    # This is the loop along K. A depthwise convolution or one of Winograd's transforms has
     # none, so all of its code counts.
     main_loop: Code
 
@@ -102,7 +102,7 @@ def read_shaders(output: str, source: str) -> Iterator[Shader]:
         figures = {unit: float(value) for value, unit in re.findall(r"([\d.]+) (\w+)", summary)}
         figures["spills"] = float(re.findall(r"(\d+):\d+ spills", summary)[0])
         name = text.split()[0]
-        yield Shader(name, figures, find_main_loop(listing, "for (int step" in kernels[name]))
+        yield Shader(name, figures, find_main_loop(listing, "for (int k_tile" in kernels[name]))
 
 
 class Panfrost:

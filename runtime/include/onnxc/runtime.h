@@ -182,7 +182,7 @@ ONNXC_API onnxc_status onnxc_executor_wait(onnxc_executor* executor);
  * until the thread's next failure. */
 ONNXC_API const char* onnxc_last_error(void);
 
-/* Returns the runtime's release, such as "0.1.0". */
+/* Returns the runtime's release, such as "0.2.0". */
 ONNXC_API const char* onnxc_version(void);
 
 #ifdef __cplusplus

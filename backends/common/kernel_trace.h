@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace onnxc {
+
+/// What one thread of a kernel executes, and how often. Cost models count from this, so that a
+/// kernel is described only by the code that builds it. A branch is taken unless it is marked rare.
+struct KernelTrace {
+  struct Access {
+    BufferId buffer;
+    Expr offset;
+    int lanes = 1;
+    bool is_masked = false;
+    bool is_store = false;
+  };
+
+  /// The body of a loop without its inner loops, or the part of the kernel outside all loops.
+  struct Region {
+    double runs = 1;
+    bool may_be_unrolled = false;
+    /// The distinct expressions that are computed here. Each is in the innermost loop that it
+    /// depends on, as a compiler would hoist it out of the others.
+    std::vector<Expr> operations;
+    std::vector<Access> accesses;
+    int64_t barriers = 0;
+    int64_t subgroup_shuffles = 0;
+    /// The multiply-adds that tensor cores do for this thread.
+    int64_t mma_products = 0;
+  };
+
+  explicit KernelTrace(const Kernel& kernel);
+
+  /// The first region is the one outside all loops.
+  std::vector<Region> regions;
+  /// The value of each Let's symbol, and the first value of each loop's counter.
+  std::unordered_map<Expr, Expr> first_values;
+};
+
+}  // namespace onnxc

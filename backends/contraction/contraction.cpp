@@ -1,0 +1,89 @@
+#include "backends/contraction/contraction.h"
+
+#include <utility>
+
+#include "backends/common/anchor.h"
+#include "ir/coordinates.h"
+
+namespace onnxc {
+namespace {
+
+Contraction matmul_as_contraction(const Task& task) {
+  const ValueId a = task.anchor()->inputs[0];
+  const ValueId b = task.anchor()->inputs[1];
+  const Shape& a_shape = task.body.shape(a);
+  const Shape& b_shape = task.body.shape(b);
+  const Shape& c_shape = task.result().type.shape;
+  Contraction matmul{.types = operand_types(task),
+                     .batch = Shape(c_shape.begin(), c_shape.end() - 2),
+                     .m = c_shape[c_shape.size() - 2],
+                     .n = c_shape.back(),
+                     .channels = a_shape.back(),
+                     .a_is_k_major = true};
+  matmul.load_a = [=](TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr&,
+                      const Expr& k) {
+    return access.load(a, matrix_coordinates(a_shape, batch, m, k));
+  };
+  matmul.load_b = [=](TaskAccess& access, const Coordinates& batch, const Expr& k, const Expr& n) {
+    return access.load(b, matrix_coordinates(b_shape, batch, k, n));
+  };
+  if (task.body.values[b].constant) matmul.weights = {b, Shape(b_shape.begin(), b_shape.end() - 2)};
+  matmul.store = [](TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
+                    const Expr& value, const Expr& is_wanted) {
+    access.store(joined(batch, {m, n}), value, is_wanted);
+  };
+  return matmul;
+}
+
+Contraction conv_as_contraction(const Task& task, ImagesIn images) {
+  const ConvGeometry conv(task);
+  const Window& window = window_of(task);
+  const Shape taps = taps_of(window);
+  Shape pixels = pixel_shape(task);
+  const int64_t images_in_batch = images == ImagesIn::Batch ? std::exchange(pixels[0], 1) : 1;
+  const auto output_at = [=](const Coordinates& batch, const Expr& m, const Expr& n) {
+    Coordinates at = unflatten(m, pixels);
+    at[0] = at[0] + batch[0];
+    at.insert(at.begin() + kChannelAxis, batch[1] * conv.filters + n);
+    return at;
+  };
+
+  Contraction gemm{.types = operand_types(task),
+                   .batch = {images_in_batch, conv.groups},
+                   .m = element_count(pixels),
+                   .n = conv.filters,
+                   .taps = taps,
+                   .channels = conv.channels};
+  gemm.load_a = [=, tap_count = element_count(taps)](TaskAccess& access, const Coordinates& batch,
+                                                     const Expr& m, const Expr& tap,
+                                                     const Expr& channels) {
+    Coordinates source =
+        window_source(window, output_at(batch, m, 0), batch[1] * conv.channels + channels,
+                      unflatten(min(tap, tap_count - 1), taps));
+    source[0] = select(tap < tap_count, source[0], -1);
+    // Past a group's channels come the next group's, whose NaN a zero weight would not hide.
+    return select(conv.groups == 1 ? boolean(true) : channels < conv.channels,
+                  access.load(conv.image, source), 0);
+  };
+  gemm.load_b = [=](TaskAccess& access, const Coordinates& batch, const Expr& k, const Expr& n) {
+    const Expr filter = batch[1] * conv.filters + min(n, conv.filters - 1);
+    return access.load(conv.weights,
+                       joined({filter, k % conv.channels}, unflatten(k / conv.channels, taps)));
+  };
+  // A convolution has a plain output only if its weights cannot be packed into vectors of filters.
+  if (has_blocked_anchor(task)) gemm.weights = {conv.weights, {conv.groups}, true};
+  gemm.store = [=](TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
+                   const Expr& value, const Expr& is_wanted) {
+    access.store(output_at(batch, m, n), value, is_wanted);
+  };
+  return gemm;
+}
+
+}  // namespace
+
+Contraction as_contraction(const Task& task, ImagesIn images) {
+  return task.anchor()->is<Conv>() ? conv_as_contraction(task, images)
+                                   : matmul_as_contraction(task);
+}
+
+}  // namespace onnxc

@@ -1,0 +1,94 @@
+#include "backends/contraction/contraction_access.h"
+
+#include "backends/common/lanes.h"
+#include "ir/coordinates.h"
+
+namespace onnxc {
+
+ContractionAccess::ContractionAccess(TaskAccess& access, Contraction contraction,
+                                     PanelLayout layout)
+    : access_(access), contraction_(std::move(contraction)), layout_(std::move(layout)) {
+  if (const std::optional<Weights>& weights = contraction_.weights)
+    packed_ = access.packed(weights->value, element_count(weights->batch) * layout_.matrix_size(),
+                            packing_of(contraction_, layout_), contraction_.types.b);
+}
+
+Expr ContractionAccess::load_a(const Coordinates& batch, const Expr& m, const Expr& tap,
+                               const Expr& channels) const {
+  return contraction_.load_a(access_, batch, min(m, contraction_.m - 1), tap, channels);
+}
+
+Expr ContractionAccess::load_b(const Coordinates& batch, const Tile& panel, const Expr& k,
+                               const Expr& vector, int count) const {
+  const int lanes = layout_.lanes;
+  if (packed_)
+    return builder().load(*packed_, ramp(start_of_matrix(batch) + layout_.offset(panel, k, vector),
+                                         count * lanes * layout_.interleave));
+  std::vector<Expr> vectors;
+  for (int i = 0; i < count; ++i) {
+    const Expr n = ramp((panel.start + vector + i) * lanes, lanes);
+    std::vector<Expr> rows;
+    rows.reserve(layout_.interleave);
+    for (int row = 0; row < layout_.interleave; ++row)
+      rows.push_back(contraction_.load_b(access_, batch, k + row, n));
+    vectors.push_back(transposed(concatenated(std::move(rows)), layout_.interleave));
+  }
+  return concatenated(std::move(vectors));
+}
+
+Expr ContractionAccess::load_b_anywhere(const Coordinates& batch, const Expr& k,
+                                        const Expr& n) const {
+  if (!packed_) return contraction_.load_b(access_, batch, k, n);
+  return builder().load(*packed_, start_of_matrix(batch) + layout_.offsets_anywhere(k, n));
+}
+
+void ContractionAccess::prefetch_b(const Coordinates& batch, const Tile& panel,
+                                   const Expr& distance) const {
+  const Expr end = start_of_matrix(batch) + layout_.offset(panel, layout_.padded_k(), 0);
+  builder().prefetch(packed_.value(), end + distance);
+}
+
+void ContractionAccess::redo_overflows(Accumulators& accumulators, const OutputTile& tile,
+                                       const Expr& k_begin, const Expr& k_end) const {
+  accumulators.redo_overflows([&](const Expr& row, const Expr& vector) {
+    Accumulators sum(builder(), Arithmetic{}, {1, 1}, layout_.lanes);
+    const auto add_product = [&](const Expr& k) {
+      const Coordinates point = layout_.k_order(k);
+      const Expr tap = flatten(std::span(point).first(point.size() - 1), contraction_.taps);
+      const Expr a = load_a(tile.batch, tile.m(row), tap, point.back());
+      sum.add_product(0, 0, a, load_b_anywhere(tile.batch, k, columns_of(tile.n_vector(vector))));
+    };
+    builder().loop("redone_k", k_begin, min(k_end, layout_.k_order.size()), add_product,
+                   Unrolling::Forbidden);
+    return sum.read(0, 0);
+  });
+}
+
+void ContractionAccess::store(const Accumulators& accumulators, const OutputTile& tile) const {
+  for (int64_t vector = 0; vector < accumulators.shape().vectors; ++vector)
+    for (int64_t row = 0; row < accumulators.shape().rows; ++row)
+      store(tile.batch, tile.m(row), tile.n_vector(vector), accumulators.read(row, vector));
+}
+
+void ContractionAccess::store(const Coordinates& batch, const Expr& m, const Expr& n_vector,
+                              const Expr& value, const Expr& is_wanted) const {
+  // A vector past the edge runs the epilogue at the edge, and only its write is left out. With no
+  // branch around them, all the epilogue's loads can be in flight together.
+  const Expr exists = (n_vector < ceil_div(contraction_.n, layout_.lanes)) & (m < contraction_.m);
+  contraction_.store(access_, batch, min(m, contraction_.m - 1), columns_of(n_vector), value,
+                     is_wanted & exists);
+}
+
+Expr ContractionAccess::start_of_matrix(const Coordinates& batch) const {
+  if (!contraction_.weights) return 0;
+  const Shape& matrices = contraction_.weights->batch;
+  return flatten(broadcast_coordinates(batch, matrices), matrices) * layout_.matrix_size();
+}
+
+/// Returns a vector's columns, clamped to the last vector of N.
+Expr ContractionAccess::columns_of(const Expr& n_vector) const {
+  const int lanes = layout_.lanes;
+  return ramp(min(n_vector, ceil_div(contraction_.n, lanes) - 1) * lanes, lanes);
+}
+
+}  // namespace onnxc

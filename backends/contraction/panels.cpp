@@ -1,0 +1,86 @@
+#include "backends/contraction/panels.h"
+
+#include <algorithm>
+
+namespace onnxc {
+namespace {
+
+constexpr int64_t kPadding = -1;
+
+/// Returns, for each k of the layout, where column 0 of a matrix has it, or else kPadding.
+std::vector<int64_t> source_offsets(const Contraction& contraction, const PanelLayout& layout) {
+  std::vector<int64_t> offsets(layout.padded_k(), kPadding);
+  for (int64_t k = 0; k < layout.k_order.size(); ++k) {
+    const std::vector<int64_t> point = layout.k_order(k);
+    if (point.back() >= contraction.channels) continue;
+    offsets[k] = contraction.weights->are_filters ? point.back() : point.back() * contraction.n;
+    for (size_t axis = 0; axis < contraction.taps.size(); ++axis)
+      offsets[k] = offsets[k] * contraction.taps[axis] + point[axis];
+  }
+  return offsets;
+}
+
+/// `Bits` is the unsigned integer of the elements' size.
+template <typename Bits>
+Tensor pack_panels(const Tensor& weights, const Contraction& contraction,
+                   const PanelLayout& layout) {
+  const std::vector<int64_t> offsets = source_offsets(contraction, layout);
+  const int64_t matrices = element_count(contraction.weights->batch);
+  const int64_t column_stride = contraction.weights->are_filters ? contraction.k() : 1;
+  const int64_t interleave = layout.interleave;
+  const TensorType type{weights.type().element, {matrices * layout.matrix_size()}};
+  Bytes bytes(type.bytes());
+  auto* panel = reinterpret_cast<Bits*>(bytes.data());
+
+  const auto pack_panel = [&](const Bits* first_column, int64_t columns, int64_t width) {
+    for (int64_t k = 0; k < std::ssize(offsets); ++k) {
+      Bits* to = panel + (k - k % interleave) * width + k % interleave;
+      for (int64_t column = 0; offsets[k] != kPadding && column < columns; ++column)
+        to[column * interleave] = first_column[offsets[k] + column * column_stride];
+    }
+    panel += std::ssize(offsets) * width;
+  };
+  for (int64_t matrix = 0; matrix < matrices; ++matrix) {
+    const Bits* source = &weights.elements<Bits>()[matrix * contraction.k() * contraction.n];
+    for (const TileRun& run : layout.panels.runs()) {
+      for (int64_t tile = 0; tile < run.count; ++tile) {
+        const int64_t first = (run.start + tile * run.size) * layout.lanes;
+        const int64_t width = run.size * layout.lanes;
+        pack_panel(source + first * column_stride, std::min(width, contraction.n - first), width);
+      }
+    }
+  }
+  return {type, std::move(bytes)};
+}
+
+}  // namespace
+
+Expr PanelLayout::offsets_anywhere(const Expr& k, const Expr& n) const {
+  const Expr vector = lane_of(n, 0) / lanes;
+  Expr width = 0;
+  Expr in_panel = 0;
+  for (const TileRun& run : panels.runs()) {
+    width = select(vector >= run.start, run.size, width);
+    in_panel = select(vector >= run.start, (vector - run.start) % run.size, in_panel);
+  }
+  const Expr first = (vector - in_panel) * padded_k() + k / interleave * interleave * width;
+  return first * lanes + (in_panel * lanes + n % lanes) * interleave + k % interleave;
+}
+
+Packing packing_of(const Contraction& contraction, const PanelLayout& layout) {
+  // The packing outlives the task, to which the contraction's callbacks may refer.
+  const Contraction sizes{.n = contraction.n,
+                          .taps = contraction.taps,
+                          .channels = contraction.channels,
+                          .weights = contraction.weights};
+  return [=](const Tensor& constant) {
+    const Tensor weights = sizes.weights->prepare ? sizes.weights->prepare(constant) : constant;
+    switch (byte_size(weights.type().element)) {
+      case 1: return pack_panels<uint8_t>(weights, sizes, layout);
+      case 2: return pack_panels<uint16_t>(weights, sizes, layout);
+      default: return pack_panels<uint32_t>(weights, sizes, layout);
+    }
+  };
+}
+
+}  // namespace onnxc

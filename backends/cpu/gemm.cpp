@@ -1,0 +1,107 @@
+// MatMul and 1x1 convolution. A block multiplies a chunk of rows, which stays in the L2 cache for
+// the next block, by one panel of columns:
+//
+//                            panel 0   panel 1  ...
+//     chunk 0  | tile 0 |   [ block 0 ][ block 1 ]
+//              | tile 1 |   [         ][         ]
+//     chunk 1  | tile 2 |   [ block n ] ...
+//
+// A convolution's tiles run on from one row of the image into the next, so a narrow image wastes no
+// registers.
+
+#include <array>
+
+#include "backends/common/anchor.h"
+#include "backends/cpu/cost_model.h"
+#include "backends/cpu/cpu_templates.h"
+
+namespace onnxc::cpu {
+namespace {
+
+class Gemm {
+ public:
+  struct Knobs {
+    int64_t rows;         ///< The height of a register tile.
+    int64_t vectors;      ///< The width of a register tile.
+    int64_t chunk_tiles;  ///< The register tiles down one chunk.
+    int64_t prefetch;     ///< Whether a block fetches the next block's weights.
+  };
+  static constexpr std::array<Knob<Knobs>, 4> kKnobs{
+      {{&Knobs::rows, {"rows", 1, 16}},
+       {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
+       {&Knobs::chunk_tiles, {"chunk_tiles", 1, kNoLimit}},
+       {&Knobs::prefetch, {"prefetch", 0, 1}}}};
+
+  Gemm(const Task& task, const Target& target)
+      : task_(task),
+        microkernel_(task, target),
+        gemm_(as_contraction(task, ImagesIn::Batch)),
+        vectors_(ceil_div(gemm_.n, microkernel_.lanes())) {}
+
+  std::vector<Knobs> candidates() const {
+    constexpr int64_t kFewestTilesInChunk = 4;
+    std::vector<Knobs> all;
+    for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_))
+      for (const int64_t tiles : chunk_sizes(ceil_div(gemm_.m, tile.rows), kFewestTilesInChunk))
+        for (int64_t prefetch = 0; prefetch <= (gemm_.weights ? 1 : 0); ++prefetch)
+          all.push_back({tile.rows, tile.vectors, tiles, prefetch});
+    return all;
+  }
+
+  double cycles(const Knobs& knobs, int threads) const {
+    const Tiling rows(gemm_.m, knobs.rows);
+    const Chunks chunks(rows.count(), knobs.chunk_tiles);
+    const int64_t matrices = element_count(gemm_.batch);
+    const int64_t stride = task_.anchor()->is<Conv>() ? window_of(task_).back().stride : 1;
+    const BlockedGemm blocked{
+        .rows = rows,
+        .vectors = Tiling(vectors_, knobs.vectors),
+        .k = gemm_.k(),
+        .unrolled_k = microkernel_.lanes(),
+        .lines = matrices,
+        .chunks = matrices * chunks.count,
+        .chunk_bytes = 1.0 * byte_size(gemm_.types.a) * gemm_.k() * gemm_.m * stride / chunks.count,
+        .prefetches = knobs.prefetch != 0};
+    // With a stride each row needs a pointer, and about ten integer registers are free for that.
+    const double for_pointers = rows.largest() > 10 ? 1.3 : 1.1;
+    return (stride > 1 ? for_pointers : 1) * gemm_cycles(microkernel_, blocked, threads);
+  }
+
+  LoweredTask lower(const Knobs& knobs) const {
+    KernelBuilder b;
+    TaskAccess access(b, task_);
+    const ContractionAccess operands(access, gemm_, microkernel_.layout(gemm_, knobs.vectors));
+    const Tiling& panels = operands.layout().panels;
+    const Tiling row_tiles(gemm_.m, knobs.rows);
+    const Chunks chunks(row_tiles.count(), knobs.chunk_tiles);
+    const int64_t passes = gemm_.weights && knobs.prefetch != 0 ? chunks.size : 0;
+
+    const auto [batch, block] = parallel_over(b, gemm_.batch, {chunks.count, panels.count()});
+    const Expr first = chunks.begin(block[0]);
+    const Expr end = chunks.end(block[0]);
+    panels.with_tile(b, block[1], [&](const Tile& columns) {
+      row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
+        microkernel_.compute_tile(operands, batch, rows, columns, {rows.number - first, passes});
+      });
+    });
+    return {{access.finish()}};
+  }
+
+ private:
+  const Task& task_;
+  Microkernel microkernel_;
+  Contraction gemm_;
+  int64_t vectors_;  ///< N, counted in vectors.
+};
+
+}  // namespace
+
+KernelTemplate matmul() { return make_template<Gemm>("matmul", 1, can_tile<MatMul>); }
+
+KernelTemplate pointwise_conv() {
+  return make_template<Gemm>("pointwise_conv", 1, [](const Task& task) {
+    return is_dense_conv(task) && is_pointwise_conv(task);
+  });
+}
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,239 @@
+#include "backends/cpu/microkernel.h"
+
+#include <algorithm>
+
+#include "backends/common/anchor.h"
+#include "backends/common/overlap.h"
+
+namespace onnxc::cpu {
+namespace {
+
+/// Beyond these, a tile's addresses no longer fit the integer registers, and nothing is gained.
+constexpr int64_t kMostRows = 14;
+constexpr int64_t kMostVectors = 8;
+constexpr int64_t kCacheLineBytes = 64;
+
+/// Counts the accumulators, A, the B of `steps` steps, and one register without which LLVM spills.
+int64_t registers_to_preload(TileShape shape, int steps) {
+  return shape.size() + shape.rows + steps * shape.vectors + 1;
+}
+
+}  // namespace
+
+Microkernel::Microkernel(const Target& target)
+    : target_(&target), lanes_(target.lanes(ElementType::Float32)) {}
+
+Microkernel::Microkernel(const Task& task, const Target& target) : Microkernel(target) {
+  stored_ = operand_types(task);
+  if (task.anchor()->is<MatMul>()) {
+    arithmetic_ = Arithmetic::fastest(stored_, target, HalfMath::Native);
+    // A whole register of 16-bit weights serves two registers of accumulators.
+    if (arithmetic_.dot_length() == 1) lanes_ = target.lanes(arithmetic_.types.b);
+  } else if (has_blocked_anchor(task)) {
+    lanes_ = task.body.values[task.anchor()->output()].layout.channel_block;
+    // A convolution's partial sum is at least one block of channels under the whole window.
+    const bool is_short = lanes_ * tap_count(window_of(task)) <= 8 * longest_partial_sum(target);
+    arithmetic_ =
+        Arithmetic::fastest(stored_, target, is_short ? HalfMath::Native : HalfMath::Widened);
+  } else {
+    arithmetic_ = Arithmetic::widened_to(stored_.c);
+  }
+}
+
+/// Returns the type to which the main loop adds its products.
+ElementType Microkernel::running_type() const {
+  return arithmetic_.has_partial_sums() ? ElementType::Float16 : arithmetic_.types.c;
+}
+
+int64_t Microkernel::registers_per_vector() const {
+  return ceil_div(int64_t{lanes_} * byte_size(running_type()), target_->vector_bytes);
+}
+
+/// Returns the vector registers that a tile needs for its accumulators and operands.
+int64_t Microkernel::registers_needed(TileShape shape) const {
+  if (groups_loads()) return registers_to_preload(shape, 1);
+  const int64_t accumulators = shape.size() * registers_per_vector();
+  if (target_->multiplies_by_lane) {
+    // In a very tall or wide tile, LLVM starts the next step's loads early.
+    const int64_t spare = shape.rows > 7 || shape.vectors > 4 ? 2 : 0;
+    return accumulators + shape.rows + std::min<int64_t>(shape.vectors, 2) + spare;
+  }
+  const int64_t held = std::min(shape.rows, shape.vectors);
+  if (target_->vector_registers > 16 && held > 2) return accumulators + held + 3;
+  // pmaddwd leaves its products in a register of their own, and armv7 widens by way of two.
+  const bool widens = stored_.c == ElementType::Int32 && target_->byte_dot() == ByteDot::None;
+  return accumulators + held + 1 + (widens ? registers_per_vector() : 0);
+}
+
+/// An in-order core such as the Cortex-A53 stalls at each change between loading and multiplying.
+/// Its floating-point tiles therefore load for several steps before they multiply.
+bool Microkernel::groups_loads() const {
+  return !target_->overlaps_loads && target_->multiplies_by_lane && is_float(stored_.c) &&
+         registers_per_vector() == 1;
+}
+
+/// Returns 0 if the order of loads and multiplications is left to LLVM.
+int Microkernel::steps_loaded_together(TileShape shape, int64_t steps) const {
+  int together = groups_loads() && steps % lanes_ == 0 ? lanes_ : 0;
+  while (together > 0 && registers_to_preload(shape, together) > target_->vector_registers)
+    together /= 2;
+  return together;
+}
+
+std::vector<TileShape> Microkernel::tile_shapes(int64_t rows, int64_t vectors) const {
+  std::vector<TileShape> shapes;
+  for (int64_t width = 1; width <= std::min(vectors, kMostVectors); ++width) {
+    if (Tiling(vectors, width).largest() != width) continue;
+    int64_t found = 0;
+    for (int64_t height = std::min(rows, kMostRows); height >= 1 && found < 2; --height) {
+      if (Tiling(rows, height).largest() != height ||
+          registers_needed({height, width}) > target_->vector_registers)
+        continue;
+      shapes.push_back({height, width});
+      ++found;
+    }
+  }
+  if (shapes.empty()) shapes.emplace_back();
+  return shapes;
+}
+
+double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
+  constexpr double kCyclesPerGroupOfLoads = 6;
+  const Target& target = *target_;
+  const int dot_length = arithmetic_.dot_length();
+  const double loads_of_a =
+      shape.rows * (target.multiplies_by_lane ? 1.0 * dot_length / lanes_ : 1);
+  const double multiplying =
+      std::max<double>(shape.size() * registers_per_vector() / target.multiply_adds_per_cycle,
+                       target.multiply_add_latency + 0.3);
+  // Widening an operand takes a pipe that could have multiplied.
+  const auto widens = [&](ElementType stored) {
+    return byte_size(stored) * dot_length < byte_size(running_type());
+  };
+  const double widening =
+      ((widens(stored_.a) ? loads_of_a : 0) + (widens(stored_.b) ? shape.vectors : 0)) /
+      (2 * target.multiply_adds_per_cycle);
+  const double loading = (loads_of_a + shape.vectors) / target.loads_per_cycle;
+  if (!groups_loads()) return overlapped({multiplying + widening, loading}) / dot_length;
+  return multiplying + widening + loading +
+         kCyclesPerGroupOfLoads / std::max(steps_loaded_together(shape, unrolled_k), 1);
+}
+
+PanelLayout Microkernel::layout(const Contraction& contraction, int64_t vectors) const {
+  return {Mapping::row_major(contraction.k_shape(contraction.channels)),
+          Tiling::of_vectors(contraction.n, lanes_, vectors), lanes_, arithmetic_.dot_length()};
+}
+
+void Microkernel::compute_tile(const ContractionAccess& operands, const Coordinates& batch,
+                               const Tile& rows, const Tile& columns, const PrefetchPlan& plan,
+                               std::optional<int64_t> unrolled_k) const {
+  KernelBuilder& b = operands.builder();
+  Accumulators tile = accumulators(b, {rows.size, columns.size});
+  const int64_t channels = operands.contraction().channels;
+  for_channels(b, tile, channels, unrolled_k.value_or(lanes_), 1, [&](const Tile& steps) {
+    prefetch(operands, batch, columns, plan, steps.start, steps.size);
+    multiply(
+        b, tile, steps.size,
+        [&](int64_t row, const Expr& k) {
+          return operands.load_a(batch, rows.start + row, 0, steps.start + k);
+        },
+        [&](int64_t k, int64_t vector) {
+          return operands.load_b(batch, columns, steps.start + k, vector);
+        });
+  });
+  const OutputTile output = OutputTile::at(batch, rows.start, columns.start);
+  operands.redo_overflows(tile, output);
+  operands.store(tile, output);
+}
+
+void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, int64_t channels,
+                               int64_t size, int64_t taps, const TileBody& body) const {
+  if (arithmetic_.has_partial_sums()) {
+    const int64_t in_partial_sum = size * ceil_div(longest_partial_sum(*target_), size * taps);
+    return for_tiles_then_tail(b, "partial_sum", channels, in_partial_sum, [&](const Tile& outer) {
+      for_tiles_then_tail(b, "k_tile", outer.size, size, [&](const Tile& inner) {
+        body({inner.number, outer.start + inner.start, inner.size});
+      });
+      accumulators.flush_partial_sums();
+    });
+  }
+  // The cores that load less than a vector in a cycle are the small in-order ones. They do not hide
+  // a loop's own instructions, so a short body is unrolled twice.
+  const bool is_short = target_->loads_per_cycle < 1 && size * taps <= 4 && channels >= 4 * size;
+  for_tiles_then_tail(b, "k_tile", channels, is_short ? 2 * size : size, [&](const Tile& tile) {
+    for (int64_t done = 0; done < tile.size; done += size)
+      body({tile.number, tile.start + done, std::min(size, tile.size - done)});
+  });
+}
+
+void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
+                           const LoadA& load_a, const LoadB& load_b) const {
+  const bool widens_a = arithmetic_.dot_length() == 1 && is_float(stored_.c);
+  const int steps_in_register =
+      std::min(lanes_, target_->lanes(widens_a ? running_type() : stored_.a));
+  if (target_->multiplies_by_lane && steps % steps_in_register == 0)
+    return multiply_by_lane(b, accumulators, steps, steps_in_register, load_a, load_b);
+
+  // The shorter side of the tile is held in registers, and the other is used up as it is loaded.
+  const auto [rows, vectors] = accumulators.shape();
+  for (int64_t k = 0; k < steps; k += arithmetic_.dot_length()) {
+    const Expr ks = ramp(k, arithmetic_.dot_length());
+    std::vector<Expr> held;
+    if (rows < vectors) {
+      for (int64_t row = 0; row < rows; ++row) held.push_back(load_a(row, ks));
+      accumulators.add_outer_product(held, std::bind_front(load_b, k));
+      continue;
+    }
+    for (int64_t vector = 0; vector < vectors; ++vector) held.push_back(load_b(k, vector));
+    for (int64_t row = 0; row < rows; ++row) {
+      const Expr a = load_a(row, ks);
+      for (int64_t vector = 0; vector < vectors; ++vector)
+        accumulators.add_dot_product(row, vector, a, held[vector]);
+    }
+  }
+}
+
+/// On aarch64 a multiply-add takes A from a lane, so one load serves a row for several steps.
+void Microkernel::multiply_by_lane(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
+                                   int steps_in_register, const LoadA& load_a,
+                                   const LoadB& load_b) const {
+  const auto [rows, vectors] = accumulators.shape();
+  const int together = steps_loaded_together(accumulators.shape(), steps);
+  std::vector<Expr> registers(rows, 0);
+  std::vector<Expr> preloaded;
+  for (int k = 0; k < steps; k += arithmetic_.dot_length()) {
+    std::vector<Expr> a;
+    for (int64_t row = 0; row < rows; ++row) {
+      Expr& held = registers[row];
+      if (k % steps_in_register == 0) held = load_a(row, ramp(k, steps_in_register));
+      if (is_float(stored_.c) && !held.constant()) held = cast(held, running_type());
+      a.push_back(slice(held, k % steps_in_register, arithmetic_.dot_length()));
+    }
+    if (together == 0) {
+      accumulators.add_outer_product(a, std::bind_front(load_b, k));
+      continue;
+    }
+    if (k % together == 0) {
+      preloaded.clear();
+      for (int64_t i = 0; i < together * vectors; ++i)
+        preloaded.push_back(load_b(k + i / vectors, i % vectors));
+      b.fence();
+    }
+    const auto of_this_step = std::span(preloaded).subspan(k % together * vectors);
+    accumulators.add_outer_product(a, [&](int64_t vector) { return of_this_step[vector]; });
+    if ((k + 1) % together == 0) b.fence();
+  }
+}
+
+void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates& batch,
+                           const Tile& panel, const PrefetchPlan& plan, const Expr& k,
+                           int64_t steps) {
+  if (plan.passes == 0) return;
+  const int64_t pace = ceil_div(panel.size * operands.layout().lanes, plan.passes);
+  const Expr first = (plan.pass * operands.layout().padded_k() + k) * pace;
+  const int64_t line = kCacheLineBytes / byte_size(operands.contraction().types.b);
+  for (int64_t ahead = 0; ahead < steps * pace; ahead += line)
+    operands.prefetch_b(batch, panel, first + ahead);
+}
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "backends/contraction/contraction_access.h"
+
+namespace onnxc::cpu {
+
+/// Fetches the next panel of B at an even pace during `passes` over the current one, so that memory
+/// is read while the core multiplies. With no passes, nothing is fetched.
+struct PrefetchPlan {
+  Expr pass = 0;
+  int64_t passes = 0;
+};
+
+/// The CPU's tile strategy. The accumulators stay in vector registers, and each step along K
+/// broadcasts a scalar of A for each row and loads a vector of B for each column of them.
+class Microkernel {
+ public:
+  /// Multiplies Float32 on the target's vectors.
+  explicit Microkernel(const Target& target);
+  /// Multiplies as suits the task's anchor, a Conv or a MatMul.
+  Microkernel(const Task& task, const Target& target);
+
+  const Target& target() const { return *target_; }
+  const Arithmetic& arithmetic() const { return arithmetic_; }
+  const OperandTypes& stored_types() const { return stored_; }
+  /// Returns the lanes of an accumulator, which are also the channels in a block.
+  int lanes() const { return lanes_; }
+
+  /// Returns the shapes worth trying for C of that size: for each width, the tallest that fit.
+  std::vector<TileShape> tile_shapes(int64_t rows, int64_t vectors) const;
+  /// Returns the cycles for one step along K, with all operands in the L1 cache.
+  double cycles_per_k(TileShape shape, int64_t unrolled_k) const;
+
+  /// Returns the layout of B with panels of at most `vectors`.
+  PanelLayout layout(const Contraction& contraction, int64_t vectors) const;
+
+  /// Computes and stores one tile of C, whose `columns` are a panel of the layout. The main loop
+  /// takes `unrolled_k` steps at a time, by default as many as a vector has lanes.
+  void compute_tile(const ContractionAccess& operands, const Coordinates& batch, const Tile& rows,
+                    const Tile& columns, const PrefetchPlan& prefetch = {},
+                    std::optional<int64_t> unrolled_k = std::nullopt) const;
+
+  // The members below are for templates that write their own main loop.
+
+  Accumulators accumulators(KernelBuilder& b, TileShape shape) const {
+    return {b, arithmetic_, shape, lanes_};
+  }
+  /// Loops over `channels` in tiles of `size`, for each of which `body` takes `taps` steps for
+  /// each channel. It flushes the partial sums as often as they need.
+  void for_channels(KernelBuilder& b, Accumulators& accumulators, int64_t channels, int64_t size,
+                    int64_t taps, const TileBody& body) const;
+
+  /// Gives A for a row of the tile at `k`, which may be a ramp.
+  using LoadA = std::function<Expr(int64_t row, const Expr& k)>;
+  /// Gives a vector of B for the arithmetic's `dot_length` steps from `k` on.
+  using LoadB = std::function<Expr(int64_t k, int64_t vector)>;
+  /// Emits `steps` steps along K, unrolled. B must be zero from there to the end of a dot product.
+  void multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps, const LoadA& load_a,
+                const LoadB& load_b) const;
+
+  /// Emits the share of `plan` that goes with the `steps` from `k` on.
+  static void prefetch(const ContractionAccess& operands, const Coordinates& batch,
+                       const Tile& panel, const PrefetchPlan& plan, const Expr& k, int64_t steps);
+
+ private:
+  ElementType running_type() const;
+  int64_t registers_per_vector() const;
+  int64_t registers_needed(TileShape shape) const;
+  bool groups_loads() const;
+  int steps_loaded_together(TileShape shape, int64_t steps) const;
+  void multiply_by_lane(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
+                        int steps_in_register, const LoadA& load_a, const LoadB& load_b) const;
+
+  const Target* target_;
+  OperandTypes stored_;
+  Arithmetic arithmetic_;
+  int lanes_;
+};
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backends/winograd/guard.h"
+
+namespace onnxc::cpu {
+
+/// Winograd's transforms of one tile and one vector of channels. A tile is too large for the
+/// registers, so each transform is two loops with a small buffer between them.
+class WinogradTransforms {
+ public:
+  /// Gives the offsets, in a buffer, of the tile's vector at a position.
+  using Offsets = std::function<Expr(const Expr& position)>;
+
+  WinogradTransforms(TaskAccess& access, const WinogradTiles& tiles, int lanes);
+
+  /// Returns whether the image is plain, so that a vector along K takes a load for each lane.
+  static bool gathers(const Task& task) {
+    return !task.body.values[task.anchor()->inputs[0]].layout.is_blocked();
+  }
+
+  /// Transforms one tile's inputs into `to`. It also stores the largest magnitude of each lane's
+  /// pixels, as one more position.
+  void transform_input(const Expr& tile, const Expr& k_vector, BufferId to,
+                       const Offsets& offsets) const;
+  /// Transforms one tile's products into outputs, and gives those to the task's epilogue.
+  void transform_output(const Expr& tile, const Expr& filters, BufferId from,
+                        const Offsets& offsets) const;
+  /// Runs the guard on one tile. `largest_of` loads the magnitudes from `transform_input`.
+  void judge(const WinogradGuard& guard,
+             const std::function<Expr(const Expr& k_vector)>& largest_of) const;
+
+ private:
+  WinogradTiles::Reader read_between_passes() const;
+  WinogradTiles::Writer write_between_passes() const;
+  Expr position(const Expr& row, const Expr& column) const;
+
+  TaskAccess& access_;
+  KernelBuilder& b_;
+  const WinogradTiles& tiles_;
+  ConvGeometry conv_;
+  int lanes_;
+  BufferId between_passes_;
+};
+
+}  // namespace onnxc::cpu

@@ -1,0 +1,164 @@
+#include "backends/gpu/shared_gemm.h"
+
+#include "backends/common/anchor.h"
+#include "backends/common/lanes.h"
+#include "backends/gpu/gpu_templates.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::gpu {
+namespace {
+
+constexpr int64_t kSplitReductionThreads = 128;
+
+/// The accumulators of all splits, in scratch memory: [split][batch...][vec4 of N][M].
+struct SplitAccumulators {
+  SplitAccumulators(const Contraction& gemm, int64_t splits)
+      : shape(gemm.batch), element(gemm.types.c) {
+    shape.insert(shape.begin(), splits);
+    shape.insert(shape.end(), {vec4s_in_n(gemm), gemm.m});
+  }
+
+  int64_t bytes() const { return element_count(shape) * kVec4 * byte_size(element); }
+  BufferId buffer(TaskAccess& access, bool writable) const {
+    return access.scratch("splits", 0, element_count(shape) * kVec4, writable, element);
+  }
+  Expr offsets(const Expr& split, const Coordinates& point) const {
+    return ramp(flatten(joined({split}, point), shape) * kVec4, kVec4);
+  }
+
+  Shape shape;
+  ElementType element;
+};
+
+/// The splits are always added in the same order, so results do not vary from run to run.
+KernelLaunch reduce_splits(const Task& task, const Contraction& gemm,
+                           const SplitAccumulators& splits) {
+  constexpr int64_t kMostUnrolledSplits = 32;
+  KernelBuilder b;
+  TaskAccess access(b, task);
+  const BufferId buffer = splits.buffer(access, false);
+  const auto reduce = [&](const Coordinates& point) {
+    const VariableId total = b.variable("total", zeros(kVec4, splits.element));
+    Unrolled({splits.shape[0]}, kMostUnrolledSplits)
+        .emit(b, "split", [&](const Coordinates& split) {
+          const Expr part = b.load(buffer, splits.offsets(split[0], point));
+          b.assign(total, b.read(total) + part);
+        });
+    const Coordinates batch(point.begin(), point.end() - 2);
+    gemm.store(access, batch, point.back(), ramp(point[batch.size()] * kVec4, kVec4), b.read(total),
+               boolean(true));
+  };
+  for_each_thread(b, Shape(splits.shape.begin() + 1, splits.shape.end()), kSplitReductionThreads,
+                  reduce);
+  return access.finish();
+}
+
+}  // namespace
+
+/// Returns the blocks for each point of the batch: splits, tiles along M and tiles along N.
+Shape SharedGemm::grid_of(const SharedTile& tile) const {
+  return {tile.knobs.split_k, ceil_div(gemm_.m, tile.block_rows()),
+          ceil_div(vec4s_in_n(gemm_), tile.block_vectors())};
+}
+
+std::vector<SharedGemm::Knobs> SharedGemm::tile_candidates() const {
+  constexpr std::array<std::pair<int64_t, int64_t>, 7> kWarpShapes{
+      {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {2, 4}}};
+  std::vector<Knobs> all;
+  const auto add_if_it_suits = [&](Knobs knobs) {
+    const SharedTile tile(gemm_, knobs, target_);
+    const bool is_mostly_empty =
+        (tile.block_rows() >= 2 * gemm_.m && knobs.rows * knobs.warps_down > 1) ||
+        (tile.block_vectors() >= 2 * vec4s_in_n(gemm_) && knobs.vectors * knobs.warps_across > 1);
+    if (tile.k_tiles == 1) knobs.k_tile = tile.knobs.k_tile;
+    if (!is_mostly_empty && tile.knobs == knobs) all.push_back(knobs);
+  };
+  // The fastest arithmetic needs the largest tiles or the most registers, so the next may win.
+  const auto fastest = static_cast<int64_t>(fastest_half_math(gemm_.types, target_));
+  for (int64_t half_math = std::max<int64_t>(fastest - 1, 0); half_math <= fastest; ++half_math)
+    for (const int64_t rows : {1, 2, 4, 7, 8})
+      for (const int64_t vectors : {1, 2})
+        for (const auto& [down, across] : kWarpShapes)
+          for (const int64_t k_tile : {2, 4, 8})
+            add_if_it_suits({rows, vectors, down, across, k_tile, half_math});
+  return all;
+}
+
+std::vector<SharedGemm::Knobs> SharedGemm::candidates() const {
+  // A core that has this many threads gains nothing from more splits.
+  constexpr int64_t kEnoughThreads = 1536;
+  std::vector<Knobs> all;
+  for (Knobs knobs : tile_candidates()) {
+    const SharedTile tile(gemm_, knobs, target_);
+    const int64_t threads =
+        element_count(gemm_.batch) * element_count(grid_of(tile)) * tile.threads();
+    const int64_t most_splits =
+        std::min({tile.k_tiles / 2, kEnoughThreads * target_.cores / threads, int64_t{32}});
+    for (; knobs.split_k <= std::max<int64_t>(most_splits, 1); knobs.split_k *= 2)
+      all.push_back(knobs);
+  }
+  return all;
+}
+
+std::vector<Sketch> SharedGemm::sketch(const Knobs& knobs) const {
+  const SharedTile tile(gemm_, knobs, target_);
+  const int64_t fragments = tile.k_tiles_in_split * tile.knobs.k_tile;
+  const int64_t in_plane = tile.block_rows() + kVec4 * tile.block_vectors();
+  const int64_t sharing_threads = tile.on_tensor_cores() ? SharedTile::kFragmentsInMma : 1;
+  const Sketch tiles{
+      .blocks = element_count(gemm_.batch) * element_count(grid_of(tile)),
+      .threads = tile.threads(),
+      .tile = tile.thread_tile(),
+      .arithmetic = tile.arithmetic,
+      .k = fragments * tile.k_in_fragment(),
+      .loads = tile.k_tiles_in_split * ceil_div(tile.knobs.k_tile * in_plane, tile.threads()),
+      .loads_from_l2 = static_cast<double>(fragments * in_plane) / tile.threads(),
+      .k_tiles = tile.k_tiles_in_split,
+      .shared_bytes = tile.buffers() * tile.buffer_bytes(),
+      .shared_loads = fragments * (knobs.rows + kVec4 * knobs.vectors) / sharing_threads};
+  const int64_t splits = tile.knobs.split_k;
+  if (splits == 1) return {tiles};
+  const int64_t vectors = element_count(gemm_.batch) * gemm_.m * vec4s_in_n(gemm_);
+  return {tiles,
+          {.blocks = ceil_div(vectors, kSplitReductionThreads),
+           .threads = kSplitReductionThreads,
+           .k = splits,
+           .loads = splits,
+           .loads_from_l2 = static_cast<double>(splits)}};
+}
+
+void SharedGemm::launch_tiles(TaskAccess& access, const Knobs& knobs) const {
+  const SharedTile tile(gemm_, knobs, target_);
+  const auto [batch, block] =
+      parallel_over(access.builder(), gemm_.batch, grid_of(tile), tile.threads());
+  Contraction gemm = gemm_;
+  if (tile.knobs.split_k > 1) {
+    gemm.store = [splits = SplitAccumulators(gemm_, tile.knobs.split_k), split = block[0]](
+                     TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
+                     const Expr& value, const Expr& is_wanted) {
+      const Coordinates point = joined(batch, {lane_of(n, 0) / kVec4, m});
+      access.builder().store(splits.buffer(access, true), splits.offsets(split, point), value,
+                             is_wanted);
+    };
+  }
+  compute_shared_tile({access, gemm, tile.layout_of_b(gemm)}, tile,
+                      {batch, block[1], block[2], block[0]});
+}
+
+LoweredTask SharedGemm::lower(const Knobs& knobs) const {
+  KernelBuilder b;
+  TaskAccess access(b, task_);
+  launch_tiles(access, knobs);
+  const int64_t split_k = SharedTile(gemm_, knobs, target_).knobs.split_k;
+  if (split_k == 1) return {{access.finish()}};
+  const SplitAccumulators splits(gemm_, split_k);
+  return {{access.finish(), reduce_splits(task_, gemm_, splits)}, splits.bytes()};
+}
+
+KernelTemplate matmul() { return make_gpu_template<SharedGemm>("gpu_matmul", 1, can_tile<MatMul>); }
+
+KernelTemplate implicit_gemm_conv() {
+  return make_gpu_template<SharedGemm>("gpu_implicit_gemm_conv", 1, is_dense_conv);
+}
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,96 @@
+#pragma once
+
+// The tile strategy for GPUs with shared memory. A thread block computes a tile of C. K passes
+// through shared memory one K tile at a time, in two buffers, so that the next K tile is fetched
+// while this one is multiplied. The main loop is `SharedTileWriter::main_loop` in shared_tile.cpp.
+//
+// The block's tile is cut among warps of 8 x 4 threads. A thread's rows are 8 apart and its vec4s
+// of columns 4 apart, so each load from shared memory is free of bank conflicts. On tensor cores a
+// warp is 4 x 8 threads, each with twice the rows.
+//
+//                 vec4 0 1 2 3 | 4 5 6 7
+//        row 0        [a . . . | a . . .]      a: one thread's accumulators,
+//        ...                                      with rows = 2 and vectors = 2
+//        row 8        [a . . . | a . . .]
+//
+// Operands move in fragments of 16 bytes, or four 32-bit packs. A pack holds one, two or four steps
+// along K, as the operands have 32, 16 or 8 bits. A fragment of A is four packs of one row, and one
+// of B is one pack of each of four columns. The kernel therefore has one shape for all types.
+
+#include "backends/gpu/vec4_operands.h"
+
+namespace onnxc::gpu {
+
+struct SharedTileKnobs {
+  int64_t rows;          ///< A warp's tile has 8 times this many rows.
+  int64_t vectors;       ///< The vec4s of columns that one thread accumulates.
+  int64_t warps_down;    ///< The warps along M in a block.
+  int64_t warps_across;  ///< The warps along N in a block.
+  int64_t k_tile;        ///< The length of a K tile, in fragments of A.
+  int64_t half_math;     ///< The fastest HalfMath that may be used.
+  int64_t split_k = 1;   ///< The blocks that share the K tiles of one tile of C.
+
+  bool operator==(const SharedTileKnobs&) const = default;
+};
+
+/// The sizes that follow from the knobs.
+struct SharedTile {
+  static constexpr int64_t kFragmentBytes = 16;
+  /// On tensor cores, this many threads share a row of A, and each holds one of its fragments.
+  static constexpr int64_t kFragmentsInMma = 4;
+
+  SharedTile(const Contraction& gemm, const SharedTileKnobs& wanted, const Target& target);
+
+  bool on_tensor_cores() const { return arithmetic.method == Arithmetic::Method::TensorCores; }
+  int k_in_fragment() const { return kVec4 * arithmetic.pack_length(); }
+  int64_t k_in_tile() const { return knobs.k_tile * k_in_fragment(); }
+
+  /// Returns a warp's extents in threads, along M and along N.
+  int64_t lanes_down() const { return on_tensor_cores() ? 4 : 8; }
+  int64_t lanes_across() const { return kWarpSize / lanes_down(); }
+  int64_t warp_rows() const { return 8 * knobs.rows; }
+  TileShape thread_tile() const { return {warp_rows() / lanes_down(), knobs.vectors}; }
+
+  int64_t threads() const { return kWarpSize * knobs.warps_down * knobs.warps_across; }
+  int64_t block_rows() const { return warp_rows() * knobs.warps_down; }
+  int64_t block_vectors() const { return lanes_across() * knobs.vectors * knobs.warps_across; }
+
+  /// Returns how many fragments of one row of A neighbouring threads copy, to coalesce their loads.
+  int64_t fragments_side_by_side() const;
+  /// A K tile is stored as `k_tile` planes, each one fragment deep in K. These return the stride
+  /// between planes in fragments, which is padded against bank conflicts.
+  int64_t plane_of_a() const;
+  int64_t plane_of_b() const;
+  int64_t buffer_bytes() const {
+    return knobs.k_tile * (plane_of_a() + plane_of_b()) * kFragmentBytes;
+  }
+  int64_t buffers() const { return k_tiles_in_split > 1 ? 2 : 1; }
+
+  PanelLayout layout_of_b(const Contraction& gemm) const {
+    return vec4_layout(gemm, block_vectors(), arithmetic.pack_length(), k_in_tile());
+  }
+
+  Arithmetic arithmetic;
+  bool a_is_k_major;
+  /// A thread gives this many packs of each operand to one `mma`: two for `m16n8k16`, else one.
+  int packs_in_mma;
+  int64_t planes_in_partial_sum;
+  /// These are the wanted knobs, cut down to what the problem can use and shared memory can hold.
+  SharedTileKnobs knobs;
+  int64_t k_tiles = 0;
+  int64_t k_tiles_in_split = 0;
+};
+
+/// The part of a contraction that a thread block is given.
+struct BlockWork {
+  Coordinates batch;
+  Expr m_tile;
+  Expr n_tile;
+  Expr split = 0;
+};
+
+/// Emits the code with which a block of `tile.threads()` computes and stores its work.
+void compute_shared_tile(const ContractionAccess& operands, const SharedTile& tile,
+                         const BlockWork& work);
+
+}  // namespace onnxc::gpu

@@ -1,0 +1,50 @@
+#include "backends/mali/register_gemm.h"
+
+#include "backends/common/anchor.h"
+#include "backends/mali/mali_templates.h"
+#include "ir/coordinates.h"
+
+namespace onnxc::mali {
+
+RegisterTile RegisterGemm::tile_for(const Knobs& knobs) const {
+  KLoops k_loops{gemm_.k_shape(gpu::vec4s_in_tap(gemm_)), Shape(gemm_.taps.size(), 1)};
+  k_loops.tile.push_back(kVec4);
+  return {gemm_, knobs, std::move(k_loops), {ceil_div(gemm_.m, knobs.rows)}, target_};
+}
+
+void RegisterGemm::launch_tiles(TaskAccess& access, const Knobs& knobs) const {
+  const RegisterTile tile = tile_for(knobs);
+  const ContractionAccess operands(access, gemm_, tile.layout_of_b());
+  tile.for_each_work_item(access.builder(), [&](const RegisterTile::Work& work) {
+    const OutputTile output = OutputTile::at(work.batch, work.row_tile[0] * knobs.rows,
+                                             work.panel.start + work.first_vector);
+    const auto add_tap = [&](const Coordinates& taps, const RegisterTile::ChannelLoop& loop) {
+      loop([&](const Expr& vec4, const RegisterTile::Multiply& multiply) {
+        std::vector<Expr> a;
+        a.reserve(knobs.rows);
+        for (int64_t row = 0; row < knobs.rows; ++row)
+          a.push_back(operands.load_a(work.batch, output.m(row), flatten(taps, gemm_.taps),
+                                      ramp(vec4 * kVec4, kVec4)));
+        multiply(std::move(a), 0);
+      });
+    };
+    operands.store(tile.accumulate(operands, work, output, add_tap), output);
+  });
+}
+
+LoweredTask RegisterGemm::lower(const Knobs& knobs) const {
+  KernelBuilder b;
+  TaskAccess access(b, task_);
+  launch_tiles(access, knobs);
+  return {{access.finish()}};
+}
+
+KernelTemplate matmul() {
+  return gpu::make_gpu_template<RegisterGemm>("mali_matmul", 1, can_tile<MatMul>);
+}
+
+KernelTemplate implicit_gemm_conv() {
+  return gpu::make_gpu_template<RegisterGemm>("mali_implicit_gemm_conv", 1, is_dense_conv);
+}
+
+}  // namespace onnxc::mali

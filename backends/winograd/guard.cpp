@@ -1,0 +1,172 @@
+#include "backends/winograd/guard.h"
+
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "backends/common/lanes.h"
+#include "backends/common/tiling.h"
+#include "ir/coordinates.h"
+
+namespace onnxc {
+namespace {
+
+using enum ElementType;
+
+// The next three are magnitudes, as `magnitude_of` gives them.
+constexpr int64_t kFactorOfTwo = int64_t{1} << 23;
+constexpr int64_t kInfinity = 255 * kFactorOfTwo;
+/// A pixel of 2^96 leaves the transforms and the sum a factor of 2^32 before they overflow.
+constexpr int64_t kLargestSafePixel = (127 + 96) * kFactorOfTwo;
+
+/// This verdict marks an output that needs no repair. Any other is the magnitude of its window.
+constexpr int64_t kSound = -1;
+
+/// An output's error may be this many times a direct convolution's. The factor is the product of
+/// the transforms' error growth and of the ratio of the tile's largest pixel to the window's.
+constexpr double kMostAmplification = 1024;
+
+}  // namespace
+
+Expr magnitude_of(const Expr& value) { return bitcast(cast(value, Float32), Int32) & INT32_MAX; }
+
+WinogradGuard::WinogradGuard(TaskAccess& access, const WinogradTiles& tiles, const Expr& tile,
+                             Verdicts verdicts)
+    : access_(access),
+      b_(access.builder()),
+      tiles_(tiles),
+      window_(window_of(tiles.task())),
+      conv_(tiles.task()),
+      corner_(tiles.corner(tile, 0)),
+      verdicts_(std::move(verdicts)) {}
+
+Expr WinogradGuard::is_drowned(const Expr& magnitude, const Expr& largest) const {
+  const double most_ratio =
+      kMostAmplification / (tiles_.down().error_growth() * tiles_.across().error_growth());
+  return (largest - magnitude > std::lround(std::log2(most_ratio) * kFactorOfTwo)) |
+         (largest > kLargestSafePixel);
+}
+
+/// Along an axis, the windows of as many neighbouring outputs as there are taps have an input in
+/// common. This returns that input, for one such group of the tile's outputs.
+Expr WinogradGuard::shared_input(int axis, const Expr& group) const {
+  const WinogradAxis& winograd = axis == 0 ? tiles_.down() : tiles_.across();
+  const WindowAxis& along = window_[axis];
+  const Expr last_output = min((group + 1) * winograd.taps(), winograd.outputs()) - 1;
+  const Expr input = along.input_at<Expr>(corner_[kFirstSpatialAxis + axis] + last_output, 0);
+
+  // If that input is padding, a window that also meets the image holds the image's nearest edge.
+  const int64_t inputs = tiles_.task().body.shape(conv_.image)[kFirstSpatialAxis + axis];
+  const int64_t outputs = tiles_.task().result().type.shape[kFirstSpatialAxis + axis];
+  const bool all_meet_image =
+      along.padding < along.taps && along.input_at<int64_t>(outputs - 1, 0) < inputs;
+  return all_meet_image ? clamp(input, 0, inputs - 1) : input;
+}
+
+/// The outputs' verdicts follow one that says whether the tile has any drowned output.
+Expr WinogradGuard::verdict_offset(const Expr& output) const {
+  return verdicts_.first + (1 + output) * verdicts_.stride;
+}
+
+void WinogradGuard::judge(const Expr& largest, const PixelMagnitude& magnitude_at) const {
+  const WinogradAxis& down = tiles_.down();
+  const WinogradAxis& across = tiles_.across();
+  // Each window holds one of the shared pixels. If none of those is drowned, no window is.
+  const VariableId least = b_.variable("least", largest);
+  const Shape groups{ceil_div(down.outputs(), down.taps()),
+                     ceil_div(across.outputs(), across.taps())};
+  b_.loops("shared", groups, [&](const Coordinates& group) {
+    const Expr pixel =
+        magnitude_at(corner_[0], shared_input(0, group[0]), shared_input(1, group[1]));
+    b_.assign(least, min(b_.read(least), pixel));
+  });
+  const Expr is_suspect = is_drowned(b_.read(least), largest);
+  b_.store(verdicts_.buffer, verdicts_.first, cast(is_suspect, Int32));
+
+  const auto judge_output = [&](const Expr& output) {
+    const Expr y = corner_[2] + output / across.outputs();
+    const Expr x = corner_[3] + output % across.outputs();
+    const VariableId so_far = b_.variable("window", literal(Int32, 0));
+    b_.loops("tap", taps_of(window_), [&](const Coordinates& tap) {
+      const Expr pixel =
+          magnitude_at(corner_[0], window_[0].input_at(y, tap[0]), window_[1].input_at(x, tap[1]));
+      b_.assign(so_far, max(b_.read(so_far), pixel));
+    });
+    const Expr window = b_.read(so_far);
+    b_.store(verdicts_.buffer, verdict_offset(output),
+             select(is_drowned(window, largest), window, kSound));
+  };
+  b_.rare_branch(is_suspect, [&] {
+    b_.loop("output", 0, down.outputs() * across.outputs(), judge_output, Unrolling::Forbidden);
+  });
+}
+
+void WinogradGuard::repair(const Expr& first_row, int64_t rows, const Expr& filters,
+                           const TransformedWeights& weights) const {
+  const Shape& shape = tiles_.task().result().type.shape;
+  const int64_t width = tiles_.across().outputs();
+  const auto repair_output = [&](const Expr& output) {
+    const Expr y = corner_[2] + output / width;
+    const Expr x = corner_[3] + output % width;
+    const Expr window = b_.load(verdicts_.buffer, verdict_offset(output));
+    b_.branch((y < shape[2]) & (x < shape[3]) & (window > kSound), [&] {
+      const Coordinates at{corner_[0], filters, b_.let("y", y, Interval::below(shape[2])),
+                           b_.let("x", x, Interval::below(shape[3]))};
+      // Windows of zeros and those with a NaN, of which an image may be full, take no work.
+      const Expr nan = literal(Float32, std::numeric_limits<double>::quiet_NaN());
+      const VariableId result =
+          b_.variable("repaired", splat(select(window > kInfinity, nan, 0), filters.lanes()));
+      b_.branch((window > 0) & (window <= kInfinity),
+                [&] { b_.assign(result, convolve(at, weights)); });
+      access_.store(at, b_.read(result));
+    });
+  };
+  b_.rare_branch(has_drowned_outputs(), [&] {
+    b_.loop("output", first_row * width, (first_row + rows) * width, repair_output,
+            Unrolling::Forbidden);
+  });
+}
+
+Expr WinogradGuard::convolve(const Coordinates& output, const TransformedWeights& weights) const {
+  const VariableId sum = b_.variable("sum", zeros(output[kChannelAxis].lanes()));
+  const Shape k{element_count(tiles_.phases()), conv_.channels};
+  rolled_loops(b_, "repaired_k", k, [&](const Coordinates& at) {
+    const Expr products =
+        convolve_channel(output, weights, unflatten(at[0], tiles_.phases()), at[1]);
+    b_.assign(sum, b_.read(sum) + products, Update::AddProduct);
+  });
+  return b_.read(sum);
+}
+
+Expr WinogradGuard::convolve_channel(const Coordinates& output, const TransformedWeights& weights,
+                                     const Coordinates& phase, const Expr& channel) const {
+  const WinogradAxis& down = tiles_.down();
+  const WinogradAxis& across = tiles_.across();
+  const Expr k = flatten(phase, tiles_.phases()) * tiles_.padded_channels() + channel;
+  std::map<int64_t, std::vector<Expr>> rows;
+  const auto recovered_across = [&](int64_t row, int64_t column) {
+    if (!rows.contains(row))
+      rows.emplace(row, across.recover_taps([&](int64_t index) {
+        return cast(weights(row * across.side() + index, k), Float32);
+      }));
+    return rows.at(row)[column];
+  };
+
+  // With a variable, each pixel is used up before the next is loaded, which saves registers.
+  const VariableId sum = b_.variable("products", zeros(output[kChannelAxis].lanes()));
+  for (int64_t column = 0; column < across.taps(); ++column) {
+    const std::vector<Expr> taps =
+        down.recover_taps([&](int64_t row) { return recovered_across(row, column); });
+    for (int64_t row = 0; row < down.taps(); ++row) {
+      const Coordinates tap{row * window_[0].stride + phase[0],
+                            column * window_[1].stride + phase[1]};
+      const Expr pixel = access_.load(conv_.image, window_source(window_, output, channel, tap));
+      // A short phase is filled up with a tap past the window.
+      const Expr input = select(is_inside(tap, taps_of(window_)), cast(pixel, Float32), 0);
+      b_.assign(sum, mul_add(input, taps[row], b_.read(sum)));
+    }
+  }
+  return b_.read(sum);
+}
+
+}  // namespace onnxc
