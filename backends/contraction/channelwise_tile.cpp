@@ -95,6 +95,7 @@ std::vector<Expr> ChannelwiseTile::convolve(const Coordinates& origin, const Sha
     return sum.read(0, 0);
   });
   std::vector<Expr> results;
+  results.reserve(element_count(patch));
   for (int64_t pixel = 0; pixel < element_count(patch); ++pixel)
     results.push_back(accumulators.read(pixel, 0));
   return results;

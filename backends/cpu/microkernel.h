@@ -37,7 +37,7 @@ class Microkernel {
   /// Computes and stores one tile of C, whose `columns` are a panel of the layout. The main loop
   /// takes `unrolled_k` steps at a time, by default as many as a vector has lanes.
   void compute_tile(const ContractionAccess& operands, const Coordinates& batch, const Tile& rows,
-                    const Tile& columns, const PrefetchPlan& prefetch = {},
+                    const Tile& columns, const PrefetchPlan& plan = {},
                     std::optional<int64_t> unrolled_k = std::nullopt) const;
 
   // The members below are for templates that write their own main loop.
