@@ -16,7 +16,8 @@ class Liveness {
   explicit Liveness(const Kernel& kernel) : kernel_(kernel) { visit(kernel.body); }
 
   int64_t most_registers() const {
-    std::vector<int64_t> changes(time_ + 1);
+    // The addresses of a load outlive it by a statement, even if it is the last.
+    std::vector<int64_t> changes(time_ + 2);
     for (const Life& life : lives_) {
       changes[life.born] += life.registers;
       changes[life.last_used] -= life.registers;
