@@ -17,6 +17,14 @@ Arithmetic arithmetic_for(const Contraction& gemm, const RegisterTileKnobs& knob
   return stays_narrow ? fastest : Arithmetic::widened_to(gemm.types.c);
 }
 
+/// Casts lanes of a vector by casting the whole vector. A Midgard does that in one instruction and
+/// one register, whereas Mesa would hoist the lanes' separate casts and give each a register.
+Expr cast_as_vector(const Expr& value, ElementType type) {
+  const Shuffle* picked = value.as<Shuffle>();
+  if (picked == nullptr || value.operands().size() > 1) return cast(value, type);
+  return shuffle({cast(value.operand(0), type)}, picked->lanes);
+}
+
 }  // namespace
 
 std::array<int64_t, 2> work_group_sizes(const Target& target) {
@@ -108,7 +116,7 @@ Accumulators RegisterTile::accumulate(
   const auto multiply = [&](Accumulators& tile, const Expr& first_k, std::vector<Expr> a,
                             int64_t first) {
     const int length = tile.arithmetic().dot_length();
-    for (Expr& loaded : a) loaded = cast(loaded, tile.arithmetic().types.a);
+    for (Expr& loaded : a) loaded = cast_as_vector(loaded, tile.arithmetic().types.a);
     for (int k = 0; k < a[0].lanes(); k += length) {
       std::vector<Expr> of_step = a;
       for (Expr& loaded : of_step) loaded = slice(loaded, k, length);
