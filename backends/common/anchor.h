@@ -2,6 +2,7 @@
 
 // What the templates ask about a task's anchor, its one heavy node.
 
+#include <algorithm>
 #include <functional>
 
 #include "backends/common/task_access.h"
@@ -40,6 +41,12 @@ bool is_pointwise_conv(const Task& task);
 /// Returns the window of an anchor that is a Conv or a Pool.
 const Window& window_of(const Task& task);
 inline int64_t tap_count(const Window& window) { return element_count(taps_of(window)); }
+
+/// Returns how many inputs some neighbouring outputs read between them. It ignores dilation, so it
+/// serves only for estimates.
+inline int64_t inputs_read_by(const WindowAxis& axis, int64_t outputs) {
+  return (outputs - 1) * std::min(axis.stride, axis.taps) + axis.taps;
+}
 
 /// Returns where a window reads `channel` with `taps`, for the output at `at`.
 Coordinates window_source(const Window& window, const Coordinates& at, const Expr& channel,

@@ -59,8 +59,7 @@ Sketch PatchLaunch::sketch() const {
   const Window& window = window_of(task);
   int64_t inputs = 1;
   for (size_t axis = 0; axis < window.size(); ++axis)
-    inputs *=
-        (patch[axis] - 1) * std::min(window[axis].stride, window[axis].taps) + window[axis].taps;
+    inputs *= inputs_read_by(window[axis], patch[axis]);
   return {.blocks = ceil_div(element_count(patch_grid(task, patch)), threads),
           .threads = threads,
           .tile = {patch.front(), element_count(patch) / patch.front()},

@@ -67,8 +67,7 @@ class SpatialConv {
   }
 
   std::vector<gpu::Sketch> sketch(const Knobs& knobs) const {
-    const int64_t inputs = (knobs.rows - 1) * std::min(along_.stride, along_.taps) + along_.taps;
-    return {tile_for(knobs).sketch(ceil_div(inputs, pixels_in_load_))};
+    return {tile_for(knobs).sketch(ceil_div(inputs_read_by(along_, knobs.rows), pixels_in_load_))};
   }
 
   LoweredTask lower(const Knobs& knobs) const {
