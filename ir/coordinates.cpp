@@ -9,13 +9,14 @@ namespace {
 
 struct Axis {
   Expr coordinate;
-  int64_t extent;
+  Extent extent;
 };
 
 /// Returns the `x` for which the two coordinates are `x / inner.extent` and `x % inner.extent`, if
 /// any.
 std::optional<Expr> rejoin(const Expr& outer, const Axis& inner) {
-  if (!inner.coordinate.is(Op::Rem) || !inner.coordinate.operand(1).is_integer(inner.extent))
+  if (!inner.coordinate.is(Op::Rem) ||
+      inner.coordinate.operand(1) != splat(inner.extent, inner.coordinate.lanes()))
     return std::nullopt;
   const Expr& whole = inner.coordinate.operand(0);
   if (whole.bounds().min < 0 || whole / inner.extent != outer) return std::nullopt;
@@ -24,7 +25,7 @@ std::optional<Expr> rejoin(const Expr& outer, const Axis& inner) {
 
 /// Undoes `unflatten` wherever it was applied to neighbouring axes, so that a loop over flattened
 /// axes pays for no division.
-std::vector<Axis> rejoin_axes(std::span<const Expr> coordinates, std::span<const int64_t> shape) {
+std::vector<Axis> rejoin_axes(std::span<const Expr> coordinates, std::span<const Extent> shape) {
   check(coordinates.size() == shape.size(), "there is one coordinate for each axis");
   std::vector<Axis> axes;
   for (size_t i = 0; i < shape.size(); ++i) {
@@ -43,10 +44,10 @@ std::vector<Axis> rejoin_axes(std::span<const Expr> coordinates, std::span<const
 
 }  // namespace
 
-Coordinates axis_symbols(std::span<const int64_t> shape, int first_id) {
+Coordinates axis_symbols(std::span<const Extent> shape, int first_id) {
   Coordinates symbols;
-  for (int id = first_id; int64_t extent : shape)
-    symbols.push_back(symbol({"i", id++}, {ElementType::Index}, Interval::below(extent)));
+  for (int id = first_id; const Extent& extent : shape)
+    symbols.push_back(index_symbol({"i", id++}, Range::below(extent)));
   return symbols;
 }
 
@@ -55,22 +56,23 @@ Coordinates joined(Coordinates first, const Coordinates& second) {
   return first;
 }
 
-Expr flatten(std::span<const Expr> coordinates, std::span<const int64_t> shape) {
+Expr flatten(std::span<const Expr> coordinates, std::span<const Extent> shape) {
   Expr offset = 0;
   for (const Axis& axis : rejoin_axes(coordinates, shape))
     offset = offset * axis.extent + axis.coordinate;
   return offset;
 }
 
-Coordinates unflatten(const Expr& offset, std::span<const int64_t> shape) {
+Coordinates unflatten(const Expr& offset, std::span<const Extent> shape) {
   Coordinates coordinates(shape.size(), 0);
   if (shape.empty()) return coordinates;
   // An offset past the end overflows the outermost axis longer than 1, so axes of extent 1 stay 0.
-  const auto first_long = std::ranges::find_if(shape, [](int64_t extent) { return extent > 1; });
+  const auto first_long =
+      std::ranges::find_if(shape, [](const Extent& extent) { return extent.bounds().max > 1; });
   const int64_t outermost = std::min(first_long - shape.begin(), std::ssize(shape) - 1);
   Expr rest = offset;
   for (int64_t axis = std::ssize(shape) - 1; axis > outermost; --axis) {
-    if (shape[axis] <= 1) continue;
+    if (shape[axis].bounds().max <= 1) continue;
     coordinates[axis] = rest % shape[axis];
     rest = rest / shape[axis];
   }
@@ -78,7 +80,7 @@ Coordinates unflatten(const Expr& offset, std::span<const int64_t> shape) {
   return coordinates;
 }
 
-Expr is_inside(std::span<const Expr> coordinates, std::span<const int64_t> shape) {
+Expr is_inside(std::span<const Expr> coordinates, std::span<const Extent> shape) {
   Expr inside = boolean(true);
   for (const Axis& axis : rejoin_axes(coordinates, shape)) {
     if (axis.extent == 0) return boolean(false);
@@ -90,7 +92,7 @@ Expr is_inside(std::span<const Expr> coordinates, std::span<const int64_t> shape
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
-  for (size_t axis = result.size() - shorter.size(); int64_t extent : shorter) {
+  for (size_t axis = result.size() - shorter.size(); const Extent& extent : shorter) {
     if (result[axis] == 1) result[axis] = extent;
     if (extent != 1 && extent != result[axis])
       throw UserError("the shapes {} and {} cannot be broadcast together", to_string(a),
@@ -101,7 +103,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 }
 
 Coordinates broadcast_coordinates(std::span<const Expr> coordinates,
-                                  std::span<const int64_t> shape) {
+                                  std::span<const Extent> shape) {
   check(coordinates.size() >= shape.size(), "broadcasting adds axes");
   Coordinates result(coordinates.end() - std::ssize(shape), coordinates.end());
   for (size_t axis = 0; axis < shape.size(); ++axis)

@@ -22,10 +22,11 @@ void step_on(std::span<int64_t> point, std::span<const int64_t> shape) {
 
 Tensor evaluate_map(const Map& map, const std::vector<Tensor>& inputs, const TensorType& type) {
   ScalarEvaluator body(map.body, inputs);
-  Shape point(type.rank());
+  const FixedShape shape = fixed(type.shape);
+  FixedShape point(type.rank());
   return Tensor::generate(type, [&](int64_t) {
     const Scalar result = body(point);
-    step_on(point, type.shape);
+    step_on(point, shape);
     return result;
   });
 }
@@ -33,10 +34,10 @@ Tensor evaluate_map(const Map& map, const std::vector<Tensor>& inputs, const Ten
 Tensor evaluate_reduce(const Reduce& reduce, const std::vector<Tensor>& inputs,
                        const TensorType& type) {
   ScalarEvaluator body(reduce.body, inputs);
-  Shape space = type.shape;
-  space.insert(space.end(), reduce.extents.begin(), reduce.extents.end());
-  Shape point(space.size());
-  const int64_t terms = element_count(reduce.extents);
+  FixedShape space = fixed(type.shape);
+  std::ranges::copy(fixed(reduce.extents), std::back_inserter(space));
+  FixedShape point(space.size());
+  const int64_t terms = element_count(reduce.extents).fixed();
   const Scalar identity = identity_of(reduce.combiner, type.element);
   return Tensor::generate(type, [&](int64_t) {
     Scalar result = identity;
@@ -46,19 +47,19 @@ Tensor evaluate_reduce(const Reduce& reduce, const std::vector<Tensor>& inputs,
   });
 }
 
-std::span<const int64_t> spatial(const Shape& shape) {
+std::span<const int64_t> spatial(const FixedShape& shape) {
   return std::span(shape).subspan(kFirstSpatialAxis);
 }
 
 /// Returns, for each output pixel, the input pixel that each tap reads, or -1 in the padding.
 /// Pixels and taps are numbered in row-major order.
-std::vector<std::vector<int64_t>> window_sources(const Window& window, const Shape& input,
-                                                 const Shape& output) {
-  const Shape taps = taps_of(window);
+std::vector<std::vector<int64_t>> window_sources(const Window& window, const FixedShape& input,
+                                                 const FixedShape& output) {
+  const FixedShape taps = taps_of(window);
   std::vector<std::vector<int64_t>> sources(element_count(spatial(output)),
                                             std::vector<int64_t>(element_count(taps)));
-  Shape pixel(window.size());
-  Shape tap(window.size());
+  FixedShape pixel(window.size());
+  FixedShape tap(window.size());
   for (std::vector<int64_t>& of_pixel : sources) {
     for (int64_t& source : of_pixel) {
       for (size_t axis = 0; axis < window.size() && source >= 0; ++axis) {
@@ -74,7 +75,7 @@ std::vector<std::vector<int64_t>> window_sources(const Window& window, const Sha
 }
 
 Tensor evaluate_pool(const Pool& pool, const Tensor& image, const TensorType& type) {
-  const auto sources = window_sources(pool.window, image.shape(), type.shape);
+  const auto sources = window_sources(pool.window, image.shape(), fixed(type.shape));
   const int64_t input_pixels = element_count(spatial(image.shape()));
   const Scalar identity = identity_of(pool.combiner, type.element);
   return Tensor::generate(type, [&](int64_t offset) {
@@ -112,7 +113,7 @@ void add_scaled(Number* accumulators, Number factor, const Number* terms, int64_
 template <typename Number>
 Tensor evaluate_conv(const Conv& conv, const Tensor& image, const Tensor& weights,
                      const TensorType& type) {
-  const auto sources = window_sources(conv.window, image.shape(), type.shape);
+  const auto sources = window_sources(conv.window, image.shape(), fixed(type.shape));
   const int64_t pixels = std::ssize(sources);
   const int64_t input_pixels = element_count(spatial(image.shape()));
   const int64_t taps = element_count(taps_of(conv.window));
@@ -129,9 +130,9 @@ Tensor evaluate_conv(const Conv& conv, const Tensor& image, const Tensor& weight
           std::bit_cast<Number>(weights.at(filter * depth + term));
 
   const std::vector<Number> input = to_numbers<Number>(image);
-  std::vector<Number> output(type.size());
+  std::vector<Number> output(type.size().fixed());
   // Each slice is one group of one image.
-  for (int64_t slice = 0; slice < type.shape[0] * conv.groups; ++slice) {
+  for (int64_t slice = 0; slice < type.shape[0].fixed() * conv.groups; ++slice) {
     const Number* group_weights = by_filter.data() + slice % conv.groups * depth * filters;
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
       std::vector<Number> accumulators(filters);
@@ -152,7 +153,7 @@ Tensor evaluate_conv(const Conv& conv, const Tensor& image, const Tensor& weight
 }
 
 /// Returns which of an operand's matrices is used at `batch`, a point of the result's batch axes.
-int64_t matrix_number(const Shape& shape, const Shape& batch) {
+int64_t matrix_number(const FixedShape& shape, const FixedShape& batch) {
   const size_t axes = shape.size() - 2;
   int64_t number = 0;
   for (size_t axis = 0; axis < axes; ++axis)
@@ -162,14 +163,14 @@ int64_t matrix_number(const Shape& shape, const Shape& batch) {
 
 template <typename Number>
 Tensor evaluate_matmul(const Tensor& lhs, const Tensor& rhs, const TensorType& type) {
-  const Shape batches(type.shape.begin(), type.shape.end() - 2);
-  const int64_t rows = type.shape[batches.size()];
-  const int64_t columns = type.shape.back();
+  const FixedShape batches = fixed(std::span(type.shape).first(type.shape.size() - 2));
+  const int64_t rows = type.shape[batches.size()].fixed();
+  const int64_t columns = type.shape.back().fixed();
   const int64_t depth = lhs.shape().back();
   const std::vector<Number> left = to_numbers<Number>(lhs);
   const std::vector<Number> right = to_numbers<Number>(rhs);
-  std::vector<Number> output(type.size());
-  Shape batch(batches.size());
+  std::vector<Number> output(type.size().fixed());
+  FixedShape batch(batches.size());
   for (int64_t matrix = 0; matrix < element_count(batches); ++matrix, step_on(batch, batches)) {
     const Number* a = left.data() + matrix_number(lhs.shape(), batch) * rows * depth;
     const Number* b = right.data() + matrix_number(rhs.shape(), batch) * depth * columns;
@@ -183,7 +184,7 @@ Tensor evaluate_matmul(const Tensor& lhs, const Tensor& rhs, const TensorType& t
 
 Tensor evaluate_concat(const Concat& concat, const std::vector<Tensor>& parts,
                        const TensorType& type) {
-  const int64_t slices = element_count(std::span(type.shape).first(concat.axis));
+  const int64_t slices = element_count(std::span(type.shape).first(concat.axis)).fixed();
   Bytes bytes;
   for (int64_t slice = 0; slice < slices; ++slice) {
     for (const Tensor& part : parts) {
@@ -211,6 +212,15 @@ Tensor evaluate_quantization(const Graph& graph, const Node& node,
 std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
                              const std::vector<Tensor>& inputs) {
   const TensorType& type = graph.type(node.outputs.front());
+  if (type.size() == 0) {
+    std::vector<Tensor> empty;
+    empty.reserve(node.outputs.size());
+    for (ValueId output : node.outputs) empty.emplace_back(graph.type(output), Bytes());
+    return empty;
+  }
+  const auto control = []() -> std::vector<Tensor> {
+    throw InternalError("a control node runs only as a part of its graph");
+  };
   const bool has_floats = is_float(type.element);
   return match(
       node.primitive, [&](const Map& map) { return std::vector{evaluate_map(map, inputs, type)}; },
@@ -233,40 +243,14 @@ std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
         return std::vector{evaluate_recurrence(recurrence, inputs, type)};
       },
       [&](const Quantize&) { return std::vector{evaluate_quantization(graph, node, inputs)}; },
-      [&](const Dequantize&) { return std::vector{evaluate_quantization(graph, node, inputs)}; });
+      [&](const Dequantize&) { return std::vector{evaluate_quantization(graph, node, inputs)}; },
+      [&](const ReadSize&) { return control(); }, [&](const If&) { return control(); },
+      [&](const While&) { return control(); });
 }
 
 void require_no_findings(const IndexCheck& index_check, const Tensor& findings) {
   for (const int64_t finding : findings.elements<int64_t>())
     if (finding != kNoFinding) throw FailedCheck(index_check, finding);
-}
-
-std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs) {
-  check(inputs.size() == graph.inputs.size(), "every input is given");
-  PerValue<std::optional<Tensor>> tensors(graph.values.size());
-  for (ValueId value : graph.value_ids()) tensors[value] = graph.values[value].constant;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    check(inputs[i].type() == graph.type(graph.inputs[i].value), "an input has its declared type");
-    tensors[graph.inputs[i].value] = inputs[i];
-  }
-
-  const Uses uses(graph);
-  for (const Node& node : graph.nodes) {
-    std::vector<Tensor> operands;
-    operands.reserve(node.inputs.size());
-    for (ValueId input : node.inputs) operands.push_back(tensors[input].value());
-    for (size_t i = 0; Tensor & output : evaluate(graph, node, operands))
-      tensors[node.outputs[i++]] = std::move(output);
-    for (ValueId input : node.inputs)
-      if (uses.readers(input).back() == &node && !uses.is_output(input)) tensors[input].reset();
-  }
-
-  for (const IndexCheck& index_check : graph.checks)
-    require_no_findings(index_check, tensors[index_check.findings].value());
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const Port& output : graph.outputs) outputs.push_back(tensors[output.value].value());
-  return outputs;
 }
 
 }  // namespace onnxc

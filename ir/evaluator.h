@@ -10,7 +10,8 @@
 
 namespace onnxc {
 
-/// Computes the outputs of one node of `graph` from the tensors that it reads.
+/// Computes the outputs of one node of `graph` from the tensors that it reads. The node has no open
+/// sizes, and is no control node.
 std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
                              const std::vector<Tensor>& inputs);
 
@@ -27,7 +28,11 @@ class FailedCheck : public UserError {
 /// Throws FailedCheck if `findings`, which the check computed, hold a bad index.
 void require_no_findings(const IndexCheck& index_check, const Tensor& findings);
 
-/// Computes the graph's outputs from one tensor for each of its inputs. It may throw FailedCheck.
+/// Computes the graph's outputs from one tensor for each of its inputs. It may throw FailedCheck,
+/// or UserError if the sizes break a requirement.
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
+/// Evaluates a graph whose inputs do not tell all of its sizes, such as a task's body.
+std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs,
+                             const SizeValues& sizes);
 
 }  // namespace onnxc

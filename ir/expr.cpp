@@ -110,7 +110,12 @@ bool is_cheaper_per_lane(const Expr& vector) {
 Expr Term::to_expr(ElementType type_of_number) const {
   return match(
       value_, [](const Expr& expr) { return expr; },
-      [&](int64_t integer) {
+      [&](const Extent& extent) {
+        if (extent.is_open())
+          return cast(type_of_number == ElementType::Index ? Expr(extent)
+                                                           : cast(extent, ElementType::Int64),
+                      type_of_number);
+        const int64_t integer = extent.fixed();
         return literal(type_of_number, is_float(type_of_number)
                                            ? Scalar::from_float(static_cast<double>(integer))
                                            : Scalar::from_integer(integer));
@@ -129,6 +134,14 @@ Expr literal(ElementType type, Scalar value) {
 Expr symbol(Symbol name, ExprType type, Interval bounds) {
   if (bounds.min == bounds.max) return splat(bounds.min, type.lanes);
   return Expr::intern(std::move(name), {}, type, bounds);
+}
+
+Expr index_symbol(Symbol name, const Range& range, Interval bounds) {
+  bounds.min = std::max(bounds.min, range.least.bounds().min);
+  // Code with an empty range never runs, so any value serves.
+  bounds.max = std::max(bounds.min, std::min(bounds.max, range.greatest.bounds().max));
+  if (range.least.is_open() || range.greatest.is_open()) name.range = range;
+  return symbol(std::move(name), {}, bounds);
 }
 
 Expr element(int input, ElementType type, Coordinates coordinates) {

@@ -74,15 +74,14 @@ struct ExprType {
   bool operator==(const ExprType&) const = default;
 };
 
-/// An Interval holds every integer from `min` to `max`, both included.
-struct Interval {
-  int64_t min = INT64_MIN;
-  int64_t max = INT64_MAX;
+/// A Range holds every integer from `least` to `greatest`, both included. Unlike those of an
+/// Interval, its ends may be open.
+struct Range {
+  Extent least;
+  Extent greatest;
 
-  /// Returns the indices of an axis. An empty axis is never indexed, so any interval serves for it.
-  static Interval below(int64_t extent) { return {0, extent > 0 ? extent - 1 : 0}; }
-  bool contains(Interval other) const { return min <= other.min && other.max <= max; }
-  bool operator==(const Interval&) const = default;
+  static Range below(const Extent& extent) { return {0, extent - 1}; }
+  bool operator==(const Range&) const = default;
 };
 
 struct Literal {
@@ -95,7 +94,15 @@ struct Literal {
 struct Symbol {
   std::string name;
   int id = 0;  ///< The id is unique within its node or kernel.
+  /// `index_symbol` sets this if an end is open. The symbol lies within it wherever it is used.
+  std::optional<Range> range = std::nullopt;
   bool operator==(const Symbol&) const = default;
+};
+
+/// A Size is the value of one atom of an open extent. It is the same throughout a node or a launch.
+struct Size {
+  Extent atom;
+  bool operator==(const Size&) const = default;
 };
 
 struct Operation {
@@ -124,7 +131,7 @@ struct Shuffle {
 /// simplify index arithmetic, and leave all other arithmetic as written.
 class Expr {
  public:
-  using Kind = std::variant<Literal, Symbol, Operation, Element, Shuffle>;
+  using Kind = std::variant<Literal, Symbol, Size, Operation, Element, Shuffle>;
 
   /// Returns the expression exactly as given, without simplifying it.
   static Expr intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval bounds = {});
@@ -132,6 +139,8 @@ class Expr {
   /// A C++ integer converts to an Index literal.
   template <std::integral T>
   Expr(T index) : Expr(index_literal(index)) {}
+  /// An extent converts to an Index too.
+  Expr(const Extent& extent);
 
   const Kind& kind() const;
   const std::vector<Expr>& operands() const;
@@ -141,6 +150,13 @@ class Expr {
   int lanes() const { return type().lanes; }
   /// Returns an interval that holds the value of every lane of an Index.
   Interval bounds() const;
+  /// Returns a range that holds the value of every lane of an Index. It is often tighter than the
+  /// bounds if the expression is open.
+  Range range() const;
+  /// Returns whether the expression has a Size, or a symbol with an open range.
+  bool is_open() const;
+  /// Returns a scalar Index as an extent, if it is made of nothing but sizes and constants.
+  std::optional<Extent> as_extent() const;
 
   template <typename T>
   const T* as() const {
@@ -166,12 +182,14 @@ class Expr {
 /// Coordinates hold one Index for each axis of a tensor.
 using Coordinates = std::vector<Expr>;
 
-/// A Term is an operand: an Expr, or a C++ number that takes the type of the Expr beside it.
+/// A Term is an operand: an Expr, or a C++ number or an extent, which takes the type of the Expr
+/// beside it.
 class Term {
  public:
   Term(Expr expr) : value_(std::move(expr)) {}
+  Term(Extent extent) : value_(std::move(extent)) {}
   template <std::integral T>
-  Term(T value) : value_(static_cast<int64_t>(value)) {}
+  Term(T value) : value_(Extent(value)) {}
   template <std::floating_point T>
   Term(T value) : value_(static_cast<double>(value)) {}
 
@@ -179,7 +197,7 @@ class Term {
   Expr to_expr(ElementType type_of_number) const;
 
  private:
-  std::variant<Expr, int64_t, double> value_;
+  std::variant<Expr, Extent, double> value_;
 };
 
 Expr literal(ElementType type, Scalar value);
@@ -187,6 +205,8 @@ Expr literal(ElementType type, Scalar value);
 inline Expr literal(ElementType type, const Term& number) { return number.to_expr(type); }
 inline Expr boolean(bool value) { return literal(ElementType::Bool, value); }
 Expr symbol(Symbol name, ExprType type, Interval bounds = {});
+/// Returns a scalar Index that lies within `range`, and within `bounds` too.
+Expr index_symbol(Symbol name, const Range& range, Interval bounds = {});
 Expr element(int input, ElementType type, Coordinates coordinates);
 
 /// Builds any operation whose type follows from its operands. Scalars beside vectors are splatted.

@@ -7,6 +7,7 @@
 
 #include "ir/expr.h"
 #include "ir/match.h"
+#include "ir/open_index.h"
 
 namespace onnxc {
 
@@ -16,7 +17,35 @@ struct Expr::Node {
   ExprType type;
   Interval bounds;
 
-  bool operator==(const Node&) const = default;
+  // The other members follow from those above.
+  bool is_open = false;
+  std::optional<Extent> extent = std::nullopt;  ///< Only an open node stores its extent.
+  /// Few ranges are ever asked for, so each is inferred at its first use.
+  struct LazyRange {
+    std::once_flag inferred;
+    Range range;
+  };
+  std::unique_ptr<LazyRange> lazy = nullptr;
+
+  bool operator==(const Node& other) const {
+    return kind == other.kind && operands == other.operands && type == other.type &&
+           bounds == other.bounds;
+  }
+
+  void note_sizes() {
+    const auto* name = std::get_if<Symbol>(&kind);
+    const auto* size = std::get_if<Size>(&kind);
+    is_open = size != nullptr || (name != nullptr && name->range) ||
+              std::ranges::any_of(operands, &Expr::is_open);
+    if (!is_open || type.element != ElementType::Index) return;
+    lazy = std::make_unique<LazyRange>();
+    if (size != nullptr) extent = size->atom;
+
+    const bool adds = kind == Kind(Operation{Op::Add});
+    if (!adds && kind != Kind(Operation{Op::Mul})) return;
+    if (const auto a = operands[0].as_extent(), b = operands[1].as_extent(); a && b)
+      extent = adds ? *a + *b : *a * *b;
+  }
 
   size_t hash() const {
     size_t hash = kind.index();
@@ -26,6 +55,7 @@ struct Expr::Node {
     match(
         kind, [&](const Literal& literal) { mix(literal.value.integer()); },
         [&](const Symbol& symbol) { mix(symbol.id); },
+        [&](const Size& size) { mix(size.atom.hash()); },
         [&](const Operation& operation) { mix(static_cast<size_t>(operation.op)); },
         [&](const Element& element) { mix(element.input); },
         [&](const Shuffle& shuffle) { mix(shuffle.lanes.front()); });
@@ -69,6 +99,7 @@ Expr Expr::intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval
     if (*entry->second.first != wanted) continue;
     if (auto alive = entry->second.second.lock()) return Expr(std::move(alive));
   }
+  wanted.note_sizes();
   std::shared_ptr<const Node> node = std::make_shared<ListedNode>(std::move(wanted), shard, hash);
   shard.entries.emplace(hash, std::pair(node.get(), node));
   return Expr(std::move(node));
@@ -86,6 +117,22 @@ Expr Expr::index_literal(int64_t index) {
     return all;
   }());
   return index >= 0 && index < std::ssize(small) ? small[index] : make(index);
+}
+
+Expr::Expr(const Extent& extent)
+    : Expr(extent.is_fixed() ? index_literal(extent.fixed()) : spell_extent(extent)) {}
+
+bool Expr::is_open() const { return node_->is_open; }
+
+std::optional<Extent> Expr::as_extent() const {
+  if (as<Literal>() != nullptr && element() == ElementType::Index) return bounds().min;
+  return node_->extent;
+}
+
+Range Expr::range() const {
+  if (node_->lazy == nullptr) return {bounds().min, bounds().max};
+  std::call_once(node_->lazy->inferred, [&] { node_->lazy->range = infer_range(*this); });
+  return node_->lazy->range;
 }
 
 const Expr::Kind& Expr::kind() const { return node_->kind; }

@@ -6,8 +6,8 @@
 
 namespace onnxc {
 
-Shape taps_of(const Window& window) {
-  Shape taps;
+FixedShape taps_of(const Window& window) {
+  FixedShape taps;
   for (const WindowAxis& axis : window) taps.push_back(axis.taps);
   return taps;
 }
@@ -41,7 +41,8 @@ StepSymbols::StepSymbols(const TensorType& output, int64_t product_count) {
   step = axes[2];
   unit = axes[3];
   int id = static_cast<int>(axes.size());
-  while (std::ssize(slots) < shape[3]) slots.push_back(symbol({"slot", id++}, {output.element}));
+  while (std::ssize(slots) < shape[3].fixed())
+    slots.push_back(symbol({"slot", id++}, {output.element}));
   while (std::ssize(products) < product_count)
     products.push_back(symbol({"product", id++}, {output.element}));
 }

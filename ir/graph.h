@@ -6,6 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include <array>
+#include <memory>
 #include "ir/expr.h"
 #include "ir/tensor.h"
 #include "ir/type.h"
@@ -22,7 +24,7 @@ struct Value {
   /// The model has this value in Float16, so it may be stored that way again after `widen_halves`.
   bool was_half = false;
 
-  int64_t stored_bytes() const { return stored_type(type, layout).bytes(); }
+  Extent stored_bytes() const { return stored_type(type, layout).bytes(); }
   bool has_padding() const { return stored_bytes() != type.bytes(); }
 };
 
@@ -44,7 +46,7 @@ struct WindowAxis {
 using Window = std::vector<WindowAxis>;
 
 /// Returns the number of taps along each axis.
-Shape taps_of(const Window& window);
+FixedShape taps_of(const Window& window);
 
 /// A reduction joins its elements with a Combiner, in any order.
 enum class Combiner { Sum, Product, Min, Max };
@@ -194,8 +196,49 @@ struct Dequantize {
   bool operator==(const Dequantize&) const = default;
 };
 
+struct Graph;
+using SharedGraph = std::shared_ptr<const Graph>;
+
+// ReadSize, If and While are control nodes. They have no kernels of their own: the plan runs them.
+// Each may define size symbols, which only the nodes after it can use.
+
+/// A ReadSize gives the symbol `size` the value of an Int64 or Bool scalar. A run fails if that
+/// lies outside the symbol's bounds. Nothing reads the node's output.
+struct ReadSize {
+  Extent size;
+  bool operator==(const ReadSize&) const = default;
+};
+
+/// An If runs its first branch where the condition is not 0, and else its second. The inputs and
+/// outputs of each branch are those of the node. Only the branch that runs must be valid: the
+/// other's requirements and checks do not count.
+struct If {
+  Extent condition;
+  std::array<SharedGraph, 2> branches;
+  /// These symbols stand in the outputs' shapes where the branches' extents differ.
+  std::vector<Extent> sizes;
+  bool operator==(const If&) const = default;
+};
+
+/// A While runs its body `most_trips` times, or until the body says to stop. The body takes the
+/// node's inputs, of which the first `carried` come from the previous trip. It gives a Bool scalar
+/// that tells whether to go on, then the carried values, then one row of each scan output. The node
+/// gives the carried values, then each scan output's rows stacked along a new first axis.
+struct While {
+  Extent most_trips;
+  /// This symbol counts the trips that have ended, both within the body and after the loop.
+  Extent trip;
+  size_t carried = 0;
+  SharedGraph body;
+  /// These symbols stand for the extents that only the body knows. Those of a carried value are in
+  /// the body's input and the node's output, and follow the value. Those of a row are in the node's
+  /// output, and are 0 after no trip.
+  std::vector<Extent> sizes;
+  bool operator==(const While&) const = default;
+};
+
 using Primitive = std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort,
-                               Scatter, Recurrence, Quantize, Dequantize>;
+                               Scatter, Recurrence, Quantize, Dequantize, ReadSize, If, While>;
 
 /// An Origin records which ONNX node a node came from. It is used only for task names and messages.
 struct Origin {
@@ -207,7 +250,8 @@ struct Origin {
 struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
-  /// A node has one output, unless its primitive says otherwise. All of them have the same shape.
+  /// A node has one output, unless its primitive says otherwise. All of them have the same shape,
+  /// except those of a control node.
   std::vector<ValueId> outputs;
   Origin origin;
 
@@ -230,8 +274,9 @@ struct Node {
   /// Returns whether the node's elements cannot be computed independently. Such a node is a task by
   /// itself, and its tensors are row-major.
   bool is_irregular() const {
-    return is<Scan>() || is<Sort>() || is<Scatter>() || is<Recurrence>();
+    return is<Scan>() || is<Sort>() || is<Scatter>() || is<Recurrence>() || is_control();
   }
+  bool is_control() const { return is<ReadSize>() || is<If>() || is<While>(); }
   bool is_quantization() const { return is<Quantize>() || is<Dequantize>(); }
   /// Returns whether the node is a Map that only copies elements, as a transpose or a slice does.
   bool is_move() const { return is<Map>() && body()->as<Element>() != nullptr; }
@@ -243,6 +288,27 @@ struct Node {
 struct Port {
   std::string name;
   ValueId value{};
+  /// The model labels the axes of an input with these names. An axis may have none, and so may all.
+  std::vector<std::string> labels = {};
+};
+
+/// A message shows each extent with its value in the run.
+using MessagePart = std::variant<std::string, Extent>;
+
+/// A Requirement is a condition on sizes, without which the graph's nodes mean nothing. A run is
+/// refused with the message as soon as the condition is known to be 0, before any node that uses
+/// its symbols. The message has only symbols that are known by then.
+struct Requirement {
+  Extent condition;
+  std::vector<MessagePart> message;
+};
+
+/// A State pairs an input with the output that the next run takes in its place.
+struct State {
+  size_t input = 0;
+  size_t output = 0;
+  /// Both tensors have this axis of the model's moved to the front.
+  int outer_axis = 0;
 };
 
 /// An IndexCheck is a rule on a tensor of indices that can be checked only at run time. No kernel
@@ -282,7 +348,12 @@ class PerValue {
   std::vector<Entry> entries_;
 };
 
-/// A Graph is a computation on tensors of static shape. Its nodes are in topological order.
+/// A Graph is a computation on tensors of known rank. Its nodes are in topological order.
+///
+/// A size symbol gets its value from an input's axis whose extent is just that symbol, from a
+/// control node, or in a subgraph from the graph around it. Every other open axis of an input must
+/// equal its formula. An open extent may be 0 in a run, and the requirements keep it from being
+/// negative.
 struct Graph {
   PerValue<Value> values;
   std::vector<Node> nodes;
@@ -290,6 +361,10 @@ struct Graph {
   std::vector<Port> outputs;
   /// A run fails with the first of these checks that has a finding.
   std::vector<IndexCheck> checks;
+  std::vector<Requirement> requirements;
+  std::vector<State> states;
+  /// The graph and its subgraphs use only ids of size symbols below this.
+  int size_count = 0;
 
   const TensorType& type(ValueId id) const { return values[id].type; }
   const Shape& shape(ValueId id) const { return values[id].type.shape; }

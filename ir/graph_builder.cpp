@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/coordinates.h"
+#include "ir/sizes.h"
 #include "ir/work.h"
 
 namespace onnxc {
@@ -43,6 +44,25 @@ void GraphBuilder::output(std::string name, ValueId value) {
 ValueId GraphBuilder::constant(Tensor tensor) {
   TensorType type = tensor.type();
   return graph_.values.add({std::move(type), {}, std::move(tensor)});
+}
+
+Extent GraphBuilder::new_size(SizeSymbol symbol) {
+  symbol.id = graph_.size_count++;
+  return Extent(std::move(symbol));
+}
+
+Extent GraphBuilder::read_size(ValueId scalar, SizeSymbol symbol) {
+  Extent size = new_size(std::move(symbol));
+  if (size.is_open()) add(ReadSize{size}, {scalar}, type(scalar));
+  return size;
+}
+
+void GraphBuilder::require(const Extent& condition, std::vector<MessagePart> message) {
+  Requirement requirement{condition, std::move(message)};
+  if (condition == 0) throw UserError("{}", message_of(requirement, {}));
+  if (condition.is_open() &&
+      std::ranges::count(graph_.requirements, condition, &Requirement::condition) == 0)
+    graph_.requirements.push_back(std::move(requirement));
 }
 
 Expr GraphBuilder::read(ValueId value, Coordinates at) const {
@@ -112,7 +132,8 @@ ValueId GraphBuilder::matmul(ValueId lhs, ValueId rhs) {
 ValueId GraphBuilder::reshape(ValueId value, Shape shape) {
   const Value& source = graph_.values[value];
   if (source.type.shape == shape) return value;
-  if (source.constant) return constant(source.constant->reshaped(std::move(shape)));
+  if (source.constant && element_count(shape) == source.type.size())
+    return constant(source.constant->reshaped(std::move(shape)));
   return add(Reshape{}, {value}, {source.type.element, std::move(shape)});
 }
 
@@ -122,7 +143,7 @@ ValueId GraphBuilder::concat(const std::vector<ValueId>& parts, int axis) {
   std::vector<ValueId> filled;
   for (ValueId part : parts) {
     result.shape[axis] += shape(part).at(axis);
-    if (shape(part)[axis] > 0) filled.push_back(part);
+    if (shape(part)[axis] != 0) filled.push_back(part);
   }
   if (filled.size() <= 1) return filled.empty() ? parts[0] : filled[0];
   return add(Concat{axis}, std::move(filled), std::move(result));
@@ -144,7 +165,7 @@ ValueId GraphBuilder::scan(ValueId value, int axis, Combiner combiner) {
   return reshape(add(Scan{combiner}, {lines}, type(lines)), shape(value));
 }
 
-GraphBuilder::Sorted GraphBuilder::sort(ValueId value, int axis, Sort sort, int64_t count) {
+GraphBuilder::Sorted GraphBuilder::sort(ValueId value, int axis, Sort sort, const Extent& count) {
   const ValueId lines = as_lines(value, axis);
   TensorType kept = type(lines);
   Shape result = shape(value);
@@ -161,13 +182,13 @@ ValueId GraphBuilder::scatter(ValueId data, ValueId indices, ValueId updates, in
   return reshape(add(scatter, inputs, type(inputs[0])), shape(data));
 }
 
-ValueId GraphBuilder::recurrence(ValueId first_state, ValueId matrices, int64_t steps,
+ValueId GraphBuilder::recurrence(ValueId first_state, ValueId matrices, const Extent& steps,
                                  const StepFormula& formula) {
   TensorType states = type(first_state);
   states.shape.insert(states.shape.begin() + 2, 1 + steps);
   if (steps == 0) return reshape(first_state, states.shape);
   std::vector inputs{first_state, matrices};
-  Recurrence recurrence{formula(StepSymbols(states, shape(matrices).at(1)))};
+  Recurrence recurrence{formula(StepSymbols(states, shape(matrices).at(1).fixed()))};
   for (Recurrence::Phase& phase : recurrence.phases)
     for (Expr& result : phase.results) result = number_inputs(result, inputs);
   return add(std::move(recurrence), std::move(inputs), std::move(states));
@@ -187,7 +208,9 @@ std::vector<ValueId> GraphBuilder::add_with_outputs(Primitive primitive,
                                                     std::vector<ValueId> inputs,
                                                     std::vector<TensorType> types) {
   // An empty tensor becomes a constant, so that no pass meets a node without work.
-  const bool is_empty = types.front().size() == 0;
+  const bool is_empty =
+      std::ranges::all_of(types, [](const TensorType& type) { return type.size() == 0; }) &&
+      !std::holds_alternative<If>(primitive) && !std::holds_alternative<While>(primitive);
   std::vector<ValueId> outputs;
   outputs.reserve(types.size());
   for (TensorType& type : types)
@@ -195,7 +218,8 @@ std::vector<ValueId> GraphBuilder::add_with_outputs(Primitive primitive,
                                : graph_.values.add({std::move(type), {}, {}}));
   if (is_empty) return outputs;
   graph_.nodes.push_back({std::move(primitive), std::move(inputs), outputs, origin_});
-  if (iteration_count(graph_, graph_.nodes.back()) > kMaxIterations)
+  if (!graph_.nodes.back().is_control() &&
+      iteration_count(graph_, graph_.nodes.back()) > kMaxIterations)
     throw UserError("it takes more than 2^56 operations to compute");
   return outputs;
 }
@@ -211,7 +235,8 @@ ValueId GraphBuilder::inherit_precision(ValueId original, ValueId value) {
   return value;
 }
 
-TensorType GraphBuilder::image_type(ValueId image, int64_t channels, const Shape& extents) const {
+TensorType GraphBuilder::image_type(ValueId image, const Extent& channels,
+                                    const Shape& extents) const {
   TensorType result{type(image).element, {shape(image).at(0), channels}};
   result.shape.insert(result.shape.end(), extents.begin(), extents.end());
   return result;
@@ -228,7 +253,7 @@ Expr formula_at(const Node& node, const Coordinates& axes, const ElementReader& 
 Expr concatenated_element(const GraphBuilder& b, const std::vector<ValueId>& parts, int axis,
                           const Coordinates& at) {
   std::optional<Expr> result;
-  int64_t start = 0;
+  Extent start = 0;
   for (ValueId part : parts) {
     Coordinates within = at;
     within[axis] = at[axis] - start;

@@ -37,6 +37,13 @@ class GraphBuilder {
   void output(std::string name, ValueId value);
   ValueId constant(Tensor tensor);
 
+  /// Gives `symbol` an id of its own, and returns it as an extent.
+  Extent new_size(SizeSymbol symbol);
+  /// Returns the value of an Int64 or Bool scalar as a new size, which has the symbol's bounds.
+  Extent read_size(ValueId scalar, SizeSymbol symbol);
+  /// Refuses the runs in which `condition` is 0. Throws UserError if it is 0 in all.
+  void require(const Extent& condition, std::vector<MessagePart> message);
+
   /// Returns an element of `value` for use in a formula. A constant of rank 0 becomes a literal.
   Expr read(ValueId value, Coordinates at) const;
 
@@ -49,6 +56,7 @@ class GraphBuilder {
   ValueId conv(ValueId image, ValueId weights, Conv conv, const Shape& output_extents);
   /// Throws UserError if the batch axes cannot be broadcast.
   ValueId matmul(ValueId lhs, ValueId rhs);
+  /// If a size is open, a requirement may be what makes the two sizes equal.
   ValueId reshape(ValueId value, Shape shape);
   ValueId concat(const std::vector<ValueId>& parts, int axis);
   ValueId quantize(ValueId floats, const Quantization& quantization);
@@ -62,10 +70,10 @@ class GraphBuilder {
   // `scan`, `sort` and `scatter` take tensors of any rank, whose lines run along `axis`.
   ValueId scan(ValueId value, int axis, Combiner combiner);
   /// Keeps the first `count` elements of each sorted line.
-  Sorted sort(ValueId value, int axis, Sort sort, int64_t count);
+  Sorted sort(ValueId value, int axis, Sort sort, const Extent& count);
   /// The indices have the updates' shape, or end at `axis` if each applies to all the later axes.
   ValueId scatter(ValueId data, ValueId indices, ValueId updates, int axis, Scatter scatter);
-  ValueId recurrence(ValueId first_state, ValueId matrices, int64_t steps,
+  ValueId recurrence(ValueId first_state, ValueId matrices, const Extent& steps,
                      const StepFormula& formula);
 
   /// Adds a node of any primitive, with exactly the given inputs and output type.
@@ -83,7 +91,7 @@ class GraphBuilder {
 
  private:
   ValueId as_lines(ValueId value, int axis);
-  TensorType image_type(ValueId image, int64_t channels, const Shape& extents) const;
+  TensorType image_type(ValueId image, const Extent& channels, const Shape& extents) const;
 
   Graph& graph_;
   Origin origin_;

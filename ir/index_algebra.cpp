@@ -2,17 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include "ir/open_index.h"
 #include "support/error.h"
 
 namespace onnxc {
 namespace {
-
-/// Returns the interval that spans `corners`, or the unbounded interval if a corner overflows.
-Interval spanning(std::initializer_list<__int128_t> corners) {
-  const auto [low, high] = std::minmax(corners);
-  if (low <= INT64_MIN || high >= INT64_MAX) return {};
-  return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
-}
 
 /// Computes `a * b + c`. Only products of a model's pads and strides can make it overflow.
 int64_t multiply_add(int64_t a, int64_t b, int64_t c = 0) {
@@ -59,6 +53,8 @@ Division take_multiples(const Expr& index, int64_t divisor) {
   if (index.is(Op::Mul)) {
     const auto factor = constant_of(index.operand(1));
     if (factor && *factor % divisor == 0) return {index.operand(0) * (*factor / divisor), 0};
+    const std::optional<Extent> size = index.operand(1).as_extent();
+    if (size && size->is_multiple_of(divisor)) return {index.operand(0) * (*size / divisor), 0};
   }
   return {0, index};
 }
@@ -88,7 +84,8 @@ std::optional<Expr> simplify_product(const Expr& a, const Expr& b) {
     return ramp(x->base * *factor, a.lanes(), multiply_add(x->stride, *factor));
   if (const Displaced x = as_displaced(a); x.constant != 0)
     return x.variable * *factor + multiply_add(x.constant, *factor);
-  if (a.is(Op::Mul) && a.operand(1).constant()) return a.operand(0) * (a.operand(1) * *factor);
+  if (a.is(Op::Mul) && (a.operand(1).constant() || a.operand(1).as_extent()))
+    return a.operand(0) * (a.operand(1) * *factor);
   return std::nullopt;
 }
 
@@ -156,8 +153,6 @@ std::optional<bool> decide_comparison(Op op, Interval a, Interval b) {
 
 }  // namespace
 
-Interval hull(Interval a, Interval b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }
-
 Interval bounds_of(Op op, const std::vector<Expr>& operands) {
   if (op == Op::Select) return hull(operands[1].bounds(), operands[2].bounds());
   const Interval a = operands.front().bounds();
@@ -165,18 +160,19 @@ Interval bounds_of(Op op, const std::vector<Expr>& operands) {
   const __int128_t low = a.min;
   const __int128_t high = a.max;
   switch (op) {
-    case Op::Add: return spanning({low + b.min, high + b.max});
-    case Op::Sub: return spanning({low - b.max, high - b.min});
-    case Op::Mul: return spanning({low * b.min, low * b.max, high * b.min, high * b.max});
+    case Op::Add: return sum_of(a, b);
+    case Op::Sub: return Interval::spanning({low - b.max, high - b.min});
+    case Op::Mul: return product_of(a, b);
     case Op::Min: return {std::min(a.min, b.min), std::min(a.max, b.max)};
     case Op::Max: return {std::max(a.min, b.min), std::max(a.max, b.max)};
-    case Op::Neg: return spanning({-low, -high});
-    case Op::Abs: return spanning({std::max({low, -high, __int128_t{0}}), std::max(-low, high)});
+    case Op::Neg: return Interval::spanning({-low, -high});
+    case Op::Abs:
+      return Interval::spanning({std::max({low, -high, __int128_t{0}}), std::max(-low, high)});
     case Op::Div:
-      if (b.min <= 0) return {};
-      return spanning({low / b.min, low / b.max, high / b.min, high / b.max});
+      if (b.min <= 0) return b.min == 0 ? hull(a, {0, 0}) : Interval{};
+      return Interval::spanning({low / b.min, low / b.max, high / b.min, high / b.max});
     case Op::Rem:
-      if (b.min <= 0) return {};
+      if (b.min <= 0) return hull(a, {0, 0});
       return {std::clamp<int64_t>(a.min, 1 - b.max, 0), std::clamp<int64_t>(a.max, 0, b.max - 1)};
     default: return {};
   }
@@ -199,7 +195,13 @@ LinearForm linear_form(const Expr& index) {
 int64_t known_divisor(const Expr& index) {
   const LinearForm form = linear_form(index);
   int64_t divisor = std::abs(form.constant);
-  for (const auto& [factor, coefficient] : form.terms) divisor = std::gcd(divisor, coefficient);
+  for (const auto& [factor, coefficient] : form.terms) {
+    // A factor is a product only if both of its operands vary, as a row and an open width do.
+    const int64_t inner = factor.is(Op::Mul) ? multiply_add(known_divisor(factor.operand(0)),
+                                                            known_divisor(factor.operand(1)))
+                                             : 1;
+    divisor = std::gcd(divisor, multiply_add(coefficient, inner));
+  }
   return divisor;
 }
 
@@ -207,6 +209,8 @@ std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
   if (operands.size() != 2 || operands[0].element() != ElementType::Index) return std::nullopt;
   const Expr& a = operands[0];
   const Expr& b = operands[1];
+  if (a.is_open() || b.is_open())
+    if (auto simpler = simplify_open_index(op, a, b)) return simpler;
   switch (op) {
     case Op::Add:
     case Op::Sub:

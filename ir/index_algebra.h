@@ -11,9 +11,6 @@
 
 namespace onnxc {
 
-/// Returns the smallest interval that holds both intervals.
-Interval hull(Interval a, Interval b);
-
 /// Returns an interval that holds the result of an operation of type Index.
 Interval bounds_of(Op op, const std::vector<Expr>& operands);
 

@@ -13,7 +13,7 @@ using Scalars = std::vector<Scalar>;
 
 /// Returns one line of a tensor. An inner extent of 1 broadcasts over every `inner`.
 Scalars line_of(const Tensor& tensor, int64_t outer, int64_t inner) {
-  const Shape& shape = tensor.shape();
+  const FixedShape& shape = tensor.shape();
   Scalars line(shape[kLineAxis]);
   for (int64_t i = 0; i < std::ssize(line); ++i)
     line[i] = tensor.at((outer * shape[kLineAxis] + i) * shape[2] + inner % shape[2]);
@@ -23,8 +23,8 @@ Scalars line_of(const Tensor& tensor, int64_t outer, int64_t inner) {
 /// Builds the tensor whose lines are the leading elements of `line(outer, inner)`.
 template <typename Function>
 Tensor from_lines(const TensorType& type, Function line) {
-  const int64_t length = type.shape[kLineAxis];
-  const int64_t width = type.shape[2];
+  const int64_t length = type.shape[kLineAxis].fixed();
+  const int64_t width = type.shape[2].fixed();
   std::vector<Scalars> lines(width);
   return Tensor::generate(type, [&](int64_t offset) {
     const int64_t index = offset / width % length;
@@ -148,9 +148,9 @@ Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& input
 
 Tensor evaluate_recurrence(const Recurrence& recurrence, const std::vector<Tensor>& inputs,
                            const TensorType& type) {
-  const int64_t sequences = type.shape[1];
-  const int64_t states = type.shape[2];
-  const int64_t size = type.shape[3] * type.shape[4];
+  const int64_t sequences = type.shape[1].fixed();
+  const int64_t states = type.shape[2].fixed();
+  const int64_t size = type.shape[3].fixed() * type.shape[4].fixed();
   Stepper stepper(recurrence, inputs);
   Scalars state(size);
   return Tensor::generate(type, [&](int64_t offset) {

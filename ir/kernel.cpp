@@ -5,8 +5,8 @@
 namespace onnxc {
 namespace {
 
-int64_t total_bytes(std::span<const Buffer> buffers, MemorySpace space) {
-  int64_t bytes = 0;
+Extent total_bytes(std::span<const Buffer> buffers, MemorySpace space) {
+  Extent bytes = 0;
   for (const Buffer& buffer : buffers)
     if (buffer.space == space)
       bytes += round_up(buffer.size * byte_size(buffer.element), kBufferAlignment);
@@ -15,9 +15,9 @@ int64_t total_bytes(std::span<const Buffer> buffers, MemorySpace space) {
 
 }  // namespace
 
-int64_t Kernel::bytes_in(MemorySpace space) const { return total_bytes(buffers, space); }
+Extent Kernel::bytes_in(MemorySpace space) const { return total_bytes(buffers, space); }
 
-int64_t Kernel::start_of(BufferId id) const {
+Extent Kernel::start_of(BufferId id) const {
   return total_bytes(std::span(buffers).first(static_cast<size_t>(id)), (*this)[id].space);
 }
 

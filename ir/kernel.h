@@ -22,7 +22,8 @@ enum class MemorySpace {
 struct Buffer {
   std::string name;
   ElementType element = ElementType::Float32;
-  int64_t size = 0;
+  /// The size may be open for an Argument, and on a CPU for Scratch.
+  Extent size = 0;
   MemorySpace space = MemorySpace::Argument;
   bool writable = false;
 };
@@ -152,13 +153,15 @@ struct Statement {
 
 /// Extents are given along x, y and z, in that order.
 using Extents = std::array<int64_t, 3>;
+using Grid = std::array<Extent, 3>;
 
 /// A Kernel is a function that every thread of every block of a grid runs once. Blocks run in any
 /// order and do not communicate. On a CPU a block has one thread, and the thread pool hands out
 /// blocks.
 struct Kernel {
   std::string name;
-  Extents grid{1, 1, 1};
+  /// An open grid may be empty in a run. No task runs if its outputs are empty.
+  Grid grid{1, 1, 1};
   Extents block{1, 1, 1};
   /// This many blocks should fit on one GPU core at once, which caps each thread's registers.
   int64_t min_occupancy = 1;
@@ -176,13 +179,17 @@ struct Kernel {
     return symbol({hint, symbol_count++}, type, bounds);
   }
 
+  Expr new_index(const std::string& hint, const Range& range, Interval bounds = {}) {
+    return index_symbol({hint, symbol_count++}, range, bounds);
+  }
+
   const Buffer& operator[](BufferId id) const { return buffers.at(static_cast<size_t>(id)); }
   const Variable& operator[](VariableId id) const { return variables.at(static_cast<size_t>(id)); }
 
   /// Returns the bytes that the buffers of a memory space take when they lie one after another.
-  int64_t bytes_in(MemorySpace space) const;
+  Extent bytes_in(MemorySpace space) const;
   /// Returns the byte offset at which a Shared or Scratch buffer starts within its space.
-  int64_t start_of(BufferId id) const;
+  Extent start_of(BufferId id) const;
 };
 
 /// Returns a Bool that an OpenCL driver fixes when it builds the module. It is false where Float16

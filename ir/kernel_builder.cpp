@@ -15,14 +15,14 @@ bool is_consecutive(const Expr& offsets) {
 
 }  // namespace
 
-void KernelBuilder::set_grid(Extents grid, Extents block) {
+void KernelBuilder::set_grid(const Grid& grid, Extents block) {
   check(kernel_.block_index.empty(), "a kernel's grid is set once");
   kernel_.grid = grid;
   kernel_.block = block;
   for (int axis = 0; axis < 3; ++axis) {
     const char letter = "xyz"[axis];
     kernel_.block_index.push_back(
-        kernel_.new_symbol(fmt::format("block_{}", letter), {}, Interval::below(grid[axis])));
+        kernel_.new_index(fmt::format("block_{}", letter), Range::below(grid[axis])));
     kernel_.thread_index.push_back(
         kernel_.new_symbol(fmt::format("thread_{}", letter), {}, Interval::below(block[axis])));
   }
@@ -35,12 +35,12 @@ Coordinates KernelBuilder::parallel(const Shape& shape, int64_t threads) {
   return point;
 }
 
-void KernelBuilder::add_side_job(int64_t items, const LoopBody& body) {
+void KernelBuilder::add_side_job(const Extent& items, const LoopBody& body) {
   check(current_ == &kernel_.body, "a side job follows the whole of the main one");
   // The side job's blocks come first in the grid, so that they overlap with the main work.
-  const int64_t side_blocks = ceil_div(items, kernel_.block[0]);
+  const Extent side_blocks = ceil_div(items, kernel_.block[0]);
   kernel_.grid[0] += side_blocks;
-  const Expr block = kernel_.new_symbol("any_block", {}, Interval::below(kernel_.grid[0]));
+  const Expr block = kernel_.new_index("any_block", Range::below(kernel_.grid[0]));
   const Expr main_block = std::exchange(kernel_.block_index[0], block);
   Block main_job = std::exchange(kernel_.body, {});
   if (!main_block.constant())
@@ -48,7 +48,7 @@ void KernelBuilder::add_side_job(int64_t items, const LoopBody& body) {
 
   const Expr item = block * kernel_.block[0] + thread_index();
   Block side_job = capture(
-      [&] { branch(item < items, [&] { body(let("item", item, Interval::below(items))); }); });
+      [&] { branch(item < items, [&] { body(let_within("item", item, Range::below(items))); }); });
   emit({Branch{block < side_blocks, std::move(side_job), std::move(main_job), /*is_rare=*/true}});
 }
 
@@ -59,9 +59,27 @@ BufferId KernelBuilder::add_buffer(Buffer buffer) {
 
 Expr KernelBuilder::let(const std::string& name, const Expr& index, Interval bounds) {
   bounds = {std::max(bounds.min, index.bounds().min), std::min(bounds.max, index.bounds().max)};
-  if (index.operands().empty() && bounds == index.bounds()) return index;
+  if ((index.operands().empty() || index.as_extent()) && bounds == index.bounds()) return index;
   if (bounds.min > bounds.max) return index;  // Empty bounds mean that this code never runs.
-  Expr named = kernel_.new_symbol(name, index.type(), bounds);
+  Expr named = index.is_open() && index.type() == ExprType{}
+                   ? kernel_.new_index(name,
+                                       {max(index.range().least, bounds.min),
+                                        min(index.range().greatest, bounds.max)},
+                                       bounds)
+                   : kernel_.new_symbol(name, index.type(), bounds);
+  if (!named.constant()) emit({Let{named, index}});
+  return named;
+}
+
+Expr KernelBuilder::let_within(const std::string& name, const Expr& index, const Range& range) {
+  if (range.least.is_fixed() && range.greatest.is_fixed())
+    return let(name, index, {range.least.fixed(), range.greatest.fixed()});
+  // The promise takes the place of what is known, unless that is sure to be tighter.
+  const Range known = index.range();
+  const Range tightest{
+      always_at_most(range.least, known.least) ? known.least : range.least,
+      always_at_most(known.greatest, range.greatest) ? known.greatest : range.greatest};
+  Expr named = kernel_.new_index(name, tightest, index.bounds());
   if (!named.constant()) emit({Let{named, index}});
   return named;
 }
@@ -131,7 +149,8 @@ void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr&
     branch(begin < end, [&] { body(counts.min); });
     return;
   }
-  const Expr counter = kernel_.new_symbol(name, {}, counts);
+  const Expr counter =
+      kernel_.new_index(name, {begin.range().least, end.range().greatest - 1}, counts);
   emit({Loop{counter, begin, end, capture([&] { body(counter); }), unrolling}});
 }
 

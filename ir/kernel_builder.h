@@ -21,7 +21,7 @@ class KernelBuilder {
   KernelBuilder& operator=(const KernelBuilder&) = delete;
 
   /// Sets the launch's geometry. Call it before using any block or thread index.
-  void set_grid(Extents grid, Extents block = {1, 1, 1});
+  void set_grid(const Grid& grid, Extents block = {1, 1, 1});
   const Expr& block_index(int axis = 0) const { return kernel_.block_index.at(axis); }
   const Expr& thread_index(int axis = 0) const { return kernel_.thread_index.at(axis); }
   /// Launches one block for each point of `shape`, and returns this block's point. The grid uses
@@ -29,12 +29,14 @@ class KernelBuilder {
   Coordinates parallel(const Shape& shape, int64_t threads = 1);
   /// Adds blocks to the grid of `parallel`, with a thread for each of `items`. Those threads run
   /// `body` instead of all that was emitted so far, so a small job needs no launch of its own.
-  void add_side_job(int64_t items, const LoopBody& body);
+  void add_side_job(const Extent& items, const LoopBody& body);
 
   BufferId add_buffer(Buffer buffer);
 
   /// Names an index, with the promise that it lies within `bounds` wherever it is used.
   Expr let(const std::string& name, const Expr& index, Interval bounds = {});
+  /// Names a scalar index, with the promise that it lies within a range whose ends may be open.
+  Expr let_within(const std::string& name, const Expr& index, const Range& range);
 
   /// Loads one element for each lane of `offsets`. A ramp of stride 1 makes one vector load, and a
   /// splat makes one scalar load. Any other offsets are loaded lane by lane.

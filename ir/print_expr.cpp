@@ -109,6 +109,10 @@ class ExprPrinter {
         expr.kind(),
         [&](const Literal& literal) { return Text{print_literal(literal.value, expr.element())}; },
         [&](const Symbol& symbol) { return Text{fmt::format("{}{}", symbol.name, symbol.id)}; },
+        [&](const Size& size) {
+          return Text{size.atom.as_symbol() != nullptr ? to_string(size.atom)
+                                                       : fmt::format("{{{}}}", size.atom)};
+        },
         [&](const Element& read) {
           return Text{fmt::format("{}[{}]", input_names_.at(read.input), operand_list(expr))};
         },

@@ -2,6 +2,7 @@
 
 #include "ir/match.h"
 #include "ir/printer.h"
+#include "ir/sizes.h"
 
 namespace onnxc {
 namespace {
@@ -27,7 +28,7 @@ std::string_view name_of(Combiner combiner) {
 
 std::string print_window(const Window& window) {
   const auto field = [&](int64_t WindowAxis::* member) {
-    Shape values;
+    FixedShape values;
     for (const WindowAxis& axis : window) values.push_back(axis.*member);
     return to_string(values);
   };
@@ -48,6 +49,15 @@ std::string print_phases(const Recurrence& recurrence, const std::vector<std::st
 std::string print_blocks(const auto& primitive) {
   if (primitive.block == 1) return "";
   return fmt::format(" axis={} block={}", primitive.axis, primitive.block);
+}
+
+std::string indented_block(std::string_view lines) {
+  std::string text = "{\n";
+  for (bool starts_line = true; const char letter : lines) {
+    if (std::exchange(starts_line, letter == '\n')) text += "  ";
+    text += letter;
+  }
+  return text + "}";
 }
 
 std::string print_primitive(const Node& node) {
@@ -82,6 +92,16 @@ std::string print_primitive(const Node& node) {
       [&](const Quantize& quantize) { return "quantize" + inputs + print_blocks(quantize); },
       [&](const Dequantize& dequantize) {
         return "dequantize" + inputs + print_blocks(dequantize);
+      },
+      [&](const ReadSize& read) { return fmt::format("read_size{} as {}", inputs, read.size); },
+      [&](const If& branch) {
+        return fmt::format("if{} {} {} else {}", inputs, branch.condition,
+                           indented_block(print(*branch.branches[0])),
+                           indented_block(print(*branch.branches[1])));
+      },
+      [&](const While& loop) {
+        return fmt::format("while{} {} < {} carrying {} {}", inputs, loop.trip, loop.most_trips,
+                           loop.carried, indented_block(print(*loop.body)));
       });
 }
 
@@ -107,8 +127,15 @@ std::string print_node(const Graph& graph, const Node& node) {
   return fmt::format("{} = {}", fmt::join(outputs, ", "), print_primitive(node));
 }
 
+std::string print(const SizeSymbol& symbol) {
+  return fmt::format("size {} in {}..{}, typically {}", symbol.name, symbol.bounds.min,
+                     symbol.bounds.max, symbol.typical);
+}
+
 std::string print(const Graph& graph) {
   std::string text;
+  for (const Requirement& requirement : graph.requirements)
+    text += fmt::format("require {}  # {}\n", requirement.condition, message_of(requirement, {}));
   for (const Port& input : graph.inputs)
     text += fmt::format("input {} {}\n", quote(input.name), print_declaration(graph, input.value));
 
@@ -137,10 +164,14 @@ std::string print(const TaskGraph& program) {
   for (const Task& task : program.tasks) {
     text += fmt::format("{} = task {}({}) {{\n", fmt::join(names_of(task.outputs), ", "), task.name,
                         fmt::join(names_of(task.inputs), ", "));
+    for (const auto& [id, size] : task.sizes) text += fmt::format("  n{} = {}\n", id, size);
+    for (const TaskGraph& subprogram : task.subprograms)
+      text += indented_block(print(subprogram)) + "\n";
     for (const Port& input : task.body.inputs)
       text += fmt::format("  {}\n", print_declaration(task.body, input.value));
     for (const Node& node : task.body.nodes)
-      text += fmt::format("  {}{}\n", print_node(task.body, node), print_origin(node.origin));
+      if (task.subprograms.empty())
+        text += fmt::format("  {}{}\n", print_node(task.body, node), print_origin(node.origin));
     text += "}\n";
   }
   for (const Node& node : program.graph.nodes)

@@ -23,6 +23,9 @@ std::string print_declaration(const Graph& graph, ValueId value);
 /// means a channel block of 8.
 std::string print_node(const Graph& graph, const Node& node);
 
+/// Prints a size with its bounds, as in `size seq in 1..512, typically 64`.
+std::string print(const SizeSymbol& symbol);
+
 std::string print(const Graph& graph);
 std::string print(const TaskGraph& program);
 std::string print(const Kernel& kernel);

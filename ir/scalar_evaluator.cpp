@@ -144,6 +144,7 @@ Scalar ScalarEvaluator::operator()(std::span<const int64_t> symbols) {
           return narrow(compute(operation.op, step),
                         operation.op == Op::Cast ? step.type : computed_type(step.type));
         },
+        [](const Size&) -> Scalar { throw InternalError("sizes are filled in before evaluating"); },
         [](const Shuffle&) -> Scalar { throw InternalError("a graph holds no vectors"); });
   }
   return results_.back();

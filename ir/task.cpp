@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/printer.h"
+#include "ir/sizes.h"
 #include "ir/work.h"
 
 namespace onnxc {
@@ -91,7 +92,7 @@ int64_t Task::flops() const {
     return total;
   }
   const Node* heavy = anchor();
-  if (heavy == nullptr) return result().type.size();
+  if (heavy == nullptr) return result().type.size().typical();
   const bool multiplies = heavy->is<Conv>() || heavy->is<MatMul>() || heavy->is<Recurrence>();
   return (multiplies ? 2 : 1) * static_cast<int64_t>(iteration_count(body, *heavy));
 }
@@ -101,6 +102,7 @@ std::string Task::key() const {
   parts.reserve(body.inputs.size() + body.nodes.size());
   for (const Port& input : body.inputs) parts.push_back(print_declaration(body, input.value));
   for (const Node& node : body.nodes) parts.push_back(print_node(body, node));
+  for (const SizeSymbol& symbol : symbols_of(body)) parts.push_back(print(symbol));
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 

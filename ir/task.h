@@ -17,6 +17,8 @@ struct Stage {
   std::vector<int> row_axes;
 };
 
+struct TaskGraph;
+
 /// A Task is a small subgraph that is compiled as a unit. Only its inputs and outputs are in
 /// memory.
 ///
@@ -33,6 +35,14 @@ struct Task {
   std::vector<ValueId> outputs;
   /// The stages are in running order. There are none unless the task was joined from several.
   std::vector<Stage> stages;
+  /// After `localize_sizes`, the body has size symbols of its own, whose ids count from 0. This
+  /// gives the model's size that each stands for.
+  SizeValues sizes;
+  /// An If's task holds its two branches here, and a While's its body, as tasks.
+  std::vector<TaskGraph> subprograms;
+
+  /// Returns whether the task is one control node, which has no kernels.
+  bool is_control() const { return body.nodes.front().is_control(); }
 
   /// Returns the heavy node, or null if the task holds only Maps or has stages.
   const Node* anchor() const;
@@ -49,7 +59,7 @@ struct Task {
   }
   std::vector<std::string> onnx_nodes() const;
   /// Counts two operations for each multiply-add of a Conv or MatMul, and else one for each
-  /// element.
+  /// element, at the typical sizes.
   int64_t flops() const;
   /// Spells the task's geometry, types, layouts and structure, without names or weights. Tasks with
   /// equal keys share one kernel and one config.

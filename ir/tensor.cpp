@@ -35,7 +35,9 @@ decltype(auto) with_storage_type(ElementType type, Function function) {
 }  // namespace
 
 Tensor::Tensor(TensorType type, Bytes bytes)
-    : type_(std::move(type)), bytes_(std::make_shared<const Bytes>(std::move(bytes))) {
+    : type_(std::move(type)),
+      shape_(typical(type_.shape)),
+      bytes_(std::make_shared<const Bytes>(std::move(bytes))) {
   check(std::ssize(*bytes_) == type_.bytes(), "a tensor's bytes match its type");
 }
 
@@ -74,6 +76,7 @@ void Tensor::write(Bytes& bytes, ElementType type, int64_t offset, Scalar value)
 Tensor Tensor::reshaped(Shape shape) const {
   check(element_count(shape) == size(), "a reshape keeps the size");
   Tensor result = *this;
+  result.shape_ = typical(shape);
   result.type_.shape = std::move(shape);
   return result;
 }
@@ -86,7 +89,7 @@ Tensor to_layout(const Tensor& tensor, Layout layout) {
   if (!layout.is_blocked()) return tensor;
   const TensorType stored = stored_type(tensor.type(), layout);
   const int64_t block = layout.channel_block;
-  const int64_t blocks = stored.shape[kChannelAxis];
+  const int64_t blocks = stored.shape[kChannelAxis].fixed();
   const int64_t channels = tensor.shape()[kChannelAxis];
   const int64_t pixels = element_count(std::span(tensor.shape()).subspan(kFirstSpatialAxis));
   return Tensor::generate(stored, [&](int64_t offset) {

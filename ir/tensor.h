@@ -14,7 +14,8 @@ namespace onnxc {
 
 using Bytes = std::vector<std::byte>;
 
-/// A Tensor is an immutable row-major array. Copies share the data.
+/// A Tensor is an immutable row-major array. Copies share the data. Its shape is fixed, except that
+/// a tensor without elements may have open extents beside its 0.
 class Tensor {
  public:
   Tensor(TensorType type, Bytes bytes);
@@ -29,15 +30,15 @@ class Tensor {
   /// Makes a tensor by calling `element(offset)`, which returns a Scalar, in ascending order.
   template <typename Function>
   static Tensor generate(TensorType type, Function element) {
-    Bytes bytes(type.bytes());
-    for (int64_t offset = 0, size = type.size(); offset < size; ++offset)
+    Bytes bytes(type.bytes().fixed());
+    for (int64_t offset = 0, size = type.size().fixed(); offset < size; ++offset)
       write(bytes, type.element, offset, element(offset));
     return {std::move(type), std::move(bytes)};
   }
 
   const TensorType& type() const { return type_; }
-  const Shape& shape() const { return type_.shape; }
-  int64_t size() const { return type_.size(); }
+  const FixedShape& shape() const { return shape_; }
+  int64_t size() const { return std::ssize(*bytes_) / byte_size(type_.element); }
   std::span<const std::byte> bytes() const { return *bytes_; }
 
   /// Returns the elements. `T` must be the C++ type that stores this tensor's element type.
@@ -61,6 +62,7 @@ class Tensor {
   static void write(Bytes& bytes, ElementType type, int64_t offset, Scalar value);
 
   TensorType type_;
+  FixedShape shape_;
   std::shared_ptr<const Bytes> bytes_;
 };
 

@@ -48,21 +48,49 @@ std::string_view to_string(ElementType type) {
   throw InternalError("unknown element type");
 }
 
+bool is_fixed(std::span<const Extent> shape) {
+  return std::ranges::all_of(shape, &Extent::is_fixed);
+}
+
+FixedShape fixed(std::span<const Extent> shape) {
+  FixedShape result(shape.size());
+  std::ranges::transform(shape, result.begin(), &Extent::fixed);
+  return result;
+}
+
+FixedShape typical(std::span<const Extent> shape) {
+  FixedShape result(shape.size());
+  std::ranges::transform(shape, result.begin(), &Extent::typical);
+  return result;
+}
+
 int64_t element_count(std::span<const int64_t> shape) {
+  return element_count(to_shape(shape)).fixed();
+}
+
+Extent element_count(std::span<const Extent> shape) {
   if (shape.size() > kMaxAxes)
     throw UserError("a shape has {} axes, which is too many", shape.size());
   // Extents of zero do not count toward the limit, so that any part of a valid shape is valid too.
   int64_t count = 1;
-  for (int64_t extent : shape) {
-    if (extent < 0) throw UserError("the shape {} has a negative extent", to_string(shape));
-    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kMaxElements)
+  Extent open = 1;
+  for (const Extent& extent : shape) {
+    if (extent.bounds().max < 0)
+      throw UserError("the shape {} has a negative extent", to_string(shape));
+    if (extent.is_open()) {
+      open *= extent;
+    } else if (__builtin_mul_overflow(count, std::max<int64_t>(extent.fixed(), 1), &count) ||
+               count > kMaxElements) {
       throw UserError("the shape {} is too large: a tensor holds at most 2^40 elements",
                       to_string(shape));
+    }
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : count;
+  return std::ranges::count(shape, Extent(0)) > 0 ? 0 : open * count;
 }
 
-std::string to_string(std::span<const int64_t> shape) {
+std::string to_string(std::span<const int64_t> shape) { return to_string(to_shape(shape)); }
+
+std::string to_string(std::span<const Extent> shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
@@ -80,7 +108,7 @@ TensorType stored_type(const TensorType& type, Layout layout) {
 
 bool is_row_major(const TensorType& type, Layout layout) {
   if (!layout.is_blocked()) return true;
-  return type.shape[kChannelAxis] % layout.channel_block == 0 &&
+  return type.shape[kChannelAxis].is_multiple_of(layout.channel_block) &&
          element_count(std::span(type.shape).subspan(kFirstSpatialAxis)) == 1;
 }
 

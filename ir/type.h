@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "ir/extent.h"
 
 namespace onnxc {
 
@@ -61,7 +62,17 @@ constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step -
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
 
 /// A Shape lists extents, outermost first. Rank 0 and extent 0 are valid.
-using Shape = std::vector<int64_t>;
+using Shape = std::vector<Extent>;
+
+/// A FixedShape is the shape of actual data. It also serves for lists of taps, tile sizes and the
+/// like.
+using FixedShape = std::vector<int64_t>;
+
+inline Shape to_shape(std::span<const int64_t> shape) { return {shape.begin(), shape.end()}; }
+bool is_fixed(std::span<const Extent> shape);
+/// Throws OpenExtentError if an extent is open.
+FixedShape fixed(std::span<const Extent> shape);
+FixedShape typical(std::span<const Extent> shape);
 
 /// This limit keeps every offset and byte count far from overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 40;
@@ -73,16 +84,19 @@ constexpr size_t kMaxAxes = 128;
 /// Returns the product of the extents. Throws UserError if one is negative, or if the shape is past
 /// kMaxElements or kMaxAxes.
 int64_t element_count(std::span<const int64_t> shape);
+/// The limits apply to the fixed extents. The plan checks open ones in each run.
+Extent element_count(std::span<const Extent> shape);
 /// Formats a shape as "[1, 3, 224, 224]".
 std::string to_string(std::span<const int64_t> shape);
+std::string to_string(std::span<const Extent> shape);
 
 struct TensorType {
   ElementType element = ElementType::Float32;
   Shape shape;
 
   int rank() const { return static_cast<int>(shape.size()); }
-  int64_t size() const { return element_count(shape); }
-  int64_t bytes() const { return size() * byte_size(element); }
+  Extent size() const { return element_count(shape); }
+  Extent bytes() const { return size() * byte_size(element); }
   bool operator==(const TensorType&) const = default;
 };
 

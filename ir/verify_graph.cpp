@@ -4,6 +4,7 @@
 #include "ir/match.h"
 #include "ir/printer.h"
 #include "ir/quantization.h"
+#include "ir/sizes.h"
 #include "ir/verifier.h"
 
 namespace onnxc {
@@ -15,7 +16,8 @@ class NodeVerifier {
       : graph_(graph), node_(node), output_(graph.type(node.outputs.front())) {}
 
   void verify() const {
-    check(output_.size() > 0 && output_.element != ElementType::Index,
+    if (node_.is_control()) return verify_control();
+    check(output_.size() != 0 && output_.element != ElementType::Index,
           "a node makes a tensor with elements");
     check(node_.outputs.size() == (node_.is<Sort>() ? 2 : 1),
           "a primitive has its number of outputs");
@@ -28,11 +30,40 @@ class NodeVerifier {
         [&](const Sort&) { verify_sort(); }, [&](const Scatter&) { verify_scatter(); },
         [&](const Recurrence& recurrence) { verify_recurrence(recurrence); },
         [&](const Quantize&) { verify_quantization(); },
-        [&](const Dequantize&) { verify_quantization(); });
+        [&](const Dequantize&) { verify_quantization(); }, [](const ReadSize&) {}, [](const If&) {},
+        [](const While&) {});
   }
 
  private:
   const Shape& input(int position) const { return graph_.shape(node_.inputs[position]); }
+
+  void verify_control() const {
+    for (const Extent& size : sizes_defined_by(node_))
+      check(size.as_symbol() != nullptr, "a control node defines symbols");
+    if (const auto* branch = node_.as<If>()) {
+      for (const SharedGraph& graph : branch->branches) verify_subgraph(*graph, 0);
+    } else if (const auto* loop = node_.as<While>()) {
+      verify_subgraph(*loop->body, 1);
+    } else {
+      check(node_.inputs.size() == 1 && input(0).empty() &&
+                (output_.element == ElementType::Int64 || output_.element == ElementType::Bool),
+            "a size is read from an Int64 or Bool scalar");
+    }
+  }
+
+  void verify_subgraph(const Graph& subgraph, size_t extra_outputs) const {
+    onnxc::verify(subgraph);
+    check(subgraph.inputs.size() == node_.inputs.size() &&
+              subgraph.outputs.size() == node_.outputs.size() + extra_outputs,
+          "a subgraph has its node's inputs and outputs");
+    for (size_t i = 0; i < node_.inputs.size(); ++i)
+      check(subgraph.type(subgraph.inputs[i].value).element == graph_.type(node_.inputs[i]).element,
+            "a subgraph's input has its node's element type");
+    for (size_t i = 0; i < node_.outputs.size(); ++i)
+      check(subgraph.type(subgraph.outputs[i + extra_outputs].value).element ==
+                graph_.type(node_.outputs[i]).element,
+            "a subgraph's output has its node's element type");
+  }
 
   void verify_inputs(size_t count) const {
     check(node_.inputs.size() == count, "a primitive has its number of inputs");
@@ -92,11 +123,11 @@ class NodeVerifier {
   void verify_conv(const Conv& conv) const {
     verify_factors(2);
     verify_window(conv.window);
-    const int64_t channels = input(0)[kChannelAxis];
-    const int64_t filters = output_.shape[kChannelAxis];
+    const int64_t channels = input(0)[kChannelAxis].fixed();
+    const int64_t filters = output_.shape[kChannelAxis].fixed();
     check(conv.groups > 0 && channels % conv.groups == 0 && filters % conv.groups == 0,
           "groups divide the channels");
-    Shape weights = taps_of(conv.window);
+    Shape weights = to_shape(taps_of(conv.window));
     weights.insert(weights.begin(), {filters, channels / conv.groups});
     check(input(1) == weights, "the weights match the window and the channels");
   }
@@ -114,13 +145,13 @@ class NodeVerifier {
 
   void verify_reshape() const {
     verify_inputs(1);
-    check(element_count(input(0)) == output_.size(), "a reshape keeps the size");
+    check(is_equal(element_count(input(0)), output_.size()) != 0, "a reshape keeps the size");
   }
 
   void verify_concat(const Concat& concat) const {
     verify_inputs(node_.inputs.size());
     check(0 <= concat.axis && concat.axis < output_.rank(), "a concat's axis exists");
-    int64_t total = 0;
+    Extent total = 0;
     for (ValueId value : node_.inputs) {
       Shape part = graph_.shape(value);
       check(part.size() == output_.shape.size(), "a concat's parts have its rank");
@@ -131,10 +162,10 @@ class NodeVerifier {
   }
 
   /// Returns the length of an input's lines, and checks that it has as many lines as the output.
-  int64_t line_length(int position) const {
+  Extent line_length(int position) const {
     Shape shape = input(position);
     check(shape.size() == 3 && output_.rank() == 3, "lines are tensors of rank 3");
-    const int64_t length = std::exchange(shape[kLineAxis], output_.shape[kLineAxis]);
+    Extent length = std::exchange(shape[kLineAxis], output_.shape[kLineAxis]);
     check(shape == output_.shape, "an input has the output's lines");
     return length;
   }
@@ -149,14 +180,15 @@ class NodeVerifier {
               graph_.type(node_.outputs[1]) ==
                   TensorType{graph_.type(node_.inputs[0]).element, output_.shape},
           "a sort gives indices and values of one input");
-    check(line_length(0) >= output_.shape[kLineAxis], "a sort picks from what there is");
+    check(is_at_most(output_.shape[kLineAxis], line_length(0)) != 0,
+          "a sort picks from what there is");
   }
 
   void verify_scatter() const {
     check(node_.inputs.size() == 3 && graph_.type(node_.inputs[0]) == output_ &&
               graph_.type(node_.inputs[2]).element == output_.element,
           "a scatter keeps its data's type");
-    check(line_length(2) > 0, "a scatter has updates");
+    check(line_length(2) != 0, "a scatter has updates");
     check(graph_.type(node_.inputs[1]).element == ElementType::Int64 &&
               (input(1) == input(2) || input(1) == Shape{input(2)[0], input(2)[1], 1}),
           "each update has an index");
@@ -164,16 +196,17 @@ class NodeVerifier {
 
   void verify_recurrence(const Recurrence& recurrence) const {
     const Shape& shape = output_.shape;
-    check(shape.size() == 5 && shape[2] > 1 && node_.inputs.size() >= 2 && input(1).size() == 4,
+    check(shape.size() == 5 && shape[2].bounds().max > 1 && node_.inputs.size() >= 2 &&
+              input(1).size() == 4,
           "a recurrence has steps, a state and matrices");
     check(is_float(output_.element) && output_.element != ElementType::Float16,
           "a state is of float32 or float64");
-    const StepSymbols symbols(output_, input(1)[1]);
+    const StepSymbols symbols(output_, input(1)[1].fixed());
     int64_t slots = 0;
     int64_t products = 0;
     for (const Recurrence::Phase& phase : recurrence.phases) {
-      check(0 <= phase.source && phase.source < shape[3] && phase.products > 0 &&
-                products + phase.products <= input(1)[1],
+      check(0 <= phase.source && phase.source < shape[3].fixed() && phase.products > 0 &&
+                products + phase.products <= input(1)[1].fixed(),
             "a phase's source and matrices exist");
       StepSymbols known = symbols;
       const auto first = symbols.products.begin() + products;
@@ -230,16 +263,22 @@ PerValue<bool> given_values(const Graph& graph) {
 void verify_task(const Graph& graph, const Task& task) {
   verify(task.body);
   const auto same_tensor = [&](ValueId outer, ValueId inner) {
-    return graph.type(outer) == task.body.type(inner) &&
+    // A task's own sizes are simplified with tighter bounds, so its formulas may differ.
+    const TensorType& outside = graph.type(outer);
+    const TensorType& inside = task.body.type(inner);
+    return outside.element == inside.element && outside.rank() == inside.rank() &&
+           (outside.shape == inside.shape || !task.sizes.empty()) &&
            graph.values[outer].layout == task.body.values[inner].layout;
   };
   check(!task.outputs.empty() &&
             std::ranges::equal(task.outputs, task.body.outputs, same_tensor, {}, &Port::value),
         "a task's outputs are as the graph declares them");
   for (ValueId output : task.outputs)
-    check(graph.shape(output) == task.result().type.shape, "a task's outputs have one shape");
+    check(task.is_control() || graph.shape(output) == graph.shape(task.outputs.front()),
+          "a task's outputs have one shape");
   check(std::ranges::equal(task.inputs, task.body.inputs, same_tensor, {}, &Port::value),
         "a task's inputs are as the graph declares them");
+  for (const TaskGraph& subprogram : task.subprograms) verify(subprogram);
   if (!task.stages.empty()) return verify(TaskGraph{task.body, task.split()});
   for (const Node& node : task.body.nodes) {
     check(!node.is_view() && !node.is_quantization(), "a task holds only what templates lower");
@@ -278,8 +317,8 @@ void verify(const Graph& graph) {
   for (ValueId result : graph.results()) check(defined[result], "every result is made");
   for (const IndexCheck& index_check : graph.checks) {
     const TensorType& type = graph.type(index_check.findings);
-    check(type.element == ElementType::Int64 && type.rank() == 1 && type.size() > 0 &&
-              type.size() % kFindingsMultiple == 0,
+    check(type.element == ElementType::Int64 && type.rank() == 1 && type.size().is_fixed() &&
+              type.size() != 0 && type.size().is_multiple_of(kFindingsMultiple),
           "findings are a list of Int64 that keeps the next one aligned");
   }
 }

@@ -26,8 +26,9 @@ class KernelVerifier {
   void verify() {
     check(kernel_.block_index.size() == 3 && kernel_.thread_index.size() == 3, "the grid is set");
     for (int axis = 0; axis < 3; ++axis) {
-      check(kernel_.grid[axis] > 0 && kernel_.block[axis] > 0, "the grid is not empty");
-      if (kernel_.grid[axis] > 1) bind(kernel_.block_index[axis], false);
+      check(kernel_.grid[axis].bounds().max > 0 && kernel_.block[axis] > 0,
+            "the grid is not empty");
+      if (kernel_.grid[axis].bounds().max > 1) bind(kernel_.block_index[axis], false);
       if (kernel_.block[axis] > 1) bind(kernel_.thread_index[axis], true);
     }
     bind(driver_computes_halves(), false);
@@ -108,8 +109,9 @@ class KernelVerifier {
     const Buffer& buffer = kernel_[id];
     check(buffer.element == type.element, "a buffer is accessed in its own type");
     if (mask.is_integer(1))
-      check(offset.bounds().max >= 0 && offset.bounds().min + type.lanes <= buffer.size,
-            "an access can be inside its buffer");
+      check(
+          offset.bounds().max >= 0 && offset.bounds().min + type.lanes <= buffer.size.bounds().max,
+          "an access can be inside its buffer");
     const bool mask_differs = use(mask, {ElementType::Bool, type.lanes});
     return use(offset, kScalarIndex) || mask_differs;
   }

@@ -5,25 +5,30 @@
 namespace onnxc {
 namespace {
 
-double size_of(std::span<const int64_t> shape) { return static_cast<double>(element_count(shape)); }
+double size_of(std::span<const Extent> shape) {
+  double size = 1;
+  for (const Extent& extent : shape) size *= static_cast<double>(extent.typical());
+  return size;
+}
 
 }  // namespace
 
 double iteration_count(const Graph& graph, const Node& node) {
   const Shape& output = graph.shape(node.outputs.front());
   const auto input = [&](int position) { return std::span(graph.shape(node.inputs[position])); };
-  const auto for_each_result = [&](std::span<const int64_t> extents) {
+  const auto for_each_result = [&](std::span<const Extent> extents) {
     return size_of(output) * size_of(extents);
   };
   return match(
       node.primitive, [&](const Reduce& reduce) { return for_each_result(reduce.extents); },
-      [&](const Pool& pool) { return for_each_result(taps_of(pool.window)); },
+      [&](const Pool& pool) { return for_each_result(to_shape(taps_of(pool.window))); },
       [&](const Conv&) { return for_each_result(input(1).subspan(1)); },
       [&](const MatMul&) { return for_each_result(input(0).last(1)); },
       [&](const Recurrence&) {
         return size_of(Shape{output[1], output[2] - 1}) * size_of(input(1));
       },
       [&](const auto&) {
+        if (node.is_control()) return 0.0;
         return size_of(node.is_irregular() ? graph.shape(node.inputs.back()) : output);
       });
 }
@@ -38,8 +43,8 @@ double evaluation_work(const Graph& graph, const Node& node) {
     return storing + terms * static_cast<double>(post_order(*body).size());
   if (node.is<MatMul>()) return storing + terms * kWorkOfVectorizedProduct;
   if (const auto* conv = node.as<Conv>()) {
-    const double sources =
-        size_of(std::span(output).subspan(kFirstSpatialAxis)) * size_of(taps_of(conv->window));
+    const double sources = size_of(std::span(output).subspan(kFirstSpatialAxis)) *
+                           size_of(to_shape(taps_of(conv->window)));
     return storing + kWorkOfStoring * sources + terms * kWorkOfVectorizedProduct;
   }
   return storing + kWorkOfStoring * terms;

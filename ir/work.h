@@ -6,7 +6,8 @@
 
 namespace onnxc {
 
-// The counts are doubles, since they may exceed any integer type.
+// An open extent counts as its typical value. The counts are doubles, since they may exceed any
+// integer type.
 
 /// Counts the innermost iterations of `node`: one for each product of a Conv, MatMul or Recurrence,
 /// one for each element that a Reduce, Pool or other irregular node takes in, and else one for each
