@@ -29,6 +29,8 @@ struct SizeSymbol {
   int64_t typical = 1;
   /// These flags would make the symbol a constant, as in `--dim seq=N`. A size from data has none.
   std::string fixing_flag;
+  /// The user has declared the bounds, so memory is reserved for the largest value from the start.
+  bool has_declared_range = false;
   bool operator==(const SizeSymbol&) const = default;
 };
 
@@ -127,6 +129,10 @@ Extent choose(const Extent& condition, const Extent& a, const Extent& b);
 
 /// Returns whether `a <= b` can be proven for every run.
 bool always_at_most(const Extent& a, const Extent& b);
+/// Returns whether `a <= b` in every run, or else by a margin at the typical sizes.
+inline bool likely_at_most(const Extent& a, const Extent& b) {
+  return always_at_most(a, b) || a.typical() < b.typical();
+}
 /// Returns `a / b` if the formulas divide without a remainder.
 std::optional<Extent> exact_quotient(const Extent& a, const Extent& b);
 

@@ -309,6 +309,8 @@ struct State {
   size_t output = 0;
   /// Both tensors have this axis of the model's moved to the front.
   int outer_axis = 0;
+  /// The input has this shape in the first run. Its symbols are those of inputs that are no states.
+  Shape first_shape;
 };
 
 /// An IndexCheck is a rule on a tensor of indices that can be checked only at run time. No kernel

@@ -106,4 +106,14 @@ std::string Task::key() const {
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
+std::vector<const Task*> TaskGraph::kernel_tasks() const {
+  std::vector<const Task*> all;
+  for (const Task& task : tasks) {
+    if (!task.is_control()) all.push_back(&task);
+    for (const TaskGraph& subprogram : task.subprograms)
+      std::ranges::copy(subprogram.kernel_tasks(), std::back_inserter(all));
+  }
+  return all;
+}
+
 }  // namespace onnxc

@@ -81,6 +81,9 @@ inline bool writes_padding(const Graph& graph, const Node& anchor) {
 struct TaskGraph {
   Graph graph;
   std::vector<Task> tasks;
+
+  /// Returns the tasks that have kernels, with those of subprograms in their control task's place.
+  std::vector<const Task*> kernel_tasks() const;
 };
 
 }  // namespace onnxc
