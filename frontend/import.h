@@ -12,7 +12,7 @@ namespace onnxc {
 
 struct ImportOptions {
   std::map<std::string, int64_t> dimensions;  ///< The flag `--dim NAME=N` sets these.
-  std::map<std::string, Shape> shapes;        ///< The flag `--shape INPUT=1x3x224x224` sets these.
+  std::map<std::string, FixedShape> shapes;   ///< The flag `--shape INPUT=1x3x224x224` sets these.
   std::vector<std::string> outputs;  ///< The flag `--outputs` cuts the graph at these values.
 };
 

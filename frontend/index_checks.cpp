@@ -40,7 +40,7 @@ bool keeps_every_number(const Graph& graph, const Node& node) {
   if (read.as<Element>() == nullptr || is_float(read.element()) || is_float(result) ||
       !bounds_of_type(result).contains(bounds_of_type(read.element())))
     return false;
-  const Shape& source = graph.shape(node.inputs[0]);
+  const FixedShape source = fixed(graph.shape(node.inputs[0]));
   const Coordinates& at = read.operands();
   for (size_t axis = 0; axis < source.size(); ++axis) {
     const bool is_own_axis =
@@ -52,7 +52,7 @@ bool keeps_every_number(const Graph& graph, const Node& node) {
 }
 
 /// Combines all guards into one scalar condition, because a kernel can take only a few arguments.
-Expr is_reached(GraphBuilder& b, std::span<const Guard> guards) {
+Expr is_reached(FixedBuilder& b, std::span<const Guard> guards) {
   Expr all = boolean(true);
   for (const Guard& guard : guards) {
     const Expr condition = b.read(guard.condition, {});
@@ -63,7 +63,7 @@ Expr is_reached(GraphBuilder& b, std::span<const Guard> guards) {
   return all;
 }
 
-ValueId find_offenders(GraphBuilder& b, ValueId indices, const IndexRule& rule,
+ValueId find_offenders(FixedBuilder& b, ValueId indices, const IndexRule& rule,
                        const Expr& counts) {
   const int64_t size = b.type(indices).size();
   const int64_t rows = size / rule.columns;
@@ -97,7 +97,7 @@ void IndexChecks::add(const CheckedNode& node, ValueId indices, IndexRule rule) 
   } else if (rule.allowed.contains(bounds_.of(indices))) {
     return;
   }
-  GraphBuilder b(graph_);
+  FixedBuilder b(graph_);
   b.set_origin({"check_indices", {node.name}});
   const ValueId findings = find_offenders(b, indices, rule, is_reached(b, node.guards));
   graph_.checks.push_back(
@@ -112,14 +112,15 @@ ValueId IndexChecks::trace_to_source(ValueId indices, IndexRule& rule) const {
   for (int step = 0; step < kLongestTrace; ++step) {
     const Node* node = known_.producer(indices);
     if (node == nullptr) break;
-    const Shape& shape = graph_.shape(indices);
+    const FixedShape shape = fixed(graph_.shape(indices));
     const auto* concat = node->as<Concat>();
     if (concat != nullptr && concat->axis + 1 == std::ssize(shape) &&
         shape.back() == rule.columns) {
       auto part = node->inputs.begin();
-      while (rule.column >= graph_.shape(*part).back()) rule.column -= graph_.shape(*part++).back();
+      while (rule.column >= graph_.shape(*part).back().fixed())
+        rule.column -= graph_.shape(*part++).back().fixed();
       indices = *part;
-      rule.columns = graph_.shape(indices).back();
+      rule.columns = graph_.shape(indices).back().fixed();
     } else if (node->is<Reshape>() || (rule.columns == 1 && keeps_every_number(graph_, *node))) {
       indices = node->inputs[0];
     } else {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "frontend/fixed_builder.h"
 #include "frontend/integer_bounds.h"
-#include "ir/graph_builder.h"
 
 namespace onnxc {
 

@@ -32,7 +32,8 @@ std::string shape_pattern(const OnnxInput& input) {
   return fmt::to_string(fmt::join(extents, "x"));
 }
 
-void check_given_shape(const OnnxInput& input, const Shape& shape, const ImportOptions& options) {
+void check_given_shape(const OnnxInput& input, const FixedShape& shape,
+                       const ImportOptions& options) {
   if (!input.shape) return;
   const auto fits = [](const Dimension& dimension, int64_t extent) {
     return dimension.extent.value_or(extent) == extent;
@@ -68,7 +69,7 @@ Bindings bind_dimensions(const std::vector<OnnxInput>& inputs, const ImportOptio
 }
 
 /// Returns the input's shape, and adds the flags that it still needs to `missing_flags`.
-Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_flags) {
+FixedShape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_flags) {
   const auto is_anonymous = [](const Dimension& dimension) {
     return !dimension.extent && dimension.name.empty();
   };
@@ -76,7 +77,7 @@ Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_fla
     missing_flags.insert("--shape " + to_pasteable_word(input.name + "=" + shape_pattern(input)));
     return {};
   }
-  Shape shape;
+  FixedShape shape;
   for (const Dimension& dimension : *input.shape) {
     if (dimension.extent) {
       shape.push_back(*dimension.extent);
@@ -89,11 +90,11 @@ Shape bound_shape(const OnnxInput& input, Bindings& bindings, Names& missing_fla
   return shape;
 }
 
-TensorType checked_type(const OnnxInput& input, Shape shape) {
+TensorType checked_type(const OnnxInput& input, FixedShape shape) {
   try {
     if (!input.data_type) throw Unsupported("sequences, maps and optionals are not supported");
     element_count(shape);  // This throws if the shape is impossible.
-    return {element_type_of(*input.data_type), std::move(shape)};
+    return {element_type_of(*input.data_type), to_shape(shape)};
   } catch (const Unsupported& error) {
     throw UserError(
         "input {}: {}; export the model with float32, float16 or integer tensors as inputs",

@@ -63,12 +63,12 @@ Interval IntegerBounds::of_result(const Node& node, ValueId output, int depth) {
   if (node.is<Map>()) return of_body(node, depth);
   if (const auto* reduce = node.as<Reduce>())
     return bounds_of_combination(reduce->combiner, of_body(node, depth),
-                                 element_count(reduce->extents));
+                                 element_count(reduce->extents).fixed());
   if (const auto* scan = node.as<Scan>())
     return bounds_of_combination(scan->combiner, of(node.inputs[0], depth),
-                                 graph_.shape(output)[kLineAxis]);
+                                 graph_.shape(output)[kLineAxis].fixed());
   if (node.is<Sort>() && output == node.outputs.front())
-    return Interval::below(graph_.shape(node.inputs[0])[kLineAxis]);
+    return Interval::below(graph_.shape(node.inputs[0])[kLineAxis].fixed());
   if (!node.is_view() && !node.is<Sort>()) return {};
   Interval bounds = of(node.inputs[0], depth);
   for (ValueId part : node.inputs) bounds = hull(bounds, of(part, depth));

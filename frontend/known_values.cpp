@@ -25,7 +25,8 @@ bool folds_at_once(const Graph& graph, const Node& node) {
     return false;
   if (dequantizes_bytes(graph, node)) return false;
   const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
-  return std::ranges::all_of(node.inputs, is_constant) && result.size() <= kMaxFoldedElements &&
+  return std::ranges::all_of(node.inputs, is_constant) &&
+         result.size().fixed() <= kMaxFoldedElements &&
          evaluation_work(graph, node) <= kMaxFoldingWork;
 }
 
@@ -33,7 +34,7 @@ bool folds_at_once(const Graph& graph, const Node& node) {
 
 void KnownValues::fold_new_nodes() {
   for (; inputs_noted_ < graph_.inputs.size(); ++inputs_noted_)
-    if (const ValueId input = graph_.inputs[inputs_noted_].value; graph_.type(input).size() > 0)
+    if (const ValueId input = graph_.inputs[inputs_noted_].value; graph_.type(input).size() != 0)
       input_behind_.emplace(input, inputs_noted_);
     else
       computed_.emplace(input, Tensor(graph_.type(input), {}));

@@ -21,9 +21,9 @@ bool comes_from_data(const Expr& coordinate) {
 
 /// A run-time index into a very long axis would be clamped, and so would pick a wrong element.
 bool indexes_long_axis_by_data(const Graph& graph, const Node& node) {
-  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis]);
+  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis].fixed());
   for (ValueId input : node.inputs) {
-    const Shape& shape = graph.shape(input);
+    const FixedShape shape = fixed(graph.shape(input));
     if (std::ranges::none_of(shape, is_too_long)) continue;
     for (const Coordinates& at : reads_of(node, input))
       for (size_t axis = 0; axis < shape.size(); ++axis)

@@ -227,7 +227,7 @@ class Importer {
   const OnnxModel& model_;
   const NodeOrder& main_order_;
   const OnnxNode* main_node_ = nullptr;  ///< This node of the main graph is being lowered.
-  GraphBuilder builder_;
+  FixedBuilder builder_;
   KnownValues known_;
   IndexChecks checks_;
   GrowthWatch growth_;

@@ -50,7 +50,7 @@ constexpr std::string_view kKindName<Subgraph> = "a graph";
 
 }  // namespace
 
-OpContext::OpContext(GraphBuilder& builder, KnownValues& known, IndexChecks& checks,
+OpContext::OpContext(FixedBuilder& builder, KnownValues& known, IndexChecks& checks,
                      const OnnxNode& node, Operands operands, NodeSite site)
     : b(builder),
       known_(known),

@@ -5,11 +5,11 @@
 #include <set>
 #include <unordered_set>
 
+#include "frontend/fixed_builder.h"
 #include "frontend/index_checks.h"
 #include "frontend/known_values.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
-#include "ir/graph_builder.h"
 
 namespace onnxc {
 
@@ -45,10 +45,10 @@ struct NodeSite {
 /// only the cause: the importer adds the node, its operands' types and the remedy.
 class OpContext {
  public:
-  OpContext(GraphBuilder& builder, KnownValues& known, IndexChecks& checks, const OnnxNode& node,
+  OpContext(FixedBuilder& builder, KnownValues& known, IndexChecks& checks, const OnnxNode& node,
             Operands operands, NodeSite site);
 
-  GraphBuilder& b;
+  FixedBuilder& b;
 
   int64_t opset() const { return site_.opset; }
   int input_count() const { return static_cast<int>(operands_.size()); }

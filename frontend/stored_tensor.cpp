@@ -26,8 +26,8 @@ constexpr auto kDataTypes = std::to_array<std::string_view>(
      "uint2",          "int2"});
 
 void require_byte_count(const TensorType& type, uint64_t found) {
-  require(found == static_cast<uint64_t>(type.bytes()), "{} takes {} bytes, but {} are stored",
-          to_string(type), type.bytes(), found);
+  require(found == static_cast<uint64_t>(type.bytes().fixed()),
+          "{} takes {} bytes, but {} are stored", to_string(type), type.bytes().fixed(), found);
 }
 
 std::optional<uint64_t> number_entry(const ExternalTensor& tensor, const std::string& key) {
@@ -80,7 +80,7 @@ Tensor load_external(const ExternalTensor& tensor) {
   const std::string location = entry == tensor.entries.end() ? "" : entry->second;
   const fs::path file = find_data_file(tensor.model, location);
   const uint64_t offset = number_entry(tensor, "offset").value_or(0);
-  const uint64_t length = tensor.type.bytes();
+  const uint64_t length = tensor.type.bytes().fixed();
   const uint64_t stored = number_entry(tensor, "length").value_or(length);
   require(stored == length,
           "{} takes {} bytes, but its external data has {}; export the model again",

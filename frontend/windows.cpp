@@ -40,7 +40,8 @@ AutoPad read_auto_pad(OpContext& op) {
 }
 
 /// Reads the windows as the attributes state them, without computing the output's extents.
-Windows read_declared(OpContext& op, const Shape& image, const Shape& taps, AutoPad mode) {
+Windows read_declared(OpContext& op, const FixedShape& image, const FixedShape& taps,
+                      AutoPad mode) {
   require(image.size() > kFirstSpatialAxis, "the image {} has no spatial axis", to_string(image));
   const size_t axes = image.size() - kFirstSpatialAxis;
   if (axes > kMaxSpatialAxes)
@@ -87,7 +88,8 @@ int64_t count_windows(const WindowAxis& axis, int64_t extent, int64_t end_paddin
 
 }  // namespace
 
-Windows read_windows(OpContext& op, const Shape& image, const Shape& taps, bool ceil_mode) {
+Windows read_windows(OpContext& op, const FixedShape& image, const FixedShape& taps,
+                     bool ceil_mode) {
   const AutoPad mode = read_auto_pad(op);
   Windows windows = read_declared(op, image, taps, mode);
   for (size_t i = 0; i < taps.size(); ++i) {
@@ -103,7 +105,7 @@ Windows read_windows(OpContext& op, const Shape& image, const Shape& taps, bool 
   return windows;
 }
 
-Windows read_transposed_windows(OpContext& op, const Shape& image, const Shape& taps) {
+Windows read_transposed_windows(OpContext& op, const FixedShape& image, const FixedShape& taps) {
   const AutoPad mode = read_auto_pad(op);
   Windows windows = read_declared(op, image, taps, mode);
   const Integers extra = read_steps(op, "output_padding", taps.size(), 0);

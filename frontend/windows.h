@@ -8,18 +8,20 @@ namespace onnxc {
 
 struct Windows {
   Window window;
-  Shape end_padding;     ///< With ceil_mode, the last window may reach past this declared padding.
-  Shape output_extents;  ///< These extents cover the spatial axes only.
+  FixedShape
+      end_padding;  ///< With ceil_mode, the last window may reach past this declared padding.
+  FixedShape output_extents;  ///< These extents cover the spatial axes only.
 };
 
 /// Counts the input elements from a window's first tap to its last, both included.
 inline int64_t span_of(const WindowAxis& axis) { return (axis.taps - 1) * axis.dilation + 1; }
 
 /// Reads the windows of a convolution or a pooling over an image of shape [N, C, spatial...].
-Windows read_windows(OpContext& op, const Shape& image, const Shape& taps, bool ceil_mode = false);
+Windows read_windows(OpContext& op, const FixedShape& image, const FixedShape& taps,
+                     bool ceil_mode = false);
 
 /// Reads the windows of a transposed convolution. They slide over its output, one for each input
 /// pixel.
-Windows read_transposed_windows(OpContext& op, const Shape& image, const Shape& taps);
+Windows read_transposed_windows(OpContext& op, const FixedShape& image, const FixedShape& taps);
 
 }  // namespace onnxc

@@ -70,7 +70,7 @@ Results relu(OpContext& op) {
 }
 
 Results prelu(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Number);
   ValueId slopes = op.input_like(1, input);
   // Before broadcasting came in opset 7, a list of slopes ran along the channels.

@@ -18,7 +18,7 @@ constexpr int kFeatureAxis = 3;
 
 /// Unpacks the heads of `x`. The attribute `count_name` tells how many heads a packed `x` has.
 ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   require(shape.size() == 3 || shape.size() == 4, "heads must have 3 or 4 axes, not the shape {}",
           to_string(shape));
   if (shape.size() == 4) {
@@ -33,9 +33,9 @@ ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
 }
 
 /// Packs `heads` again if `like` is packed.
-ValueId packed_like(GraphBuilder& b, ValueId heads, ValueId like) {
+ValueId packed_like(FixedBuilder& b, ValueId heads, ValueId like) {
   if (b.type(like).rank() == 4) return heads;
-  const Shape shape = b.shape(heads);
+  const FixedShape shape = b.shape(heads);
   return b.reshape(transposed(b, heads, {0, 2, 1, 3}),
                    {shape[0], shape[kStepAxis], shape[kHeadAxis] * shape[kFeatureAxis]});
 }
@@ -49,9 +49,9 @@ ValueId read_with_past(OpContext& op, int position, int past_position, ValueId l
 
 /// Multiplies each head of `lhs` by its group's head of `rhs`. The heads of a group are stacked
 /// into one taller matrix, so `rhs` is not repeated.
-ValueId grouped_product(GraphBuilder& b, ValueId lhs, ValueId rhs) {
-  const Shape left = b.shape(lhs);
-  const Shape right = b.shape(rhs);
+ValueId grouped_product(FixedBuilder& b, ValueId lhs, ValueId rhs) {
+  const FixedShape left = b.shape(lhs);
+  const FixedShape right = b.shape(rhs);
   const int64_t groups = right[kHeadAxis];
   require(left[0] == right[0] && groups > 0 && left[kHeadAxis] % groups == 0,
           "a batch of {} with {} query heads cannot share a batch of {} with {} heads", left[0],
@@ -65,10 +65,10 @@ ValueId grouped_product(GraphBuilder& b, ValueId lhs, ValueId rhs) {
 /// Applies the mask in input 3, which is either Boolean or additive. Keys past its end are hidden.
 ValueId with_mask(OpContext& op, ValueId scores) {
   if (!op.has_input(3)) return scores;
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId mask = op.input(3);
-  const Shape extents = b.shape(mask);
-  Shape covered = b.shape(scores);
+  const FixedShape extents = b.shape(mask);
+  FixedShape covered = b.shape(scores);
   // Short masks came in opset 24. Before that, a last axis of extent 1 broadcasts over all keys.
   if (!extents.empty() && (op.opset() >= 24 || extents.back() > 1))
     covered.back() = std::min(covered.back(), extents.back());
@@ -85,7 +85,7 @@ ValueId with_mask(OpContext& op, ValueId scores) {
 /// Visibility decides which keys a query can see, apart from the mask.
 class Visibility {
  public:
-  Visibility(OpContext& op, const Shape& scores)
+  Visibility(OpContext& op, const FixedShape& scores)
       : b_(op.b),
         queries_(scores[kStepAxis]),
         past_(op.has_input(4) ? b_.shape(op.input(4))[kStepAxis] : 0),
@@ -95,7 +95,7 @@ class Visibility {
     if (!op.has_input(6)) return;
     require(!op.has_input(4), "nonpad_kv_seqlen and past_key must not both be given");
     lengths_ = op.input(6, Types::Integer);
-    require(b_.shape(*lengths_) == Shape{scores[0]},
+    require(b_.shape(*lengths_) == FixedShape{scores[0]},
             "nonpad_kv_seqlen must have one entry for each item of the batch");
     op.check_indices(*lengths_, {"nonpad_kv_seqlen", {0, scores.back()}});
   }
@@ -112,7 +112,7 @@ class Visibility {
  private:
   /// Reads how far the window reaches on one side, or nothing if it is unlimited there.
   static std::optional<int64_t> read_reach(OpContext& op, std::string_view name,
-                                           const Shape& scores) {
+                                           const FixedShape& scores) {
     const int64_t reach = op.integer(name, -1);
     require(reach >= -1, "{} must be at least -1, but is {}", name, reach);
     if (reach == -1) return std::nullopt;
@@ -135,7 +135,7 @@ class Visibility {
     return visible;
   }
 
-  GraphBuilder& b_;
+  FixedBuilder& b_;
   int64_t queries_;
   int64_t past_;
   /// A query sees this many keys before (`left_`) and after (`right_`) its own position.
@@ -146,7 +146,7 @@ class Visibility {
 };
 
 Results attention(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   op.ignore_attribute("softmax_precision");  // Softmax always runs in float32 or wider.
   const ValueId input = op.input(0, Types::Float);
   const ValueId queries = unpacked_heads(op, input, "q_num_heads");
@@ -182,12 +182,12 @@ Results attention(OpContext& op) {
 
 /// Reads the cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
 ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   ValueId table = op.input_like(position, heads);
   if (op.has_input(3)) {
     const ValueId indices = op.input(3, Types::Integer);
-    const Shape rows = b.shape(table);
-    Shape shape = b.shape(indices);
+    const FixedShape rows = b.shape(table);
+    FixedShape shape = b.shape(indices);
     require(rows.size() == 2 && shape.size() == 2, "position_ids and the caches must be matrices");
     op.check_indices(indices, {"position_ids", {0, rows[0] - 1}});
     shape.push_back(rows[1]);
@@ -195,7 +195,7 @@ ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs
       return b.read(table, {coordinate_of(b.read(indices, {at[0], at[1]}), rows[0]), at[2]});
     });
   }
-  const Shape shape = b.shape(table);
+  const FixedShape shape = b.shape(table);
   require(shape.size() == 3 && shape[2] == pairs, "the caches must hold {} angles for each step",
           pairs);
   require_broadcasts_to(b, table, {b.shape(heads)[0], b.shape(heads)[kStepAxis], pairs}, "cache");
@@ -205,7 +205,7 @@ ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs
 /// Rotates pairs of features as complex numbers. A pair is two neighbours if `interleaved` is set,
 /// and else one feature from each half.
 Results rotary_embedding(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Float);
   const ValueId heads = unpacked_heads(op, input, "num_heads");
   const int64_t size = b.shape(heads)[kFeatureAxis];

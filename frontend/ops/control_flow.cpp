@@ -24,9 +24,9 @@ ValueId tensor_of(const OnnxValue& value, std::string_view role) {
 }
 
 /// Checks that a condition is a single Bool, and reshapes it to rank 0.
-ValueId condition_of(GraphBuilder& b, const OnnxValue& value) {
+ValueId condition_of(FixedBuilder& b, const OnnxValue& value) {
   const ValueId condition = tensor_of(value, "the condition");
-  const TensorType type = b.type(condition);
+  const FixedType type = b.type(condition);
   require(type.element == ElementType::Bool && type.size() == 1,
           "the condition must be one boolean, but is {}", to_string(type));
   return b.reshape(condition, {});
@@ -39,7 +39,7 @@ std::optional<bool> decided(OpContext& op, ValueId condition) {
   return known->at(0).integer() != 0;
 }
 
-ValueId chosen_tensor(GraphBuilder& b, ValueId condition, ValueId first, ValueId second) {
+ValueId chosen_tensor(FixedBuilder& b, ValueId condition, ValueId first, ValueId second) {
   if (b.type(first) != b.type(second))
     throw Unsupported("the data in the model's inputs decides whether a result is {} or {}",
                       to_string(b.type(first)), to_string(b.type(second)));
@@ -47,7 +47,7 @@ ValueId chosen_tensor(GraphBuilder& b, ValueId condition, ValueId first, ValueId
 }
 
 /// Selects `first` where the run-time `condition` holds, and else `second`.
-OnnxValue chosen(GraphBuilder& b, ValueId condition, const OnnxValue& first,
+OnnxValue chosen(FixedBuilder& b, ValueId condition, const OnnxValue& first,
                  const OnnxValue& second) {
   if (std::holds_alternative<ValueId>(first) && std::holds_alternative<ValueId>(second))
     return chosen_tensor(b, condition, std::get<ValueId>(first), std::get<ValueId>(second));
@@ -94,20 +94,20 @@ void collect_rows(std::vector<Sequence>& collected, std::span<const OnnxValue> r
     collected[i].push_back(tensor_of(rows[i], "a scan output"));
 }
 
-ValueId stacked_rows(GraphBuilder& b, const Sequence& rows, int64_t axis) {
+ValueId stacked_rows(FixedBuilder& b, const Sequence& rows, int64_t axis) {
   if (rows.empty()) throw Unsupported("the loop makes no trip, so its scan outputs have no shape");
   return stacked(b, rows, axis);
 }
 
 template <typename T>
-ValueId scalar_constant(GraphBuilder& b, ElementType type, T value) {
+ValueId scalar_constant(FixedBuilder& b, ElementType type, T value) {
   return b.constant(Tensor::from({type, {}}, std::vector{value}));
 }
 
 /// If the condition is known only at run time, all iterations run, and those after it turns false
 /// change nothing.
 Results loop(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   OnnxValues carried = any_inputs(op, 2, op.input_count());
   const int states = std::ssize(carried);
   const Subgraph body = read_subgraph(op, "body", 1 + std::max(op.output_count(), states));
@@ -167,7 +167,7 @@ std::vector<ScanOrder> read_scan_orders(OpContext& op, std::string_view axes_nam
 
 /// Unrolls a Scan. `operands` are the initial states, followed by the tensors to iterate over.
 OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const auto walked = op.attribute<int64_t>("num_scan_inputs");
   require(0 < walked && walked <= std::ssize(operands),
           "num_scan_inputs must lie between 1 and {}, but is {}", operands.size(), walked);
@@ -208,7 +208,7 @@ OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
 
 /// In opset 8 every operand and result has a batch axis, and the first input holds lengths.
 Results batched_scan(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const auto batch_of = [&](ValueId x) { return b.shape(x)[resolve_axis(0, b.type(x).rank())]; };
   const int64_t batch = batch_of(op.input(1));
   require_trips(batch);

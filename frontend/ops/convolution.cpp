@@ -11,11 +11,11 @@ namespace onnxc {
 namespace {
 
 /// Returns the spatial extents of the weights. The attribute kernel_shape must agree with them.
-Shape read_taps(OpContext& op, const Shape& image, const Shape& weights) {
+FixedShape read_taps(OpContext& op, const FixedShape& image, const FixedShape& weights) {
   require(weights.size() == image.size(), "the weights must have the image's {} axes, but have {}",
           image.size(), weights.size());
-  Shape taps(weights.begin() + kFirstSpatialAxis, weights.end());
-  const Shape declared = op.optional_attribute<Integers>("kernel_shape").value_or(taps);
+  FixedShape taps(weights.begin() + kFirstSpatialAxis, weights.end());
+  const FixedShape declared = op.optional_attribute<Integers>("kernel_shape").value_or(taps);
   require(declared == taps, "kernel_shape is {}, but the weights' window is {}",
           to_string(declared), to_string(taps));
   return taps;
@@ -28,7 +28,7 @@ int64_t read_groups(OpContext& op, int64_t grouped_channels) {
   return groups;
 }
 
-void require_channels(const Shape& image, int64_t expected) {
+void require_channels(const FixedShape& image, int64_t expected) {
   require(image[kChannelAxis] == expected,
           "the weights expect an image with {} channels, but it has {}", expected,
           image[kChannelAxis]);
@@ -46,8 +46,8 @@ struct Geometry {
   int64_t groups = 1;
 };
 
-Geometry read_geometry(OpContext& op, const Shape& image, const Shape& weights) {
-  const Shape taps = read_taps(op, image, weights);
+Geometry read_geometry(OpContext& op, const FixedShape& image, const FixedShape& weights) {
+  const FixedShape taps = read_taps(op, image, weights);
   const int64_t groups = read_groups(op, weights[0]);
   require_channels(image, (Checked(weights[1]) * groups).value());
   return {read_windows(op, image, taps), groups};
@@ -82,21 +82,21 @@ PhasedAxis split_into_phases(const WindowAxis& axis, int64_t output_extent) {
   return {axis, window, std::min(axis.stride, span_of(axis)), first, last - first + 1};
 }
 
-Shape phases_of(const std::vector<PhasedAxis>& axes) {
-  Shape phases;
+FixedShape phases_of(const std::vector<PhasedAxis>& axes) {
+  FixedShape phases;
   for (const PhasedAxis& axis : axes) phases.push_back(axis.phases);
   return phases;
 }
 
 /// Rearranges [C, filters, taps...] into a Conv's [groups * phases * filters, C / groups,
 /// taps'...].
-ValueId phased_weights(GraphBuilder& b, ValueId weights, int64_t groups,
+ValueId phased_weights(FixedBuilder& b, ValueId weights, int64_t groups,
                        const std::vector<PhasedAxis>& axes) {
   const int64_t channels = b.shape(weights)[0] / groups;
   const int64_t filters = b.shape(weights)[1];
-  const Shape phases = phases_of(axes);
-  const Shape outer = {groups, element_count(phases), filters};
-  Shape shape = {element_count(outer), channels};
+  const FixedShape phases = phases_of(axes);
+  const FixedShape outer = {groups, element_count(phases), filters};
+  FixedShape shape = {element_count(outer), channels};
   for (const PhasedAxis& axis : axes) shape.push_back(axis.window.taps);
   return b.map(shape, [&](const Coordinates& at) {
     const Coordinates filter = unflatten(at[0], outer);
@@ -115,13 +115,13 @@ ValueId phased_weights(GraphBuilder& b, ValueId weights, int64_t groups,
 }
 
 /// Interleaves the phases: each pixel of `shape` takes the channels that belong to its phase.
-ValueId interleaved_phases(GraphBuilder& b, ValueId sums, const Shape& shape, int64_t groups,
+ValueId interleaved_phases(FixedBuilder& b, ValueId sums, const FixedShape& shape, int64_t groups,
                            const std::vector<PhasedAxis>& axes) {
   const auto is_in_place = [](const PhasedAxis& axis) {
     return axis.transposed.stride == 1 && axis.first == axis.transposed.padding;
   };
   if (std::ranges::all_of(axes, is_in_place)) return sums;
-  const Shape phases = phases_of(axes);
+  const FixedShape phases = phases_of(axes);
   const int64_t filters = shape[kChannelAxis] / groups;
   return b.map(shape, [&](Coordinates at) {
     Coordinates phase;
@@ -139,10 +139,10 @@ ValueId interleaved_phases(GraphBuilder& b, ValueId sums, const Shape& shape, in
 }
 
 Results conv_transpose(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Float);
   const ValueId weights = op.input_like(1, image);
-  const Shape taps = read_taps(op, b.shape(image), b.shape(weights));
+  const FixedShape taps = read_taps(op, b.shape(image), b.shape(weights));
   const int64_t groups = read_groups(op, b.shape(weights)[0]);
   require_channels(b.shape(image), b.shape(weights)[0]);
   require(b.shape(weights)[1] > 0, "the weights {} have no filters", to_string(b.shape(weights)));
@@ -150,8 +150,8 @@ Results conv_transpose(OpContext& op) {
 
   std::vector<PhasedAxis> axes;
   Conv conv{.groups = groups};
-  Shape extents;
-  Shape shape = {b.shape(image)[0], b.shape(weights)[1] * groups};
+  FixedShape extents;
+  FixedShape shape = {b.shape(image)[0], b.shape(weights)[1] * groups};
   for (size_t i = 0; i < taps.size(); ++i) {
     axes.push_back(split_into_phases(windows.window[i], windows.output_extents[i]));
     conv.window.push_back(axes[i].window);
@@ -166,7 +166,7 @@ Results conv_transpose(OpContext& op) {
 ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& windows,
                     int64_t channels) {
   const ValueId input = op.input_like(position, image);
-  Shape shape = {op.b.shape(image)[0], channels};
+  FixedShape shape = {op.b.shape(image)[0], channels};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
   require(op.b.shape(input) == shape, "input {} must have the shape {}", position,
           to_string(shape));
@@ -175,9 +175,9 @@ ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& w
 
 /// Samples each tap at its offset and applies its mask. Returns [N, C, taps, output pixels...].
 ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
-  GraphBuilder& b = op.b;
-  const TensorType type = b.type(image);
-  const Shape taps = taps_of(windows.window);
+  FixedBuilder& b = op.b;
+  const FixedType type = b.type(image);
+  const FixedShape taps = taps_of(windows.window);
   const int64_t groups = op.integer("offset_group", 1);
   require(groups > 0 && type.shape[kChannelAxis] % groups == 0,
           "offset_group must divide the {} channels, but is {}", type.shape[kChannelAxis], groups);
@@ -186,7 +186,7 @@ ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
   std::optional<ValueId> mask;
   if (op.has_input(4)) mask = pixel_input(op, 4, image, windows, masks.value());
 
-  Shape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
+  FixedShape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
   return b.map(shape, [&](const Coordinates& at) {
     const Coordinates pixel(at.begin() + 3, at.end());
@@ -204,33 +204,33 @@ ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
 }
 
 Results deform_conv(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Float);
   const ValueId weights = op.input_like(1, image);
-  const Shape filters = b.shape(weights);
+  const FixedShape filters = b.shape(weights);
   const auto [windows, groups] = read_geometry(op, b.shape(image), filters);
   const int64_t batch = b.shape(image)[0];
   const int64_t depth = element_count(std::span(filters).subspan(kChannelAxis));
   const ValueId columns = b.reshape(deformed_taps(op, image, windows),
                                     {batch, groups, depth, element_count(windows.output_extents)});
   const ValueId sums = b.matmul(b.reshape(weights, {groups, filters[0] / groups, depth}), columns);
-  Shape shape = {batch, filters[0]};
+  FixedShape shape = {batch, filters[0]};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
   return add_bias(op, b.reshape(sums, shape), 3);
 }
 
 /// Adds up the windows [N, C * taps, windows] that cover each pixel of an image.
 Results columns_to_image(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId columns = op.image(0, Types::Number);
-  const Shape source = b.shape(columns);
-  const Shape taps = op.known_integers(2);
+  const FixedShape source = b.shape(columns);
+  const FixedShape taps = op.known_integers(2);
   require(element_count(taps) > 0, "the blocks {} are empty", to_string(taps));
-  Shape image = op.known_integers(1);
+  FixedShape image = op.known_integers(1);
   image.insert(image.begin(), {source[0], source[1] / element_count(taps)});
   const Windows windows = read_windows(op, image, taps);
-  const Shape& starts = windows.output_extents;
-  require(source == Shape{image[0], image[1] * element_count(taps), element_count(starts)},
+  const FixedShape& starts = windows.output_extents;
+  require(source == FixedShape{image[0], image[1] * element_count(taps), element_count(starts)},
           "the input must hold {} windows, with {} taps for each channel", element_count(starts),
           element_count(taps));
 

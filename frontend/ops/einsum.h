@@ -2,13 +2,13 @@
 
 #include <string_view>
 
-#include "ir/graph_builder.h"
+#include "frontend/fixed_builder.h"
 
 namespace onnxc {
 
 /// Lowers numpy's einsum. Every sum of products over two operands becomes a MatMul. Throws
 /// UserError if the equation is malformed or does not fit the operands.
-ValueId einstein_sum(GraphBuilder& b, std::string_view equation,
+ValueId einstein_sum(FixedBuilder& b, std::string_view equation,
                      const std::vector<ValueId>& operands);
 
 }  // namespace onnxc

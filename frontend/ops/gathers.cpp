@@ -9,11 +9,11 @@ namespace onnxc {
 namespace {
 
 Results gather(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  Shape shape = b.shape(data);
-  const Shape picks = b.shape(indices);
+  FixedShape shape = b.shape(data);
+  const FixedShape picks = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   const int64_t extent = shape[axis];
   check_coordinates(op, indices, extent);
@@ -28,11 +28,11 @@ Results gather(OpContext& op) {
 }
 
 Results gather_elements(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const Shape source = b.shape(data);
-  const Shape shape = b.shape(indices);
+  const FixedShape source = b.shape(data);
+  const FixedShape shape = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(source));
   require(shape.size() == source.size(), "the indices must have the data's {} axes, but have {}",
           source.size(), shape.size());
@@ -50,11 +50,11 @@ Results gather_elements(OpContext& op) {
 /// GatherND takes data [batch..., picked..., rest...] and indices [batch..., picks..., number of
 /// picked axes], and gives [batch..., picks..., rest...].
 Results gather_nd(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const Shape source = b.shape(data);
-  Shape shape = b.shape(indices);
+  const FixedShape source = b.shape(data);
+  FixedShape shape = b.shape(indices);
   const int64_t batch = op.integer("batch_dims", 0);
   require(0 <= batch && batch < std::min(std::ssize(source), std::ssize(shape)) &&
               std::equal(shape.begin(), shape.begin() + batch, source.begin()),
@@ -81,15 +81,15 @@ Results gather_nd(OpContext& op) {
 
 /// Reverses the first `lengths[n]` steps of each sequence `n`.
 Results reverse_sequence(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0);
   const ValueId lengths = op.input(1, Types::Integer);
-  const Shape shape = b.shape(x);
+  const FixedShape shape = b.shape(x);
   const Axes axes = resolve_axes(Integers{op.integer("batch_axis", 1), op.integer("time_axis", 0)},
                                  std::ssize(shape));
   const int batch = axes[0];
   const int time = axes[1];
-  require(b.shape(lengths) == Shape{shape[batch]},
+  require(b.shape(lengths) == FixedShape{shape[batch]},
           "there must be one length for each of {} sequences, but they have the shape {}",
           shape[batch], to_string(b.shape(lengths)));
   op.check_indices(lengths, {"lengths", {0, shape[time]}});
@@ -121,11 +121,11 @@ Results non_zero(OpContext& op) {
 }
 
 Results compress(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const std::optional<int64_t> given = op.optional_attribute<int64_t>("axis");
   ValueId x = op.input(0);
   if (!given) x = b.reshape(x, {b.type(x).size()});
-  Shape shape = b.shape(x);
+  FixedShape shape = b.shape(x);
   const int axis = resolve_axis(given.value_or(0), std::ssize(shape));
   const Integers kept = offsets_of_nonzeros(op.known_input(1, Types::Bool));
   const ValueId indices = b.constant(Tensor::from({ElementType::Int64, {std::ssize(kept)}}, kept));
@@ -138,7 +138,7 @@ Results compress(OpContext& op) {
 }
 
 Results one_hot(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId indices = op.input(0, Types::Number);
   const Tensor given_depth = op.known_input(1, Types::Number);
   require(given_depth.size() == 1 && given_depth.float_at(0) >= 1 &&
@@ -146,9 +146,9 @@ Results one_hot(OpContext& op) {
           "the depth must be one positive number of classes");
   const auto depth = static_cast<int64_t>(given_depth.float_at(0));
   const ValueId values = op.input(2);
-  require(b.shape(values) == Shape{2}, "the values must be a pair, but have the shape {}",
+  require(b.shape(values) == FixedShape{2}, "the values must be a pair, but have the shape {}",
           to_string(b.shape(values)));
-  Shape shape = b.shape(indices);
+  FixedShape shape = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape) + 1);
   shape.insert(shape.begin() + axis, depth);
   return b.map(shape, [&](Coordinates at) {

@@ -15,7 +15,7 @@ Results matmul(OpContext& op) {
   return matrix_product(op.b, lhs, op.input_like(1, lhs));
 }
 
-ValueId scaled(GraphBuilder& b, ValueId x, float factor) {
+ValueId scaled(FixedBuilder& b, ValueId x, float factor) {
   if (factor == 1) return x;
   if (is_float(b.type(x).element))
     return unary(b, x, [&](const Expr& element) { return element * factor; });
@@ -36,7 +36,7 @@ ValueId read_gemm_rows(OpContext& op) {
 }
 
 Results gemm(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   if (op.opset() < 7) op.ignore_attribute("broadcast");  // Later opsets always broadcast.
   b.set_label("");
   const ValueId lhs = read_gemm_rows(op);

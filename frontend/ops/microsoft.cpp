@@ -87,14 +87,14 @@ Results quantized_global_average_pool(OpContext& op) {
       op, mean_of(op.b, image, {axes_between(kFirstSpatialAxis, op.b.type(image).rank())}), 3);
 }
 
-ValueId sums_as_floats(GraphBuilder& b, ValueId sums, ValueId unit) {
+ValueId sums_as_floats(FixedBuilder& b, ValueId sums, ValueId unit) {
   require_broadcasts_to(b, unit, b.shape(sums), "scales");
   return dequantized(b, sums, {.scale = unit});
 }
 
 /// QGemm gives floats unless its output has a scale.
 Results quantized_gemm(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   b.set_label("matmul_integer");
   const QuantizedOperand lhs = read_quantized_operand(op, 0, 0);
   const QuantizedOperand rhs = read_quantized_operand(op, 3, op.flag("transB") ? 0 : 1);
@@ -117,10 +117,10 @@ Results quantized_gemm(OpContext& op) {
 /// positions of its scale, its zero point and the bias.
 ValueId product_as_floats(OpContext& op, ValueId centred, ValueId scale, int scale_position,
                           int zero_position, int bias_position) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   b.set_label("matmul_integer");
   const ValueId weights = op.input(1, Types::Integer);
-  const TensorType type = b.type(weights);
+  const FixedType type = b.type(weights);
   const ValueId zero_point = read_zero_point(op, zero_position, type.element, {type.rank(), -1});
   const ValueId sums = matrix_product(b, centred, centred_integers(b, weights, zero_point));
   const ValueId floats =

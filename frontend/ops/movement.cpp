@@ -25,14 +25,14 @@ Results transpose(OpContext& op) {
 Results concat(OpContext& op) {
   std::vector<ValueId> parts = op.all_inputs(Types::Any);
   // torch.cat skips an empty list beside tensors of any rank, and dynamo exports that as it is.
-  const auto is_empty_list = [&](ValueId part) { return op.b.shape(part) == Shape{0}; };
+  const auto is_empty_list = [&](ValueId part) { return op.b.shape(part) == FixedShape{0}; };
   if (!std::ranges::all_of(parts, is_empty_list)) std::erase_if(parts, is_empty_list);
   return concatenated(op.b, parts, op.attribute<int64_t>("axis"));
 }
 
 Results slice(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   const std::optional<Integers> starts = op.attribute_or_input("starts", 1, 10);
   const std::optional<Integers> ends = op.attribute_or_input("ends", 2, 10);
   require(starts && ends, "the starts or the ends are missing");
@@ -67,7 +67,7 @@ Integers split_lengths(OpContext& op, int64_t extent) {
 
 Results split(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   const Integers lengths = split_lengths(op, shape[axis]);
   require(std::ssize(lengths) == op.output_count(), "{} outputs cannot have the lengths {}",
@@ -84,8 +84,8 @@ Results split(OpContext& op) {
 
 Results expand(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape source = op.b.shape(x);
-  const Shape shape = broadcast_shapes(source, op.known_integers(1));
+  const FixedShape source = op.b.shape(x);
+  const FixedShape shape = broadcast_fixed(source, op.known_integers(1));
   if (shape == source) return x;
   return op.b.map(shape, [&](const Coordinates& at) {
     return op.b.read(x, broadcast_coordinates(at, source));
@@ -94,8 +94,8 @@ Results expand(OpContext& op) {
 
 Results tile(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape source = op.b.shape(x);
-  Shape shape = op.known_integers(1);
+  const FixedShape source = op.b.shape(x);
+  FixedShape shape = op.known_integers(1);
   require(shape.size() == source.size(), "there are {} repeats for {} axes", shape.size(),
           source.size());
   for (size_t axis = 0; axis < shape.size(); ++axis)
@@ -155,15 +155,15 @@ Expr repeated_source(std::string_view mode, const Expr& at, int64_t extent, Padd
 }
 
 Results pad(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, op.opset() < 11 ? Types::Float : Types::Any);
-  const Shape source = b.shape(x);
+  const FixedShape source = b.shape(x);
   const std::vector<Padding> paddings = read_paddings(op, std::ssize(source));
   const std::string_view mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Expr value = read_pad_value(op, x);
   if (paddings == std::vector<Padding>(source.size())) return x;
 
-  Shape shape = source;
+  FixedShape shape = source;
   for (size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] += paddings[axis].before + paddings[axis].after;
   return b.map(shape, [&](Coordinates at) {
@@ -178,7 +178,7 @@ Results pad(OpContext& op) {
 
 Results trilu(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   require(shape.size() >= 2, "the input must hold matrices, but has {} axes", shape.size());
   Expr diagonal = 0;
   if (op.has_input(1)) {
@@ -195,14 +195,14 @@ Results trilu(OpContext& op) {
 
 Results center_crop_pad(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape source = op.b.shape(x);
+  const FixedShape source = op.b.shape(x);
   const int rank = std::ssize(source);
   const std::optional<Integers> given = op.optional_attribute<Integers>("axes");
   const Axes axes = given ? resolve_axes(*given, rank) : axes_between(0, rank);
   const Integers extents = op.known_integers(1);
   require(extents.size() == axes.size(), "there are {} extents for {} axes", extents.size(),
           axes.size());
-  Shape shape = source;
+  FixedShape shape = source;
   for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = extents[i];
   return op.b.map(shape, [&](Coordinates at) {
     for (int axis : axes) at[axis] = at[axis] + (source[axis] - shape[axis]) / 2;
@@ -210,7 +210,7 @@ Results center_crop_pad(OpContext& op) {
   });
 }
 
-int64_t read_block_size(OpContext& op, const Shape& image) {
+int64_t read_block_size(OpContext& op, const FixedShape& image) {
   require(image.size() == 4, "the image must have 4 axes, but has {}", image.size());
   const auto block = op.attribute<int64_t>("blocksize");
   require(block > 0 && block <= 1 << 20, "blocksize must lie between 1 and 2^20, but is {}", block);
@@ -219,13 +219,13 @@ int64_t read_block_size(OpContext& op, const Shape& image) {
 
 Results depth_to_space(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape image = op.b.shape(x);
+  const FixedShape image = op.b.shape(x);
   const int64_t block = read_block_size(op, image);
   const int64_t area = block * block;
   require(image[1] % area == 0, "{} channels do not make whole blocks of {}", image[1], area);
   const int64_t channels = image[1] / area;
   const bool depth_is_outer = op.choice("mode", {"DCR", "CRD"}) == "DCR";
-  const Shape shape = {image[0], channels, image[2] * block, image[3] * block};
+  const FixedShape shape = {image[0], channels, image[2] * block, image[3] * block};
   return op.b.map(shape, [&](const Coordinates& at) {
     const Expr offset = at[2] % block * block + at[3] % block;
     const Expr channel = depth_is_outer ? offset * channels + at[1] : at[1] * area + offset;
@@ -235,13 +235,13 @@ Results depth_to_space(OpContext& op) {
 
 Results space_to_depth(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape image = op.b.shape(x);
+  const FixedShape image = op.b.shape(x);
   const int64_t block = read_block_size(op, image);
   require(image[2] % block == 0 && image[3] % block == 0,
           "blocksize must divide the image's {} by {} pixels, but is {}", image[2], image[3],
           block);
-  const Shape shape = {image[0], (Checked(image[1]) * block * block).value(), image[2] / block,
-                       image[3] / block};
+  const FixedShape shape = {image[0], (Checked(image[1]) * block * block).value(), image[2] / block,
+                            image[3] / block};
   const int64_t channels = std::max<int64_t>(image[1], 1);
   const int64_t area = block * block;
   const bool depth_is_outer = op.choice("mode", {"DCR", "CRD"}) == "DCR";

@@ -47,15 +47,15 @@ bool is_training(OpContext& op) {
 ValueId batch_norm_input(OpContext& op, int position, ValueId x, std::string_view role) {
   if (op.opset() >= 9 || op.flag("spatial", true)) return channel_input(op, position, x, role);
   const ValueId parameter = op.input_like(position, x);
-  const Shape shape = op.b.shape(x);
-  require(op.b.shape(parameter) == Shape(shape.begin() + 1, shape.end()),
+  const FixedShape shape = op.b.shape(x);
+  require(op.b.shape(parameter) == FixedShape(shape.begin() + 1, shape.end()),
           "with spatial=0 the {} must have the shape of one image", role);
   return parameter;
 }
 
 /// Emits three Maps of one operation each, which `fold_batch_norm` can fold into a convolution.
 ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId variance) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId gamma = batch_norm_input(op, 1, x, "scale");
   const ValueId beta = batch_norm_input(op, 2, x, "bias");
   const float epsilon = op.floating("epsilon", kDefaultEpsilon);
@@ -66,7 +66,7 @@ ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId varianc
 }
 
 Results batch_normalization(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   b.set_label("batch_norm");
   const ValueId x = op.image(0, Types::Float);
   const ValueId mean = batch_norm_input(op, 3, x, "mean");
@@ -133,10 +133,10 @@ Results instance_normalization(OpContext& op) {
 }
 
 Results group_normalization(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   read_stash_type(op);
   const ValueId x = op.image(0, Types::Float);
-  const Shape shape = b.shape(x);
+  const FixedShape shape = b.shape(x);
   const auto groups = op.attribute<int64_t>("num_groups");
   require(groups > 0 && shape[kChannelAxis] % groups == 0,
           "num_groups must divide the {} channels, but is {}", shape[kChannelAxis], groups);
@@ -148,7 +148,7 @@ Results group_normalization(OpContext& op) {
 }
 
 Results mean_variance_normalization(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
   const int rank = b.type(x).rank();
   const Integers given = op.optional_attribute<Integers>("axes").value_or(Integers{0, 2, 3});
@@ -175,7 +175,7 @@ Results lp_normalization(OpContext& op) {
 }
 
 Results local_response_normalization(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.image(0, Types::Float);
   const auto size = op.attribute<int64_t>("size");
   require(size > 0 && size <= 1 << 20, "size must be a number of channels, but is {}", size);
@@ -209,14 +209,14 @@ Results log_softmax(OpContext& op) {
 }
 
 Results hardmax(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
   const Axes axes = read_softmax_axes(op, x);
-  const TensorType type = b.type(x);
+  const FixedType type = b.type(x);
   const std::span extents(type.shape);
-  const Shape rows = {element_count(extents.first(axes[0])),
-                      element_count(extents.subspan(axes[0], axes.size())),
-                      element_count(extents.subspan(axes.back() + 1))};
+  const FixedShape rows = {element_count(extents.first(axes[0])),
+                           element_count(extents.subspan(axes[0], axes.size())),
+                           element_count(extents.subspan(axes.back() + 1))};
   const ValueId indices = index_of_extreme(b, Combiner::Max, b.reshape(x, rows), 1);
   const ValueId marks = b.map(rows, [&](const Coordinates& at) {
     const Expr index = b.read(indices, {at[0], 0, at[2]});

@@ -6,9 +6,9 @@ namespace onnxc {
 namespace {
 
 Results top_k(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  const Shape shape = b.shape(x);
+  const FixedShape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape));
   const int64_t k =
       op.opset() < 10 ? op.attribute<int64_t>("k") : op.known_scalar(1, Types::Integer).integer();
@@ -21,9 +21,9 @@ Results top_k(OpContext& op) {
 
 template <Combiner kCombiner>
 Results cumulate(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  const TensorType type = b.type(x);
+  const FixedType type = b.type(x);
   const int axis = resolve_axis(op.known_scalar(1, Types::Integer).integer(), type.rank());
   const bool is_exclusive = op.flag("exclusive");
   const bool is_reversed = op.flag("reverse");

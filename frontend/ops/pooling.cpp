@@ -10,7 +10,7 @@ namespace onnxc {
 namespace {
 
 Windows read_pooling_windows(OpContext& op, ValueId image) {
-  const Shape taps = op.attribute<Integers>("kernel_shape");
+  const FixedShape taps = op.attribute<Integers>("kernel_shape");
   Windows windows = read_windows(op, op.b.shape(image), taps, op.flag("ceil_mode"));
   for (size_t i = 0; i < taps.size(); ++i) {
     const int64_t pad = std::max(windows.window[i].padding, windows.end_padding[i]);
@@ -23,10 +23,10 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
 
 /// Returns the offset within `image` of each window's first maximum. With `column_major`, the
 /// spatial axes are counted in reverse.
-ValueId offsets_of_maxima(GraphBuilder& b, ValueId image, ValueId maxima, const Window& window,
+ValueId offsets_of_maxima(FixedBuilder& b, ValueId image, ValueId maxima, const Window& window,
                           bool column_major) {
-  const Shape source = b.shape(image);
-  const Shape taps = taps_of(window);
+  const FixedShape source = b.shape(image);
+  const FixedShape taps = taps_of(window);
   const auto input_at = [&](Coordinates at, const Coordinates& tap) {
     for (size_t i = 0; i < window.size(); ++i)
       at[kFirstSpatialAxis + i] = window[i].input_at(at[kFirstSpatialAxis + i], tap[i]);
@@ -44,7 +44,7 @@ ValueId offsets_of_maxima(GraphBuilder& b, ValueId image, ValueId maxima, const 
     const Expr tap =
         clamp(cast(b.read(first_taps, at), ElementType::Index), 0, element_count(taps) - 1);
     Coordinates from = input_at(at, unflatten(tap, taps));
-    Shape extents = source;
+    FixedShape extents = source;
     if (column_major) {
       std::reverse(from.begin() + kFirstSpatialAxis, from.end());
       std::reverse(extents.begin() + kFirstSpatialAxis, extents.end());
@@ -71,7 +71,7 @@ Expr taps_below(const WindowAxis& axis, const Expr& output, int64_t limit) {
 
 Results average_pool(OpContext& op) { return average_pooled(op, op.image(0, Types::Float)); }
 
-Reduction over_pixels(const GraphBuilder& b, ValueId image) {
+Reduction over_pixels(const FixedBuilder& b, ValueId image) {
   return {axes_between(kFirstSpatialAxis, b.type(image).rank())};
 }
 
@@ -117,7 +117,7 @@ Results global_lp_pool(OpContext& op) {
 }  // namespace
 
 ValueId average_pooled(OpContext& op, ValueId image) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const Windows windows = read_pooling_windows(op, image);
   const bool counts_padding = op.flag("count_include_pad");
   b.set_label(fmt::format("avg_pool{}d", windows.window.size()));

@@ -19,15 +19,15 @@ Quantization read_quantization(OpContext& op, int position, ElementType otherwis
                                Spread spread = {});
 
 /// Computes `q - zero_point` in int32.
-ValueId centred_integers(GraphBuilder& b, ValueId q, ValueId zero_point);
+ValueId centred_integers(FixedBuilder& b, ValueId q, ValueId zero_point);
 /// Dequantises `q` to floats of the scale's type.
-ValueId dequantized(GraphBuilder& b, ValueId q, const Quantization& quantization);
+ValueId dequantized(FixedBuilder& b, ValueId q, const Quantization& quantization);
 /// Quantises `x`, rounding ties to even and saturating.
-ValueId quantized(GraphBuilder& b, ValueId x, const Quantization& quantization);
+ValueId quantized(FixedBuilder& b, ValueId x, const Quantization& quantization);
 /// Quantises exact int32 accumulators, in which 1 stands for `unit`.
-ValueId requantized(GraphBuilder& b, ValueId sums, ValueId unit, const Quantization& output);
+ValueId requantized(FixedBuilder& b, ValueId sums, ValueId unit, const Quantization& output);
 /// Returns the uint8 quantisation whose range just covers the elements of `x` and 0.
-Quantization fitted_quantization(GraphBuilder& b, ValueId x);
+Quantization fitted_quantization(FixedBuilder& b, ValueId x);
 
 /// A QuantizedOperand comes from three consecutive inputs: a tensor, its scale and its zero point.
 struct QuantizedOperand {

@@ -8,10 +8,10 @@
 
 namespace onnxc {
 
-ValueId transposed(GraphBuilder& b, ValueId x, const Axes& order) {
+ValueId transposed(FixedBuilder& b, ValueId x, const Axes& order) {
   if (std::ranges::is_sorted(order)) return x;
-  const Shape source = b.shape(x);
-  Shape shape;
+  const FixedShape source = b.shape(x);
+  FixedShape shape;
   for (int axis : order) shape.push_back(source[axis]);
   return b.map(shape, [&](const Coordinates& at) {
     Coordinates from = at;
@@ -20,8 +20,8 @@ ValueId transposed(GraphBuilder& b, ValueId x, const Axes& order) {
   });
 }
 
-ValueId sliced(GraphBuilder& b, ValueId x, const std::vector<Slice>& slices) {
-  Shape shape;
+ValueId sliced(FixedBuilder& b, ValueId x, const std::vector<Slice>& slices) {
+  FixedShape shape;
   for (const Slice& slice : slices) shape.push_back(slice.count);
   const bool ascends = std::ranges::all_of(slices, [](const Slice& s) { return s.step > 0; });
   if (ascends && shape == b.shape(x)) return x;
@@ -32,14 +32,14 @@ ValueId sliced(GraphBuilder& b, ValueId x, const std::vector<Slice>& slices) {
   });
 }
 
-ValueId sliced(GraphBuilder& b, ValueId x, int axis, Slice slice) {
+ValueId sliced(FixedBuilder& b, ValueId x, int axis, Slice slice) {
   std::vector<Slice> slices = whole_axes(b.shape(x));
   slices[axis] = slice;
   return sliced(b, x, slices);
 }
 
-ValueId slice_at(GraphBuilder& b, ValueId x, int axis, int64_t index) {
-  Shape shape = b.shape(x);
+ValueId slice_at(FixedBuilder& b, ValueId x, int axis, int64_t index) {
+  FixedShape shape = b.shape(x);
   shape.erase(shape.begin() + axis);
   return b.map(shape, [&](Coordinates at) {
     at.insert(at.begin() + axis, index);
@@ -47,13 +47,13 @@ ValueId slice_at(GraphBuilder& b, ValueId x, int axis, int64_t index) {
   });
 }
 
-ValueId concatenated(GraphBuilder& b, const std::vector<ValueId>& parts, int64_t axis) {
+ValueId concatenated(FixedBuilder& b, const std::vector<ValueId>& parts, int64_t axis) {
   require(!parts.empty(), "there is nothing to join");
-  const TensorType first = b.type(parts[0]);
+  const FixedType first = b.type(parts[0]);
   const int along = resolve_axis(axis, first.rank());
   Checked total = 0;  // The sum is computed only to throw on overflow.
   for (ValueId part : parts) {
-    TensorType type = b.type(part);
+    FixedType type = b.type(part);
     if (type.rank() == first.rank())
       total = total + std::exchange(type.shape[along], first.shape[along]);
     require(type == first, "the parts may differ only along axis {}, but are {} and {}", along,
@@ -62,9 +62,9 @@ ValueId concatenated(GraphBuilder& b, const std::vector<ValueId>& parts, int64_t
   return b.concat(parts, along);
 }
 
-ValueId stacked(GraphBuilder& b, std::vector<ValueId> parts, int64_t axis) {
+ValueId stacked(FixedBuilder& b, std::vector<ValueId> parts, int64_t axis) {
   for (ValueId& part : parts) {
-    Shape shape = b.shape(part);
+    FixedShape shape = b.shape(part);
     shape.insert(shape.begin() + resolve_axis(axis, std::ssize(shape) + 1), 1);
     part = b.reshape(part, shape);
   }

@@ -96,8 +96,8 @@ class RecurrentLayer {
         op.choice("direction", {"forward", "reverse", "bidirectional"});
     directions_ = direction == "bidirectional" ? 2 : 1;
     first_reversed_ = direction == "reverse" ? 0 : 1;
-    const Shape input = b_.shape(x_);
-    const Shape matrices = b_.shape(op.input(2));
+    const FixedShape input = b_.shape(x_);
+    const FixedShape matrices = b_.shape(op.input(2));
     require(input.size() == 3 && matrices.size() == 3, "X and R must have 3 axes");
     steps_ = input[is_batch_first_ ? 1 : 0];
     sequences_ = input[is_batch_first_ ? 0 : 1];
@@ -112,7 +112,7 @@ class RecurrentLayer {
     biases_ = optional_parameters(3, "B", 2 * gates);
     if (op.has_input(4)) {
       lengths_ = op.input(4, Types::Integer);
-      require(b_.shape(*lengths_) == Shape{sequences_}, "sequence_lens must have {} entries",
+      require(b_.shape(*lengths_) == FixedShape{sequences_}, "sequence_lens must have {} entries",
               sequences_);
       op.check_indices(*lengths_, {"sequence_lens", {0, steps_}});
     }
@@ -156,7 +156,7 @@ class RecurrentLayer {
 
   /// Builds the Recurrence. The state has `slots` slots, and the last `results` of them are
   /// outputs: the hidden state and, for an LSTM, the cell.
-  Results run(int64_t slots, int results, const GraphBuilder::StepFormula& formula) {
+  Results run(int64_t slots, int results, const FixedBuilder::StepFormula& formula) {
     const int64_t hidden = slots - results;
     const ValueId matrices = b_.reshape(operand(2, "R", {directions_, gates_ * units_, units_}),
                                         {directions_, gates_, units_, units_});
@@ -170,7 +170,7 @@ class RecurrentLayer {
  private:
   ElementType element() const { return computed_type(b_.type(x_).element); }
 
-  ValueId operand(int position, std::string_view role, const Shape& shape) {
+  ValueId operand(int position, std::string_view role, const FixedShape& shape) {
     const ValueId value = op_.input_like(position, x_);
     require(b_.shape(value) == shape, "{} must have the shape {}", role, to_string(shape));
     return converted(b_, value, element());
@@ -182,8 +182,8 @@ class RecurrentLayer {
     return is_batch_first_ ? std::vector{sequence, other} : std::vector{other, sequence};
   }
 
-  Shape state_shape() const {
-    Shape shape = in_layout(directions_, sequences_);
+  FixedShape state_shape() const {
+    FixedShape shape = in_layout(directions_, sequences_);
     shape.push_back(units_);
     return shape;
   }
@@ -200,7 +200,7 @@ class RecurrentLayer {
     const ValueId columns =
         transposed(b_, b_.reshape(weights, {directions_ * gates_ * units_, features}), {1, 0});
     const ValueId rows = b_.reshape(converted(b_, x_, element()), {steps_ * sequences_, features});
-    Shape shape = in_layout(steps_, sequences_);
+    FixedShape shape = in_layout(steps_, sequences_);
     shape.insert(shape.end(), {directions_, gates_, units_});
     return b_.reshape(matrix_product(b_, rows, columns), shape);
   }
@@ -221,8 +221,8 @@ class RecurrentLayer {
 
   /// Returns the output Y, which is zero past the end of each sequence.
   ValueId all_outputs(ValueId states, int64_t slot) {
-    const Shape shape = is_batch_first_ ? Shape{sequences_, steps_, directions_, units_}
-                                        : Shape{steps_, directions_, sequences_, units_};
+    const FixedShape shape = is_batch_first_ ? FixedShape{sequences_, steps_, directions_, units_}
+                                             : FixedShape{steps_, directions_, sequences_, units_};
     return b_.map(shape, [&](Coordinates at) {
       if (!is_batch_first_) at = {at[2], at[0], at[1], at[3]};
       const Expr length = length_of(at[0]);
@@ -241,7 +241,7 @@ class RecurrentLayer {
   }
 
   OpContext& op_;
-  GraphBuilder& b_;
+  FixedBuilder& b_;
   ValueId x_;
   int64_t gates_;
   bool is_batch_first_;

@@ -59,7 +59,7 @@ Results reduce_log_sum(OpContext& op) {
 
 /// The maximum is subtracted first, where it is finite, so that no exponential overflows.
 Results reduce_log_sum_exp(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   Operand operand = read_operand(op, Types::Number);
   const ElementType type = b.type(operand.x).element;
   if (!is_float(type)) operand.x = converted(b, operand.x, ElementType::Float64);
@@ -74,9 +74,9 @@ Results reduce_log_sum_exp(OpContext& op) {
 
 template <Combiner Extreme>
 Results arg_extreme(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  Shape shape = b.shape(x);
+  FixedShape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   require(shape[axis] > 0, "axis {} is empty, so it has no extreme", axis);
   const ValueId indices = index_of_extreme(b, Extreme, x, axis, op.flag("select_last_index"));

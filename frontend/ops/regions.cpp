@@ -11,7 +11,7 @@ namespace {
 
 ValueId read_planar_image(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
-  const Shape shape = op.b.shape(image);
+  const FixedShape shape = op.b.shape(image);
   require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0,
           "the image must have rows and columns");
   return image;
@@ -46,8 +46,8 @@ class RegionSampler {
         has_half_pixels_(op.opset() >= 16 &&
                          op.choice("coordinate_transformation_mode",
                                    {"half_pixel", "output_half_pixel"}) == "half_pixel") {
-    const Shape numbers = b_.shape(image_numbers_);
-    require(numbers.size() == 1 && b_.shape(regions_) == Shape{numbers[0], 4},
+    const FixedShape numbers = b_.shape(image_numbers_);
+    require(numbers.size() == 1 && b_.shape(regions_) == FixedShape{numbers[0], 4},
             "each region must have four coordinates and one batch index");
     require(element_count(bins_) > 0 && samples_ <= 1 << 10,
             "the output must have bins, with at most 1024 samples along an axis");
@@ -132,7 +132,7 @@ class RegionSampler {
   ValueId pixel_shares(int axis) {
     // Samples are at least 1/2 apart, so this many cover all within one pixel of a pixel.
     constexpr int kSamplesNearAPixel = 6;
-    const Shape shape = {shape_[0], bins_[axis], extents_[axis]};
+    const FixedShape shape = {shape_[0], bins_[axis], extents_[axis]};
     return b_.reduce(Combiner::Sum, shape, {kSamplesNearAPixel},
                      [&](const Coordinates& at, const Coordinates& over) {
                        const BinSamples bin = bin_samples(at[0], axis, at[1]);
@@ -149,7 +149,7 @@ class RegionSampler {
   ValueId average_of_any_samples() {
     const ValueId row_shares = pixel_shares(0);
     const ValueId column_shares = pixel_shares(1);
-    const Shape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
+    const FixedShape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
     const ValueId sums = b_.reduce(
         Combiner::Sum, strips, {extents_[0]}, [&](const Coordinates& at, const Coordinates& row) {
           return b_.read(row_shares, {at[0], at[2], row[0]}) * pixel(at, row[0], at[3]);
@@ -158,19 +158,19 @@ class RegionSampler {
     return b_.reshape(b_.matmul(rows, transposed(b_, column_shares, {0, 2, 1})), shape_);
   }
 
-  GraphBuilder& b_;
+  FixedBuilder& b_;
   ValueId image_;
   ValueId regions_;  ///< Each region is given as left, top, right and bottom.
   ValueId image_numbers_;
   ElementType type_;
-  Shape extents_;
-  Shape bins_;
+  FixedShape extents_;
+  FixedShape bins_;
   /// A bin has this many samples along each axis. If it is not positive, the count adapts to the
   /// region.
   int64_t samples_;
   float scale_;
   bool has_half_pixels_;
-  Shape shape_;
+  FixedShape shape_;
 };
 
 Results roi_align(OpContext& op) {
@@ -180,10 +180,10 @@ Results roi_align(OpContext& op) {
 
 /// Each region is a batch index, left, top, right and bottom, with both ends included.
 Results max_roi_pool(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId image = read_planar_image(op);
   const ValueId regions = op.input_like(1, image);
-  const Shape source = b.shape(image);
+  const FixedShape source = b.shape(image);
   const auto bins = op.attribute<Integers>("pooled_shape");
   const float scale = op.floating("spatial_scale", 1);
   require(b.type(regions).rank() == 2 && b.shape(regions)[1] == 5,
@@ -201,7 +201,7 @@ Results max_roi_pool(OpContext& op) {
     const Expr number = number_of(bin, size.element());
     return (floor(number * size) <= offset) & (offset < ceil((number + 1) * size));
   };
-  const Shape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
+  const FixedShape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
   const ValueId columns = b.reduce(
       Combiner::Max, strips, {source[2]}, [&](const Coordinates& at, const Coordinates& row) {
         const Expr pixel =

@@ -66,9 +66,9 @@ Expr nearest_source(const Expr& index, const ResizedAxis& axis, const Sampling& 
   return pixel(rounding == "round_prefer_floor" ? ceil(x - 0.5) : floor(x + 0.5));
 }
 
-ValueId resize_nearest(GraphBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
+ValueId resize_nearest(FixedBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
                        const Sampling& sampling) {
-  Shape shape = b.shape(x);
+  FixedShape shape = b.shape(x);
   for (const ResizedAxis& axis : axes) shape[axis.axis] = axis.to;
   return b.map(shape, [&](Coordinates at) {
     for (const ResizedAxis& axis : axes)
@@ -78,14 +78,14 @@ ValueId resize_nearest(GraphBuilder& b, ValueId x, const std::vector<ResizedAxis
 }
 
 /// Reads `x` at `at`, but at `index` along the resized axis. Edge pixels repeat beyond its ends.
-Expr edge_padded(const GraphBuilder& b, ValueId x, Coordinates at, const ResizedAxis& axis,
+Expr edge_padded(const FixedBuilder& b, ValueId x, Coordinates at, const ResizedAxis& axis,
                  const Expr& index) {
   at[axis.axis] = clamp(index, 0, axis.from - 1);
   return b.read(x, at);
 }
 
-ValueId interpolate(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
-  Shape shape = b.shape(x);
+ValueId interpolate(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
+  FixedShape shape = b.shape(x);
   shape[axis.axis] = axis.to;
   const auto taps_at = [&](const Expr& position) {
     return sampling.mode == "cubic" ? cubic_taps(position, sampling.cubic_slope)
@@ -100,7 +100,7 @@ ValueId interpolate(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const S
 
 /// Interpolates with a table of weights that is scaled to sum to 1. To antialias, the kernel is
 /// stretched to the width of an output pixel.
-ValueId filter(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
+ValueId filter(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
   const bool is_cubic = sampling.mode == "cubic";
   const float squeeze = sampling.antialiases ? std::min(axis.scale, 1.0F) : 1;
   const auto radius = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / squeeze));
@@ -121,7 +121,7 @@ ValueId filter(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const Sampli
   });
   const ValueId weights = binary(b, raw, reduced(b, Combiner::Sum, raw, {{1}}), Op::Div);
 
-  Shape shape = b.shape(x);
+  FixedShape shape = b.shape(x);
   shape[axis.axis] = axis.to;
   return b.reduce(Combiner::Sum, shape, {2 * radius},
                   [&](const Coordinates& at, const Coordinates& tap) {
@@ -131,7 +131,7 @@ ValueId filter(GraphBuilder& b, ValueId x, const ResizedAxis& axis, const Sampli
 }
 
 /// Integers are interpolated as floats, and rounded once at the end.
-ValueId resize_smoothly(GraphBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
+ValueId resize_smoothly(FixedBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
                         const Sampling& sampling) {
   const ElementType type = b.type(x).element;
   require(type != ElementType::Bool, "booleans cannot be interpolated");
@@ -146,7 +146,7 @@ ValueId resize_smoothly(GraphBuilder& b, ValueId x, const std::vector<ResizedAxi
   return unary(b, x, [&](const Expr& floating) { return cast(round(floating), type); });
 }
 
-ValueId resample(GraphBuilder& b, ValueId x, std::vector<ResizedAxis> axes,
+ValueId resample(FixedBuilder& b, ValueId x, std::vector<ResizedAxis> axes,
                  const Sampling& sampling) {
   std::erase_if(axes, [&](const ResizedAxis& axis) {
     const ResizedAxis whole;
@@ -163,7 +163,7 @@ ValueId resample(GraphBuilder& b, ValueId x, std::vector<ResizedAxis> axes,
   return resize_smoothly(b, x, axes, sampling);
 }
 
-std::vector<ResizedAxis> by_scales(const Shape& shape, const Axes& axes,
+std::vector<ResizedAxis> by_scales(const FixedShape& shape, const Axes& axes,
                                    const std::vector<float>& scales) {
   require(scales.size() == axes.size(), "there are {} scales for {} axes", scales.size(),
           axes.size());
@@ -179,7 +179,8 @@ std::vector<ResizedAxis> by_scales(const Shape& shape, const Axes& axes,
   return resized;
 }
 
-std::vector<ResizedAxis> by_sizes(const Shape& shape, const Axes& axes, const Integers& sizes) {
+std::vector<ResizedAxis> by_sizes(const FixedShape& shape, const Axes& axes,
+                                  const Integers& sizes) {
   require(sizes.size() == axes.size(), "there are {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -219,7 +220,7 @@ std::vector<float> read_upsampling_scales(OpContext& op) {
 /// Lowers Upsample, and also Resize in opset 10, which has the same meaning.
 Results upsample(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   const Axes axes = axes_between(0, std::ssize(shape));
   return resample(op.b, x, by_scales(shape, axes, read_upsampling_scales(op)),
                   {op.choice("mode", {"nearest", op.opset() < 7 ? "bilinear" : "linear"})});
@@ -239,10 +240,10 @@ Sampling read_sampling(OpContext& op) {
 /// Resizes the region that input 1 gives. Outputs that lie outside `x` get `outside`.
 ValueId crop_and_resize(OpContext& op, ValueId x, std::vector<ResizedAxis> axes,
                         const Sampling& sampling, float outside) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId region = op.input(1, Types::Float);
   const int64_t count = std::ssize(axes);
-  require(b.shape(region) == Shape{2 * count}, "roi must have two entries for each of {} axes",
+  require(b.shape(region) == FixedShape{2 * count}, "roi must have two entries for each of {} axes",
           count);
   const std::optional<Tensor> known = op.if_known(region);
   const auto entry = [&](int64_t i) {
@@ -268,7 +269,7 @@ ValueId crop_and_resize(OpContext& op, ValueId x, std::vector<ResizedAxis> axes,
 Results resize(OpContext& op) {
   if (op.opset() < 11) return upsample(op);
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   const Sampling sampling = read_sampling(op);
   const std::optional<Integers> given_axes = op.optional_attribute<Integers>("axes");
   const int rank = std::ssize(shape);

@@ -23,12 +23,12 @@ Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
 
 Results grid_sample(OpContext& op) {
   constexpr size_t kMostAxes = 4;  // A cubic sample reads 4^axes pixels.
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Any);
   const ValueId grid = op.input(1, Types::Float);
-  const TensorType type = b.type(image);
-  const Shape extents(type.shape.begin() + kFirstSpatialAxis, type.shape.end());
-  Shape shape = b.shape(grid);
+  const FixedType type = b.type(image);
+  const FixedShape extents(type.shape.begin() + kFirstSpatialAxis, type.shape.end());
+  FixedShape shape = b.shape(grid);
   require(!extents.empty() && element_count(extents) > 0, "the image has no pixels");
   if (extents.size() > kMostAxes)
     throw Unsupported("at most {} spatial axes are supported", kMostAxes);
@@ -72,14 +72,14 @@ Results grid_sample(OpContext& op) {
 }
 
 Results affine_grid(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId theta = op.input(0, Types::Float);
-  const Shape image = op.known_integers(1);
+  const FixedShape image = op.known_integers(1);
   const int64_t axes = std::ssize(image) - kFirstSpatialAxis;
-  require(axes > 0 && b.shape(theta) == Shape{image[0], axes, axes + 1},
+  require(axes > 0 && b.shape(theta) == FixedShape{image[0], axes, axes + 1},
           "theta must hold one matrix for each image of the size {}", to_string(image));
   const bool aligns_corners = op.flag("align_corners");
-  Shape shape = image;
+  FixedShape shape = image;
   shape.erase(shape.begin() + kChannelAxis);
   shape.push_back(axes);
   return b.map(shape, [&](const Coordinates& at) {

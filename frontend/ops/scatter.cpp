@@ -14,7 +14,7 @@ namespace {
 using Scatterer = std::function<ValueId(ValueId data, ValueId updates, Scatter scatter)>;
 
 /// Averages each element with its updates. Integer means round down.
-ValueId scattered_mean(GraphBuilder& b, ValueId data, ValueId updates, const Scatterer& scatter) {
+ValueId scattered_mean(FixedBuilder& b, ValueId data, ValueId updates, const Scatterer& scatter) {
   using enum ElementType;
   const ElementType type = b.type(data).element;
   require(type != Bool, "booleans have no mean");
@@ -59,14 +59,14 @@ ValueId with_reduction(OpContext& op, ValueId data, ValueId updates, const Scatt
 }
 
 /// Returns the row-major offset of `at` as an Int64, or -1 if `at` is outside `shape`.
-Expr offset_within(const Coordinates& at, const Shape& shape) {
+Expr offset_within(const Coordinates& at, const FixedShape& shape) {
   return number_of(select(is_inside(at, shape), flatten(at, shape), -1), ElementType::Int64);
 }
 
 /// Scatters at row-major offsets into the data's first `axes` axes, which are flattened into one.
-ValueId scatter_at_offsets(GraphBuilder& b, ValueId data, int64_t axes, ValueId offsets,
+ValueId scatter_at_offsets(FixedBuilder& b, ValueId data, int64_t axes, ValueId offsets,
                            ValueId updates, Scatter scatter) {
-  const Shape shape = b.shape(data);
+  const FixedShape shape = b.shape(data);
   const int64_t count = b.type(offsets).size();
   const int64_t width = element_count(std::span(shape).subspan(axes));
   const ValueId rows = b.reshape(data, {element_count(std::span(shape).first(axes)), width});
@@ -76,12 +76,12 @@ ValueId scatter_at_offsets(GraphBuilder& b, ValueId data, int64_t axes, ValueId 
 }
 
 Results scatter_elements(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
   const ValueId updates = op.input_like(2, data);
-  const Shape shape = b.shape(data);
-  Shape picks = b.shape(indices);
+  const FixedShape shape = b.shape(data);
+  FixedShape picks = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
   require(picks.size() == shape.size() && picks == b.shape(updates),
           "the indices and the updates must have one shape, with the data's {} axes", shape.size());
@@ -107,17 +107,17 @@ Results scatter_elements(OpContext& op) {
 /// ScatterND takes data [picked..., rest...], indices [picks..., number of picked axes] and updates
 /// [picks..., rest...].
 Results scatter_nd(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
   const ValueId updates = op.input_like(2, data);
-  const Shape shape = b.shape(data);
-  Shape picks = b.shape(indices);
+  const FixedShape shape = b.shape(data);
+  FixedShape picks = b.shape(indices);
   require(!picks.empty() && picks.back() <= std::ssize(shape),
           "the indices' last axis must hold at most {} coordinates", shape.size());
-  const Shape picked(shape.begin(), shape.begin() + picks.back());
+  const FixedShape picked(shape.begin(), shape.begin() + picks.back());
   picks.pop_back();
-  Shape expected = picks;
+  FixedShape expected = picks;
   expected.insert(expected.end(), shape.begin() + std::ssize(picked), shape.end());
   require(b.shape(updates) == expected, "the updates must have the shape {}", to_string(expected));
   check_coordinate_tuples(op, indices, picked);
@@ -134,13 +134,13 @@ Results scatter_nd(OpContext& op) {
 }
 
 Results tensor_scatter(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId cache = op.input(0);
   const ValueId update = op.input_like(1, cache);
-  const Shape shape = b.shape(cache);
+  const FixedShape shape = b.shape(cache);
   const int axis = resolve_axis(op.integer("axis", -2), std::ssize(shape));
   require(axis > 0, "the axis must not be the batch's");
-  Shape written = b.shape(update);
+  FixedShape written = b.shape(update);
   const int64_t length =
       written.size() == shape.size() ? std::exchange(written[axis], shape[axis]) : 0;
   require(written == shape && length <= shape[axis],
@@ -149,7 +149,7 @@ Results tensor_scatter(OpContext& op) {
   const ValueId starts = op.has_input(2)
                              ? converted(b, op.input(2, Types::Integer), ElementType::Int64)
                              : filled(b, {shape[0]}, literal(ElementType::Int64, 0));
-  require(b.shape(starts) == Shape{shape[0]}, "there must be {} write indices", shape[0]);
+  require(b.shape(starts) == FixedShape{shape[0]}, "there must be {} write indices", shape[0]);
   if (op.has_input(2) && !is_circular)
     op.check_indices(op.input(2), {"write indices", {0, shape[axis] - length}});
   return b.map(shape, [&](const Coordinates& at) {
@@ -163,7 +163,7 @@ Results tensor_scatter(OpContext& op) {
 }
 
 /// Returns the smallest image shape that pooling would reduce to `pooled`.
-Shape unpooled_shape(OpContext& op, Shape pooled) {
+FixedShape unpooled_shape(OpContext& op, FixedShape pooled) {
   const size_t axes = pooled.size() - kFirstSpatialAxis;
   const auto taps = op.attribute<Integers>("kernel_shape");
   const Integers strides = op.optional_attribute<Integers>("strides").value_or(Integers(axes, 1));
@@ -181,12 +181,12 @@ Shape unpooled_shape(OpContext& op, Shape pooled) {
 }
 
 Results max_unpool(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId x = op.image(0, Types::Number);
   const ValueId indices = op.input(1, Types::Integer);
   require(b.shape(indices) == b.shape(x), "the indices must have the image's shape");
-  const Shape least = unpooled_shape(op, b.shape(x));
-  const Shape shape = op.has_input(2) ? op.known_integers(2) : least;
+  const FixedShape least = unpooled_shape(op, b.shape(x));
+  const FixedShape shape = op.has_input(2) ? op.known_integers(2) : least;
   require(shape.size() == least.size(), "the output's shape must have {} extents", least.size());
   op.check_indices(indices, {"indices", {0, element_count(shape) - 1}});
   const ValueId zeros = filled(b, shape, literal(b.type(x).element, 0));

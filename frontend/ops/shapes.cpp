@@ -73,7 +73,7 @@ Results range(OpContext& op) {
 }
 
 Results eye_like(OpContext& op) {
-  const TensorType like = op.b.type(op.input(0));
+  const FixedType like = op.b.type(op.input(0));
   require(like.rank() == 2, "the input must be a matrix, but has {} axes", like.rank());
   const std::optional<int64_t> data_type = op.optional_attribute<int64_t>("dtype");
   const int64_t diagonal = std::clamp(op.integer("k", 0), -like.shape[0], like.shape[1]);
@@ -84,11 +84,11 @@ Results eye_like(OpContext& op) {
 }
 
 Results shape_of(OpContext& op) {
-  const Shape shape = op.b.shape(op.input(0));
+  const FixedShape shape = op.b.shape(op.input(0));
   const Slice part =
       resolve_slice(std::ssize(shape), op.integer("start", 0), op.integer("end", INT64_MAX));
   const auto first = shape.begin() + part.start;
-  return op.b.constant(list_of(ElementType::Int64, Shape(first, first + part.count)));
+  return op.b.constant(list_of(ElementType::Int64, FixedShape(first, first + part.count)));
 }
 
 Results size_of(OpContext& op) {
@@ -115,10 +115,10 @@ Results dropout(OpContext& op) {
 /// In the requested shape, 0 copies the input's extent unless allowzero is set, and -1 is inferred.
 Results reshape(OpContext& op) {
   const ValueId x = op.input(0);
-  const TensorType source = op.b.type(x);
-  const Shape requested = op.known_integers(1);
+  const FixedType source = op.b.type(x);
+  const FixedShape requested = op.known_integers(1);
   const bool zero_copies = !op.flag("allowzero");
-  Shape shape = requested;
+  FixedShape shape = requested;
   for (int axis = 0; axis < std::ssize(shape); ++axis)
     if (shape[axis] == 0 && zero_copies)
       shape[axis] = source.shape[resolve_axis(axis, source.rank())];
@@ -137,7 +137,7 @@ Results reshape(OpContext& op) {
 
 Results flatten_to_matrix(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape shape = op.b.shape(x);
+  const FixedShape shape = op.b.shape(x);
   const int rank = std::ssize(shape);
   const int64_t given = op.integer("axis", 1);
   const int axis = given == rank ? rank : resolve_axis(given, rank);
@@ -147,10 +147,10 @@ Results flatten_to_matrix(OpContext& op) {
 
 Results squeeze(OpContext& op) {
   const ValueId x = op.input(0);
-  const Shape source = op.b.shape(x);
+  const FixedShape source = op.b.shape(x);
   const Axes axes =
       resolve_axes(op.attribute_or_input("axes", 1, 13).value_or(Integers()), std::ssize(source));
-  Shape shape;
+  FixedShape shape;
   for (int axis = 0; axis < std::ssize(source); ++axis) {
     const bool goes = axes.empty() ? source[axis] == 1 : contains(axes, axis);
     require(!goes || source[axis] == 1, "axis {} must have extent 1, but has {}", axis,
@@ -164,7 +164,7 @@ Results unsqueeze(OpContext& op) {
   const ValueId x = op.input(0);
   const std::optional<Integers> given = op.attribute_or_input("axes", 1, 13);
   require(given.has_value(), "the axes are missing");
-  Shape shape = op.b.shape(x);
+  FixedShape shape = op.b.shape(x);
   Axes axes = resolve_axes(*given, std::ssize(shape) + std::ssize(*given));
   std::ranges::sort(axes);
   for (int axis : axes) shape.insert(shape.begin() + axis, 1);

@@ -20,14 +20,15 @@ constexpr int64_t kLongestTransform = int64_t{1} << 15;
 constexpr int64_t kLargestTable = int64_t{1} << 23;
 
 /// Returns a constant whose elements are `value(offset)`, computed in double and rounded once.
-ValueId table_of(GraphBuilder& b, const TensorType& type,
+ValueId table_of(FixedBuilder& b, const FixedType& type,
                  const std::function<double(int64_t)>& value) {
   if (type.size() > kLargestTable)
     throw Unsupported("it makes {} elements, and at most {} are supported", type.size(),
                       kLargestTable);
   const ElementType computed = is_float(type.element) ? type.element : ElementType::Float64;
-  const Tensor table = Tensor::generate(
-      {computed, type.shape}, [&](int64_t offset) { return Scalar::from_float(value(offset)); });
+  const Tensor table = Tensor::generate({computed, to_shape(type.shape)}, [&](int64_t offset) {
+    return Scalar::from_float(value(offset));
+  });
   return converted(b, b.constant(table), type.element);
 }
 
@@ -92,15 +93,15 @@ struct Transform {
 
   int64_t half() const { return length / 2 + 1; }
   int64_t most_inputs() const { return is_inverse && is_one_sided ? half() : length; }
-  Shape outputs() const {
+  FixedShape outputs() const {
     if (!is_one_sided) return {length, 2};
-    return is_inverse ? Shape{length, 1} : Shape{half(), 2};
+    return is_inverse ? FixedShape{length, 1} : FixedShape{half(), 2};
   }
 };
 
 /// Returns the cosine and sine of each multiple of the transform's angle, as [length, 2]. Zeros are
 /// exact.
-ValueId unit_roots(GraphBuilder& b, ElementType type, const Transform& transform) {
+ValueId unit_roots(FixedBuilder& b, ElementType type, const Transform& transform) {
   const auto length = static_cast<double>(transform.length);
   return table_of(b, {type, {transform.length, 2}}, [&](int64_t offset) {
     const int64_t multiple = offset / 2;
@@ -113,14 +114,14 @@ ValueId unit_roots(GraphBuilder& b, ElementType type, const Transform& transform
 
 /// Transforms [..., inputs, 1 or 2] to [..., outputs, 1 or 2] by one product with the transform's
 /// matrix. Missing inputs count as zero, and surplus ones are dropped.
-ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& transform) {
+ValueId fourier_transformed(FixedBuilder& b, ValueId signal, const Transform& transform) {
   if (transform.length > kLongestTransform)
     throw Unsupported("the transform's length is {}, and at most {} is supported", transform.length,
                       kLongestTransform);
-  Shape shape = b.shape(signal);
+  FixedShape shape = b.shape(signal);
   const int time_axis = static_cast<int>(shape.size()) - 2;
-  const Shape inputs = {std::min(shape[time_axis], transform.most_inputs()), shape.back()};
-  const Shape outputs = transform.outputs();
+  const FixedShape inputs = {std::min(shape[time_axis], transform.most_inputs()), shape.back()};
+  const FixedShape outputs = transform.outputs();
   shape.resize(time_axis);
   const ValueId rows = b.reshape(sliced(b, signal, time_axis, {0, 1, inputs[0]}),
                                  {element_count(shape), element_count(inputs)});
@@ -136,7 +137,7 @@ ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& tr
     const Expr has_mirror_image = (from[0] > 0) & (2 * from[0] < transform.length);
     return select(has_mirror_image, weight * 2, weight);
   };
-  const Shape matrix = {element_count(inputs), element_count(outputs)};
+  const FixedShape matrix = {element_count(inputs), element_count(outputs)};
   if (element_count(matrix) <= kLargestTable)
     return b.reshape(
         matrix_product(b, rows,
@@ -152,7 +153,7 @@ ValueId fourier_transformed(GraphBuilder& b, ValueId signal, const Transform& tr
 
 ValueId read_signal(OpContext& op) {
   const ValueId signal = op.input(0, Types::Float);
-  const Shape shape = op.b.shape(signal);
+  const FixedShape shape = op.b.shape(signal);
   require(shape.size() >= 2 && (shape.back() == 1 || shape.back() == 2) && element_count(shape) > 0,
           "the signal must have samples, and a last axis of 1 for real or 2 for complex ones");
   return signal;
@@ -168,7 +169,7 @@ int read_transformed_axis(OpContext& op, int rank) {
 }
 
 Results discrete_fourier_transform(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   const ValueId signal = read_signal(op);
   const int rank = b.type(signal).rank();
   const int axis = read_transformed_axis(op, rank);
@@ -183,24 +184,24 @@ Results discrete_fourier_transform(OpContext& op) {
 }
 
 Results short_time_fourier_transform(OpContext& op) {
-  GraphBuilder& b = op.b;
+  FixedBuilder& b = op.b;
   // PyTorch's exporters leave out the last axis of a real signal.
-  const Shape given = b.shape(op.input(0, Types::Float));
+  const FixedShape given = b.shape(op.input(0, Types::Float));
   const ValueId signal =
       given.size() == 2 ? b.reshape(op.input(0), {given[0], given[1], 1}) : read_signal(op);
-  const Shape source = b.shape(signal);
+  const FixedShape source = b.shape(signal);
   require(source.size() == 3, "the signal must have the axes batch, time and parts");
   const int64_t step = known_count(op, 1, "frame step");
   std::optional<ValueId> window;
   if (op.has_input(2)) window = op.input_like(2, signal);
   int64_t length = window ? b.type(*window).size() : source[1];
   if (op.has_input(3)) length = known_count(op, 3, "frame length");
-  require(!window || b.shape(*window) == Shape{length},
+  require(!window || b.shape(*window) == FixedShape{length},
           "the window must have the frames' length, {}", length);
   require(0 < length && length <= source[1], "a frame of {} does not fit a signal of {}", length,
           source[1]);
 
-  const Shape shape = {source[0], (source[1] - length) / step + 1, length, source[2]};
+  const FixedShape shape = {source[0], (source[1] - length) / step + 1, length, source[2]};
   const ValueId frames = b.map(shape, [&](const Coordinates& at) {
     const Expr sample = b.read(signal, {at[0], at[1] * step + at[2], at[3]});
     return window ? sample * b.read(*window, {at[2]}) : sample;

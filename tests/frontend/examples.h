@@ -12,7 +12,7 @@ struct Example {
   std::string name;
   int opset;
   std::string graph;
-  Shape shape;  ///< Of the last output.
+  FixedShape shape;  ///< Of the last output.
   Numbers expected;
   std::vector<Numbers> inputs;  ///< By default 1, 2, 3, ...
 };

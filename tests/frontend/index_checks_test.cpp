@@ -91,7 +91,7 @@ TEST_P(IndexedModels, RunUpToTheEndsOfTheRangeAndFailPastThem) {
   const IndexedModel& model = GetParam();
   const Graph graph = import_text(24, model.graph);
   const auto failure_with = [&](int64_t index) {
-    Numbers indices(graph.type(graph.inputs[0].value).size());
+    Numbers indices(graph.type(graph.inputs[0].value).size().fixed());
     indices[0] = static_cast<double>(index);
     return failure_of_run(graph, {indices});
   };
