@@ -239,6 +239,8 @@ std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
       [&](const Scan& scan) { return std::vector{evaluate_scan(scan, inputs[0])}; },
       [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type.shape); },
       [&](const Scatter& scatter) { return std::vector{evaluate_scatter(scatter, inputs)}; },
+      [&](const Compact&) { return std::vector{evaluate_compact(inputs[0], type)}; },
+      [&](const Suppress&) { return std::vector{evaluate_suppress(inputs, type)}; },
       [&](const Recurrence& recurrence) {
         return std::vector{evaluate_recurrence(recurrence, inputs, type)};
       },

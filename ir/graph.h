@@ -137,6 +137,26 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+/// A Compact takes a list of Bools, and gives the Int64 indices of the true ones in ascending
+/// order. It gives as many as its output holds, and 0 for any that are missing.
+struct Compact {
+  bool operator==(const Compact&) const = default;
+};
+
+/// A Suppress is greedy non-maximum suppression. Its inputs are all Float32:
+///
+///     the boxes         [images, boxes, 4], each as its lowest corner and then its highest
+///     the scores        [images, classes, boxes]
+///     the most overlap  a scalar
+///     the least score   a scalar that a score must exceed; without it all boxes take part
+///
+/// Each class of each image goes through its boxes in the order of a descending Sort of their
+/// scores. It keeps a box unless its intersection over union with a kept one exceeds the most
+/// overlap. The output is Int64 [images, classes, limit]: the first kept boxes, and then -1.
+struct Suppress {
+  bool operator==(const Suppress&) const = default;
+};
+
 /// A Recurrence steps a state along sequences. The state is a few vectors, called slots. The inputs
 /// are
 ///
@@ -237,8 +257,9 @@ struct While {
   bool operator==(const While&) const = default;
 };
 
-using Primitive = std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort,
-                               Scatter, Recurrence, Quantize, Dequantize, ReadSize, If, While>;
+using Primitive =
+    std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort, Scatter, Compact,
+                 Suppress, Recurrence, Quantize, Dequantize, ReadSize, If, While>;
 
 /// An Origin records which ONNX node a node came from. It is used only for task names and messages.
 struct Origin {
@@ -274,7 +295,8 @@ struct Node {
   /// Returns whether the node's elements cannot be computed independently. Such a node is a task by
   /// itself, and its tensors are row-major.
   bool is_irregular() const {
-    return is<Scan>() || is<Sort>() || is<Scatter>() || is<Recurrence>() || is_control();
+    return is<Scan>() || is<Sort>() || is<Scatter>() || is<Compact>() || is<Suppress>() ||
+           is<Recurrence>() || is_control();
   }
   bool is_control() const { return is<ReadSize>() || is<If>() || is<While>(); }
   bool is_quantization() const { return is<Quantize>() || is<Dequantize>(); }

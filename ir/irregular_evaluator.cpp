@@ -43,6 +43,17 @@ bool sorts_below(ElementType type, Scalar a, Scalar b) {
   return evaluate_binary(Op::Less, type, a, b).integer() != 0;
 }
 
+float intersection_over_union(std::span<const float> a, std::span<const float> b) {
+  const auto area = [](std::span<const float> box) {
+    return (box[2] - box[0]) * (box[3] - box[1]);
+  };
+  const auto shared = [&](int axis) {
+    return std::max(std::min(a[2 + axis], b[2 + axis]) - std::max(a[axis], b[axis]), 0.0F);
+  };
+  const float intersection = shared(0) * shared(1);
+  return intersection / (area(a) + area(b) - intersection);
+}
+
 /// A Stepper advances the state of one sequence of a Recurrence.
 class Stepper {
  public:
@@ -144,6 +155,44 @@ Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& input
     }
     return line;
   });
+}
+
+Tensor evaluate_compact(const Tensor& mask, const TensorType& type) {
+  const int64_t length = mask.shape()[0];
+  int64_t next = 0;
+  return Tensor::generate(type, [&](int64_t) {
+    while (next < length && mask.at(next).integer() == 0) ++next;
+    return Scalar::from_integer(next < length ? next++ : 0);
+  });
+}
+
+Tensor evaluate_suppress(const std::vector<Tensor>& inputs, const TensorType& type) {
+  const int64_t count = inputs[0].shape()[1];
+  const int64_t classes = type.shape[1].fixed();
+  const Shape lines{type.shape[0] * classes, count, 1};
+  const std::vector<Tensor> sorted =
+      evaluate_sort({.descending = true}, inputs[1].reshaped(lines), lines);
+  const int64_t limit = type.shape[2].fixed();
+  const Tensor result = from_lines({type.element, {lines[0], limit, 1}}, [&](int64_t line,
+                                                                             int64_t) {
+    const auto box = [&](Scalar index) {
+      return inputs[0].elements<float>().subspan((line / classes * count + index.integer()) * 4, 4);
+    };
+    Scalars kept;
+    for (int64_t rank = line * count; rank < (line + 1) * count && std::ssize(kept) < limit;
+         ++rank) {
+      if (inputs.size() > 3 && !(sorted[1].at(rank).floating() > inputs[3].at(0).floating()))
+        continue;
+      const Scalar index = sorted[0].at(rank);
+      const auto hides = [&](Scalar other) {
+        return intersection_over_union(box(index), box(other)) > inputs[2].at(0).floating();
+      };
+      if (std::ranges::none_of(kept, hides)) kept.push_back(index);
+    }
+    kept.resize(limit, Scalar::from_integer(-1));
+    return kept;
+  });
+  return result.reshaped(type.shape);
 }
 
 Tensor evaluate_recurrence(const Recurrence& recurrence, const std::vector<Tensor>& inputs,

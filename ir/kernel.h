@@ -44,6 +44,9 @@ using Block = std::vector<Statement>;
 struct Let {
   Expr symbol;
   Expr value;
+  /// This promises that all threads of the block have the same value, so that it may steer a loop
+  /// or a branch with a Barrier inside.
+  bool is_uniform = false;
 };
 
 /// A Load reads as many consecutive elements as its symbol has lanes, at any alignment. Lanes whose

@@ -37,6 +37,8 @@ class KernelBuilder {
   Expr let(const std::string& name, const Expr& index, Interval bounds = {});
   /// Names a scalar index, with the promise that it lies within a range whose ends may be open.
   Expr let_within(const std::string& name, const Expr& index, const Range& range);
+  /// Names a scalar, with the promise that all threads of the block have the same value.
+  Expr let_uniform(const std::string& name, const Expr& value);
 
   /// Loads one element for each lane of `offsets`. A ramp of stride 1 makes one vector load, and a
   /// splat makes one scalar load. Any other offsets are loaded lane by lane.

@@ -86,6 +86,8 @@ std::string print_primitive(const Node& node) {
         return fmt::format("{}_scatter{}",
                            scatter.combiner ? name_of(*scatter.combiner) : "replacing", inputs);
       },
+      [&](const Compact&) { return "compact" + inputs; },
+      [&](const Suppress&) { return "suppress" + inputs; },
       [&](const Recurrence& recurrence) {
         return "recurrence" + inputs + print_phases(recurrence, names);
       },

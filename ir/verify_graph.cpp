@@ -28,6 +28,7 @@ class NodeVerifier {
         [&](const MatMul&) { verify_matmul(); }, [&](const Reshape&) { verify_reshape(); },
         [&](const Concat& concat) { verify_concat(concat); }, [&](const Scan&) { verify_scan(); },
         [&](const Sort&) { verify_sort(); }, [&](const Scatter&) { verify_scatter(); },
+        [&](const Compact&) { verify_compact(); }, [&](const Suppress&) { verify_suppress(); },
         [&](const Recurrence& recurrence) { verify_recurrence(recurrence); },
         [&](const Quantize&) { verify_quantization(); },
         [&](const Dequantize&) { verify_quantization(); }, [](const ReadSize&) {}, [](const If&) {},
@@ -192,6 +193,25 @@ class NodeVerifier {
     check(graph_.type(node_.inputs[1]).element == ElementType::Int64 &&
               (input(1) == input(2) || input(1) == Shape{input(2)[0], input(2)[1], 1}),
           "each update has an index");
+  }
+
+  void verify_compact() const {
+    check(node_.inputs.size() == 1 && graph_.type(node_.inputs[0]).element == ElementType::Bool &&
+              input(0).size() == 1 && output_.element == ElementType::Int64 && output_.rank() == 1,
+          "a compaction gives a list of indices into a list of Bools");
+  }
+
+  void verify_suppress() const {
+    const size_t count = node_.inputs.size();
+    check((count == 3 || count == 4) && input(0).size() == 3 && output_.rank() == 3 &&
+              output_.element == ElementType::Int64,
+          "a suppression gives indices of boxes");
+    const Shape& shape = output_.shape;
+    const std::array<Shape, 4> shapes{
+        {{shape[0], input(0)[1], 4}, {shape[0], shape[1], input(0)[1]}, {}, {}}};
+    for (size_t i = 0; i < count; ++i)
+      check(graph_.type(node_.inputs[i]) == TensorType{ElementType::Float32, shapes[i]},
+            "a suppression takes boxes, their scores and scalar thresholds");
   }
 
   void verify_recurrence(const Recurrence& recurrence) const {

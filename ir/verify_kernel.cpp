@@ -48,7 +48,9 @@ class KernelVerifier {
   void verify_statement(const Statement& statement, bool diverged) {
     match(
         statement.kind,
-        [&](const Let& let) { bind(let.symbol, use(let.value, let.symbol.type())); },
+        [&](const Let& let) {
+          bind(let.symbol, use(let.value, let.symbol.type()) && !let.is_uniform);
+        },
         [&](const Load& load) {
           bind(load.symbol, access(load.buffer, load.offset, load.symbol.type(), load.mask) ||
                                 kernel_[load.buffer].writable);

@@ -24,6 +24,9 @@ double iteration_count(const Graph& graph, const Node& node) {
       [&](const Pool& pool) { return for_each_result(to_shape(taps_of(pool.window))); },
       [&](const Conv&) { return for_each_result(input(1).subspan(1)); },
       [&](const MatMul&) { return for_each_result(input(0).last(1)); },
+      [&](const Suppress&) {
+        return size_of(input(1)) + for_each_result(std::span(output).last(1));
+      },
       [&](const Recurrence&) {
         return size_of(Shape{output[1], output[2] - 1}) * size_of(input(1));
       },

@@ -41,6 +41,8 @@ Problem problem_of_anchor(const Graph& body, const Node& anchor) {
       [](const Scan&) { return Problem{"scan"}; },      //
       [](const Sort&) { return Problem{"sort"}; },      //
       [](const Scatter&) { return Problem{"scatter"}; },
+      [](const Compact&) { return Problem{"compact"}; },
+      [](const Suppress&) { return Problem{"suppress"}; },
       [](const Recurrence&) { return Problem{"recurrence"}; },
       [](const auto&) -> Problem { throw InternalError("this primitive anchors no task"); });
   if (!anchor.is<Reduce>())
