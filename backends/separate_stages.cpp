@@ -20,14 +20,16 @@ namespace {
 constexpr std::string_view kSeparateStages = "separate_stages";
 
 /// Whether a product's result dwarfs the task's own tensors, as the scores of a long attention do.
+/// With open sizes, it is enough that it may.
 bool has_huge_product(const Task& task) {
   constexpr int64_t kAlwaysAffordableBytes = 32 << 20;
   constexpr int64_t kMostGrowth = 4;
-  int64_t own_bytes = task.result().stored_bytes();
+  Extent own_bytes = task.result().stored_bytes();
   for (const Port& input : task.body.inputs) own_bytes += task.body.type(input.value).bytes();
   return std::ranges::any_of(task.body.nodes, [&](const Node& node) {
-    return node.is<MatMul>() && task.body.type(node.output()).bytes() >
-                                    std::max(kAlwaysAffordableBytes, kMostGrowth * own_bytes);
+    const Extent bytes = task.body.type(node.output()).bytes();
+    return node.is<MatMul>() && bytes.bounds().max > kAlwaysAffordableBytes &&
+           !always_at_most(bytes, kMostGrowth * own_bytes);
   });
 }
 
@@ -42,7 +44,7 @@ bool may_separate(const Task& task) {
 /// Estimates the time that a stage's result spends on its way through memory to the next stage. The
 /// model is a CPU's, since stages are joined only for CPUs.
 double seconds_to_pass_on(const Task& stage, const Target& target, int threads) {
-  const double bytes = static_cast<double>(stage.result().stored_bytes()) / threads;
+  const double bytes = static_cast<double>(stage.result().stored_bytes().typical()) / threads;
   // Writing the result first fetches its cache lines, and the next stage reads them again.
   const double rereading = cpu::cycles_to_reread(target, bytes, 2 * bytes);
   // Stages divide their work among threads in different ways, and another core's cache is as far
@@ -98,14 +100,15 @@ int64_t extra_weight_bytes_of_stages(const Task& task, const Target& target, con
   return bytes;
 }
 
-/// A stage's result occupies such a range of bytes in the task's scratch memory.
+/// A stage's result occupies such a range of the task's scratch memory.
 struct ScratchRange {
   int64_t begin;
   int64_t end;
 };
 
 /// Gives the result of each stage but the last the lowest range that no live result occupies.
-std::vector<ScratchRange> allocate_stage_results(const std::vector<Task>& stages) {
+std::vector<ScratchRange> allocate_stage_results(const std::vector<Task>& stages,
+                                                 const std::vector<int64_t>& sizes) {
   std::vector<ScratchRange> allocated;
   for (size_t stage = 0; stage + 1 < stages.size(); ++stage) {
     std::vector<ScratchRange> live;
@@ -117,20 +120,40 @@ std::vector<ScratchRange> allocate_stage_results(const std::vector<Task>& stages
         live.push_back(allocated[earlier]);
     }
     std::ranges::sort(live, {}, &ScratchRange::begin);
-    const int64_t bytes = round_up(stages[stage].result().stored_bytes(), kBufferAlignment);
     int64_t begin = 0;
     for (const ScratchRange& other : live)
-      if (begin + bytes > other.begin) begin = other.end;
-    allocated.push_back({begin, begin + bytes});
+      if (begin + sizes[stage] > other.begin) begin = other.end;
+    allocated.push_back({begin, begin + sizes[stage]});
   }
   return allocated;
+}
+
+/// Adds the results that stages pass on to `locations`, and returns the bytes that they take.
+Extent place_stage_results(const std::vector<Task>& stages,
+                           std::map<ValueId, LaunchArgument>& locations) {
+  Shape bytes;
+  for (const Task& stage : std::span(stages).first(stages.size() - 1))
+    bytes.push_back(round_up(stage.result().stored_bytes(), kBufferAlignment));
+  // Open sizes cannot be ordered, so each result then takes one slot that would hold any of them.
+  const bool has_slots = !is_fixed(bytes);
+  Extent unit = has_slots ? bytes.front() : 1;
+  if (has_slots)
+    for (const Extent& one : bytes) unit = max(unit, one);
+  const FixedShape sizes = has_slots ? FixedShape(bytes.size(), 1) : fixed(bytes);
+
+  int64_t end = 0;
+  for (size_t stage = 0; const ScratchRange& result : allocate_stage_results(stages, sizes)) {
+    locations.emplace(stages[stage++].output(), ScratchArgument{result.begin * unit});
+    end = std::max(end, result.end);
+  }
+  return end * unit;
 }
 
 /// Translates an argument of a stage's launch into an argument of the whole task. `locations` says
 /// where each value of the task is, and the stage's own scratch memory starts at `scratch_offset`.
 LaunchArgument argument_of_whole(const LaunchArgument& argument, const Task& stage,
                                  const std::map<ValueId, LaunchArgument>& locations,
-                                 int64_t scratch_offset) {
+                                 const Extent& scratch_offset) {
   return match(
       argument,
       [&](const InputArgument& input) {
@@ -149,11 +172,7 @@ LoweredTask lower_separately(const Task& task, const Target& target, const Confi
   std::map<ValueId, LaunchArgument> locations{{stages.back().output(), OutputArgument{}}};
   for (size_t input = 0; input < task.body.inputs.size(); ++input)
     locations.emplace(task.body.inputs[input].value, InputArgument{input, {}});
-  int64_t result_bytes = 0;
-  for (size_t stage = 0; const ScratchRange& result : allocate_stage_results(stages)) {
-    locations.emplace(stages[stage++].output(), ScratchArgument{result.begin});
-    result_bytes = std::max(result_bytes, result.end);
-  }
+  const Extent result_bytes = place_stage_results(stages, locations);
 
   LoweredTask whole;
   auto next_config = config.stages.begin();
@@ -162,7 +181,7 @@ LoweredTask lower_separately(const Task& task, const Target& target, const Confi
                                 ? *next_config++
                                 : candidates_for(stage, target, 1).front().config;
     LoweredTask lowered = lower(stage, target, of_stage, "stage");
-    whole.scratch_bytes = std::max(whole.scratch_bytes, result_bytes + lowered.scratch_bytes);
+    whole.scratch_bytes = max(whole.scratch_bytes, result_bytes + lowered.scratch_bytes);
     for (KernelLaunch& launch : lowered.launches) {
       for (LaunchArgument& argument : launch.arguments)
         argument = argument_of_whole(argument, stage, locations, result_bytes);

@@ -31,7 +31,9 @@ void KernelBuilder::set_grid(const Grid& grid, Extents block) {
 Coordinates KernelBuilder::parallel(const Shape& shape, int64_t threads) {
   set_grid({element_count(shape), 1, 1}, {threads, 1, 1});
   Coordinates point = unflatten(block_index(), shape);
-  for (Expr& coordinate : point) coordinate = let("part", coordinate);
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    point[axis] = point[axis].is_open() ? let_within("part", point[axis], Range::below(shape[axis]))
+                                        : let("part", point[axis]);
   return point;
 }
 
@@ -58,14 +60,17 @@ BufferId KernelBuilder::add_buffer(Buffer buffer) {
 }
 
 Expr KernelBuilder::let(const std::string& name, const Expr& index, Interval bounds) {
+  const Interval promised = bounds;
   bounds = {std::max(bounds.min, index.bounds().min), std::min(bounds.max, index.bounds().max)};
   if ((index.operands().empty() || index.as_extent()) && bounds == index.bounds()) return index;
   if (bounds.min > bounds.max) return index;  // Empty bounds mean that this code never runs.
+  const auto promised_range = [&] {
+    const Range known = index.range();
+    return Range{promised.min > index.bounds().min ? promised.min : known.least,
+                 promised.max < index.bounds().max ? promised.max : known.greatest};
+  };
   Expr named = index.is_open() && index.type() == ExprType{}
-                   ? kernel_.new_index(name,
-                                       {max(index.range().least, bounds.min),
-                                        min(index.range().greatest, bounds.max)},
-                                       bounds)
+                   ? kernel_.new_index(name, promised_range(), bounds)
                    : kernel_.new_symbol(name, index.type(), bounds);
   if (!named.constant()) emit({Let{named, index}});
   return named;
@@ -74,21 +79,17 @@ Expr KernelBuilder::let(const std::string& name, const Expr& index, Interval bou
 Expr KernelBuilder::let_within(const std::string& name, const Expr& index, const Range& range) {
   if (range.least.is_fixed() && range.greatest.is_fixed())
     return let(name, index, {range.least.fixed(), range.greatest.fixed()});
-  // The promise takes the place of what is known, unless that is sure to be tighter.
-  const Range known = index.range();
-  const Range tightest{
-      always_at_most(range.least, known.least) ? known.least : range.least,
-      always_at_most(known.greatest, range.greatest) ? known.greatest : range.greatest};
-  Expr named = kernel_.new_index(name, tightest, index.bounds());
+  // The promise takes the place of what is known, unless that is a tighter constant. Other formulas
+  // would be longer than the promise, and make later proofs harder.
+  const Interval known = index.bounds();
+  const Range tightest{always_at_most(range.least, known.min) ? known.min : range.least,
+                       always_at_most(known.max, range.greatest) ? known.max : range.greatest};
+  Expr named = kernel_.new_index(name, tightest, known);
+  // A literal could not carry the promise, so an index with just one value gets looser bounds.
+  if (named.constant() && (tightest.least.is_open() || tightest.greatest.is_open()))
+    named = symbol({name, kernel_.symbol_count++, tightest}, {},
+                   {named.bounds().min, named.bounds().min + 1});
   if (!named.constant()) emit({Let{named, index}});
-  return named;
-}
-
-Expr KernelBuilder::let_uniform(const std::string& name, const Expr& value) {
-  if (value.constant()) return value;
-  Expr named = value.type() == ExprType{} ? kernel_.new_index(name, value.range(), value.bounds())
-                                          : kernel_.new_symbol(name, value.type());
-  if (!named.constant()) emit({Let{named, value, /*is_uniform=*/true}});
   return named;
 }
 

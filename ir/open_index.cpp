@@ -63,10 +63,16 @@ std::optional<Range> range_of_operation(Op op, const Expr& index) {
   const Range a = x.range();
   const Range b = y.range();
   const bool divides_plainly = b.least == b.greatest && is_useful(b) && is_never_negative(x);
-  if (op == Op::Min) return Range{min(a.least, b.least), min(a.greatest, b.greatest)};
+  // An index is clamped or wrapped to an open size in order to stay below it, so that is the bound
+  // worth keeping. It also keeps the formula short.
+  const auto capped = [&](const Extent& limit) {
+    const bool is_size = b.least == b.greatest && b.greatest.is_open();
+    return is_size && !always_at_most(a.greatest, limit) ? limit : min(a.greatest, limit);
+  };
+  if (op == Op::Min) return Range{min(a.least, b.least), capped(b.greatest)};
   if (op == Op::Max) return Range{max(a.least, b.least), max(a.greatest, b.greatest)};
   if (op == Op::Rem && divides_plainly && is_never_negative(y))
-    return Range{0, min(a.greatest, max(b.least, 1) - 1)};
+    return Range{0, capped(max(b.least, 1) - 1)};
   if (!is_useful(a) || !is_useful(b)) return std::nullopt;
   switch (op) {
     case Op::Add: return Range{a.least + b.least, a.greatest + b.greatest};

@@ -25,7 +25,7 @@ bool is_pointwise_conv(const Task& task) {
   const Shape& output = task.result().type.shape;
   for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window_of(task)) {
     if (along.taps > 1 || along.padding > 0 ||
-        along.input_at<int64_t>(output[axis] - 1, 0) >= input[axis])
+        !always_at_most(along.input_at<Extent>(output[axis] - 1, 0) + 1, input[axis]))
       return false;
     ++axis;
   }
@@ -45,7 +45,7 @@ Coordinates window_source(const Window& window, const Coordinates& at, const Exp
   return source;
 }
 
-Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t input) {
+Expr first_tap_from(const WindowAxis& axis, const Expr& output, const Extent& input) {
   const Expr distance = max(input - axis.input_at<Expr>(output, 0), 0);
   return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
 }
@@ -56,11 +56,12 @@ void for_taps_inside(TaskAccess& access, const Coordinates& at, size_t axes, con
   const Task& task = access.task();
   const WindowAxis& axis = window_of(task)[axes - 1];
   const Expr& output = at[kFirstSpatialAxis + axes - 1];
-  const int64_t extent = task.body.shape(task.anchor()->inputs[0])[kFirstSpatialAxis + axes - 1];
+  const Extent& extent = task.body.shape(task.anchor()->inputs[0])[kFirstSpatialAxis + axes - 1];
   for_taps_inside(access, at, axes - 1, [&](const Coordinates& taps, const Coordinates& inputs) {
     const Expr end = first_tap_from(axis, output, extent);
     b.loop("tap_row", first_tap_from(axis, output, 0), end, [&](const Expr& tap) {
-      const Expr input = b.let("input_row", axis.input_at(output, tap), Interval::below(extent));
+      const Expr input =
+          b.let_within("input_row", axis.input_at(output, tap), Range::below(extent));
       body(joined(taps, {tap}), joined(inputs, {input}));
     });
   });
@@ -83,7 +84,7 @@ ConvGeometry::ConvGeometry(const Task& task)
       weights(task.anchor()->inputs[1]),
       images(task.body.shape(image)[0]),
       groups(task.anchor()->as<Conv>()->groups),
-      channels(task.body.shape(weights)[1]),
-      filters(task.body.shape(weights)[0] / groups) {}
+      channels(task.body.shape(weights)[1].fixed()),
+      filters(task.body.shape(weights)[0].fixed() / groups) {}
 
 }  // namespace onnxc

@@ -11,7 +11,7 @@
 namespace onnxc {
 
 /// Returns whether the anchor is a `Primitive` that the tiled templates take. Its first input must
-/// not be empty, and its result must be Float32 or Int32, or for a Pool a narrower integer.
+/// not always be empty, and its result must be Float32 or Int32, or for a Pool a narrower integer.
 template <typename Primitive>
 bool can_tile(const Task& task) {
   using enum ElementType;
@@ -20,7 +20,7 @@ bool can_tile(const Task& task) {
   const ElementType result = task.body.type(anchor->output()).element;
   const bool is_narrow_pool = anchor->is<Pool>() && accumulator_type(result) == Int32;
   return (result == Float32 || result == Int32 || is_narrow_pool) &&
-         task.body.type(anchor->inputs[0]).size() > 0;
+         task.body.type(anchor->inputs[0]).size() != 0;
 }
 
 bool has_blocked_anchor(const Task& task);
@@ -54,7 +54,7 @@ Coordinates window_source(const Window& window, const Coordinates& at, const Exp
 
 /// Returns the first tap with which `output` reads at or after `input`, or `axis.taps` if none
 /// does.
-Expr first_tap_from(const WindowAxis& axis, const Expr& output, int64_t input);
+Expr first_tap_from(const WindowAxis& axis, const Expr& output, const Extent& input);
 
 using TapBody = std::function<void(const Coordinates& taps, const Coordinates& inputs)>;
 
@@ -75,7 +75,7 @@ struct ConvGeometry {
 
   ValueId image;
   ValueId weights;
-  int64_t images;
+  Extent images;
   int64_t groups;
   int64_t channels;  ///< The input channels in one group.
   int64_t filters;   ///< The output channels in one group.

@@ -47,15 +47,17 @@ class Tracer {
         [&](const Assign& assign) { compute(assign.value); },
         [&](const Loop& loop) {
           const int inner = static_cast<int>(trace_.regions.size());
-          trace_.regions.push_back({trace_.regions[region].runs * trip_count(loop),
-                                    loop.unrolling == Unrolling::Allowed});
+          trace_.regions.push_back(
+              {trace_.regions[region].runs * trips_of(loop), loop.unrolling == Unrolling::Allowed});
           trace_.first_values.emplace(loop.counter, loop.begin);
           region_of_.emplace(loop.counter, inner);
           visit(loop.body, inner);
         },
         [&](const Branch& branch) {
           compute(branch.condition);
-          visit(branch.is_rare ? branch.otherwise : branch.then, region);
+          const bool is_skipped = branch.is_rare || (branch.condition.is_open() &&
+                                                     first_value(branch.condition).is_integer(0));
+          visit(is_skipped ? branch.otherwise : branch.then, region);
         },
         [&](const Barrier&) { ++trace_.regions[region].barriers; },
         [&](const Mma& mma) {
@@ -71,6 +73,27 @@ class Tracer {
         [](const Prefetch&) {}, [](const Fence&) {});
   }
 
+  double trips_of(const Loop& loop) {
+    if (!loop.begin.is_open() && !loop.end.is_open()) return trip_count(loop);
+    const std::optional<Scalar> trips =
+        (first_value(loop.end) - first_value(loop.begin)).constant();
+    return trips ? static_cast<double>(std::max<int64_t>(trips->integer(), 0)) : 1;
+  }
+
+  /// Returns what an expression is in the first trips of the first thread, at the typical sizes. An
+  /// index that comes from memory or from a variable counts as 0.
+  Expr first_value(const Expr& root) {
+    return rewrite(root, [&](const Expr& part, const std::vector<Expr>&) -> std::optional<Expr> {
+      if (const auto* size = part.as<Size>()) return as_atom(size->atom)->typical;
+      if (part.as<Symbol>() == nullptr || part.element() != ElementType::Index) return std::nullopt;
+      const auto bound = trace_.first_values.find(part);
+      if (bound == trace_.first_values.end()) return splat(0, part.lanes());
+      if (!typical_values_.contains(part))
+        typical_values_.emplace(part, first_value(bound->second));
+      return typical_values_.at(part);
+    });
+  }
+
   void access(int region, KernelTrace::Access access, const Expr& mask) {
     compute(access.offset);
     compute(mask);
@@ -82,7 +105,8 @@ class Tracer {
   int compute(const Expr& expr) {
     if (expr.as<Literal>() != nullptr) return kNoRegion;
     if (const auto known = region_of_.find(expr); known != region_of_.end()) return known->second;
-    if (expr.operands().empty()) return 0;  // This is the index of the thread or of its block.
+    if (expr.operands().empty())
+      return 0;  // This is a size, or the index of the thread or of its block.
     int region = kNoRegion;
     for (const Expr& operand : expr.operands()) region = std::max(region, compute(operand));
     if (region != kNoRegion) trace_.regions[region].operations.push_back(expr);
@@ -92,6 +116,7 @@ class Tracer {
 
   KernelTrace& trace_;
   std::unordered_map<Expr, int> region_of_;
+  std::unordered_map<Expr, Expr> typical_values_;  ///< This caches `first_value` for symbols.
 };
 
 }  // namespace

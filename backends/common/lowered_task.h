@@ -21,7 +21,7 @@ struct OutputArgument {
 };
 /// A scratch argument is memory that the launches of one task pass to each other.
 struct ScratchArgument {
-  int64_t offset = 0;  ///< The offset counts bytes.
+  Extent offset = 0;  ///< The offset counts bytes.
 };
 using LaunchArgument = std::variant<InputArgument, OutputArgument, ScratchArgument>;
 
@@ -34,7 +34,7 @@ struct KernelLaunch {
 /// A template lowers a task to these launches. They hold no weights, so equal tasks share them.
 struct LoweredTask {
   std::vector<KernelLaunch> launches;
-  int64_t scratch_bytes = 0;
+  Extent scratch_bytes = 0;
 
   std::vector<const Kernel*> kernels() const {
     std::vector<const Kernel*> all;

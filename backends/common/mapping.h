@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <vector>
 
 #include "ir/type.h"
@@ -27,8 +28,16 @@ class Mapping {
     Mapping mapping;
     mapping.shape_ = shape;
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] > 1) mapping.digits_.push_back({axis, shape[axis], 1});
+      if (shape[axis].bounds().max > 1) mapping.digits_.push_back({axis, shape[axis], 1});
     return mapping;
+  }
+
+  // These two are templates only so that a list in braces is taken for a Shape.
+  static Mapping row_major(const std::same_as<FixedShape> auto& shape) {
+    return row_major(to_shape(shape));
+  }
+  static Mapping column_major(const std::same_as<FixedShape> auto& shape) {
+    return column_major(to_shape(shape));
   }
 
   friend Mapping operator*(const Mapping& outer, Mapping inner) {
@@ -40,15 +49,17 @@ class Mapping {
   }
 
   const Shape& shape() const { return shape_; }
-  int64_t size() const { return element_count(shape_); }
+  Extent size() const { return element_count(shape_); }
 
-  /// Returns the point with a number below `size()`. `Index` is an integer or an Expr.
+  /// Returns the point with a number below `size()`. `Index` is an Expr, or an integer if the shape
+  /// is fixed.
   template <typename Index>
   std::vector<Index> operator()(Index number) const {
     std::vector<Index> point(shape_.size(), 0);
     for (const Digit& digit : digits_) {
-      point[digit.axis] = point[digit.axis] + number % digit.extent * digit.stride;
-      number = number / digit.extent;
+      const auto extent = as<Index>(digit.extent);
+      point[digit.axis] = point[digit.axis] + number % extent * as<Index>(digit.stride);
+      number = number / extent;
     }
     return point;
   }
@@ -57,9 +68,18 @@ class Mapping {
   /// A number is read in mixed radix, and each of its digits moves the point along one axis.
   struct Digit {
     size_t axis;
-    int64_t extent;
-    int64_t stride;
+    Extent extent;
+    Extent stride;
   };
+
+  template <typename Index>
+  static Index as(const Extent& extent) {
+    if constexpr (std::integral<Index>) {
+      return extent.fixed();
+    } else {
+      return extent;
+    }
+  }
 
   Shape shape_;
   std::vector<Digit> digits_;  ///< The least significant digit comes first.

@@ -14,7 +14,9 @@ namespace onnxc {
 ///     void kernel(const uint64_t* arguments, uint32_t first_block, uint32_t end_block,
 ///                 void* scratch);
 ///
-/// For CUDA it is PTX, with an entry for each kernel and no host code. For OpenCL it is source.
+/// whose `arguments` hold the addresses of the buffers, and then the kernel's `size_arguments`. For
+/// CUDA it is PTX, with no host code and an entry for each kernel, which takes the same as 64-bit
+/// parameters. For OpenCL it is source.
 struct Module {
   std::vector<uint8_t> bytes;
   /// An OpenCL driver must offer these extensions to build the source.

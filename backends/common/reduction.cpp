@@ -14,7 +14,7 @@ Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int o
 }
 
 Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
-  return {pool.combiner, taps_of(pool.window),
+  return {pool.combiner, to_shape(taps_of(pool.window)),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
             const ElementType type = body.type(node.output()).element;
             const Coordinates source = window_source(pool.window, at, at[kChannelAxis], taps);

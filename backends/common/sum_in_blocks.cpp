@@ -11,6 +11,9 @@ namespace {
 /// 1% of its time.
 constexpr int64_t kProductsInBlock = 256;
 
+/// The blocks of a loop up to an open extent are added up in runs of this length.
+constexpr int64_t kBlocksInOpenRun = 512;
+
 /// A chain is the run of dependent additions that a piece of code makes to one variable.
 struct Chain {
   /// This is `Replace` unless the code only adds to the variable.
@@ -37,7 +40,14 @@ void extend(Chains& chains, const Chains& later) {
 }
 
 int64_t most_trips(const Loop& loop) {
-  return loop.counter.bounds().max - loop.counter.bounds().min + 1;
+  const Interval counts = loop.counter.bounds();
+  return static_cast<int64_t>(
+      std::min<__int128_t>(__int128_t{counts.max} - counts.min + 1, INT64_MAX));
+}
+
+/// Returns whether the loop would need more than two levels of blocks, only because of open sizes.
+bool is_unbounded(const Loop& loop) {
+  return loop.end.is_open() && most_trips(loop) > kTermsInBlock * kBlocksInOpenRun;
 }
 
 class SumBlocker {
@@ -68,23 +78,30 @@ class SumBlocker {
   }
 
  private:
+  /// These are the ways in which the sums of a loop's blocks are added up.
+  enum class Totals { InBlocks, InOneMoreLevel, OneAfterAnother };
+
   /// Appends the loop, in blocks if it would make a chain longer than `longest` allows.
   Chains append_loop(Block& block, Loop loop, Chains chains, int64_t (*longest)(Update)) {
     const int64_t trips = most_trips(loop);
     int64_t trips_in_block = trips;
     for (const auto& [variable, chain] : chains)
-      if (chain.update != Update::Replace && chain.length * trips > longest(chain.update))
+      if (chain.update != Update::Replace &&
+          __int128_t{chain.length} * trips > longest(chain.update))
         trips_in_block = std::clamp<int64_t>(block_length(chain.update) / chain.length, 1, trips);
-    if (trips_in_block < trips)
-      return append_in_blocks(block, std::move(loop), std::move(chains), trips_in_block);
+    if (trips_in_block < trips) {
+      const Totals totals = is_unbounded(loop) ? Totals::InOneMoreLevel : Totals::InBlocks;
+      return append_in_blocks(block, std::move(loop), std::move(chains), trips_in_block, totals);
+    }
     for (auto& [variable, chain] : chains)
       chain.length = chain.update == Update::Replace ? 0 : chain.length * trips;
     block.push_back({std::move(loop)});
     return chains;
   }
 
-  Chains append_in_blocks(Block& block, Loop loop, Chains chains, int64_t trips_in_block) {
-    const Interval numbers = Interval::below(ceil_div(most_trips(loop), trips_in_block));
+  Chains append_in_blocks(Block& block, Loop loop, Chains chains, int64_t trips_in_block,
+                          Totals how) {
+    const Interval numbers = Interval::below((most_trips(loop) - 1) / trips_in_block + 1);
     Loop outer{kernel_.new_symbol("block", {}, numbers),
                0,
                (loop.end - loop.begin + (trips_in_block - 1)) / trips_in_block,
@@ -111,11 +128,21 @@ class SumBlocker {
       of_block[total] = {chains[sum].update, 1};
     }
 
-    const Chains of_totals = append_loop(block, std::move(outer), of_block, block_length);
+    const Chains of_totals = append_totals(block, std::move(outer), std::move(of_block), how);
     for (const auto& [sum, total] : totals) {
       block.push_back({Assign{sum, read(block, total), chains[sum].update}});
       chains[sum] = of_totals.at(total);
     }
+    return chains;
+  }
+
+  Chains append_totals(Block& block, Loop loop, Chains chains, Totals how) {
+    if (how == Totals::InBlocks)
+      return append_loop(block, std::move(loop), std::move(chains), block_length);
+    if (how == Totals::InOneMoreLevel)
+      return append_in_blocks(block, std::move(loop), std::move(chains), kBlocksInOpenRun,
+                              Totals::OneAfterAnother);
+    block.push_back({std::move(loop)});
     return chains;
   }
 

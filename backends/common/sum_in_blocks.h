@@ -24,7 +24,8 @@ constexpr int64_t kTermsInBlock = 64;
 ///                               sum = total
 ///
 /// The error then grows with the logarithm of the number of terms. Templates take part by giving
-/// their assignments an `Update`.
+/// their assignments an `Update`. A loop up to an open extent is cut only twice, since every level
+/// costs time even in the runs where the loop is short.
 void sum_in_blocks(Kernel& kernel);
 
 }  // namespace onnxc

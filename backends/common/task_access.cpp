@@ -124,7 +124,7 @@ Expr TaskAccess::read(ValueId value, const Coordinates& at) {
     const Expr is_before_end = at[axis] < source.type.shape[axis];
     if (mapped[axis] != at[axis]) {
       may_load = may_load & (at[axis] >= 0) & is_before_end;
-    } else if (part.tensor.type.shape[axis] > source.type.shape[axis]) {
+    } else if (!always_at_most(part.tensor.type.shape[axis], source.type.shape[axis])) {
       is_element = is_element & is_before_end;
     }
   }
@@ -168,7 +168,7 @@ Expr TaskAccess::element_of(ValueId value, const Coordinates& at) {
     const bool is_stored = at == stored_at_ && source.type.shape == task_.result().type.shape;
     element = select(is_stored ? boolean(true) : is_inside(at, source.type.shape),
                      substitute(*producer, *producer->body(), at), element);
-  } else if (source.type.size() > 0) {
+  } else if (source.type.size() != 0) {
     element = read(value, at);
   }
   computed_.push_back({value, at, element});
@@ -187,7 +187,7 @@ Expr TaskAccess::substitute(const Node& node, const Expr& formula, const Coordin
                  });
 }
 
-BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack,
+BufferId TaskAccess::packed(ValueId value, const Extent& size, Packing pack,
                             std::optional<ElementType> element) {
   check(task_.body.values[value].constant.has_value(), "only constants are packed");
   if (whole_ != nullptr)
@@ -196,8 +196,8 @@ BufferId TaskAccess::packed(ValueId value, int64_t size, Packing pack,
                       InputArgument{position_of(value), std::move(pack)});
 }
 
-BufferId TaskAccess::scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
-                             ElementType element) {
+BufferId TaskAccess::scratch(const std::string& name, const Extent& offset, const Extent& size,
+                             bool writable, ElementType element) {
   const auto [entry, is_new] = scratch_buffers_.try_emplace(offset);
   if (is_new)
     entry->second = add_argument({name, element, size, MemorySpace::Argument, writable},

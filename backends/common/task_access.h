@@ -53,11 +53,11 @@ class TaskAccess {
 
   /// Returns a buffer of `size` elements that holds the constant input `value` as `pack` arranges
   /// it. The elements have the value's type, unless `pack` converts them to `element`.
-  BufferId packed(ValueId value, int64_t size, Packing pack,
+  BufferId packed(ValueId value, const Extent& size, Packing pack,
                   std::optional<ElementType> element = std::nullopt);
 
   /// Returns a buffer of `size` elements, from byte `offset` of the task's scratch memory.
-  BufferId scratch(const std::string& name, int64_t offset, int64_t size, bool writable,
+  BufferId scratch(const std::string& name, const Extent& offset, const Extent& size, bool writable,
                    ElementType element = ElementType::Float32);
 
   /// Keeps `value`, the result of a fusion stage, in a thread-private tensor of the shape `part`
@@ -98,7 +98,7 @@ class TaskAccess {
   std::map<ValueId, KeptPart> kept_;
   std::vector<LaunchArgument> arguments_;
   std::map<ValueId, BufferId> input_buffers_;
-  std::map<int64_t, BufferId> scratch_buffers_;
+  std::map<Extent, BufferId, ByFormula> scratch_buffers_;
   std::map<ValueId, BufferId> output_buffers_;
   /// This caches the elements that the current load or store has computed so far.
   std::vector<Computed> computed_;

@@ -11,7 +11,7 @@ namespace onnxc {
 namespace {
 
 /// Returns the output's coordinates for a pixel of a patch.
-Coordinates pixel_of_patch(Coordinates origin, const Shape& patch, const Expr& pixel) {
+Coordinates pixel_of_patch(Coordinates origin, const FixedShape& patch, const Expr& pixel) {
   for (size_t axis = kFirstSpatialAxis; const Expr& distance : unflatten(pixel, patch)) {
     origin[axis] = origin[axis] + distance;
     ++axis;
@@ -45,13 +45,13 @@ Arithmetic ChannelwiseTile::arithmetic(const Task& task, const Target& target,
   if (at_most == HalfMath::Widened || !task.anchor()->is<Conv>())
     return Arithmetic::widened_to(types.c);
   // A partial sum takes the whole window, or if that is too long, its unrolled taps.
-  Shape taps = taps_of(window_of(task));
+  FixedShape taps = taps_of(window_of(task));
   if (element_count(taps) > longest_partial_sum(target))
     taps = Unrolled(taps, most_unrolled_taps).inner;
   return Arithmetic::lanewise(types, target, element_count(taps));
 }
 
-void ChannelwiseTile::compute(const Coordinates& origin, const Shape& patch,
+void ChannelwiseTile::compute(const Coordinates& origin, const FixedShape& patch,
                               HalfMath at_most) const {
   const std::vector<Expr> results =
       weights_ ? convolve(origin, patch, at_most) : pool(origin, patch);
@@ -59,7 +59,7 @@ void ChannelwiseTile::compute(const Coordinates& origin, const Shape& patch,
     access_.store(pixel_of_patch(origin, patch, pixel), results[pixel]);
 }
 
-std::vector<Expr> ChannelwiseTile::convolve(const Coordinates& origin, const Shape& patch,
+std::vector<Expr> ChannelwiseTile::convolve(const Coordinates& origin, const FixedShape& patch,
                                             HalfMath at_most) const {
   KernelBuilder& b = access_.builder();
   const int64_t taps = tap_count(window_);
@@ -101,7 +101,7 @@ std::vector<Expr> ChannelwiseTile::convolve(const Coordinates& origin, const Sha
   return results;
 }
 
-std::vector<Expr> ChannelwiseTile::pool(const Coordinates& origin, const Shape& patch) const {
+std::vector<Expr> ChannelwiseTile::pool(const Coordinates& origin, const FixedShape& patch) const {
   KernelBuilder& b = access_.builder();
   const Combiner combiner = anchor_.as<Pool>()->combiner;
   const ElementType result_type = operand_types(access_.task()).c;
@@ -130,7 +130,7 @@ std::vector<Expr> ChannelwiseTile::pool(const Coordinates& origin, const Shape& 
 }
 
 /// Gives `body` the taps along the rolled axes, and where the patch's first pixel reads with them.
-void ChannelwiseTile::for_rolled_taps(const Coordinates& origin, const Shape& patch,
+void ChannelwiseTile::for_rolled_taps(const Coordinates& origin, const FixedShape& patch,
                                       const TapBody& body) const {
   // A CPU skips the window's rows that lie in the padding. On a GPU, a warp would diverge.
   size_t clipped = 0;
@@ -149,17 +149,19 @@ void ChannelwiseTile::for_rolled_taps(const Coordinates& origin, const Shape& pa
 
 /// Visits, row by row, each input that the patch reads with the unrolled taps.
 void ChannelwiseTile::for_inputs(const Coordinates& first, const Coordinates& rolled_taps,
-                                 const Shape& patch, const InputBody& body) const {
-  Shape unrolled(taps_.outer.size(), 1);
+                                 const FixedShape& patch, const InputBody& body) const {
+  FixedShape unrolled(taps_.outer.size(), 1);
   unrolled.insert(unrolled.end(), taps_.inner.begin(), taps_.inner.end());
   const Mapping pixels = Mapping::row_major(patch);
   const Mapping taps = Mapping::row_major(unrolled);
-  const Expr first_tap = flatten(rolled_taps, taps_.outer) * taps.size();
+  const int64_t pixel_count = element_count(patch);
+  const int64_t unrolled_count = element_count(unrolled);
+  const Expr first_tap = flatten(rolled_taps, taps_.outer) * unrolled_count;
 
-  std::map<Shape, std::vector<Use>> uses_by_distance;
-  for (int64_t pixel = 0; pixel < pixels.size(); ++pixel) {
-    for (int64_t tap = 0; tap < taps.size(); ++tap) {
-      Shape distance = pixels(pixel);
+  std::map<FixedShape, std::vector<Use>> uses_by_distance;
+  for (int64_t pixel = 0; pixel < pixel_count; ++pixel) {
+    for (int64_t tap = 0; tap < unrolled_count; ++tap) {
+      FixedShape distance = pixels(pixel);
       for (size_t axis = 0; const int64_t along : taps(tap)) {
         distance[axis] = distance[axis] * window_[axis].stride + along * window_[axis].dilation;
         ++axis;

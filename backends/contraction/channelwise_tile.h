@@ -26,7 +26,7 @@ class ChannelwiseTile {
 
   /// Computes and stores the patch whose first output is at `origin`. The patch has an extent for
   /// each spatial axis, and may reach past the output.
-  void compute(const Coordinates& origin, const Shape& patch,
+  void compute(const Coordinates& origin, const FixedShape& patch,
                HalfMath at_most = HalfMath::Native) const;
 
  private:
@@ -37,10 +37,12 @@ class ChannelwiseTile {
   };
   using InputBody = std::function<void(const Coordinates& source, const std::vector<Use>& uses)>;
 
-  std::vector<Expr> convolve(const Coordinates& origin, const Shape& patch, HalfMath at_most) const;
-  std::vector<Expr> pool(const Coordinates& origin, const Shape& patch) const;
-  void for_rolled_taps(const Coordinates& origin, const Shape& patch, const TapBody& body) const;
-  void for_inputs(const Coordinates& first, const Coordinates& rolled_taps, const Shape& patch,
+  std::vector<Expr> convolve(const Coordinates& origin, const FixedShape& patch,
+                             HalfMath at_most) const;
+  std::vector<Expr> pool(const Coordinates& origin, const FixedShape& patch) const;
+  void for_rolled_taps(const Coordinates& origin, const FixedShape& patch,
+                       const TapBody& body) const;
+  void for_inputs(const Coordinates& first, const Coordinates& rolled_taps, const FixedShape& patch,
                   const InputBody& body) const;
 
   TaskAccess& access_;

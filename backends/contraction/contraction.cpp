@@ -38,9 +38,9 @@ Contraction matmul_as_contraction(const Task& task) {
 Contraction conv_as_contraction(const Task& task, ImagesIn images) {
   const ConvGeometry conv(task);
   const Window& window = window_of(task);
-  const Shape taps = taps_of(window);
+  const FixedShape taps = taps_of(window);
   Shape pixels = pixel_shape(task);
-  const int64_t images_in_batch = images == ImagesIn::Batch ? std::exchange(pixels[0], 1) : 1;
+  const Extent images_in_batch = images == ImagesIn::Batch ? std::exchange(pixels[0], 1) : 1;
   const auto output_at = [=](const Coordinates& batch, const Expr& m, const Expr& n) {
     Coordinates at = unflatten(m, pixels);
     at[0] = at[0] + batch[0];

@@ -30,14 +30,14 @@ struct Weights {
 ///
 /// The operands are reached only through the three callbacks. Callers pass only a `batch` and an
 /// `m` that are in range, and `channels` and `n` may be vectors. The loads give the type that is
-/// stored, and zero past K.
+/// stored, and zero past K. The batch and M may be open, and without `weights` N and K too.
 struct Contraction {
   OperandTypes types;
   Shape batch;
-  int64_t m = 1;
-  int64_t n = 1;
-  Shape taps;
-  int64_t channels = 1;
+  Extent m = 1;
+  Extent n = 1;
+  FixedShape taps;
+  Extent channels = 1;
   /// Whether neighbours in A's memory are along K. Otherwise they are along M, a vector apart.
   bool a_is_k_major = false;
 
@@ -54,12 +54,12 @@ struct Contraction {
       store;
 
   /// Returns the taps' extents followed by `channel_extent`, as a Mapping of K needs them.
-  Shape k_shape(int64_t channel_extent) const {
-    Shape shape = taps;
+  Shape k_shape(const Extent& channel_extent) const {
+    Shape shape = to_shape(taps);
     shape.push_back(channel_extent);
     return shape;
   }
-  int64_t k() const { return element_count(taps) * channels; }
+  Extent k() const { return element_count(taps) * channels; }
 };
 
 /// Where a convolution's images are counted. In M they give a GPU larger tiles, and in the batch

@@ -9,11 +9,12 @@ constexpr int64_t kPadding = -1;
 
 /// Returns, for each k of the layout, where column 0 of a matrix has it, or else kPadding.
 std::vector<int64_t> source_offsets(const Contraction& contraction, const PanelLayout& layout) {
-  std::vector<int64_t> offsets(layout.padded_k(), kPadding);
-  for (int64_t k = 0; k < layout.k_order.size(); ++k) {
+  std::vector<int64_t> offsets(layout.padded_k().fixed(), kPadding);
+  for (int64_t k = 0, end = layout.k_order.size().fixed(); k < end; ++k) {
     const std::vector<int64_t> point = layout.k_order(k);
-    if (point.back() >= contraction.channels) continue;
-    offsets[k] = contraction.weights->are_filters ? point.back() : point.back() * contraction.n;
+    if (point.back() >= contraction.channels.fixed()) continue;
+    offsets[k] =
+        contraction.weights->are_filters ? point.back() : point.back() * contraction.n.fixed();
     for (size_t axis = 0; axis < contraction.taps.size(); ++axis)
       offsets[k] = offsets[k] * contraction.taps[axis] + point[axis];
   }
@@ -25,11 +26,13 @@ template <typename Bits>
 Tensor pack_panels(const Tensor& weights, const Contraction& contraction,
                    const PanelLayout& layout) {
   const std::vector<int64_t> offsets = source_offsets(contraction, layout);
-  const int64_t matrices = element_count(contraction.weights->batch);
-  const int64_t column_stride = contraction.weights->are_filters ? contraction.k() : 1;
+  const int64_t matrices = element_count(contraction.weights->batch).fixed();
+  const int64_t rows = contraction.k().fixed();
+  const int64_t n = contraction.n.fixed();
+  const int64_t column_stride = contraction.weights->are_filters ? rows : 1;
   const int64_t interleave = layout.interleave;
   const TensorType type{weights.type().element, {matrices * layout.matrix_size()}};
-  Bytes bytes(type.bytes());
+  Bytes bytes(type.bytes().fixed());
   auto* panel = reinterpret_cast<Bits*>(bytes.data());
 
   const auto pack_panel = [&](const Bits* first_column, int64_t columns, int64_t width) {
@@ -41,12 +44,12 @@ Tensor pack_panels(const Tensor& weights, const Contraction& contraction,
     panel += std::ssize(offsets) * width;
   };
   for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-    const Bits* source = &weights.elements<Bits>()[matrix * contraction.k() * contraction.n];
+    const Bits* source = &weights.elements<Bits>()[matrix * rows * n];
     for (const TileRun& run : layout.panels.runs()) {
       for (int64_t tile = 0; tile < run.count; ++tile) {
         const int64_t first = (run.start + tile * run.size) * layout.lanes;
         const int64_t width = run.size * layout.lanes;
-        pack_panel(source + first * column_stride, std::min(width, contraction.n - first), width);
+        pack_panel(source + first * column_stride, std::min(width, n - first), width);
       }
     }
   }

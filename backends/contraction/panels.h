@@ -23,8 +23,8 @@ struct PanelLayout {
   /// K is padded to a multiple of this, and of `interleave`.
   int64_t k_multiple = 1;
 
-  int64_t padded_k() const { return round_up(round_up(k_order.size(), k_multiple), interleave); }
-  int64_t matrix_size() const { return panels.extent() * lanes * padded_k(); }
+  Extent padded_k() const { return round_up(round_up(k_order.size(), k_multiple), interleave); }
+  Extent matrix_size() const { return panels.extent() * lanes * padded_k(); }
   /// Returns where a panel's vector starts within its matrix. `k` is a multiple of `interleave`.
   Expr offset(const Tile& panel, const Expr& k, const Expr& vector) const {
     return (panel.start * padded_k() + k * panel.size + vector * interleave) * lanes;

@@ -6,6 +6,7 @@
 #include "backends/contraction/channelwise_tile.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/line_stages.h"
 #include "backends/cpu/window_sweep.h"
 
@@ -27,7 +28,7 @@ class Channelwise {
         sweep_(task),
         lanes_(task.body.values[task.anchor()->output()].layout.channel_block),
         images_(task.result().type.shape[0]),
-        channel_blocks_(ceil_div(task.result().type.shape[kChannelAxis], lanes_)) {}
+        channel_blocks_(ceil_div(task.result().type.shape[kChannelAxis].fixed(), lanes_)) {}
 
   std::vector<Knobs> candidates() const {
     const OperandTypes types = operand_types(task_);
@@ -38,17 +39,18 @@ class Channelwise {
         target_.vector_registers / ceil_div(accumulator_bytes, target_.vector_bytes);
     // The registers that are left over hold a row of weights, and inputs.
     const int64_t most_pixels = std::clamp<int64_t>(vectors - 2 * sweep_.along_row().taps, 4, 16);
+    const int64_t height = sweep_.rows().typical();
     std::vector<Knobs> all;
     for (int64_t pixels = most_pixels; pixels >= 2; --pixels)
-      for (const int64_t rows : chunk_sizes(sweep_.rows(), ceil_div(sweep_.rows(), 4)))
+      for (const int64_t rows : chunk_sizes(height, ceil_div(height, 4)))
         all.push_back({Tiling(sweep_.width(), pixels).largest(), rows});
     return all;
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const int64_t planes = images_ * channel_blocks_;
-    return shared_cycles(row_cycles(knobs.pixels) * planes * sweep_.rows(),
-                         planes * Chunks(sweep_.rows(), knobs.chunk_rows).count, threads);
+    const int64_t planes = images_.typical() * channel_blocks_;
+    return shared_cycles(row_cycles(knobs.pixels) * planes * sweep_.rows().typical(),
+                         planes * Chunks(sweep_.rows(), knobs.chunk_rows).count.typical(), threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -81,7 +83,7 @@ class Channelwise {
  private:
   /// Returns the time for one row of one block of channels.
   double row_cycles(int64_t pixels) const {
-    return tile_cycles(Microkernel(target_), Tiling(sweep_.width(), pixels), Tiling(1, 1),
+    return tile_cycles(Microkernel(target_), Tiling(sweep_.width().typical(), pixels), Tiling(1, 1),
                        sweep_.taps(), sweep_.along_row().taps);
   }
 
@@ -89,7 +91,7 @@ class Channelwise {
                    const Expr& channel_block, const Expr& row, int64_t most_pixels) const {
     const Expr channels = ramp(channel_block * lanes_, lanes_);
     sweep_.tile_row(most_pixels).for_tiles(b, [&](const Tile& pixels) {
-      Shape patch(window_of(task_).size(), 1);
+      FixedShape patch(window_of(task_).size(), 1);
       patch.back() = pixels.size;
       tile.compute(sweep_.pixel_at(image, channels, row, pixels.start), patch);
     });
@@ -99,7 +101,7 @@ class Channelwise {
   const Target& target_;
   WindowSweep sweep_;
   int lanes_;
-  int64_t images_;
+  Extent images_;
   int64_t channel_blocks_;
 };
 
@@ -111,9 +113,11 @@ LineStage channelwise_lines(const Task& task, const Target& target) {
 }
 
 KernelTemplate depthwise_conv() {
-  return make_template<Channelwise>("depthwise_conv", 1, is_depthwise_conv);
+  return make_template_for_likely_sizes<Channelwise>("depthwise_conv", 1, is_depthwise_conv);
 }
 
-KernelTemplate pool() { return make_template<Channelwise>("pool", 1, is_blocked_pool); }
+KernelTemplate pool() {
+  return make_template_for_likely_sizes<Channelwise>("pool", 1, is_blocked_pool);
+}
 
 }  // namespace onnxc::cpu

@@ -59,9 +59,9 @@ double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int 
   // Weights come from memory once, and again from a cache for each further chunk and tile.
   const int vector_bytes = microkernel.lanes() * byte_size(microkernel.stored_types().b);
   const double panel_bytes = k * gemm.vectors.largest() * vector_bytes;
-  const double weight_bytes = k * gemm.vectors.extent() * vector_bytes;
+  const double weight_bytes = k * gemm.vectors.extent().fixed() * vector_bytes;
   const auto fits = [](double bytes, int64_t cache) { return bytes <= 0.6 * cache; };
-  const double passes = static_cast<double>(gemm.rows.count() * gemm.lines);
+  const double passes = static_cast<double>(gemm.rows.count().fixed() * gemm.lines);
   double streaming = 0;
   if (!fits(panel_bytes, target.l1_bytes)) streaming += weight_bytes * passes / kL2Bandwidth;
 
@@ -76,11 +76,11 @@ double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int 
     waiting *= 2.5;  // Little of a long wait for memory is hidden.
   }
   const double input_reads =
-      fits(gemm.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : gemm.vectors.count();
+      fits(gemm.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : gemm.vectors.count().fixed();
   waiting += gemm.chunk_bytes * gemm.chunks * input_reads / kOuterCacheBandwidth;
 
   const double total = overlapped({computing, streaming}) + kShareOfWaits * waiting;
-  return shared_cycles(total, gemm.chunks * gemm.vectors.count(), threads);
+  return shared_cycles(total, gemm.chunks * gemm.vectors.count().fixed(), threads);
 }
 
 double shared_cycles(double cycles, int64_t blocks, int threads) {
@@ -99,7 +99,7 @@ double count_instructions(const Kernel& kernel) {
     for (const KernelTrace::Access& access : region.accesses) in_run += access.is_masked ? 3 : 1;
     in_block += region.runs * in_run;
   }
-  return in_block * static_cast<double>(element_count(kernel.grid));
+  return in_block * static_cast<double>(element_count(kernel.grid).typical());
 }
 
 }  // namespace onnxc::cpu

@@ -18,7 +18,7 @@ constexpr double kShareOfWaits = 0.4;
 double cycles_to_reread(const Target& target, double bytes, double bytes_between);
 
 /// Returns the time to compute every tile of `rows` by `vectors`, with all operands in the L1
-/// cache.
+/// cache. Estimates take only tilings of fixed extents.
 double tile_cycles(const Microkernel& microkernel, const Tiling& rows, const Tiling& vectors,
                    int64_t k, int64_t unrolled_k);
 

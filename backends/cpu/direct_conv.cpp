@@ -13,6 +13,7 @@
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/line_stages.h"
 #include "backends/cpu/window_sweep.h"
 #include "ir/coordinates.h"
@@ -43,30 +44,32 @@ class DirectConv {
         task_(task),
         conv_(as_contraction(task, ImagesIn::Batch)),
         sweep_(task),
-        vectors_(ceil_div(conv_.n, microkernel_.lanes())),
-        padded_channels_(round_up(conv_.channels, microkernel_.arithmetic().dot_length())),
+        channels_(conv_.channels.fixed()),
+        vectors_(ceil_div(conv_.n.fixed(), microkernel_.lanes())),
+        padded_channels_(round_up(channels_, microkernel_.arithmetic().dot_length())),
         channel_block_(std::min<int64_t>(padded_channels_, microkernel_.lanes())) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
     for (const TileShape tile : microkernel_.tile_shapes(sweep_.width(), vectors_))
-      for (const int64_t rows : chunk_sizes(sweep_.rows()))
+      for (const int64_t rows : chunk_sizes(ample(sweep_.rows())))
         for (const int64_t prefetch : {0, 1})
           all.push_back({tile.rows, tile.vectors, rows, prefetch});
     return all;
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
-    const int64_t matrices = element_count(conv_.batch);
-    const BlockedGemm blocked{.rows = Tiling(sweep_.width(), knobs.pixels),
+    const int64_t rows = sweep_.rows().typical();
+    const Chunks chunks(rows, knobs.chunk_rows);
+    const int64_t matrices = element_count(conv_.batch).typical();
+    const BlockedGemm blocked{.rows = Tiling(sweep_.width().typical(), knobs.pixels),
                               .vectors = Tiling(vectors_, knobs.vectors),
                               .k = padded_channels_ * sweep_.taps(),
-                              .unrolled_k = std::min(conv_.channels, channel_block_),
-                              .lines = matrices * sweep_.rows(),
-                              .chunks = matrices * chunks.count,
-                              .chunk_bytes = 1.0 * byte_size(conv_.types.a) * conv_.channels *
-                                             sweep_.input_pixels(chunks.size),
+                              .unrolled_k = std::min(channels_, channel_block_),
+                              .lines = matrices * rows,
+                              .chunks = matrices * chunks.count.fixed(),
+                              .chunk_bytes = 1.0 * byte_size(conv_.types.a) * channels_ *
+                                             sweep_.input_pixels(chunks.size.fixed()),
                               .prefetches = knobs.prefetch != 0};
     return gemm_cycles(microkernel_, blocked, threads);
   }
@@ -77,8 +80,8 @@ class DirectConv {
     const ContractionAccess operands = operands_of(access, knobs.vectors);
     const Tiling& panels = operands.layout().panels;
     const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
-    const Tiling pixel_tiles = sweep_.tile_row(knobs.pixels);
-    const int64_t passes = knobs.prefetch != 0 ? chunks.size * pixel_tiles.count() : 0;
+    const RowTiles pixel_tiles = sweep_.tile_row(knobs.pixels);
+    const Extent passes = knobs.prefetch != 0 ? chunks.size * pixel_tiles.count() : 0;
 
     const auto [batch, block] = parallel_over(b, conv_.batch, {chunks.count, panels.count()});
     panels.with_tile(b, block[1], [&](const Tile& filters) {
@@ -95,10 +98,11 @@ class DirectConv {
   std::vector<LineTile> line_tiles() const {
     std::vector<LineTile> tiles;
     for (const TileShape tile : microkernel_.tile_shapes(sweep_.width(), vectors_))
-      tiles.push_back({tile, groups() * tile_cycles(microkernel_, Tiling(sweep_.width(), tile.rows),
-                                                    Tiling(vectors_, tile.vectors),
-                                                    padded_channels_ * sweep_.taps(),
-                                                    std::min(conv_.channels, channel_block_))});
+      tiles.push_back(
+          {tile,
+           groups() * tile_cycles(microkernel_, Tiling(sweep_.width().typical(), tile.rows),
+                                  Tiling(vectors_, tile.vectors), padded_channels_ * sweep_.taps(),
+                                  std::min(channels_, channel_block_))});
     return tiles;
   }
 
@@ -117,12 +121,12 @@ class DirectConv {
   }
 
  private:
-  int64_t groups() const { return conv_.batch[1]; }
+  int64_t groups() const { return conv_.batch[1].fixed(); }
 
   /// K goes block of channels by block, and within a block tap by tap.
   ContractionAccess operands_of(TaskAccess& access, int64_t vectors) const {
     Shape blocks(conv_.taps.size(), 1);
-    blocks.push_back(ceil_div(conv_.channels, channel_block_));
+    blocks.push_back(ceil_div(channels_, channel_block_));
     return {
         access,
         conv_,
@@ -142,7 +146,7 @@ class DirectConv {
           channels.start * sweep_.taps() + flatten(taps, conv_.taps) * channel_block_;
       Microkernel::prefetch(operands, batch, filters, prefetch, first_k, channel_block_);
       const auto load_a = [&](int64_t pixel, const Expr& k) {
-        const Expr channel = batch[1] * conv_.channels + channels.start + k;
+        const Expr channel = batch[1] * channels_ + channels.start + k;
         const Expr column = sweep_.along_row().input_at(pixels.start + pixel, taps.back());
         return access.load(task_.anchor()->inputs[0],
                            joined(joined({batch[0], channel}, input_row), {column}));
@@ -159,7 +163,7 @@ class DirectConv {
                             });
                           });
     };
-    microkernel_.for_channels(b, tile, conv_.channels, microkernel_.lanes(), sweep_.taps(),
+    microkernel_.for_channels(b, tile, channels_, microkernel_.lanes(), sweep_.taps(),
                               add_channels);
 
     const OutputTile output =
@@ -172,6 +176,7 @@ class DirectConv {
   const Task& task_;
   Contraction conv_;
   WindowSweep sweep_;
+  int64_t channels_;
   int64_t vectors_;          ///< N, counted in vectors.
   int64_t padded_channels_;  ///< The channels, rounded up to whole dot products.
   int64_t channel_block_;    ///< The steps along K that each tap takes for one block of channels.
@@ -184,6 +189,8 @@ LineStage dense_conv_lines(const Task& task, const Target& target) {
   return {conv.line_tiles(), std::bind_front(&DirectConv::line_writer, conv)};
 }
 
-KernelTemplate direct_conv() { return make_template<DirectConv>("direct_conv", 1); }
+KernelTemplate direct_conv() {
+  return make_template_for_likely_sizes<DirectConv>("direct_conv", 1);
+}
 
 }  // namespace onnxc::cpu

@@ -29,7 +29,7 @@ LineStage map_lines(const Task& task) {
   const Shape& shape = task.result().type.shape;
   const int lanes = task.result().layout.channel_block;
   const Shape vectors{ceil_div(shape[kChannelAxis], lanes), shape.back()};
-  return {{{{}, kCyclesPerVector * static_cast<double>(element_count(vectors))}},
+  return {{{{}, kCyclesPerVector * static_cast<double>(element_count(vectors).typical())}},
           [=](TaskAccess& access, TileShape) -> LineWriter {
             return [=, &access](const Expr& image, const Expr& row) {
               access.builder().loops("vector", vectors, [&](const Coordinates& at) {
@@ -68,8 +68,8 @@ class FusedLines {
   }
 
   std::vector<Knobs> candidates(int threads) const {
-    const int64_t height = height_of(stages_.size() - 1);
-    const int64_t most_bands = threads == 1 ? 1 : 2 * ceil_div(threads, images());
+    const int64_t height = height_of(stages_.size() - 1).typical();
+    const int64_t most_bands = threads == 1 ? 1 : 2 * ceil_div(threads, images().typical());
     std::vector<Knobs> all;
     for (int64_t vectors = 1; vectors <= kKnobs[1].limits.max; ++vectors) {
       bool is_new = false;
@@ -82,7 +82,7 @@ class FusedLines {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
+    const Chunks bands(height_of(stages_.size() - 1).typical(), knobs.chunk_rows);
     double all_weight_bytes = 0;
     double working_bytes = 0;
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
@@ -91,17 +91,18 @@ class FusedLines {
     }
 
     double band = 0;
-    int64_t rows = bands.size;
+    int64_t rows = bands.size.fixed();
     for (size_t stage = stages_.size(); stage-- > 0;) {
       const double rereading =
           cycles_to_reread(target_, weight_bytes(stage) + line_bytes(stage), working_bytes);
       band += rows * (tile_of(stage, knobs).cycles + kShareOfWaits * rereading);
       if (stage > 0)
-        rows = std::min(height_of(stage - 1),
+        rows = std::min(height_of(stage - 1).typical(),
                         (rows - 1) * down_rows(stage).stride + kept_lines(stage - 1));
     }
     // Bands are few and alike, so threads wait less for each other than `shared_cycles` assumes.
-    const double turns = ceil_div(images() * bands.count, threads) + (threads > 1 ? 0.05 : 0);
+    const double turns =
+        ceil_div(images().typical() * bands.count.fixed(), threads) + (threads > 1 ? 0.05 : 0);
     // Each thread waits for all the weights, which nothing has fetched ahead.
     return band * turns + kShareOfWaits * all_weight_bytes / kMemoryBandwidth;
   }
@@ -109,7 +110,7 @@ class FusedLines {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess whole(b, task_);
-    const Chunks bands(height_of(stages_.size() - 1), knobs.chunk_rows);
+    const Chunks bands = bands_of(knobs);
     const Coordinates block = b.parallel({images(), bands.count});
 
     std::deque<TaskAccess> accesses;
@@ -134,17 +135,26 @@ class FusedLines {
     std::vector<VariableId> next_rows;
   };
 
+  /// Each band repeats some lines, so larger images get higher bands and not more of them, and a
+  /// larger batch gets fewer bands in each image.
+  Chunks bands_of(const Knobs& knobs) const {
+    const Extent& height = height_of(stages_.size() - 1);
+    if (images().is_fixed()) return Chunks::as_many_as_typical(height, knobs.chunk_rows);
+    const int64_t in_batch = images().typical() * ceil_div(height.typical(), knobs.chunk_rows);
+    return {height, max(ceil_div(height, ceil_div(in_batch, max(images(), 1))), 1)};
+  }
+
   /// Before it computes a line, a stage has the stage before compute the lines that it still lacks.
   void compute_lines(const Pipeline& pipeline, size_t stage, const Expr& begin,
                      const Expr& end) const {
     KernelBuilder& b = pipeline.b;
     b.loop("row", begin, end, [&](const Expr& row) {
       if (stage > 0) {
-        const Interval rows{0, height_of(stage - 1)};
+        const Range rows{0, height_of(stage - 1)};
         const VariableId next_row = pipeline.next_rows[stage - 1];
         const Expr top = down_rows(stage).input_at<Expr>(row, 0);
-        const Expr first = max(b.let("done", b.read(next_row), rows), top);
-        const Expr last = clamp(top + kept_lines(stage - 1), 0, rows.max);
+        const Expr first = max(b.let_within("done", b.read(next_row), rows), top);
+        const Expr last = clamp(top + kept_lines(stage - 1), 0, rows.greatest);
         compute_lines(pipeline, stage - 1, first, last);
         b.assign(next_row, last);
       }
@@ -155,7 +165,7 @@ class FusedLines {
   void keep_ring(TaskAccess& whole, size_t stage) const {
     Shape ring = stages_[stage].result().type.shape;
     ring[0] = 1;
-    ring[kRowAxis] = std::min(kept_lines(stage), height_of(stage));
+    ring[kRowAxis] = std::min(kept_lines(stage), height_of(stage).bounds().max);
     whole.keep(stages_[stage].output(), ring, [height = ring[kRowAxis]](Coordinates at) {
       at[0] = 0;
       at[kRowAxis] = at[kRowAxis] % height;
@@ -169,8 +179,10 @@ class FusedLines {
     });
   }
 
-  int64_t images() const { return task_.result().type.shape[0]; }
-  int64_t height_of(size_t stage) const { return stages_[stage].result().type.shape[kRowAxis]; }
+  const Extent& images() const { return task_.result().type.shape[0]; }
+  const Extent& height_of(size_t stage) const {
+    return stages_[stage].result().type.shape[kRowAxis];
+  }
   const WindowAxis& down_rows(size_t stage) const { return window_of(stages_[stage]).front(); }
 
   /// A stage keeps as many lines as the next stage's window spans.
@@ -180,14 +192,14 @@ class FusedLines {
   }
 
   double line_bytes(size_t stage) const {
-    return static_cast<double>(stages_[stage].result().stored_bytes()) /
-           static_cast<double>(images() * height_of(stage));
+    return static_cast<double>(stages_[stage].result().stored_bytes().typical()) /
+           static_cast<double>((images() * height_of(stage)).typical());
   }
 
   double weight_bytes(size_t stage) const {
     const Node* anchor = stages_[stage].anchor();
     if (anchor == nullptr || !anchor->is<Conv>()) return 0;
-    return static_cast<double>(stages_[stage].body.type(anchor->inputs[1]).bytes());
+    return static_cast<double>(stages_[stage].body.type(anchor->inputs[1]).bytes().typical());
   }
 
   const Task& task_;

@@ -18,6 +18,7 @@
 #include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/run_time_panels.h"
 #include "backends/cpu/vector_reduction.h"
 #include "ir/coordinates.h"
@@ -42,7 +43,7 @@ struct RowStage {
   const Node* product() const {
     return task.anchor() != nullptr && task.anchor()->is<MatMul>() ? task.anchor() : nullptr;
   }
-  int64_t k() const { return task.body.shape(product()->inputs[0]).back(); }
+  const Extent& k() const { return task.body.shape(product()->inputs[0]).back(); }
 
   Shape extents_of(const std::vector<int>& axes) const {
     Shape extents;
@@ -122,17 +123,17 @@ class FusedRows {
         rows_(element_count(stages_.back().extents_of(stages_.back().row_axes))) {}
 
   std::vector<Knobs> candidates(int threads) const {
-    int64_t widest = 0;
+    Extent widest = 0;
     for (const RowStage& stage : stages_)
-      if (stage.product() != nullptr) widest = std::max(widest, vectors_of(stage));
+      if (stage.product() != nullptr) widest = max(widest, vectors_of(stage));
     if (widest == 0) return {knobs_without_products()};
 
     std::vector<Knobs> all;
     for (const TileShape tile : microkernel_.tile_shapes(rows_, widest)) {
       if (tile.vectors > kWidestTile) continue;
-      const int64_t count = ceil_div(rows_, tile.rows);
+      const int64_t count = ceil_div(ample(rows_), tile.rows);
       for (const int64_t tiles : {std::min<int64_t>(2, count), std::min<int64_t>(4, count)}) {
-        const int64_t groups = ceil_div(count, tiles);
+        const int64_t groups = ceil_div(rows_.typical(), tile.rows * tiles);
         // A matrix is cut only to give all threads work, since each chunk packs for itself.
         for (const int64_t chunk : chunk_sizes(groups, ceil_div(groups, threads)))
           all.push_back({tile.rows, tile.vectors, tiles, chunk});
@@ -142,26 +143,29 @@ class FusedRows {
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Tiling tiles(rows_, knobs.rows);
+    const int64_t rows = rows_.typical();
+    const Tiling tiles(rows, knobs.rows);
     const Chunks groups(tiles.count(), knobs.group_tiles);
-    const Chunks chunks(groups.count, knobs.chunk_groups);
-    const double group_bytes = bytes_of_row() * static_cast<double>(knobs.rows * groups.size);
-    double cycles = cycles_to_reread(target_, bytes_of_row() * rows_, group_bytes);
+    const int64_t chunks = Chunks(groups.count, knobs.chunk_groups).count.fixed();
+    const double group_bytes =
+        bytes_of_row() * static_cast<double>(knobs.rows * groups.size.fixed());
+    double cycles = cycles_to_reread(target_, bytes_of_row() * rows, group_bytes);
     for (const RowStage& stage : stages_) {
       if (stage.product() == nullptr) {
-        cycles += rows_ * (kCyclesPerRow + kCyclesPerRowVector * vector_steps_of(stage));
+        cycles += rows * (kCyclesPerRow + kCyclesPerRowVector * vector_steps_of(stage));
         continue;
       }
-      const auto vectors = static_cast<double>(stage.k() * vectors_of(stage));
+      const int64_t k = stage.k().typical();
+      const int64_t across = vectors_of(stage).typical();
+      const auto vectors = static_cast<double>(k * across);
       const double bytes = vectors * target_.vector_bytes;
-      cycles +=
-          tile_cycles(microkernel_, tiles, Tiling(vectors_of(stage), knobs.vectors), stage.k(),
-                      kUnrolledK) +
-          chunks.count * vectors * kCyclesPerPackedVector +
-          kShareOfWaits * groups.count * cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
+      cycles += tile_cycles(microkernel_, tiles, Tiling(across, knobs.vectors), k, kUnrolledK) +
+                chunks * vectors * kCyclesPerPackedVector +
+                kShareOfWaits * groups.count.fixed() *
+                    cycles_to_reread(target_, bytes, 2 * bytes + group_bytes);
     }
-    const int64_t matrices = element_count(matrices_);
-    return shared_cycles(cycles * matrices, matrices * chunks.count, threads);
+    const int64_t matrices = element_count(matrices_).typical();
+    return shared_cycles(cycles * matrices, matrices * chunks, threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -169,7 +173,10 @@ class FusedRows {
     TaskAccess whole(b, task_);
     const Tiling tiles(rows_, knobs.rows);
     const Chunks groups(tiles.count(), knobs.group_tiles);
-    const Chunks chunks(groups.count, knobs.chunk_groups);
+    // Each chunk packs B for itself, so with products more rows make longer chunks.
+    const bool packs = std::ranges::any_of(stages_, &RowStage::product);
+    const Chunks chunks = packs ? Chunks::as_many_as_typical(groups.count, knobs.chunk_groups)
+                                : Chunks(groups.count, knobs.chunk_groups);
 
     const auto [matrix, block] = parallel_over(b, matrices_, {chunks.count});
     const Expr chunk = block[0];
@@ -180,8 +187,9 @@ class FusedRows {
       if (stage.product() != nullptr) pack_b(writer, knobs);
     }
     b.loop("group", chunks.begin(chunk), chunks.end(chunk), [&](const Expr& group) {
-      const Expr first_row = b.let("first_row", tiles.start_of(groups.begin(group)));
-      const Expr end_row = b.let("end_row", tiles.start_of(groups.end(group)), {0, rows_});
+      const Expr first_row =
+          b.let_within("first_row", tiles.start_of(groups.begin(group)), {0, rows_});
+      const Expr end_row = b.let_within("end_row", tiles.start_of(groups.end(group)), {0, rows_});
       for (StageWriter& writer : writers) {
         if (&writer != &writers.back())
           keep_rows(whole, writer.stage, first_row, groups.size * tiles.largest());
@@ -224,29 +232,29 @@ class FusedRows {
         kMostRowsInGroup);
     int64_t steps = 0;
     for (const RowStage& stage : stages_) steps += vector_steps_of(stage);
-    return {1, 1, rows, ceil_div(kVectorStepsInBlock, steps * rows)};
+    return {1, 1, rows, ceil_div(kVectorStepsInBlock, std::max<int64_t>(steps, 1) * rows)};
   }
 
-  int64_t vectors_of(const RowStage& stage) const { return ceil_div(stage.shape().back(), lanes_); }
+  Extent vectors_of(const RowStage& stage) const { return ceil_div(stage.shape().back(), lanes_); }
 
   /// Counts the vector operations in one row of a stage that is no product.
   int64_t vector_steps_of(const RowStage& stage) const {
-    return ceil_div(stage.task.flops() / (rows_ * element_count(matrices_)), lanes_);
+    return ceil_div(stage.task.flops() / (rows_ * element_count(matrices_)).typical(), lanes_);
   }
 
   double bytes_of_row() const {
     double bytes = 0;
     for (const RowStage& stage : stages_)
       bytes += static_cast<double>(
-          TensorType{stage.task.result().type.element, stage.shape_of_row()}.bytes());
+          TensorType{stage.task.result().type.element, stage.shape_of_row()}.bytes().typical());
     return bytes;
   }
 
   /// Rows are padded to whole vectors, so that their ends need no masked accesses.
   void keep_rows(TaskAccess& whole, const RowStage& stage, const Expr& first_row,
-                 int64_t rows) const {
+                 const Extent& rows) const {
     Shape part = stage.shape_of_row();
-    if (element_count(part) > 1) part.back() = round_up(part.back(), lanes_);
+    if (element_count(part) != 1) part.back() = round_up(part.back(), lanes_);
     if (!stage.row_axes.empty()) part[stage.row_axes.front()] = rows;
     whole.keep(stage.task.output(), part, [&stage, first_row](Coordinates at) {
       Coordinates row;
@@ -268,7 +276,7 @@ class FusedRows {
       return writer.access.store(
           at, reduce_in_turns(writer.access, as_reduction(stage.task), at, lanes_));
     }
-    const int64_t length = lines.back();
+    const Extent length = lines.back();
     lines.pop_back();
     b.loops("line", lines, [&](const Coordinates& line) {
       for_tiles_then_tail(b, "vector", length, lanes_, [&](const Tile& vector) {
@@ -314,7 +322,7 @@ class FusedRows {
   int lanes_;
   std::vector<RowStage> stages_;
   Shape matrices_;
-  int64_t rows_;  ///< The rows in each matrix.
+  Extent rows_;  ///< The rows in each matrix.
 };
 
 }  // namespace

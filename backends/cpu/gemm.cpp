@@ -14,6 +14,7 @@
 #include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -42,25 +43,28 @@ class Gemm {
     constexpr int64_t kFewestTilesInChunk = 4;
     std::vector<Knobs> all;
     for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_))
-      for (const int64_t tiles : chunk_sizes(ceil_div(gemm_.m, tile.rows), kFewestTilesInChunk))
+      for (const int64_t tiles :
+           chunk_sizes(ceil_div(ample(gemm_.m), tile.rows), kFewestTilesInChunk))
         for (int64_t prefetch = 0; prefetch <= (gemm_.weights ? 1 : 0); ++prefetch)
           all.push_back({tile.rows, tile.vectors, tiles, prefetch});
     return all;
   }
 
   double cycles(const Knobs& knobs, int threads) const {
-    const Tiling rows(gemm_.m, knobs.rows);
-    const Chunks chunks(rows.count(), knobs.chunk_tiles);
-    const int64_t matrices = element_count(gemm_.batch);
+    const int64_t m = gemm_.m.typical();
+    const int64_t k = gemm_.k().typical();
+    const Tiling rows(m, knobs.rows);
+    const int64_t chunks = Chunks(rows.count(), knobs.chunk_tiles).count.fixed();
+    const int64_t matrices = element_count(gemm_.batch).typical();
     const int64_t stride = task_.anchor()->is<Conv>() ? window_of(task_).back().stride : 1;
     const BlockedGemm blocked{
         .rows = rows,
-        .vectors = Tiling(vectors_, knobs.vectors),
-        .k = gemm_.k(),
+        .vectors = Tiling(vectors_.typical(), knobs.vectors),
+        .k = k,
         .unrolled_k = microkernel_.lanes(),
         .lines = matrices,
-        .chunks = matrices * chunks.count,
-        .chunk_bytes = 1.0 * byte_size(gemm_.types.a) * gemm_.k() * gemm_.m * stride / chunks.count,
+        .chunks = matrices * chunks,
+        .chunk_bytes = 1.0 * byte_size(gemm_.types.a) * k * m * stride / chunks,
         .prefetches = knobs.prefetch != 0};
     // With a stride each row needs a pointer, and about ten integer registers are free for that.
     const double for_pointers = rows.largest() > 10 ? 1.3 : 1.1;
@@ -74,7 +78,7 @@ class Gemm {
     const Tiling& panels = operands.layout().panels;
     const Tiling row_tiles(gemm_.m, knobs.rows);
     const Chunks chunks(row_tiles.count(), knobs.chunk_tiles);
-    const int64_t passes = gemm_.weights && knobs.prefetch != 0 ? chunks.size : 0;
+    const Extent passes = gemm_.weights && knobs.prefetch != 0 ? chunks.size : 0;
 
     const auto [batch, block] = parallel_over(b, gemm_.batch, {chunks.count, panels.count()});
     const Expr first = chunks.begin(block[0]);
@@ -91,15 +95,17 @@ class Gemm {
   const Task& task_;
   Microkernel microkernel_;
   Contraction gemm_;
-  int64_t vectors_;  ///< N, counted in vectors.
+  Extent vectors_;  ///< N, counted in vectors.
 };
 
 }  // namespace
 
-KernelTemplate matmul() { return make_template<Gemm>("matmul", 1, can_tile<MatMul>); }
+KernelTemplate matmul() {
+  return make_template_for_likely_sizes<Gemm>("matmul", 1, can_tile<MatMul>);
+}
 
 KernelTemplate pointwise_conv() {
-  return make_template<Gemm>("pointwise_conv", 1, [](const Task& task) {
+  return make_template_for_likely_sizes<Gemm>("pointwise_conv", 1, [](const Task& task) {
     return is_dense_conv(task) && is_pointwise_conv(task);
   });
 }

@@ -54,8 +54,8 @@ class Generic {
   static std::vector<Knobs> candidates() { return {Knobs{}}; }
 
   double cycles(const Knobs&, int threads) const {
-    const int64_t k = reduction_ ? element_count(reduction_->extents) : 1;
-    const double vectors = static_cast<double>(element_count(shape_)) * k / lanes_;
+    const int64_t k = reduction_ ? element_count(reduction_->extents).typical() : 1;
+    const double vectors = static_cast<double>(element_count(shape_).typical()) * k / lanes_;
     return shared_cycles(4 * vectors, 1 + static_cast<int64_t>(vectors / kVectorsInBlock), threads);
   }
 
@@ -96,8 +96,8 @@ class Generic {
     const int step = traversal.lanes == Lanes::AlongInnerLoop ? lanes_ : 1;
 
     const Tiling steps = Tiling::of_vectors(element_count(inner), step, 1);
-    const int64_t k = reduction_ ? std::max<int64_t>(element_count(reduction_->extents), 1) : 1;
-    const int64_t steps_in_block = ceil_div(kVectorsInBlock, k);
+    const Extent k = reduction_ ? max(element_count(reduction_->extents), 1) : 1;
+    const Extent steps_in_block = ceil_div(kVectorsInBlock, k);
     const Chunks step_chunks(steps.count(), steps_in_block);
     const Chunks row_chunks(element_count(outer), ceil_div(steps_in_block, steps.count()));
 

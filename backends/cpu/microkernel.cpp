@@ -18,6 +18,11 @@ int64_t registers_to_preload(TileShape shape, int steps) {
   return shape.size() + shape.rows + steps * shape.vectors + 1;
 }
 
+/// Returns whether `size` as a limit gives other tiles than a smaller limit does.
+bool has_tile_of(const Extent& extent, int64_t size) {
+  return extent.is_open() || Tiling(extent, size).largest() == size;
+}
+
 }  // namespace
 
 Microkernel::Microkernel(const Target& target)
@@ -80,13 +85,14 @@ int Microkernel::steps_loaded_together(TileShape shape, int64_t steps) const {
   return together;
 }
 
-std::vector<TileShape> Microkernel::tile_shapes(int64_t rows, int64_t vectors) const {
+std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent& vectors) const {
   std::vector<TileShape> shapes;
-  for (int64_t width = 1; width <= std::min(vectors, kMostVectors); ++width) {
-    if (Tiling(vectors, width).largest() != width) continue;
+  for (int64_t width = 1; width <= std::min(vectors.bounds().max, kMostVectors); ++width) {
+    if (!has_tile_of(vectors, width)) continue;
     int64_t found = 0;
-    for (int64_t height = std::min(rows, kMostRows); height >= 1 && found < 2; --height) {
-      if (Tiling(rows, height).largest() != height ||
+    for (int64_t height = std::min(rows.bounds().max, kMostRows); height >= 1 && found < 2;
+         --height) {
+      if (!has_tile_of(rows, height) ||
           registers_needed({height, width}) > target_->vector_registers)
         continue;
       shapes.push_back({height, width});
@@ -129,7 +135,7 @@ void Microkernel::compute_tile(const ContractionAccess& operands, const Coordina
                                std::optional<int64_t> unrolled_k) const {
   KernelBuilder& b = operands.builder();
   Accumulators tile = accumulators(b, {rows.size, columns.size});
-  const int64_t channels = operands.contraction().channels;
+  const Extent& channels = operands.contraction().channels;
   for_channels(b, tile, channels, unrolled_k.value_or(lanes_), 1, [&](const Tile& steps) {
     prefetch(operands, batch, columns, plan, steps.start, steps.size);
     multiply(
@@ -146,24 +152,29 @@ void Microkernel::compute_tile(const ContractionAccess& operands, const Coordina
   operands.store(tile, output);
 }
 
-void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, int64_t channels,
+void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, const Extent& channels,
                                int64_t size, int64_t taps, const TileBody& body) const {
+  // The tail of an open K goes a step at a time, so that it reads nothing past the end of B.
+  const int64_t step = arithmetic_.dot_length();
   if (arithmetic_.has_partial_sums()) {
     const int64_t in_partial_sum = size * ceil_div(longest_partial_sum(*target_), size * taps);
-    return for_tiles_then_tail(b, "partial_sum", channels, in_partial_sum, [&](const Tile& outer) {
-      for_tiles_then_tail(b, "k_tile", outer.size, size, [&](const Tile& inner) {
-        body({inner.number, outer.start + inner.start, inner.size});
-      });
-      accumulators.flush_partial_sums();
-    });
+    return for_tiles_then_steps(
+        b, "partial_sum", channels, in_partial_sum, step, [&](const Tile& outer) {
+          for_tiles_then_tail(b, "k_tile", outer.size, size, [&](const Tile& inner) {
+            body({inner.number, outer.start + inner.start, inner.size});
+          });
+          accumulators.flush_partial_sums();
+        });
   }
   // The cores that load less than a vector in a cycle are the small in-order ones. They do not hide
   // a loop's own instructions, so a short body is unrolled twice.
-  const bool is_short = target_->loads_per_cycle < 1 && size * taps <= 4 && channels >= 4 * size;
-  for_tiles_then_tail(b, "k_tile", channels, is_short ? 2 * size : size, [&](const Tile& tile) {
-    for (int64_t done = 0; done < tile.size; done += size)
-      body({tile.number, tile.start + done, std::min(size, tile.size - done)});
-  });
+  const bool is_short =
+      target_->loads_per_cycle < 1 && size * taps <= 4 && channels.typical() >= 4 * size;
+  for_tiles_then_steps(b, "k_tile", channels, is_short ? 2 * size : size, step,
+                       [&](const Tile& tile) {
+                         for (int64_t done = 0; done < tile.size; done += size)
+                           body({tile.number, tile.start + done, std::min(size, tile.size - done)});
+                       });
 }
 
 void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
@@ -229,11 +240,15 @@ void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates&
                            const Tile& panel, const PrefetchPlan& plan, const Expr& k,
                            int64_t steps) {
   if (plan.passes == 0) return;
-  const int64_t pace = ceil_div(panel.size * operands.layout().lanes, plan.passes);
+  const Extent pace = ceil_div(panel.size * operands.layout().lanes, plan.passes);
   const Expr first = (plan.pass * operands.layout().padded_k() + k) * pace;
   const int64_t line = kCacheLineBytes / byte_size(operands.contraction().types.b);
-  for (int64_t ahead = 0; ahead < steps * pace; ahead += line)
-    operands.prefetch_b(batch, panel, first + ahead);
+  const auto fetch = [&](const Expr& number) {
+    operands.prefetch_b(batch, panel, first + number * line);
+  };
+  const Extent lines = ceil_div(steps * pace, line);
+  if (lines.is_open()) return operands.builder().loop("line", lines, fetch);
+  for (int64_t number = 0; number < lines.fixed(); ++number) fetch(number);
 }
 
 }  // namespace onnxc::cpu

@@ -8,7 +8,7 @@ namespace onnxc::cpu {
 /// is read while the core multiplies. With no passes, nothing is fetched.
 struct PrefetchPlan {
   Expr pass = 0;
-  int64_t passes = 0;
+  Extent passes = 0;
 };
 
 /// The CPU's tile strategy. The accumulators stay in vector registers, and each step along K
@@ -27,7 +27,7 @@ class Microkernel {
   int lanes() const { return lanes_; }
 
   /// Returns the shapes worth trying for C of that size: for each width, the tallest that fit.
-  std::vector<TileShape> tile_shapes(int64_t rows, int64_t vectors) const;
+  std::vector<TileShape> tile_shapes(const Extent& rows, const Extent& vectors) const;
   /// Returns the cycles for one step along K, with all operands in the L1 cache.
   double cycles_per_k(TileShape shape, int64_t unrolled_k) const;
 
@@ -47,8 +47,8 @@ class Microkernel {
   }
   /// Loops over `channels` in tiles of `size`, for each of which `body` takes `taps` steps for
   /// each channel. It flushes the partial sums as often as they need.
-  void for_channels(KernelBuilder& b, Accumulators& accumulators, int64_t channels, int64_t size,
-                    int64_t taps, const TileBody& body) const;
+  void for_channels(KernelBuilder& b, Accumulators& accumulators, const Extent& channels,
+                    int64_t size, int64_t taps, const TileBody& body) const;
 
   /// Gives A for a row of the tile at `k`, which may be a ramp.
   using LoadA = std::function<Expr(int64_t row, const Expr& k)>;

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/window_sweep.h"
 #include "ir/coordinates.h"
 
@@ -43,19 +44,20 @@ class PlanarConv {
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
     for (const TileShape tile : microkernel_.tile_shapes(conv_.filters, vectors_))
-      for (const int64_t rows : chunk_sizes(sweep_.rows()))
+      for (const int64_t rows : chunk_sizes(sweep_.rows().typical()))
         all.push_back({tile.rows, tile.vectors, rows});
     return all;
   }
 
   double cycles(const Knobs& knobs, int threads) const {
     const Tiling filters(conv_.filters, knobs.filters);
-    const int64_t slices = conv_.images * conv_.groups;
-    const double row = tile_cycles(microkernel_, filters, Tiling(vectors_, knobs.vectors),
+    const int64_t slices = conv_.images.typical() * conv_.groups;
+    const double row = tile_cycles(microkernel_, filters, Tiling(vectors_.typical(), knobs.vectors),
                                    conv_.channels * sweep_.taps(), sweep_.along_row().taps);
-    return shared_cycles(row * slices * sweep_.rows(),
-                         slices * Chunks(sweep_.rows(), knobs.chunk_rows).count * filters.count(),
-                         threads);
+    return shared_cycles(
+        row * slices * sweep_.rows().typical(),
+        slices * (Chunks(sweep_.rows(), knobs.chunk_rows).count * filters.count()).typical(),
+        threads);
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -63,7 +65,7 @@ class PlanarConv {
     TaskAccess access(b, task_);
     const Chunks chunks(sweep_.rows(), knobs.chunk_rows);
     const Tiling filter_tiles(conv_.filters, knobs.filters);
-    const Tiling pixel_tiles = sweep_.tile_row(knobs.vectors, microkernel_.lanes());
+    const RowTiles pixel_tiles = sweep_.tile_row(knobs.vectors, microkernel_.lanes());
 
     const Coordinates block =
         b.parallel({conv_.images, conv_.groups, chunks.count, filter_tiles.count()});
@@ -119,11 +121,13 @@ class PlanarConv {
   Microkernel microkernel_;
   ConvGeometry conv_;
   WindowSweep sweep_;
-  int64_t vectors_;  ///< The width of the output, counted in vectors.
+  Extent vectors_;  ///< The width of the output, counted in vectors.
 };
 
 }  // namespace
 
-KernelTemplate planar_conv() { return make_template<PlanarConv>("planar_conv", 1); }
+KernelTemplate planar_conv() {
+  return make_template_for_likely_sizes<PlanarConv>("planar_conv", 1);
+}
 
 }  // namespace onnxc::cpu

@@ -39,7 +39,7 @@ void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, b
     return splat(cast(operands.load_b_anywhere(batch, k, n), ElementType::Float32), lanes);
   };
   const auto store = [&](const Tile& panel, const Expr& k, const Expr& vector, const Expr& value) {
-    b.store(buffer, ramp(layout.offset(panel, k, vector), lanes), value);
+    b.store(buffer, ramp(layout.offset(panel, k, vector), lanes), value, k < layout.padded_k());
   };
 
   const auto copy_rows = [&](const Tile& panel) {

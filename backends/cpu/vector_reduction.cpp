@@ -12,20 +12,20 @@ Expr reduce_in_turns(TaskAccess& access, const Reduction& reduction, const Coord
                      int k_lanes) {
   constexpr int64_t kMostAccumulators = 4;
   const Shape& extents = reduction.extents;
-  if (extents.empty() || (k_lanes == 1 && extents.back() < kMostAccumulators))
+  if (extents.empty() || (k_lanes == 1 && extents.back().bounds().max < kMostAccumulators))
     return reduce_each_lane(access, reduction, at);
   KernelBuilder& b = access.builder();
   const Op op = op_of(reduction.combiner);
   int lanes = k_lanes;
   for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
   std::vector<VariableId> accumulators(
-      std::clamp<int64_t>(ceil_div(extents.back(), k_lanes), 1, kMostAccumulators));
+      std::clamp<int64_t>(ceil_div(extents.back(), k_lanes).bounds().max, 1, kMostAccumulators));
   for (VariableId& accumulator : accumulators)
     accumulator = b.variable("accumulator", splat(reduction.identity, lanes));
 
   const int64_t k_tile = k_lanes * std::ssize(accumulators);
   b.loops("k", Shape(extents.begin(), extents.end() - 1), [&](const Coordinates& over) {
-    for_tiles_then_tail(b, "k_tile", extents.back(), k_tile, [&](const Tile& tile) {
+    for_tiles_then_steps(b, "k_tile", extents.back(), k_tile, k_lanes, [&](const Tile& tile) {
       for (int64_t turn = 0; turn * k_lanes < tile.size; ++turn) {
         const Expr k = ramp(tile.start + turn * k_lanes, k_lanes);
         const Expr element = reduction.element(access, at, joined(over, {k}));

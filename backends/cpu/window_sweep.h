@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "backends/common/anchor.h"
-#include "backends/common/tiling.h"
+#include "backends/cpu/row_tiles.h"
 
 namespace onnxc::cpu {
 
@@ -11,24 +11,24 @@ namespace onnxc::cpu {
 ///
 /// The last spatial axis runs along a row, and the others, of which there may be none, number the
 /// rows. Padding above and below only shortens the loop over the window's rows. Along a row, the
-/// tiles that touch the padding get code of their own:
-///
-///     | left edge | inner tile | inner tile | ... | right edge |
+/// tiles that touch the padding get code of their own.
 class WindowSweep {
  public:
   explicit WindowSweep(const Task& task);
 
-  int64_t rows() const { return element_count(row_shape_); }
-  int64_t width() const { return width_; }
+  Extent rows() const { return element_count(row_shape_); }
+  const Extent& width() const { return width_; }
   const WindowAxis& along_row() const { return window_.back(); }
   int64_t taps() const { return tap_count(window_); }
   /// Returns how many taps along a row are unrolled, so that neighbouring taps share their loads.
   int64_t unrolled_taps() const { return along_row().taps <= 7 ? along_row().taps : 1; }
-  /// Returns roughly how many input pixels `output_rows` consecutive rows read.
+  /// Returns roughly how many input pixels `output_rows` consecutive rows typically read.
   int64_t input_pixels(int64_t output_rows) const;
 
   /// Tiles a row, counted in units of `unit` pixels.
-  Tiling tile_row(int64_t size_limit, int64_t unit = 1) const;
+  RowTiles tile_row(int64_t size_limit, int64_t unit = 1) const {
+    return {along_row(), input_shape_.back(), width_, size_limit, unit};
+  }
 
   /// Returns the output's coordinates for a column of the row with this number.
   Coordinates pixel_at(const Expr& image, const Expr& channel, const Expr& row,
@@ -47,7 +47,7 @@ class WindowSweep {
   Window window_;
   Shape input_shape_;  ///< The image's spatial extents.
   Shape row_shape_;    ///< The output's spatial extents but the last.
-  int64_t width_;
+  Extent width_;
 };
 
 }  // namespace onnxc::cpu

@@ -17,6 +17,7 @@
 #include "backends/common/overlap.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/winograd_transforms.h"
 
 namespace onnxc::cpu {
@@ -35,9 +36,11 @@ struct WinogradKnobs {
 /// The layout of transformed tiles: [position][vector of channels][tile][lane].
 struct Planes {
   /// The positions are an odd number of cache lines apart, so a tile does not crowd one cache set.
-  int64_t position_stride() const { return (ceil_div(vectors * tiles * lanes, 16) | 1) * 16; }
-  int64_t size() const { return positions * position_stride(); }
-  double bytes() const { return 4.0 * static_cast<double>(size()); }
+  Extent position_stride() const {
+    return (ceil_div(vectors * lanes * tiles, 16) / 2 * 2 + 1) * 16;
+  }
+  Extent size() const { return positions * position_stride(); }
+  double bytes() const { return 4.0 * static_cast<double>(size().typical()); }
   Expr offsets(const Expr& position, const Expr& channels, const Expr& tile) const {
     return position * position_stride() + (channels / lanes * tiles + tile) * lanes +
            channels % lanes;
@@ -45,14 +48,15 @@ struct Planes {
 
   int64_t positions;
   int64_t vectors;
-  int64_t tiles;
+  Extent tiles;
   int lanes;
 };
 
 /// The sizes that follow from the knobs, and the cost and kernels that follow from those.
 class WinogradPlan {
  public:
-  WinogradPlan(const Microkernel& microkernel, const WinogradTiles& tiles,
+  /// `count` is that of the tiles, or for estimates its typical value.
+  WinogradPlan(const Microkernel& microkernel, const WinogradTiles& tiles, const Extent& count,
                const WinogradKnobs& knobs)
       : microkernel_(microkernel),
         target_(microkernel.target()),
@@ -62,27 +66,27 @@ class WinogradPlan {
         filter_vectors_(ceil_div(ConvGeometry(tiles.task()).filters, lanes_)),
         groups_(filter_vectors_, knobs.panels * knobs.vectors),
         panels_(groups_.size, knobs.vectors),
-        row_tiles_(tiles.count(), knobs.rows),
+        row_tiles_(count, knobs.rows),
         chunks_(row_tiles_.count(), knobs.chunk_tiles),
-        products_{tiles.positions(), groups_.size,
-                  std::min(chunks_.size * row_tiles_.largest(), tiles.count()), lanes_},
+        products_{tiles.positions(), groups_.size.fixed(),
+                  min(chunks_.size * row_tiles_.largest(), count), lanes_},
         inputs_{tiles.positions() + 1, ceil_div(tiles.k(), lanes_),
-                is_split_ ? tiles.count() : products_.tiles, lanes_} {}
+                is_split_ ? count : products_.tiles, lanes_} {}
 
   int64_t weight_bytes() const {
-    return 4 * groups_.count * groups_.size * lanes_ * tiles_.positions() * tiles_.k();
+    return 4 * (groups_.count * groups_.size).fixed() * lanes_ * tiles_.positions() * tiles_.k();
   }
   double scratch_bytes() const { return inputs_.bytes() + products_.bytes(); }
 
   double cycles(int threads) const {
-    const auto tiles = static_cast<double>(tiles_.count());
+    const auto tiles = static_cast<double>(row_tiles_.extent().fixed());
     const auto positions = static_cast<double>(tiles_.positions());
-    const auto chunks = static_cast<double>(chunks_.count);
-    const auto groups = static_cast<double>(groups_.count);
+    const auto chunks = static_cast<double>(chunks_.count.fixed());
+    const auto groups = static_cast<double>(groups_.count.fixed());
     const auto weights = static_cast<double>(weight_bytes());
-    const double chunk_inputs = inputs_.bytes() * products_.tiles / inputs_.tiles;
-    const double all_inputs = inputs_.bytes() * tiles / inputs_.tiles;
-    const double all_products = products_.bytes() * groups * tiles / products_.tiles;
+    const double chunk_inputs = inputs_.bytes() * products_.tiles.fixed() / inputs_.tiles.fixed();
+    const double all_inputs = inputs_.bytes() * tiles / inputs_.tiles.fixed();
+    const double all_products = products_.bytes() * groups * tiles / products_.tiles.fixed();
     const double between_steps = chunk_inputs + products_.bytes();
 
     const double multiplying =
@@ -100,9 +104,9 @@ class WinogradPlan {
     const double output_transform = tiles * filter_vectors_ * transform_cycles(0) +
                                     cycles_to_reread(target_, all_products, between_steps);
     const double rest = overlapped({multiplying, streaming}) + 0.1 * streaming + output_transform;
-    if (!is_split_) return shared_cycles(input_transform + rest, chunks_.count, threads);
-    return shared_cycles(input_transform, inputs_.vectors * chunks_.count, threads) +
-           shared_cycles(rest, chunks_.count * groups_.count, threads);
+    if (!is_split_) return shared_cycles(input_transform + rest, chunks_.count.fixed(), threads);
+    return shared_cycles(input_transform, inputs_.vectors * chunks_.count.fixed(), threads) +
+           shared_cycles(rest, (chunks_.count * groups_.count).fixed(), threads);
   }
 
   LoweredTask lower() const {
@@ -138,9 +142,10 @@ class WinogradPlan {
 
   Chunk start_chunk(TaskAccess& access, const Expr& number, bool writes_inputs) const {
     KernelBuilder& b = access.builder();
-    const Expr first = b.let("first_tile", row_tiles_.start_of(chunks_.begin(number)));
+    const Expr first =
+        b.let_within("first_tile", row_tiles_.start_of(chunks_.begin(number)), {0, tiles_.count()});
     const Expr end =
-        b.let("end_tile", row_tiles_.start_of(chunks_.end(number)), {0, tiles_.count()});
+        b.let_within("end_tile", row_tiles_.start_of(chunks_.end(number)), {0, tiles_.count()});
     const BufferId inputs = is_split_ ? access.scratch("inputs", 0, inputs_.size(), writes_inputs)
                                       : b.add_buffer({"inputs", ElementType::Float32,
                                                       inputs_.size(), MemorySpace::Scratch, true});
@@ -197,7 +202,7 @@ class WinogradPlan {
 
   void judge_tiles(Chunk& chunk) const {
     KernelBuilder& b = chunk.access.builder();
-    const int64_t size = products_.tiles * WinogradGuard::verdict_count(tiles_);
+    const Extent size = products_.tiles * WinogradGuard::verdict_count(tiles_);
     chunk.verdicts =
         b.add_buffer({"verdicts", ElementType::Int32, size, MemorySpace::Scratch, true});
     chunk.for_tiles([&](const Expr& tile) {
@@ -211,7 +216,7 @@ class WinogradPlan {
   /// Returns the products, which read the chunk's inputs and write `products`.
   ContractionAccess operands_of(const Chunk& chunk, BufferId products) const {
     KernelBuilder& b = chunk.access.builder();
-    Contraction gemm = tiles_.contraction(ElementType::Float32, groups_.size * lanes_);
+    Contraction gemm = tiles_.contraction(ElementType::Float32, products_.vectors * lanes_);
     gemm.load_a = [&](TaskAccess&, const Coordinates& batch, const Expr& tile, const Expr&,
                       const Expr& k) {
       return b.load(chunk.inputs, inputs_.offsets(batch[1], k, tile - chunk.first_input));
@@ -239,7 +244,7 @@ class WinogradPlan {
     });
 
     b.loop("vector", groups_.end(group) - groups_.begin(group), [&](const Expr& vector) {
-      const Expr n = channels_of(b.let("in_group", vector, Interval::below(groups_.size)));
+      const Expr n = channels_of(b.let("in_group", vector, Interval::below(products_.vectors)));
       const Expr filters = channels_of(
           b.let("vector", groups_.begin(group) + vector, Interval::below(filter_vectors_)));
       chunk.for_tiles([&](const Expr& tile) {
@@ -288,13 +293,14 @@ class WinogradConv {
   WinogradConv(const Task& task, const Target& target) : task_(task), microkernel_(task, target) {}
 
   std::vector<Knobs> candidates() const {
+    const Shape& output = task_.result().type.shape;
     std::vector<Knobs> all;
     for (const int64_t height : tile_sides(0)) {
       for (const int64_t width : tile_sides(1)) {
         const WinogradTiles& tiles = tiles_for(height, width);
         // On a square problem, a tile and its transpose are equally fast.
         const bool is_twin = height > width && window_of(task_)[0] == window_of(task_)[1] &&
-                             task_.result().type.shape[2] == task_.result().type.shape[3];
+                             output[2].typical() == output[3].typical();
         if (!is_twin && tiles.down().outputs() == height && tiles.across().outputs() == width)
           add_candidates(tiles, all);
       }
@@ -302,16 +308,19 @@ class WinogradConv {
     return all;
   }
 
-  double cycles(const Knobs& knobs, int threads) const { return plan(knobs).cycles(threads); }
+  double cycles(const Knobs& knobs, int threads) const {
+    return typical_plan(knobs).cycles(threads);
+  }
   LoweredTask lower(const Knobs& knobs) const { return plan(knobs).lower(); }
   int64_t extra_weight_bytes(const Knobs& knobs) const {
-    return plan(knobs).weight_bytes() - task_.body.type(ConvGeometry(task_).weights).bytes();
+    return typical_plan(knobs).weight_bytes() -
+           task_.body.type(ConvGeometry(task_).weights).bytes().fixed();
   }
 
  private:
   /// Returns each side that covers the output in fewer tiles than any smaller side.
   std::vector<int64_t> tile_sides(int axis) const {
-    const int64_t extent = task_.result().type.shape[kFirstSpatialAxis + axis];
+    const int64_t extent = ample(task_.result().type.shape[kFirstSpatialAxis + axis]);
     if (extent == 1 || WinogradTiles::taps_in_phase(window_of(task_)[axis]) == 1) return {1};
     std::vector<int64_t> sides;
     for (int64_t side = 2; side <= std::min<int64_t>(extent, 7); ++side)
@@ -323,13 +332,14 @@ class WinogradConv {
     const int64_t vectors = ceil_div(ConvGeometry(task_).filters, microkernel_.lanes());
     // Each thread has its own scratch, and a run should need under 10 MB beyond weights and arena.
     constexpr double kMostScratchBytes = 2 << 20;
+    const int64_t count = ample(tiles.count());
     for (const TileShape shape : microkernel_.tile_shapes(tiles.count(), vectors)) {
       // A tile that fills under half of the registers is tried only if the problem is that small.
       const int64_t registers = microkernel_.target().vector_registers;
-      if (3 * shape.size() < std::min(2 * registers - 6, tiles.count() * vectors) ||
-          shape.vectors > std::max<int64_t>(4, 16 / tiles.count()))
+      if (3 * shape.size() < std::min(2 * registers - 6, count * vectors) ||
+          shape.vectors > std::max<int64_t>(4, 16 / count))
         continue;
-      const int64_t row_tiles = ceil_div(tiles.count(), shape.rows);
+      const int64_t row_tiles = ceil_div(count, shape.rows);
       for (const int64_t panels : {1, 2, 4}) {
         if (panels > 1 && (panels / 2) * shape.vectors >= vectors) continue;
         for (const int64_t most : {1, 2, 3, 4, 6, 10, 16}) {
@@ -339,9 +349,9 @@ class WinogradConv {
                               shape.rows,
                               shape.vectors,
                               panels,
-                              Chunks(row_tiles, most).size,
+                              Chunks(row_tiles, most).size.fixed(),
                               launches};
-            if (plan(knobs).scratch_bytes() <= kMostScratchBytes) all.push_back(knobs);
+            if (typical_plan(knobs).scratch_bytes() <= kMostScratchBytes) all.push_back(knobs);
           }
         }
       }
@@ -352,7 +362,12 @@ class WinogradConv {
     return tiles_.try_emplace({height, width}, task_, height, width).first->second;
   }
   WinogradPlan plan(const Knobs& knobs) const {
-    return {microkernel_, tiles_for(knobs.height, knobs.width), knobs};
+    const WinogradTiles& tiles = tiles_for(knobs.height, knobs.width);
+    return {microkernel_, tiles, tiles.count(), knobs};
+  }
+  WinogradPlan typical_plan(const Knobs& knobs) const {
+    const WinogradTiles& tiles = tiles_for(knobs.height, knobs.width);
+    return {microkernel_, tiles, tiles.count().typical(), knobs};
   }
 
   const Task& task_;
@@ -364,6 +379,8 @@ class WinogradConv {
 
 }  // namespace
 
-KernelTemplate winograd_conv() { return make_template<WinogradConv>("winograd_conv", 1); }
+KernelTemplate winograd_conv() {
+  return make_template_for_likely_sizes<WinogradConv>("winograd_conv", 1);
+}
 
 }  // namespace onnxc::cpu

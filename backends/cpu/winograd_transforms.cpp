@@ -44,7 +44,7 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
                                          const Offsets& offsets) const {
   const Window& window = window_of(tiles_.task());
   const Shape& image = tiles_.task().body.shape(conv_.image);
-  const Shape& phases = tiles_.phases();
+  const FixedShape& phases = tiles_.phases();
   Expr k = ramp(k_vector * lanes_, lanes_);
   if (gathers(tiles_.task())) k = min(k, tiles_.k() - 1);
   const bool has_phases = element_count(phases) > 1;
@@ -56,9 +56,9 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
   const Expr top = b_.let("top", window[0].input_at<Expr>(corner[2], 0));
   const Expr left = b_.let("left", window[1].input_at<Expr>(corner[3], 0));
   // A row of the tile that starts within these lies wholly inside the image, and needs no masks.
-  const Interval inner_rows{0, image[2] - phases[0]};
-  const Interval inner_columns{
-      0, image[3] - phases[1] - (tiles_.across().side() - 1) * window[1].stride};
+  const Range inner_rows{0, image[2] - phases[0]};
+  const Range inner_columns{0,
+                            image[3] - phases[1] - (tiles_.across().side() - 1) * window[1].stride};
 
   const VariableId largest = b_.variable("largest", zeros(lanes_, ElementType::Int32));
   b_.loop("row", tiles_.down().side(), [&](const Expr& row) {
@@ -73,9 +73,12 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
       b_.assign(largest, max(b_.read(largest), largest_magnitude(pixels)));
     };
     const Expr y = top + row * window[0].stride;
-    b_.branch((y >= 0) & (y <= inner_rows.max) & (left >= 0) & (left <= inner_columns.max),
-              [&] { transform_row(b_.let("y", y, inner_rows), b_.let("x", left, inner_columns)); },
-              [&] { transform_row(y, left); });
+    b_.branch(
+        (y >= 0) & (y <= inner_rows.greatest) & (left >= 0) & (left <= inner_columns.greatest),
+        [&] {
+          transform_row(b_.let_within("y", y, inner_rows), b_.let_within("x", left, inner_columns));
+        },
+        [&] { transform_row(y, left); });
   });
   b_.store(to, offsets(tiles_.positions()), bitcast(b_.read(largest), ElementType::Float32));
 
@@ -102,11 +105,12 @@ void WinogradTransforms::transform_output(const Expr& tile, const Expr& filters,
   const Expr top = b_.let("top", corner[2]);
   const Expr left = b_.let("left", corner[3]);
   b_.loop("row", min(output[2] - top, tiles_.down().outputs()), [&](const Expr& row) {
-    const Expr y = b_.let("y", top + row, Interval::below(output[2]));
+    const Expr y = b_.let_within("y", top + row, Range::below(output[2]));
     const auto store = [&](const Expr&, const Expr& column, const Expr& value) {
       b_.branch(left + column < output[3], [&] {
-        access_.store({number, filters, y, b_.let("x", left + column, Interval::below(output[3]))},
-                      value);
+        access_.store(
+            {number, filters, y, b_.let_within("x", left + column, Range::below(output[3]))},
+            value);
       });
     };
     tiles_.transform_row(WinogradTransform::Output, row, read_between_passes(), store);

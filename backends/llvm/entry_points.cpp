@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backends/llvm/statement_emitter.h"
+#include "ir/sizes.h"
 #include "support/error.h"
 
 namespace onnxc {
@@ -13,6 +14,15 @@ namespace {
 
 constexpr unsigned kGlobalAddressSpace = 1;
 constexpr unsigned kSharedAddressSpace = 3;
+
+/// Binds the kernel's sizes. `argument` gives the one at a position of the launch's arguments.
+void bind_size_arguments(StatementEmitter& emitter, const Kernel& kernel, llvm::Type* index_type,
+                         const std::function<llvm::Value*(unsigned position)>& argument) {
+  auto position = static_cast<unsigned>(
+      std::ranges::count(kernel.buffers, MemorySpace::Argument, &Buffer::space));
+  for (const Extent& size : size_arguments(kernel))
+    emitter.bind(size, emitter.ir().CreateTrunc(argument(position++), index_type));
+}
 
 /// A CPU block has one thread, so its shared memory is just more scratch memory.
 void add_cpu_buffers(StatementEmitter& emitter, const Kernel& kernel, llvm::Value* arguments,
@@ -26,28 +36,31 @@ void add_cpu_buffers(StatementEmitter& emitter, const Kernel& kernel, llvm::Valu
           ir.getPtrTy(), ir.CreateConstGEP1_32(ir.getInt64Ty(), arguments, slot++), buffer.name));
       continue;
     }
-    const int64_t space_start =
+    const Extent space_start =
         buffer.space == MemorySpace::Shared ? kernel.bytes_in(MemorySpace::Scratch) : 0;
-    emitter.add_buffer(ir.CreateConstGEP1_64(
-        ir.getInt8Ty(), scratch, space_start + kernel.start_of(static_cast<BufferId>(i)),
-        buffer.name));
+    const Extent start = space_start + kernel.start_of(static_cast<BufferId>(i));
+    emitter.add_buffer(ir.CreateGEP(
+        ir.getInt8Ty(), scratch,
+        start.is_fixed() ? ir.getInt64(start.fixed()) : emitter.emit(start), buffer.name));
   }
 }
 
 void bind_cpu_block_index(StatementEmitter& emitter, const Kernel& kernel, llvm::Value* block) {
   for (int axis = 0; axis < 3; ++axis) {
-    if (kernel.grid[axis] == 1) continue;
-    llvm::Value* extent = llvm::ConstantInt::get(block->getType(), kernel.grid[axis]);
-    const bool is_last = element_count(std::span(kernel.grid).subspan(axis + 1)) == 1;
-    emitter.bind(kernel.block_index[axis],
-                 is_last ? block : emitter.ir().CreateURem(block, extent));
-    if (!is_last) block = emitter.ir().CreateUDiv(block, extent);
+    if (kernel.block_index[axis].constant()) continue;
+    if (element_count(std::span(kernel.grid).subspan(axis + 1)) == 1)
+      return emitter.bind(kernel.block_index[axis], block);
+    // A CPU's open grid has only one axis.
+    llvm::Value* extent = llvm::ConstantInt::get(block->getType(), kernel.grid[axis].fixed());
+    emitter.bind(kernel.block_index[axis], emitter.ir().CreateURem(block, extent));
+    block = emitter.ir().CreateUDiv(block, extent);
   }
 }
 
 llvm::Value* make_gpu_buffer(llvm::IRBuilder<>& ir, const Kernel& kernel, const Buffer& buffer,
                              llvm::Module& module) {
-  llvm::Type* type = llvm::ArrayType::get(ir.getInt8Ty(), buffer.size * byte_size(buffer.element));
+  llvm::Type* type =
+      llvm::ArrayType::get(ir.getInt8Ty(), buffer.size.fixed() * byte_size(buffer.element));
   if (buffer.space == MemorySpace::Scratch) {
     llvm::AllocaInst* local = ir.CreateAlloca(type, nullptr, buffer.name);
     local->setAlignment(llvm::Align(kBufferAlignment));
@@ -86,6 +99,11 @@ llvm::Function* emit_cpu_kernel(const Kernel& kernel, const Target& target, llvm
 
   llvm::IntegerType* index_type = module.getDataLayout().getIntPtrType(module.getContext());
   StatementEmitter emitter(kernel, target, *function, index_type);
+  bind_size_arguments(emitter, kernel, index_type, [&](unsigned slot) {
+    llvm::IRBuilder<>& ir = emitter.ir();
+    return ir.CreateLoad(ir.getInt64Ty(),
+                         ir.CreateConstGEP1_32(ir.getInt64Ty(), function->getArg(0), slot), "size");
+  });
   add_cpu_buffers(emitter, kernel, function->getArg(0), function->getArg(3));
   llvm::Value* first_block = emitter.ir().CreateZExt(function->getArg(1), index_type);
   emitter.emit_loop("block", first_block, emitter.ir().CreateZExt(function->getArg(2), index_type),
@@ -103,6 +121,7 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
   for (const Buffer& buffer : kernel.buffers)
     if (buffer.space == MemorySpace::Argument)
       parameters.push_back(types.getPtrTy(kGlobalAddressSpace));
+  parameters.insert(parameters.end(), size_arguments(kernel).size(), types.getInt64Ty());
   llvm::Function* function =
       llvm::Function::Create(llvm::FunctionType::get(types.getVoidTy(), parameters, false),
                              llvm::Function::ExternalLinkage, kernel.name, module);
@@ -116,6 +135,8 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
 
   StatementEmitter emitter(kernel, target, *function, types.getInt32Ty());
   llvm::IRBuilder<>& ir = emitter.ir();
+  bind_size_arguments(emitter, kernel, types.getInt32Ty(),
+                      [&](unsigned position) { return function->getArg(position); });
   for (unsigned next = 0; const Buffer& buffer : kernel.buffers)
     emitter.add_buffer(buffer.space == MemorySpace::Argument
                            ? function->getArg(next++)
@@ -126,10 +147,11 @@ llvm::Function* emit_ptx_kernel(const Kernel& kernel, const Target& target, llvm
                                    nvvm_read_ptx_sreg_ctaid_z};
   constexpr std::array kThreadIndex{nvvm_read_ptx_sreg_tid_x, nvvm_read_ptx_sreg_tid_y,
                                     nvvm_read_ptx_sreg_tid_z};
-  const auto bind_index = [&](const Expr& index, ID special_register, int64_t extent) {
-    if (extent == 1) return;
+  const auto bind_index = [&](const Expr& index, ID special_register, const Extent& extent) {
+    if (index.constant()) return;
     llvm::CallInst* value = ir.CreateIntrinsic(special_register, {}, {});
-    value->addRangeRetAttr({llvm::APInt(32, 0), llvm::APInt(32, extent)});
+    value->addRangeRetAttr(
+        {llvm::APInt(32, 0), llvm::APInt(32, std::min<int64_t>(extent.bounds().max, INT32_MAX))});
     emitter.bind(index, value);
   };
   for (int axis = 0; axis < 3; ++axis) {

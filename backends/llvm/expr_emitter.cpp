@@ -242,6 +242,9 @@ llvm::Value* ExprEmitter::emit_division(Op op, const Expr& expr, llvm::Value* di
   const std::optional<Scalar> constant = expr.operand(1).constant();
   if (constant && constant->integer() > 0)
     return divide(is_signed && expr.operand(0).bounds().min < 0, divisor);
+  const Expr& by = expr.operand(1);
+  if (by.is_open() && expr.element() == ElementType::Index && by.bounds().min > 0)
+    return divide(expr.operand(0).bounds().min < 0, divisor);
 
   // A CPU traps on x / 0 and on the lowest integer / -1, so both divide by 1 instead.
   llvm::Type* type = divisor->getType();

@@ -19,6 +19,7 @@
 #include "backends/llvm/entry_points.h"
 #include "backends/llvm/link.h"
 #include "ir/printer.h"
+#include "ir/sizes.h"
 #include "support/error.h"
 #include "support/parallel_for.h"
 
@@ -189,7 +190,11 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
   if (kernel != nullptr) {
     llvm::Function* function = target.gpu ? emit_ptx_kernel(*kernel, target, module)
                                           : emit_cpu_kernel(*kernel, target, module);
-    if (target.isa() == Isa::Armv7) inline_divisions(*function);
+    if (target.isa() == Isa::Armv7) {
+      // A division by a size must leave its loops first, since it becomes a loop itself.
+      if (!size_arguments(*kernel).empty()) run_passes(module, *machine, kPasses);
+      inline_divisions(*function);
+    }
   }
   std::string problems;
   llvm::raw_string_ostream problem_stream(problems);

@@ -1,6 +1,7 @@
 #include "backends/llvm/statement_emitter.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/Module.h>
 
 #include <algorithm>
 #include <array>
@@ -151,7 +152,13 @@ llvm::Value* StatementEmitter::emit_load(const Load& load) {
 llvm::Value* StatementEmitter::emit_load_if(llvm::Value* condition, const Load& load,
                                             Address source) {
   llvm::Value* zero = llvm::Constant::getNullValue(source.type);
-  if (!target_.gpu && kernel_[load.buffer].size >= load.symbol.lanes()) {
+  const Extent& size = kernel_[load.buffer].size;
+  if (!target_.gpu && size.is_open()) {
+    // The buffer may be empty, so a masked-off load reads zeros that the module holds.
+    source.pointer = ir_.CreateSelect(condition, source.pointer, zero_bytes(source.type));
+    return emit_plain_load(load, source);
+  }
+  if (!target_.gpu && size.fixed() >= load.symbol.lanes()) {
     // A masked-off load reads the buffer's start instead, which costs a CPU less than a branch.
     source.pointer =
         ir_.CreateSelect(condition, source.pointer, buffers_[static_cast<size_t>(load.buffer)]);
@@ -172,6 +179,17 @@ llvm::Value* StatementEmitter::emit_plain_load(const Load& load, Address source)
     loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
                         llvm::MDNode::get(ir_.getContext(), {}));
   return loaded;
+}
+
+/// Returns the address of a constant of `type` that is zero.
+llvm::Value* StatementEmitter::zero_bytes(llvm::Type* type) {
+  llvm::Module& module = *function_.getParent();
+  for (llvm::GlobalVariable& known : module.globals())
+    if (known.getValueType() == type) return &known;
+  auto* zeros = new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
+                                         llvm::Constant::getNullValue(type), "zeros");
+  zeros->setAlignment(llvm::Align(kBufferAlignment));
+  return zeros;
 }
 
 void StatementEmitter::emit_store(const Store& store) {
@@ -244,8 +262,9 @@ std::vector<Expr> StatementEmitter::parts_by_loop(const Expr& offset) {
   for (const auto& [depth, sum] : sums) parts.push_back(sum);
   if (form.constant != 0) parts.emplace_back(form.constant);
   // Each addend is widened to pointer size separately, so addends that wrap would not cancel.
+  // The bounds of an open addend say little, but the plan keeps open buffers far below 2^31.
   const auto may_wrap = [](const Expr& part) {
-    return !Interval{INT32_MIN, INT32_MAX}.contains(part.bounds());
+    return !part.is_open() && !Interval{INT32_MIN, INT32_MAX}.contains(part.bounds());
   };
   if (index_type_->getBitWidth() == 32 && std::ranges::any_of(parts, may_wrap)) return {offset};
   return parts;

@@ -20,6 +20,7 @@ class StatementEmitter {
   /// The caller adds each of the kernel's buffers once, in order.
   void add_buffer(llvm::Value* address) { buffers_.push_back(address); }
   void bind(const Expr& symbol, llvm::Value* value) { exprs_.bind(symbol, value); }
+  llvm::Value* emit(const Expr& expr) { return exprs_.emit(expr); }
 
   void emit_block(const Block& block);
   void emit_loop(const std::string& name, llvm::Value* begin, llvm::Value* end,
@@ -40,6 +41,7 @@ class StatementEmitter {
   llvm::Value* emit_load(const Load& load);
   llvm::Value* emit_load_if(llvm::Value* condition, const Load& load, Address source);
   llvm::Value* emit_plain_load(const Load& load, Address source);
+  llvm::Value* zero_bytes(llvm::Type* type);
   void emit_store(const Store& store);
   void emit_prefetch(const Prefetch& prefetch);
   void emit_fence();

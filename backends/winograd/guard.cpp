@@ -56,10 +56,10 @@ Expr WinogradGuard::shared_input(int axis, const Expr& group) const {
   const Expr input = along.input_at<Expr>(corner_[kFirstSpatialAxis + axis] + last_output, 0);
 
   // If that input is padding, a window that also meets the image holds the image's nearest edge.
-  const int64_t inputs = tiles_.task().body.shape(conv_.image)[kFirstSpatialAxis + axis];
-  const int64_t outputs = tiles_.task().result().type.shape[kFirstSpatialAxis + axis];
-  const bool all_meet_image =
-      along.padding < along.taps && along.input_at<int64_t>(outputs - 1, 0) < inputs;
+  const Extent& inputs = tiles_.task().body.shape(conv_.image)[kFirstSpatialAxis + axis];
+  const Extent& outputs = tiles_.task().result().type.shape[kFirstSpatialAxis + axis];
+  const bool all_meet_image = along.padding < along.taps &&
+                              always_at_most(along.input_at<Extent>(outputs - 1, 0) + 1, inputs);
   return all_meet_image ? clamp(input, 0, inputs - 1) : input;
 }
 
@@ -87,7 +87,7 @@ void WinogradGuard::judge(const Expr& largest, const PixelMagnitude& magnitude_a
     const Expr y = corner_[2] + output / across.outputs();
     const Expr x = corner_[3] + output % across.outputs();
     const VariableId so_far = b_.variable("window", literal(Int32, 0));
-    b_.loops("tap", taps_of(window_), [&](const Coordinates& tap) {
+    b_.loops("tap", to_shape(taps_of(window_)), [&](const Coordinates& tap) {
       const Expr pixel =
           magnitude_at(corner_[0], window_[0].input_at(y, tap[0]), window_[1].input_at(x, tap[1]));
       b_.assign(so_far, max(b_.read(so_far), pixel));
@@ -110,8 +110,8 @@ void WinogradGuard::repair(const Expr& first_row, int64_t rows, const Expr& filt
     const Expr x = corner_[3] + output % width;
     const Expr window = b_.load(verdicts_.buffer, verdict_offset(output));
     b_.branch((y < shape[2]) & (x < shape[3]) & (window > kSound), [&] {
-      const Coordinates at{corner_[0], filters, b_.let("y", y, Interval::below(shape[2])),
-                           b_.let("x", x, Interval::below(shape[3]))};
+      const Coordinates at{corner_[0], filters, b_.let_within("y", y, Range::below(shape[2])),
+                           b_.let_within("x", x, Range::below(shape[3]))};
       // Windows of zeros and those with a NaN, of which an image may be full, take no work.
       const Expr nan = literal(Float32, std::numeric_limits<double>::quiet_NaN());
       const VariableId result =
@@ -162,7 +162,8 @@ Expr WinogradGuard::convolve_channel(const Coordinates& output, const Transforme
                             column * window_[1].stride + phase[1]};
       const Expr pixel = access_.load(conv_.image, window_source(window_, output, channel, tap));
       // A short phase is filled up with a tap past the window.
-      const Expr input = select(is_inside(tap, taps_of(window_)), cast(pixel, Float32), 0);
+      const Expr input =
+          select(is_inside(tap, to_shape(taps_of(window_))), cast(pixel, Float32), 0);
       b_.assign(sum, mul_add(input, taps[row], b_.read(sum)));
     }
   }

@@ -15,7 +15,7 @@ constexpr int64_t kMostTapsInPhase = 7;
 /// With a shorter K, the transforms cost more than they save.
 constexpr int64_t kShortestK = 8;
 
-Shape phases_of(const Window& window) {
+FixedShape phases_of(const Window& window) {
   return {std::min(window[0].stride, window[0].taps), std::min(window[1].stride, window[1].taps)};
 }
 
@@ -90,6 +90,7 @@ WinogradTiles::WinogradTiles(const Task& task, int64_t height, int64_t width)
   const Shape& output = task.result().type.shape;
   tiles_ = {output[0], ceil_div(output[2], down_.outputs()),
             ceil_div(output[3], across_.outputs())};
+  count_ = element_count(tiles_);
 }
 
 Coordinates WinogradTiles::corner(const Expr& tile, const Expr& channels) const {
@@ -132,13 +133,14 @@ Packing WinogradTiles::weight_transform(const TensorType& type) const {
     phases.emplace_back(phase_matrix(down_, window[0], phase / phases_[1]),
                         phase_matrix(across_, window[1], phase % phases_[1]));
 
-  return [=, conv = ConvGeometry(task_), padded = padded_channels_](const Tensor& weights) {
+  return [=, shape = fixed(type.shape), conv = ConvGeometry(task_),
+          padded = padded_channels_](const Tensor& weights) {
     const int64_t width = weights.shape()[3];
     const int64_t taps = weights.shape()[2] * width;
-    const int64_t filters = type.shape[3];
-    Bytes bytes(type.bytes());
+    const int64_t filters = shape[3];
+    Bytes bytes(type.bytes().fixed());
     // A group's filters are transformed side by side, as they lie in the result.
-    parallel_for(type.shape[0] * conv.channels, [&](int64_t job) {
+    parallel_for(shape[0] * conv.channels, [&](int64_t job) {
       const int64_t group = job / conv.channels;
       const int64_t channel = job % conv.channels;
       std::vector<double> taps_by_filter(taps * filters);
@@ -149,9 +151,9 @@ Packing WinogradTiles::weight_transform(const TensorType& type) const {
       for (int64_t k = channel; const auto& [down, across] : phases) {
         const std::vector<double> tile = times_each(
             across, times_each(down, taps_by_filter, 1, width * filters), down.size(), filters);
-        for (int64_t position = 0; position < type.shape[1]; ++position)
+        for (int64_t position = 0; position < shape[1]; ++position)
           write_floats(bytes, type.element,
-                       ((group * type.shape[1] + position) * type.shape[2] + k) * filters,
+                       ((group * shape[1] + position) * shape[2] + k) * filters,
                        std::span(tile).subspan(position * filters, filters));
         k += padded;
       }

@@ -28,10 +28,10 @@ class WinogradTiles {
   const Task& task() const { return task_; }
   const WinogradAxis& down() const { return down_; }
   const WinogradAxis& across() const { return across_; }
-  int64_t count() const { return element_count(tiles_); }
+  const Extent& count() const { return count_; }
   int64_t positions() const { return down_.side() * across_.side(); }
   /// Returns the number of phases down and across.
-  const Shape& phases() const { return phases_; }
+  const FixedShape& phases() const { return phases_; }
   int64_t padded_channels() const { return padded_channels_; }
   int64_t k() const { return element_count(phases_) * padded_channels_; }
 
@@ -54,11 +54,12 @@ class WinogradTiles {
   Packing weight_transform(const TensorType& type) const;
 
   const Task& task_;
-  Shape phases_;
+  FixedShape phases_;
   int64_t padded_channels_;
   WinogradAxis down_;
   WinogradAxis across_;
   Shape tiles_;  ///< The number of images, and of tiles down and across each.
+  Extent count_;
 };
 
 }  // namespace onnxc

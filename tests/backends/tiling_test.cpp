@@ -17,7 +17,7 @@ using testing::Pair;
 
 TEST(Mapping, PutsACopyOfTheInnerGridAtEachPointOfTheOuter) {
   const Mapping mapping = Mapping::row_major({1, 2}) * Mapping::row_major({2, 2});
-  Shape numbers(8);
+  FixedShape numbers(8);
   for (int64_t number = 0; number < 8; ++number)
     numbers[mapping(number)[0] * 4 + mapping(number)[1]] = number;
   EXPECT_THAT(numbers, ElementsAre(0, 1, 4, 5, 2, 3, 6, 7));
@@ -32,16 +32,16 @@ TEST(Mapping, VisitsEachPointOnceAndAlikeForIntegersAndExpressions) {
       return random.one_in(2) ? Mapping::row_major(shape) : Mapping::column_major(shape);
     };
     const Mapping mapping = random_mapping() * random_mapping();
-    std::set<Shape> points;
-    for (int64_t number = 0; number < mapping.size(); ++number) {
-      const Shape point = mapping(number);
+    std::set<FixedShape> points;
+    for (int64_t number = 0; number < mapping.size().fixed(); ++number) {
+      const FixedShape point = mapping(number);
       points.insert(point);
       for (size_t axis = 0; axis < point.size(); ++axis) {
-        ASSERT_LT(point[axis], mapping.shape()[axis]) << "seed " << seed;
+        ASSERT_LT(point[axis], mapping.shape()[axis].fixed()) << "seed " << seed;
         ASSERT_TRUE(mapping(Expr(number))[axis].is_integer(point[axis])) << "seed " << seed;
       }
     }
-    ASSERT_EQ(std::ssize(points), mapping.size()) << "seed " << seed;
+    ASSERT_EQ(std::ssize(points), mapping.size().fixed()) << "seed " << seed;
   }
 }
 
