@@ -18,6 +18,10 @@ Expr strided_lanes(const Expr& vector, int first, int stride);
 Expr concatenated(std::vector<Expr> vectors);
 /// Takes the lanes as a row-major matrix of `rows`, and returns them column by column.
 Expr transposed(const Expr& matrix, int rows);
+/// Transposes as many vectors as each has lanes.
+std::vector<Expr> transposed_square(std::vector<Expr> rows);
+/// Takes as many vectors as each has lanes, and returns the sum of each one's lanes in one vector.
+Expr sums_of_square(std::vector<Expr> rows);
 /// Combines the lanes of `vector` by halves. Their number is a power of two.
 Expr combine_lanes(Op op, Expr vector);
 

@@ -10,7 +10,8 @@
 // rows of a group do not wait for each other, which hides the latency of their reductions.
 //
 // A block takes a chunk of the rows that share the products' B operands. It first packs those,
-// reading them through the Maps that make them.
+// reading them through the Maps that make them. With open sizes a single row, such as a decoder's
+// query, has code of its own, which reads B where it lies.
 
 #include <array>
 #include <deque>
@@ -28,6 +29,7 @@ namespace {
 
 constexpr int64_t kUnrolledK = 4;
 constexpr int64_t kWidestTile = 4;
+constexpr int64_t kWidestSingleRow = 8;
 constexpr double kCyclesPerRowVector = 1.5;
 constexpr double kCyclesPerRow = 8;
 constexpr double kCyclesPerPackedVector = 4;
@@ -44,6 +46,12 @@ struct RowStage {
     return task.anchor() != nullptr && task.anchor()->is<MatMul>() ? task.anchor() : nullptr;
   }
   const Extent& k() const { return task.body.shape(product()->inputs[0]).back(); }
+  /// Even a constant B is read through the Maps of its stage, and so is not packed while compiling.
+  Contraction contraction() const {
+    Contraction result = as_contraction(task);
+    result.weights.reset();
+    return result;
+  }
 
   Shape extents_of(const std::vector<int>& axes) const {
     Shape extents;
@@ -171,35 +179,18 @@ class FusedRows {
   LoweredTask lower(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess whole(b, task_);
-    const Tiling tiles(rows_, knobs.rows);
-    const Chunks groups(tiles.count(), knobs.group_tiles);
-    // Each chunk packs B for itself, so with products more rows make longer chunks.
-    const bool packs = std::ranges::any_of(stages_, &RowStage::product);
-    const Chunks chunks = packs ? Chunks::as_many_as_typical(groups.count, knobs.chunk_groups)
-                                : Chunks(groups.count, knobs.chunk_groups);
-
-    const auto [matrix, block] = parallel_over(b, matrices_, {chunks.count});
-    const Expr chunk = block[0];
-
+    const RowGroups rows = groups_of(knobs);
+    const auto [matrix, block] = parallel_over(b, matrices_, {rows.chunks.count});
     std::deque<StageWriter> writers;
-    for (const RowStage& stage : stages_) {
-      StageWriter& writer = writers.emplace_back(whole, stage, matrix);
-      if (stage.product() != nullptr) pack_b(writer, knobs);
-    }
-    b.loop("group", chunks.begin(chunk), chunks.end(chunk), [&](const Expr& group) {
-      const Expr first_row =
-          b.let_within("first_row", tiles.start_of(groups.begin(group)), {0, rows_});
-      const Expr end_row = b.let_within("end_row", tiles.start_of(groups.end(group)), {0, rows_});
-      for (StageWriter& writer : writers) {
-        if (&writer != &writers.back())
-          keep_rows(whole, writer.stage, first_row, groups.size * tiles.largest());
-        if (writer.operands) {
-          multiply(writer, tiles, groups.begin(group), groups.end(group));
-        } else {
-          b.loop("row", first_row, end_row, [&](const Expr& row) { compute_row(writer, row); });
-        }
-      }
-    });
+    for (const RowStage& stage : stages_) writers.emplace_back(whole, stage, matrix);
+
+    const bool is_open = rows_.is_open() || std::ranges::any_of(stages_, [](const RowStage& stage) {
+                           return stage.shape().back().is_open();
+                         });
+    b.branch(
+        has_products() && is_open ? equal(rows_, 1) : boolean(false),
+        [&] { compute_only_row(whole, writers, rows); },
+        [&] { compute_chunk(whole, writers, rows, block[0], knobs); });
     return {{whole.finish()}};
   }
 
@@ -221,6 +212,60 @@ class FusedRows {
     Coordinates matrix;
     std::optional<ContractionAccess> operands;
   };
+
+  /// The rows of a matrix, cut into tiles, those into groups, and those into chunks.
+  struct RowGroups {
+    Tiling tiles;
+    Chunks groups;
+    Chunks chunks;
+
+    Extent most_rows_in_group() const { return groups.size * tiles.largest(); }
+  };
+
+  bool has_products() const { return std::ranges::any_of(stages_, &RowStage::product); }
+
+  RowGroups groups_of(const Knobs& knobs) const {
+    const Tiling tiles(rows_, knobs.rows);
+    const Chunks groups(tiles.count(), knobs.group_tiles);
+    // Each chunk packs B for itself, so with products more rows make longer chunks.
+    return {tiles, groups,
+            has_products() ? Chunks::as_many_as_typical(groups.count, knobs.chunk_groups)
+                           : Chunks(groups.count, knobs.chunk_groups)};
+  }
+
+  void compute_chunk(TaskAccess& whole, std::deque<StageWriter>& writers, const RowGroups& rows,
+                     const Expr& chunk, const Knobs& knobs) const {
+    KernelBuilder& b = whole.builder();
+    for (StageWriter& writer : writers)
+      if (writer.stage.product() != nullptr) pack_b(writer, knobs);
+    b.loop("group", rows.chunks.begin(chunk), rows.chunks.end(chunk), [&](const Expr& group) {
+      const Expr first_tile = rows.groups.begin(group);
+      const Expr end_tile = rows.groups.end(group);
+      const Expr first_row = b.let_within("first_row", rows.tiles.start_of(first_tile), {0, rows_});
+      const Expr end_row = b.let_within("end_row", rows.tiles.start_of(end_tile), {0, rows_});
+      for (StageWriter& writer : writers) {
+        if (&writer != &writers.back())
+          keep_rows(whole, writer.stage, first_row, rows.most_rows_in_group());
+        if (writer.stage.product() != nullptr) {
+          multiply(writer, rows.tiles, first_tile, end_tile);
+        } else {
+          b.loop("row", first_row, end_row, [&](const Expr& row) { compute_row(writer, row); });
+        }
+      }
+    });
+  }
+
+  void compute_only_row(TaskAccess& whole, std::deque<StageWriter>& writers,
+                        const RowGroups& rows) const {
+    for (StageWriter& writer : writers) {
+      if (&writer != &writers.back()) keep_rows(whole, writer.stage, 0, rows.most_rows_in_group());
+      if (writer.stage.product() != nullptr) {
+        multiply_only_row(writer);
+      } else {
+        compute_row(writer, 0);
+      }
+    }
+  }
 
   /// Without a product there is little to choose. A group fills half the L1 cache, and a block has
   /// enough work to be worth handing to a thread.
@@ -299,9 +344,19 @@ class FusedRows {
     return instructions(ramp(0, lanes_), 0) + 2 < instructions(0, ramp(0, lanes_));
   }
 
+  void multiply_only_row(StageWriter& writer) const {
+    const Contraction product = writer.stage.contraction();
+    const ContractionAccess operands(writer.access, product,
+                                     microkernel_.layout(product, kWidestSingleRow));
+    if (has_k_major_b(writer.stage, product))
+      return multiply_row_by_k_major_b(operands, writer.batch());
+    operands.layout().panels.for_tiles(operands.builder(), [&](const Tile& columns) {
+      microkernel_.compute_tile(operands, writer.batch(), {0, 0, 1}, columns, {}, kUnrolledK);
+    });
+  }
+
   void pack_b(StageWriter& writer, const Knobs& knobs) const {
-    Contraction product = as_contraction(writer.stage.task);
-    product.weights.reset();
+    const Contraction product = writer.stage.contraction();
     writer.operands.emplace(writer.access, product, microkernel_.layout(product, knobs.vectors));
     pack_b_at_run_time(*writer.operands, writer.batch(), has_k_major_b(writer.stage, product));
   }

@@ -2,32 +2,9 @@
 
 #include <utility>
 
+#include "backends/common/lanes.h"
+
 namespace onnxc::cpu {
-namespace {
-
-/// Transposes as many vectors as each has lanes. Each round swaps the squares beside the diagonal,
-/// of side 1, then 2, 4 and so on, for which every instruction set has a shuffle.
-std::vector<Expr> transposed_square(std::vector<Expr> rows) {
-  const int lanes = rows.front().lanes();
-  for (int side = 1; side < lanes; side *= 2) {
-    std::vector<int> upper;
-    std::vector<int> lower;
-    for (int lane = 0; lane < lanes; ++lane) {
-      const bool is_right = (lane & side) != 0;
-      upper.push_back(is_right ? lanes + lane - side : lane);
-      lower.push_back(is_right ? lanes + lane : lane + side);
-    }
-    for (int row = 0; row < lanes; ++row) {
-      if ((row & side) != 0) continue;
-      const std::vector<Expr> pair{rows[row], rows[row + side]};
-      rows[row] = shuffle(pair, upper);
-      rows[row + side] = shuffle(pair, lower);
-    }
-  }
-  return rows;
-}
-
-}  // namespace
 
 void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major) {
   KernelBuilder& b = operands.builder();
@@ -62,6 +39,27 @@ void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, b
   };
   layout.panels.for_tiles(b, is_k_major ? TileBody(copy_squares) : TileBody(copy_rows));
   operands.read_b_from(buffer);
+}
+
+void multiply_row_by_k_major_b(const ContractionAccess& operands, const Coordinates& batch) {
+  KernelBuilder& b = operands.builder();
+  const Contraction& product = operands.contraction();
+  const int lanes = operands.layout().lanes;
+  Tiling::of_vectors(product.n, lanes, 1).for_tiles(b, [&](const Tile& vector) {
+    // Each column has an accumulator, whose lanes run along K.
+    Accumulators columns(b, Arithmetic{}, {1, lanes}, lanes);
+    for_tiles_then_tail(b, "k_tile", product.channels, lanes, [&](const Tile& steps) {
+      const Expr k = ramp(steps.start, lanes);
+      const Expr a = operands.load_a(batch, 0, 0, k);
+      for (int column = 0; column < lanes; ++column)
+        columns.add_product(0, column, a,
+                            operands.load_b_anywhere(batch, k, vector.start * lanes + column));
+    });
+    std::vector<Expr> sums;
+    sums.reserve(lanes);
+    for (int column = 0; column < lanes; ++column) sums.push_back(columns.read(0, column));
+    operands.store(batch, 0, vector.start, sums_of_square(std::move(sums)));
+  });
 }
 
 }  // namespace onnxc::cpu

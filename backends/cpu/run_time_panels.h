@@ -9,4 +9,8 @@ namespace onnxc::cpu {
 /// vectors along K, and squares of those are transposed in registers.
 void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major);
 
+/// Computes and stores the first row of C without packing B, which one row would not pay for. B is
+/// read in vectors along K.
+void multiply_row_by_k_major_b(const ContractionAccess& operands, const Coordinates& batch);
+
 }  // namespace onnxc::cpu

@@ -22,7 +22,7 @@ namespace {
 
 Shape random_rows(Random& random) {
   Shape shape(random.between(0, 2));
-  for (int64_t& extent : shape) extent = random.pick<int64_t>({1, 2, 3, 13});
+  for (Extent& extent : shape) extent = random.pick<int64_t>({1, 2, 3, 13});
   shape.push_back(random.between(8, 90));
   return shape;
 }
@@ -40,7 +40,7 @@ Window small_window(Random& random, bool may_stride) {
 /// A depthwise or pointwise convolution, or a pool, with an epilogue.
 ValueId light_layer(Network& net, ValueId image, bool may_stride) {
   Random& random = net.random;
-  const int64_t channels = net.b.shape(image)[kChannelAxis];
+  const int64_t channels = net.b.shape(image)[kChannelAxis].fixed();
   const int64_t kind = random.between(0, 2);
   const Window window = small_window(random, may_stride);
   if (kind == 0) image = net.conv(image, random.between(8, 20), 1);
@@ -58,7 +58,7 @@ Graph light_layers(Network& net) {
       net.input({random.between(1, 2), 3, random.between(20, 26), random.between(20, 30)});
   image = net.conv(image, random.between(8, 35), small_window(random, false));
   for (int64_t layers = random.between(2, 4); layers-- > 0;)
-    image = light_layer(net, image, layers <= 1 && net.b.shape(image).back() >= 20);
+    image = light_layer(net, image, layers <= 1 && net.b.shape(image).back().typical() >= 20);
   // A last pool of one tap keeps the layers blocked.
   return net.finish({net.pool(image, Combiner::Max, Window(2))});
 }

@@ -34,8 +34,8 @@ std::vector<Scalar> edge_values(ElementType type) {
                   -kInfinity, kNaN});
   std::vector<Scalar> values{lowest(type), highest(type)};
   // The last rounds to another float32 if it is rounded to a double first.
-  for (const int64_t value : Shape{0, 1, -1, 2, -7, 100, 123456789, -(int64_t{1} << 40),
-                                   (int64_t{1} << 60) + (int64_t{1} << 36) + 1})
+  for (const int64_t value : FixedShape{0, 1, -1, 2, -7, 100, 123456789, -(int64_t{1} << 40),
+                                        (int64_t{1} << 60) + (int64_t{1} << 36) + 1})
     values.push_back(Scalar::from_integer(value));
   return values;
 }

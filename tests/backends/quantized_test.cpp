@@ -55,8 +55,9 @@ class QuantizedNetwork : public Network {
     const Tensor scales = Tensor::generate(floats(parameters), [&](int64_t) {
       return Scalar::from_float(std::ldexp(1, static_cast<int>(random.between(-8, -7))));
     });
-    const Tensor zeros = is_symmetric ? Tensor({type, parameters}, Bytes(element_count(parameters)))
-                                      : bytes(type, parameters);
+    const Tensor zeros = is_symmetric
+                             ? Tensor({type, parameters}, Bytes(element_count(parameters).fixed()))
+                             : bytes(type, parameters);
     return dequantized(b, b.constant(bytes(type, shape)), {b.constant(scales), b.constant(zeros)});
   }
 
@@ -287,7 +288,7 @@ TEST(QuantizedGraph, ADilatedConvolutionNeedsOnlySmallTables) {
   const Graph graph = net.finish({layer});
   const Graph lowered = to_tasks(graph, *find_target("x86-64:x86-64-v4-vnni")).graph;
   for (const ValueId value : lowered.value_ids())
-    EXPECT_TRUE(!lowered.values[value].constant || lowered.type(value).bytes() < 1000)
+    EXPECT_TRUE(!lowered.values[value].constant || lowered.type(value).bytes().fixed() < 1000)
         << print(lowered);
   EXPECT_TRUE(are_close(evaluate(lowered, inputs), evaluate(graph, inputs), 0));
 }

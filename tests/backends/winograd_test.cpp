@@ -23,7 +23,7 @@ Tensor mapped(const Tensor& tensor, const std::function<double(int64_t, double)>
 
 /// Ordinary pixels, a patch of zeros, and here and there `special` in one channel.
 Tensor image_with(double special, const TensorType& type, Random& random) {
-  const Shape& shape = type.shape;
+  const FixedShape shape = fixed(type.shape);
   const int64_t pixels = shape[2] * shape[3];
   const int64_t channel = random.between(0, shape[1] - 1);
   const int64_t zero_rows = random.between(0, shape[2]);
