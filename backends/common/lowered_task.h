@@ -31,6 +31,12 @@ struct KernelLaunch {
   std::vector<LaunchArgument> arguments;
 };
 
+/// Returns a launch that is skipped in the runs where `condition`, which is 0 or 1, is 0.
+inline KernelLaunch only_if(const Extent& condition, KernelLaunch launch) {
+  launch.kernel.grid[0] *= condition;
+  return launch;
+}
+
 /// A template lowers a task to these launches. They hold no weights, so equal tasks share them.
 struct LoweredTask {
   std::vector<KernelLaunch> launches;

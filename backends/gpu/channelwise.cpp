@@ -10,7 +10,7 @@ namespace onnxc::gpu {
 namespace {
 
 /// Returns the number of images, of vec4s of channels, and of patches along each spatial axis.
-Shape patch_grid(const Task& task, const Shape& patch) {
+Shape patch_grid(const Task& task, const FixedShape& patch) {
   Shape grid = task.result().type.shape;
   grid[kChannelAxis] = ceil_div(grid[kChannelAxis], kVec4);
   for (size_t axis = 0; axis < patch.size(); ++axis)
@@ -32,7 +32,7 @@ class Channelwise {
   Channelwise(const Task& task, const Target& target) : task_(task), target_(target) {}
 
   std::vector<Knobs> candidates() const {
-    const int64_t height = task_.result().type.shape[kFirstSpatialAxis];
+    const int64_t height = task_.result().type.shape[kFirstSpatialAxis].typical();
     std::vector<Knobs> all;
     for (int64_t pixels = 1; pixels <= std::min<int64_t>(4, height); ++pixels)
       for (const int64_t warps : {1, 2, 4, 8}) all.push_back({pixels, warps});
@@ -44,7 +44,7 @@ class Channelwise {
  private:
   PatchLaunch launch(const Knobs& knobs) const {
     constexpr int64_t kMostUnrolledTaps = 9;
-    Shape patch(window_of(task_).size(), 1);
+    FixedShape patch(window_of(task_).size(), 1);
     patch.front() = knobs.pixels;
     return {task_, target_, patch, kWarpSize * knobs.warps, kMostUnrolledTaps, HalfMath::Native};
   }
@@ -60,7 +60,7 @@ Sketch PatchLaunch::sketch() const {
   int64_t inputs = 1;
   for (size_t axis = 0; axis < window.size(); ++axis)
     inputs *= inputs_read_by(window[axis], patch[axis]);
-  return {.blocks = ceil_div(element_count(patch_grid(task, patch)), threads),
+  return {.blocks = ceil_div(element_count(patch_grid(task, patch)).typical(), threads),
           .threads = threads,
           .tile = {patch.front(), element_count(patch) / patch.front()},
           .arithmetic = ChannelwiseTile::arithmetic(task, target, most_unrolled_taps, half_math),

@@ -12,7 +12,7 @@ struct PatchLaunch {
 
   const Task& task;
   const Target& target;
-  Shape patch;
+  FixedShape patch;
   int64_t threads;
   int64_t most_unrolled_taps;
   HalfMath half_math;

@@ -41,7 +41,7 @@ class DirectConv {
       : task_(task),
         conv_(as_contraction(task)),
         lanes_(has_blocked_anchor(task) ? kVec4 : 1),
-        vectors_(ceil_div(conv_.n, lanes_)),
+        vectors_(ceil_div(conv_.n.fixed(), lanes_)),
         k_loops_(conv_.k_shape(conv_.channels), kMostUnrolledK),
         // A single filter has no other with which to share a half2 instruction.
         arithmetic_(Arithmetic::lanewise(conv_.types, target,
@@ -59,12 +59,12 @@ class DirectConv {
   }
 
   std::vector<Sketch> sketch(const Knobs& knobs) const {
-    return {{.blocks = element_count(conv_.batch) * element_count(grid_of(knobs)),
+    return {{.blocks = (element_count(conv_.batch) * element_count(grid_of(knobs))).typical(),
              .threads = kWarpSize * knobs.warps,
              .tile = {knobs.pixels, knobs.filters},
              .arithmetic = arithmetic_,
-             .k = conv_.k(),
-             .loads = conv_.k() * (knobs.pixels + knobs.filters)}};
+             .k = conv_.k().fixed(),
+             .loads = conv_.k().fixed() * (knobs.pixels + knobs.filters)}};
   }
 
   LoweredTask lower(const Knobs& knobs) const {

@@ -26,6 +26,7 @@ constexpr double kSharedBytesInPass = 128;
 /// A GPU has no vector instructions, but for pairs of Float16.
 double instructions_in(const Expr& operation) {
   constexpr double kInstructionsInDivision = 4;
+  constexpr double kInstructionsInDivisionBySize = 20;
   const auto* op = operation.as<Operation>();
   if (op == nullptr || op->op == Op::Splat || op->op == Op::Ramp || op->op == Op::Bitcast) return 0;
   const std::optional<Scalar> literal = operation.operands().back().constant();
@@ -34,7 +35,8 @@ double instructions_in(const Expr& operation) {
   if (has_literal_index && (op->op == Op::Add || op->op == Op::Mul)) return 0;
   const bool is_shift = has_literal_index && std::has_single_bit<uint64_t>(literal->integer());
   if ((op->op == Op::Div || op->op == Op::Rem) && !is_shift)
-    return kInstructionsInDivision * operation.lanes();
+    return operation.lanes() * (operation.operand(1).is_open() ? kInstructionsInDivisionBySize
+                                                               : kInstructionsInDivision);
   const bool is_half2 = operation.element() == ElementType::Float16 && op->op != Op::Cast;
   return is_half2 ? operation.lanes() / 2.0 : operation.lanes();
 }
@@ -57,8 +59,9 @@ class ThreadSample {
     const int64_t block = kernel.block[0];
     const int64_t blocks = ceil_div(threads, block);
     Values numbers(size_);
-    std::iota(std::begin(numbers), std::end(numbers), kernel.grid[0] / 2 / blocks * blocks * block);
-    if (kernel.grid[0] > 1) values_.emplace(kernel.block_index[0], numbers / block);
+    std::iota(std::begin(numbers), std::end(numbers),
+              kernel.grid[0].typical() / 2 / blocks * blocks * block);
+    if (!kernel.block_index[0].constant()) values_.emplace(kernel.block_index[0], numbers / block);
     if (block > 1) values_.emplace(kernel.thread_index[0], numbers % block);
   }
 
@@ -95,6 +98,7 @@ class ThreadSample {
 
   /// What only a run can know, such as a loaded index, is taken to be zero.
   Values evaluate(const Expr& index) {
+    if (const Size* size = index.as<Size>()) return Values(as_atom(size->atom)->typical, size_);
     const Interval bounds = index.bounds();
     if (const auto named = trace_.first_values.find(index); named != trace_.first_values.end()) {
       Values values = of(named->second);
@@ -207,7 +211,7 @@ class LaunchCounter {
     counts_.cache_bytes += runs * static_cast<double>(sectors * granule * counts_.blocks) *
                            counts_.threads_in_block / sharing_threads_;
     if (touched_.insert(id).second && reaches_memory(id))
-      counts_.memory_bytes += static_cast<double>(buffer.size * element_bytes);
+      counts_.memory_bytes += static_cast<double>(buffer.size.typical() * element_bytes);
   }
 
   /// What one launch passes to the next stays in the L2 cache if it fills less than half of that.
@@ -215,7 +219,7 @@ class LaunchCounter {
     const auto earlier = std::span(kernel_.buffers).first(static_cast<size_t>(id));
     const auto argument = std::ranges::count(earlier, MemorySpace::Argument, &Buffer::space);
     return !std::holds_alternative<ScratchArgument>(launch_.arguments[argument]) ||
-           2 * kernel_[id].size * byte_size(kernel_[id].element) > target_.l2_bytes;
+           2 * kernel_[id].size.typical() * byte_size(kernel_[id].element) > target_.l2_bytes;
   }
 
   const KernelLaunch& launch_;
@@ -247,9 +251,9 @@ LaunchCounts count_resources(const Kernel& kernel, const Target& target) {
   constexpr int64_t kEarlyLoad = 5;
   const int64_t live = most_live_values(kernel) + (has_loop(kernel.body) ? 0 : kEarlyLoad) +
                        (target.gpu->warp_size == 1 ? waste_in_vector_registers(kernel) : 0);
-  return {.blocks = element_count(kernel.grid),
+  return {.blocks = element_count(kernel.grid).typical(),
           .threads_in_block = element_count(kernel.block),
-          .shared_bytes_in_block = kernel.bytes_in(MemorySpace::Shared),
+          .shared_bytes_in_block = kernel.bytes_in(MemorySpace::Shared).fixed(),
           .registers = registers_for(live, target)};
 }
 
@@ -274,8 +278,8 @@ std::string describe_counts(const Kernel& kernel) {
   }
   const int64_t group = element_count(kernel.block);
   return fmt::format("threads={} group={} vector_multiply_adds={} loads={} registers={}",
-                     element_count(kernel.grid) * group, group, main_loop.first, main_loop.second,
-                     most_live_values(kernel));
+                     element_count(kernel.grid).typical() * group, group, main_loop.first,
+                     main_loop.second, most_live_values(kernel));
 }
 
 }  // namespace onnxc::gpu

@@ -14,7 +14,7 @@ constexpr double kTensorCoreSpeedup = 8;
 LaunchCounts count_resources(const Kernel& kernel, const Target& target);
 
 /// Counts, in a launch's kernel IR, what it asks of the GPU. Coalescing and reuse are found by
-/// evaluating the kernel's addresses for a sample of its threads.
+/// evaluating the kernel's addresses for a sample of its threads. Open extents count as typical.
 LaunchCounts count_launch(const KernelLaunch& launch, const Target& target);
 
 /// Returns the registers that the device's compiler is likely to need for a kernel in which

@@ -7,6 +7,7 @@
 #include "backends/common/kernel_trace.h"
 #include "backends/gpu/kernel_counts.h"
 #include "backends/gpu/threads.h"
+#include "ir/sizes.h"
 
 namespace onnxc::gpu {
 namespace {
@@ -64,6 +65,8 @@ Estimate estimate_from_counts(const LoweredTask& lowered, const Target& target) 
   for (const KernelLaunch& launch : lowered.launches) {
     const LaunchCounts counts = count_launch(launch, target);
     estimate.fits = estimate.fits && fits(counts, target);
+    const Extent& blocks = launch.kernel.grid[0];
+    if (substitute(blocks, typical_sizes(symbols_of(blocks))) == 0) continue;
     estimate.seconds += launch_seconds(counts, target, !fits(counts, target));
   }
   return estimate;

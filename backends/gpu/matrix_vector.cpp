@@ -10,7 +10,10 @@
 // A load of narrow weights is as wide as one of Float32, and so takes two or four steps along K.
 // Float16 is widened, since memory sets the pace.
 
+#include "backends/gpu/matrix_vector.h"
+
 #include <array>
+#include <bit>
 
 #include "backends/common/anchor.h"
 #include "backends/gpu/block_reduction.h"
@@ -21,18 +24,61 @@
 namespace onnxc::gpu {
 namespace {
 
+struct MatrixVectorKnobs {
+  int64_t vectors;  ///< The vec4s of columns that one block computes.
+  int64_t split_k;  ///< The threads that share the K of one vec4.
+};
+
+/// A panel of the layout is one block's columns, or a whole multiple of them.
+KernelLaunch multiply_rows(const Task& task, const Target& target, const Contraction& gemm,
+                           const PanelLayout& layout, const MatrixVectorKnobs& knobs) {
+  KernelBuilder b;
+  TaskAccess access(b, task);
+  const ContractionAccess operands(access, gemm, layout);
+  // In each K tile, a thread takes four packs of each of its columns.
+  const int pack_length = layout.interleave;
+  const int64_t vec4s_in_tile = knobs.split_k * pack_length;
+  const Tiling k_tiles = Tiling::padded(vec4s_in_k(gemm), vec4s_in_tile);
+
+  // Neighbouring blocks take different rows, and so read the same weights.
+  const Mapping threads = Mapping::row_major({knobs.split_k, knobs.vectors});
+  const int64_t thread_count = threads.size().fixed();
+  const auto [batch, block] = parallel_over(
+      b, gemm.batch, {ceil_div(vec4s_in_n(gemm), knobs.vectors), min(gemm.m, kFewRows)},
+      thread_count);
+  const int64_t blocks_in_panel = layout.panels.largest() / knobs.vectors;
+  const Tile panel = layout.panels[block[0] / blocks_in_panel];
+  const Expr split = threads(b.thread_index())[0];
+  const Expr vector = block[0] % blocks_in_panel * knobs.vectors + threads(b.thread_index())[1];
+
+  Accumulators accumulator(b, Arithmetic::fastest(gemm.types, target, HalfMath::Widened), {1, 1},
+                           kVec4);
+  k_tiles.for_tiles(b, [&](const Tile& k_tile) {
+    const Expr first = split * pack_length;
+    const Expr first_k = (k_tile.start + first) * kVec4;
+    // Weights that were packed for other tiles may end within the last K tile.
+    b.branch(gemm.weights ? first_k < layout.padded_k() : boolean(true), [&] {
+      const Expr a = load_vec4s_of_a(operands, batch, block[1], k_tile, first, pack_length);
+      for (int k = 0; k < a.lanes(); k += pack_length)
+        accumulator.add_dot_product(0, 0, slice(a, k, pack_length),
+                                    operands.load_b(batch, panel, first_k + k, vector));
+    });
+  });
+  const Expr total = combine_across_threads(b, target, Op::Add, accumulator.read(0, 0),
+                                            thread_count, split, knobs.split_k, knobs.vectors);
+  operands.store(batch, block[1], panel.start + vector, total, equal(split, 0));
+  return access.finish();
+}
+
 class MatrixVector {
  public:
-  struct Knobs {
-    int64_t vectors;  ///< The vec4s of columns that one block computes.
-    int64_t split_k;  ///< The threads that share the K of one vec4.
-  };
+  using Knobs = MatrixVectorKnobs;
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{
       {{&Knobs::vectors, {"vectors", 1, 8}}, {&Knobs::split_k, {"split_k", 1, 64}}}};
 
   static bool accepts(const Task& task) {
-    constexpr int64_t kMostRows = 4;
-    return (can_tile<MatMul>(task) || is_dense_conv(task)) && as_contraction(task).m <= kMostRows;
+    return (can_tile<MatMul>(task) || is_dense_conv(task)) &&
+           as_contraction(task).m.bounds().max <= kFewRows;
   }
 
   MatrixVector(const Task& task, const Target& target)
@@ -42,7 +88,8 @@ class MatrixVector {
         pack_length_(4 / byte_size(gemm_.types.b)) {}
 
   std::vector<Knobs> candidates() const {
-    const int64_t most_threads = std::min<int64_t>(ceil_div(vec4s_in_k(gemm_), pack_length_), 64);
+    const int64_t most_threads =
+        std::min<int64_t>(ceil_div(vec4s_in_k(gemm_).typical(), pack_length_), 64);
     std::vector<Knobs> all;
     for (const int64_t vectors : {2, 4, 8}) {
       const int64_t fewest = kWarpSize / vectors;
@@ -53,37 +100,9 @@ class MatrixVector {
   }
 
   LoweredTask lower(const Knobs& knobs) const {
-    KernelBuilder b;
-    TaskAccess access(b, task_);
-    // In each K tile, a thread takes four packs of each of its columns.
-    const int64_t vec4s_in_tile = knobs.split_k * pack_length_;
-    const ContractionAccess operands(
-        access, gemm_, vec4_layout(gemm_, knobs.vectors, pack_length_, vec4s_in_tile * kVec4));
-    const Tiling k_tiles = Tiling::padded(vec4s_in_k(gemm_), vec4s_in_tile);
-    const Tiling& panels = operands.layout().panels;
-
-    // Neighbouring blocks take different rows, and so read the same weights.
-    const Mapping threads = Mapping::row_major({knobs.split_k, knobs.vectors});
-    const auto [batch, block] =
-        parallel_over(b, gemm_.batch, {panels.count(), gemm_.m}, threads.size());
-    const Tile panel = panels[block[0]];
-    const Expr split = threads(b.thread_index())[0];
-    const Expr vector = threads(b.thread_index())[1];
-
-    Accumulators accumulator(b, Arithmetic::fastest(gemm_.types, target_, HalfMath::Widened),
-                             {1, 1}, kVec4);
-    k_tiles.for_tiles(b, [&](const Tile& k_tile) {
-      const Expr first = split * pack_length_;
-      const Expr a = load_vec4s_of_a(operands, batch, block[1], k_tile, first, pack_length_);
-      for (int k = 0; k < a.lanes(); k += pack_length_)
-        accumulator.add_dot_product(
-            0, 0, slice(a, k, pack_length_),
-            operands.load_b(batch, panel, (k_tile.start + first) * kVec4 + k, vector));
-    });
-    const Expr total = combine_across_threads(b, target_, Op::Add, accumulator.read(0, 0),
-                                              threads.size(), split, knobs.split_k, knobs.vectors);
-    operands.store(batch, block[1], panel.start + vector, total, equal(split, 0));
-    return {{access.finish()}};
+    const int64_t k_in_tile = knobs.split_k * pack_length_ * kVec4;
+    return {{multiply_rows(task_, target_, gemm_,
+                           vec4_layout(gemm_, knobs.vectors, pack_length_, k_in_tile), knobs)}};
   }
 
  private:
@@ -94,6 +113,30 @@ class MatrixVector {
 };
 
 }  // namespace
+
+bool may_have_few_rows(const Task& task, const Contraction& gemm) {
+  // An image of open size hardly ever has so few pixels, but a batch of pooled images does.
+  const Shape& result = task.result().type.shape;
+  if (task.anchor()->is<Conv>() && !is_fixed(std::span(result).subspan(kFirstSpatialAxis)))
+    return false;
+  return is_at_most(gemm.m, kFewRows).is_open() && gemm.m.divisor() <= kFewRows;
+}
+
+KernelLaunch multiply_few_rows(const Task& task, const Target& target, const Contraction& gemm,
+                               const PanelLayout& layout) {
+  constexpr int64_t kVectors = 4;
+  const int64_t loads = ceil_div(vec4s_in_k(gemm).bounds().max, layout.interleave);
+  const int64_t threads = std::min(usual_block(target), std::max(loads * kVectors, kWarpSize));
+  const auto split_k = static_cast<int64_t>(std::bit_floor<uint64_t>(ceil_div(threads, kVectors)));
+  return multiply_rows(task, target, gemm, layout, {kVectors, split_k});
+}
+
+LoweredTask with_few_rows(LoweredTask lowered, const Extent& has_few_rows, KernelLaunch few_rows) {
+  for (KernelLaunch& launch : lowered.launches)
+    launch = only_if(1 - has_few_rows, std::move(launch));
+  lowered.launches.push_back(only_if(has_few_rows, std::move(few_rows)));
+  return lowered;
+}
 
 KernelTemplate matrix_vector() { return make_gpu_template<MatrixVector>("gpu_matrix_vector", 1); }
 

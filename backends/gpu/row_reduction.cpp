@@ -57,8 +57,8 @@ class RowReduction {
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
     for (int64_t vectorized = 0; vectorized <= (can_vectorize() ? 1 : 0); ++vectorized) {
-      const int64_t loads = std::max<int64_t>(k_ / k_in_load({1, vectorized}), 1);
-      for (int64_t team = 1; team <= std::min(loads, kLargestTeam); team *= 2)
+      const int64_t loads = std::max(k_.typical() / k_in_load({1, vectorized}), smallest_team());
+      for (int64_t team = smallest_team(); team <= std::min(loads, kLargestTeam); team *= 2)
         all.push_back({team, vectorized});
     }
     return all;
@@ -78,15 +78,13 @@ class RowReduction {
     const Op op = op_of(reduction_.combiner);
     const int width = k_in_load(knobs);
     Shape loads = reduction_.extents;
-    if (width > 1) loads.back() /= width;
+    if (width > 1) loads.back() = loads.back() / width;
     const VariableId accumulator =
         b.variable("accumulator", splat(reduction_.identity, units_.lanes() * width));
-    b.loop("k_tile", ceil_div(k_ / width, knobs.team), [&](const Expr& k_tile) {
-      if_below(b, k_tile * knobs.team + member, k_ / width, [&](const Expr& load) {
-        Coordinates over = unflatten(load, loads);
-        if (width > 1) over.back() = ramp(over.back() * width, width);
-        accumulate(b, reduction_.combiner, accumulator, reduction_.element(access, at, over));
-      });
+    for_every(b, "k_tile", member, knobs.team, k_ / width, [&](const Expr& load) {
+      Coordinates over = unflatten(load, loads);
+      if (width > 1) over.back() = ramp(over.back() * width, width);
+      accumulate(b, reduction_.combiner, accumulator, reduction_.element(access, at, over));
     });
     const Expr own = width > 1 ? combine_lanes(op, b.read(accumulator)) : b.read(accumulator);
     const Expr total =
@@ -96,8 +94,14 @@ class RowReduction {
   }
 
  private:
+  /// An open row may be far longer than its typical value, which a few threads would take badly.
+  int64_t smallest_team() const {
+    constexpr int64_t kSmallestTeamOfOpenRow = 8;
+    const bool may_be_long = k_.is_open() && k_.bounds().max > kLargestTeam;
+    return is_k_major_ && may_be_long ? kSmallestTeamOfOpenRow : 1;
+  }
   bool can_vectorize() const {
-    return is_k_major_ && units_.lanes() == 1 && reduction_.extents.back() % kVec4 == 0;
+    return is_k_major_ && units_.lanes() == 1 && reduction_.extents.back().is_multiple_of(kVec4);
   }
   int k_in_load(const Knobs& knobs) const {
     return knobs.vectorized != 0 && can_vectorize() ? kVec4 : 1;
@@ -107,7 +111,7 @@ class RowReduction {
   const Target& target_;
   int64_t fewest_threads_;
   Reduction reduction_;
-  int64_t k_;
+  Extent k_;
   bool is_k_major_;
   OutputUnits units_;
 };

@@ -3,6 +3,7 @@
 #include "backends/common/anchor.h"
 #include "backends/common/lanes.h"
 #include "backends/gpu/gpu_templates.h"
+#include "backends/gpu/matrix_vector.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::gpu {
@@ -12,13 +13,13 @@ constexpr int64_t kSplitReductionThreads = 128;
 
 /// The accumulators of all splits, in scratch memory: [split][batch...][vec4 of N][M].
 struct SplitAccumulators {
-  SplitAccumulators(const Contraction& gemm, int64_t splits)
+  SplitAccumulators(const Contraction& gemm, const Extent& splits)
       : shape(gemm.batch), element(gemm.types.c) {
     shape.insert(shape.begin(), splits);
     shape.insert(shape.end(), {vec4s_in_n(gemm), gemm.m});
   }
 
-  int64_t bytes() const { return element_count(shape) * kVec4 * byte_size(element); }
+  Extent bytes() const { return element_count(shape) * kVec4 * byte_size(element); }
   BufferId buffer(TaskAccess& access, bool writable) const {
     return access.scratch("splits", 0, element_count(shape) * kVec4, writable, element);
   }
@@ -39,7 +40,7 @@ KernelLaunch reduce_splits(const Task& task, const Contraction& gemm,
   const BufferId buffer = splits.buffer(access, false);
   const auto reduce = [&](const Coordinates& point) {
     const VariableId total = b.variable("total", zeros(kVec4, splits.element));
-    Unrolled({splits.shape[0]}, kMostUnrolledSplits)
+    Unrolled(Shape{splits.shape[0]}, kMostUnrolledSplits)
         .emit(b, "split", [&](const Coordinates& split) {
           const Expr part = b.load(buffer, splits.offsets(split[0], point));
           b.assign(total, b.read(total) + part);
@@ -57,8 +58,21 @@ KernelLaunch reduce_splits(const Task& task, const Contraction& gemm,
 
 /// Returns the blocks for each point of the batch: splits, tiles along M and tiles along N.
 Shape SharedGemm::grid_of(const SharedTile& tile) const {
-  return {tile.knobs.split_k, ceil_div(gemm_.m, tile.block_rows()),
-          ceil_div(vec4s_in_n(gemm_), tile.block_vectors())};
+  Shape grid = tile.tiles_of(gemm_);
+  grid.insert(grid.begin(), tile.splits);
+  return grid;
+}
+
+int64_t SharedGemm::usual_rows() const {
+  // A decoder is typically run on one token, but its tiles serve only the runs on a prompt.
+  constexpr int64_t kRowsOfPrompt = 64;
+  const int64_t typical = gemm_.m.typical();
+  return typical > kFewRows ? typical : std::min(gemm_.m.bounds().max, kRowsOfPrompt);
+}
+
+int64_t SharedGemm::usual_blocks(const SharedTile& tile) const {
+  return element_count(gemm_.batch).typical() * tile.splits.typical() *
+         ceil_div(usual_rows(), tile.block_rows()) * tile.tiles_of(gemm_)[1].typical();
 }
 
 std::vector<SharedGemm::Knobs> SharedGemm::tile_candidates() const {
@@ -68,8 +82,9 @@ std::vector<SharedGemm::Knobs> SharedGemm::tile_candidates() const {
   const auto add_if_it_suits = [&](Knobs knobs) {
     const SharedTile tile(gemm_, knobs, target_);
     const bool is_mostly_empty =
-        (tile.block_rows() >= 2 * gemm_.m && knobs.rows * knobs.warps_down > 1) ||
-        (tile.block_vectors() >= 2 * vec4s_in_n(gemm_) && knobs.vectors * knobs.warps_across > 1);
+        (tile.block_rows() >= 2 * usual_rows() && knobs.rows * knobs.warps_down > 1) ||
+        (tile.block_vectors() >= 2 * vec4s_in_n(gemm_).typical() &&
+         knobs.vectors * knobs.warps_across > 1);
     if (tile.k_tiles == 1) knobs.k_tile = tile.knobs.k_tile;
     if (!is_mostly_empty && tile.knobs == knobs) all.push_back(knobs);
   };
@@ -90,10 +105,9 @@ std::vector<SharedGemm::Knobs> SharedGemm::candidates() const {
   std::vector<Knobs> all;
   for (Knobs knobs : tile_candidates()) {
     const SharedTile tile(gemm_, knobs, target_);
-    const int64_t threads =
-        element_count(gemm_.batch) * element_count(grid_of(tile)) * tile.threads();
-    const int64_t most_splits =
-        std::min({tile.k_tiles / 2, kEnoughThreads * target_.cores / threads, int64_t{32}});
+    const int64_t threads = usual_blocks(tile) * tile.threads();
+    const int64_t most_splits = std::min(
+        {tile.k_tiles.typical() / 2, kEnoughThreads * target_.cores / threads, int64_t{32}});
     for (; knobs.split_k <= std::max<int64_t>(most_splits, 1); knobs.split_k *= 2)
       all.push_back(knobs);
   }
@@ -102,23 +116,24 @@ std::vector<SharedGemm::Knobs> SharedGemm::candidates() const {
 
 std::vector<Sketch> SharedGemm::sketch(const Knobs& knobs) const {
   const SharedTile tile(gemm_, knobs, target_);
-  const int64_t fragments = tile.k_tiles_in_split * tile.knobs.k_tile;
+  const int64_t k_tiles = tile.k_tiles_in_split.typical();
+  const int64_t fragments = k_tiles * tile.knobs.k_tile;
   const int64_t in_plane = tile.block_rows() + kVec4 * tile.block_vectors();
   const int64_t sharing_threads = tile.on_tensor_cores() ? SharedTile::kFragmentsInMma : 1;
   const Sketch tiles{
-      .blocks = element_count(gemm_.batch) * element_count(grid_of(tile)),
+      .blocks = usual_blocks(tile),
       .threads = tile.threads(),
       .tile = tile.thread_tile(),
       .arithmetic = tile.arithmetic,
       .k = fragments * tile.k_in_fragment(),
-      .loads = tile.k_tiles_in_split * ceil_div(tile.knobs.k_tile * in_plane, tile.threads()),
+      .loads = k_tiles * ceil_div(tile.knobs.k_tile * in_plane, tile.threads()),
       .loads_from_l2 = static_cast<double>(fragments * in_plane) / tile.threads(),
-      .k_tiles = tile.k_tiles_in_split,
+      .k_tiles = k_tiles,
       .shared_bytes = tile.buffers() * tile.buffer_bytes(),
       .shared_loads = fragments * (knobs.rows + kVec4 * knobs.vectors) / sharing_threads};
-  const int64_t splits = tile.knobs.split_k;
-  if (splits == 1) return {tiles};
-  const int64_t vectors = element_count(gemm_.batch) * gemm_.m * vec4s_in_n(gemm_);
+  if (tile.knobs.split_k == 1) return {tiles};
+  const int64_t splits = tile.splits.typical();
+  const int64_t vectors = (element_count(gemm_.batch) * vec4s_in_n(gemm_)).typical() * usual_rows();
   return {tiles,
           {.blocks = ceil_div(vectors, kSplitReductionThreads),
            .threads = kSplitReductionThreads,
@@ -133,7 +148,7 @@ void SharedGemm::launch_tiles(TaskAccess& access, const Knobs& knobs) const {
       parallel_over(access.builder(), gemm_.batch, grid_of(tile), tile.threads());
   Contraction gemm = gemm_;
   if (tile.knobs.split_k > 1) {
-    gemm.store = [splits = SplitAccumulators(gemm_, tile.knobs.split_k), split = block[0]](
+    gemm.store = [splits = SplitAccumulators(gemm_, tile.splits), split = block[0]](
                      TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
                      const Expr& value, const Expr& is_wanted) {
       const Coordinates point = joined(batch, {lane_of(n, 0) / kVec4, m});
@@ -146,12 +161,19 @@ void SharedGemm::launch_tiles(TaskAccess& access, const Knobs& knobs) const {
 }
 
 LoweredTask SharedGemm::lower(const Knobs& knobs) const {
+  LoweredTask lowered = lower_tiles(knobs);
+  if (!may_have_few_rows(task_, gemm_)) return lowered;
+  return with_few_rows(std::move(lowered), is_at_most(gemm_.m, kFewRows),
+                       multiply_few_rows(task_, target_, gemm_, layout_of_b(knobs)));
+}
+
+LoweredTask SharedGemm::lower_tiles(const Knobs& knobs) const {
   KernelBuilder b;
   TaskAccess access(b, task_);
   launch_tiles(access, knobs);
-  const int64_t split_k = SharedTile(gemm_, knobs, target_).knobs.split_k;
-  if (split_k == 1) return {{access.finish()}};
-  const SplitAccumulators splits(gemm_, split_k);
+  const SharedTile tile(gemm_, knobs, target_);
+  if (tile.knobs.split_k == 1) return {{access.finish()}};
+  const SplitAccumulators splits(gemm_, tile.splits);
   return {{access.finish(), reduce_splits(task_, gemm_, splits)}, splits.bytes()};
 }
 

@@ -11,6 +11,9 @@ namespace onnxc::gpu {
 ///
 /// A small problem has too few tiles to occupy a large GPU. With split-K, several blocks then share
 /// the K tiles of one tile of C, and a second launch adds up their accumulators.
+///
+/// If M is open, the runs with very few rows take a matrix-vector kernel instead, which reads the
+/// same packed weights.
 class SharedGemm {
  public:
   using Knobs = SharedTileKnobs;
@@ -45,6 +48,10 @@ class SharedGemm {
 
  private:
   Shape grid_of(const SharedTile& tile) const;
+  /// Returns the rows for which tiles are chosen.
+  int64_t usual_rows() const;
+  int64_t usual_blocks(const SharedTile& tile) const;
+  LoweredTask lower_tiles(const Knobs& knobs) const;
 
   const Task& task_;
   const Target& target_;

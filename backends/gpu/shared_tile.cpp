@@ -27,7 +27,7 @@ Mapping lane_mapping(const SharedTile& tile) {
 /// threads store neighbouring rows of C.
 Expr row_in_slot(const SharedTile& tile, const Expr& slot) {
   if (!tile.on_tensor_cores()) return slot;
-  const Shape eight{2, 4};
+  const FixedShape eight{2, 4};
   return slot / 8 * 8 + flatten(Mapping::column_major(eight)(slot % 8), eight);
 }
 
@@ -69,7 +69,7 @@ class SharedOperand {
   KernelBuilder& b_;
   ElementType element_;
   int lanes_;
-  Shape shape_;
+  FixedShape shape_;
   BufferId id_;
 };
 
@@ -95,11 +95,11 @@ class SharedTileWriter {
   }
 
   void write() {
-    const int64_t in_split = tile_.k_tiles_in_split;
-    const int64_t in_last_split = tile_.k_tiles - (knobs_.split_k - 1) * in_split;
+    const Extent& in_split = tile_.k_tiles_in_split;
+    const Extent in_last_split = tile_.k_tiles - (tile_.splits - 1) * in_split;
     const Expr first = work_.split * in_split;
-    const Expr count =
-        b_.let("k_tiles", min(tile_.k_tiles - first, in_split), {in_last_split, in_split});
+    const Expr count = b_.let_within("k_tiles", min(tile_.k_tiles - first, in_split),
+                                     {std::max<int64_t>(in_last_split.bounds().min, 1), in_split});
     main_loop(first, count);
 
     const OutputTile output{
@@ -124,7 +124,8 @@ class SharedTileWriter {
   void main_loop(const Expr& first, const Expr& count) {
     copy_to_shared(fetch(first), 0);
     const auto take_k_tile = [&](const Expr& done) {
-      const Fetched next = fetch(b_.let("next", first + done + 1, Interval::below(tile_.k_tiles)));
+      const Fetched next =
+          fetch(b_.let_within("next", first + done + 1, Range::below(tile_.k_tiles)));
       multiply(done % 2);
       copy_to_shared(next, (done + 1) % 2);
     };
@@ -136,7 +137,7 @@ class SharedTileWriter {
   /// then holds the addresses of many K tiles at once, and spills.
   Unrolling unrolling() const {
     constexpr int64_t kMostUnrolledKTiles = 16;
-    return tile_.on_tensor_cores() && tile_.k_tiles_in_split > kMostUnrolledKTiles
+    return tile_.on_tensor_cores() && tile_.k_tiles_in_split.bounds().max > kMostUnrolledKTiles
                ? Unrolling::Forbidden
                : Unrolling::Allowed;
   }
@@ -303,17 +304,25 @@ SharedTile::SharedTile(const Contraction& gemm, const SharedTileKnobs& wanted, c
       packs_in_mma(on_tensor_cores() && target.gpu->compute_capability >= 80 ? 2 : 1),
       planes_in_partial_sum(longest_partial_sum(target) / k_in_fragment()),
       knobs(wanted) {
-  const int64_t fragments = ceil_div(vec4s_in_k(gemm) * kVec4, k_in_fragment());
+  const Extent fragments = ceil_div(vec4s_in_k(gemm) * kVec4, k_in_fragment());
   const int64_t shortest = on_tensor_cores() ? kFragmentsInMma : 1;
-  knobs.k_tile = round_up(std::min(knobs.k_tile, fragments), shortest);
+  knobs.k_tile = round_up(std::min(knobs.k_tile, fragments.bounds().max), shortest);
   const auto is_too_large = [&] { return 2 * buffer_bytes() > target.gpu->shared_bytes_per_block; };
   while (knobs.k_tile > shortest && is_too_large()) knobs.k_tile -= shortest;
   for (int64_t* knob : {&knobs.warps_across, &knobs.warps_down, &knobs.vectors})
     while (*knob > 1 && is_too_large()) --*knob;
 
-  k_tiles = ceil_div(fragments, knobs.k_tile);
-  k_tiles_in_split = ceil_div(k_tiles, knobs.split_k);
-  knobs.split_k = ceil_div(k_tiles, k_tiles_in_split);
+  k_tiles = max(ceil_div(fragments, knobs.k_tile), 1);
+  const auto split_into = [&](const Extent& most) {
+    k_tiles_in_split = most == 1 ? k_tiles : max(ceil_div(k_tiles, most), 1);
+    splits = most == 1 ? 1 : min(max(ceil_div(k_tiles, k_tiles_in_split), 1), most);
+  };
+  split_into(knobs.split_k);
+  knobs.split_k = splits.bounds().max;
+  // More tiles fill the GPU by themselves, and their splits would only take time and memory.
+  const Extent tiles = element_count(gemm.batch) * element_count(tiles_of(gemm));
+  if (knobs.split_k > 1 && tiles.is_open())
+    split_into(max(min(knobs.split_k * tiles.typical() / max(tiles, 1), knobs.split_k), 1));
 }
 
 int64_t SharedTile::fragments_side_by_side() const {

@@ -64,7 +64,11 @@ struct SharedTile {
   int64_t buffer_bytes() const {
     return knobs.k_tile * (plane_of_a() + plane_of_b()) * kFragmentBytes;
   }
-  int64_t buffers() const { return k_tiles_in_split > 1 ? 2 : 1; }
+  /// Returns the number of blocks' tiles along M and along N.
+  Shape tiles_of(const Contraction& gemm) const {
+    return {ceil_div(gemm.m, block_rows()), ceil_div(vec4s_in_n(gemm), block_vectors())};
+  }
+  int64_t buffers() const { return k_tiles_in_split.bounds().max > 1 ? 2 : 1; }
 
   PanelLayout layout_of_b(const Contraction& gemm) const {
     return vec4_layout(gemm, block_vectors(), arithmetic.pack_length(), k_in_tile());
@@ -77,8 +81,11 @@ struct SharedTile {
   int64_t planes_in_partial_sum;
   /// These are the wanted knobs, cut down to what the problem can use and shared memory can hold.
   SharedTileKnobs knobs;
-  int64_t k_tiles = 0;
-  int64_t k_tiles_in_split = 0;
+  /// An empty K has one K tile of zeros.
+  Extent k_tiles;
+  Extent k_tiles_in_split;
+  /// This is `knobs.split_k`, or fewer in a run that has less K or more tiles than is typical.
+  Extent splits;
 };
 
 /// The part of a contraction that a thread block is given.

@@ -16,18 +16,23 @@ constexpr int64_t kWarpSize = 32;
 void for_each_thread(KernelBuilder& b, const Shape& shape, int64_t threads, const PointBody& body);
 
 /// Emits `body` if `index` is below `extent`, and gives it an index whose bounds say so.
-void if_below(KernelBuilder& b, const Expr& index, int64_t extent,
+void if_below(KernelBuilder& b, const Expr& index, const Extent& extent,
               const KernelBuilder::LoopBody& body);
 
+/// Emits a loop over every `step`-th index below `extent`, from `first` on, which is below `step`.
+void for_every(KernelBuilder& b, const std::string& name, const Expr& first, int64_t step,
+               const Extent& extent, const KernelBuilder::LoopBody& body);
+
 /// A task's output cut into the units that single threads store. A unit is a vec4 of channels if
-/// the output is blocked, else a vec4 along its last axis if 4 divides that, else one element.
+/// the output is blocked, else a vec4 along its last axis if 4 is known to divide that, else one
+/// element.
 class OutputUnits {
  public:
   /// Unless `vectorizes`, a plain output is always cut into elements.
   explicit OutputUnits(const Task& task, bool vectorizes = true);
 
   const Shape& shape() const { return shape_; }
-  int64_t count() const { return element_count(shape_); }
+  Extent count() const { return element_count(shape_); }
   int lanes() const { return axis_ ? kVec4 : 1; }
   /// Returns the output's coordinates for a point of `shape()`.
   Coordinates at(Coordinates point) const;

@@ -7,9 +7,9 @@ namespace {
 
 /// Returns the tap that a vec4 of K belongs to, and the vec4's number within that tap.
 std::pair<Expr, Expr> tap_and_vec4(const Contraction& gemm, const Tile& k_tile, const Expr& vec4) {
-  const int64_t in_tap = vec4s_in_tap(gemm);
   const Expr number = k_tile.start + vec4;
   if (element_count(gemm.taps) == 1) return {0, number};
+  const int64_t in_tap = vec4s_in_tap(gemm).fixed();
   if (in_tap % k_tile.size != 0) return {number / in_tap, number % in_tap};
   const int64_t tiles_in_tap = in_tap / k_tile.size;
   return {k_tile.number / tiles_in_tap, k_tile.number % tiles_in_tap * k_tile.size + vec4};
@@ -27,10 +27,10 @@ Expr load_vec4s_of_a(const ContractionAccess& operands, const Coordinates& batch
                      const Tile& k_tile, const Expr& first, int count) {
   const Contraction& gemm = operands.contraction();
   const auto [first_tap, first_vec4] = tap_and_vec4(gemm, k_tile, first);
-  if (gemm.a_is_k_major && gemm.channels % (int64_t{count} * kVec4) == 0)
+  if (gemm.a_is_k_major && gemm.channels.is_multiple_of(int64_t{count} * kVec4))
     return operands.load_a(batch, m, first_tap, ramp(first_vec4 * kVec4, count * kVec4));
 
-  const bool share_their_tap = vec4s_in_tap(gemm) % count == 0;
+  const bool share_their_tap = vec4s_in_tap(gemm).is_multiple_of(count);
   std::vector<Expr> loaded;
   for (int i = 0; i < count; ++i) {
     const auto [tap, vec4] = share_their_tap ? std::pair(first_tap, first_vec4 + i)

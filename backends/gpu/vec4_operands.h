@@ -8,11 +8,11 @@
 
 namespace onnxc::gpu {
 
-inline int64_t vec4s_in_tap(const Contraction& gemm) { return ceil_div(gemm.channels, kVec4); }
-inline int64_t vec4s_in_k(const Contraction& gemm) {
+inline Extent vec4s_in_tap(const Contraction& gemm) { return ceil_div(gemm.channels, kVec4); }
+inline Extent vec4s_in_k(const Contraction& gemm) {
   return element_count(gemm.taps) * vec4s_in_tap(gemm);
 }
-inline int64_t vec4s_in_n(const Contraction& gemm) { return ceil_div(gemm.n, kVec4); }
+inline Extent vec4s_in_n(const Contraction& gemm) { return ceil_div(gemm.n, kVec4); }
 
 /// Returns the layout of B for that order of K, in panels of `vectors` vec4s of columns.
 PanelLayout vec4_layout(const Contraction& gemm, int64_t vectors, int interleave,

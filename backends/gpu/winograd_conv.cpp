@@ -59,8 +59,8 @@ struct WholeTileTransforms {
     constexpr int64_t kEnoughThreadsInCore = 512;
     const WinogradTiles& tiles = plan.tiles();
     // A thread takes a whole vec4 if the tile is small and the GPU still has enough threads.
-    const bool takes_vec4 =
-        tiles.down().outputs() == 2 && vec4s * tiles.count() >= kEnoughThreadsInCore * target.cores;
+    const bool takes_vec4 = tiles.down().outputs() == 2 &&
+                            vec4s * tiles.count().typical() >= kEnoughThreadsInCore * target.cores;
     const int lanes = takes_vec4 ? kVec4 : 1;
     KernelBuilder& b = access.builder();
     for_each_thread(b, {vec4s, tiles.count(), kVec4 / lanes}, kThreads, [&](const Coordinates& at) {
@@ -114,7 +114,7 @@ WinogradPlan::WinogradPlan(const Task& task, int64_t outputs)
 
 int64_t WinogradPlan::extra_weight_bytes() const {
   return byte_size(inputs_.type.element) * tiles_.positions() * conv_.channels * conv_.filters -
-         tiles_.task().body.type(conv_.weights).bytes();
+         tiles_.task().body.type(conv_.weights).bytes().fixed();
 }
 
 Contraction WinogradPlan::contraction() const {
@@ -165,7 +165,7 @@ void WinogradPlan::measure_pixels(TaskAccess& access) const {
   constexpr int64_t kMostLoadsInFlight = 8;
   KernelBuilder& b = access.builder();
   const Shape& shape = magnitudes_.type.shape;
-  const int64_t vec4s_in_slice = ceil_div(input_vec4s(), shape[3]);
+  const int64_t vec4s_in_slice = ceil_div(input_vec4s(), shape[3].fixed());
   const int64_t loads = std::min(vec4s_in_slice, kMostLoadsInFlight);
   // Neighbouring threads have neighbouring pixels.
   const Shape items{shape[3], shape[0], shape[1], shape[2]};
@@ -188,7 +188,7 @@ void WinogradPlan::judge_tiles(TaskAccess& access) const {
   KernelBuilder& b = access.builder();
   const Shape& shape = magnitudes_.type.shape;
   const auto magnitude_at = [&](const Expr& image, const Expr& y, const Expr& x) {
-    const Coordinates at{image, y, x, ramp(0, static_cast<int>(shape.back()))};
+    const Coordinates at{image, y, x, ramp(0, static_cast<int>(shape.back().fixed()))};
     return combine_lanes(Op::Max, b.load(magnitudes_.buffer(access, false), flatten(at, shape),
                                          is_inside(at, shape)));
   };

@@ -25,11 +25,11 @@ namespace onnxc::gpu {
 /// A tensor that one launch passes to a later one.
 struct ScratchTensor {
   const char* name;
-  int64_t offset;  ///< Where it starts in scratch memory, in bytes.
+  Extent offset;  ///< Where it starts in scratch memory, in bytes.
   TensorType type;
 
   /// Returns where the next tensor may start.
-  int64_t end() const { return round_up(offset + type.bytes(), kBufferAlignment); }
+  Extent end() const { return round_up(offset + type.bytes(), kBufferAlignment); }
   BufferId buffer(TaskAccess& access, bool writable) const {
     return access.scratch(name, offset, type.size(), writable, type.element);
   }
@@ -43,9 +43,9 @@ class WinogradPlan {
   WinogradPlan(const Task& task, int64_t outputs);
 
   const WinogradTiles& tiles() const { return tiles_; }
-  int64_t input_vec4s() const { return inputs_.type.shape[1]; }
-  int64_t output_vec4s() const { return products_.type.shape[1]; }
-  int64_t scratch_bytes() const { return verdicts_.end(); }
+  int64_t input_vec4s() const { return inputs_.type.shape[1].fixed(); }
+  int64_t output_vec4s() const { return products_.type.shape[1].fixed(); }
+  Extent scratch_bytes() const { return verdicts_.end(); }
   int64_t extra_weight_bytes() const;
 
   /// Returns the second launch's work, which must not outlive this plan.

@@ -15,9 +15,10 @@ constexpr int64_t kStepsInCpuBlock = 4096;
 
 /// This estimate only shows users the task's share of a run; there are no candidates to rank.
 double rough_seconds(const Task& task, const Target& target) {
-  const double cycles = task.anchor()->is<Recurrence>()
-                            ? static_cast<double>(task.flops()) / target.lanes(ElementType::Float32)
-                            : 4.0 * static_cast<double>(task.flops() + task.result().type.size());
+  const double cycles =
+      task.anchor()->is<Recurrence>()
+          ? static_cast<double>(task.flops()) / target.lanes(ElementType::Float32)
+          : 4.0 * static_cast<double>(task.flops() + task.result().type.size().typical());
   return cycles / (target.gpu ? gpu::usual_block(target) : 1) / (target.gigahertz * 1e9);
 }
 
@@ -31,7 +32,8 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
     gpu::for_each_thread(b, items, gpu::usual_block(target),
                          [&](const Coordinates& item) { body(access, item); });
   } else {
-    const Chunks chunks(element_count(items), ceil_div(kStepsInCpuBlock, steps_in_item));
+    const Chunks chunks(element_count(items),
+                        ceil_div(kStepsInCpuBlock, std::max<int64_t>(steps_in_item, 1)));
     const Expr chunk = b.parallel({chunks.count})[0];
     b.loop("item", chunks.begin(chunk), chunks.end(chunk),
            [&](const Expr& item) { body(access, unflatten(item, items)); });
@@ -39,10 +41,18 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
   return access.finish();
 }
 
-int lanes_in_item(const Target& target, int64_t extent) {
+int lanes_in_item(const Target& target, const Extent& extent) {
   if (target.gpu) return 1;
-  return static_cast<int>(
-      std::bit_floor<uint64_t>(std::min<int64_t>(extent, target.lanes(ElementType::Float32))));
+  return static_cast<int>(std::bit_floor<uint64_t>(
+      std::min<int64_t>(extent.typical(), target.lanes(ElementType::Float32))));
+}
+
+Expr bit_width_of(const Expr& index) {
+  using enum ElementType;
+  constexpr int kFractionBits = 23;
+  constexpr int kExponentOfHalf = 126;
+  const Expr exponent = bitcast(cast(cast(index, Int32), Float32), Int32) >> kFractionBits;
+  return clamp(cast(exponent - kExponentOfHalf, Index), 0, 32);
 }
 
 Expr first_where(KernelBuilder& b, const Expr& low, const Expr& high,
@@ -50,7 +60,7 @@ Expr first_where(KernelBuilder& b, const Expr& low, const Expr& high,
   const Interval range{0, std::max(low.bounds().max, high.bounds().max)};
   const VariableId first = b.variable("first", low);
   const VariableId last = b.variable("last", high);
-  b.loop("bisection", std::bit_width<uint64_t>(high.bounds().max), [&](const Expr&) {
+  b.loop("bisection", bit_width_of(max(high - low, 0)), [&](const Expr&) {
     const Expr from = b.let("from", b.read(first), range);
     const Expr to = b.let("to", b.read(last), range);
     b.branch(from < to, [&] {

@@ -17,7 +17,10 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
                            int64_t steps_in_item, const ItemBody& body);
 
 /// Returns how many of `extent` neighbouring elements an item should process as one vector.
-int lanes_in_item(const Target& target, int64_t extent);
+int lanes_in_item(const Target& target, const Extent& extent);
+
+/// Returns the bits that an Index needs, which must not be negative. Above 2^24 it may be one more.
+Expr bit_width_of(const Expr& index);
 
 /// Bisects for the first index in [low, high) at which `holds` is true, or returns `high`. The
 /// predicate must stay true for all later indices, and neither end may be negative.

@@ -28,14 +28,15 @@ int64_t strip_width(const Task& task, const Target& target) {
   const TensorType& type = task.result().type;
   if (!target.gpu) return target.lanes(type.element);
   const int64_t most = gpu::usual_block(target);
-  return ceil_div(type.shape.back(), ceil_div(type.shape.back(), most));
+  const int64_t units = type.shape.back().fixed();
+  return ceil_div(units, ceil_div(units, most));
 }
 
 /// Packs [groups, products, units, K] as `packed`, which is [groups, products, strips, K, width].
 Tensor pack_strips(const Tensor& matrices, const Shape& packed) {
-  const int64_t strips = packed[2];
-  const int64_t units = packed[3];
-  const int64_t width = packed[4];
+  const int64_t strips = packed[2].fixed();
+  const int64_t units = packed[3].fixed();
+  const int64_t width = packed[4].fixed();
   return Tensor::generate({matrices.type().element, packed}, [&](int64_t offset) {
     const int64_t strip = offset / width / units;
     const int64_t unit = strip % strips * width + offset % width;
@@ -50,9 +51,9 @@ class RecurrenceKernel {
       : node_(*task.anchor()),
         type_(task.result().type),
         is_gpu_(target.gpu.has_value()),
-        slots_(type_.shape[3]),
-        units_(type_.shape[4]),
-        products_(task.body.shape(node_.inputs[1])[1]),
+        slots_(type_.shape[3].fixed()),
+        units_(type_.shape[4].fixed()),
+        products_(task.body.shape(node_.inputs[1])[1].fixed()),
         width_(strip_width(task, target)),
         strips_(ceil_div(units_, width_)),
         packed_shape_{type_.shape[0], products_, strips_, units_, width_},

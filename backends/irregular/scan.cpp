@@ -20,6 +20,13 @@ namespace {
 constexpr int64_t kLongestUncutLine = 256;
 constexpr int64_t kLinesThatFillAGpu = 4096;
 
+/// Returns about the square root of the length. An open one gets two straight lines in its place.
+Extent piece_length_for(const Extent& length) {
+  if (length.is_fixed()) return std::lround(std::sqrt(length.fixed()));
+  return choose(is_at_most(length, kLongestUncutLine), kLongestUncutLine,
+                min(16 + length / 128, 256 + length / 2048));
+}
+
 /// A RunningTotal combines the elements seen so far. A long float sum adds them to a small partial
 /// sum, which it carries into the total at intervals so that rounding errors do not build up.
 class RunningTotal {
@@ -70,11 +77,11 @@ class ScanKernels {
         combiner_(task.anchor()->as<Scan>()->combiner),
         length_(type_.shape[kLineAxis]),
         lanes_(lanes_in_item(target, type_.shape[2])),
-        is_cut_(target.gpu && length_ > kLongestUncutLine &&
-                type_.size() / length_ < kLinesThatFillAGpu),
-        piece_length_(is_cut_ ? std::lround(std::sqrt(length_)) : length_),
-        items_{type_.shape[0], ceil_div(length_, piece_length_), ceil_div(type_.shape[2], lanes_)} {
-  }
+        is_cut_(target.gpu && length_.bounds().max > kLongestUncutLine &&
+                (type_.shape[0] * type_.shape[2]).typical() < kLinesThatFillAGpu),
+        piece_length_(is_cut_ ? piece_length_for(length_) : length_),
+        items_{type_.shape[0], is_cut_ ? ceil_div(length_, piece_length_) : 1,
+               ceil_div(type_.shape[2], lanes_)} {}
 
   LoweredTask lower() const {
     if (!is_cut_) return {{scan_pieces()}};
@@ -88,7 +95,8 @@ class ScanKernels {
       walk(access, item, total, [](const Coordinates&) {});
       access.builder().store(totals(access, true), flatten(item, items_), total.read());
     };
-    return for_each_item(task_, target_, items_, piece_length_, total_piece);
+    return only_if(is_less(1, items_[1]),
+                   for_each_item(task_, target_, items_, piece_length_.typical(), total_piece));
   }
 
   KernelLaunch scan_pieces() const {
@@ -101,7 +109,7 @@ class ScanKernels {
       });
       walk(access, item, total, [&](const Coordinates& at) { access.store(at, total.read()); });
     };
-    return for_each_item(task_, target_, items_, piece_length_, scan_piece);
+    return for_each_item(task_, target_, items_, piece_length_.typical(), scan_piece);
   }
 
   void walk(TaskAccess& access, const Coordinates& item, RunningTotal& total,
@@ -115,7 +123,7 @@ class ScanKernels {
   }
 
   RunningTotal start_total(KernelBuilder& b) const {
-    return {b, combiner_, {type_.element, lanes_}, length_};
+    return {b, combiner_, {type_.element, lanes_}, length_.bounds().max};
   }
 
   BufferId totals(TaskAccess& access, bool writable) const {
@@ -126,10 +134,10 @@ class ScanKernels {
   const Target& target_;
   const TensorType& type_;
   Combiner combiner_;
-  int64_t length_;  ///< Each line has this many elements.
+  Extent length_;  ///< Each line has this many elements.
   int lanes_;
   bool is_cut_;
-  int64_t piece_length_;
+  Extent piece_length_;
   Shape items_;
 };
 

@@ -9,7 +9,7 @@
 #include "backends/common/sum_in_blocks.h"
 #include "backends/irregular/compensated_sum.h"
 #include "backends/irregular/irregular_templates.h"
-#include "backends/irregular/merge_sort.h"
+#include "backends/irregular/line_sort.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::irregular {
@@ -30,16 +30,16 @@ class ScatterKernels {
         count_(task.body.shape(updates_)[kLineAxis]),
         shares_indices_(task.body.shape(indices_)[2] == 1),
         is_compensated_(combiner_ == Combiner::Sum && is_float(task.result().type.element) &&
-                        count_ > kLongestPlainProductSum) {}
+                        count_.bounds().max > kLongestPlainProductSum) {}
 
   LoweredTask lower() const {
-    if (target_.gpu && count_ > kMostUpdatesInOrderOnGpu) return by_sorting();
+    if (target_.gpu && count_.bounds().max > kMostUpdatesInOrderOnGpu) return by_sorting();
     return {{copy_data(), apply_in_order()}, is_compensated_ ? task_.result().type.bytes() : 0};
   }
 
  private:
   KernelLaunch copy_data() const {
-    const int64_t size = element_count(shape_);
+    const Extent size = element_count(shape_);
     const int lanes = lanes_in_item(target_, size);
     return for_each_item(task_, target_, {ceil_div(size, lanes)}, 1,
                          [&](TaskAccess& access, const Coordinates& item) {
@@ -54,7 +54,7 @@ class ScatterKernels {
     const int lanes = shares_indices_ ? lanes_in_item(target_, shape_[2]) : 1;
     const Shape items{shape_[0], ceil_div(shape_[2], lanes)};
     return for_each_item(
-        task_, target_, items, count_, [&](TaskAccess& access, const Coordinates& item) {
+        task_, target_, items, count_.typical(), [&](TaskAccess& access, const Coordinates& item) {
           KernelBuilder& b = access.builder();
           const Expr inner = ramp(item[1] * lanes, lanes);
           b.loop("update", count_, [&](const Expr& update) {
@@ -62,7 +62,7 @@ class ScatterKernels {
                                     ElementType::Index);
             b.branch((index >= 0) & (index < shape_[kLineAxis]), [&] {
               const Coordinates at{
-                  item[0], b.let("index", index, Interval::below(shape_[kLineAxis])), inner};
+                  item[0], b.let_within("index", index, Range::below(shape_[kLineAxis])), inner};
               apply(access, at, access.load(updates_, {item[0], update, inner}));
             });
           });
@@ -89,7 +89,7 @@ class ScatterKernels {
   }
 
   LoweredTask by_sorting() const {
-    const MergeSort sort(task_, target_, indices_, {}, count_);
+    const LineSort sort(task_, target_, indices_, {}, count_);
     LoweredTask lowered = sort.lower();
     lowered.launches.push_back(
         for_each_item(task_, target_, shape_, 1, [&](TaskAccess& access, const Coordinates& at) {
@@ -104,7 +104,8 @@ class ScatterKernels {
                                        [&](const Expr& rank) { return sorted(rank).key > index; });
           const VariableId result = b.variable("result", access.load(data_, at));
           b.loop("rank", combiner_ ? begin : max(begin, end - 1), end, [&](const Expr& rank) {
-            const Expr value = access.load(updates_, {at[0], sorted(rank).index, at[2]});
+            const Expr value =
+                access.load(updates_, {at[0], cast(sorted(rank).index, ElementType::Index), at[2]});
             if (combiner_) return accumulate(b, *combiner_, result, value);
             b.assign(result, value);
           });
@@ -125,7 +126,7 @@ class ScatterKernels {
   ValueId indices_;
   ValueId updates_;
   const Shape& shape_;
-  int64_t count_;  ///< Each line has this many updates.
+  Extent count_;  ///< Each line has this many updates.
   bool shares_indices_;
   /// Sums are compensated if one element could get enough updates for a plain sum to drift.
   bool is_compensated_;

@@ -34,7 +34,7 @@ class DepthwiseConv {
   DepthwiseConv(const Task& task, const Target& target) : task_(task), target_(target) {}
 
   std::vector<Knobs> candidates() const {
-    const Shape& output = task_.result().type.shape;
+    const FixedShape output = typical(task_.result().type.shape);
     const bool has_halves =
         Arithmetic::lanewise(operand_types(task_), target_, tap_count(window_of(task_)))
             .has_partial_sums();

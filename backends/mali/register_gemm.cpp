@@ -1,13 +1,14 @@
 #include "backends/mali/register_gemm.h"
 
 #include "backends/common/anchor.h"
+#include "backends/gpu/matrix_vector.h"
 #include "backends/mali/mali_templates.h"
 #include "ir/coordinates.h"
 
 namespace onnxc::mali {
 
 RegisterTile RegisterGemm::tile_for(const Knobs& knobs) const {
-  KLoops k_loops{gemm_.k_shape(gpu::vec4s_in_tap(gemm_)), Shape(gemm_.taps.size(), 1)};
+  KLoops k_loops{gemm_.k_shape(gpu::vec4s_in_tap(gemm_)), FixedShape(gemm_.taps.size(), 1)};
   k_loops.tile.push_back(kVec4);
   return {gemm_, knobs, std::move(k_loops), {ceil_div(gemm_.m, knobs.rows)}, target_};
 }
@@ -32,11 +33,30 @@ void RegisterGemm::launch_tiles(TaskAccess& access, const Knobs& knobs) const {
   });
 }
 
+std::vector<RegisterGemm::Knobs> RegisterGemm::candidates() const {
+  if (gemm_.m.typical() > 1 || !gpu::may_have_few_rows(task_, gemm_)) return tile_candidates();
+  // The typical run does not use the tiles of several rows, and so cannot tell which are best.
+  constexpr int64_t kUsualRows = 4;
+  std::vector<Knobs> all = register_tile_candidates(gemm_, kUsualRows, target_);
+  std::erase_if(all, [](const Knobs& knobs) { return knobs.rows < kUsualRows; });
+  return all;
+}
+
 LoweredTask RegisterGemm::lower(const Knobs& knobs) const {
+  LoweredTask lowered{{lower_tiles(knobs)}};
+  if (knobs.rows == 1 || !gpu::may_have_few_rows(task_, gemm_)) return lowered;
+  const Extent has_one_row = is_at_most(gemm_.m, 1);
+  if (has_one_row.is_fixed()) return lowered;
+  Knobs one_row = knobs;
+  one_row.rows = 1;
+  return gpu::with_few_rows(std::move(lowered), has_one_row, lower_tiles(one_row));
+}
+
+KernelLaunch RegisterGemm::lower_tiles(const Knobs& knobs) const {
   KernelBuilder b;
   TaskAccess access(b, task_);
   launch_tiles(access, knobs);
-  return {{access.finish()}};
+  return access.finish();
 }
 
 KernelTemplate matmul() {

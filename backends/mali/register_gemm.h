@@ -12,6 +12,8 @@ namespace onnxc::mali {
 ///     row 1     [a b c d]  x  b [w w w w]      rows = 4, vectors = 1:
 ///     row 2     [a b c d]     c [w w w w]      16 multiply-adds of vec4s for 8 loads
 ///     row 3     [a b c d]     d [w w w w]
+///
+/// If M is open, a run with one row takes tiles of one row, which read the same packed weights.
 class RegisterGemm {
  public:
   using Knobs = RegisterTileKnobs;
@@ -25,9 +27,9 @@ class RegisterGemm {
       : task_(task), target_(target), gemm_(std::move(gemm)) {}
 
   std::vector<Knobs> tile_candidates() const {
-    return register_tile_candidates(gemm_, gemm_.m, target_);
+    return register_tile_candidates(gemm_, gemm_.m.typical(), target_);
   }
-  std::vector<Knobs> candidates() const { return tile_candidates(); }
+  std::vector<Knobs> candidates() const;
   std::vector<gpu::Sketch> sketch(const Knobs& knobs) const {
     return {tile_for(knobs).sketch(knobs.rows)};
   }
@@ -38,6 +40,7 @@ class RegisterGemm {
   void launch_tiles(TaskAccess& access, const Knobs& knobs) const;
 
  private:
+  KernelLaunch lower_tiles(const Knobs& knobs) const;
   RegisterTile tile_for(const Knobs& knobs) const;
 
   const Task& task_;

@@ -6,7 +6,7 @@ namespace onnxc::mali {
 namespace {
 
 Arithmetic arithmetic_for(const Contraction& gemm, const RegisterTileKnobs& knobs,
-                          const Shape& k_tile, const Target& target) {
+                          const FixedShape& k_tile, const Target& target) {
   const bool may_sum_halves =
       knobs.half_math == 1 && element_count(k_tile) <= longest_partial_sum(target);
   const Arithmetic fastest = Arithmetic::fastest(
@@ -36,7 +36,7 @@ std::array<int64_t, 2> work_group_sizes(const Target& target) {
 
 std::vector<RegisterTileKnobs> register_tile_candidates(const Contraction& gemm, int64_t most_rows,
                                                         const Target& target) {
-  const int64_t n_vectors = gpu::vec4s_in_n(gemm);
+  const int64_t n_vectors = gpu::vec4s_in_n(gemm).typical();
   const bool has_halves = fastest_half_math(gemm.types, target) != HalfMath::Widened;
   std::vector<RegisterTileKnobs> all;
   for (int64_t rows = 1; rows <= std::min<int64_t>(most_rows, 8); ++rows) {
@@ -73,14 +73,15 @@ Shape RegisterTile::work_items() const {
 }
 
 gpu::Sketch RegisterTile::sketch(int64_t loads_of_a) const {
-  const int64_t k_tiles = element_count(k_loops_.tiles);
+  const int64_t k_tiles = element_count(k_loops_.tiles).typical();
   const int64_t k = k_tiles * element_count(k_loops_.tile);
   const int64_t a = k_tiles * loads_of_a;
   const int64_t b = k * knobs_.vectors / arithmetic_.pack_length();
   // The work-items that a core holds at once share A across the panel, and B down it.
   const int64_t resident = target_.gpu->registers_per_core / target_.gpu->registers_per_thread;
-  const auto down = std::clamp<int64_t>(resident / knobs_.across, 1, element_count(row_tiles_));
-  return {.blocks = ceil_div(element_count(work_items()), knobs_.threads),
+  const auto down =
+      std::clamp<int64_t>(resident / knobs_.across, 1, element_count(row_tiles_).typical());
+  return {.blocks = ceil_div(element_count(work_items()).typical(), knobs_.threads),
           .threads = knobs_.threads,
           .tile = {knobs_.rows, knobs_.vectors},
           .arithmetic = arithmetic_,
@@ -111,7 +112,7 @@ Accumulators RegisterTile::accumulate(
     const std::function<void(const Coordinates& taps, const ChannelLoop&)>& body) const {
   KernelBuilder& b = operands.builder();
   const int64_t k_in_tile = element_count(k_loops_.tile);
-  const int64_t channel_tiles = k_loops_.tiles.back();
+  const Extent& channel_tiles = k_loops_.tiles.back();
 
   const auto multiply = [&](Accumulators& tile, const Expr& first_k, std::vector<Expr> a,
                             int64_t first) {
@@ -127,9 +128,6 @@ Accumulators RegisterTile::accumulate(
     }
   };
   const auto main_loop = [&](Accumulators tile) {
-    const Chunks partial_sums(channel_tiles, tile.arithmetic().has_partial_sums()
-                                                 ? longest_partial_sum(target_) / k_in_tile
-                                                 : channel_tiles);
     const Shape taps(k_loops_.tiles.begin(), k_loops_.tiles.end() - 1);
     rolled_loops(b, "tap", taps, [&](const Coordinates& tap) {
       body(tap, [&](const auto& load_and_multiply) {
@@ -137,6 +135,9 @@ Accumulators RegisterTile::accumulate(
           const Expr first_k = (flatten(tap, taps) * channel_tiles + channels) * k_in_tile;
           load_and_multiply(channels, std::bind_front(multiply, std::ref(tile), first_k));
         };
+        if (!tile.arithmetic().has_partial_sums())
+          return b.loop("k_tile", 0, channel_tiles, take_k_tile, Unrolling::Forbidden);
+        const Chunks partial_sums(channel_tiles, longest_partial_sum(target_) / k_in_tile);
         rolled_loops(b, "partial_sum", {partial_sums.count}, [&](const Coordinates& chunk) {
           b.loop("k_tile", partial_sums.begin(chunk[0]), partial_sums.end(chunk[0]), take_k_tile,
                  Unrolling::Forbidden);

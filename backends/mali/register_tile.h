@@ -52,7 +52,7 @@ std::vector<RegisterTileKnobs> register_tile_candidates(const Contraction& gemm,
 /// and along the channels, and `tile` has the extents of one K tile.
 struct KLoops {
   Shape tiles;
-  Shape tile;
+  FixedShape tile;
 };
 
 class RegisterTile {

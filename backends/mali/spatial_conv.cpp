@@ -63,7 +63,7 @@ class SpatialConv {
         pixels_in_load_(!has_blocked_image(task) && axis_ + 1 == conv_.taps.size() ? kVec4 : 1) {}
 
   std::vector<Knobs> candidates() const {
-    return register_tile_candidates(conv_, pixels_[1 + axis_], target_);
+    return register_tile_candidates(conv_, pixels_[1 + axis_].typical(), target_);
   }
 
   std::vector<gpu::Sketch> sketch(const Knobs& knobs) const {
@@ -78,7 +78,7 @@ class SpatialConv {
     tile.for_each_work_item(b, [&](const RegisterTile::Work& work) {
       Coordinates first = work.row_tile;
       first[1 + axis_] = first[1 + axis_] * knobs.rows;
-      const int64_t m_stride = element_count(std::span(pixels_).subspan(2 + axis_));
+      const Extent m_stride = element_count(std::span(pixels_).subspan(2 + axis_));
       const Expr first_m = flatten(first, pixels_);
       const Expr first_vector = work.panel.start + work.first_vector;
       const OutputTile output{work.batch, [&](const Expr& row) { return first_m + row * m_stride; },
@@ -111,9 +111,10 @@ class SpatialConv {
  private:
   RegisterTile tile_for(const Knobs& knobs) const {
     KLoops k_loops{conv_.k_shape(ceil_div(conv_.channels, channels_in_load_)),
-                   Shape(conv_.taps.size(), 1)};
+                   FixedShape(conv_.taps.size(), 1)};
     k_loops.tile.push_back(channels_in_load_);
-    std::swap(k_loops.tiles[axis_], k_loops.tile[axis_]);
+    k_loops.tiles[axis_] = 1;
+    k_loops.tile[axis_] = along_.taps;
     Shape row_tiles = pixels_;
     row_tiles[1 + axis_] = ceil_div(row_tiles[1 + axis_], knobs.rows);
     return {conv_, knobs, std::move(k_loops), std::move(row_tiles), target_};
@@ -137,7 +138,7 @@ class SpatialConv {
     }
     b.branch(exists, [&] {
       for (const size_t axis : other_axes)
-        start[axis] = b.let("line", start[axis], Interval::below(image[axis]));
+        start[axis] = b.let_within("line", start[axis], Range::below(image[axis]));
       body(start);
     });
   }

@@ -58,7 +58,7 @@ void for_each_row(
     KernelBuilder& b, const WinogradTiles& tiles, int64_t vec4s, int64_t rows, const Target& target,
     const std::function<void(const Expr& tile, const Expr& row, const Expr& channels)>& body) {
   const Chunks groups(tiles.count(), std::min<int64_t>(gpu::usual_block(target), 64));
-  const int64_t threads = round_up(groups.size, 4);
+  const int64_t threads = round_up(groups.size.bounds().max, 4);
   const Coordinates block = b.parallel({vec4s, ceil_div(tiles.count(), threads), rows}, threads);
   gpu::if_below(b, block[1] * threads + b.thread_index(), tiles.count(),
                 [&](const Expr& tile) { body(tile, block[2], ramp(block[0] * kVec4, kVec4)); });

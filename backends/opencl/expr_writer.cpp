@@ -135,6 +135,7 @@ ExprWriter::Text ExprWriter::emit(const Expr& expr) {
         return Text{number, has_prefix ? Binding::Product : Binding::Atom};
       },
       [&](const Symbol&) { return Text{spell_symbol_(expr)}; },
+      [&](const Size&) { return Text{spell_symbol_(expr)}; },
       [&](const Operation& operation) { return spell_operation(operation.op, expr); },
       [&](const Shuffle& picks) { return spell_shuffle(expr, picks.lanes); },
       [](const Element&) -> Text { throw InternalError("a verified kernel has no Element"); });
@@ -261,7 +262,8 @@ ExprWriter::Text ExprWriter::spell_division(Op op, const Expr& expr) {
   const Expr& divisor = expr.operand(1);
   const char* sign = op == Op::Div ? "/" : "%";
   if (is_float(expr.element())) return infix(dividend, sign, divisor, Binding::Product);
-  if (divisor.constant() && divisor.constant()->integer() > 0) {
+  const bool is_positive_size = divisor.is_open() && divisor.bounds().min > 0;
+  if (is_positive_size || (divisor.constant() && divisor.constant()->integer() > 0)) {
     if (expr.type() == ExprType{} && dividend.bounds().min >= 0)
       return call(op == Op::Div ? "QUOTIENT" : "REMAINDER", {dividend, divisor});
     return infix(dividend, sign, divisor, Binding::Product);

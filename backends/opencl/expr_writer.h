@@ -24,7 +24,7 @@ std::string with_lanes(std::string_view name, int lanes);
 /// an empty `repeated` and fills it.
 class ExprWriter {
  public:
-  /// A SymbolSpeller returns the text of a symbol at the current point of the kernel.
+  /// A SymbolSpeller returns the text of a symbol or a Size at the current point of the kernel.
   using SymbolSpeller = std::function<std::string(const Expr&)>;
 
   ExprWriter(Source& source, std::unordered_set<Expr>& repeated, SymbolSpeller spell_symbol)

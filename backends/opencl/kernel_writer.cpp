@@ -13,6 +13,7 @@
 #include "backends/opencl/memory_writer.h"
 #include "backends/opencl/prelude.h"
 #include "ir/match.h"
+#include "ir/sizes.h"
 #include "support/error.h"
 
 namespace onnxc::opencl {
@@ -59,6 +60,7 @@ class KernelWriter {
         has_fences_(has_fences),
         survey_(survey),
         threads_(element_count(kernel.block)),
+        sizes_(size_arguments(kernel)),
         exprs_(source_, survey.repeated, [this](const Expr& symbol) { return spell(symbol); }),
         memory_(kernel, source_, exprs_) {}
 
@@ -97,7 +99,10 @@ class KernelWriter {
     // Compilers take `restrict` to mean that nothing changes the buffer during a barrier, and so
     // would miss what other threads have stored.
     const bool threads_may_share = has_barrier(kernel_.body);
-    source_.line("void {}({}) {{", kernel_.name, memory_.parameters(threads_may_share));
+    std::string parameters = memory_.parameters(threads_may_share);
+    for (size_t i = 0; i < sizes_.size(); ++i)
+      parameters += fmt::format(",\n    long size{}_argument", i);
+    source_.line("void {}({}) {{", kernel_.name, parameters);
   }
 
   void write_declarations() {
@@ -106,8 +111,12 @@ class KernelWriter {
     symbols_[driver_computes_halves()] = {kComputesHalves};
     symbols_[driver_has_shuffles()] = {kHasShuffles};
     source_.line("const int block = get_group_id(0), thread = get_local_id(0);");
+    for (size_t i = 0; i < sizes_.size(); ++i) {
+      source_.line("const int size{0} = (int)size{0}_argument;", i);
+      symbols_[sizes_[i]] = {fmt::format("size{}", i)};
+    }
     bind_indices(kernel_.block_index, kernel_.grid, "block");
-    bind_indices(kernel_.thread_index, kernel_.block, "thread");
+    bind_indices(kernel_.thread_index, to_shape(kernel_.block), "thread");
     for (const Expr& index : kernel_.thread_index)
       if (!index.constant()) varying_.insert(index);
 
@@ -120,12 +129,17 @@ class KernelWriter {
     }
   }
 
-  /// An OpenCL launch has one axis, which this unflattens with x varying fastest.
-  void bind_indices(const Coordinates& indices, const Extents& extents, const char* flat) {
-    for (int64_t axis = 0, stride = 1; axis < std::ssize(indices); stride *= extents[axis++]) {
+  /// An OpenCL launch has one axis, which this unflattens with x varying fastest. A grid that is
+  /// open has only that axis.
+  void bind_indices(const Coordinates& indices, std::span<const Extent> extents, const char* flat) {
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      if (indices[axis].constant()) continue;
       const bool is_only_axis = extents[axis] == element_count(extents);
-      symbols_[indices[axis]] = {
-          is_only_axis ? flat : fmt::format("({} / {} % {})", flat, stride, extents[axis])};
+      symbols_[indices[axis]] = {is_only_axis
+                                     ? flat
+                                     : fmt::format("({} / {} % {})", flat,
+                                                   element_count(extents.first(axis)).fixed(),
+                                                   extents[axis].fixed())};
     }
   }
 
@@ -292,6 +306,7 @@ class KernelWriter {
   bool has_fences_;
   Survey& survey_;
   int64_t threads_;
+  std::vector<Extent> sizes_;
   Source source_;
   ExprWriter exprs_;
   MemoryWriter memory_;

@@ -46,13 +46,14 @@ std::string MemoryWriter::parameters(bool threads_may_share) const {
 void MemoryWriter::declare_arrays() {
   for (size_t i = 0; i < names_.size(); ++i) {
     const Buffer& buffer = kernel_.buffers[i];
+    if (buffer.space == MemorySpace::Argument) continue;
     // Without cl_khr_fp16, the type `half` may be used only through a pointer.
     const std::string type =
         buffer.element == ElementType::Float16 ? "ushort" : stored_type(buffer.element, 1);
-    const int64_t size = std::max<int64_t>(buffer.size, 1);
+    const int64_t size = std::max<int64_t>(buffer.size.fixed(), 1);
     if (buffer.space == MemorySpace::Shared) {
       source_.line("local {} {}[{}] ALIGNED;", type, names_[i], size);
-    } else if (buffer.space == MemorySpace::Scratch) {
+    } else {
       source_.line("{} {}[TURNS({})][{}] ALIGNED;", type, names_[i], element_count(kernel_.block),
                    round_up(size, kArgumentAlignment));
     }

@@ -28,7 +28,7 @@ class WinogradGuard {
   struct Verdicts {
     BufferId buffer;
     Expr first;
-    int64_t stride = 1;
+    Extent stride = 1;
   };
   static int64_t verdict_count(const WinogradTiles& tiles) {
     return 1 + tiles.down().outputs() * tiles.across().outputs();

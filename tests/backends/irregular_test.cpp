@@ -50,7 +50,7 @@ TEST_P(Irregular, ALongSortKeepsTiesInOrderAndTakesNaNForGreatest) {
     return Scalar::from_float(
         net.random.one_in(40) ? special : static_cast<double>(net.random.between(-200, 200)));
   });
-  const ValueId x = net.input(scores.shape());
+  const ValueId x = net.input(scores.type().shape);
   const GraphBuilder::Sorted top = net.b.sort(x, 1, {true}, 100);
   // Nothing reads the values of the second sort, but its kernel still has to put them somewhere.
   const ValueId order = net.b.sort(x, 1, {false}, 1237).indices;
