@@ -131,7 +131,7 @@ struct Shuffle {
 /// simplify index arithmetic, and leave all other arithmetic as written.
 class Expr {
  public:
-  using Kind = std::variant<Literal, Symbol, Size, Operation, Element, Shuffle>;
+  using Kind = std::variant<Literal, Symbol, Operation, Element, Shuffle, Size>;
 
   /// Returns the expression exactly as given, without simplifying it.
   static Expr intern(Kind kind, std::vector<Expr> operands, ExprType type, Interval bounds = {});

@@ -93,6 +93,12 @@ const Node* Uses::sole_reader(ValueId id) const {
   return readers_[id].size() == 1 && !is_output_[id] ? readers_[id].front() : nullptr;
 }
 
+std::vector<SharedGraph> subgraphs_of(const Node& node) {
+if (const auto* branch = node.as<If>()) return {branch->branches.begin(), branch->branches.end()};
+if (const auto* loop = node.as<While>()) return {loop->body};
+return {};
+}
+
 bool is_depthwise(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
   return conv != nullptr && conv->groups == graph.shape(node.inputs[0])[kChannelAxis] &&

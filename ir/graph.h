@@ -419,6 +419,9 @@ class Uses {
   PerValue<bool> is_output_;
 };
 
+/// Returns the branches of an If or the body of a While. Other nodes have no subgraphs.
+std::vector<SharedGraph> subgraphs_of(const Node& node);
+
 /// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);
 

@@ -6,6 +6,7 @@
 
 #include "ir/graph.h"
 #include "ir/kernel.h"
+#include <set>
 
 namespace onnxc {
 
@@ -19,11 +20,20 @@ Graph substitute(Graph graph, const SizeValues& values);
 /// Returns the distinct symbols that a node's tensors and formulas use, in order of appearance.
 /// Those that the node or its subgraphs define are among them.
 std::vector<SizeSymbol> symbols_of(const Graph& graph, const Node& node);
+/// Returns the distinct symbols of a requirement's condition and message.
+std::vector<SizeSymbol> symbols_of(const Requirement& requirement);
 /// Returns the distinct symbols of a graph's inputs, nodes and requirements.
 std::vector<SizeSymbol> symbols_of(const Graph& graph);
 
 /// Returns the symbols that have their values only once `node` has run.
 std::vector<Extent> sizes_defined_by(const Node& node);
+
+/// Returns whether `node` defines a symbol that the shape of `type` uses.
+bool is_sized_by(const Node& node, const TensorType& type);
+/// Returns the ids of the symbols that the control nodes of `graph` itself define.
+std::set<int> sizes_defined_in(const Graph& graph);
+/// Returns whether `extent` uses a symbol whose id is in `ids`.
+bool uses_any(const Extent& extent, const std::set<int>& ids);
 
 /// Spells the message of a requirement, with `values` for its symbols.
 std::string message_of(const Requirement& requirement, const SizeValues& values);

@@ -116,4 +116,17 @@ std::vector<const Task*> TaskGraph::kernel_tasks() const {
   return all;
 }
 
+TaskGraph program_of(const Task& task) {
+TaskGraph program{task.body, {task}};
+Graph& graph = program.graph;
+std::erase_if(graph.inputs, [&](const Port& input) { return graph.values[input.value].constant.has_value(); });
+for (const SizeSymbol& symbol : symbols_of(task.body))
+  graph.inputs.push_back({symbol.name, graph.values.add({{ElementType::UInt8, {0, Extent(symbol)}}})});
+Task& alone = program.tasks.front();
+alone.sizes.clear();
+std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
+std::ranges::transform(task.body.outputs, alone.outputs.begin(), &Port::value);
+return program;
+}
+
 }  // namespace onnxc

@@ -86,4 +86,8 @@ struct TaskGraph {
   std::vector<const Task*> kernel_tasks() const;
 };
 
+/// Returns the program that runs one task alone. It takes the task's inputs that are not constant,
+/// in their layouts, and then an empty tensor of the shape [0, n] for each size symbol n of the body.
+TaskGraph program_of(const Task& task);
+
 }  // namespace onnxc

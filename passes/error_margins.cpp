@@ -73,10 +73,10 @@ PerValue<double> find_lower_bounds(const Graph& graph) {
   constexpr int64_t kLargestScannedConstant = 4096;
   PerValue<double> least(graph.values.size(), -kUnlimited);
   for (ValueId id : graph.value_ids())
-    if (graph.values[id].constant && graph.type(id).size() <= kLargestScannedConstant)
+    if (graph.values[id].constant && graph.values[id].constant->size() <= kLargestScannedConstant)
       least[id] = least_element(*graph.values[id].constant);
   for (const Node& node : graph.nodes) {
-    if (mixes_values(node)) continue;
+    if (mixes_values(node) || node.is_control()) continue;
     double bound = kUnlimited;
     for (ValueId input : node.inputs) bound = std::min(bound, least[input]);
     if (node.body() != nullptr) bound = least_within(node, least).at(*node.body());
@@ -179,7 +179,7 @@ PerValue<double> find_error_margins(const Graph& graph) {
     if (node->body() != nullptr) {
       narrow_margins_of_reads(*node, lower_bounds, margins);
     } else if (!mixes_values(*node)) {
-      const double margin = node->is<Sort>() ? kAtJump : margins[node->output()];
+      const double margin = node->is<Sort>() || node->is_control() ? kAtJump : margins[node->output()];
       for (ValueId input : node->inputs) margins[input] = std::min(margins[input], margin);
     }
   }

@@ -21,14 +21,14 @@ struct AffineChain {
 std::optional<std::vector<double>> per_channel_values(const Graph& graph, const Node& node,
                                                       const Expr& term) {
   const Shape& shape = graph.shape(node.output());
-  const int64_t channels = shape[kChannelAxis];
+  const int64_t channels = shape[kChannelAxis].fixed();
   if (const std::optional<Scalar> value = term.constant())
     return std::vector<double>(channels, value->floating());
 
   const auto* read = term.as<Element>();
   if (read == nullptr) return std::nullopt;
   const std::optional<Tensor>& source = graph.values[node.inputs[read->input]].constant;
-  if (!source || !is_inside(term.operands(), source->shape()).is_integer(1)) return std::nullopt;
+  if (!source || !is_inside(term.operands(), source->type().shape).is_integer(1)) return std::nullopt;
   const Expr offset = flatten(term.operands(), source->shape());
   if (offset.constant())
     return std::vector<double>(channels, source->float_at(offset.constant()->integer()));
@@ -76,8 +76,8 @@ bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId ru
 }
 
 AffineChain chain_after(const Graph& graph, const Uses& uses, const Node& conv) {
-  const int64_t channels = graph.shape(conv.output())[kChannelAxis];
-  AffineChain chain{std::vector<double>(channels, 1), std::vector<double>(channels, 0), {}};
+  const int64_t channels = graph.shape(conv.output())[kChannelAxis].fixed();
+AffineChain chain{std::vector<double>(channels, 1), std::vector<double>(channels, 0), {}};
   ValueId running = conv.output();
   while (const Node* next = uses.sole_reader(running)) {
     if (!extend(chain, graph, *next, running)) break;

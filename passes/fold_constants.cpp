@@ -5,6 +5,7 @@
 #include "ir/evaluator.h"
 #include "ir/quantization.h"
 #include "ir/work.h"
+#include "ir/sizes.h"
 
 namespace onnxc {
 namespace {
@@ -22,10 +23,11 @@ bool should_fold(const Graph& graph, const Node& node) {
   int64_t input_bytes = 0;
   for (ValueId input : node.inputs) {
     if (!graph.values[input].constant) return false;
-    input_bytes += graph.type(input).bytes();
-  }
+    input_bytes += graph.type(input).bytes().fixed();
+}
+if (node.is_control() || !symbols_of(graph, node).empty()) return false;
   int64_t output_bytes = 0;
-  for (ValueId output : node.outputs) output_bytes += graph.type(output).bytes();
+  for (ValueId output : node.outputs) output_bytes += graph.type(output).bytes().fixed();
   return is_worth_storing(output_bytes, input_bytes) && is_quick_to_fold(graph, node, input_bytes);
 }
 

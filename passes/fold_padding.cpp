@@ -14,17 +14,17 @@ Window* zero_padded_window(Node& node) {
 
 /// If `node` only surrounds an image with zeros, returns how many it puts before each spatial axis.
 /// Such a Map is a shifted read, since reads outside a tensor give zero.
-std::optional<Shape> leading_zeros(const Graph& graph, const Node& node) {
+std::optional<FixedShape> leading_zeros(const Graph& graph, const Node& node) {
   if (!node.is_move() || node.inputs.size() != 1) return std::nullopt;
   const Shape& padded = graph.shape(node.output());
   const Shape& original = graph.shape(node.inputs[0]);
   if (original.size() != padded.size()) return std::nullopt;
 
   const Coordinates own = axis_symbols(padded);
-  Shape zeros;
+  FixedShape zeros;
   for (int axis = 0; axis < std::ssize(padded); ++axis) {
     const std::optional<Scalar> shift = (own[axis] - node.body()->operand(axis)).constant();
-    if (!shift || shift->integer() < 0 || shift->integer() + original[axis] > padded[axis])
+    if (!shift || shift->integer() < 0 || !always_at_most(shift->integer() + original[axis], padded[axis]))
       return std::nullopt;
     if (axis < kFirstSpatialAxis && original[axis] != padded[axis]) return std::nullopt;
     if (axis >= kFirstSpatialAxis) zeros.push_back(shift->integer());
@@ -39,7 +39,7 @@ void fold_padding(Graph& graph) {
   for (Node& node : graph.nodes) {
     Window* window = zero_padded_window(node);
     const Node* pad = window != nullptr ? uses.producer(node.inputs[0]) : nullptr;
-    const std::optional<Shape> zeros = pad != nullptr ? leading_zeros(graph, *pad) : std::nullopt;
+    const std::optional<FixedShape> zeros = pad != nullptr ? leading_zeros(graph, *pad) : std::nullopt;
     if (!zeros) continue;
     for (size_t axis = 0; axis < window->size(); ++axis) (*window)[axis].padding += (*zeros)[axis];
     node.inputs[0] = pad->inputs[0];

@@ -15,7 +15,7 @@ constexpr size_t kMostOperandsInTask = 56;
 bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 
 /// Counts the points at which a Map or Reduce evaluates its body.
-int64_t evaluations(const Graph& graph, const Node& node) {
+Extent evaluations(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<Reduce>();
   return graph.type(node.output()).size() *
          (reduce != nullptr ? element_count(reduce->extents) : 1);
@@ -132,7 +132,7 @@ class Grouper {
     const bool only_moves_data = node.body()->as<Operation>() == nullptr;
     // The group's largest node bounds how often the fused body may be evaluated.
     return only_moves_data || std::ranges::all_of(group.nodes, [&](const Node* member) {
-             return evaluations(graph_, *member) <= evaluations(graph_, node);
+             return likely_at_most(evaluations(graph_, *member), evaluations(graph_, node));
            });
   }
 

@@ -24,11 +24,12 @@ enum class Kind {
   Huge,
 };
 
-struct Range {
+/// A Spread says how widely the numbers in a tensor may range.
+struct Spread {
   Kind kind = Kind::Ordinary;
   double largest = 0;  ///< For a Constant, this is its greatest finite magnitude.
 
-  static Range of_constant(double largest) {
+  static Spread of_constant(double largest) {
     return {Kind::Constant, std::isfinite(largest) ? largest : 0};
   }
   bool is_constant() const { return kind == Kind::Constant; }
@@ -36,17 +37,17 @@ struct Range {
   bool is_tiny() const { return largest > 0 && largest < kTinyMagnitude; }
 };
 
-Range meet(const Range& a, const Range& b) {
-  if (a.is_constant() && b.is_constant()) return Range::of_constant(std::max(a.largest, b.largest));
+Spread meet(const Spread& a, const Spread& b) {
+  if (a.is_constant() && b.is_constant()) return Spread::of_constant(std::max(a.largest, b.largest));
   return {a.is_huge() || b.is_huge() ? Kind::Huge : std::max(a.kind, b.kind)};
 }
 
-Range delicate_or_huge(const Range& range) {
+Spread delicate_or_huge(const Spread& range) {
   return {range.is_huge() ? Kind::Huge : Kind::Delicate};
 }
 
-Range range_of_product(const Range& a, const Range& b) {
-  const Range both = meet(a, b);
+Spread range_of_product(const Spread& a, const Spread& b) {
+  const Spread both = meet(a, b);
   return !both.is_constant() && (a.is_tiny() || b.is_tiny()) ? delicate_or_huge(both) : both;
 }
 
@@ -55,17 +56,17 @@ bool adds_exponential(const Expr& sum) {
   return sum.is(Op::Add) && (sum.operand(0).is(Op::Exp) || sum.operand(1).is(Op::Exp));
 }
 
-Range range_of_quotient(const Expr& quotient, const Range& dividend, const Range& divisor) {
+Spread range_of_quotient(const Expr& quotient, const Spread& dividend, const Spread& divisor) {
   if (divisor.is_constant())
-    return range_of_product(dividend, Range::of_constant(1 / divisor.largest));
+    return range_of_product(dividend, Spread::of_constant(1 / divisor.largest));
   // The two sides of a ratio, such as a softmax's, grow together.
   const bool is_ratio = dividend.kind == divisor.kind || adds_exponential(quotient.operand(1));
   if (is_ratio && !dividend.is_huge()) return {Kind::Ordinary};
-  return is_ratio && divisor.is_huge() ? Range{} : meet(dividend, {Kind::Delicate});
+  return is_ratio && divisor.is_huge() ? Spread{} : meet(dividend, {Kind::Delicate});
 }
 
 /// Returns the range of an operation whose operands have the ranges `x`.
-Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
+Spread range_of_operation(const Expr& expr, const std::vector<Spread>& x) {
   switch (expr.as<Operation>()->op) {
     case Op::Exp: return {Kind::Delicate};
     case Op::Log:
@@ -91,21 +92,21 @@ Range range_of_operation(const Expr& expr, const std::vector<Range>& x) {
       return {byte_size(expr.operand(0).element()) == 1 ? Kind::Ordinary : Kind::Delicate};
     default: break;
   }
-  Range all = x[0];
-  for (const Range& operand : x) all = meet(all, operand);
+  Spread all = x[0];
+  for (const Spread& operand : x) all = meet(all, operand);
   return all;
 }
 
-Range range_of_body(const Node& node, const PerValue<Range>& ranges) {
-  std::unordered_map<Expr, Range> known;
+Spread range_of_body(const Node& node, const PerValue<Spread>& ranges) {
+  std::unordered_map<Expr, Spread> known;
   for (const Expr& expr : post_order(*node.body())) {
-    Range range;
+    Spread range;
     if (const auto* read = expr.as<Element>()) {
       range = ranges[node.inputs[read->input]];
     } else if (is_float(expr.element()) && expr.constant()) {
-      range = Range::of_constant(std::abs(expr.constant()->floating()));
+      range = Spread::of_constant(std::abs(expr.constant()->floating()));
     } else if (is_float(expr.element()) && expr.as<Operation>() != nullptr) {
-      std::vector<Range> operands;
+      std::vector<Spread> operands;
       for (const Expr& operand : expr.operands()) operands.push_back(known.at(operand));
       range = range_of_operation(expr, operands);
     }
@@ -114,22 +115,23 @@ Range range_of_body(const Node& node, const PerValue<Range>& ranges) {
   return known.at(*node.body());
 }
 
-Range range_of_result(const Node& node, const PerValue<Range>& ranges) {
-  if (node.is<Map>()) return range_of_body(node, ranges);
+Spread range_of_result(const Node& node, const PerValue<Spread>& ranges) {
+  if (node.is_control()) return {};
+if (node.is<Map>()) return range_of_body(node, ranges);
   if (node.is<Reduce>()) return delicate_or_huge(range_of_body(node, ranges));
-  const Range& first = ranges[node.inputs.front()];
+  const Spread& first = ranges[node.inputs.front()];
   if (is_product(node))
     return range_of_product(meet(first, {Kind::Ordinary}), ranges[node.inputs.back()]);
-  Range all = first;
+  Spread all = first;
   for (ValueId input : node.inputs) all = meet(all, ranges[input]);
   return node.is<Scan>() ? delicate_or_huge(all) : all;
 }
 
-PerValue<Range> find_ranges(const Graph& graph) {
-  PerValue<Range> ranges(graph.values.size());
+PerValue<Spread> find_ranges(const Graph& graph) {
+  PerValue<Spread> ranges(graph.values.size());
   for (ValueId id : graph.value_ids())
     if (graph.values[id].constant && graph.type(id).element == ElementType::Float32)
-      ranges[id] = Range::of_constant(HalfFit(*graph.values[id].constant).largest);
+      ranges[id] = Spread::of_constant(HalfFit(*graph.values[id].constant).largest);
   for (const Node& node : graph.nodes)
     for (ValueId output : node.outputs) ranges[output] = range_of_result(node, ranges);
   return ranges;
@@ -191,11 +193,11 @@ void mark_needs_of_reads(const Node& node, Need of_body, PerValue<Need>& needs) 
 Need need_of_inputs(const Graph& graph, const Node& node, Need need) {
   constexpr double kLargestKOfGeometry = 16;
   if (node.is<Sort>()) return std::max(need, Need::OwnDigits);
-  if (node.is<Map>() || node.is_view()) return need;
+  if (node.is<Map>() || node.is_view() || node.is_control()) return need;
   if (need < Need::Accuracy || node.is<Recurrence>()) return Need::None;
   const double k_extent =
-      iteration_count(graph, node) / static_cast<double>(graph.type(node.output()).size());
-  if (k_extent <= kLargestKOfGeometry) return need;
+      iteration_count(graph, node) / static_cast<double>(graph.type(node.output()).size().typical());
+if (k_extent <= kLargestKOfGeometry) return need;
   if (is_product(node)) return Need::OwnDigits;
   // A norm divides by a long sum, and must not keep the whole network in Float32.
   return need == Need::Phase ? need : Need::None;
@@ -239,17 +241,17 @@ HalfFit::HalfFit(const Tensor& constant) {
   largest = most;
 }
 
-bool HalfFit::underflows() const { return Range::of_constant(largest).is_tiny(); }
+bool HalfFit::underflows() const { return Spread::of_constant(largest).is_tiny(); }
 
 PerValue<bool> find_half_hazards(const Graph& graph) {
-  const PerValue<Range> ranges = find_ranges(graph);
+  const PerValue<Spread> ranges = find_ranges(graph);
   const PerValue<Need> needs = find_needs(graph);
   PerValue<bool> hazards(graph.values.size());
   const PerValue<bool> holds_input = find_what_holds_an_input(graph);
   for (ValueId id : graph.value_ids())
     hazards[id] = needs[id] > Need::Range || (needs[id] == Need::Range && holds_input[id]);
   for (const Node& node : graph.nodes) {
-    const Range& range = ranges[node.outputs.front()];
+    const Spread& range = ranges[node.outputs.front()];
     if (range.kind == Kind::Delicate || range.is_huge() || range.is_tiny())
       for (ValueId output : node.outputs) hazards[output] = true;
     // Products of two halves may be accumulated in Float16, where huge factors would overflow.

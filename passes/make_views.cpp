@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/graph_builder.h"
+#include "ir/sizes.h"
 
 namespace onnxc {
 namespace {
@@ -16,9 +17,16 @@ bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignmen
   // padding.
   return std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
     const bool fills_blocks =
-        axis != kChannelAxis || graph.shape(part)[axis] % whole.layout.channel_block == 0;
-    return fills_blocks && stored_type(graph.type(part), whole.layout).bytes() % alignment == 0;
+        axis != kChannelAxis || graph.shape(part)[axis].is_multiple_of(whole.layout.channel_block);
+    return fills_blocks && stored_type(graph.type(part), whole.layout).bytes().is_multiple_of(alignment);
   });
+}
+
+/// Returns whether a Concat is the next value of a state, and starts with its current one.
+bool appends_to_state(const Graph& graph, const Node& concat) {
+return std::ranges::any_of(graph.states, [&](const State& state) {
+return graph.inputs[state.input].value == concat.inputs.front() && graph.outputs[state.output].value == concat.output() && std::ranges::count(graph.outputs, concat.output(), &Port::value) == 1;
+});
 }
 
 /// Many parts are joined by a tree of Maps, because each element tests every part and a GPU kernel
@@ -65,17 +73,29 @@ void make_views(Graph& graph, const Target& target) {
     return GraphBuilder(graph).copy(value, layout);
   };
 
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
-    if (node.is<Concat>() && !has_contiguous_parts(graph, node, target.buffer_alignment())) {
-      append_as_map(graph, node);
-      continue;
-    }
-    if (node.is<Concat>())
-      for (ValueId& part : node.inputs) part = claim(part, graph.values[node.output()].layout);
-    graph.nodes.push_back(std::move(node));
+  const std::set<int> late_sizes = sizes_defined_in(graph);
+// A control node takes memory for a tensor whose size it alone knows. Such a tensor of an If can
+// still be an output of the graph, as it stands.
+PerValue<bool> can_only_be_result(graph.values.size());
+for (Node& node : std::exchange(graph.nodes, {})) {
+if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
+for (ValueId output : node.outputs) {
+  can_only_be_result[output] = node.is<If>() && uses_any(graph.type(output).size(), late_sizes);
+  is_placed[output] = node.is<While>() || can_only_be_result[output];
+}
+if (node.is<Concat>()) {
+  // The size of the whole must be known before its first part is computed.
+  if (!has_contiguous_parts(graph, node, target.buffer_alignment()) || uses_any(graph.type(node.output()).size(), late_sizes)) {
+    append_as_map(graph, node);
+    continue;
   }
-  graph.replace_results([&](ValueId result) { return claim(result, {}); });
+  const bool appends = appends_to_state(graph, node);
+  for (ValueId& part : std::span(node.inputs).subspan(appends ? 1 : 0)) part = claim(part, graph.values[node.output()].layout);
+  can_only_be_result[node.output()] = is_placed[node.output()] = appends;
+}
+graph.nodes.push_back(std::move(node));
+}
+graph.replace_results([&](ValueId result) { return std::exchange(can_only_be_result[result], false) ? result : claim(result, {}); });
 }
 
 }  // namespace onnxc

@@ -11,6 +11,8 @@ namespace onnxc {
 /// A value can have only one fixed location: a graph input, a constant, a graph output or a slot of
 /// a Concat. A second such use gets a copy. A Concat becomes a Map if its parts are not contiguous
 /// in its layout, or not aligned as the target needs. The pass needs layouts chosen.
+///
+/// A state is the one input that can be a part of a Concat. An append to it then copies nothing.
 void make_views(Graph& graph, const Target& target);
 
 }  // namespace onnxc

@@ -59,7 +59,7 @@ std::set<ValueId> find_scores_by_columns(const Graph& graph, int64_t least_bytes
   std::set<ValueId> by_columns;
   for (const auto& [value, axis] : query_axes)
     if (axis > 0 && axis + 1 == graph.shape(value).size() &&
-        graph.type(value).bytes() > least_bytes)
+        graph.type(value).bytes().typical() > least_bytes)
       by_columns.insert(value);
   return by_columns;
 }

@@ -19,10 +19,10 @@ bool is_worth_recomputing(const Graph& graph, const Node& node, int64_t least_el
   if (!node.is<Map>()) return false;
   const TensorType& type = graph.type(node.output());
   // Storing a Float16 rounds it, which an inlined formula would not do.
-  if (type.size() < least_elements || type.element == ElementType::Float16) return false;
+  if (type.size().typical() < least_elements || type.element == ElementType::Float16) return false;
   int64_t read = 0;
-  for (ValueId input : node.inputs) read += graph.type(input).size();
-  return type.size() >= kLeastInflation * read &&
+  for (ValueId input : node.inputs) read += graph.type(input).size().typical();
+  return type.size().typical() >= kLeastInflation * read &&
          post_order(*node.body()).size() <= kLongestFormula;
 }
 

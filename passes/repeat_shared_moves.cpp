@@ -7,13 +7,13 @@ namespace onnxc {
 namespace {
 
 bool is_taken_apart(const Graph& graph, const Uses& uses, ValueId value) {
-  int64_t taken = 0;
+  Extent taken = 0;
   for (const Node* reader : uses.readers(value)) {
     if (!reader->is_move() || reader->inputs.size() != 1) return false;
     taken += graph.type(reader->output()).size();
   }
   return !uses.is_output(value) && uses.readers(value).size() > 1 &&
-         taken <= graph.type(value).size();
+         likely_at_most(taken, graph.type(value).size());
 }
 
 }  // namespace

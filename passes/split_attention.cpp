@@ -6,6 +6,7 @@
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
+#include "ir/sizes.h"
 
 namespace onnxc {
 namespace {
@@ -25,8 +26,7 @@ std::optional<RowShape> as_rows(const Shape& shape, int64_t rows) {
 }
 
 int64_t matrix_rows(const Graph& graph, const Node& product) {
-  return graph.shape(product.output()).rbegin()[1];
-}
+  return graph.shape(product.output()).rbegin()[1].fixed(); }
 
 /// An Attention holds the nodes from the scores to the product with the values. Each row of a node
 /// depends only on the same row of earlier nodes. Rows are numbered across all matrices of the
@@ -48,16 +48,17 @@ class AttentionFinder {
     if (!last.is<MatMul>() || follows_scores_[last.output()] || !follows_scores_[last.inputs[0]])
       return std::nullopt;
     const TensorType& result = graph_.type(last.output());
-    Attention attention{{&last}, result.size() / result.shape.back()};
+if (!is_fixed(result.shape)) return std::nullopt;
+Attention attention{{&last}, (result.size() / result.shape.back()).fixed()};
     std::vector<const Node*> pending{&last};
     while (!pending.empty()) {
       const Node& node = *pending.back();
       pending.pop_back();
-      if (!works_by_rows(node, attention.rows) ||
+      if (!symbols_of(graph_, node).empty() || !works_by_rows(node, attention.rows) ||
           (node.is<MatMul>() && matrix_rows(graph_, node) != matrix_rows(graph_, last)))
         return std::nullopt;
       attention.largest_bytes =
-          std::max(attention.largest_bytes, graph_.type(node.output()).bytes());
+          std::max(attention.largest_bytes, graph_.type(node.output()).bytes().fixed());
       for (ValueId input : node.inputs)
         if (follows_scores_[input] && attention.nodes.insert(uses_.producer(input)).second)
           pending.push_back(uses_.producer(input));
@@ -178,7 +179,7 @@ class PieceWriter {
     };
     const ValueId left = product.inputs[0];
     const ValueId right = product.inputs[1];
-    const int64_t k_extent = b_.shape(left).back();
+    const Extent k_extent = b_.shape(left).back();
     if (!pieces_.contains(left))
       pieces_[left] = b_.inherit_precision(
           left, b_.map({piece_.matrices, piece_.rows, k_extent},
@@ -186,7 +187,7 @@ class PieceWriter {
 
     // All pieces of one matrix share its right factor.
     const auto [entry, is_new] =
-        right_sides_.try_emplace({&product, piece_.first_row / whole.rows.back()});
+        right_sides_.try_emplace({&product, piece_.first_row / whole.rows.back().fixed()});
     if (is_new)
       entry->second = b_.inherit_precision(
           right, b_.map({piece_.matrices, k_extent, whole.within[0]}, [&](const Coordinates& at) {
@@ -209,7 +210,7 @@ class PieceWriter {
 void append_in_pieces(Graph& graph, const Attention& attention, int64_t piece_bytes) {
   const Node& last = **attention.nodes.rbegin();
   piece_bytes =
-      std::max(piece_bytes, graph.type(last.output()).bytes() + graph.type(last.inputs[1]).bytes());
+      std::max(piece_bytes, (graph.type(last.output()).bytes() + graph.type(last.inputs[1]).bytes()).fixed());
   const int64_t most_rows =
       std::max<int64_t>(piece_bytes / (attention.largest_bytes / attention.rows), 1);
   PieceWriter writer(graph, attention);
@@ -227,7 +228,7 @@ std::optional<Graph> split_attention(const TaskGraph& program, int64_t piece_byt
   const Graph& graph = program.graph;
   std::set<ValueId> in_memory;
   for (const Task& task : program.tasks)
-    if (task.result().type.bytes() > 2 * piece_bytes)
+    if (task.result().type.bytes().typical() > 2 * piece_bytes)
       in_memory.insert(task.outputs.begin(), task.outputs.end());
   if (in_memory.empty()) return std::nullopt;
 

@@ -15,8 +15,7 @@ using enum ElementType;
 /// Float16.
 bool is_table(const TensorType& type) {
   constexpr int64_t kLeastElements = 1024;
-  return type.size() >= kLeastElements &&
-         std::ranges::count_if(type.shape, [](int64_t extent) { return extent > 1; }) > 1;
+  return type.size().fixed() >= kLeastElements && std::ranges::count_if(typical(type.shape), [](int64_t extent) { return extent > 1; }) > 1;
 }
 
 /// HalfChooser starts from every value that could be Float16, and then rules values out.
@@ -109,7 +108,7 @@ class HalfChooser {
       for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
 
     const auto is_misaligned = [&](ValueId part) {
-      return graph_.values[part].stored_bytes() / 2 % target_.buffer_alignment() != 0;
+      return !(graph_.values[part].stored_bytes() / 2).is_multiple_of(target_.buffer_alignment());
     };
     if (node.is<Concat>() && std::any_of(node.inputs.begin(), node.inputs.end() - 1, is_misaligned))
       is_half_[node.output()] = false;
@@ -141,7 +140,7 @@ class HalfChooser {
 Tensor to_halves(const Tensor& floats) {
   std::vector<uint16_t> bits(floats.size());
   std::ranges::transform(floats.elements<float>(), bits.begin(), to_half_bits);
-  return Tensor::from({Float16, floats.shape()}, bits);
+  return Tensor::from({Float16, floats.type().shape}, bits);
 }
 
 Expr with_widened_reads(const Expr& body, const Node& node, const PerValue<bool>& is_half) {

@@ -9,8 +9,7 @@ namespace {
 
 /// If a Reshape changed the last axis, every lane of the move would pay for divisions.
 bool keeps_last_axis(const Shape& from, const Shape& to) {
-  return !from.empty() && !to.empty() && from.back() == to.back() && from.back() > 1 &&
-         element_count(from) > 0;
+  return !from.empty() && !to.empty() && from.back() == to.back() && from.back().bounds().max > 1 && element_count(from) != 0;
 }
 
 }  // namespace
@@ -20,8 +19,8 @@ void turn_reshapes_into_moves(Graph& graph) {
   for (Node& node : graph.nodes) {
     if (!node.is<Reshape>()) continue;
     const ValueId input = node.inputs[0];
-    const std::span<const int64_t> from = graph.shape(input);
-    const std::span<const int64_t> to = graph.shape(node.output());
+    const std::span<const Extent> from = graph.shape(input);
+    const std::span<const Extent> to = graph.shape(node.output());
     const Node* producer = uses.producer(input);
     if (producer == nullptr || !producer->is_move() || uses.sole_reader(input) == nullptr ||
         !keeps_last_axis(graph.shape(input), graph.shape(node.output())))

@@ -14,14 +14,14 @@ namespace {
 std::optional<Tensor> winning_updates(const Graph& graph, const Node& node) {
   if (!node.is<Scatter>() || node.as<Scatter>()->combiner) return std::nullopt;
   const std::optional<Tensor>& indices = graph.values[node.inputs[1]].constant;
-  if (!indices) return std::nullopt;
+  if (!indices || graph.shape(node.output())[kLineAxis].is_open()) return std::nullopt;
   const int64_t count = indices->shape()[kLineAxis];
   const int64_t width = indices->shape()[2];
-  const int64_t length = graph.shape(node.output())[kLineAxis];
+  const int64_t length = graph.shape(node.output())[kLineAxis].fixed();
   const TensorType type{ElementType::Int32, {indices->shape()[0], length, width}};
-  if (!is_worth_storing(type.bytes(), indices->type().bytes())) return std::nullopt;
+  if (!is_worth_storing(type.bytes().fixed(), indices->type().bytes().fixed())) return std::nullopt;
 
-  std::vector<int32_t> winners(type.size(), -1);
+  std::vector<int32_t> winners(type.size().fixed(), -1);
   for (int64_t i = 0, size = indices->size(); i < size; ++i) {
     const int64_t index = indices->at(i).integer();
     if (0 <= index && index < length)
@@ -37,7 +37,7 @@ void append_as_gather(Graph& graph, const Node& scatter, const Tensor& winners) 
   const ValueId table = b.constant(winners);
   b.map(b.shape(scatter.output()), [&](const Coordinates& at) {
     const Expr update =
-        cast(b.read(table, broadcast_coordinates(at, winners.shape())), ElementType::Index);
+        cast(b.read(table, broadcast_coordinates(at, winners.type().shape)), ElementType::Index);
     return select(update < 0, b.read(scatter.inputs[0], at),
                   b.read(scatter.inputs[2], {at[0], update, at[2]}));
   });

@@ -56,7 +56,7 @@ PerValue<bool> find_known_values(const Graph& graph) {
   for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
   for (const Node& node : graph.nodes)
     for (ValueId output : node.outputs)
-      known[output] = std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+      known[output] = is_fixed(graph.shape(output)) && !node.is_control() && std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
   return known;
 }
 
@@ -85,6 +85,7 @@ class Widener {
   bool is_half(ValueId value) const { return element_of(value) == Float16; }
 
   void widen(Node& node) {
+if (node.is_control()) return keep_types(node);
     for (ValueId output : node.outputs) graph_.values[output].was_half = is_half(output);
     if (node.is_view() && is_output_view_[node.output()]) {
       for (ValueId& part : node.inputs) part = in_type(part, Float16);
@@ -118,7 +119,12 @@ class Widener {
     }
   }
 
-  /// Returns `root` with each Float16 replaced by a Float32.
+  /// A subgraph is widened by itself, so its inputs and outputs keep their types.
+void keep_types(Node& node) {
+for (ValueId& input : node.inputs) if (graph_.values[input].was_half) input = in_type(input, Float16);
+}
+
+/// Returns `root` with each Float16 replaced by a Float32.
   Expr widened(const Expr& root, const Node& node) const {
     return rewrite(root, [&](const Expr& expr, const std::vector<Expr>& x) -> std::optional<Expr> {
       const ElementType type = expr.element();

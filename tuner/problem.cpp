@@ -17,7 +17,7 @@ Problem::Tensor problem_tensor(const Value& value) {
   std::string layout = "plain";
   if (value.layout.is_blocked()) layout = fmt::format("{}c", value.layout.channel_block);
   if (value.constant) layout = "constant";
-  return {std::string(to_string(value.type.element)), value.type.shape, layout};
+  return {std::string(to_string(value.type.element)), typical(value.type.shape), layout};
 }
 
 Problem::Window problem_window(const Window& window) {
@@ -36,7 +36,7 @@ Problem problem_of_anchor(const Graph& body, const Node& anchor) {
       anchor.primitive,
       [](const Conv& conv) { return Problem{"conv", {}, {}, problem_window(conv.window)}; },
       [](const Pool& pool) { return Problem{"pool", {}, {}, problem_window(pool.window)}; },
-      [](const Reduce& reduce) { return Problem{"reduce", {}, reduce.extents}; },
+      [](const Reduce& reduce) { return Problem{"reduce", {}, typical(reduce.extents)}; },
       [](const MatMul&) { return Problem{"matmul"}; },  //
       [](const Scan&) { return Problem{"scan"}; },      //
       [](const Sort&) { return Problem{"sort"}; },      //
@@ -69,7 +69,7 @@ Epilogue epilogue_of_map(const Graph& body, const Node& map) {
 }
 
 /// Returns infinity for shapes of different ranks.
-double shape_distance(const Shape& a, const Shape& b) {
+double shape_distance(const FixedShape& a, const FixedShape& b) {
   if (a.size() != b.size()) return INFINITY;
   const auto magnitude = [](int64_t extent) { return std::log2(std::max<int64_t>(extent, 1)); };
   double sum = 0;

@@ -20,7 +20,7 @@ namespace onnxc {
 struct Problem {
   struct Tensor {
     std::string type;  ///< The element type is spelled as in numpy.
-    Shape extents;
+    FixedShape extents;
     /// This is "constant" for weights, which a template packs as it likes. Otherwise it is "plain"
     /// for row-major order, or a channel block such as "8c".
     std::string layout;
@@ -30,10 +30,10 @@ struct Problem {
 
   /// Each member of a window has one entry for each spatial axis.
   struct Window {
-    Shape taps;
-    Shape stride;
-    Shape dilation;
-    Shape padding;
+    FixedShape taps;
+    FixedShape stride;
+    FixedShape dilation;
+    FixedShape padding;
 
     auto operator<=>(const Window&) const = default;
   };
@@ -43,7 +43,7 @@ struct Problem {
   /// The anchor's operands come first, and then its result. A reduction or a map lists only its
   /// result, because its operands depend on which Maps were fused into it.
   std::vector<Tensor> tensors;
-  Shape reduced_extents;  ///< Only a reduction has these.
+  FixedShape reduced_extents;  ///< Only a reduction has these.
   Window window;          ///< Only a convolution or a pool has one.
   /// A fused problem has only this member, with one problem for each of the `anchored_stages`.
   std::vector<Problem> stages;

@@ -71,7 +71,7 @@ std::vector<runtime::BlobId> TaskBench::store_inputs() {
 void TaskBench::check_output(const BuiltCandidate& candidate) {
   const runtime::RunRequest request{load(candidate.batch), store_inputs(), candidate.variant};
   const size_t travelling_bytes =
-      device_.address().is_local() ? 0 : problem_.task().result().stored_bytes();
+      device_.address().is_local() ? 0 : problem_.task().result().stored_bytes().typical();
   const runtime::RunReply reply = device_.call(
       request, begin_runs(candidate, 1) + transfer_timeout(travelling_bytes) - transfer_timeout(0));
   if (reply.outputs.size() != problem_.task().outputs.size())

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "ir/evaluator.h"
+#include "ir/sizes.h"
 
 namespace onnxc {
 namespace {
@@ -52,23 +53,28 @@ Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
 /// activation, which could hide a fault.
 double scale_of_weights(const Graph& body, const Node& product) {
   const TensorType& weights = body.type(product.inputs[1]);
-  const int64_t reduction_extent = product.is<Conv>()
+  const Extent reduction_extent = product.is<Conv>()
                                        ? element_count(std::span(weights.shape).subspan(1))
                                        : body.shape(product.inputs[0]).back();
-  return std::exp2(2 - std::round(std::log2(std::max<int64_t>(reduction_extent, 1)) / 2));
+  return std::exp2(2 - std::round(std::log2(std::max<int64_t>(reduction_extent.typical(), 1)) / 2));
 }
 
-Tensor made_up_input(const Graph& body, ValueId id, bool is_quantised, std::minstd_rand& random) {
+Tensor made_up_input(const Graph& body, ValueId id, const SizeValues& sizes, bool is_quantised, std::minstd_rand& random) {
   const Value& input = body.values[id];
-  const Node* product = product_of(body, id);
-  if (!is_float(input.type.element))
-    return input.constant ? *input.constant : random_integers(input.type, random);
-  if (product == nullptr)
-    return is_quantised && input.constant ? *input.constant
-                                          : random_floats(input.type, 16, 1, random);
-  // Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
-  return random_floats(input.type, input.type.element == ElementType::Float16 ? 4 : 16,
-                       product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+  const TensorType type{input.type.element, substitute(input.type.shape, sizes)};
+const Node* product = product_of(body, id);
+if (!is_float(type.element)) return input.constant ? *input.constant : random_integers(type, random);
+if (product == nullptr) return is_quantised && input.constant ? *input.constant : random_floats(type, 16, 1, random);
+// Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
+return random_floats(type, type.element == ElementType::Float16 ? 4 : 16, product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+}
+
+/// A task knows nothing of the model's requirements, so sizes that are made up may be impossible.
+bool can_run_at(const Task& task, const SizeValues& sizes) {
+const auto is_negative = [](const Extent& extent) { return extent.fixed() < 0; };
+return !task.body.nodes.front().is_irregular() && std::ranges::none_of(task.body.value_ids(), [&](ValueId id) {
+return std::ranges::any_of(substitute(task.body.shape(id), sizes), is_negative);
+});
 }
 
 bool rounds_to_integers(const Node& node) {
@@ -81,15 +87,32 @@ bool rounds_to_integers(const Node& node) {
 
 }  // namespace
 
-TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolerance) {
+TestProblem::TestProblem(const Task& task) : TestProblem(task, typical_sizes(symbols_of(task.body))) {}
+
+std::vector<TestProblem> TestProblem::at_other_sizes() const {
+SizeValues small;
+SizeValues large;
+for (const SizeSymbol& symbol : symbols_of(task_.body)) {
+small[symbol.id] = std::clamp<int64_t>(1, symbol.bounds.min, symbol.bounds.max);
+large[symbol.id] = std::min((symbol.typical * 3 / 2 + 1) | 1, symbol.bounds.max);
+}
+std::vector<TestProblem> problems;
+for (const SizeValues& sizes : {small, large})
+if (!sizes.empty() && can_run_at(task_, sizes)) problems.push_back(TestProblem(task_, sizes));
+return problems;
+}
+
+TestProblem::TestProblem(Task task, const SizeValues& sizes) : task_(std::move(task)), tolerance_(kTolerance) {
   Graph& body = task_.body;
   const bool is_quantised = std::ranges::any_of(
       body.value_ids(), [&](ValueId id) { return is_quantised_type(body.type(id).element); });
-  std::minstd_rand random;
-  std::vector<Tensor> logical;
+  // The weights have their own generator, so that they are the same at all sizes.
+std::minstd_rand for_weights;
+std::minstd_rand for_inputs(2);
+std::vector<Tensor> logical;
   for (const Port& port : body.inputs) {
-    logical.push_back(made_up_input(body, port.value, is_quantised, random));
     Value& input = body.values[port.value];
+logical.push_back(made_up_input(body, port.value, sizes, is_quantised, input.constant ? for_weights : for_inputs));
     if (input.constant) {
       input.constant = logical.back();
     } else {
@@ -98,14 +121,15 @@ TestProblem::TestProblem(Task task) : task_(std::move(task)), tolerance_(kTolera
     if (input.type.element == ElementType::Float16 && product_of(body, port.value) != nullptr)
       tolerance_ = kErrorOfHalfFactors;
   }
-  for (const Tensor& output : evaluate(body, logical))
+  for (const SizeSymbol& symbol : symbols_of(body)) inputs_.emplace_back(TensorType{ElementType::UInt8, {0, sizes.at(symbol.id)}}, Bytes());
+for (const Tensor& output : evaluate(body, logical, sizes))
     expected_.push_back(to_layout(output, task_.result(expected_.size()).layout));
 
   const TensorType& result = task_.result().type;
   if (result.element == ElementType::Float16) tolerance_ += kHalfStep;
   // Only a float that is almost halfway between two integers can round either way, and few are.
   if (is_quantised_type(result.element) && std::ranges::any_of(body.nodes, rounds_to_integers))
-    most_rounded_otherwise_ = 1 + result.size() / 100;
+    most_rounded_otherwise_ = 1 + substitute(result.size(), sizes).fixed() / 100;
 
   // Each narrow result between stages may round the other way, and later stages amplify that.
   const std::vector<Task> stages = task_.split();

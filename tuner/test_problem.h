@@ -17,10 +17,14 @@ namespace onnxc {
 /// its scales, which only make sense together, and its inputs take every value of a byte.
 class TestProblem {
  public:
-  explicit TestProblem(Task task);
+  /// Open sizes take their typical values.
+explicit TestProblem(const Task& task);
+
+/// Returns problems with the same weights at a small and a large size, if the task has open sizes.
+std::vector<TestProblem> at_other_sizes() const;
 
   const Task& task() const { return task_; }
-  /// Returns the task's inputs that are not constant, each in its layout.
+  /// Returns the inputs of `program_of(task())`.
   const std::vector<Tensor>& inputs() const { return inputs_; }
 
   /// Says how `bytes` differ from the task's output number `output`, in its layout. Returns nothing
@@ -28,6 +32,8 @@ class TestProblem {
   std::optional<std::string> find_fault(std::span<const std::byte> bytes, size_t output = 0) const;
 
  private:
+TestProblem(Task task, const SizeValues& sizes);
+
   Task task_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> expected_;

@@ -13,8 +13,9 @@ namespace onnxc {
 std::vector<Workload> find_workloads(const TaskGraph& program, const Target& target, int threads) {
   std::vector<Workload> workloads;
   std::map<std::string, size_t> by_key;
-  for (size_t position = 0; position < program.tasks.size(); ++position) {
-    const Task& task = program.tasks[position];
+  const std::vector<const Task*> tasks = program.kernel_tasks();
+for (size_t position = 0; position < tasks.size(); ++position) {
+const Task& task = *tasks[position];
     const auto [entry, is_new] = by_key.try_emplace(task.key(), workloads.size());
     if (is_new) workloads.push_back({&task, {}, {}});
     workloads[entry->second].positions.push_back(position);
@@ -26,7 +27,7 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
 }
 
 std::string describe(const Task& task) {
-  return describe_task(task.name, task.result().type.shape);
+  return describe_task(task.name, typical(task.result().type.shape));
 }
 
 std::string describe_task(const std::string& name, std::span<const int64_t> shape) {

@@ -14,7 +14,7 @@ constexpr int64_t kImageOverWeights = 6;
 
 int64_t bytes_of_weights(const Task& task) {
   const Node* anchor = task.anchor();
-  return anchor != nullptr && anchor->is<Conv>() ? task.body.type(anchor->inputs[1]).bytes() : 0;
+  return anchor != nullptr && anchor->is<Conv>() ? task.body.type(anchor->inputs[1]).bytes().typical() : 0;
 }
 
 bool can_go_by_lines(const Task& task) {
@@ -29,7 +29,7 @@ bool can_go_by_lines(const Task& task) {
   if (conv == nullptr) return anchor->is<Pool>();
   const int64_t taps = element_count(taps_of(conv->window));
   return taps == 1 || is_depthwise(task.body, *anchor) ||
-         taps * task.body.shape(anchor->inputs[1])[kChannelAxis] <= kLargestWindowK;
+         taps * task.body.shape(anchor->inputs[1])[kChannelAxis].fixed() <= kLargestWindowK;
 }
 
 /// Returns the image that the task's window slides over, if nothing else reads it.
@@ -53,8 +53,9 @@ TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes
         image ? pool.private_producer(*image, {reader}) : std::nullopt;
     if (!task || !can_go_by_lines(pool[*task])) break;
     const TensorType& type = pool[*task].result().type;
+const int64_t bytes = type.bytes().typical();
     const int64_t weights = std::max(bytes_of_weights(pool[*task]), bytes_of_weights(pool[reader]));
-    if (type.bytes() < least_bytes || type.bytes() / type.shape[0] < kImageOverWeights * weights)
+    if (bytes < least_bytes || bytes / type.shape[0].typical() < kImageOverWeights * weights)
       break;
     chain.tasks.push_back(*task);
   }

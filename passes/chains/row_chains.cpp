@@ -20,11 +20,14 @@ constexpr int64_t kManyRows = 1024;
 /// Vectors run along a row, so a shorter row would leave most lanes idle.
 constexpr int64_t kShortestRow = 8;
 
+/// An open row is taken to be long, since a short one costs little either way.
+bool fills_vectors(const Extent& row) { return row.bounds().max >= kShortestRow; }
+
 /// Returns the first `count` axes, without those of extent 1.
 RowAxes leading_axes(const Shape& shape, int count) {
   RowAxes axes;
   for (int axis = 0; axis < count; ++axis)
-    if (shape[axis] > 1) axes.push_back(axis);
+    if (shape[axis].bounds().max > 1) axes.push_back(axis);
   return axes;
 }
 
@@ -92,7 +95,7 @@ class RowChainGrower {
     return true;
   }
 
-  static int64_t row_size(const Task& task, const RowAxes& row_axes) {
+  static Extent row_size(const Task& task, const RowAxes& row_axes) {
     Shape shape = task.result().type.shape;
     for (const int axis : row_axes) shape[axis] = 1;
     return element_count(shape);
@@ -105,9 +108,9 @@ class RowChainGrower {
     for (const Node& node : body.nodes)
       if (!reads_along_rows(body, node)) return false;
     const TensorType& result = task.result().type;
-    const int64_t size = row_size(task, row_axes);
-    const bool fits = size <= kLongestRow || result.size() / size >= kManyRows;
-    return size == 1 || (fits && result.shape.back() >= kShortestRow &&
+    const Extent size = row_size(task, row_axes);
+    const bool fits = size.typical() <= kLongestRow || result.size().typical() / size.typical() >= kManyRows;
+    return size == 1 || (fits && fills_vectors(result.shape.back()) &&
                          std::ranges::count(row_axes, result.rank() - 1) == 0);
   }
 
@@ -116,7 +119,7 @@ class RowChainGrower {
     if (anchor == nullptr) return true;
     if (const auto* reduce = anchor->as<Reduce>())
       return row_size(task, row_axes) == 1 && !reduce->extents.empty() &&
-             reduce->extents.back() >= kShortestRow;
+             fills_vectors(reduce->extents.back());
     if (!anchor->is<MatMul>()) return false;
 
     const Shape& shape = task.result().type.shape;
@@ -124,7 +127,7 @@ class RowChainGrower {
     const Value& left = task.body.values[anchor->inputs[0]];
     const Value& right = task.body.values[anchor->inputs[1]];
     const bool fits =
-        left.type.shape.back() * shape.back() <= kLargestRightSide || shape[rank - 2] >= kManyRows;
+        (left.type.shape.back() * shape.back()).typical() <= kLargestRightSide || shape[rank - 2].typical() >= kManyRows;
     if (!fits || right.constant || left.type.element != ElementType::Float32 ||
         right.type.element != ElementType::Float32 ||
         !std::ranges::is_permutation(row_axes, leading_axes(shape, rank - 1)))

@@ -138,7 +138,7 @@ Expr Rewriter::precomputed(const Expr& formula) {
   for (const Expr& axis : axes) entries *= axis.bounds().max + 1;
   int64_t sources = 1;
   for (const Expr& expr : post_order(formula))
-    if (expr.as<Element>() != nullptr) sources += graph_.type(source_of(expr)).size();
+    if (expr.as<Element>() != nullptr) sources += graph_.type(source_of(expr)).size().fixed();
   if (entries > sources) return formula;
   return b.read(b.constant(tabulate(formula)), axes.empty() ? Coordinates{0} : axes);
 }
