@@ -6,6 +6,7 @@
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
 #include "driver/tuning/tune_model.h"
+#include "ir/sizes.h"
 #include "passes/choose_layouts.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -13,6 +14,7 @@
 #include "passes/fuse_tasks.h"
 #include "passes/join_tasks.h"
 #include "passes/keep_convs_direct.h"
+#include "passes/localize_sizes.h"
 #include "passes/make_views.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/orient_attention.h"
@@ -77,6 +79,26 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
   const int64_t budget =
       weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
   return {std::move(variants), budget};
+}
+
+/// Takes each branch and loop body through the passes. A subgraph learns which of the values that
+/// it captures have become constants, so that it can fold and pack them.
+void optimize_subgraphs(TaskGraph& program, const Target& target, const PrecisionOptions& precision,
+                        std::vector<UnfitWeights>* unfit) {
+  for (Task& task : program.tasks) {
+    const Node& node = task.body.nodes.front();
+    for (const SharedGraph& shared : subgraphs_of(node)) {
+      Graph subgraph = *shared;
+      for (size_t i = node.is<While>() ? node.as<While>()->carried : 0; i < node.inputs.size();
+           ++i) {
+        Value& captured = subgraph.values[subgraph.inputs[i].value];
+        if (const std::optional<Tensor>& constant = task.body.values[node.inputs[i]].constant)
+          captured.constant = constant->reshaped(captured.type.shape);
+      }
+      StepLog steps;
+      task.subprograms.push_back(optimize(std::move(subgraph), target, steps, precision, unfit));
+    }
+  }
 }
 
 /// Returns the thread count to tune for and to look up records by, or nothing if any will do.
@@ -145,6 +167,11 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
   // Lines are joined after store-halves, so that joined convolutions keep their Float16 operands.
   if (!target.gpu)
     run_on_tasks("join-line-tasks", [](TaskGraph& changed) { join_line_tasks(changed); });
+  if (!symbols_of(program.graph).empty()) run_on_tasks("localize-sizes", localize_sizes);
+  if (std::ranges::any_of(program.tasks, &Task::is_control))
+    run_on_tasks("optimize-subgraphs", [&](TaskGraph& changed) {
+      optimize_subgraphs(changed, target, precision, unfit);
+    });
   return program;
 }
 

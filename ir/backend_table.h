@@ -61,6 +61,9 @@ enum class TemplateFamily {
   GpuAndMali,  ///< An unknown GPU without shared memory gets both, and trials tell which is faster.
 };
 
+/// A tensor has at most this many elements on a target that `has_32_bit_offsets`.
+constexpr int64_t kMostElementsIn32Bits = int64_t{1} << 30;
+
 /// A kind is the part of a target's name before the colon.
 struct KindTraits {
   std::string_view name;

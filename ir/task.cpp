@@ -85,16 +85,19 @@ std::vector<std::string> Task::onnx_nodes() const {
   return names;
 }
 
-int64_t Task::flops() const {
+Extent Task::exact_flops() const {
+  if (is_control()) return 0;
   if (!stages.empty()) {
-    int64_t total = 0;
-    for (const Task& stage : split()) total += stage.flops();
+    Extent total = 0;
+    for (const Task& stage : split()) total += stage.exact_flops();
     return total;
   }
   const Node* heavy = anchor();
-  if (heavy == nullptr) return result().type.size().typical();
+  if (heavy == nullptr) return result().type.size();
   const bool multiplies = heavy->is<Conv>() || heavy->is<MatMul>() || heavy->is<Recurrence>();
-  return (multiplies ? 2 : 1) * static_cast<int64_t>(iteration_count(body, *heavy));
+  Extent count = multiplies ? 2 : 1;
+  for (const Extent& extent : iteration_space(body, *heavy)) count *= extent;
+  return count;
 }
 
 std::string Task::key() const {
@@ -117,16 +120,18 @@ std::vector<const Task*> TaskGraph::kernel_tasks() const {
 }
 
 TaskGraph program_of(const Task& task) {
-TaskGraph program{task.body, {task}};
-Graph& graph = program.graph;
-std::erase_if(graph.inputs, [&](const Port& input) { return graph.values[input.value].constant.has_value(); });
-for (const SizeSymbol& symbol : symbols_of(task.body))
-  graph.inputs.push_back({symbol.name, graph.values.add({{ElementType::UInt8, {0, Extent(symbol)}}})});
-Task& alone = program.tasks.front();
-alone.sizes.clear();
-std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
-std::ranges::transform(task.body.outputs, alone.outputs.begin(), &Port::value);
-return program;
+  TaskGraph program{task.body, {task}};
+  Graph& graph = program.graph;
+  std::erase_if(graph.inputs,
+                [&](const Port& input) { return graph.values[input.value].constant.has_value(); });
+  for (const SizeSymbol& symbol : symbols_of(task.body))
+    graph.inputs.push_back(
+        {symbol.name, graph.values.add({{ElementType::UInt8, {0, Extent(symbol)}}})});
+  Task& alone = program.tasks.front();
+  alone.sizes.clear();
+  std::ranges::transform(task.body.inputs, alone.inputs.begin(), &Port::value);
+  std::ranges::transform(task.body.outputs, alone.outputs.begin(), &Port::value);
+  return program;
 }
 
 }  // namespace onnxc

@@ -59,8 +59,9 @@ struct Task {
   }
   std::vector<std::string> onnx_nodes() const;
   /// Counts two operations for each multiply-add of a Conv or MatMul, and else one for each
-  /// element, at the typical sizes.
-  int64_t flops() const;
+  /// element.
+  Extent exact_flops() const;
+  int64_t flops() const { return exact_flops().typical(); }
   /// Spells the task's geometry, types, layouts and structure, without names or weights. Tasks with
   /// equal keys share one kernel and one config.
   std::string key() const;
@@ -87,7 +88,8 @@ struct TaskGraph {
 };
 
 /// Returns the program that runs one task alone. It takes the task's inputs that are not constant,
-/// in their layouts, and then an empty tensor of the shape [0, n] for each size symbol n of the body.
+/// in their layouts, and then an empty tensor of the shape [0, n] for each size symbol n of the
+/// body.
 TaskGraph program_of(const Task& task);
 
 }  // namespace onnxc

@@ -13,27 +13,28 @@ double size_of(std::span<const Extent> shape) {
 
 }  // namespace
 
-double iteration_count(const Graph& graph, const Node& node) {
+Shape iteration_space(const Graph& graph, const Node& node) {
   const Shape& output = graph.shape(node.outputs.front());
   const auto input = [&](int position) { return std::span(graph.shape(node.inputs[position])); };
-  const auto for_each_result = [&](std::span<const Extent> extents) {
-    return size_of(output) * size_of(extents);
+  const auto nested = [](Shape outer, std::span<const Extent> inner) {
+    outer.insert(outer.end(), inner.begin(), inner.end());
+    return outer;
   };
+  if (node.is_control()) return {0};
   return match(
-      node.primitive, [&](const Reduce& reduce) { return for_each_result(reduce.extents); },
-      [&](const Pool& pool) { return for_each_result(to_shape(taps_of(pool.window))); },
-      [&](const Conv&) { return for_each_result(input(1).subspan(1)); },
-      [&](const MatMul&) { return for_each_result(input(0).last(1)); },
+      node.primitive, [&](const Reduce& reduce) { return nested(output, reduce.extents); },
+      [&](const Pool& pool) { return nested(output, to_shape(taps_of(pool.window))); },
+      [&](const Conv&) { return nested(output, input(1).subspan(1)); },
+      [&](const MatMul&) { return nested(output, input(0).last(1)); },
       [&](const Suppress&) {
-        return size_of(input(1)) + for_each_result(std::span(output).last(1));
+        return Shape{element_count(input(1)) + element_count(output) * output.back()};
       },
-      [&](const Recurrence&) {
-        return size_of(Shape{output[1], output[2] - 1}) * size_of(input(1));
-      },
-      [&](const auto&) {
-        if (node.is_control()) return 0.0;
-        return size_of(node.is_irregular() ? graph.shape(node.inputs.back()) : output);
-      });
+      [&](const Recurrence&) { return nested({output[1], output[2] - 1}, input(1)); },
+      [&](const auto&) { return node.is_irregular() ? graph.shape(node.inputs.back()) : output; });
+}
+
+double iteration_count(const Graph& graph, const Node& node) {
+  return size_of(iteration_space(graph, node));
 }
 
 double evaluation_work(const Graph& graph, const Node& node) {

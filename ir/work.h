@@ -9,6 +9,9 @@ namespace onnxc {
 // An open extent counts as its typical value. The counts are doubles, since they may exceed any
 // integer type.
 
+/// Returns the extents of the loops that compute `node`.
+Shape iteration_space(const Graph& graph, const Node& node);
+
 /// Counts the innermost iterations of `node`: one for each product of a Conv, MatMul or Recurrence,
 /// one for each element that a Reduce, Pool or other irregular node takes in, and else one for each
 /// output element.

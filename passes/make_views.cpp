@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "ir/graph_builder.h"
 #include "ir/sizes.h"
 
@@ -18,15 +19,18 @@ bool has_contiguous_parts(const Graph& graph, const Node& node, int64_t alignmen
   return std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](ValueId part) {
     const bool fills_blocks =
         axis != kChannelAxis || graph.shape(part)[axis].is_multiple_of(whole.layout.channel_block);
-    return fills_blocks && stored_type(graph.type(part), whole.layout).bytes().is_multiple_of(alignment);
+    return fills_blocks &&
+           stored_type(graph.type(part), whole.layout).bytes().is_multiple_of(alignment);
   });
 }
 
 /// Returns whether a Concat is the next value of a state, and starts with its current one.
 bool appends_to_state(const Graph& graph, const Node& concat) {
-return std::ranges::any_of(graph.states, [&](const State& state) {
-return graph.inputs[state.input].value == concat.inputs.front() && graph.outputs[state.output].value == concat.output() && std::ranges::count(graph.outputs, concat.output(), &Port::value) == 1;
-});
+  return std::ranges::any_of(graph.states, [&](const State& state) {
+    return graph.inputs[state.input].value == concat.inputs.front() &&
+           graph.outputs[state.output].value == concat.output() &&
+           std::ranges::count(graph.outputs, concat.output(), &Port::value) == 1;
+  });
 }
 
 /// Many parts are joined by a tree of Maps, because each element tests every part and a GPU kernel
@@ -57,45 +61,54 @@ void append_as_map(Graph& graph, const Node& concat) {
 
 void make_views(Graph& graph, const Target& target) {
   // Values that Reshapes connect share the bytes of the first of them, which is their owner.
-  PerValue<ValueId> owner;
-  PerValue<bool> is_placed;
-  for (ValueId id : graph.value_ids()) {
-    owner.add(id);
-    is_placed.add(graph.values[id].constant.has_value());
-  }
-  for (const Port& input : graph.inputs) is_placed[input.value] = true;
-
+  std::map<ValueId, ValueId> reshaped_from;
+  const auto owner = [&](ValueId value) {
+    return reshaped_from.contains(value) ? reshaped_from.at(value) : value;
+  };
+  std::set<ValueId> placed;
+  for (ValueId id : graph.value_ids())
+    if (graph.values[id].constant) placed.insert(id);
+  for (const Port& input : graph.inputs) placed.insert(input.value);
   const auto claim = [&](ValueId value, Layout layout) {
     const Value& wanted = graph.values[value];
     const bool same_bytes = wanted.layout == layout || (is_row_major(wanted.type, wanted.layout) &&
                                                         is_row_major(wanted.type, layout));
-    if (same_bytes && !std::exchange(is_placed[owner[value]], true)) return value;
+    if (same_bytes && placed.insert(owner(value)).second) return value;
     return GraphBuilder(graph).copy(value, layout);
   };
 
   const std::set<int> late_sizes = sizes_defined_in(graph);
-// A control node takes memory for a tensor whose size it alone knows. Such a tensor of an If can
-// still be an output of the graph, as it stands.
-PerValue<bool> can_only_be_result(graph.values.size());
-for (Node& node : std::exchange(graph.nodes, {})) {
-if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
-for (ValueId output : node.outputs) {
-  can_only_be_result[output] = node.is<If>() && uses_any(graph.type(output).size(), late_sizes);
-  is_placed[output] = node.is<While>() || can_only_be_result[output];
-}
-if (node.is<Concat>()) {
-  // The size of the whole must be known before its first part is computed.
-  if (!has_contiguous_parts(graph, node, target.buffer_alignment()) || uses_any(graph.type(node.output()).size(), late_sizes)) {
-    append_as_map(graph, node);
-    continue;
+  // A control node takes memory for a tensor whose size it alone knows. Such a tensor of an If can
+  // still be an output of the graph, as it stands.
+  PerValue<bool> can_only_be_result(graph.values.size());
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    // A constant is still reshaped here only if the shape is open, and a view needs it in an arena.
+    if (node.is<Reshape>() && graph.values[node.inputs[0]].constant) {
+      node.inputs[0] = GraphBuilder(graph).copy(node.inputs[0]);
+    }
+    if (node.is<Reshape>()) reshaped_from[node.output()] = owner(node.inputs[0]);
+    for (ValueId output : node.outputs) {
+      can_only_be_result[output] = node.is<If>() && uses_any(graph.type(output).size(), late_sizes);
+      if (node.is<While>() || can_only_be_result[output]) placed.insert(output);
+    }
+    if (node.is<Concat>()) {
+      // The size of the whole must be known before its first part is computed.
+      if (!has_contiguous_parts(graph, node, target.buffer_alignment()) ||
+          uses_any(graph.type(node.output()).size(), late_sizes)) {
+        append_as_map(graph, node);
+        continue;
+      }
+      const bool appends = appends_to_state(graph, node);
+      for (ValueId& part : std::span(node.inputs).subspan(appends ? 1 : 0))
+        part = claim(part, graph.values[node.output()].layout);
+      can_only_be_result[node.output()] = appends;
+      if (appends) placed.insert(node.output());
+    }
+    graph.nodes.push_back(std::move(node));
   }
-  const bool appends = appends_to_state(graph, node);
-  for (ValueId& part : std::span(node.inputs).subspan(appends ? 1 : 0)) part = claim(part, graph.values[node.output()].layout);
-  can_only_be_result[node.output()] = is_placed[node.output()] = appends;
-}
-graph.nodes.push_back(std::move(node));
-}
-graph.replace_results([&](ValueId result) { return std::exchange(can_only_be_result[result], false) ? result : claim(result, {}); });
+  graph.replace_results([&](ValueId result) {
+    return std::exchange(can_only_be_result[result], false) ? result : claim(result, {});
+  });
 }
 
 }  // namespace onnxc

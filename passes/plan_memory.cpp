@@ -8,8 +8,8 @@
 #include <numeric>
 
 #include "ir/printer.h"
-#include "passes/pack_allocations.h"
 #include "ir/sizes.h"
+#include "passes/pack_allocations.h"
 
 namespace onnxc {
 namespace {
@@ -88,70 +88,86 @@ std::vector<ValueId> values_touched(const Graph& graph, const Task& task) {
 }
 
 Allocation allocation_of(const Extent& bytes, size_t task) {
-return {.bytes = bytes.typical(), .first_task = task, .last_task = task, .can_grow = bytes.is_open()};
+  return {
+      .bytes = bytes.typical(), .first_task = task, .last_task = task, .can_grow = bytes.is_open()};
 }
 
 /// Returns an allocation for each value that holds its own bytes, except for those in `ports`.
-std::map<ValueId, Allocation> find_lifetimes(const TaskGraph& program, const PerValue<View>& views, const std::map<ValueId, Placement>& ports) {
-std::map<ValueId, Allocation> tensors;
-for (size_t task = 0; task < program.tasks.size(); ++task) {
-for (ValueId value : values_touched(program.graph, program.tasks[task])) {
-const ValueId whole = views[value].whole;
-if (ports.contains(whole)) continue;
-tensors.try_emplace(whole, allocation_of(program.graph.values[whole].stored_bytes(), task)).first->second.last_task = task;
-}
-}
-// A loop exchanges the memory of these arenas with others', so no other tensor can count on it.
-for (const Task& task : program.tasks) {
-if (!task.body.nodes.front().is<While>()) continue;
-for (ValueId output : task.outputs) tensors.at(output) = {.bytes = tensors.at(output).bytes, .last_task = program.tasks.size() - 1, .can_grow = true};
-}
-return tensors;
+std::map<ValueId, Allocation> find_lifetimes(const TaskGraph& program, const PerValue<View>& views,
+                                             const std::map<ValueId, Placement>& ports) {
+  std::map<ValueId, Allocation> tensors;
+  for (size_t task = 0; task < program.tasks.size(); ++task) {
+    for (ValueId value : values_touched(program.graph, program.tasks[task])) {
+      const ValueId whole = views[value].whole;
+      if (ports.contains(whole)) continue;
+      tensors.try_emplace(whole, allocation_of(program.graph.values[whole].stored_bytes(), task))
+          .first->second.last_task = task;
+    }
+  }
+  // A loop exchanges the memory of these arenas with others', so no other tensor can count on it.
+  for (const Task& task : program.tasks) {
+    if (!task.body.nodes.front().is<While>()) continue;
+    for (ValueId output : task.outputs)
+      tensors.at(output) = {.bytes = tensors.at(output).bytes,
+                            .last_task = program.tasks.size() - 1,
+                            .can_grow = true};
+  }
+  return tensors;
 }
 
 }  // namespace
 
-MemoryPlan plan_memory(const TaskGraph& program, std::span<const Extent> scratch_bytes, int64_t largest_arena) {
-const Graph& graph = program.graph;
-PerValue<View> views = resolve_views(graph);
-const int64_t findings_bytes = join_findings(graph, views);
-std::map<ValueId, Placement> placements = place_ports(graph, views);
+MemoryPlan plan_memory(const TaskGraph& program, std::span<const Extent> scratch_bytes,
+                       int64_t largest_arena) {
+  const Graph& graph = program.graph;
+  PerValue<View> views = resolve_views(graph);
+  const int64_t findings_bytes = join_findings(graph, views);
+  std::map<ValueId, Placement> placements = place_ports(graph, views);
 
-std::map<ValueId, Allocation> tensors = find_lifetimes(program, views, placements);
-if (!graph.checks.empty()) {
-Allocation& findings = tensors.at(graph.checks.front().findings);
-findings.bytes = findings_bytes;
-findings.last_task = program.tasks.size() - 1;
-}
-std::vector<Allocation> scratch;
-for (size_t task = 0; task < program.tasks.size(); ++task) scratch.push_back(allocation_of(scratch_bytes[task], task));
+  std::map<ValueId, Allocation> tensors = find_lifetimes(program, views, placements);
+  if (!graph.checks.empty()) {
+    Allocation& findings = tensors.at(graph.checks.front().findings);
+    findings.bytes = findings_bytes;
+    findings.last_task = program.tasks.size() - 1;
+  }
+  std::vector<Allocation> scratch;
+  for (size_t task = 0; task < program.tasks.size(); ++task)
+    scratch.push_back(allocation_of(scratch_bytes[task], task));
 
-std::vector<Allocation*> allocations;
-allocations.reserve(tensors.size() + scratch.size());
-for (auto& [value, allocation] : tensors) allocations.push_back(&allocation);
-for (Allocation& allocation : scratch) allocations.push_back(&allocation);
-MemoryPlan plan{.placements = PerValue<std::optional<Placement>>(graph.values.size()),
- .arena_bytes = pack_allocations(allocations, largest_arena), .live_bytes = most_live_bytes(allocations, program.tasks.size())};
+  std::vector<Allocation*> allocations;
+  allocations.reserve(tensors.size() + scratch.size());
+  for (auto& [value, allocation] : tensors) allocations.push_back(&allocation);
+  for (Allocation& allocation : scratch) allocations.push_back(&allocation);
+  MemoryPlan plan{.placements = PerValue<std::optional<Placement>>(graph.values.size()),
+                  .arena_bytes = pack_allocations(allocations, largest_arena),
+                  .live_bytes = most_live_bytes(allocations, program.tasks.size())};
 
-for (const auto& [value, allocation] : tensors) placements[value] = placement_of(allocation);
-if (!graph.checks.empty()) plan.findings = placements.at(graph.checks.front().findings);
-PerValue<bool> is_reserved(graph.values.size());
-for (size_t position = 0; position < program.tasks.size(); ++position) {
-const Task& task = program.tasks[position];
-std::vector<Reservation>& reservations = plan.reservations.emplace_back();
-plan.scratch.push_back(placement_of(scratch[position]));
-if (scratch_bytes[position].is_open()) reservations.push_back({plan.scratch.back(), scratch_bytes[position]});
-for (ValueId value : values_touched(graph, task)) {
-const ValueId whole = views[value].whole;
-const Placement& place = placements.at(whole);
-plan.placements[value] = {place.space, place.index, place.offset + views[value].offset};
+  for (const auto& [value, allocation] : tensors) placements[value] = placement_of(allocation);
+  if (!graph.checks.empty()) plan.findings = placements.at(graph.checks.front().findings);
+  for (const State& state : graph.states)
+    plan.is_in_place.push_back(views[graph.inputs[state.input].value].whole ==
+                               graph.outputs[state.output].value);
+  PerValue<bool> is_reserved(graph.values.size());
+  for (size_t position = 0; position < program.tasks.size(); ++position) {
+    const Task& task = program.tasks[position];
+    std::vector<Reservation>& reservations = plan.reservations.emplace_back();
+    plan.scratch.push_back(placement_of(scratch[position]));
+    if (scratch_bytes[position].is_open())
+      reservations.push_back({plan.scratch.back(), scratch_bytes[position]});
+    for (ValueId value : values_touched(graph, task)) {
+      const ValueId whole = views[value].whole;
+      const Placement& place = placements.at(whole);
+      plan.placements[value] = {place.space, place.index, place.offset + views[value].offset};
 
-const Extent bytes = graph.values[whole].stored_bytes();
-const bool can_grow = place.space == Placement::Space::Output || (place.space == Placement::Space::Arena && bytes.is_open());
-if (!std::exchange(is_reserved[whole], true) && can_grow && !is_sized_by(task.body.nodes.front(), graph.type(value))) reservations.push_back({place, bytes});
-}
-}
-return plan;
+      const Extent bytes = graph.values[whole].stored_bytes();
+      const bool can_grow = place.space == Placement::Space::Output ||
+                            (place.space == Placement::Space::Arena && bytes.is_open());
+      if (!std::exchange(is_reserved[whole], true) && can_grow &&
+          !is_sized_by(task.body.nodes.front(), graph.type(value)))
+        reservations.push_back({place, bytes});
+    }
+  }
+  return plan;
 }
 
 std::string print(const MemoryPlan& plan, const TaskGraph& program) {

@@ -34,6 +34,8 @@ struct MemoryPlan {
   /// Before a task runs, these places must be large enough. An output whose size a control node
   /// defines is left to that node.
   std::vector<std::vector<Reservation>> reservations;
+  /// For each state, this tells whether its next value starts with the bytes of its current one.
+  std::vector<bool> is_in_place;
   /// When a run ends, the findings of the graph's checks lie here, end to end and in order.
   Placement findings;
   /// This many bytes are live at the peak, at the typical sizes, so no plan for this order of tasks

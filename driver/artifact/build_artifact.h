@@ -22,7 +22,7 @@ runtime::Artifact build_artifact(const TaskGraph& program, const std::vector<Wor
                                  const std::vector<Selection>& selections, const Target& target,
                                  StepLog& steps);
 
-/// Builds an artifact that runs one task alone. The task's inputs and output keep their layouts.
+/// Builds an artifact that runs one task alone. `program_of` describes its inputs.
 runtime::Artifact build_task_artifact(const Task& task, const Config& config, const Target& target);
 
 /// Builds one task in several configs, each as a variant, because some drivers build one large

@@ -89,7 +89,7 @@ std::optional<QuantizedElement> Rewriter::dequantized(const Expr& formula,
 }
 
 bool Rewriter::is_known(const Expr& formula) const {
-  return std::ranges::all_of(post_order(formula), [&](const Expr& expr) {
+  return !formula.is_open() && std::ranges::all_of(post_order(formula), [&](const Expr& expr) {
     return expr.as<Element>() == nullptr || graph_.values[source_of(expr)].constant;
   });
 }
