@@ -10,8 +10,10 @@
 namespace onnxc {
 
 void gather_node_names(const Graph& graph, std::vector<std::string>& names) {
-  for (const Node& node : graph.nodes)
+  for (const Node& node : graph.nodes) {
     std::ranges::copy(node.origin.onnx_nodes, std::back_inserter(names));
+    for (const SharedGraph& subgraph : subgraphs_of(node)) gather_node_names(*subgraph, names);
+  }
 }
 
 void check_kept_patterns(const PrecisionOptions& options, std::vector<std::string> node_names) {

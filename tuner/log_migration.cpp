@@ -69,10 +69,10 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
 }
 
 /// Parses the list that follows `opening`, such as "taps=[", up to its closing bracket.
-Shape list_after(std::string_view text, std::string_view opening) {
+FixedShape list_after(std::string_view text, std::string_view opening) {
   if (text.find(opening) == std::string_view::npos) throw MalformedKey();
   take_until(text, opening);
-  Shape numbers;
+  FixedShape numbers;
   for (std::string_view list = take_until(text, "]"); !list.empty();) {
     const std::string_view digits = take_until(list, ", ");
     const auto parsed =

@@ -37,7 +37,7 @@ Record make_record(Record conditions, RecordKind kind, const Target& target, con
   conditions.kind = kind;
   conditions.target = target.name();
   conditions.task = task.name;
-  conditions.shape = task.result().type.shape;
+  conditions.shape = typical(task.result().type.shape);
   conditions.signature = signature_of(task);
   conditions.kernel_hash = kernel_hash(task, target, config);
   conditions.config = config;

@@ -55,7 +55,7 @@ struct Record {
   std::vector<int> template_versions;
   double seconds = 0;
   Timing timing = Timing::Estimated;
-  Shape shape;  ///< This is the shape of the task's result.
+  FixedShape shape;  ///< This is the shape of the task's result.
   /// The ratio is the config's time over the best config's so far, if they were timed in turns.
   std::optional<double> ratio;
   /// A choice holds the text of a target file if the target's name is not enough to describe it.

@@ -48,8 +48,8 @@ const Json::array_t& optional_array(const Json& object, const char* field) {
   return object.contains(field) ? object.at(field).get_ref<const Json::array_t&>() : empty;
 }
 
-Shape read_shape(const Json& object, const char* field) {
-  Shape shape;
+FixedShape read_shape(const Json& object, const char* field) {
+  FixedShape shape;
   for (const Json& extent : optional_array(object, field)) shape.push_back(read_integer(extent));
   return shape;
 }
