@@ -1,3 +1,5 @@
+#include <deque>
+
 // An ONNX file, through the importer and the passes to its fallback kernels.
 
 #include <onnx/onnx_pb.h>
@@ -6,9 +8,9 @@
 #include <sstream>
 
 #include "backends/templates.h"
+#include "driver/artifact/write_variant.h"
 #include "driver/pipeline.h"
 #include "ir/verifier.h"
-#include "passes/plan_memory.h"
 #include "support/temporary_folder.h"
 #include "targets/presets.h"
 #include "tests/fuzz/fuzz_target.h"
@@ -21,13 +23,16 @@ namespace fs = std::filesystem;
 void lower_fallbacks(Graph graph, const Target& target) {
   StepLog steps;
   const TaskGraph program = optimize(std::move(graph), target, steps);
-  std::vector<int64_t> scratch_bytes(program.tasks.size());
+  std::vector<TaskCode> codes(program.kernel_tasks().size());
+  std::deque<LoweredTask> lowered;
+  const Selection selection;
   for (const Workload& workload : find_workloads(program, target, 1)) {
-    const LoweredTask lowered = lower(*workload.task, target, workload.fallback().config, "kernel");
+    lowered.push_back(lower(*workload.task, target, workload.fallback().config, "kernel"));
     for (const size_t position : workload.positions)
-      scratch_bytes[position] = lowered.scratch_bytes;
+      codes[position] = {&lowered.back(), &selection};
   }
-  plan_memory(program, scratch_bytes, INT64_MAX);
+  WeightFile weights;
+  write_variant(program, codes, target, weights, steps);
 }
 
 bool run_onnx(const std::string& input) {

@@ -24,7 +24,7 @@ struct CheckedIndex {
   std::array<int64_t, kLanes> lanes;
 };
 
-CheckedIndex random_index(Random& random, const Coordinates& symbols, const Shape& point,
+CheckedIndex random_index(Random& random, const Coordinates& symbols, const FixedShape& point,
                           int depth) {
   const auto uniform = [](const Expr& expr, int64_t value) {
     return CheckedIndex{expr, {value, value, value, value}};
@@ -55,7 +55,7 @@ TEST(IndexAlgebra, KeepsValuesAndTrueBounds) {
   Random random(7);
   const Coordinates symbols = axis_symbols(Shape{3, 10});
   for (int round = 0; round < 20000; ++round) {
-    const Shape point{random.between(0, 2), random.between(0, 9)};
+    const FixedShape point{random.between(0, 2), random.between(0, 9)};
     const CheckedIndex index =
         random_index(random, symbols, point, static_cast<int>(random.between(1, 4)));
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -93,7 +93,7 @@ TEST(Expr, LeavesFloatingPointAsWritten) {
 TEST(Tensor, BlockedLayoutPadsChannelsWithZero) {
   const Tensor blocked =
       to_layout(Tensor::from(floats({1, 3, 2}), std::vector<float>{1, 2, 3, 4, 5, 6}), {2});
-  EXPECT_EQ(blocked.shape(), (Shape{1, 2, 2, 2}));
+  EXPECT_EQ(blocked.shape(), (FixedShape{1, 2, 2, 2}));
   EXPECT_THAT(std::vector(blocked.elements<float>().begin(), blocked.elements<float>().end()),
               ElementsAre(1, 3, 2, 4, 5, 0, 6, 0));
 }

@@ -65,14 +65,14 @@ const std::vector<AttentionForm> kAttentionForms{
 
 int64_t arena_bytes(const Graph& graph, const char* target) {
   const TaskGraph program = to_tasks(graph, *find_target(target));
-  return plan_memory(program, std::vector<int64_t>(program.tasks.size())).arena_bytes.at(0);
+  return plan_memory(program, std::vector<Extent>(program.tasks.size())).arena_bytes.at(0);
 }
 
 TEST(LongAttention, NeedsAFixedAllowanceAndMemoryInProportionToItsInputs) {
   for (const char* target : {"x86-64", "cuda", "mali"}) {
     for (size_t form = 0; form < kAttentionForms.size(); ++form) {
       for (const int64_t tokens : {8193, 16411}) {
-        const int64_t query_bytes = floats({4, tokens, 64}).bytes();
+        const int64_t query_bytes = floats({4, tokens, 64}).bytes().fixed();
         EXPECT_LT(arena_bytes(attention_layers(tokens, kAttentionForms[form]), target),
                   (140 << 20) + 4 * query_bytes)
             << target << ", form " << form << ", " << tokens << " tokens";
@@ -104,7 +104,8 @@ TEST(LongAttention, GivesTheSameResultInPieces) {
       remove_dead_code(*split);
       verify(*split);
       for (const Node& node : split->nodes)
-        ASSERT_LE(split->type(node.output()).bytes(), std::max<int64_t>(piece_bytes, 16 * 41 * 4));
+        ASSERT_LE(split->type(node.output()).bytes().fixed(),
+                  std::max<int64_t>(piece_bytes, 16 * 41 * 4));
       EXPECT_TRUE(are_close(evaluate(*split, inputs), evaluate(graph, inputs), 0)) << print(*split);
     }
   }

@@ -37,7 +37,7 @@ class StoreHalves : public testing::Test {
 
   /// Rows in a tensor that must be written, since a product reads it.
   ValueId stored(ValueId rows) {
-    const int64_t size = b.shape(rows).back();
+    const int64_t size = b.shape(rows).back().fixed();
     return b.matmul(rows, b.constant(Tensor::generate(floats({size, size}), [&](int64_t i) {
       return Scalar::from_float(i % (size + 1) == 0 ? 1 : 0);
     })));

@@ -5,6 +5,7 @@
 
 #include "driver/pipeline.h"
 #include "ir/coordinates.h"
+#include "ir/sizes.h"
 
 namespace onnxc::test {
 
@@ -21,10 +22,12 @@ Tensor Random::tensor(const TensorType& type) {
   });
 }
 
-std::vector<Tensor> Random::inputs_for(const Graph& graph) {
+std::vector<Tensor> Random::inputs_for(const Graph& graph, const SizeValues& sizes) {
   std::vector<Tensor> inputs;
   inputs.reserve(graph.inputs.size());
-  for (const Port& input : graph.inputs) inputs.push_back(tensor(graph.type(input.value)));
+  for (const Port& input : graph.inputs)
+    inputs.push_back(
+        tensor({graph.type(input.value).element, substitute(graph.shape(input.value), sizes)}));
   return inputs;
 }
 
@@ -37,25 +40,38 @@ Tensor Random::whole_tensor(const TensorType& type) {
   });
 }
 
-std::vector<Tensor> Random::whole_inputs_for(const Graph& graph) {
+std::vector<Tensor> Random::whole_inputs_for(const Graph& graph, const SizeValues& sizes) {
   std::vector<Tensor> inputs;
   inputs.reserve(graph.inputs.size());
-  for (const Port& input : graph.inputs) inputs.push_back(whole_tensor(graph.type(input.value)));
+  for (const Port& input : graph.inputs)
+    inputs.push_back(whole_tensor(
+        {graph.type(input.value).element, substitute(graph.shape(input.value), sizes)}));
   return inputs;
+}
+
+SizeValues Random::sizes_for(const Graph& graph) {
+  SizeValues sizes;
+  for (const Port& input : graph.inputs)
+    for (const Extent& extent : graph.shape(input.value))
+      for (const SizeSymbol& symbol : symbols_of(extent)) {
+        const int64_t size = one_in(8) ? 0 : one_in(5) ? 1 : between(1, symbol.typical + 3);
+        sizes.try_emplace(symbol.id, std::clamp(size, symbol.bounds.min, symbol.bounds.max));
+      }
+  return sizes;
 }
 
 Shape Network::output_extents(ValueId image, const Window& window) const {
   Shape extents;
   for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {
-    const int64_t room =
+    const Extent room =
         b.shape(image)[axis++] + 2 * along.padding - (along.taps - 1) * along.dilation - 1;
-    extents.push_back(std::max<int64_t>(room, 0) / along.stride + 1);
+    extents.push_back(max(room / along.stride + 1, room.is_fixed() ? 1 : 0));
   }
   return extents;
 }
 
 ValueId Network::conv(ValueId image, int64_t filters, const Window& window, int64_t groups) {
-  Shape shape = taps_of(window);
+  Shape shape = to_shape(taps_of(window));
   shape.insert(shape.begin(), {filters, b.shape(image)[kChannelAxis] / groups});
   b.set_label("conv2d");
   return b.conv(image, weights(shape), {window, groups}, output_extents(image, window));
@@ -108,9 +124,15 @@ ValueId random_layer(Network& net, const std::vector<ValueId>& values, ValueId x
   GraphBuilder& b = net.b;
   Shape shape = b.shape(x);
   const int axis = static_cast<int>(random.between(1, 3));
-  switch (random.between(0, 12)) {
+  const int64_t kind = random.between(0, 12);
+  const bool needs_channels = kind <= 3;
+  if ((needs_channels && shape[1].is_open()) || (kind == 12 && shape[3].is_open()))
+    return net.relu(x);
+  switch (kind) {
     case 0: return net.conv(x, random.pick<int64_t>({1, 5, 8, 16}), random.pick<int64_t>({1, 3}));
-    case 1: return net.conv(x, shape[1], Window(2, {3, random.between(1, 2), 1, 1}), shape[1]);
+    case 1:
+      return net.conv(x, shape[1].fixed(), Window(2, {3, random.between(1, 2), 1, 1}),
+                      shape[1].fixed());
     case 2:
       return net.pool(x, random.pick<Combiner>({Combiner::Max, Combiner::Sum}),
                       Window(2, {3, random.between(1, 2), 1, 1}));
@@ -127,13 +149,13 @@ ValueId random_layer(Network& net, const std::vector<ValueId>& values, ValueId x
         return b.read(x, at);
       });
     case 10:  // A slice or a padding.
-      shape[axis] = std::max<int64_t>(shape[axis] + random.between(-3, 8), 1);
+      shape[axis] = max(shape[axis] + random.between(-3, 8), 1);
       return b.map(shape, [&](Coordinates at) {
         at[axis] = at[axis] - random.pick<int64_t>({-8, -1, 0, 1, 2, 8});
         return b.read(x, at);
       });
     case 11: {
-      const int64_t extent = std::exchange(shape[axis], 1);
+      const Extent extent = std::exchange(shape[axis], 1);
       const ValueId reduced = b.reduce(random.pick<Combiner>({Combiner::Max, Combiner::Sum}), shape,
                                        {extent}, [&](Coordinates at, const Coordinates& over) {
                                          at[axis] = over[0];
@@ -147,12 +169,14 @@ ValueId random_layer(Network& net, const std::vector<ValueId>& values, ValueId x
 
 }  // namespace
 
-Graph random_graph(unsigned seed) {
+Graph random_graph(unsigned seed, bool is_open) {
   Network net(seed);
   Random& random = net.random;
-  std::vector<ValueId> values{
-      net.input({random.pick<int64_t>({1, 1, 2}), random.pick<int64_t>({3, 8, 11}),
-                 random.between(1, 7), random.between(1, 10)})};
+  Shape shape{random.pick<int64_t>({1, 1, 2}), random.pick<int64_t>({3, 8, 11}),
+              random.between(1, 7), random.between(1, 10)};
+  for (const int axis : {0, 2, 3})
+    if (is_open && !random.one_in(4)) shape[axis] = net.open(shape[axis].fixed());
+  std::vector<ValueId> values{net.input(shape)};
   for (int64_t layers = random.between(3, 10); layers > 0; --layers)
     values.push_back(
         random_layer(net, values, random.one_in(4) ? random.pick(values) : values.back()));

@@ -33,10 +33,12 @@ class Random {
 
   /// Reals from -1 to 1, or small integers.
   Tensor tensor(const TensorType& type);
-  std::vector<Tensor> inputs_for(const Graph& graph);
+  std::vector<Tensor> inputs_for(const Graph& graph, const SizeValues& sizes = {});
   /// Whole reals from -4 to 4, or integers that are small but for a few at the ends of their type.
   Tensor whole_tensor(const TensorType& type);
-  std::vector<Tensor> whole_inputs_for(const Graph& graph);
+  std::vector<Tensor> whole_inputs_for(const Graph& graph, const SizeValues& sizes = {});
+  /// Gives the symbols of the graph's inputs values: 0, 1, or one up to a little past the typical.
+  SizeValues sizes_for(const Graph& graph);
 
  private:
   std::mt19937_64 engine_;
@@ -51,6 +53,10 @@ class Network {
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
 
+  /// A new size of the graph, which has no upper bound.
+  Extent open(int64_t typical) {
+    return b.new_size({.name = fmt::format("s{}", graph.size_count), .typical = typical});
+  }
   ValueId input(Shape shape) { return b.input("input", floats(std::move(shape))); }
   ValueId weights(Shape shape) { return b.constant(random.tensor(floats(std::move(shape)))); }
 
@@ -77,12 +83,12 @@ class Network {
 };
 
 /// A seeded mix of layers, movement, reductions and views on odd shapes, with shared values and
-/// several outputs.
-Graph random_graph(unsigned seed);
+/// several outputs. If `is_open`, some axes of the input are.
+Graph random_graph(unsigned seed, bool is_open = false);
 
 /// The same for ranks 0 to 6, empty tensors, all element types, all primitives and run-time
 /// indices. Given `whole_inputs_for` it, no result is rounded.
-Graph random_mixed_graph(unsigned seed);
+Graph random_mixed_graph(unsigned seed, bool is_open = false);
 
 TaskGraph to_tasks(Graph graph, const Target& target, const PrecisionOptions& precision = {});
 

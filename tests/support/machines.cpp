@@ -10,6 +10,8 @@
 #include "driver/artifact/loaded_model.h"
 #include "driver/cli/flag_values.h"
 #include "driver/tuning/resolve_target.h"
+#include "ir/evaluator.h"
+#include "ir/printer.h"
 #include "support/files.h"
 #include "targets/presets.h"
 #include "targets/target_file.h"
@@ -153,6 +155,25 @@ void MachineTest::TearDown() {
 
 std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tensor>& inputs,
                                      const ConfigChooser& choose) {
+  return load(graph, choose).run(inputs);
+}
+
+void MachineTest::expect_right_at_several_sizes(const Graph& graph, Random& random, int runs,
+                                                double tolerance, const ConfigChooser& choose) {
+  LoadedModel model = load(graph, choose);
+  for (int run = 0; run < runs; ++run) {
+    const SizeValues sizes = random.sizes_for(graph);
+    const std::vector<Tensor> inputs =
+        tolerance == 0 ? random.whole_inputs_for(graph, sizes) : random.inputs_for(graph, sizes);
+    std::string shapes;
+    for (const Tensor& input : inputs) shapes += to_string(input.shape());
+    ASSERT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs), tolerance))
+        << "at " << shapes << "\n"
+        << print(graph);
+  }
+}
+
+LoadedModel MachineTest::load(const Graph& graph, const ConfigChooser& choose) {
   const TaskGraph program = to_tasks(graph, target, precision);
   const std::vector<Workload> workloads = find_workloads(program, target, 2);
   std::vector<Selection> selections;
@@ -160,8 +181,7 @@ std::vector<Tensor> MachineTest::run(const Graph& graph, const std::vector<Tenso
   for (const Workload& workload : workloads)
     selections.push_back({choose ? choose(workload) : workload.fallback().config});
   StepLog steps;
-  return LoadedModel(device, build_artifact(program, workloads, selections, target, steps), 2)
-      .run(inputs);
+  return {device, build_artifact(program, workloads, selections, target, steps), 2};
 }
 
 }  // namespace onnxc::test

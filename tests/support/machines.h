@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "devices/device.h"
+#include "driver/artifact/loaded_model.h"
 #include "passes/precision.h"
+#include "tests/support/graphs.h"
 #include "tuner/workload.h"
 
 namespace onnxc::test {
@@ -58,6 +60,14 @@ class MachineTest : public testing::TestWithParam<std::string> {
   /// Compiles the graph, by default with its fallback configs, and runs it on two threads.
   std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs,
                           const ConfigChooser& choose = {});
+
+  /// Compiles the graph once, runs it at `runs` seeded sets of sizes, and compares with the
+  /// evaluator.
+  /// With a tolerance of 0 the inputs are whole numbers.
+  void expect_right_at_several_sizes(const Graph& graph, Random& random, int runs,
+                                     double tolerance = 1e-5, const ConfigChooser& choose = {});
+  /// Compiles the graph as `run` does, and loads it.
+  LoadedModel load(const Graph& graph, const ConfigChooser& choose = {});
 
   const Machine& machine;
   Target target;

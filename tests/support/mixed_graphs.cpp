@@ -21,14 +21,19 @@ class MixedGraph {
  public:
   explicit MixedGraph(unsigned seed) : net_(seed) {}
 
-  Graph build() {
-    Shape shape(random_.between(0, kHighestRank));
-    for (int64_t& extent : shape) extent = random_.pick<int64_t>({1, 1, 2, 3, 4, 5, 8, 9, 17, 70});
-    while (element_count(shape) > kMostMixedElements) *std::ranges::max_element(shape) /= 2;
+  Graph build(bool is_open) {
+    FixedShape extents(random_.between(0, kHighestRank));
+    for (int64_t& extent : extents)
+      extent = random_.pick<int64_t>({1, 1, 2, 3, 4, 5, 8, 9, 17, 70});
+    while (element_count(extents) > kMostMixedElements) *std::ranges::max_element(extents) /= 2;
+    Shape shape = to_shape(extents);
+    for (Extent& extent : shape)
+      if (is_open && net_.graph.size_count < 2 && !random_.one_in(3))
+        extent = net_.open(extent.fixed());
     values_.push_back(b_.input("x", {any_type(), shape}));
     for (int64_t layers = random_.between(4, 12); layers > 0; --layers) {
       const ValueId result = layer(random_.one_in(4) ? random_.pick(values_) : values_.back());
-      if (b_.type(result).size() <= kMostMixedElements) values_.push_back(result);
+      if (b_.type(result).size().typical() <= kMostMixedElements) values_.push_back(result);
     }
     std::vector<ValueId> outputs{values_.back()};
     while (!random_.one_in(3)) outputs.push_back(random_.pick(values_));
@@ -74,10 +79,11 @@ class MixedGraph {
     std::ranges::copy_if(values_, std::back_inserter(fitting),
                          [&](ValueId value) { return b_.type(value) == type; });
     if (!fitting.empty() && !random_.one_in(3)) return random_.pick(fitting);
-    return random_.one_in(2) ? b_.constant(random_.whole_tensor(type)) : b_.input("operand", type);
+    return random_.one_in(2) && is_fixed(type.shape) ? b_.constant(random_.whole_tensor(type))
+                                                     : b_.input("operand", type);
   }
 
-  ValueId resized_operand(ValueId like, int axis, int64_t extent) {
+  ValueId resized_operand(ValueId like, int axis, const Extent& extent) {
     TensorType type = b_.type(like);
     type.shape[axis] = extent;
     return operand(type);
@@ -92,7 +98,7 @@ class MixedGraph {
     if (random_.one_in(2)) {
       other.shape.erase(other.shape.begin(),
                         other.shape.begin() + random_.between(0, other.rank()));
-      for (int64_t& extent : other.shape) extent = random_.one_in(3) ? 1 : extent;
+      for (Extent& extent : other.shape) extent = random_.one_in(3) ? 1 : extent;
     }
     const Op op = other.element == ElementType::Bool
                       ? Op::Xor
@@ -135,8 +141,8 @@ class MixedGraph {
   ValueId slice(ValueId x, int axis) {
     Shape shape = b_.shape(x);
     const auto step = random_.pick<int64_t>({1, 1, 2, -1});
-    const int64_t start = (step < 0 ? shape[axis] : 0) + random_.between(-2, 2);
-    shape[axis] = std::max<int64_t>(shape[axis] + random_.between(-3, 3), 0);
+    const Extent start = (step < 0 ? shape[axis] : 0) + random_.between(-2, 2);
+    shape[axis] = max(shape[axis] + random_.between(-3, 3), 0);
     return b_.map(shape, [&](Coordinates at) {
       at[axis] = at[axis] * step + start;
       return b_.read(x, at);
@@ -155,7 +161,7 @@ class MixedGraph {
 
   ValueId reduce(ValueId x, int axis) {
     Shape shape = b_.shape(x);
-    const int64_t terms = std::min(shape[axis], kMostMixedTerms);
+    const Extent terms = min(shape[axis], kMostMixedTerms);
     shape.erase(shape.begin() + axis);
     return wrap(
         b_.reduce(any_combiner(x), shape, {terms}, [&](Coordinates at, const Coordinates& over) {
@@ -176,14 +182,15 @@ class MixedGraph {
   }
 
   ValueId scan(ValueId x, int axis) {
-    return b_.shape(x)[axis] > kMostMixedTerms ? x : wrap(b_.scan(x, axis, any_combiner(x)));
+    return b_.shape(x)[axis].typical() > kMostMixedTerms ? x
+                                                         : wrap(b_.scan(x, axis, any_combiner(x)));
   }
 
   ValueId sort(ValueId x, int axis) {
-    const int64_t length = b_.shape(x)[axis];
+    const int64_t length = b_.shape(x)[axis].typical();
     const bool descending = random_.one_in(2);
     const int64_t count = random_.between(std::min<int64_t>(length, 1), length);
-    const auto [indices, values] = b_.sort(x, axis, {descending}, count);
+    const auto [indices, values] = b_.sort(x, axis, {descending}, min(b_.shape(x)[axis], count));
     values_.push_back(count % 2 == 0 ? indices : values);
     return count % 2 == 0 ? values : indices;
   }
@@ -191,7 +198,7 @@ class MixedGraph {
   ValueId scatter(ValueId x, int axis) {
     const ValueId updates = resized_operand(x, axis, random_.pick<int64_t>({0, 1, 3, 7, 70}));
     Shape shape = b_.shape(updates);
-    if (element_count(shape) > 4 * kMostMixedElements) return x;
+    if (element_count(shape).typical() > 4 * kMostMixedElements) return x;
     if (random_.one_in(2)) shape.resize(axis + 1);
     const ValueId places = operand({ElementType::Int64, shape});
     return wrap(b_.scatter(x, places, updates, axis,
@@ -200,7 +207,8 @@ class MixedGraph {
 
   ValueId product(ValueId x, int /*axis*/) {
     const TensorType type = b_.type(x);
-    if (type.rank() < 2 || type.element == ElementType::Bool || type.shape.back() > kMostMixedTerms)
+    if (type.rank() < 2 || type.element == ElementType::Bool ||
+        type.shape.back().typical() > kMostMixedTerms)
       return x;
     return wrap(b_.matmul(x, operand({type.element, {type.shape.back(), random_.between(1, 9)}})));
   }
@@ -227,14 +235,15 @@ class MixedGraph {
   /// A Pool or a Conv with two taps along `axis`.
   ValueId slide(ValueId x, int axis) {
     const TensorType type = b_.type(x);
-    if (axis < kFirstSpatialAxis || type.size() == 0) return x;
+    if (axis < kFirstSpatialAxis || type.size() == 0 || type.shape[kChannelAxis].is_open())
+      return x;
     Window window(type.rank() - kFirstSpatialAxis);
     window[axis - kFirstSpatialAxis] = {2, 1, 1, 1};
     const Shape extents(type.shape.begin() + kFirstSpatialAxis, type.shape.end());
-    if (type.element == ElementType::Bool || 2 * type.shape[kChannelAxis] > kMostMixedTerms ||
-        random_.one_in(2))
+    if (type.element == ElementType::Bool ||
+        2 * type.shape[kChannelAxis].fixed() > kMostMixedTerms || random_.one_in(2))
       return wrap(b_.pool(x, {any_combiner(x), window}, extents));
-    Shape weights = taps_of(window);
+    Shape weights = to_shape(taps_of(window));
     weights.insert(weights.begin(), {random_.between(1, 9), type.shape[kChannelAxis]});
     return wrap(b_.conv(x, operand({type.element, weights}), {window}, extents));
   }
@@ -242,9 +251,9 @@ class MixedGraph {
   /// Steps along `axis`, with the axes before it as the sequences and those after it as the units.
   ValueId recur(ValueId x, int axis) {
     const Shape shape = b_.shape(x);
-    const int64_t sequences = element_count(std::span(shape).first(axis));
-    const int64_t units = element_count(std::span(shape).subspan(axis + 1));
-    if (units > kMostMixedTerms) return x;
+    const Extent sequences = element_count(std::span(shape).first(axis));
+    const Extent units = element_count(std::span(shape).subspan(axis + 1));
+    if (units.bounds().max > kMostMixedTerms) return x;
     const auto type = random_.pick<ElementType>({ElementType::Float32, ElementType::Float64});
     const ValueId terms = b_.reshape(convert(x, type), {sequences, shape[axis], units});
     const int64_t groups = random_.between(1, 2);
@@ -270,6 +279,6 @@ class MixedGraph {
 
 }  // namespace
 
-Graph random_mixed_graph(unsigned seed) { return MixedGraph(seed).build(); }
+Graph random_mixed_graph(unsigned seed, bool is_open) { return MixedGraph(seed).build(is_open); }
 
 }  // namespace onnxc::test

@@ -52,7 +52,7 @@ class SpelledLayers {
     const Shape row(shape.end() - axes, shape.end());
     const auto mean = [&](ValueId terms) {
       return with_number(reduced(Combiner::Sum, terms, axes), Op::Div,
-                         static_cast<double>(element_count(row)));
+                         static_cast<double>(element_count(row).fixed()));
     };
     if (centres) x = both(x, Op::Sub, mean(x));
     const ValueId spread = applied(Op::Sqrt, with_number(mean(both(x, Op::Mul, x)), Op::Add, 1e-5));
