@@ -106,7 +106,7 @@ int64_t lower_bound_of(const Extent& extent, int replacements) {
   const int64_t plain = interval_of(extent).min;
   const bool may_cancel =
       extent.terms().size() > 1 && std::ranges::any_of(extent.terms(), [](const Monomial& term) {
-        return interval_of(term).min < 0;
+        return term.coefficient < 0 || interval_of(term).min < 0;
       });
   if (!may_cancel || replacements == 0 || !is_small(extent)) return plain;
   const Atom* atom = atom_to_replace(extent);

@@ -8,8 +8,8 @@
 namespace onnxc {
 namespace {
 
-/// Each size that a tail's tile can have needs code of its own, so there are at most this many.
-constexpr int64_t kLargestTailTile = 6;
+/// Each size that a piece of a tail can have needs code of its own, so there are at most this many.
+constexpr int64_t kLargestPiece = 6;
 /// A shorter tail would have too few accumulators to hide a multiply-add's latency.
 constexpr int64_t kShortestTail = 4;
 
@@ -59,13 +59,13 @@ Tiling::Tiling(const Extent& extent, int64_t size_limit) : extent_(extent) {
   check(extent.bounds().max > 0 && size_limit > 0, "there is something to tile");
   if (extent.is_open()) {
     largest_ = std::min(size_limit, extent.bounds().max);
-    const int64_t tail_limit = std::min(largest_ - 1, kLargestTailTile);
+    const int64_t tail_limit = std::min(largest_ - 1, kLargestPiece);
     const Extent whole = choose(is_equal(extent % largest_, 0), extent / largest_,
                                 max(extent - std::min(tail_limit, kShortestTail), 0) / largest_);
     const Extent rest = extent - whole * largest_;
-    const Extent tiles = rest == 0 ? 0 : ceil_div(rest, tail_limit);
-    count_ = whole + tiles;
-    tail_ = {whole, extent, rest / tiles, rest % tiles, rest == 0 ? 0 : tail_limit};
+    const Extent pieces = rest == 0 ? 0 : ceil_div(rest, tail_limit);
+    count_ = ceil_div(extent, largest_);
+    tail_ = {whole, extent, pieces, rest / pieces, rest % pieces, rest == 0 ? 0 : tail_limit};
     return;
   }
   const int64_t count = ceil_div(extent.fixed(), size_limit);
@@ -93,13 +93,13 @@ Tiling Tiling::of_vectors(const Extent& elements, int lanes, int64_t size_limit)
   const int64_t size = std::min(size_limit, vectors.bounds().max);
   const Extent whole = elements / (lanes * size);
   const Extent rest = vectors - whole * size;
-  return {vectors, whole + rest, size, {whole, elements / lanes, 1, 0, rest == 0 ? 0 : 1}};
+  return {vectors, whole + rest, size, {whole, elements / lanes, rest, 1, 0, rest == 0 ? 0 : 1}};
 }
 
 Tiling Tiling::padded(const Extent& extent, int64_t size) {
   const Extent count = ceil_div(extent, size);
   if (count.is_fixed()) return {count * size, size};
-  return {count * size, count, size, {count, count * size, 0, 0, 0}};
+  return {count * size, count, size, {count, count * size, 0, 0, 0, 0}};
 }
 
 const std::vector<TileRun>& Tiling::runs() const {
@@ -113,9 +113,15 @@ Expr Tiling::start_of(const Expr& number) const {
     return number * small + min(number, extent_ - count_ * small);
   }
   if (tail_->largest == 0) return number * largest_;
-  const Expr in_tail = max(number - tail_->first_tile, 0);
-  return min(number, tail_->first_tile) * largest_ + in_tail * tail_->size +
-         min(in_tail, tail_->large_count);
+  return min(number, tail_->first_tile) * largest_ + length_of_pieces(pieces_before(number));
+}
+
+Expr Tiling::pieces_before(const Expr& number) const {
+  return select(number > tail_->first_tile, number + (tail_->pieces - count_), 0);
+}
+
+Expr Tiling::length_of_pieces(const Expr& count) const {
+  return count * tail_->size + min(count, tail_->large_count);
 }
 
 void Tiling::split_before(int64_t number) {
@@ -130,10 +136,7 @@ void Tiling::split_before(int64_t number) {
 }
 
 void Tiling::with_tile(KernelBuilder& b, const Expr& number, const TileBody& body) const {
-  if (tail_)
-    b.branch(
-        number < tail_->first_tile, [&] { with_whole_tile(b, number, body); },
-        [&] { with_tail_tile(b, number, body); });
+  if (tail_) return for_tiles(b, number, number + 1, body);
   for (const TileRun& run : runs_) {
     const Interval numbers{run.first_tile, run.first_tile + run.count - 1};
     b.branch((number >= numbers.min) & (number <= numbers.max),
@@ -147,8 +150,8 @@ void Tiling::for_tiles(KernelBuilder& b, const Expr& begin, const Expr& end,
     b.loop("tile", begin, min(end, tail_->first_tile),
            [&](const Expr& number) { with_whole_tile(b, number, body); });
     if (tail_->largest > 0)
-      b.loop("tail_tile", max(begin, tail_->first_tile), end,
-             [&](const Expr& number) { with_tail_tile(b, number, body); });
+      b.loop("piece", pieces_before(begin), pieces_before(end),
+             [&](const Expr& piece) { with_piece(b, piece, body); });
   }
   for (const TileRun& run : runs_)
     b.loop("tile", max(begin, run.first_tile), min(end, run.first_tile + run.count),
@@ -161,11 +164,11 @@ void Tiling::with_whole_tile(KernelBuilder& b, const Expr& number, const TileBod
         largest_});
 }
 
-void Tiling::with_tail_tile(KernelBuilder& b, const Expr& number, const TileBody& body) const {
-  if (tail_->largest == 0) return;
-  const Expr start = b.let("tail_start", start_of(number));
+void Tiling::with_piece(KernelBuilder& b, const Expr& piece, const TileBody& body) const {
+  const Expr number = max(piece - (tail_->pieces - count_), tail_->first_tile);
+  const Expr start = b.let("piece_start", tail_->first_tile * largest_ + length_of_pieces(piece));
   const Expr actual =
-      select(number - tail_->first_tile < tail_->large_count, tail_->size + 1, tail_->size);
+      b.let("piece_size", select(piece < tail_->large_count, tail_->size + 1, tail_->size));
   for (int64_t size = tail_->largest; size >= 1; --size)
     b.branch(tail_->largest == 1 ? boolean(true) : equal(actual, size),
              [&] { body({number, b.let_within("start", start, {0, extent_ - size}), size}); });

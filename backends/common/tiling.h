@@ -40,9 +40,10 @@ struct TileRun {
 /// An axis cut into the fewest tiles of at most a given size. Their sizes differ by one at most, so
 /// that no tile has too few accumulators to hide a multiply-add's latency: 16 by 6 is 6 + 5 + 5.
 ///
-/// An open axis is cut into whole tiles and a tail. The run cuts the tail evenly in turn, and each
-/// size that can result has code of its own, so no tile needs masks. A very short tail takes in the
-/// last whole tile: by 6, 16 is 6 + 6 + 4, and 19 is 6 + 6 + 4 + 3.
+/// An open axis is cut into whole tiles and a tail. The run cuts the tail evenly into short pieces,
+/// and each size that can result has code of its own, so no tile needs masks. A very short tail
+/// takes in the last whole tile: by 6, 16 is 6 + 6 + 4, and 19 is 6 + 6 + 4 + 3. A long tile's
+/// place in the tail may hold several pieces, and the body is then emitted as a loop over those.
 class Tiling {
  public:
   Tiling(const Extent& extent, int64_t size_limit);
@@ -79,15 +80,19 @@ class Tiling {
   struct Tail {
     Extent first_tile;
     Extent whole_end;  ///< No whole tile reaches past this.
-    /// The first `large_count` tiles have `size + 1`, and the others `size`.
+    /// The tail's first tile takes the pieces that are left when each of its others has one.
+    Extent pieces;
+    /// The first `large_count` pieces have `size + 1`, and the others `size`.
     Extent size;
     Extent large_count;
     int64_t largest = 0;
   };
 
   Tiling(Extent extent, Extent count, int64_t largest, Tail tail);
+  Expr pieces_before(const Expr& number) const;
+  Expr length_of_pieces(const Expr& count) const;
   void with_whole_tile(KernelBuilder& b, const Expr& number, const TileBody& body) const;
-  void with_tail_tile(KernelBuilder& b, const Expr& number, const TileBody& body) const;
+  void with_piece(KernelBuilder& b, const Expr& piece, const TileBody& body) const;
 
   Extent extent_;
   Extent count_;

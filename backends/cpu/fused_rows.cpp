@@ -219,7 +219,7 @@ class FusedRows {
     Chunks groups;
     Chunks chunks;
 
-    Extent most_rows_in_group() const { return groups.size * tiles.largest(); }
+    Extent most_rows_in_group() const { return max(groups.size, 1) * tiles.largest(); }
   };
 
   bool has_products() const { return std::ranges::any_of(stages_, &RowStage::product); }
