@@ -30,13 +30,17 @@ add_library(onnxc_artifact_objects OBJECT
   format/json_tree.cpp
   format/manifest.cpp
   format/manifest_parser.cpp
-  format/tar.cpp)
+  format/registers.cpp
+  format/tar.cpp
+  format/validation.cpp)
 add_library(onnxc_support_objects OBJECT
   support/checksum.cpp
+  support/cgroups.cpp
   support/cpu_quota.cpp
   support/error.cpp
   support/files.cpp
   support/memory.cpp
+  support/memory_limits.cpp
   support/system_file.cpp
   support/text.cpp)
 add_library(onnxc_protocol_objects OBJECT
@@ -56,6 +60,7 @@ add_library(onnxc_execution_objects OBJECT
   cuda/cuda_driver.cpp
   cuda/device.cpp
   cuda/findings_relay.cpp
+  cuda/graph_cache.cpp
   cuda/kernels.cpp
   cuda/launch_list.cpp
   cuda/library.cpp
@@ -63,6 +68,7 @@ add_library(onnxc_execution_objects OBJECT
   cuda/stream.cpp
   cuda/working_memory.cpp
   executor.cpp
+  interpreter.cpp
   module.cpp
   opencl/cold_weights.cpp
   opencl/device.cpp
@@ -72,6 +78,11 @@ add_library(onnxc_execution_objects OBJECT
   opencl/opencl_driver.cpp
   opencl/program_cache.cpp
   opencl/split_buffer.cpp
+  opencl/stream.cpp
+  opencl/working_memory.cpp
+  ports.cpp
+  reserver.cpp
+  states.cpp
   support/code_file.cpp
   weight_copies.cpp)
 target_link_libraries(onnxc_execution_objects PUBLIC ${CMAKE_DL_LIBS})

@@ -15,9 +15,16 @@
 using namespace onnxc::runtime;
 
 struct onnxc_module {
+  /// A Tensor's info points into its axes, which stay in place when it is moved.
+  struct Tensor {
+    std::vector<onnxc_axis_info> axes;
+    onnxc_tensor_info info;
+  };
+
   struct Tensors {
-    std::vector<onnxc_tensor_info> inputs;
-    std::vector<onnxc_tensor_info> outputs;
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    std::vector<Tensor> states;
   };
 
   std::shared_ptr<const Module> module;
@@ -31,6 +38,7 @@ struct onnxc_executor {
 namespace {
 
 static_assert(ONNXC_FLOAT64 == static_cast<int>(ElementType::Float64));
+static_assert(ONNXC_OPEN_EXTENT == kOpenExtent);
 
 /// The buffer has a fixed size, so that reporting a failed allocation cannot fail.
 thread_local char last_error[4096];
@@ -110,17 +118,28 @@ Options read_options(const Options* given) {
   return options;
 }
 
-std::vector<onnxc_tensor_info> describe(const std::vector<TensorInfo>& tensors) {
-  std::vector<onnxc_tensor_info> infos;
-  for (const TensorInfo& tensor : tensors) {
-    const uint64_t bytes = byte_size(tensor);
-    if (bytes > PTRDIFF_MAX) {
-      throw Error(ErrorKind::OutOfMemory, "tensor '" + tensor.name + "' is too large to address");
-    }
-    infos.push_back({tensor.name.c_str(), static_cast<onnxc_type>(tensor.type), tensor.shape.size(),
-                     tensor.shape.data(), static_cast<size_t>(bytes)});
-  }
-  return infos;
+size_t addressable(uint64_t bytes, const std::string& name) {
+  if (bytes <= PTRDIFF_MAX) return bytes;
+  throw Error(ErrorKind::OutOfMemory, "tensor '" + name + "' is too large to address");
+}
+
+onnxc_module::Tensor describe(const TensorInfo& tensor) {
+  onnxc_module::Tensor result = {};
+  for (const int64_t extent : tensor.shape) result.axes.push_back({"", extent, extent, extent});
+  for (const OpenAxis& open : tensor.open_axes)
+    result.axes[open.axis] = {open.label.c_str(), open.min, open.max, open.typical};
+  result.info = {tensor.name.c_str(),
+                 static_cast<onnxc_type>(tensor.type),
+                 tensor.shape.size(),
+                 tensor.shape.data(),
+                 tensor.open_axes.empty() ? addressable(byte_size(tensor), tensor.name) : 0,
+                 result.axes.data()};
+  return result;
+}
+
+onnxc_tensor to_c(const TensorView& tensor) {
+  return {static_cast<onnxc_type>(tensor.type), tensor.shape.size(), tensor.shape.data(),
+          tensor.data.data(), tensor.data.size()};
 }
 
 bool differ_only_in_shape(const std::vector<TensorInfo>& some,
@@ -144,7 +163,10 @@ onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& op
           ErrorKind::InvalidArtifact,
           "the artifact's variants differ in their tensors' names or types; compile it again");
     }
-    variants.push_back({describe(variant.inputs), describe(variant.outputs)});
+    onnxc_module::Tensors& tensors = variants.emplace_back();
+    for (const TensorInfo& input : variant.inputs) tensors.inputs.push_back(describe(input));
+    for (const TensorInfo& output : variant.outputs) tensors.outputs.push_back(describe(output));
+    for (const State& state : variant.states) tensors.states.push_back(describe(state.tensor));
   }
   return new onnxc_module{module, std::move(variants)};
 }
@@ -164,7 +186,7 @@ onnxc_status tensor_info(const onnxc_module* module, size_t variant, Space space
   return produce(out, [&] {
     tensor_at(non_null(module, "module")->module->variant(variant), space, index);
     const onnxc_module::Tensors& tensors = module->variants[variant];
-    return &(space == Space::Input ? tensors.inputs : tensors.outputs)[index];
+    return &(space == Space::Input ? tensors.inputs : tensors.outputs)[index].info;
   });
 }
 
@@ -225,6 +247,23 @@ onnxc_status onnxc_module_variant_output_info(const onnxc_module* module, size_t
   return tensor_info(module, variant, Space::Output, index, out);
 }
 
+size_t onnxc_module_state_count(const onnxc_module* module) {
+  return module != nullptr ? module->variants[0].states.size() : 0;
+}
+
+onnxc_status onnxc_module_state_info(const onnxc_module* module, size_t index,
+                                     const onnxc_tensor_info** out) {
+  return onnxc_module_variant_state_info(module, 0, index, out);
+}
+
+onnxc_status onnxc_module_variant_state_info(const onnxc_module* module, size_t variant,
+                                             size_t index, const onnxc_tensor_info** out) {
+  return produce(out, [&] {
+    state_at(non_null(module, "module")->module->variant(variant), index);
+    return &module->variants[variant].states[index].info;
+  });
+}
+
 const char* onnxc_type_name(onnxc_type type) {
   const auto index = static_cast<size_t>(type);
   return index < kElementTypeNames.size() ? kElementTypeNames[index] : "unknown";
@@ -250,6 +289,10 @@ onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index, 
   return guarded([&] { non_null(executor, "executor")->executor.bind_output(index, data, bytes); });
 }
 
+onnxc_status onnxc_executor_own_output(onnxc_executor* executor, size_t index) {
+  return guarded([&] { non_null(executor, "executor")->executor.own_output(index); });
+}
+
 onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
                                               const void* data, size_t bytes) {
   return guarded([&] {
@@ -272,6 +315,22 @@ onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t ind
   });
 }
 
+onnxc_status onnxc_executor_get_output_shape(onnxc_executor* executor, size_t index, int64_t* shape,
+                                             size_t rank, size_t* bytes) {
+  return guarded([&] {
+    if (rank != 0) non_null(shape, "shape");
+    Executor& own = non_null(executor, "executor")->executor;
+    const Interpreter::Measured& output = own.measure_output(index);
+    const std::string& name = own.module().variant(0).outputs[index].name;
+    if (rank != output.shape.size()) {
+      refuse_call("the output '" + name + "' has the rank " + std::to_string(output.shape.size()) +
+                  ", not " + std::to_string(rank));
+    }
+    if (bytes != nullptr) *bytes = addressable(output.bytes, name);
+    std::copy(output.shape.begin(), output.shape.end(), shape);
+  });
+}
+
 onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out) {
   return guarded([&] {
     non_null(out, "out");
@@ -281,6 +340,33 @@ onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* ou
 
 onnxc_status onnxc_executor_run(onnxc_executor* executor) {
   return guarded([&] { non_null(executor, "executor")->executor.run(); });
+}
+
+onnxc_status onnxc_executor_get_output(onnxc_executor* executor, size_t index, onnxc_tensor* out) {
+  return guarded([&] {
+    *non_null(out, "out") = {};
+    *out = to_c(non_null(executor, "executor")->executor.output(index));
+  });
+}
+
+onnxc_status onnxc_executor_reset_state(onnxc_executor* executor) {
+  return guarded([&] { non_null(executor, "executor")->executor.reset_states(); });
+}
+
+onnxc_status onnxc_executor_get_state(onnxc_executor* executor, size_t index, onnxc_tensor* out) {
+  return guarded([&] {
+    *non_null(out, "out") = {};
+    *out = to_c(non_null(executor, "executor")->executor.state(index));
+  });
+}
+
+onnxc_status onnxc_executor_set_state(onnxc_executor* executor, size_t index, const int64_t* shape,
+                                      size_t rank, const void* data, size_t bytes) {
+  return guarded([&] {
+    if (rank != 0) non_null(shape, "shape");
+    if (bytes != 0) non_null(data, "data");
+    non_null(executor, "executor")->executor.set_state(index, shape, rank, {data, bytes});
+  });
 }
 
 onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream) {

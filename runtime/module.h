@@ -22,6 +22,7 @@ class Module {
   const Variant& variant(size_t index) const;
   const Program& program() const { return *program_; }
 
+  bool is_runnable(size_t variant) const { return !refusals_[variant]; }
   /// Throws `Error` if the device cannot run this variant.
   void check_runnable(size_t variant) const;
 

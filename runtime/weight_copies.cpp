@@ -15,15 +15,13 @@ uint64_t copies_to_fill(uint64_t working_set_bytes, uint64_t bytes) {
   return bytes == 0 || working_set_bytes <= bytes ? 0 : (working_set_bytes - 1) / bytes + 1;
 }
 
-WeightCopies::WeightCopies(const Variant& variant, uint64_t working_set_bytes) {
-  for (const Launch& launch : variant.launches) {
-    for (const Argument& argument : launch.arguments) {
-      const auto* range = std::get_if<BufferRef>(&argument);
-      if (range == nullptr || range->space != Space::Weights || range->size == 0) continue;
-      const uint64_t offset = stride_ + range->offset % kBlockBytes;
-      if (offsets_.emplace(Range(range->offset, range->size), offset).second)
-        stride_ = round_up(offset + range->size, kBlockBytes);
-    }
+WeightCopies::WeightCopies(const Batch& batch, uint64_t working_set_bytes) {
+  for (const Operand& operand : batch.operands) {
+    const auto* range = std::get_if<BufferRef>(&operand);
+    if (range == nullptr || range->space != Space::Weights || range->size == 0) continue;
+    const uint64_t offset = stride_ + range->offset % kBlockBytes;
+    if (offsets_.emplace(Range(range->offset, range->size), offset).second)
+      stride_ = round_up(offset + range->size, kBlockBytes);
   }
   count_ = copies_to_fill(working_set_bytes, stride_);
 }

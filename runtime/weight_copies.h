@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "runtime/format/manifest.h"
+#include "runtime/driver.h"
 
 namespace onnxc::runtime {
 
@@ -14,7 +14,7 @@ namespace onnxc::runtime {
 uint64_t copies_to_fill(uint64_t working_set_bytes, uint64_t bytes);
 
 /// WeightCopies lays out copies of the weights in one GPU buffer, for timing with a cold cache. A
-/// copy holds only the ranges of the weights that one variant reads, since the other variants'
+/// copy holds only the ranges of the weights that one batch reads, since the other variants'
 /// would not pass through the cache.
 class WeightCopies {
  public:
@@ -22,7 +22,7 @@ class WeightCopies {
   using Range = std::pair<uint64_t, uint64_t>;
 
   WeightCopies() = default;
-  WeightCopies(const Variant& variant, uint64_t working_set_bytes);
+  WeightCopies(const Batch& batch, uint64_t working_set_bytes);
 
   uint64_t count() const { return count_; }
   /// Returns the bytes from the start of one copy to the next.

@@ -1,6 +1,7 @@
 #include "driver/artifact/loaded_model.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
+#include "driver/cli/size_flags.h"
 
 namespace onnxc {
 
@@ -15,7 +16,7 @@ void bench_command(const Invocation& invocation) {
   flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
   flags.add({"--seconds", "S", "How long to run; by default 3"}, duration);
   flags.add_threads("By default one for each big core", threads);
-  VariantFlags variants(flags, "Which variant; by default the first");
+  TimedInputFlags inputs(flags);
   DeviceFlags devices(flags, invocation);
   flags.add_switch("--json", "Prints one JSON object", json);
   if (!flags.parse(invocation.words)) return;
@@ -23,7 +24,7 @@ void bench_command(const Invocation& invocation) {
 
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
-  model.select(variants.first(model.manifest(), invocation.console));
+  inputs.apply_to(model, invocation.console);
   const runtime::Benchmark result = model.benchmark(seconds);
   fmt::print("{}", json ? runtime::benchmark_json(result) : runtime::benchmark_text(result));
 }

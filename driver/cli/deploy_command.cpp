@@ -57,6 +57,18 @@ runtime::LoadReply load_staged(Device& device, BoardFolder& folder,
   return reply.load;
 }
 
+/// A model whose sizes come from its data may refuse any made-up inputs, and is none the worse.
+void try_out(LoadedModel& model, Console& console) {
+  try {
+    model.run(model.made_up_inputs());
+  } catch (const DeviceFailure& failure) {
+    if (!model.variant().plan || failure.cause() != FailureCause::Refusal ||
+        failure.blames_device())
+      throw;
+    console.warn(fmt::format("the artifact loads, but refuses made-up inputs: {}", failure.what()));
+  }
+}
+
 /// Nothing replaces what is on the board until the new files have run there together.
 void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceAddress address,
             Console& console) {
@@ -92,7 +104,7 @@ void deploy(const fs::path& artifact, const runtime::Manifest& manifest, DeviceA
     LoadedModel model(
         device, manifest,
         load_staged(device, folder, manifest, artifact_name, staged_artifact, console));
-    model.run(model.made_up_inputs());
+    try_out(model, console);
   }
 
   std::string list;

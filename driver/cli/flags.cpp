@@ -135,21 +135,4 @@ DeviceAddress DeviceFlags::address_of(const std::string& name) const {
   }
 }
 
-VariantFlags::VariantFlags(Flags& flags, const std::string& help) {
-  flags.add_repeated({"--dim", "NAME=N", help}, dimensions_);
-}
-
-std::vector<uint32_t> VariantFlags::all(const runtime::Manifest& manifest) const {
-  return variants_with(manifest, parse_dimensions(dimensions_));
-}
-
-uint32_t VariantFlags::first(const runtime::Manifest& manifest, Console& console) const {
-  const std::vector<uint32_t> allowed = all(manifest);
-  if (allowed.size() > 1)
-    console.note(fmt::format("using {}, the first of {} variants; --dim chooses another",
-                             quote(describe_dimensions(manifest.variants[allowed.front()])),
-                             allowed.size()));
-  return allowed.front();
-}
-
 }  // namespace onnxc

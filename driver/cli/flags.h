@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "devices/device_address.h"
-#include "runtime/format/manifest.h"
 #include "support/console.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -79,20 +78,6 @@ class DeviceFlags {
   std::filesystem::path local_runner_;
   Words names_;
   std::optional<int> gpu_;
-};
-
-/// VariantFlags adds `--dim` to a command that reads an artifact. The functions throw UserError.
-class VariantFlags {
- public:
-  VariantFlags(Flags& flags, const std::string& help);
-
-  /// Returns the variants that `--dim` allows, which without the flag are all.
-  std::vector<uint32_t> all(const runtime::Manifest& manifest) const;
-  /// Returns the first variant that `--dim` allows, with a note to the user if there are others.
-  uint32_t first(const runtime::Manifest& manifest, Console& console) const;
-
- private:
-  Words dimensions_;
 };
 
 }  // namespace onnxc

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "driver/artifact/loaded_model.h"
 #include "driver/artifact/tensor_info.h"
 #include "driver/cli/npz.h"
 #include "frontend/tensor_file.h"
@@ -37,9 +36,7 @@ std::vector<SavedTensor> open_tensor_file(const std::string& path, const TensorP
       }
     } else if (has_extension(path, ".pb")) {
       const auto [name, tensor] = read_onnx_tensor(path);
-      const runtime::ByteView bytes(tensor.bytes().data(), tensor.bytes().size());
-      const runtime::HostTensor host{to_tensor_info(name, {tensor.type()}),
-                                     {bytes.begin(), bytes.end()}};
+      const runtime::HostTensor host = to_host_tensor(name, tensor);
       saved.push_back({name, path, [host] { return runtime::HostTensor(host); }});
     } else {
       saved.push_back(saved_npy("", path, std::move(content)));
@@ -85,10 +82,10 @@ std::vector<SavedTensor> tensors_of_flags(const std::vector<std::string>& flags,
 Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo& output) {
   try {
     const runtime::HostTensor tensor = saved.read();
-    if (tensor.info.shape != output.shape)
+    if (!runtime::takes_shape(output, tensor.info.shape))
       throw UserError("it is {}, and the model gives {}", runtime::spell_type(tensor.info),
                       runtime::spell_type(output));
-    return {to_tensor_type(tensor.info), to_bytes(tensor.data)};
+    return to_tensor(tensor);
   } catch (const std::runtime_error& error) {
     throw UserError("cannot use {} as the output {}: {}", saved.source, quote(output.name),
                     error.what());
@@ -104,8 +101,7 @@ GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
   for (const std::string& note : files.notes) console.note(note);
 
   GivenInputs given{files.variant, {}};
-  for (const runtime::TensorInfo& input : variants[files.variant].inputs)
-    given.tensors.emplace_back(to_tensor_type(input), to_bytes(files.inputs[given.tensors.size()]));
+  for (const runtime::HostTensor& input : files.inputs) given.tensors.push_back(to_tensor(input));
   return given;
 }
 

@@ -24,8 +24,8 @@ struct GivenInputs {
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, Console& console);
 
-/// Returns one tensor for each output. A tensor has the output's shape, and may have another
-/// element type.
+/// Returns one tensor for each output. A tensor has a shape that the output can have, and may have
+/// another element type.
 std::vector<Tensor> read_expected_outputs(const runtime::Variant& variant,
                                           const std::vector<std::string>& flags);
 

@@ -2,6 +2,7 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/output.h"
+#include "driver/cli/size_flags.h"
 #include "driver/reports/inspection.h"
 #include "support/files.h"
 #include "support/wrong_call.h"
@@ -16,9 +17,9 @@ void inspect_command(const Invocation& invocation) {
               "Describes a model and tells whether it compiles, or describes an artifact.",
               {"model.onnx --dim batch=8", "model.tar --json"});
   flags.add({"file", "MODEL.onnx|OUT.tar", "A model or an artifact", true}, path);
-  flags.add_repeated(
-      {"--dim", "NAME=N", "Binds a model's dimension, or picks an artifact's variant"}, dimensions);
-  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets the shape of a model's input"}, shapes);
+  flags.add_repeated({"--dim", "NAME=N", "Binds a dimension, or picks an artifact's variant"},
+                     dimensions);
+  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets the shape of an input"}, shapes);
   flags.add_repeated({"--outputs", "NAME,...", "Cuts a model at these values"}, outputs);
   flags.add_switch("--json", "Prints one JSON object", json);
   if (!flags.parse(invocation.words)) return;
@@ -32,11 +33,10 @@ void inspect_command(const Invocation& invocation) {
     print_text("{}", json ? model_json(survey) : model_text(survey));
     return;
   }
-  if (!shapes.empty() || !outputs.empty())
-    throw WrongCall("--shape and --outputs are for a model, and {} is an artifact", path);
+  if (!outputs.empty()) throw WrongCall("--outputs is for a model, and {} is an artifact", path);
   const runtime::LoadedArtifact artifact = runtime::load_artifact(path, runtime::FileAccess::Map);
-  const std::vector<uint32_t> variants = variants_with(artifact.manifest, options.dimensions);
-  print_text("{}", json ? artifact_json(artifact, variants) : artifact_text(artifact, variants));
+  const SizeRequest request = parse_size_request(dimensions, shapes);
+  print_text("{}", json ? artifact_json(artifact, request) : artifact_text(artifact, request));
 }
 
 }  // namespace onnxc

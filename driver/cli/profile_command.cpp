@@ -1,6 +1,7 @@
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/output.h"
+#include "driver/cli/size_flags.h"
 #include "driver/reports/profile.h"
 #include "driver/reports/profile_formats.h"
 #include "support/files.h"
@@ -34,7 +35,7 @@ void profile_command(const Invocation& invocation) {
   flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
   flags.add({"--seconds", "S", "How long to run at most; by default 3"}, duration);
   flags.add_threads("By default one for each big core", threads);
-  VariantFlags variants(flags, "Which variant; by default the first");
+  TimedInputFlags inputs(flags);
   DeviceFlags devices(flags, invocation);
   flags.add_switch("--json", "Prints one JSON object", json);
   flags.add({"--html", "FILE", "Writes a page with a timeline, a roofline and tuning curves"},
@@ -53,7 +54,7 @@ void profile_command(const Invocation& invocation) {
 
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
-  model.select(variants.first(model.manifest(), invocation.console));
+  inputs.apply_to(model, invocation.console);
   const Profile profile = measure_profile(model, artifact, seconds);
   if (trace) write_file(*trace, profile_trace(profile));
   if (page) {

@@ -1,4 +1,5 @@
 #include "driver/artifact/loaded_model.h"
+#include "driver/artifact/tensor_info.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/input_files.h"
 #include "driver/cli/output.h"
@@ -27,12 +28,10 @@ void run_command(const Invocation& invocation) {
   LoadedModel model(device, artifact, threads.value_or(0));
   const GivenInputs given = read_inputs(model.manifest().variants, inputs, invocation.console);
   model.select(given.variant);
-  std::vector<runtime::Bytes> outputs;
-  for (const Tensor& output : model.run(given.tensors)) {
-    const runtime::ByteView bytes(output.bytes().data(), output.bytes().size());
-    outputs.emplace_back(bytes.begin(), bytes.end());
-  }
-  print_text("{}", runtime::write_output_files(model.variant().outputs, outputs, folder));
+  std::vector<runtime::HostTensor> outputs;
+  for (const Tensor& output : model.run(given.tensors))
+    outputs.push_back(to_host_tensor(model.variant().outputs[outputs.size()].name, output));
+  print_text("{}", runtime::write_output_files(outputs, folder));
 }
 
 }  // namespace onnxc

@@ -4,6 +4,7 @@
 #include "driver/cli/flag_values.h"
 #include "driver/cli/input_files.h"
 #include "driver/cli/output.h"
+#include "driver/cli/size_flags.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "driver/reports/verification.h"
@@ -74,7 +75,7 @@ OutputJson verification_json(const runtime::Variant& variant, const Verification
     layer = with_comparison(layer_json(result.culprit->layer), result.culprit->comparison);
     layer["number"] = result.culprit->number;
   }
-  return {{"dimensions", dimensions_json(variant)},
+  return {{"dimensions", dimensions_json(dimensions_at(variant, {}))},
           {"passed", result.passes()},
           {"precision", result.precision},
           {"differs_by_rounding", result.differs_by_rounding},
@@ -134,7 +135,7 @@ void verify_command(const Invocation& invocation) {
              "The relative error allowed; by default 0.001, in fp16 0.02, and if quantised 0.1"},
             tolerance);
   flags.add_threads("By default one for each big core", threads);
-  VariantFlags variant_flags(flags, "Which variants; by default the inputs', or all");
+  SizeFlags sizes(flags, "by default all variants, each at a few sizes");
   DeviceFlags devices(flags, invocation);
   flags.add_switch("--json", "Prints one JSON object", json);
   if (!flags.parse(invocation.words)) return;
@@ -145,7 +146,7 @@ void verify_command(const Invocation& invocation) {
 
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
-  std::vector<uint32_t> variants = variant_flags.all(model.manifest());
+  std::vector<uint32_t> variants = variants_for(model.manifest(), sizes.request());
   if (!expected.empty() && inputs.empty() && !model.variant().inputs.empty())
     throw WrongCall("--expect requires --input, with the inputs that gave those outputs");
   if (!inputs.empty()) {

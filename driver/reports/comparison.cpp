@@ -50,8 +50,8 @@ Comparison compare_as_vectors(const Tensor& actual, const Tensor& expected) {
   return result;
 }
 
-Shape coordinates_at(int64_t offset, const Shape& shape) {
-  Shape coordinates(shape.size());
+FixedShape coordinates_at(int64_t offset, const FixedShape& shape) {
+  FixedShape coordinates(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis])
     coordinates[axis] = offset % shape[axis];
   return coordinates;

@@ -21,7 +21,7 @@ struct Comparison {
   double cosine_similarity = 1;
   double relative_distance = 0;  ///< This is the length of the difference over the expected length.
   /// The element at these coordinates has the largest relative error.
-  Shape worst_coordinates;
+  FixedShape worst_coordinates;
   double worst_actual = 0;
   double worst_expected = 0;
 

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
-#include "driver/artifact/variants.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "support/console.h"
@@ -25,10 +23,25 @@ std::string tensor_lines(std::string_view label, const std::vector<runtime::Tens
   return text;
 }
 
+/// An open extent is null in the shape, and has an entry in `open_axes`.
+OutputJson tensor_json(const runtime::TensorInfo& tensor) {
+  OutputJson json = {
+      {"name", tensor.name}, {"type", runtime::name_of(tensor.type)}, {"shape", tensor.shape}};
+  for (const runtime::OpenAxis& open : tensor.open_axes) {
+    json["shape"][open.axis] = nullptr;
+    json["open_axes"].push_back(
+        {{"axis", open.axis},
+         {"label", open.label},
+         {"min", open.min},
+         {"max", open.max != runtime::kUnbounded ? OutputJson(open.max) : OutputJson()},
+         {"typical", open.typical}});
+  }
+  return json;
+}
+
 OutputJson tensors_json(const std::vector<runtime::TensorInfo>& tensors) {
   OutputJson json = OutputJson::array();
-  for (const auto& [name, type, shape] : tensors)
-    json.push_back({{"name", name}, {"type", runtime::name_of(type)}, {"shape", shape}});
+  for (const runtime::TensorInfo& tensor : tensors) json.push_back(tensor_json(tensor));
   return json;
 }
 
@@ -55,21 +68,48 @@ OutputJson declared_shape_json(const OnnxInput& input) {
 std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
 
 /// Each executor of a variant needs this much, besides the module and the weights, which are
-/// shared.
+/// shared. Tensors whose sizes come from data are left out.
 struct VariantNeeds {
   uint64_t flops = 0;
   uint64_t arena_bytes = 0;
+  uint64_t scratch_bytes = 0;
   uint64_t input_bytes = 0;
   uint64_t output_bytes = 0;
 };
 
-VariantNeeds needs_of(const runtime::Variant& variant) {
-  VariantNeeds needs{.arena_bytes =
-                         std::reduce(variant.arena_bytes.begin(), variant.arena_bytes.end())};
-  for (const runtime::Launch& launch : variant.launches) needs.flops += launch.flops;
-  for (const runtime::TensorInfo& input : variant.inputs) needs.input_bytes += byte_size(input);
-  for (const runtime::TensorInfo& output : variant.outputs) needs.output_bytes += byte_size(output);
+VariantNeeds needs_of(const runtime::Variant& variant, const RunShapes& shapes) {
+  runtime::Reservations reserved;
+  const runtime::Registers sizes = runtime::registers_at(variant, shapes, &reserved);
+  VariantNeeds needs{.scratch_bytes = reserved.scratch_bytes};
+  for (const runtime::Reservations::Arena& arena : reserved.arenas)
+    needs.arena_bytes += arena.bytes;
+  for (const Layer& layer : layers_of(variant, shapes)) needs.flops += layer.flops;
+  FixedShape shape;
+  for (const runtime::TensorInfo& input : variant.inputs)
+    needs.input_bytes += sizes.measure(input, shape);
+  for (size_t i = 0; i < variant.outputs.size(); ++i)
+    if (runtime::late_output(variant, i) == nullptr)
+      needs.output_bytes += sizes.measure(variant.outputs[i], shape);
   return needs;
+}
+
+std::string state_lines(const runtime::Variant& variant) {
+  std::string text;
+  for (const runtime::State& state : variant.states)
+    text += fact_line("state", fmt::format("{}: {}, from {}{}", state.tensor.name,
+                                           runtime::spell_type(state.tensor), state.output_name,
+                                           state.next_arena == state.arena ? ", in place" : ""));
+  return text;
+}
+
+OutputJson states_json(const runtime::Variant& variant) {
+  OutputJson json = OutputJson::array();
+  for (const runtime::State& state : variant.states) {
+    json.push_back(tensor_json(state.tensor));
+    json.back()["output"] = state.output_name;
+    json.back()["in_place"] = state.next_arena == state.arena;
+  }
+  return json;
 }
 
 std::string layers_table(const std::vector<Layer>& layers) {
@@ -108,36 +148,42 @@ std::string describe_precisions(const std::vector<Layer>& layers) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-std::string variant_text(const runtime::Variant& variant) {
-  const std::vector<Layer> layers = layers_of(variant);
+std::string variant_text(const runtime::Variant& variant, const RunShapes& shapes) {
+  const std::vector<Layer> layers = layers_of(variant, shapes);
+  const Dimensions dimensions = dimensions_at(variant, shapes);
   std::vector<std::string> origins;
   for (size_t i = 0; i < runtime::kConfigOriginNames.size(); ++i)
     if (const auto count =
             std::ranges::count(layers, static_cast<runtime::ConfigOrigin>(i), &Layer::origin))
       origins.push_back(fmt::format("{} {}", count, runtime::kConfigOriginNames[i]));
-  const VariantNeeds needs = needs_of(variant);
+  const VariantNeeds needs = needs_of(variant, shapes);
   return (variant.dimensions.empty() ? "" : fact_line("variant", describe_dimensions(variant))) +
          tensor_lines("input", variant.inputs) + tensor_lines("output", variant.outputs) +
+         state_lines(variant) +
+         (dimensions.size() > variant.dimensions.size()
+              ? fact_line("figures at", describe(dimensions))
+              : "") +
          fact_line("work", spell_flops(needs.flops) + " in " + counted(layers.size(), "layer")) +
          fact_line("precision", describe_precisions(layers)) +
          fact_line("configs", fmt::to_string(fmt::join(origins, ", "))) +
          fact_line("memory", fmt::format("{} bytes of arenas, {} of scratch for each thread, {} of "
                                          "inputs and {} of outputs",
-                                         needs.arena_bytes, variant.thread_scratch_bytes,
-                                         needs.input_bytes, needs.output_bytes)) +
+                                         needs.arena_bytes, needs.scratch_bytes, needs.input_bytes,
+                                         needs.output_bytes)) +
          "\n" + layers_table(layers);
 }
 
-OutputJson variant_json(const runtime::Variant& variant) {
+OutputJson variant_json(const runtime::Variant& variant, const RunShapes& shapes) {
   OutputJson layers = OutputJson::array();
-  for (const Layer& layer : layers_of(variant)) layers.push_back(layer_json(layer));
-  const VariantNeeds needs = needs_of(variant);
-  return {{"dimensions", dimensions_json(variant)},
+  for (const Layer& layer : layers_of(variant, shapes)) layers.push_back(layer_json(layer));
+  const VariantNeeds needs = needs_of(variant, shapes);
+  return {{"dimensions", dimensions_json(dimensions_at(variant, shapes))},
           {"inputs", tensors_json(variant.inputs)},
           {"outputs", tensors_json(variant.outputs)},
+          {"states", states_json(variant)},
           {"flops", needs.flops},
           {"arena_bytes", needs.arena_bytes},
-          {"thread_scratch_bytes", variant.thread_scratch_bytes},
+          {"thread_scratch_bytes", needs.scratch_bytes},
           {"input_bytes", needs.input_bytes},
           {"output_bytes", needs.output_bytes},
           {"layers", layers}};
@@ -196,8 +242,7 @@ std::string model_json(const ModelSurvey& survey) {
          "\n";
 }
 
-std::string artifact_text(const runtime::LoadedArtifact& artifact,
-                          std::span<const uint32_t> variants) {
+std::string artifact_text(const runtime::LoadedArtifact& artifact, const SizeRequest& request) {
   const runtime::Manifest& manifest = artifact.manifest;
   std::string needs = manifest.device.architecture;
   for (const std::string& feature : manifest.device.features) needs += " " + feature;
@@ -205,16 +250,20 @@ std::string artifact_text(const runtime::LoadedArtifact& artifact,
                      fact_line("target", manifest.target) + fact_line("needs", needs) +
                      fact_line("module", counted(artifact.module.view.size(), "byte")) +
                      fact_line("weights", counted(artifact.weights.view.size(), "byte"));
-  for (const uint32_t variant : variants) text += "\n" + variant_text(manifest.variants[variant]);
+  for (const uint32_t index : variants_for(manifest, request)) {
+    const runtime::Variant& variant = manifest.variants[index];
+    text += "\n" + variant_text(variant, shapes_for(variant, request));
+  }
   return text;
 }
 
-std::string artifact_json(const runtime::LoadedArtifact& artifact,
-                          std::span<const uint32_t> variants) {
+std::string artifact_json(const runtime::LoadedArtifact& artifact, const SizeRequest& request) {
   const runtime::Manifest& manifest = artifact.manifest;
   OutputJson listed = OutputJson::array();
-  for (const uint32_t variant : variants)
-    listed.push_back(variant_json(manifest.variants[variant]));
+  for (const uint32_t index : variants_for(manifest, request)) {
+    const runtime::Variant& variant = manifest.variants[index];
+    listed.push_back(variant_json(variant, shapes_for(variant, request)));
+  }
   return to_json_text({{"kind", "artifact"},
                        {"producer", manifest.producer},
                        {"target", manifest.target},

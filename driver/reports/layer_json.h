@@ -20,9 +20,9 @@ inline OutputJson layer_json(const Layer& layer) {
             {"origin", runtime::name_of(layer.origin)}}}};
 }
 
-inline OutputJson dimensions_json(const runtime::Variant& variant) {
+inline OutputJson dimensions_json(const Dimensions& dimensions) {
   OutputJson json = OutputJson::object();
-  for (const auto& [name, extent] : variant.dimensions) json[name] = extent;
+  for (const auto& [name, extent] : dimensions) json[name] = extent;
   return json;
 }
 

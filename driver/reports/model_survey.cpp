@@ -68,7 +68,7 @@ void assume_open_extents(const OnnxInput& input, const Guess& guess, Assumption&
     assumed.flags.push_back(flag + to_pasteable_word(name + "=" + value));
     assumed.patterns.push_back(flag + to_pasteable_word(name + "=" + pattern));
   };
-  Shape shape;
+  FixedShape shape;
   std::vector<std::string> pattern;
   bool has_anonymous = false;
   for (const auto& [extent, name] : *input.shape) {

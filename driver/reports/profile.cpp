@@ -49,7 +49,7 @@ Profile measure_profile(LoadedModel& model, const std::string& artifact, double 
   Profile profile{.artifact = name_for_report(artifact),
                   .target = model.manifest().target,
                   .processor = model.processor(),
-                  .variant = model.variant(),
+                  .dimensions = dimensions_at(model.variant(), model.timed_shapes()),
                   .is_gpu = traits_of(backend_of(model.manifest())).is_gpu,
                   .threads = model.threads()};
   if (const std::optional<Target> target = target_of(model.manifest())) add_peaks(profile, *target);
@@ -66,7 +66,7 @@ Profile measure_profile(LoadedModel& model, const std::string& artifact, double 
   const runtime::ProfileReply reply = model.time_launches(static_cast<uint32_t>(profile.runs));
   profile.has_device_clock = reply.device_clock;
 
-  for (const Layer& layer : layers_of(model.variant())) {
+  for (const Layer& layer : layers_of(model.variant(), model.timed_shapes())) {
     TimedLayer& timed = profile.layers.emplace_back(TimedLayer{layer, {}});
     for (size_t launch = layer.first_launch; launch < layer.end_launch(); ++launch)
       timed.ms += timed.launch_ms.emplace_back(median_launch_ms(reply, launch));

@@ -22,7 +22,7 @@ struct Profile {
   std::string artifact;
   std::string target;
   Device::Processor processor;
-  runtime::Variant variant;
+  Dimensions dimensions;
   bool is_gpu = false;
   int threads = 0;
   size_t runs = 0;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "driver/artifact/variants.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "support/files.h"
@@ -40,7 +39,7 @@ OutputJson profile_object(const Profile& profile) {
   return {{"artifact", profile.artifact},
           {"target", profile.target},
           {"device", profile.processor.name},
-          {"dimensions", dimensions_json(profile.variant)},
+          {"dimensions", dimensions_json(profile.dimensions)},
           {"threads", profile.is_gpu ? OutputJson() : OutputJson(profile.threads)},
           {"timing", profile.timing()},
           {"clock", profile.has_device_clock ? "device" : "wall"},
@@ -97,7 +96,7 @@ std::string profile_table(const Profile& profile) {
       table.add_row(
           {"", fmt::format("{:.4f}", timed.launch_ms[i]), "", "", "", "  " + layer.kernels[i]});
   }
-  const std::string dimensions = describe_dimensions(profile.variant);
+  const std::string dimensions = describe(profile.dimensions);
   const std::string heading = fmt::format(
       "{}{}: {} on {}{}; {} medians of {}", profile.artifact,
       dimensions.empty() ? "" : " (" + dimensions + ")", profile.target, profile.processor.name,

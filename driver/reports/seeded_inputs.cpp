@@ -21,7 +21,7 @@ int64_t least_indexed_extent(const Graph& graph, const Node& node, const PerValu
     for (const Coordinates& coordinates : reads_of(node, table))
       for (size_t axis = 0; axis < coordinates.size(); ++axis)
         if (std::ranges::any_of(post_order(coordinates[axis]), reads_index))
-          least = std::min(least, graph.shape(table)[axis]);
+          least = std::min(least, graph.shape(table)[axis].typical());
   return least;
 }
 
@@ -52,7 +52,7 @@ std::uniform_int_distribution<int64_t> integers_for(const Graph& graph, ValueId 
 }
 
 Tensor padding_mask(const TensorType& type) {
-  const int64_t length = type.shape.empty() ? 1 : type.shape.back();
+  const int64_t length = type.shape.empty() ? 1 : type.shape.back().fixed();
   return Tensor::generate(type, [&](int64_t offset) {
     const int64_t bit = offset % length < length - length / 4 ? 1 : 0;
     return is_float(type.element) ? Scalar::from_float(static_cast<double>(bit))

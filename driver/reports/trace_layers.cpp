@@ -17,8 +17,9 @@ constexpr double kToleranceWithoutHalves = 1e-3;
 Tensor from_layout(const Tensor& stored, const Value& value) {
   if (!value.layout.is_blocked()) return stored;
   const int64_t block = value.layout.channel_block;
-  const int64_t channels = value.type.shape[kChannelAxis];
-  const int64_t pixels = element_count(std::span(value.type.shape).subspan(kFirstSpatialAxis));
+  const int64_t channels = value.type.shape[kChannelAxis].fixed();
+  const int64_t pixels =
+      element_count(std::span(value.type.shape).subspan(kFirstSpatialAxis)).fixed();
   return Tensor::generate(value.type, [&](int64_t offset) {
     const int64_t channel = offset / pixels % channels;
     const int64_t plane = offset / pixels / channels * ceil_div(channels, block) + channel / block;
@@ -75,7 +76,7 @@ bool gives_infinity_by_design(const Task& task, const Tensor& actual) {
 
 bool is_built_from(const Layer& layer, const Task& task) {
   return layer.info.key_hash == hash_of_key(task.key()) &&
-         layer.info.result.size == static_cast<uint64_t>(task.result().stored_bytes());
+         task.result().stored_bytes() == layer.info.result.size;
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ void keep_fitting(std::vector<const Variant*>& variants, size_t index, const Ten
   for (const Variant* variant : variants) {
     const TensorInfo& wanted = variant->inputs.at(index);
     const bool narrows = given.type == ElementType::Float64 && wanted.type == ElementType::Float32;
-    if (given.shape == wanted.shape && (given.type == wanted.type || narrows)) {
+    if (takes_shape(wanted, given.shape) && (given.type == wanted.type || narrows)) {
       fitting.push_back(variant);
     } else if (std::count(others.begin(), others.end(), spell_type(wanted)) == 0) {
       others.push_back(spell_type(wanted));
@@ -121,7 +121,8 @@ InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTe
       result.notes.push_back("converting " + saved[i].source + " from float64 to float32");
       tensor.data = narrow_to_float32(tensor.data);
     }
-    result.inputs.push_back(std::move(tensor.data));
+    result.inputs.push_back(
+        {{inputs[i].name, inputs[i].type, tensor.info.shape}, std::move(tensor.data)});
   }
   result.variant = candidates.front() - variants.data();
   return result;
@@ -138,21 +139,20 @@ InputFiles read_input_files(const std::vector<Variant>& variants,
   return bind_inputs(variants, std::move(saved));
 }
 
-std::string write_output_files(const Tensors& tensors, const std::vector<Bytes>& outputs,
-                               const std::string& folder) {
+std::string write_output_files(const std::vector<HostTensor>& outputs, const std::string& folder) {
   constexpr unsigned kAsTheUmaskAllows = 0777;
   make_folders(folder, kAsTheUmaskAllows);
   remove_stale_partials(folder);
   std::list<PendingFile> files;
   std::string report;
-  for (size_t i = 0; i < tensors.size(); ++i) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string path =
         folder + (folder.back() == '/' ? "" : "/") + "output_" + std::to_string(i) + ".npy";
     PendingFile& file = files.emplace_back(path);
-    file.append(npy_header(tensors[i]));
-    file.append(outputs.at(i));
+    file.append(npy_header(outputs[i].info));
+    file.append(outputs[i].data);
     file.close();
-    report += path + ": " + spell_tensor(tensors[i]) + "\n";
+    report += path + ": " + spell_tensor(outputs[i].info) + "\n";
   }
   for (PendingFile& file : files) file.commit();
   return report;

@@ -53,7 +53,7 @@ class TensorPorts {
 
 struct InputFiles {
   uint32_t variant = 0;  ///< This variant has the files' shapes.
-  std::vector<Bytes> inputs;
+  std::vector<HostTensor> inputs;
   std::vector<std::string> notes;  ///< These notes tell the user what was converted.
 };
 
@@ -66,7 +66,6 @@ InputFiles read_input_files(const std::vector<Variant>& variants,
 
 /// Writes output_0.npy and so on into `folder`, which it makes if need be. Older files are replaced
 /// only once all new ones are whole. Returns a line about each file.
-std::string write_output_files(const std::vector<TensorInfo>& tensors,
-                               const std::vector<Bytes>& outputs, const std::string& folder);
+std::string write_output_files(const std::vector<HostTensor>& outputs, const std::string& folder);
 
 }  // namespace onnxc::runtime

@@ -1,6 +1,7 @@
 #include "runtime/cpu/cpu_driver.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 
 #include "runtime/cpu/cpu_features.h"
@@ -44,107 +45,111 @@ class CpuStream final : public Stream {
  public:
   CpuStream(const ElfImage& image, ByteView weights, const Variant& variant,
             std::vector<Pages>& arenas, ThreadPool& pool)
-      : variant_(variant), weights_(weights), arenas_(arenas), pool_(pool) {
+      : weights_(weights), arenas_(arenas), pool_(pool) {
     size_t slots = 0;
     for (const Launch& launch : variant.launches) {
-      calls_.push_back({image.kernel(launch.kernel), block_count(launch), slots});
+      entries_.push_back({image.kernel(launch.kernel), slots, launch.arguments.size()});
       slots += launch.arguments.size();
     }
     slots_.resize(slots);
   }
 
-  void activate() override {
-    const std::vector<uint64_t>& needed = variant_.arena_bytes;
-    arenas_.resize(std::max(arenas_.size(), needed.size()));
-    for (size_t i = 0; i < needed.size(); ++i) arenas_[i].grow_to(needed[i]);
-    pool_.reserve_scratch(variant_.thread_scratch_bytes);
+  // Kernels use the caller's inputs and outputs in place.
+  uint64_t capacity(Space space, uint32_t index) override {
+    if (space != Space::Arena) return UINT64_MAX;
+    if (index >= arenas_.size()) arenas_.resize(index + 1);
+    return arenas_[index].size();
   }
 
-  void begin(const Bindings& bindings) override {
-    uint64_t* slot = slots_.data();
-    for (const Launch& launch : variant_.launches) {
-      for (const Argument& argument : launch.arguments) {
-        const uint64_t value = resolve(argument, bindings);
-        // A slot is written only if it changes, because any write would evict it from the workers'
-        // caches.
-        if (*slot != value) *slot = value;
-        ++slot;
-      }
+  void grow(const Need& need) override { arenas_[need.index].extend_to(need.bytes); }
+
+  void begin(const Bindings& bindings, const Queueing& /*queueing*/) override {
+    bindings_ = &bindings;
+  }
+
+  void submit(const Batch& batch) override {
+    for (const Call& call : batch.calls) run(call, batch);
+  }
+
+  void time(const Batch& batch, LaunchTimes& times) override {
+    times.device_clock = false;
+    for (const Call& call : batch.calls) {
+      const Clock::time_point start = Clock::now();
+      run(call, batch);
+      times.nanoseconds[call.launch] += nanoseconds_since(start);
     }
   }
 
-  void launch(size_t index) override {
-    const Call& call = calls_[index];
-    pool_.run(call.kernel, slots_.data() + call.first_slot, call.blocks);
+  void copy(const BufferRef& from, const BufferRef& to) override { write(to, address_of(from)); }
+
+  void fill(const BufferRef& range, uint8_t value) override {
+    std::memset(writable_address_of(range), value, range.size);
   }
 
-  void finish(const Bindings& /*bindings*/) override {}
+  void finish(const Bindings& /*bindings*/, const BufferRef& findings) override {
+    findings_ = findings;
+  }
 
-  void run(const Bindings& bindings) override {
-    begin(bindings);
-    for (size_t i = 0; i < calls_.size(); ++i) launch(i);
+  void read(const BufferRef& range, void* destination) override {
+    std::memcpy(destination, address_of(range), range.size);
+  }
+
+  void write(const BufferRef& range, const void* source) override {
+    std::memcpy(writable_address_of(range), source, range.size);
   }
 
   volatile int64_t* findings() override {
-    const BufferRef& range = variant_.findings;
-    return reinterpret_cast<int64_t*>(arenas_[range.index].data() + range.offset);
-  }
-
-  LaunchTimes time_launches(const Bindings& bindings) override {
-    LaunchTimes times = {std::vector<uint64_t>(calls_.size()), false};
-    begin(bindings);
-    for (size_t i = 0; i < calls_.size(); ++i) {
-      const Clock::time_point start = Clock::now();
-      launch(i);
-      times.nanoseconds[i] = nanoseconds_since(start);
-    }
-    return times;
-  }
-
-  void read_arena(const BufferRef& range, void* destination) override {
-    std::copy_n(arenas_[range.index].data() + range.offset, range.size,
-                static_cast<uint8_t*>(destination));
-  }
-
-  void fill_writable(const Bindings& bindings, uint8_t value) override {
-    for (size_t i = 0; i < variant_.arena_bytes.size(); ++i)
-      std::fill_n(arenas_[i].data(), variant_.arena_bytes[i], value);
-    pool_.fill_scratch(value);
-    for (size_t i = 0; i < bindings.outputs.size(); ++i) {
-      std::fill_n(static_cast<uint8_t*>(bindings.outputs[i].data), byte_size(variant_.outputs[i]),
-                  value);
-    }
+    return reinterpret_cast<int64_t*>(writable_address_of(findings_));
   }
 
  private:
-  struct Call {
+  struct Entry {
     Kernel kernel;
-    uint32_t blocks;
     size_t first_slot;
+    size_t slot_count;
   };
 
-  const void* start_of(const BufferRef& buffer, const Bindings& bindings) const {
-    switch (buffer.space) {
-      case Space::Input: return bindings.inputs[buffer.index].data;
-      case Space::Output: return bindings.outputs[buffer.index].data;
-      case Space::Arena: return arenas_[buffer.index].data();
-      case Space::Weights: break;
+  uint8_t* writable_address_of(const BufferRef& range) const {
+    void* start = range.space == Space::Arena ? arenas_[range.index].data()
+                                              : bindings_->outputs[range.index].data;
+    return static_cast<uint8_t*>(start) + range.offset;
+  }
+
+  const uint8_t* address_of(const BufferRef& range) const {
+    const void* start = weights_.data();
+    if (range.space == Space::Input) {
+      start = bindings_->inputs[range.index].data;
+    } else if (range.space != Space::Weights) {
+      return writable_address_of(range);
+    } else if (bindings_->weights_copy != nullptr) {
+      start = bindings_->weights_copy;
     }
-    return bindings.weights_copy != nullptr ? bindings.weights_copy : weights_.data();
+    return static_cast<const uint8_t*>(start) + range.offset;
   }
 
-  uint64_t resolve(const Argument& argument, const Bindings& bindings) const {
-    const auto* buffer = std::get_if<BufferRef>(&argument);
-    if (buffer == nullptr) return std::get<int64_t>(argument);
-    return reinterpret_cast<uintptr_t>(start_of(*buffer, bindings)) + buffer->offset;
+  void run(const Call& call, const Batch& batch) {
+    const Entry& entry = entries_[call.launch];
+    uint64_t* slots = slots_.data() + entry.first_slot;
+    for (size_t i = 0; i < entry.slot_count; ++i) {
+      const Operand& operand = batch.operands[call.first_operand + i];
+      const auto* range = std::get_if<BufferRef>(&operand);
+      const uint64_t value = range != nullptr
+                                 ? uint64_t{reinterpret_cast<uintptr_t>(address_of(*range))}
+                                 : std::get<int64_t>(operand);
+      // A slot is written only if it changes, because any write would evict it from the workers'
+      // caches.
+      if (slots[i] != value) slots[i] = value;
+    }
+    pool_.run(entry.kernel, slots, call.grid[0] * call.grid[1] * call.grid[2]);
   }
 
-  const Variant& variant_;
   ByteView weights_;
   std::vector<Pages>& arenas_;
   ThreadPool& pool_;
-  std::vector<Call> calls_;
+  std::vector<Entry> entries_;   ///< Each launch has an entry.
   std::vector<uint64_t> slots_;  ///< The arguments of all launches lie here end to end.
+  const Bindings* bindings_ = nullptr;
+  BufferRef findings_;
 };
 
 class CpuWorkspace final : public Workspace {
@@ -157,6 +162,10 @@ class CpuWorkspace final : public Workspace {
   }
 
   uint32_t threads() const override { return pool_.threads(); }
+  uint64_t weights_bytes() const override { return weights_.size(); }
+  MemoryLimits memory_limits() const override { return host_memory_limits(); }
+  void reserve_scratch(uint64_t bytes) override { pool_.reserve_scratch(bytes); }
+  void fill_scratch(uint8_t value) override { pool_.fill_scratch(value); }
   void rest() override { pool_.rest(); }
 
  private:

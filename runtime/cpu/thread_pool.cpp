@@ -118,7 +118,8 @@ void ThreadPool::reserve_scratch(uint64_t bytes_per_thread) {
   // Each thread's scratch starts on its own page, because prefetchers run ahead to the end of a
   // page and would pull in a neighbour's cache lines.
   const uint64_t stride = round_up(bytes_per_thread, 4096);
-  scratch_.grow_to(stride * threads());
+  if (stride <= scratch_stride_) return;
+  scratch_.extend_to(stride * threads());
   scratch_stride_ = stride;
 }
 

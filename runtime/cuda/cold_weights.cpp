@@ -4,11 +4,11 @@
 
 namespace onnxc::runtime::cuda {
 
-void ColdWeights::plan(const Variant& variant, uint64_t working_set_bytes) {
+void ColdWeights::plan(const Batch& batch, uint64_t working_set_bytes) {
   copies_ = {};
   // The cache does not evict strictly the oldest line, so the copies must fill twice its size to
   // clear it.
-  WeightCopies copies(variant, std::min(working_set_bytes, 2 * context_.cache_bytes()));
+  WeightCopies copies(batch, std::min(working_set_bytes, 2 * context_.cache_bytes()));
   if (copies.bytes() > capacity_) {
     capacity_ = 0;
     // Free first: the GPU may lack room for the old and the new memory at once.

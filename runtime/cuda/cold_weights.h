@@ -17,7 +17,7 @@ class ColdWeights {
 
   /// Lays out the copies for `KernelTimer::rotate_weights`. No work may be using the earlier
   /// copies.
-  void plan(const Variant& variant, uint64_t working_set_bytes);
+  void plan(const Batch& batch, uint64_t working_set_bytes);
   /// Makes the copies that a batch of `runs` reads.
   void copy_for(uint32_t runs, StreamHandle stream) const;
   /// Pushes the copies that a batch of `runs` reads out of the cache.

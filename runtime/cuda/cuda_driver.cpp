@@ -26,7 +26,8 @@ class CudaProgram final : public Program {
       : gpu_(suitable_gpu(artifact.manifest, options.gpu)),
         context_(options.gpu),
         kernels_(context_, gpu_, artifact, options.precompiled),
-        weights_(upload_weights(context_, artifact.weights.view)) {}
+        weights_(upload_weights(context_, artifact.weights.view)),
+        weights_bytes_(artifact.weights.view.size()) {}
 
   void prepare(const Variant& variant) override {
     const ContextScope scope(context_);
@@ -34,7 +35,7 @@ class CudaProgram final : public Program {
   }
 
   std::unique_ptr<Workspace> create_workspace(const ExecutorOptions& /*options*/) const override {
-    return create_workspace_on({context_, kernels_, weights_.get(), gpu_.simulated});
+    return create_workspace_on({context_, kernels_, weights_.get(), weights_bytes_, gpu_});
   }
 
  private:
@@ -42,6 +43,7 @@ class CudaProgram final : public Program {
   Context context_;
   Kernels kernels_;
   OwnedMemory weights_;
+  uint64_t weights_bytes_;
 };
 
 }  // namespace

@@ -3,91 +3,31 @@
 #include <algorithm>
 
 #include "runtime/cuda/findings_relay.h"
+#include "runtime/cuda/graph_cache.h"
 #include "runtime/cuda/launch_list.h"
 #include "runtime/cuda/working_memory.h"
 
 namespace onnxc::runtime::cuda {
 namespace {
 
-/// Tensors tracks where a variant's tensors are on the device. The inputs and outputs are the
-/// caller's device buffers, or else copies of the caller's host buffers. The context must be
-/// current for every call.
-class Tensors {
- public:
-  explicit Tensors(const Variant& variant) : variant_(variant), inputs_(variant.inputs.size()) {
-    for (const auto* tensors : {&variant.inputs, &variant.outputs}) {
-      for (const TensorInfo& tensor : *tensors) sizes_.push_back(byte_size(tensor));
-    }
-    own_.resize(sizes_.size() + variant.arena_bytes.size());
-    addresses_ = own_;
-  }
+template <typename Pointer>
+bool is_copied(const Binding<Pointer>& binding) {
+  return binding.location == Location::Host && binding.bytes != 0;
+}
 
-  /// Reserves room for the copies and the arenas. If any has moved, this returns true, and resets
-  /// the addresses to those for host buffers.
-  bool place_in(WorkingMemory& memory) {
-    for (size_t i = 0; i < own_.size(); ++i) {
-      const DevicePointer address = reserve(memory, i);
-      moved_ |= address != std::exchange(own_[i], address);
-    }
-    if (moved_) addresses_ = own_;
-    return std::exchange(moved_, false);
-  }
+bool is_capturing(StreamHandle stream) {
+  CaptureStatus status = CaptureStatus::None;
+  if (api().has_graphs) check(api().capture_status(stream, &status), "use the stream");
+  return status != CaptureStatus::None;
+}
 
-  // The next two functions describe the latest `bind`.
-  const Addresses& addresses() const { return addresses_; }
-  bool uses_host_memory() const {
-    for (size_t i = 0; i < sizes_.size(); ++i) {
-      if (is_copied(i)) return true;
-    }
-    return false;
-  }
+constexpr std::string_view kTiming = "time the kernels";
 
-  void bind(const Bindings& bindings) {
-    size_t i = 0;
-    const auto bind_one = [&](const auto& binding) {
-      addresses_[i] = binding.location == Location::Device
-                          ? reinterpret_cast<uintptr_t>(binding.data)
-                          : own_[i];
-      ++i;
-    };
-    std::for_each(bindings.inputs.begin(), bindings.inputs.end(), bind_one);
-    std::for_each(bindings.outputs.begin(), bindings.outputs.end(), bind_one);
-  }
-
-  void upload(const Bindings& bindings, StreamHandle stream) const {
-    for (size_t i = 0; i < inputs_; ++i) {
-      if (!is_copied(i)) continue;
-      check(api().upload(addresses_[i], bindings.inputs[i].data, sizes_[i], stream),
-            "copy an input to the GPU");
-    }
-  }
-
-  void download(const Bindings& bindings, StreamHandle stream) const {
-    for (size_t i = inputs_; i < sizes_.size(); ++i) {
-      if (!is_copied(i)) continue;
-      check(api().download(bindings.outputs[i - inputs_].data, addresses_[i], sizes_[i], stream),
-            "get an output from the GPU");
-    }
-  }
-
- private:
-  bool is_copied(size_t i) const { return sizes_[i] != 0 && addresses_[i] == own_[i]; }
-
-  DevicePointer reserve(WorkingMemory& memory, size_t i) const {
-    if (i < inputs_) return memory.reserve(Space::Input, i, sizes_[i], &variant_.inputs[i]);
-    if (const size_t output = i - inputs_; i < sizes_.size())
-      return memory.reserve(Space::Output, output, sizes_[i], &variant_.outputs[output]);
-    const size_t arena = i - sizes_.size();
-    return memory.reserve(Space::Arena, arena, variant_.arena_bytes[arena], nullptr);
-  }
-
-  const Variant& variant_;
-  size_t inputs_;
-  std::vector<uint64_t> sizes_;  ///< These are the bytes of each input and output.
-  Addresses own_;                ///< These addresses lie in the executor's working memory.
-  bool moved_ = true;            ///< `own_` has changed since `place_in` last returned.
-  Addresses addresses_;
-};
+double nanoseconds_between(const OwnedEvent& start, const OwnedEvent& end) {
+  float milliseconds = 0;
+  check(api().elapsed_milliseconds(&milliseconds, start.get(), end.get()), kTiming);
+  return 1e6 * milliseconds;
+}
 
 class CudaStream final : public Stream, public KernelTimer, public Accelerator {
  public:
@@ -95,144 +35,169 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
   CudaStream(const Resident& resident, const Variant& variant, WorkingMemory& memory,
              ColdWeights& cold_weights, StreamHandle stream)
       : context_(resident.context),
-        variant_(variant),
-        simulated_(resident.simulated),
-        launches_(context_, resident.kernels, resident.weights, variant),
-        tensors_(variant),
-        relay_(context_, resident.kernels.findings_relay(), finding_count(variant)),
+        simulated_(resident.gpu.simulated),
         memory_(memory),
         cold_weights_(cold_weights),
+        addresses_{memory, resident.weights},
+        launches_(context_, resident.kernels, variant),
+        graphs_(launches_, memory),
+        script_(launches_.empty_script()),
+        relay_(context_, resident.kernels.findings_relay(), finding_count(variant)),
+        own_stream_(stream),
         stream_(stream),
         timing_start_(create_event(context_, kEventDefault)),
         timing_end_(create_event(context_, kEventDefault)),
-        recording_{OwnedGraphExec(context_), {}, 0},
-        timed_batch_{OwnedGraphExec(context_), {}, 0} {}
+        timed_graph_(context_) {}
 
-  // The destructor waits, because a pending run may be using this stream's graph.
+  // The destructor waits, because a pending run may be using one of this stream's graphs.
   ~CudaStream() override { memory_.drain(); }
 
-  void activate() override {
+  uint64_t capacity(Space space, uint32_t index) override { return memory_.capacity(space, index); }
+
+  void grow(const Need& need) override {
     const ContextScope scope(context_);
-    if (!tensors_.place_in(memory_)) return;
-    previous_addresses_ = tensors_.addresses();
-    recording_ = record();
+    memory_.grow(need, stream_);
   }
 
-  void begin(const Bindings& bindings) override {
+  void expect(const Batch& batch) override {
+    const ContextScope scope(context_);
+    addresses_.bindings = nullptr;
+    graphs_.graph_for(script_of(batch), GraphCache::Record::AtOnce, stream_);
+  }
+
+  void begin(const Bindings& bindings, const Queueing& queueing) override {
+    const ContextScope scope(context_);
+    const auto stream = static_cast<StreamHandle>(queueing.queue.value_or(own_stream_));
+    const bool captured = queueing.queue && is_capturing(stream);
+    if (captured && queueing.waits) {
+      throw Error(ErrorKind::InvalidArgument,
+                  "the stream is being captured, so a run cannot wait for it; bind only device "
+                  "buffers, and capture no model that has state or sizes from its data");
+    }
+    addresses_.bindings = &bindings;
+    stream_ = stream;
+    captured_ = captured;
+    waits_ = queueing.waits;
+    // The caller's capture can take neither our graphs nor our events.
+    captured ? memory_.keep_arenas() : memory_.order_after_pending_run(stream);
+    for (uint32_t i = 0; i < bindings.inputs.size(); ++i) {
+      const Binding<const void*>& input = bindings.inputs[i];
+      if (!is_copied(input)) continue;
+      check(api().upload(memory_.address(Space::Input, i), input.data, input.bytes, stream),
+            "copy an input to the GPU");
+    }
+  }
+
+  void submit(const Batch& batch) override {
+    const ContextScope scope(context_);
+    const Script& script = script_of(batch);
+    launches_.start(
+        script,
+        captured_ ? nullptr : graphs_.graph_for(script, GraphCache::Record::IfSeenBefore, stream_),
+        stream_);
+  }
+
+  void time(const Batch& batch, LaunchTimes& times) override {
+    const ContextScope scope(context_);
+    const size_t count = batch.calls.size();
+    std::vector<OwnedEvent> marks;
+    for (size_t i = 0; i <= count; ++i) marks.push_back(create_event(context_, kEventDefault));
+    // An untimed run keeps the GPU busy while we enqueue the timed one. Otherwise the times would
+    // be those of the host's calls.
+    if (batch.is_whole_run && !simulated_) submit(batch);
+    const Script& script = script_of(batch);
+    for (size_t i = 0, at = 0; i <= count; ++i) {
+      check(api().record_event(marks[i].get(), stream_), kTiming);
+      if (i < count) at = launches_.start_one(script, at, stream_);
+    }
+    synchronize(stream_);
+    for (size_t i = 0; i < count; ++i) {
+      times.nanoseconds[batch.calls[i].launch] +=
+          static_cast<uint64_t>(nanoseconds_between(marks[i], marks[i + 1]));
+    }
+  }
+
+  void copy(const BufferRef& from, const BufferRef& to) override {
+    const ContextScope scope(context_);
+    check(api().copy(addresses_.of(to), addresses_.of(from), from.size, stream_),
+          "copy within the GPU's memory");
+  }
+
+  void fill(const BufferRef& range, uint8_t value) override {
+    const ContextScope scope(context_);
+    check(api().fill_in_stream(addresses_.of(range), value, range.size, stream_),
+          "fill the GPU's memory");
+  }
+
+  void finish(const Bindings& bindings, const BufferRef& findings) override {
+    const ContextScope scope(context_);
+    if (findings.size != 0) relay_.launch(addresses_.of(findings), stream_);
+    for (uint32_t i = 0; i < bindings.outputs.size(); ++i) {
+      const Binding<void*>& output = bindings.outputs[i];
+      if (!is_copied(output)) continue;
+      check(api().download(output.data, memory_.address(Space::Output, i), output.bytes, stream_),
+            "get an output from the GPU");
+    }
+    if (waits_) {
+      synchronize(stream_);
+      // The pending run has ended by now, so later runs need not ask.
+      memory_.wait_for_pending_run();
+    } else if (!captured_) {
+      memory_.leave_run_in(stream_);
+    }
+    leave_callers_stream();
+  }
+
+  // NOLINTNEXTLINE(bugprone-exception-escape): the API was loaded when the context was made.
+  void abandon() noexcept override {
+    if (const ContextScope scope(context_.handle()); scope && !captured_)
+      api().synchronize_stream(stream_);
+    leave_callers_stream();
+  }
+
+  void read(const BufferRef& range, void* destination) override {
     const ContextScope scope(context_);
     memory_.wait_for_pending_run();
-    tensors_.bind(bindings);
-    tensors_.upload(bindings, stream_);
-  }
-
-  void launch(size_t index) override {
-    const ContextScope scope(context_);
-    launches_.launch(index, tensors_.addresses(), stream_);
-  }
-
-  void finish(const Bindings& bindings) override {
-    const ContextScope scope(context_);
-    tensors_.download(bindings, stream_);
+    check(api().download(destination, addresses_.of(range), range.size, stream_),
+          "read the GPU's memory");
     synchronize(stream_);
   }
 
-  void run(const Bindings& bindings) override {
+  void write(const BufferRef& range, const void* source) override {
     const ContextScope scope(context_);
-    tensors_.bind(bindings);
-    run_on(stream_, bindings, /*wait=*/true);
-  }
-
-  void run_in_queue(const Bindings& bindings, void* queue) override {
-    const ContextScope scope(context_);
-    const auto stream = static_cast<StreamHandle>(queue);
-    tensors_.bind(bindings);
-    if (!is_capturing(stream)) {
-      run_on(stream, bindings, tensors_.uses_host_memory());
-    } else if (tensors_.uses_host_memory()) {
-      throw Error(
-          ErrorKind::InvalidArgument,
-          "the stream is being captured, so a run cannot wait for it; bind only device buffers");
-    } else {
-      // The caller's capture can take neither our graph nor our events, so it gets plain launches.
-      memory_.keep_arenas();
-      launches_.launch_all(tensors_.addresses(), stream);
-      relay_findings(stream);
-    }
+    memory_.wait_for_pending_run();
+    check(api().upload(addresses_.of(range), source, range.size, stream_), "write to the GPU");
+    synchronize(stream_);
   }
 
   volatile int64_t* findings() override { return relay_.on_host(); }
 
-  // An untimed run keeps the GPU busy while we enqueue the timed one. Otherwise the times would be
-  // those of the host's calls.
-  LaunchTimes time_launches(const Bindings& bindings) override {
-    constexpr std::string_view kAction = "time the kernels";
-    const ContextScope scope(context_);
-    const size_t count = variant_.launches.size();
-    std::vector<OwnedEvent> marks;
-    for (size_t i = 0; i <= count; ++i) marks.push_back(create_event(context_, kEventDefault));
-    begin(bindings);
-    if (!simulated()) start_launches(stream_);
-    for (size_t i = 0; i <= count; ++i) {
-      check(api().record_event(marks[i].get(), stream_), kAction);
-      if (i < count) launch(i);
-    }
-    finish(bindings);
-    LaunchTimes times = {{}, true};
-    for (size_t i = 0; i < count; ++i) {
-      float milliseconds = 0;
-      check(api().elapsed_milliseconds(&milliseconds, marks[i].get(), marks[i + 1].get()), kAction);
-      times.nanoseconds.push_back(static_cast<uint64_t>(1e6 * milliseconds));
-    }
-    return times;
-  }
-
-  void read_arena(const BufferRef& range, void* destination) override {
-    const ContextScope scope(context_);
-    const DevicePointer arena = launches_.start_of(range, tensors_.addresses());
-    check(api().download(destination, arena + range.offset, range.size, stream_), "read an arena");
-    synchronize(stream_);
-  }
-
-  void fill_writable(const Bindings& bindings, uint8_t value) override {
-    const ContextScope scope(context_);
-    memory_.wait_for_pending_run();
-    tensors_.bind(bindings);
-    const auto fill = [&](Space space, uint32_t index, uint64_t bytes) {
-      const DevicePointer start = launches_.start_of({space, index}, tensors_.addresses());
-      if (bytes != 0) check(api().fill(start, value, bytes), "fill the GPU's memory");
-    };
-    for (size_t i = 0; i < variant_.arena_bytes.size(); ++i)
-      fill(Space::Arena, i, variant_.arena_bytes[i]);
-    for (size_t i = 0; i < variant_.outputs.size(); ++i)
-      fill(Space::Output, i, byte_size(variant_.outputs[i]));
-    synchronize(nullptr);  // The fills ran on the default stream, so we wait for that.
-  }
-
   void rotate_weights(uint64_t working_set_bytes) override {
     const ContextScope scope(context_);
-    timed_batch_ = {OwnedGraphExec(context_), {}, 0};
-    cold_weights_.plan(variant_, working_set_bytes);
+    timed_script_.clear();
+    cold_weights_.plan(*timed_batch_, working_set_bytes);
   }
 
-  // A batch is one graph: between two graphs, the GPU idles for longer than a small kernel takes.
+  // All the runs are one graph: between two graphs, the GPU idles for longer than a small kernel
+  // takes.
   double mean_nanoseconds(uint32_t runs) override {
-    constexpr std::string_view kAction = "time the kernels";
     const ContextScope scope(context_);
-    if (timed_batch_.repeats != runs || timed_batch_.addresses != tensors_.addresses()) {
+    Script script;
+    for (uint32_t run = 0; run < runs; ++run)
+      launches_.append(script, *timed_batch_, addresses_, &cold_weights_, run);
+    if (script != timed_script_) {
       cold_weights_.copy_for(runs, stream_);
-      timed_batch_ = launches_.record(tensors_.addresses(), runs, &cold_weights_);
+      timed_graph_ = launches_.record(script);
+      timed_script_ = script;
     }
-    // An untimed batch keeps the GPU busy while the host is submitting the timed one.
-    if (runs > 1) launches_.replay(timed_batch_, stream_);
+    // Untimed runs keep the GPU busy while the host is submitting the timed ones.
+    if (runs > 1) launches_.start(script, timed_graph_.get(), stream_);
     cold_weights_.evict_for(runs, stream_);
-    check(api().record_event(timing_start_.get(), stream_), kAction);
-    launches_.replay(timed_batch_, stream_);
-    check(api().record_event(timing_end_.get(), stream_), kAction);
-    check(api().synchronize_event(timing_end_.get()), kAction);
-    float milliseconds = 0;
-    check(api().elapsed_milliseconds(&milliseconds, timing_start_.get(), timing_end_.get()),
-          kAction);
-    return 1e6 * milliseconds / runs;
+    check(api().record_event(timing_start_.get(), stream_), kTiming);
+    launches_.start(script, timed_graph_.get(), stream_);
+    check(api().record_event(timing_end_.get(), stream_), kTiming);
+    check(api().synchronize_event(timing_end_.get()), kTiming);
+    return nanoseconds_between(timing_start_, timing_end_) / runs;
   }
 
   // A pointer must map to itself, because CUDA also knows another GPU's memory, and host memory
@@ -250,72 +215,45 @@ class CudaStream final : public Stream, public KernelTimer, public Accelerator {
   }
 
   bool simulated() const override { return simulated_; }
-  KernelTimer* timer() override { return this; }
+  KernelTimer* timer(const Batch& batch) override {
+    timed_batch_ = &batch;
+    return this;
+  }
   Accelerator* accelerator() override { return this; }
 
  private:
-  static bool is_capturing(StreamHandle stream) {
-    CaptureStatus status = CaptureStatus::None;
-    if (api().has_graphs) check(api().capture_status(stream, &status), "use the stream");
-    return status != CaptureStatus::None;
+  /// The script is valid until the next call.
+  const Script& script_of(const Batch& batch) {
+    script_.clear();
+    launches_.append(script_, batch, addresses_);
+    return script_;
   }
 
-  Recording record() { return launches_.record(tensors_.addresses(), 1); }
-
-  /// Recording a graph takes as long as many runs, so new addresses get a graph only when they come
-  /// twice in a row. A caller who binds other buffers for each run gets plain launches.
-  void start_launches(StreamHandle stream) {
-    const Addresses& addresses = tensors_.addresses();
-    if (addresses != recording_.addresses && addresses == previous_addresses_) {
-      memory_.wait_for_pending_run();  // The pending run may be using the old graph.
-      recording_ = record();
-    }
-    previous_addresses_ = addresses;
-    if (addresses == recording_.addresses) {
-      launches_.replay(recording_, stream);
-    } else {
-      launches_.launch_all(addresses, stream);
-    }
-  }
-
-  void relay_findings(StreamHandle stream) {
-    const BufferRef& range = variant_.findings;
-    if (range.size == 0) return;
-    relay_.launch(launches_.start_of(range, tensors_.addresses()) + range.offset, stream);
-  }
-
-  void run_on(StreamHandle stream, const Bindings& bindings, bool wait) {
-    memory_.order_after_pending_run(stream);
-    try {
-      tensors_.upload(bindings, stream);
-      start_launches(stream);
-      relay_findings(stream);
-      tensors_.download(bindings, stream);
-      if (!wait) memory_.leave_run_in(stream);
-    } catch (...) {
-      api().synchronize_stream(stream);  // Work that did start may still be using the buffers.
-      throw;
-    }
-    if (!wait) return;
-    synchronize(stream);
-    // The pending run has ended by now, so later runs need not ask.
-    memory_.wait_for_pending_run();
+  void leave_callers_stream() {
+    stream_ = own_stream_;
+    captured_ = false;
   }
 
   const Context& context_;
-  const Variant& variant_;
   bool simulated_;
-  LaunchList launches_;
-  Tensors tensors_;
-  FindingsRelay relay_;
   WorkingMemory& memory_;
   ColdWeights& cold_weights_;
-  StreamHandle stream_;
+  Addresses addresses_;
+  LaunchList launches_;
+  GraphCache graphs_;
+  Script script_;
+  FindingsRelay relay_;
+
+  StreamHandle own_stream_;
+  StreamHandle stream_;    ///< Work goes here. During a queued run, this is the caller's stream.
+  bool captured_ = false;  ///< The caller is capturing `stream_`.
+  bool waits_ = true;
+
   OwnedEvent timing_start_;
   OwnedEvent timing_end_;
-  Recording recording_;
-  Recording timed_batch_;
-  Addresses previous_addresses_;
+  const Batch* timed_batch_ = nullptr;
+  Script timed_script_;
+  OwnedGraphExec timed_graph_;
 };
 
 class CudaWorkspace final : public Workspace {
@@ -331,6 +269,11 @@ class CudaWorkspace final : public Workspace {
     const ContextScope scope(resident_.context);
     return std::make_unique<CudaStream>(resident_, variant, memory_, cold_weights_, stream_.get());
   }
+
+  uint64_t weights_bytes() const override { return resident_.weights_bytes; }
+  // CUDA itself refuses what is not available.
+  MemoryLimits memory_limits() const override { return {resident_.gpu.memory_bytes}; }
+  uint64_t most_blocks(const Launch& /*launch*/) const override { return INT32_MAX; }
 
   void wait_for_queued_runs() override {
     const ContextScope scope(resident_.context);

@@ -12,7 +12,8 @@ struct Resident {
   const Context& context;
   const Kernels& kernels;
   DevicePointer weights;
-  bool simulated;
+  uint64_t weights_bytes;
+  const CudaDescription& gpu;
 };
 
 /// Creates a workspace whose streams record their launches as CUDA graphs.

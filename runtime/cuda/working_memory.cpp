@@ -7,25 +7,39 @@ namespace onnxc::runtime::cuda {
 WorkingMemory::WorkingMemory(const Context& context)
     : context_(context), run_ended_(create_event(context, kEventDisableTiming)) {}
 
-DevicePointer WorkingMemory::reserve(Space space, size_t index, uint64_t bytes,
-                                     const TensorInfo* tensor) {
-  std::vector<Buffer>& buffers = spaces_[size_t(space)];
-  while (buffers.size() <= index) buffers.push_back({OwnedMemory(context_)});
-  Buffer& buffer = buffers[index];
-  if (bytes <= buffer.bytes) return buffer.memory.get();
+DevicePointer WorkingMemory::address(Space space, uint32_t index) const {
+  const std::vector<Buffer>& buffers = spaces_[size_t(space)];
+  return index < buffers.size() ? buffers[index].memory.get() : 0;
+}
 
+uint64_t WorkingMemory::capacity(Space space, uint32_t index) const {
+  const std::vector<Buffer>& buffers = spaces_[size_t(space)];
+  return index < buffers.size() ? buffers[index].bytes : 0;
+}
+
+void WorkingMemory::grow(const Need& need, StreamHandle stream) {
+  std::vector<Buffer>& buffers = spaces_[size_t(need.space)];
+  while (buffers.size() <= need.index) buffers.push_back({OwnedMemory(context_)});
+  Buffer& buffer = buffers[need.index];
   wait_for_pending_run();
-  if (buffer.kept) {
-    // A kept arena at least doubles, so that all the outgrown arenas together are smaller than the
-    // newest.
-    bytes = std::max(bytes, 2 * buffer.bytes);
-    outgrown_.push_back(std::move(buffer.memory));
+  synchronize(stream);
+  ++generation_;
+  // A kept arena at least doubles, so that all the outgrown arenas together are smaller than the
+  // newest.
+  const uint64_t bytes = std::max(need.bytes, buffer.kept ? 2 * buffer.bytes : 0);
+  const auto release = [&] {
+    if (buffer.kept) outgrown_.push_back(std::move(buffer.memory));
+    buffer = {OwnedMemory(context_)};
+  };
+  if (need.keep == 0) release();  // The GPU may lack room for the old and the new memory at once.
+  OwnedMemory larger = allocate(
+      context_, bytes, need.tensor != nullptr ? "tensor '" + need.tensor->name + "'" : "an arena");
+  if (need.keep != 0) {
+    check(api().copy(larger.get(), buffer.memory.get(), need.keep, stream), "enlarge an arena");
+    synchronize(stream);
+    release();
   }
-  // Free first: the GPU may lack room for the old and the new memory at once.
-  buffer = {OwnedMemory(context_)};
-  const std::string purpose = tensor != nullptr ? "tensor '" + tensor->name + "'" : "an arena";
-  buffer = {allocate(context_, bytes, purpose), bytes};
-  return buffer.memory.get();
+  buffer = {std::move(larger), bytes};
 }
 
 void WorkingMemory::keep_arenas() {
@@ -50,6 +64,18 @@ void WorkingMemory::wait_for_pending_run() {
 void WorkingMemory::drain() noexcept {
   if (!std::exchange(run_pending_, false)) return;
   if (const ContextScope scope(context_.handle()); scope) api().synchronize_event(run_ended_.get());
+}
+
+DevicePointer Addresses::of(const BufferRef& range) const {
+  if (range.space == Space::Weights) return weights + range.offset;
+  const auto bound = [&](const auto& binding) -> DevicePointer {
+    return binding.location == Location::Device ? reinterpret_cast<uintptr_t>(binding.data)
+                                                : memory.address(range.space, range.index);
+  };
+  if (bindings == nullptr || range.space == Space::Arena)
+    return memory.address(range.space, range.index) + range.offset;
+  return range.offset + (range.space == Space::Input ? bound(bindings->inputs[range.index])
+                                                     : bound(bindings->outputs[range.index]));
 }
 
 }  // namespace onnxc::runtime::cuda

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/cuda/device.h"
-#include "runtime/format/manifest.h"
+#include "runtime/driver.h"
 
 namespace onnxc::runtime::cuda {
 
@@ -16,10 +16,14 @@ class WorkingMemory {
  public:
   explicit WorkingMemory(const Context& context);
 
-  /// Returns the address of an input, output or arena of at least `bytes`. If the buffer has to
-  /// grow, the addresses that earlier calls gave for it become invalid. `tensor` is null for an
-  /// arena.
-  DevicePointer reserve(Space space, size_t index, uint64_t bytes, const TensorInfo* tensor);
+  /// Returns the address of an arena, or of the copy of an input or output. It is 0 until the
+  /// buffer has first grown.
+  DevicePointer address(Space space, uint32_t index) const;
+  uint64_t capacity(Space space, uint32_t index) const;
+  /// The generation rises whenever a buffer moves.
+  uint64_t generation() const { return generation_; }
+  /// Does `Stream::grow`. Work that uses the buffer may be running in `stream`.
+  void grow(const Need& need, StreamHandle stream);
   /// Keeps the present arenas allocated, even once they are outgrown: a caller's graph holds their
   /// addresses.
   void keep_arenas();
@@ -44,8 +48,19 @@ class WorkingMemory {
   const Context& context_;
   std::array<std::vector<Buffer>, size_t(Space::Weights)> spaces_;
   std::vector<OwnedMemory> outgrown_;  ///< A caller's graph may still use these outgrown arenas.
+  uint64_t generation_ = 0;
   OwnedEvent run_ended_;
   bool run_pending_ = false;  ///< A run was left on a caller's stream, and `run_ended_` follows it.
+};
+
+/// Addresses tell where ranges lie on the device. An input or output is in the caller's device
+/// buffer, or else in the working memory's copy of the caller's host buffer.
+struct Addresses {
+  const WorkingMemory& memory;
+  DevicePointer weights;
+  const Bindings* bindings = nullptr;  ///< Null stands for host buffers.
+
+  DevicePointer of(const BufferRef& range) const;
 };
 
 }  // namespace onnxc::runtime::cuda

@@ -1,87 +1,34 @@
 #include "runtime/format/manifest.h"
 
 #include <algorithm>
-#include <set>
 
-#include "runtime/support/bytes.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
 
 namespace onnxc::runtime {
 namespace {
 
-/// A plain tar header holds a name of at most this length.
-constexpr size_t kMaxMemberName = 100;
-
-[[noreturn]] void reject_as_invalid(const std::string& reason) {
-  throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is invalid: " + reason);
+std::string spell_bounds(const OpenAxis& open) {
+  return std::to_string(open.min) + ".." + (open.max != kUnbounded ? std::to_string(open.max) : "");
 }
 
-/// The module's name becomes a path when an unpacked artifact is loaded, so it must stay in that
-/// folder.
-void validate_module_name(const std::string& name) {
-  const bool plain =
-      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
-  if (!plain || name.empty() || name.size() > kMaxMemberName || name[0] == '.' ||
-      name == kManifestName || name == kWeightsName) {
-    reject_as_invalid("'" + name + "' cannot be the module's name");
-  }
+bool has_fixed_extents(const TensorInfo& tensor, const std::vector<int64_t>& shape) {
+  return std::equal(tensor.shape.begin(), tensor.shape.end(), shape.begin(), shape.end(),
+                    [](int64_t own, int64_t given) { return own == kOpenExtent || own == given; });
 }
 
-std::vector<uint64_t> byte_sizes(const std::vector<TensorInfo>& tensors) {
-  std::vector<uint64_t> sizes(tensors.size());
-  std::transform(tensors.begin(), tensors.end(), sizes.begin(), byte_size);
-  return sizes;
-}
-
-/// This holds the size of each buffer, indexed by space and then by index.
-using SpaceSizes = std::array<std::vector<uint64_t>, kSpaceNames.size()>;
-
-/// Checks that a range lies inside its buffer. The error names `user` as the one who takes the
-/// range.
-void validate_buffer(const std::string& user, const BufferRef& buffer, const SpaceSizes& spaces) {
-  const std::vector<uint64_t>& sizes = spaces[size_t(buffer.space)];
-  const bool exists = buffer.index < sizes.size();
-  if (exists && range_fits(buffer.offset, buffer.size, sizes[buffer.index])) return;
-  reject_as_invalid(
-      user + " takes " + std::to_string(buffer.size) + " bytes at offset " +
-      std::to_string(buffer.offset) + " of " + name_of(buffer.space) + " " +
-      std::to_string(buffer.index) + ", which " +
-      (exists ? "has " + std::to_string(sizes[buffer.index]) + " bytes" : "does not exist"));
-}
-
-void validate_checks(const Variant& variant, const SpaceSizes& spaces) {
-  uint64_t bytes = 0;
-  for (const IndexCheck& check : variant.checks)
-    bytes += check.findings * uint64_t{sizeof kNoFinding};
-  const BufferRef& findings = variant.findings;
-  if (findings.size != bytes || findings.space != Space::Arena ||
-      findings.offset % sizeof kNoFinding != 0) {
-    reject_as_invalid("the findings are not an aligned range of an arena that suits the checks");
-  }
-  if (bytes != 0) validate_buffer("the list of findings", findings, spaces);
-}
-
-void validate_launch(const Launch& launch, const SpaceSizes& spaces) {
-  if (launch.kernel.empty()) reject_as_invalid("task '" + launch.task + "' names no kernel");
-  block_count(launch);
-  if (std::count(launch.block.begin(), launch.block.end(), 0) != 0) {
-    reject_as_invalid("kernel '" + launch.kernel + "' has blocks without threads");
-  }
-  std::set<std::string_view> knobs;
-  for (const Knob& knob : launch.config.knobs) {
-    if (!knobs.insert(knob.name).second) {
-      reject_as_invalid("kernel '" + launch.kernel + "' has two knobs named '" + knob.name + "'");
-    }
-  }
-  for (const Argument& argument : launch.arguments) {
-    if (const auto* buffer = std::get_if<BufferRef>(&argument)) {
-      validate_buffer("kernel '" + launch.kernel + "'", *buffer, spaces);
-    }
-  }
+/// Returns the first open axis whose extent in `shape` is out of bounds, or null.
+const OpenAxis* axis_out_of_bounds(const TensorInfo& tensor, const std::vector<int64_t>& shape) {
+  for (const OpenAxis& open : tensor.open_axes)
+    if (shape[open.axis] < open.min || shape[open.axis] > open.max) return &open;
+  return nullptr;
 }
 
 }  // namespace
+
+void reject_as_invalid(const std::string& reason) {
+  throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is invalid: " + reason);
+}
 
 size_t element_bytes(ElementType type) {
   switch (type) {
@@ -101,43 +48,88 @@ size_t element_bytes(ElementType type) {
   reject_as_invalid("unknown element type");
 }
 
+std::optional<uint64_t> byte_size(ElementType type, const std::vector<int64_t>& shape) {
+  const int64_t least = shape.empty() ? 1 : *std::min_element(shape.begin(), shape.end());
+  if (least < 0) return std::nullopt;
+  if (least == 0) return 0;
+  auto size = static_cast<int64_t>(element_bytes(type));
+  for (const int64_t extent : shape)
+    if (__builtin_mul_overflow(size, extent, &size)) return std::nullopt;
+  return size;
+}
+
 uint64_t byte_size(const TensorInfo& tensor) {
-  if (!tensor.shape.empty()) {
-    const int64_t least = *std::min_element(tensor.shape.begin(), tensor.shape.end());
-    if (least < 0) reject_as_invalid("tensor '" + tensor.name + "' has a negative extent");
-    if (least == 0) return 0;
-  }
-  int64_t size = element_bytes(tensor.type);
+  if (const std::optional<uint64_t> bytes = byte_size(tensor.type, tensor.shape)) return *bytes;
+  const bool negative = *std::min_element(tensor.shape.begin(), tensor.shape.end()) < 0;
+  reject_as_invalid("tensor '" + tensor.name +
+                    (negative ? "' has a negative extent" : "' is too large"));
+}
+
+std::optional<uint64_t> largest_byte_size(const TensorInfo& tensor) {
+  auto size = static_cast<int64_t>(element_bytes(tensor.type));
+  auto open = tensor.open_axes.begin();
   for (const int64_t extent : tensor.shape) {
-    if (extent > INT64_MAX / size) reject_as_invalid("tensor '" + tensor.name + "' is too large");
-    size *= extent;
+    const int64_t most = extent == kOpenExtent ? (open++)->max : extent;
+    if (most == kUnbounded || __builtin_mul_overflow(size, most, &size)) return std::nullopt;
   }
   return size;
 }
 
-std::string spell_type(const TensorInfo& tensor) {
-  return std::string(name_of(tensor.type)) + "[" + join_numbers(tensor.shape) + "]";
+bool takes_shape(const TensorInfo& tensor, const std::vector<int64_t>& shape) {
+  return has_fixed_extents(tensor, shape) && axis_out_of_bounds(tensor, shape) == nullptr &&
+         byte_size(tensor.type, shape).has_value();
 }
 
-uint32_t block_count(const Launch& launch) {
-  uint64_t count = 1;
-  for (const uint32_t extent : launch.grid) {
-    count *= extent;
-    if (count > UINT32_MAX) reject_as_invalid("kernel '" + launch.kernel + "' has too many blocks");
+void check_shape(const TensorInfo& tensor, const std::vector<int64_t>& shape, const char* noun) {
+  if (takes_shape(tensor, shape)) return;
+  std::string reason = "its size overflows 64 bits";
+  if (!has_fixed_extents(tensor, shape)) {
+    reason = "it is " + spell_type(tensor);
+  } else if (const OpenAxis* open = axis_out_of_bounds(tensor, shape)) {
+    reason = "axis " + std::to_string(open->axis) +
+             (open->label.empty() ? "" : " (" + open->label + ")") + " must " +
+             (open->max == kUnbounded ? "be at least " + std::to_string(open->min)
+                                      : "lie in " + spell_bounds(*open));
   }
-  return count;
+  throw Error(ErrorKind::InvalidArgument, std::string("the ") + noun + " '" + tensor.name +
+                                              "' cannot have the shape [" + join_numbers(shape) +
+                                              "]: " + reason);
 }
 
-void validate_manifest(const Manifest& manifest, uint64_t weights_bytes) {
-  validate_module_name(manifest.module_name);
-  if (manifest.variants.empty()) reject_as_invalid("it has no variant");
-  for (const Variant& variant : manifest.variants) {
-    const SpaceSizes spaces = {byte_sizes(variant.inputs), byte_sizes(variant.outputs),
-                               variant.arena_bytes, std::vector<uint64_t>{weights_bytes}};
-    if (variant.thread_scratch_bytes > UINT32_MAX)
-      reject_as_invalid("a thread's scratch is too large");
-    for (const Launch& launch : variant.launches) validate_launch(launch, spaces);
-    validate_checks(variant, spaces);
+std::string spell_type(const TensorInfo& tensor) {
+  std::vector<std::string> extents;
+  extents.reserve(tensor.shape.size());
+  for (const int64_t extent : tensor.shape) extents.push_back(std::to_string(extent));
+  for (const OpenAxis& open : tensor.open_axes) {
+    std::string& text = extents[open.axis] = open.label;
+    if (open.max != kUnbounded || open.min > 1)
+      text += (text.empty() ? "" : "=") + spell_bounds(open);
+    if (text.empty()) text = "?";
+  }
+  return std::string(name_of(tensor.type)) + "[" + join(extents) + "]";
+}
+
+std::string spell_range(const BufferRef& range) {
+  return std::to_string(range.size) + " bytes at offset " + std::to_string(range.offset) + " of " +
+         name_of(range.space) + " " + std::to_string(range.index);
+}
+
+const LateOutput* late_output(const Variant& variant, size_t output) {
+  if (!variant.plan) return nullptr;
+  for (const LateOutput& late : variant.plan->late_outputs)
+    if (late.output == output) return &late;
+  return nullptr;
+}
+
+void for_each_step(const std::vector<Step>& steps, const std::function<void(const Step&)>& visit) {
+  for (const Step& one : steps) {
+    visit(one);
+    if (const auto* branch = std::get_if<step::If>(&one.action)) {
+      for_each_step(branch->then_steps, visit);
+      for_each_step(branch->else_steps, visit);
+    } else if (const auto* loop = std::get_if<step::While>(&one.action)) {
+      for_each_step(loop->body, visit);
+    }
   }
 }
 

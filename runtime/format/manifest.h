@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/format/plan.h"
+
 namespace onnxc::runtime {
 
 /// The types are in the order of the C API's `onnxc_type`.
@@ -31,21 +33,36 @@ enum class ElementType {
 /// This tells where a launch's config came from. `Fixed` means that the task has nothing to tune.
 enum class ConfigOrigin { Measured, Simulated, Estimated, Fallback, Fixed };
 
-enum class Space { Input, Output, Arena, Weights };
-
 // graph.json spells the enumerators with these names, in order. Types are spelled as numpy does.
 inline constexpr std::array kElementTypeNames = {"bool",   "int8",    "int16",   "int32",
                                                  "int64",  "uint8",   "uint16",  "uint32",
                                                  "uint64", "float16", "float32", "float64"};
 inline constexpr std::array kConfigOriginNames = {"measured", "simulated", "estimated", "fallback",
                                                   "fixed"};
-inline constexpr std::array kSpaceNames = {"input", "output", "arena", "weights"};
 
 inline const char* name_of(ElementType type) { return kElementTypeNames[size_t(type)]; }
 inline const char* name_of(ConfigOrigin origin) { return kConfigOriginNames[size_t(origin)]; }
-inline const char* name_of(Space space) { return kSpaceNames[size_t(space)]; }
 
 size_t element_bytes(ElementType type);
+
+/// This stands in a shape for an extent that an `OpenAxis` describes.
+inline constexpr int64_t kOpenExtent = -1;
+/// This is the `max` of an axis that has no declared bound.
+inline constexpr int64_t kUnbounded = INT64_MAX;
+
+/// An OpenAxis is an axis whose extent differs from run to run.
+struct OpenAxis {
+  uint32_t axis = 0;
+  /// For an input or a state, the runtime sets this register, which no other axis of those has. For
+  /// an output, the plan sets it.
+  Register extent;
+  std::string label = {};  ///< This is ONNX's `dim_param`. It may be empty or repeated.
+  /// An input outside these bounds is refused. If every axis of a tensor has a `max`, a GPU's
+  /// memory for it is reserved at once.
+  int64_t min = 0;
+  int64_t max = kUnbounded;
+  int64_t typical = 1;  ///< The typical extents of all the inputs suit each other.
+};
 
 /// A TensorInfo describes an input or output, which is dense and row-major. An empty shape is a
 /// scalar.
@@ -53,23 +70,30 @@ struct TensorInfo {
   std::string name;
   ElementType type = ElementType::Float32;
   std::vector<int64_t> shape;
+  /// There is one for each `kOpenExtent` of the shape, in order.
+  std::vector<OpenAxis> open_axes = {};
 };
 
 /// Throws if an extent is negative or the size does not fit 63 bits.
 uint64_t byte_size(const TensorInfo& tensor);
 
-/// Returns a text such as "float32[1, 3]".
+/// Returns nothing if an extent is negative or the size does not fit 63 bits.
+std::optional<uint64_t> byte_size(ElementType type, const std::vector<int64_t>& shape);
+/// Returns the bytes at the largest extents, or nothing if an axis has no bound.
+std::optional<uint64_t> largest_byte_size(const TensorInfo& tensor);
+
+/// Tells whether the shape has the tensor's fixed extents, and open ones within their bounds.
+bool takes_shape(const TensorInfo& tensor, const std::vector<int64_t>& shape);
+/// Throws unless the tensor takes the shape. The error calls it a `noun`, such as "input".
+void check_shape(const TensorInfo& tensor, const std::vector<int64_t>& shape, const char* noun);
+
+/// Returns a text such as "float32[1, 3]" or "int64[batch, seq=1..512, ?]".
 std::string spell_type(const TensorInfo& tensor);
+/// Returns a text such as "8 bytes at offset 64 of arena 1".
+std::string spell_range(const BufferRef& range);
 
-/// A BufferRef is a range of bytes that a kernel receives as an address.
-struct BufferRef {
-  Space space = Space::Arena;
-  uint32_t index = 0;  ///< This numbers the input, output or arena, and is 0 for the weights.
-  uint64_t offset = 0;
-  uint64_t size = 0;
-};
-
-using Argument = std::variant<BufferRef, int64_t>;
+/// A kernel receives a range as an address, and a size as an int64.
+using Argument = std::variant<ByteRange, Size>;
 
 struct Knob {
   std::string name;
@@ -84,11 +108,12 @@ struct LaunchConfig {
 };
 
 /// LayerInfo holds what reports need to know of a task as a whole. The runtime does not use it.
+/// Its sizes, like a launch's `flops`, are constants or registers of the prologue.
 struct LayerInfo {
-  std::string key_hash;        ///< This hashes the task's key, which covers its types and layouts.
-  uint64_t bytes = 0;          ///< The task's inputs, weights and result have this size together.
-  std::vector<int64_t> shape;  ///< The task's result has this shape.
-  BufferRef result;
+  std::string key_hash;     ///< This hashes the task's key, which covers its types and layouts.
+  Size bytes;               ///< The task's inputs, weights and result have this size together.
+  std::vector<Size> shape;  ///< The task's result has this shape.
+  ByteRange result;
   std::string precision = {};  ///< Reports show this precision, such as "fp16" or "int8".
 };
 
@@ -97,9 +122,9 @@ struct Launch {
   std::string task;
   std::vector<std::string> nodes;  ///< The task computes these ONNX nodes.
   LaunchConfig config;
-  uint64_t flops = 0;
+  Size flops = 0;
   /// The grid counts blocks. An extent of 0 launches nothing.
-  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::array<Size, 3> grid = {1, 1, 1};
   std::array<uint32_t, 3> block = {1, 1, 1};  ///< A block has this many threads. A CPU ignores it.
   /// Each block gets this much dynamic shared memory. A CPU ignores it.
   uint64_t shared_bytes = 0;
@@ -107,9 +132,6 @@ struct Launch {
   /// Only the last launch of each task describes the layer.
   std::optional<LayerInfo> layer = std::nullopt;
 };
-
-/// Throws if the grid has 2^32 blocks or more.
-uint32_t block_count(const Launch& launch);
 
 /// `--dim` bound this symbolic dimension to this extent.
 struct BoundDimension {
@@ -127,11 +149,31 @@ struct IndexCheck {
 /// A finding is an index that breaks its rule, or this value if there is none.
 inline constexpr int64_t kNoFinding = INT64_MIN;
 
-/// A variant is the model at one set of input shapes. Arenas and scratch hold garbage when a run
-/// starts.
+/// A State is an input that the executor keeps, and that each successful run replaces with an
+/// output. Shapes are in the model's own order of axes, whatever `outer_axis` is.
+struct State {
+  /// This has the input's name. The runtime sets the registers of its open axes before the
+  /// prologue, to 0 if the state is fresh. The prologue of a fresh state then gives them their
+  /// first extents, and the runtime reserves the state and fills it with zeros.
+  TensorInfo tensor;
+  std::string output_name;
+  uint32_t arena = 0;  ///< The state lies at the start of this arena, which holds nothing else.
+  Register fresh;      ///< The runtime sets this to 1 after creation or a reset, and else to 0.
+  /// When the steps end, the next value lies at the start of this arena. If that is not `arena`,
+  /// the two exchange their memory. No two states have the same one.
+  uint32_t next_arena = 0;
+  std::vector<Size> next_shape = {};
+  /// The state is stored with this axis moved to the front, so that appending along it is
+  /// contiguous.
+  uint32_t outer_axis = 0;
+};
+
+/// A variant is the model at one set of input shapes, which may have open axes. Scratch, and arenas
+/// other than those of states, hold garbage when a run starts.
 struct Variant {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  /// The arenas and the scratch start with these sizes, and a plan may make them grow.
   std::vector<uint64_t> arena_bytes;
   uint64_t thread_scratch_bytes = 0;
   std::vector<Launch> launches;
@@ -142,11 +184,18 @@ struct Variant {
   /// The launches leave the checks' findings in this range of an arena, as int64 in the order of
   /// the checks.
   BufferRef findings = {};
+  /// Without a plan the launches run in order, and the variant has no open axis and no state.
+  std::optional<Plan> plan = std::nullopt;
+  /// All variants have the same states in the same order, though their shapes may differ.
+  std::vector<State> states = {};
 };
 
 inline size_t finding_count(const Variant& variant) {
   return variant.findings.size / sizeof kNoFinding;
 }
+
+/// Returns where an output lies if only the run knows its size, and else null.
+const LateOutput* late_output(const Variant& variant, size_t output);
 
 /// A device must offer all of this to run the artifact.
 struct DeviceRequirements {
@@ -177,7 +226,10 @@ struct Manifest {
 inline constexpr const char* kManifestName = "graph.json";
 inline constexpr const char* kWeightsName = "weights.bin";
 
-/// Throws `Error` unless every size is representable and every argument lies inside its space.
+[[noreturn]] void reject_as_invalid(const std::string& reason);
+
+/// Throws `Error` unless every size is representable, every register and index exists, and every
+/// range that is known before a run lies inside its buffer.
 void validate_manifest(const Manifest& manifest, uint64_t weights_bytes);
 
 }  // namespace onnxc::runtime

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <limits>
 
@@ -28,6 +29,7 @@ class Field {
   Field(const JsonNode& node, std::string path) : node_(&node), path_(std::move(path)) {}
 
   bool is_object() const { return node_->kind == Kind::Object; }
+  bool is_string() const { return node_->kind == Kind::String; }
   const std::string& key() const { return node_->key; }
 
   std::optional<Field> find(const std::string& key) const {
@@ -103,8 +105,7 @@ class Field {
 
  private:
   [[noreturn]] void reject(const std::string& reason) const {
-    throw Error(ErrorKind::InvalidArtifact, std::string(kManifestName) + " is invalid: " +
-                                                (path_.empty() ? "it" : path_) + " " + reason);
+    reject_as_invalid((path_.empty() ? "it" : path_) + " " + reason);
   }
 
   const JsonNode* node_;
@@ -119,27 +120,140 @@ MemberDigest decode_digest(const Field& field) {
   return {field["size"].integer<uint64_t>(), value};
 }
 
-TensorInfo decode_tensor(const Field& field) {
-  field.allow_only({"name", "type", "shape"});
-  return {field["name"].string(), field["type"].one_of<ElementType>(kElementTypeNames),
-          field["shape"].list(&Field::integer<int64_t>)};
+/// A register is spelled as in "r12".
+Register decode_register(const Field& field) {
+  const std::string text = field.string();
+  Register result;
+  if (!text.empty()) std::from_chars(&text[1], text.data() + text.size(), result.index);
+  field.expect(text == "r" + std::to_string(result.index), "an integer or a register");
+  return result;
 }
 
-BufferRef decode_range(const Field& field) {
+Size decode_size(const Field& field) {
+  return field.is_string() ? Size(decode_register(field)) : Size(field.integer<int64_t>());
+}
+
+Size decode_count(const Field& field) {
+  if (!field.is_string()) field.integer<uint64_t>();
+  return decode_size(field);
+}
+
+OpenAxis decode_open_axis(const Field& field) {
+  field.allow_only({"axis", "extent", "label", "min", "max", "typical"});
+  const std::optional<Field> max = field.find("max");
+  return {field["axis"].integer<uint32_t>(),
+          decode_register(field["extent"]),
+          field["label"].string(),
+          field["min"].integer<int64_t>(),
+          max ? max->integer<int64_t>() : kUnbounded,
+          field["typical"].integer<int64_t>()};
+}
+
+TensorInfo decode_tensor(const Field& field) {
+  field.allow_only({"name", "type", "shape", "open_axes"});
+  TensorInfo tensor = {field["name"].string(), field["type"].one_of<ElementType>(kElementTypeNames),
+                       field["shape"].list(&Field::integer<int64_t>)};
+  if (const auto axes = field.find("open_axes")) tensor.open_axes = axes->list(decode_open_axis);
+  return tensor;
+}
+
+ByteRange decode_range(const Field& field) {
   field.allow_only({"space", "index", "offset", "size"});
   return {field["space"].one_of<Space>(kSpaceNames), field["index"].integer<uint32_t>(),
-          field["offset"].integer<uint64_t>(), field["size"].integer<uint64_t>()};
+          decode_count(field["offset"]), decode_count(field["size"])};
+}
+
+BufferRef decode_constant_range(const Field& field) {
+  const ByteRange range = decode_range(field);
+  return {range.space, range.index, field["offset"].integer<uint64_t>(),
+          field["size"].integer<uint64_t>()};
 }
 
 Argument decode_argument(const Field& field) {
-  if (!field.is_object()) return field.integer<int64_t>();
+  if (!field.is_object()) return decode_size(field);
   return decode_range(field);
+}
+
+std::variant<std::string, Size> decode_message_piece(const Field& field) {
+  if (!field.is_object()) return field.string();
+  field.allow_only({"size"});
+  return decode_size(field["size"]);
+}
+
+Step decode_step(const Field& field) {
+  const auto index = [&](const char* key) { return field[key].integer<uint32_t>(); };
+  const auto size = [&](const char* key) { return decode_size(field[key]); };
+  const std::string_view kind = kStepNames[field["step"].one_of<size_t>(kStepNames)];
+  if (kind == "compute") {
+    field.allow_only({"step", "to", "op", "a", "b"});
+    return {step::Compute{decode_register(field["to"]), field["op"].one_of<SizeOp>(kSizeOpNames),
+                          size("a"), size("b")}};
+  }
+  if (kind == "require") {
+    field.allow_only({"step", "condition", "message"});
+    return {step::Require{size("condition"), field["message"].list(decode_message_piece)}};
+  }
+  if (kind == "reserve") {
+    field.allow_only({"step", "arena", "bytes", "keep"});
+    return {step::Reserve{index("arena"), size("bytes"), size("keep")}};
+  }
+  if (kind == "reserve_scratch") {
+    field.allow_only({"step", "bytes"});
+    return {step::ReserveScratch{size("bytes")}};
+  }
+  if (kind == "launch") {
+    field.allow_only({"step", "index"});
+    return {step::Launch{index("index")}};
+  }
+  if (kind == "read") {
+    field.allow_only({"step", "to", "from", "type"});
+    return {step::Read{decode_register(field["to"]), decode_range(field["from"]),
+                       field["type"].one_of<ReadType>(kReadTypeNames)}};
+  }
+  if (kind == "copy") {
+    field.allow_only({"step", "from", "to"});
+    return {step::Copy{decode_range(field["from"]), decode_range(field["to"])}};
+  }
+  if (kind == "swap") {
+    field.allow_only({"step", "a", "b"});
+    return {step::Swap{index("a"), index("b")}};
+  }
+  if (kind == "if") {
+    field.allow_only({"step", "condition", "then", "else"});
+    return {step::If{size("condition"), field["then"].list(decode_step),
+                     field["else"].list(decode_step)}};
+  }
+  if (kind == "while") {
+    field.allow_only({"step", "condition", "body"});
+    return {step::While{decode_register(field["condition"]), field["body"].list(decode_step)}};
+  }
+  field.allow_only({"step", "findings", "rule"});
+  return {step::Check{decode_range(field["findings"]), field["rule"].string()}};
+}
+
+LateOutput decode_late_output(const Field& field) {
+  field.allow_only({"output", "range"});
+  return {field["output"].integer<uint32_t>(), decode_range(field["range"])};
+}
+
+Plan decode_plan(const Field& field) {
+  field.allow_only({"registers", "prologue", "steps", "late_outputs"});
+  return {field["registers"].integer<uint32_t>(), field["prologue"].list(decode_step),
+          field["steps"].list(decode_step), field["late_outputs"].list(decode_late_output)};
+}
+
+State decode_state(const Field& field) {
+  field.allow_only({"input", "output", "arena", "fresh", "next_arena", "next_shape", "outer_axis"});
+  return {decode_tensor(field["input"]),           field["output"].string(),
+          field["arena"].integer<uint32_t>(),      decode_register(field["fresh"]),
+          field["next_arena"].integer<uint32_t>(), field["next_shape"].list(decode_size),
+          field["outer_axis"].integer<uint32_t>()};
 }
 
 LayerInfo decode_layer(const Field& field) {
   field.allow_only({"key_hash", "bytes", "shape", "result", "precision"});
-  LayerInfo layer{field["key_hash"].string(), field["bytes"].integer<uint64_t>(),
-                  field["shape"].list(&Field::integer<int64_t>), decode_range(field["result"])};
+  LayerInfo layer{field["key_hash"].string(), decode_count(field["bytes"]),
+                  field["shape"].list(decode_size), decode_range(field["result"])};
   if (const auto precision = field.find("precision")) layer.precision = precision->string();
   return layer;
 }
@@ -155,8 +269,9 @@ LaunchConfig decode_config(const Field& field) {
   return config;
 }
 
-std::array<uint32_t, 3> decode_extents(const Field& field) {
-  const std::vector<uint32_t> extents = field.list(&Field::integer<uint32_t>);
+template <typename Extent, typename Decode>
+std::array<Extent, 3> decode_extents(const Field& field, Decode decode) {
+  const std::vector<Extent> extents = field.list(decode);
   field.expect(extents.size() == 3, "three extents");
   return {extents[0], extents[1], extents[2]};
 }
@@ -169,9 +284,9 @@ Launch decode_launch(const Field& field) {
   launch.task = field["task"].string();
   launch.nodes = field["nodes"].list(&Field::string);
   launch.config = decode_config(field["config"]);
-  launch.flops = field["flops"].integer<uint64_t>();
-  launch.grid = decode_extents(field["grid"]);
-  launch.block = decode_extents(field["block"]);
+  launch.flops = decode_count(field["flops"]);
+  launch.grid = decode_extents<Size>(field["grid"], decode_count);
+  launch.block = decode_extents<uint32_t>(field["block"], &Field::integer<uint32_t>);
   launch.shared_bytes = field["shared_bytes"].integer<uint64_t>();
   launch.arguments = field["arguments"].list(decode_argument);
   if (const auto layer = field.find("layer")) launch.layer = decode_layer(*layer);
@@ -185,7 +300,7 @@ IndexCheck decode_check(const Field& field) {
 
 Variant decode_variant(const Field& field) {
   field.allow_only({"inputs", "outputs", "arena_bytes", "thread_scratch_bytes", "launches",
-                    "dimensions", "model_hash", "checks", "findings"});
+                    "dimensions", "model_hash", "checks", "findings", "plan", "states"});
   Variant variant;
   variant.inputs = field["inputs"].list(decode_tensor);
   variant.outputs = field["outputs"].list(decode_tensor);
@@ -198,7 +313,10 @@ Variant decode_variant(const Field& field) {
   }
   if (const auto hash = field.find("model_hash")) variant.model_hash = hash->string();
   if (const auto checks = field.find("checks")) variant.checks = checks->list(decode_check);
-  if (const auto findings = field.find("findings")) variant.findings = decode_range(*findings);
+  if (const auto findings = field.find("findings"))
+    variant.findings = decode_constant_range(*findings);
+  if (const auto plan = field.find("plan")) variant.plan = decode_plan(*plan);
+  if (const auto states = field.find("states")) variant.states = states->list(decode_state);
   return variant;
 }
 

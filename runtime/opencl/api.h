@@ -115,6 +115,8 @@ inline constexpr uint32_t kNonBlocking = 0;
   X(release_buffer, clReleaseMemObject, Status, BufferHandle)                                      \
   X(read_buffer, clEnqueueReadBuffer, Status, QueueHandle, BufferHandle, uint32_t, size_t, size_t, \
     void*, uint32_t, const EventHandle*, EventHandle*)                                             \
+  X(copy_buffer, clEnqueueCopyBuffer, Status, QueueHandle, BufferHandle, BufferHandle, size_t,     \
+    size_t, size_t, uint32_t, const EventHandle*, EventHandle*)                                    \
   X(map, clEnqueueMapBuffer, void*, QueueHandle, BufferHandle, uint32_t, uint64_t, size_t, size_t, \
     uint32_t, const EventHandle*, EventHandle*, Status*)                                           \
   X(unmap, clEnqueueUnmapMemObject, Status, QueueHandle, BufferHandle, void*, uint32_t,            \

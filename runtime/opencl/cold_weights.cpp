@@ -14,13 +14,13 @@ constexpr uint64_t kMostCacheBytes = 32 << 20;
 
 }  // namespace
 
-void ColdWeights::prepare(QueueHandle queue, const Variant& variant, uint64_t working_set_bytes) {
+void ColdWeights::prepare(QueueHandle queue, const Batch& batch, uint64_t working_set_bytes) {
   const uint64_t cache_bytes =
       std::clamp(device_.description().cache_bytes, kLeastCacheBytes, kMostCacheBytes);
   // The copies take less than twice the working set, so half of the largest buffer is a safe limit.
   WeightCopies copies(
-      variant, std::min({working_set_bytes, 2 * cache_bytes, device_.largest_buffer_bytes() / 2}));
-  if (&variant == variant_ && copies.count() == copies_.count()) return;
+      batch, std::min({working_set_bytes, 2 * cache_bytes, device_.largest_buffer_bytes() / 2}));
+  if (copies.offsets() == copies_.offsets() && copies.count() == copies_.count()) return;
   copies_ = {};
   if (copies.count() == 0) return;
 
@@ -32,8 +32,7 @@ void ColdWeights::prepare(QueueHandle queue, const Variant& variant, uint64_t wo
   const SplitBuffer buffer(device_, storage_, kBufferReadOnly, content.size(), {},
                            "copies of the weights");
   buffer.reserve();
-  buffer.write(queue, content.data());
-  variant_ = &variant;
+  buffer.write(queue, {0, content.size()}, content.data());
   copies_ = std::move(copies);
   turn_ = 0;
 }

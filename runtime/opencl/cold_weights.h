@@ -7,7 +7,7 @@
 
 namespace onnxc::runtime::opencl {
 
-/// ColdWeights holds copies of a variant's weights, which timed runs take in turn so that each
+/// ColdWeights holds copies of a batch's weights, which timed runs take in turn so that each
 /// finds its copy out of the device's cache. Failures throw `Error`.
 class ColdWeights {
  public:
@@ -15,7 +15,7 @@ class ColdWeights {
   ColdWeights(Device& device, const SplitBuffer& weights) : device_(device), weights_(weights) {}
 
   /// Makes the copies for `KernelTimer::rotate_weights`.
-  void prepare(QueueHandle queue, const Variant& variant, uint64_t working_set_bytes);
+  void prepare(QueueHandle queue, const Batch& batch, uint64_t working_set_bytes);
 
   bool empty() const { return copies_.count() == 0; }
   /// Goes on to the copy that has been unused the longest.
@@ -26,7 +26,6 @@ class ColdWeights {
  private:
   Device& device_;
   const SplitBuffer& weights_;
-  const Variant* variant_ = nullptr;  ///< The copies hold this variant's weights.
   WeightCopies copies_;
   Storage storage_;
   uint64_t turn_ = 0;

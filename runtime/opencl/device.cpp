@@ -80,6 +80,14 @@ uint64_t Device::largest_buffer_bytes() const {
   return allowed != 0 ? std::min<uint64_t>(allowed, UINT32_MAX) : UINT32_MAX;
 }
 
+// A driver may allocate only at a buffer's first use, so it cannot be relied on to refuse.
+MemoryLimits Device::memory_limits() const {
+  MemoryLimits limits = found_.has_own_memory ? MemoryLimits() : host_memory_limits();
+  if (const uint64_t bytes = description().memory_bytes; bytes != 0)
+    limits.total = std::min(limits.total, bytes);
+  return limits;
+}
+
 OwnedQueue Device::create_queue(uint64_t properties) const {
   Status status = Status::Success;
   OwnedQueue queue(api().create_queue(context_, handle(), properties, &status));

@@ -10,6 +10,7 @@
 
 #include "runtime/opencl/library.h"
 #include "runtime/support/error.h"
+#include "runtime/support/memory_limits.h"
 
 namespace onnxc::runtime::opencl {
 
@@ -59,6 +60,7 @@ class Device {
   /// Notes that the driver has refused a profiling queue, whatever the device advertises.
   void stop_profiling() { can_profile_ = false; }
   uint64_t largest_buffer_bytes() const;
+  MemoryLimits memory_limits() const;
 
   OwnedQueue create_queue(uint64_t properties) const;
   OwnedBuffer create_buffer(uint64_t flags, uint64_t bytes, const std::string& purpose) const;

@@ -31,11 +31,15 @@ Status LaunchQueue::try_launch(const Launch& launch, const Kernel& kernel, uint3
   return status;
 }
 
-void LaunchQueue::launch(const Launch& launch, const Kernel& kernel) {
-  const Status status = try_launch(launch, kernel, launch.grid[0]);
-  if (status == Status::Success) return;
+Error LaunchQueue::refusal(Status status, const Launch& launch) {
   finish();  // This throws if the refusal only echoes an earlier kernel's fault.
-  throw failure(status, "launch kernel '" + launch.kernel + "'");
+  return failure(status, "launch kernel '" + launch.kernel + "'");
+}
+
+void LaunchQueue::make_room(size_t count) {
+  if (started_.empty() || started_.size() + count <= started_.capacity()) return;
+  finish();
+  forget_launches();
 }
 
 void LaunchQueue::finish() {

@@ -23,7 +23,10 @@ class LaunchQueue {
 
   /// Enqueues a launch and returns the driver's status. After a refusal the queue is still usable.
   Status try_launch(const Launch& launch, const Kernel& kernel, uint32_t groups);
-  void launch(const Launch& launch, const Kernel& kernel);
+  /// Returns the error for a launch that the driver has refused.
+  Error refusal(Status status, const Launch& launch);
+  /// Waits for the remembered launches and forgets them, unless there is room for `count` more.
+  void make_room(size_t count);
 
   /// Waits for all work, and then does `check_launches`.
   void finish();

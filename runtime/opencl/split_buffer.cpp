@@ -7,8 +7,6 @@
 namespace onnxc::runtime::opencl {
 namespace {
 
-constexpr Span kEverything = {0, UINT64_MAX};
-
 /// Returns the union of the spans as ascending, disjoint spans.
 std::vector<Span> merge_overlapping(std::vector<Span> spans) {
   std::sort(spans.begin(), spans.end(), [](Span a, Span b) { return a.begin < b.begin; });
@@ -50,23 +48,57 @@ std::vector<Span> split_around(std::vector<Span> used, uint64_t limit, const std
 
 SplitBuffer::SplitBuffer(Device& device, Storage& storage, uint64_t flags, uint64_t bytes,
                          std::vector<Span> used, std::string name)
-    : device_(&device), storage_(&storage), flags_(flags), name_(std::move(name)) {
+    : device_(&device),
+      storage_(&storage),
+      flags_(flags),
+      name_(std::move(name)),
+      fixed_bytes_(bytes) {
   const uint64_t limit = device.largest_buffer_bytes();
   if (bytes <= limit) used = {{0, bytes}};
   pieces_ = split_around(std::move(used), limit, name_);
   storage.buffers.resize(std::max(storage.buffers.size(), pieces_.size()));
 }
 
-uint64_t SplitBuffer::reserve() const {
+SplitBuffer::SplitBuffer(Device& device, Storage& storage, uint64_t flags, std::string name)
+    : SplitBuffer(device, storage, flags, device.largest_buffer_bytes(), {}, std::move(name)) {
+  fixed_bytes_.reset();
+}
+
+uint64_t SplitBuffer::capacity() const {
+  if (!fixed_bytes_) return storage_->buffers[0].bytes;
+  for (size_t i = 0; i < pieces_.size(); ++i)
+    if (storage_->buffers[i].bytes < pieces_[i].end - pieces_[i].begin) return 0;
+  return *fixed_bytes_;
+}
+
+void SplitBuffer::reserve() const {
   for (size_t i = 0; i < pieces_.size(); ++i) {
     Storage::Buffer& buffer = storage_->buffers[i];
     const uint64_t bytes = pieces_[i].end - pieces_[i].begin;
     if (bytes <= buffer.bytes) continue;
-    ++storage_->generation;
     buffer = {};  // Free first: the device may lack room for the old and the new buffer at once.
     buffer = {device_->create_buffer(flags_, bytes, name_), bytes};
   }
-  return storage_->generation;
+}
+
+void SplitBuffer::grow(QueueHandle queue, uint64_t bytes, uint64_t keep) const {
+  if (fixed_bytes_) return reserve();
+  if (bytes > pieces_[0].end) {
+    throw Error(ErrorKind::OutOfMemory, "cannot allocate " + std::to_string(bytes) + " bytes for " +
+                                            name_ + ": the device's largest buffer has " +
+                                            std::to_string(pieces_[0].end) +
+                                            "; use smaller inputs");
+  }
+  Storage::Buffer& buffer = storage_->buffers[0];
+  if (keep == 0) buffer = {};
+  OwnedBuffer larger = device_->create_buffer(flags_, bytes, name_);
+  if (keep != 0) {
+    Status status = api().copy_buffer(queue, buffer.handle.get(), larger.get(), 0, 0, keep, 0,
+                                      nullptr, nullptr);
+    if (status == Status::Success) status = api().finish(queue);
+    if (status != Status::Success) throw device_->fault(status, "enlarge " + name_);
+  }
+  buffer = {std::move(larger), bytes};
 }
 
 BufferOffset SplitBuffer::locate(const BufferRef& range) const {
@@ -96,14 +128,15 @@ void SplitBuffer::map(QueueHandle queue, uint64_t access, Span span, Use use) co
   }
 }
 
-void SplitBuffer::write(QueueHandle queue, const void* whole) const {
-  map(queue, kMapWrite, kEverything, [&](void* memory, Span share) {
-    std::memcpy(memory, static_cast<const uint8_t*>(whole) + share.begin, share.end - share.begin);
+void SplitBuffer::write(QueueHandle queue, Span span, const void* source) const {
+  map(queue, kMapWrite, span, [&](void* memory, Span share) {
+    std::memcpy(memory, static_cast<const uint8_t*>(source) + (share.begin - span.begin),
+                share.end - share.begin);
   });
 }
 
-void SplitBuffer::fill(QueueHandle queue, uint8_t value) const {
-  map(queue, kMapWrite, kEverything,
+void SplitBuffer::fill(QueueHandle queue, Span span, uint8_t value) const {
+  map(queue, kMapWrite, span,
       [&](void* memory, Span share) { std::memset(memory, value, share.end - share.begin); });
 }
 

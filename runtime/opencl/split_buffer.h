@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,6 @@ struct Storage {
   };
 
   std::vector<Buffer> buffers;
-  uint64_t generation = 0;  ///< The generation rises whenever a buffer is replaced.
 };
 
 /// A SplitBuffer is an input, an output, an arena or the weights on the device: one buffer, or
@@ -47,17 +47,23 @@ class SplitBuffer {
   SplitBuffer(Device& device, Storage& storage, uint64_t flags, uint64_t bytes,
               std::vector<Span> used, std::string name);
 
-  /// Grows the storage to hold the pieces, which the other calls need. Returns the storage's
-  /// generation: the results of `locate` hold for as long as that stays the same.
-  uint64_t reserve() const;
+  /// Makes a buffer of one piece, which `grow` sizes. Such a buffer has no fixed ranges.
+  SplitBuffer(Device& device, Storage& storage, uint64_t flags, std::string name);
+
+  /// Returns how many bytes the storage has room for. The calls below need that room.
+  uint64_t capacity() const;
+  /// Grows the storage to hold the pieces.
+  void reserve() const;
+  /// Does `Stream::grow`. The queue must be idle.
+  void grow(QueueHandle queue, uint64_t bytes, uint64_t keep) const;
 
   /// The range must be one of the used ones, and not empty.
   BufferOffset locate(const BufferRef& range) const;
 
   // `write`, `fill` and `read` wait for the work in the queue. What they write is there for the
   // work that follows.
-  void write(QueueHandle queue, const void* whole) const;
-  void fill(QueueHandle queue, uint8_t value) const;
+  void write(QueueHandle queue, Span span, const void* source) const;
+  void fill(QueueHandle queue, Span span, uint8_t value) const;
   /// Copies `span` to `destination`, but may skip bytes that no kernel uses. Returns whether it
   /// read any.
   bool read(QueueHandle queue, Span span, void* destination) const;
@@ -71,6 +77,7 @@ class SplitBuffer {
   Storage* storage_;
   uint64_t flags_;
   std::string name_;
+  std::optional<uint64_t> fixed_bytes_;
   std::vector<Span> pieces_;
 };
 

@@ -15,7 +15,7 @@ namespace onnxc::runtime {
 
 /// Raise the version with any change to a message. Both sides must have the same one. The frame's
 /// header never changes, so that they can always say which side to update.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 /// Replies have kinds of their own, so that a peer that only echoes is not taken for a runner.
 inline constexpr uint32_t kFirstRequestKind = 0;

@@ -30,14 +30,15 @@ auto fields(Message& m) {
   } else if constexpr (kIs<Message, PrecompileReply>) {
     return std::tie(m.load, m.file);
   } else if constexpr (kIs<Message, RunRequest>) {
-    return std::tie(m.handle, m.inputs, m.variant);
+    return std::tie(m.handle, m.inputs, m.variant, m.shapes);
   } else if constexpr (kIs<Message, TimeRequest>) {
     return std::tie(m.handle, m.inputs, m.warmup_runs, m.min_runs, m.max_runs, m.seconds,
-                    m.weight_working_set_bytes, m.kernels_only, m.variant);
+                    m.weight_working_set_bytes, m.kernels_only, m.variant, m.shapes);
   } else if constexpr (kIs<Message, ProfileRequest>) {
-    return std::tie(m.handle, m.inputs, m.warmup_runs, m.runs, m.variant);
+    return std::tie(m.handle, m.inputs, m.warmup_runs, m.runs, m.variant, m.shapes);
   } else if constexpr (kIs<Message, StepRequest>) {
-    return std::tie(m.handle, m.inputs, m.first_launch, m.end_launch, m.ranges, m.variant);
+    return std::tie(m.handle, m.inputs, m.first_launch, m.end_launch, m.ranges, m.variant,
+                    m.shapes);
   } else if constexpr (kIs<Message, BufferRef>) {
     return std::tie(m.space, m.index, m.offset, m.size);
   } else if constexpr (kIs<Message, ReleaseRequest>) {
@@ -70,7 +71,7 @@ auto fields(Message& m) {
   } else if constexpr (kIs<Message, LoadReply>) {
     return std::tie(m.handle, m.load_nanoseconds, m.threads);
   } else if constexpr (kIs<Message, RunReply>) {
-    return std::tie(m.outputs);
+    return std::tie(m.outputs, m.shapes);
   } else {
     static_assert(kIs<Message, TimeReply>, "list the new message's fields here");
     return std::tie(m.run_nanoseconds, m.peak_rss_bytes);

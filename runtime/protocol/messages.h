@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/device_description.h"
-#include "runtime/format/manifest.h"
+#include "runtime/format/registers.h"
 #include "runtime/protocol/channel.h"
 #include "runtime/support/bytes.h"
 #include "runtime/support/checksum.h"
@@ -50,7 +50,9 @@ struct LoadReply {
 };
 
 struct RunReply {
+  /// If the request gave the states, their next values follow the outputs.
   std::vector<Bytes> outputs;
+  std::vector<Dimensions> shapes = {};  ///< Each of `outputs` has its shape here.
 };
 
 struct TimeReply {
@@ -70,7 +72,7 @@ struct DescribeOpenClReply {
 };
 
 struct ProfileReply {
-  /// Each run has a time for each launch. A launch of no blocks may take 0.
+  /// Each run has a time for each launch, summed over its calls. One that is skipped takes 0.
   std::vector<std::vector<uint64_t>> launch_nanoseconds;
   bool device_clock = false;  ///< If this is false, the times are the host's wall times.
 };
@@ -147,6 +149,10 @@ struct PrecompileRequest {
   std::string older_path;
 };
 
+// The four requests below run a variant. Their `inputs` are the variant's, and may go on with a
+// value for each state; otherwise the states are fresh. `shapes` has a shape for each of `inputs`.
+// It may be empty if there are no states, and the sizes tell the shapes.
+
 /// Runs once, after filling outputs, arenas and scratch with 0xFF, which reads as NaN.
 struct RunRequest {
   using Answer = RunReply;
@@ -154,6 +160,7 @@ struct RunRequest {
   std::vector<BlobId> inputs;
   /// A variant gets its memory at its first use, and keeps it until the release.
   uint32_t variant = 0;
+  std::vector<Dimensions> shapes = {};
 };
 
 /// After the warm-up, runs `min_runs` times, then on until `seconds` or `max_runs` is reached.
@@ -174,6 +181,7 @@ struct TimeRequest {
   /// runs, divided by their number; a simulated GPU gives one sample of one run. A CPU ignores it.
   bool kernels_only = false;
   uint32_t variant = 0;
+  std::vector<Dimensions> shapes = {};
 };
 
 /// After the warm-up, does `runs` whole runs and times each launch in them.
@@ -184,11 +192,13 @@ struct ProfileRequest {
   uint32_t warmup_runs = 1;
   uint32_t runs = 1;
   uint32_t variant = 0;
+  std::vector<Dimensions> shapes = {};
 };
 
 /// Runs the launches from `first_launch` up to `end_launch`, then reads ranges of arenas and
 /// outputs. From launch 0, it first fills them as a `RunRequest` does. From a later one, it goes
-/// on with what the variant's previous request left there.
+/// on with what the variant's previous request left there. The launches must depend on shapes
+/// alone.
 struct StepRequest {
   using Answer = StepReply;
   Handle handle = 0;
@@ -197,6 +207,7 @@ struct StepRequest {
   uint32_t end_launch = 0;
   std::vector<BufferRef> ranges;
   uint32_t variant = 0;
+  std::vector<Dimensions> shapes = {};
 };
 
 struct ReleaseRequest {

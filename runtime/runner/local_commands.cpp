@@ -28,24 +28,32 @@ std::string run_locally(const RunnerCommand& command) {
   const InputFiles files = read_input_files(module.variants(), command.inputs);
   for (const std::string& note : files.notes)
     std::fprintf(stderr, "note: %s\n", without_controls(note).c_str());
-  for (const Bytes& input : files.inputs)
-    request.inputs.push_back(session.serve(StoreBlobRequest{input}).blob);
+  for (const HostTensor& input : files.inputs) {
+    request.inputs.push_back(session.serve(StoreBlobRequest{input.data}).blob);
+    request.shapes.push_back(input.info.shape);
+  }
   request.variant = files.variant;
-  return write_output_files(module.variant(files.variant).outputs, session.serve(request).outputs,
-                            command.output_folder);
+  RunReply reply = session.serve(request);
+  std::vector<HostTensor> outputs;
+  for (const TensorInfo& output : module.variant(files.variant).outputs) {
+    const size_t i = outputs.size();
+    outputs.push_back({{output.name, output.type, reply.shapes[i]}, std::move(reply.outputs[i])});
+  }
+  return write_output_files(outputs, command.output_folder);
 }
 
 std::string bench_locally(const RunnerCommand& command) {
   Session session(command.gpu);
   const LoadReply load = session.serve(LoadPathRequest{command.artifact, command.threads});
   const Module& module = session.module(load.handle);
-  std::vector<BlobId> inputs;
-  for (const TensorInfo& input : module.variant(0).inputs) {
-    inputs.push_back(session.serve(StoreBlobRequest{made_up_input(input)}).blob);
-  }
   const bool simulated = is_simulated(session, module.backend());
-  const TimeRequest request =
-      benchmark_request(load.handle, std::move(inputs), command.seconds, simulated);
+  TimeRequest request = benchmark_request(load.handle, {}, command.seconds, simulated);
+  request.shapes = typical_shapes(module.variant(0));
+  for (const TensorInfo& input : inputs_and_states(module.variant(0))) {
+    const Bytes data =
+        made_up_input({input.name, input.type, request.shapes[request.inputs.size()]});
+    request.inputs.push_back(session.serve(StoreBlobRequest{data}).blob);
+  }
   const Benchmark benchmark = summarize_benchmark(load, session.serve(request), simulated);
   return command.json ? benchmark_json(benchmark) : benchmark_text(benchmark);
 }

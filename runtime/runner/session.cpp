@@ -99,20 +99,24 @@ PrecompileReply Session::serve(const PrecompileRequest& request) {
 // Running and timing end with `rest`, so that these workers do not compete with the client or with
 // those of the next handle.
 RunReply Session::serve(const RunRequest& request) {
-  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  Executor& executor = bind(request.handle, request.variant, request.inputs, request.shapes);
   const HeldToCpus held(loaded(request.handle).cpus);
   executor.poison();
   executor.run();
   executor.rest();
   RunReply reply;
-  const std::vector<TensorInfo>& outputs = executor.module().variant(request.variant).outputs;
-  for (uint32_t i = 0; i < outputs.size(); ++i)
-    reply.outputs.push_back(executor.read({Space::Output, i, 0, byte_size(outputs[i])}));
+  const auto add = [&](const TensorView& tensor) {
+    reply.outputs.emplace_back(tensor.data.begin(), tensor.data.end());
+    reply.shapes.push_back(tensor.shape);
+  };
+  const Variant& variant = executor.module().variant(request.variant);
+  for (size_t i = 0; i < variant.outputs.size(); ++i) add(executor.output(i));
+  for (size_t i = 0; i < request.inputs.size() - variant.inputs.size(); ++i) add(executor.state(i));
   return reply;
 }
 
 TimeReply Session::serve(const TimeRequest& request) {
-  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  Executor& executor = bind(request.handle, request.variant, request.inputs, request.shapes);
   const HeldToCpus held(loaded(request.handle).cpus);
   TimeReply reply;
   reply.run_nanoseconds = time_runs(executor, request, rotation_);
@@ -122,7 +126,7 @@ TimeReply Session::serve(const TimeRequest& request) {
 }
 
 ProfileReply Session::serve(const ProfileRequest& request) {
-  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  Executor& executor = bind(request.handle, request.variant, request.inputs, request.shapes);
   const HeldToCpus held(loaded(request.handle).cpus);
   for (uint32_t run = 0; run < request.warmup_runs; ++run) executor.run_unchecked();
   ProfileReply reply;
@@ -136,7 +140,7 @@ ProfileReply Session::serve(const ProfileRequest& request) {
 }
 
 StepReply Session::serve(const StepRequest& request) {
-  Executor& executor = bind(request.handle, request.variant, request.inputs);
+  Executor& executor = bind(request.handle, request.variant, request.inputs, request.shapes);
   if (request.first_launch == 0) executor.poison();
   executor.run_launches(request.first_launch, request.end_launch);
   executor.rest();
@@ -158,11 +162,11 @@ LoadReply Session::load(const std::function<LoadedArtifact()>& read, uint32_t th
   LoadedArtifact artifact = read();
   keep_context_for(artifact);
   const ModuleOptions options = {gpu_, cache_programs, precompiled};
-  Loaded fresh = {
-      Executor(std::make_shared<const Module>(std::move(artifact), options), {threads}), {}, {}};
-  fresh.cpus = cpus_for(fresh.executor.threads(), allowed_cpus());
-  const LoadReply reply = {++last_handle_, nanoseconds_since(start), fresh.executor.threads()};
-  loaded_.emplace(reply.handle, std::move(fresh));
+  auto executor = std::make_unique<Executor>(
+      std::make_shared<const Module>(std::move(artifact), options), ExecutorOptions{threads});
+  const LoadReply reply = {++last_handle_, nanoseconds_since(start), executor->threads()};
+  loaded_.emplace(reply.handle,
+                  Loaded{std::move(executor), cpus_for(reply.threads, allowed_cpus())});
   return reply;
 }
 
@@ -187,28 +191,31 @@ Session::Loaded& Session::loaded(Handle handle) {
 }
 
 // Everything is bound anew for each request, since what an earlier one bound may be gone.
-Executor& Session::bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs) {
-  Loaded& target = loaded(handle);
-  target.executor.pin_variant(variant);
-  const Variant& chosen = target.executor.module().variant(variant);
+Executor& Session::bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs,
+                        const std::vector<Dimensions>& shapes) {
+  Executor& executor = *loaded(handle).executor;
+  executor.pin_variant(variant);
+  const Variant& chosen = executor.module().variant(variant);
   const size_t expected = chosen.inputs.size();
-  if (inputs.size() != expected) {
-    throw Error(ErrorKind::InvalidArgument, "the artifact takes " + std::to_string(expected) +
-                                                " inputs, not " + std::to_string(inputs.size()));
+  if (inputs.size() != expected && inputs.size() != expected + chosen.states.size()) {
+    refuse_call("the artifact takes " + std::to_string(expected) + " inputs, not " +
+                std::to_string(inputs.size()));
   }
+  if (shapes.size() != inputs.size() && (!shapes.empty() || inputs.size() != expected))
+    refuse_call("the request has not one shape for each input");
+  executor.reset_states();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const ByteView input = blob(inputs[i]).view;
-    target.executor.bind_input(i, input.data(), input.size());
+    if (i >= expected) {
+      executor.set_state(i - expected, shapes[i].data(), shapes[i].size(), input);
+      continue;
+    }
+    executor.bind_input(i, input.data(), input.size());
+    if (!shapes.empty()) executor.set_input_shape(i, shapes[i].data(), shapes[i].size());
   }
-  std::vector<Pages>& outputs = target.outputs;
-  outputs.resize(std::max(outputs.size(), chosen.outputs.size()));
-  for (size_t i = 0; i < chosen.outputs.size(); ++i) {
-    const uint64_t bytes = byte_size(chosen.outputs[i]);
-    outputs[i].grow_to(bytes);
-    target.executor.bind_output(i, outputs[i].data(), bytes);
-  }
-  target.executor.bind_weights_copy(nullptr);
-  return target.executor;
+  for (size_t i = 0; i < chosen.outputs.size(); ++i) executor.own_output(i);
+  executor.bind_weights_copy(nullptr);
+  return executor;
 }
 
 }  // namespace onnxc::runtime

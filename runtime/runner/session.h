@@ -38,13 +38,12 @@ class Session {
   StepReply serve(const StepRequest& request);
   DoneReply serve(const ReleaseRequest& request);
 
-  const Module& module(Handle handle) { return loaded(handle).executor.module(); }
+  const Module& module(Handle handle) { return loaded(handle).executor->module(); }
 
  private:
   struct Loaded {
-    Executor executor;
-    std::vector<Pages> outputs;  ///< These buffers are large enough for each variant that was used.
-    CpuList cpus;                ///< The executor's workers run on these CPUs.
+    std::unique_ptr<Executor> executor;
+    CpuList cpus;  ///< The executor's workers run on these CPUs.
   };
 
   LoadReply load(const std::function<LoadedArtifact()>& read, uint32_t threads, bool cache_programs,
@@ -52,7 +51,8 @@ class Session {
   void keep_context_for(const LoadedArtifact& artifact);
   const SharedBytes& blob(BlobId id) const;
   Loaded& loaded(Handle handle);
-  Executor& bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs);
+  Executor& bind(Handle handle, size_t variant, const std::vector<BlobId>& inputs,
+                 const std::vector<Dimensions>& shapes);
 
   size_t gpu_;
   /// The context outlives the handles, because making it anew for each trial would take longer than

@@ -68,9 +68,10 @@ std::vector<uint64_t> time_runs(Executor& executor, const TimeRequest& request,
   if (request.min_runs > request.max_runs) {
     throw Error(ErrorKind::InvalidArgument, "min_runs exceeds max_runs");
   }
-  KernelTimer* timer = executor.prepare_kernel_timer();
-  if (timer != nullptr && request.kernels_only) return time_kernels(*timer, request);
+  KernelTimer* timer = request.kernels_only ? executor.prepare_kernel_timer() : nullptr;
+  if (timer != nullptr) return time_kernels(*timer, request);
 
+  executor.prepare_variant();  // Otherwise the first run would include reserving its memory.
   rotation.prepare(executor.module().program().host_weights(), request.weight_working_set_bytes);
   const auto run_once = [&] {
     executor.bind_weights_copy(rotation.next());

@@ -14,7 +14,7 @@ enum class ErrorKind {
   OutOfMemory,
   Device,        ///< The device or the operating system refused.
   DeviceLost,    ///< A fault has made the device unusable until the process restarts.
-  InvalidInput,  ///< The data in a run's inputs led to an index out of range.
+  InvalidInput,  ///< A run's sizes contradict, or its data led to an index out of range.
 };
 
 /// The runtime throws every failure as an Error. The message gives the cause and, where there is

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "runtime/support/bytes.h"
 
@@ -21,6 +22,9 @@ class Pages {
  public:
   Pages() = default;
   explicit Pages(uint64_t size);
+  Pages(Pages&& other) noexcept { *this = std::move(other); }
+  Pages& operator=(Pages&& other) noexcept;
+  ~Pages();
 
   /// Returns null if the size is 0.
   uint8_t* data() const { return data_; }
@@ -30,9 +34,11 @@ class Pages {
   /// If the memory is smaller than `size`, frees it and allocates anew, which loses its content. A
   /// failure leaves it empty.
   void grow_to(uint64_t size);
+  /// If the memory is smaller than `size`, makes it that large, perhaps at another address. It
+  /// keeps its pages, so nothing is copied or faulted in again. A failure leaves it as it was.
+  void extend_to(uint64_t size);
 
  private:
-  std::shared_ptr<void> mapping_;
   uint8_t* data_ = nullptr;
   size_t size_ = 0;
 };

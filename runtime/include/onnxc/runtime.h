@@ -31,7 +31,7 @@ typedef enum onnxc_status {
   ONNXC_DEVICE_ERROR = 6,   /* The device or the operating system refused. */
   ONNXC_INTERNAL_ERROR = 7, /* onnxc has a bug. */
   ONNXC_DEVICE_LOST = 8,    /* A fault has made the GPU unusable until the process restarts. */
-  ONNXC_INVALID_INPUT = 9   /* A run met an index out of range, so its outputs mean nothing. */
+  ONNXC_INVALID_INPUT = 9   /* The inputs' sizes contradict, or an index is out of range. */
 } onnxc_status;
 
 typedef enum onnxc_type {
@@ -52,8 +52,8 @@ typedef enum onnxc_type {
 /* A module is a loaded artifact. It is immutable, and threads can share it. */
 typedef struct onnxc_module onnxc_module;
 
-/* An executor holds the working memory and the worker threads that run a module. One thread uses it
- * at a time. */
+/* An executor holds the working memory, the state and the worker threads that run a module. One
+ * thread uses it at a time. */
 typedef struct onnxc_executor onnxc_executor;
 
 /* Options may be NULL. Otherwise zero the struct, since 0 is every field's default, and set
@@ -79,15 +79,36 @@ typedef struct onnxc_executor_options {
   size_t threads;
 } onnxc_executor_options;
 
-/* This describes an input or output, which is dense and row-major. The module owns the description.
- * Later releases may append fields. */
+/* A shape has this in place of an extent that may differ from run to run. */
+#define ONNXC_OPEN_EXTENT (-1)
+
+/* These are the extents that an axis can have. For a fixed axis, all three are its extent. */
+typedef struct onnxc_axis_info {
+  const char* label; /* This is the model's name for the axis, or "". Names may repeat. */
+  int64_t min;
+  int64_t max;     /* This is INT64_MAX if there is no bound. */
+  int64_t typical; /* The kernels were chosen for this extent. */
+} onnxc_axis_info;
+
+/* This describes an input, output or state, which is dense and row-major. The module owns the
+ * description. Later releases may append fields. */
 typedef struct onnxc_tensor_info {
   const char* name; /* The name is in UTF-8. */
   onnxc_type type;
   size_t rank;
-  const int64_t* shape; /* The shape has rank extents, and may be NULL for a scalar. */
-  size_t bytes;
+  const int64_t* shape;        /* The shape has rank extents, and may be NULL for a scalar. */
+  size_t bytes;                /* This is 0 if an extent is open. */
+  const onnxc_axis_info* axes; /* There is one for each extent. */
 } onnxc_tensor_info;
+
+/* This refers to a dense, row-major tensor whose shape and data an executor owns. */
+typedef struct onnxc_tensor {
+  onnxc_type type;
+  size_t rank;
+  const int64_t* shape;
+  const void* data; /* This may be NULL if bytes is 0. */
+  size_t bytes;
+} onnxc_tensor;
 
 /* Loads a .tar. The module does not depend on the file afterwards, unless the options say to map
  * it. */
@@ -127,6 +148,14 @@ ONNXC_API onnxc_status onnxc_module_variant_output_info(const onnxc_module* modu
                                                         size_t index,
                                                         const onnxc_tensor_info** out);
 
+/* A state is an input that each run replaces with an output, as --state asked. Neither is among the
+ * module's inputs and outputs. Its info has the input's name. */
+ONNXC_API size_t onnxc_module_state_count(const onnxc_module* module);
+ONNXC_API onnxc_status onnxc_module_state_info(const onnxc_module* module, size_t index,
+                                               const onnxc_tensor_info** out);
+ONNXC_API onnxc_status onnxc_module_variant_state_info(const onnxc_module* module, size_t variant,
+                                                       size_t index, const onnxc_tensor_info** out);
+
 /* Returns numpy's name for the type, such as "float32", or "unknown" for a value that is none. */
 ONNXC_API const char* onnxc_type_name(onnxc_type type);
 
@@ -138,12 +167,17 @@ ONNXC_API onnxc_status onnxc_executor_create(const onnxc_module* module,
 ONNXC_API void onnxc_executor_release(onnxc_executor* executor);
 
 /* A buffer stays the caller's, and stays bound until another replaces it. It must have exactly the
- * tensor's size, and be aligned to the size of an element. An empty tensor needs no buffer.
+ * tensor's size, and be aligned to the size of an element. Only that of an output with an open
+ * extent may be larger. An empty tensor needs no buffer.
  * Of several variants, a run uses the one whose inputs have the sizes of the bound ones. */
 ONNXC_API onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_t index,
                                                  const void* data, size_t bytes);
 ONNXC_API onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index,
                                                   void* data, size_t bytes);
+
+/* Makes runs write an output to the executor's own host memory, until a buffer is bound to it. This
+ * is the default, and the only way, for an output whose size depends on the inputs' data. */
+ONNXC_API onnxc_status onnxc_executor_own_output(onnxc_executor* executor, size_t index);
 
 /* For CUDA only: these bind memory on the module's GPU, as from cudaMalloc, which kernels then
  * use in place. It must be aligned to 16 bytes. Host and device buffers can be mixed. */
@@ -152,25 +186,50 @@ ONNXC_API onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor
 ONNXC_API onnxc_status onnxc_executor_bind_device_output(onnxc_executor* executor, size_t index,
                                                          void* data, size_t bytes);
 
-/* States an input's shape, for variants that sizes do not tell apart. It holds until it is set
- * again or a buffer of another size is bound to that input. A shape that no variant has is refused.
- */
+/* States an input's shape. That is needed unless the buffer's size tells it, as it does for an
+ * input with one open extent. It holds until it is set again or a buffer of another size is bound
+ * to that input. A shape that no variant takes is refused. */
 ONNXC_API onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t index,
                                                       const int64_t* shape, size_t rank);
 
+/* Writes the rank extents that an output will have at the inputs' shapes, and its size to *bytes
+ * unless that is NULL. If the size depends on the inputs' data, it is 0 and the open extents stay
+ * ONNXC_OPEN_EXTENT. This does onnxc_executor_prepare_variant, so it refuses bad sizes. */
+ONNXC_API onnxc_status onnxc_executor_get_output_shape(onnxc_executor* executor, size_t index,
+                                                       int64_t* shape, size_t rank, size_t* bytes);
+
 /* Tells which variant the inputs' sizes and shapes select, and so which outputs to bind. It also
- * readies that variant and grows the working memory for it, as its first run would otherwise. */
+ * checks the shapes and grows the working memory for them, as its first run would otherwise. */
 ONNXC_API onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* out);
 
 /* Runs the model, and returns when the outputs are written. It refuses to run while a buffer is
  * missing or an output overlaps another bound buffer. It allocates nothing, except at a variant's
- * first use, and on CUDA once after device buffers have changed or the working memory has grown. */
+ * first use, at a new size beyond the declared ranges, and on CUDA once to make a graph for sizes
+ * and device buffers that have come twice. Only a run that succeeds changes the state. */
 ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
+
+/* Gives an output of the latest run, which must have succeeded. It is valid until the next run. The
+ * data of an output that has a buffer is that buffer. */
+ONNXC_API onnxc_status onnxc_executor_get_output(onnxc_executor* executor, size_t index,
+                                                 onnxc_tensor* out);
+
+/* Makes all states as they are in a new executor: zeros, or empty along an axis that grows. */
+ONNXC_API onnxc_status onnxc_executor_reset_state(onnxc_executor* executor);
+
+/* Gives a copy of a state in host memory, which is valid until the next call for that state. Before
+ * the first run, and after a reset, its open extents are 0. */
+ONNXC_API onnxc_status onnxc_executor_get_state(onnxc_executor* executor, size_t index,
+                                                onnxc_tensor* out);
+
+/* Copies a state's new value from host memory. */
+ONNXC_API onnxc_status onnxc_executor_set_state(onnxc_executor* executor, size_t index,
+                                                const int64_t* shape, size_t rank, const void* data,
+                                                size_t bytes);
 
 /* For CUDA only: runs in order with the other work on a cudaStream_t or CUstream of the GPU's
  * primary context; NULL is CUDA's default stream. If all buffers are device buffers, it returns
  * without waiting: keep them alive until the stream has got that far. Otherwise it waits for the
- * outputs. */
+ * outputs, as it does for a model with state or with sizes or branches that depend on data. */
 ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream);
 
 /* Waits for the runs that are still on a stream, and returns ONNXC_INVALID_INPUT if one of them met

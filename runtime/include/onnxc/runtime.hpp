@@ -28,19 +28,67 @@ inline void check(onnxc_status status) {
   if (status != ONNXC_OK) throw Error(status, onnxc_last_error());
 }
 
+/// An AxisInfo is a copy of an onnxc_axis_info.
+struct AxisInfo {
+  std::string label;
+  int64_t min;
+  int64_t max;
+  int64_t typical;
+};
+
 /// A TensorInfo is a copy of an onnxc_tensor_info, so it may outlive its module.
 struct TensorInfo {
   std::string name;
   onnxc_type type;
   std::vector<int64_t> shape;
   size_t bytes;
+  std::vector<AxisInfo> axes;
 
+  /// The count is 0 if an extent is open.
   size_t elements() const {
     size_t count = 1;
-    for (const int64_t extent : shape) count *= static_cast<size_t>(extent);
+    for (const int64_t extent : shape) count *= extent < 0 ? 0 : static_cast<size_t>(extent);
     return count;
   }
 };
+
+/// A TensorView refers to data that an executor owns.
+struct TensorView {
+  onnxc_type type;
+  std::vector<int64_t> shape;
+  const void* data;
+  size_t bytes;
+
+  /// Returns a copy of the elements, and checks their type as `Executor::bind_input` does.
+  template <typename Element>
+  std::vector<Element> to_vector() const;
+};
+
+namespace detail {
+
+template <typename Element>
+void check_element(onnxc_type type, const std::string& name) {
+  static_assert(std::is_arithmetic<Element>::value, "reach other elements by pointer and size");
+  const std::string kind = std::is_floating_point<Element>::value ? "float"
+                           : std::is_signed<Element>::value       ? "int"
+                                                                  : "uint";
+  const std::string given = kind + std::to_string(8 * sizeof(Element));
+  const onnxc_type stored = type == ONNXC_BOOL      ? ONNXC_UINT8
+                            : type == ONNXC_FLOAT16 ? ONNXC_UINT16
+                                                    : type;
+  if (given == onnxc_type_name(stored)) return;
+  throw Error(ONNXC_INVALID_ARGUMENT,
+              name + " is " + onnxc_type_name(type) + ", and the vector holds " + given);
+}
+
+}  // namespace detail
+
+template <typename Element>
+std::vector<Element> TensorView::to_vector() const {
+  detail::check_element<Element>(type, "the tensor");
+  const auto* first = static_cast<const Element*>(data);
+  return std::vector<Element>(first, first + bytes / sizeof(Element));
+}
 
 /// A Module is a loaded artifact. Copies share it, and so can threads.
 class Module {
@@ -73,12 +121,16 @@ class Module {
 
   size_t input_count() const noexcept { return onnxc_module_input_count(get()); }
   size_t output_count() const noexcept { return onnxc_module_output_count(get()); }
+  size_t state_count() const noexcept { return onnxc_module_state_count(get()); }
   size_t variant_count() const noexcept { return onnxc_module_variant_count(get()); }
   TensorInfo input(size_t index, size_t variant = 0) const {
     return describe(onnxc_module_variant_input_info, index, variant);
   }
   TensorInfo output(size_t index, size_t variant = 0) const {
     return describe(onnxc_module_variant_output_info, index, variant);
+  }
+  TensorInfo state(size_t index, size_t variant = 0) const {
+    return describe(onnxc_module_variant_state_info, index, variant);
   }
   const onnxc_module* get() const noexcept { return handle_.get(); }
 
@@ -97,8 +149,11 @@ class Module {
   TensorInfo describe(Query query, size_t index, size_t variant) const {
     const onnxc_tensor_info* info = nullptr;
     check(query(get(), variant, index, &info));
+    std::vector<AxisInfo> axes;
+    for (const onnxc_axis_info* axis = info->axes; axis != info->axes + info->rank; ++axis)
+      axes.push_back({axis->label, axis->min, axis->max, axis->typical});
     return {info->name, info->type, std::vector<int64_t>(info->shape, info->shape + info->rank),
-            info->bytes};
+            info->bytes, axes};
   }
 
   std::shared_ptr<onnxc_module> handle_;
@@ -145,6 +200,14 @@ class Executor {
   void set_input_shape(size_t index, const std::vector<int64_t>& shape) {
     check(onnxc_executor_set_input_shape(get(), index, shape.data(), shape.size()));
   }
+  /// Makes runs write an output to the executor's own memory, where `output` finds it.
+  void own_output(size_t index) { check(onnxc_executor_own_output(get(), index)); }
+  /// Returns the shape that an output will have. Extents that depend on data stay open.
+  std::vector<int64_t> output_shape(size_t index) {
+    std::vector<int64_t> shape = module_.output(index, prepare_variant()).shape;
+    check(onnxc_executor_get_output_shape(get(), index, shape.data(), shape.size(), nullptr));
+    return shape;
+  }
   /// Readies the variant that the bound inputs select, and returns its index.
   size_t prepare_variant() {
     size_t variant = 0;
@@ -152,22 +215,29 @@ class Executor {
     return variant;
   }
   void run() { check(onnxc_executor_run(get())); }
+  /// The data is valid until the next run.
+  TensorView output(size_t index) { return view(onnxc_executor_get_output, index); }
+
+  void reset_state() { check(onnxc_executor_reset_state(get())); }
+  /// The data is valid until the next call for this state.
+  TensorView state(size_t index) { return view(onnxc_executor_get_state, index); }
+  void set_state(size_t index, const std::vector<int64_t>& shape, const void* data, size_t bytes) {
+    check(onnxc_executor_set_state(get(), index, shape.data(), shape.size(), data, bytes));
+  }
   onnxc_executor* get() noexcept { return handle_.get(); }
 
  private:
   template <typename Element>
   static void check_element(const TensorInfo& tensor) {
-    static_assert(std::is_arithmetic<Element>::value, "bind other elements by pointer and size");
-    const std::string kind = std::is_floating_point<Element>::value ? "float"
-                             : std::is_signed<Element>::value       ? "int"
-                                                                    : "uint";
-    const std::string given = kind + std::to_string(8 * sizeof(Element));
-    const onnxc_type stored = tensor.type == ONNXC_BOOL      ? ONNXC_UINT8
-                              : tensor.type == ONNXC_FLOAT16 ? ONNXC_UINT16
-                                                             : tensor.type;
-    if (given == onnxc_type_name(stored)) return;
-    throw Error(ONNXC_INVALID_ARGUMENT, "'" + tensor.name + "' is " + onnxc_type_name(tensor.type) +
-                                            ", and the vector holds " + given);
+    detail::check_element<Element>(tensor.type, "'" + tensor.name + "'");
+  }
+
+  template <typename Query>
+  TensorView view(Query query, size_t index) {
+    onnxc_tensor tensor = {};
+    check(query(get(), index, &tensor));
+    return {tensor.type, std::vector<int64_t>(tensor.shape, tensor.shape + tensor.rank),
+            tensor.data, tensor.bytes};
   }
 
   Module module_;
