@@ -57,6 +57,80 @@ TEST_P(Irregular, ALongSortKeepsTiesInOrderAndTakesNaNForGreatest) {
   EXPECT_TRUE(is_exact(net.finish({top.indices, top.values, order}), {scores}));
 }
 
+/// The lines are long enough to be cut into pieces, and the best elements come late in some.
+TEST_P(Irregular, SelectsTheBestOfLongLines) {
+  const int64_t length = machine.pace == Pace::SlowToRun ? 2100 : 9001;
+  Network net;
+  const Graph graph = net.finish({net.b.sort(net.input({1, length}), 1, {true}, 7).indices,
+                                  net.b.sort(net.input({length, 1}), 0, {false}, 300).indices});
+  const auto line = [&](const Shape& shape, int64_t slope) {
+    return Tensor::generate(floats(shape), [&](int64_t i) {
+      return Scalar::from_float(static_cast<double>(net.random.between(0, 999) + slope * i));
+    });
+  };
+  EXPECT_TRUE(is_exact(graph, {line({1, length}, 1), line({length, 1}, 0)}));
+}
+
+TEST_P(Irregular, SortsTheExtremesOfEveryType) {
+  using enum ElementType;
+  Network net;
+  std::vector<ValueId> outputs;
+  for (const ElementType type : {Int8, UInt32, Int64, UInt64, Float64})
+    outputs.push_back(
+        net.b.sort(net.b.input("x", {type, {90}}), 0, {net.random.one_in(2)}, 20).indices);
+  const Graph graph = net.finish(outputs);
+  EXPECT_TRUE(is_exact(graph, net.random.whole_inputs_for(graph)));
+}
+
+TEST_P(Irregular, CompactsToAsManyIndicesAsAreAskedFor) {
+  const int64_t length = machine.pace == Pace::SlowToRun ? 5003 : 70001;
+  Network net;
+  const ValueId mask = net.b.input("mask", {ElementType::Bool, {length}});
+  const Graph graph =
+      net.finish({net.b.add(Compact{}, {mask}, {ElementType::Int64, {length / 20}}),
+                  net.b.add(Compact{}, {mask}, {ElementType::Int64, {length / 5}})});
+  const Tensor flags = Tensor::generate(graph.type(mask), [&](int64_t) {
+    return Scalar::from_integer(net.random.one_in(10) ? 1 : 0);
+  });
+  EXPECT_TRUE(is_exact(graph, {flags}));
+}
+
+/// Returns boxes with whole corners in a square of `side`, and their scores, among which are ties.
+std::vector<Tensor> boxes_and_scores(Random& random, const Shape& scores, int64_t side) {
+  std::array<int64_t, 2> low{};
+  const Tensor boxes = Tensor::generate(floats({scores[0], scores[2], 4}), [&](int64_t i) {
+    if (i % 4 < 2) low[i % 2] = random.between(0, side);
+    return Scalar::from_float(
+        static_cast<double>(low[i % 2] + (i % 4 < 2 ? 0 : random.between(0, 9))));
+  });
+  return {boxes, Tensor::generate(floats(scores), [&](int64_t) {
+            return Scalar::from_float(static_cast<double>(random.between(-50, 50)));
+          })};
+}
+
+ValueId suppressed(Network& net, ValueId boxes, ValueId scores, const Extent& limit,
+                   std::optional<float> least_score) {
+  const auto scalar = [&](float value) {
+    return net.b.constant(Tensor::from(floats({}), std::vector{value}));
+  };
+  // No overlap of whole boxes is so near this that a division's rounding could matter.
+  std::vector inputs{boxes, scores, scalar(0.3007F)};
+  if (least_score) inputs.push_back(scalar(*least_score));
+  const Shape shape = net.b.shape(scores);
+  return net.b.add(Suppress{}, inputs, {ElementType::Int64, {shape[0], shape[1], limit}});
+}
+
+/// Crowded boxes take several batches to reach a small limit, and never reach a large one.
+TEST_P(Irregular, SuppressesBoxes) {
+  const Shape shape = machine.pace == Pace::SlowToRun ? Shape{1, 1, 150} : Shape{2, 2, 700};
+  Network net;
+  const ValueId boxes = net.input({shape[0], shape[2], 4});
+  const ValueId scores = net.input(shape);
+  const Graph graph = net.finish({suppressed(net, boxes, scores, 60, std::nullopt),
+                                  suppressed(net, boxes, scores, shape[2], -20)});
+  EXPECT_TRUE(is_exact(graph, boxes_and_scores(net.random, shape, 4)));
+}
+
 TEST_P(Irregular, UpdatesThatMeetApplyInOrderAndStrayOnesNowhere) {
   Network net;
   const ValueId data = net.input({7, 11});
