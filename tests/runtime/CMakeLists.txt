@@ -24,6 +24,9 @@ add_executable(runtime_tests
   fixtures.cpp
   opencl_api_test.cpp
   opencl_test.cpp
+  plan_fixture.cpp
+  plan_format_test.cpp
+  plan_test.cpp
   runner_test.cpp)
 onnxc_batch(runtime_tests)
 add_test_module(kernels)

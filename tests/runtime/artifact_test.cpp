@@ -31,7 +31,7 @@ TEST(Manifest, KeepsEveryField) {
   written.outputs.push_back({"empty", ElementType::Bool, {INT64_MAX, 0}});
   written.launches[1].nodes = {"/a/Conv", "/a/Relu"};
   written.launches[1].config = {"direct", {{"z", INT64_MIN}, {"a", 2}}, ConfigOrigin::Simulated};
-  written.launches[1].flops = UINT64_MAX;
+  written.launches[1].flops = INT64_MAX;
   written.launches[1].block = {8, 4, 2};
   written.launches[1].shared_bytes = 512;
 
@@ -50,12 +50,12 @@ TEST(Manifest, KeepsEveryField) {
   EXPECT_EQ(launch.config.knobs.at(0).name, "z");
   EXPECT_EQ(launch.config.knobs.at(0).value, INT64_MIN);
   EXPECT_EQ(launch.config.origin, ConfigOrigin::Simulated);
-  EXPECT_EQ(launch.flops, UINT64_MAX);
+  EXPECT_EQ(launch.flops, INT64_MAX);
   EXPECT_THAT(launch.grid, ElementsAre(5, 10, 2));
   EXPECT_THAT(launch.block, ElementsAre(8, 4, 2));
   EXPECT_EQ(launch.shared_bytes, 512);
-  EXPECT_EQ(std::get<BufferRef>(launch.arguments.at(0)).offset, 64);
-  EXPECT_EQ(std::get<int64_t>(launch.arguments.at(1)), -3);
+  EXPECT_EQ(range_of(launch.arguments.at(0)).offset, 64);
+  EXPECT_EQ(std::get<Size>(launch.arguments.at(1)), -3);
 }
 
 TEST(Manifest, TakesAnyBytesAsNames) {
@@ -83,11 +83,12 @@ TEST(Manifest, NamesWhatIsWrong) {
       {"[1, 100]", "[1, 99]", "of input 0, which has 396 bytes"},
       {"[5, 10, 2]", "[5, 10]", "three extents"},
       {"[5, 10, 2]", "[65536, 65536, 1]", "too many blocks"},
-      {"[5, 10, 2]", "[4294967296, 1, 1]", "out of range"},
+      {"[5, 10, 2]", "[4294967296, 1, 1]", "too many blocks"},
       {"[1, 1, 1]", "[1, 0, 1]", "without threads"},
       {R"("index": 1)", R"("index": 2)", "arena 2, which does not exist"},
       {R"("offset": 64)", R"("offset": 65)", "offset 65 of arena 1"},
-      {R"("offset": 64)", R"("offset": 18446744073709551615)", "of arena 1"},
+      {R"("offset": 64)", R"("offset": 9223372036854775807)", "of arena 1"},
+      {R"("offset": 64)", R"("offset": 18446744073709551615)", "out of range"},
       {R"("weights.bin": {"size": 400)", R"("weights.bin": {"size": 4)", "of weights 0"},
   };
   for (const auto& edit : cases) {

@@ -8,6 +8,7 @@
 #include "runtime/executor.h"
 #include "runtime/support/memory.h"
 #include "tests/runtime/cuda_api_fixture.h"
+#include "tests/runtime/plan_fixture.h"
 
 namespace onnxc::runtime::test {
 namespace {
@@ -70,7 +71,7 @@ class CudaCaller : public Cuda {
 
 TEST_F(CudaCaller, NeverRunsAStaleGraph) {
   const std::pair<int, const char*> runs[] = {{0, "pp"}, {0, "gg"}, {2, "pp"}, {0, "gg"},
-                                              {2, "pp"}, {2, "gg"}, {0, "pp"}};
+                                              {2, "gg"}, {2, "gg"}, {0, "gg"}};
   for (const auto& [first, expected] : runs) {
     bind(first);
     ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK);
@@ -117,6 +118,32 @@ TEST_F(CudaCaller, JoinsTheCallersCapture) {
   cuda::check(api().launch_graph(executable.get(), stream.get()), "launch");
   EXPECT_EQ(take(1, stream.get()), sample_output());
   EXPECT_EQ(launches(), "gg");
+}
+
+TEST_F(CudaCaller, QueuesAndCapturesAPlanUnlessTheHostMustStepIn) {
+  start(artifact_for("cuda", {open_variant()}));
+  bind(0);
+  std::vector<float> expected = input;
+  for (float& element : expected) element += 3;
+  ASSERT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK) << onnxc_last_error();
+  EXPECT_EQ(launches(), "");
+  // The arena grows while that run is still queued.
+  const int64_t shape[] = {1, 100'000};
+  size_t variant = 0;
+  ASSERT_EQ(onnxc_executor_set_input_shape(executor, 0, shape, 2), ONNXC_OK);
+  ASSERT_EQ(onnxc_executor_prepare_variant(executor, &variant), ONNXC_OK);
+  EXPECT_EQ(take(1, stream.get()), expected);
+
+  bind(0);
+  begin_capture();
+  EXPECT_EQ(onnxc_executor_run_on_stream(executor, stream.get()), ONNXC_OK) << onnxc_last_error();
+  end_capture();
+  start(artifact_for("cuda", {stateful_variant()}));
+  bind(0);
+  ASSERT_EQ(onnxc_executor_bind_device_input(executor, 1, at(2), sizeof(int64_t)), ONNXC_OK);
+  begin_capture();
+  expect_misuse(onnxc_executor_run_on_stream(executor, stream.get()), "no model that has state");
+  end_capture();
 }
 
 TEST_F(Cuda, FailsARunWithAnIndexOutOfRange) {

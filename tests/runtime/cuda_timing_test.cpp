@@ -43,7 +43,7 @@ class CudaTiming : public Cuda {
 
   /// What the first kernel of the latest run has written.
   Bytes products() {
-    return own->read(std::get<BufferRef>(own->module().variant(0).launches[0].arguments[2]));
+    return own->read(range_of(own->module().variant(0).launches[0].arguments[2]));
   }
 
   std::optional<Executor> own;

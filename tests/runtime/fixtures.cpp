@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "runtime/cpu/cpu_features.h"
+#include "runtime/format/registers.h"
 #include "runtime/support/checksum.h"
 #include "runtime/support/memory.h"
 #include "runtime/support/system_file.h"
@@ -79,7 +80,8 @@ Artifact shaped_artifact(const std::vector<std::vector<int64_t>>& shapes) {
     for (Launch& launch : variants[i].launches) {
       launch.grid = {static_cast<uint32_t>(bytes / sizeof(float)), 1, 1};
       for (Argument& argument : launch.arguments) {
-        if (auto* range = std::get_if<BufferRef>(&argument)) range->size = bytes;
+        if (auto* range = std::get_if<ByteRange>(&argument))
+          range->size = static_cast<int64_t>(bytes);
       }
     }
   }
@@ -93,8 +95,8 @@ Artifact with_rising_variants(Artifact sample, int64_t count, uint64_t step_byte
     variants[k].inputs.push_back({"selector", ElementType::UInt8, {k}});
     variants[k].arena_bytes[1] += k * step_bytes;
     // The product lies at the arena's end, so an arena that has not grown would not hold it.
-    std::get<BufferRef>(variants[k].launches[0].arguments[2]).offset += k * step_bytes;
-    std::get<BufferRef>(variants[k].launches[1].arguments[0]).offset += k * step_bytes;
+    move_range(variants[k].launches[0].arguments[2], k * step_bytes);
+    move_range(variants[k].launches[1].arguments[0], k * step_bytes);
   }
   return sample;
 }
@@ -102,7 +104,7 @@ Artifact with_rising_variants(Artifact sample, int64_t count, uint64_t step_byte
 Artifact with_checks(Artifact sample) {
   Variant& variant = sample.manifest.variants[0];
   variant.checks = {{"the first rule", 1}, {"the second rule", 1}};
-  variant.findings = std::get<BufferRef>(variant.launches[0].arguments[2]);
+  variant.findings = range_of(variant.launches[0].arguments[2]);
   variant.findings.size = 2 * sizeof kNoFinding;
   const std::vector<float> ones(4, 1);
   std::ranges::copy(view_of(ones), sample.weights.begin());
@@ -142,6 +144,15 @@ std::string signed_again(std::string text) {
   const size_t hash_start = size_start + size.size() + hash_key.size();
   text.insert(size_start, size).replace(hash_start, 16, to_hex(0));
   return text.replace(hash_start, 16, to_hex(checksum(text)));
+}
+
+BufferRef range_of(const Argument& argument) {
+  return Registers(Variant()).resolve(std::get<ByteRange>(argument));
+}
+
+void move_range(Argument& argument, int64_t bytes) {
+  Size& offset = std::get<ByteRange>(argument).offset;
+  offset = offset.constant() + bytes;
 }
 
 Bytes tar_of(const Artifact& artifact) {

@@ -44,6 +44,11 @@ std::vector<float> input_with_findings(int64_t first, int64_t second);
 Artifact probe_artifact(const std::string& kernel, int64_t words,
                         const std::vector<Argument>& further_arguments = {});
 
+/// Returns an argument that is a range of constants.
+BufferRef range_of(const Argument& argument);
+/// Moves such an argument by `bytes`.
+void move_range(Argument& argument, int64_t bytes);
+
 Bytes tar_of(const Artifact& artifact);
 
 /// An edited graph.json with its own size and hash set again, by the rule in docs/artifact.md.

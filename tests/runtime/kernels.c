@@ -22,6 +22,13 @@ KERNEL(add_integer) {
   }
 }
 
+/* sum = a + an integer, for the first `count` elements. Each block has 20 of them. */
+KERNEL(add_to_first) {
+  for (uint32_t i = 20 * first; i < 20 * end && i < arguments[3]; ++i) {
+    FLOATS(1)[i] = FLOATS(0)[i] + (float)(int32_t)arguments[2];
+  }
+}
+
 /* Writes its next three arguments and the address of its scratch. */
 KERNEL(report) {
   for (int i = 0; i < 3; ++i) WORDS(0)[i] = arguments[i + 1];

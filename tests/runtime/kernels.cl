@@ -33,3 +33,8 @@ KERNEL report(RANGE(words), RANGE(range), long integer) {
   AT(long, words)[1] = range_offset;
   AT(long, words)[2] = integer;
 }
+
+/* sum = a + an integer, for the first `count` elements. */
+KERNEL add_to_first(RANGE(a), RANGE(sum), long addend, long count) {
+  FOR_EACH(i) if (i < count) AT(float, sum)[i] = AT(float, a)[i] + (float)addend;
+}

@@ -10,6 +10,7 @@
 #include "runtime/support/system_file.h"
 #include "runtime/support/text.h"
 #include "tests/runtime/c_api_fixture.h"
+#include "tests/runtime/plan_fixture.h"
 #include "tests/runtime/runner_fixture.h"
 
 namespace onnxc::runtime::test {
@@ -100,8 +101,8 @@ class OpenCl : public ::testing::Test {
 
 TEST_F(OpenCl, PassesOffsetsAndIntegersAndPoisonsWhatIsSkipped) {
   Process runner(folder, "");
-  const Handle skipping =
-      runner.load(changed([](Variant& variant) { --variant.launches[0].grid[0]; }));
+  const Handle skipping = runner.load(
+      changed([](Variant& variant) { variant.launches[0].grid[0] = kElements / kBlock - 1; }));
   const std::vector<float> output = runner.run<float>(skipping, {runner.input()});
   EXPECT_EQ(output[1], sample_output()[1]);
   EXPECT_TRUE(std::isnan(output.back()));
@@ -188,7 +189,7 @@ TEST_F(OpenCl, TimedRunsTakeTurnsOverCopiesOfTheWeights) {
   Process runner(folder, "");
   const Handle handle = runner.load(changed([&](Variant& variant) {
     const std::vector<Argument> arguments = variant.launches[0].arguments;
-    products = std::get<BufferRef>(arguments[2]);
+    products = range_of(arguments[2]);
     variant.arena_bytes[0] = report.size;
     variant.launches.push_back(variant.launches[0]);
     variant.launches.back().kernel = "report";
@@ -272,6 +273,22 @@ TEST_F(OpenCl, NarrowsOnlyTheKernelsThatAreGrantedLessAndCachesThat) {
     EXPECT_THAT(runner.logged("launch add_integer "), Contains(add_integer));
     EXPECT_THAT(Process(home, settings).deploy(), IsEmpty());
   }
+}
+
+TEST_F(OpenCl, NarrowsAKernelOfAPlanAtItsFirstLaunch) {
+  Process runner(folder, "MOCK_T628=1 MOCK_ENQUEUE_add_to_first=8");
+  const Handle handle = runner.load(artifact_for("opencl", {open_variant()}));
+  const BlobId zeros = runner.store(Bytes(50 * sizeof(float)));
+  EXPECT_EQ(runner.run<float>(handle, {zeros}), std::vector<float>(50, 3));
+  EXPECT_THAT(runner.logged("build "), ElementsAre("20", "16", "8"));
+}
+
+TEST_F(OpenCl, GrowsAPlansBuffersUpToTheAllocationLimit) {
+  Process runner(folder, "MOCK_ALLOCATION=500");
+  const Handle handle = runner.load(artifact_for("opencl", {open_variant()}));
+  EXPECT_THAT(runner.refusal(RunRequest{handle, {runner.store(Bytes(504))}}),
+              HasSubstr("largest buffer has 500; use smaller inputs"));
+  EXPECT_EQ(runner.run<float>(handle, {runner.store(Bytes(500))}), std::vector<float>(125, 3));
 }
 
 TEST_F(OpenCl, DoesNotBlameASmallKernelForTheGroupsOfALargeOne) {
@@ -372,7 +389,7 @@ TEST_F(OpenCl, SplitsWeightsAndArenasAtTheAllocationLimit) {
       handle, {runner.input()}, 0, 2, {{Space::Arena, 1, 0, 2 * kTensorBytes}}};
   EXPECT_EQ(ByteView(runner.ask(step).ranges.at(0)).text(), view_of(arena).text());
 
-  std::get<BufferRef>(artifact.manifest.variants[0].launches[2].arguments[0]).offset -= 4;
+  move_range(artifact.manifest.variants[0].launches[2].arguments[0], -4);
   EXPECT_THAT(runner.load_error(artifact), AllOf(HasSubstr("arena 1 has 800 bytes at offset 0"),
                                                  HasSubstr("largest buffer has 500")));
 }
