@@ -7,7 +7,6 @@
 
 #include "runtime/format/registers.h"
 #include "runtime/support/error.h"
-#include "support/console.h"
 #include "support/quote.h"
 
 namespace onnxc {
@@ -42,7 +41,7 @@ std::vector<uint32_t> variants_for(const runtime::Manifest& manifest, const Size
   if (!fixed.empty() && !labels.empty() && first.dimensions.empty())
     throw UserError("the artifact has no dimension {}; its open ones are {}",
                     quote(fixed.begin()->first),
-                    printable(fmt::to_string(fmt::join(labels, ", "))));
+                    quote(fmt::to_string(fmt::join(labels, ", "))));
   const std::vector<uint32_t> listed = variants_with(manifest, fixed);
   std::vector<uint32_t> fitting = listed;
   std::erase_if(fitting, [&](uint32_t variant) {

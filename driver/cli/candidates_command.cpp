@@ -47,7 +47,7 @@ OutputJson workload_json(const Workload& workload, const Target& target,
       logged.insert(line.record->config);
 
   OutputJson json{{"task", task.name},
-                  {"shape", task.result().type.shape},
+                  {"shape", typical(task.result().type.shape)},
                   {"layers", workload.positions},
                   {"key", task.key()}};
   json.update(signature_fields(signature));

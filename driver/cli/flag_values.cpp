@@ -31,8 +31,8 @@ std::optional<double> parse_float(std::string_view text) {
   return number;
 }
 
-std::optional<Shape> parse_extents(std::string_view text, char separator) {
-  Shape shape;
+std::optional<FixedShape> parse_extents(std::string_view text, char separator) {
+  FixedShape shape;
   for (size_t start = 0; !text.empty() && start <= text.size();) {
     const size_t end = std::min(text.find(separator, start), text.size());
     const std::optional<int64_t> extent = parse_extent(text.substr(start, end - start));
@@ -43,9 +43,9 @@ std::optional<Shape> parse_extents(std::string_view text, char separator) {
   return shape;
 }
 
-std::optional<Shape> parse_shape(std::string_view text) { return parse_extents(text, 'x'); }
+std::optional<FixedShape> parse_shape(std::string_view text) { return parse_extents(text, 'x'); }
 
-std::optional<Shape> parse_extent_list(std::string_view text) {
+std::optional<FixedShape> parse_extent_list(std::string_view text) {
   return text.empty() ? std::nullopt : parse_extents(text, ',');
 }
 
@@ -100,7 +100,7 @@ std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& fl
   return combinations;
 }
 
-std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags) {
+std::map<std::string, FixedShape> parse_shapes(const std::vector<std::string>& flags) {
   return parse_bindings("--shape", "input=1x3x224x224", flags, parse_shape);
 }
 

@@ -28,7 +28,7 @@ Dimensions parse_dimensions(const std::vector<std::string>& flags);
 std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& flags);
 
 /// Reads `--shape INPUT=1x3x224x224` flags.
-std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& flags);
+std::map<std::string, FixedShape> parse_shapes(const std::vector<std::string>& flags);
 
 /// Reads the value of `--tolerance`.
 double parse_tolerance(const std::string& text);
