@@ -13,6 +13,7 @@
 #include "ir/evaluator.h"
 #include "ir/kernel_builder.h"
 #include "ir/printer.h"
+#include "ir/sizes.h"
 #include "ir/verifier.h"
 #include "passes/fuse_tasks.h"
 #include "passes/remove_dead_code.h"
@@ -49,7 +50,14 @@ const std::vector<Factors> kIntegerFactors{
 /// A graph around one narrow layer.
 class Layer {
  public:
-  Layer(unsigned seed, Factors factors) : net(seed), random(net.random), factors_(factors) {}
+  Layer(unsigned seed, Factors factors, bool is_open = false)
+      : net(seed), random(net.random), factors_(factors), is_open_(is_open) {}
+
+  /// Returns a seeded extent, which in an open layer is only the typical one.
+  Extent extent(int64_t least, int64_t most) {
+    const int64_t size = random.between(least, most);
+    return is_open_ ? net.open(size) : size;
+  }
 
   ValueId left(Shape shape) { return net.b.input("left", {factors_.left, std::move(shape)}); }
   ValueId right(Shape shape, bool is_constant = true) {
@@ -60,9 +68,8 @@ class Layer {
 
   /// Mostly blocked, by a task of its own.
   ValueId image(int64_t channels, size_t axes) {
-    Shape shape{random.between(1, 2), channels};
-    for (size_t axis = 1; axis <= axes; ++axis)
-      shape.push_back(random.between(1, axis == axes ? 20 : 5));
+    Shape shape{extent(1, 2), channels};
+    for (size_t axis = 1; axis <= axes; ++axis) shape.push_back(extent(1, axis == axes ? 20 : 5));
     const ValueId plain = left(shape);
     return random.one_in(4) ? plain : as(pool(plain, Combiner::Max, Window(axes)), factors_.left);
   }
@@ -104,8 +111,11 @@ class Layer {
   std::vector<Tensor> inputs_for(const Graph& graph) {
     std::vector<Tensor> inputs;
     inputs.reserve(graph.inputs.size());
-    for (const Port& input : graph.inputs)
-      inputs.push_back(tensor(graph.type(input.value), factors_.scale));
+    const SizeValues sizes = random.sizes_for(graph);
+    for (const Port& input : graph.inputs) {
+      const TensorType& type = graph.type(input.value);
+      inputs.push_back(tensor({type.element, substitute(type.shape, sizes)}, factors_.scale));
+    }
     return inputs;
   }
 
@@ -130,18 +140,18 @@ class Layer {
   }
 
   Factors factors_;
+  bool is_open_;
 };
 
-std::vector<Tensor> run_as_it_is(const Target& target, Device& device, const Graph& graph,
-                                 const std::vector<Tensor>& inputs, const ConfigChooser& choose) {
+LoadedModel load_as_it_is(const Target& target, Device& device, const Graph& graph,
+                          const ConfigChooser& choose) {
   const TaskGraph program = fuse_tasks(graph);
   const std::vector<Workload> workloads = find_workloads(program, target, 1);
   std::vector<Selection> selections;
   selections.reserve(workloads.size());
   for (const Workload& workload : workloads) selections.push_back({choose(workload)});
   StepLog steps;
-  return LoadedModel(device, build_artifact(program, workloads, selections, target, steps), 1)
-      .run(inputs);
+  return {device, build_artifact(program, workloads, selections, target, steps), 1};
 }
 
 /// A matrix product's config, in which one block sums all the terms.
@@ -158,7 +168,8 @@ Config small_tiles(int64_t step, int64_t half_math) {
 
 class NarrowFactors : public MachineTest {
  protected:
-  /// Half of the cases have two Float16 factors. The rest take the other pairs in turn.
+  /// Half of the cases have two Float16 factors. The rest take the other pairs in turn. A third
+  /// of the cases are open, and run at several sizes.
   void check_cases(const std::string& wanted, const std::function<ValueId(Layer&)>& make,
                    bool takes_integers = true) {
     std::vector<Factors> others = kMixedFactors;
@@ -169,9 +180,8 @@ class NarrowFactors : public MachineTest {
       const std::vector<Factors>& kind = seed % 2 == 0 ? kHalfFactors : others;
       // Each machine gets other cases.
       const auto offset = static_cast<unsigned>(machine.name.size());
-      Layer layer(1000 * offset + seed, kind[(seed / 2 + offset) % kind.size()]);
+      Layer layer(1000 * offset + seed, kind[(seed / 2 + offset) % kind.size()], seed % 3 == 1);
       const Graph graph = layer.finish(make(layer));
-      const std::vector<Tensor> inputs = layer.inputs_for(graph);
       std::string trace = fmt::format("seed {}\n{}", seed, print(graph));
       bool was_used = false;
       const auto choose = [&](const Workload& workload) {
@@ -181,9 +191,12 @@ class NarrowFactors : public MachineTest {
         return config;
       };
       try {
-        EXPECT_TRUE(
-            are_close(run_as_it_is(target, device, graph, inputs, choose), evaluate(graph, inputs)))
-            << trace;
+        LoadedModel model = load_as_it_is(target, device, graph, choose);
+        for (int run = 0; run < (graph.size_count > 0 ? 3 : 1); ++run) {
+          const std::vector<Tensor> inputs = layer.inputs_for(graph);
+          EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs)))
+              << to_string(inputs[0].shape()) << trace;
+        }
       } catch (const std::exception& error) {
         ADD_FAILURE() << error.what() << "\n" << trace;
       }
@@ -205,10 +218,13 @@ TEST_P(NarrowFactors, ImplicitGemm) {
 TEST_P(NarrowFactors, MatrixProduct) {
   check_cases("gpu_matmul", [](Layer& layer) {
     Random& random = layer.random;
-    const int64_t terms = random.pick<int64_t>({1, 4, 16}) * random.between(1, 21);
-    const ValueId lhs = layer.left({random.between(1, 2), 1, random.between(1, 70), terms});
-    return layer.matmul(
-        lhs, layer.right({random.between(1, 2), terms, random.between(1, 70)}, random.one_in(2)));
+    const bool has_weights = random.one_in(2);
+    const Extent terms = has_weights || random.one_in(2)
+                             ? random.pick<int64_t>({1, 4, 16}) * random.between(1, 21)
+                             : layer.extent(1, 200);
+    const ValueId lhs = layer.left({layer.extent(1, 2), 1, layer.extent(1, 70), terms});
+    const Extent columns = has_weights ? random.between(1, 70) : layer.extent(1, 70);
+    return layer.matmul(lhs, layer.right({random.between(1, 2), terms, columns}, has_weights));
   });
 }
 
@@ -254,7 +270,7 @@ TEST_P(NarrowFactors, Winograd) {
 TEST_P(NarrowFactors, RowReduction) {
   check_cases("gpu_row_reduction", [](Layer& layer) {
     GraphBuilder& b = layer.net.b;
-    const Shape terms{layer.random.between(1, 3), 2 * layer.random.between(1, 40)};
+    const Shape terms{layer.extent(1, 3), 2 * layer.random.between(1, 40)};
     const ValueId x = layer.left({5, terms[0], terms[1]});
     return b.reduce(layer.random.pick<Combiner>({Combiner::Sum, Combiner::Max}), {5}, terms,
                     [&](const Coordinates& at, const Coordinates& over) {
@@ -277,7 +293,7 @@ TEST_P(NarrowFactors, LongSumsOfHalvesKeepTheirAccuracy) {
   const std::vector<Tensor> inputs{near_one({5, 4096})};
   for (const int64_t half_math : {1, 2}) {
     const auto in_one_block = [&](const Workload&) { return small_tiles(8, half_math); };
-    EXPECT_TRUE(are_close(run_as_it_is(target, device, graph, inputs, in_one_block),
+    EXPECT_TRUE(are_close(load_as_it_is(target, device, graph, in_one_block).run(inputs),
                           evaluate(graph, inputs), 5e-4));
   }
 }
@@ -297,8 +313,9 @@ nlohmann::json counters_of_product(const std::string& board, Factors factors, in
   Layer layer(1, factors);
   const ValueId lhs = layer.left({32, 256});
   const Graph graph = layer.finish(layer.matmul(lhs, layer.right({256, 64})));
-  run_as_it_is(*find_target(board), device, graph, layer.inputs_for(graph),
-               [&](const Workload&) { return small_tiles(step, 2); });
+  load_as_it_is(*find_target(board), device, graph, [&](const Workload&) {
+    return small_tiles(step, 2);
+  }).run(layer.inputs_for(graph));
   return nlohmann::json::parse(read_file(counters));
 }
 
@@ -336,9 +353,10 @@ TEST(KernelVerifier, FindsTilesThatOnlySomeThreadsMultiply) {
 }
 
 /// A 1x1 convolution that is large enough for any GPU's fastest arithmetic to pay.
-LoweredTask lower_large_layer(Factors factors, const Target& target) {
-  Layer layer(1, factors);
-  const ValueId image = layer.left({8, 128, 56, 56});
+LoweredTask lower_large_layer(Factors factors, const Target& target, bool is_open = false) {
+  Layer layer(1, factors, is_open);
+  const ValueId image =
+      layer.left({layer.extent(8, 8), 128, layer.extent(56, 56), layer.extent(56, 56)});
   layer.net.graph.values[image].layout = kQuadsOfChannels;
   const TaskGraph program = fuse_tasks(layer.finish(layer.conv(image, 256, Window(2))));
   const Task& task = program.tasks.at(0);
@@ -367,11 +385,13 @@ TEST_P(NarrowPtx, HasTheFastestInstructionsThatTheGpuHasAndNoSpills) {
   const Target target = *find_target(std::string("cuda:") + GetParam().target);
   const LoweredTask halves = lower_large_layer({Float16, Float16}, target);
   const LoweredTask bytes = lower_large_layer({Int8, Int8}, target);
+  const LoweredTask open_halves = lower_large_layer({Float16, Float16}, target, /*is_open=*/true);
+  EXPECT_EQ(narrow_instructions_of(open_halves, target), GetParam().for_halves);
   EXPECT_EQ(narrow_instructions_of(halves, target), GetParam().for_halves);
   EXPECT_EQ(narrow_instructions_of(bytes, target), GetParam().for_bytes);
 
   if (!std::filesystem::exists(PTXAS_PATH) && may_skip()) GTEST_SKIP() << "ONNXC_PTXAS is not set";
-  for (const LoweredTask* lowered : {&halves, &bytes})
+  for (const LoweredTask* lowered : {&halves, &open_halves, &bytes})
     for (const KernelResources& used : Ptxas(PTXAS_PATH, target).assemble(lowered->kernels()))
       EXPECT_EQ(used.spilled_bytes, 0);
 }

@@ -13,7 +13,7 @@
 namespace onnxc::test {
 namespace {
 
-ValueId damped_recurrence(Network& net, int64_t steps, int64_t units) {
+ValueId damped_recurrence(Network& net, const Extent& steps, int64_t units) {
   const ValueId terms = net.input({steps, units});
   const ValueId first = net.input({1, 2, 1, units});
   return net.b.recurrence(
@@ -40,6 +40,15 @@ TEST_P(Irregular, MixedRandomGraphs) {
     const Graph graph = random_mixed_graph(seed);
     ASSERT_TRUE(is_exact(graph, Random(seed).whole_inputs_for(graph))) << "\nseed " << seed << "\n"
                                                                        << print(graph);
+  }
+}
+
+TEST_P(Irregular, MixedRandomGraphsOfOpenShape) {
+  const unsigned cases = std::max(case_count() / (machine.pace == Pace::Quick ? 2 : 8), 1U);
+  for (unsigned seed = 0; seed < cases && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    expect_right_at_several_sizes(random_mixed_graph(seed, /*is_open=*/true), random, 3, 0);
   }
 }
 
@@ -129,6 +138,51 @@ TEST_P(Irregular, SuppressesBoxes) {
   const Graph graph = net.finish({suppressed(net, boxes, scores, 60, std::nullopt),
                                   suppressed(net, boxes, scores, shape[2], -20)});
   EXPECT_TRUE(is_exact(graph, boxes_and_scores(net.random, shape, 4)));
+}
+
+TEST_P(Irregular, OneArtifactTakesLinesOfAnyLength) {
+  using enum ElementType;
+  Network net;
+  const Extent length = net.open(40);
+  const Extent updates = net.open(3);
+  const ValueId x = net.input({2, length, 3});
+  const ValueId places = net.b.input("places", {Int64, {2, updates}});
+  const ValueId mask = net.b.input("mask", {Bool, {length}});
+  const GraphBuilder::Sorted top = net.b.sort(x, 1, {true}, min(length, updates));
+  const Graph graph =
+      net.finish({top.indices, top.values, net.b.scan(x, 1, Combiner::Sum),
+                  net.b.scatter(x, places, net.input({2, updates, 3}), 1, {Combiner::Sum}),
+                  net.b.add(Compact{}, {mask}, {Int64, {updates}})});
+  LoadedModel model = load(graph);
+  const int64_t longest = machine.pace == Pace::SlowToRun ? 300 : 5001;
+  for (const FixedShape& sizes : {FixedShape{0, 2}, {1, 1}, {5, 0}, {37, 70}, {longest, 130}}) {
+    const std::vector<Tensor> inputs =
+        net.random.whole_inputs_for(graph, {{0, sizes[0]}, {1, sizes[1]}});
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs), 0)) << to_string(sizes);
+  }
+}
+
+TEST_P(Irregular, OneArtifactSuppressesAnyNumberOfBoxes) {
+  Network net;
+  const Shape shape{1, net.open(2), net.open(50)};
+  const ValueId boxes = net.input({1, shape[2], 4});
+  const Graph graph =
+      net.finish({suppressed(net, boxes, net.input(shape), min(shape[2], 70), -45)});
+  LoadedModel model = load(graph);
+  for (const int64_t count : {0, 1, 33, machine.pace == Pace::SlowToRun ? 140 : 1000}) {
+    const std::vector<Tensor> inputs = boxes_and_scores(net.random, {1, 1 + count % 3, count}, 20);
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs), 0)) << count;
+  }
+}
+
+TEST_P(Irregular, OneArtifactTakesAnyNumberOfSteps) {
+  Network net;
+  const Graph graph = net.finish({damped_recurrence(net, net.open(3), 20)});
+  LoadedModel model = load(graph);
+  for (const int64_t steps : {0, 1, 6}) {
+    const std::vector<Tensor> inputs = net.random.inputs_for(graph, {{0, steps}});
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs))) << steps;
+  }
 }
 
 TEST_P(Irregular, UpdatesThatMeetApplyInOrderAndStrayOnesNowhere) {

@@ -1,0 +1,125 @@
+// The GPU templates at sizes that are far from the typical ones, for which their kernels were
+// chosen.
+
+#include <gmock/gmock.h>
+
+#include "backends/common/kernel_trace.h"
+#include "backends/templates.h"
+#include "ir/evaluator.h"
+#include "ir/sizes.h"
+#include "targets/presets.h"
+#include "tests/support/machines.h"
+#include "tests/support/random_layers.h"
+
+namespace onnxc::test {
+namespace {
+
+Graph product_of_rows(Network& net, const Extent& rows, int64_t k = 200, int64_t n = 70) {
+  return net.finish({net.relu(net.b.matmul(net.input({rows, k}), net.weights({k, n})))});
+}
+
+Config split_tiles(int64_t split_k) {
+  return {"gpu_matmul",
+          {{"rows", 2},
+           {"vectors", 2},
+           {"warps_down", 1},
+           {"warps_across", 1},
+           {"k_tile", 2},
+           {"split_k", split_k},
+           {"half_math", 0}}};
+}
+
+class OpenOnGpu : public MachineTest {};
+
+TEST_P(OpenOnGpu, AProductTakesFewRowsAndMany) {
+  Network net;
+  const Graph graph = product_of_rows(net, net.open(9), 100, 22);
+  const auto choose = [&](const Workload& workload) {
+    if (target.gpu->has_shared_memory) return split_tiles(8);
+    Config config = workload.fallback().config;
+    config.knobs.at("rows") = 4;
+    return config;
+  };
+  LoadedModel model = load(graph, choose);
+  for (const int64_t rows : {1, 0, 4, 5, 17, 50, 2, 150}) {
+    const std::vector<Tensor> inputs = net.random.inputs_for(graph, {{0, rows}});
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs))) << rows;
+  }
+}
+
+TEST_P(OpenOnGpu, AProductTakesAnyK) {
+  Network net;
+  const Extent k = net.open(40);
+  const Graph graph =
+      net.finish({net.b.matmul(net.input({2, 7, k}), net.input({2, k, net.open(8)}))});
+  const auto choose = [&](const Workload& workload) {
+    return target.gpu->has_shared_memory ? split_tiles(4) : workload.fallback().config;
+  };
+  LoadedModel model = load(graph, choose);
+  for (const int64_t terms : {0, 1, 8, 41, 203}) {
+    const std::vector<Tensor> inputs =
+        net.random.inputs_for(graph, {{0, terms}, {1, 1 + terms % 37}});
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs))) << terms;
+  }
+}
+
+TEST_P(OpenOnGpu, WinogradsGuardRepairsAnImageOfAnySize) {
+  Network net;
+  const Graph graph =
+      net.finish({net.conv(net.input({net.open(1), 8, net.open(4), net.open(4)}), 8, 3)});
+  const std::string name =
+      target.gpu->has_shared_memory ? "gpu_winograd_conv" : "mali_winograd_conv";
+  bool was_used = false;
+  LoadedModel model = load(graph, [&](const Workload& workload) {
+    Config config = random_config(net.random, workload, target, name);
+    was_used |= config.template_name == name;
+    return config;
+  });
+  EXPECT_TRUE(was_used);
+  for (const Shape& shape : {Shape{1, 8, 1, 3}, {2, 8, 7, 9}}) {
+    // Without a repair, the NaN would spoil outputs whose windows do not hold it.
+    const std::vector inputs{Tensor::generate(floats(shape), [&](int64_t i) {
+      return Scalar::from_float(i == 20 ? NAN : static_cast<double>(net.random.between(-9, 9)));
+    })};
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs))) << to_string(shape);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, OpenOnGpu, testing::Values("cuda_nano", "opencl", "mali_oclgrind"),
+                         name_of_machine);
+
+LoweredTask lower_product(bool is_open, const Config& config) {
+  const Target target = *find_target("jetson-tx2");
+  Network net;
+  const Graph graph = product_of_rows(net, is_open ? net.open(33) : 33);
+  return lower(to_tasks(graph, target).tasks.at(0), target, config, "product");
+}
+
+TEST(OpenProducts, RunOneKernelOrTheOtherAndSplitLessAsRowsGrow) {
+  const LoweredTask lowered = lower_product(/*is_open=*/true, split_tiles(8));
+  const auto launches_at = [&](int64_t rows) {
+    std::string run;
+    for (const KernelLaunch& launch : lowered.launches)
+      run += substitute(launch.kernel.grid[0], {{0, rows}}) == 0 ? '-' : 'x';
+    return run;
+  };
+  EXPECT_EQ(launches_at(1), "--x");
+  EXPECT_EQ(launches_at(4), "--x");
+  EXPECT_EQ(launches_at(5), "xx-");
+  // A row of the output has 72 floats with its padding.
+  EXPECT_EQ(substitute(lowered.scratch_bytes, {{0, 33}}), 7 * 33 * 72 * 4);
+  EXPECT_EQ(substitute(lowered.scratch_bytes, {{0, 10000}}), 10000 * 72 * 4);
+}
+
+TEST(OpenProducts, HaveNoMoreWorkInTheirMainLoopThanFixedOnes) {
+  const auto main_loop = [](bool is_open) {
+    const KernelTrace trace(lower_product(is_open, split_tiles(1)).launches[0].kernel);
+    const KernelTrace::Region& loop = trace.regions.at(1);
+    return std::pair(loop.operations.size(),
+                     std::ranges::count(loop.accesses, true, &KernelTrace::Access::is_masked));
+  };
+  EXPECT_EQ(main_loop(true), main_loop(false));
+}
+
+}  // namespace
+}  // namespace onnxc::test
