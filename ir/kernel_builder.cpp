@@ -93,6 +93,14 @@ Expr KernelBuilder::let_within(const std::string& name, const Expr& index, const
   return named;
 }
 
+Expr KernelBuilder::let_uniform(const std::string& name, const Expr& value) {
+  if (value.constant()) return value;
+  Expr named = value.type() == ExprType{} ? kernel_.new_index(name, value.range(), value.bounds())
+                                          : kernel_.new_symbol(name, value.type());
+  if (!named.constant()) emit({Let{named, value, /*is_uniform=*/true}});
+  return named;
+}
+
 Expr KernelBuilder::load(BufferId buffer, const Expr& offsets, const Expr& mask) {
   const int lanes = std::max(offsets.lanes(), mask.lanes());
   if (const std::optional<Expr> offset = uniform_value(offsets)) {
