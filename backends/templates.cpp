@@ -42,8 +42,7 @@ std::vector<const KernelTemplate*> templates_for(const Task& task, const Target&
 
 /// The plan refuses the runs in which an open size is too large.
 void check_addressable(const Extent& elements, const Target& target) {
-  constexpr int64_t kMostElements = int64_t{1} << 30;
-  if (target.kind_traits().has_32_bit_offsets && elements.bounds().min > kMostElements)
+  if (target.kind_traits().has_32_bit_offsets && elements.bounds().min > kMostElementsIn32Bits)
     throw UserError(
         "a tensor has {} elements, and {} takes at most 2^30 in one; use a smaller batch", elements,
         target.kind);

@@ -13,7 +13,7 @@ Expr load_widened(TaskAccess& access, const Graph& body, const Node& node, int o
   return cast(access.load(node.inputs[operand], at), body.type(node.output()).element);
 }
 
-Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
+AnchorReduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
   return {pool.combiner, to_shape(taps_of(pool.window)),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& taps) {
             const ElementType type = body.type(node.output()).element;
@@ -24,7 +24,7 @@ Reduction reduce_pool(const Graph& body, const Node& node, const Pool& pool) {
           }};
 }
 
-Reduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
+AnchorReduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
   const Shape& weights = body.shape(node.inputs[1]);
   return {Combiner::Sum, Shape(weights.begin() + 1, weights.end()),
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
@@ -37,7 +37,7 @@ Reduction reduce_conv(const Graph& body, const Node& node, const Conv& conv) {
           }};
 }
 
-Reduction reduce_matmul(const Graph& body, const Node& node) {
+AnchorReduction reduce_matmul(const Graph& body, const Node& node) {
   return {Combiner::Sum,
           {body.shape(node.inputs[0]).back()},
           [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
@@ -53,20 +53,21 @@ Reduction reduce_matmul(const Graph& body, const Node& node) {
 
 }  // namespace
 
-Reduction as_reduction(const Task& task) {
+AnchorReduction as_reduction(const Task& task) {
   const Node& node = *task.anchor();
-  Reduction reduction = match(
+  AnchorReduction reduction = match(
       node.primitive,
       [&](const Reduce& reduce) {
-        return Reduction{reduce.combiner, reduce.extents,
-                         [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
-                           return access.evaluate(node, joined(at, over));
-                         }};
+        return AnchorReduction{
+            reduce.combiner, reduce.extents,
+            [&](TaskAccess& access, const Coordinates& at, const Coordinates& over) {
+              return access.evaluate(node, joined(at, over));
+            }};
       },
       [&](const Pool& pool) { return reduce_pool(task.body, node, pool); },
       [&](const Conv& conv) { return reduce_conv(task.body, node, conv); },
       [&](const MatMul&) { return reduce_matmul(task.body, node); },
-      [](const auto&) -> Reduction { throw InternalError("Maps and views are no anchors"); });
+      [](const auto&) -> AnchorReduction { throw InternalError("Maps and views are no anchors"); });
   const ElementType type = task.body.type(node.output()).element;
   reduction.identity = literal(type, identity_of(reduction.combiner, type));
   return reduction;
@@ -77,7 +78,7 @@ void accumulate(KernelBuilder& b, Combiner combiner, VariableId accumulator, con
            combiner == Combiner::Sum ? Update::AddElement : Update::Replace);
 }
 
-Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at) {
+Expr reduce_each_lane(TaskAccess& access, const AnchorReduction& reduction, const Coordinates& at) {
   KernelBuilder& b = access.builder();
   int lanes = 1;
   for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());

@@ -9,7 +9,7 @@ namespace onnxc {
 /// Any anchor as `output[at] = combine, for each point `over` of extents: element(at, over)`. It
 /// lets a generic kernel compute the convolutions, pools and products that no special template
 /// takes.
-struct Reduction {
+struct AnchorReduction {
   Combiner combiner = Combiner::Sum;
   Shape extents;
   std::function<Expr(TaskAccess&, const Coordinates& at, const Coordinates& over)> element;
@@ -17,12 +17,12 @@ struct Reduction {
 };
 
 /// The result must not outlive `task`, which must have an anchor.
-Reduction as_reduction(const Task& task);
+AnchorReduction as_reduction(const Task& task);
 
 /// Combines `element` into `accumulator`.
 void accumulate(KernelBuilder& b, Combiner combiner, VariableId accumulator, const Expr& element);
 
 /// Returns the anchor's value at `at`, from a plain loop over the reduction.
-Expr reduce_each_lane(TaskAccess& access, const Reduction& reduction, const Coordinates& at);
+Expr reduce_each_lane(TaskAccess& access, const AnchorReduction& reduction, const Coordinates& at);
 
 }  // namespace onnxc

@@ -125,7 +125,7 @@ class Generic {
   const Task& task_;
   const Shape& shape_;
   int lanes_;
-  std::optional<Reduction> reduction_;
+  std::optional<AnchorReduction> reduction_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace onnxc::cpu {
 
-Expr reduce_in_turns(TaskAccess& access, const Reduction& reduction, const Coordinates& at,
+Expr reduce_in_turns(TaskAccess& access, const AnchorReduction& reduction, const Coordinates& at,
                      int k_lanes) {
   constexpr int64_t kMostAccumulators = 4;
   const Shape& extents = reduction.extents;

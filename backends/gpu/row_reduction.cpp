@@ -110,7 +110,7 @@ class RowReduction {
   const Task& task_;
   const Target& target_;
   int64_t fewest_threads_;
-  Reduction reduction_;
+  AnchorReduction reduction_;
   Extent k_;
   bool is_k_major_;
   OutputUnits units_;
