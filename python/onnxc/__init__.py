@@ -8,8 +8,8 @@ A Jetson Nano has Python 3.6 and numpy 1.13, so this package uses nothing newer.
 
 from ._compiler import compile
 from ._errors import CompileError, CompileWarning, Error, InputError
-from ._model import Model, load
-from ._tensors import TensorInfo, Variant
+from ._model import Model, Stream, load
+from ._tensors import OpenExtent, TensorInfo, Variant
 
 __version__ = "0.2.0"
 
@@ -19,6 +19,8 @@ __all__ = [
     "Error",
     "InputError",
     "Model",
+    "OpenExtent",
+    "Stream",
     "TensorInfo",
     "Variant",
     "compile",

@@ -6,13 +6,13 @@ import os
 import weakref
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Dict, List, Sequence, Tuple, Union
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
 from ._errors import Error, InputError
 from ._installation import LIBRARY_VARIABLE, find_library
-from ._tensors import TensorInfo, Variant
+from ._tensors import OpenExtent, TensorInfo, Variant
 
 if TYPE_CHECKING:
     from ._tensors import Array
@@ -31,6 +31,20 @@ class _ExecutorOptions(ctypes.Structure):
     _fields_ = (("struct_size", c_size_t), ("threads", c_size_t))
 
 
+class _AxisInfo(ctypes.Structure):
+    _fields_ = (("label", c_char_p), ("min", c_int64), ("max", c_int64), ("typical", c_int64))
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+    )
+
+
 class _TensorInfo(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -38,9 +52,12 @@ class _TensorInfo(ctypes.Structure):
         ("rank", c_size_t),
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
+        ("axes", POINTER(_AxisInfo)),
     )
 
 
+_OPEN = -1
+_UNBOUNDED = 2**63 - 1
 _STATUS = c_int
 _INVALID_INPUT = 9
 _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
@@ -53,6 +70,8 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_module_variant_count": (c_size_t, [c_void_p]),
     "onnxc_module_variant_input_info": (_STATUS, [c_void_p, c_size_t, c_size_t, c_void_p]),
     "onnxc_module_variant_output_info": (_STATUS, [c_void_p, c_size_t, c_size_t, c_void_p]),
+    "onnxc_module_state_count": (c_size_t, [c_void_p]),
+    "onnxc_module_variant_state_info": (_STATUS, [c_void_p, c_size_t, c_size_t, c_void_p]),
     "onnxc_type_name": (c_char_p, [c_int]),
     "onnxc_executor_create": (_STATUS, [c_void_p, c_void_p, c_void_p]),
     "onnxc_executor_release": (None, [c_void_p]),
@@ -60,6 +79,18 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_executor_bind_output": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
     "onnxc_executor_set_input_shape": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
     "onnxc_executor_run": (_STATUS, [c_void_p]),
+    "onnxc_executor_own_output": (_STATUS, [c_void_p, c_size_t]),
+    "onnxc_executor_get_output_shape": (
+        _STATUS,
+        [c_void_p, c_size_t, c_void_p, c_size_t, c_void_p],
+    ),
+    "onnxc_executor_get_output": (_STATUS, [c_void_p, c_size_t, c_void_p]),
+    "onnxc_executor_reset_state": (_STATUS, [c_void_p]),
+    "onnxc_executor_get_state": (_STATUS, [c_void_p, c_size_t, c_void_p]),
+    "onnxc_executor_set_state": (
+        _STATUS,
+        [c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t],
+    ),
     "onnxc_last_error": (c_char_p, []),
 }
 
@@ -100,6 +131,14 @@ def _release_with(owner: object, release: Callable[[c_void_p], None], handle: c_
     weakref.finalize(owner, release_unless_forked).atexit = False
 
 
+def _extent(info: _TensorInfo, axis: int) -> int:
+    if info.shape[axis] != _OPEN:
+        return int(info.shape[axis])
+    about = info.axes[axis]
+    most = None if about.max == _UNBOUNDED else about.max
+    return OpenExtent(about.label.decode(), about.min, most, about.typical)
+
+
 class Module:
     """Owns an onnxc_module, which is released with this object."""
 
@@ -122,6 +161,9 @@ class Module:
             for variant in range(self.library.onnxc_module_variant_count(self.handle))
         )
 
+    def states(self, variant: int) -> Tuple[TensorInfo, ...]:
+        return self._tensors(variant, "state")
+
     def _tensors(self, variant: int, role: str) -> Tuple[TensorInfo, ...]:
         count = getattr(self.library, f"onnxc_module_{role}_count")(self.handle)
         describe = getattr(self.library, f"onnxc_module_variant_{role}_info")
@@ -131,7 +173,7 @@ class Module:
             describe(self.handle, variant, index, byref(pointer))
             info = pointer.contents
             dtype = np.dtype(self.library.onnxc_type_name(info.type).decode())
-            shape = tuple(info.shape[axis] for axis in range(info.rank))
+            shape = tuple(_extent(info, axis) for axis in range(info.rank))
             tensors.append(TensorInfo(info.name.decode(), dtype, shape))
         return tuple(tensors)
 
@@ -147,12 +189,52 @@ class Executor:
         self._library.onnxc_executor_create(module.handle, byref(options), byref(self._handle))
         _release_with(self, self._library.onnxc_executor_release, self._handle)
 
-    def run(self, inputs: "Sequence[Array]", outputs: "Sequence[Array]") -> None:
+    def run(self, inputs: "Sequence[Array]", infos: Sequence[TensorInfo]) -> "List[Array]":
+        """Returns a new array for each of the outputs in `infos`."""
         library, handle = self._library, self._handle
         for index, array in enumerate(inputs):
             library.onnxc_executor_bind_input(handle, index, array.ctypes.data, array.nbytes)
             shape = (c_int64 * array.ndim)(*array.shape)
             library.onnxc_executor_set_input_shape(handle, index, shape, array.ndim)
-        for index, array in enumerate(outputs):
-            library.onnxc_executor_bind_output(handle, index, array.ctypes.data, array.nbytes)
+        bound = [self._bind_new_output(index, info) for index, info in enumerate(infos)]
         library.onnxc_executor_run(handle)
+        return [
+            self._copy(library.onnxc_executor_get_output, index) if array is None else array
+            for index, array in enumerate(bound)
+        ]
+
+    def reset_state(self) -> None:
+        self._library.onnxc_executor_reset_state(self._handle)
+
+    def get_state(self, index: int) -> "Array":
+        return self._copy(self._library.onnxc_executor_get_state, index)
+
+    def set_state(self, index: int, array: "Array") -> None:
+        shape = (c_int64 * array.ndim)(*array.shape)
+        self._library.onnxc_executor_set_state(
+            self._handle, index, shape, array.ndim, array.ctypes.data, array.nbytes
+        )
+
+    def _bind_new_output(self, index: int, info: TensorInfo) -> "Optional[Array]":
+        """Returns None for an output whose size only the run knows."""
+        library, handle = self._library, self._handle
+        shape = info.shape
+        if _OPEN in shape:
+            extents = (c_int64 * len(shape))()
+            library.onnxc_executor_get_output_shape(handle, index, extents, len(shape), None)
+            shape = tuple(extents)
+            if _OPEN in shape:
+                library.onnxc_executor_own_output(handle, index)
+                return None
+        array = np.empty(shape, info.dtype)
+        library.onnxc_executor_bind_output(handle, index, array.ctypes.data, array.nbytes)
+        return array
+
+    def _copy(self, get: Callable[..., object], index: int) -> "Array":
+        tensor = _Tensor()
+        get(self._handle, index, byref(tensor))
+        dtype = self._library.onnxc_type_name(tensor.type).decode()
+        array = np.empty([tensor.shape[axis] for axis in range(tensor.rank)], dtype)
+        if tensor.bytes != 0:
+            ctypes.memmove(array.ctypes.data, tensor.data, tensor.bytes)
+        return array

@@ -35,6 +35,14 @@ def _listed(values: object) -> List[str]:
     return [str(values)]
 
 
+def _bindings(
+    flag: str, values: Optional[Mapping[str, object]], separator: str
+) -> List[Tuple[str, str]]:
+    """Returns the flag once for each entry, with a value of the form NAME=VALUE."""
+    items = (values or {}).items()
+    return [(flag, f"{name}={separator.join(_listed(value))}") for name, value in items]
+
+
 def _run_compiler(arguments: List[str], verbose: bool) -> Tuple[int, str]:
     """Runs onnxc, and returns its exit status and its standard error."""
     lines = []
@@ -75,8 +83,11 @@ def compile(
     target: "AnyPath" = "host",
     tune: bool = False,
     tune_time: Union[float, str, None] = None,
-    dims: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
-    shapes: Optional[Mapping[str, Sequence[int]]] = None,
+    dims: Optional[Mapping[str, Union[int, str, Sequence[int]]]] = None,
+    shapes: Optional[Mapping[str, Sequence[Union[int, str]]]] = None,
+    typical: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
+    consts: Optional[Mapping[str, Union[float, Sequence[float]]]] = None,
+    states: Optional[Mapping[str, str]] = None,
     outputs: Union[str, Sequence[str]] = (),
     precision: Optional[str] = None,
     keep_fp32: Union[str, Sequence[str]] = (),
@@ -98,8 +109,11 @@ def compile(
     output: by default in the working folder, as NAME.tar for NAME.onnx and as model-DIGEST.tar for
         a ModelProto.
     tune_time: seconds, or a text such as "5m".
-    dims: such as {"batch": 1}, or {"batch": [1, 4, 8]} for several variants.
-    shapes: such as {"input": (1, 3, 224, 224)}.
+    dims: such as {"batch": 1}, {"batch": [1, 4, 8]} for several variants, or {"seq": "1..512"}.
+    shapes: such as {"input": (1, 3, 224, 224)} or {"input": (1, 3, "32..960", "?")}.
+    typical: such as {"seq": 64} or {"input": (1, 3, 640, 640)}.
+    consts: such as {"sr": 16000}.
+    states: outputs, each with the input that it becomes, such as {"present.*": "past.*"}.
     precision: "fp32" or "fp16"; by default as in the model.
     keep_fp32: one glob on node names or several, such as "/head/*".
     device: one, or several to share the trials.
@@ -115,8 +129,11 @@ def compile(
         ("--shard", shard and "/".join(_listed(shard))),
         ("--log", log and os.fspath(log)),
         ("--dump", dump and os.fspath(dump)),
-        *[("--dim", f"{name}={','.join(_listed(n))}") for name, n in (dims or {}).items()],
-        *[("--shape", f"{name}={'x'.join(_listed(s))}") for name, s in (shapes or {}).items()],
+        *_bindings("--dim", dims, ","),
+        *_bindings("--shape", shapes, "x"),
+        *_bindings("--typical", typical, "x"),
+        *_bindings("--const", consts, ","),
+        *_bindings("--state", states, ","),
         *[("--outputs", name) for name in _listed(outputs)],
         *[("--keep-fp32", pattern) for pattern in _listed(keep_fp32)],
         *[("--device", name) for name in _listed(device)],

@@ -1,6 +1,6 @@
 """Describes a model's tensors, and checks arrays against them."""
 
-from typing import TYPE_CHECKING, Any, List, Mapping, NamedTuple, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -8,6 +8,29 @@ from ._errors import InputError
 
 if TYPE_CHECKING:
     Array = np.ndarray[Any, np.dtype[Any]]
+
+
+class OpenExtent(int):
+    """An OpenExtent stands in a shape for an extent that may differ between runs. It equals -1."""
+
+    label: str  # This is the model's name for the axis, or "".
+    min: int
+    max: Optional[int]
+    typical: int
+
+    def __new__(cls, label: str, least: int, most: Optional[int], typical: int) -> "OpenExtent":
+        extent = super().__new__(cls, -1)
+        extent.label, extent.min, extent.max, extent.typical = label, least, most, typical
+        return extent
+
+    def __reduce__(self) -> Tuple[Any, ...]:
+        return OpenExtent, (self.label, self.min, self.max, self.typical)
+
+    def __repr__(self) -> str:
+        if self.max is None and self.min <= 1:
+            return self.label or "?"
+        bounds = f"{self.min}..{'' if self.max is None else self.max}"
+        return f"{self.label}={bounds}" if self.label else bounds
 
 
 class TensorInfo(NamedTuple):
@@ -23,6 +46,16 @@ class Variant(NamedTuple):
     outputs: Tuple[TensorInfo, ...]
 
 
+def _takes_extent(own: int, given: int) -> bool:
+    if isinstance(own, OpenExtent):
+        return own.min <= given and (own.max is None or given <= own.max)
+    return own == given
+
+
+def takes_shape(info: TensorInfo, shape: Tuple[int, ...]) -> bool:
+    return len(shape) == len(info.shape) and all(map(_takes_extent, info.shape, shape))
+
+
 def _check_names(given: object, infos: Sequence[TensorInfo]) -> None:
     names = [info.name for info in infos]
     if not isinstance(given, Mapping):
@@ -34,7 +67,7 @@ def _check_names(given: object, infos: Sequence[TensorInfo]) -> None:
         raise InputError(f"{', and '.join(faults)}; the model's inputs are {names}")
 
 
-def _dense_array(value: object, info: TensorInfo) -> "Array":
+def dense_array(value: object, info: TensorInfo) -> "Array":
     array = np.asarray(value)
     if array.dtype.name != info.dtype.name:  # Names match whatever the byte order.
         raise InputError(
@@ -47,7 +80,7 @@ def _dense_array(value: object, info: TensorInfo) -> "Array":
 def dense_inputs(given: Mapping[str, object], infos: Sequence[TensorInfo]) -> "List[Array]":
     """Returns the arrays in the model's order. Only those that are not C-contiguous are copied."""
     _check_names(given, infos)
-    return [_dense_array(given[info.name], info) for info in infos]
+    return [dense_array(given[info.name], info) for info in infos]
 
 
 def select_variant(arrays: "Sequence[Array]", variants: Sequence[Variant]) -> Variant:
@@ -55,10 +88,13 @@ def select_variant(arrays: "Sequence[Array]", variants: Sequence[Variant]) -> Va
     offered = [[info.shape for info in variant.inputs] for variant in variants]
     if shapes in offered:
         return variants[offered.index(shapes)]
+    for variant in variants:
+        if all(map(takes_shape, variant.inputs, shapes)):
+            return variant
 
     for index, info in enumerate(variants[0].inputs):
-        choices = sorted({variant[index] for variant in offered})
-        if shapes[index] not in choices:
+        if not any(takes_shape(variant.inputs[index], shapes[index]) for variant in variants):
+            choices = sorted({variant[index] for variant in offered})
             raise InputError(
                 f"input {info.name!r} has shape {shapes[index]}, and the model takes "
                 f"{' or '.join(map(str, choices))}; reshape it, or compile for that shape"

@@ -116,7 +116,7 @@ class BoardBuild : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(BoardBuild, IsSmallNeedsOnlyAnOldGlibcAndExportsOnlyTheApi) {
-  EXPECT_LT(fs::file_size(library), 600'000);
+  EXPECT_LT(fs::file_size(library), 750'000);
   for (const std::string& file : {library, built + "/onnxc-runner"}) {
     const std::string readelf = "LC_ALL=C readelf -W " + to_shell_word(file);
     EXPECT_THAT(
