@@ -86,8 +86,8 @@ def compile(
     dims: Optional[Mapping[str, Union[int, str, Sequence[int]]]] = None,
     shapes: Optional[Mapping[str, Sequence[Union[int, str]]]] = None,
     typical: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
-    consts: Optional[Mapping[str, Union[float, Sequence[float]]]] = None,
-    states: Optional[Mapping[str, str]] = None,
+    const: Optional[Mapping[str, Union[float, Sequence[float]]]] = None,
+    state: Optional[Mapping[str, str]] = None,
     outputs: Union[str, Sequence[str]] = (),
     precision: Optional[str] = None,
     keep_fp32: Union[str, Sequence[str]] = (),
@@ -112,8 +112,8 @@ def compile(
     dims: such as {"batch": 1}, {"batch": [1, 4, 8]} for several variants, or {"seq": "1..512"}.
     shapes: such as {"input": (1, 3, 224, 224)} or {"input": (1, 3, "32..960", "?")}.
     typical: such as {"seq": 64} or {"input": (1, 3, 640, 640)}.
-    consts: such as {"sr": 16000}.
-    states: outputs, each with the input that it becomes, such as {"present.*": "past.*"}.
+    const: such as {"sr": 16000}.
+    state: outputs, each with the input that it becomes, such as {"present.*": "past.*"}.
     precision: "fp32" or "fp16"; by default as in the model.
     keep_fp32: one glob on node names or several, such as "/head/*".
     device: one, or several to share the trials.
@@ -132,8 +132,8 @@ def compile(
         *_bindings("--dim", dims, ","),
         *_bindings("--shape", shapes, "x"),
         *_bindings("--typical", typical, "x"),
-        *_bindings("--const", consts, ","),
-        *_bindings("--state", states, ","),
+        *_bindings("--const", const, ","),
+        *_bindings("--state", state, ","),
         *[("--outputs", name) for name in _listed(outputs)],
         *[("--keep-fp32", pattern) for pattern in _listed(keep_fp32)],
         *[("--device", name) for name in _listed(device)],
