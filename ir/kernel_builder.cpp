@@ -160,14 +160,15 @@ void KernelBuilder::assign(VariableId variable, const Expr& value, Update update
 
 void KernelBuilder::loop(const std::string& name, const Expr& begin, const Expr& end,
                          const LoopBody& body, Unrolling unrolling) {
-  const Interval counts{begin.bounds().min, end.bounds().max - 1};
+  const Range range{begin.range().least, end.range().greatest - 1};
+  const Interval counts{std::max(begin.bounds().min, range.least.bounds().min),
+                        std::min(end.bounds().max - 1, range.greatest.bounds().max)};
   if (counts.min > counts.max) return;
   if (counts.min == counts.max) {
     branch(begin < end, [&] { body(counts.min); });
     return;
   }
-  const Expr counter =
-      kernel_.new_index(name, {begin.range().least, end.range().greatest - 1}, counts);
+  const Expr counter = kernel_.new_index(name, range, counts);
   emit({Loop{counter, begin, end, capture([&] { body(counter); }), unrolling}});
 }
 
