@@ -7,6 +7,7 @@
 
 #include "devices/device_address.h"
 #include "frontend/import.h"
+#include "passes/decoding/bind_states.h"
 #include "passes/store_halves.h"
 #include "tuner/workload.h"
 
@@ -16,6 +17,7 @@ struct CompileOptions {
   std::filesystem::path model;
   /// Each entry gives one variant of the artifact.
   std::vector<ImportOptions> imports = {ImportOptions{}};
+  std::vector<StateRule> states;
   /// The target is `KIND[:MODEL]`, `host`, or a JSON file.
   std::string target = "host";
   /// These are the devices that the user named, if any.

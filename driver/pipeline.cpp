@@ -8,6 +8,8 @@
 #include "driver/tuning/tune_model.h"
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
+#include "passes/decoding/branch_on_single_query.h"
+#include "passes/decoding/tie_embeddings.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_padding.h"
@@ -70,6 +72,10 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
     if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
     gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
+    if (!options.states.empty())
+      run_pass(
+          "bind-states", [&](Graph& changed) { bind_states(changed, options.states); }, graph,
+          steps);
     variants.push_back({optimize(std::move(graph), target, steps, options.precision, &unfit),
                         import.dimensions, hash});
     share_constants(variants);
@@ -81,46 +87,33 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
   return {std::move(variants), budget};
 }
 
-/// Takes each branch and loop body through the passes. A subgraph learns which of the values that
-/// it captures have become constants, so that it can fold and pack them.
-void optimize_subgraphs(TaskGraph& program, const Target& target, const PrecisionOptions& precision,
-                        std::vector<UnfitWeights>* unfit) {
-  for (Task& task : program.tasks) {
-    const Node& node = task.body.nodes.front();
-    for (const SharedGraph& shared : subgraphs_of(node)) {
-      Graph subgraph = *shared;
-      for (size_t i = node.is<While>() ? node.as<While>()->carried : 0; i < node.inputs.size();
-           ++i) {
-        Value& captured = subgraph.values[subgraph.inputs[i].value];
-        if (const std::optional<Tensor>& constant = task.body.values[node.inputs[i]].constant)
-          captured.constant = constant->reshaped(captured.type.shape);
-      }
-      StepLog steps;
-      task.subprograms.push_back(optimize(std::move(subgraph), target, steps, precision, unfit));
-    }
+/// Passes may leave dead nodes behind, and may assume that they are given none.
+void run_pass(std::string_view name, const std::function<void(Graph&)>& pass, Graph& graph,
+              StepLog& steps) {
+  pass(graph);
+  remove_dead_code(graph);
+  steps.finished(name, graph);
+}
+
+/// Returns a subgraph of a control task, which knows the captured values that have become
+/// constants, so that it can fold and pack them.
+Graph with_captured_constants(Graph subgraph, const Task& task) {
+  const Node& node = task.body.nodes.front();
+  for (size_t i = node.is<While>() ? node.as<While>()->carried : 0; i < node.inputs.size(); ++i) {
+    Value& captured = subgraph.values[subgraph.inputs[i].value];
+    if (const std::optional<Tensor>& constant = task.body.values[node.inputs[i]].constant)
+      captured.constant = constant->reshaped(captured.type.shape);
   }
+  remove_dead_code(subgraph);
+  return subgraph;
 }
 
-/// Returns the thread count to tune for and to look up records by, or nothing if any will do.
-std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget& resolved) {
-  if (resolved.target.gpu) return 1;
-  if (options.threads) return options.threads;
-  if (!resolved.devices.empty()) return resolved.devices.front()->description().default_threads;
-  if (options.tune || options.target == "host") return resolved.target.cores;
-  return std::nullopt;
-}
-
-}  // namespace
-
-TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
-                   const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
-  // Passes may leave dead nodes behind, and may assume that they are given none.
+/// Runs the passes that each branch and loop body goes through by itself.
+TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
+                     const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
   const auto run = [&](std::string_view name, const auto& pass) {
-    pass(graph);
-    remove_dead_code(graph);
-    steps.finished(name, graph);
+    run_pass(name, pass, graph, steps);
   };
-  run("remove-dead-code", remove_dead_code);
   run("widen-halves", widen_halves);
   if (std::ranges::any_of(graph.nodes, &Node::is_quantization)) {
     run("fold-constants", fold_constants);
@@ -170,9 +163,34 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
   if (!symbols_of(program.graph).empty()) run_on_tasks("localize-sizes", localize_sizes);
   if (std::ranges::any_of(program.tasks, &Task::is_control))
     run_on_tasks("optimize-subgraphs", [&](TaskGraph& changed) {
-      optimize_subgraphs(changed, target, precision, unfit);
+      StepLog undumped;
+      for (Task& task : changed.tasks)
+        for (const SharedGraph& subgraph : subgraphs_of(task.body.nodes.front()))
+          task.subprograms.push_back(make_tasks(with_captured_constants(*subgraph, task), target,
+                                                undumped, precision, unfit));
     });
   return program;
+}
+
+/// Returns the thread count to tune for and to look up records by, or nothing if any will do.
+std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget& resolved) {
+  if (resolved.target.gpu) return 1;
+  if (options.threads) return options.threads;
+  if (!resolved.devices.empty()) return resolved.devices.front()->description().default_threads;
+  if (options.tune || options.target == "host") return resolved.target.cores;
+  return std::nullopt;
+}
+
+}  // namespace
+
+TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
+                   const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
+  run_pass("remove-dead-code", remove_dead_code, graph, steps);
+  if (graph.size_count > 0) {
+    run_pass("branch-on-single-query", branch_on_single_query, graph, steps);
+    run_pass("tie-embeddings", tie_embeddings, graph, steps);
+  }
+  return make_tasks(std::move(graph), target, steps, precision, unfit);
 }
 
 runtime::Artifact compile(const CompileOptions& options, Console& console) {

@@ -39,14 +39,20 @@ bool jumps(const Expr& expr, ElementType node_result) {
 }
 
 /// Finds the views whose bytes serve only as Float16 outputs. Their parts are rounded as they are
-/// computed, which saves a pass over the whole.
+/// computed, which saves a pass over the whole. A state counts too, so that it grows in place.
 PerValue<bool> find_output_views(const Graph& graph) {
   const Uses uses(graph);
   PerValue<bool> found(graph.values.size());
+  const auto is_state = [&](ValueId value) {
+    return std::ranges::any_of(graph.states, [&](const State& state) {
+      return graph.outputs[state.output].value == value;
+    });
+  };
   const auto is_found = [&](const Node* node) { return node->is_view() && found[node->output()]; };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
     if (node->is_view() && graph.type(node->output()).element == Float16)
-      found[node->output()] = std::ranges::all_of(uses.readers(node->output()), is_found);
+      found[node->output()] =
+          std::ranges::all_of(uses.readers(node->output()), is_found) || is_state(node->output());
   return found;
 }
 
@@ -56,7 +62,8 @@ PerValue<bool> find_known_values(const Graph& graph) {
   for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
   for (const Node& node : graph.nodes)
     for (ValueId output : node.outputs)
-      known[output] = is_fixed(graph.shape(output)) && !node.is_control() && std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+      known[output] = is_fixed(graph.shape(output)) && !node.is_control() &&
+                      std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
   return known;
 }
 
@@ -85,7 +92,7 @@ class Widener {
   bool is_half(ValueId value) const { return element_of(value) == Float16; }
 
   void widen(Node& node) {
-if (node.is_control()) return keep_types(node);
+    if (node.is_control()) return keep_types(node);
     for (ValueId output : node.outputs) graph_.values[output].was_half = is_half(output);
     if (node.is_view() && is_output_view_[node.output()]) {
       for (ValueId& part : node.inputs) part = in_type(part, Float16);
@@ -120,11 +127,12 @@ if (node.is_control()) return keep_types(node);
   }
 
   /// A subgraph is widened by itself, so its inputs and outputs keep their types.
-void keep_types(Node& node) {
-for (ValueId& input : node.inputs) if (graph_.values[input].was_half) input = in_type(input, Float16);
-}
+  void keep_types(Node& node) {
+    for (ValueId& input : node.inputs)
+      if (graph_.values[input].was_half) input = in_type(input, Float16);
+  }
 
-/// Returns `root` with each Float16 replaced by a Float32.
+  /// Returns `root` with each Float16 replaced by a Float32.
   Expr widened(const Expr& root, const Node& node) const {
     return rewrite(root, [&](const Expr& expr, const std::vector<Expr>& x) -> std::optional<Expr> {
       const ElementType type = expr.element();

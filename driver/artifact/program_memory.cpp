@@ -9,6 +9,21 @@ Location VariantMemory::new_arena(int64_t bytes) {
   return {.index = static_cast<uint32_t>(variant_.arena_bytes.size() - 1), .can_grow = true};
 }
 
+Location VariantMemory::take_arena(int64_t bytes) {
+  if (plan_.is_at_top()) return new_arena(bytes);
+  ArenaPool& pool = bytes > 0 ? fixed_ : growing_;
+  if (pool.lent == pool.arenas.size()) pool.arenas.push_back(new_arena());
+  const Location& arena = pool.arenas[pool.lent++];
+  variant_.arena_bytes[arena.index] = std::max<uint64_t>(variant_.arena_bytes[arena.index], bytes);
+  return arena;
+}
+
+void VariantMemory::lend_arenas(const std::function<void()>& body) {
+  const std::pair before(fixed_.lent, growing_.lent);
+  body();
+  std::tie(fixed_.lent, growing_.lent) = before;
+}
+
 void VariantMemory::reserve(const Location& location, const Extent& bytes) {
   if (!location.can_grow) return;
   uint64_t& initial = variant_.arena_bytes[location.index];
@@ -35,7 +50,7 @@ runtime::ByteRange VariantMemory::range(const Location& location, const Extent& 
 ProgramMemory::ProgramMemory(MemoryPlan plan, std::vector<Location> inputs,
                              std::vector<Location> outputs, VariantMemory& variant)
     : plan_(std::move(plan)), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
-  for (const int64_t bytes : plan_.arena_bytes) arenas_.push_back(variant.new_arena(bytes));
+  for (const int64_t bytes : plan_.arena_bytes) arenas_.push_back(variant.take_arena(bytes));
 }
 
 Location ProgramMemory::locate(const Placement& placement) const {

@@ -26,14 +26,29 @@ class VariantMemory {
   VariantMemory(runtime::Variant& variant, PlanBuilder& plan) : variant_(variant), plan_(plan) {}
 
   Location new_arena(int64_t bytes = 0);
+  /// Within a branch or a loop, this returns an arena that earlier subprograms may have used.
+  /// Elsewhere it
+  /// returns a new one. An arena of 0 bytes is one that grows.
+  Location take_arena(int64_t bytes = 0);
+  /// Runs `body`, and then frees the arenas that it took.
+  void lend_arenas(const std::function<void()>& body);
   /// Does nothing unless the location can grow.
   void reserve(const Location& location, const Extent& bytes);
   void reserve_thread_scratch(const Extent& bytes);
   runtime::ByteRange range(const Location& location, const Extent& bytes);
 
  private:
+  /// An ArenaPool lends its arenas in order, and gets them back in the opposite order.
+  struct ArenaPool {
+    std::vector<Location> arenas;
+    size_t lent = 0;
+  };
+
   runtime::Variant& variant_;
   PlanBuilder& plan_;
+  /// A loop may swap the memory of an arena that grows, so one of fixed size is never among those.
+  ArenaPool fixed_;
+  ArenaPool growing_;
   /// The prologue already makes these reservations. Scratch is filed under the index -1.
   std::map<int64_t, std::set<Extent, ByFormula>> reserved_early_;
 };

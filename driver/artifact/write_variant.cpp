@@ -160,12 +160,14 @@ class VariantWriter {
 
   void write_subprogram(const TaskGraph& program, const Locations& inputs,
                         const Locations& outputs) {
-    const ProgramMemory places(begin(program), inputs, outputs, memory_);
-    write_tasks(program, places);
-    for (const IndexCheck& index_check : program.graph.checks)
-      plan_.emit({step::Check{memory_.range(places.locate(index_check.findings),
-                                            program.graph.type(index_check.findings).bytes()),
-                              index_check.rule}});
+    memory_.lend_arenas([&] {
+      const ProgramMemory places(begin(program), inputs, outputs, memory_);
+      write_tasks(program, places);
+      for (const IndexCheck& index_check : program.graph.checks)
+        plan_.emit({step::Check{memory_.range(places.locate(index_check.findings),
+                                              program.graph.type(index_check.findings).bytes()),
+                                index_check.rule}});
+    });
   }
 
   void write_control(const Graph& graph, const Task& task, const ProgramMemory& places) {
@@ -272,7 +274,8 @@ class VariantWriter {
     const runtime::Size most_trips = plan_.size_of(loop.most_trips);
     const runtime::Register goes_on = compute(runtime::SizeOp::Less, trip, most_trips);
     std::vector<runtime::Step> body = plan_.capture([&] {
-      const runtime::Size condition = write_trip(task, own, inputs, outputs);
+      runtime::Size condition;
+      memory_.lend_arenas([&] { condition = write_trip(task, own, inputs, outputs); });
       plan_.emit({step::Compute{trip, runtime::SizeOp::Add, trip, 1}});
       plan_.emit({step::Compute{goes_on, runtime::SizeOp::Multiply, condition,
                                 compute(runtime::SizeOp::Less, trip, most_trips)}});
@@ -287,7 +290,7 @@ class VariantWriter {
     const While& loop = *node.as<While>();
     const Graph& body = task.subprograms[0].graph;
     Locations results(body.outputs.size());
-    std::ranges::generate(results, [&] { return memory_.new_arena(); });
+    std::ranges::generate(results, [&] { return memory_.take_arena(); });
     write_subprogram(task.subprograms[0], inputs, results);
 
     std::vector<Assignment> next_sizes;
