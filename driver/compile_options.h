@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "devices/device_address.h"
+#include "frontend/bind_states.h"
 #include "frontend/import.h"
-#include "passes/decoding/bind_states.h"
 #include "passes/store_halves.h"
 #include "tuner/workload.h"
 

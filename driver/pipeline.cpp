@@ -45,6 +45,14 @@ struct OptimizedModel {
   int64_t weight_budget = 0;
 };
 
+/// Passes may leave dead nodes behind, and may assume that they are given none.
+void run_pass(std::string_view name, const std::function<void(Graph&)>& pass, Graph& graph,
+              StepLog& steps) {
+  pass(graph);
+  remove_dead_code(graph);
+  steps.finished(name, graph);
+}
+
 /// Limits Winograd's weight growth in fp16 to what the fp32 build uses, so that the fp16 artifact
 /// is half as large.
 double default_max_size(const Graph& imported, Precision precision, const Target& target,
@@ -85,14 +93,6 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
   const int64_t budget =
       weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
   return {std::move(variants), budget};
-}
-
-/// Passes may leave dead nodes behind, and may assume that they are given none.
-void run_pass(std::string_view name, const std::function<void(Graph&)>& pass, Graph& graph,
-              StepLog& steps) {
-  pass(graph);
-  remove_dead_code(graph);
-  steps.finished(name, graph);
 }
 
 /// Returns a subgraph of a control task, which knows the captured values that have become

@@ -1,11 +1,11 @@
-#include "passes/decoding/bind_states.h"
+#include "frontend/bind_states.h"
 
 #include <fmt/format.h>
 
+#include "frontend/messages.h"
 #include "ir/graph_builder.h"
 #include "ir/sizes.h"
 #include "support/quote.h"
-#include "support/spelling.h"
 
 namespace onnxc {
 namespace {
