@@ -28,7 +28,7 @@ class KernelVerifier {
     for (int axis = 0; axis < 3; ++axis) {
       check(kernel_.grid[axis].bounds().max > 0 && kernel_.block[axis] > 0,
             "the grid is not empty");
-      if (kernel_.grid[axis].bounds().max > 1) bind(kernel_.block_index[axis], false);
+      if (!kernel_.block_index[axis].constant()) bind(kernel_.block_index[axis], false);
       if (kernel_.block[axis] > 1) bind(kernel_.thread_index[axis], true);
     }
     bind(driver_computes_halves(), false);

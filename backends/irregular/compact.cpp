@@ -53,11 +53,9 @@ class CompactKernels {
       KernelBuilder& b = access.builder();
       const VariableId written = b.variable("written", count_before(access, team, piece[0]));
       for_strips(access, team, piece[0], [&](const Team::Strip& strip) {
-        team.append(written, strip, strip.elements, length_,
-                    [&](const Expr& place, int lane, const Expr& is_wanted) {
-                      const Expr index = cast(lane_of(strip.indices, lane), ElementType::Int64);
-                      access.store({place}, index, is_wanted);
-                    });
+        team.append(written, strip, strip.elements, [&](const Expr& place, const Expr& index) {
+          access.store({place}, cast(index, ElementType::Int64));
+        });
       });
       const Expr found = team.read_count(written);
       const Expr missing = max(task_.result().type.shape[0] - found, 0);

@@ -57,13 +57,10 @@ Entry EntryArray::load(TaskAccess& access, const Expr& place) const {
   return {b.load(keys(access), place), b.load(indices(access), place)};
 }
 
-void EntryArray::store(TaskAccess& access, const Expr& place, const Entry& entry,
-                       const Expr& is_wanted) const {
+void EntryArray::store(TaskAccess& access, const Expr& place, const Entry& entry) const {
   KernelBuilder& b = access.builder();
-  b.branch(is_wanted, [&] {
-    b.store(keys(access), place, entry.key);
-    b.store(indices(access), place, entry.index);
-  });
+  b.store(keys(access), place, entry.key);
+  b.store(indices(access), place, entry.index);
 }
 
 void EntryArray::merge(TaskAccess& access, const Run& left, const Run& right, const Expr& begin,

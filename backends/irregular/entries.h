@@ -27,8 +27,7 @@ class EntryArray {
   Extent end() const;
 
   Entry load(TaskAccess& access, const Expr& place) const;
-  void store(TaskAccess& access, const Expr& place, const Entry& entry,
-             const Expr& is_wanted = boolean(true)) const;
+  void store(TaskAccess& access, const Expr& place, const Entry& entry) const;
 
   struct Run {
     Expr start;

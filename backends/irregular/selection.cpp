@@ -41,11 +41,12 @@ class Selector {
   void take_strip(const SelectedLine& line, const Team::Strip& strip) {
     const Expr keys = sort_key(strip.elements, line.order);
     const Expr is_chosen = (keys <= b_.read(worst_key_)) & line.admits(strip, keys);
-    const auto write = [&](const Expr& place, int lane, const Expr& is_wanted) {
-      const Expr index = cast(lane_of(strip.indices, lane), ElementType::Int32);
-      entries_.store(access_, batch_at(0) + place, {lane_of(keys, lane), index}, is_wanted);
+    const auto write = [&](const Expr& place, const Expr& index) {
+      const Expr element = line.load(b_.let_within("chosen", index, Range::below(line.length)));
+      entries_.store(access_, batch_at(0) + place,
+                     {sort_key(element, line.order), cast(index, ElementType::Int32)});
     };
-    team_.append(batch_length_, strip, is_chosen, line.end, write);
+    team_.append(batch_length_, strip, is_chosen, write);
     const Expr length = team_.read_count(batch_length_);
     b_.branch(length >= select(strip.is_last, Expr(1), Expr(size_.full_batch)), [&] {
       team_.sync();

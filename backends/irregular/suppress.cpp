@@ -112,8 +112,7 @@ class SuppressionWriter {
     const std::optional<Expr> least_score =
         inputs_.size() > 3 ? std::optional(access_.load(inputs_[3], {})) : std::nullopt;
     const auto admits = [&](const Team::Strip& strip, const Expr& keys) {
-      const Expr indices = cast(lane_of(strip.indices, 0), ElementType::Int32) +
-                           cast(ramp(0, Team::kLanes), ElementType::Int32);
+      const Expr indices = cast(strip.first, ElementType::Int32) + Team::lane_numbers();
       // No score has the least key, so subtracting 1 cannot wrap.
       const Expr is_unseen = select(indices > last.index, keys, keys - 1) >= last.key;
       return least_score ? is_unseen & (strip.elements > *least_score) : is_unseen;

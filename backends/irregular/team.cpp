@@ -11,8 +11,6 @@ namespace {
 
 constexpr Interval kCountBounds{0, kLargestOpenExtent};
 
-Expr one_if(const Expr& condition) { return select(condition, Expr(1), Expr(0)); }
-
 }  // namespace
 
 void Team::sync() const {
@@ -75,26 +73,35 @@ void Team::for_strips(const Expr& begin, const Expr& end, const Extent& length, 
           b_.assign(elements, load(ramp(inside, kLanes)));
         },
         [&] { b_.assign(elements, load(ramp(first, kLanes))); });
-    body({ramp(first, kLanes), b_.read(elements), equal(strip + 1, strips)});
+    body({first, end - first, b_.read(elements), equal(strip + 1, strips)});
   });
 }
 
-void Team::append(VariableId length, const Strip& strip, const Expr& is_chosen, const Expr& end,
-                  const LaneWriter& write) {
-  std::vector<Expr> is_taken;
-  Expr own = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    is_taken.push_back(lane_of(is_chosen, lane) & (lane_of(strip.indices, lane) < end));
-    own = own + one_if(is_taken.back());
-  }
+void Team::append(VariableId length, const Strip& strip, const Expr& is_chosen,
+                  const ElementWriter& write) {
+  using enum ElementType;
+  // One sum gives a bit for each lane that is taken, and above those bits their count.
+  std::vector<Expr> weights;
+  weights.reserve(kLanes);
+  for (int lane = 0; lane < kLanes; ++lane)
+    weights.push_back(literal(Int32, (1 << kLanes) + (1 << lane)));
+  const Expr is_taken = is_chosen & (lane_numbers() < cast(strip.room, Int32));
+  const Expr summary = combine_lanes(Op::Add, select(is_taken, pack(weights), 0));
+
   const auto write_lanes = [&] {
+    const VariableId lanes = b_.variable("lanes", summary);
+    const Expr own = b_.let("own", cast(b_.read(lanes) >> kLanes, Index), {0, kLanes});
     const Sums sums = prefix_sum(own);
     const Expr old_length = read_count(length);
-    Expr place = old_length + sums.before;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      write(place, lane, is_taken[lane]);
-      place = place + one_if(is_taken[lane]);
-    }
+    b_.loop(
+        "taken", 0, own,
+        [&](const Expr& taken) {
+          const Expr left = b_.read(lanes);
+          const Expr lane = bit_width_of(cast((left & -left) >> 1, Index));
+          write(old_length + sums.before + taken, b_.let("index", strip.first + lane));
+          b_.assign(lanes, left & (left - 1));
+        },
+        Unrolling::Forbidden);
     b_.assign(length, old_length + sums.total);
   };
   // Most strips have nothing to append, which a single thread can tell by one test.

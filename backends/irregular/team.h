@@ -12,6 +12,8 @@ class Team {
   /// Each member takes this many neighbouring elements of a strip.
   static constexpr int kLanes = 8;
 
+  static Expr lane_numbers() { return cast(ramp(0, kLanes), ElementType::Int32); }
+
   Team(KernelBuilder& b, int64_t size) : b_(b), size_(size) {}
 
   KernelBuilder& builder() const { return b_; }
@@ -34,7 +36,8 @@ class Team {
 
   /// A Strip is one member's view of `size() * kLanes` neighbouring elements of a line.
   struct Strip {
-    Expr indices;
+    Expr first;  ///< This is the index of the member's first element.
+    Expr room;   ///< The lanes from this one on lie past the end.
     Expr elements;
     Expr is_last;
   };
@@ -44,11 +47,11 @@ class Team {
                   const std::function<Expr(const Expr& indices)>& load,
                   const std::function<void(const Strip&)>& body) const;
 
-  using LaneWriter = std::function<void(const Expr& place, int lane, const Expr& is_wanted)>;
-  /// Appends to a list of `length` the lanes of a strip that are chosen and lie before `end`. They
-  /// keep their order. The others see them after the next `sync`.
-  void append(VariableId length, const Strip& strip, const Expr& is_chosen, const Expr& end,
-              const LaneWriter& write);
+  using ElementWriter = std::function<void(const Expr& place, const Expr& index)>;
+  /// Appends the chosen elements of a strip to a list of `length`, in their order. The other
+  /// members see them after the next `sync`.
+  void append(VariableId length, const Strip& strip, const Expr& is_chosen,
+              const ElementWriter& write);
 
  private:
   KernelBuilder& b_;
