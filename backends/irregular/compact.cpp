@@ -5,7 +5,6 @@
 //     first launch         2        1               the last piece needs no count
 //     second launch     1 2      7        8 10
 
-#include "backends/common/lanes.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/team.h"
 
@@ -37,11 +36,7 @@ class CompactKernels {
   KernelLaunch count_pieces() const {
     const auto count = [&](TaskAccess& access, Team& team, const Coordinates& piece) {
       KernelBuilder& b = access.builder();
-      const VariableId sums = b.variable("sums", zeros(Team::kLanes, ElementType::Int32));
-      for_strips(access, team, piece[0], [&](const Team::Strip& strip) {
-        b.assign(sums, b.read(sums) + cast(strip.elements, ElementType::Int32));
-      });
-      const Expr own = cast(combine_lanes(Op::Add, b.read(sums)), ElementType::Index);
+      const Expr own = team.count_own_picks(filter_of(access, piece[0]));
       const Expr total = cast(team.prefix_sum(own).total, ElementType::Int32);
       b.store(counts(access, true), piece[0], total, equal(team.member(), 0));
     };
@@ -52,11 +47,10 @@ class CompactKernels {
     const auto write = [&](TaskAccess& access, Team& team, const Coordinates& piece) {
       KernelBuilder& b = access.builder();
       const VariableId written = b.variable("written", count_before(access, team, piece[0]));
-      for_strips(access, team, piece[0], [&](const Team::Strip& strip) {
-        team.append(written, strip, strip.elements, [&](const Expr& place, const Expr& index) {
-          access.store({place}, cast(index, ElementType::Int64));
-        });
-      });
+      team.append_picks(filter_of(access, piece[0]), written,
+                        [&](const Expr& place, const Expr& index) {
+                          access.store({place}, cast(index, ElementType::Int64));
+                        });
       const Expr found = team.read_count(written);
       const Expr missing = max(task_.result().type.shape[0] - found, 0);
       b.branch(equal(piece[0], pieces_ - 1), [&] {
@@ -79,13 +73,10 @@ class CompactKernels {
     return team.prefix_sum(cast(b.read(sum), ElementType::Index)).total;
   }
 
-  /// A piece is whole strips, so a strip reaches past it only where the mask reads as false.
-  void for_strips(TaskAccess& access, const Team& team, const Expr& piece,
-                  const std::function<void(const Team::Strip&)>& body) const {
+  Team::Filter filter_of(TaskAccess& access, const Expr& piece) const {
     const Expr begin = piece * piece_length_;
-    team.for_strips(
-        begin, min(begin + piece_length_, length_), length_, ElementType::Bool,
-        [&](const Expr& indices) { return access.load(mask_, {indices}); }, body);
+    return {length_, begin, min(begin + piece_length_, length_),
+            [this, &access](const Expr& indices) { return access.load(mask_, {indices}); }};
   }
 
   BufferId counts(TaskAccess& access, bool writable) const {

@@ -73,7 +73,6 @@ KernelLaunch LineSort::select_in_pieces(const Sink& sink) const {
     const Expr begin = item[2] * piece_length_;
     const SelectedLine line{
         .length = shape_[kLineAxis],
-        .element = task_.body.type(elements_).element,
         .load = [&](const Expr& i) { return access.load(elements_, {item[0], i, item[1]}); },
         .order = order_,
         .begin = begin,

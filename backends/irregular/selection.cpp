@@ -21,8 +21,17 @@ class Selector {
         worst_key_(b_.variable("worst_key", greatest_key_)) {}
 
   EntryArray::Run select_from(const SelectedLine& line) {
-    team_.for_strips(line.begin, line.end, line.length, line.element, line.load,
-                     [&](const Team::Strip& strip) { take_strip(line, strip); });
+    const auto picks = [&](const Expr& indices) {
+      const Expr elements = line.load(indices);
+      const Expr may_be_best = sort_key(elements, line.order) <= b_.read(worst_key_);
+      return may_be_best & line.admits(indices, elements);
+    };
+    const auto write = [&](const Expr& place, const Expr& index) {
+      entries_.store(access_, batch_at(0) + place,
+                     {sort_key(line.load(index), line.order), cast(index, ElementType::Int32)});
+    };
+    team_.append_picks({line.length, line.begin, line.end, picks}, batch_length_, write,
+                       [&](const Expr& is_last) { end_strip(is_last); });
     return {best_at(team_.read_count(merges_)), team_.read_count(best_length_)};
   }
 
@@ -38,17 +47,9 @@ class Selector {
     return first_entry_ + 2 * size_.best + rounds % 2 * size_.batch;
   }
 
-  void take_strip(const SelectedLine& line, const Team::Strip& strip) {
-    const Expr keys = sort_key(strip.elements, line.order);
-    const Expr is_chosen = (keys <= b_.read(worst_key_)) & line.admits(strip, keys);
-    const auto write = [&](const Expr& place, const Expr& index) {
-      const Expr element = line.load(b_.let_within("chosen", index, Range::below(line.length)));
-      entries_.store(access_, batch_at(0) + place,
-                     {sort_key(element, line.order), cast(index, ElementType::Int32)});
-    };
-    team_.append(batch_length_, strip, is_chosen, write);
+  void end_strip(const Expr& is_last) {
     const Expr length = team_.read_count(batch_length_);
-    b_.branch(length >= select(strip.is_last, Expr(1), Expr(size_.full_batch)), [&] {
+    b_.branch(length >= select(is_last, Expr(1), Expr(size_.full_batch)), [&] {
       team_.sync();
       merge_into_best(sort_batch(length));
     });

@@ -32,15 +32,13 @@ struct SelectionSize {
 /// A SelectedLine says from which elements a selection picks.
 struct SelectedLine {
   Extent length;
-  ElementType element;
   std::function<Expr(const Expr& indices)> load;
   Sort order;
   /// Only the elements from `begin` up to `end` take part, and of those only the admitted ones.
   Expr begin;
   Expr end;
-  std::function<Expr(const Team::Strip&, const Expr& keys)> admits = [](const auto&, const auto&) {
-    return boolean(true);
-  };
+  std::function<Expr(const Expr& indices, const Expr& elements)> admits =
+      [](const Expr&, const Expr&) { return boolean(true); };
 };
 
 /// Returns the sorted run of the best elements, which all members can read. The team works in the

@@ -20,6 +20,7 @@
 namespace onnxc::irregular {
 namespace {
 
+constexpr Sort kBestFirst{.descending = true};
 constexpr int kSides = 4;
 /// A Box has the two coordinates of its lowest corner, and then those of its highest.
 using Box = std::array<Expr, kSides>;
@@ -111,18 +112,19 @@ class SuppressionWriter {
     const Entry last{b_.read(last_key_), b_.read(last_index_)};
     const std::optional<Expr> least_score =
         inputs_.size() > 3 ? std::optional(access_.load(inputs_[3], {})) : std::nullopt;
-    const auto admits = [&](const Team::Strip& strip, const Expr& keys) {
-      const Expr indices = cast(strip.first, ElementType::Int32) + Team::lane_numbers();
+    const auto admits = [&](const Expr& boxes, const Expr& scores) {
+      const Expr indices = cast(lane_of(boxes, 0), ElementType::Int32) +
+                           cast(ramp(0, boxes.lanes()), ElementType::Int32);
+      const Expr keys = sort_key(scores, kBestFirst);
       // No score has the least key, so subtracting 1 cannot wrap.
       const Expr is_unseen = select(indices > last.index, keys, keys - 1) >= last.key;
-      return least_score ? is_unseen & (strip.elements > *least_score) : is_unseen;
+      return least_score ? is_unseen & (scores > *least_score) : is_unseen;
     };
     return select_best(
         access_, team_, plan_.entries, line_number_ * plan_.selection.entries(), plan_.selection,
         {.length = plan_.boxes,
-         .element = ElementType::Float32,
          .load = [&](const Expr& i) { return access_.load(inputs_[1], joined(line_, {i})); },
-         .order = {.descending = true},
+         .order = kBestFirst,
          .begin = 0,
          .end = plan_.boxes,
          .admits = admits});

@@ -57,55 +57,68 @@ Team::Sums Team::prefix_sum(const Expr& own) {
   return {in_earlier_groups + in_group, total};
 }
 
-void Team::for_strips(const Expr& begin, const Expr& end, const Extent& length, ElementType element,
-                      const std::function<Expr(const Expr& indices)>& load,
-                      const std::function<void(const Strip&)>& body) const {
+Expr Team::mark_picks(const Filter& filter, const Expr& first) const {
+  const auto mark_of = [](const Expr& lane) {
+    return (literal(ElementType::Int32, 1) << cast(lane, ElementType::Int32)) + (1 << kLanes);
+  };
+  const VariableId marks = b_.variable("marks", literal(ElementType::Int32, 0));
+  const auto mark_vector = [&] {
+    const Expr picked =
+        filter.picks(ramp(b_.let_within("whole", first, {0, filter.length - kLanes}), kLanes));
+    // Most strips have no pick, which one test can tell.
+    b_.branch(combine_lanes(Op::Or, picked), [&] {
+      b_.assign(marks, combine_lanes(Op::Add, select(picked, mark_of(ramp(0, kLanes)), 0)));
+    });
+  };
+  const auto mark_lanes = [&] {
+    b_.loop("lane", min(filter.end - first, kLanes), [&](const Expr& lane) {
+      const Expr picked =
+          filter.picks(b_.let_within("index", first + lane, Range::below(filter.length)));
+      b_.assign(marks, b_.read(marks) + select(picked, mark_of(lane), 0));
+    });
+  };
+  // A GPU gains nothing by vectors of Bools, and PoCL 3.1 miscompiles one that crosses a barrier.
+  b_.branch(has_vectors_ ? first + kLanes <= filter.end : boolean(false), mark_vector, mark_lanes);
+  return b_.read(marks);
+}
+
+void Team::for_strips(const Filter& filter, const StripBody& body) const {
   const int64_t width = size_ * kLanes;
-  const Expr strips = b_.let("strips", (max(end - begin, 0) + (width - 1)) / width);
+  const Expr strips = b_.let("strips", (max(filter.end - filter.begin, 0) + (width - 1)) / width);
   b_.loop("strip", strips, [&](const Expr& strip) {
-    const Expr first = b_.let("first", begin + strip * width + member() * kLanes);
-    // Only the end of the line pays for a mask.
-    const VariableId elements = b_.variable("elements", zeros(kLanes, element));
-    b_.branch(
-        first + kLanes <= length,
-        [&] {
-          const Expr inside = b_.let_within("inside", first, {0, length - kLanes});
-          b_.assign(elements, load(ramp(inside, kLanes)));
-        },
-        [&] { b_.assign(elements, load(ramp(first, kLanes))); });
-    body({first, end - first, b_.read(elements), equal(strip + 1, strips)});
+    const Expr first = b_.let("first", filter.begin + strip * width + member() * kLanes);
+    body(first, mark_picks(filter, first), equal(strip + 1, strips));
   });
 }
 
-void Team::append(VariableId length, const Strip& strip, const Expr& is_chosen,
-                  const ElementWriter& write) {
-  using enum ElementType;
-  // One sum gives a bit for each lane that is taken, and above those bits their count.
-  std::vector<Expr> weights;
-  weights.reserve(kLanes);
-  for (int lane = 0; lane < kLanes; ++lane)
-    weights.push_back(literal(Int32, (1 << kLanes) + (1 << lane)));
-  const Expr is_taken = is_chosen & (lane_numbers() < cast(strip.room, Int32));
-  const Expr summary = combine_lanes(Op::Add, select(is_taken, pack(weights), 0));
+Expr Team::count_own_picks(const Filter& filter) const {
+  const VariableId count = b_.variable("count", literal(ElementType::Int32, 0));
+  for_strips(filter, [&](const Expr&, const Expr& marks, const Expr&) {
+    b_.assign(count, b_.read(count) + (marks >> kLanes));
+  });
+  return cast(b_.read(count), ElementType::Index);
+}
 
-  const auto write_lanes = [&] {
-    const VariableId lanes = b_.variable("lanes", summary);
-    const Expr own = b_.let("own", cast(b_.read(lanes) >> kLanes, Index), {0, kLanes});
-    const Sums sums = prefix_sum(own);
-    const Expr old_length = read_count(length);
-    b_.loop(
-        "taken", 0, own,
-        [&](const Expr& taken) {
-          const Expr left = b_.read(lanes);
-          const Expr lane = bit_width_of(cast((left & -left) >> 1, Index));
-          write(old_length + sums.before + taken, b_.let("index", strip.first + lane));
-          b_.assign(lanes, left & (left - 1));
-        },
-        Unrolling::Forbidden);
-    b_.assign(length, old_length + sums.total);
-  };
-  // Most strips have nothing to append, which a single thread can tell by one test.
-  b_.branch(size_ > 1 ? boolean(true) : combine_lanes(Op::Or, is_chosen), write_lanes);
+void Team::append_picks(const Filter& filter, VariableId length, const PickWriter& write,
+                        const std::function<void(const Expr& is_last)>& after_strip) {
+  for_strips(filter, [&](const Expr& first, const Expr& marks, const Expr& is_last) {
+    b_.branch(size_ > 1 ? boolean(true) : marks > 0, [&] {
+      const Expr own = b_.let("own", cast(marks >> kLanes, ElementType::Index), {0, kLanes});
+      const Sums sums = prefix_sum(own);
+      const Expr old_length = read_count(length);
+      const VariableId unwritten = b_.variable("unwritten", marks);
+      const auto write_lowest = [&](const Expr& written) {
+        const Expr bits = b_.read(unwritten);
+        const Expr lane = bit_width_of(cast((bits & -bits) >> 1, ElementType::Index));
+        write(old_length + sums.before + written,
+              b_.let_within("pick", first + lane, Range::below(filter.length)));
+        b_.assign(unwritten, bits & (bits - 1));
+      };
+      b_.loop("written", 0, own, write_lowest, Unrolling::Forbidden);
+      b_.assign(length, old_length + sums.total);
+    });
+    after_strip(is_last);
+  });
 }
 
 int64_t team_size(const Target& target, const Extent& length) {
@@ -120,7 +133,7 @@ int64_t team_size(const Target& target, const Extent& length) {
 KernelLaunch for_each_team(const Task& task, const Target& target, const Shape& items, int64_t size,
                            int64_t steps_in_item, const TeamBody& body) {
   const ItemBody with_team = [&](TaskAccess& access, const Coordinates& item) {
-    Team team(access.builder(), size);
+    Team team(access.builder(), target, size);
     body(access, team, item);
   };
   if (size == 1) return for_each_item(task, target, items, steps_in_item, with_team);

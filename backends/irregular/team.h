@@ -12,9 +12,8 @@ class Team {
   /// Each member takes this many neighbouring elements of a strip.
   static constexpr int kLanes = 8;
 
-  static Expr lane_numbers() { return cast(ramp(0, kLanes), ElementType::Int32); }
-
-  Team(KernelBuilder& b, int64_t size) : b_(b), size_(size) {}
+  Team(KernelBuilder& b, const Target& target, int64_t size)
+      : b_(b), has_vectors_(!target.gpu), size_(size) {}
 
   KernelBuilder& builder() const { return b_; }
   int64_t size() const { return size_; }
@@ -34,27 +33,32 @@ class Team {
   /// Adds up an Index over the members, all of which must take part.
   Sums prefix_sum(const Expr& own);
 
-  /// A Strip is one member's view of `size() * kLanes` neighbouring elements of a line.
-  struct Strip {
-    Expr first;  ///< This is the index of the member's first element.
-    Expr room;   ///< The lanes from this one on lie past the end.
-    Expr elements;
-    Expr is_last;
+  /// A Filter picks among the elements from `begin` up to `end` of a line of `length` elements.
+  struct Filter {
+    Extent length;
+    Expr begin;
+    Expr end;
+    /// Tests the element at an index. On a CPU it may be given a ramp of them.
+    std::function<Expr(const Expr& indices)> picks;
   };
-  /// Goes through `[begin, end)` of a line of `length` elements. The last strip may reach past
-  /// both.
-  void for_strips(const Expr& begin, const Expr& end, const Extent& length, ElementType element,
-                  const std::function<Expr(const Expr& indices)>& load,
-                  const std::function<void(const Strip&)>& body) const;
+  using PickWriter = std::function<void(const Expr& place, const Expr& index)>;
 
-  using ElementWriter = std::function<void(const Expr& place, const Expr& index)>;
-  /// Appends the chosen elements of a strip to a list of `length`, in their order. The other
-  /// members see them after the next `sync`.
-  void append(VariableId length, const Strip& strip, const Expr& is_chosen,
-              const ElementWriter& write);
+  /// Returns how many elements this member picks from its parts of all strips.
+  Expr count_own_picks(const Filter& filter) const;
+  /// Appends the picks to a list of `length`, in their order. The team takes a strip of
+  /// `size() * kLanes` elements at a time, and the members see each other's after a `sync`.
+  void append_picks(
+      const Filter& filter, VariableId length, const PickWriter& write,
+      const std::function<void(const Expr& is_last)>& after_strip = [](const Expr&) {});
 
  private:
+  /// The Int32 `marks` has a bit for each lane that is picked, and above those bits their count.
+  using StripBody = std::function<void(const Expr& first, const Expr& marks, const Expr& is_last)>;
+  void for_strips(const Filter& filter, const StripBody& body) const;
+  Expr mark_picks(const Filter& filter, const Expr& first) const;
+
   KernelBuilder& b_;
+  bool has_vectors_;
   int64_t size_;
   std::optional<BufferId> sums_;
 };
