@@ -1,6 +1,6 @@
 #pragma once
 
-// These functions resolve ONNX's axis numbers and slices. Each throws UserError for a bad one.
+// These functions resolve ONNX's axis numbers. Each throws UserError for a bad one.
 
 #include <cstdint>
 #include <span>
@@ -18,19 +18,5 @@ Axes resolve_axes(std::span<const int64_t> axes, int rank);
 /// Returns the axes from `first` up to `end`, which is excluded.
 Axes axes_between(int first, int end);
 bool contains(const Axes& axes, int axis);
-
-/// A Slice picks `count` indices: `start`, `start + step`, and so on.
-struct Slice {
-  int64_t start = 0;
-  int64_t step = 1;
-  int64_t count = 0;
-};
-
-/// Returns, for each axis, the slice that takes all of it.
-std::vector<Slice> whole_axes(std::span<const int64_t> shape);
-
-/// Resolves `start:end:step` on an axis. Negative bounds count from the end, and all bounds are
-/// clamped to the axis.
-Slice resolve_slice(int64_t extent, int64_t start, int64_t end, int64_t step = 1);
 
 }  // namespace onnxc

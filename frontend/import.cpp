@@ -4,29 +4,69 @@
 #include "frontend/limits.h"
 #include "frontend/lower_model.h"
 #include "frontend/obstacles.h"
+#include "frontend/typical_sizes.h"
 
 namespace onnxc {
 namespace {
 
-Operands add_inputs(GraphBuilder& b, const OnnxGraph& graph, const NodeOrder& order,
-                    const ImportOptions& options) {
-  const auto is_cut_off = [&](const OnnxInput& input) {
-    return !options.outputs.empty() && !order.used_values.contains(input.name);
-  };
-  std::vector<OnnxInput> kept = graph.inputs;
-  std::erase_if(kept, is_cut_off);
-  const std::vector<TensorType> types = input_types(kept, options);
+/// Real models need two to four rounds, and two more for each level of branches. The graph of any
+/// round is right, and later ones are only leaner.
+constexpr int kMostRounds = 24;
 
-  Operands operands;
+ModelInputs read_inputs(const OnnxGraph& graph, const NodeOrder& order,
+                        const ImportOptions& options) {
   std::set<std::string_view> names;
-  auto type = types.begin();
+  std::vector<OnnxInput> kept;
   for (const OnnxInput& input : graph.inputs) {
     require(names.insert(input.name).second, "the model defines {} twice; export it again",
             quote(input.name));
-    operands.emplace_back();
-    if (!is_cut_off(input)) operands.back() = b.input(input.name, *type++);
+    if (options.outputs.empty() || order.used_values.contains(input.name)) kept.push_back(input);
+  }
+  return resolve_inputs(kept, options);
+}
+
+Operands add_inputs(Graph& graph, const OnnxGraph& model, const ModelInputs& inputs,
+                    const SizeFacts& facts) {
+  GraphBuilder b(graph);
+  graph.size_count = static_cast<int>(inputs.open_axes.size());
+  Operands operands(model.inputs.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto entry = inputs.by_name.find(model.inputs[i].name);
+    if (entry == inputs.by_name.end()) continue;
+    const auto& [type, labels, constant] = entry->second;
+    if (constant) {
+      operands[i] = b.constant(*constant);
+    } else {
+      operands[i] = b.input(entry->first, {type.element, facts.inside(type.shape)});
+      graph.inputs.back().labels = labels;
+    }
   }
   return operands;
+}
+
+/// An axis that has become a formula has no symbol to carry the range that a flag gave it.
+void require_declared_ranges(Graph& graph, const std::vector<OpenAxis>& axes, SizeFacts& facts) {
+  for (const OpenAxis& axis : axes) {
+    if (!axis.symbol.has_declared_range) continue;
+    const Extent extent = facts.inside({Extent(axis.symbol)})[0];
+    const auto [least, most] = axis.symbol.bounds;
+    const Extent is_within = min(is_at_most(least, extent), is_at_most(extent, most));
+    GraphBuilder(graph).require(is_within, {fmt::format("{} must lie between {} and {}, but is ",
+                                                        describe_axis(axis), least, most),
+                                            extent});
+    facts.learn(is_within, "a flag");
+  }
+}
+
+void add_outputs(Graph& graph, std::span<const std::string> names,
+                 const std::vector<OnnxValue>& outputs) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    require(std::holds_alternative<ValueId>(outputs[i]),
+            "the output {} is a sequence or an optional, and only tensors are supported; export "
+            "the model with tensors as outputs, or name some with --outputs NAME,...",
+            quote(names[i]));
+    GraphBuilder(graph).output(names[i], std::get<ValueId>(outputs[i]));
+  }
 }
 
 /// Only external weights are counted, since the model's own file is too small to reach the limit.
@@ -50,18 +90,24 @@ Graph import_model(const OnnxModel& model, const ImportOptions& options) {
   require_supported_operators(model, order);
   require_weights_fit(model.graph, order);
 
-  Graph graph;
-  GraphBuilder b(graph);
-  const Operands inputs = add_inputs(b, model.graph, order, options);
-  const std::vector<OnnxValue> outputs = lower_model(model, order, inputs, graph);
-  for (size_t i = 0; i < names.size(); ++i) {
-    require(std::holds_alternative<ValueId>(outputs[i]),
-            "the output {} is a sequence or an optional, and only tensors are supported; export "
-            "the model with tensors as outputs, or name some with --outputs NAME,...",
-            quote(names[i]));
-    b.output(names[i], std::get<ValueId>(outputs[i]));
+  const ModelInputs inputs = read_inputs(model.graph, order, options);
+  SizeFacts facts(inputs.open_axes);
+  LoadedWeights weights;
+  for (int round = 1;; ++round, facts.settle()) {
+    const auto is_last = [&] { return !facts.has_news() || round == kMostRounds; };
+    Graph graph;
+    try {
+      const Operands operands = add_inputs(graph, model.graph, inputs, facts);
+      require_declared_ranges(graph, inputs.open_axes, facts);
+      add_outputs(graph, names, lower_model(model, order, operands, graph, facts, weights));
+    } catch (const UserError&) {
+      // The node may have needed a fixed extent, which the news gives it.
+      if (is_last()) throw;
+      continue;
+    }
+    choose_typical_sizes(inputs.open_axes, graph.requirements, facts);
+    if (is_last()) return graph;
   }
-  return graph;
 }
 
 }  // namespace

@@ -10,17 +10,36 @@
 
 namespace onnxc {
 
+/// An ExtentRange is what a flag says of one axis: a number, a range, or by default nothing.
+struct ExtentRange {
+  ExtentRange() = default;
+  ExtentRange(int64_t extent) : min(extent), max(extent) {}
+  ExtentRange(int64_t least, int64_t most) : min(least), max(most) {}
+
+  int64_t min = 0;
+  int64_t max = INT64_MAX;
+  bool operator==(const ExtentRange&) const = default;
+};
+using ShapeRange = std::vector<ExtentRange>;
+
 struct ImportOptions {
   std::map<std::string, int64_t> dimensions;  ///< The flag `--dim NAME=N` sets these.
-  std::map<std::string, FixedShape> shapes;   ///< The flag `--shape INPUT=1x3x224x224` sets these.
+  std::map<std::string, ShapeRange> shapes;   ///< The flag `--shape INPUT=1x3x32..960` sets these.
   std::vector<std::string> outputs;  ///< The flag `--outputs` cuts the graph at these values.
+  std::map<std::string, ExtentRange> ranges;  ///< The flag `--dim NAME=1..512` sets these.
+  /// The flag `--typical` gives a named dimension one extent, or an input a whole shape.
+  std::map<std::string, FixedShape> typical;
+  /// The flag `--const` gives an input its elements, or one for all of them.
+  std::map<std::string, std::vector<std::string>> constants;
 };
 
-/// Reads an ONNX file into a graph of static shapes and plain layouts. Throws UserError, which
-/// names the file, for anything that is wrong with the model or the options.
+/// Reads an ONNX file into a graph of plain layouts. The dimensions that nothing fixes stay open.
+/// Throws UserError, which names the file, for anything that is wrong with the model or the
+/// options.
 ///
-/// The graph's inputs are the model's, in order, without the initializers. Unused ones stay, unless
-/// `options.outputs` cuts the graph. Dead nodes may remain, and only small constants are folded.
+/// The graph's inputs are the model's, in order, without the initializers and the constants. Unused
+/// ones stay, unless `options.outputs` cuts the graph. Dead nodes may remain, and only small
+/// constants are folded.
 Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options);
 
 }  // namespace onnxc

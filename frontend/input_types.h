@@ -2,15 +2,28 @@
 
 #include "frontend/import.h"
 #include "frontend/model.h"
+#include "frontend/size_facts.h"
 
 namespace onnxc {
 
-/// Throws UserError if --dim, --shape or --outputs names something that `graph` lacks.
+/// Throws UserError if a flag names something that `graph` lacks.
 void check_option_names(const OnnxGraph& graph, const ImportOptions& options);
 
-/// Returns the static type of each input under --dim and --shape. If any extent stays unknown, it
-/// throws a UserError that lists the flags to add.
-std::vector<TensorType> input_types(const std::vector<OnnxInput>& inputs,
-                                    const ImportOptions& options);
+/// A ModelInput is an input of the model under the flags.
+struct ModelInput {
+  /// Each open axis has a symbol of its own.
+  TensorType type;
+  std::vector<std::string> labels;
+  std::optional<Tensor> constant;
+};
+
+struct ModelInputs {
+  std::map<std::string, ModelInput> by_name;
+  std::vector<OpenAxis> open_axes;
+};
+
+/// Applies --dim, --shape, --typical and --const. Throws UserError if they contradict the model or
+/// each other, or if an input's rank stays unknown.
+ModelInputs resolve_inputs(const std::vector<OnnxInput>& inputs, const ImportOptions& options);
 
 }  // namespace onnxc

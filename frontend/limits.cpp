@@ -11,7 +11,8 @@ constexpr int64_t kMaxValues = 400'000;
 /// This limits the constants that operators compute, such as the table of a window function.
 constexpr int64_t kMaxTableBytes = 64 << 20;
 
-bool is_too_long(int64_t extent) { return extent > kLargestRunTimeIndex; }
+/// The index checks require of an open extent that it is not too long.
+bool is_too_long(const Extent& extent) { return extent.bounds().min > kLargestRunTimeIndex; }
 
 bool comes_from_data(const Expr& coordinate) {
   return std::ranges::any_of(post_order(coordinate), [](const Expr& part) {
@@ -21,9 +22,9 @@ bool comes_from_data(const Expr& coordinate) {
 
 /// A run-time index into a very long axis would be clamped, and so would pick a wrong element.
 bool indexes_long_axis_by_data(const Graph& graph, const Node& node) {
-  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis].fixed());
+  if (node.is<Scatter>()) return is_too_long(graph.shape(node.output())[kLineAxis]);
   for (ValueId input : node.inputs) {
-    const FixedShape shape = fixed(graph.shape(input));
+    const Shape& shape = graph.shape(input);
     if (std::ranges::none_of(shape, is_too_long)) continue;
     for (const Coordinates& at : reads_of(node, input))
       for (size_t axis = 0; axis < shape.size(); ++axis)

@@ -50,11 +50,13 @@ OnnxNode with_references_resolved(OnnxNode node, const Attributes& call_attribut
 
 class Importer {
  public:
-  Importer(const OnnxModel& model, const NodeOrder& order, Graph& graph)
+  Importer(const OnnxModel& model, const NodeOrder& order, Graph& graph, SizeFacts& facts,
+           LoadedWeights& weights)
       : model_(model),
         main_order_(order),
-        builder_(graph),
+        weights_(weights),
         known_(graph),
+        builder_(graph, known_, facts),
         checks_(graph, known_),
         growth_(graph) {}
 
@@ -99,6 +101,9 @@ class Importer {
     } catch (const Unsupported& error) {
       refuse(scope, node, operands, error,
              "Export the model without this" + cutting_advice(model_, main_order_, {main_node_}));
+    } catch (const OpenExtentError& error) {
+      refuse(scope, node, operands, error,
+             "Put a number for each N. The other dimensions may stay open.");
     } catch (const UserError& error) {
       refuse(scope, node, operands, error,
              "Check any --dim and --shape flags; if they are right, the model is "
@@ -108,7 +113,10 @@ class Importer {
 
   std::vector<OnnxValue> lower(Scope& scope, const OnnxNode& node, Operands operands) {
     const Operator& op = supported_operator(node, scope.opsets);
-    const Origin origin{default_label(op), {scope.path + node.name}};
+    const auto enter_node = [&] {
+      builder_.set_origin({default_label(op), {scope.path + node.name}});
+      builder_.set_node(scope.path + node.name, node.op_type);
+    };
     const auto inline_subgraph = [&](const OnnxGraph& graph, const Operands& arguments,
                                      std::optional<Guard> guard) {
       std::vector<Guard> guards = scope.guards;
@@ -117,14 +125,14 @@ class Importer {
           add_graph({graph, order_for_inlining(scope, graph), scope.opsets, scope.call_attributes,
                      &scope, scope.path + node.name + "/", scope.depth + 1, std::move(guards)},
                     arguments);
-      builder_.set_origin(origin);
+      enter_node();
       return outputs;
     };
 
     OpContext context(builder_, known_, checks_, node, std::move(operands),
                       {scope.opsets.at(node.domain), scope.path, scope.guards,
                        scope.order.used_values, inline_subgraph});
-    builder_.set_origin(origin);
+    enter_node();
     require_part_count(std::ssize(node.outputs));
 
     Results results = op.lower(context);
@@ -197,8 +205,9 @@ class Importer {
   /// Loads an initializer at its first use. All iterations of an unrolled loop share it.
   ValueId initializer(const std::string& name, const StoredTensor& stored) {
     try {
+      if (!weights_.contains(&stored)) weights_.emplace(&stored, load(stored));
       if (!initializers_.contains(&stored))
-        growth_.note_stored(initializers_[&stored] = builder_.constant(load(stored)));
+        growth_.note_stored(initializers_[&stored] = builder_.constant(weights_.at(&stored)));
       return initializers_.at(&stored);
     } catch (const UserError& error) {
       throw NodeRefusal("initializer {}: {}", quote(name), error.what());
@@ -227,8 +236,9 @@ class Importer {
   const OnnxModel& model_;
   const NodeOrder& main_order_;
   const OnnxNode* main_node_ = nullptr;  ///< This node of the main graph is being lowered.
-  FixedBuilder builder_;
+  LoadedWeights& weights_;
   KnownValues known_;
+  OpBuilder builder_;
   IndexChecks checks_;
   GrowthWatch growth_;
   std::unordered_map<const OnnxGraph*, NodeOrder> orders_;
@@ -239,8 +249,9 @@ class Importer {
 }  // namespace
 
 std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& order,
-                                   const Operands& inputs, Graph& graph) {
-  return Importer(model, order, graph).run(inputs);
+                                   const Operands& inputs, Graph& graph, SizeFacts& facts,
+                                   LoadedWeights& weights) {
+  return Importer(model, order, graph, facts, weights).run(inputs);
 }
 
 }  // namespace onnxc

@@ -1,8 +1,16 @@
 #include "frontend/messages.h"
 
 #include <algorithm>
+#include <cctype>
 
 namespace onnxc {
+
+std::string plain_name(std::string_view name) {
+  std::string plain(name);
+  for (char& letter : plain)
+    if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '.') letter = '_';
+  return plain;
+}
 
 std::string quote_list(const std::vector<std::string>& names, size_t limit) {
   if (names.empty()) return "none";

@@ -22,6 +22,9 @@ void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&...
   if (!holds) throw UserError(format, std::forward<Arguments>(arguments)...);
 }
 
+/// Returns a name from a model with `_` for each character that could be mistaken in a formula.
+std::string plain_name(std::string_view name);
+
 /// Formats names for a message, as `"a", "b" and 7 more`, or as `none`.
 std::string quote_list(const std::vector<std::string>& names, size_t limit = 20);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "frontend/limits.h"
+#include "ir/coordinates.h"
 #include "ir/match.h"
 
 namespace onnxc {
@@ -50,7 +52,7 @@ constexpr std::string_view kKindName<Subgraph> = "a graph";
 
 }  // namespace
 
-OpContext::OpContext(FixedBuilder& builder, KnownValues& known, IndexChecks& checks,
+OpContext::OpContext(OpBuilder& builder, KnownValues& known, IndexChecks& checks,
                      const OnnxNode& node, Operands operands, NodeSite site)
     : b(builder),
       known_(known),
@@ -101,8 +103,8 @@ ValueId OpContext::input_like(int position, ValueId other) {
 
 ValueId OpContext::scalar_like(int position, ValueId other) {
   const ValueId value = input_like(position, other);
-  require(b.type(value).size() == 1, "{} must be a scalar, but has the shape {}",
-          describe_input(position), to_string(b.shape(value)));
+  b.equate(b.type(value).size(), 1,
+           {"{} must be a scalar, but has the shape {}", describe_input(position), b.shape(value)});
   return b.reshape(value, {});
 }
 
@@ -134,6 +136,9 @@ Tensor OpContext::known_input(int position, Types types) {
   } catch (const Unsupported& error) {
     throw Unsupported("{} must be known at compile time, but {}", describe_input(position),
                       error.what());
+  } catch (const OpenExtentError& error) {
+    throw OpenExtentError("{} must be known at compile time, but {}", describe_input(position),
+                          error.what());
   }
 }
 
@@ -153,8 +158,54 @@ Scalar OpContext::known_scalar(int position, Types types) {
   return tensor.at(0);
 }
 
+std::vector<Expr> OpContext::elements_of(int position) {
+  const ValueId value = input(position);
+  known_.fold_new_nodes();
+  std::optional<Tensor> known;
+  if (known_.is_known(value)) known = known_input(position, Types::Any);
+  const TensorType type = b.type(value);
+  const int64_t count = type.size().fixed();
+  require_part_count(count);
+  std::vector<Expr> elements;
+  elements.reserve(count);
+  for (int64_t offset = 0; offset < count; ++offset)
+    elements.push_back(known ? literal(type.element, known->at(offset))
+                             : known_.traced(b.read(value, unflatten(offset, type.shape))));
+  return elements;
+}
+
+std::vector<Expr> OpContext::entries(int position, Types types) {
+  const Shape shape = b.shape(input(position, types));
+  require(shape.size() <= 1, "{} must be a list, but has the shape {}", describe_input(position),
+          to_string(shape));
+  return elements_of(position);
+}
+
+Expr OpContext::entry(int position, Types types) {
+  scalar_like(position, input(position, types));
+  return elements_of(position)[0];
+}
+
+Shape OpContext::extents(int position) {
+  Shape shape;
+  for (const Expr& number : entries(position))
+    shape.push_back(b.size_of(number, {fmt::format("extent{}", shape.size())}));
+  return b.valid(std::move(shape));
+}
+
+std::optional<std::vector<Expr>> OpContext::attribute_or_entries(std::string_view name,
+                                                                 int position, int moved_in) {
+  if (opset() >= moved_in)
+    return has_input(position) ? std::optional(entries(position)) : std::nullopt;
+  const std::optional<Integers> given = optional_attribute<Integers>(name);
+  if (!given) return std::nullopt;
+  std::vector<Expr> numbers;
+  for (const int64_t number : *given) numbers.push_back(literal(ElementType::Int64, number));
+  return numbers;
+}
+
 void OpContext::check_indices(ValueId indices, IndexRule rule) {
-  checks_.add({site_.path + node_.name, node_.op_type, site_.guards}, indices, std::move(rule));
+  checks_.add(b, {site_.path + node_.name, node_.op_type, site_.guards}, indices, std::move(rule));
 }
 
 std::vector<OnnxValue> OpContext::inline_subgraph(const OnnxGraph& graph,

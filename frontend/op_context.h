@@ -5,11 +5,11 @@
 #include <set>
 #include <unordered_set>
 
-#include "frontend/fixed_builder.h"
 #include "frontend/index_checks.h"
 #include "frontend/known_values.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
+#include "frontend/op_builder.h"
 
 namespace onnxc {
 
@@ -45,10 +45,10 @@ struct NodeSite {
 /// only the cause: the importer adds the node, its operands' types and the remedy.
 class OpContext {
  public:
-  OpContext(FixedBuilder& builder, KnownValues& known, IndexChecks& checks, const OnnxNode& node,
+  OpContext(OpBuilder& builder, KnownValues& known, IndexChecks& checks, const OnnxNode& node,
             Operands operands, NodeSite site);
 
-  FixedBuilder& b;
+  OpBuilder& b;
 
   int64_t opset() const { return site_.opset; }
   int input_count() const { return static_cast<int>(operands_.size()); }
@@ -70,7 +70,7 @@ class OpContext {
   std::vector<ValueId> all_inputs(Types types);
   void ignore_input(int position) { read_inputs_.insert(position); }
 
-  /// Returns the contents of a value, unless they depend on the data in the model's inputs. Throws
+  /// Returns the contents of a value, unless they differ from run to run. Throws
   /// Unsupported if they cost too much to compute.
   std::optional<Tensor> if_known(ValueId value);
   /// Returns the contents of an input that must be known at compile time.
@@ -80,10 +80,24 @@ class OpContext {
   /// Returns an input that must be a single element known at compile time.
   Scalar known_scalar(int position, Types types);
 
+  // The next four functions read operands that decide a shape. They may be constants, or be
+  // computed from sizes or from data.
+
+  /// Returns a formula for each number of a short list. `b.size_of` turns any formula of them into
+  /// an extent, and a Map can use them as they are.
+  std::vector<Expr> entries(int position, Types types = Types::Integer);
+  /// Returns a formula for an input of one element.
+  Expr entry(int position, Types types = Types::Integer);
+  /// Returns a list of integers as extents, none of which is negative.
+  Shape extents(int position);
+  /// Reads the entries of a list that is the attribute `name` before opset `moved_in`.
+  std::optional<std::vector<Expr>> attribute_or_entries(std::string_view name, int position,
+                                                        int moved_in);
+
   /// Makes a run fail, with this node's name, if an index in the operand breaks the rule.
   void check_indices(ValueId indices, IndexRule rule);
   /// Promises that a result lies within `bounds`, so that its readers need no index checks.
-  void note_bounds(ValueId result, Interval bounds) { checks_.bounds().note(result, bounds); }
+  void note_bounds(ValueId result, const Range& bounds) { checks_.bounds().note(result, bounds); }
 
   /// Adds a copy of `graph` that works on `arguments`, and returns its outputs. The copy always
   /// runs, but its index checks count only where `guard` holds.
@@ -116,6 +130,7 @@ class OpContext {
 
  private:
   const Attribute* find_attribute(std::string_view name);
+  std::vector<Expr> elements_of(int position);
   std::string describe_input(int position) const;
 
   KnownValues& known_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/checked.h"
+#include "ir/coordinates.h"
 
 namespace onnxc {
 namespace {
@@ -40,14 +40,13 @@ AutoPad read_auto_pad(OpContext& op) {
 }
 
 /// Reads the windows as the attributes state them, without computing the output's extents.
-Windows read_declared(OpContext& op, const FixedShape& image, const FixedShape& taps,
-                      AutoPad mode) {
+Windows read_declared(OpContext& op, const Shape& image, const FixedShape& taps, AutoPad mode) {
   require(image.size() > kFirstSpatialAxis, "the image {} has no spatial axis", to_string(image));
   const size_t axes = image.size() - kFirstSpatialAxis;
   if (axes > kMaxSpatialAxes)
     throw Unsupported("the image has {} spatial axes, and at most 3 are supported", axes);
-  require(element_count(std::span(image).subspan(kChannelAxis)) > 0,
-          "the image {} has no channels or no pixels", to_string(image));
+  for (const Extent& extent : std::span(image).subspan(kChannelAxis))
+    op.b.require(is_less(0, extent), {"the image {} has no channels or no pixels", image});
   require_steps("kernel_shape", taps, axes, 1, kMaxSpan);
   element_count(taps);  // This throws if the window is impossible.
   const Integers strides = read_steps(op, "strides", axes, 1);
@@ -56,7 +55,8 @@ Windows read_declared(OpContext& op, const FixedShape& image, const FixedShape& 
   require(mode == AutoPad::Explicit || std::ranges::max(pads) == 0,
           "pads and auto_pad must not both be given");
 
-  Windows windows{.end_padding = {pads.begin() + std::ssize(taps), pads.end()}};
+  Windows windows{.open_padding = Shape(axes),
+                  .end_padding = {pads.begin() + std::ssize(taps), pads.end()}};
   for (size_t axis = 0; axis < axes; ++axis) {
     windows.window.push_back({taps[axis], strides[axis], dilations[axis], pads[axis]});
     require(span_of(windows.window[axis]) <= kMaxSpan,
@@ -68,44 +68,61 @@ Windows read_declared(OpContext& op, const FixedShape& image, const FixedShape& 
 
 /// Splits `total` padding between the two ends. An odd pixel goes to the far end only for
 /// SAME_UPPER.
-void share_padding(Windows& windows, size_t axis, int64_t total, AutoPad mode) {
-  total = std::max<int64_t>(total, 0);
-  const int64_t before = mode == AutoPad::SameUpper ? total / 2 : total - total / 2;
-  windows.window[axis].padding = before;
+void share_padding(Windows& windows, size_t axis, Extent total, AutoPad mode) {
+  total = max(total, 0);
+  const Extent before = (mode == AutoPad::SameUpper ? total : total + 1) / 2;
+  windows.window[axis].padding = before.bounds().min;
+  windows.open_padding[axis] = before - before.bounds().min;
   windows.end_padding[axis] = total - before;
 }
 
-int64_t count_windows(const WindowAxis& axis, int64_t extent, int64_t end_padding, bool ceil_mode) {
-  const int64_t padded = axis.padding + extent + end_padding;
-  const int64_t slack = padded - span_of(axis) + (ceil_mode ? axis.stride - 1 : 0);
-  require(slack >= 0, "the window spans {} elements, but the padded image has only {}",
-          span_of(axis), padded);
-  const int64_t count = slack / axis.stride + 1;
+Extent count_windows(OpBuilder& b, const WindowAxis& axis, const Extent& extent,
+                     const Extent& end_padding, bool ceil_mode) {
+  const Extent padded = axis.padding + extent + end_padding;
+  const Extent slack = padded - span_of(axis) + (ceil_mode ? axis.stride - 1 : 0);
+  b.require(is_at_most(0, slack), {"the window spans {} elements, but the padded image has only {}",
+                                   span_of(axis), padded});
   // With ceil_mode, rounding up never adds a window that starts past the image.
-  const bool starts_outside = axis.input_at<int64_t>(count - 1, 0) >= extent;
-  return ceil_mode && starts_outside ? count - 1 : count;
+  return (ceil_mode ? min(slack, axis.padding + extent - 1) : slack) / axis.stride + 1;
 }
 
 }  // namespace
 
-Windows read_windows(OpContext& op, const FixedShape& image, const FixedShape& taps,
-                     bool ceil_mode) {
+ValueId with_open_padding(OpBuilder& b, ValueId image, const Windows& windows, Combiner combiner) {
+  if (is_fixed(windows.open_padding)) return image;
+  const ElementType type = b.type(image).element;
+  const Shape source = b.shape(image);
+  Shape shape = source;
+  for (size_t i = 0; i < windows.window.size(); ++i)
+    shape[kFirstSpatialAxis + i] += windows.open_padding[i];
+  return b.map(shape, [&](Coordinates at) {
+    for (size_t i = 0; i < windows.window.size(); ++i)
+      at[kFirstSpatialAxis + i] = at[kFirstSpatialAxis + i] - windows.open_padding[i];
+    if (combiner == Combiner::Sum) return b.read(image, at);
+    return select(is_inside(at, source), b.read(image, at),
+                  literal(type, identity_of(combiner, type)));
+  });
+}
+
+Windows read_windows(OpContext& op, const Shape& image, const FixedShape& taps, bool ceil_mode) {
   const AutoPad mode = read_auto_pad(op);
   Windows windows = read_declared(op, image, taps, mode);
   for (size_t i = 0; i < taps.size(); ++i) {
     const WindowAxis& axis = windows.window[i];
-    const int64_t extent = image[kFirstSpatialAxis + i];
+    const Extent& extent = image[kFirstSpatialAxis + i];
     if (is_same(mode)) {
-      const int64_t last_start = (ceil_div(extent, axis.stride) - 1) * axis.stride;
-      share_padding(windows, i, last_start + span_of(axis) - extent, mode);
+      const Extent count = ceil_div(extent, axis.stride);
+      share_padding(windows, i, (count - 1) * axis.stride + span_of(axis) - extent, mode);
+      windows.output_extents.push_back(count);
+    } else {
+      windows.output_extents.push_back(count_windows(op.b, axis, extent, windows.end_padding[i],
+                                                     ceil_mode && mode == AutoPad::Explicit));
     }
-    windows.output_extents.push_back(count_windows(axis, extent, windows.end_padding[i],
-                                                   ceil_mode && mode == AutoPad::Explicit));
   }
   return windows;
 }
 
-Windows read_transposed_windows(OpContext& op, const FixedShape& image, const FixedShape& taps) {
+Windows read_transposed_windows(OpContext& op, const Shape& image, const FixedShape& taps) {
   const AutoPad mode = read_auto_pad(op);
   Windows windows = read_declared(op, image, taps, mode);
   const Integers extra = read_steps(op, "output_padding", taps.size(), 0);
@@ -116,15 +133,15 @@ Windows read_transposed_windows(OpContext& op, const FixedShape& image, const Fi
 
   for (size_t i = 0; i < taps.size(); ++i) {
     const WindowAxis& axis = windows.window[i];
-    const Checked extent = image[kFirstSpatialAxis + i];
-    const Checked covered = (extent - 1) * axis.stride + span_of(axis) + extra[i];
-    Checked output = covered - axis.padding - windows.end_padding[i];
+    const Extent& extent = image[kFirstSpatialAxis + i];
+    const Extent covered = (extent - 1) * axis.stride + span_of(axis) + extra[i];
+    Extent output = covered - axis.padding - windows.end_padding[i];
     if (wanted || is_same(mode)) {
       output = wanted ? (*wanted)[i] : extent * axis.stride;
-      share_padding(windows, i, (covered - output).value(), mode);
+      share_padding(windows, i, (covered - output).fixed(), mode);
     }
-    require(output.value() > 0, "the pads remove all {} outputs along an axis", covered.value());
-    windows.output_extents.push_back(output.value());
+    op.b.require(is_less(0, output), {"the pads remove all {} outputs along an axis", covered});
+    windows.output_extents.push_back(output);
   }
   return windows;
 }

@@ -8,20 +8,28 @@ namespace onnxc {
 
 struct Windows {
   Window window;
-  FixedShape
-      end_padding;  ///< With ceil_mode, the last window may reach past this declared padding.
-  FixedShape output_extents;  ///< These extents cover the spatial axes only.
+  /// A WindowAxis holds only fixed padding. With auto_pad, the rest may depend on an open extent.
+  Shape open_padding;
+  Shape end_padding;     ///< With ceil_mode, the last window may reach past this declared padding.
+  Shape output_extents;  ///< These extents cover the spatial axes only.
+
+  Expr input_at(size_t axis, const Expr& output, const Expr& tap) const {
+    return window[axis].input_at(output, tap) - open_padding[axis];
+  }
 };
+
+/// Puts the open padding before the image's pixels, so that a Conv or Pool can take `window`.
+ValueId with_open_padding(OpBuilder& b, ValueId image, const Windows& windows, Combiner combiner);
 
 /// Counts the input elements from a window's first tap to its last, both included.
 inline int64_t span_of(const WindowAxis& axis) { return (axis.taps - 1) * axis.dilation + 1; }
 
 /// Reads the windows of a convolution or a pooling over an image of shape [N, C, spatial...].
-Windows read_windows(OpContext& op, const FixedShape& image, const FixedShape& taps,
+Windows read_windows(OpContext& op, const Shape& image, const FixedShape& taps,
                      bool ceil_mode = false);
 
 /// Reads the windows of a transposed convolution. They slide over its output, one for each input
 /// pixel.
-Windows read_transposed_windows(OpContext& op, const FixedShape& image, const FixedShape& taps);
+Windows read_transposed_windows(OpContext& op, const Shape& image, const FixedShape& taps);
 
 }  // namespace onnxc

@@ -4,6 +4,7 @@
 #include "backends/templates.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
+#include "driver/cli/import_flags.h"
 #include "driver/cli/output.h"
 #include "driver/pipeline.h"
 #include "driver/reports/table.h"
@@ -77,7 +78,6 @@ void candidates_command(const Invocation& invocation) {
   CompileOptions options{.local_device = parse_device_address("local", invocation.local_runner)};
   std::string model;
   std::optional<std::string> precision, log_path;
-  Words dimensions, shapes;
   bool json = false;
   Flags flags(
       "onnxc candidates",
@@ -85,8 +85,7 @@ void candidates_command(const Invocation& invocation) {
       {"model.onnx --target jetson-nano", "model.onnx --target h100 --precision fp16 --json"});
   flags.add({"model", "MODEL.onnx", "The ONNX file", true}, model);
   flags.add({"--target", "T", "As for compiling"}, options.target);
-  flags.add_repeated({"--dim", "NAME=N", "Binds a symbolic dimension"}, dimensions);
-  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets an input's shape"}, shapes);
+  ImportFlags imports(flags);
   flags.add({"--precision", "fp32|fp16", "As for compiling"}, precision);
   flags.add({"--log", "FILE", "With --json, also gives the terms for this log's configs"},
             log_path);
@@ -94,7 +93,7 @@ void candidates_command(const Invocation& invocation) {
   if (!flags.parse(invocation.words)) return;
   if (log_path && !json) throw WrongCall("--log only adds to the JSON; add --json");
   if (precision) options.precision.precision = parse_precision(*precision);
-  const ImportOptions import{parse_dimensions(dimensions), parse_shapes(shapes)};
+  const ImportOptions import = imports.only();
 
   const Target target = resolve_target(options, invocation.console).target;
   StepLog steps;

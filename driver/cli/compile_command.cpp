@@ -7,6 +7,7 @@
 #include "driver/artifact/artifact_files.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
+#include "driver/cli/import_flags.h"
 #include "driver/pipeline.h"
 #include "ir/printer.h"
 #include "runtime/support/text.h"
@@ -38,23 +39,18 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
   std::string model, output, log, dump;
   std::optional<std::string> tune_time, shard, max_size, precision;
-  Words dimensions, shapes, outputs;
 
   Flags flags(
       "onnxc", "Compiles an ONNX model into one fast, self-contained file.",
       {"resnet18.onnx --tune", "model.onnx --dim batch=1 --target aarch64:cortex-a72 -o pi4.tar",
-       "bert.onnx --dim batch=1,4 --dim length=64,128",
+       "bert.onnx --dim batch=1,4 --dim length=1..512 --typical length=64",
        "model.onnx --target cuda --tune --device ssh://nvidia@tx2"},
       fmt::format("Other commands, each with its own --help:\n{}\n", command_overview()));
   flags.add({"model", "MODEL.onnx", "The ONNX file", true}, model);
   flags.add({"-o,--output", "OUT.tar", "The artifact; by default MODEL.tar in this folder"},
             output);
   flags.add({"--target", "T", "host (the default), KIND[:MODEL] or a JSON file"}, options.target);
-  flags.add_repeated(
-      {"--dim", "NAME=N[,N...]", "Binds a symbolic dimension; a list gives one variant each"},
-      dimensions);
-  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets an input's shape"}, shapes);
-  flags.add_repeated({"--outputs", "NAME,...", "Cuts the graph at these values"}, outputs);
+  ImportFlags imports(flags);
   flags.add_switch("--tune", "Finds the fastest configs on the device first", options.tune);
   flags.add({"--tune-time", "TIME", "How long to tune at most; by default 60s"}, tune_time);
   flags.add({"--shard", "K/N", "Tunes only the Kth of N parts of the tasks"}, shard);
@@ -81,9 +77,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
   if (precision) options.precision.precision = parse_precision(*precision);
   options.model = model;
-  options.imports.clear();
-  for (const Dimensions& bound : parse_dimension_lists(dimensions))
-    options.imports.push_back({bound, parse_shapes(shapes), split_at_commas(outputs)});
+  options.imports = imports.all();
   if (tune_time) options.tune_seconds = parse_duration("--tune-time", *tune_time);
   if (max_size) options.max_size = parse_size_ratio(*max_size);
   if (shard) options.shard = parse_shard(*shard);

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
-#include <set>
 #include <sstream>
 #include <utility>
 
@@ -45,10 +44,6 @@ std::optional<FixedShape> parse_extents(std::string_view text, char separator) {
 
 std::optional<FixedShape> parse_shape(std::string_view text) { return parse_extents(text, 'x'); }
 
-std::optional<FixedShape> parse_extent_list(std::string_view text) {
-  return text.empty() ? std::nullopt : parse_extents(text, ',');
-}
-
 /// Reads NAME=VALUE flags. Names from a model may hold '=', so the last '=' separates the two.
 template <typename T>
 std::map<std::string, T> parse_bindings(std::string_view flag, std::string_view example,
@@ -80,24 +75,6 @@ double parse_duration(std::string_view flag, const std::string& text) {
 
 Dimensions parse_dimensions(const std::vector<std::string>& flags) {
   return parse_bindings("--dim", "batch=1", flags, parse_extent);
-}
-
-std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& flags) {
-  constexpr size_t kMostVariants = 64;
-  std::vector<Dimensions> combinations(1);
-  for (const auto& [name, extents] :
-       parse_bindings("--dim", "batch=1 or --dim batch=1,4,8", flags, parse_extent_list)) {
-    if (std::set(extents.begin(), extents.end()).size() < extents.size())
-      throw WrongCall("--dim gives {} the same extent twice; list each once", quote(name));
-    if (combinations.size() * extents.size() > kMostVariants)
-      throw WrongCall(
-          "the --dim flags give more than {} combinations, each of which is compiled; list fewer "
-          "extents, and pad inputs up to the next one",
-          kMostVariants);
-    for (const Dimensions& partial : std::exchange(combinations, {}))
-      for (const int64_t extent : extents) combinations.emplace_back(partial)[name] = extent;
-  }
-  return combinations;
 }
 
 std::map<std::string, FixedShape> parse_shapes(const std::vector<std::string>& flags) {

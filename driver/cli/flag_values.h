@@ -23,10 +23,6 @@ int parse_count(std::string_view flag, const std::string& text, int lowest, int 
 /// Reads `--dim NAME=N` flags.
 Dimensions parse_dimensions(const std::vector<std::string>& flags);
 
-/// Reads `--dim NAME=N,...` flags, and returns every combination, starting with that of the first
-/// extents.
-std::vector<Dimensions> parse_dimension_lists(const std::vector<std::string>& flags);
-
 /// Reads `--shape INPUT=1x3x224x224` flags.
 std::map<std::string, FixedShape> parse_shapes(const std::vector<std::string>& flags);
 

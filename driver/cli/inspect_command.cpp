@@ -1,6 +1,6 @@
 #include "driver/artifact/artifact_files.h"
 #include "driver/cli/commands.h"
-#include "driver/cli/flag_values.h"
+#include "driver/cli/import_flags.h"
 #include "driver/cli/output.h"
 #include "driver/cli/size_flags.h"
 #include "driver/reports/inspection.h"
@@ -11,20 +11,15 @@ namespace onnxc {
 
 void inspect_command(const Invocation& invocation) {
   std::string path;
-  Words dimensions, shapes, outputs;
   bool json = false;
   Flags flags("onnxc inspect",
               "Describes a model and tells whether it compiles, or describes an artifact.",
               {"model.onnx --dim batch=8", "model.tar --json"});
   flags.add({"file", "MODEL.onnx|OUT.tar", "A model or an artifact", true}, path);
-  flags.add_repeated({"--dim", "NAME=N", "Binds a dimension, or picks an artifact's variant"},
-                     dimensions);
-  flags.add_repeated({"--shape", "INPUT=1x3x224x224", "Sets the shape of an input"}, shapes);
-  flags.add_repeated({"--outputs", "NAME,...", "Cuts a model at these values"}, outputs);
+  ImportFlags imports(flags);
   flags.add_switch("--json", "Prints one JSON object", json);
   if (!flags.parse(invocation.words)) return;
-  const ImportOptions options{parse_dimensions(dimensions), parse_shapes(shapes),
-                              split_at_commas(outputs)};
+  const ImportOptions options = imports.only();
 
   std::error_code ignored;
   if (!has_extension(path, ".tar") && !is_tar_archive(path) &&
@@ -33,9 +28,14 @@ void inspect_command(const Invocation& invocation) {
     print_text("{}", json ? model_json(survey) : model_text(survey));
     return;
   }
-  if (!outputs.empty()) throw WrongCall("--outputs is for a model, and {} is an artifact", path);
+  if (!options.outputs.empty() || !options.typical.empty() || !options.constants.empty())
+    throw WrongCall("--{} is for a model, and {} is an artifact",
+                    !options.outputs.empty()  ? "outputs"
+                    : options.typical.empty() ? "const"
+                                              : "typical",
+                    path);
   const runtime::LoadedArtifact artifact = runtime::load_artifact(path, runtime::FileAccess::Map);
-  const SizeRequest request = parse_size_request(dimensions, shapes);
+  const SizeRequest request = parse_size_request(imports.dimensions(), imports.shapes());
   print_text("{}", json ? artifact_json(artifact, request) : artifact_text(artifact, request));
 }
 

@@ -80,7 +80,7 @@ void assume_open_extents(const OnnxInput& input, const Guess& guess, Assumption&
     pattern.push_back(extent ? std::to_string(*extent) : "N");
   }
   if (!has_anonymous) return;
-  options.shapes[input.name] = shape;
+  options.shapes[input.name] = {shape.begin(), shape.end()};
   add_flag("--shape ", input.name, fmt::to_string(fmt::join(shape, "x")),
            fmt::to_string(fmt::join(pattern, "x")));
 }
@@ -93,8 +93,9 @@ void note_dimensions(const OnnxInput& input, ImportOptions& options, ModelSurvey
     if (name.empty()) continue;
     if (std::ranges::count(survey.symbolic_dimensions, name) == 0)
       survey.symbolic_dimensions.push_back(name);
-    if (given != options.shapes.end() && axis < given->second.size())
-      options.dimensions.emplace(name, given->second[axis]);
+    if (given != options.shapes.end() && axis < given->second.size() &&
+        given->second[axis].min == given->second[axis].max)
+      options.dimensions.emplace(name, given->second[axis].min);
   }
 }
 
@@ -181,7 +182,9 @@ ModelSurvey survey_model(const std::filesystem::path& path, ImportOptions option
   } catch (const UserError& error) {
     throw UserError("{}: {}", quote(path.string()), error.what());
   }
-  try_guesses(path, options, survey);
+  survey.obstacle = try_compiling(path, options, survey);
+  if (survey.obstacle && survey.obstacle->find("; add --") != std::string::npos)
+    try_guesses(path, options, survey);
   return survey;
 }
 

@@ -22,7 +22,8 @@ struct ModelSurvey {
   /// This counts each operator in the main graph, its subgraphs and the local functions.
   std::map<std::string, int> operators;
 
-  /// We guessed these flags in order to try compiling, because the model leaves extents open.
+  /// We guessed these flags in order to try compiling, because the model needs an open extent
+  /// fixed.
   std::vector<std::string> assumed_flags;
   /// This says why the model does not compile. If it compiles, the last three fields are filled in.
   std::optional<std::string> obstacle;
@@ -33,7 +34,7 @@ struct ModelSurvey {
   uint64_t flops = 0;
 };
 
-/// Tries the import and the passes, with guesses for the extents that `options` leaves open. Throws
+/// Tries the import and the passes, with guesses for open extents if they must be fixed. Throws
 /// UserError only if the file is no model, or `options` names what it lacks.
 ModelSurvey survey_model(const std::filesystem::path& path, ImportOptions options);
 

@@ -23,7 +23,8 @@ namespace {
 /// Reconstructs, from its inputs and outputs, the flags that the variant was compiled with.
 ImportOptions import_options_of(const runtime::Variant& variant, const OnnxGraph& model) {
   ImportOptions options;
-  for (const runtime::TensorInfo& input : variant.inputs) options.shapes[input.name] = input.shape;
+  for (const runtime::TensorInfo& input : variant.inputs)
+    options.shapes[input.name] = {input.shape.begin(), input.shape.end()};
   for (const runtime::TensorInfo& output : variant.outputs) options.outputs.push_back(output.name);
   if (options.outputs == model.outputs && variant.inputs.size() == model.inputs.size())
     options.outputs.clear();

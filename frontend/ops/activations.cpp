@@ -70,14 +70,14 @@ Results relu(OpContext& op) {
 }
 
 Results prelu(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Number);
   ValueId slopes = op.input_like(1, input);
   // Before broadcasting came in opset 7, a list of slopes ran along the channels.
-  if (op.opset() < 7 && b.type(slopes).rank() == 1 && b.type(slopes).size() > 1 &&
+  if (op.opset() < 7 && b.type(slopes).rank() == 1 && b.type(slopes).size().bounds().max > 1 &&
       b.type(input).rank() > kChannelAxis)
     slopes = per_channel(b, slopes, input, "slope");
-  require_broadcasts_to(b, slopes, b.shape(input), "slope");
+  slopes = b.broadcastable(slopes, b.shape(input), "slope");
   return binary(b, input, slopes,
                 [](const Expr& x, const Expr& slope) { return select(x < 0, x * slope, x); });
 }

@@ -17,7 +17,7 @@ ValueId aligned(OpContext& op, ValueId lhs, ValueId rhs) {
   const std::optional<int64_t> axis = op.optional_attribute<int64_t>("axis");
   if (!broadcasts || !axis) return rhs;
   const int rank = op.b.type(lhs).rank();
-  FixedShape shape = op.b.shape(rhs);
+  Shape shape = op.b.shape(rhs);
   shape.resize(std::max<size_t>(shape.size(), rank - resolve_axis(*axis, rank)), 1);
   return op.b.reshape(rhs, shape);
 }
@@ -40,7 +40,7 @@ Results swapped_comparison(OpContext& op) {
                  [](const Expr& x, const Expr& y) { return operate(Comparison, {y, x}); });
 }
 
-ValueId fold_left(FixedBuilder& b, const std::vector<ValueId>& operands, Op operation) {
+ValueId fold_left(OpBuilder& b, const std::vector<ValueId>& operands, Op operation) {
   ValueId result = operands[0];
   for (ValueId operand : std::span(operands).subspan(1))
     result = binary(b, result, operand, operation);

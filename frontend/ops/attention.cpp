@@ -18,7 +18,7 @@ constexpr int kFeatureAxis = 3;
 
 /// Unpacks the heads of `x`. The attribute `count_name` tells how many heads a packed `x` has.
 ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
-  const FixedShape shape = op.b.shape(x);
+  const Shape shape = op.b.shape(x);
   require(shape.size() == 3 || shape.size() == 4, "heads must have 3 or 4 axes, not the shape {}",
           to_string(shape));
   if (shape.size() == 4) {
@@ -26,16 +26,16 @@ ValueId unpacked_heads(OpContext& op, ValueId x, std::string_view count_name) {
     return x;
   }
   const auto heads = op.attribute<int64_t>(count_name);
-  require(heads > 0 && shape[2] % heads == 0, "{} must divide the {} features, but is {}",
-          count_name, shape[2], heads);
+  op.b.require(heads > 0 ? is_equal(shape[2] / heads * heads, shape[2]) : 0,
+               {"{} must divide the {} features, but is {}", count_name, shape[2], heads});
   return transposed(op.b, op.b.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}),
                     {0, 2, 1, 3});
 }
 
 /// Packs `heads` again if `like` is packed.
-ValueId packed_like(FixedBuilder& b, ValueId heads, ValueId like) {
+ValueId packed_like(OpBuilder& b, ValueId heads, ValueId like) {
   if (b.type(like).rank() == 4) return heads;
-  const FixedShape shape = b.shape(heads);
+  const Shape shape = b.shape(heads);
   return b.reshape(transposed(b, heads, {0, 2, 1, 3}),
                    {shape[0], shape[kStepAxis], shape[kHeadAxis] * shape[kFeatureAxis]});
 }
@@ -49,13 +49,16 @@ ValueId read_with_past(OpContext& op, int position, int past_position, ValueId l
 
 /// Multiplies each head of `lhs` by its group's head of `rhs`. The heads of a group are stacked
 /// into one taller matrix, so `rhs` is not repeated.
-ValueId grouped_product(FixedBuilder& b, ValueId lhs, ValueId rhs) {
-  const FixedShape left = b.shape(lhs);
-  const FixedShape right = b.shape(rhs);
-  const int64_t groups = right[kHeadAxis];
-  require(left[0] == right[0] && groups > 0 && left[kHeadAxis] % groups == 0,
-          "a batch of {} with {} query heads cannot share a batch of {} with {} heads", left[0],
-          left[kHeadAxis], right[0], groups);
+ValueId grouped_product(OpBuilder& b, ValueId lhs, ValueId rhs) {
+  const Shape left = b.shape(lhs);
+  const Shape right = b.shape(rhs);
+  const int64_t groups = right[kHeadAxis].fixed();
+  const Message mismatch(
+      "a batch of {} with {} query heads cannot share a batch of {} with {} heads", left[0],
+      left[kHeadAxis], right[0], groups);
+  b.require(groups > 0 ? is_equal(left[kHeadAxis] / groups * groups, left[kHeadAxis]) : 0,
+            mismatch);
+  rhs = b.conform(rhs, {left[0], groups, right[kStepAxis], right[kFeatureAxis]}, mismatch);
   const ValueId rows = b.reshape(
       lhs, {left[0], groups, left[kHeadAxis] / groups * left[kStepAxis], left[kFeatureAxis]});
   return b.reshape(matrix_product(b, rows, rhs),
@@ -65,14 +68,18 @@ ValueId grouped_product(FixedBuilder& b, ValueId lhs, ValueId rhs) {
 /// Applies the mask in input 3, which is either Boolean or additive. Keys past its end are hidden.
 ValueId with_mask(OpContext& op, ValueId scores) {
   if (!op.has_input(3)) return scores;
-  FixedBuilder& b = op.b;
-  const ValueId mask = op.input(3);
-  const FixedShape extents = b.shape(mask);
-  FixedShape covered = b.shape(scores);
+  OpBuilder& b = op.b;
+  ValueId mask = op.input(3);
+  Shape covered = b.shape(scores);
   // Short masks came in opset 24. Before that, a last axis of extent 1 broadcasts over all keys.
-  if (!extents.empty() && (op.opset() >= 24 || extents.back() > 1))
-    covered.back() = std::min(covered.back(), extents.back());
-  require_broadcasts_to(b, mask, covered, "mask");
+  if (const Shape given = b.shape(mask);
+      !given.empty() && (op.opset() >= 24 || always_at_most(2, given.back()))) {
+    b.require(is_at_most(given.back(), covered.back()),
+              {"the mask {} must broadcast to {}", given, covered});
+    covered.back() = given.back();
+  }
+  mask = b.broadcastable(mask, covered, "mask");
+  const Shape extents = b.shape(mask);
   return b.map(b.shape(scores), [&](const Coordinates& at) {
     const Expr score = b.read(scores, at);
     const Expr entry = b.read(mask, broadcast_coordinates(at, extents));
@@ -85,7 +92,7 @@ ValueId with_mask(OpContext& op, ValueId scores) {
 /// Visibility decides which keys a query can see, apart from the mask.
 class Visibility {
  public:
-  Visibility(OpContext& op, const FixedShape& scores)
+  Visibility(OpContext& op, const Shape& scores)
       : b_(op.b),
         queries_(scores[kStepAxis]),
         past_(op.has_input(4) ? b_.shape(op.input(4))[kStepAxis] : 0),
@@ -94,9 +101,8 @@ class Visibility {
     if (op.flag("is_causal")) right_ = 0;
     if (!op.has_input(6)) return;
     require(!op.has_input(4), "nonpad_kv_seqlen and past_key must not both be given");
-    lengths_ = op.input(6, Types::Integer);
-    require(b_.shape(*lengths_) == FixedShape{scores[0]},
-            "nonpad_kv_seqlen must have one entry for each item of the batch");
+    lengths_ = b_.conform(op.input(6, Types::Integer), {scores[0]},
+                          {"nonpad_kv_seqlen must have one entry for each item of the batch"});
     op.check_indices(*lengths_, {"nonpad_kv_seqlen", {0, scores.back()}});
   }
 
@@ -112,11 +118,12 @@ class Visibility {
  private:
   /// Reads how far the window reaches on one side, or nothing if it is unlimited there.
   static std::optional<int64_t> read_reach(OpContext& op, std::string_view name,
-                                           const FixedShape& scores) {
+                                           const Shape& scores) {
     const int64_t reach = op.integer(name, -1);
     require(reach >= -1, "{} must be at least -1, but is {}", name, reach);
     if (reach == -1) return std::nullopt;
-    return std::min(reach, scores[kStepAxis] + scores.back());
+    return std::min(
+        {reach, (scores[kStepAxis] + scores.back()).bounds().max, kLargestRunTimeIndex});
   }
 
   Expr is_visible(const Coordinates& at) const {
@@ -135,9 +142,9 @@ class Visibility {
     return visible;
   }
 
-  FixedBuilder& b_;
-  int64_t queries_;
-  int64_t past_;
+  OpBuilder& b_;
+  Extent queries_;
+  Extent past_;
   /// A query sees this many keys before (`left_`) and after (`right_`) its own position.
   std::optional<int64_t> left_;
   std::optional<int64_t> right_;
@@ -146,14 +153,16 @@ class Visibility {
 };
 
 Results attention(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   op.ignore_attribute("softmax_precision");  // Softmax always runs in float32 or wider.
   const ValueId input = op.input(0, Types::Float);
   const ValueId queries = unpacked_heads(op, input, "q_num_heads");
   const ValueId keys = read_with_past(op, 1, 4, input);
   const ValueId values = read_with_past(op, 2, 5, input);
+  const std::optional<float> given_scale = op.optional_attribute<float>("scale");
   const double scale =
-      op.optional_attribute<float>("scale").value_or(1 / std::sqrt(b.shape(queries)[kFeatureAxis]));
+      given_scale ? *given_scale
+                  : static_cast<float>(1 / std::sqrt(b.shape(queries)[kFeatureAxis].fixed()));
   const float cap = op.floating("softcap", 0);
 
   const ValueId scores = unary(b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})),
@@ -182,12 +191,12 @@ Results attention(OpContext& op) {
 
 /// Reads the cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
 ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   ValueId table = op.input_like(position, heads);
   if (op.has_input(3)) {
     const ValueId indices = op.input(3, Types::Integer);
-    const FixedShape rows = b.shape(table);
-    FixedShape shape = b.shape(indices);
+    const Shape rows = b.shape(table);
+    Shape shape = b.shape(indices);
     require(rows.size() == 2 && shape.size() == 2, "position_ids and the caches must be matrices");
     op.check_indices(indices, {"position_ids", {0, rows[0] - 1}});
     shape.push_back(rows[1]);
@@ -195,20 +204,20 @@ ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs
       return b.read(table, {coordinate_of(b.read(indices, {at[0], at[1]}), rows[0]), at[2]});
     });
   }
-  const FixedShape shape = b.shape(table);
-  require(shape.size() == 3 && shape[2] == pairs, "the caches must hold {} angles for each step",
-          pairs);
-  require_broadcasts_to(b, table, {b.shape(heads)[0], b.shape(heads)[kStepAxis], pairs}, "cache");
-  return table;
+  const Shape shape = b.shape(table);
+  require(shape.size() == 3, "the caches must hold {} angles for each step", pairs);
+  table = b.conform(table, {shape[0], shape[1], pairs},
+                    {"the caches must hold {} angles for each step", pairs});
+  return b.broadcastable(table, {b.shape(heads)[0], b.shape(heads)[kStepAxis], pairs}, "cache");
 }
 
 /// Rotates pairs of features as complex numbers. A pair is two neighbours if `interleaved` is set,
 /// and else one feature from each half.
 Results rotary_embedding(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Float);
   const ValueId heads = unpacked_heads(op, input, "num_heads");
-  const int64_t size = b.shape(heads)[kFeatureAxis];
+  const int64_t size = b.shape(heads)[kFeatureAxis].fixed();
   const int64_t given = op.integer("rotary_embedding_dim", 0);
   const int64_t turned = given == 0 ? size : given;
   require(0 < turned && turned <= size && turned % 2 == 0,

@@ -24,9 +24,9 @@ ValueId tensor_of(const OnnxValue& value, std::string_view role) {
 }
 
 /// Checks that a condition is a single Bool, and reshapes it to rank 0.
-ValueId condition_of(FixedBuilder& b, const OnnxValue& value) {
+ValueId condition_of(OpBuilder& b, const OnnxValue& value) {
   const ValueId condition = tensor_of(value, "the condition");
-  const FixedType type = b.type(condition);
+  const TensorType type = b.type(condition);
   require(type.element == ElementType::Bool && type.size() == 1,
           "the condition must be one boolean, but is {}", to_string(type));
   return b.reshape(condition, {});
@@ -39,7 +39,7 @@ std::optional<bool> decided(OpContext& op, ValueId condition) {
   return known->at(0).integer() != 0;
 }
 
-ValueId chosen_tensor(FixedBuilder& b, ValueId condition, ValueId first, ValueId second) {
+ValueId chosen_tensor(OpBuilder& b, ValueId condition, ValueId first, ValueId second) {
   if (b.type(first) != b.type(second))
     throw Unsupported("the data in the model's inputs decides whether a result is {} or {}",
                       to_string(b.type(first)), to_string(b.type(second)));
@@ -47,8 +47,7 @@ ValueId chosen_tensor(FixedBuilder& b, ValueId condition, ValueId first, ValueId
 }
 
 /// Selects `first` where the run-time `condition` holds, and else `second`.
-OnnxValue chosen(FixedBuilder& b, ValueId condition, const OnnxValue& first,
-                 const OnnxValue& second) {
+OnnxValue chosen(OpBuilder& b, ValueId condition, const OnnxValue& first, const OnnxValue& second) {
   if (std::holds_alternative<ValueId>(first) && std::holds_alternative<ValueId>(second))
     return chosen_tensor(b, condition, std::get<ValueId>(first), std::get<ValueId>(second));
   const auto* firsts = std::get_if<Sequence>(&first);
@@ -94,20 +93,20 @@ void collect_rows(std::vector<Sequence>& collected, std::span<const OnnxValue> r
     collected[i].push_back(tensor_of(rows[i], "a scan output"));
 }
 
-ValueId stacked_rows(FixedBuilder& b, const Sequence& rows, int64_t axis) {
+ValueId stacked_rows(OpBuilder& b, const Sequence& rows, int64_t axis) {
   if (rows.empty()) throw Unsupported("the loop makes no trip, so its scan outputs have no shape");
   return stacked(b, rows, axis);
 }
 
 template <typename T>
-ValueId scalar_constant(FixedBuilder& b, ElementType type, T value) {
+ValueId scalar_constant(OpBuilder& b, ElementType type, T value) {
   return b.constant(Tensor::from({type, {}}, std::vector{value}));
 }
 
 /// If the condition is known only at run time, all iterations run, and those after it turns false
 /// change nothing.
 Results loop(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   OnnxValues carried = any_inputs(op, 2, op.input_count());
   const int states = std::ssize(carried);
   const Subgraph body = read_subgraph(op, "body", 1 + std::max(op.output_count(), states));
@@ -167,7 +166,7 @@ std::vector<ScanOrder> read_scan_orders(OpContext& op, std::string_view axes_nam
 
 /// Unrolls a Scan. `operands` are the initial states, followed by the tensors to iterate over.
 OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const auto walked = op.attribute<int64_t>("num_scan_inputs");
   require(0 < walked && walked <= std::ssize(operands),
           "num_scan_inputs must lie between 1 and {}, but is {}", operands.size(), walked);
@@ -183,9 +182,9 @@ OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
   for (int64_t i = 0; i < walked; ++i) {
     const ValueId x = tensor_of(operands[states + i], "a scan input");
     const int axis = resolve_axis(inputs[i].axis, b.type(x).rank());
-    require_trips(b.shape(x)[axis]);
-    require_part_count(walked * b.shape(x)[axis]);
-    for (int64_t step = 0; step < b.shape(x)[axis]; ++step)
+    require_trips(b.shape(x)[axis].fixed());
+    require_part_count(walked * b.shape(x)[axis].fixed());
+    for (int64_t step = 0; step < b.shape(x)[axis].fixed(); ++step)
       rows[i].push_back(slice_at(b, x, axis, step));
     if (inputs[i].is_reversed) std::ranges::reverse(rows[i]);
     require(rows[i].size() == rows[0].size(), "the scan inputs have {} and {} steps",
@@ -208,8 +207,10 @@ OnnxValues unrolled_scan(OpContext& op, const OnnxValues& operands) {
 
 /// In opset 8 every operand and result has a batch axis, and the first input holds lengths.
 Results batched_scan(OpContext& op) {
-  FixedBuilder& b = op.b;
-  const auto batch_of = [&](ValueId x) { return b.shape(x)[resolve_axis(0, b.type(x).rank())]; };
+  OpBuilder& b = op.b;
+  const auto batch_of = [&](ValueId x) {
+    return b.shape(x)[resolve_axis(0, b.type(x).rank())].fixed();
+  };
   const int64_t batch = batch_of(op.input(1));
   require_trips(batch);
   std::vector<Sequence> collected;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "frontend/checked.h"
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
 #include "frontend/windows.h"
@@ -11,7 +10,7 @@ namespace onnxc {
 namespace {
 
 /// Returns the spatial extents of the weights. The attribute kernel_shape must agree with them.
-FixedShape read_taps(OpContext& op, const FixedShape& image, const FixedShape& weights) {
+FixedShape read_taps(OpContext& op, const Shape& image, const FixedShape& weights) {
   require(weights.size() == image.size(), "the weights must have the image's {} axes, but have {}",
           image.size(), weights.size());
   FixedShape taps(weights.begin() + kFirstSpatialAxis, weights.end());
@@ -28,10 +27,13 @@ int64_t read_groups(OpContext& op, int64_t grouped_channels) {
   return groups;
 }
 
-void require_channels(const FixedShape& image, int64_t expected) {
-  require(image[kChannelAxis] == expected,
-          "the weights expect an image with {} channels, but it has {}", expected,
-          image[kChannelAxis]);
+/// Returns the image with the fixed number of channels that the weights expect.
+ValueId with_channels(OpBuilder& b, ValueId image, const Extent& expected) {
+  Shape shape = b.shape(image);
+  const Extent given = std::exchange(shape[kChannelAxis], expected);
+  return b.conform(
+      image, shape,
+      {"the weights expect an image with {} channels, but it has {}", expected, given});
 }
 
 ValueId add_bias(OpContext& op, ValueId sums, int position = 2) {
@@ -42,15 +44,16 @@ ValueId add_bias(OpContext& op, ValueId sums, int position = 2) {
 }
 
 struct Geometry {
+  ValueId image;
   Windows windows;
   int64_t groups = 1;
 };
 
-Geometry read_geometry(OpContext& op, const FixedShape& image, const FixedShape& weights) {
-  const FixedShape taps = read_taps(op, image, weights);
+Geometry read_geometry(OpContext& op, ValueId image, const FixedShape& weights) {
+  const FixedShape taps = read_taps(op, op.b.shape(image), weights);
   const int64_t groups = read_groups(op, weights[0]);
-  require_channels(image, (Checked(weights[1]) * groups).value());
-  return {read_windows(op, image, taps), groups};
+  image = with_channels(op.b, image, Extent(weights[1]) * groups);
+  return {image, read_windows(op, op.b.shape(image), taps), groups};
 }
 
 Results conv(OpContext& op) {
@@ -67,36 +70,36 @@ Results conv(OpContext& op) {
 struct PhasedAxis {
   WindowAxis transposed;
   WindowAxis window;
-  int64_t phases = 1;   ///< Only phases that some tap reaches are counted.
-  int64_t first = 0;    ///< The convolution's first output has this `q`.
-  int64_t outputs = 0;  ///< The ordinary convolution has this many outputs.
+  int64_t phases = 1;  ///< Only phases that some tap reaches are counted.
+  int64_t first = 0;   ///< The convolution's first output has this `q`.
+  Extent outputs = 0;  ///< The ordinary convolution has this many outputs.
 };
 
-PhasedAxis split_into_phases(const WindowAxis& axis, int64_t output_extent) {
+PhasedAxis split_into_phases(const WindowAxis& axis, const Extent& output_extent) {
   WindowAxis window{axis.taps, 1, axis.dilation};
   if (axis.stride > 1) window = {ceil_div(span_of(axis), axis.stride)};
   const int64_t reach = span_of(window) - 1;
   const int64_t first = std::min(axis.padding / axis.stride, reach);
   window.padding = reach - first;
-  const int64_t last = (output_extent - 1 + axis.padding) / axis.stride;
+  const Extent last = (output_extent - 1 + axis.padding) / axis.stride;
   return {axis, window, std::min(axis.stride, span_of(axis)), first, last - first + 1};
 }
 
-FixedShape phases_of(const std::vector<PhasedAxis>& axes) {
-  FixedShape phases;
+Shape phases_of(const std::vector<PhasedAxis>& axes) {
+  Shape phases;
   for (const PhasedAxis& axis : axes) phases.push_back(axis.phases);
   return phases;
 }
 
 /// Rearranges [C, filters, taps...] into a Conv's [groups * phases * filters, C / groups,
 /// taps'...].
-ValueId phased_weights(FixedBuilder& b, ValueId weights, int64_t groups,
+ValueId phased_weights(OpBuilder& b, ValueId weights, int64_t groups,
                        const std::vector<PhasedAxis>& axes) {
-  const int64_t channels = b.shape(weights)[0] / groups;
-  const int64_t filters = b.shape(weights)[1];
-  const FixedShape phases = phases_of(axes);
-  const FixedShape outer = {groups, element_count(phases), filters};
-  FixedShape shape = {element_count(outer), channels};
+  const Extent channels = b.shape(weights)[0] / groups;
+  const Extent filters = b.shape(weights)[1];
+  const Shape phases = phases_of(axes);
+  const Shape outer = {groups, element_count(phases), filters};
+  Shape shape = {element_count(outer), channels};
   for (const PhasedAxis& axis : axes) shape.push_back(axis.window.taps);
   return b.map(shape, [&](const Coordinates& at) {
     const Coordinates filter = unflatten(at[0], outer);
@@ -115,14 +118,14 @@ ValueId phased_weights(FixedBuilder& b, ValueId weights, int64_t groups,
 }
 
 /// Interleaves the phases: each pixel of `shape` takes the channels that belong to its phase.
-ValueId interleaved_phases(FixedBuilder& b, ValueId sums, const FixedShape& shape, int64_t groups,
+ValueId interleaved_phases(OpBuilder& b, ValueId sums, const Shape& shape, int64_t groups,
                            const std::vector<PhasedAxis>& axes) {
   const auto is_in_place = [](const PhasedAxis& axis) {
     return axis.transposed.stride == 1 && axis.first == axis.transposed.padding;
   };
   if (std::ranges::all_of(axes, is_in_place)) return sums;
-  const FixedShape phases = phases_of(axes);
-  const int64_t filters = shape[kChannelAxis] / groups;
+  const Shape phases = phases_of(axes);
+  const Extent filters = shape[kChannelAxis] / groups;
   return b.map(shape, [&](Coordinates at) {
     Coordinates phase;
     for (size_t i = 0; i < axes.size(); ++i) {
@@ -139,19 +142,20 @@ ValueId interleaved_phases(FixedBuilder& b, ValueId sums, const FixedShape& shap
 }
 
 Results conv_transpose(OpContext& op) {
-  FixedBuilder& b = op.b;
-  const ValueId image = op.image(0, Types::Float);
+  OpBuilder& b = op.b;
+  ValueId image = op.image(0, Types::Float);
   const ValueId weights = op.input_like(1, image);
-  const FixedShape taps = read_taps(op, b.shape(image), b.shape(weights));
-  const int64_t groups = read_groups(op, b.shape(weights)[0]);
-  require_channels(b.shape(image), b.shape(weights)[0]);
-  require(b.shape(weights)[1] > 0, "the weights {} have no filters", to_string(b.shape(weights)));
+  const FixedShape filters = fixed(b.shape(weights));
+  const FixedShape taps = read_taps(op, b.shape(image), filters);
+  const int64_t groups = read_groups(op, filters[0]);
+  image = with_channels(b, image, filters[0]);
+  require(filters[1] > 0, "the weights {} have no filters", to_string(filters));
   const Windows windows = read_transposed_windows(op, b.shape(image), taps);
 
   std::vector<PhasedAxis> axes;
   Conv conv{.groups = groups};
-  FixedShape extents;
-  FixedShape shape = {b.shape(image)[0], b.shape(weights)[1] * groups};
+  Shape extents;
+  Shape shape = {b.shape(image)[0], b.shape(weights)[1] * groups};
   for (size_t i = 0; i < taps.size(); ++i) {
     axes.push_back(split_into_phases(windows.window[i], windows.output_extents[i]));
     conv.window.push_back(axes[i].window);
@@ -164,29 +168,27 @@ Results conv_transpose(OpContext& op) {
 
 /// Reads an input that must have `channels` entries for each output pixel.
 ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& windows,
-                    int64_t channels) {
+                    const Extent& channels) {
   const ValueId input = op.input_like(position, image);
-  FixedShape shape = {op.b.shape(image)[0], channels};
+  Shape shape = {op.b.shape(image)[0], channels};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
-  require(op.b.shape(input) == shape, "input {} must have the shape {}", position,
-          to_string(shape));
-  return input;
+  return op.b.conform(input, shape, {"input {} must have the shape {}", position, shape});
 }
 
 /// Samples each tap at its offset and applies its mask. Returns [N, C, taps, output pixels...].
 ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
-  FixedBuilder& b = op.b;
-  const FixedType type = b.type(image);
+  OpBuilder& b = op.b;
+  const TensorType type = b.type(image);
   const FixedShape taps = taps_of(windows.window);
   const int64_t groups = op.integer("offset_group", 1);
-  require(groups > 0 && type.shape[kChannelAxis] % groups == 0,
+  require(groups > 0 && type.shape[kChannelAxis].fixed() % groups == 0,
           "offset_group must divide the {} channels, but is {}", type.shape[kChannelAxis], groups);
-  const Checked masks = Checked(groups) * element_count(taps);
-  const ValueId offsets = pixel_input(op, 2, image, windows, (masks * std::ssize(taps)).value());
+  const Extent masks = Extent(groups) * element_count(taps);
+  const ValueId offsets = pixel_input(op, 2, image, windows, masks * std::ssize(taps));
   std::optional<ValueId> mask;
-  if (op.has_input(4)) mask = pixel_input(op, 4, image, windows, masks.value());
+  if (op.has_input(4)) mask = pixel_input(op, 4, image, windows, masks);
 
-  FixedShape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
+  Shape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
   return b.map(shape, [&](const Coordinates& at) {
     const Coordinates pixel(at.begin() + 3, at.end());
@@ -194,7 +196,7 @@ ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
     const Expr entry = at[1] / (shape[kChannelAxis] / groups) * shape[2] + at[2];
     Elements position;
     for (size_t i = 0; i < taps.size(); ++i)
-      position.push_back(number_of(windows.window[i].input_at(pixel[i], tap[i]), type.element) +
+      position.push_back(number_of(windows.input_at(i, pixel[i], tap[i]), type.element) +
                          b.read(offsets, joined({at[0], entry * taps.size() + i}, pixel)));
     const Expr sample = interpolated(position, linear_taps, [&](const Coordinates& source) {
       return b.read(image, joined({at[0], at[1]}, source));
@@ -204,55 +206,57 @@ ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
 }
 
 Results deform_conv(OpContext& op) {
-  FixedBuilder& b = op.b;
-  const ValueId image = op.image(0, Types::Float);
-  const ValueId weights = op.input_like(1, image);
-  const FixedShape filters = b.shape(weights);
-  const auto [windows, groups] = read_geometry(op, b.shape(image), filters);
-  const int64_t batch = b.shape(image)[0];
+  OpBuilder& b = op.b;
+  const ValueId given = op.image(0, Types::Float);
+  const ValueId weights = op.input_like(1, given);
+  const FixedShape filters = fixed(b.shape(weights));
+  const auto [image, windows, groups] = read_geometry(op, given, filters);
+  const Extent batch = b.shape(image)[0];
   const int64_t depth = element_count(std::span(filters).subspan(kChannelAxis));
   const ValueId columns = b.reshape(deformed_taps(op, image, windows),
                                     {batch, groups, depth, element_count(windows.output_extents)});
   const ValueId sums = b.matmul(b.reshape(weights, {groups, filters[0] / groups, depth}), columns);
-  FixedShape shape = {batch, filters[0]};
+  Shape shape = {batch, filters[0]};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
   return add_bias(op, b.reshape(sums, shape), 3);
 }
 
 /// Adds up the windows [N, C * taps, windows] that cover each pixel of an image.
 Results columns_to_image(OpContext& op) {
-  FixedBuilder& b = op.b;
-  const ValueId columns = op.image(0, Types::Number);
-  const FixedShape source = b.shape(columns);
+  OpBuilder& b = op.b;
+  ValueId columns = op.image(0, Types::Number);
+  const Shape source = b.shape(columns);
   const FixedShape taps = op.known_integers(2);
   require(element_count(taps) > 0, "the blocks {} are empty", to_string(taps));
-  FixedShape image = op.known_integers(1);
+  Shape image = op.extents(1);
   image.insert(image.begin(), {source[0], source[1] / element_count(taps)});
   const Windows windows = read_windows(op, image, taps);
-  const FixedShape& starts = windows.output_extents;
-  require(source == FixedShape{image[0], image[1] * element_count(taps), element_count(starts)},
-          "the input must hold {} windows, with {} taps for each channel", element_count(starts),
-          element_count(taps));
+  const Shape& starts = windows.output_extents;
+  columns = b.conform(columns, {image[0], image[1] * element_count(taps), element_count(starts)},
+                      {"the input must hold {} windows, with {} taps for each channel",
+                       element_count(starts), element_count(taps)});
 
-  return b.reduce(Combiner::Sum, image, taps, [&](const Coordinates& at, const Coordinates& tap) {
-    Expr is_covered = boolean(true);
-    Coordinates position;
-    for (size_t i = 0; i < taps.size(); ++i) {
-      const WindowAxis& axis = windows.window[i];
-      const Expr distance = at[kFirstSpatialAxis + i] - axis.input_at<Expr>(0, tap[i]);
-      position.push_back(max(distance, 0) / axis.stride);
-      is_covered =
-          is_covered & equal(position[i] * axis.stride, distance) & (position[i] < starts[i]);
-    }
-    const Expr row = at[1] * element_count(taps) + flatten(tap, taps);
-    return select(is_covered, b.read(columns, {at[0], row, flatten(position, starts)}), 0);
-  });
+  return b.reduce(
+      Combiner::Sum, image, to_shape(taps), [&](const Coordinates& at, const Coordinates& tap) {
+        Expr is_covered = boolean(true);
+        Coordinates position;
+        for (size_t i = 0; i < taps.size(); ++i) {
+          const WindowAxis& axis = windows.window[i];
+          const Expr distance = at[kFirstSpatialAxis + i] - windows.input_at(i, 0, tap[i]);
+          position.push_back(max(distance, 0) / axis.stride);
+          is_covered =
+              is_covered & equal(position[i] * axis.stride, distance) & (position[i] < starts[i]);
+        }
+        const Expr row = at[1] * element_count(taps) + flatten(tap, taps);
+        return select(is_covered, b.read(columns, {at[0], row, flatten(position, starts)}), 0);
+      });
 }
 
 }  // namespace
 
 ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
-  const auto [windows, groups] = read_geometry(op, op.b.shape(image), op.b.shape(weights));
+  const auto [pixels, windows, groups] = read_geometry(op, image, fixed(op.b.shape(weights)));
+  image = with_open_padding(op.b, pixels, windows, Combiner::Sum);
   op.b.set_label(fmt::format("conv{}d", windows.window.size()));
   return op.b.conv(image, weights, {windows.window, groups}, windows.output_extents);
 }

@@ -12,8 +12,8 @@ struct Elimination {
 };
 
 /// Does one step of Gaussian elimination on [matrices, n, n], with the largest pivot in column 0.
-Elimination eliminate_first_column(FixedBuilder& b, ValueId matrices) {
-  const FixedShape shape = b.shape(matrices);
+Elimination eliminate_first_column(OpBuilder& b, ValueId matrices) {
+  const Shape shape = b.shape(matrices);
   const ValueId sizes = unary(b, slice_at(b, matrices, 2, 0), [](const Expr& x) { return abs(x); });
   const ValueId rows = index_of_extreme(b, Combiner::Max, sizes, 1);
   const auto pivot_row = [&](const Expr& matrix) {
@@ -37,12 +37,13 @@ Elimination eliminate_first_column(FixedBuilder& b, ValueId matrices) {
 
 }  // namespace
 
-ValueId determinant_of(FixedBuilder& b, ValueId x) {
+ValueId determinant_of(OpBuilder& b, ValueId x) {
   constexpr int64_t kMostRows = 128;  // Each row costs a few kernels.
-  FixedShape batch = b.shape(x);
-  require(batch.size() >= 2 && batch.back() == batch[batch.size() - 2],
-          "the input must hold square matrices");
-  const int64_t rows = batch.back();
+  Shape batch = b.shape(x);
+  require(batch.size() >= 2, "the input must hold square matrices");
+  const int64_t rows =
+      b.equate(batch.back(), batch[batch.size() - 2], {"the input must hold square matrices"})
+          .fixed();
   if (rows > kMostRows)
     throw Unsupported("the matrices have {} rows, and at most {} are supported", rows, kMostRows);
   batch.resize(batch.size() - 2);

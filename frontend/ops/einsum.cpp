@@ -45,7 +45,7 @@ Subscripts parse_term(std::string_view term, const std::function<int(int)>& rank
 
 class Contraction {
  public:
-  Contraction(FixedBuilder& builder, std::string equation, const std::vector<ValueId>& operands)
+  Contraction(OpBuilder& builder, std::string equation, const std::vector<ValueId>& operands)
       : b_(builder) {
     std::erase(equation, ' ');
     const size_t arrow = equation.find("->");
@@ -75,18 +75,20 @@ class Contraction {
     for (ValueId operand : operands) {
       const std::string_view term = terms.substr(0, terms.find(','));
       terms.remove_prefix(std::min(term.size() + 1, terms.size()));
-      const FixedShape shape = b_.shape(operand);
+      const Shape shape = b_.shape(operand);
       const Subscripts subscripts =
           parse_term(term, [&](int letters) { return std::ssize(shape) - letters; });
       require(subscripts.size() == shape.size(), "the equation's term {} does not fit the shape {}",
               quote(term), to_string(shape));
       for (size_t axis = 0; axis < shape.size(); ++axis) {
-        int64_t& extent = extents_.emplace(subscripts[axis], 1).first->second;
-        extent = broadcast_fixed({extent}, {shape[axis]})[0];
+        Extent& extent = extents_.emplace(subscripts[axis], 1).first->second;
+        extent = b_.broadcast({extent}, {shape[axis]})[0];
         ++mentions_[subscripts[axis]];
       }
       factors_.push_back({operand, subscripts});
     }
+    for (Factor& factor : factors_)
+      factor.value = b_.aligned(factor.value, shape_of(factor.subscripts));
   }
 
   /// The implicit output is the ellipsis, then the letters that appear once, in alphabetical order.
@@ -103,8 +105,8 @@ class Contraction {
               "the equation's output {} must name axes of the inputs, each once", quote(term));
   }
 
-  FixedShape shape_of(const Subscripts& subscripts) const {
-    FixedShape shape;
+  Shape shape_of(const Subscripts& subscripts) const {
+    Shape shape;
     for (Subscript subscript : subscripts) shape.push_back(extents_.at(subscript));
     return shape;
   }
@@ -112,7 +114,7 @@ class Contraction {
   /// Returns the subscripts along which the factor varies, each once.
   Subscripts varying(const Factor& factor) const {
     Subscripts subscripts;
-    const FixedShape shape = b_.shape(factor.value);
+    const Shape shape = b_.shape(factor.value);
     for (size_t axis = 0; axis < shape.size(); ++axis)
       if (shape[axis] != 1 && !contains(subscripts, factor.subscripts[axis]))
         subscripts.push_back(factor.subscripts[axis]);
@@ -125,7 +127,8 @@ class Contraction {
     const auto added_work = [&](const Factor& factor) {
       double work = 1;
       for (Subscript subscript : varying(factor))
-        if (!contains(first, subscript)) work *= static_cast<double>(extents_.at(subscript));
+        if (!contains(first, subscript))
+          work *= static_cast<double>(extents_.at(subscript).typical());
       return work;
     };
     std::swap(factors_[1],
@@ -137,8 +140,8 @@ class Contraction {
     Subscripts all = wanted;
     for (Subscript subscript : varying(factor))
       if (!contains(all, subscript)) all.push_back(subscript);
-    const FixedShape source = b_.shape(factor.value);
-    const FixedShape shape = shape_of(all);
+    const Shape source = b_.shape(factor.value);
+    const Shape shape = shape_of(all);
     const bool keeps_order =
         varying(factor) == varying_among(all) && element_count(shape) == element_count(source);
     if (keeps_order && all == wanted) return b_.reshape(factor.value, shape);
@@ -196,16 +199,16 @@ class Contraction {
     return {b_.reshape(product, shape_of(subscripts)), subscripts};
   }
 
-  FixedBuilder& b_;
+  OpBuilder& b_;
   std::vector<Factor> factors_;
   Subscripts output_;
-  std::map<Subscript, int64_t> extents_;
+  std::map<Subscript, Extent> extents_;
   std::map<Subscript, int> mentions_;
 };
 
 }  // namespace
 
-ValueId einstein_sum(FixedBuilder& b, std::string_view equation,
+ValueId einstein_sum(OpBuilder& b, std::string_view equation,
                      const std::vector<ValueId>& operands) {
   constexpr size_t kMostOperands = 64;  // Ordering the operands takes cubic time.
   if (operands.size() > kMostOperands)

@@ -14,27 +14,26 @@ using Elements = std::vector<Expr>;
 using UnaryFormula = std::function<Expr(const Expr& x)>;
 using BinaryFormula = std::function<Expr(const Expr& x, const Expr& y)>;
 
-ValueId unary(FixedBuilder& b, ValueId x, const UnaryFormula& formula);
+ValueId unary(OpBuilder& b, ValueId x, const UnaryFormula& formula);
 /// `binary` and `selected` broadcast their operands.
-ValueId binary(FixedBuilder& b, ValueId x, ValueId y, const BinaryFormula& formula);
-ValueId binary(FixedBuilder& b, ValueId x, ValueId y, Op op);
+ValueId binary(OpBuilder& b, ValueId x, ValueId y, const BinaryFormula& formula);
+ValueId binary(OpBuilder& b, ValueId x, ValueId y, Op op);
 
 /// Selects `first` where `condition` holds, and else `second`.
-ValueId selected(FixedBuilder& b, ValueId condition, ValueId first, ValueId second);
+ValueId selected(OpBuilder& b, ValueId condition, ValueId first, ValueId second);
 
 /// Returns a tensor with `value` in every element.
-ValueId filled(FixedBuilder& b, FixedShape shape, const Expr& value);
+ValueId filled(OpBuilder& b, Shape shape, const Expr& value);
 /// Casts `x` to `type`, and adds no node if it already has that type.
-ValueId converted(FixedBuilder& b, ValueId x, ElementType type);
+ValueId converted(OpBuilder& b, ValueId x, ElementType type);
 /// Converts an Index to a number of `type`. A constant Index becomes a literal.
 Expr number_of(const Expr& index, ElementType type);
 
 /// Reshapes a list with one entry for each channel of `image` to [C, 1, ...], so that it broadcasts
 /// over the image. If the list has another shape, throws a UserError that calls it `role`.
-ValueId per_channel(FixedBuilder& b, ValueId list, ValueId image, std::string_view role);
-/// Throws UserError unless `x`, called `role`, broadcasts to `shape` without enlarging it.
-void require_broadcasts_to(const FixedBuilder& b, ValueId x, const FixedShape& shape,
-                           std::string_view role);
+ValueId per_channel(OpBuilder& b, ValueId list, ValueId image, std::string_view role);
+/// Divides by a count. Unlike `x / count`, this does not round an open count to float16.
+Expr divided_by_count(const Expr& x, const Extent& count);
 
 /// Applies a float formula to any numbers. Integers go through float64 and are then truncated.
 Expr through_floats(const Expr& x, const UnaryFormula& formula);

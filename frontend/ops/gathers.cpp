@@ -9,13 +9,13 @@ namespace onnxc {
 namespace {
 
 Results gather(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  FixedShape shape = b.shape(data);
-  const FixedShape picks = b.shape(indices);
+  Shape shape = b.shape(data);
+  const Shape picks = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
-  const int64_t extent = shape[axis];
+  const Extent extent = shape[axis];
   check_coordinates(op, indices, extent);
   shape.insert(shape.erase(shape.begin() + axis), picks.begin(), picks.end());
   return b.map(shape, [&](Coordinates at) {
@@ -28,18 +28,19 @@ Results gather(OpContext& op) {
 }
 
 Results gather_elements(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const FixedShape source = b.shape(data);
-  const FixedShape shape = b.shape(indices);
+  const Shape source = b.shape(data);
+  const Shape shape = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(source));
   require(shape.size() == source.size(), "the indices must have the data's {} axes, but have {}",
           source.size(), shape.size());
   for (int other = 0; other < std::ssize(shape); ++other)
-    require(other == axis || shape[other] <= source[other],
-            "along axis {} there are {} indices for {} elements", other, shape[other],
-            source[other]);
+    if (other != axis)
+      b.require(is_at_most(shape[other], source[other]),
+                {"along axis {} there are {} indices for {} elements", other, shape[other],
+                 source[other]});
   check_coordinates(op, indices, source[axis]);
   return b.map(shape, [&](Coordinates at) {
     at[axis] = coordinate_of(b.read(indices, at), source[axis]);
@@ -50,16 +51,19 @@ Results gather_elements(OpContext& op) {
 /// GatherND takes data [batch..., picked..., rest...] and indices [batch..., picks..., number of
 /// picked axes], and gives [batch..., picks..., rest...].
 Results gather_nd(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const FixedShape source = b.shape(data);
-  FixedShape shape = b.shape(indices);
+  const Shape source = b.shape(data);
+  Shape shape = b.shape(indices);
   const int64_t batch = op.integer("batch_dims", 0);
-  require(0 <= batch && batch < std::min(std::ssize(source), std::ssize(shape)) &&
-              std::equal(shape.begin(), shape.begin() + batch, source.begin()),
-          "the data and the indices must share batch_dims = {} leading axes and have more", batch);
-  const int64_t picked = shape.back();
+  const Message mismatch(
+      "the data and the indices must share batch_dims = {} leading axes and have more", batch);
+  b.require(0 <= batch && batch < std::min(std::ssize(source), std::ssize(shape)) ? 1 : 0,
+            mismatch);
+  for (int64_t axis = 0; axis < batch; ++axis)
+    shape[axis] = b.equate(shape[axis], source[axis], mismatch);
+  const int64_t picked = shape.back().fixed();
   require(0 < picked && batch + picked <= std::ssize(source),
           "each index must have 1 to {} coordinates, but has {}", std::ssize(source) - batch,
           picked);
@@ -81,17 +85,18 @@ Results gather_nd(OpContext& op) {
 
 /// Reverses the first `lengths[n]` steps of each sequence `n`.
 Results reverse_sequence(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0);
-  const ValueId lengths = op.input(1, Types::Integer);
-  const FixedShape shape = b.shape(x);
+  ValueId lengths = op.input(1, Types::Integer);
+  const Shape shape = b.shape(x);
   const Axes axes = resolve_axes(Integers{op.integer("batch_axis", 1), op.integer("time_axis", 0)},
                                  std::ssize(shape));
   const int batch = axes[0];
   const int time = axes[1];
-  require(b.shape(lengths) == FixedShape{shape[batch]},
-          "there must be one length for each of {} sequences, but they have the shape {}",
-          shape[batch], to_string(b.shape(lengths)));
+  lengths =
+      b.conform(lengths, {shape[batch]},
+                {"there must be one length for each of {} sequences, but they have the shape {}",
+                 shape[batch], b.shape(lengths)});
   op.check_indices(lengths, {"lengths", {0, shape[time]}});
   return b.map(shape, [&](Coordinates at) {
     const Expr length = cast(b.read(lengths, {at[batch]}), ElementType::Index);
@@ -121,11 +126,11 @@ Results non_zero(OpContext& op) {
 }
 
 Results compress(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const std::optional<int64_t> given = op.optional_attribute<int64_t>("axis");
   ValueId x = op.input(0);
   if (!given) x = b.reshape(x, {b.type(x).size()});
-  FixedShape shape = b.shape(x);
+  Shape shape = b.shape(x);
   const int axis = resolve_axis(given.value_or(0), std::ssize(shape));
   const Integers kept = offsets_of_nonzeros(op.known_input(1, Types::Bool));
   const ValueId indices = b.constant(Tensor::from({ElementType::Int64, {std::ssize(kept)}}, kept));
@@ -138,17 +143,13 @@ Results compress(OpContext& op) {
 }
 
 Results one_hot(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId indices = op.input(0, Types::Number);
-  const Tensor given_depth = op.known_input(1, Types::Number);
-  require(given_depth.size() == 1 && given_depth.float_at(0) >= 1 &&
-              given_depth.float_at(0) <= kMaxElements,
-          "the depth must be one positive number of classes");
-  const auto depth = static_cast<int64_t>(given_depth.float_at(0));
-  const ValueId values = op.input(2);
-  require(b.shape(values) == FixedShape{2}, "the values must be a pair, but have the shape {}",
-          to_string(b.shape(values)));
-  FixedShape shape = b.shape(indices);
+  const Extent depth = b.size_of(op.entry(1, Types::Number), {"depth", {1, kLargestOpenExtent}});
+  b.require(is_less(0, depth), {"the depth must be one positive number of classes"});
+  const ValueId values = b.conform(
+      op.input(2), {2}, {"the values must be a pair, but have the shape {}", b.shape(op.input(2))});
+  Shape shape = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape) + 1);
   shape.insert(shape.begin() + axis, depth);
   return b.map(shape, [&](Coordinates at) {

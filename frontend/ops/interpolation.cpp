@@ -10,7 +10,7 @@ Expr outer_cubic(const Expr& x, float a) { return (((x - 5) * x + 8) * x - 4) * 
 
 /// Sums the weighted pixels, recursing over the axes for which `chosen` has no index yet.
 Expr weighted_sum(const std::vector<WeightedPixels>& axes, const Coordinates& chosen,
-                  const FixedBuilder::Formula& pixel) {
+                  const GraphBuilder::Formula& pixel) {
   if (chosen.size() == axes.size()) return pixel(chosen);
   std::optional<Expr> sum;
   for (const auto& [index, weight] : axes[chosen.size()]) {
@@ -45,7 +45,7 @@ WeightedPixels cubic_taps(const Expr& position, float a) {
 
 Expr interpolated(const Elements& position,
                   const std::function<WeightedPixels(const Expr&)>& taps_at,
-                  const FixedBuilder::Formula& pixel) {
+                  const GraphBuilder::Formula& pixel) {
   std::vector<WeightedPixels> axes;
   axes.reserve(position.size());
   for (const Expr& along_axis : position) axes.push_back(taps_at(along_axis));

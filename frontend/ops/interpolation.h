@@ -31,6 +31,6 @@ WeightedPixels cubic_taps(const Expr& position, float a);
 /// Returns the weighted sum of `pixel` over all combinations of the taps along each axis.
 Expr interpolated(const Elements& position,
                   const std::function<WeightedPixels(const Expr&)>& taps_at,
-                  const FixedBuilder::Formula& pixel);
+                  const GraphBuilder::Formula& pixel);
 
 }  // namespace onnxc

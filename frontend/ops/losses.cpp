@@ -7,16 +7,17 @@ namespace {
 
 /// `scores` are log-probabilities [N, classes, ...], and input 1 holds the true classes [N, ...].
 ValueId likelihood_loss(OpContext& op, ValueId scores) {
-  FixedBuilder& b = op.b;
-  const ValueId labels = op.input(1, Types::Integer);
-  const FixedType type = b.type(scores);
-  FixedShape shape = type.shape;
+  OpBuilder& b = op.b;
+  const TensorType type = b.type(scores);
+  Shape shape = type.shape;
   shape.erase(shape.begin() + kChannelAxis);
-  require(b.shape(labels) == shape, "the labels must have the shape {}", to_string(shape));
+  const ValueId labels =
+      b.conform(op.input(1, Types::Integer), shape, {"the labels must have the shape {}", shape});
   std::optional<ValueId> weights;
-  if (op.has_input(2)) weights = op.input_like(2, scores);
-  require(!weights || b.shape(*weights) == FixedShape{type.shape[kChannelAxis]},
-          "there must be one weight for each of {} classes", type.shape[kChannelAxis]);
+  if (op.has_input(2))
+    weights =
+        b.conform(op.input_like(2, scores), {type.shape[kChannelAxis]},
+                  {"there must be one weight for each of {} classes", type.shape[kChannelAxis]});
   const std::optional<int64_t> ignored = op.optional_attribute<int64_t>("ignore_index");
   op.check_indices(labels, {"labels", {0, type.shape[kChannelAxis] - 1}, ignored});
 

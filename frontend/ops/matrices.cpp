@@ -15,7 +15,7 @@ Results matmul(OpContext& op) {
   return matrix_product(op.b, lhs, op.input_like(1, lhs));
 }
 
-ValueId scaled(FixedBuilder& b, ValueId x, float factor) {
+ValueId scaled(OpBuilder& b, ValueId x, float factor) {
   if (factor == 1) return x;
   if (is_float(b.type(x).element))
     return unary(b, x, [&](const Expr& element) { return element * factor; });
@@ -36,7 +36,7 @@ ValueId read_gemm_rows(OpContext& op) {
 }
 
 Results gemm(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   if (op.opset() < 7) op.ignore_attribute("broadcast");  // Later opsets always broadcast.
   b.set_label("");
   const ValueId lhs = read_gemm_rows(op);
@@ -48,8 +48,7 @@ Results gemm(OpContext& op) {
   result = scaled(b, result, op.floating("alpha", 1));
   const float beta = op.floating("beta", 1);
   if (!op.has_input(2)) return result;
-  const ValueId bias = op.input_like(2, lhs);
-  require_broadcasts_to(b, bias, b.shape(result), "bias");
+  const ValueId bias = b.broadcastable(op.input_like(2, lhs), b.shape(result), "bias");
   return beta == 0 ? result : binary(b, result, scaled(b, bias, beta), Op::Add);
 }
 

@@ -87,24 +87,21 @@ Results quantized_global_average_pool(OpContext& op) {
       op, mean_of(op.b, image, {axes_between(kFirstSpatialAxis, op.b.type(image).rank())}), 3);
 }
 
-ValueId sums_as_floats(FixedBuilder& b, ValueId sums, ValueId unit) {
-  require_broadcasts_to(b, unit, b.shape(sums), "scales");
-  return dequantized(b, sums, {.scale = unit});
+ValueId sums_as_floats(OpBuilder& b, ValueId sums, ValueId unit) {
+  return dequantized(b, sums, {.scale = b.broadcastable(unit, b.shape(sums), "scales")});
 }
 
 /// QGemm gives floats unless its output has a scale.
 Results quantized_gemm(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   b.set_label("matmul_integer");
   const QuantizedOperand lhs = read_quantized_operand(op, 0, 0);
   const QuantizedOperand rhs = read_quantized_operand(op, 3, op.flag("transB") ? 0 : 1);
   require(b.type(lhs.scale).size() == 1, "the left factor must have one scale");
   const ValueId rows = gemm_factor(op, lhs.centred, "transA");
   ValueId sums = matrix_product(b, rows, gemm_factor(op, rhs.centred, "transB"));
-  if (op.has_input(6)) {
-    require_broadcasts_to(b, op.input_like(6, sums), b.shape(sums), "bias");
-    sums = binary(b, sums, op.input(6), Op::Add);
-  }
+  if (op.has_input(6))
+    sums = binary(b, sums, b.broadcastable(op.input_like(6, sums), b.shape(sums), "bias"), Op::Add);
   const float alpha = op.floating("alpha", 1);
   const ValueId unit =
       binary(b, lhs.scale, b.reshape(rhs.scale, {b.type(rhs.scale).size()}),
@@ -117,10 +114,10 @@ Results quantized_gemm(OpContext& op) {
 /// positions of its scale, its zero point and the bias.
 ValueId product_as_floats(OpContext& op, ValueId centred, ValueId scale, int scale_position,
                           int zero_position, int bias_position) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   b.set_label("matmul_integer");
   const ValueId weights = op.input(1, Types::Integer);
-  const FixedType type = b.type(weights);
+  const TensorType type = b.type(weights);
   const ValueId zero_point = read_zero_point(op, zero_position, type.element, {type.rank(), -1});
   const ValueId sums = matrix_product(b, centred, centred_integers(b, weights, zero_point));
   const ValueId floats =

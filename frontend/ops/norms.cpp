@@ -47,15 +47,14 @@ bool is_training(OpContext& op) {
 ValueId batch_norm_input(OpContext& op, int position, ValueId x, std::string_view role) {
   if (op.opset() >= 9 || op.flag("spatial", true)) return channel_input(op, position, x, role);
   const ValueId parameter = op.input_like(position, x);
-  const FixedShape shape = op.b.shape(x);
-  require(op.b.shape(parameter) == FixedShape(shape.begin() + 1, shape.end()),
-          "with spatial=0 the {} must have the shape of one image", role);
-  return parameter;
+  const Shape shape = op.b.shape(x);
+  return op.b.conform(parameter, {shape.begin() + 1, shape.end()},
+                      {"with spatial=0 the {} must have the shape of one image", role});
 }
 
 /// Emits three Maps of one operation each, which `fold_batch_norm` can fold into a convolution.
 ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId variance) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId gamma = batch_norm_input(op, 1, x, "scale");
   const ValueId beta = batch_norm_input(op, 2, x, "bias");
   const float epsilon = op.floating("epsilon", kDefaultEpsilon);
@@ -66,7 +65,7 @@ ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId varianc
 }
 
 Results batch_normalization(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   b.set_label("batch_norm");
   const ValueId x = op.image(0, Types::Float);
   const ValueId mean = batch_norm_input(op, 3, x, "mean");
@@ -103,8 +102,8 @@ Axes read_trailing_axes(OpContext& op, ValueId x) {
 }
 
 ValueId with_parameter(OpContext& op, ValueId x, Op operation, int position) {
-  const ValueId parameter = op.input_like(position, x);
-  require_broadcasts_to(op.b, parameter, op.b.shape(x), position == 1 ? "scale" : "bias");
+  const ValueId parameter = op.b.broadcastable(op.input_like(position, x), op.b.shape(x),
+                                               position == 1 ? "scale" : "bias");
   return binary(op.b, x, parameter, operation);
 }
 
@@ -133,14 +132,16 @@ Results instance_normalization(OpContext& op) {
 }
 
 Results group_normalization(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   read_stash_type(op);
   const ValueId x = op.image(0, Types::Float);
-  const FixedShape shape = b.shape(x);
+  const Shape shape = b.shape(x);
   const auto groups = op.attribute<int64_t>("num_groups");
-  require(groups > 0 && shape[kChannelAxis] % groups == 0,
-          "num_groups must divide the {} channels, but is {}", shape[kChannelAxis], groups);
-  const int64_t per_group = element_count(std::span(shape).subspan(kChannelAxis)) / groups;
+  const Extent& channels = shape[kChannelAxis];
+  b.require(groups > 0 ? is_equal(channels / groups * groups, channels) : 0,
+            {"num_groups must divide the {} channels, but is {}", channels, groups});
+  const Extent per_group =
+      channels / groups * element_count(std::span(shape).subspan(kFirstSpatialAxis));
   const ValueId unit = standardize(op, b.reshape(x, {shape[0], groups, per_group}), {2}).result;
   // Before opset 21, the scale and the bias have one entry for each group.
   if (op.opset() < 21) return b.reshape(scale_and_shift_channels(op, unit), shape);
@@ -148,7 +149,7 @@ Results group_normalization(OpContext& op) {
 }
 
 Results mean_variance_normalization(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
   const int rank = b.type(x).rank();
   const Integers given = op.optional_attribute<Integers>("axes").value_or(Integers{0, 2, 3});
@@ -175,7 +176,7 @@ Results lp_normalization(OpContext& op) {
 }
 
 Results local_response_normalization(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.image(0, Types::Float);
   const auto size = op.attribute<int64_t>("size");
   require(size > 0 && size <= 1 << 20, "size must be a number of channels, but is {}", size);
@@ -209,14 +210,14 @@ Results log_softmax(OpContext& op) {
 }
 
 Results hardmax(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
   const Axes axes = read_softmax_axes(op, x);
-  const FixedType type = b.type(x);
+  const TensorType type = b.type(x);
   const std::span extents(type.shape);
-  const FixedShape rows = {element_count(extents.first(axes[0])),
-                           element_count(extents.subspan(axes[0], axes.size())),
-                           element_count(extents.subspan(axes.back() + 1))};
+  const Shape rows = {element_count(extents.first(axes[0])),
+                      element_count(extents.subspan(axes[0], axes.size())),
+                      element_count(extents.subspan(axes.back() + 1))};
   const ValueId indices = index_of_extreme(b, Combiner::Max, b.reshape(x, rows), 1);
   const ValueId marks = b.map(rows, [&](const Coordinates& at) {
     const Expr index = b.read(indices, {at[0], 0, at[2]});

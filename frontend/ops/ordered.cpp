@@ -6,14 +6,13 @@ namespace onnxc {
 namespace {
 
 Results top_k(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  const FixedShape shape = b.shape(x);
+  const Shape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", -1), std::ssize(shape));
-  const int64_t k =
-      op.opset() < 10 ? op.attribute<int64_t>("k") : op.known_scalar(1, Types::Integer).integer();
-  require(0 <= k && k <= shape[axis], "k is {}, but must be from 0 to the axis's extent, {}", k,
-          shape[axis]);
+  const Extent k = op.opset() < 10 ? op.attribute<int64_t>("k") : b.size_of(op.entry(1), {"k"});
+  b.require(min(is_at_most(0, k), is_at_most(k, shape[axis])),
+            {"k is {}, but must be from 0 to the axis's extent, {}", k, shape[axis]});
   op.ignore_attribute("sorted");  // A sorted result is valid for either setting.
   const auto [indices, values] = b.sort(x, axis, {.descending = op.flag("largest", true)}, k);
   return std::vector{values, indices};
@@ -21,9 +20,9 @@ Results top_k(OpContext& op) {
 
 template <Combiner kCombiner>
 Results cumulate(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  const FixedType type = b.type(x);
+  const TensorType type = b.type(x);
   const int axis = resolve_axis(op.known_scalar(1, Types::Integer).integer(), type.rank());
   const bool is_exclusive = op.flag("exclusive");
   const bool is_reversed = op.flag("reverse");

@@ -13,7 +13,7 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
   const FixedShape taps = op.attribute<Integers>("kernel_shape");
   Windows windows = read_windows(op, op.b.shape(image), taps, op.flag("ceil_mode"));
   for (size_t i = 0; i < taps.size(); ++i) {
-    const int64_t pad = std::max(windows.window[i].padding, windows.end_padding[i]);
+    const int64_t pad = std::max(windows.window[i].padding, windows.end_padding[i].bounds().min);
     require(pad < span_of(windows.window[i]),
             "pads must be smaller than the window, which spans {}, but one is {}",
             span_of(windows.window[i]), pad);
@@ -21,15 +21,26 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
   return windows;
 }
 
+/// A Pool needs a fixed number of channels, so open ones are pooled as further images.
+ValueId pooled(OpBuilder& b, ValueId image, Combiner combiner, const Windows& windows) {
+  image = with_open_padding(b, image, windows, combiner);
+  Shape shape = b.shape(image);
+  Shape result(shape.begin(), shape.begin() + kFirstSpatialAxis);
+  result.insert(result.end(), windows.output_extents.begin(), windows.output_extents.end());
+  if (shape[kChannelAxis].is_open()) shape[0] *= std::exchange(shape[kChannelAxis], 1);
+  return b.reshape(
+      b.pool(b.reshape(image, shape), {combiner, windows.window}, windows.output_extents), result);
+}
+
 /// Returns the offset within `image` of each window's first maximum. With `column_major`, the
 /// spatial axes are counted in reverse.
-ValueId offsets_of_maxima(FixedBuilder& b, ValueId image, ValueId maxima, const Window& window,
+ValueId offsets_of_maxima(OpBuilder& b, ValueId image, ValueId maxima, const Windows& windows,
                           bool column_major) {
-  const FixedShape source = b.shape(image);
-  const FixedShape taps = taps_of(window);
+  const Shape source = b.shape(image);
+  const Shape taps = to_shape(taps_of(windows.window));
   const auto input_at = [&](Coordinates at, const Coordinates& tap) {
-    for (size_t i = 0; i < window.size(); ++i)
-      at[kFirstSpatialAxis + i] = window[i].input_at(at[kFirstSpatialAxis + i], tap[i]);
+    for (size_t i = 0; i < taps.size(); ++i)
+      at[kFirstSpatialAxis + i] = windows.input_at(i, at[kFirstSpatialAxis + i], tap[i]);
     return at;
   };
   const ValueId first_taps = b.reduce(
@@ -44,7 +55,7 @@ ValueId offsets_of_maxima(FixedBuilder& b, ValueId image, ValueId maxima, const 
     const Expr tap =
         clamp(cast(b.read(first_taps, at), ElementType::Index), 0, element_count(taps) - 1);
     Coordinates from = input_at(at, unflatten(tap, taps));
-    FixedShape extents = source;
+    Shape extents = source;
     if (column_major) {
       std::reverse(from.begin() + kFirstSpatialAxis, from.end());
       std::reverse(extents.begin() + kFirstSpatialAxis, extents.end());
@@ -58,20 +69,21 @@ Results max_pool(OpContext& op) {
   const ValueId image = op.image(0, Types::Number);
   const Windows windows = read_pooling_windows(op, image);
   op.b.set_label(fmt::format("max_pool{}d", windows.window.size()));
-  const ValueId maxima = op.b.pool(image, {Combiner::Max, windows.window}, windows.output_extents);
+  const ValueId maxima = pooled(op.b, image, Combiner::Max, windows);
   if (!op.is_output_used(1)) return maxima;
-  return std::vector{maxima, offsets_of_maxima(op.b, image, maxima, windows.window, column_major)};
+  return std::vector{maxima, offsets_of_maxima(op.b, image, maxima, windows, column_major)};
 }
 
 /// Counts the taps of the window at `output` that read an input coordinate below `limit`.
-Expr taps_below(const WindowAxis& axis, const Expr& output, int64_t limit) {
-  const Expr distance = max(limit - axis.input_at<Expr>(output, 0), 0);
+Expr taps_below(const Windows& windows, size_t i, const Expr& output, const Extent& limit) {
+  const WindowAxis& axis = windows.window[i];
+  const Expr distance = max(limit - windows.input_at(i, output, 0), 0);
   return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
 }
 
 Results average_pool(OpContext& op) { return average_pooled(op, op.image(0, Types::Float)); }
 
-Reduction over_pixels(const FixedBuilder& b, ValueId image) {
+Reduction over_pixels(const OpBuilder& b, ValueId image) {
   return {axes_between(kFirstSpatialAxis, b.type(image).rank())};
 }
 
@@ -102,9 +114,8 @@ ValueId p_norms(OpContext& op, ValueId image, const std::function<ValueId(ValueI
 Results lp_pool(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
   const Windows windows = read_pooling_windows(op, image);
-  return p_norms(op, image, [&](ValueId powers) {
-    return op.b.pool(powers, {Combiner::Sum, windows.window}, windows.output_extents);
-  });
+  return p_norms(op, image,
+                 [&](ValueId powers) { return pooled(op.b, powers, Combiner::Sum, windows); });
 }
 
 Results global_lp_pool(OpContext& op) {
@@ -117,23 +128,23 @@ Results global_lp_pool(OpContext& op) {
 }  // namespace
 
 ValueId average_pooled(OpContext& op, ValueId image) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const Windows windows = read_pooling_windows(op, image);
   const bool counts_padding = op.flag("count_include_pad");
   b.set_label(fmt::format("avg_pool{}d", windows.window.size()));
-  const ValueId sums = b.pool(image, {Combiner::Sum, windows.window}, windows.output_extents);
+  const ValueId sums = pooled(b, image, Combiner::Sum, windows);
 
   b.set_label("");
   return b.map(b.shape(sums), [&](const Coordinates& at) {
     Expr count = 1;
     for (size_t i = 0; i < windows.window.size(); ++i) {
-      const WindowAxis& axis = windows.window[i];
       const Expr& output = at[kFirstSpatialAxis + i];
-      const int64_t extent = b.shape(image)[kFirstSpatialAxis + i];
+      const Extent extent = b.shape(image)[kFirstSpatialAxis + i];
       // Taps that ceil_mode adds beyond the declared padding are never counted.
-      count =
-          count * (counts_padding ? taps_below(axis, output, extent + windows.end_padding[i])
-                                  : taps_below(axis, output, extent) - taps_below(axis, output, 0));
+      count = count *
+              (counts_padding
+                   ? taps_below(windows, i, output, extent + windows.end_padding[i])
+                   : taps_below(windows, i, output, extent) - taps_below(windows, i, output, 0));
     }
     return b.read(sums, at) / number_of(count, b.type(sums).element);
   });

@@ -6,28 +6,35 @@ namespace onnxc {
 namespace {
 
 /// Multiplies two tensors that both have at least two axes.
-ValueId product_of_matrices(FixedBuilder& b, ValueId lhs, ValueId rhs) {
-  FixedShape left = b.shape(lhs);
-  FixedShape right = b.shape(rhs);
-  int64_t& columns = left.back();
-  int64_t& rows = right[right.size() - 2];
-  require(columns == rows, "the left matrix has {} columns, but the right one has {} rows", columns,
-          rows);
-  if (columns > 0) return b.matmul(lhs, rhs);
-  columns = rows = 1;
-  return filled(b, broadcast_fixed(left, right), literal(b.type(lhs).element, 0));
+ValueId product_of_matrices(OpBuilder& b, ValueId lhs, ValueId rhs) {
+  const Shape left = b.shape(lhs);
+  const Shape right = b.shape(rhs);
+  const Extent& rows = right[right.size() - 2];
+  const Message mismatch("the left matrix has {} columns, but the right one has {} rows",
+                         left.back(), rows);
+  const Extent depth = b.equate(left.back(), rows, mismatch);
+  const Shape batch = b.broadcast({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto stack_of = [](Shape shape, const Extent& height, const Extent& width) {
+    shape.insert(shape.end(), {height, width});
+    return shape;
+  };
+  const Extent& height = left[left.size() - 2];
+  if (depth == 0)
+    return filled(b, stack_of(batch, height, right.back()), literal(b.type(lhs).element, 0));
+  lhs = b.aligned(lhs, stack_of(batch, height, depth));
+  return b.matmul(lhs, b.aligned(rhs, stack_of(batch, depth, right.back())));
 }
 
 }  // namespace
 
-ValueId matrix_product(FixedBuilder& b, ValueId lhs, ValueId rhs) {
-  const FixedShape left = b.shape(lhs);
-  const FixedShape right = b.shape(rhs);
+ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs) {
+  const Shape left = b.shape(lhs);
+  const Shape right = b.shape(rhs);
   require(!left.empty() && !right.empty(), "the factors must be vectors or matrices, not scalars");
   const ValueId rows = left.size() == 1 ? b.reshape(lhs, {1, left[0]}) : lhs;
   const ValueId columns = right.size() == 1 ? b.reshape(rhs, {right[0], 1}) : rhs;
   const ValueId result = product_of_matrices(b, rows, columns);
-  FixedShape shape = b.shape(result);
+  Shape shape = b.shape(result);
   if (left.size() == 1) shape.erase(shape.end() - 2);
   if (right.size() == 1) shape.pop_back();
   return b.reshape(result, shape);

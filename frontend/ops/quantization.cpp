@@ -10,34 +10,35 @@ namespace {
 
 /// Shapes a scale or zero point for broadcasting. A single value becomes a scalar, a list is laid
 /// along its axis, and anything else stays as it is.
-ValueId spread_parameter(FixedBuilder& b, ValueId parameter, Spread spread) {
-  const FixedType type = b.type(parameter);
+ValueId spread_parameter(OpBuilder& b, ValueId parameter, Spread spread) {
+  const TensorType type = b.type(parameter);
   if (type.size() == 1) return b.reshape(parameter, {});
   require(type.rank() <= spread.rank, "a scale or zero point must not have the shape {}",
           to_string(type.shape));
   if (type.rank() > 1) return parameter;
-  FixedShape shape(spread.rank - resolve_axis(spread.axis, spread.rank), 1);
+  Shape shape(spread.rank - resolve_axis(spread.axis, spread.rank), 1);
   shape[0] = type.size();
   return b.reshape(parameter, shape);
 }
 
 /// Reads parameters that apply per tensor, per axis or per block, as the attributes say.
 Quantization read_granular_quantization(OpContext& op, ValueId x, ElementType otherwise) {
-  const FixedShape shape = op.b.shape(x);
+  const Shape shape = op.b.shape(x);
   const Spread spread{static_cast<int>(shape.size()), op.integer("axis", 1)};
   Quantization result = read_quantization(op, 1, otherwise, spread);
   const int64_t block = op.integer("block_size", 0);
   require(block >= 0, "block_size must not be negative");
-  FixedShape blocks = shape;
+  Shape blocks = shape;
   if (block > 0) {
     result.axis = resolve_axis(spread.axis, spread.rank);
-    result.block = std::min(block, std::max<int64_t>(shape[result.axis], 1));
+    result.block = std::min(block, std::max<int64_t>(shape[result.axis].bounds().max, 1));
     blocks[result.axis] = ceil_div(shape[result.axis], result.block);
   }
-  for (const ValueId parameter : {*result.scale, *result.zero_point}) {
-    require(block == 0 || op.b.type(parameter).size() == 1 || op.b.shape(parameter) == blocks,
-            "the scales and zero points must have the shape {}", to_string(blocks));
-    require_broadcasts_to(op.b, parameter, blocks, "scale or zero point");
+  for (ValueId* parameter : {&*result.scale, &*result.zero_point}) {
+    if (block > 0 && op.b.type(*parameter).size() != 1)
+      *parameter = op.b.conform(*parameter, blocks,
+                                {"the scales and zero points must have the shape {}", blocks});
+    *parameter = op.b.broadcastable(*parameter, blocks, "scale or zero point");
   }
   return result;
 }
@@ -47,13 +48,13 @@ std::optional<ElementType> read_type_attribute(OpContext& op, std::string_view n
   return code == 0 ? std::nullopt : std::optional(element_type_of(code));
 }
 
-void require_matching_zero_point(const FixedBuilder& b, ValueId q, ValueId zero_point) {
+void require_matching_zero_point(const OpBuilder& b, ValueId q, ValueId zero_point) {
   require(b.type(q).element == b.type(zero_point).element,
           "the zero point must hold {}, but holds {}", to_string(b.type(q).element),
           to_string(b.type(zero_point).element));
 }
 
-Quantization with_float32_scale(FixedBuilder& b, Quantization quantization) {
+Quantization with_float32_scale(OpBuilder& b, Quantization quantization) {
   quantization.scale = converted(b, quantization.scale.value(), ElementType::Float32);
   return quantization;
 }
@@ -67,7 +68,7 @@ Results dynamic_quantize_linear(OpContext& op) {
 /// Returns input `position` minus the zero point at input `position + 2`.
 ValueId read_centred(OpContext& op, int position, int64_t axis) {
   const ValueId q = op.input(position, Types::Integer);
-  const FixedType type = op.b.type(q);
+  const TensorType type = op.b.type(q);
   return centred_integers(op.b, q,
                           read_zero_point(op, position + 2, type.element, {type.rank(), axis}));
 }
@@ -85,7 +86,7 @@ Results matmul_integer(OpContext& op) {
 }
 
 Results quantized_conv(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ElementType type = b.type(op.image(0, Types::Integer)).element;
   b.set_label("");
   const QuantizedOperand image = read_quantized_operand(op, 0, kChannelAxis);
@@ -103,7 +104,7 @@ Results quantized_conv(OpContext& op) {
 }
 
 Results quantized_matmul(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   b.set_label("matmul_integer");
   const QuantizedOperand lhs = read_quantized_operand(op, 0, -2);
   const QuantizedOperand rhs = read_quantized_operand(op, 3, -1);
@@ -126,30 +127,30 @@ Quantization read_quantization(OpContext& op, int position, ElementType otherwis
           read_zero_point(op, position + 1, otherwise, spread)};
 }
 
-ValueId centred_integers(FixedBuilder& b, ValueId q, ValueId zero_point) {
+ValueId centred_integers(OpBuilder& b, ValueId q, ValueId zero_point) {
   require_matching_zero_point(b, q, zero_point);
-  require_broadcasts_to(b, zero_point, b.shape(q), "zero point");
+  zero_point = b.broadcastable(zero_point, b.shape(q), "zero point");
   return b.dequantize(q, {.zero_point = zero_point});
 }
 
-ValueId dequantized(FixedBuilder& b, ValueId q, const Quantization& quantization) {
+ValueId dequantized(OpBuilder& b, ValueId q, const Quantization& quantization) {
   if (quantization.zero_point) require_matching_zero_point(b, q, *quantization.zero_point);
   const ValueId floats = b.dequantize(q, with_float32_scale(b, quantization));
   return converted(b, floats, b.type(quantization.scale.value()).element);
 }
 
-ValueId quantized(FixedBuilder& b, ValueId x, const Quantization& quantization) {
+ValueId quantized(OpBuilder& b, ValueId x, const Quantization& quantization) {
   const ValueId floats = converted(b, x, ElementType::Float32);
   return b.quantize(floats, with_float32_scale(b, quantization));
 }
 
-ValueId requantized(FixedBuilder& b, ValueId sums, ValueId unit, const Quantization& output) {
-  require_broadcasts_to(b, unit, b.shape(sums), "scales");
+ValueId requantized(OpBuilder& b, ValueId sums, ValueId unit, const Quantization& output) {
+  unit = b.broadcastable(unit, b.shape(sums), "scales");
   const ValueId ratio = binary(b, unit, *with_float32_scale(b, output).scale, Op::Div);
   return b.quantize(b.dequantize(sums, {.scale = ratio}), {.zero_point = output.zero_point});
 }
 
-Quantization fitted_quantization(FixedBuilder& b, ValueId x) {
+Quantization fitted_quantization(OpBuilder& b, ValueId x) {
   const Reduction all{axes_between(0, b.type(x).rank()), false};
   const ValueId low =
       unary(b, reduced(b, Combiner::Min, x, all), [](const Expr& least) { return min(least, 0); });
@@ -165,9 +166,9 @@ Quantization fitted_quantization(FixedBuilder& b, ValueId x) {
 
 QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis) {
   const ValueId q = op.input(first, Types::Integer);
-  const FixedType type = op.b.type(q);
-  const Quantization given = read_quantization(op, first + 1, type.element, {type.rank(), axis});
-  require_broadcasts_to(op.b, *given.scale, type.shape, "scale");
+  const TensorType type = op.b.type(q);
+  Quantization given = read_quantization(op, first + 1, type.element, {type.rank(), axis});
+  given.scale = op.b.broadcastable(*given.scale, type.shape, "scale");
   return {centred_integers(op.b, q, *given.zero_point), *with_float32_scale(op.b, given).scale};
 }
 

@@ -19,15 +19,15 @@ Quantization read_quantization(OpContext& op, int position, ElementType otherwis
                                Spread spread = {});
 
 /// Computes `q - zero_point` in int32.
-ValueId centred_integers(FixedBuilder& b, ValueId q, ValueId zero_point);
+ValueId centred_integers(OpBuilder& b, ValueId q, ValueId zero_point);
 /// Dequantises `q` to floats of the scale's type.
-ValueId dequantized(FixedBuilder& b, ValueId q, const Quantization& quantization);
+ValueId dequantized(OpBuilder& b, ValueId q, const Quantization& quantization);
 /// Quantises `x`, rounding ties to even and saturating.
-ValueId quantized(FixedBuilder& b, ValueId x, const Quantization& quantization);
+ValueId quantized(OpBuilder& b, ValueId x, const Quantization& quantization);
 /// Quantises exact int32 accumulators, in which 1 stands for `unit`.
-ValueId requantized(FixedBuilder& b, ValueId sums, ValueId unit, const Quantization& output);
+ValueId requantized(OpBuilder& b, ValueId sums, ValueId unit, const Quantization& output);
 /// Returns the uint8 quantisation whose range just covers the elements of `x` and 0.
-Quantization fitted_quantization(FixedBuilder& b, ValueId x);
+Quantization fitted_quantization(OpBuilder& b, ValueId x);
 
 /// A QuantizedOperand comes from three consecutive inputs: a tensor, its scale and its zero point.
 struct QuantizedOperand {

@@ -3,26 +3,42 @@
 // These helpers transpose, cut and join tensors.
 
 #include "frontend/axes.h"
-#include "frontend/fixed_builder.h"
+#include "frontend/op_builder.h"
 
 namespace onnxc {
 
+/// A Slice picks `count` indices: `start`, `start + step`, and so on. The start and the step are
+/// Indices, which may read data.
+struct Slice {
+  Expr start = 0;
+  Expr step = 1;
+  Extent count = 0;
+};
+
+/// Returns, for each axis, the slice that takes all of it.
+std::vector<Slice> whole_axes(const Shape& shape);
+
+/// Resolves `start:end:step` on an axis. Negative bounds count from the end, and all bounds are
+/// clamped to the axis.
+Slice resolve_slice(OpBuilder& b, const Extent& extent, const Expr& start, const Expr& end,
+                    const Expr& step);
+
 /// Axis `i` of the result is axis `order[i]` of `x`.
-ValueId transposed(FixedBuilder& b, ValueId x, const Axes& order);
+ValueId transposed(OpBuilder& b, ValueId x, const Axes& order);
 
 /// Slices every axis of `x`; `slices` has one entry for each.
-ValueId sliced(FixedBuilder& b, ValueId x, const std::vector<Slice>& slices);
+ValueId sliced(OpBuilder& b, ValueId x, const std::vector<Slice>& slices);
 /// Slices one axis of `x`, and keeps the others whole.
-ValueId sliced(FixedBuilder& b, ValueId x, int axis, Slice slice);
+ValueId sliced(OpBuilder& b, ValueId x, int axis, const Slice& slice);
 /// Picks one `index` of an axis of `x`, and removes that axis.
-ValueId slice_at(FixedBuilder& b, ValueId x, int axis, int64_t index);
+ValueId slice_at(OpBuilder& b, ValueId x, int axis, const Expr& index);
 /// Concatenates the parts. Throws UserError unless they have one element type and differ only along
 /// `axis`.
-ValueId concatenated(FixedBuilder& b, const std::vector<ValueId>& parts, int64_t axis);
+ValueId concatenated(OpBuilder& b, std::vector<ValueId> parts, int64_t axis);
 /// Joins parts of equal type and shape along a new axis.
-ValueId stacked(FixedBuilder& b, std::vector<ValueId> parts, int64_t axis);
+ValueId stacked(OpBuilder& b, std::vector<ValueId> parts, int64_t axis);
 
-/// Throws UserError unless parts of these lengths make up an axis of `extent`.
-void require_partition(std::span<const int64_t> lengths, int64_t extent);
+/// Cuts an axis of `x` into parts. Their lengths must add up to its extent.
+std::vector<ValueId> parts_of(OpBuilder& b, ValueId x, int axis, const Shape& lengths);
 
 }  // namespace onnxc

@@ -96,12 +96,12 @@ class RecurrentLayer {
         op.choice("direction", {"forward", "reverse", "bidirectional"});
     directions_ = direction == "bidirectional" ? 2 : 1;
     first_reversed_ = direction == "reverse" ? 0 : 1;
-    const FixedShape input = b_.shape(x_);
-    const FixedShape matrices = b_.shape(op.input(2));
+    const Shape input = b_.shape(x_);
+    const Shape matrices = b_.shape(op.input(2));
     require(input.size() == 3 && matrices.size() == 3, "X and R must have 3 axes");
     steps_ = input[is_batch_first_ ? 1 : 0];
     sequences_ = input[is_batch_first_ ? 0 : 1];
-    units_ = matrices.back();
+    units_ = matrices.back().fixed();
     require(op.integer("hidden_size", units_) == units_, "hidden_size must be R's last extent, {}",
             units_);
     op.ignore_attribute("output_sequence");  // Before opset 7, this only made Y optional.
@@ -111,9 +111,8 @@ class RecurrentLayer {
     projected_ = project_inputs(input.back());
     biases_ = optional_parameters(3, "B", 2 * gates);
     if (op.has_input(4)) {
-      lengths_ = op.input(4, Types::Integer);
-      require(b_.shape(*lengths_) == FixedShape{sequences_}, "sequence_lens must have {} entries",
-              sequences_);
+      lengths_ = b_.conform(op.input(4, Types::Integer), {sequences_},
+                            {"sequence_lens must have {} entries", sequences_});
       op.check_indices(*lengths_, {"sequence_lens", {0, steps_}});
     }
   }
@@ -156,7 +155,7 @@ class RecurrentLayer {
 
   /// Builds the Recurrence. The state has `slots` slots, and the last `results` of them are
   /// outputs: the hidden state and, for an LSTM, the cell.
-  Results run(int64_t slots, int results, const FixedBuilder::StepFormula& formula) {
+  Results run(int64_t slots, int results, const GraphBuilder::StepFormula& formula) {
     const int64_t hidden = slots - results;
     const ValueId matrices = b_.reshape(operand(2, "R", {directions_, gates_ * units_, units_}),
                                         {directions_, gates_, units_, units_});
@@ -170,9 +169,9 @@ class RecurrentLayer {
  private:
   ElementType element() const { return computed_type(b_.type(x_).element); }
 
-  ValueId operand(int position, std::string_view role, const FixedShape& shape) {
-    const ValueId value = op_.input_like(position, x_);
-    require(b_.shape(value) == shape, "{} must have the shape {}", role, to_string(shape));
+  ValueId operand(int position, std::string_view role, const Shape& shape) {
+    const ValueId value =
+        b_.conform(op_.input_like(position, x_), shape, {"{} must have the shape {}", role, shape});
     return converted(b_, value, element());
   }
 
@@ -182,8 +181,8 @@ class RecurrentLayer {
     return is_batch_first_ ? std::vector{sequence, other} : std::vector{other, sequence};
   }
 
-  FixedShape state_shape() const {
-    FixedShape shape = in_layout(directions_, sequences_);
+  Shape state_shape() const {
+    Shape shape = in_layout<Extent>(directions_, sequences_);
     shape.push_back(units_);
     return shape;
   }
@@ -195,12 +194,15 @@ class RecurrentLayer {
 
   /// Projects the inputs of all steps. The result has X's first two axes, then [directions, gates,
   /// units].
-  ValueId project_inputs(int64_t features) {
+  ValueId project_inputs(Extent features) {
+    if (const Shape given = b_.shape(op_.input(1)); !given.empty() && features.is_open())
+      features = b_.equate(features, given.back(),
+                           {"X has {} features, but W takes {}", features, given.back()});
     const ValueId weights = operand(1, "W", {directions_, gates_ * units_, features});
     const ValueId columns =
         transposed(b_, b_.reshape(weights, {directions_ * gates_ * units_, features}), {1, 0});
     const ValueId rows = b_.reshape(converted(b_, x_, element()), {steps_ * sequences_, features});
-    FixedShape shape = in_layout(steps_, sequences_);
+    Shape shape = in_layout(steps_, sequences_);
     shape.insert(shape.end(), {directions_, gates_, units_});
     return b_.reshape(matrix_product(b_, rows, columns), shape);
   }
@@ -221,8 +223,8 @@ class RecurrentLayer {
 
   /// Returns the output Y, which is zero past the end of each sequence.
   ValueId all_outputs(ValueId states, int64_t slot) {
-    const FixedShape shape = is_batch_first_ ? FixedShape{sequences_, steps_, directions_, units_}
-                                             : FixedShape{steps_, directions_, sequences_, units_};
+    const Shape shape = is_batch_first_ ? Shape{sequences_, steps_, directions_, units_}
+                                        : Shape{steps_, directions_, sequences_, units_};
     return b_.map(shape, [&](Coordinates at) {
       if (!is_batch_first_) at = {at[2], at[0], at[1], at[3]};
       const Expr length = length_of(at[0]);
@@ -241,14 +243,14 @@ class RecurrentLayer {
   }
 
   OpContext& op_;
-  FixedBuilder& b_;
+  OpBuilder& b_;
   ValueId x_;
   int64_t gates_;
   bool is_batch_first_;
   int64_t directions_ = 1;
   int64_t first_reversed_ = 1;  ///< Directions from this one on run backwards.
-  int64_t steps_ = 0;
-  int64_t sequences_ = 0;
+  Extent steps_ = 0;
+  Extent sequences_ = 0;
   int64_t units_ = 0;
   std::vector<UnaryFormula> activations_;
   std::optional<float> clip_;

@@ -4,16 +4,16 @@ namespace onnxc {
 namespace {
 
 /// Subtracts the maximum from the logits, so that their exponentials cannot overflow.
-ValueId shifted_logits(FixedBuilder& b, ValueId x, const Axes& axes) {
+ValueId shifted_logits(OpBuilder& b, ValueId x, const Axes& axes) {
   return binary(b, x, reduced(b, Combiner::Max, x, {axes}), Op::Sub);
 }
 
 }  // namespace
 
-ValueId reduce_formula(FixedBuilder& b, Combiner combiner, const FixedShape& shape,
-                       const Reduction& over, const FixedBuilder::Formula& term) {
-  FixedShape kept;
-  FixedShape extents;
+ValueId reduce_formula(OpBuilder& b, Combiner combiner, const Shape& shape, const Reduction& over,
+                       const GraphBuilder::Formula& term) {
+  Shape kept;
+  Shape extents;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     const bool is_reduced = contains(over.axes, axis);
     if (is_reduced) extents.push_back(shape[axis]);
@@ -21,7 +21,7 @@ ValueId reduce_formula(FixedBuilder& b, Combiner combiner, const FixedShape& sha
   }
   if (extents.empty()) return b.map(shape, term);
   if (element_count(extents) == 0) {
-    const ElementType type = term(axis_symbols(to_shape(shape))).element();
+    const ElementType type = term(axis_symbols(shape)).element();
     return filled(b, kept, literal(type, identity_of(combiner, type)));
   }
   return b.reduce(combiner, kept, extents, [&](const Coordinates& at, const Coordinates& within) {
@@ -37,35 +37,35 @@ ValueId reduce_formula(FixedBuilder& b, Combiner combiner, const FixedShape& sha
   });
 }
 
-ValueId reduced(FixedBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
+ValueId reduced(OpBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
                 const UnaryFormula& term) {
   return reduce_formula(b, combiner, b.shape(x), over, [&](const Coordinates& at) {
     return term ? term(b.read(x, at)) : b.read(x, at);
   });
 }
 
-ValueId mean_of(FixedBuilder& b, ValueId x, const Reduction& over, const UnaryFormula& term) {
-  int64_t count = 1;
+ValueId mean_of(OpBuilder& b, ValueId x, const Reduction& over, const UnaryFormula& term) {
+  Extent count = 1;
   for (int axis : over.axes) count *= b.shape(x)[axis];
   return unary(b, reduced(b, Combiner::Sum, x, over, term),
-               [&](const Expr& sum) { return sum / count; });
+               [&](const Expr& sum) { return divided_by_count(sum, count); });
 }
 
-ValueId softmax_of(FixedBuilder& b, ValueId x, const Axes& axes) {
+ValueId softmax_of(OpBuilder& b, ValueId x, const Axes& axes) {
   const ValueId powers =
       unary(b, shifted_logits(b, x, axes), [](const Expr& logit) { return exp(logit); });
   return binary(b, powers, reduced(b, Combiner::Sum, powers, {axes}), Op::Div);
 }
 
-ValueId log_softmax_of(FixedBuilder& b, ValueId x, const Axes& axes) {
+ValueId log_softmax_of(OpBuilder& b, ValueId x, const Axes& axes) {
   const ValueId logits = shifted_logits(b, x, axes);
   const ValueId sums =
       reduced(b, Combiner::Sum, logits, {axes}, [](const Expr& logit) { return exp(logit); });
   return binary(b, logits, unary(b, sums, [](const Expr& sum) { return log(sum); }), Op::Sub);
 }
 
-ValueId index_of_extreme(FixedBuilder& b, Combiner extreme, ValueId x, int axis, bool last) {
-  const FixedShape shape = b.shape(x);
+ValueId index_of_extreme(OpBuilder& b, Combiner extreme, ValueId x, int axis, bool last) {
+  const Shape shape = b.shape(x);
   const ValueId extremes = reduced(b, extreme, x, {{axis}});
   const auto index_if_extreme = [&](const Coordinates& at) {
     const Expr element = b.read(x, at);

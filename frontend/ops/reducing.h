@@ -14,16 +14,16 @@ struct Reduction {
 };
 
 /// Combines the values of a formula over all coordinates of `shape` along the reduced axes.
-ValueId reduce_formula(FixedBuilder& b, Combiner combiner, const FixedShape& shape,
-                       const Reduction& over, const FixedBuilder::Formula& term);
+ValueId reduce_formula(OpBuilder& b, Combiner combiner, const Shape& shape, const Reduction& over,
+                       const GraphBuilder::Formula& term);
 /// The next two functions reduce `x`. If a formula is given, they first apply it to each element.
-ValueId reduced(FixedBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
+ValueId reduced(OpBuilder& b, Combiner combiner, ValueId x, const Reduction& over,
                 const UnaryFormula& term = {});
-ValueId mean_of(FixedBuilder& b, ValueId x, const Reduction& over, const UnaryFormula& term = {});
+ValueId mean_of(OpBuilder& b, ValueId x, const Reduction& over, const UnaryFormula& term = {});
 
-ValueId softmax_of(FixedBuilder& b, ValueId x, const Axes& axes);
-ValueId log_softmax_of(FixedBuilder& b, ValueId x, const Axes& axes);
+ValueId softmax_of(OpBuilder& b, ValueId x, const Axes& axes);
+ValueId log_softmax_of(OpBuilder& b, ValueId x, const Axes& axes);
 /// Returns the first or last index of the Min or Max along `axis`. NaN counts as the most extreme.
-ValueId index_of_extreme(FixedBuilder& b, Combiner extreme, ValueId x, int axis, bool last = false);
+ValueId index_of_extreme(OpBuilder& b, Combiner extreme, ValueId x, int axis, bool last = false);
 
 }  // namespace onnxc

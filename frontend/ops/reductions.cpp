@@ -59,7 +59,7 @@ Results reduce_log_sum(OpContext& op) {
 
 /// The maximum is subtracted first, where it is finite, so that no exponential overflows.
 Results reduce_log_sum_exp(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   Operand operand = read_operand(op, Types::Number);
   const ElementType type = b.type(operand.x).element;
   if (!is_float(type)) operand.x = converted(b, operand.x, ElementType::Float64);
@@ -74,13 +74,13 @@ Results reduce_log_sum_exp(OpContext& op) {
 
 template <Combiner Extreme>
 Results arg_extreme(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Number);
-  FixedShape shape = b.shape(x);
+  Shape shape = b.shape(x);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
-  require(shape[axis] > 0, "axis {} is empty, so it has no extreme", axis);
+  b.require(is_less(0, shape[axis]), {"axis {} is empty, so it has no extreme", axis});
   const ValueId indices = index_of_extreme(b, Extreme, x, axis, op.flag("select_last_index"));
-  op.note_bounds(indices, Interval::below(shape[axis]));
+  op.note_bounds(indices, Range::below(shape[axis]));
   if (op.flag("keepdims", true)) return indices;
   shape.erase(shape.begin() + axis);
   return b.reshape(indices, shape);

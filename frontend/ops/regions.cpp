@@ -11,9 +11,10 @@ namespace {
 
 ValueId read_planar_image(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
-  const FixedShape shape = op.b.shape(image);
-  require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0,
-          "the image must have rows and columns");
+  const Shape shape = op.b.shape(image);
+  require(shape.size() == 4, "the image must have rows and columns");
+  for (const int axis : {2, 3})
+    op.b.require(is_less(0, shape[axis]), {"the image must have rows and columns"});
   return image;
 }
 
@@ -46,13 +47,16 @@ class RegionSampler {
         has_half_pixels_(op.opset() >= 16 &&
                          op.choice("coordinate_transformation_mode",
                                    {"half_pixel", "output_half_pixel"}) == "half_pixel") {
-    const FixedShape numbers = b_.shape(image_numbers_);
-    require(numbers.size() == 1 && b_.shape(regions_) == FixedShape{numbers[0], 4},
-            "each region must have four coordinates and one batch index");
+    const Shape numbers = b_.shape(image_numbers_);
+    const Message mismatch("each region must have four coordinates and one batch index");
+    b_.require(numbers.size() == 1 && b_.type(regions_).rank() == 2 ? 1 : 0, mismatch);
+    const Extent count = b_.equate(numbers[0], b_.shape(regions_)[0], mismatch);
+    regions_ = b_.conform(regions_, {count, 4}, mismatch);
+    image_numbers_ = b_.conform(image_numbers_, {count}, mismatch);
     require(element_count(bins_) > 0 && samples_ <= 1 << 10,
             "the output must have bins, with at most 1024 samples along an axis");
     op.check_indices(image_numbers_, {"batch indices", {0, b_.shape(image_)[0] - 1}});
-    shape_ = {numbers[0], b_.shape(image_)[kChannelAxis], bins_[0], bins_[1]};
+    shape_ = {count, b_.shape(image_)[kChannelAxis], bins_[0], bins_[1]};
   }
 
   ValueId average() { return samples_ > 0 ? average_of_fixed_samples() : average_of_any_samples(); }
@@ -60,7 +64,9 @@ class RegionSampler {
   /// In max mode, ONNX takes the largest weighted pixel, not the largest interpolated sample.
   ValueId maximum() {
     // Samples outside the image are all 0, so one on each side stands for all of them.
-    const auto most = [&](int axis) { return samples_ > 0 ? samples_ : 2 * extents_[axis] + 6; };
+    const auto most = [&](int axis) {
+      return samples_ > 0 ? Extent(samples_) : 2 * extents_[axis] + 6;
+    };
     return b_.reduce(
         Combiner::Max, shape_, {most(0), most(1)},
         [&](const Coordinates& at, const Coordinates& over) {
@@ -132,7 +138,7 @@ class RegionSampler {
   ValueId pixel_shares(int axis) {
     // Samples are at least 1/2 apart, so this many cover all within one pixel of a pixel.
     constexpr int kSamplesNearAPixel = 6;
-    const FixedShape shape = {shape_[0], bins_[axis], extents_[axis]};
+    const Shape shape = {shape_[0], bins_[axis], extents_[axis]};
     return b_.reduce(Combiner::Sum, shape, {kSamplesNearAPixel},
                      [&](const Coordinates& at, const Coordinates& over) {
                        const BinSamples bin = bin_samples(at[0], axis, at[1]);
@@ -149,7 +155,7 @@ class RegionSampler {
   ValueId average_of_any_samples() {
     const ValueId row_shares = pixel_shares(0);
     const ValueId column_shares = pixel_shares(1);
-    const FixedShape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
+    const Shape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
     const ValueId sums = b_.reduce(
         Combiner::Sum, strips, {extents_[0]}, [&](const Coordinates& at, const Coordinates& row) {
           return b_.read(row_shares, {at[0], at[2], row[0]}) * pixel(at, row[0], at[3]);
@@ -158,19 +164,19 @@ class RegionSampler {
     return b_.reshape(b_.matmul(rows, transposed(b_, column_shares, {0, 2, 1})), shape_);
   }
 
-  FixedBuilder& b_;
+  OpBuilder& b_;
   ValueId image_;
   ValueId regions_;  ///< Each region is given as left, top, right and bottom.
   ValueId image_numbers_;
   ElementType type_;
-  FixedShape extents_;
+  Shape extents_;
   FixedShape bins_;
   /// A bin has this many samples along each axis. If it is not positive, the count adapts to the
   /// region.
   int64_t samples_;
   float scale_;
   bool has_half_pixels_;
-  FixedShape shape_;
+  Shape shape_;
 };
 
 Results roi_align(OpContext& op) {
@@ -180,14 +186,14 @@ Results roi_align(OpContext& op) {
 
 /// Each region is a batch index, left, top, right and bottom, with both ends included.
 Results max_roi_pool(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId image = read_planar_image(op);
   const ValueId regions = op.input_like(1, image);
-  const FixedShape source = b.shape(image);
+  const Shape source = b.shape(image);
   const auto bins = op.attribute<Integers>("pooled_shape");
   const float scale = op.floating("spatial_scale", 1);
-  require(b.type(regions).rank() == 2 && b.shape(regions)[1] == 5,
-          "each region must have five entries");
+  b.require(b.type(regions).rank() == 2 ? is_equal(b.shape(regions)[1], 5) : 0,
+            {"each region must have five entries"});
   require(bins.size() == 2 && element_count(bins) > 0, "pooled_shape must be two positive extents");
   op.check_indices(regions, {.role = "batch indices", .allowed = {0, source[0] - 1}, .columns = 5});
 
@@ -201,7 +207,7 @@ Results max_roi_pool(OpContext& op) {
     const Expr number = number_of(bin, size.element());
     return (floor(number * size) <= offset) & (offset < ceil((number + 1) * size));
   };
-  const FixedShape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
+  const Shape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
   const ValueId columns = b.reduce(
       Combiner::Max, strips, {source[2]}, [&](const Coordinates& at, const Coordinates& row) {
         const Expr pixel =

@@ -7,20 +7,33 @@
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
 #include "frontend/ops/reducing.h"
+#include "frontend/size_formulas.h"
 
 namespace onnxc {
 namespace {
 
 constexpr std::string_view kCropping = "tf_crop_and_resize";
 
+Expr as_float(const Term& number) {
+  const Expr formula = cast(number.to_expr(ElementType::Float32), ElementType::Float32);
+  const std::optional<Scalar> constant = constant_of(formula);
+  return constant ? literal(ElementType::Float32, *constant) : formula;
+}
+
 struct ResizedAxis {
   int axis = 0;
-  int64_t from = 0;
-  int64_t to = 0;
-  float scale = 1;  ///< The scale is the model's, so `from * scale` need not be whole.
+  Extent from = 0;
+  Extent to = 0;
+  /// The scale is the model's, so `from * scale` need not be whole. It may depend on sizes or data.
+  Expr scale = as_float(1);
   /// `start` and `end` bound the cropped region, as fractions of the axis.
-  Expr start = literal(ElementType::Float32, 0);
-  Expr end = literal(ElementType::Float32, 1);
+  Expr start = as_float(0);
+  Expr end = as_float(1);
+
+  std::optional<double> known_scale() const {
+    return scale.constant() ? std::optional(scale.constant()->floating()) : std::nullopt;
+  }
+  Expr shrinks() const { return known_scale() ? boolean(*known_scale() < 1) : scale < 1; }
 };
 
 /// Sampling holds ONNX's attributes for mapping and rounding positions. The defaults are the
@@ -37,38 +50,44 @@ struct Sampling {
 /// Returns the position among the input's pixels that the output at `index` samples.
 Expr source_position(const Expr& index, const ResizedAxis& axis, std::string_view transformation) {
   const Expr x = number_of(index, ElementType::Float32);
-  const int64_t steps = std::max<int64_t>(axis.to - 1, 1);
+  const Extent steps = max(axis.to - 1, 1);
+  const Expr is_single = equal(axis.to, 1);
   if (transformation == "asymmetric") return x / axis.scale;
   if (transformation == "tf_half_pixel_for_nn") return (x + 0.5) / axis.scale;
   if (transformation == "align_corners") return x * (axis.from - 1) / steps;
-  if (transformation == kCropping) {
-    if (axis.to == 1) return (axis.start + axis.end) * 0.5 * (axis.from - 1);
-    return axis.start * (axis.from - 1) + x * (axis.end - axis.start) * (axis.from - 1) / steps;
-  }
-  if (transformation == "pytorch_half_pixel" && axis.to == 1) return literal(x.element(), 0);
+  if (transformation == kCropping)
+    return select(
+        is_single, (axis.start + axis.end) * 0.5 * (axis.from - 1),
+        axis.start * (axis.from - 1) + x * (axis.end - axis.start) * (axis.from - 1) / steps);
   Expr centred = (x + 0.5) / axis.scale - 0.5;
+  if (transformation == "pytorch_half_pixel") return select(is_single, 0, centred);
   if (transformation != "half_pixel_symmetric") return centred;
-  return centred + (static_cast<double>(axis.from) - static_cast<double>(axis.to) / axis.scale) / 2;
+  // A constant offset is computed in double. A kernel has no doubles on some targets.
+  const bool is_constant = axis.known_scale() && axis.from.is_fixed() && axis.to.is_fixed();
+  const ElementType type = is_constant ? ElementType::Float64 : ElementType::Float32;
+  return centred + as_float((literal(type, axis.from) - axis.to / cast(axis.scale, type)) / 2);
 }
 
 Expr nearest_source(const Expr& index, const ResizedAxis& axis, const Sampling& sampling) {
-  std::string_view rounding = sampling.rounding;
-  if (rounding == "legacy") rounding = axis.scale < 1 ? "ceil" : "floor";
+  const std::string_view rounding = sampling.rounding;
   // The usual upsampling by a whole factor needs no floating point.
-  if (sampling.transformation == "asymmetric" && rounding == "floor" &&
-      axis.scale == std::floor(axis.scale) && axis.to % axis.from == 0 && axis.to > 0)
-    return index / (axis.to / axis.from);
+  const double scale = axis.known_scale().value_or(0);
+  const std::optional<Extent> factor = exact_quotient(axis.to, axis.from);
+  if (sampling.transformation == "asymmetric" && (rounding == "floor" || rounding == "legacy") &&
+      scale >= 1 && scale == std::floor(scale) && factor && always_at_most(1, *factor))
+    return index / *factor;
 
   const Expr x = source_position(index, axis, sampling.transformation);
   const auto pixel = [&](const Expr& whole) { return clamp(pixel_at(whole), 0, axis.from - 1); };
+  if (rounding == "legacy") return pixel(select(axis.shrinks(), ceil(x), floor(x)));
   if (rounding == "floor") return pixel(floor(x));
   if (rounding == "ceil") return pixel(ceil(x));
   return pixel(rounding == "round_prefer_floor" ? ceil(x - 0.5) : floor(x + 0.5));
 }
 
-ValueId resize_nearest(FixedBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
+ValueId resize_nearest(OpBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
                        const Sampling& sampling) {
-  FixedShape shape = b.shape(x);
+  Shape shape = b.shape(x);
   for (const ResizedAxis& axis : axes) shape[axis.axis] = axis.to;
   return b.map(shape, [&](Coordinates at) {
     for (const ResizedAxis& axis : axes)
@@ -78,14 +97,14 @@ ValueId resize_nearest(FixedBuilder& b, ValueId x, const std::vector<ResizedAxis
 }
 
 /// Reads `x` at `at`, but at `index` along the resized axis. Edge pixels repeat beyond its ends.
-Expr edge_padded(const FixedBuilder& b, ValueId x, Coordinates at, const ResizedAxis& axis,
+Expr edge_padded(const OpBuilder& b, ValueId x, Coordinates at, const ResizedAxis& axis,
                  const Expr& index) {
   at[axis.axis] = clamp(index, 0, axis.from - 1);
   return b.read(x, at);
 }
 
-ValueId interpolate(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
-  FixedShape shape = b.shape(x);
+ValueId interpolate(OpBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
+  Shape shape = b.shape(x);
   shape[axis.axis] = axis.to;
   const auto taps_at = [&](const Expr& position) {
     return sampling.mode == "cubic" ? cubic_taps(position, sampling.cubic_slope)
@@ -100,10 +119,11 @@ ValueId interpolate(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const S
 
 /// Interpolates with a table of weights that is scaled to sum to 1. To antialias, the kernel is
 /// stretched to the width of an output pixel.
-ValueId filter(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
+ValueId filter(OpBuilder& b, ValueId x, const ResizedAxis& axis, const Sampling& sampling) {
   const bool is_cubic = sampling.mode == "cubic";
-  const float squeeze = sampling.antialiases ? std::min(axis.scale, 1.0F) : 1;
-  const auto radius = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / squeeze));
+  const Expr squeeze = as_float(sampling.antialiases ? min(axis.scale, 1) : as_float(1));
+  const Extent radius =
+      b.size_of(ceil((is_cubic ? 2 : 1) / squeeze), {"radius", {1, kLargestOpenExtent}, 2});
   const auto position = [&](const Expr& index) {
     return source_position(index, axis, sampling.transformation);
   };
@@ -121,7 +141,7 @@ ValueId filter(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampli
   });
   const ValueId weights = binary(b, raw, reduced(b, Combiner::Sum, raw, {{1}}), Op::Div);
 
-  FixedShape shape = b.shape(x);
+  Shape shape = b.shape(x);
   shape[axis.axis] = axis.to;
   return b.reduce(Combiner::Sum, shape, {2 * radius},
                   [&](const Coordinates& at, const Coordinates& tap) {
@@ -131,14 +151,14 @@ ValueId filter(FixedBuilder& b, ValueId x, const ResizedAxis& axis, const Sampli
 }
 
 /// Integers are interpolated as floats, and rounded once at the end.
-ValueId resize_smoothly(FixedBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
+ValueId resize_smoothly(OpBuilder& b, ValueId x, const std::vector<ResizedAxis>& axes,
                         const Sampling& sampling) {
   const ElementType type = b.type(x).element;
   require(type != ElementType::Bool, "booleans cannot be interpolated");
   if (!is_float(type))
     x = converted(b, x, byte_size(type) > 2 ? ElementType::Float64 : ElementType::Float32);
   for (const ResizedAxis& axis : axes) {
-    const bool needs_table = (sampling.antialiases && axis.scale < 1) ||
+    const bool needs_table = (sampling.antialiases && !axis.shrinks().is_integer(0)) ||
                              (sampling.excludes_outside && sampling.mode == "cubic");
     x = needs_table ? filter(b, x, axis, sampling) : interpolate(b, x, axis, sampling);
   }
@@ -146,83 +166,90 @@ ValueId resize_smoothly(FixedBuilder& b, ValueId x, const std::vector<ResizedAxi
   return unary(b, x, [&](const Expr& floating) { return cast(round(floating), type); });
 }
 
-ValueId resample(FixedBuilder& b, ValueId x, std::vector<ResizedAxis> axes,
-                 const Sampling& sampling) {
+ValueId resample(OpBuilder& b, ValueId x, std::vector<ResizedAxis> axes, const Sampling& sampling) {
   std::erase_if(axes, [&](const ResizedAxis& axis) {
     const ResizedAxis whole;
-    return axis.from == axis.to && axis.scale == 1 && axis.start == whole.start &&
+    return axis.from == axis.to && axis.scale == whole.scale && axis.start == whole.start &&
            axis.end == whole.end;
   });
   bool is_empty = false;
   for (const ResizedAxis& axis : axes) {
-    require(axis.from > 0, "axis {} is empty, so it cannot be resized", axis.axis);
-    is_empty |= axis.to <= 0;
+    const Extent needs_nothing = axis.from.is_open() ? is_equal(axis.to, 0) : 0;
+    b.require(max(is_less(0, axis.from), needs_nothing),
+              {"axis {} is empty, so it cannot be resized", axis.axis});
+    is_empty |= axis.to == 0;
   }
   if (axes.empty()) return x;
   if (sampling.mode == "nearest" || is_empty) return resize_nearest(b, x, axes, sampling);
   return resize_smoothly(b, x, axes, sampling);
 }
 
-std::vector<ResizedAxis> by_scales(const FixedShape& shape, const Axes& axes,
-                                   const std::vector<float>& scales) {
+/// Returns the extent that a float gives, rounded down.
+Extent scaled_extent(OpBuilder& b, const ResizedAxis& axis, const Expr& extent) {
+  const double scale = axis.known_scale().value_or(1);
+  const Extent to =
+      b.size_of(select(axis.scale > 0, cast(extent, ElementType::Int64), -1),
+                {.role = fmt::format("extent{}", axis.axis),
+                 .typical = static_cast<int64_t>(std::clamp(scale, 0.0, 64.0) *
+                                                 static_cast<double>(axis.from.typical()))});
+  require(to.is_open() || (0 <= to.fixed() && to.fixed() <= kMaxElements),
+          "{} elements cannot be scaled by {}", axis.from, scale);
+  return b.valid({to})[0];
+}
+
+std::vector<ResizedAxis> by_scales(OpBuilder& b, const Shape& shape, const Axes& axes,
+                                   const Elements& scales) {
   require(scales.size() == axes.size(), "there are {} scales for {} axes", scales.size(),
           axes.size());
   std::vector<ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t from = shape[axes[i]];
-    const float extent = static_cast<float>(from) * scales[i];
-    require(scales[i] > 0 && extent <= kMaxElements, "{} elements cannot be scaled by {}", from,
-            scales[i]);
-    const int64_t to = scales[i] == 1 ? from : static_cast<int64_t>(extent);
-    resized.push_back({axes[i], from, to, scales[i]});
+    const Extent& from = shape[axes[i]];
+    ResizedAxis& axis = resized.emplace_back(ResizedAxis{axes[i], from, from, as_float(scales[i])});
+    if (axis.known_scale() != 1) axis.to = scaled_extent(b, axis, from * axis.scale);
   }
   return resized;
 }
 
-std::vector<ResizedAxis> by_sizes(const FixedShape& shape, const Axes& axes,
-                                  const Integers& sizes) {
+std::vector<ResizedAxis> by_sizes(const Shape& shape, const Axes& axes, const Shape& sizes) {
   require(sizes.size() == axes.size(), "there are {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t from = shape[axes[i]];
-    const float scale = from == 0 ? 1 : static_cast<float>(sizes[i]) / static_cast<float>(from);
-    resized.push_back({axes[i], from, sizes[i], scale});
+    const Extent& from = shape[axes[i]];
+    const std::optional<Extent> factor = from == 0 ? 1 : exact_quotient(sizes[i], from);
+    resized.push_back({axes[i], from, sizes[i],
+                       factor ? as_float(*factor) : as_float(as_float(sizes[i]) / from)});
   }
   return resized;
 }
 
 /// Gives all axes the smallest or the largest of their scales.
-void keep_aspect_ratio(std::vector<ResizedAxis>& axes, bool smallest) {
-  const auto [least, most] = std::ranges::minmax(axes, {}, &ResizedAxis::scale);
-  const float scale = smallest ? least.scale : most.scale;
+void keep_aspect_ratio(OpBuilder& b, std::vector<ResizedAxis>& axes, bool smallest) {
+  Expr scale = axes.front().scale;
+  for (const ResizedAxis& axis : axes)
+    scale = as_float(smallest ? min(scale, axis.scale) : max(scale, axis.scale));
   for (ResizedAxis& axis : axes) {
-    const float extent = static_cast<float>(axis.from) * scale;
-    require(0 <= extent && extent <= kMaxElements, "{} elements cannot be scaled by {}", axis.from,
-            scale);
-    axis = {axis.axis, axis.from, std::llround(extent), scale};
+    axis.scale = scale;
+    axis.to = scaled_extent(b, axis, axis.from * scale + 0.5);
   }
 }
 
-std::vector<float> known_scales(OpContext& op, int position) {
-  const Tensor tensor = op.known_input(position, Types::Float);
-  std::vector<float> scales(tensor.size());
-  for (int64_t i = 0; i < std::ssize(scales); ++i)
-    scales[i] = static_cast<float>(tensor.float_at(i));
+Elements read_upsampling_scales(OpContext& op) {
+  if (op.opset() >= 9) return op.entries(1, Types::Float);
+  const std::vector<float> given =
+      op.opset() >= 7 ? op.attribute<std::vector<float>>("scales")
+                      : std::vector<float>{1, 1, op.attribute<float>("height_scale"),
+                                           op.attribute<float>("width_scale")};
+  Elements scales;
+  for (const float scale : given) scales.push_back(as_float(scale));
   return scales;
-}
-
-std::vector<float> read_upsampling_scales(OpContext& op) {
-  if (op.opset() >= 9) return known_scales(op, 1);
-  if (op.opset() >= 7) return op.attribute<std::vector<float>>("scales");
-  return {1, 1, op.attribute<float>("height_scale"), op.attribute<float>("width_scale")};
 }
 
 /// Lowers Upsample, and also Resize in opset 10, which has the same meaning.
 Results upsample(OpContext& op) {
   const ValueId x = op.input(0);
-  const FixedShape shape = op.b.shape(x);
+  const Shape shape = op.b.shape(x);
   const Axes axes = axes_between(0, std::ssize(shape));
-  return resample(op.b, x, by_scales(shape, axes, read_upsampling_scales(op)),
+  return resample(op.b, x, by_scales(op.b, shape, axes, read_upsampling_scales(op)),
                   {op.choice("mode", {"nearest", op.opset() < 7 ? "bilinear" : "linear"})});
 }
 
@@ -240,19 +267,13 @@ Sampling read_sampling(OpContext& op) {
 /// Resizes the region that input 1 gives. Outputs that lie outside `x` get `outside`.
 ValueId crop_and_resize(OpContext& op, ValueId x, std::vector<ResizedAxis> axes,
                         const Sampling& sampling, float outside) {
-  FixedBuilder& b = op.b;
-  const ValueId region = op.input(1, Types::Float);
-  const int64_t count = std::ssize(axes);
-  require(b.shape(region) == FixedShape{2 * count}, "roi must have two entries for each of {} axes",
-          count);
-  const std::optional<Tensor> known = op.if_known(region);
-  const auto entry = [&](int64_t i) {
-    return known ? literal(ElementType::Float32, known->float_at(i))
-                 : cast(b.read(region, {i}), ElementType::Float32);
-  };
-  for (int64_t i = 0; i < count; ++i) {
-    axes[i].start = entry(i);
-    axes[i].end = entry(count + i);
+  OpBuilder& b = op.b;
+  const Elements region = op.entries(1, Types::Float);
+  const size_t count = axes.size();
+  require(region.size() == 2 * count, "roi must have two entries for each of {} axes", count);
+  for (size_t i = 0; i < count; ++i) {
+    axes[i].start = as_float(region[i]);
+    axes[i].end = as_float(region[count + i]);
   }
   const ValueId resized = resample(b, x, axes, sampling);
   return b.map(b.shape(resized), [&](const Coordinates& at) {
@@ -269,20 +290,21 @@ ValueId crop_and_resize(OpContext& op, ValueId x, std::vector<ResizedAxis> axes,
 Results resize(OpContext& op) {
   if (op.opset() < 11) return upsample(op);
   const ValueId x = op.input(0);
-  const FixedShape shape = op.b.shape(x);
+  const Shape shape = op.b.shape(x);
   const Sampling sampling = read_sampling(op);
   const std::optional<Integers> given_axes = op.optional_attribute<Integers>("axes");
   const int rank = std::ssize(shape);
   const Axes axes = given_axes ? resolve_axes(*given_axes, rank) : axes_between(0, rank);
   // Exporters give either scales or sizes, and omit the other or leave it empty.
-  const std::vector<float> scales = op.has_input(2) ? known_scales(op, 2) : std::vector<float>();
-  const Integers sizes = op.has_input(3) ? op.known_integers(3) : Integers();
+  const Elements scales = op.has_input(2) ? op.entries(2, Types::Float) : Elements();
+  const Shape sizes = op.has_input(3) ? op.extents(3) : Shape();
   require(scales.empty() != sizes.empty(), "exactly one of scales and sizes must be given");
   std::vector<ResizedAxis> resized =
-      sizes.empty() ? by_scales(shape, axes, scales) : by_sizes(shape, axes, sizes);
+      sizes.empty() ? by_scales(op.b, shape, axes, scales) : by_sizes(shape, axes, sizes);
   const auto policy =
       op.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy != "stretch" && !sizes.empty()) keep_aspect_ratio(resized, policy == "not_larger");
+  if (policy != "stretch" && !sizes.empty())
+    keep_aspect_ratio(op.b, resized, policy == "not_larger");
 
   const float outside = op.floating("extrapolation_value", 0);
   if (sampling.transformation == kCropping)

@@ -9,13 +9,13 @@ namespace onnxc {
 namespace {
 
 /// Maps an `index` that may lie outside the axis to the pixel that the padding mode reads.
-Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
+Expr padded_index(const Expr& index, const Extent& extent, std::string_view padding,
                   bool aligns_corners) {
   if (padding == "zeros") return index;
   if (padding == "border" || extent == 1) return clamp(index, 0, extent - 1);
   // Reflection is about the outer pixels' centres if corners are aligned, and else about their
   // edges.
-  const int64_t period = aligns_corners ? 2 * (extent - 1) : 2 * extent;
+  const Extent period = aligns_corners ? max(2 * (extent - 1), 1) : 2 * extent;
   const int64_t gap = aligns_corners ? 0 : 1;
   const Expr folded = max(max(index, -gap - index), 0) % period;
   return min(folded, period - gap - folded);
@@ -23,19 +23,23 @@ Expr padded_index(const Expr& index, int64_t extent, std::string_view padding,
 
 Results grid_sample(OpContext& op) {
   constexpr size_t kMostAxes = 4;  // A cubic sample reads 4^axes pixels.
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId image = op.image(0, Types::Any);
-  const ValueId grid = op.input(1, Types::Float);
-  const FixedType type = b.type(image);
-  const FixedShape extents(type.shape.begin() + kFirstSpatialAxis, type.shape.end());
-  FixedShape shape = b.shape(grid);
-  require(!extents.empty() && element_count(extents) > 0, "the image has no pixels");
+  ValueId grid = op.input(1, Types::Float);
+  const TensorType type = b.type(image);
+  const Shape extents(type.shape.begin() + kFirstSpatialAxis, type.shape.end());
+  Shape shape = b.shape(grid);
+  require(!extents.empty(), "the image has no pixels");
+  for (const Extent& extent : extents) b.require(is_less(0, extent), {"the image has no pixels"});
   if (extents.size() > kMostAxes)
     throw Unsupported("at most {} spatial axes are supported", kMostAxes);
-  require(shape.size() == type.shape.size() && shape[0] == type.shape[0] &&
-              shape.back() == std::ssize(extents),
-          "the grid must have the image's batch and rank, and {} coordinates for each point",
-          extents.size());
+  const Message mismatch(
+      "the grid must have the image's batch and rank, and {} coordinates for each point",
+      extents.size());
+  b.require(shape.size() == type.shape.size() ? 1 : 0, mismatch);
+  shape.front() = type.shape[0];
+  shape.back() = extents.size();
+  grid = b.conform(grid, shape, mismatch);
   shape.pop_back();
   shape.insert(shape.begin() + kChannelAxis, type.shape[kChannelAxis]);
   const std::string_view mode =
@@ -72,23 +76,23 @@ Results grid_sample(OpContext& op) {
 }
 
 Results affine_grid(OpContext& op) {
-  FixedBuilder& b = op.b;
-  const ValueId theta = op.input(0, Types::Float);
-  const FixedShape image = op.known_integers(1);
+  OpBuilder& b = op.b;
+  const Shape image = op.extents(1);
   const int64_t axes = std::ssize(image) - kFirstSpatialAxis;
-  require(axes > 0 && b.shape(theta) == FixedShape{image[0], axes, axes + 1},
-          "theta must hold one matrix for each image of the size {}", to_string(image));
+  const Message mismatch("theta must hold one matrix for each image of the size {}", image);
+  b.require(axes > 0 ? 1 : 0, mismatch);
+  const ValueId theta = b.conform(op.input(0, Types::Float), {image[0], axes, axes + 1}, mismatch);
   const bool aligns_corners = op.flag("align_corners");
-  FixedShape shape = image;
+  Shape shape = image;
   shape.erase(shape.begin() + kChannelAxis);
   shape.push_back(axes);
   return b.map(shape, [&](const Coordinates& at) {
     Expr sum = b.read(theta, {at[0], at.back(), axes});
     // A grid point lists the innermost axis first.
     for (int64_t column = 0; column < axes; ++column) {
-      const int64_t extent = shape[axes - column];
+      const Extent extent = shape[axes - column];
       const Expr twice_centred = number_of(2 * at[axes - column] - (extent - 1), sum.element());
-      const Expr x = twice_centred / std::max<int64_t>(aligns_corners ? extent - 1 : extent, 1);
+      const Expr x = divided_by_count(twice_centred, max(aligns_corners ? extent - 1 : extent, 1));
       sum = sum + b.read(theta, {at[0], at.back(), column}) * x;
     }
     return sum;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "frontend/checked.h"
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/indices.h"
 
@@ -14,7 +13,7 @@ namespace {
 using Scatterer = std::function<ValueId(ValueId data, ValueId updates, Scatter scatter)>;
 
 /// Averages each element with its updates. Integer means round down.
-ValueId scattered_mean(FixedBuilder& b, ValueId data, ValueId updates, const Scatterer& scatter) {
+ValueId scattered_mean(OpBuilder& b, ValueId data, ValueId updates, const Scatterer& scatter) {
   using enum ElementType;
   const ElementType type = b.type(data).element;
   require(type != Bool, "booleans have no mean");
@@ -59,37 +58,42 @@ ValueId with_reduction(OpContext& op, ValueId data, ValueId updates, const Scatt
 }
 
 /// Returns the row-major offset of `at` as an Int64, or -1 if `at` is outside `shape`.
-Expr offset_within(const Coordinates& at, const FixedShape& shape) {
+Expr offset_within(const Coordinates& at, const Shape& shape) {
   return number_of(select(is_inside(at, shape), flatten(at, shape), -1), ElementType::Int64);
 }
 
 /// Scatters at row-major offsets into the data's first `axes` axes, which are flattened into one.
-ValueId scatter_at_offsets(FixedBuilder& b, ValueId data, int64_t axes, ValueId offsets,
+ValueId scatter_at_offsets(OpBuilder& b, ValueId data, int64_t axes, ValueId offsets,
                            ValueId updates, Scatter scatter) {
-  const FixedShape shape = b.shape(data);
-  const int64_t count = b.type(offsets).size();
-  const int64_t width = element_count(std::span(shape).subspan(axes));
+  const Shape shape = b.shape(data);
+  const Extent count = b.type(offsets).size();
+  const Extent width = element_count(std::span(shape).subspan(axes));
   const ValueId rows = b.reshape(data, {element_count(std::span(shape).first(axes)), width});
+  if (const Extent length = b.shape(rows)[0]; length.is_open())
+    b.require(is_at_most(length, kLargestRunTimeIndex),
+              {"it picks elements by their number along an axis of more than 2^30"});
   const ValueId row_indices = b.reshape(offsets, {count});
   return b.reshape(b.scatter(rows, row_indices, b.reshape(updates, {count, width}), 0, scatter),
                    shape);
 }
 
 Results scatter_elements(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const ValueId updates = op.input_like(2, data);
-  const FixedShape shape = b.shape(data);
-  FixedShape picks = b.shape(indices);
+  const Shape shape = b.shape(data);
+  const Shape picks = b.shape(indices);
   const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
-  require(picks.size() == shape.size() && picks == b.shape(updates),
-          "the indices and the updates must have one shape, with the data's {} axes", shape.size());
+  const Message mismatch("the indices and the updates must have one shape, with the data's {} axes",
+                         shape.size());
+  b.require(picks.size() == shape.size() ? 1 : 0, mismatch);
+  const ValueId updates = b.conform(op.input_like(2, data), picks, mismatch);
   bool fills_lines = true;
   for (int other = 0; other < std::ssize(shape); ++other) {
     if (other == axis) continue;
-    require(picks[other] <= shape[other], "along axis {} there are {} indices for {} elements",
-            other, picks[other], shape[other]);
+    b.require(
+        is_at_most(picks[other], shape[other]),
+        {"along axis {} there are {} indices for {} elements", other, picks[other], shape[other]});
     fills_lines = fills_lines && picks[other] == shape[other];
   }
   check_coordinates(op, indices, shape[axis]);
@@ -107,24 +111,24 @@ Results scatter_elements(OpContext& op) {
 /// ScatterND takes data [picked..., rest...], indices [picks..., number of picked axes] and updates
 /// [picks..., rest...].
 Results scatter_nd(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  const ValueId updates = op.input_like(2, data);
-  const FixedShape shape = b.shape(data);
-  FixedShape picks = b.shape(indices);
-  require(!picks.empty() && picks.back() <= std::ssize(shape),
+  const Shape shape = b.shape(data);
+  Shape picks = b.shape(indices);
+  require(!picks.empty() && picks.back().fixed() <= std::ssize(shape),
           "the indices' last axis must hold at most {} coordinates", shape.size());
-  const FixedShape picked(shape.begin(), shape.begin() + picks.back());
+  const Shape picked(shape.begin(), shape.begin() + picks.back().fixed());
   picks.pop_back();
-  FixedShape expected = picks;
+  Shape expected = picks;
   expected.insert(expected.end(), shape.begin() + std::ssize(picked), shape.end());
-  require(b.shape(updates) == expected, "the updates must have the shape {}", to_string(expected));
+  const ValueId updates =
+      b.conform(op.input_like(2, data), expected, {"the updates must have the shape {}", expected});
   check_coordinate_tuples(op, indices, picked);
 
   const ValueId offsets = b.map(picks, [&](const Coordinates& at) {
     Coordinates target;
-    for (const int64_t extent : picked)
+    for (const Extent& extent : picked)
       target.push_back(coordinate_of(b.read(indices, joined(at, {target.size()})), extent));
     return offset_within(target, picked);
   });
@@ -134,22 +138,23 @@ Results scatter_nd(OpContext& op) {
 }
 
 Results tensor_scatter(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId cache = op.input(0);
-  const ValueId update = op.input_like(1, cache);
-  const FixedShape shape = b.shape(cache);
+  ValueId update = op.input_like(1, cache);
+  const Shape shape = b.shape(cache);
   const int axis = resolve_axis(op.integer("axis", -2), std::ssize(shape));
   require(axis > 0, "the axis must not be the batch's");
-  FixedShape written = b.shape(update);
-  const int64_t length =
-      written.size() == shape.size() ? std::exchange(written[axis], shape[axis]) : 0;
-  require(written == shape && length <= shape[axis],
-          "the update must have the cache's shape, but may be shorter along axis {}", axis);
+  const Message mismatch("the update must have the cache's shape, but may be shorter along axis {}",
+                         axis);
+  b.require(b.shape(update).size() == shape.size() ? 1 : 0, mismatch);
+  Shape written = shape;
+  const Extent length = written[axis] = b.shape(update)[axis];
+  b.require(is_at_most(length, shape[axis]), mismatch);
+  update = b.conform(update, written, mismatch);
   const bool is_circular = op.choice("mode", {"linear", "circular"}) == "circular";
-  const ValueId starts = op.has_input(2)
-                             ? converted(b, op.input(2, Types::Integer), ElementType::Int64)
-                             : filled(b, {shape[0]}, literal(ElementType::Int64, 0));
-  require(b.shape(starts) == FixedShape{shape[0]}, "there must be {} write indices", shape[0]);
+  ValueId starts = op.has_input(2) ? converted(b, op.input(2, Types::Integer), ElementType::Int64)
+                                   : filled(b, {shape[0]}, literal(ElementType::Int64, 0));
+  starts = b.conform(starts, {shape[0]}, {"there must be {} write indices", shape[0]});
   if (op.has_input(2) && !is_circular)
     op.check_indices(op.input(2), {"write indices", {0, shape[axis] - length}});
   return b.map(shape, [&](const Coordinates& at) {
@@ -163,7 +168,7 @@ Results tensor_scatter(OpContext& op) {
 }
 
 /// Returns the smallest image shape that pooling would reduce to `pooled`.
-FixedShape unpooled_shape(OpContext& op, FixedShape pooled) {
+Shape unpooled_shape(OpContext& op, Shape pooled) {
   const size_t axes = pooled.size() - kFirstSpatialAxis;
   const auto taps = op.attribute<Integers>("kernel_shape");
   const Integers strides = op.optional_attribute<Integers>("strides").value_or(Integers(axes, 1));
@@ -173,20 +178,19 @@ FixedShape unpooled_shape(OpContext& op, FixedShape pooled) {
   for (size_t axis = 0; axis < axes; ++axis) {
     require(taps[axis] > 0 && strides[axis] > 0 && pads[axis] >= 0 && pads[axes + axis] >= 0,
             "kernel_shape and strides must be positive, and pads not negative");
-    int64_t& extent = pooled[kFirstSpatialAxis + axis];
-    extent = ((Checked(extent) - 1) * strides[axis] + taps[axis] - pads[axis] - pads[axes + axis])
-                 .value();
+    Extent& extent = pooled[kFirstSpatialAxis + axis];
+    extent = (extent - 1) * strides[axis] + taps[axis] - pads[axis] - pads[axes + axis];
   }
   return pooled;
 }
 
 Results max_unpool(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId x = op.image(0, Types::Number);
-  const ValueId indices = op.input(1, Types::Integer);
-  require(b.shape(indices) == b.shape(x), "the indices must have the image's shape");
-  const FixedShape least = unpooled_shape(op, b.shape(x));
-  const FixedShape shape = op.has_input(2) ? op.known_integers(2) : least;
+  const ValueId indices = b.conform(op.input(1, Types::Integer), b.shape(x),
+                                    {"the indices must have the image's shape"});
+  const Shape least = unpooled_shape(op, b.shape(x));
+  const Shape shape = op.has_input(2) ? op.extents(2) : b.valid(least);
   require(shape.size() == least.size(), "the output's shape must have {} extents", least.size());
   op.check_indices(indices, {"indices", {0, element_count(shape) - 1}});
   const ValueId zeros = filled(b, shape, literal(b.type(x).element, 0));

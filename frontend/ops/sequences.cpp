@@ -55,18 +55,14 @@ Results concat_from_sequence(OpContext& op) {
 }
 
 /// The `split` input is either a list of lengths, or one length for all parts but the last.
-Integers read_part_lengths(OpContext& op, int64_t extent) {
-  Integers lengths = op.has_input(1) ? op.known_integers(1) : Integers{1};
-  if (op.has_input(1) && op.b.type(op.input(1)).rank() == 1) {
-    require_part_count(std::ssize(lengths));
-    require_partition(lengths, extent);
-    return lengths;
-  }
-  const int64_t length = lengths[0];
-  require(length > 0, "the parts' length must be positive, but is {}", length);
-  require_part_count(extent / length);
-  lengths.assign(extent / length, length);
-  if (extent % length > 0) lengths.push_back(extent % length);
+Shape read_part_lengths(OpContext& op, const Extent& extent) {
+  if (op.has_input(1) && op.b.type(op.input(1)).rank() == 1) return op.extents(1);
+  const Extent length = op.has_input(1) ? op.b.size_of(op.entry(1), {"length"}) : 1;
+  op.b.require(is_less(0, length), {"the parts' length must be positive, but is {}", length});
+  const int64_t count = (extent / length).fixed();
+  require_part_count(count);
+  Shape lengths(count, length);
+  if (const int64_t rest = (extent % length).fixed(); rest > 0) lengths.emplace_back(rest);
   return lengths;
 }
 
@@ -75,12 +71,11 @@ Results split_to_sequence(OpContext& op) {
   const int axis = resolve_axis(op.integer("axis", 0), op.b.type(x).rank());
   const bool keeps_axis = op.flag("keepdims", true) || op.has_input(1);
   op.b.set_label("split");
+  const Shape lengths = read_part_lengths(op, op.b.shape(x)[axis]);
+  if (keeps_axis) return OnnxValue(parts_of(op.b, x, axis, lengths));
   Sequence parts;
-  for (int64_t start = 0; const int64_t length : read_part_lengths(op, op.b.shape(x)[axis])) {
-    parts.push_back(keeps_axis ? sliced(op.b, x, axis, {start, 1, length})
-                               : slice_at(op.b, x, axis, start));
-    start += length;
-  }
+  for (size_t index = 0; index < lengths.size(); ++index)
+    parts.push_back(slice_at(op.b, x, axis, index));
   return OnnxValue(std::move(parts));
 }
 

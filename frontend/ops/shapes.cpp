@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/checked.h"
 #include "frontend/ops/elementwise.h"
+#include "frontend/size_formulas.h"
 
 namespace onnxc {
 namespace {
@@ -37,22 +37,22 @@ Results constant_of_shape(OpContext& op) {
   const auto stored = op.optional_attribute<StoredTensor>("value");
   const Tensor value = stored ? load(*stored) : scalar_of(ElementType::Float32, 0.0F);
   require(value.size() == 1, "value must have one element, but has {}", value.size());
-  return filled(op.b, op.known_integers(0), literal(value.type().element, value.at(0)));
+  return filled(op.b, op.extents(0), literal(value.type().element, value.at(0)));
 }
 
-int64_t range_length(ElementType type, Scalar start, Scalar limit, Scalar step) {
-  require(is_float(type) ? step.floating() != 0 : step.integer() != 0, "delta must not be 0");
-  if (is_float(type)) {
-    const double distance =
-        narrow(Scalar::from_float(limit.floating() - start.floating()), type).floating();
-    const double length =
-        std::ceil(narrow(Scalar::from_float(distance / step.floating()), type).floating());
-    require(length <= kMaxElements, "the range would have {} elements", length);
-    return static_cast<int64_t>(std::max(length, 0.0));
+Extent range_length(OpBuilder& b, const Expr& start, const Expr& limit, const Expr& step) {
+  if (const std::optional<Scalar> is_stuck = constant_of(equal(step, 0)))
+    require(is_stuck->integer() == 0, "delta must not be 0");
+  const auto wide = [](const Expr& x) { return cast(x, ElementType::Int64); };
+  Expr length = 0;
+  if (is_float(step.element())) {
+    length = max(wide(ceil((limit - start) / step)), 0);
+  } else {
+    const Expr distance = select(step > 0, wide(limit) - wide(start), wide(start) - wide(limit));
+    length = (max(distance, 0) + abs(wide(step)) - 1) / abs(wide(step));
   }
-  const Checked direction = step.integer() > 0 ? 1 : -1;
-  const int64_t distance = ((Checked(limit.integer()) - start.integer()) * direction).value();
-  return distance <= 0 ? 0 : (distance - 1) / (direction * step.integer()).value() + 1;
+  // A step of 0 fails the run, since no length is negative.
+  return b.valid({b.size_of(select(equal(step, 0), -1, length), {"length"})})[0];
 }
 
 Results range(OpContext& op) {
@@ -62,21 +62,23 @@ Results range(OpContext& op) {
   op.ignore_attribute("stash_type");  // The computation always runs in float32 or wider.
   const auto operand = [&](int position) {
     op.input_like(position, first);
-    return op.known_scalar(position, Types::Number);
+    const Expr number = op.entry(position, Types::Number);
+    return number.constant() ? literal(type, *number.constant()) : cast(number, type);
   };
-  const Scalar start = operand(0);
-  const Scalar limit = operand(1);
-  const Scalar step = operand(2);
-  return op.b.map({range_length(type, start, limit, step)}, [&](const Coordinates& at) {
-    return cast(literal(type, start) + number_of(at[0], type) * literal(type, step), result);
+  const Expr start = operand(0);
+  const Expr limit = operand(1);
+  const Expr step = operand(2);
+  return op.b.map({range_length(op.b, start, limit, step)}, [&](const Coordinates& at) {
+    return cast(start + number_of(at[0], type) * step, result);
   });
 }
 
 Results eye_like(OpContext& op) {
-  const FixedType like = op.b.type(op.input(0));
+  const TensorType like = op.b.type(op.input(0));
   require(like.rank() == 2, "the input must be a matrix, but has {} axes", like.rank());
   const std::optional<int64_t> data_type = op.optional_attribute<int64_t>("dtype");
-  const int64_t diagonal = std::clamp(op.integer("k", 0), -like.shape[0], like.shape[1]);
+  const int64_t diagonal =
+      std::clamp(op.integer("k", 0), -like.shape[0].bounds().max, like.shape[1].bounds().max);
   return op.b.map(like.shape, [&](const Coordinates& at) {
     return cast(equal(at[0] + diagonal, at[1]),
                 data_type ? element_type_of(*data_type) : like.element);
@@ -84,15 +86,24 @@ Results eye_like(OpContext& op) {
 }
 
 Results shape_of(OpContext& op) {
-  const FixedShape shape = op.b.shape(op.input(0));
-  const Slice part =
-      resolve_slice(std::ssize(shape), op.integer("start", 0), op.integer("end", INT64_MAX));
-  const auto first = shape.begin() + part.start;
-  return op.b.constant(list_of(ElementType::Int64, FixedShape(first, first + part.count)));
+  const Shape shape = op.b.shape(op.input(0));
+  const int64_t rank = std::ssize(shape);
+  const auto bound = [&](std::string_view name, int64_t otherwise) {
+    const int64_t axis = op.integer(name, otherwise);
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound("start", 0);
+  const int64_t count = std::max<int64_t>(bound("end", rank) - start, 0);
+  return op.b.map({count}, [&](const Coordinates& at) {
+    Expr extent = formula_of(0);
+    for (int64_t i = 0; i < count; ++i)
+      extent = select(at[0] < i, extent, formula_of(shape[start + i]));
+    return extent;
+  });
 }
 
 Results size_of(OpContext& op) {
-  return op.b.constant(scalar_of(ElementType::Int64, op.b.type(op.input(0)).size()));
+  return filled(op.b, {}, formula_of(op.b.type(op.input(0)).size()));
 }
 
 Results identity(OpContext& op) { return op.any_input(0); }
@@ -112,32 +123,91 @@ Results dropout(OpContext& op) {
   return std::vector{x, filled(op.b, op.b.shape(x), literal(mask, 1))};
 }
 
-/// In the requested shape, 0 copies the input's extent unless allowzero is set, and -1 is inferred.
-Results reshape(OpContext& op) {
-  const ValueId x = op.input(0);
-  const FixedType source = op.b.type(x);
-  const FixedShape requested = op.known_integers(1);
+/// Reads the requested shape, in which 0 copies the input's extent unless allowzero is set. A
+/// constant -1 is left in. An extent that is computed from sizes stands for itself even in a run
+/// where it is 0, since the model can then only mean an empty tensor.
+Shape read_requested_shape(OpContext& op, const TensorType& source) {
   const bool zero_copies = !op.flag("allowzero");
-  FixedShape shape = requested;
-  for (int axis = 0; axis < std::ssize(shape); ++axis)
-    if (shape[axis] == 0 && zero_copies)
-      shape[axis] = source.shape[resolve_axis(axis, source.rank())];
-  require(std::ranges::count(shape, -1) <= 1, "the shape {} has more than one -1",
-          to_string(requested));
-  if (const auto rest = std::ranges::find(shape, -1); rest != shape.end()) {
-    *rest = 1;
-    const int64_t others = element_count(shape);
-    require(others > 0, "-1 is ambiguous beside an empty axis in {}", to_string(requested));
-    *rest = source.size() / others;
+  Elements entries = op.entries(1);
+  std::vector<std::optional<Extent>> known;
+  Expr others = formula_of(1);
+  for (int axis = 0; axis < std::ssize(entries); ++axis) {
+    Expr& entry = entries[axis] = cast(entries[axis], ElementType::Int64);
+    std::optional<Extent>& extent = known.emplace_back(extent_of_formula(entry));
+    if (zero_copies && extent == 0) extent = source.shape[resolve_axis(axis, source.rank())];
+    if (extent) entry = formula_of(*extent);
+    if (zero_copies && !extent && axis < source.rank())
+      entry = select(equal(entry, 0), formula_of(source.shape[axis]), entry);
+    others = others * select(equal(entry, -1), 1, entry);
   }
-  require(element_count(shape) == source.size(), "the {} elements of {} do not fit the shape {}",
-          source.size(), to_string(source.shape), to_string(requested));
-  return op.b.reshape(x, shape);
+  const bool data_may_infer = std::ranges::count(known, Extent(-1)) == 0;
+  Shape shape;
+  for (size_t axis = 0; axis < entries.size(); ++axis) {
+    const Expr& entry = entries[axis];
+    const Expr extent = select(boolean(data_may_infer) & equal(entry, -1),
+                               formula_of(source.size()) / others, entry);
+    shape.push_back(known[axis] ? *known[axis]
+                                : op.b.size_of(extent, {fmt::format("extent{}", axis)}));
+  }
+  return shape;
+}
+
+/// Divides the number of elements of one shape by that of another. Common open factors are taken
+/// out first, so that the result is right even where they are 0.
+Extent cancelled_quotient(const Shape& whole, const Shape& part) {
+  Extent dividend = element_count(whole);
+  Extent divisor = 1;
+  for (const Extent& extent : part) {
+    if (const std::optional<Extent> rest = exact_quotient(dividend, extent)) {
+      dividend = *rest;
+    } else {
+      divisor *= extent;
+    }
+  }
+  return dividend / divisor;
+}
+
+/// Requires two shapes to have as many elements. The open extents that both have are left out if
+/// the rest can still be equal, so that the equation is one that can be solved.
+void require_same_count(OpBuilder& b, const Shape& source, const Shape& result,
+                        const Message& message) {
+  Extent from = element_count(source);
+  Extent to = element_count(result);
+  if (from == to) return;
+  for (const Extent& extent : source) {
+    if (extent.is_fixed()) continue;
+    const std::optional<Extent> fewer_from = exact_quotient(from, extent);
+    const std::optional<Extent> fewer_to = exact_quotient(to, extent);
+    if (!fewer_from || !fewer_to || to == 0 || is_equal(*fewer_from, *fewer_to) == 0) continue;
+    from = *fewer_from;
+    to = *fewer_to;
+  }
+  b.equate(from, to, message);
+}
+
+Results reshape(OpContext& op) {
+  OpBuilder& b = op.b;
+  const ValueId x = op.input(0);
+  const TensorType source = b.type(x);
+  const Shape requested = read_requested_shape(op, source);
+  Shape shape = requested;
+  require(std::ranges::count(shape, Extent(-1)) <= 1, "the shape {} has more than one -1",
+          to_string(requested));
+  if (const auto rest = std::ranges::find(shape, Extent(-1)); rest != shape.end()) {
+    *rest = 1;
+    require(element_count(b.valid(shape)) != 0, "-1 is ambiguous beside an empty axis in {}",
+            to_string(requested));
+    *rest = cancelled_quotient(source.shape, shape);
+  }
+  require_same_count(
+      b, source.shape, b.valid(shape),
+      {"the {} elements of {} do not fit the shape {}", source.size(), source.shape, requested});
+  return b.reshape(x, shape);
 }
 
 Results flatten_to_matrix(OpContext& op) {
   const ValueId x = op.input(0);
-  const FixedShape shape = op.b.shape(x);
+  const Shape shape = op.b.shape(x);
   const int rank = std::ssize(shape);
   const int64_t given = op.integer("axis", 1);
   const int axis = given == rank ? rank : resolve_axis(given, rank);
@@ -147,14 +217,19 @@ Results flatten_to_matrix(OpContext& op) {
 
 Results squeeze(OpContext& op) {
   const ValueId x = op.input(0);
-  const FixedShape source = op.b.shape(x);
+  const Shape source = op.b.shape(x);
   const Axes axes =
       resolve_axes(op.attribute_or_input("axes", 1, 13).value_or(Integers()), std::ssize(source));
-  FixedShape shape;
+  Shape shape;
   for (int axis = 0; axis < std::ssize(source); ++axis) {
     const bool goes = axes.empty() ? source[axis] == 1 : contains(axes, axis);
-    require(!goes || source[axis] == 1, "axis {} must have extent 1, but has {}", axis,
-            source[axis]);
+    if (goes)
+      op.b.equate(source[axis], 1, {"axis {} must have extent 1, but has {}", axis, source[axis]});
+    if (!goes && axes.empty())
+      op.b.require(1 - is_equal(source[axis], 1),
+                   {"it names no axes, so an extent of 1 for axis {} would change its result's "
+                    "rank; compile that size by itself",
+                    axis});
     if (!goes) shape.push_back(source[axis]);
   }
   return op.b.reshape(x, shape);
@@ -164,7 +239,7 @@ Results unsqueeze(OpContext& op) {
   const ValueId x = op.input(0);
   const std::optional<Integers> given = op.attribute_or_input("axes", 1, 13);
   require(given.has_value(), "the axes are missing");
-  FixedShape shape = op.b.shape(x);
+  Shape shape = op.b.shape(x);
   Axes axes = resolve_axes(*given, std::ssize(shape) + std::ssize(*given));
   std::ranges::sort(axes);
   for (int axis : axes) shape.insert(shape.begin() + axis, 1);

@@ -20,15 +20,14 @@ constexpr int64_t kLongestTransform = int64_t{1} << 15;
 constexpr int64_t kLargestTable = int64_t{1} << 23;
 
 /// Returns a constant whose elements are `value(offset)`, computed in double and rounded once.
-ValueId table_of(FixedBuilder& b, const FixedType& type,
+ValueId table_of(OpBuilder& b, const TensorType& type,
                  const std::function<double(int64_t)>& value) {
-  if (type.size() > kLargestTable)
+  if (type.size().fixed() > kLargestTable)
     throw Unsupported("it makes {} elements, and at most {} are supported", type.size(),
                       kLargestTable);
   const ElementType computed = is_float(type.element) ? type.element : ElementType::Float64;
-  const Tensor table = Tensor::generate({computed, to_shape(type.shape)}, [&](int64_t offset) {
-    return Scalar::from_float(value(offset));
-  });
+  const Tensor table = Tensor::generate(
+      {computed, type.shape}, [&](int64_t offset) { return Scalar::from_float(value(offset)); });
   return converted(b, b.constant(table), type.element);
 }
 
@@ -93,15 +92,15 @@ struct Transform {
 
   int64_t half() const { return length / 2 + 1; }
   int64_t most_inputs() const { return is_inverse && is_one_sided ? half() : length; }
-  FixedShape outputs() const {
+  Shape outputs() const {
     if (!is_one_sided) return {length, 2};
-    return is_inverse ? FixedShape{length, 1} : FixedShape{half(), 2};
+    return is_inverse ? Shape{length, 1} : Shape{half(), 2};
   }
 };
 
 /// Returns the cosine and sine of each multiple of the transform's angle, as [length, 2]. Zeros are
 /// exact.
-ValueId unit_roots(FixedBuilder& b, ElementType type, const Transform& transform) {
+ValueId unit_roots(OpBuilder& b, ElementType type, const Transform& transform) {
   const auto length = static_cast<double>(transform.length);
   return table_of(b, {type, {transform.length, 2}}, [&](int64_t offset) {
     const int64_t multiple = offset / 2;
@@ -114,14 +113,14 @@ ValueId unit_roots(FixedBuilder& b, ElementType type, const Transform& transform
 
 /// Transforms [..., inputs, 1 or 2] to [..., outputs, 1 or 2] by one product with the transform's
 /// matrix. Missing inputs count as zero, and surplus ones are dropped.
-ValueId fourier_transformed(FixedBuilder& b, ValueId signal, const Transform& transform) {
+ValueId fourier_transformed(OpBuilder& b, ValueId signal, const Transform& transform) {
   if (transform.length > kLongestTransform)
     throw Unsupported("the transform's length is {}, and at most {} is supported", transform.length,
                       kLongestTransform);
-  FixedShape shape = b.shape(signal);
+  Shape shape = b.shape(signal);
   const int time_axis = static_cast<int>(shape.size()) - 2;
-  const FixedShape inputs = {std::min(shape[time_axis], transform.most_inputs()), shape.back()};
-  const FixedShape outputs = transform.outputs();
+  const Shape inputs = {min(shape[time_axis], transform.most_inputs()), shape.back()};
+  const Shape outputs = transform.outputs();
   shape.resize(time_axis);
   const ValueId rows = b.reshape(sliced(b, signal, time_axis, {0, 1, inputs[0]}),
                                  {element_count(shape), element_count(inputs)});
@@ -137,8 +136,8 @@ ValueId fourier_transformed(FixedBuilder& b, ValueId signal, const Transform& tr
     const Expr has_mirror_image = (from[0] > 0) & (2 * from[0] < transform.length);
     return select(has_mirror_image, weight * 2, weight);
   };
-  const FixedShape matrix = {element_count(inputs), element_count(outputs)};
-  if (element_count(matrix) <= kLargestTable)
+  const Shape matrix = {element_count(inputs), element_count(outputs)};
+  if (element_count(matrix).bounds().max <= kLargestTable)
     return b.reshape(
         matrix_product(b, rows,
                        b.map(matrix, [&](const Coordinates& at) { return entry(at[0], at[1]); })),
@@ -153,8 +152,9 @@ ValueId fourier_transformed(FixedBuilder& b, ValueId signal, const Transform& tr
 
 ValueId read_signal(OpContext& op) {
   const ValueId signal = op.input(0, Types::Float);
-  const FixedShape shape = op.b.shape(signal);
-  require(shape.size() >= 2 && (shape.back() == 1 || shape.back() == 2) && element_count(shape) > 0,
+  const Shape shape = op.b.shape(signal);
+  require(shape.size() >= 2 && (shape.back().fixed() == 1 || shape.back() == 2) &&
+              element_count(shape) != 0,
           "the signal must have samples, and a last axis of 1 for real or 2 for complex ones");
   return signal;
 }
@@ -169,13 +169,17 @@ int read_transformed_axis(OpContext& op, int rank) {
 }
 
 Results discrete_fourier_transform(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   const ValueId signal = read_signal(op);
   const int rank = b.type(signal).rank();
   const int axis = read_transformed_axis(op, rank);
-  Transform transform{b.shape(signal)[axis], op.flag("inverse"), op.flag("onesided")};
-  if (transform.is_inverse && transform.is_one_sided) transform.length = 2 * (transform.length - 1);
-  if (op.has_input(1)) transform.length = known_count(op, 1, "length");
+  Transform transform{0, op.flag("inverse"), op.flag("onesided")};
+  if (op.has_input(1)) {
+    transform.length = known_count(op, 1, "length");
+  } else {
+    const int64_t given = b.shape(signal)[axis].fixed();
+    transform.length = transform.is_inverse && transform.is_one_sided ? 2 * (given - 1) : given;
+  }
   require(transform.length > 0, "one frequency gives no signal");
 
   Axes swapped = axes_between(0, rank);
@@ -184,24 +188,24 @@ Results discrete_fourier_transform(OpContext& op) {
 }
 
 Results short_time_fourier_transform(OpContext& op) {
-  FixedBuilder& b = op.b;
+  OpBuilder& b = op.b;
   // PyTorch's exporters leave out the last axis of a real signal.
-  const FixedShape given = b.shape(op.input(0, Types::Float));
+  const Shape given = b.shape(op.input(0, Types::Float));
   const ValueId signal =
       given.size() == 2 ? b.reshape(op.input(0), {given[0], given[1], 1}) : read_signal(op);
-  const FixedShape source = b.shape(signal);
+  const Shape source = b.shape(signal);
   require(source.size() == 3, "the signal must have the axes batch, time and parts");
   const int64_t step = known_count(op, 1, "frame step");
   std::optional<ValueId> window;
   if (op.has_input(2)) window = op.input_like(2, signal);
-  int64_t length = window ? b.type(*window).size() : source[1];
-  if (op.has_input(3)) length = known_count(op, 3, "frame length");
-  require(!window || b.shape(*window) == FixedShape{length},
-          "the window must have the frames' length, {}", length);
-  require(0 < length && length <= source[1], "a frame of {} does not fit a signal of {}", length,
-          source[1]);
+  const int64_t length = op.has_input(3) ? known_count(op, 3, "frame length")
+                                         : (window ? b.type(*window).size() : source[1]).fixed();
+  if (window)
+    window = b.conform(*window, {length}, {"the window must have the frames' length, {}", length});
+  b.require(length > 0 ? is_at_most(length, source[1]) : 0,
+            {"a frame of {} does not fit a signal of {}", length, source[1]});
 
-  const FixedShape shape = {source[0], (source[1] - length) / step + 1, length, source[2]};
+  const Shape shape = {source[0], (source[1] - length) / step + 1, length, source[2]};
   const ValueId frames = b.map(shape, [&](const Coordinates& at) {
     const Expr sample = b.read(signal, {at[0], at[1] * step + at[2], at[3]});
     return window ? sample * b.read(*window, {at[2]}) : sample;
