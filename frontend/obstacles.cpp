@@ -12,8 +12,6 @@ namespace {
 
 using ValueNames = std::unordered_set<std::string_view>;
 
-constexpr std::string_view kShapeFromData = "its output's shape depends on the data";
-
 bool is_one_of(const OnnxNode& node, std::initializer_list<std::string_view> op_types) {
   return node.domain.empty() && std::ranges::find(op_types, node.op_type) != op_types.end();
 }
@@ -36,13 +34,6 @@ ValueNames run_time_values(const OnnxModel& model, const NodeOrder& order) {
   return names;
 }
 
-/// Returns whether the node's operator needs a constant operand, but gets one from run-time data.
-bool has_shape_from_data(const OnnxNode& node, const ValueNames& run_time) {
-  if (is_one_of(node, {"NonZero"})) return reads_any(node, run_time);
-  return is_one_of(node, {"Compress"}) && node.inputs.size() > 1 &&
-         run_time.contains(node.inputs[1]);
-}
-
 /// Any operator may have changed its meaning in an opset that came after this release.
 void require_known_opset(const std::string& domain, int64_t opset) {
   require(opset <= newest_opset(domain),
@@ -55,8 +46,6 @@ void require_known_opset(const std::string& domain, int64_t opset) {
 std::optional<std::string> why_unsupported(const OnnxNode& node, const Opsets& opsets) {
   std::string name = quote(node.op_type);
   if (!node.domain.empty()) name += " of the domain " + quote(node.domain);
-  if (is_one_of(node, {"NonMaxSuppression", "Unique"}))
-    return fmt::format("{} ({})", name, kShapeFromData);
   if (is_one_of(node, {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike",
                        "RandomUniform", "RandomUniformLike"}))
     return name + " (it draws random numbers; make them an input)";
@@ -74,16 +63,12 @@ class Survey {
  public:
   explicit Survey(const OnnxModel& model) : model_(model) {}
 
-  void note(const std::string& reason, const std::string& node) {
-    nodes_by_reason_[reason].push_back(node);
-  }
-
   /// Returns whether the node is sure to be refused.
   bool visit(const OnnxNode& node, const Opsets& opsets, const std::string& path, int depth) {
     if (const OnnxFunction* function = model_.function_called_by(node))
       return visit(function->body, function->opsets, path + node.name + "/", depth + 1);
     const std::optional<std::string> reason = why_unsupported(node, opsets);
-    if (reason) note(*reason, path + node.name);
+    if (reason) nodes_by_reason_[*reason].push_back(path + node.name);
     bool is_refused = reason.has_value();
     for (const auto& [name, attribute] : node.attributes)
       if (const auto* graph = std::get_if<Subgraph>(&attribute))
@@ -130,17 +115,10 @@ const Operator& supported_operator(const OnnxNode& node, const Opsets& opsets) {
 }
 
 void require_supported_operators(const OnnxModel& model, const NodeOrder& order) {
-  const ValueNames run_time = run_time_values(model, order);
   Survey survey(model);
   std::set<const OnnxNode*> obstacles;
-  for (const OnnxNode* node : order.nodes) {
-    if (has_shape_from_data(*node, run_time)) {
-      survey.note(fmt::format("{} ({})", quote(node->op_type), kShapeFromData), node->name);
-      obstacles.insert(node);
-    } else if (survey.visit(*node, model.opsets, "", 0)) {
-      obstacles.insert(node);
-    }
-  }
+  for (const OnnxNode* node : order.nodes)
+    if (survey.visit(*node, model.opsets, "", 0)) obstacles.insert(node);
   if (!obstacles.empty())
     throw UserError("the model uses operators that are not supported:\n{}Export it without them{}",
                     survey.list(), cutting_advice(model, order, obstacles));

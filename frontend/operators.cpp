@@ -7,15 +7,15 @@ namespace onnxc {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      convolution_operators(),  matrix_operators(),        attention_operators(),
-      pooling_operators(),      norm_operators(),          activation_operators(),
-      arithmetic_operators(),   trigonometric_operators(), conversion_operators(),
-      reduction_operators(),    loss_operators(),          shape_operators(),
-      movement_operators(),     gather_operators(),        resize_operators(),
-      sampling_operators(),     region_operators(),        signal_operators(),
-      scatter_operators(),      ordered_operators(),       recurrent_operators(),
-      control_flow_operators(), sequence_operators(),      quantized_operators(),
-      microsoft_operators()};
+      convolution_operators(), matrix_operators(),        attention_operators(),
+      pooling_operators(),     norm_operators(),          activation_operators(),
+      arithmetic_operators(),  trigonometric_operators(), conversion_operators(),
+      reduction_operators(),   loss_operators(),          shape_operators(),
+      movement_operators(),    gather_operators(),        resize_operators(),
+      sampling_operators(),    region_operators(),        signal_operators(),
+      scatter_operators(),     ordered_operators(),       filter_operators(),
+      recurrent_operators(),   control_flow_operators(),  sequence_operators(),
+      quantized_operators(),   microsoft_operators()};
   return families;
 }
 

@@ -41,6 +41,7 @@ OperatorFamily attention_operators();
 OperatorFamily control_flow_operators();
 OperatorFamily conversion_operators();
 OperatorFamily convolution_operators();
+OperatorFamily filter_operators();
 OperatorFamily gather_operators();
 OperatorFamily loss_operators();
 OperatorFamily matrix_operators();

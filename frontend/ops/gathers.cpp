@@ -105,43 +105,6 @@ Results reverse_sequence(OpContext& op) {
   });
 }
 
-/// Returns the row-major offsets of the elements that are not zero.
-Integers offsets_of_nonzeros(const Tensor& tensor) {
-  Integers offsets;
-  for (int64_t offset = 0, size = tensor.size(); offset < size; ++offset)
-    if (tensor.float_at(offset) != 0) offsets.push_back(offset);
-  return offsets;
-}
-
-Results non_zero(OpContext& op) {
-  const Tensor x = op.known_input(0, Types::Any);
-  const Integers offsets = offsets_of_nonzeros(x);
-  Integers coordinates;
-  for (int axis = 0; axis < x.type().rank(); ++axis) {
-    const int64_t pitch = element_count(std::span(x.shape()).subspan(axis + 1));
-    for (int64_t offset : offsets) coordinates.push_back(offset / pitch % x.shape()[axis]);
-  }
-  return op.b.constant(
-      Tensor::from({ElementType::Int64, {x.type().rank(), std::ssize(offsets)}}, coordinates));
-}
-
-Results compress(OpContext& op) {
-  OpBuilder& b = op.b;
-  const std::optional<int64_t> given = op.optional_attribute<int64_t>("axis");
-  ValueId x = op.input(0);
-  if (!given) x = b.reshape(x, {b.type(x).size()});
-  Shape shape = b.shape(x);
-  const int axis = resolve_axis(given.value_or(0), std::ssize(shape));
-  const Integers kept = offsets_of_nonzeros(op.known_input(1, Types::Bool));
-  const ValueId indices = b.constant(Tensor::from({ElementType::Int64, {std::ssize(kept)}}, kept));
-  check_coordinates(op, indices, shape[axis]);
-  shape[axis] = std::ssize(kept);
-  return b.map(shape, [&](Coordinates at) {
-    at[axis] = cast(b.read(indices, {at[axis]}), ElementType::Index);
-    return b.read(x, at);
-  });
-}
-
 Results one_hot(OpContext& op) {
   OpBuilder& b = op.b;
   const ValueId indices = op.input(0, Types::Number);
@@ -167,11 +130,9 @@ Results one_hot(OpContext& op) {
 OperatorFamily gather_operators() {
   return {"Gathers",
           {
-              {"Compress", 9, compress, "The condition must be known at compile time"},
               {"Gather", 1, gather},
               {"GatherElements", 11, gather_elements},
               {"GatherND", 11, gather_nd},
-              {"NonZero", 9, non_zero, "The input must be known at compile time"},
               {"OneHot", 9, one_hot},
               {"ReverseSequence", 10, reverse_sequence},
           }};

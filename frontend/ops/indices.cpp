@@ -22,4 +22,9 @@ void check_coordinate_tuples(OpContext& op, ValueId indices, std::span<const Ext
                                .columns = columns});
 }
 
+void require_indexable(OpBuilder& b, const Extent& length) {
+  b.require(is_at_most(length, kLargestRunTimeIndex),
+            {"it has {} elements to choose from, and takes at most 2^30; split its input", length});
+}
+
 }  // namespace onnxc

@@ -14,5 +14,7 @@ Expr coordinate_of(const Expr& index, const Extent& extent);
 void check_coordinates(OpContext& op, ValueId indices, const Extent& extent);
 /// Checks indices whose last axis holds a coordinate for each of the axes of `extents`.
 void check_coordinate_tuples(OpContext& op, ValueId indices, std::span<const Extent> extents);
+/// Refuses the runs in which a list is too long for kernels to compute indices into it.
+void require_indexable(OpBuilder& b, const Extent& length);
 
 }  // namespace onnxc

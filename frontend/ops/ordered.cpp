@@ -1,6 +1,7 @@
 // The operators in this file depend on the order of elements along one axis.
 
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
 
 namespace onnxc {
 namespace {
@@ -13,6 +14,7 @@ Results top_k(OpContext& op) {
   const Extent k = op.opset() < 10 ? op.attribute<int64_t>("k") : b.size_of(op.entry(1), {"k"});
   b.require(min(is_at_most(0, k), is_at_most(k, shape[axis])),
             {"k is {}, but must be from 0 to the axis's extent, {}", k, shape[axis]});
+  require_indexable(b, shape[axis]);
   op.ignore_attribute("sorted");  // A sorted result is valid for either setting.
   const auto [indices, values] = b.sort(x, axis, {.descending = op.flag("largest", true)}, k);
   return std::vector{values, indices};

@@ -35,8 +35,8 @@ const std::string kOpenModel =
 // clang-format off
 const std::vector<BadModel> kBadModels = {
   {"UnsupportedOperatorsAllAtOnce",
-   "(float[2] x) => (float[] y) { a = NonZero(x)  b = NonZero(a)  y = my.plugins.Relu(b) }",
-   {R"(data) at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")",
+   "(float[2] x) => (float[] y) { a = Mystery(x)  b = Mystery(a)  y = my.plugins.Relu(b) }",
+   {R"("Mystery" at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")",
     "--outputs"}},
   {"UnsupportedOperatorsInFunctionsAndSubgraphs",
    R"((float[2] x, bool c) => (float[] y) {
@@ -45,13 +45,13 @@ const std::vector<BadModel> kBadModels = {
                else_branch = e () => (float[] b) { b = RandomNormalLike(x) }>(c) }
       <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = Mystery(x) })",
    {R"("Mystery" at node "call/y")", R"("Riddle" at node "y/a")", "random numbers"}},
-  {"ShapesFromDataWithTheCutBeforeThem",
+  {"UnsupportedOperatorsWithTheCutBeforeThem",
    R"((float[1,4,4] x) => (float[] y, float[] side) <int64 most = {3}> {
         boxes = Abs(x)  scores = Sigmoid(x)  masks = Neg(x)  side = Relu(x)  size = Shape(x)
-        kept = NonMaxSuppression(boxes, scores, most)  found = NonZero(kept)
+        kept = Mystery(boxes, scores, most)  found = Riddle(kept)
         picked = Gather(masks, found)  y = Expand(picked, size) })",
-   {R"("NonMaxSuppression" (its output's shape depends on the data) at node "kept")",
-    R"("NonZero" (its)", "with --outputs boxes,scores,masks,side"}},
+   {R"("Mystery" at node "kept")",
+    R"("Riddle" at)", "with --outputs boxes,scores,masks,side"}},
   {"UnsupportedOperatorInTheBranchTaken",
    R"((float[2] x) => (float[] y) <bool c = {1}> {
         early = Neg(x)
