@@ -57,8 +57,8 @@ void OpBuilder::set_node(std::string name, std::string_view op_type) {
 
 void OpBuilder::require(const Extent& condition, const Message& message) {
   // The importer adds the node to the message of a condition that always fails.
-  if (condition.is_fixed()) return GraphBuilder::require(condition, message.parts());
-  if (is_required(condition)) return;
+  if (condition == 0) GraphBuilder::require(condition, message.parts());
+  if (condition.is_fixed() || is_required(condition)) return;
   std::vector<MessagePart> parts = message.parts();
   const std::vector<SizeSymbol> symbols = symbols_of(condition);
   // A run may be refused before it has computed the other sizes that the message mentions.
@@ -78,7 +78,8 @@ void OpBuilder::require(const Extent& condition, const Message& message) {
 }
 
 bool OpBuilder::is_required(const Extent& condition) const {
-  return std::ranges::count(graph().requirements, condition, &Requirement::condition) > 0;
+  return condition.is_open() &&
+         std::ranges::count(graph().requirements, condition, &Requirement::condition) > 0;
 }
 
 Extent OpBuilder::equate(const Extent& a, const Extent& b, const Message& message) {

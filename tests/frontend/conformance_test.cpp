@@ -103,19 +103,23 @@ bool has_wrong_expectation(const fs::path& folder) {
          name == "test_resize_downsample_scales_linear_align_corners";
 }
 
+void expect_outputs_of_case(const Graph& graph, const fs::path& folder) {
+  std::vector<Tensor> inputs;
+  while (inputs.size() < graph.inputs.size())
+    inputs.push_back(to_tensor(read_data(folder, "input", inputs.size())));
+  for (size_t number = 0; const Tensor& output : evaluate(graph, inputs)) {
+    const auto match = is_near(output, to_tensor(read_data(folder, "output", number++)));
+    EXPECT_EQ(static_cast<bool>(match), !has_wrong_expectation(folder)) << match.message();
+  }
+}
+
 /// False if the case is refused, however many of its inputs are frozen.
 bool check_case(const ScratchFolder& scratch, const fs::path& folder) {
   SCOPED_TRACE(folder.filename().string());
   for (const size_t first_frozen : {SIZE_MAX, size_t{1}, size_t{0}}) {
     const std::optional<Graph> graph = try_import(scratch, frozen_model(folder, first_frozen));
     if (!graph) continue;
-    std::vector<Tensor> inputs;
-    while (inputs.size() < graph->inputs.size())
-      inputs.push_back(to_tensor(read_data(folder, "input", inputs.size())));
-    for (size_t number = 0; const Tensor& output : evaluate(*graph, inputs)) {
-      const auto match = is_near(output, to_tensor(read_data(folder, "output", number++)));
-      EXPECT_EQ(static_cast<bool>(match), !has_wrong_expectation(folder)) << match.message();
-    }
+    expect_outputs_of_case(*graph, folder);
     // The passes for fp16 look into every operator's expressions.
     StepLog steps;
     EXPECT_NO_THROW(optimize(*graph, *find_target("x86-64"), steps, {Precision::Fp16}));
@@ -135,6 +139,41 @@ int64_t check_suite(const std::string& suite) {
 TEST(Conformance, NodeCases) { EXPECT_GE(check_suite("node"), 852); }
 TEST(Conformance, PyTorchLayers) { EXPECT_GE(check_suite("pytorch-converted"), 82); }
 TEST(Conformance, PyTorchOperators) { EXPECT_GE(check_suite("pytorch-operator"), 35); }
+
+/// Takes the extents and their labels from the model's first `count` inputs.
+onnx::ModelProto with_open_inputs(onnx::ModelProto model, int count) {
+  for (onnx::ValueInfoProto& input : *model.mutable_graph()->mutable_input())
+    if (count-- > 0 && input.type().has_tensor_type())
+      for (auto& dimension :
+           *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+        dimension.Clear();
+  return model;
+}
+
+/// False if the case is refused, however few of its inputs are opened and however many frozen. A
+/// case that imports must take its data.
+bool check_opened_case(const ScratchFolder& scratch, const fs::path& folder) {
+  SCOPED_TRACE(folder.filename().string());
+  for (const size_t first_frozen : {SIZE_MAX, size_t{1}}) {
+    for (const int opened : {INT32_MAX, 1}) {
+      const std::optional<Graph> graph =
+          try_import(scratch, with_open_inputs(frozen_model(folder, first_frozen), opened));
+      if (!graph) continue;
+      EXPECT_NO_THROW(expect_outputs_of_case(*graph, folder));
+      return true;
+    }
+  }
+  return false;
+}
+
+TEST(Conformance, CasesWithOpenAxes) {
+  const ScratchFolder scratch;
+  int imported = 0;
+  for (const char* suite : {"node", "pytorch-converted", "pytorch-operator"})
+    for (const fs::path& folder : cases_in(suite))
+      imported += check_opened_case(scratch, folder) ? 1 : 0;
+  EXPECT_GE(imported, 944);
+}
 
 /// Makes one change of the kind that a faulty exporter or editor makes.
 class Damager {

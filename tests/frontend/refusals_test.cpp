@@ -86,7 +86,6 @@ const std::vector<BadModel> kBadModels = {
   {"OperatorNewerThanItsOpset", "(float[2] x) => (float[] y) { y = Gelu(x) }",
    {"in opset 17 (supported from opset 20)"}},
 
-  {"UnboundDimensions", kOpenModel, {"--dim batch=N --dim height=N --shape boxes=Nx2"}},
   {"InputWithoutAShape", "(float[] x) => (float[] y) { y = Relu(x) }", {"--shape x="}},
   {"UnknownDimension", kOpenModel, {R"(--dim names "hight")", R"("height", "batch")"},
    {.dimensions = {{"hight", 1}}}},
@@ -133,7 +132,7 @@ const std::vector<BadModel> kBadModels = {
    "(float[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1] x, int64[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1] i)"
    "=> (float[] y) { y = Gather(x, i) }", {"33 axes"}},
 
-  {"ShapeFromData", "(float[4] x, int64[2] s) => (float[] y) { t = Abs(s)  y = Reshape(x, t) }",
+  {"AxesFromData", "(float[4] x, int64[2] s) => (float[] y) { t = Abs(s)  y = Unsqueeze(x, t) }",
    {"known at compile time", R"(the model's input "s")", "--outputs"}},
   {"ShapeThatCostsTooMuch",
    R"((float[1] x) => (float[] y) <int64[1] n = {100000000000}> {
@@ -147,7 +146,7 @@ const std::vector<BadModel> kBadModels = {
    "(float[2] x) => (float[] y) <int64[1] z = {0}> { y = Slice(x, z, z, z, z) }", {"step"}},
   {"OverflowingTile",
    "(float[4] x) => (float[] y) <int64[1] n = {4611686018427387904}> { y = Tile(x, n) }",
-   {"too large"}},
+   {"does not fit 64 bits"}},
   {"ConstantIndexOutOfRange", "(float[2] x) => (float[] y) <int64 i = {2}> { y = Gather(x, i) }",
    {"value 2 is out of range", "from -2 to 1"}},
   {"ConvChannels", "(float[1,1,4] x, float[2,3,1] w) => (float[] y) { y = Conv(x, w) }",
