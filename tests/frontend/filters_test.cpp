@@ -39,7 +39,7 @@ const std::vector<Example> kFilterExamples = {
 INSTANTIATE_TEST_SUITE_P(Filters, Operators, ::testing::ValuesIn(kFilterExamples));
 
 TEST(Filters, OneMaskGivesOneSize) {
-  const Graph graph = import_text(R"((float[5] x) => (int64[] a, int64[] b, float[] c) {
+  const Graph graph = import_text(13, R"((float[5] x) => (int64[] a, int64[] b, float[] c) {
     mask = Cast<to = 9>(x)  a = NonZero(x)  b = NonZero(mask)  c = Compress(x, mask) })");
   const Extent count = graph.shape(graph.outputs[0].value)[1];
   EXPECT_EQ(count.bounds(), (Interval{0, 5}));
