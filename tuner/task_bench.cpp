@@ -18,6 +18,14 @@ struct EarlyExitThreshold {
 };
 constexpr std::array<EarlyExitThreshold, 3> kEarlyExitThresholds{{{1, 1.12}, {3, 1.0}, {7, 0.992}}};
 
+/// The sizes of the inputs tell their shapes unless the task has open sizes.
+std::vector<runtime::Dimensions> input_shapes(const TestProblem& problem) {
+  std::vector<runtime::Dimensions> shapes;
+  if (problem.is_open())
+    for (const Tensor& input : problem.inputs()) shapes.push_back(input.shape());
+  return shapes;
+}
+
 double median(std::vector<double> values) {
   const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
   std::ranges::nth_element(values, middle);
@@ -61,15 +69,23 @@ void TaskBench::keep_only(const Batch& batch) {
   device_.trim_blobs();
 }
 
-std::vector<runtime::BlobId> TaskBench::store_inputs() {
+std::vector<runtime::BlobId> TaskBench::store_inputs(const TestProblem& problem) {
   std::vector<runtime::BlobId> blobs;
-  for (const Tensor& input : problem_.inputs())
+  for (const Tensor& input : problem.inputs())
     blobs.push_back(device_.store({input.bytes().data(), input.bytes().size()}));
   return blobs;
 }
 
-void TaskBench::check_output(const BuiltCandidate& candidate) {
-  const runtime::RunRequest request{load(candidate.batch), store_inputs(), candidate.variant};
+void TaskBench::check_output(const BuiltCandidate& candidate) { check_output(candidate, problem_); }
+
+void TaskBench::check_other_sizes(const BuiltCandidate& candidate) {
+  if (!other_sizes_) other_sizes_ = problem_.at_other_sizes();
+  for (const TestProblem& problem : *other_sizes_) check_output(candidate, problem);
+}
+
+void TaskBench::check_output(const BuiltCandidate& candidate, const TestProblem& problem) {
+  const runtime::RunRequest request{load(candidate.batch), store_inputs(problem), candidate.variant,
+                                    input_shapes(problem)};
   const size_t travelling_bytes =
       device_.address().is_local() ? 0 : problem_.task().result().stored_bytes().typical();
   const runtime::RunReply reply = device_.call(
@@ -77,7 +93,7 @@ void TaskBench::check_output(const BuiltCandidate& candidate) {
   if (reply.outputs.size() != problem_.task().outputs.size())
     throw DeviceFailure(FailureCause::WrongOutput, "the runner did not return the task's outputs");
   for (size_t i = 0; i < reply.outputs.size(); ++i)
-    if (const auto fault = problem_.find_fault(std::as_bytes(std::span(reply.outputs[i])), i))
+    if (const auto fault = problem.find_fault(std::as_bytes(std::span(reply.outputs[i])), i))
       throw DeviceFailure(FailureCause::WrongOutput, *fault);
 }
 
@@ -85,14 +101,15 @@ double TaskBench::time(const BuiltCandidate& candidate) {
   std::map<uint32_t, double>& simulated_seconds = loaded_[candidate.batch].simulated_seconds;
   if (simulated_seconds.contains(candidate.variant)) return simulated_seconds[candidate.variant];
   const runtime::TimeRequest request{.handle = load(candidate.batch),
-                                     .inputs = store_inputs(),
+                                     .inputs = store_inputs(problem_),
                                      .warmup_runs = is_simulated_ ? 0U : 1U,
                                      .min_runs = is_simulated_ ? 1U : kFewestRunsInTurn,
                                      .max_runs = kMostRunsInTurn,
                                      .seconds = kSecondsInTurn,
                                      .weight_working_set_bytes = settings_.model_weight_bytes,
                                      .kernels_only = true,
-                                     .variant = candidate.variant};
+                                     .variant = candidate.variant,
+                                     .shapes = input_shapes(problem_)};
   const std::vector<uint64_t> runs =
       device_.call(request, begin_runs(candidate, 1 + kFewestRunsInTurn)).run_nanoseconds;
   if (runs.empty()) throw DeviceFailure(FailureCause::Refusal, "the runner returned no times");

@@ -45,6 +45,8 @@ class TaskBench {
   void keep_only(const Batch& batch);
 
   void check_output(const BuiltCandidate& candidate);
+  /// Checks a task with open sizes at a small and a large one too.
+  void check_other_sizes(const BuiltCandidate& candidate);
   /// Returns the seconds of one run, as the median over one turn of a few milliseconds.
   double time(const BuiltCandidate& candidate);
 
@@ -68,10 +70,12 @@ class TaskBench {
     std::map<uint32_t, double> simulated_seconds;
   };
 
-  std::vector<runtime::BlobId> store_inputs();
+  void check_output(const BuiltCandidate& candidate, const TestProblem& problem);
+  std::vector<runtime::BlobId> store_inputs(const TestProblem& problem);
   double begin_runs(const BuiltCandidate& candidate, int runs);
 
   const TestProblem& problem_;
+  std::optional<std::vector<TestProblem>> other_sizes_;
   Device& device_;
   BenchSettings settings_;
   bool is_simulated_;

@@ -54,27 +54,32 @@ Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
 double scale_of_weights(const Graph& body, const Node& product) {
   const TensorType& weights = body.type(product.inputs[1]);
   const Extent reduction_extent = product.is<Conv>()
-                                       ? element_count(std::span(weights.shape).subspan(1))
-                                       : body.shape(product.inputs[0]).back();
+                                      ? element_count(std::span(weights.shape).subspan(1))
+                                      : body.shape(product.inputs[0]).back();
   return std::exp2(2 - std::round(std::log2(std::max<int64_t>(reduction_extent.typical(), 1)) / 2));
 }
 
-Tensor made_up_input(const Graph& body, ValueId id, const SizeValues& sizes, bool is_quantised, std::minstd_rand& random) {
+Tensor made_up_input(const Graph& body, ValueId id, const SizeValues& sizes, bool is_quantised,
+                     std::minstd_rand& random) {
   const Value& input = body.values[id];
   const TensorType type{input.type.element, substitute(input.type.shape, sizes)};
-const Node* product = product_of(body, id);
-if (!is_float(type.element)) return input.constant ? *input.constant : random_integers(type, random);
-if (product == nullptr) return is_quantised && input.constant ? *input.constant : random_floats(type, 16, 1, random);
-// Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
-return random_floats(type, type.element == ElementType::Float16 ? 4 : 16, product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+  const Node* product = product_of(body, id);
+  if (!is_float(type.element))
+    return input.constant ? *input.constant : random_integers(type, random);
+  if (product == nullptr)
+    return is_quantised && input.constant ? *input.constant : random_floats(type, 16, 1, random);
+  // Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
+  return random_floats(type, type.element == ElementType::Float16 ? 4 : 16,
+                       product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
 }
 
 /// A task knows nothing of the model's requirements, so sizes that are made up may be impossible.
 bool can_run_at(const Task& task, const SizeValues& sizes) {
-const auto is_negative = [](const Extent& extent) { return extent.fixed() < 0; };
-return !task.body.nodes.front().is_irregular() && std::ranges::none_of(task.body.value_ids(), [&](ValueId id) {
-return std::ranges::any_of(substitute(task.body.shape(id), sizes), is_negative);
-});
+  const auto is_negative = [](const Extent& extent) { return extent.fixed() < 0; };
+  return !task.body.nodes.front().is_irregular() &&
+         std::ranges::none_of(task.body.value_ids(), [&](ValueId id) {
+           return std::ranges::any_of(substitute(task.body.shape(id), sizes), is_negative);
+         });
 }
 
 bool rounds_to_integers(const Node& node) {
@@ -87,42 +92,49 @@ bool rounds_to_integers(const Node& node) {
 
 }  // namespace
 
-TestProblem::TestProblem(const Task& task) : TestProblem(task, typical_sizes(symbols_of(task.body))) {}
+TestProblem::TestProblem(const Task& task)
+    : TestProblem(task, typical_sizes(symbols_of(task.body))) {}
 
 std::vector<TestProblem> TestProblem::at_other_sizes() const {
-SizeValues small;
-SizeValues large;
-for (const SizeSymbol& symbol : symbols_of(task_.body)) {
-small[symbol.id] = std::clamp<int64_t>(1, symbol.bounds.min, symbol.bounds.max);
-large[symbol.id] = std::min((symbol.typical * 3 / 2 + 1) | 1, symbol.bounds.max);
-}
-std::vector<TestProblem> problems;
-for (const SizeValues& sizes : {small, large})
-if (!sizes.empty() && can_run_at(task_, sizes)) problems.push_back(TestProblem(task_, sizes));
-return problems;
+  SizeValues small;
+  SizeValues large;
+  for (const SizeSymbol& symbol : symbols_of(task_.body)) {
+    small[symbol.id] = std::clamp<int64_t>(1, symbol.bounds.min, symbol.bounds.max);
+    large[symbol.id] = std::min((symbol.typical * 3 / 2 + 1) | 1, symbol.bounds.max);
+  }
+  std::vector<TestProblem> problems;
+  for (const SizeValues& sizes : {small, large})
+    if (!sizes.empty() && can_run_at(task_, sizes)) problems.push_back(TestProblem(task_, sizes));
+  return problems;
 }
 
-TestProblem::TestProblem(Task task, const SizeValues& sizes) : task_(std::move(task)), tolerance_(kTolerance) {
+TestProblem::TestProblem(Task task, const SizeValues& sizes)
+    : task_(std::move(task)), is_open_(!sizes.empty()), tolerance_(kTolerance) {
   Graph& body = task_.body;
   const bool is_quantised = std::ranges::any_of(
       body.value_ids(), [&](ValueId id) { return is_quantised_type(body.type(id).element); });
   // The weights have their own generator, so that they are the same at all sizes.
-std::minstd_rand for_weights;
-std::minstd_rand for_inputs(2);
-std::vector<Tensor> logical;
+  std::minstd_rand for_weights;
+  std::minstd_rand for_inputs(2);
+  std::vector<Tensor> logical;
   for (const Port& port : body.inputs) {
     Value& input = body.values[port.value];
-logical.push_back(made_up_input(body, port.value, sizes, is_quantised, input.constant ? for_weights : for_inputs));
+    logical.push_back(made_up_input(body, port.value, sizes, is_quantised,
+                                    input.constant ? for_weights : for_inputs));
     if (input.constant) {
       input.constant = logical.back();
     } else {
-      inputs_.push_back(to_layout(logical.back(), input.layout));
+      // The artifact declares a blocked input by its logical shape if the bytes are the same.
+      inputs_.push_back(is_row_major(input.type, input.layout)
+                            ? logical.back()
+                            : to_layout(logical.back(), input.layout));
     }
     if (input.type.element == ElementType::Float16 && product_of(body, port.value) != nullptr)
       tolerance_ = kErrorOfHalfFactors;
   }
-  for (const SizeSymbol& symbol : symbols_of(body)) inputs_.emplace_back(TensorType{ElementType::UInt8, {0, sizes.at(symbol.id)}}, Bytes());
-for (const Tensor& output : evaluate(body, logical, sizes))
+  for (const SizeSymbol& symbol : symbols_of(body))
+    inputs_.emplace_back(TensorType{ElementType::UInt8, {0, sizes.at(symbol.id)}}, Bytes());
+  for (const Tensor& output : evaluate(body, logical, sizes))
     expected_.push_back(to_layout(output, task_.result(expected_.size()).layout));
 
   const TensorType& result = task_.result().type;

@@ -18,12 +18,14 @@ namespace onnxc {
 class TestProblem {
  public:
   /// Open sizes take their typical values.
-explicit TestProblem(const Task& task);
+  explicit TestProblem(const Task& task);
 
-/// Returns problems with the same weights at a small and a large size, if the task has open sizes.
-std::vector<TestProblem> at_other_sizes() const;
+  /// Returns problems with the same weights at a small and a large size, if the task has open
+  /// sizes.
+  std::vector<TestProblem> at_other_sizes() const;
 
   const Task& task() const { return task_; }
+  bool is_open() const { return is_open_; }
   /// Returns the inputs of `program_of(task())`.
   const std::vector<Tensor>& inputs() const { return inputs_; }
 
@@ -32,9 +34,10 @@ std::vector<TestProblem> at_other_sizes() const;
   std::optional<std::string> find_fault(std::span<const std::byte> bytes, size_t output = 0) const;
 
  private:
-TestProblem(Task task, const SizeValues& sizes);
+  TestProblem(Task task, const SizeValues& sizes);
 
   Task task_;
+  bool is_open_ = false;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> expected_;
   /// A float may be off by this fraction of its expected magnitude plus the output's mean

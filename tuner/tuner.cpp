@@ -76,10 +76,12 @@ class DeviceWorker {
     try {
       bench.check_output(candidate);
       std::optional<BuiltCandidate> baseline;
+      TaskBench::Result result;
       do {
         baseline = scheduler_.incumbent_of(assignment);
-      } while (!scheduler_.report_result(assignment, candidate, bench.compare(candidate, baseline),
-                                         baseline));
+        result = bench.compare(candidate, baseline);
+        if (result.has_won) bench.check_other_sizes(candidate);
+      } while (!scheduler_.report_result(assignment, candidate, result, baseline));
       failures_in_a_row_ = 0;
     } catch (const DeviceFailure& failure) {
       blame(assignment, candidate.config, failure);

@@ -60,7 +60,7 @@ double usual_seconds(const std::vector<std::vector<double>>& turns, const Worklo
   }
   const auto quartile = totals.begin() + std::ssize(totals) / 4;
   std::ranges::nth_element(totals, quartile);
-  return std::max(*quartile, 1e-9);
+  return *quartile;
 }
 
 /// Returns the configs that a build from the log would take now.
@@ -97,7 +97,8 @@ std::vector<Record> corrections_from(const Turns& turns, const FinalRound& round
     const Workload& workload = round.workloads[i];
     const double tuned = usual_seconds(turns.tuned, workload);
     const double untuned = usual_seconds(turns.untuned, workload);
-    if (chosen[i].config == fallbacks[i].config || tuned < untuned) continue;
+    // A task takes no time if it is in a branch that the made-up inputs do not reach.
+    if (chosen[i].config == fallbacks[i].config || tuned < untuned || untuned == 0) continue;
     const Record timed{.device = device.processor(round.target.backend()).name,
                        .threads = round.threads,
                        .seconds = untuned / static_cast<double>(workload.positions.size()),
