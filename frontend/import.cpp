@@ -82,6 +82,29 @@ void require_weights_fit(const OnnxGraph& graph, const NodeOrder& order) {
   }
 }
 
+/// Imports the model again and again, until it teaches nothing new about its inputs' sizes.
+Graph import_in_rounds(const OnnxModel& model, const NodeOrder& order, const ModelInputs& inputs,
+                       LoadedWeights& weights, BranchGuesses& guesses) {
+  SizeFacts facts(inputs.open_axes);
+  for (int round = 1;; ++round, facts.settle()) {
+    const auto is_last = [&] { return !facts.has_news() || round == kMostRounds; };
+    Graph graph;
+    guesses.begin_round();
+    try {
+      const Operands operands = add_inputs(graph, model.graph, inputs, facts);
+      require_declared_ranges(graph, inputs.open_axes, facts);
+      add_outputs(graph, order.outputs,
+                  lower_model(model, order, operands, graph, facts, weights, guesses));
+    } catch (const UserError&) {
+      // The node may have needed a fixed extent, which the news gives it.
+      if (is_last()) throw;
+      continue;
+    }
+    choose_typical_sizes(inputs.open_axes, graph.requirements, facts);
+    if (is_last()) return graph;
+  }
+}
+
 Graph import_model(const OnnxModel& model, const ImportOptions& options) {
   check_option_names(model.graph, options);
   const auto& names = options.outputs.empty() ? model.graph.outputs : options.outputs;
@@ -91,22 +114,16 @@ Graph import_model(const OnnxModel& model, const ImportOptions& options) {
   require_weights_fit(model.graph, order);
 
   const ModelInputs inputs = read_inputs(model.graph, order, options);
-  SizeFacts facts(inputs.open_axes);
   LoadedWeights weights;
-  for (int round = 1;; ++round, facts.settle()) {
-    const auto is_last = [&] { return !facts.has_news() || round == kMostRounds; };
-    Graph graph;
+  BranchGuesses guesses;
+  while (true) {
     try {
-      const Operands operands = add_inputs(graph, model.graph, inputs, facts);
-      require_declared_ranges(graph, inputs.open_axes, facts);
-      add_outputs(graph, names, lower_model(model, order, operands, graph, facts, weights));
+      Graph graph = import_in_rounds(model, order, inputs, weights, guesses);
+      if (!guesses.revise()) return graph;
     } catch (const UserError&) {
-      // The node may have needed a fixed extent, which the news gives it.
-      if (is_last()) throw;
-      continue;
+      guesses.blame_since(0);
+      if (!guesses.revise()) throw;
     }
-    choose_typical_sizes(inputs.open_axes, graph.requirements, facts);
-    if (is_last()) return graph;
   }
 }
 

@@ -60,18 +60,6 @@ bool keeps_every_number(const Graph& graph, const Node& node) {
   return true;
 }
 
-/// Combines all guards into one scalar condition, because a kernel can take only a few arguments.
-Expr is_reached(GraphBuilder& b, std::span<const Guard> guards) {
-  Expr all = boolean(true);
-  for (const Guard& guard : guards) {
-    const Expr condition = b.read(guard.condition, {});
-    all = b.read(
-        b.map({}, [&](const Coordinates&) { return all & (guard.value ? condition : !condition); }),
-        {});
-  }
-  return all;
-}
-
 ValueId find_offenders(GraphBuilder& b, ValueId indices, const IndexRule& rule,
                        const Expr& counts) {
   const Extent size = b.type(indices).size();
@@ -100,14 +88,10 @@ void IndexChecks::add(OpBuilder& b, const CheckedNode& node, ValueId indices, In
   known_.fold_new_nodes();
   indices = trace_to_source(indices, rule);
   if (const std::optional<Shape> known = known_indices(indices, rule)) {
-    const auto is_safe = [&](const Extent& index) { return is_allowed(index, rule.allowed) == 1; };
-    if (std::ranges::all_of(*known, is_safe)) return;
-    if (node.guards.empty()) {
-      for (const Extent& index : *known)
-        b.require(max(is_idle, is_allowed(index, rule.allowed)),
-                  {"the value {} is out of range: it {}", index, describe_rule(rule)});
-      return;
-    }
+    for (const Extent& index : *known)
+      b.require(max(is_idle, is_allowed(index, rule.allowed)),
+                {"the value {} is out of range: it {}", index, describe_rule(rule)});
+    return;
   }
   if (const Extent& last = rule.allowed.greatest; last.is_open())
     b.require(is_less(last, kLargestRunTimeIndex),
@@ -122,8 +106,7 @@ void IndexChecks::add(OpBuilder& b, const CheckedNode& node, ValueId indices, In
   // An index that is broadcast to an empty tensor is never used.
   const Expr is_used =
       is_equal(graph_.type(indices).size(), 0) == is_idle ? boolean(true) : equal(is_idle, 0);
-  const ValueId findings =
-      find_offenders(plain, indices, rule, is_reached(plain, node.guards) & is_used);
+  const ValueId findings = find_offenders(plain, indices, rule, is_used);
   graph_.checks.push_back(
       {fmt::format("node {} ({}) {}", quote(node.name), node.op_type, describe_rule(rule)),
        findings});

@@ -19,18 +19,10 @@ struct IndexRule {
   int64_t columns = 1;
 };
 
-/// A Guard marks code in a branch or a loop iteration. That code's index checks count only in runs
-/// where the Bool tensor `condition` equals `value`.
-struct Guard {
-  ValueId condition{};
-  bool value = true;
-};
-
 /// This describes the ONNX node whose indices are checked.
 struct CheckedNode {
   std::string name;
   std::string_view op_type;
-  std::span<const Guard> guards;  ///< Each enclosing subgraph may add a guard.
 };
 
 /// This class adds an IndexCheck to the graph for each rule that a run could break. A check is a

@@ -13,14 +13,9 @@
 namespace onnxc {
 namespace {
 
-/// A NodeRefusal already names its node and its remedy, so callers pass it on unchanged.
-class NodeRefusal : public UserError {
- public:
-  using UserError::UserError;
-};
-
 /// A Scope is the state of one pass through the main graph, a subgraph or a function body.
 struct Scope {
+  Region& region;
   const OnnxGraph& graph;
   const NodeOrder& order;
   const Opsets& opsets;
@@ -29,7 +24,7 @@ struct Scope {
   Scope* outer = nullptr;  ///< A subgraph finds its captured values in this scope.
   std::string path;        ///< The path names the enclosing nodes, as in "outer/inner/".
   int depth = 0;
-  std::vector<Guard> guards;  ///< Each enclosing branch or loop iteration may add a guard.
+
   /// The entry of a function input is empty if the call omits that input.
   std::unordered_map<std::string_view, std::optional<OnnxValue>> values;
 };
@@ -50,20 +45,14 @@ OnnxNode with_references_resolved(OnnxNode node, const Attributes& call_attribut
 
 class Importer {
  public:
-  Importer(const OnnxModel& model, const NodeOrder& order, Graph& graph, SizeFacts& facts,
-           LoadedWeights& weights)
-      : model_(model),
-        main_order_(order),
-        weights_(weights),
-        known_(graph),
-        builder_(graph, known_, facts),
-        checks_(graph, known_),
-        growth_(graph) {}
+  Importer(const OnnxModel& model, const NodeOrder& order, LoadedWeights& weights,
+           BranchGuesses& guesses)
+      : model_(model), main_order_(order), weights_(weights), guesses_(guesses) {}
 
-  std::vector<OnnxValue> run(const Operands& inputs) {
+  OnnxValues run(Region& main, const Operands& inputs) {
     const Attributes none;
-    known_.fold_new_nodes();
-    return add_graph({model_.graph, main_order_, model_.opsets, none}, inputs);
+    main.known.fold_new_nodes();
+    return add_graph({main, model_.graph, main_order_, model_.opsets, none}, inputs);
   }
 
  private:
@@ -73,6 +62,7 @@ class Importer {
       scope.values[name] = std::nullopt;
       if (i < arguments.size() && arguments[i]) define(scope, name, *arguments[i]);
     }
+    scope.region.known.fold_new_nodes();
     for (const OnnxNode* node : scope.order.nodes) add_node(scope, *node);
 
     std::vector<OnnxValue> outputs;
@@ -105,42 +95,41 @@ class Importer {
       refuse(scope, node, operands, error,
              "Put a number for each N. The other dimensions may stay open.");
     } catch (const UserError& error) {
-      refuse(scope, node, operands, error,
-             "Check any --dim and --shape flags; if they are right, the model is "
-             "malformed: export it again.");
+      refuse<InvalidNode>(scope, node, operands, error,
+                          "Check any --dim and --shape flags; if they are right, the model is "
+                          "malformed: export it again.");
     }
   }
 
   std::vector<OnnxValue> lower(Scope& scope, const OnnxNode& node, Operands operands) {
     const Operator& op = supported_operator(node, scope.opsets);
-    const auto enter_node = [&] {
-      builder_.set_origin({default_label(op), {scope.path + node.name}});
-      builder_.set_node(scope.path + node.name, node.op_type);
+    Region& region = scope.region;
+    const auto enter_node = [&](OpBuilder& b) {
+      b.set_origin({default_label(op), {scope.path + node.name}});
+      b.set_node(scope.path + node.name, node.op_type);
     };
     const auto inline_subgraph = [&](const OnnxGraph& graph, const Operands& arguments,
-                                     std::optional<Guard> guard) {
-      std::vector<Guard> guards = scope.guards;
-      if (guard) guards.push_back(*guard);
-      std::vector<OnnxValue> outputs =
-          add_graph({graph, order_for_inlining(scope, graph), scope.opsets, scope.call_attributes,
-                     &scope, scope.path + node.name + "/", scope.depth + 1, std::move(guards)},
+                                     Region& into) {
+      OnnxValues outputs =
+          add_graph({into, graph, order_for_inlining(scope, graph), scope.opsets,
+                     scope.call_attributes, &scope, scope.path + node.name + "/", scope.depth + 1},
                     arguments);
-      enter_node();
+      enter_node(into.b);
       return outputs;
     };
 
-    OpContext context(builder_, known_, checks_, node, std::move(operands),
-                      {scope.opsets.at(node.domain), scope.path, scope.guards,
-                       scope.order.used_values, inline_subgraph});
-    enter_node();
+    OpContext context(region, node, std::move(operands),
+                      {scope.opsets.at(node.domain), scope.path, guesses_, scope.order.used_values,
+                       inline_subgraph});
+    enter_node(region.b);
     require_part_count(std::ssize(node.outputs));
 
     Results results = op.lower(context);
     context.require_all_read();
 
-    if (node.op_type == "Constant") growth_.note_stored(std::get<ValueId>(results.values[0]));
-    known_.fold_new_nodes();
-    growth_.check();
+    if (node.op_type == "Constant") region.growth.note_stored(std::get<ValueId>(results.values[0]));
+    region.known.fold_new_nodes();
+    region.growth.check();
     return std::move(results.values);
   }
 
@@ -155,8 +144,8 @@ class Importer {
               quote(name));
     attributes.insert(function.defaults.begin(), function.defaults.end());
     return add_graph(
-        {function.body, order_for_inlining(scope, function.body), function.opsets, attributes,
-         nullptr, scope.path + node.name + "/", scope.depth + 1, scope.guards},
+        {scope.region, function.body, order_for_inlining(scope, function.body), function.opsets,
+         attributes, nullptr, scope.path + node.name + "/", scope.depth + 1},
         operands);
   }
 
@@ -181,9 +170,9 @@ class Importer {
     }
   }
 
-  void define(Scope& scope, std::string_view name, OnnxValue value) const {
+  static void define(Scope& scope, std::string_view name, OnnxValue value) {
     if (const auto* tensor = std::get_if<ValueId>(&value))
-      if (const int rank = builder_.type(*tensor).rank(); rank > kMaxRank)
+      if (const int rank = scope.region.b.type(*tensor).rank(); rank > kMaxRank)
         throw Unsupported("{} has {} axes, and at most {} are supported", quote(name), rank,
                           kMaxRank);
     scope.values[name] = std::move(value);
@@ -194,41 +183,45 @@ class Importer {
       return entry->second;
     if (const auto entry = scope.graph.initializers.find(name);
         entry != scope.graph.initializers.end()) {
-      define(scope, entry->first, initializer(name, entry->second));
+      define(scope, entry->first, initializer(scope.region, name, entry->second));
       return scope.values.at(name);
     }
     require(scope.outer != nullptr, "a subgraph reads {}, which is not defined around it",
             quote(name));
-    return value_named(*scope.outer, name);
+    const std::optional<OnnxValue> value = value_named(*scope.outer, name);
+    return value && &scope.outer->region != &scope.region ? scope.region.capture(*value) : value;
   }
 
   /// Loads an initializer at its first use. All iterations of an unrolled loop share it.
-  ValueId initializer(const std::string& name, const StoredTensor& stored) {
+  ValueId initializer(Region& region, const std::string& name, const StoredTensor& stored) {
     try {
       if (!weights_.contains(&stored)) weights_.emplace(&stored, load(stored));
-      if (!initializers_.contains(&stored))
-        growth_.note_stored(initializers_[&stored] = builder_.constant(weights_.at(&stored)));
-      return initializers_.at(&stored);
+      if (!region.initializers.contains(&stored))
+        region.growth.note_stored(region.initializers[&stored] =
+                                      region.b.constant(weights_.at(&stored)));
+      return region.initializers.at(&stored);
     } catch (const UserError& error) {
       throw NodeRefusal("initializer {}: {}", quote(name), error.what());
     }
   }
 
-  [[noreturn]] void refuse(const Scope& scope, const OnnxNode& node, const Operands& operands,
-                           const UserError& cause, std::string_view remedy) const {
+  template <typename Refusal = NodeRefusal>
+  [[noreturn]] static void refuse(const Scope& scope, const OnnxNode& node,
+                                  const Operands& operands, const UserError& cause,
+                                  std::string_view remedy) {
     constexpr size_t kListedInputs = 8;
     std::string inputs;
     for (size_t i = 0; i < std::min(operands.size(), kListedInputs); ++i)
       if (operands[i])
-        inputs +=
-            fmt::format("  input {}: {} {}\n", i, quote(node.inputs[i]), describe(*operands[i]));
-    throw NodeRefusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
-                      to_pasteable_word(node.op_type), cause.what(), inputs, remedy);
+        inputs += fmt::format("  input {}: {} {}\n", i, quote(node.inputs[i]),
+                              describe(scope.region.b, *operands[i]));
+    throw Refusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
+                  to_pasteable_word(node.op_type), cause.what(), inputs, remedy);
   }
 
-  std::string describe(const OnnxValue& value) const {
+  static std::string describe(const OpBuilder& b, const OnnxValue& value) {
     return match(
-        value, [&](ValueId tensor) { return to_string(builder_.type(tensor)); },
+        value, [&](ValueId tensor) { return to_string(b.type(tensor)); },
         [](const Sequence& items) { return fmt::format("a sequence of {}", items.size()); },
         [](EmptyOptional) { return std::string("an empty optional"); });
   }
@@ -237,12 +230,9 @@ class Importer {
   const NodeOrder& main_order_;
   const OnnxNode* main_node_ = nullptr;  ///< This node of the main graph is being lowered.
   LoadedWeights& weights_;
-  KnownValues known_;
-  OpBuilder builder_;
-  IndexChecks checks_;
-  GrowthWatch growth_;
+  BranchGuesses& guesses_;
   std::unordered_map<const OnnxGraph*, NodeOrder> orders_;
-  std::unordered_map<const StoredTensor*, ValueId> initializers_;
+
   int64_t inlined_nodes_ = 0;
 };
 
@@ -250,8 +240,9 @@ class Importer {
 
 std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& order,
                                    const Operands& inputs, Graph& graph, SizeFacts& facts,
-                                   LoadedWeights& weights) {
-  return Importer(model, order, graph, facts, weights).run(inputs);
+                                   LoadedWeights& weights, BranchGuesses& guesses) {
+  Region main(graph, facts);
+  return Importer(model, order, weights, guesses).run(main, inputs);
 }
 
 }  // namespace onnxc

@@ -9,10 +9,10 @@ namespace onnxc {
 using LoadedWeights = std::unordered_map<const StoredTensor*, Tensor>;
 
 /// Adds to `graph` the primitives of the nodes that `order` picks from the model's main graph, with
-/// local functions and subgraphs inlined, and returns its outputs. `inputs` has one entry
+/// local functions inlined, and returns its outputs. `inputs` has one entry
 /// for each input of the main graph. Throws UserError, which names the node and the remedy.
 std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& order,
                                    const Operands& inputs, Graph& graph, SizeFacts& facts,
-                                   LoadedWeights& weights);
+                                   LoadedWeights& weights, BranchGuesses& guesses);
 
 }  // namespace onnxc

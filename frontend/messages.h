@@ -16,6 +16,25 @@ class Unsupported : public UserError {
   using UserError::UserError;
 };
 
+/// A NodeRefusal already names its node and its remedy, so callers pass it on unchanged.
+class NodeRefusal : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// An InvalidNode refuses a node that no engine could run on its inputs. That is no fault in a
+/// branch which is never taken.
+class InvalidNode : public NodeRefusal {
+ public:
+  using NodeRefusal::NodeRefusal;
+
+  /// Returns the message's first line, which names the node and what is wrong with it.
+  std::string cause() const {
+    const std::string message = what();
+    return message.substr(0, message.find('\n'));
+  }
+};
+
 /// Throws UserError with the message unless the condition holds.
 template <typename... Arguments>
 void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&... arguments) {

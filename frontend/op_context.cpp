@@ -52,11 +52,11 @@ constexpr std::string_view kKindName<Subgraph> = "a graph";
 
 }  // namespace
 
-OpContext::OpContext(OpBuilder& builder, KnownValues& known, IndexChecks& checks,
-                     const OnnxNode& node, Operands operands, NodeSite site)
-    : b(builder),
-      known_(known),
-      checks_(checks),
+OpContext::OpContext(Region& region, const OnnxNode& node, Operands operands, NodeSite site)
+    : b(region.b),
+      region_(region),
+      known_(region.known),
+      checks_(region.checks),
       node_(node),
       operands_(std::move(operands)),
       site_(std::move(site)) {}
@@ -205,15 +205,19 @@ std::optional<std::vector<Expr>> OpContext::attribute_or_entries(std::string_vie
 }
 
 void OpContext::check_indices(ValueId indices, IndexRule rule) {
-  checks_.add(b, {site_.path + node_.name, node_.op_type, site_.guards}, indices, std::move(rule));
+  checks_.add(b, {full_name(), node_.op_type}, indices, std::move(rule));
 }
 
-std::vector<OnnxValue> OpContext::inline_subgraph(const OnnxGraph& graph,
-                                                  const std::vector<OnnxValue>& arguments,
-                                                  std::optional<Guard> guard) const {
+std::string OpContext::size_name(std::string_view role) const {
+  return fmt::format("{}.{}", plain_name(full_name()), role);
+}
+
+OnnxValues OpContext::inline_subgraph(const OnnxGraph& graph, const OnnxValues& arguments,
+                                      Region* into) const {
   require(graph.inputs.size() == arguments.size(), "its subgraph must take {} inputs, but takes {}",
           arguments.size(), graph.inputs.size());
-  return site_.inline_subgraph(graph, {arguments.begin(), arguments.end()}, guard);
+  return site_.inline_subgraph(graph, {arguments.begin(), arguments.end()},
+                               into != nullptr ? *into : region_);
 }
 
 template <typename T>

@@ -5,11 +5,13 @@
 #include <set>
 #include <unordered_set>
 
+#include "frontend/branch_guesses.h"
 #include "frontend/index_checks.h"
 #include "frontend/known_values.h"
 #include "frontend/messages.h"
 #include "frontend/model.h"
 #include "frontend/op_builder.h"
+#include "frontend/region.h"
 
 namespace onnxc {
 
@@ -18,24 +20,14 @@ enum class Types { Any, Number, Float, Integer, Bool };
 
 using Integers = std::vector<int64_t>;
 
-/// Sequences and optionals exist only at compile time. An optional that is not empty is represented
-/// by its content.
-using Sequence = std::vector<ValueId>;
-struct EmptyOptional {};
-using OnnxValue = std::variant<ValueId, Sequence, EmptyOptional>;
-
-/// Operands has one entry for each input of a node. The entry of an omitted input is empty.
-using Operands = std::vector<std::optional<OnnxValue>>;
-
 /// A NodeSite describes where a node stands in the model.
 struct NodeSite {
   int64_t opset = 0;  ///< This is the version of the node's own domain.
   std::string path;   ///< The path names the enclosing nodes, as in "outer/inner/".
-  std::span<const Guard> guards;
+  BranchGuesses& guesses;
   const std::unordered_set<std::string_view>& used_values;
-  /// Adds a subgraph of the node to the graph, and returns its outputs.
-  std::function<std::vector<OnnxValue>(const OnnxGraph&, const Operands&, std::optional<Guard>)>
-      inline_subgraph;
+  /// Adds a subgraph of the node to a region, and returns its outputs.
+  std::function<OnnxValues(const OnnxGraph&, const Operands&, Region&)> inline_subgraph;
 };
 
 /// An operator reads its ONNX node through an OpContext. Each accessor checks what it returns and
@@ -45,8 +37,7 @@ struct NodeSite {
 /// only the cause: the importer adds the node, its operands' types and the remedy.
 class OpContext {
  public:
-  OpContext(OpBuilder& builder, KnownValues& known, IndexChecks& checks, const OnnxNode& node,
-            Operands operands, NodeSite site);
+  OpContext(Region& region, const OnnxNode& node, Operands operands, NodeSite site);
 
   OpBuilder& b;
 
@@ -99,11 +90,18 @@ class OpContext {
   /// Promises that a result lies within `bounds`, so that its readers need no index checks.
   void note_bounds(ValueId result, const Range& bounds) { checks_.bounds().note(result, bounds); }
 
-  /// Adds a copy of `graph` that works on `arguments`, and returns its outputs. The copy always
-  /// runs, but its index checks count only where `guard` holds.
-  std::vector<OnnxValue> inline_subgraph(const OnnxGraph& graph,
-                                         const std::vector<OnnxValue>& arguments,
-                                         std::optional<Guard> guard = {}) const;
+  // The next functions serve the operators that have subgraphs.
+
+  Region& region() const { return region_; }
+  BranchGuesses& guesses() const { return site_.guesses; }
+  /// Returns the node's name, after those of the nodes around it.
+  std::string full_name() const { return site_.path + node_.name; }
+  /// Returns a name for a size that this node defines.
+  std::string size_name(std::string_view role) const;
+  /// Adds a copy of `graph` that works on `arguments`, and returns its outputs. Both belong to
+  /// `into`, which is by default the node's own region.
+  OnnxValues inline_subgraph(const OnnxGraph& graph, const OnnxValues& arguments,
+                             Region* into = nullptr) const;
 
   /// Reads an attribute. `T` is one of the alternatives of Attribute.
   template <typename T>
@@ -133,6 +131,7 @@ class OpContext {
   std::vector<Expr> elements_of(int position);
   std::string describe_input(int position) const;
 
+  Region& region_;
   KnownValues& known_;
   IndexChecks& checks_;
   const OnnxNode& node_;

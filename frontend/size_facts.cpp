@@ -65,6 +65,8 @@ bool SizeFacts::have_one_label(const Extent& a, const Extent& b) const {
 
 Shape SizeFacts::inside(Shape shape) const { return substitute(std::move(shape), settled_); }
 
+Expr SizeFacts::formula_inside(const Expr& formula) const { return substitute(formula, settled_); }
+
 Shape SizeFacts::outside(Shape shape) const { return outer_->inside(std::move(shape)); }
 
 Extent SizeFacts::with_news(const Extent& extent) const {

@@ -38,6 +38,7 @@ class SizeFacts {
 
   /// Applies the settled facts to a shape from outside the scope.
   Shape inside(Shape shape) const;
+  Expr formula_inside(const Expr& formula) const;
   /// Restates a shape of a subgraph's scope in the symbols of the scope around it.
   Shape outside(Shape shape) const;
   /// Applies the news to an extent of this scope.

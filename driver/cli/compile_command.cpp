@@ -34,6 +34,14 @@ std::string tuning_command(const Words& words) {
   return to_shell_line(kept) + " --tune";
 }
 
+StateRule parse_state_rule(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string::npos || equals + 1 == text.size())
+    throw WrongCall("--state takes OUTPUT=INPUT, such as 'present.*=past.*', and not {}",
+                    quote(text));
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
 /// Reads the flags of a compile. Returns nothing if it has answered `--help` or `--version`.
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
@@ -51,6 +59,10 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
             output);
   flags.add({"--target", "T", "host (the default), KIND[:MODEL] or a JSON file"}, options.target);
   ImportFlags imports(flags);
+  Words states;
+  flags.add_repeated({"--state", "OUTPUT=INPUT",
+                      "Keeps the output as the next run's input; * matches alike on both sides"},
+                     states);
   flags.add_switch("--tune", "Finds the fastest configs on the device first", options.tune);
   flags.add({"--tune-time", "TIME", "How long to tune at most; by default 60s"}, tune_time);
   flags.add({"--shard", "K/N", "Tunes only the Kth of N parts of the tasks"}, shard);
@@ -78,6 +90,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   if (precision) options.precision.precision = parse_precision(*precision);
   options.model = model;
   options.imports = imports.all();
+  std::ranges::transform(states, std::back_inserter(options.states), parse_state_rule);
   if (tune_time) options.tune_seconds = parse_duration("--tune-time", *tune_time);
   if (max_size) options.max_size = parse_size_ratio(*max_size);
   if (shard) options.shard = parse_shard(*shard);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace onnxc {
+
+/// Sequences and optionals exist only at compile time. An optional that is not empty is represented
+/// by its content.
+using Sequence = std::vector<ValueId>;
+struct EmptyOptional {};
+using OnnxValue = std::variant<ValueId, Sequence, EmptyOptional>;
+using OnnxValues = std::vector<OnnxValue>;
+
+/// Operands has one entry for each input of a node. The entry of an omitted input is empty.
+using Operands = std::vector<std::optional<OnnxValue>>;
+
+}  // namespace onnxc

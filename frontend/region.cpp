@@ -1,0 +1,86 @@
+#include "frontend/region.h"
+
+#include "ir/sizes.h"
+
+namespace onnxc {
+
+Region::Region(Graph& graph, SizeFacts& facts, Region* outer)
+    : graph(graph),
+      known(graph),
+      b(graph, known, facts),
+      checks(graph, known),
+      growth(graph),
+      outer_(outer) {}
+
+ValueId Region::capture(ValueId outer_value) {
+  if (!copies_.contains(outer_value)) {
+    copies_[outer_value] = copy_or_input(outer_value);
+    known.fold_new_nodes();
+  }
+  return copies_.at(outer_value);
+}
+
+OnnxValue Region::capture(const OnnxValue& outer_value) {
+  if (const auto* tensor = std::get_if<ValueId>(&outer_value)) return capture(*tensor);
+  OnnxValue copy = outer_value;
+  if (auto* items = std::get_if<Sequence>(&copy))
+    for (ValueId& item : *items) item = capture(item);
+  return copy;
+}
+
+ValueId Region::copy_or_input(ValueId outer_value) {
+  outer_->known.fold_new_nodes();
+  const Value& source = outer_->graph.values[outer_value];
+  const TensorType type{source.type.element, b.facts().inside(source.type.shape)};
+  if (source.constant) {
+    const ValueId copy = b.constant(source.constant->reshaped(type.shape));
+    growth.note_stored(copy);
+    return copy;
+  }
+  // Such a Map is a formula in sizes, as a shape or a range is.
+  const Node* producer = outer_->known.producer(outer_value);
+  if (producer != nullptr && producer->is<Map>() && producer->inputs.empty())
+    return b.add(Map{b.facts().formula_inside(*producer->body())}, {}, type);
+  captured_.push_back(outer_value);
+  return b.input("", type);
+}
+
+InnerRegion::InnerRegion(Region& outer, const std::string& name)
+    : outer_(outer),
+      first_own_size_(outer.graph.size_count),
+      graph_{.size_count = first_own_size_},
+      region_(graph_, outer.b.facts().scope(name), &outer) {
+  region_.b.facts().enforce(region_.b);
+}
+
+void InnerRegion::close(const std::vector<ValueId>& outputs) {
+  region_.known.fold_new_nodes();
+  for (ValueId output : outputs) region_.b.output("", output);
+  outer_.graph.size_count = graph_.size_count;
+}
+
+std::optional<Extent> InnerRegion::seen_from_outside(const Extent& extent) const {
+  const auto is_own = [&](const SizeSymbol& symbol) { return symbol.id >= first_own_size_; };
+  if (std::ranges::any_of(symbols_of(extent), is_own)) return std::nullopt;
+  return region_.b.facts().outside({extent})[0];
+}
+
+bool InnerRegion::agrees(const Extent& extent, const Extent& outer_extent) const {
+  return region_.b.facts().inside({outer_extent})[0] == extent;
+}
+
+SharedGraph InnerRegion::finish(const std::vector<ValueId>& captures) {
+  const auto first_capture = graph_.inputs.end() - std::ssize(captured());
+  const std::vector<Port> own(first_capture, graph_.inputs.end());
+  graph_.inputs.erase(first_capture, graph_.inputs.end());
+  for (ValueId value : captures) {
+    if (const auto place = std::ranges::find(captured(), value); place != captured().end()) {
+      graph_.inputs.push_back(own[place - captured().begin()]);
+    } else {
+      region_.b.input("", outer_.b.type(value));
+    }
+  }
+  return std::make_shared<Graph>(std::move(graph_));
+}
+
+}  // namespace onnxc

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "frontend/index_checks.h"
+#include "frontend/known_values.h"
+#include "frontend/limits.h"
+#include "frontend/model.h"
+#include "frontend/onnx_value.h"
+#include "frontend/op_builder.h"
+
+namespace onnxc {
+
+/// A Region is a graph under construction, with all that the importer knows of its values. The main
+/// graph is one, and so is each branch and loop body that is left for the run to decide on.
+class Region {
+ public:
+  Region(Graph& graph, SizeFacts& facts, Region* outer = nullptr);
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  /// Makes a value of the region around this one usable here. Constants and formulas in sizes are
+  /// copied, and any other tensor becomes an input.
+  ValueId capture(ValueId outer_value);
+  OnnxValue capture(const OnnxValue& outer_value);
+  /// These values of the outer region are the graph's last inputs, in order.
+  const std::vector<ValueId>& captured() const { return captured_; }
+
+  Graph& graph;
+  KnownValues known;
+  OpBuilder b;
+  IndexChecks checks;
+  GrowthWatch growth;
+  std::map<const StoredTensor*, ValueId> initializers;
+
+ private:
+  ValueId copy_or_input(ValueId outer_value);
+
+  Region* outer_;
+  std::map<ValueId, ValueId> copies_;
+  std::vector<ValueId> captured_;
+};
+
+/// An InnerRegion holds the subgraph of a control node, until that node takes it.
+class InnerRegion {
+ public:
+  /// `name` tells this subgraph's facts about sizes from those of the others.
+  InnerRegion(Region& outer, const std::string& name);
+
+  Region& region() { return region_; }
+  const std::vector<ValueId>& captured() const { return region_.captured(); }
+
+  /// Adds the graph's outputs. From then on the outer region may make new sizes again.
+  void close(const std::vector<ValueId>& outputs);
+  TensorType output_type(size_t output) const { return graph_.type(graph_.outputs[output].value); }
+  /// Returns an extent of the subgraph as the outer region spells it, unless only the subgraph
+  /// knows it.
+  std::optional<Extent> seen_from_outside(const Extent& extent) const;
+  /// Returns whether an extent of the subgraph is known to be `outer_extent` whenever it runs.
+  bool agrees(const Extent& extent, const Extent& outer_extent) const;
+
+  /// Returns the subgraph, with the inputs that it was given by hand followed by one for each of
+  /// `captures`. Those must include `captured()`.
+  SharedGraph finish(const std::vector<ValueId>& captures);
+
+ private:
+  Region& outer_;
+  int first_own_size_;
+  Graph graph_;
+  Region region_;
+};
+
+}  // namespace onnxc
