@@ -2,7 +2,8 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 add_library(fuzz_targets OBJECT
-  log_target.cpp onnx_target.cpp runtime_targets.cpp ../frontend/text_model.cpp ../runtime/fixtures.cpp)
+  log_target.cpp onnx_target.cpp runtime_targets.cpp ../frontend/text_model.cpp ../runtime/fixtures.cpp
+  ../runtime/plan_fixture.cpp)
 target_link_libraries(fuzz_targets PUBLIC onnxc_driver onnx nlohmann_json::nlohmann_json GTest::gmock)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(fuzz_targets PUBLIC -O0)

@@ -14,7 +14,7 @@
 #include "support/descriptor.h"
 #include "support/error.h"
 #include "tests/fuzz/fuzz_target.h"
-#include "tests/runtime/fixtures.h"
+#include "tests/runtime/plan_fixture.h"
 
 namespace onnxc::fuzz {
 namespace {
@@ -85,7 +85,12 @@ bool run_graph_json(const std::string& input) {
   if (file.manifest.device.backend != "cpu") return true;
   return is_accepted([&] {
     const LoadedArtifact loaded{file.manifest, {sample().module, {}}, {sample().weights, {}}};
-    Executor(std::make_shared<const Module>(loaded), {1}).prepare_variant();
+    Executor executor(std::make_shared<const Module>(loaded), {1});
+    const Variant& variant = file.manifest.variants[0];
+    const std::vector<runtime::Dimensions> shapes = typical_shapes(variant);
+    for (size_t i = 0; i < variant.inputs.size(); ++i)
+      executor.set_input_shape(i, shapes[i].data(), shapes[i].size());
+    executor.prepare_variant();
   });
 }
 
@@ -99,7 +104,11 @@ Seeds graph_json_seeds() {
   variant.model_hash = "0";
   variant.launches[1].config = {"direct", {{"rows", 4}, {"vectors", 2}}, ConfigOrigin::Measured};
   variant.launches[1].layer = LayerInfo{"0", 8, {1, 2}, {Space::Output, 0, 0, 8}, "fp16"};
-  return {graph_json(sample()), graph_json(full)};
+  Seeds seeds = {graph_json(sample()), graph_json(full)};
+  for (const Variant& planned :
+       {test::open_variant(1, 64), test::looping_variant(), test::stateful_variant()})
+    seeds.push_back(graph_json(test::artifact_for("cpu", {planned})));
+  return seeds;
 }
 
 bool run_elf(const std::string& input) {
@@ -194,7 +203,7 @@ Seeds protocol_seeds() {
       StoreBlobRequest{sample().weights},
       DropBlobRequest{inputs[0]},
       LoadRequest{graph_json(sample()), sample().module, checksum(sample().weights), 2},
-      RunRequest{1, inputs},
+      RunRequest{1, inputs, 0, {{1, test::kElements}}},
       TimeRequest{1, inputs, 1, 1, 2, 1, 4000},
       ProfileRequest{1, inputs},
       StepRequest{1, inputs, 0, 2, {{Space::Arena, 1, 64, 8}, {Space::Output, 0, 4, 8}}},
