@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/artifact/build_artifact.h"
+#include "driver/artifact/recorded_options.h"
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
 #include "driver/tuning/tune_model.h"
@@ -80,12 +81,13 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Compile
     if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
     gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
+    const std::string recorded = record_options(import, graph, !options.states.empty());
     if (!options.states.empty())
       run_pass(
           "bind-states", [&](Graph& changed) { bind_states(changed, options.states); }, graph,
           steps);
     variants.push_back({optimize(std::move(graph), target, steps, options.precision, &unfit),
-                        import.dimensions, hash});
+                        import.dimensions, hash, recorded});
     share_constants(variants);
   }
   check_kept_patterns(options.precision, std::move(node_names));

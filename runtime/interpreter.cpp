@@ -6,17 +6,6 @@
 namespace onnxc::runtime {
 namespace {
 
-template <typename... Kinds>
-bool has_step(const Variant& variant) {
-  bool found = false;
-  if (variant.plan) {
-    for_each_step(variant.plan->steps, [&](const Step& one) {
-      found = found || (std::holds_alternative<Kinds>(one.action) || ...);
-    });
-  }
-  return found;
-}
-
 [[noreturn]] void reject_plan(const std::string& fault) {
   throw Error(ErrorKind::InvalidArtifact, "at these sizes, the plan " + fault +
                                               "; this is a bug in onnxc, so please report it");
@@ -43,13 +32,10 @@ Interpreter::Interpreter(const Variant& variant, Workspace& workspace, Reserver&
       reserver_(reserver),
       states_(states),
       stream_(workspace.create_stream(variant)),
+      is_straight_(is_straight(variant)),
+      needs_host_(runtime::needs_host(variant)),
       registers_(variant),
       arenas_(variant.arena_bytes.size()) {
-  const bool steps_need_host = has_step<step::Read, step::Check, step::Reserve>(variant);
-  is_straight_ =
-      !steps_need_host && !has_step<step::Copy, step::While, step::ReserveScratch>(variant);
-  needs_host_ = steps_need_host || !variant.states.empty() ||
-                (variant.plan && !variant.plan->late_outputs.empty());
   for (const TensorInfo& input : variant.inputs) inputs_.push_back({input.shape});
   for (const TensorInfo& output : variant.outputs) outputs_.push_back({output.shape});
   for (const State& state : variant.states) present_states_.push_back({state.tensor.shape});

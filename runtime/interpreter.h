@@ -15,8 +15,8 @@ namespace onnxc::runtime {
 /// checks each range against its buffer, and hands the launches to the driver in batches. A batch
 /// ends where the host must see a result, or memory must move.
 ///
-/// A variant is *straight* if its launches depend on shapes alone, as those without a plan do. Its
-/// only batch is then made once for each set of shapes. Failures throw `Error`.
+/// A straight variant has only one batch, which is made once for each set of shapes. Failures throw
+/// `Error`.
 class Interpreter {
  public:
   /// A Measured tensor has the shape and size that the latest `prepare` or `run` has given it.
@@ -30,7 +30,6 @@ class Interpreter {
 
   const Variant& variant() const { return variant_; }
   Stream& stream() { return *stream_; }
-  /// Tells whether the host must wait for a run, even if all its buffers are on the device.
   bool needs_host() const { return needs_host_; }
 
   /// Reserves the memory that the variant states. Call it before the other functions, after any of
@@ -102,8 +101,8 @@ class Interpreter {
   Reserver& reserver_;
   States& states_;
   std::unique_ptr<Stream> stream_;
-  bool is_straight_ = true;
-  bool needs_host_ = false;
+  bool is_straight_;
+  bool needs_host_;
 
   /// The members below suit `inputs_` and this version of the states. It is empty if they do not.
   std::optional<uint64_t> prepared_version_;

@@ -114,12 +114,13 @@ runtime::Artifact build_artifact(std::span<const ModelVariant> variants,
   ArtifactWriter writer(target, steps);
   const std::vector<TaskCode> codes = writer.lower_workloads(workloads, selections, task_count);
   std::span<const TaskCode> rest = codes;
-  for (const auto& [program, dimensions, model_hash] : variants) {
+  for (const auto& [program, dimensions, model_hash, import_options] : variants) {
     const size_t count = program.kernel_tasks().size();
     runtime::Variant& variant = writer.add_variant(program, rest.first(count));
     rest = rest.subspan(count);
     for (const auto& [name, extent] : dimensions) variant.dimensions.push_back({name, extent});
     variant.model_hash = model_hash;
+    variant.import_options = import_options;
   }
   return writer.finish();
 }

@@ -40,8 +40,7 @@ std::vector<uint32_t> variants_for(const runtime::Manifest& manifest, const Size
   std::erase_if(fixed, [&](const auto& entry) { return labels.contains(entry.first); });
   if (!fixed.empty() && !labels.empty() && first.dimensions.empty())
     throw UserError("the artifact has no dimension {}; its open ones are {}",
-                    quote(fixed.begin()->first),
-                    quote(fmt::to_string(fmt::join(labels, ", "))));
+                    quote(fixed.begin()->first), quote(fmt::to_string(fmt::join(labels, ", "))));
   const std::vector<uint32_t> listed = variants_with(manifest, fixed);
   std::vector<uint32_t> fitting = listed;
   std::erase_if(fitting, [&](uint32_t variant) {
@@ -52,6 +51,12 @@ std::vector<uint32_t> variants_for(const runtime::Manifest& manifest, const Size
   });
   // If no variant takes the shapes, `shapes_for` says why.
   return fitting.empty() ? listed : fitting;
+}
+
+bool sets_open_extents(const SizeRequest& request, const runtime::Variant& variant) {
+  return !request.shapes.empty() ||
+         std::ranges::any_of(open_labels(variant),
+                             [&](const auto& label) { return request.dimensions.contains(label); });
 }
 
 RunShapes shapes_for(const runtime::Variant& variant, const SizeRequest& request) try {

@@ -24,6 +24,9 @@ struct SizeRequest {
 /// Returns the variants that the request allows. Throws UserError if there is none.
 std::vector<uint32_t> variants_for(const runtime::Manifest& manifest, const SizeRequest& request);
 
+/// Tells whether the request does more than pick a variant.
+bool sets_open_extents(const SizeRequest& request, const runtime::Variant& variant);
+
 /// Returns the typical shapes, with the extents that the request gives. An extent goes to every
 /// axis that has the same label. Throws UserError if the variant refuses the result.
 RunShapes shapes_for(const runtime::Variant& variant, const SizeRequest& request);

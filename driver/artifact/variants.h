@@ -20,6 +20,7 @@ struct ModelVariant {
   TaskGraph program;
   Dimensions dimensions;
   std::string model_hash;
+  std::string import_options;
 };
 
 /// Hashes the graph's text and its constants, so that `verify` can tell one model from another.

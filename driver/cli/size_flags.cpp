@@ -39,7 +39,8 @@ void TimedInputFlags::apply_to(LoadedModel& model, Console& console) const {
                              quote(describe_dimensions(model.variant())), allowed.size()));
   const RunShapes shapes = shapes_for(model.variant(), request);
   const Dimensions dimensions = dimensions_at(model.variant(), shapes);
-  if (request.empty() && dimensions.size() > model.variant().dimensions.size())
+  if (!sets_open_extents(request, model.variant()) &&
+      dimensions.size() > model.variant().dimensions.size())
     console.note(fmt::format("using the typical sizes {}; --dim, --shape or --input chooses others",
                              quote(describe(dimensions))));
   model.time_on(model.made_up_inputs(shapes));

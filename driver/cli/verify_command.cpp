@@ -15,13 +15,12 @@ namespace onnxc {
 namespace {
 
 /// Returns a table of how much accuracy a lower precision has cost each output.
-std::string accuracy_text(const runtime::Variant& variant, const Verification& result,
-                          bool has_files) {
+std::string accuracy_text(const Verification& result, bool has_files) {
   using enum Table::Align;
   if (result.tops.empty()) return "";
   Table table({{"output"}, {"cosine similarity", Right}, {"rows with the same top", Right}});
   for (size_t i = 0; i < result.outputs.size(); ++i)
-    table.add_row({variant.outputs[i].name,
+    table.add_row({result.tensors[i].name,
                    fmt::format("{:.7f}", result.outputs[i].cosine_similarity),
                    fmt::format("{} of {}", result.tops[i].agreeing, result.tops[i].rows)});
   if (has_files) return "\nAgainst the expected outputs:\n" + table.text();
@@ -38,17 +37,17 @@ std::string verdict(const Comparison& output, const Verification& result) {
                      result.tolerance);
 }
 
-std::string verification_text(const runtime::Variant& variant, const Verification& result) {
+std::string verification_text(const Verification& result) {
   using enum Table::Align;
   Table table(
       {{"output"}, {"type"}, {"absolute error", Right}, {"relative error", Right}, {"result"}});
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     const Comparison& output = result.outputs[i];
-    table.add_row({variant.outputs[i].name, runtime::spell_type(variant.outputs[i]),
+    table.add_row({result.tensors[i].name, runtime::spell_type(result.tensors[i]),
                    fmt::format("{:.2g}", output.absolute_error),
                    fmt::format("{:.2g}", output.relative_error), verdict(output, result)});
   }
-  const std::string dimensions = printable(describe_dimensions(variant));
+  const std::string dimensions = printable(describe(result.dimensions));
   return (dimensions.empty() ? "" : dimensions + "\n") + table.text();
 }
 
@@ -62,10 +61,10 @@ OutputJson with_comparison(OutputJson json, const Comparison& comparison) {
   return json;
 }
 
-OutputJson verification_json(const runtime::Variant& variant, const Verification& result) {
+OutputJson verification_json(const Verification& result) {
   OutputJson outputs = OutputJson::array();
   for (size_t i = 0; i < result.outputs.size(); ++i)
-    outputs.push_back(with_comparison({{"name", variant.outputs[i].name}}, result.outputs[i]));
+    outputs.push_back(with_comparison({{"name", result.tensors[i].name}}, result.outputs[i]));
   for (size_t i = 0; i < result.tops.size(); ++i) {
     outputs[i]["rows"] = result.tops[i].rows;
     outputs[i]["rows_with_same_top"] = result.tops[i].agreeing;
@@ -75,7 +74,7 @@ OutputJson verification_json(const runtime::Variant& variant, const Verification
     layer = with_comparison(layer_json(result.culprit->layer), result.culprit->comparison);
     layer["number"] = result.culprit->number;
   }
-  return {{"dimensions", dimensions_json(dimensions_at(variant, {}))},
+  return {{"dimensions", dimensions_json(result.dimensions)},
           {"passed", result.passes()},
           {"precision", result.precision},
           {"differs_by_rounding", result.differs_by_rounding},
@@ -92,13 +91,14 @@ void report_verifications(LoadedModel& model, const std::vector<uint32_t>& varia
   std::optional<std::string> failure;
   for (const uint32_t variant : variants) {
     model.select(variant);
-    const Verification result = verify_variant(model, options, console);
-    results.push_back(verification_json(model.variant(), result));
-    if (!json)
-      print_text("{}{}", verification_text(model.variant(), result),
-                 accuracy_text(model.variant(), result, options.expected.has_value()));
+    for (const Verification& result : verify_variant(model, options, console)) {
+      results.push_back(verification_json(result));
+      if (!json)
+        print_text("{}{}", verification_text(result),
+                   accuracy_text(result, options.expected.has_value()));
+      if (!result.passes() && !failure) failure = result.diagnosis;
+    }
     std::fflush(stdout);
-    if (!result.passes() && !failure) failure = result.diagnosis;
   }
   if (json)
     print_json({{"passed", !failure},
@@ -141,16 +141,19 @@ void verify_command(const Invocation& invocation) {
   if (!flags.parse(invocation.words)) return;
   if (has_extension(source, ".tar") && !has_extension(artifact, ".tar"))
     throw WrongCall("the model comes first: onnxc verify {}", to_shell_line({artifact, source}));
-  VerifyOptions options{.model = source, .seed = static_cast<unsigned>(seed.value_or(0))};
+  VerifyOptions options{
+      .model = source, .sizes = sizes.request(), .seed = static_cast<unsigned>(seed.value_or(0))};
   if (tolerance) options.tolerance = parse_tolerance(*tolerance);
 
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
-  std::vector<uint32_t> variants = variants_for(model.manifest(), sizes.request());
+  std::vector<uint32_t> variants = variants_for(model.manifest(), options.sizes);
   if (!expected.empty() && inputs.empty() && !model.variant().inputs.empty())
     throw WrongCall("--expect requires --input, with the inputs that gave those outputs");
   if (!inputs.empty()) {
     const GivenInputs given = read_inputs(model.manifest().variants, inputs, invocation.console);
+    if (sets_open_extents(options.sizes, model.variant()))
+      throw WrongCall("--input has its own shapes; drop --dim and --shape");
     if (std::ranges::count(variants, given.variant) == 0)
       throw WrongCall("the inputs have other shapes than --dim asks for; drop that flag");
     variants = {given.variant};

@@ -61,7 +61,14 @@ FixedShape coordinates_at(int64_t offset, const FixedShape& shape) {
 
 Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance,
                            bool is_quantised) {
-  check(actual.shape() == expected.shape(), "compared tensors have one shape");
+  if (actual.shape() != expected.shape())
+    return {.absolute_error = kInfiniteError,
+            .relative_error = kInfiniteError,
+            .mismatches = std::max<int64_t>(actual.size(), 1),
+            .elements = actual.size(),
+            .cosine_similarity = 0,
+            .relative_distance = kInfiniteError,
+            .shapes = {{actual.shape(), expected.shape()}}};
   const ElementType type = actual.type().element;
   const bool has_steps =
       is_quantised && !is_float(type) && type != ElementType::Bool && byte_size(type) <= 2;
@@ -101,12 +108,16 @@ TopAgreement compare_tops(const Tensor& actual, const Tensor& expected) {
     return top;
   };
   TopAgreement result{actual.size() / length};
+  if (actual.shape() != expected.shape()) return result;
   for (int64_t row = 0; row < result.rows; ++row)
     result.agreeing += top_of(actual, row) == top_of(expected, row) ? 1 : 0;
   return result;
 }
 
 std::string describe(const Comparison& comparison) {
+  if (comparison.shapes)
+    return fmt::format("its shape is {}, and should be {}", to_string(comparison.shapes->first),
+                       to_string(comparison.shapes->second));
   if (comparison.mismatches == 0)
     return fmt::format("{} of {} elements are NaN", comparison.nans, comparison.elements);
   return fmt::format("{} of {} elements differ; {} is {:.7g}, and should be {:.7g}",

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "ir/tensor.h"
 
@@ -24,11 +26,13 @@ struct Comparison {
   FixedShape worst_coordinates;
   double worst_actual = 0;
   double worst_expected = 0;
+  /// If the shapes differ, as sizes from data can, these are the actual and the expected one.
+  std::optional<std::pair<FixedShape, FixedShape>> shapes;
 
   bool passes() const { return mismatches == 0 && nans == 0; }
 };
 
-/// Compares tensors of one shape and any types. If `is_quantised`, integers of up to 16 bits stand
+/// Compares tensors of any types. If `is_quantised`, integers of up to 16 bits stand
 /// for floats and are compared as such, and a difference of one step is no mismatch.
 Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance,
                            bool is_quantised = false);

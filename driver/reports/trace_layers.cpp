@@ -5,6 +5,7 @@
 
 #include "driver/reports/rounding.h"
 #include "ir/evaluator.h"
+#include "ir/sizes.h"
 #include "tuner/problem.h"
 
 namespace onnxc {
@@ -74,9 +75,41 @@ bool gives_infinity_by_design(const Task& task, const Tensor& actual) {
   });
 }
 
-bool is_built_from(const Layer& layer, const Task& task) {
-  return layer.info.key_hash == hash_of_key(task.key()) &&
-         task.result().stored_bytes() == layer.info.result.size;
+bool is_built_from(const Layer& layer, const Task* task) {
+  return layer.info.key_hash == hash_of_key(task->key());
+}
+
+/// Returns a state as it is stored, with `axis` in front.
+Tensor with_axis_in_front(const Tensor& tensor, int axis) {
+  if (axis == 0) return tensor;
+  Shape shape = tensor.type().shape;
+  std::rotate(shape.begin(), shape.begin() + axis, shape.begin() + axis + 1);
+  const int64_t outer = element_count(std::span(tensor.shape()).first(axis));
+  const int64_t inner = element_count(std::span(tensor.shape()).subspan(axis + 1));
+  return Tensor::generate({tensor.type().element, shape}, [&](int64_t offset) {
+    const int64_t row = offset / inner;
+    return tensor.at((row % outer * tensor.shape()[axis] + row / outer) * inner + offset % inner);
+  });
+}
+
+/// Returns the tensors in the graph's order. They are given with the states last.
+std::vector<Tensor> as_inputs_of(const Graph& graph, const std::vector<Tensor>& given) {
+  std::vector<Tensor> inputs;
+  const auto states = std::span(given).last(graph.states.size());
+  for (size_t next = 0; inputs.size() < graph.inputs.size();) {
+    const auto state = std::ranges::find(graph.states, inputs.size(), &State::input);
+    inputs.push_back(
+        state == graph.states.end()
+            ? given.at(next++)
+            : with_axis_in_front(states[state - graph.states.begin()], state->outer_axis));
+  }
+  return inputs;
+}
+
+Task at_sizes(Task task, const SizeValues& model_sizes) {
+  for (auto& [id, extent] : task.sizes) extent = substitute(extent, model_sizes);
+  task.body = substitute(std::move(task.body), task.sizes);
+  return task;
 }
 
 }  // namespace
@@ -84,14 +117,20 @@ bool is_built_from(const Layer& layer, const Task& task) {
 std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& program,
                                        const std::vector<Tensor>& inputs, double tolerance,
                                        bool may_sum_in_halves) {
-  const std::vector<Layer> layers = layers_of(model.variant());
-  if (!std::ranges::equal(layers, program.tasks, is_built_from)) return std::nullopt;
-  DeviceValues values(program.graph, inputs);
+  const std::vector<Layer> layers = layers_of(model.variant(), shapes_of(inputs));
+  if (!std::ranges::equal(layers, program.kernel_tasks(), is_built_from) ||
+      layers.size() != program.tasks.size())
+    return std::nullopt;
+  const std::vector<Tensor> own_inputs = as_inputs_of(program.graph, inputs);
+  const SizeValues sizes = bind_sizes(program.graph, shapes_of(own_inputs));
+  const Graph graph = substitute(program.graph, sizes);
+  DeviceValues values(graph, own_inputs);
   LayerTrace trace;
   for (size_t i = 0; i < layers.size() && !trace.first_diverging; ++i) {
     const Layer& layer = layers[i];
-    const Task& task = program.tasks[i];
+    const Task task = at_sizes(program.tasks[i], sizes);
     const Value& result = task.result();
+    if (result.stored_bytes() != layer.info.result.size) return std::nullopt;
     const std::vector<Tensor> operands = values.get(task.inputs);
     const std::vector<Tensor> outputs = evaluate(task.body, operands);
     const Tensor& expected = outputs.front();

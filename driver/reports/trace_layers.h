@@ -28,7 +28,8 @@ struct LayerTrace {
 
 /// Runs the model's selected variant layer by layer, until one diverges. Each layer is judged on
 /// the inputs that the device really gave it, so an earlier layer's rounding is not held against
-/// it. Returns nothing unless the tasks of `program` are the artifact's.
+/// it. Returns nothing unless the tasks of `program` are the artifact's. The variant must be
+/// straight, and `inputs` are as `LoadedModel::run` takes them, with the states.
 std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& program,
                                        const std::vector<Tensor>& inputs, double tolerance,
                                        bool may_sum_in_halves);

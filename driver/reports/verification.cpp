@@ -6,71 +6,19 @@
 #include <cmath>
 
 #include "driver/artifact/tensor_info.h"
-#include "driver/artifact/variants.h"
 #include "driver/pipeline.h"
 #include "driver/precision_flags.h"
 #include "driver/reports/seeded_inputs.h"
+#include "driver/reports/source_model.h"
+#include "frontend/bind_states.h"
 #include "frontend/messages.h"
-#include "frontend/model.h"
 #include "ir/evaluator.h"
+#include "ir/sizes.h"
 #include "passes/widen_halves.h"
-#include "runtime/version.h"
 #include "support/shell_words.h"
 
 namespace onnxc {
 namespace {
-
-/// Reconstructs, from its inputs and outputs, the flags that the variant was compiled with.
-ImportOptions import_options_of(const runtime::Variant& variant, const OnnxGraph& model) {
-  ImportOptions options;
-  for (const runtime::TensorInfo& input : variant.inputs)
-    options.shapes[input.name] = {input.shape.begin(), input.shape.end()};
-  for (const runtime::TensorInfo& output : variant.outputs) options.outputs.push_back(output.name);
-  if (options.outputs == model.outputs && variant.inputs.size() == model.inputs.size())
-    options.outputs.clear();
-  return options;
-}
-
-bool have_same_ports(const Graph& graph, const runtime::Variant& variant) {
-  const auto is_same = [&](const Port& port, const runtime::TensorInfo& info) {
-    return graph.type(port.value) == to_tensor_type(info);
-  };
-  return std::ranges::equal(graph.inputs, variant.inputs, is_same) &&
-         std::ranges::equal(graph.outputs, variant.outputs, is_same);
-}
-
-/// Imports the model, and checks that the selected variant was compiled from it.
-Graph import_source(const LoadedModel& artifact, const std::filesystem::path& model,
-                    Console& console) {
-  const runtime::Variant& variant = artifact.variant();
-  const auto another_model = [&](std::string_view evidence) {
-    return UserError(
-        "the artifact was not compiled from {}; name its model, or compile it again\n  {}",
-        quote(model.string()), evidence);
-  };
-  ImportOptions options;
-  try {
-    options = import_options_of(variant, read_model(model).graph);
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", quote(model.string()), error.what());
-  }
-  Graph graph;
-  try {
-    graph = import_onnx(model, options);
-  } catch (const UserError& error) {
-    throw another_model(fmt::format(
-        "With the artifact's inputs and outputs, it does not import: {}", error.what()));
-  }
-  if (!have_same_ports(graph, variant)) throw another_model("Their inputs or outputs differ.");
-  if (hash_of_model(graph) == variant.model_hash) return graph;
-  const std::string& producer = artifact.manifest().producer;
-  if (producer == fmt::format("onnxc {}", runtime::kVersion))
-    throw another_model("Their inputs and outputs agree, but their nodes or weights differ.");
-  console.warn(fmt::format(
-      "the artifact is from {}, so only its outputs can tell whether it is of this model",
-      quote(producer)));
-  return graph;
-}
 
 bool rounds(const Node& node) {
   return node.body() != nullptr &&
@@ -124,11 +72,23 @@ Tensor without_signs(const Tensor& tensor) {
   });
 }
 
-Sample choose_sample(const Graph& graph, const VerifyOptions& options, Console& console) {
-  std::vector<Tensor> inputs =
-      options.inputs ? *options.inputs : seeded_inputs(graph, options.seed);
-  Sample sample{inputs, options.expected ? *options.expected : evaluate(graph, inputs)};
-  if (options.inputs || std::ranges::none_of(sample.expected, holds_nan)) return sample;
+/// Returns the user's inputs, followed by the states of a first run.
+Sample given_sample(const Graph& graph, const runtime::Variant& variant,
+                    const VerifyOptions& options) {
+  std::vector<Tensor> inputs = options.inputs.value_or(std::vector<Tensor>());
+  const runtime::Registers sizes = runtime::registers_at(variant, shapes_of(inputs));
+  for (const runtime::State& state : variant.states) {
+    runtime::HostTensor zeros{{state.tensor.name, state.tensor.type, {}}, {}};
+    zeros.data.resize(sizes.measure(state.tensor, zeros.info.shape));
+    inputs.push_back(to_tensor(zeros));
+  }
+  return {inputs, options.expected ? *options.expected : evaluate(graph, inputs)};
+}
+
+Sample seeded_sample(const Graph& graph, const RunShapes& shapes, unsigned seed, Console& console) {
+  std::vector<Tensor> inputs = seeded_inputs(graph, seed, bind_sizes(graph, shapes));
+  Sample sample{inputs, evaluate(graph, inputs)};
+  if (std::ranges::none_of(sample.expected, holds_nan)) return sample;
   // The input may be a spectrogram, for example, of which the model takes the logarithm.
   console.note("the model gives NaN for the seeded inputs, so they are made positive");
   std::ranges::transform(inputs, inputs.begin(), without_signs);
@@ -139,8 +99,8 @@ std::vector<Comparison> compare_outputs(const std::vector<Tensor>& actual,
                                         const std::vector<Tensor>& expected,
                                         const Verification& how) {
   std::vector<Comparison> comparisons;
-  comparisons.reserve(actual.size());
-  for (size_t i = 0; i < actual.size(); ++i)
+  // The user's files have no next states, so only the others are compared then.
+  for (size_t i = 0; i < std::min(actual.size(), expected.size()); ++i)
     comparisons.push_back(
         compare_tensors(actual[i], expected.at(i), how.tolerance, how.precision == "int8"));
   return comparisons;
@@ -221,42 +181,51 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
   }
 }
 
-}  // namespace
-
-bool Verification::passes() const {
-  return differs_by_rounding || std::ranges::all_of(outputs, &Comparison::passes);
-}
-
-Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console) {
-  const Graph graph = import_source(artifact, options.model, console);
-  // The reference is the graph as imported, so that the passes are checked too. Only float16 is
-  // widened, because an operator's sums would overflow it.
-  Graph reference = graph;
-  widen_halves(reference);
-  const std::string precision = lowest_precision(graph, artifact.variant());
-  const double tolerance = options.tolerance.value_or(default_tolerance(precision));
-  const auto [inputs, expected] = choose_sample(reference, options, console);
-  const std::vector<Tensor> outputs = artifact.run(inputs);
-  Verification result{.tolerance = tolerance, .precision = precision};
-  result.outputs = compare_outputs(outputs, expected, result);
-  if (precision != "fp32")
-    std::ranges::transform(outputs, expected, std::back_inserter(result.tops), compare_tops);
-  if (result.passes()) return result;
-
-  StepLog steps;
-  const std::optional<Target> target = target_of(artifact.manifest());
-  const std::optional<LayerTrace> trace =
-      target
-          ? trace_layers(artifact,
-                         optimize(graph, *target, steps, recorded_precision(artifact.manifest())),
-                         inputs, tolerance, target->computes_halves())
-          : std::nullopt;
-  if (!trace) {
+/// Returns nothing if the layers cannot be run one by one, and then writes the diagnosis.
+std::optional<LayerTrace> trace_failure(LoadedModel& artifact, Graph source,
+                                        const std::vector<Tensor>& inputs, Verification& result) {
+  if (!runtime::is_straight(artifact.variant())) {
+    result.diagnosis =
+        "the model's launches depend on its data, so the fault cannot be traced to a layer\n  "
+        "Rounding can change what a threshold selects. Try real inputs with --input, or compile "
+        "with --outputs to check the values before that.";
+    return std::nullopt;
+  }
+  std::optional<LayerTrace> trace;
+  if (const std::optional<Target> target = target_of(artifact.manifest())) {
+    std::vector<StateRule> rules;
+    for (const runtime::State& state : artifact.variant().states)
+      rules.push_back({state.output_name, state.tensor.name});
+    if (!rules.empty()) bind_states(source, rules);
+    StepLog steps;
+    const TaskGraph program =
+        optimize(std::move(source), *target, steps, recorded_precision(artifact.manifest()));
+    trace = trace_layers(artifact, program, inputs, result.tolerance, target->computes_halves());
+  }
+  if (!trace)
     result.diagnosis =
         "this onnxc divides the model into other layers than the artifact's, and cannot trace the "
         "fault; compile it again";
-    return result;
+  return trace;
+}
+
+Verification verify_sample(LoadedModel& artifact, const Graph& source, const Graph& reference,
+                           const Sample& sample, const VerifyOptions& options) {
+  const auto& [inputs, expected] = sample;
+  const std::string precision = lowest_precision(source, artifact.variant());
+  Verification result{.dimensions = dimensions_at(artifact.variant(), shapes_of(inputs)),
+                      .tolerance = options.tolerance.value_or(default_tolerance(precision)),
+                      .precision = precision};
+  const std::vector<Tensor> outputs = artifact.run(inputs);
+  result.outputs = compare_outputs(outputs, expected, result);
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    result.tensors.push_back(to_tensor_info(reference.outputs[i].name, {outputs[i].type()}));
+    if (precision != "fp32") result.tops.push_back(compare_tops(outputs[i], expected[i]));
   }
+  if (result.passes()) return result;
+
+  const std::optional<LayerTrace> trace = trace_failure(artifact, source, inputs, result);
+  if (!trace) return result;
   const std::vector<Tensor> evaluated = options.expected ? evaluate(reference, inputs) : expected;
   const auto agree = [&](const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
     return std::ranges::all_of(compare_outputs(a, b, result), &Comparison::passes);
@@ -267,6 +236,33 @@ Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options,
   if (!result.passes())
     diagnose(result, *trace, !trace->first_diverging && agree(outputs, evaluated));
   return result;
+}
+
+}  // namespace
+
+bool Verification::passes() const {
+  return differs_by_rounding || std::ranges::all_of(outputs, &Comparison::passes);
+}
+
+std::vector<Verification> verify_variant(LoadedModel& artifact, const VerifyOptions& options,
+                                         Console& console) {
+  const runtime::Variant& variant = artifact.variant();
+  const Graph source = import_source(artifact, options.model, console);
+  // The reference is the graph as imported, so that the passes are checked too. Only float16 is
+  // widened, because an operator's sums would overflow it.
+  Graph reference = with_ports_of(variant, source);
+  widen_halves(reference);
+  const auto verify = [&](const Sample& sample) {
+    return verify_sample(artifact, source, reference, sample, options);
+  };
+  if (options.inputs || options.expected)
+    return {verify(given_sample(reference, variant, options))};
+  std::vector<Verification> results;
+  for (const RunShapes& shapes : sets_open_extents(options.sizes, variant)
+                                     ? std::vector<RunShapes>{shapes_for(variant, options.sizes)}
+                                     : shapes_to_verify(reference))
+    results.push_back(verify(seeded_sample(reference, shapes, options.seed, console)));
+  return results;
 }
 
 }  // namespace onnxc

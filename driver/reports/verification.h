@@ -14,6 +14,8 @@ struct VerifyOptions {
   std::filesystem::path model;
   /// If no inputs are given, they are made from `seed`.
   std::optional<std::vector<Tensor>> inputs;
+  /// Made-up inputs have these sizes. If there are none, a few sizes are tried.
+  SizeRequest sizes;
   /// If no outputs are given, the reference evaluator computes them.
   std::optional<std::vector<Tensor>> expected;
   unsigned seed = 0;
@@ -22,7 +24,10 @@ struct VerifyOptions {
 };
 
 struct Verification {
+  Dimensions dimensions;
   double tolerance = 0;
+  /// These are the outputs as the run gave them, and then any next states that were compared.
+  std::vector<runtime::TensorInfo> tensors;
   std::vector<Comparison> outputs;
   /// The precision is "int8" for a quantised model, else "fp16" if any layer is, else "fp32".
   std::string precision;
@@ -39,7 +44,9 @@ struct Verification {
   bool passes() const;
 };
 
-/// Checks the selected variant of `artifact`. Throws UserError if it is not of the model.
-Verification verify_variant(LoadedModel& artifact, const VerifyOptions& options, Console& console);
+/// Checks the selected variant of `artifact`, with one result for each set of shapes. Throws
+/// UserError if it is not of the model.
+std::vector<Verification> verify_variant(LoadedModel& artifact, const VerifyOptions& options,
+                                         Console& console);
 
 }  // namespace onnxc

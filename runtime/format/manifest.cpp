@@ -24,6 +24,17 @@ const OpenAxis* axis_out_of_bounds(const TensorInfo& tensor, const std::vector<i
   return nullptr;
 }
 
+template <typename... Kinds>
+bool has_step(const Variant& variant) {
+  bool found = false;
+  if (variant.plan) {
+    for_each_step(variant.plan->steps, [&](const Step& one) {
+      found = found || (std::holds_alternative<Kinds>(one.action) || ...);
+    });
+  }
+  return found;
+}
+
 }  // namespace
 
 void reject_as_invalid(const std::string& reason) {
@@ -112,6 +123,16 @@ std::string spell_type(const TensorInfo& tensor) {
 std::string spell_range(const BufferRef& range) {
   return std::to_string(range.size) + " bytes at offset " + std::to_string(range.offset) + " of " +
          name_of(range.space) + " " + std::to_string(range.index);
+}
+
+bool is_straight(const Variant& variant) {
+  return !has_step<step::Read, step::Check, step::Reserve, step::ReserveScratch, step::Copy,
+                   step::While>(variant);
+}
+
+bool needs_host(const Variant& variant) {
+  return has_step<step::Read, step::Check, step::Reserve>(variant) || !variant.states.empty() ||
+         (variant.plan && !variant.plan->late_outputs.empty());
 }
 
 const LateOutput* late_output(const Variant& variant, size_t output) {

@@ -188,11 +188,19 @@ struct Variant {
   std::optional<Plan> plan = std::nullopt;
   /// All variants have the same states in the same order, though their shapes may differ.
   std::vector<State> states = {};
+  /// Only `verify` reads this text. It is empty if the inputs and outputs imply the options.
+  std::string import_options = {};
 };
 
 inline size_t finding_count(const Variant& variant) {
   return variant.findings.size / sizeof kNoFinding;
 }
+
+/// Tells whether the variant is *straight*: its launches depend on shapes alone, and the host has
+/// nothing to do between them. A variant without a plan is.
+bool is_straight(const Variant& variant);
+/// Tells whether the host must wait for a run, even if all its buffers are on the device.
+bool needs_host(const Variant& variant);
 
 /// Returns where an output lies if only the run knows its size, and else null.
 const LateOutput* late_output(const Variant& variant, size_t output);

@@ -300,7 +300,8 @@ IndexCheck decode_check(const Field& field) {
 
 Variant decode_variant(const Field& field) {
   field.allow_only({"inputs", "outputs", "arena_bytes", "thread_scratch_bytes", "launches",
-                    "dimensions", "model_hash", "checks", "findings", "plan", "states"});
+                    "dimensions", "model_hash", "checks", "findings", "plan", "states",
+                    "import_options"});
   Variant variant;
   variant.inputs = field["inputs"].list(decode_tensor);
   variant.outputs = field["outputs"].list(decode_tensor);
@@ -317,6 +318,7 @@ Variant decode_variant(const Field& field) {
     variant.findings = decode_constant_range(*findings);
   if (const auto plan = field.find("plan")) variant.plan = decode_plan(*plan);
   if (const auto states = field.find("states")) variant.states = states->list(decode_state);
+  if (const auto options = field.find("import_options")) variant.import_options = options->string();
   return variant;
 }
 

@@ -170,6 +170,7 @@ Json encode(const Variant& variant) {
   }
   if (variant.plan) json["plan"] = encode(*variant.plan);
   if (!variant.states.empty()) json["states"] = encode_each(variant.states);
+  if (!variant.import_options.empty()) json["import_options"] = variant.import_options;
   return json;
 }
 

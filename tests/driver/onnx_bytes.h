@@ -38,16 +38,23 @@ inline std::string tensor_proto(const std::string& name, const Tensor& tensor) {
 
 inline std::string value_info_proto(const std::string& name, const TensorType& type) {
   std::string dims;
-  for (const int64_t extent : type.shape) dims += proto_field(1, proto_field(1, extent));
+  for (const Extent& extent : type.shape)
+    dims += proto_field(
+        1, extent.is_open() ? proto_field(2, to_string(extent)) : proto_field(1, extent.fixed()));
   const std::string tensor_type = proto_field(1, data_type_of(type)) + proto_field(2, dims);
   return proto_field(1, name) + proto_field(2, proto_field(1, tensor_type));
+}
+
+/// Returns a field of a node.
+inline std::string integer_attribute(const std::string& name, uint64_t value) {
+  return proto_field(5, proto_field(1, name) + proto_field(3, value) + proto_field(20, 2));
 }
 
 // These four are fields of a graph.
 
 inline std::string node_proto(const std::string& op_type, const std::vector<std::string>& inputs,
-                              const std::string& output) {
-  std::string node;
+                              const std::string& output, const std::string& attributes = "") {
+  std::string node = attributes;
   for (const std::string& input : inputs) node += proto_field(1, input);
   return proto_field(1, node + proto_field(2, output) + proto_field(4, op_type));
 }

@@ -16,6 +16,7 @@
 #include "support/files.h"
 #include "support/shell_words.h"
 #include "tests/driver/onnx_bytes.h"
+#include "tests/driver/reports_fixture.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/npy.h"
@@ -27,43 +28,6 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
-
-class Reports : public testing::Test {
- protected:
-  /// Copies a bundled model to m.onnx, with PyTorch's tensors as x.npy and y.npy.
-  void use_model(const std::string& name) {
-    workspace.write("m.onnx", read_file(bundled("tiny/" + name + ".onnx")));
-    workspace.write("x.npy", read_file(bundled("tiny/" + name + ".input.npy")));
-    workspace.write("y.npy", read_file(bundled("tiny/" + name + ".output.npy")));
-  }
-
-  Outcome exits(int status, const std::string& script) {
-    Outcome outcome = workspace.shell(script);
-    EXPECT_EQ(outcome.status, status) << script << "\n" << outcome.output << outcome.errors;
-    return outcome;
-  }
-
-  /// Runs Python's `checks` on the JSON that `script` prints, which they know as `j`.
-  void expect_json(const std::string& script, const std::string& checks) {
-    exits(0, script + " | " +
-                 to_shell_line({"python3", "-c",
-                                "import json, math, sys\nj = json.load(sys.stdin)\n" + checks}));
-  }
-
-  runtime::Artifact load(const std::string& name) {
-    const runtime::LoadedArtifact loaded = runtime::load_artifact(workspace / name);
-    return {loaded.manifest,
-            {loaded.module.view.begin(), loaded.module.view.end()},
-            {loaded.weights.view.begin(), loaded.weights.view.end()}};
-  }
-
-  void save(const std::string& name, const runtime::Artifact& artifact) {
-    write_file(workspace / name,
-               [&](const runtime::ByteSink& sink) { runtime::write_artifact(artifact, sink); });
-  }
-
-  Workspace workspace;
-};
 
 TEST_F(Reports, AProfileAccountsForEveryLayerInEveryFormat) {
   use_model("fire_op17");
@@ -437,7 +401,8 @@ TEST(Comparisons, NeitherMasksNorLargeIntegersHideAnError) {
   };
   const Tensor expected = reals({-3e38F, 0, 1});
   EXPECT_TRUE(compare_tensors(reals({-3e38F, 1e-5F, 1}), expected, 1e-3).passes());
-  EXPECT_EQ(compare_tensors(reals({-3e38F, 0, 1.01F}), expected, 1e-3).worst_coordinates, Shape{2});
+  EXPECT_EQ(compare_tensors(reals({-3e38F, 0, 1.01F}), expected, 1e-3).worst_coordinates,
+            FixedShape{2});
   EXPECT_EQ(compare_tensors(reals({-3e38F, NAN, 1.01F}), expected, 1e-3).mismatches, 2);
   const auto integer = [](int64_t value) {
     return Tensor::from({ElementType::Int64, {}}, std::vector{value});

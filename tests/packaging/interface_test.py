@@ -13,9 +13,9 @@ FLAGS = {
     "": DEVICE + "-o --output --target --dim --shape --outputs --tune --tune-time --shard "
     "--threads --log --strict --precision --keep-fp32 --max-size --dump",
     "run": DEVICE + "--input --output-dir --threads",
-    "bench": DEVICE + "--seconds --threads --dim --json",
-    "profile": DEVICE + "--seconds --threads --dim --json --html --trace --log",
-    "verify": DEVICE + "--input --expect --seed --tolerance --threads --dim --json",
+    "bench": DEVICE + "--input --seconds --threads --dim --shape --json",
+    "profile": DEVICE + "--input --seconds --threads --dim --shape --json --html --trace --log",
+    "verify": DEVICE + "--input --expect --seed --tolerance --threads --dim --shape --json",
     "inspect": "--dim --shape --outputs --json",
     "deploy": DEVICE,
     "doctor": DEVICE + "--target --json",
@@ -113,7 +113,7 @@ class Interface(InTemporaryFolder):
         self.assert_has(
             variant,
             "dimensions inputs outputs flops arena_bytes thread_scratch_bytes input_bytes "
-            "output_bytes layers",
+            "output_bytes states layers",
         )
         self.assert_has(variant["layers"][0], LAYER)
         for tensor in model["inputs"] + model["outputs"] + variant["inputs"] + variant["outputs"]:

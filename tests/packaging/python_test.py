@@ -64,6 +64,23 @@ class EachInputThrough:
         return field(1, 8) + field(7, self.graph) + field(8, field(2, 17))
 
 
+class AppendsToPast:
+    """Stands in for a ModelProto: present = Concat(past, x), and found = NonZero(present)."""
+
+    def SerializeToString(self):  # noqa: N802
+        def port(name, label):
+            axes = field(1, field(1, 2)) + field(1, field(2, label))
+            return field(1, name) + field(2, field(1, field(1, 1) + field(2, axes)))
+
+        axis = field(5, field(1, "axis") + field(3, 1) + field(20, 2))
+        concat = field(1, "past") + field(1, "x") + field(2, "present") + field(4, "Concat") + axis
+        graph = field(1, concat)
+        graph += field(1, field(1, "present") + field(2, "found") + field(4, "NonZero"))
+        graph += field(11, port("x", "n")) + field(11, port("past", "m"))
+        graph += field(12, field(1, "found")) + field(12, field(1, "present"))
+        return field(1, 8) + field(7, graph) + field(8, field(2, 17))
+
+
 class PythonPackage(InTemporaryFolder):
     @classmethod
     def setUpClass(cls):
@@ -160,6 +177,44 @@ class PythonPackage(InTemporaryFolder):
             assert_array_equal(model.run(inputs(n, n))["b'"], -np.arange(n))
         self.assert_refused(model, inputs(2, 2), "the model takes (1, 2) or (4, 2)")
         self.assert_refused(model, inputs(1, 4), "do not go together")
+
+    def test_takes_any_valid_shape(self):
+        proto = EachInputThrough("Neg", ("a", "float32", ("n", "m")), ("b", "int32", (2,)))
+        artifact = onnxc.compile(proto, dims={"m": "1..8"}, typical={"m": 5}, const={"b": [4, 6]})
+        model = onnxc.load(artifact)
+        ((_, _, (n, m)),) = model.inputs
+        self.assertEqual((n, n.label, n.max, m.min, m.max, m.typical), (-1, "n", None, 1, 8, 5))
+        for shape in ((3, 8), (0, 1), (200, 7)):
+            a = np.random.RandomState(0).rand(*shape).astype(np.float32)
+            outputs = model.run({"a": a})
+            assert_array_equal(outputs["a'"], -a)
+            assert_array_equal(outputs["b'"], [-4, -6])
+        self.assert_refused(model, {"a": np.ones((1, 9), np.float32)}, "takes (n, m=1..8)")
+
+    def test_streams_keep_their_own_state(self):
+        model = onnxc.load(onnxc.compile(AppendsToPast(), state={"present": "past"}))
+        self.assertEqual([info.name for info in model.inputs + model.states], ["x", "past"])
+        tokens = np.random.RandomState(0).randint(0, 2, (2, 40)).astype(np.float32)
+
+        def assert_found(runner, start, end, first=0):
+            (found,) = runner.run({"x": tokens[:, start:end]}).values()
+            assert_array_equal(found, np.nonzero(tokens[:, first:end]))
+
+        one, other = model.stream(), model.stream()
+        for start, end in ((0, 9), (9, 10), (10, 10), (10, 30)):
+            assert_found(one, start, end)
+            assert_found(model, start, end, first=start)
+        self.assert_refused(one, {"x": tokens[:1]}, "the model takes (2, n)")
+        assert_array_equal(one.get_state()["past"], tokens[:, :30])
+        assert_found(other, 0, 3)
+        other.set_state(one.get_state())
+        assert_found(other, 30, 40)
+        self.assertRaisesRegex(onnxc.InputError, "no state 'x'", other.set_state, {"x": tokens})
+        self.assertRaisesRegex(onnxc.InputError, "must have", other.set_state, {"past": tokens.T})
+        with one:
+            one.reset()
+            assert_found(one, 0, 5)
+        self.assertRaisesRegex(onnxc.Error, "closed", one.reset)
 
     def test_threads_share_a_model(self):
         model = onnxc.load(self.artifact, threads=1)
