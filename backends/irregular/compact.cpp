@@ -22,7 +22,7 @@ class CompactKernels {
         mask_(task.anchor()->inputs[0]),
         length_(task.body.shape(mask_)[0]),
         team_size_(team_size(target, length_)),
-        strip_(team_size_ * Team::kLanes),
+        strip_(widest_strip(team_size_)),
         pieces_(min(max(ceil_div(length_, target.gpu ? 4 * strip_ : kShortestPieceOfMaskOnCpu), 1),
                     kMostPiecesOfMask)),
         piece_length_(round_up(ceil_div(length_, pieces_), strip_)) {}

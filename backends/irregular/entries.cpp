@@ -13,7 +13,8 @@ Expr key_of_float(const Expr& elements) {
   const int64_t infinity = is_double ? int64_t{0x7FF} << 52 : 0xFF << 23;
   const Expr bits = bitcast(elements, key_type(elements.element()));
   const Expr magnitude = bits & (is_double ? INT64_MAX : INT32_MAX);
-  return select(magnitude > infinity, infinity + 1, select(bits < 0, -magnitude, magnitude));
+  const Expr sign = bits >> (is_double ? 63 : 31);
+  return select(magnitude > infinity, infinity + 1, (magnitude ^ sign) - sign);
 }
 
 Expr ascending_key(const Expr& elements) {
@@ -34,9 +35,8 @@ Expr sort_key(const Expr& elements, Sort order) {
   return order.descending ? !ascending_key(elements) : ascending_key(elements);
 }
 
-// A merge on a CPU reads one entry past the end of a run, so the array has one to spare.
 EntryArray::EntryArray(const Target& target, ElementType key, const Extent& size)
-    : is_on_gpu_(target.gpu.has_value()), key_(key), size_(size + 1) {}
+    : is_on_gpu_(target.gpu.has_value()), key_(key), size_(size + kLanes) {}
 
 Extent EntryArray::key_bytes() const { return round_up(size_ * byte_size(key_), kBufferAlignment); }
 
@@ -84,9 +84,12 @@ void EntryArray::merge(TaskAccess& access, const Run& left, const Run& right, co
     };
     const Expr x = key_at(left, i);
     const Expr y = key_at(right, j);
-    const Expr takes_right = (i >= left.length) | ((j < right.length) & (y < x));
-    sink(rank, load(access, b.let("taken", select(takes_right, right.start + j, left.start + i))));
-    b.assign(lefts_taken, i + select(takes_right, Expr(0), Expr(1)));
+    // A CPU's compiler would turn a Select into a branch, which is mispredicted half the time.
+    const Expr rights =
+        b.let("rights", small_index((i >= left.length) | ((j < right.length) & (y < x))));
+    const Expr in_left = left.start + i;
+    sink(rank, load(access, b.let("taken", in_left + (-rights & (right.start + j - in_left)))));
+    b.assign(lefts_taken, i + 1 - rights);
   });
 }
 

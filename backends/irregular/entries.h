@@ -20,6 +20,9 @@ Expr sort_key(const Expr& elements, Sort order);
 /// An EntryArray is the array of entries at the start of a task's scratch memory.
 class EntryArray {
  public:
+  /// A CPU may load this many entries at once, also where a run ends among them.
+  static constexpr int kLanes = 8;
+
   EntryArray(const Target& target, ElementType key, const Extent& size);
 
   ElementType key() const { return key_; }

@@ -47,12 +47,12 @@ int lanes_in_item(const Target& target, const Extent& extent) {
       std::min<int64_t>(extent.typical(), target.lanes(ElementType::Float32))));
 }
 
-Expr bit_width_of(const Expr& index) {
+Expr bit_width_of(const Expr& count) {
   using enum ElementType;
   constexpr int kFractionBits = 23;
   constexpr int kExponentOfHalf = 126;
-  const Expr exponent = bitcast(cast(cast(index, Int32), Float32), Int32) >> kFractionBits;
-  return clamp(cast(exponent - kExponentOfHalf, Index), 0, 32);
+  const Expr exponent = bitcast(cast(cast(count, Int32), Float32), Int32) >> kFractionBits;
+  return clamp(small_index(exponent) - kExponentOfHalf, 0, 32);
 }
 
 Expr first_where(KernelBuilder& b, const Expr& low, const Expr& high,

@@ -19,8 +19,15 @@ KernelLaunch for_each_item(const Task& task, const Target& target, const Shape& 
 /// Returns how many of `extent` neighbouring elements an item should process as one vector.
 int lanes_in_item(const Target& target, const Extent& extent);
 
-/// Returns the bits that an Index needs, which must not be negative. Above 2^24 it may be one more.
-Expr bit_width_of(const Expr& index);
+/// Returns the lowest byte of an integer or a Bool as an Index. Unlike a wider one, it needs no
+/// clamp.
+inline Expr small_index(const Expr& value) {
+  return cast(cast(value, ElementType::UInt8), ElementType::Index);
+}
+
+/// Returns the bits that a count needs, which is an Index or an Int32. Above 2^24 it may be one
+/// more.
+Expr bit_width_of(const Expr& count);
 
 /// Bisects for the first index in [low, high) at which `holds` is true, or returns `high`. The
 /// predicate must stay true for all later indices, and neither end may be negative.

@@ -19,7 +19,7 @@ int rounds_for(const Target& target, const Shape& shape, const Extent& count) {
   // An element that is merely passed over costs a small part of one that is sorted.
   const bool passes_over_most = count.typical() * 64 < length;
   const int64_t shortest_piece =
-      target.gpu ? (passes_over_most ? 4096 : 1024) : (passes_over_most ? 65536 : 2048);
+      target.gpu ? (passes_over_most ? 4096 : 1024) : (passes_over_most ? 65536 : 16384);
   const int64_t wanted_teams = target.cores * (target.gpu ? kBlocksOfCore : 1);
   const int64_t lines = (shape[0] * shape[2]).typical();
   int rounds = 0;

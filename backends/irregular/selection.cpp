@@ -1,5 +1,7 @@
 #include "backends/irregular/selection.h"
 
+#include "backends/irregular/cpu_sort.h"
+
 namespace onnxc::irregular {
 namespace {
 
@@ -51,12 +53,15 @@ class Selector {
     const Expr length = team_.read_count(batch_length_);
     b_.branch(length >= select(is_last, Expr(1), Expr(size_.full_batch)), [&] {
       team_.sync();
-      merge_into_best(sort_batch(length));
+      const Expr sorted = team_.is_on_cpu() ? sort_on_cpu(access_, entries_, {batch_at(0), length},
+                                                          batch_at(1), size_.batch.bounds().max)
+                                            : sort_by_merges(length);
+      merge_into_best({sorted, min(length, size_.best)});
     });
   }
 
-  /// Merges pairs of runs, which start as single entries, until one is left.
-  EntryArray::Run sort_batch(const Expr& length) {
+  /// Merges pairs of runs, which start as single entries, until one is left. Returns its place.
+  Expr sort_by_merges(const Expr& length) {
     const Expr rounds = b_.let("rounds", bit_width_of(length - 1));
     b_.loop("round", rounds, [&](const Expr& round) {
       const Expr span = b_.let("span", Expr(1) << round, {1, kLargestRunTimeIndex});
@@ -70,7 +75,7 @@ class Selector {
         return Merge{run_from(start), run_from(start + span), batch_at(round + 1) + start};
       });
     });
-    return {batch_at(rounds), min(length, size_.best)};
+    return batch_at(rounds);
   }
 
   void merge_into_best(const EntryArray::Run& batch) {
@@ -125,7 +130,7 @@ class Selector {
 SelectionSize::SelectionSize(const Extent& length, const Extent& k, int64_t team_size)
     : best(min(k, length)),
       full_batch(max(best, team_size)),
-      batch(min(length, full_batch + team_size * Team::kLanes)) {}
+      batch(min(length, full_batch + widest_strip(team_size))) {}
 
 EntryArray::Run select_best(TaskAccess& access, Team& team, const EntryArray& entries,
                             const Expr& first_entry, const SelectionSize& size,

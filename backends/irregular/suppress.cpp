@@ -51,7 +51,7 @@ struct SuppressionPlan {
       : lines(task.result().type.shape.begin(), task.result().type.shape.end() - 1),
         boxes(task.body.shape(task.anchor()->inputs[0])[1]),
         limit(task.result().type.shape.back()),
-        members(target.gpu ? team_size(target, boxes * Team::kLanes) : 1),
+        members(team_size(target, boxes, /*per_member=*/1)),
         lanes(target.gpu ? 1 : target.lanes(ElementType::Float32)),
         selection(boxes, max(ceil_div(boxes, kMostBatches), min(2 * limit + 16, 1024)), members),
         entries(target, ElementType::Int32, element_count(lines) * selection.entries()),

@@ -1,6 +1,7 @@
 #include "backends/irregular/team.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/common/lanes.h"
 #include "backends/gpu/launch_cost.h"
@@ -9,6 +10,8 @@
 namespace onnxc::irregular {
 namespace {
 
+constexpr int kLanesOnGpu = 8;
+constexpr int kMostLanes = 16;
 constexpr Interval kCountBounds{0, kLargestOpenExtent};
 
 }  // namespace
@@ -57,36 +60,41 @@ Team::Sums Team::prefix_sum(const Expr& own) {
   return {in_earlier_groups + in_group, total};
 }
 
+int Team::lanes_for(const Filter& filter) const {
+  if (!is_on_cpu_) return kLanesOnGpu;
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(filter.length.bounds().max, 1, kMostLanes)));
+}
+
 Expr Team::mark_picks(const Filter& filter, const Expr& first) const {
+  const int lanes = lanes_for(filter);
   const auto mark_of = [](const Expr& lane) {
-    return (literal(ElementType::Int32, 1) << cast(lane, ElementType::Int32)) + (1 << kLanes);
+    return (literal(ElementType::Int32, 1) << cast(lane, ElementType::Int32)) + (1 << kMostLanes);
   };
   const VariableId marks = b_.variable("marks", literal(ElementType::Int32, 0));
   const auto mark_vector = [&] {
     const Expr picked =
-        filter.picks(ramp(b_.let_within("whole", first, {0, filter.length - kLanes}), kLanes));
-    // Most strips have no pick, which one test can tell.
-    b_.branch(combine_lanes(Op::Or, picked), [&] {
-      b_.assign(marks, combine_lanes(Op::Add, select(picked, mark_of(ramp(0, kLanes)), 0)));
-    });
+        filter.picks(ramp(b_.let_within("whole", first, {0, filter.length - lanes}), lanes));
+    b_.assign(marks, combine_lanes(Op::Add, select(picked, mark_of(ramp(0, lanes)), 0)));
   };
   const auto mark_lanes = [&] {
-    b_.loop("lane", min(filter.end - first, kLanes), [&](const Expr& lane) {
+    b_.loop("lane", min(filter.end - first, lanes), [&](const Expr& lane) {
       const Expr picked =
           filter.picks(b_.let_within("index", first + lane, Range::below(filter.length)));
       b_.assign(marks, b_.read(marks) + select(picked, mark_of(lane), 0));
     });
   };
   // A GPU gains nothing by vectors of Bools, and PoCL 3.1 miscompiles one that crosses a barrier.
-  b_.branch(has_vectors_ ? first + kLanes <= filter.end : boolean(false), mark_vector, mark_lanes);
+  b_.branch(is_on_cpu_ ? first + lanes <= filter.end : boolean(false), mark_vector, mark_lanes);
   return b_.read(marks);
 }
 
 void Team::for_strips(const Filter& filter, const StripBody& body) const {
-  const int64_t width = size_ * kLanes;
+  const int lanes = lanes_for(filter);
+  const int64_t width = size_ * lanes;
   const Expr strips = b_.let("strips", (max(filter.end - filter.begin, 0) + (width - 1)) / width);
   b_.loop("strip", strips, [&](const Expr& strip) {
-    const Expr first = b_.let("first", filter.begin + strip * width + member() * kLanes);
+    const Expr first = b_.let("first", filter.begin + strip * width + member() * lanes);
     body(first, mark_picks(filter, first), equal(strip + 1, strips));
   });
 }
@@ -94,7 +102,7 @@ void Team::for_strips(const Filter& filter, const StripBody& body) const {
 Expr Team::count_own_picks(const Filter& filter) const {
   const VariableId count = b_.variable("count", literal(ElementType::Int32, 0));
   for_strips(filter, [&](const Expr&, const Expr& marks, const Expr&) {
-    b_.assign(count, b_.read(count) + (marks >> kLanes));
+    b_.assign(count, b_.read(count) + (marks >> kMostLanes));
   });
   return cast(b_.read(count), ElementType::Index);
 }
@@ -103,13 +111,13 @@ void Team::append_picks(const Filter& filter, VariableId length, const PickWrite
                         const std::function<void(const Expr& is_last)>& after_strip) {
   for_strips(filter, [&](const Expr& first, const Expr& marks, const Expr& is_last) {
     b_.branch(size_ > 1 ? boolean(true) : marks > 0, [&] {
-      const Expr own = b_.let("own", cast(marks >> kLanes, ElementType::Index), {0, kLanes});
+      const Expr own = b_.let("own", small_index(marks >> kMostLanes), {0, kMostLanes});
       const Sums sums = prefix_sum(own);
       const Expr old_length = read_count(length);
       const VariableId unwritten = b_.variable("unwritten", marks);
       const auto write_lowest = [&](const Expr& written) {
         const Expr bits = b_.read(unwritten);
-        const Expr lane = bit_width_of(cast((bits & -bits) >> 1, ElementType::Index));
+        const Expr lane = bit_width_of((bits & -bits) >> 1);
         write(old_length + sums.before + written,
               b_.let_within("pick", first + lane, Range::below(filter.length)));
         b_.assign(unwritten, bits & (bits - 1));
@@ -121,13 +129,13 @@ void Team::append_picks(const Filter& filter, VariableId length, const PickWrite
   });
 }
 
-int64_t team_size(const Target& target, const Extent& length) {
-  constexpr int64_t kLongestLineOfOneThread = 32;
-  const int64_t longest = length.bounds().max;
-  if (!target.gpu || longest <= kLongestLineOfOneThread) return 1;
-  const int64_t most = gpu::usual_block(target);
-  return std::min(most, round_up(ceil_div(std::min(longest, most * Team::kLanes), Team::kLanes),
-                                 gpu::kWarpSize));
+int64_t widest_strip(int64_t size) { return size == 1 ? kMostLanes : size * kLanesOnGpu; }
+
+int64_t team_size(const Target& target, const Extent& length, int64_t per_member) {
+  constexpr int64_t kLargestTeamOfOneThread = 4;
+  const int64_t wanted = ceil_div(std::min(length.bounds().max, kLargestOpenExtent), per_member);
+  if (!target.gpu || wanted <= kLargestTeamOfOneThread) return 1;
+  return std::min(gpu::usual_block(target), round_up(wanted, gpu::kWarpSize));
 }
 
 KernelLaunch for_each_team(const Task& task, const Target& target, const Shape& items, int64_t size,

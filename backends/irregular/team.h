@@ -9,13 +9,11 @@ namespace onnxc::irregular {
 
 class Team {
  public:
-  /// Each member takes this many neighbouring elements of a strip.
-  static constexpr int kLanes = 8;
-
   Team(KernelBuilder& b, const Target& target, int64_t size)
-      : b_(b), has_vectors_(!target.gpu), size_(size) {}
+      : b_(b), is_on_cpu_(!target.gpu), size_(size) {}
 
   KernelBuilder& builder() const { return b_; }
+  bool is_on_cpu() const { return is_on_cpu_; }
   int64_t size() const { return size_; }
   Expr member() const { return size_ > 1 ? b_.thread_index() : 0; }
 
@@ -45,8 +43,8 @@ class Team {
 
   /// Returns how many elements this member picks from its parts of all strips.
   Expr count_own_picks(const Filter& filter) const;
-  /// Appends the picks to a list of `length`, in their order. The team takes a strip of
-  /// `size() * kLanes` elements at a time, and the members see each other's after a `sync`.
+  /// Appends the picks to a list of `length`, in their order. The team takes a strip
+  /// of neighbouring elements at a time, and the members see each other's after a `sync`.
   void append_picks(
       const Filter& filter, VariableId length, const PickWriter& write,
       const std::function<void(const Expr& is_last)>& after_strip = [](const Expr&) {});
@@ -55,16 +53,21 @@ class Team {
   /// The Int32 `marks` has a bit for each lane that is picked, and above those bits their count.
   using StripBody = std::function<void(const Expr& first, const Expr& marks, const Expr& is_last)>;
   void for_strips(const Filter& filter, const StripBody& body) const;
+  /// Returns how many neighbouring elements of a strip each member takes.
+  int lanes_for(const Filter& filter) const;
   Expr mark_picks(const Filter& filter, const Expr& first) const;
 
   KernelBuilder& b_;
-  bool has_vectors_;
+  bool is_on_cpu_;
   int64_t size_;
   std::optional<BufferId> sums_;
 };
 
-/// Returns the size of a team for lines of `length` elements.
-int64_t team_size(const Target& target, const Extent& length);
+/// Returns the most elements in a strip of a team of `size`.
+int64_t widest_strip(int64_t size);
+
+/// Returns the size of a team for lines of `length` elements, if a member takes so many at once.
+int64_t team_size(const Target& target, const Extent& length, int64_t per_member = 8);
 
 using TeamBody = std::function<void(TaskAccess& access, Team& team, const Coordinates& item)>;
 
