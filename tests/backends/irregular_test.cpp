@@ -34,6 +34,9 @@ class Irregular : public MachineTest {
   }
 };
 
+/// These tests leave out PoCL, which takes seconds to build each kernel of a team.
+using IrregularSizes = Irregular;
+
 TEST_P(Irregular, MixedRandomGraphs) {
   const unsigned cases = std::max(case_count() / (machine.pace == Pace::Quick ? 1 : 4), 1U);
   for (unsigned seed = 0; seed < cases; ++seed) {
@@ -67,7 +70,7 @@ TEST_P(Irregular, ALongSortKeepsTiesInOrderAndTakesNaNForGreatest) {
 }
 
 /// The lines are long enough to be cut into pieces, and the best elements come late in some.
-TEST_P(Irregular, SelectsTheBestOfLongLines) {
+TEST_P(IrregularSizes, SelectsTheBestOfLongLines) {
   const int64_t length = machine.pace == Pace::SlowToRun ? 2100 : 9001;
   Network net;
   const Graph graph = net.finish({net.b.sort(net.input({1, length}), 1, {true}, 7).indices,
@@ -80,7 +83,7 @@ TEST_P(Irregular, SelectsTheBestOfLongLines) {
   EXPECT_TRUE(is_exact(graph, {line({1, length}, 1), line({length, 1}, 0)}));
 }
 
-TEST_P(Irregular, SortsTheExtremesOfEveryType) {
+TEST_P(IrregularSizes, SortsTheExtremesOfEveryType) {
   using enum ElementType;
   Network net;
   std::vector<ValueId> outputs;
@@ -91,7 +94,7 @@ TEST_P(Irregular, SortsTheExtremesOfEveryType) {
   EXPECT_TRUE(is_exact(graph, net.random.whole_inputs_for(graph)));
 }
 
-TEST_P(Irregular, CompactsToAsManyIndicesAsAreAskedFor) {
+TEST_P(IrregularSizes, CompactsToAsManyIndicesAsAreAskedFor) {
   const int64_t length = machine.pace == Pace::SlowToRun ? 5003 : 70001;
   Network net;
   const ValueId mask = net.b.input("mask", {ElementType::Bool, {length}});
@@ -140,7 +143,7 @@ TEST_P(Irregular, SuppressesBoxes) {
   EXPECT_TRUE(is_exact(graph, boxes_and_scores(net.random, shape, 4)));
 }
 
-TEST_P(Irregular, OneArtifactTakesLinesOfAnyLength) {
+TEST_P(IrregularSizes, OneArtifactTakesLinesOfAnyLength) {
   using enum ElementType;
   Network net;
   const Extent length = net.open(40);
@@ -162,7 +165,7 @@ TEST_P(Irregular, OneArtifactTakesLinesOfAnyLength) {
   }
 }
 
-TEST_P(Irregular, OneArtifactSuppressesAnyNumberOfBoxes) {
+TEST_P(IrregularSizes, OneArtifactSuppressesAnyNumberOfBoxes) {
   Network net;
   const Shape shape{1, net.open(2), net.open(50)};
   const ValueId boxes = net.input({1, shape[2], 4});
@@ -175,7 +178,7 @@ TEST_P(Irregular, OneArtifactSuppressesAnyNumberOfBoxes) {
   }
 }
 
-TEST_P(Irregular, OneArtifactTakesAnyNumberOfSteps) {
+TEST_P(IrregularSizes, OneArtifactTakesAnyNumberOfSteps) {
   Network net;
   const Graph graph = net.finish({damped_recurrence(net, net.open(3), 20)});
   LoadedModel model = load(graph);
@@ -209,6 +212,10 @@ TEST_P(Irregular, ARecurrenceWithMoreUnitsThanABlockHasThreads) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Irregular, testing::ValuesIn(machine_names(Pace::SlowToRun)),
+                         name_of_machine);
+INSTANTIATE_TEST_SUITE_P(On, IrregularSizes,
+                         testing::Values("avx2", "aarch64", "armv7", "cuda_nano",
+                                         "small_groups_oclgrind"),
                          name_of_machine);
 
 TEST(Recurrence, ItsCodeDoesNotGrowWithTheSequence) {
