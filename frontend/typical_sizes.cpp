@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <sstream>
 
 #include "frontend/messages.h"
 #include "ir/sizes.h"
@@ -17,10 +18,12 @@ constexpr int64_t kUsualSamples = 16'000;
 
 /// Moves a usual extent well inside its bounds, where no layer shrinks to a single pixel or frame.
 int64_t well_within(int64_t usual, Interval bounds) {
-  constexpr int64_t kRoom = 8;
   constexpr int64_t kRoundNumber = 16;
-  if (usual > 1 && usual < bounds.min * kRoom) usual = round_up(bounds.min * kRoom, kRoundNumber);
-  if (usual > bounds.max) usual = (bounds.min + bounds.max) / 2 / kRoundNumber * kRoundNumber;
+  // The least length of a signal gives one frame, where real ones have tens.
+  const int64_t room = usual == kUsualSide ? 1 : 32;
+  if (usual > 1 && usual < bounds.min * room) usual = round_up(bounds.min * room, kRoundNumber);
+  for (int64_t step = kRoundNumber; step > 0 && usual > bounds.max; step /= 2)
+    usual = round_up(std::max(bounds.min, (bounds.min + bounds.max) / 2 / step * step), step);
   return std::clamp(usual, bounds.min, bounds.max);
 }
 
@@ -38,26 +41,30 @@ std::vector<int64_t> numbers_around(int64_t usual) {
 class TypicalSearch {
  public:
   TypicalSearch(const std::vector<OpenAxis>& axes, const std::vector<Requirement>& requirements,
-                const SizeFacts& facts) {
+                const SizeFacts& facts)
+      : axes_(axes) {
     for (const OpenAxis& axis : axes) {
-      const Extent extent = facts.with_news(facts.inside({Extent(axis.symbol)})[0]);
+      const Extent extent =
+          extents_.emplace_back(facts.with_news(facts.inside({Extent(axis.symbol)})[0]));
       const SizeSymbol* symbol = extent.as_symbol();
       if (symbol != nullptr && symbol->id == axis.symbol.id) {
         symbols_.push_back(*symbol);
         values_.emplace(symbol->id, well_within(axis.symbol.typical, symbol->bounds));
       }
-      if (axis.user_chose_typical) wishes_.emplace_back(&axis, extent);
     }
     for (const Requirement& requirement : requirements)
       if (Extent condition = facts.with_news(requirement.condition); condition.is_open())
         requirements_.push_back({std::move(condition), requirement.message});
-    // A plain symbol is granted its wish before it can be moved for a formula's sake.
-    std::ranges::stable_partition(
-        wishes_, [](const auto& wish) { return wish.second.as_symbol() != nullptr; });
   }
 
   void run(SizeFacts& facts) {
-    for (const auto& [axis, extent] : wishes_) grant(*axis, extent);
+    // A plain symbol gets the user's value before it can be moved for a formula's sake.
+    for (const bool is_plain : {true, false})
+      for (const OpenAxis& axis : axes_)
+        if (const Extent& extent = extents_[axis.symbol.id];
+            axis.user_chose_typical && (extent.as_symbol() != nullptr) == is_plain)
+          grant(axis, extent);
+    for (const SizeSymbol& symbol : symbols_) follow_label(symbol);
     for (const Requirement& requirement : requirements_) {
       if (holds(requirement, values_) || mend(requirement)) continue;
       const bool is_users_fault = std::ranges::any_of(
@@ -101,6 +108,22 @@ class TypicalSearch {
         describe_axis(axis), wish, nearest);
   }
 
+  /// Gives an axis with a label such as "past + new" the sum of those axes' values. The model may
+  /// not require that, but its data will have it.
+  void follow_label(const SizeSymbol& symbol) {
+    std::string label = axes_[symbol.id].label;
+    if (pinned_.contains(symbol.id) || label.find('+') == std::string::npos) return;
+    std::erase(label, ' ');
+    std::istringstream terms(label);
+    Extent sum = 0;
+    for (std::string term; std::getline(terms, term, '+');) {
+      const auto axis = std::ranges::find(axes_, term, &OpenAxis::label);
+      // Exporters also write "past + 1" where the new tokens may be many.
+      sum += axis != axes_.end() ? substitute(extents_[axis->symbol.id], values_) : kUsualLength;
+    }
+    values_[symbol.id] = std::clamp(sum.fixed(), symbol.bounds.min, symbol.bounds.max);
+  }
+
   /// Moves one symbol of a broken requirement, or else all of them alike, as for a square image.
   bool mend(const Requirement& broken) {
     const std::vector<SizeSymbol> free = free_symbols_of(broken.condition);
@@ -124,10 +147,11 @@ class TypicalSearch {
     return false;
   }
 
+  const std::vector<OpenAxis>& axes_;
+  Shape extents_;  ///< Each axis has this extent, in the remaining symbols.
   std::vector<SizeSymbol> symbols_;
   SizeValues values_;
-  /// Each wish is an axis that --typical names, with its extent in the remaining symbols.
-  std::vector<std::pair<const OpenAxis*, Extent>> wishes_;
+
   std::set<int> pinned_;
   std::vector<Requirement> requirements_;
 };
@@ -142,7 +166,8 @@ int64_t usual_extent(std::string_view label, size_t axis, size_t rank) {
         words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
   };
   if (says({"batch"})) return 1;
-  if (says({"past", "cache", "total"})) return kUsualCache;
+  if (says({"total"})) return kUsualCache + kUsualLength;
+  if (says({"past", "cache"})) return kUsualCache;
   if (says({"sample", "audio"})) return kUsualSamples;
   if (says({"height", "width"})) return kUsualSide;
   if (says({"seq", "len", "time", "token", "frame", "step"})) return kUsualLength;

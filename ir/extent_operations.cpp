@@ -85,6 +85,12 @@ Extent divide_remainder(const Extent& a, int64_t divisor) {
 
 Extent divide_by_constant(const Extent& a, int64_t divisor) {
   if (divisor <= 0) return divisor == 0 ? 0 : -a / -Extent(divisor);
+  // Rounding up is often written as `-(-a / d)`, and gets the same formula as `ceil_div`.
+  std::vector<Monomial> uneven = a.terms();
+  std::erase_if(uneven, [&](const Monomial& term) { return term.coefficient % divisor == 0; });
+  if (!uneven.empty() &&
+      std::ranges::all_of(uneven, [](const Monomial& term) { return term.coefficient < 0; }))
+    return -ceil_div(-a, divisor);
   std::vector<Monomial> multiples = a.terms();
   for (Monomial& term : multiples)
     term.coefficient = static_cast<int64_t>(divide_down(term.coefficient, divisor));

@@ -40,6 +40,9 @@ Results constant_of_shape(OpContext& op) {
   return filled(op.b, op.extents(0), literal(value.type().element, value.at(0)));
 }
 
+/// A range whose end comes from data usually counts the frames of some speech.
+constexpr int64_t kUsualRangeLength = 256;
+
 Extent range_length(OpBuilder& b, const Expr& start, const Expr& limit, const Expr& step) {
   if (const std::optional<Scalar> is_stuck = constant_of(equal(step, 0)))
     require(is_stuck->integer() == 0, "delta must not be 0");
@@ -52,7 +55,8 @@ Extent range_length(OpBuilder& b, const Expr& start, const Expr& limit, const Ex
     length = (max(distance, 0) + abs(wide(step)) - 1) / abs(wide(step));
   }
   // A step of 0 fails the run, since no length is negative.
-  return b.valid({b.size_of(select(equal(step, 0), -1, length), {"length"})})[0];
+  return b.valid({b.size_of(select(equal(step, 0), -1, length),
+                            {.role = "length", .typical = kUsualRangeLength})})[0];
 }
 
 Results range(OpContext& op) {

@@ -65,11 +65,12 @@ onnx::ModelProto frozen_model(const fs::path& folder, size_t first_frozen) {
 }
 
 /// Nothing if the model is refused. Any other exception is the importer's fault.
-std::optional<Graph> try_import(const ScratchFolder& scratch, const onnx::ModelProto& model) {
+std::optional<Graph> try_import(const ScratchFolder& scratch, const onnx::ModelProto& model,
+                                const ImportOptions& options = {}) {
   std::optional<Graph> graph;
   const fs::path file = scratch.write("model.onnx", model.SerializeAsString());
   try {
-    graph = import_onnx(file, {});
+    graph = import_onnx(file, options);
   } catch (const UserError&) {
     graph.reset();
   }
@@ -173,6 +174,76 @@ TEST(Conformance, CasesWithOpenAxes) {
     for (const fs::path& folder : cases_in(suite))
       imported += check_opened_case(scratch, folder) ? 1 : 0;
   EXPECT_GE(imported, 944);
+}
+
+/// Returns the outputs, or the reason why the run is refused.
+std::variant<std::vector<Tensor>, std::string> try_run(const Graph& graph,
+                                                       const std::vector<Tensor>& inputs) {
+  try {
+    return evaluate(graph, inputs);
+  } catch (const UserError& error) {
+    return error.what();
+  }
+}
+
+/// Gives the case's inputs another extent wherever they have `from`, and repeats their elements.
+std::vector<Tensor> resized_inputs(const fs::path& folder, const Graph& graph, int64_t from,
+                                   int64_t to) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : graph.inputs) {
+    const Tensor given = to_tensor(read_data(folder, "input", inputs.size()));
+    TensorType type = given.type();
+    for (int axis = 0; axis < type.rank(); ++axis)
+      if (type.shape[axis] == from && graph.shape(port.value)[axis].is_open())
+        type.shape[axis] = to;
+    inputs.push_back(Tensor::generate(
+        type, [&](int64_t i) { return given.size() > 0 ? given.at(i % given.size()) : Scalar(); }));
+  }
+  return inputs;
+}
+
+/// An open graph must do what the graph for that very size does. Returns whether they ran.
+bool check_against_fixed(const ScratchFolder& scratch, const onnx::ModelProto& model,
+                         const Graph& open, const std::vector<Tensor>& inputs) {
+  ImportOptions options;
+  std::string shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    options.shapes[open.inputs[i].name] = {inputs[i].shape().begin(), inputs[i].shape().end()};
+    shapes += to_string(inputs[i].shape());
+  }
+  SCOPED_TRACE(shapes);
+  const std::optional<Graph> fixed = try_import(scratch, model, options);
+  const auto expected = fixed ? try_run(*fixed, inputs) : std::string("it does not import");
+  const auto found = try_run(open, inputs);
+  if (const auto* reason = std::get_if<std::string>(&found)) {
+    EXPECT_NE(expected.index(), 0) << *reason;
+  } else if (expected.index() != 0) {
+    // Formulas such as `n * 4 / n` have a value where the numbers do not.
+    EXPECT_TRUE(std::ranges::count(inputs, 0, &Tensor::size) > 0) << "only the open graph runs";
+  }
+  if (found.index() != 0 || expected.index() != 0) return false;
+  for (size_t i = 0; i < open.outputs.size(); ++i)
+    EXPECT_TRUE(is_near(std::get<0>(found)[i], std::get<0>(expected)[i]));
+  return true;
+}
+
+TEST(Conformance, OpenAxesAtOtherSizes) {
+  const ScratchFolder scratch;
+  int compared = 0;
+  for (const fs::path& folder : cases_in("node")) {
+    SCOPED_TRACE(folder.filename().string());
+    onnx::ModelProto model = with_open_inputs(frozen_model(folder, SIZE_MAX), INT32_MAX);
+    std::optional<Graph> open = try_import(scratch, model);
+    if (!open) open = try_import(scratch, model = with_open_inputs(frozen_model(folder, 1), 1));
+    if (!open || open->inputs.empty()) continue;
+    const FixedShape shape = to_tensor(read_data(folder, "input", 0)).shape();
+    for (const int64_t from : std::set(shape.begin(), shape.end()))
+      for (const int64_t to : {int64_t{0}, int64_t{1}, from + 3})
+        compared +=
+            check_against_fixed(scratch, model, *open, resized_inputs(folder, *open, from, to)) ? 1
+                                                                                                : 0;
+  }
+  EXPECT_GT(compared, 5000);
 }
 
 /// Makes one change of the kind that a faulty exporter or editor makes.
