@@ -2,6 +2,9 @@
 // holds if `b - a` is at least 0. Terms that cancel defeat interval arithmetic, so the atoms that
 // hide a cancellation are replaced by their operands, one after another.
 
+#include <array>
+#include <utility>
+
 #include "ir/extent.h"
 #include "ir/polynomial.h"
 
@@ -16,6 +19,8 @@ constexpr size_t kMostTermsInProof = 48;
 constexpr size_t kHighestDegreeInProof = 6;
 constexpr int64_t kLargestCoefficientInProof = int64_t{1} << 32;
 constexpr int64_t kLargestDivisorInProof = int64_t{1} << 24;
+
+constexpr size_t kRememberedProofs = 256;
 
 Interval interval_of(const Monomial& term) {
   Interval bounds{term.coefficient, term.coefficient};
@@ -128,9 +133,16 @@ int64_t lower_bound_of(const Extent& extent, int replacements) {
 Interval infer_bounds(const Extent& extent) {
   const Interval plain = interval_of(extent);
   if (extent.terms().size() == 1 || !is_small(extent)) return plain;
+  // The unrolled accesses of a tile differ only in their constants, and so need the same few
+  // proofs.
+  thread_local std::array<std::pair<Extent, Interval>, kRememberedProofs> remembered;
+  auto& [known, bounds] = remembered[(extent.hash() >> 32) % remembered.size()];
+  if (known == extent) return bounds;
   const __int128_t highest = -__int128_t{lower_bound_of(-extent, kMostReplacements)};
-  return {lower_bound_of(extent, kMostReplacements),
-          static_cast<int64_t>(std::min<__int128_t>(highest, plain.max))};
+  bounds = {lower_bound_of(extent, kMostReplacements),
+            static_cast<int64_t>(std::min<__int128_t>(highest, plain.max))};
+  known = extent;
+  return bounds;
 }
 
 }  // namespace onnxc

@@ -48,7 +48,8 @@ class FusedLines {
  public:
   struct Knobs {
     int64_t chunk_rows;  ///< The output rows in one band.
-    /// Each stage takes the register tile with the best estimate that is at most this wide.
+    /// Each stage takes the register tile with the best estimate that is at most this wide, if
+    /// it has one.
     int64_t vectors;
   };
   static constexpr std::array<Knob<Knobs>, 2> kKnobs{

@@ -41,11 +41,14 @@ class Gemm {
 
   std::vector<Knobs> candidates() const {
     constexpr int64_t kFewestTilesInChunk = 4;
+    const int64_t most_prefetch = gemm_.weights ? 1 : 0;
+    // Fetching ahead costs many rows next to nothing, and a run with few rows needs it.
+    const int64_t least_prefetch = gemm_.m.is_open() ? most_prefetch : 0;
     std::vector<Knobs> all;
     for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_))
       for (const int64_t tiles :
            chunk_sizes(ceil_div(ample(gemm_.m), tile.rows), kFewestTilesInChunk))
-        for (int64_t prefetch = 0; prefetch <= (gemm_.weights ? 1 : 0); ++prefetch)
+        for (int64_t prefetch = least_prefetch; prefetch <= most_prefetch; ++prefetch)
           all.push_back({tile.rows, tile.vectors, tiles, prefetch});
     return all;
   }
@@ -78,14 +81,20 @@ class Gemm {
     const Tiling& panels = operands.layout().panels;
     const Tiling row_tiles(gemm_.m, knobs.rows);
     const Chunks chunks(row_tiles.count(), knobs.chunk_tiles);
-    const Extent passes = gemm_.weights && knobs.prefetch != 0 ? chunks.size : 0;
 
     const auto [batch, block] = parallel_over(b, gemm_.batch, {chunks.count, panels.count()});
     const Expr first = chunks.begin(block[0]);
     const Expr end = chunks.end(block[0]);
+    const auto prefetch_plan = [&](const Tile& rows) -> PrefetchPlan {
+      if (!gemm_.weights || knobs.prefetch == 0) return {};
+      if (gemm_.m.is_fixed()) return {rows.number - first, chunks.size};
+      // The pieces of an open tail differ in height, so each row counts as a pass.
+      const int64_t height = row_tiles.largest();
+      return {rows.start - first * height, min(chunks.size * height, gemm_.m), rows.size};
+    };
     panels.with_tile(b, block[1], [&](const Tile& columns) {
       row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
-        microkernel_.compute_tile(operands, batch, rows, columns, {rows.number - first, passes});
+        microkernel_.compute_tile(operands, batch, rows, columns, prefetch_plan(rows));
       });
     });
     return {{access.finish()}};

@@ -21,7 +21,7 @@ using LineWriter = std::function<void(const Expr& image, const Expr& row)>;
 
 /// A stage, which must not outlive its task.
 struct LineStage {
-  /// The tiles that are worth trying. At least one of them is one vector wide.
+  /// The tiles that are worth trying. There is at least one.
   std::vector<LineTile> tiles;
   /// Packs the weights for a tile, and returns a writer that must not outlive the TaskAccess.
   std::function<LineWriter(TaskAccess&, TileShape)> start;

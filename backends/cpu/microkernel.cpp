@@ -11,6 +11,7 @@ namespace {
 /// Beyond these, a tile's addresses no longer fit the integer registers, and nothing is gained.
 constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
+constexpr int64_t kMostRowsOfWideTile = 9;
 constexpr int64_t kCacheLineBytes = 64;
 
 /// Counts the accumulators, A, the B of `steps` steps, and one register without which LLVM spills.
@@ -99,6 +100,9 @@ std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent
       ++found;
     }
   }
+  // The tail of open rows goes in short pieces, which need a wide tile to have enough accumulators.
+  const auto is_tall = [](TileShape shape) { return shape.rows > kMostRowsOfWideTile; };
+  if (rows.is_open() && !std::ranges::all_of(shapes, is_tall)) std::erase_if(shapes, is_tall);
   if (shapes.empty()) shapes.emplace_back();
   return shapes;
 }
@@ -240,15 +244,22 @@ void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates&
                            const Tile& panel, const PrefetchPlan& plan, const Expr& k,
                            int64_t steps) {
   if (plan.passes == 0) return;
-  const Extent pace = ceil_div(panel.size * operands.layout().lanes, plan.passes);
-  const Expr first = (plan.pass * operands.layout().padded_k() + k) * pace;
+  const int64_t width = panel.size * operands.layout().lanes;
   const int64_t line = kCacheLineBytes / byte_size(operands.contraction().types.b);
-  const auto fetch = [&](const Expr& number) {
-    operands.prefetch_b(batch, panel, first + number * line);
-  };
-  const Extent lines = ceil_div(steps * pace, line);
-  if (lines.is_open()) return operands.builder().loop("line", lines, fetch);
-  for (int64_t number = 0; number < lines.fixed(); ++number) fetch(number);
+  const Expr steps_done = plan.pass * operands.layout().padded_k() + k * plan.length;
+  if (plan.passes.is_fixed()) {
+    const int64_t pace = ceil_div(width, plan.passes.fixed());
+    for (int64_t ahead = 0; ahead < steps * pace; ahead += line)
+      operands.prefetch_b(batch, panel, steps_done * pace + ahead);
+    return;
+  }
+  // There may be far more passes than a panel has columns, so the pace counts parts of an element.
+  constexpr int64_t kParts = 64;
+  const Extent pace = ceil_div(width * kParts, plan.passes);
+  const Expr first = operands.builder().let("ahead", max(steps_done * pace, 0) / kParts);
+  operands.builder().loop(
+      "line", ceil_div(steps * plan.length * pace, kParts * line),
+      [&](const Expr& number) { operands.prefetch_b(batch, panel, first + number * line); });
 }
 
 }  // namespace onnxc::cpu

@@ -9,6 +9,8 @@ namespace onnxc::cpu {
 struct PrefetchPlan {
   Expr pass = 0;
   Extent passes = 0;
+  /// This tile counts as so many passes. Only an open number of passes allows more than one.
+  int64_t length = 1;
 };
 
 /// The CPU's tile strategy. The accumulators stay in vector registers, and each step along K

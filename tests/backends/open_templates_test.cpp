@@ -3,15 +3,14 @@
 
 #include <gmock/gmock.h>
 
-#include <set>
+#include <cmath>
+#include <map>
 
-#include "backends/templates.h"
 #include "driver/artifact/build_artifact.h"
 #include "driver/artifact/loaded_model.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "ir/sizes.h"
-#include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
 #include "tests/support/spelled_layers.h"
@@ -120,6 +119,17 @@ class OpenTemplates : public MachineTest {
   }
 
  private:
+  /// A tolerance is a share of the output's range. A handful of sums may all cancel, and then their
+  /// range is taken to be that of their terms, which is 1.
+  double tolerance_for(const Tensor& expected) const {
+    const double share = precision.precision == Precision::Fp16 ? 1e-2 : 2e-5;
+    if (expected.size() > 4) return share;
+    double largest = 0;
+    for (int64_t i = 0; i < expected.size(); ++i)
+      largest = std::max(largest, std::abs(expected.float_at(i)));
+    return largest > 0 && largest < 1 ? share / largest : share;
+  }
+
   void check_runs(OpenNetwork& net, const runtime::Artifact& artifact, const std::string& trace) {
     constexpr int kRuns = 7;
     LoadedModel model(device, artifact, 2);
@@ -132,8 +142,8 @@ class OpenTemplates : public MachineTest {
         inputs.push_back(net.random.tensor({type.element, substitute(type.shape, sizes)}));
         shapes += to_string(inputs.back().type()) + "\n";
       }
-      EXPECT_TRUE(are_close(model.run(inputs), evaluate(net.graph, inputs),
-                            precision.precision == Precision::Fp16 ? 1e-2 : 2e-5))
+      const std::vector<Tensor> expected = evaluate(net.graph, inputs);
+      EXPECT_TRUE(are_close(model.run(inputs), expected, tolerance_for(expected.front())))
           << trace << shapes;
     }
   }
