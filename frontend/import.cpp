@@ -100,7 +100,7 @@ Graph import_in_rounds(const OnnxModel& model, const NodeOrder& order, const Mod
       if (is_last()) throw;
       continue;
     }
-    choose_typical_sizes(inputs.open_axes, graph.requirements, facts);
+    choose_typical_sizes(inputs.open_axes, graph, facts);
     if (is_last()) return graph;
   }
 }

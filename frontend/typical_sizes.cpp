@@ -40,8 +40,7 @@ std::vector<int64_t> numbers_around(int64_t usual) {
 
 class TypicalSearch {
  public:
-  TypicalSearch(const std::vector<OpenAxis>& axes, const std::vector<Requirement>& requirements,
-                const SizeFacts& facts)
+  TypicalSearch(const std::vector<OpenAxis>& axes, const Graph& graph, const SizeFacts& facts)
       : axes_(axes) {
     for (const OpenAxis& axis : axes) {
       const Extent extent =
@@ -52,9 +51,11 @@ class TypicalSearch {
         values_.emplace(symbol->id, well_within(axis.symbol.typical, symbol->bounds));
       }
     }
-    for (const Requirement& requirement : requirements)
+    for (const Requirement& requirement : graph.requirements)
       if (Extent condition = facts.with_news(requirement.condition); condition.is_open())
         requirements_.push_back({std::move(condition), requirement.message});
+    binding_count_ = requirements_.size();
+    add_those_of_subgraphs(graph, 1, facts);
   }
 
   void run(SizeFacts& facts) {
@@ -65,8 +66,9 @@ class TypicalSearch {
             axis.user_chose_typical && (extent.as_symbol() != nullptr) == is_plain)
           grant(axis, extent);
     for (const SizeSymbol& symbol : symbols_) follow_label(symbol);
-    for (const Requirement& requirement : requirements_) {
-      if (holds(requirement, values_) || mend(requirement)) continue;
+    for (size_t i = 0; i < requirements_.size(); ++i) {
+      const Requirement& requirement = requirements_[i];
+      if (holds(requirement, values_) || mend(requirement) || i >= binding_count_) continue;
       const bool is_users_fault = std::ranges::any_of(
           symbols_of(requirement.condition),
           [&](const SizeSymbol& symbol) { return pinned_.contains(symbol.id); });
@@ -80,6 +82,27 @@ class TypicalSearch {
  private:
   static bool holds(const Requirement& requirement, const SizeValues& values) {
     return substitute(requirement.condition, values) != 0;
+  }
+
+  /// A branch that the data picks counts as taken, so that a typical run may take either.
+  void add_those_of_subgraphs(const Graph& graph, const Extent& is_reached,
+                              const SizeFacts& facts) {
+    const auto add = [&](const Graph& subgraph, const Extent& is_taken) {
+      const bool sizes_decide = std::ranges::all_of(
+          symbols_of(is_taken),
+          [&](const SizeSymbol& symbol) { return facts.axis_of(symbol) != nullptr; });
+      const Extent runs = sizes_decide ? min(is_reached, is_taken) : is_reached;
+      for (const Requirement& requirement : subgraph.requirements)
+        requirements_.push_back({facts.with_news(choose(runs, requirement.condition, 1))});
+      add_those_of_subgraphs(subgraph, runs, facts);
+    };
+    for (const Node& node : graph.nodes) {
+      if (const auto* loop = node.as<While>()) add(*loop->body, 1);
+      if (const auto* branch = node.as<If>()) {
+        add(*branch->branches[0], 1 - is_equal(branch->condition, 0));
+        add(*branch->branches[1], is_equal(branch->condition, 0));
+      }
+    }
   }
 
   std::vector<SizeSymbol> free_symbols_of(const Extent& extent) const {
@@ -153,7 +176,9 @@ class TypicalSearch {
   SizeValues values_;
 
   std::set<int> pinned_;
+  /// The first `binding_count_` requirements hold in every run. The others are those of subgraphs.
   std::vector<Requirement> requirements_;
+  size_t binding_count_ = 0;
 };
 
 }  // namespace
@@ -176,9 +201,8 @@ int64_t usual_extent(std::string_view label, size_t axis, size_t rank) {
   return kUsualLength;
 }
 
-void choose_typical_sizes(const std::vector<OpenAxis>& axes,
-                          const std::vector<Requirement>& requirements, SizeFacts& facts) {
-  TypicalSearch(axes, requirements, facts).run(facts);
+void choose_typical_sizes(const std::vector<OpenAxis>& axes, const Graph& graph, SizeFacts& facts) {
+  TypicalSearch(axes, graph, facts).run(facts);
 }
 
 }  // namespace onnxc

@@ -27,7 +27,9 @@ Slice resolve_slice(OpBuilder& b, const Extent& extent, const Expr& start, const
   }
   const Expr length = formula_of(extent);
   const auto bound = [&](const Expr& given, int64_t low, const Expr& high) {
-    const Expr index = cast(given, ElementType::Int64);
+    Expr index = cast(given, ElementType::Int64);
+    // Exporters write INT64_MIN for "past the start", to which no open extent can be added.
+    if (constant_of(index)) index = clamp(index, -2 * kMaxElements, 2 * kMaxElements);
     return clamp(select(index < 0, index + length, index), low, high);
   };
   const Expr first = bound(start, 0, select(ascends, length, length - 1));

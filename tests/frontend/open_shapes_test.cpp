@@ -164,6 +164,15 @@ TEST(OpenShapes, ManyCachesShareOneSymbol) {
   EXPECT_EQ(symbols_of(graph).size(), 1);
 }
 
+TEST(OpenShapes, AFlipKeepsTheExtent) {
+  const Graph graph = import_text(13, R"(
+      (float[n] x) => (float[] y) <int64[1] zero = {0}, int64[1] last = {-1},
+                                   int64[1] end = {-9223372036854775808}, int64[2] pads = {-1, -1}> {
+        inner = Pad(x, pads)  y = Slice(inner, last, end, zero, last) })");
+  EXPECT_EQ(output_shape(graph), "[n - 2]");
+  EXPECT_THAT(numbers_of(run_on(graph, {{{4}}})), ElementsAre(3, 2));
+}
+
 TEST(OpenShapes, SamePaddingFollowsTheSize) {
   const Graph graph = import_text(13, R"((float[1,1,w] x) => (float[] y) {
       negative = Neg(x)
@@ -284,6 +293,15 @@ TEST(SizeFlags, TypicalSizesMeetTheRequirements) {
               HasSubstr("--typical"));
   EXPECT_THAT(error_of([&] { import_text(13, kPositions, {.typical = {{"seq", {9}}}}); }),
               HasSubstr("try 4"));
+}
+
+TEST(SizeFlags, TypicalSizesSuitTheBranches) {
+  const Graph graph = import_text(13, R"(
+      (float[1,1,?] x, bool c) => (float[] y) {
+        y = If<then_branch = t () => (float[] a) { a = MaxPool<kernel_shape = [300]>(x) },
+               else_branch = e () => (float[] b) { b = Neg(x) }>(c) })");
+  EXPECT_EQ(symbol_at(graph, 0, 2).bounds.min, 0);
+  EXPECT_GE(symbol_at(graph, 0, 2).typical, 300);
 }
 
 TEST(SizeFlags, AConstantInputLeavesTheInterface) {
