@@ -56,6 +56,9 @@ class TypicalSearch {
         requirements_.push_back({std::move(condition), requirement.message});
     binding_count_ = requirements_.size();
     add_those_of_subgraphs(graph, 1, facts);
+    // Two axes that may be broadcast against each other are usually equal.
+    for (const Requirement& requirement : std::vector(requirements_))
+      add_equalities_within(requirement.condition);
   }
 
   void run(SizeFacts& facts) {
@@ -82,6 +85,17 @@ class TypicalSearch {
  private:
   static bool holds(const Requirement& requirement, const SizeValues& values) {
     return substitute(requirement.condition, values) != 0;
+  }
+
+  void add_equalities_within(const Extent& condition) {
+    const Atom* atom = as_atom(condition);
+    if (atom == nullptr) return;
+    if (atom->kind == Atom::Kind::Max) {
+      for (const Extent& alternative : atom->operands) add_equalities_within(alternative);
+    } else if (atom->kind == Atom::Kind::Equal &&
+               std::ranges::none_of(atom->operands, [](const Extent& side) { return side == 1; })) {
+      requirements_.push_back({condition});
+    }
   }
 
   /// A branch that the data picks counts as taken, so that a typical run may take either.
@@ -176,7 +190,7 @@ class TypicalSearch {
   SizeValues values_;
 
   std::set<int> pinned_;
-  /// The first `binding_count_` requirements hold in every run. The others are those of subgraphs.
+  /// The first `binding_count_` requirements hold in every run. The others are only wishes.
   std::vector<Requirement> requirements_;
   size_t binding_count_ = 0;
 };

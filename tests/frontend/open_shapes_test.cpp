@@ -295,6 +295,12 @@ TEST(SizeFlags, TypicalSizesMeetTheRequirements) {
               HasSubstr("try 4"));
 }
 
+TEST(SizeFlags, AxesThatMayBeBroadcastAreTypicallyEqual) {
+  const Graph graph =
+      import_text(13, "(float[?,4] x, float[2,?,4] state) => (float[] y) { y = Add(x, state) }");
+  EXPECT_EQ(symbol_at(graph, 1, 1).typical, 1);
+}
+
 TEST(SizeFlags, TypicalSizesSuitTheBranches) {
   const Graph graph = import_text(13, R"(
       (float[1,1,?] x, bool c) => (float[] y) {
