@@ -1,6 +1,7 @@
 #include "passes/fuse_tasks.h"
 
 #include <algorithm>
+#include <set>
 
 namespace onnxc {
 namespace {
@@ -9,8 +10,23 @@ namespace {
 constexpr size_t kMostNodesInTask = 24;
 
 /// OpenCL guarantees only 1,024 bytes of kernel arguments, and a buffer with its offset takes up to
-/// 16. The output and scratch buffers need some of them too.
+/// 16. A size takes half as many. The output, scratch buffers and a template's own sizes need some
+/// of them too.
 constexpr size_t kMostOperandsInTask = 56;
+
+/// Counts the kernel arguments that the nodes' inputs need, in units of a buffer's bytes.
+size_t operands_of(const Graph& graph, const std::vector<const Node*>& nodes) {
+  size_t buffers = 0;
+  std::set<Extent, ByFormula> sizes;
+  for (const Node* node : nodes) {
+    buffers += node->inputs.size();
+    for (const ValueId input : node->inputs)
+      for (const Extent& extent : graph.shape(input))
+        for (const Monomial& term : extent.terms())
+          for (const auto& atom : term.factors) sizes.insert(extent_of(atom));
+  }
+  return buffers + (sizes.size() + 1) / 2;
+}
 
 bool is_heavy(const Node& node) { return !node.is<Map>() && !node.is_view(); }
 
@@ -57,10 +73,10 @@ class Grouper {
     /// The anchor is the group's heavy node, or the one that its Maps could be the epilogue of.
     const Node* anchor = nullptr;
 
-    bool has_room_for(const Node& node) const {
-      size_t operands = node.inputs.size();
-      for (const Node* member : nodes) operands += member->inputs.size();
-      return nodes.size() < kMostNodesInTask && operands <= kMostOperandsInTask;
+    bool has_room_for(const Graph& graph, const Node& node) const {
+      std::vector<const Node*> all = nodes;
+      all.push_back(&node);
+      return all.size() <= kMostNodesInTask && operands_of(graph, all) <= kMostOperandsInTask;
     }
   };
 
@@ -118,13 +134,13 @@ class Grouper {
     if (node.is_irregular()) return false;
     // A Map that can be an epilogue stays with its own heavy node, where it costs almost nothing.
     if (const Node* heavy = heavy_before_[main_output(node)]) {
-      const bool has_room = is_heavy(node) || group.has_room_for(node);
+      const bool has_room = is_heavy(node) || group.has_room_for(graph_, node);
       const bool writes_all = writes_padding(graph_, *heavy) ||
                               !graph_.values[main_output(*group.nodes.front())].has_padding();
       return aligned && has_room && writes_all &&
              (group.anchor == nullptr || group.anchor == heavy);
     }
-    if (!group.has_room_for(node)) return false;
+    if (!group.has_room_for(graph_, node)) return false;
     if (aligned) return true;
 
     const Node* reader = uses_.sole_reader(main_output(node));

@@ -35,6 +35,14 @@ Contraction matmul_as_contraction(const Task& task) {
   return matmul;
 }
 
+/// Takes an open image apart last, so that where its rows and columns only go into an offset again,
+/// they are joined and cost no division.
+Coordinates pixel_at(const Expr& m, const Shape& pixels) {
+  const auto image = std::span(pixels).subspan(1);
+  if (pixels[0] == 1 || is_fixed(image)) return unflatten(m, pixels);
+  return joined({m / element_count(image)}, unflatten(m % element_count(image), image));
+}
+
 Contraction conv_as_contraction(const Task& task, ImagesIn images) {
   const ConvGeometry conv(task);
   const Window& window = window_of(task);
@@ -42,7 +50,7 @@ Contraction conv_as_contraction(const Task& task, ImagesIn images) {
   Shape pixels = pixel_shape(task);
   const Extent images_in_batch = images == ImagesIn::Batch ? std::exchange(pixels[0], 1) : 1;
   const auto output_at = [=](const Coordinates& batch, const Expr& m, const Expr& n) {
-    Coordinates at = unflatten(m, pixels);
+    Coordinates at = pixel_at(m, pixels);
     at[0] = at[0] + batch[0];
     at.insert(at.begin() + kChannelAxis, batch[1] * conv.filters + n);
     return at;

@@ -111,6 +111,23 @@ TEST(OpenProducts, RunOneKernelOrTheOtherAndSplitLessAsRowsGrow) {
   EXPECT_EQ(substitute(lowered.scratch_bytes, {{0, 10000}}), 10000 * 72 * 4);
 }
 
+TEST(OpenKernels, TakeNoMoreArgumentsThanOpenClGuarantees) {
+  const Target target = *find_target("mali:t860");
+  Network net;
+  ValueId sum = net.input({8});
+  for (int node = 0; node < 24; ++node) {
+    const ValueId term = net.input({net.open(2), net.open(2), net.open(2), net.open(2)});
+    sum = net.b.map({8}, [&](const Coordinates& at) {
+      return net.b.read(sum, at) + net.b.read(term, {1, 1, 1, at[0]});
+    });
+  }
+  const TaskGraph program = to_tasks(net.finish({sum}), target);
+  for (const Task& task : program.tasks) {
+    const KernelLaunch launch = lower(task, target, {"gpu_generic"}, "sum").launches.at(0);
+    EXPECT_LE(16 * launch.arguments.size() + 8 * size_arguments(launch.kernel).size(), 1024);
+  }
+}
+
 TEST(OpenProducts, HaveNoMoreWorkInTheirMainLoopThanFixedOnes) {
   const auto main_loop = [](bool is_open) {
     const KernelTrace trace(lower_product(is_open, split_tiles(1)).launches[0].kernel);
