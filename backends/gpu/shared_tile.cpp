@@ -102,15 +102,10 @@ class SharedTileWriter {
                                      {std::max<int64_t>(in_last_split.bounds().min, 1), in_split});
     main_loop(first, count);
 
-    const OutputTile output{
-        work_.batch,
-        [&](const Expr& row) { return work_.m_tile * tile_.block_rows() + own_row(row); },
-        [&](const Expr& vector) {
-          return work_.n_tile * tile_.block_vectors() + own_vector(vector);
-        }};
+    const OutputTile output = output_at(work_.m_tile, work_.n_tile);
     operands_.redo_overflows(accumulators_, output, first * tile_.k_in_tile(),
                              (first + count) * tile_.k_in_tile());
-    operands_.store(accumulators_, output);
+    store(output);
   }
 
  private:
@@ -133,13 +128,47 @@ class SharedTileWriter {
     multiply((count - 1) % 2);
   }
 
+  OutputTile output_at(const Expr& m_tile, const Expr& n_tile) const {
+    return {work_.batch,
+            [=, this](const Expr& row) { return m_tile * tile_.block_rows() + own_row(row); },
+            [=, this](const Expr& vector) {
+              return n_tile * tile_.block_vectors() + own_vector(vector);
+            }};
+  }
+
+  /// With an open extent every store could lie past the edge. ptxas would move the last
+  /// multiply-adds behind those masks, and keep their operands in 50 more registers. So whole tiles
+  /// get code of their own, which has no masks.
+  void store(const OutputTile& output) const {
+    const Contraction& gemm = operands_.contraction();
+    if (gemm.m.is_fixed() && gemm.n.is_fixed()) return operands_.store(accumulators_, output);
+    const Extent whole_down = gemm.m / tile_.block_rows();
+    const Extent whole_across = gemm.n / (tile_.block_vectors() * kVec4);
+    // Along a fixed axis the masks are few already, and there may be no whole tile at all.
+    const auto is_whole = [](const Expr& tile, const Extent& count) {
+      return count.is_open() ? tile < count : boolean(true);
+    };
+    const auto whole = [&](const Expr& tile, const Extent& count) {
+      return count.is_open() ? b_.let_within("whole", tile, Range::below(count)) : tile;
+    };
+    b_.branch(
+        is_whole(work_.m_tile, whole_down) & is_whole(work_.n_tile, whole_across),
+        [&] {
+          const Expr m_tile = whole(work_.m_tile, whole_down);
+          operands_.store(accumulators_, output_at(m_tile, whole(work_.n_tile, whole_across)));
+        },
+        [&] { operands_.store(accumulators_, output); });
+  }
+
   /// A K tile on tensor cores is so few instructions that ptxas unrolls even a long loop whole. It
-  /// then holds the addresses of many K tiles at once, and spills.
+  /// then holds the addresses of many K tiles at once, and spills. Where an open size may
+  /// lie between those addresses, each takes registers of its own, and a short loop spills too.
   Unrolling unrolling() const {
     constexpr int64_t kMostUnrolledKTiles = 16;
-    return tile_.on_tensor_cores() && tile_.k_tiles_in_split.bounds().max > kMostUnrolledKTiles
-               ? Unrolling::Forbidden
-               : Unrolling::Allowed;
+    const bool has_open_strides = !tile_.a_is_k_major && operands_.contraction().m.is_open();
+    const bool is_long = tile_.k_tiles_in_split.bounds().max > kMostUnrolledKTiles;
+    return tile_.on_tensor_cores() && (is_long || has_open_strides) ? Unrolling::Forbidden
+                                                                    : Unrolling::Allowed;
   }
 
   Expr lane() const { return b_.thread_index() % kWarpSize; }
