@@ -187,7 +187,15 @@ bool always_below(const Expr& a, const Expr& b, int64_t gap) {
   if (!a.is_open() && !b.is_open()) return false;
   const Extent greatest = a.range().greatest;
   const Extent least = b.range().least;
-  return is_useful(greatest) && is_useful(least) && always_at_most(greatest + gap, least);
+  if (!is_useful(greatest) || !is_useful(least)) return false;
+  if (always_at_most(greatest + gap, least)) return true;
+  // A quotient's range hides its dividend's: `x / d < n` follows from `x < n * d`.
+  const std::optional<Extent> divisor = a.is(Op::Div) ? a.operand(1).as_extent() : std::nullopt;
+  if (!divisor || divisor->is_fixed() || !always_at_most(1, *divisor) ||
+      !is_never_negative(a.operand(0)) || !is_useful(*divisor) ||
+      !can_multiply({least, least}, {*divisor, *divisor}))
+    return false;
+  return always_below(a.operand(0), (least - gap + 1) * *divisor, 1);
 }
 
 std::optional<Expr> simplify_open_index(Op op, const Expr& a, const Expr& b) {

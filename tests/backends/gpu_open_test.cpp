@@ -10,6 +10,7 @@
 #include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
+#include "tests/support/spelled_layers.h"
 
 namespace onnxc::test {
 namespace {
@@ -88,6 +89,71 @@ TEST_P(OpenOnGpu, WinogradsGuardRepairsAnImageOfAnySize) {
 INSTANTIATE_TEST_SUITE_P(On, OpenOnGpu, testing::Values("cuda_nano", "opencl", "mali_oclgrind"),
                          name_of_machine);
 
+/// Returns a seeded layer that suits the template `name`. Most of its extents are open.
+Graph open_layer(Network& net, std::string_view name) {
+  Random& random = net.random;
+  const auto extent = [&](int64_t most) -> Extent {
+    const int64_t size = random.between(1, most);
+    return random.one_in(4) ? size : net.open(size);
+  };
+  if (name.ends_with("matmul")) {
+    const bool has_weights = random.one_in(2);
+    const Shape right = has_weights ? Shape{random.between(1, 50), random.between(2, 40)}
+                                    : Shape{extent(50), extent(40)};
+    const ValueId left = net.input({extent(2), extent(40), right[0]});
+    return net.finish(
+        {net.relu(net.b.matmul(left, has_weights ? net.weights(right) : net.input(right)))});
+  }
+  if (name.ends_with("reduction"))
+    return net.finish(
+        {SpelledLayers(net).reduced(Combiner::Sum, net.input({extent(9), extent(200)}))});
+
+  Window window = name.ends_with("winograd_conv") ? Window(2, {3, 1, 1, 1}) : random_window(random);
+  const int64_t channels = name.ends_with("direct_conv") ? 3 : random.between(9, 14);
+  Shape shape{extent(2), channels};
+  while (shape.size() < window.size() + 2) shape.push_back(extent(window.size() > 2 ? 4 : 9));
+  // A pool of one tap changes nothing but the layout.
+  const ValueId image = net.pool(net.input(shape), Combiner::Max, Window(window.size()));
+  const bool is_depthwise = name.ends_with("channelwise") || name.ends_with("depthwise_conv");
+  return net.finish({net.relu(is_depthwise ? net.conv(image, channels, window, channels)
+                                           : net.conv(image, random.between(8, 20), window))});
+}
+
+class OpenLayersOnGpu : public MachineTest {
+ protected:
+  void check_templates(const std::vector<std::string>& names) {
+    const unsigned cases = std::max(case_count() / (machine.pace == Pace::Quick ? 8 : 32), 1U);
+    for (const std::string& name : names) {
+      for (unsigned seed = 0, done = 0; done < cases && !HasFailure(); ++seed) {
+        ASSERT_LT(seed, 20 * cases) << name << " is hardly ever used";
+        Network net(seed + 100 * machine.name.size());
+        const Graph graph = open_layer(net, name);
+        const KernelTemplate& wanted = *find_template(target, name);
+        if (std::ranges::none_of(to_tasks(graph, target).tasks, wanted.accepts)) continue;
+        ++done;
+        SCOPED_TRACE(fmt::format("{}, seed {}", name, seed));
+        expect_right_at_several_sizes(graph, net.random, 3, 1e-5, [&](const Workload& workload) {
+          return random_config(net.random, workload, target, name);
+        });
+      }
+    }
+  }
+};
+
+TEST_P(OpenLayersOnGpu, WithSharedMemory) {
+  check_templates({"gpu_matmul", "gpu_implicit_gemm_conv", "gpu_winograd_conv", "gpu_direct_conv",
+                   "gpu_channelwise", "gpu_row_reduction"});
+}
+
+TEST_P(OpenLayersOnGpu, WithMalisTemplates) {
+  target.gpu->has_shared_memory = false;
+  check_templates({"mali_matmul", "mali_implicit_gemm_conv", "mali_spatial_conv",
+                   "mali_winograd_conv", "mali_depthwise_conv"});
+}
+
+INSTANTIATE_TEST_SUITE_P(On, OpenLayersOnGpu, testing::Values("cuda_nano", "opencl_oclgrind"),
+                         name_of_machine);
+
 LoweredTask lower_product(bool is_open, const Config& config) {
   const Target target = *find_target("jetson-tx2");
   Network net;
@@ -126,6 +192,25 @@ TEST(OpenKernels, TakeNoMoreArgumentsThanOpenClGuarantees) {
     const KernelLaunch launch = lower(task, target, {"gpu_generic"}, "sum").launches.at(0);
     EXPECT_LE(16 * launch.arguments.size() + 8 * size_arguments(launch.kernel).size(), 1024);
   }
+}
+
+TEST(OpenKernels, StoreWholeTilesOfAnImageWithoutMasks) {
+  const Target target = *find_target("jetson-tx2");
+  Network net;
+  const ValueId image = net.input({net.open(2), 16, net.open(20), net.open(20)});
+  const TaskGraph program = to_tasks(net.finish({net.conv(net.conv(image, 32, 1), 32, 1)}), target);
+  Config config = split_tiles(1);
+  config.template_name = "gpu_implicit_gemm_conv";
+  // The trace follows the first block, whose tile is whole.
+  const Kernel kernel = lower(program.tasks.at(1), target, config, "conv").launches.at(0).kernel;
+  const KernelTrace trace(kernel);
+  int stores = 0;
+  for (const KernelTrace::Access& access : trace.regions[0].accesses) {
+    if (!access.is_store || kernel[access.buffer].space != MemorySpace::Argument) continue;
+    EXPECT_FALSE(access.is_masked);
+    ++stores;
+  }
+  EXPECT_GT(stores, 0);
 }
 
 TEST(OpenProducts, HaveNoMoreWorkInTheirMainLoopThanFixedOnes) {
