@@ -8,6 +8,7 @@
 #include "ir/evaluator.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
+#include "tests/support/operator_network.h"
 
 namespace onnxc::test {
 namespace {
@@ -18,17 +19,15 @@ using ::testing::ThrowsMessage;
 constexpr int64_t kTableRows = 10;
 
 /// Looks up two lists of ids, and then does more work, whose tensors must not displace the
-/// findings. The second list counts only if the last input is true.
+/// findings.
 Graph checked_lookups(int64_t count) {
-  Network net;
+  OperatorNetwork net;
   const ValueId table = net.weights({kTableRows});
   const ValueId tokens = net.b.input("tokens", {ElementType::Int64, {count}});
   const ValueId kinds = net.b.input("kinds", {ElementType::Int32, {1}});
-  const std::vector<Guard> guards{{net.b.input("has_kind", {ElementType::Bool, {}})}};
-  const KnownValues known(net.graph);
-  IndexChecks checks(net.graph, known);
-  checks.add({"words", "Gather"}, tokens, {"indices", {0, kTableRows - 1}});
-  checks.add({"kind", "Gather", guards}, kinds, {"indices", {0, 1}});
+  IndexChecks checks(net.graph, net.known);
+  checks.add(net.ops, {"words", "Gather"}, tokens, {"indices", {0, kTableRows - 1}});
+  checks.add(net.ops, {"kind", "Gather"}, kinds, {"indices", {0, 1}});
   ValueId result = net.b.map({count}, [&](const Coordinates& at) {
     return net.b.read(table, {cast(net.b.read(tokens, at), ElementType::Index)}) +
            net.b.read(table, {cast(net.b.read(kinds, {0}), ElementType::Index)});
@@ -37,10 +36,9 @@ Graph checked_lookups(int64_t count) {
   return net.finish({result});
 }
 
-std::vector<Tensor> lookup_inputs(const std::vector<int64_t>& tokens, int32_t kind, bool has_kind) {
+std::vector<Tensor> lookup_inputs(const std::vector<int64_t>& tokens, int32_t kind) {
   return {Tensor::from({ElementType::Int64, {std::ssize(tokens)}}, tokens),
-          Tensor::from({ElementType::Int32, {1}}, std::vector{kind}),
-          Tensor::from({ElementType::Bool, {}}, std::vector<uint8_t>{has_kind})};
+          Tensor::from({ElementType::Int32, {1}}, std::vector{kind})};
 }
 
 class CheckedIndices : public MachineTest {
@@ -67,27 +65,25 @@ TEST_P(CheckedIndices, FailARunAndLeaveTheNextOneSound) {
       std::vector<int64_t> tokens = good;
       tokens[(count - 1) * place++ / 2] = index;
       EXPECT_THAT(
-          [&] { model.run(lookup_inputs(tokens, 0, true)); },
+          [&] { model.run(lookup_inputs(tokens, 0)); },
           ThrowsMessage<UserError>(HasSubstr(fmt::format(
               R"(value {} is out of range: node "words" (Gather) takes indices from 0 to 9)",
               index))));
     }
-    EXPECT_THAT([&] { model.run(lookup_inputs(std::vector(count, INT64_MIN), 0, true)); },
+    EXPECT_THAT([&] { model.run(lookup_inputs(std::vector(count, INT64_MIN), 0)); },
                 ThrowsMessage<UserError>(HasSubstr(R"(node "words")")));
-    EXPECT_THAT([&] { model.run(lookup_inputs(good, 2, true)); },
+    EXPECT_THAT([&] { model.run(lookup_inputs(good, 2)); },
                 ThrowsMessage<UserError>(HasSubstr(R"(value 2 is out of range: node "kind")")));
-    for (const std::vector<Tensor>& inputs :
-         {lookup_inputs(good, 1, true), lookup_inputs(good, 2, false)})
-      EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs)));
+    const std::vector<Tensor> inputs = lookup_inputs(good, 1);
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs)));
   }
 }
 
 TEST_P(CheckedIndices, DoNotStopTimingOnMadeUpInputs) {
-  Network net;
+  OperatorNetwork net;
   const TensorType type{ElementType::Int64, {3}};
   const ValueId lengths = net.b.input("lengths", type);
-  const KnownValues known(net.graph);
-  IndexChecks(net.graph, known).add({"last", "Gather"}, lengths, {"lengths", {1, 5}});
+  IndexChecks(net.graph, net.known).add(net.ops, {"last", "Gather"}, lengths, {"lengths", {1, 5}});
   LoadedModel model(device, compiled(net.finish({lengths})), 2);
   EXPECT_GT(model.benchmark(1e-3).runs, 0);
   EXPECT_EQ(model.time_launches(1).launch_nanoseconds.size(), 1);

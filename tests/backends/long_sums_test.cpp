@@ -56,6 +56,16 @@ TEST_P(LongSums, MatrixProducts) {
                   target.gpu ? 1e-4 : 1e-5);
 }
 
+TEST_P(LongSums, OfOpenLength) {
+  const Extent length = net.open(64);
+  const ValueId row = net.input({1, length});
+  const Graph graph = net.finish(
+      {SpelledLayers(net).reduced(Combiner::Sum, row), b.matmul(row, net.input({length, 1}))});
+  const std::vector<Tensor> inputs{filled_with(0.9, floats({1, 600'001})),
+                                   filled_with(0.9, floats({600'001, 1}))};
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs), target.gpu ? 1e-4 : 1e-5));
+}
+
 TEST_P(LongSums, ConvolutionsAndPools) {
   const ValueId image = net.input({1, 8, 200, 200});
   const auto convolved = [&](int64_t groups) {

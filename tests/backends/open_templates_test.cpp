@@ -6,11 +6,13 @@
 #include <cmath>
 #include <map>
 
+#include "backends/templates.h"
 #include "driver/artifact/build_artifact.h"
 #include "driver/artifact/loaded_model.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "ir/sizes.h"
+#include "targets/presets.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
 #include "tests/support/spelled_layers.h"
@@ -118,7 +120,18 @@ class OpenTemplates : public MachineTest {
     }
   }
 
+  /// If this is set, every other run has a NaN in its first input. It must reach just the outputs
+  /// that read it.
+  bool has_nan = false;
+
  private:
+  static Tensor with_nan(const Tensor& tensor, Random& random) {
+    const int64_t offset = random.between(0, std::max<int64_t>(tensor.size() - 1, 0));
+    return Tensor::generate(tensor.type(), [&](int64_t i) {
+      return i == offset ? Scalar::from_float(NAN) : tensor.at(i);
+    });
+  }
+
   /// A tolerance is a share of the output's range. A handful of sums may all cancel, and then their
   /// range is taken to be that of their terms, which is 1.
   double tolerance_for(const Tensor& expected) const {
@@ -142,6 +155,7 @@ class OpenTemplates : public MachineTest {
         inputs.push_back(net.random.tensor({type.element, substitute(type.shape, sizes)}));
         shapes += to_string(inputs.back().type()) + "\n";
       }
+      if (has_nan && run % 2 == 0) inputs.front() = with_nan(inputs.front(), net.random);
       const std::vector<Tensor> expected = evaluate(net.graph, inputs);
       EXPECT_TRUE(are_close(model.run(inputs), expected, tolerance_for(expected.front())))
           << trace << shapes;
@@ -224,6 +238,7 @@ TEST_P(OpenTemplates, ConvolutionWithFewFilters) {
 }
 
 TEST_P(OpenTemplates, WinogradConvolution) {
+  has_nan = true;
   check_open_cases("winograd_conv", [](OpenNetwork& net) {
     Window window(2);
     for (WindowAxis& axis : window)
@@ -260,6 +275,24 @@ TEST_P(OpenTemplates, IntegerProduct) {
     const ValueId b =
         has_weights ? net.b.constant(net.random.tensor(right)) : net.b.input("b", right);
     return net.finish({net.b.add(MatMul{}, {a, b}, {ElementType::Int32, {m, right.shape[1]}})});
+  });
+}
+
+TEST_P(OpenTemplates, IntegerConvolution) {
+  check_open_cases("direct_conv", [&](OpenNetwork& net) {
+    const ElementType bytes =
+        target.byte_dot() == ByteDot::OfUInt8 ? ElementType::UInt8 : ElementType::Int8;
+    const int64_t channels = net.random.between(8, 20);
+    const Shape shape{1, channels, net.size(5), net.size(30)};
+    ValueId image = net.blocked(net.b.input("x", {bytes, shape}));
+    for (const int64_t groups : {channels, int64_t{1}}) {
+      const ValueId weights = net.b.constant(
+          net.random.whole_tensor({ElementType::Int8, {channels, channels / groups, 3, 3}}));
+      const ValueId sums = net.b.add(Conv{Window(2, {3, 1, 1, 1}), groups}, {image, weights},
+                                     {ElementType::Int32, shape});
+      image = net.b.elementwise({sums}, [&](const auto& sum) { return cast(sum[0], bytes); });
+    }
+    return net.finish({net.blocked(image)});
   });
 }
 
@@ -303,6 +336,74 @@ TEST_P(OpenTemplates, InHalves) {
 
 INSTANTIATE_TEST_SUITE_P(On, OpenTemplates, testing::Values("host", "avx2", "cortex_a76", "armv7"),
                          name_of_machine);
+
+/// Counts the loads with a mask in the loops over whole tiles, and all the loads there.
+void count_loads_of_whole_tiles(const Block& block, bool is_in_tile, int64_t& masked,
+                                int64_t& all) {
+  for (const Statement& statement : block) {
+    if (const auto* loop = std::get_if<Loop>(&statement.kind)) {
+      count_loads_of_whole_tiles(
+          loop->body, is_in_tile || loop->counter.as<Symbol>()->name == "tile", masked, all);
+    } else if (const auto* branch = std::get_if<Branch>(&statement.kind)) {
+      count_loads_of_whole_tiles(branch->then, is_in_tile, masked, all);
+    } else if (const auto* load = std::get_if<Load>(&statement.kind);
+               load != nullptr && is_in_tile) {
+      masked += load->mask.constant() ? 0 : 1;
+      ++all;
+    }
+  }
+}
+
+TEST(OpenKernels, WholeTilesNeedNoMasks) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  OpenNetwork net;
+  ValueId image =
+      net.blocked(net.input({net.open(1), 16, net.size(99, 20, 1), net.size(99, 20, 1)}));
+  image = net.conv(image, 16, Window(2, {3, 2, 1, 1}));
+  image = net.conv(net.conv(image, 16, Window(2, {5, 1, 1, 2}), 16), 32, 1);
+  const ValueId product = net.b.matmul(net.input({net.open(1), 64}), net.weights({64, 48}));
+  const TaskGraph program = to_tasks(net.finish({net.blocked(image), product}), target);
+  for (const Task& task : program.tasks) {
+    if (task.anchor() == nullptr || task.anchor()->is<Pool>()) continue;
+    const Config config = candidates_for(task, target, 1).front().config;
+    int64_t masked = 0;
+    int64_t all = 0;
+    count_loads_of_whole_tiles(lower(task, target, config, "kernel").launches.at(0).kernel.body,
+                               false, masked, all);
+    EXPECT_GT(all, 0) << to_string(config);
+    EXPECT_EQ(masked, 0) << to_string(config);
+  }
+}
+
+TEST(OpenKernels, AProductOfTypicallyOneRowStillSuitsMany) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  Network net;
+  const ValueId product = net.b.matmul(net.input({net.open(1), 512}), net.weights({512, 512}));
+  const Config config =
+      candidates_for(to_tasks(net.finish({product}), target).tasks.at(0), target, 1).front().config;
+  EXPECT_GE(config.knobs.at("rows"), 3);
+  EXPECT_GE(config.knobs.at("rows") * config.knobs.at("chunk_tiles"), 24);
+  EXPECT_EQ(config.knobs.at("prefetch"), 1);
+}
+
+TEST(OpenKernels, TheMemoryOfAttentionGrowsWithTheSequenceAndNotWithItsSquare) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  Network net;
+  const Extent tokens = net.open(64);
+  const ValueId scores = net.b.matmul(net.input({tokens, 32}), net.input({32, tokens}));
+  const Graph graph =
+      net.finish({net.b.matmul(SpelledLayers(net).softmax(scores), net.input({tokens, 32}))});
+  const TaskGraph program = to_tasks(graph, target);
+  ASSERT_EQ(program.tasks.size(), 1);
+  const std::vector<Candidate> candidates = candidates_for(program.tasks[0], target, 4);
+  for (const Candidate& candidate : {candidates.front(), candidates.back()}) {
+    const LoweredTask lowered = lower(program.tasks[0], target, candidate.config, "kernel");
+    const Extent bytes =
+        lowered.scratch_bytes + lowered.launches.at(0).kernel.bytes_in(MemorySpace::Scratch);
+    EXPECT_LT(substitute(bytes, {{0, 10'000}}).fixed(),
+              11 * substitute(bytes, {{0, 1000}}).fixed());
+  }
+}
 
 }  // namespace
 }  // namespace onnxc::test

@@ -15,15 +15,16 @@
 #include "passes/merge_common_subexpressions.h"
 #include "targets/presets.h"
 #include "tests/support/machines.h"
+#include "tests/support/operator_network.h"
 #include "tests/support/random_layers.h"
 
 namespace onnxc::test {
 namespace {
 
 /// A QDQ model under construction. Its methods take and give dequantised tensors.
-class QuantizedNetwork : public Network {
+class QuantizedNetwork : public OperatorNetwork {
  public:
-  using Network::Network;
+  using OperatorNetwork::OperatorNetwork;
 
   /// Of the whole range of the type.
   Tensor bytes(ElementType type, Shape shape) {
@@ -39,7 +40,7 @@ class QuantizedNetwork : public Network {
   }
 
   ValueId quantized_input(Shape shape) {
-    return dequantized(b, b.input("x", {activation_type, std::move(shape)}),
+    return dequantized(ops, b.input("x", {activation_type, std::move(shape)}),
                        activation_quantization(-6));
   }
 
@@ -58,12 +59,13 @@ class QuantizedNetwork : public Network {
     const Tensor zeros = is_symmetric
                              ? Tensor({type, parameters}, Bytes(element_count(parameters).fixed()))
                              : bytes(type, parameters);
-    return dequantized(b, b.constant(bytes(type, shape)), {b.constant(scales), b.constant(zeros)});
+    return dequantized(ops, b.constant(bytes(type, shape)),
+                       {b.constant(scales), b.constant(zeros)});
   }
 
   ValueId requantize(ValueId reals, int exponent = -3) {
     const Quantization quantization = activation_quantization(exponent);
-    return dequantized(b, quantized(b, reals, quantization), quantization);
+    return dequantized(ops, quantized(ops, reals, quantization), quantization);
   }
 
   ValueId quantized_conv(ValueId image, int64_t filters, const Window& window, int64_t groups = 1) {
@@ -171,17 +173,17 @@ TEST_P(Quantized, MatrixProduct) {
     if (net.random.one_in(3)) return net.b.matmul(lhs, net.quantized_input({2, terms, columns}));
     if (net.random.one_in(2)) return net.b.matmul(lhs, net.quantized_weights({terms, columns}, 1));
     return net.requantize(
-        net.b.matmul(lhs, transposed(net.b, net.quantized_weights({columns, terms}, 0), {1, 0})));
+        net.b.matmul(lhs, transposed(net.ops, net.quantized_weights({columns, terms}, 0), {1, 0})));
   });
 }
 
 TEST_P(Quantized, ActivationByTable) {
   check_seeds([&](QuantizedNetwork& net) {
     const ValueId x = net.quantized_conv(quantized_image(net, 5, 2), 20, Window(2));
-    const ValueId gate =
-        net.requantize(unary(net.b, x, [](const Expr& real) { return 1 / (1 + exp(-real)); }), -7);
+    const ValueId gate = net.requantize(
+        unary(net.ops, x, [](const Expr& real) { return 1 / (1 + exp(-real)); }), -7);
     const ValueId result =
-        net.quantized_conv(net.requantize(binary(net.b, x, gate, Op::Mul)), 8, Window(2));
+        net.quantized_conv(net.requantize(binary(net.ops, x, gate, Op::Mul)), 8, Window(2));
     Graph graph = net.graph;
     graph.outputs.push_back({"y", result});
     EXPECT_THAT(print(to_tasks(graph, target)), testing::Not(testing::HasSubstr("exp(")));
@@ -231,7 +233,7 @@ TEST(QuantizedGraph, ScalesAlongASummedAxisLeaveTheProductReal) {
   const ValueId lhs = net.quantized_input({3, 8});
   const Tensor scales = Tensor::from(floats({8, 1}), std::vector<float>{1, 2, 4, 8, 1, 2, 4, 8});
   const ValueId rhs =
-      dequantized(net.b, net.b.constant(net.bytes(ElementType::Int8, {8, 8})),
+      dequantized(net.ops, net.b.constant(net.bytes(ElementType::Int8, {8, 8})),
                   {net.b.constant(scales), net.b.constant(net.bytes(ElementType::Int8, {}))});
   const std::vector<Tensor> inputs = net.byte_inputs();
   const Graph graph = net.finish({net.b.matmul(lhs, rhs)});
@@ -298,7 +300,7 @@ TEST(QuantizedGraph, ATinyOutputScaleStillSaturatesEachWay) {
   const Quantization coarse{net.b.constant(Tensor::from(floats({}), std::vector{16.0F})),
                             net.b.constant(net.bytes(ElementType::Int8, {}))};
   const auto term = [&] {
-    return dequantized(net.b, net.b.input("x", {ElementType::Int8, {64}}), coarse);
+    return dequantized(net.ops, net.b.input("x", {ElementType::Int8, {64}}), coarse);
   };
   const ValueId sum = net.requantize(net.add(term(), term()), -125);
   const std::vector<Tensor> inputs = net.byte_inputs();
@@ -316,7 +318,7 @@ TEST(QuantizedGraph, LayersThatDifferInTheirParametersShareAKey) {
         net.b.constant(
             Tensor::from({ElementType::Int8, {}}, std::vector{static_cast<int8_t>(exponent)}))};
     const ValueId result =
-        quantized(net.b, net.b.matmul(lhs, net.quantized_weights({16, 16}, 1)), output);
+        quantized(net.ops, net.b.matmul(lhs, net.quantized_weights({16, 16}, 1)), output);
     return products_of(to_tasks(net.finish({result}), *find_target("x86-64"))).at(0).key();
   };
   EXPECT_EQ(key_with(2), key_with(3));
