@@ -20,7 +20,7 @@ double trip_count(const Loop& loop) {
 
 class Tracer {
  public:
-  explicit Tracer(KernelTrace& trace) : trace_(trace) {}
+  Tracer(KernelTrace& trace, bool has_threads) : trace_(trace), has_threads_(has_threads) {}
 
   void visit(const Block& block, int region) {
     for (const Statement& statement : block) visit(statement, region);
@@ -55,8 +55,12 @@ class Tracer {
         },
         [&](const Branch& branch) {
           compute(branch.condition);
-          const bool is_skipped = branch.is_rare || (branch.condition.is_open() &&
-                                                     first_value(branch.condition).is_integer(0));
+          // On a GPU a branch with one side guards an edge, where the first thread is but most are
+          // not.
+          const bool is_choice =
+              branch.condition.is_open() && !(has_threads_ && branch.otherwise.empty());
+          const bool is_skipped =
+              branch.is_rare || (is_choice && first_value(branch.condition).is_integer(0));
           visit(is_skipped ? branch.otherwise : branch.then, region);
         },
         [&](const Barrier&) { ++trace_.regions[region].barriers; },
@@ -115,12 +119,15 @@ class Tracer {
   }
 
   KernelTrace& trace_;
+  bool has_threads_;
   std::unordered_map<Expr, int> region_of_;
   std::unordered_map<Expr, Expr> typical_values_;  ///< This caches `first_value` for symbols.
 };
 
 }  // namespace
 
-KernelTrace::KernelTrace(const Kernel& kernel) : regions(1) { Tracer(*this).visit(kernel.body, 0); }
+KernelTrace::KernelTrace(const Kernel& kernel) : regions(1) {
+  Tracer(*this, element_count(kernel.block) > 1).visit(kernel.body, 0);
+}
 
 }  // namespace onnxc

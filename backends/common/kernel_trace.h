@@ -9,8 +9,8 @@ namespace onnxc {
 
 /// What one thread of a kernel executes, and how often. Cost models count from this, so that a
 /// kernel is described only by the code that builds it. A branch is taken unless it is marked rare.
-/// A loop or a branch that depends on open sizes runs as it does for the first thread at the
-/// typical sizes.
+/// A loop or a choice that depends on open sizes runs as it does for the first
+/// thread at the typical sizes.
 struct KernelTrace {
   struct Access {
     BufferId buffer;

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "ir/index_algebra.h"
+#include "backends/common/address_terms.h"
 #include "ir/match.h"
 
 namespace onnxc::gpu {
@@ -103,7 +103,7 @@ class Liveness {
   void use_address(const Expr& offset, const Expr& mask) {
     const auto [parts, is_new] = address_parts_.try_emplace(as_displaced(offset).variable);
     if (is_new) {
-      for (const auto& [factor, coefficient] : linear_form(offset).terms) {
+      for (const auto& [factor, coefficient] : address_terms(offset).terms) {
         const std::optional<size_t> life = value_of(factor);
         Expr& part = parts->second.try_emplace(life ? lives_[*life].depth : 0, 0).first->second;
         part = part + factor * coefficient;

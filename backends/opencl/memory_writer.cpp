@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/index_algebra.h"
+#include "backends/common/address_terms.h"
 
 namespace onnxc::opencl {
 namespace {
@@ -181,7 +181,7 @@ std::string MemoryWriter::argument_address(BufferId id, const Expr& offset) {
   const auto in_bytes = [&](int64_t elements) {
     return literal(ElementType::UInt32, static_cast<uint32_t>(elements * element_bytes));
   };
-  auto [terms, constant] = linear_form(offset);
+  auto [terms, constant] = address_terms(offset);
   std::ranges::stable_partition(terms,
                                 [&](const auto& term) { return exprs_.is_invariant(term.first); });
   Expr bytes = start_of(id);

@@ -213,6 +213,19 @@ TEST(OpenKernels, StoreWholeTilesOfAnImageWithoutMasks) {
   EXPECT_GT(stores, 0);
 }
 
+/// The first thread's window lies partly in the padding, which must not make its work seem free.
+TEST(OpenKernels, AreEstimatedAboutAsFixedOnesAre) {
+  const Target target = *find_target("mali:g610");
+  const auto seconds = [&](bool is_open) {
+    Network net;
+    const Extent side = is_open ? net.open(56) : 56;
+    const TaskGraph program =
+        to_tasks(net.finish({net.conv(net.input({1, 32, side, side}), 32, 5)}), target);
+    return candidates_for(program.tasks.at(0), target, 1).front().estimated_seconds;
+  };
+  EXPECT_NEAR(seconds(true) / seconds(false), 1, 0.3);
+}
+
 TEST(OpenProducts, HaveNoMoreWorkInTheirMainLoopThanFixedOnes) {
   const auto main_loop = [](bool is_open) {
     const KernelTrace trace(lower_product(is_open, split_tiles(1)).launches[0].kernel);
