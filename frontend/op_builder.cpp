@@ -25,6 +25,14 @@ bool is_symbol_or_broadcast(const Extent& extent) {
          (atom->kind == Atom::Kind::Symbol || atom->kind == Atom::Kind::Broadcast);
 }
 
+/// Strides and reshapes divide an axis, and may well leave just one element of it.
+bool is_divided(const Extent& extent) {
+  return std::ranges::any_of(extent.terms(), [](const Monomial& term) {
+    return std::ranges::any_of(term.factors,
+                               [](const auto& atom) { return atom->kind == Atom::Kind::Quotient; });
+  });
+}
+
 /// A slice such as `x[:1]` has such an extent: 1, unless the axis was empty.
 bool is_at_most_one(const Extent& extent) { return extent.bounds().max == 1; }
 
@@ -104,7 +112,8 @@ Shape OpBuilder::valid(Shape wanted) {
 }
 
 /// Treating every open extent as a possible 1 would hide all equalities, and slow every operator.
-/// So two extents are taken to be equal if the model labels them alike or derives one of them.
+/// So two extents are taken to be equal if the model labels them alike or derives one of them
+/// in a way that shows it: as a sum, or from the same axes as the other.
 bool OpBuilder::may_stretch(const Extent& extent, const Extent& other) const {
   const Extent a = facts_.with_news(extent);
   const Extent b = facts_.with_news(other);
@@ -114,8 +123,9 @@ bool OpBuilder::may_stretch(const Extent& extent, const Extent& other) const {
     return size.as_symbol() != nullptr && facts_.axis_of(*size.as_symbol()) == nullptr;
   };
   if (comes_from_data(a) || comes_from_data(b)) return true;
-  return is_symbol_or_broadcast(a) && (b.is_fixed() || is_symbol_or_broadcast(b)) &&
-         !facts_.have_one_label(a, b);
+  if (b.is_open() && (is_divided(a) || is_divided(b))) return !facts_.are_related(a, b);
+  if (a.as_symbol() != nullptr && b.as_symbol() != nullptr) return !facts_.are_related(a, b);
+  return is_symbol_or_broadcast(a) && (b.is_fixed() || is_symbol_or_broadcast(b));
 }
 
 Extent OpBuilder::broadcast_extents(const Extent& a, const Extent& b, const Message& message) {

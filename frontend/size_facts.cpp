@@ -1,7 +1,6 @@
 #include "frontend/size_facts.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "frontend/messages.h"
 #include "ir/sizes.h"
@@ -55,12 +54,14 @@ const OpenAxis* SizeFacts::axis_of(const SizeSymbol& symbol) const {
   return symbol.id < std::ssize(axes_) ? &axes_[symbol.id] : nullptr;
 }
 
-bool SizeFacts::have_one_label(const Extent& a, const Extent& b) const {
-  const auto label_of = [&](const Extent& extent) {
-    const OpenAxis* axis = extent.as_symbol() != nullptr ? axis_of(*extent.as_symbol()) : nullptr;
-    return axis != nullptr ? axis->label : "";
+bool SizeFacts::are_related(const Extent& a, const Extent& b) const {
+  const auto label_of = [&](const SizeSymbol& symbol) {
+    return axis_of(symbol) != nullptr ? axis_of(symbol)->label : "";
   };
-  return !label_of(a).empty() && label_of(a) == label_of(b);
+  for (const SizeSymbol& x : symbols_of(a))
+    for (const SizeSymbol& y : symbols_of(b))
+      if (x.id == y.id || (!label_of(x).empty() && label_of(x) == label_of(y))) return true;
+  return false;
 }
 
 Shape SizeFacts::inside(Shape shape) const { return substitute(std::move(shape), settled_); }
@@ -114,7 +115,7 @@ void SizeFacts::learn_from_labels(const Extent& condition, const std::string& no
   SizeValues namesakes;
   for (const SizeSymbol& symbol : symbols) {
     const auto first = std::ranges::find_if(symbols, [&](const SizeSymbol& other) {
-      return have_one_label(Extent(symbol), Extent(other));
+      return are_related(Extent(symbol), Extent(other));
     });
     if (first != symbols.end() && first->id != symbol.id) namesakes[symbol.id] = Extent(*first);
   }
@@ -153,7 +154,11 @@ void SizeFacts::set_typical(SizeSymbol symbol, int64_t typical) {
 
 void SizeFacts::replace(const SizeSymbol& symbol, const Extent& value, const std::string& node) {
   const SizeValues fact{{symbol.id, value}};
-  for (Extent& extent : latest_ | std::views::values) extent = substitute(extent, fact);
+  std::set<int> changed = users_[symbol.id];
+  changed.insert(symbol.id);
+  for (const int id : changed) latest_[id] = substitute(latest_[id], fact);
+  for (const SizeSymbol& used : symbols_of(value))
+    users_[used.id].insert(changed.begin(), changed.end());
   sources_[symbol.id] = node;
   is_settled_ = false;
 
@@ -185,6 +190,7 @@ SizeFacts& SizeFacts::scope(const std::string& path) {
     inner = std::make_unique<SizeFacts>(axes_);
     inner->outer_ = this;
     inner->settled_ = inner->latest_ = settled_;
+    inner->users_ = users_;
   }
   return *inner;
 }

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,8 +34,8 @@ class SizeFacts {
 
   /// Returns the axis that a symbol stands for, or null for a size that a run computes.
   const OpenAxis* axis_of(const SizeSymbol& symbol) const;
-  /// Returns whether both extents are symbols of axes with one label.
-  bool have_one_label(const Extent& a, const Extent& b) const;
+  /// Returns whether two extents have a symbol in common, or symbols of axes with one label.
+  bool are_related(const Extent& a, const Extent& b) const;
 
   /// Applies the settled facts to a shape from outside the scope.
   Shape inside(Shape shape) const;
@@ -74,6 +75,8 @@ class SizeFacts {
   /// Both maps have an entry for each open axis, in terms of the symbols that remain.
   SizeValues settled_;
   SizeValues latest_;
+  /// This lists, for each symbol's id, the other axes whose extents in `latest_` have used it.
+  std::map<int, std::set<int>> users_;
   bool is_settled_ = true;
   /// This names, for each symbol's id, the node that the last fact about it came from.
   std::map<int, std::string> sources_;

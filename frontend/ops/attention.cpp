@@ -52,12 +52,12 @@ ValueId read_with_past(OpContext& op, int position, int past_position, ValueId l
 ValueId grouped_product(OpBuilder& b, ValueId lhs, ValueId rhs) {
   const Shape left = b.shape(lhs);
   const Shape right = b.shape(rhs);
-  const int64_t groups = right[kHeadAxis].fixed();
+  const Extent& groups = right[kHeadAxis];
   const Message mismatch(
       "a batch of {} with {} query heads cannot share a batch of {} with {} heads", left[0],
       left[kHeadAxis], right[0], groups);
-  b.require(groups > 0 ? is_equal(left[kHeadAxis] / groups * groups, left[kHeadAxis]) : 0,
-            mismatch);
+  b.require(is_less(0, groups), mismatch);
+  b.equate(left[kHeadAxis] / groups * groups, left[kHeadAxis], mismatch);
   rhs = b.conform(rhs, {left[0], groups, right[kStepAxis], right[kFeatureAxis]}, mismatch);
   const ValueId rows = b.reshape(
       lhs, {left[0], groups, left[kHeadAxis] / groups * left[kStepAxis], left[kFeatureAxis]});
@@ -152,6 +152,16 @@ class Visibility {
   std::optional<ValueId> lengths_;
 };
 
+/// The scale of an open head size is not rounded to float16.
+Expr read_scale(OpContext& op, const TensorType& queries) {
+  const Extent& size = queries.shape[kFeatureAxis];
+  if (const std::optional<float> given = op.optional_attribute<float>("scale"))
+    return literal(queries.element, *given);
+  if (size.is_fixed())
+    return literal(queries.element, static_cast<float>(1 / std::sqrt(size.fixed())));
+  return 1 / sqrt(literal(computed_type(queries.element), size));
+}
+
 Results attention(OpContext& op) {
   OpBuilder& b = op.b;
   op.ignore_attribute("softmax_precision");  // Softmax always runs in float32 or wider.
@@ -159,14 +169,13 @@ Results attention(OpContext& op) {
   const ValueId queries = unpacked_heads(op, input, "q_num_heads");
   const ValueId keys = read_with_past(op, 1, 4, input);
   const ValueId values = read_with_past(op, 2, 5, input);
-  const std::optional<float> given_scale = op.optional_attribute<float>("scale");
-  const double scale =
-      given_scale ? *given_scale
-                  : static_cast<float>(1 / std::sqrt(b.shape(queries)[kFeatureAxis].fixed()));
+  const Expr scale = read_scale(op, b.type(queries));
   const float cap = op.floating("softcap", 0);
 
-  const ValueId scores = unary(b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})),
-                               [&](const Expr& product) { return product * scale; });
+  const ValueId scores = unary(
+      b, grouped_product(b, queries, transposed(b, keys, {0, 1, 3, 2})), [&](const Expr& product) {
+        return cast(cast(product, scale.element()) * scale, product.element());
+      });
   // Capping comes before masking, or it would turn a hidden key's -infinity into a finite score.
   const ValueId capped =
       cap > 0 ? unary(b, scores, [&](const Expr& x) { return tanh(x / cap) * cap; }) : scores;
@@ -190,7 +199,7 @@ Results attention(OpContext& op) {
 }
 
 /// Reads the cosines or sines at input `position`, as [batch or 1, steps or 1, pairs].
-ValueId read_rotations(OpContext& op, int position, ValueId heads, int64_t pairs) {
+ValueId read_rotations(OpContext& op, int position, ValueId heads, const Extent& pairs) {
   OpBuilder& b = op.b;
   ValueId table = op.input_like(position, heads);
   if (op.has_input(3)) {
@@ -217,12 +226,14 @@ Results rotary_embedding(OpContext& op) {
   OpBuilder& b = op.b;
   const ValueId input = op.input(0, Types::Float);
   const ValueId heads = unpacked_heads(op, input, "num_heads");
-  const int64_t size = b.shape(heads)[kFeatureAxis].fixed();
+  const Extent size = b.shape(heads)[kFeatureAxis];
   const int64_t given = op.integer("rotary_embedding_dim", 0);
-  const int64_t turned = given == 0 ? size : given;
-  require(0 < turned && turned <= size && turned % 2 == 0,
-          "an even number of a head's {} features must turn, not {}", size, turned);
-  const int64_t pairs = turned / 2;
+  const Extent turned = given == 0 ? size : given;
+  const Extent pairs = turned / 2;
+  for (const Extent& condition :
+       {is_less(0, turned), is_at_most(turned, size), is_equal(2 * pairs, turned)})
+    b.require(condition,
+              {"an even number of a head's {} features must turn, not {}", size, turned});
   const ValueId cosines = read_rotations(op, 1, heads, pairs);
   const ValueId sines = read_rotations(op, 2, heads, pairs);
   const bool is_interleaved = op.flag("interleaved");
@@ -231,12 +242,12 @@ Results rotary_embedding(OpContext& op) {
     const Expr& feature = at[kFeatureAxis];
     const Expr pair = is_interleaved ? feature / 2 : feature % pairs;
     const Expr is_real = is_interleaved ? equal(feature % 2, 0) : feature < pairs;
-    const int64_t distance = is_interleaved ? 1 : pairs;
+    const Extent distance = is_interleaved ? 1 : pairs;
     const auto rotation = [&](ValueId table) {
       return b.read(table,
                     broadcast_coordinates(Coordinates{at[0], at[kStepAxis], pair}, b.shape(table)));
     };
-    const auto partner = [&](int64_t offset) {
+    const auto partner = [&](const Extent& offset) {
       return b.read(heads, {at[0], at[1], at[2], feature + offset});
     };
     const Expr x = b.read(heads, at);

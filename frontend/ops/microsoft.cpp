@@ -97,7 +97,7 @@ Results quantized_gemm(OpContext& op) {
   b.set_label("matmul_integer");
   const QuantizedOperand lhs = read_quantized_operand(op, 0, 0);
   const QuantizedOperand rhs = read_quantized_operand(op, 3, op.flag("transB") ? 0 : 1);
-  require(b.type(lhs.scale).size() == 1, "the left factor must have one scale");
+  b.equate(b.type(lhs.scale).size(), 1, {"the left factor must have one scale"});
   const ValueId rows = gemm_factor(op, lhs.centred, "transA");
   ValueId sums = matrix_product(b, rows, gemm_factor(op, rhs.centred, "transB"));
   if (op.has_input(6))

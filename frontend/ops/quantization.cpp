@@ -12,9 +12,10 @@ namespace {
 /// along its axis, and anything else stays as it is.
 ValueId spread_parameter(OpBuilder& b, ValueId parameter, Spread spread) {
   const TensorType type = b.type(parameter);
-  if (type.size() == 1) return b.reshape(parameter, {});
-  require(type.rank() <= spread.rank, "a scale or zero point must not have the shape {}",
-          to_string(type.shape));
+  if (type.size() == 1 || type.rank() > spread.rank) {
+    b.equate(type.size(), 1, {"a scale or zero point must not have the shape {}", type.shape});
+    return b.reshape(parameter, {});
+  }
   if (type.rank() > 1) return parameter;
   Shape shape(spread.rank - resolve_axis(spread.axis, spread.rank), 1);
   shape[0] = type.size();
@@ -91,7 +92,7 @@ Results quantized_conv(OpContext& op) {
   b.set_label("");
   const QuantizedOperand image = read_quantized_operand(op, 0, kChannelAxis);
   const QuantizedOperand weights = read_quantized_operand(op, 3, 0);
-  require(b.type(image.scale).size() == 1, "the image must have one scale");
+  b.equate(b.type(image.scale).size(), 1, {"the image must have one scale"});
   ValueId sums = convolved(op, image.centred, weights.centred);
   b.set_label("requantize");
   if (op.has_input(8))

@@ -325,10 +325,12 @@ TEST(Conformance, DamagedModelsAreRefusedOrGiveValidGraphs) {
   int refused = 0;
   int imported = 0;
   for (const fs::path& folder : cases_in("node")) {
-    const std::array originals = {frozen_model(folder, 1), frozen_model(folder, SIZE_MAX)};
+    const std::array originals = {frozen_model(folder, 1), frozen_model(folder, SIZE_MAX),
+                                  with_open_inputs(frozen_model(folder, 1), 1),
+                                  with_open_inputs(frozen_model(folder, SIZE_MAX), INT32_MAX)};
     if (!try_import(scratch, originals[0])) continue;
     for (int round = 0; round < kRounds; ++round) {
-      onnx::ModelProto model = originals[round % 2];
+      onnx::ModelProto model = originals[round % originals.size()];
       for (int changes = 0; changes <= round % 3; ++changes) damager.damage(model);
       ASSERT_NO_THROW(++(try_import(scratch, model) ? imported : refused))
           << folder.filename() << ", round " << round;

@@ -124,6 +124,14 @@ TEST(OpenShapes, EitherOfTwoUnrelatedAxesMayBeBroadcast) {
                     HasSubstr(R"(axis 0 of the input "b" is 3)")));
 }
 
+TEST(OpenShapes, APartOfAnUnrelatedAxisMayBeBroadcast) {
+  const Graph graph =
+      import_text(13, R"((float[a] x, float[b] gains) => (float[] y) <int64[2] s = {2, -1}> {
+      heads = Reshape(x, s)  scales = Reshape(gains, s)  y = Mul(heads, scales) })");
+  EXPECT_THAT(numbers_of(run_on(graph, {{{4}}, {{4}}})), ElementsAre(1, 4, 9, 16));
+  EXPECT_THAT(numbers_of(run_on(graph, {{{4}}, {{2}}})), ElementsAre(1, 2, 6, 8));
+}
+
 TEST(OpenShapes, TheFirstRowOfAnOpenAxisBroadcasts) {
   const Graph graph =
       import_text(13, R"((float[n] x) => (float[] y) <int64[1] zero = {0}, int64[1] one = {1}> {
