@@ -35,6 +35,10 @@ RunShapes shapes_for(const runtime::Variant& variant, const SizeRequest& request
 /// with one that stands for several extents, is named as in "image[2]".
 Dimensions dimensions_at(const runtime::Variant& variant, const RunShapes& shapes);
 
+/// Returns the size of all the arenas at the typical shapes, without those that only a run can
+/// size.
+uint64_t typical_arena_bytes(const runtime::Variant& variant);
+
 /// Returns a text such as "batch=4, length=128".
 std::string describe(const Dimensions& dimensions);
 

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "driver/artifact/artifact_files.h"
+#include "driver/artifact/run_shapes.h"
 #include "driver/cli/commands.h"
 #include "driver/cli/flag_values.h"
 #include "driver/cli/import_flags.h"
@@ -155,7 +155,7 @@ void compile_command(const Invocation& invocation) {
   const std::vector<runtime::Variant>& variants = artifact.manifest.variants;
   for (const runtime::Variant& variant : variants) {
     launches = std::max(launches, variant.launches.size());
-    memory = std::max(memory, std::reduce(variant.arena_bytes.begin(), variant.arena_bytes.end()));
+    memory = std::max(memory, typical_arena_bytes(variant));
   }
   fmt::print(
       results, "wrote {} ({:.2f} MB; {}launches: {}; working memory: {:.2f} MB)\n",

@@ -276,6 +276,15 @@ TEST_F(OverSsh, DeployedFilesHaveTheirModesWhateverTheUmask) {
   EXPECT_EQ(modes(), "755\n755\n640\n644\n");
 }
 
+TEST_F(OverSsh, AnOpenArtifactIsDeployedAndVerifiedAtSeveralSizes) {
+  std::filesystem::copy(bundled("tiny/basic_op20_batch.onnx"), pc / "open.onnx");
+  succeeds("onnxc open.onnx && onnxc deploy open.tar --device $BOARD/~/app");
+  EXPECT_GT(count_of(succeeds("onnxc verify open.onnx open.tar --device $BOARD").output, "batch="),
+            1);
+  EXPECT_EQ(
+      board->files.shell("home/app/onnxc-runner bench home/app/open.tar --seconds 1ms").status, 0);
+}
+
 TEST_F(OverSsh, ADeploymentReplacesNoFileButAnArtifact) {
   board->files.write("home/model.tar", "a checkpoint");
   EXPECT_THAT(error_of("onnxc model.onnx && onnxc deploy model.tar --device $BOARD/~"),

@@ -103,8 +103,9 @@ TEST_F(CommandLine, ABadModelGetsOneErrorAndHarmsNoOlderArtifact) {
                                             4, "Odd!"));
   expect_refusal("onnxc page.onnx -o old.tar", 1, "HTML");
   expect_refusal("onnxc odd.onnx", 1, "Odd!");
-  expect_refusal("onnxc " + to_shell_line({bundled("tiny/basic_op20_batch.onnx")}), 1,
-                 "--dim batch=");
+  expect_refusal(
+      "onnxc " + to_shell_line({bundled("tiny/basic_op20_batch.onnx"), "--dim", "rows=1"}), 1,
+      "batch");
   expect_refusal("onnxc conv.onnx -o conv.onnx", 1, "would replace");
   expect_refusal("onnxc conv.onnx -o page.onnx", 1, "would replace");
   expect_refusal("onnxc conv.onnx --tune --log same -o same", 1, "would replace");

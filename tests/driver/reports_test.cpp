@@ -142,31 +142,27 @@ TEST_F(Reports, VerifyBlamesNoKernelForRoundingThatTheModelAmplifies) {
 }
 
 TEST_F(Reports, InspectGuessesSizesThatAModelTakesOrElseAsksForThem) {
+  // The input is also a filter, whose length must be fixed, and is at least `length` long.
   const auto write_model = [&](int64_t length) {
-    std::string open_axes;
-    for (const std::string name : {"batch", "samples"})
-      open_axes += proto_field(1, proto_field(2, name));
-    const std::string type =
-        proto_field(2, proto_field(1, proto_field(1, 1) + proto_field(2, open_axes)));
+    const TensorType signal{ElementType::Float32, {1, 1, Extent(SizeSymbol{.name = "samples"})}};
     workspace.write(
         "m.onnx",
-        model_proto(node_proto("MatMul", {"x", "w"}, "y") +
-                    initializer_proto("w", Random(1).tensor({ElementType::Float32, {length, 2}})) +
-                    proto_field(11, proto_field(1, std::string("x")) + type) +
-                    proto_field(12, proto_field(1, std::string("y")))));
+        model_proto(
+            node_proto("Conv", {"x", "x"}, "energy") + node_proto("Conv", {"x", "w"}, "y") +
+            initializer_proto("w", Random(1).tensor({ElementType::Float32, {1, 1, length}})) +
+            input_proto("x", signal) + proto_field(12, proto_field(1, std::string("y"))) +
+            proto_field(12, proto_field(1, std::string("energy")))));
   };
-  write_model(512);
-  expect_json(
-      "onnxc inspect m.onnx --json",
-      "assert j['compiles'] and j['assumed_flags'] == ['--dim batch=1', '--dim samples=512']");
-  write_model(77);
+  write_model(300);
+  expect_json("onnxc inspect m.onnx --json",
+              "assert j['compiles'] and j['assumed_flags'] == ['--dim samples=512']");
+  write_model(777);
   expect_json("onnxc inspect m.onnx --json", "assert j['compiles'] is None");
   EXPECT_THAT(exits(0, "onnxc inspect m.onnx").output,
-              AllOf(HasSubstr("--dim batch=N --dim samples=N"), Not(HasSubstr("malformed")),
+              AllOf(HasSubstr("--dim samples=N"), Not(HasSubstr("malformed")),
                     Not(HasSubstr("does not compile"))));
-  expect_json("onnxc inspect m.onnx --dim samples=77 --json", "assert j['compiles']");
-  expect_json("onnxc inspect m.onnx --dim samples=7 --dim batch=1 --json",
-              "assert j['compiles'] is False");
+  expect_json("onnxc inspect m.onnx --dim samples=777 --json", "assert j['compiles']");
+  expect_json("onnxc inspect m.onnx --dim samples=7 --json", "assert j['compiles'] is False");
 }
 
 TEST_F(Reports, VerifyTracesAMiscompiledKernelToItsLayer) {
@@ -256,8 +252,8 @@ TEST_F(Reports, InspectTellsWhetherAModelCompiles) {
   use_model("basic_op20_batch");
   expect_json("onnxc inspect m.onnx --json", R"(
 assert j['compiles'] and j['symbolic_dimensions'] == ['batch'] and j['operators']['Conv'] > 1
-assert j['inputs'][0]['shape'][0] == 'batch' and j['assumed_flags'] == ['--dim batch=1']
-assert j['outputs'][0]['shape'] == [1, 10]
+assert j['inputs'][0]['shape'][0] == 'batch' and j['assumed_flags'] == []
+assert j['outputs'][0]['shape'] == [None, 10]
 )");
   std::string model = workspace.read("m.onnx");
   workspace.write("odd.onnx", model.replace(model.find("\x22\x04Relu"), 6, "\x22\x04Ulre"));

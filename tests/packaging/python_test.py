@@ -283,8 +283,8 @@ class PythonPackage(InTemporaryFolder):
         with self.assertRaisesRegex(onnxc.CompileError, '(?s)^"model.onnx".*Nonesuch'):
             onnxc.compile(EachInputThrough("Nonesuch", ("x", "float32", (2,))), "refused.tar")
         self.assertFalse(Path("refused.tar").exists())
-        with self.assertRaisesRegex(onnxc.CompileError, "--dim batch="):
-            onnxc.compile(TINY / "basic_op20_batch.onnx")
+        with self.assertRaisesRegex(onnxc.CompileError, "(?s)rows.*batch"):
+            onnxc.compile(TINY / "basic_op20_batch.onnx", dims={"rows": 1})
         with self.assertRaisesRegex(onnxc.CompileError, "--help"):
             onnxc.compile(TINY / "fire_op17.onnx", precision="--help")
         self.assertRaises(TypeError, onnxc.compile, 3)
