@@ -44,7 +44,9 @@ Tensor constant_from_flag(TensorType type, const std::vector<std::string>& numbe
   }
   const int64_t size = type.size().fixed();
   require(size == std::ssize(numbers) || (numbers.size() == 1 && type.shape == declared),
-          "{} numbers do not fill the shape {}", numbers.size(), to_string(declared));
+          "{} numbers do not fill the shape {}; list them all, or give one and fix the shape with "
+          "--shape",
+          numbers.size(), to_string(declared));
   require(size <= kMostFlagElements, "it has more than {} elements", kMostFlagElements);
   return Tensor::generate(type, [&](int64_t offset) {
     const std::string& text = numbers[offset % numbers.size()];
