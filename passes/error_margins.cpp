@@ -179,7 +179,9 @@ PerValue<double> find_error_margins(const Graph& graph) {
     if (node->body() != nullptr) {
       narrow_margins_of_reads(*node, lower_bounds, margins);
     } else if (!mixes_values(*node)) {
-      const double margin = node->is<Sort>() || node->is_control() ? kAtJump : margins[node->output()];
+      const double margin = node->is<Sort>() || node->is<Suppress>() || node->is_control()
+                                ? kAtJump
+                                : margins[node->output()];
       for (ValueId input : node->inputs) margins[input] = std::min(margins[input], margin);
     }
   }

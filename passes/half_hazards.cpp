@@ -38,7 +38,8 @@ struct Spread {
 };
 
 Spread meet(const Spread& a, const Spread& b) {
-  if (a.is_constant() && b.is_constant()) return Spread::of_constant(std::max(a.largest, b.largest));
+  if (a.is_constant() && b.is_constant())
+    return Spread::of_constant(std::max(a.largest, b.largest));
   return {a.is_huge() || b.is_huge() ? Kind::Huge : std::max(a.kind, b.kind)};
 }
 
@@ -117,7 +118,7 @@ Spread range_of_body(const Node& node, const PerValue<Spread>& ranges) {
 
 Spread range_of_result(const Node& node, const PerValue<Spread>& ranges) {
   if (node.is_control()) return {};
-if (node.is<Map>()) return range_of_body(node, ranges);
+  if (node.is<Map>()) return range_of_body(node, ranges);
   if (node.is<Reduce>()) return delicate_or_huge(range_of_body(node, ranges));
   const Spread& first = ranges[node.inputs.front()];
   if (is_product(node))
@@ -192,12 +193,12 @@ void mark_needs_of_reads(const Node& node, Need of_body, PerValue<Need>& needs) 
 /// where the need must stop or it would spread to all layers.
 Need need_of_inputs(const Graph& graph, const Node& node, Need need) {
   constexpr double kLargestKOfGeometry = 16;
-  if (node.is<Sort>()) return std::max(need, Need::OwnDigits);
+  if (node.is<Sort>() || node.is<Suppress>()) return std::max(need, Need::OwnDigits);
   if (node.is<Map>() || node.is_view() || node.is_control()) return need;
   if (need < Need::Accuracy || node.is<Recurrence>()) return Need::None;
-  const double k_extent =
-      iteration_count(graph, node) / static_cast<double>(graph.type(node.output()).size().typical());
-if (k_extent <= kLargestKOfGeometry) return need;
+  const double k_extent = iteration_count(graph, node) /
+                          static_cast<double>(graph.type(node.output()).size().typical());
+  if (k_extent <= kLargestKOfGeometry) return need;
   if (is_product(node)) return Need::OwnDigits;
   // A norm divides by a long sum, and must not keep the whole network in Float32.
   return need == Need::Phase ? need : Need::None;
