@@ -20,7 +20,7 @@ std::string failure_of_run(const Graph& graph, const std::vector<Numbers>& input
   try {
     run(graph, inputs);
     return "";
-  } catch (const FailedCheck& failure) {
+  } catch (const UserError& failure) {
     return failure.what();
   }
 }

@@ -34,16 +34,13 @@ onnx::ModelProto proto_of(const std::string& graph) {
   return model;
 }
 
-std::string in_a_loop(const std::string& initializers, const std::string& node) {
-  return fmt::format(R"((float[100000] x) => (float[] y) <int64 trips = {{10000}}, {}> {{
-    y = Loop<body = b (int64 i, bool c, float[] s) => (bool d, float[] t) {{
-      d = Identity(c)  {} }}>(trips, , x) }})",
-                     initializers, node);
-}
-
 TEST(Limits, OnWhatOperatorsMake) {
   const std::pair<std::string, const char*> cases[] = {
-      {in_a_loop("int64 first = {0}", "p = SplitToSequence(x)  t = SequenceAt(p, first)"),
+      {R"((float[100000] x) => (float[] y) {
+            a = SplitToSequence(x)  b = ConcatFromSequence<axis = 0>(a)  c = SplitToSequence(b)
+            d = ConcatFromSequence<axis = 0>(c)  e = SplitToSequence(d)
+            f = ConcatFromSequence<axis = 0>(e)  g = SplitToSequence(f)
+            y = ConcatFromSequence<axis = 0>(g) })",
        "more than 400000 tensors"},
       {R"((float[1] x) => (float[] y) <int64 first = {0}, int64 end = {1000000}, int64 one = {1}> {
             axes = Range(first, end, one)  y = Unsqueeze(x, axes) })",
