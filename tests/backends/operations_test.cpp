@@ -222,8 +222,8 @@ TEST_P(Operations, TheRemainderOfRealsIsExactAtAnyRatio) {
 TEST_P(Operations, AnIndexOutOfRangeReadsZero) {
   Network net;
   const ValueId table = net.input({4, 9});
-  const Tensor indices =
-      Tensor::from({Int64, {6}}, Shape{3, -1, 4, INT64_MAX, INT64_MIN, (int64_t{1} << 32) + 1});
+  const Tensor indices = Tensor::from(
+      {Int64, {6}}, FixedShape{3, -1, 4, INT64_MAX, INT64_MIN, (int64_t{1} << 32) + 1});
   const ValueId rows = net.b.input("rows", indices.type());
   const auto row = [&](const Expr& i) { return cast(net.b.read(rows, {i}), Index); };
   const Graph graph = net.finish(
@@ -239,7 +239,7 @@ TEST_P(Operations, AnIndexOutOfRangeReadsZero) {
 TEST_P(Operations, ARunTimeIndexPicksChannelsOfABlockedTensor) {
   Network net;
   const ValueId blocked = net.pool(net.input({1, 9, 5, 6}), Combiner::Max, Window(2));
-  const Tensor indices = Tensor::from({Int64, {5}}, Shape{8, 0, -1, INT64_MAX, INT64_MIN});
+  const Tensor indices = Tensor::from({Int64, {5}}, FixedShape{8, 0, -1, INT64_MAX, INT64_MIN});
   const ValueId channels = net.b.input("channels", indices.type());
   const Graph graph = net.finish({net.b.map({1, 5, 5, 6}, [&](Coordinates at) {
     at[1] = cast(net.b.read(channels, {at[1]}), Index);
