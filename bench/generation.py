@@ -1,0 +1,127 @@
+"""Generates tokens with a decoder in onnxc and in ONNX Runtime, and compares them and their times.
+
+    optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past DIR
+    python bench/generation.py DIR/model.onnx
+
+Both engines read the same seeded prompt, and then each feeds itself the likeliest token that it has
+not yet said, since a repeated token would prove little. They take turns, a few tokens at a time.
+ONNX Runtime's cache stays in its own buffers.
+"""
+
+import argparse
+import importlib
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = NDArray[np.int64]
+Step = Callable[[dict[str, Tokens]], NDArray[np.float32]]  # Takes new tokens, and gives logits.
+
+ROOT = Path(__file__).resolve().parent.parent
+TOKENS_IN_TURN = 8
+
+
+def load_onnxc(model: Path, threads: int) -> Step:
+    sys.path.insert(0, str(ROOT / "python"))
+    onnxc = importlib.import_module("onnxc")
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = onnxc.compile(
+            model, output=Path(folder) / "decoder.tar", state={"present.*": "past_key_values.*"}
+        )
+        print(f"artifact: {artifact.stat().st_size / 1e6:.0f} MB")
+        stream = onnxc.load(artifact, threads=threads).stream()
+    return lambda feed: np.asarray(stream.run(feed)["logits"])
+
+
+def load_onnxruntime(model: Path, threads: int) -> Step:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its workers would otherwise spin through the other engine's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    as_value = onnxruntime.OrtValue.ortvalue_from_numpy
+    cache = {
+        past.name: as_value(np.zeros((1, past.shape[1], 0, past.shape[3]), np.float32))
+        for past in session.get_inputs()
+        if past.name.startswith("past_key_values.")
+    }
+    outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
+
+    def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
+        values = {name: as_value(array) for name, array in feed.items()}
+        logits, *present = session.run_with_ort_values(outputs, values | cache)
+        cache.update(zip(list(cache), present, strict=True))
+        return np.asarray(logits.numpy())
+
+    return step
+
+
+class Generator:
+    """Generates greedily with one engine, and records its tokens and their times."""
+
+    def __init__(self, step: Step, prompt: Tokens) -> None:
+        self.step = step
+        self.length = 0
+        self.tokens: list[int] = []
+        self.prompt_seconds = self.feed(prompt)
+        self.token_seconds: list[float] = []
+
+    def feed(self, tokens: Tokens) -> float:
+        past, self.length = self.length, self.length + len(tokens)
+        feed = {
+            "input_ids": tokens[None],
+            "attention_mask": np.ones((1, self.length), np.int64),
+            "position_ids": np.arange(past, self.length, dtype=np.int64)[None],
+        }
+        start = time.perf_counter()
+        logits = self.step(feed)
+        seconds = time.perf_counter() - start
+        scores = logits[0, -1].copy()
+        scores[self.tokens] = -np.inf
+        self.tokens.append(int(scores.argmax()))
+        return seconds
+
+    def take_turn(self) -> None:
+        for _ in range(TOKENS_IN_TURN):
+            self.token_seconds.append(self.feed(np.array(self.tokens[-1:], np.int64)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--context", type=int, default=1000, help="tokens in the prompt")
+    parser.add_argument("--turns", type=int, default=8)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+
+    prompt = np.random.default_rng(0).integers(1000, 20000, arguments.context, np.int64)
+    ours = Generator(load_onnxc(arguments.model, arguments.threads), prompt)
+    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads), prompt)
+    for _ in range(arguments.turns):
+        ours.take_turn()
+        theirs.take_turn()
+
+    print("| | onnxc, ms | ONNX Runtime, ms | Ratio |\n|---|---|---|---|")
+    for name, own, peer in [
+        ("Prompt", ours.prompt_seconds, theirs.prompt_seconds),
+        ("Token", statistics.median(ours.token_seconds), statistics.median(theirs.token_seconds)),
+    ]:
+        print(f"| {name} | {1e3 * own:.1f} | {1e3 * peer:.1f} | {peer / own:.2f}x |")
+    if ours.tokens != theirs.tokens:
+        sys.exit(f"the tokens differ:\n{ours.tokens}\n{theirs.tokens}")
+    print(f"all {len(ours.tokens)} tokens agree")
+
+
+if __name__ == "__main__":
+    main()
