@@ -10,6 +10,7 @@
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
 #include "passes/decoding/branch_on_single_query.h"
+#include "passes/decoding/scatter_in_place.h"
 #include "passes/decoding/tie_embeddings.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -147,6 +148,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   };
   const auto fuse = [&] {
     run("make-views", [&](Graph& changed) { make_views(changed, target); });
+    if (!graph.states.empty()) run("scatter-in-place", scatter_in_place);
     run_on_tasks("fuse-tasks", [&](TaskGraph& fused) { fused = fuse_tasks(std::move(graph)); });
     if (!target.gpu) run_on_tasks("join-row-tasks", join_row_tasks);
   };

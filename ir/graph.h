@@ -134,6 +134,10 @@ struct Sort {
 /// inner extent of 1.
 struct Scatter {
   std::optional<Combiner> combiner;
+  /// No two updates of a line have the same index, so they can be applied in any order.
+  bool has_distinct_indices = false;
+  /// The result takes the place of the data in memory. `scatter_in_place` says when.
+  bool is_in_place = false;
   bool operator==(const Scatter&) const = default;
 };
 
@@ -299,6 +303,7 @@ struct Node {
            is<Recurrence>() || is_control();
   }
   bool is_control() const { return is<ReadSize>() || is<If>() || is<While>(); }
+  bool is_in_place() const { return is<Scatter>() && as<Scatter>()->is_in_place; }
   bool is_quantization() const { return is<Quantize>() || is<Dequantize>(); }
   /// Returns whether the node is a Map that only copies elements, as a transpose or a slice does.
   bool is_move() const { return is<Map>() && body()->as<Element>() != nullptr; }

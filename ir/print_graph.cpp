@@ -83,8 +83,10 @@ std::string print_primitive(const Node& node) {
       [&](const Scan& scan) { return fmt::format("{}_scan{}", name_of(scan.combiner), inputs); },
       [&](const Sort& sort) { return (sort.descending ? "sort_descending" : "sort") + inputs; },
       [&](const Scatter& scatter) {
-        return fmt::format("{}_scatter{}",
-                           scatter.combiner ? name_of(*scatter.combiner) : "replacing", inputs);
+        return fmt::format("{}_scatter{}{}{}",
+                           scatter.combiner ? name_of(*scatter.combiner) : "replacing", inputs,
+                           scatter.has_distinct_indices ? " distinct" : "",
+                           scatter.is_in_place ? " in place" : "");
       },
       [&](const Compact&) { return "compact" + inputs; },
       [&](const Suppress&) { return "suppress" + inputs; },

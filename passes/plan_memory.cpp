@@ -29,7 +29,7 @@ PerValue<View> resolve_views(const Graph& graph) {
     views.add({id, 0});
   }
   for (const Node& node : graph.nodes)
-    if (node.is<Reshape>()) owner[node.output()] = owner[node.inputs[0]];
+    if (node.is<Reshape>() || node.is_in_place()) owner[node.output()] = owner[node.inputs[0]];
 
   // The loop runs backwards, so that a Concat has its own offset before its parts get theirs.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
@@ -146,7 +146,7 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const Extent> scratch
   if (!graph.checks.empty()) plan.findings = placements.at(graph.checks.front().findings);
   for (const State& state : graph.states)
     plan.is_in_place.push_back(views[graph.inputs[state.input].value].whole ==
-                               graph.outputs[state.output].value);
+                               views[graph.outputs[state.output].value].whole);
   PerValue<bool> is_reserved(graph.values.size());
   for (size_t position = 0; position < program.tasks.size(); ++position) {
     const Task& task = program.tasks[position];

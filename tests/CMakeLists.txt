@@ -1,4 +1,6 @@
 find_package(GTest REQUIRED CONFIG)
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(cuda_sim)
@@ -13,9 +15,9 @@ set(ONNXC_PTXAS "" CACHE FILEPATH "A ptxas from before CUDA 13, which knows ever
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   support/*.cpp ir/*.cpp passes/*.cpp backends/*.cpp targets/*.cpp devices/*.cpp tuner/*.cpp
   driver/*.cpp)
-add_executable(compiler_tests ${sources})
+add_executable(compiler_tests ${sources} frontend/text_model.cpp)
 onnxc_batch(compiler_tests)
-target_link_libraries(compiler_tests PRIVATE onnxc_driver GTest::gmock GTest::gtest_main)
+target_link_libraries(compiler_tests PRIVATE onnxc_driver onnx GTest::gmock GTest::gtest_main)
 target_include_directories(compiler_tests PRIVATE ${PROJECT_SOURCE_DIR})
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(compiler_tests PRIVATE -O0)

@@ -4,6 +4,7 @@
 //     by sorting   Sort the indices. Then an item looks up the updates of one element.
 //
 // The second method does more work, but keeps a GPU busy however few lines there are.
+// Updates of distinct elements need neither: each is an item.
 
 #include "backends/common/reduction.h"
 #include "backends/common/sum_in_blocks.h"
@@ -33,6 +34,10 @@ class ScatterKernels {
                         count_.bounds().max > kLongestPlainProductSum) {}
 
   LoweredTask lower() const {
+    const Scatter& scatter = *task_.anchor()->as<Scatter>();
+    if (scatter.is_in_place)
+      return {{scatter.has_distinct_indices ? apply_at_once() : apply_in_order()}};
+    if (scatter.has_distinct_indices && !is_compensated_) return {{copy_data(), apply_at_once()}};
     if (target_.gpu && count_.bounds().max > kMostUpdatesInOrderOnGpu) return by_sorting();
     return {{copy_data(), apply_in_order()}, is_compensated_ ? task_.result().type.bytes() : 0};
   }
@@ -50,23 +55,38 @@ class ScatterKernels {
                          });
   }
 
+  int lanes_in_update() const { return shares_indices_ ? lanes_in_item(target_, shape_[2]) : 1; }
+
   KernelLaunch apply_in_order() const {
-    const int lanes = shares_indices_ ? lanes_in_item(target_, shape_[2]) : 1;
+    const int lanes = lanes_in_update();
     const Shape items{shape_[0], ceil_div(shape_[2], lanes)};
+    return for_each_item(task_, target_, items, count_.typical(),
+                         [&](TaskAccess& access, const Coordinates& item) {
+                           const Expr inner = ramp(item[1] * lanes, lanes);
+                           access.builder().loop("update", count_, [&](const Expr& update) {
+                             apply_if_inside(access, {item[0], update, inner});
+                           });
+                         });
+  }
+
+  KernelLaunch apply_at_once() const {
+    const int lanes = lanes_in_update();
+    const Shape items{shape_[0], count_, ceil_div(shape_[2], lanes)};
     return for_each_item(
-        task_, target_, items, count_.typical(), [&](TaskAccess& access, const Coordinates& item) {
-          KernelBuilder& b = access.builder();
-          const Expr inner = ramp(item[1] * lanes, lanes);
-          b.loop("update", count_, [&](const Expr& update) {
-            const Expr index = cast(access.load(indices_, in_indices({item[0], update, inner})),
-                                    ElementType::Index);
-            b.branch((index >= 0) & (index < shape_[kLineAxis]), [&] {
-              const Coordinates at{
-                  item[0], b.let_within("index", index, Range::below(shape_[kLineAxis])), inner};
-              apply(access, at, access.load(updates_, {item[0], update, inner}));
-            });
-          });
+        task_, target_, items, 1, [&](TaskAccess& access, const Coordinates& item) {
+          apply_if_inside(access, {item[0], item[1], ramp(item[2] * lanes, lanes)});
         });
+  }
+
+  /// Applies the update at the coordinates `from`.
+  void apply_if_inside(TaskAccess& access, const Coordinates& from) const {
+    KernelBuilder& b = access.builder();
+    const Expr index = cast(access.load(indices_, in_indices(from)), ElementType::Index);
+    b.branch((index >= 0) & (index < shape_[kLineAxis]), [&] {
+      const Coordinates at{from[0], b.let_within("index", index, Range::below(shape_[kLineAxis])),
+                           from[2]};
+      apply(access, at, access.load(updates_, from));
+    });
   }
 
   void apply(TaskAccess& access, const Coordinates& at, const Expr& update) const {

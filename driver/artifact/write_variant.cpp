@@ -144,8 +144,11 @@ class VariantWriter {
       });
     };
     enforce_known();
+    bool has_changed_state = false;
     for (size_t position = 0; position < program.tasks.size(); ++position) {
       const Task& task = program.tasks[position];
+      if (task.body.nodes.front().is_in_place() && !std::exchange(has_changed_state, true))
+        enforce_checks(program.graph, places);
       for (const auto& [place, bytes] : places.plan().reservations[position])
         memory_.reserve(places.locate(place), bytes);
       if (task.is_control()) {
@@ -163,11 +166,16 @@ class VariantWriter {
     memory_.lend_arenas([&] {
       const ProgramMemory places(begin(program), inputs, outputs, memory_);
       write_tasks(program, places);
-      for (const IndexCheck& index_check : program.graph.checks)
-        plan_.emit({step::Check{memory_.range(places.locate(index_check.findings),
-                                              program.graph.type(index_check.findings).bytes()),
-                                index_check.rule}});
+      enforce_checks(program.graph, places);
     });
+  }
+
+  /// The runtime reads the main graph's findings when a run ends. This reads them at once.
+  void enforce_checks(const Graph& graph, const ProgramMemory& places) {
+    for (const IndexCheck& index_check : graph.checks)
+      plan_.emit({step::Check{memory_.range(places.locate(index_check.findings),
+                                            graph.type(index_check.findings).bytes()),
+                              index_check.rule}});
   }
 
   void write_control(const Graph& graph, const Task& task, const ProgramMemory& places) {

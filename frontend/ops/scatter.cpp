@@ -157,14 +157,14 @@ Results tensor_scatter(OpContext& op) {
   starts = b.conform(starts, {shape[0]}, {"there must be {} write indices", shape[0]});
   if (op.has_input(2) && !is_circular)
     op.check_indices(op.input(2), {"write indices", {0, shape[axis] - length}});
-  return b.map(shape, [&](const Coordinates& at) {
-    const Expr start = b.read(starts, {at[0]});
-    Coordinates from = at;
-    from[axis] = at[axis] - cast(is_circular ? start % shape[axis] : start, ElementType::Index);
-    if (is_circular) from[axis] = (from[axis] + shape[axis]) % shape[axis];
-    return select((from[axis] >= 0) & (from[axis] < length), b.read(update, from),
-                  b.read(cache, at));
-  });
+  const ValueId places =
+      b.map({written.begin(), written.begin() + axis + 1}, [&](const Coordinates& at) {
+        const Expr start = b.read(starts, {at[0]});
+        const Expr step = cast(at[axis], ElementType::Int64);
+        return is_circular ? (start % shape[axis] + shape[axis] + step) % shape[axis]
+                           : start + step;
+      });
+  return b.scatter(cache, places, update, axis, {.has_distinct_indices = true});
 }
 
 /// Returns the smallest image shape that pooling would reduce to `pooled`.

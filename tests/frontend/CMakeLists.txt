@@ -1,5 +1,3 @@
-find_package(Protobuf REQUIRED)
-find_package(ONNX REQUIRED)
 find_path(ONNXC_ONNX_TEST_DATA node/test_relu/model.onnx REQUIRED
   PATHS /usr/share /usr/local/share PATH_SUFFIXES libonnx-testdata/data
   DOC "ONNX's own test cases (Debian's libonnx-testdata)")
