@@ -12,8 +12,6 @@
 namespace onnxc::test {
 namespace {
 
-using onnxc::testing::import_text;
-using onnxc::testing::numbers_of;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;

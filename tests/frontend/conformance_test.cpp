@@ -17,7 +17,7 @@
 #include "targets/presets.h"
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -341,4 +341,4 @@ TEST(Conformance, DamagedModelsAreRefusedOrGiveValidGraphs) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

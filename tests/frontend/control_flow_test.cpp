@@ -2,7 +2,7 @@
 
 #include "examples.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 using ::testing::ElementsAre;
@@ -117,4 +117,4 @@ TEST(Functions, CannotMultiplyWithoutBound) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

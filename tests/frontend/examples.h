@@ -6,7 +6,7 @@
 
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 
 struct Example {
   std::string name;
@@ -21,4 +21,4 @@ inline void PrintTo(const Example& example, std::ostream* out) { *out << example
 
 class Operators : public ::testing::TestWithParam<Example> {};
 
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

@@ -8,7 +8,7 @@
 
 #include "examples.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 using ::testing::DoubleNear;
@@ -239,4 +239,4 @@ TEST(Trigonometry, KeepsItsDigitsAtEveryScale) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

@@ -4,7 +4,7 @@
 
 #include "examples.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 // clang-format off
@@ -48,4 +48,4 @@ TEST(Filters, OneMaskGivesOneSize) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

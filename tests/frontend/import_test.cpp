@@ -8,7 +8,7 @@
 #include "support/shell_words.h"
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -136,4 +136,4 @@ TEST(Messages, NamesInCommandsStayText) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

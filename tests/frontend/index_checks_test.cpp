@@ -8,7 +8,7 @@
 #include "targets/presets.h"
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 using ::testing::AllOf;
@@ -216,4 +216,4 @@ TEST(IndexChecks, OnComputedConstantsAreSettledAtCompileTime) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

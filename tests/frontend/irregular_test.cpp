@@ -6,7 +6,7 @@
 
 #include "examples.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 // clang-format off
@@ -66,4 +66,4 @@ const std::vector<Example> kIrregularExamples = {
 INSTANTIATE_TEST_SUITE_P(Irregular, Operators, ::testing::ValuesIn(kIrregularExamples));
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

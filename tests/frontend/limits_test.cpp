@@ -10,7 +10,7 @@
 #include "text_model.h"
 #include "tuner/workload.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 /// The refusal's message, or "imported".
@@ -136,4 +136,4 @@ TEST(Limits, LeaveSlowConstantsToRunTime) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

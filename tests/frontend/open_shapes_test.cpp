@@ -6,7 +6,7 @@
 #include "ir/sizes.h"
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 using ::testing::AllOf;
@@ -330,4 +330,4 @@ TEST(SizeFlags, AConstantInputLeavesTheInterface) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

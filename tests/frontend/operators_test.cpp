@@ -10,7 +10,7 @@
 #include "examples.h"
 #include "frontend/operators.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 using ::testing::ElementsAre;
@@ -241,4 +241,4 @@ TEST(Manual, ListsTheOperatorTable) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

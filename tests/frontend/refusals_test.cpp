@@ -2,7 +2,7 @@
 
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -252,4 +252,4 @@ TEST(ExternalData, MustBeWhole) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

@@ -6,7 +6,7 @@
 
 #include "examples.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 // clang-format off
@@ -141,4 +141,4 @@ const std::vector<Example> kRevisedExamples = {
 INSTANTIATE_TEST_SUITE_P(Revised, Operators, ::testing::ValuesIn(kRevisedExamples));
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

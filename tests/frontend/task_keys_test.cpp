@@ -6,7 +6,7 @@
 #include "targets/presets.h"
 #include "text_model.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 /// A quantised residual block, with the scales and zero points of its three tensors.
@@ -44,4 +44,4 @@ TEST(TaskKeys, SurviveCalibratingAnew) {
 }
 
 }  // namespace
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

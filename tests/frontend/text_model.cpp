@@ -5,7 +5,7 @@
 #include "ir/evaluator.h"
 #include "ir/verifier.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -89,4 +89,4 @@ std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs) 
   return evaluate(graph, tensors);
 }
 
-}  // namespace onnxc::testing
+}  // namespace onnxc::test

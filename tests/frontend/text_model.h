@@ -9,7 +9,7 @@
 #include "frontend/import.h"
 #include "support/temporary_folder.h"
 
-namespace onnxc::testing {
+namespace onnxc::test {
 
 /// A new folder that goes, with its contents, when this does.
 class ScratchFolder {
@@ -49,4 +49,4 @@ Numbers numbers_of(const Tensor& tensor);
 /// The graph's outputs. Inputs past those given hold 1, 2, 3, ...
 std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs = {});
 
-}  // namespace onnxc::testing
+}  // namespace onnxc::test
