@@ -26,9 +26,9 @@ Tensor truth(bool holds) {
   return Tensor::from({ElementType::Bool, {}}, std::vector<uint8_t>{holds});
 }
 
-size_t launches_of(const LoadedModel& model, std::string_view task) {
+size_t launches_of(const LoadedModel& model, std::string_view template_name) {
   return std::ranges::count_if(model.variant().launches, [&](const runtime::Launch& launch) {
-    return launch.task.find(task) != std::string::npos;
+    return launch.config.template_name == template_name;
   });
 }
 
@@ -74,10 +74,11 @@ TEST_P(Plans, RunOnlyTheBranchThatIsTaken) {
 }
 
 TEST_P(Plans, LoopUntilTheDataSaysSoWithValuesThatGrow) {
-  LoadedModel model = load(import_text(17, R"((float[n] x, float limit, bool go) => (float[] all, float[] sums) {
+  LoadedModel model = load(import_text(17, R"((float[n] x, float limit, bool go) => (float[] all, float[] sums)
+      <int64 most = {9223372036854775807}> {
       all, sums = Loop<body = b (int64 i, bool c, float[] v) => (bool more, float[] longer, float sum) {
           trip = Cast<to = 1>(i)  next = Add(x, trip)  longer = Concat<axis = 0>(v, next)
-          sum = ReduceSum<keepdims = 0>(longer)  more = Less(sum, limit) }>(, go, x) })"));
+          sum = ReduceSum<keepdims = 0>(longer)  more = Less(sum, limit) }>(most, go, x) })"));
   const Tensor x = reals({2}, {1, 2});
   const std::vector<Tensor> results = model.run({x, reals({}, {12}), truth(true)});
   EXPECT_THAT(numbers_of(results[0]), ElementsAre(1, 2, 1, 2, 2, 3, 3, 4));
@@ -138,7 +139,7 @@ TEST_P(Plans, ScatterIntoACacheInPlaceOnlyOnceTheRunCannotFail) {
   bind_states(graph, {{"present", "past"}});
   LoadedModel model = load(graph);
   EXPECT_EQ(model.variant().states[0].next_arena, model.variant().states[0].arena);
-  EXPECT_EQ(launches_of(model, "tensor_scatter"), 1);
+  EXPECT_EQ(launches_of(model, "scatter"), 1);
 
   Random random(4);
   std::vector inputs{random.tensor(floats({1, 2, 3, 4})), integers({1}, {2}), random.tensor(floats({1, 2, 6, 4}))};

@@ -1,6 +1,8 @@
-// What the importer inlines: local functions, branches, loops, and the sequences that they pass.
+// Local functions, branches, loops, the sequences that they pass, and states.
 
 #include "examples.h"
+#include "frontend/bind_states.h"
+#include "ir/evaluator.h"
 
 namespace onnxc::test {
 namespace {
@@ -31,7 +33,7 @@ const std::vector<Example> kInlinedExamples = {
                else_branch = e () => (float[] b) { b = Mystery(x) }>(is_two)
         late = Neg(x)  size = Size(x)  is_two = Equal(size, two) })",
    {2}, {-1, -2}},
-  {"ARunTimeConditionSelects", 17,
+  {"ARunTimeConditionPicksItsBranch", 17,
    R"((float[2] x, bool[1] c) => (float[] y) {
         y = If<then_branch = t () => (float[] a) { a = Sqrt(x) },
                else_branch = e () => (float[] a) { a = Abs(x) }>(c) })",
@@ -51,7 +53,7 @@ const std::vector<Example> kInlinedExamples = {
         last, y = Loop<body = b (int64 i, bool c, float[] v) => (bool more, float[] w, float[] w) {
           more = Less(i, two)  w = Add(v, v) }>(most, , x) })",
    {3, 1}, {2, 4, 8}},
-  {"TripsAfterARunTimeBreakChangeNothing", 17,
+  {"ALoopStopsWhenTheDataSaysSo", 17,
    R"((float x) => (float[] y) <int64 most = {6}, float limit = {5}> {
         y = Loop<body = b (int64 i, bool c, float v) => (bool more, float w) {
           w = Add(v, v)  more = Less(w, limit) }>(most, , x) })",
@@ -80,6 +82,69 @@ const std::vector<Example> kInlinedExamples = {
 // clang-format on
 
 INSTANTIATE_TEST_SUITE_P(Inlined, Operators, ::testing::ValuesIn(kInlinedExamples));
+
+Tensor counting(const Shape& shape) {
+  return Tensor::generate({ElementType::Float32, shape},
+                          [](int64_t i) { return Scalar::from_float(static_cast<double>(i + 1)); });
+}
+
+/// Returns a model that squeezes the last axis of `x` as PyTorch does, and goes on with `rest`.
+std::string after_a_squeeze(const std::string& rest) {
+  return R"((float[2, n] x) => (float[] y) <int64[1] last = {1}, int64[1] one = {1}> {
+      shape = Shape(x)  length = Gather(shape, last)  is_one = Equal(length, one)
+      z = If<then_branch = t () => (float[] a) { a = Squeeze(x, last) },
+             else_branch = e () => (float[] b) { b = Identity(x) }>(is_one) )" +
+         rest + "}";
+}
+
+TEST(Branches, OfTwoRanksKeepTheLowerIfTheRestAllowsIt) {
+  const Graph graph = import_text(17, after_a_squeeze("y = Neg(z)"));
+  EXPECT_EQ(graph.shape(graph.inputs[0].value), (Shape{2, 1}));
+  EXPECT_THAT(numbers_of(evaluate(graph, {counting({2, 1})})[0]), ElementsAre(-1, -2));
+}
+
+TEST(Branches, OfTwoRanksKeepTheHigherIfTheRestNeedsIt) {
+  const Graph graph = import_text(17, after_a_squeeze("y = Transpose<perm = [1, 0]>(z)"));
+  EXPECT_THAT(numbers_of(evaluate(graph, {counting({2, 2})})[0]), ElementsAre(1, 3, 2, 4));
+  EXPECT_THAT([&] { evaluate(graph, {counting({2, 1})}); },
+              ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("another rank")));
+}
+
+TEST(Branches, ThatCannotRunFailOnlyTheRunsThatTakeThem) {
+  const Graph graph =
+      import_text(17, R"((float[3] x, bool c) => (float[] y) <int64[1] wrong = {4}> {
+      y = If<then_branch = t () => (float[] a) { a = Reshape(x, wrong) },
+             else_branch = e () => (float[] b) { b = Neg(x) }>(c) })");
+  EXPECT_THAT(numbers_of(run(graph, {{1, 2, 3}, {0}})[0]), ElementsAre(-1, -2, -3));
+  EXPECT_THAT([&] { run(graph, {{1, 2, 3}, {1}}); },
+              ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("(Reshape)")));
+}
+
+TEST(Loops, OfManyTripsAreNotUnrolledAndKeepFixedShapes) {
+  const Graph graph =
+      import_text(17, R"((float x) => (float[] last, float[] y) <int64 trips = {20000}> {
+      last, y = Loop<body = b (int64 i, bool c, float v) => (bool c, float w, float w) { w = Add(v, x) }>(trips, , x) })");
+  EXPECT_LT(graph.nodes.size(), 4);
+  EXPECT_EQ(graph.shape(graph.outputs[1].value), Shape{20000});
+  EXPECT_THAT(numbers_of(run(graph)[0]), ElementsAre(20001));
+}
+
+TEST(States, MustPairLikeTensors) {
+  const Graph graph =
+      import_text(17, R"((float[n] x, float[2] h) => (float[] y, float[] next_h, float[] both) {
+      y = Neg(x)  next_h = Neg(h)  both = Concat<axis = 0>(h, h) })");
+  const auto refuses = [&](const std::vector<StateRule>& rules, const char* words) {
+    Graph copy = graph;
+    EXPECT_THAT([&] { bind_states(copy, rules); },
+                ::testing::ThrowsMessage<UserError>(::testing::HasSubstr(words)));
+  };
+  refuses({{"next_*", "h"}}, "as many *");
+  refuses({{"h", "next_h"}}, "matches no output");
+  refuses({{"next_*", "past_*"}}, R"("past_h", which is no input)");
+  refuses({{"both", "h"}}, "float32[4]");
+  refuses({{"next_h", "h"}, {"next_*", "*"}}, "a second time");
+  refuses({{"y", "x"}}, "--dim n=N");
+}
 
 TEST(Scan, ARowMayDecideAShape) {
   const Graph graph = import_text(17, R"(

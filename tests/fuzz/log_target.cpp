@@ -44,7 +44,7 @@ constexpr const char* kLineInFormat1 =
 struct Build {
   explicit Build(std::string_view name) : target(find_target(name).value()) {
     StepLog steps;
-    program = optimize(testing::import_text(13, kLoggedModel), target, steps);
+    program = optimize(test::import_text(13, kLoggedModel), target, steps);
     workloads = find_workloads(program, target, 1);
   }
 
