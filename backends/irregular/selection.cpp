@@ -51,8 +51,7 @@ class Selector {
 
   void end_strip(const Expr& is_last) {
     const Expr length = team_.read_count(batch_length_);
-    b_.branch(length >= select(is_last, Expr(1), Expr(size_.full_batch)), [&] {
-      team_.sync();
+    team_.branch(length >= select(is_last, Expr(1), Expr(size_.full_batch)), [&] {
       const Expr sorted = team_.is_on_cpu() ? sort_on_cpu(access_, entries_, {batch_at(0), length},
                                                           batch_at(1), size_.batch.bounds().max)
                                             : sort_by_merges(length);
@@ -63,7 +62,7 @@ class Selector {
   /// Merges pairs of runs, which start as single entries, until one is left. Returns its place.
   Expr sort_by_merges(const Expr& length) {
     const Expr rounds = b_.let("rounds", bit_width_of(length - 1));
-    b_.loop("round", rounds, [&](const Expr& round) {
+    team_.loop("round", rounds, [&](const Expr& round) {
       const Expr span = b_.let("span", Expr(1) << round, {1, kLargestRunTimeIndex});
       const Expr pairs = ((length - 1) >> (round + 1)) + 1;
       merge_pairs(pairs, min(2 * span, size_.best), [&](const Expr& pair) {
@@ -83,6 +82,7 @@ class Selector {
     const EntryArray::Run best{best_at(merges), team_.read_count(best_length_)};
     const Expr length = min(best.length + batch.length, size_.best);
     merge_pairs(1, length, [&](const Expr&) { return Merge{best, batch, best_at(merges + 1)}; });
+    team_.sync();
     b_.branch(equal(length, size_.best), [&] {
       // A later element loses a tie. One with the least key is let in, and loses in the merge.
       const Expr last = entries_.load(access_, best_at(merges + 1) + length - 1).key;
@@ -109,7 +109,6 @@ class Selector {
                        entries_.store(access_, merge.target + rank, entry);
                      });
     });
-    team_.sync();
   }
 
   TaskAccess& access_;

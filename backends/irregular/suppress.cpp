@@ -92,10 +92,10 @@ class SuppressionWriter {
   void write() {
     const Extent& batch_size = plan_.selection.best;
     const VariableId seen = b_.variable("seen", 0);
-    b_.loop("batch", ceil_div(plan_.boxes, max(batch_size, 1)), [&](const Expr& batch) {
+    team_.loop("batch", ceil_div(plan_.boxes, max(batch_size, 1)), [&](const Expr& batch) {
       // A batch that was not full has used up the boxes.
       const Expr has_more = equal(team_.read_count(seen), batch * batch_size);
-      b_.branch(has_more & (team_.read_count(kept_) < plan_.limit), [&] {
+      team_.branch(has_more & (team_.read_count(kept_) < plan_.limit), [&] {
         const EntryArray::Run best = select_batch();
         go_through(best);
         b_.assign(seen, b_.read(seen) + best.length);
@@ -132,9 +132,9 @@ class SuppressionWriter {
 
   void go_through(const EntryArray::Run& batch) {
     const int64_t members = team_.size();
-    b_.loop("chunk", (batch.length + (members - 1)) / members, [&](const Expr& chunk) {
+    team_.loop("chunk", (batch.length + (members - 1)) / members, [&](const Expr& chunk) {
       const Expr kept = team_.read_count(kept_);
-      b_.branch(kept < plan_.limit, [&] {
+      team_.branch(kept < plan_.limit, [&] {
         const Expr rank = chunk * members + team_.member();
         const Entry entry = plan_.entries.load(access_, batch.start + min(rank, batch.length - 1));
         take_chunk(entry.index, rank < batch.length, kept);
@@ -145,7 +145,6 @@ class SuppressionWriter {
       b_.assign(last_key_, last.key);
       b_.assign(last_index_, last.index);
     });
-    team_.sync();
   }
 
   void take_chunk(const Expr& index, const Expr& exists, const Expr& kept) {
@@ -161,7 +160,6 @@ class SuppressionWriter {
       access_.store(joined(line_, {place}), cast(index, ElementType::Int64));
     });
     b_.assign(kept_, min(kept + sums.total, plan_.limit));
-    team_.sync();
   }
 
   Expr survives_kept_boxes(const Box& box, const Expr& exists, const Expr& kept) {

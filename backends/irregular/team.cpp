@@ -20,6 +20,23 @@ void Team::sync() const {
   if (size_ > 1) b_.barrier();
 }
 
+void Team::branch(const Expr& condition, const KernelBuilder::Body& body) const {
+  sync();
+  b_.branch(condition, [&] {
+    body();
+    sync();
+  });
+}
+
+void Team::loop(const std::string& name, const Expr& count,
+                const KernelBuilder::LoopBody& body) const {
+  sync();
+  b_.loop(name, count, [&](const Expr& counter) {
+    body(counter);
+    sync();
+  });
+}
+
 Expr Team::read_count(VariableId variable) const {
   return b_.let_uniform("count", b_.let("count", b_.read(variable), kCountBounds));
 }
@@ -93,7 +110,7 @@ void Team::for_strips(const Filter& filter, const StripBody& body) const {
   const int lanes = lanes_for(filter);
   const int64_t width = size_ * lanes;
   const Expr strips = b_.let("strips", (max(filter.end - filter.begin, 0) + (width - 1)) / width);
-  b_.loop("strip", strips, [&](const Expr& strip) {
+  loop("strip", strips, [&](const Expr& strip) {
     const Expr first = b_.let("first", filter.begin + strip * width + member() * lanes);
     body(first, mark_picks(filter, first), equal(strip + 1, strips));
   });

@@ -19,6 +19,11 @@ class Team {
 
   /// Waits for all members, and makes their stores visible to each other.
   void sync() const;
+  /// These two emit a branch and a loop that all members take alike, so that they may sync inside.
+  /// The members also sync before each, and at the end of its body. Otherwise PoCL confuses it with
+  /// a neighbouring branch that they take differently, and sends all members the first one's way.
+  void branch(const Expr& condition, const KernelBuilder::Body& body) const;
+  void loop(const std::string& name, const Expr& count, const KernelBuilder::LoopBody& body) const;
   /// Reads an Index variable in which all members have the same value, which is not negative.
   Expr read_count(VariableId variable) const;
   /// Deals the numbers below `count` to the members.
@@ -44,7 +49,8 @@ class Team {
   /// Returns how many elements this member picks from its parts of all strips.
   Expr count_own_picks(const Filter& filter) const;
   /// Appends the picks to a list of `length`, in their order. The team takes a strip
-  /// of neighbouring elements at a time, and the members see each other's after a `sync`.
+  /// of neighbouring elements at a time. All members see the list in `after_strip`, once they have
+  /// synced.
   void append_picks(
       const Filter& filter, VariableId length, const PickWriter& write,
       const std::function<void(const Expr& is_last)>& after_strip = [](const Expr&) {});

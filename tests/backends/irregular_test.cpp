@@ -188,6 +188,21 @@ TEST_P(IrregularSizes, OneArtifactTakesAnyNumberOfSteps) {
   }
 }
 
+/// The mask has one strip or none, so the team's barriers lie in a branch.
+TEST_P(Irregular, CompactsAShortOpenMask) {
+  Network net;
+  const Extent length = net.b.new_size({.name = "length", .bounds = {0, 500}, .typical = 50});
+  const ValueId mask = net.b.input("mask", {ElementType::Bool, {length}});
+  const Graph graph = net.finish({net.b.add(Compact{}, {mask}, {ElementType::Int64, {9}})});
+  LoadedModel model = load(graph);
+  for (const int64_t size : {0, 3, 333}) {
+    const std::vector inputs{Tensor::generate({ElementType::Bool, {size}}, [](int64_t i) {
+      return Scalar::from_integer(i % 50 == 1 ? 1 : 0);
+    })};
+    EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs), 0)) << size;
+  }
+}
+
 TEST_P(Irregular, UpdatesThatMeetApplyInOrderAndStrayOnesNowhere) {
   Network net;
   const ValueId data = net.input({7, 11});
