@@ -26,10 +26,21 @@ target_link_libraries(wrapper_tests PRIVATE onnxc::runtime GTest::gmock GTest::g
 # Optimising the tests' own code would double their build time for nothing.
 target_compile_options(wrapper_tests PRIVATE -O0)
 onnxc_warnings(wrapper_tests)
-target_compile_definitions(wrapper_tests PRIVATE ARTIFACT_PATH="${CMAKE_CURRENT_BINARY_DIR}/fire.tar")
+target_compile_definitions(wrapper_tests PRIVATE
+  ARTIFACT_PATH="${CMAKE_CURRENT_BINARY_DIR}/fire.tar"
+  OPEN_ARTIFACT_PATH="${CMAKE_CURRENT_BINARY_DIR}/open.tar"
+  STATEFUL_ARTIFACT_PATH="${CMAKE_CURRENT_BINARY_DIR}/stateful.tar")
 set_target_properties(wrapper_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_test(NAME Packaging.CompileForWrapper
          COMMAND onnxc ${PROJECT_SOURCE_DIR}/models/tiny/fire_op17.onnx -o fire.tar)
+add_test(NAME Packaging.CompileOpenForWrapper
+         COMMAND onnxc ${PROJECT_SOURCE_DIR}/models/tiny/basic_op20_batch.onnx --dim batch=1..4 -o open.tar)
+# The image becomes a state that replaces itself.
+add_test(NAME Packaging.CompileStatefulForWrapper
+         COMMAND onnxc ${PROJECT_SOURCE_DIR}/models/tiny/fire_op17.onnx --outputs output,input
+                 --state input=input -o stateful.tar)
 add_test(NAME Packaging.Wrapper COMMAND wrapper_tests)
-set_tests_properties(Packaging.CompileForWrapper PROPERTIES FIXTURES_SETUP wrapper_artifact)
+set_tests_properties(
+  Packaging.CompileForWrapper Packaging.CompileOpenForWrapper Packaging.CompileStatefulForWrapper
+  PROPERTIES FIXTURES_SETUP wrapper_artifact)
 set_tests_properties(Packaging.Wrapper PROPERTIES FIXTURES_REQUIRED wrapper_artifact)
