@@ -9,6 +9,8 @@ target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(fuzz_targets PUBLIC -O0)
 target_compile_definitions(fuzz_targets PRIVATE
   ONNX_TEST_DATA="${ONNXC_ONNX_TEST_DATA}"
+  PTX_PATH="${PROJECT_SOURCE_DIR}/tests/runtime/kernels.ptx"
+  OPENCL_SOURCE_PATH="${PROJECT_SOURCE_DIR}/tests/runtime/kernels.cl"
   MODULE_FOLDER="${PROJECT_BINARY_DIR}/tests/runtime")
 add_dependencies(fuzz_targets test_modules)
 set(targets fuzz_targets onnxc_execution_objects onnxc_runner_objects)
