@@ -1,7 +1,7 @@
 #include "frontend/branch_guesses.h"
 
 #include <algorithm>
-#include <span>
+
 
 namespace onnxc {
 
@@ -10,22 +10,17 @@ bool BranchGuesses::keeps_lower_rank(const std::string& name) {
   return !reversed_.contains(name);
 }
 
-void BranchGuesses::blame_since(size_t mark) {
-  if (!blamed_.empty()) return;
-  for (const std::string& name : std::span(made_).subspan(mark))
-    if (!cleared_.contains(name)) blamed_.push_back(name);
-}
-
-void BranchGuesses::begin_round() {
-  made_.clear();
-  blamed_.clear();
+void BranchGuesses::blame_within(const std::string& path) {
+if (!blamed_.empty()) return;
+for (const std::string& name : made_) if (name.starts_with(path) && !cleared_.contains(name)) blamed_.push_back(name);
 }
 
 bool BranchGuesses::revise() {
   // The combinations grow exponentially, and the first guess is nearly always right.
   constexpr int kMostRevisions = 32;
   if (blamed_.empty() || revisions_ > kMostRevisions) return false;
-  if (++revisions_ > kMostRevisions) {
+  made_.clear();
+if (++revisions_ > kMostRevisions) {
     reversed_.clear();
     return true;
   }

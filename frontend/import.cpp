@@ -121,7 +121,7 @@ Graph import_model(const OnnxModel& model, const ImportOptions& options) {
       Graph graph = import_in_rounds(model, order, inputs, weights, guesses);
       if (!guesses.revise()) return graph;
     } catch (const UserError&) {
-      guesses.blame_since(0);
+      guesses.blame_within("");
       if (!guesses.revise()) throw;
     }
   }

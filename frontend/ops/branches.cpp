@@ -13,7 +13,7 @@ namespace {
 struct TriedBranch {
   TriedBranch(OpContext& op, const OnnxGraph& graph, std::string_view name)
       : inner(op.region(), op.full_name() + "/" + std::string(name)) {
-    const size_t first_guess = op.guesses().mark();
+    
     try {
       const OnnxValues all = op.inline_subgraph(graph, {}, &inner.region());
       for (int i = 0; i < op.output_count(); ++i)
@@ -21,7 +21,7 @@ struct TriedBranch {
     } catch (const InvalidNode& error) {
       if (op.b.facts().has_news()) throw;  // The next round may not meet this error.
       fault = error;
-      op.guesses().blame_since(first_guess);
+      op.guesses().blame_within(op.full_name() + "/");
     }
     inner.close(tensors_in(results));
   }
