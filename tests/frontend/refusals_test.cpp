@@ -66,19 +66,18 @@ const std::vector<BadModel> kBadModels = {
    R"((float[2] x) => (float[] y) { y = local.F<gain = 2>(x) }
       <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = Neg(x) })",
    {R"(the function has no attribute "gain")"}},
-  {"BranchesOfTwoShapes",
-   R"((float[2] x, float[3] z, bool c) => (float[] y) {
+  {"BranchesOfTwoTypes",
+   R"((float[2] x, int64[2] z, bool c) => (float[] y) {
         y = If<then_branch = t () => (float[] a) { a = Neg(x) },
-               else_branch = e () => (float[] b) { b = Neg(z) }>(c) })",
-   {"whether a result is float32[2] or float32[3]"}},
-  {"EndlessLoop",
-   R"((float[2] x) => (float[] y) <int64 n = {99999999}> {
-        y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>(n, , x) })",
-   {"more than 10000 trips"}},
-  {"LoopUntilTheDataSaysSo",
+               else_branch = e () => (int64[] b) { b = Neg(z) }>(c) })",
+   {"one branch gives float32[2], and the other int64[2]"}},
+  {"SequenceThatGrowsUntilTheDataSaysSo",
    R"((float[2] x, bool go) => (float[] y) <int64 n = {99999999}> {
-        y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>(n, go, x) })",
-   {"decides how many trips"}},
+        none = SequenceEmpty()
+        all = Loop<body = b (int64 i, bool c, float[] s) => (bool c, float[] t) {
+            t = SequenceInsert(s, x) }>(n, go, none)
+        y = ConcatFromSequence<axis = 0>(all) })",
+   {"the run decides the trips"}},
   {"SequenceAsAnOutput", "(float[2] x) => (float[] y) { y = SequenceConstruct(x) }",
    {R"(the output "y" is a sequence)"}},
   {"SequenceForATensor", "(float[2] x) => (float[] y) { s = SequenceConstruct(x)  y = Neg(s) }",
