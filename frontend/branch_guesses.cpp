@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace onnxc {
 
 bool BranchGuesses::keeps_lower_rank(const std::string& name) {
@@ -11,8 +10,9 @@ bool BranchGuesses::keeps_lower_rank(const std::string& name) {
 }
 
 void BranchGuesses::blame_within(const std::string& path) {
-if (!blamed_.empty()) return;
-for (const std::string& name : made_) if (name.starts_with(path) && !cleared_.contains(name)) blamed_.push_back(name);
+  if (!blamed_.empty()) return;
+  for (const std::string& name : made_)
+    if (name.starts_with(path) && !cleared_.contains(name)) blamed_.push_back(name);
 }
 
 bool BranchGuesses::revise() {
@@ -20,7 +20,7 @@ bool BranchGuesses::revise() {
   constexpr int kMostRevisions = 32;
   if (blamed_.empty() || revisions_ > kMostRevisions) return false;
   made_.clear();
-if (++revisions_ > kMostRevisions) {
+  if (++revisions_ > kMostRevisions) {
     reversed_.clear();
     return true;
   }

@@ -14,18 +14,19 @@ class BranchGuesses {
   /// Returns whether the If of this name should keep its branch of the lower rank.
   bool keeps_lower_rank(const std::string& name);
 
-  /// Notes that the guesses within the node of this path, or all if it is empty, may be the cause of an
-/// error.
-void blame_within(const std::string& path);
+  /// Notes that the guesses within the node of this path, or all if it is empty, may be the cause
+  /// of an
+  /// error.
+  void blame_within(const std::string& path);
 
-void begin_round() { blamed_.clear(); }
-/// Changes a guess that the round has blamed. Returns false if there is none to change. When no
+  void begin_round() { blamed_.clear(); }
+  /// Changes a guess that the round has blamed. Returns false if there is none to change. When no
   /// combination helps, the first one comes back, and so does its error.
   bool revise();
 
  private:
   /// A guess stays listed in later rounds, in which what it taught may decide the If's condition.
-std::vector<std::string> made_;
+  std::vector<std::string> made_;
   std::vector<std::string> blamed_;
   std::set<std::string> reversed_;
   std::set<std::string> cleared_;  ///< Changing these guesses has not helped.

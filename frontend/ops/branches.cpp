@@ -13,7 +13,6 @@ namespace {
 struct TriedBranch {
   TriedBranch(OpContext& op, const OnnxGraph& graph, std::string_view name)
       : inner(op.region(), op.full_name() + "/" + std::string(name)) {
-    
     try {
       const OnnxValues all = op.inline_subgraph(graph, {}, &inner.region());
       for (int i = 0; i < op.output_count(); ++i)
