@@ -34,6 +34,7 @@ Range bounds_of_operation(Op op, const std::vector<Range>& operands) {
   if (op == Op::Cast) return operands[0];
   if (op == Op::Select) return hull_of_ranges(operands[1], operands[2]);
   std::vector<Expr> stand_ins;
+  stand_ins.reserve(operands.size());
   for (int id = 0; const Range& operand : operands)
     stand_ins.push_back(operand.least == operand.greatest
                             ? Expr(operand.least)

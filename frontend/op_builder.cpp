@@ -189,14 +189,16 @@ ValueId OpBuilder::broadcastable(ValueId value, const Shape& result, std::string
   return aligned(value, result);
 }
 
-ValueId OpBuilder::elementwise(std::vector<ValueId> operands, const ElementwiseFormula& formula) {
+ValueId OpBuilder::elementwise(const std::vector<ValueId>& operands,
+                               const ElementwiseFormula& formula) {
   Shape result;
   for (ValueId operand : operands) result = broadcast(result, shape(operand));
-  for (ValueId& operand : operands) operand = aligned(operand, result);
+  std::vector<ValueId> alike = operands;
+  for (ValueId& operand : alike) operand = aligned(operand, result);
   return map(result, [&](const Coordinates& at) {
     std::vector<Expr> elements;
-    elements.reserve(operands.size());
-    for (ValueId operand : operands)
+    elements.reserve(alike.size());
+    for (ValueId operand : alike)
       elements.push_back(read(operand, broadcast_coordinates(at, shape(operand))));
     return formula(elements);
   });
@@ -208,7 +210,7 @@ Expr OpBuilder::read(ValueId value, Coordinates at) const {
 }
 
 Extent OpBuilder::size_of(const Expr& formula, const SizeFromData& size) {
-  const Expr traced = known_.traced(cast(formula, ElementType::Int64));
+  Expr traced = known_.traced(cast(formula, ElementType::Int64));
   if (const std::optional<Extent> extent = extent_of_formula(traced)) return *extent;
   if (const auto entry = computed_sizes_.find(traced); entry != computed_sizes_.end())
     return entry->second;

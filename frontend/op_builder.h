@@ -66,10 +66,11 @@ class OpBuilder : public GraphBuilder {
   ValueId broadcastable(ValueId value, const Shape& result, std::string_view role);
 
   /// Adds a Map over `operands`, which are broadcast together.
-  ValueId elementwise(std::vector<ValueId> operands, const ElementwiseFormula& formula);
+  ValueId elementwise(const std::vector<ValueId>& operands,
+                      const ElementwiseFormula& formula) override;
   /// Returns an element of `value` for use in a formula. A number that was computed from sizes is
   /// replaced by its own formula.
-  Expr read(ValueId value, Coordinates at) const;
+  Expr read(ValueId value, Coordinates at) const override;
 
   /// Returns the value of an integer formula without coordinates as an extent. Unless it is a
   /// formula in sizes, a kernel computes it, and a run fails if it lies outside the bounds.

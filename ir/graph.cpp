@@ -94,9 +94,9 @@ const Node* Uses::sole_reader(ValueId id) const {
 }
 
 std::vector<SharedGraph> subgraphs_of(const Node& node) {
-if (const auto* branch = node.as<If>()) return {branch->branches.begin(), branch->branches.end()};
-if (const auto* loop = node.as<While>()) return {loop->body};
-return {};
+  if (const auto* branch = node.as<If>()) return {branch->branches.begin(), branch->branches.end()};
+  if (const auto* loop = node.as<While>()) return {loop->body};
+  return {};
 }
 
 bool is_depthwise(const Graph& graph, const Node& node) {

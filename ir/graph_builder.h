@@ -23,6 +23,7 @@ class GraphBuilder {
   using StepFormula = std::function<std::vector<Recurrence::Phase>(const StepSymbols&)>;
 
   explicit GraphBuilder(Graph& graph) : graph_(graph) {}
+  virtual ~GraphBuilder() = default;
 
   const Graph& graph() const { return graph_; }
   /// These accessors return copies, because adding to the graph moves its values in memory.
@@ -45,11 +46,12 @@ class GraphBuilder {
   void require(const Extent& condition, std::vector<MessagePart> message);
 
   /// Returns an element of `value` for use in a formula. A constant of rank 0 becomes a literal.
-  Expr read(ValueId value, Coordinates at) const;
+  virtual Expr read(ValueId value, Coordinates at) const;
 
   ValueId map(Shape shape, const Formula& formula);
   /// Adds a Map over `operands`, which are broadcast together. Throws UserError if they cannot be.
-  ValueId elementwise(const std::vector<ValueId>& operands, const ElementwiseFormula& formula);
+  virtual ValueId elementwise(const std::vector<ValueId>& operands,
+                              const ElementwiseFormula& formula);
   ValueId copy(ValueId value, Layout layout = {});
   ValueId reduce(Combiner combiner, Shape shape, Shape extents, const ReducedFormula& formula);
   ValueId pool(ValueId image, Pool pool, const Shape& output_extents);

@@ -63,14 +63,15 @@ class SymbolCollector {
     for (const Node& node : graph.nodes) add(graph, node);
     for (const Port& output : graph.outputs) add(graph.shape(output.value));
     for (const Requirement& requirement : graph.requirements) add(requirement);
-}
+  }
 
-void add(const Requirement& requirement) {
-add(requirement.condition);
-for (const MessagePart& part : requirement.message) if (const auto* extent = std::get_if<Extent>(&part)) add(*extent);
-}
+  void add(const Requirement& requirement) {
+    add(requirement.condition);
+    for (const MessagePart& part : requirement.message)
+      if (const auto* extent = std::get_if<Extent>(&part)) add(*extent);
+  }
 
-std::vector<SizeSymbol> finish() { return std::move(symbols_); }
+  std::vector<SizeSymbol> finish() { return std::move(symbols_); }
 
  private:
   std::vector<SizeSymbol> symbols_;
@@ -158,9 +159,9 @@ std::vector<SizeSymbol> symbols_of(const Graph& graph, const Node& node) {
 }
 
 std::vector<SizeSymbol> symbols_of(const Requirement& requirement) {
-SymbolCollector collector;
-collector.add(requirement);
-return collector.finish();
+  SymbolCollector collector;
+  collector.add(requirement);
+  return collector.finish();
 }
 
 std::vector<SizeSymbol> symbols_of(const Graph& graph) {
@@ -180,17 +181,21 @@ std::vector<Extent> sizes_defined_by(const Node& node) {
 }
 
 bool is_sized_by(const Node& node, const TensorType& type) {
-return std::ranges::any_of(sizes_defined_by(node), [&](const Extent& size) { return std::ranges::count(type.shape, size) > 0; });
+  return std::ranges::any_of(sizes_defined_by(node), [&](const Extent& size) {
+    return std::ranges::count(type.shape, size) > 0;
+  });
 }
 
 std::set<int> sizes_defined_in(const Graph& graph) {
-std::set<int> ids;
-for (const Node& node : graph.nodes) for (const Extent& size : sizes_defined_by(node)) ids.insert(size.as_symbol()->id);
-return ids;
+  std::set<int> ids;
+  for (const Node& node : graph.nodes)
+    for (const Extent& size : sizes_defined_by(node)) ids.insert(size.as_symbol()->id);
+  return ids;
 }
 
 bool uses_any(const Extent& extent, const std::set<int>& ids) {
-return std::ranges::any_of(symbols_of(extent), [&](const SizeSymbol& symbol) { return ids.contains(symbol.id); });
+  return std::ranges::any_of(symbols_of(extent),
+                             [&](const SizeSymbol& symbol) { return ids.contains(symbol.id); });
 }
 
 std::string message_of(const Requirement& requirement, const SizeValues& values) {

@@ -4,9 +4,9 @@
 
 #include <vector>
 
+#include <set>
 #include "ir/graph.h"
 #include "ir/kernel.h"
-#include <set>
 
 namespace onnxc {
 

@@ -10,7 +10,8 @@ bool are_scores(const Graph& graph, const Node& product, int64_t least_bytes) {
   constexpr int64_t kLeastGrowth = 8;
   const int64_t factors =
       (graph.type(product.inputs[0]).bytes() + graph.type(product.inputs[1]).bytes()).typical();
-  return graph.type(product.output()).bytes().typical() > std::max(least_bytes, kLeastGrowth * factors);
+  return graph.type(product.output()).bytes().typical() >
+         std::max(least_bytes, kLeastGrowth * factors);
 }
 
 }  // namespace

@@ -47,14 +47,14 @@ class LayoutChooser {
           const bool any =
               std::ranges::any_of(node.inputs, [&](ValueId input) { return is_blocked(input); });
           if (any && graph_.shape(node.output())[kChannelAxis].is_open()) return read_row_major();
-return any ? blocked_ : Layout{};
+          return any ? blocked_ : Layout{};
         },
         [&](const auto&) { return read_row_major(); });
   }
 
   Layout choose_for_conv(Node& node, const Conv& conv) {
     const int64_t filters = graph_.shape(node.output())[kChannelAxis].fixed();
-const bool can_pack =
+    const bool can_pack =
         graph_.values[node.inputs[1]].constant && graph_.type(node.inputs[0]).size() != 0;
     if (can_pack && is_depthwise(graph_, node)) return choose_for_channelwise(node);
     const bool fills_blocks =
@@ -62,10 +62,10 @@ const bool can_pack =
     if (can_pack && fills_blocks && is_worth_blocking(node.output())) {
       // A dot product reads a pixel's channels at once, so even a first layer's image is blocked.
       if (is_integer_conv(graph_, node) && !is_blocked(node.inputs[0]))
-        node.inputs[0] =
-            in_layout(node.inputs[0], graph_.shape(node.inputs[0])[kChannelAxis].fixed() <= kDotChannels
-                                          ? Layout{kDotChannels}
-                                          : blocked_);
+        node.inputs[0] = in_layout(
+            node.inputs[0], graph_.shape(node.inputs[0])[kChannelAxis].fixed() <= kDotChannels
+                                ? Layout{kDotChannels}
+                                : blocked_);
       return blocked_;
     }
     for (ValueId& input : node.inputs) input = row_major(input);
@@ -95,8 +95,8 @@ const bool can_pack =
     const TensorType& type = graph_.type(value);
     const ElementType sum = accumulator_type(type.element);
     return (sum == ElementType::Float32 || sum == ElementType::Int32) &&
-           type.rank() > kFirstSpatialAxis &&
-           type.shape[kChannelAxis].is_fixed() && 2 * type.shape[kChannelAxis].fixed() >= blocked_.channel_block;
+           type.rank() > kFirstSpatialAxis && type.shape[kChannelAxis].is_fixed() &&
+           2 * type.shape[kChannelAxis].fixed() >= blocked_.channel_block;
   }
 
   bool is_blocked(ValueId value) const { return graph_.values[value].layout.is_blocked(); }

@@ -28,7 +28,8 @@ std::optional<std::vector<double>> per_channel_values(const Graph& graph, const 
   const auto* read = term.as<Element>();
   if (read == nullptr) return std::nullopt;
   const std::optional<Tensor>& source = graph.values[node.inputs[read->input]].constant;
-  if (!source || !is_inside(term.operands(), source->type().shape).is_integer(1)) return std::nullopt;
+  if (!source || !is_inside(term.operands(), source->type().shape).is_integer(1))
+    return std::nullopt;
   const Expr offset = flatten(term.operands(), source->shape());
   if (offset.constant())
     return std::vector<double>(channels, source->float_at(offset.constant()->integer()));
@@ -77,7 +78,7 @@ bool extend(AffineChain& chain, const Graph& graph, const Node& node, ValueId ru
 
 AffineChain chain_after(const Graph& graph, const Uses& uses, const Node& conv) {
   const int64_t channels = graph.shape(conv.output())[kChannelAxis].fixed();
-AffineChain chain{std::vector<double>(channels, 1), std::vector<double>(channels, 0), {}};
+  AffineChain chain{std::vector<double>(channels, 1), std::vector<double>(channels, 0), {}};
   ValueId running = conv.output();
   while (const Node* next = uses.sole_reader(running)) {
     if (!extend(chain, graph, *next, running)) break;

@@ -4,8 +4,8 @@
 
 #include "ir/evaluator.h"
 #include "ir/quantization.h"
-#include "ir/work.h"
 #include "ir/sizes.h"
+#include "ir/work.h"
 
 namespace onnxc {
 namespace {
@@ -24,8 +24,8 @@ bool should_fold(const Graph& graph, const Node& node) {
   for (ValueId input : node.inputs) {
     if (!graph.values[input].constant) return false;
     input_bytes += graph.type(input).bytes().fixed();
-}
-if (node.is_control() || !symbols_of(graph, node).empty()) return false;
+  }
+  if (node.is_control() || !symbols_of(graph, node).empty()) return false;
   int64_t output_bytes = 0;
   for (ValueId output : node.outputs) output_bytes += graph.type(output).bytes().fixed();
   return is_worth_storing(output_bytes, input_bytes) && is_quick_to_fold(graph, node, input_bytes);

@@ -24,7 +24,8 @@ std::optional<FixedShape> leading_zeros(const Graph& graph, const Node& node) {
   FixedShape zeros;
   for (int axis = 0; axis < std::ssize(padded); ++axis) {
     const std::optional<Scalar> shift = (own[axis] - node.body()->operand(axis)).constant();
-    if (!shift || shift->integer() < 0 || !always_at_most(shift->integer() + original[axis], padded[axis]))
+    if (!shift || shift->integer() < 0 ||
+        !always_at_most(shift->integer() + original[axis], padded[axis]))
       return std::nullopt;
     if (axis < kFirstSpatialAxis && original[axis] != padded[axis]) return std::nullopt;
     if (axis >= kFirstSpatialAxis) zeros.push_back(shift->integer());
@@ -39,7 +40,8 @@ void fold_padding(Graph& graph) {
   for (Node& node : graph.nodes) {
     Window* window = zero_padded_window(node);
     const Node* pad = window != nullptr ? uses.producer(node.inputs[0]) : nullptr;
-    const std::optional<FixedShape> zeros = pad != nullptr ? leading_zeros(graph, *pad) : std::nullopt;
+    const std::optional<FixedShape> zeros =
+        pad != nullptr ? leading_zeros(graph, *pad) : std::nullopt;
     if (!zeros) continue;
     for (size_t axis = 0; axis < window->size(); ++axis) (*window)[axis].padding += (*zeros)[axis];
     node.inputs[0] = pad->inputs[0];

@@ -40,7 +40,8 @@ size_t hash_of(const Graph& graph, const Node& node) {
     hash = hash * 1000003 + (is_scalar_parameter(graph, node, input)
                                  ? graph.values[input].constant->at(0).integer()
                                  : static_cast<size_t>(input));
-  for (const Extent& extent : graph.shape(node.outputs.front())) hash = hash * 1000003 + extent.hash();
+  for (const Extent& extent : graph.shape(node.outputs.front()))
+    hash = hash * 1000003 + extent.hash();
   return hash;
 }
 

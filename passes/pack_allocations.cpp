@@ -91,22 +91,22 @@ void pack_by_time(std::vector<Allocation*>& allocations, Arenas& arenas) {
   }
 }
 
-/// Gives each allocation the first arena, from `first` on, that is free for its lifetime. The largest
-/// go first, so that allocations of like size meet. Returns the number of arenas.
+/// Gives each allocation the first arena, from `first` on, that is free for its lifetime. The
+/// largest go first, so that allocations of like size meet. Returns the number of arenas.
 size_t share_whole_arenas(std::vector<Allocation*> allocations, size_t first) {
-std::ranges::stable_sort(allocations, std::greater(), &Allocation::bytes);
-// For each arena, this maps the last task of each of its allocations to the first.
-std::vector<std::map<size_t, size_t>> lifetimes;
-for (Allocation* allocation : allocations) {
-auto free = std::ranges::find_if(lifetimes, [&](const std::map<size_t, size_t>& taken) {
-const auto next = taken.lower_bound(allocation->first_task);
-return next == taken.end() || next->second > allocation->last_task;
-});
-if (free == lifetimes.end()) free = lifetimes.emplace(free);
-free->emplace(allocation->last_task, allocation->first_task);
-allocation->arena = first + (free - lifetimes.begin());
-}
-return lifetimes.size();
+  std::ranges::stable_sort(allocations, std::greater(), &Allocation::bytes);
+  // For each arena, this maps the last task of each of its allocations to the first.
+  std::vector<std::map<size_t, size_t>> lifetimes;
+  for (Allocation* allocation : allocations) {
+    auto free = std::ranges::find_if(lifetimes, [&](const std::map<size_t, size_t>& taken) {
+      const auto next = taken.lower_bound(allocation->first_task);
+      return next == taken.end() || next->second > allocation->last_task;
+    });
+    if (free == lifetimes.end()) free = lifetimes.emplace(free);
+    free->emplace(allocation->last_task, allocation->first_task);
+    allocation->arena = first + (free - lifetimes.begin());
+  }
+  return lifetimes.size();
 }
 
 /// Sums, over the tasks, the square of the number of allocations that are live during each.
@@ -129,8 +129,9 @@ double crowding(const std::vector<Allocation*>& allocations, size_t task_count) 
 std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int64_t largest_arena) {
   constexpr double kMostCrowding = 1e8;  // `pack_by_size` takes about 0.1 s at this crowding.
   std::vector<Allocation*> growing;
-std::ranges::copy_if(allocations, std::back_inserter(growing), &Allocation::can_grow);
-std::erase_if(allocations, [](const Allocation* one) { return one->bytes == 0 || one->can_grow; });
+  std::ranges::copy_if(allocations, std::back_inserter(growing), &Allocation::can_grow);
+  std::erase_if(allocations,
+                [](const Allocation* one) { return one->bytes == 0 || one->can_grow; });
   size_t task_count = 0;
   for (const Allocation* one : allocations) task_count = std::max(task_count, one->last_task + 1);
 
@@ -141,8 +142,8 @@ std::erase_if(allocations, [](const Allocation* one) { return one->bytes == 0 ||
     pack_by_time(allocations, arenas);
   }
   std::vector<int64_t> sizes = arenas.sizes();
-sizes.resize(sizes.size() + share_whole_arenas(std::move(growing), sizes.size()));
-return sizes;
+  sizes.resize(sizes.size() + share_whole_arenas(std::move(growing), sizes.size()));
+  return sizes;
 }
 
 }  // namespace onnxc

@@ -11,8 +11,9 @@ struct Allocation {
   int64_t bytes = 0;
   size_t first_task = 0;
   size_t last_task = 0;
-/// If this is set, `bytes` is only typical, and the allocation has an arena to itself while it lives.
-bool can_grow = false;
+  /// If this is set, `bytes` is only typical, and the allocation has an arena to itself while it
+  /// lives.
+  bool can_grow = false;
 
   size_t arena = 0;
   int64_t offset = 0;

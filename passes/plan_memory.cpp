@@ -131,6 +131,7 @@ MemoryPlan plan_memory(const TaskGraph& program, std::span<const Extent> scratch
     findings.last_task = program.tasks.size() - 1;
   }
   std::vector<Allocation> scratch;
+  scratch.reserve(program.tasks.size());
   for (size_t task = 0; task < program.tasks.size(); ++task)
     scratch.push_back(allocation_of(scratch_bytes[task], task));
 

@@ -26,7 +26,8 @@ std::optional<RowShape> as_rows(const Shape& shape, int64_t rows) {
 }
 
 int64_t matrix_rows(const Graph& graph, const Node& product) {
-  return graph.shape(product.output()).rbegin()[1].fixed(); }
+  return graph.shape(product.output()).rbegin()[1].fixed();
+}
 
 /// An Attention holds the nodes from the scores to the product with the values. Each row of a node
 /// depends only on the same row of earlier nodes. Rows are numbered across all matrices of the
@@ -48,8 +49,8 @@ class AttentionFinder {
     if (!last.is<MatMul>() || follows_scores_[last.output()] || !follows_scores_[last.inputs[0]])
       return std::nullopt;
     const TensorType& result = graph_.type(last.output());
-if (!is_fixed(result.shape)) return std::nullopt;
-Attention attention{{&last}, (result.size() / result.shape.back()).fixed()};
+    if (!is_fixed(result.shape)) return std::nullopt;
+    Attention attention{{&last}, (result.size() / result.shape.back()).fixed()};
     std::vector<const Node*> pending{&last};
     while (!pending.empty()) {
       const Node& node = *pending.back();
@@ -210,7 +211,8 @@ class PieceWriter {
 void append_in_pieces(Graph& graph, const Attention& attention, int64_t piece_bytes) {
   const Node& last = **attention.nodes.rbegin();
   piece_bytes =
-      std::max(piece_bytes, (graph.type(last.output()).bytes() + graph.type(last.inputs[1]).bytes()).fixed());
+      std::max(piece_bytes,
+               (graph.type(last.output()).bytes() + graph.type(last.inputs[1]).bytes()).fixed());
   const int64_t most_rows =
       std::max<int64_t>(piece_bytes / (attention.largest_bytes / attention.rows), 1);
   PieceWriter writer(graph, attention);

@@ -15,7 +15,8 @@ using enum ElementType;
 /// Float16.
 bool is_table(const TensorType& type) {
   constexpr int64_t kLeastElements = 1024;
-  return type.size().fixed() >= kLeastElements && std::ranges::count_if(typical(type.shape), [](int64_t extent) { return extent > 1; }) > 1;
+  return type.size().fixed() >= kLeastElements &&
+         std::ranges::count_if(typical(type.shape), [](int64_t extent) { return extent > 1; }) > 1;
 }
 
 /// HalfChooser starts from every value that could be Float16, and then rules values out.

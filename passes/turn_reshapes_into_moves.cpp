@@ -9,7 +9,8 @@ namespace {
 
 /// If a Reshape changed the last axis, every lane of the move would pay for divisions.
 bool keeps_last_axis(const Shape& from, const Shape& to) {
-  return !from.empty() && !to.empty() && from.back() == to.back() && from.back().bounds().max > 1 && element_count(from) != 0;
+  return !from.empty() && !to.empty() && from.back() == to.back() && from.back().bounds().max > 1 &&
+         element_count(from) != 0;
 }
 
 }  // namespace

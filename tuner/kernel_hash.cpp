@@ -37,12 +37,12 @@ class KernelHasher {
   }
 
   /// A time holds only for the sizes at which it was measured, so those count too.
-void add_one(const Extent& extent) {
-add(extent.typical());
-if (extent.is_open()) add(to_string(extent));
-}
+  void add_one(const Extent& extent) {
+    add(extent.typical());
+    if (extent.is_open()) add(to_string(extent));
+  }
 
-void add_one(const KernelLaunch& launch) {
+  void add_one(const KernelLaunch& launch) {
     const Kernel& kernel = launch.kernel;
     expr_numbers_.clear();
     add(launch.arguments, kernel.grid, kernel.block, kernel.min_occupancy);
@@ -91,7 +91,8 @@ void add_one(const KernelLaunch& launch) {
     add(expr.kind().index(), expr.element(), expr.lanes(), expr.operands());
     match(
         expr.kind(), [&](const Literal& literal) { add(literal.value.integer()); },
-        [](const Symbol&) {}, [&](const Size& size) { add(size.atom); }, [&](const Operation& operation) { add(operation.op); },
+        [](const Symbol&) {}, [&](const Size& size) { add(size.atom); },
+        [&](const Operation& operation) { add(operation.op); },
         [&](const Element& element) { add(element.input); },
         [&](const Shuffle& shuffle) { add(shuffle.lanes); });
   }

@@ -44,7 +44,7 @@ struct Problem {
   /// result, because its operands depend on which Maps were fused into it.
   std::vector<Tensor> tensors;
   FixedShape reduced_extents;  ///< Only a reduction has these.
-  Window window;          ///< Only a convolution or a pool has one.
+  Window window;               ///< Only a convolution or a pool has one.
   /// A fused problem has only this member, with one problem for each of the `anchored_stages`.
   std::vector<Problem> stages;
 

@@ -66,9 +66,11 @@ const std::byte* weights_of(const Task& task) {
 
 /// Finds the size of each constant by its address, since subgraphs may share constants.
 void gather_constants(const Graph& graph, std::map<const std::byte*, uint64_t>& constants) {
-for (ValueId value : graph.value_ids())
-if (const std::optional<Tensor>& constant = graph.values[value].constant) constants[constant->bytes().data()] = constant->bytes().size();
-for (const Node& node : graph.nodes) for (const SharedGraph& subgraph : subgraphs_of(node)) gather_constants(*subgraph, constants);
+  for (ValueId value : graph.value_ids())
+    if (const std::optional<Tensor>& constant = graph.values[value].constant)
+      constants[constant->bytes().data()] = constant->bytes().size();
+  for (const Node& node : graph.nodes)
+    for (const SharedGraph& subgraph : subgraphs_of(node)) gather_constants(*subgraph, constants);
 }
 
 bool packs_alike(const Config& a, const Config& b, const Target& target) {
@@ -87,11 +89,11 @@ bool packs_alike(const Config& a, const Config& b, const Target& target) {
 }  // namespace
 
 uint64_t weight_bytes(const Graph& graph) {
-std::map<const std::byte*, uint64_t> constants;
-gather_constants(graph, constants);
-uint64_t total = 0;
-for (const auto& [data, bytes] : constants) total += bytes;
-return total;
+  std::map<const std::byte*, uint64_t> constants;
+  gather_constants(graph, constants);
+  uint64_t total = 0;
+  for (const auto& [data, bytes] : constants) total += bytes;
+  return total;
 }
 
 int64_t weight_budget(const TaskGraph& program, uint64_t imported_bytes, double max_size,

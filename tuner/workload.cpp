@@ -14,8 +14,8 @@ std::vector<Workload> find_workloads(const TaskGraph& program, const Target& tar
   std::vector<Workload> workloads;
   std::map<std::string, size_t> by_key;
   const std::vector<const Task*> tasks = program.kernel_tasks();
-for (size_t position = 0; position < tasks.size(); ++position) {
-const Task& task = *tasks[position];
+  for (size_t position = 0; position < tasks.size(); ++position) {
+    const Task& task = *tasks[position];
     const auto [entry, is_new] = by_key.try_emplace(task.key(), workloads.size());
     if (is_new) workloads.push_back({&task, {}, {}});
     workloads[entry->second].positions.push_back(position);

@@ -10,8 +10,9 @@ namespace onnxc {
 
 /// A workload is the set of a model's tasks that have one key. They share a config and a kernel.
 struct Workload {
-  const Task* task = nullptr;     ///< This is the first of those tasks.
-  std::vector<size_t> positions;  ///< These are the tasks' indices among the model's `kernel_tasks`.
+  const Task* task = nullptr;  ///< This is the first of those tasks.
+  std::vector<size_t>
+      positions;  ///< These are the tasks' indices among the model's `kernel_tasks`.
   /// The fallback comes first, and usually has the best estimate. The rest are sorted by estimate.
   std::vector<Candidate> candidates;
 

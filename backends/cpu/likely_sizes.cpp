@@ -34,7 +34,7 @@ bool can_estimate(const Graph& body, const SizeValues& values) {
     double elements = 1;
     for (const Extent& extent : body.shape(value))
       elements *= static_cast<double>(std::max<int64_t>(substitute(extent, values).fixed(), 0));
-    return is_fixed(body.shape(value)) || (1 <= elements && elements <= kMaxElements / 1024);
+    return is_fixed(body.shape(value)) || (1 <= elements && elements * 1024 <= kMaxElements);
   });
 }
 

@@ -42,6 +42,7 @@ KernelTemplate make_template_for_likely_sizes(std::string_view name, int version
     }
     const T typical(likely.front().task, target);
     std::vector<Candidate> candidates;
+    candidates.reserve(all.size());
     for (size_t i = 0; i < all.size(); ++i)
       candidates.push_back(candidate_of(name, typical, all[i], seconds[i]));
     return candidates;

@@ -97,14 +97,18 @@ Dimensions dimensions_at(const runtime::Variant& variant, const RunShapes& shape
 
 uint64_t typical_arena_bytes(const runtime::Variant& variant) {
   runtime::Reservations reserved;
+  const auto total = [&] {
+    uint64_t bytes = 0;
+    for (const runtime::Reservations::Arena& arena : reserved.arenas) bytes += arena.bytes;
+    return bytes;
+  };
   try {
     runtime::registers_at(variant, runtime::typical_shapes(variant), &reserved);
   } catch (const runtime::Error&) {
     // The artifact may still take other sizes, so the reservations up to the refusal must do.
+    return total();
   }
-  uint64_t bytes = 0;
-  for (const runtime::Reservations::Arena& arena : reserved.arenas) bytes += arena.bytes;
-  return bytes;
+  return total();
 }
 
 std::string describe(const Dimensions& dimensions) {

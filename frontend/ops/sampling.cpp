@@ -90,7 +90,7 @@ Results affine_grid(OpContext& op) {
     Expr sum = b.read(theta, {at[0], at.back(), axes});
     // A grid point lists the innermost axis first.
     for (int64_t column = 0; column < axes; ++column) {
-      const Extent extent = shape[axes - column];
+      const Extent& extent = shape[axes - column];
       const Expr twice_centred = number_of(2 * at[axes - column] - (extent - 1), sum.element());
       const Expr x = divided_by_count(twice_centred, max(aligns_corners ? extent - 1 : extent, 1));
       sum = sum + b.read(theta, {at[0], at.back(), column}) * x;

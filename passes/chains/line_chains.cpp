@@ -14,7 +14,9 @@ constexpr int64_t kImageOverWeights = 6;
 
 int64_t bytes_of_weights(const Task& task) {
   const Node* anchor = task.anchor();
-  return anchor != nullptr && anchor->is<Conv>() ? task.body.type(anchor->inputs[1]).bytes().typical() : 0;
+  return anchor != nullptr && anchor->is<Conv>()
+             ? task.body.type(anchor->inputs[1]).bytes().typical()
+             : 0;
 }
 
 bool can_go_by_lines(const Task& task) {
@@ -53,10 +55,9 @@ TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes
         image ? pool.private_producer(*image, {reader}) : std::nullopt;
     if (!task || !can_go_by_lines(pool[*task])) break;
     const TensorType& type = pool[*task].result().type;
-const int64_t bytes = type.bytes().typical();
+    const int64_t bytes = type.bytes().typical();
     const int64_t weights = std::max(bytes_of_weights(pool[*task]), bytes_of_weights(pool[reader]));
-    if (bytes < least_bytes || bytes / type.shape[0].typical() < kImageOverWeights * weights)
-      break;
+    if (bytes < least_bytes || bytes / type.shape[0].typical() < kImageOverWeights * weights) break;
     chain.tasks.push_back(*task);
   }
   return chain.tasks.size() > 1 ? chain : TaskChain{};

@@ -109,7 +109,8 @@ class RowChainGrower {
       if (!reads_along_rows(body, node)) return false;
     const TensorType& result = task.result().type;
     const Extent size = row_size(task, row_axes);
-    const bool fits = size.typical() <= kLongestRow || result.size().typical() / size.typical() >= kManyRows;
+    const bool fits =
+        size.typical() <= kLongestRow || result.size().typical() / size.typical() >= kManyRows;
     return size == 1 || (fits && fills_vectors(result.shape.back()) &&
                          std::ranges::count(row_axes, result.rank() - 1) == 0);
   }
@@ -126,8 +127,8 @@ class RowChainGrower {
     const int rank = task.result().type.rank();
     const Value& left = task.body.values[anchor->inputs[0]];
     const Value& right = task.body.values[anchor->inputs[1]];
-    const bool fits =
-        (left.type.shape.back() * shape.back()).typical() <= kLargestRightSide || shape[rank - 2].typical() >= kManyRows;
+    const bool fits = (left.type.shape.back() * shape.back()).typical() <= kLargestRightSide ||
+                      shape[rank - 2].typical() >= kManyRows;
     if (!fits || right.constant || left.type.element != ElementType::Float32 ||
         right.type.element != ElementType::Float32 ||
         !std::ranges::is_permutation(row_axes, leading_axes(shape, rank - 1)))

@@ -28,19 +28,22 @@ struct QuantizedFactor {
 
 /// Returns whether some output may have all its taps in the padding.
 bool has_empty_window(const Window& window, const Shape& image, const Shape& output) {
-for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {
-const Extent& inputs = image[axis];
-const Extent& outputs = output[axis++];
-if (inputs.is_open() || outputs.is_open()) {
-  if (along.dilation > 1 || along.padding >= along.taps || !always_at_most(along.input_at<Extent>(outputs - 1, 0), inputs - 1)) return true;
-  continue;
-}
-for (int64_t at = 0; at < outputs.fixed(); ++at) {
-const int64_t first_tap = ceil_div(std::max<int64_t>(-along.input_at<int64_t>(at, 0), 0), along.dilation);
-if (first_tap >= along.taps || along.input_at(at, first_tap) >= inputs.fixed()) return true;
-}
-}
-return false;
+  for (size_t axis = kFirstSpatialAxis; const WindowAxis& along : window) {
+    const Extent& inputs = image[axis];
+    const Extent& outputs = output[axis++];
+    if (inputs.is_open() || outputs.is_open()) {
+      if (along.dilation > 1 || along.padding >= along.taps ||
+          !always_at_most(along.input_at<Extent>(outputs - 1, 0), inputs - 1))
+        return true;
+      continue;
+    }
+    for (int64_t at = 0; at < outputs.fixed(); ++at) {
+      const int64_t first_tap =
+          ceil_div(std::max<int64_t>(-along.input_at<int64_t>(at, 0), 0), along.dilation);
+      if (first_tap >= along.taps || along.input_at(at, first_tap) >= inputs.fixed()) return true;
+    }
+  }
+  return false;
 }
 
 class IntegerProducts {
@@ -156,7 +159,8 @@ class IntegerProducts {
       return std::nullopt;
     if (!lhs->scale) return integer_product(node, *lhs, *rhs);
 
-    const Extent k_extent = node.is<Conv>() ? element_count(rhs->shape) / rhs->shape[0] : lhs->shape.back();
+    const Extent k_extent =
+        node.is<Conv>() ? element_count(rhs->shape) / rhs->shape[0] : lhs->shape.back();
     const std::optional<Expr> lhs_scale = for_output(node, 0, *lhs->scale);
     const std::optional<Expr> rhs_scale = for_output(node, 1, *rhs->scale);
     if (!lhs_scale || !rhs_scale || k_extent.bounds().max > kLargestScaledK) return std::nullopt;

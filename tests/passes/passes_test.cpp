@@ -120,7 +120,8 @@ TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
 
 TEST(TurnScattersIntoGathers, MakesAMapOfAnAssignmentToConstantIndices) {
   Network net;
-  const ValueId places = net.b.constant(Tensor::from({ElementType::Int64, {4}}, FixedShape{2, 0, 2, 9}));
+  const ValueId places =
+      net.b.constant(Tensor::from({ElementType::Int64, {4}}, FixedShape{2, 0, 2, 9}));
   const Graph graph =
       net.finish({net.b.scatter(net.input({5, 3}), places, net.input({4, 3}), 0, {})});
   const TaskGraph program = to_tasks(graph, avx2());

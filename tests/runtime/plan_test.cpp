@@ -20,7 +20,8 @@ Floats counting(size_t count, float first = 0) {
 
 Floats floats_of(const onnxc_tensor& tensor) {
   const auto* first = static_cast<const float*>(tensor.data);
-  return {first, first + tensor.bytes / sizeof(float)};
+  const size_t count = tensor.bytes / sizeof(float);
+  return {first, first + count};
 }
 
 class PlanRunner : public Cuda {
