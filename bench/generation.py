@@ -1,6 +1,7 @@
 """Generates tokens with a decoder in onnxc and in ONNX Runtime, and compares them and their times.
 
-    optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past DIR
+    optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct \\
+        --task text-generation-with-past DIR
     python bench/generation.py DIR/model.onnx
 
 Both engines read the same seeded prompt, and then each feeds itself the likeliest token that it has
