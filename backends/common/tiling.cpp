@@ -8,8 +8,6 @@
 namespace onnxc {
 namespace {
 
-/// Each size that a piece of a tail can have needs code of its own, so there are at most this many.
-constexpr int64_t kLargestPiece = 6;
 /// A shorter tail would have too few accumulators to hide a multiply-add's latency.
 constexpr int64_t kShortestTail = 4;
 
@@ -55,13 +53,14 @@ void for_tiles_then_steps(KernelBuilder& b, const std::string& name, const Exten
            [&] { body({whole_tiles, start_of_partial_tile(b, extent, step), step - 1}); });
 }
 
-Tiling::Tiling(const Extent& extent, int64_t size_limit) : extent_(extent) {
+Tiling::Tiling(const Extent& extent, int64_t size_limit, int64_t piece_limit) : extent_(extent) {
   check(extent.bounds().max > 0 && size_limit > 0, "there is something to tile");
   if (extent.is_open()) {
     largest_ = std::min(size_limit, extent.bounds().max);
-    const int64_t tail_limit = std::min(largest_ - 1, kLargestPiece);
+    const int64_t tail_limit = std::min(largest_ - 1, piece_limit);
+    const int64_t shortest = std::min(tail_limit, std::max(kShortestTail, tail_limit / 2 + 1));
     const Extent whole = choose(is_equal(extent % largest_, 0), extent / largest_,
-                                max(extent - std::min(tail_limit, kShortestTail), 0) / largest_);
+                                max(extent - shortest, 0) / largest_);
     const Extent rest = extent - whole * largest_;
     const Extent pieces = rest == 0 ? 0 : ceil_div(rest, tail_limit);
     count_ = ceil_div(extent, largest_);

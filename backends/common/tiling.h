@@ -40,13 +40,16 @@ struct TileRun {
 /// An axis cut into the fewest tiles of at most a given size. Their sizes differ by one at most, so
 /// that no tile has too few accumulators to hide a multiply-add's latency: 16 by 6 is 6 + 5 + 5.
 ///
-/// An open axis is cut into whole tiles and a tail. The run cuts the tail evenly into short pieces,
+/// An open axis is cut into whole tiles and a tail. The run cuts the tail evenly into pieces,
 /// and each size that can result has code of its own, so no tile needs masks. A very short tail
 /// takes in the last whole tile: by 6, 16 is 6 + 6 + 4, and 19 is 6 + 6 + 4 + 3. A long tile's
 /// place in the tail may hold several pieces, and the body is then emitted as a loop over those.
 class Tiling {
  public:
-  Tiling(const Extent& extent, int64_t size_limit);
+  /// Each size of a piece costs code, so by default there are only this many.
+  static constexpr int64_t kLargestPiece = 6;
+
+  Tiling(const Extent& extent, int64_t size_limit, int64_t piece_limit = kLargestPiece);
   /// Tiles the vectors of `lanes` that cover `elements`. If the last vector is partial, its tile
   /// gets code of its own, so that only that tile pays for masks. The tail of an open extent goes a
   /// vector at a time.

@@ -45,7 +45,7 @@ class Gemm {
     // Fetching ahead costs many rows next to nothing, and a run with few rows needs it.
     const int64_t least_prefetch = gemm_.m.is_open() ? most_prefetch : 0;
     std::vector<Knobs> all;
-    for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_))
+    for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_, piece_limit()))
       for (const int64_t tiles :
            chunk_sizes(ceil_div(ample(gemm_.m), tile.rows), kFewestTilesInChunk))
         for (int64_t prefetch = least_prefetch; prefetch <= most_prefetch; ++prefetch)
@@ -79,7 +79,7 @@ class Gemm {
     TaskAccess access(b, task_);
     const ContractionAccess operands(access, gemm_, microkernel_.layout(gemm_, knobs.vectors));
     const Tiling& panels = operands.layout().panels;
-    const Tiling row_tiles(gemm_.m, knobs.rows);
+    const Tiling row_tiles(gemm_.m, knobs.rows, piece_limit());
     const Chunks chunks(row_tiles.count(), knobs.chunk_tiles);
 
     const auto [batch, block] = parallel_over(b, gemm_.batch, {chunks.count, panels.count()});
@@ -94,13 +94,32 @@ class Gemm {
     };
     panels.with_tile(b, block[1], [&](const Tile& columns) {
       row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
-        microkernel_.compute_tile(operands, batch, rows, columns, prefetch_plan(rows));
+        microkernel_.compute_tile(operands, batch, rows, columns, prefetch_plan(rows),
+                                  unrolled_k(rows.size < row_tiles.largest()));
       });
     });
     return {{access.finish()}};
   }
 
  private:
+  /// A product with weights often has only a few rows, such as the tokens of a query. Its time is
+  /// then that of its passes over the weights, so a tail that fits the registers takes just one.
+  bool has_long_pieces() const {
+    return gemm_.m.is_open() && gemm_.weights && task_.anchor()->is<MatMul>();
+  }
+  int64_t piece_limit() const {
+    return has_long_pieces() ? kKnobs[0].limits.max : Tiling::kLargestPiece;
+  }
+
+  /// The many sizes of long pieces are unrolled less, which saves compile time. A core that
+  /// multiplies by a lane needs as many steps as there are lanes.
+  int unrolled_k(bool is_piece) const {
+    constexpr int kStepsOfLongPiece = 4;
+    const int lanes = microkernel_.lanes();
+    if (!is_piece || !has_long_pieces() || microkernel_.target().multiplies_by_lane) return lanes;
+    return std::min(lanes, kStepsOfLongPiece * microkernel_.arithmetic().dot_length());
+  }
+
   const Task& task_;
   Microkernel microkernel_;
   Contraction gemm_;

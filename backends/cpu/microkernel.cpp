@@ -11,7 +11,6 @@ namespace {
 /// Beyond these, a tile's addresses no longer fit the integer registers, and nothing is gained.
 constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
-constexpr int64_t kMostRowsOfWideTile = 9;
 constexpr int64_t kCacheLineBytes = 64;
 
 /// Counts the accumulators, A, the B of `steps` steps, and one register without which LLVM spills.
@@ -86,7 +85,8 @@ int Microkernel::steps_loaded_together(TileShape shape, int64_t steps) const {
   return together;
 }
 
-std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent& vectors) const {
+std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent& vectors,
+                                                int64_t piece_limit) const {
   std::vector<TileShape> shapes;
   for (int64_t width = 1; width <= std::min(vectors.bounds().max, kMostVectors); ++width) {
     if (!has_tile_of(vectors, width)) continue;
@@ -100,8 +100,8 @@ std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent
       ++found;
     }
   }
-  // The tail of open rows goes in short pieces, which need a wide tile to have enough accumulators.
-  const auto is_tall = [](TileShape shape) { return shape.rows > kMostRowsOfWideTile; };
+  // If the tail of open rows goes in short pieces, those need a wide tile for enough accumulators.
+  const auto is_tall = [&](TileShape shape) { return 2 * shape.rows > 3 * piece_limit; };
   if (rows.is_open() && !std::ranges::all_of(shapes, is_tall)) std::erase_if(shapes, is_tall);
   if (shapes.empty()) shapes.emplace_back();
   return shapes;

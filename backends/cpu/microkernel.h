@@ -29,7 +29,9 @@ class Microkernel {
   int lanes() const { return lanes_; }
 
   /// Returns the shapes worth trying for C of that size: for each width, the tallest that fit.
-  std::vector<TileShape> tile_shapes(const Extent& rows, const Extent& vectors) const;
+  /// `piece_limit` is that of the Tiling of open rows.
+  std::vector<TileShape> tile_shapes(const Extent& rows, const Extent& vectors,
+                                     int64_t piece_limit = Tiling::kLargestPiece) const;
   /// Returns the cycles for one step along K, with all operands in the L1 cache.
   double cycles_per_k(TileShape shape, int64_t unrolled_k) const;
 

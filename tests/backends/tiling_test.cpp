@@ -143,7 +143,7 @@ TEST(Tiling, AShortTailOfAnOpenExtentTakesInTheLastWholeTile) {
 
 TEST(Tiling, TheTilesOfAnOpenExtentCoverItOnceAndKeepToTheirPlaces) {
   for (int64_t limit = 1; limit <= 16; ++limit) {
-    const Tiling tiling(open_extent(), limit);
+    const Tiling tiling(open_extent(), limit, limit % 3 == 0 ? limit : Tiling::kLargestPiece);
     const Block body = stores_of([&](KernelBuilder& b, const TileBody& store) {
       b.loop("number", tiling.count(), [&](const Expr& number) {
         b.let_within("length", tiling.start_of(number + 1) - tiling.start_of(number),
@@ -155,7 +155,7 @@ TEST(Tiling, TheTilesOfAnOpenExtentCoverItOnceAndKeepToTheirPlaces) {
         });
       });
     });
-    for (int64_t extent = 0; extent <= 2 * limit + 5; ++extent) {
+    for (int64_t extent = 0; extent <= 3 * limit; ++extent) {
       int64_t covered = 0;
       for (const auto& [start, size] : tiles_at(body, extent))
         ASSERT_EQ(start, std::exchange(covered, covered + size)) << extent << " by " << limit;
