@@ -15,6 +15,16 @@ uint64_t content_hash(const Tensor& tensor) {
   return runtime::checksum({tensor.bytes().data(), tensor.bytes().size()});
 }
 
+std::string hashes_of_constants(const Graph& graph) {
+  std::string text;
+  for (const ValueId value : graph.value_ids())
+    if (const std::optional<Tensor>& constant = graph.values[value].constant)
+      text += runtime::to_hex(content_hash(*constant));
+  for (const Node& node : graph.nodes)
+    for (const SharedGraph& subgraph : subgraphs_of(node)) text += hashes_of_constants(*subgraph);
+  return text;
+}
+
 bool has_extents(const runtime::Variant& variant, const Dimensions& wanted) {
   Dimensions bound;
   for (const auto& [name, extent] : variant.dimensions) bound[name] = extent;
@@ -24,11 +34,7 @@ bool has_extents(const runtime::Variant& variant, const Dimensions& wanted) {
 }  // namespace
 
 std::string hash_of_model(const Graph& imported) {
-  std::string text = print(imported);
-  for (const ValueId value : imported.value_ids())
-    if (const std::optional<Tensor>& constant = imported.values[value].constant)
-      text += runtime::to_hex(content_hash(*constant));
-  return runtime::to_hex(runtime::checksum(text));
+  return runtime::to_hex(runtime::checksum(print(imported) + hashes_of_constants(imported)));
 }
 
 void share_constants(std::vector<ModelVariant>& variants) {

@@ -34,9 +34,13 @@ void TimedInputFlags::apply_to(LoadedModel& model, Console& console) const {
   }
   const std::vector<uint32_t> allowed = variants_for(manifest, request);
   model.select(allowed.front());
-  if (allowed.size() > 1)
+  if (allowed.size() > 1 && model.variant().dimensions.empty()) {
+    console.note(
+        fmt::format("using the first of {} variants; --shape chooses another", allowed.size()));
+  } else if (allowed.size() > 1) {
     console.note(fmt::format("using {}, the first of {} variants; --dim chooses another",
                              quote(describe_dimensions(model.variant())), allowed.size()));
+  }
   const RunShapes shapes = shapes_for(model.variant(), request);
   const Dimensions dimensions = dimensions_at(model.variant(), shapes);
   if (!sets_open_extents(request, model.variant()) &&

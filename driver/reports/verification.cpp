@@ -260,8 +260,18 @@ std::vector<Verification> verify_variant(LoadedModel& artifact, const VerifyOpti
   std::vector<Verification> results;
   for (const RunShapes& shapes : sets_open_extents(options.sizes, variant)
                                      ? std::vector<RunShapes>{shapes_for(variant, options.sizes)}
-                                     : shapes_to_verify(reference))
-    results.push_back(verify(seeded_sample(reference, shapes, options.seed, console)));
+                                     : shapes_to_verify(reference)) {
+    Sample sample;
+    try {
+      sample = seeded_sample(reference, shapes, options.seed, console);
+    } catch (const UserError& refusal) {
+      // The sizes after the typical ones are guesses, which a branch or an index may rule out.
+      if (results.empty()) throw;
+      console.note(fmt::format("skipping a size that the model does not take: {}", refusal.what()));
+      continue;
+    }
+    results.push_back(verify(sample));
+  }
   return results;
 }
 
