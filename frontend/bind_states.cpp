@@ -83,6 +83,27 @@ void add_states(Graph& graph, const StateRule& rule) {
         quote_likeliest(names_of_ports(graph.outputs), rule.output));
 }
 
+/// Returns whether an axis of a state, whose extent is `current` and becomes `next`, gathers what
+/// the runs add to it.
+bool grows(const Graph& graph, const SizeSymbol& current, const Extent& next) {
+  const Atom* atom = as_atom(next);
+  if (atom != nullptr && atom->kind == Atom::Kind::Broadcast) return false;
+  if (next.as_symbol() == nullptr) return uses_any(next, {current.id});
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::count(sizes_defined_by(node), next) == 0) continue;
+    if (!node.is<If>()) return node.is<ReadSize>();
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Shape& shape = graph.shape(node.outputs[i]);
+      const size_t axis = std::ranges::find(shape, next) - shape.begin();
+      const auto grows_in = [&](const SharedGraph& branch) {
+        return grows(*branch, current, branch->shape(branch->outputs[i].value)[axis]);
+      };
+      if (axis < shape.size()) return std::ranges::any_of(node.as<If>()->branches, grows_in);
+    }
+  }
+  return false;
+}
+
 /// FirstSizes finds the values that the symbols of the states' shapes have in a first run.
 class FirstSizes {
  public:
@@ -104,7 +125,8 @@ class FirstSizes {
     for (size_t axis = 0; const Extent& extent : graph.shape(input.value)) {
       const std::string label = label_of(input, axis++);
       if (extent.is_open() && extent.as_symbol() == nullptr) continue;
-      if (extent.is_open()) values_.emplace(extent.as_symbol()->id, extent);
+      if (extent.is_open() && given_.insert(extent.as_symbol()->id).second)
+        values_.emplace(extent.as_symbol()->id, extent);
       if (!label.empty() && label != "?") by_label_.emplace(label, extent);
     }
   }
@@ -113,26 +135,43 @@ class FirstSizes {
     const Port& input = graph.inputs[state.input];
     const Shape& next = graph.shape(graph.outputs[state.output].value);
     for (size_t axis = 0; axis < next.size(); ++axis) {
-      const Extent& extent = graph.shape(input.value)[axis];
-      const SizeSymbol* symbol = extent.as_symbol();
+      const SizeSymbol* symbol = graph.shape(input.value)[axis].as_symbol();
       if (symbol == nullptr || values_.contains(symbol->id)) continue;
-      // An axis that does not grow, such as a batch, has the extent of its namesake.
-      const Atom* atom = as_atom(next[axis]);
-      const bool stays =
-          next[axis] == extent || (atom != nullptr && atom->kind == Atom::Kind::Broadcast);
-      const auto namesake = by_label_.find(label_of(input, axis));
-      if (stays && namesake != by_label_.end()) {
-        values_[symbol->id] = namesake->second;
-      } else if (next[axis] == extent) {
-        throw UserError(
-            "--state: axis {} of {} never grows, and no other input tells its size; add {}", axis,
-            quote(input.name), symbol->fixing_flag);
+      const std::string name = fmt::format("axis {} of {}", axis, quote(input.name));
+      if (grows(graph, *symbol, next[axis])) {
+        if (symbol->bounds.min > 0)
+          throw UserError(
+              "--state: {} grows, so it starts empty, but it must be at least {}; give it a range "
+              "from 0, or add {}",
+              name, symbol->bounds.min, symbol->fixing_flag);
+        values_[symbol->id] = 0;
+      } else if (const std::optional<Extent> first =
+                     steady_extent(label_of(input, axis), next[axis])) {
+        values_[symbol->id] = *first;
       } else {
-        values_[symbol->id] = std::max<int64_t>(symbol->bounds.min, stays ? 1 : 0);
+        throw UserError("--state: {} never grows, and no other input tells its size; add {}", name,
+                        symbol->fixing_flag);
       }
     }
   }
 
+  /// An axis that does not grow, such as a batch, has the extent of its namesake, or else the one
+  /// that it will have after the run.
+  std::optional<Extent> steady_extent(const std::string& label, const Extent& next) const {
+    if (const auto namesake = by_label_.find(label); namesake != by_label_.end())
+      return namesake->second;
+    const auto is_given = [&](const SizeSymbol& symbol) { return given_.contains(symbol.id); };
+    if (std::ranges::all_of(symbols_of(next), is_given)) return next;
+    const Atom* atom = as_atom(next);
+    if (atom == nullptr || atom->kind != Atom::Kind::Broadcast) return std::nullopt;
+    const auto other = std::ranges::find_if(atom->operands, [&](const Extent& operand) {
+      return std::ranges::all_of(symbols_of(operand), is_given);
+    });
+    return other != atom->operands.end() ? std::optional(*other) : std::nullopt;
+  }
+
+  /// These symbols come from the inputs that are no states.
+  std::set<int> given_;
   SizeValues values_;
   std::map<std::string, Extent> by_label_;
 };

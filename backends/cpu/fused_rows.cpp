@@ -185,7 +185,7 @@ class FusedRows {
     for (const RowStage& stage : stages_) writers.emplace_back(whole, stage, matrix);
 
     const bool is_open = rows_.is_open() || std::ranges::any_of(stages_, [](const RowStage& stage) {
-                           return stage.shape().back().is_open();
+                           return !stage.shape().empty() && stage.shape().back().is_open();
                          });
     b.branch(
         has_products() && is_open ? equal(rows_, 1) : boolean(false),

@@ -225,6 +225,17 @@ TEST_P(JoinedTasks, ReadsBeyondAKeptRowGiveZero) {
   });
 }
 
+TEST_P(JoinedTasks, AStageMayGiveAScalar) {
+  Network net;
+  const ValueId x = net.input({50});
+  const ValueId sum = net.b.reduce(
+      Combiner::Sum, {}, {50},
+      [&](const Coordinates&, const Coordinates& over) { return net.b.read(x, over); });
+  const Graph graph = net.finish({net.add(x, sum)});
+  const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+  EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
+}
+
 TEST_P(JoinedTasks, MaskedRowsBehaveAsTheyDoApart) {
   Network net;
   const ValueId scores = net.b.matmul(net.input({5, 9}), net.input({9, 19}));

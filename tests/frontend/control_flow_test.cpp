@@ -129,6 +129,34 @@ TEST(Loops, OfManyTripsAreNotUnrolledAndKeepFixedShapes) {
   EXPECT_THAT(numbers_of(run(graph)[0]), ElementsAre(20001));
 }
 
+TEST(States, StartEmptyOnlyAlongAnAxisThatGrows) {
+  const auto first_shape = [](const std::string& model, const ImportOptions& options = {}) {
+    Graph graph = import_text(17, model, options);
+    bind_states(graph, {{"t", "s"}});
+    return to_string(graph.states.at(0).first_shape);
+  };
+  EXPECT_EQ(first_shape(R"((float[n, b, 4] x, float[b, 4] s) => (float[] t) {
+      t = Scan<num_scan_inputs = 1, body = f (float[] u, float[] row) => (float[] v) { v = Add(u, row) }>(s, x) })"),
+            "[b, 4]");
+  EXPECT_EQ(
+      first_shape(
+          R"((float[b, 4] x, float[other, 4] s) => (float[] y, float[] t) { y = Neg(s)  t = Neg(x) })"),
+      "[b, 4]");
+  EXPECT_EQ(first_shape(R"((float[b, n] x, float[b, n] s, bool c) => (float[] t) {
+      t = If<then_branch = f () => (float[] u) { u = Concat<axis = 1>(s, x) },
+             else_branch = g () => (float[] v) { v = Neg(x) }>(c) })"),
+            "[b, 0]");
+
+  ImportOptions never_empty;
+  never_empty.ranges["past"] = {1, 64};
+  EXPECT_THAT(
+      [&] {
+        first_shape("(float[n] x, float[past] s) => (float[] t) { t = Concat<axis = 0>(s, x) }",
+                    never_empty);
+      },
+      ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("a range from 0")));
+}
+
 TEST(States, MustPairLikeTensors) {
   const Graph graph =
       import_text(17, R"((float[n] x, float[2] h) => (float[] y, float[] next_h, float[] both) {
