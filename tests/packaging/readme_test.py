@@ -1,14 +1,16 @@
 """Runs the README's commands.
 
 Each line of a `sh` block that starts with `onnxc` is run, in order and in one folder, unless it
-names an ssh device. A small bundled model and its input stand in for every .onnx and --input file.
+names an ssh device. Small models and an input stand in for every .onnx and --input file.
 Tuning and timing are cut short, and a CUDA device is the simulator.
 """
 
 import re
 import shlex
 import shutil
+from pathlib import Path
 
+from stand_ins import AppendsToPast
 from support import BUILD, SOURCE, TINY, InTemporaryFolder, install, run
 
 
@@ -23,7 +25,10 @@ def readme_commands():
 
 def provide_files(words):
     for previous, word in zip(words, words[1:]):
-        if word.endswith(".onnx"):
+        if word.endswith(".onnx") and "--state" in words:
+            decoder = AppendsToPast("past_key_values.0", "present.0")
+            Path(word).write_bytes(decoder.SerializeToString())
+        elif word.endswith(".onnx"):
             shutil.copy(TINY / "fire_op17.onnx", word)
         elif previous == "--input":
             shutil.copy(TINY / "fire_op17.input.npy", word)

@@ -111,8 +111,8 @@ TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
       for (const ValueId input : node.inputs) empty_values += graph.type(input).size() == 0 ? 1 : 0;
     }
   }
-  // Quantize and Dequantize never reach a back end.
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 2);
+  // Quantize and Dequantize never reach a back end, and the plan runs ReadSize, If and While.
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 5);
   EXPECT_EQ(types.size(), kTensorElementTypes.size());
   EXPECT_THAT(ranks, ElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_GT(empty_values, 0);

@@ -86,8 +86,8 @@ class Network {
 /// several outputs. If `is_open`, some axes of the input are.
 Graph random_graph(unsigned seed, bool is_open = false);
 
-/// The same for ranks 0 to 6, empty tensors, all element types, all primitives and run-time
-/// indices. Given `whole_inputs_for` it, no result is rounded.
+/// The same for ranks 0 to 6, empty tensors, all element types, run-time indices and all
+/// primitives that become kernels. Given `whole_inputs_for` it, no result is rounded.
 Graph random_mixed_graph(unsigned seed, bool is_open = false);
 
 TaskGraph to_tasks(Graph graph, const Target& target, const PrecisionOptions& precision = {});

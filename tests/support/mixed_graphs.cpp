@@ -44,11 +44,13 @@ class MixedGraph {
  private:
   ValueId layer(ValueId x) {
     using Layer = ValueId (MixedGraph::*)(ValueId, int);
-    constexpr std::array<Layer, 14> kAlongAnAxis{
-        &MixedGraph::transpose, &MixedGraph::slice,     &MixedGraph::concat,  &MixedGraph::concat,
-        &MixedGraph::reduce,    &MixedGraph::gather,    &MixedGraph::scan,    &MixedGraph::sort,
-        &MixedGraph::scatter,   &MixedGraph::scatter,   &MixedGraph::product, &MixedGraph::slide,
-        &MixedGraph::recur,     &MixedGraph::meet_empty};
+    constexpr std::array<Layer, 16> kAlongAnAxis{
+        &MixedGraph::transpose, &MixedGraph::slice,      &MixedGraph::concat,
+        &MixedGraph::concat,    &MixedGraph::reduce,     &MixedGraph::gather,
+        &MixedGraph::scan,      &MixedGraph::sort,       &MixedGraph::scatter,
+        &MixedGraph::scatter,   &MixedGraph::product,    &MixedGraph::slide,
+        &MixedGraph::recur,     &MixedGraph::meet_empty, &MixedGraph::compact,
+        &MixedGraph::suppress};
     const int rank = b_.type(x).rank();
     switch (random_.between(0, rank == 0 ? 2 : 7)) {
       case 0: return combine(x);
@@ -203,6 +205,29 @@ class MixedGraph {
     const ValueId places = operand({ElementType::Int64, shape});
     return wrap(b_.scatter(x, places, updates, axis,
                            random_.one_in(2) ? Scatter{} : Scatter{any_combiner(x)}));
+  }
+
+  /// Lists where `x` is not zero, in a list that may be too short or too long for them.
+  ValueId compact(ValueId x, int axis) {
+    const ValueId mask = b_.reshape(convert(x, ElementType::Bool), {b_.type(x).size()});
+    return b_.add(Compact{}, {mask}, {ElementType::Int64, {b_.shape(x)[axis]}});
+  }
+
+  /// Takes `x` as the scores of boxes along `axis`, with the axes before it as the classes.
+  ValueId suppress(ValueId x, int axis) {
+    using enum ElementType;
+    const Shape shape = b_.shape(x);
+    const Extent classes = element_count(std::span(shape).first(axis));
+    const Extent count = element_count(std::span(shape).subspan(axis));
+    if (count.typical() > kMostMixedTerms) return x;
+    const ValueId lowest = operand({Float32, {1, count, 2}});
+    const ValueId highest = b_.elementwise({lowest}, [](const auto& y) { return y[0] + 5; });
+    // No overlap of whole boxes is so near this that a division's rounding could matter.
+    const ValueId most_overlap = b_.constant(Tensor::from({Float32, {}}, std::vector{0.3007F}));
+    return b_.add(Suppress{},
+                  {b_.concat({lowest, highest}, 2),
+                   b_.reshape(convert(x, Float32), {1, classes, count}), most_overlap},
+                  {Int64, {1, classes, min(count, random_.between(1, 9))}});
   }
 
   ValueId product(ValueId x, int /*axis*/) {
