@@ -128,6 +128,16 @@ int64_t lower_bound_of(const Extent& extent, int replacements) {
   return std::max(plain, best);
 }
 
+/// Raises the bound to a value that the extent can have. `2 * (n / 4) - 8 * (n / 16)` is even, so
+/// if it is at least -1, it is at least 0.
+int64_t attainable_lower_bound(const Extent& extent) {
+  const int64_t bound = lower_bound_of(extent, kMostReplacements);
+  const int64_t step = extent.divisor();
+  if (step <= 1 || bound == INT64_MIN) return bound;
+  const __int128_t raised = -divide_down(-__int128_t{bound}, step) * step;
+  return static_cast<int64_t>(std::min<__int128_t>(raised, INT64_MAX));
+}
+
 }  // namespace
 
 Interval infer_bounds(const Extent& extent) {
@@ -138,8 +148,8 @@ Interval infer_bounds(const Extent& extent) {
   thread_local std::array<std::pair<Extent, Interval>, kRememberedProofs> remembered;
   auto& [known, bounds] = remembered[(extent.hash() >> 32) % remembered.size()];
   if (known == extent) return bounds;
-  const __int128_t highest = -__int128_t{lower_bound_of(-extent, kMostReplacements)};
-  bounds = {lower_bound_of(extent, kMostReplacements),
+  const __int128_t highest = -__int128_t{attainable_lower_bound(-extent)};
+  bounds = {attainable_lower_bound(extent),
             static_cast<int64_t>(std::min<__int128_t>(highest, plain.max))};
   known = extent;
   return bounds;

@@ -91,6 +91,8 @@ TEST(OpenIndices, NeedNoCheckWhereFixedOnesNeedNone) {
   const Expr flat = axis_symbols(Shape{rows * width})[0];
   EXPECT_TRUE((ramp(tile * 8, 8) < width).is_integer(1));
   EXPECT_TRUE((halved * 2 < width).is_integer(1));
+  const Extent upsampled = 2 * ((width + 3) / 4);
+  EXPECT_TRUE((ramp(axis_symbols(Shape{upsampled / 8})[0] * 8, 8) < upsampled).is_integer(1));
   EXPECT_TRUE(is_inside(unflatten(flat, Shape{rows, width}), Shape{rows, width}).is_integer(1));
   EXPECT_EQ(unflatten(flatten(at, Shape{rows, width}), Shape{rows, width}), at);
   EXPECT_FALSE((at[1] + 1 < width).constant());
