@@ -15,8 +15,7 @@ class BranchGuesses {
   bool keeps_lower_rank(const std::string& name);
 
   /// Notes that the guesses within the node of this path, or all if it is empty, may be the cause
-  /// of an
-  /// error.
+  /// of an error.
   void blame_within(const std::string& path);
 
   void begin_round() { blamed_.clear(); }

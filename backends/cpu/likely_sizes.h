@@ -23,7 +23,8 @@ std::vector<LikelyTask> at_likely_sizes(const Task& task);
 int64_t ample(const Extent& extent);
 
 /// Does the work of `make_template`, but estimates an open task by the geometric mean of its times
-/// at the likely sizes.
+/// at the likely sizes. All but the typical one only stand for the sizes around them, so a template
+/// whose tiles may happen to fit one can say, in `luck`, how much slower it is on those.
 template <typename T>
 KernelTemplate make_template_for_likely_sizes(std::string_view name, int version,
                                               bool (*accepts)(const Task&) = T::accepts) {
@@ -37,8 +38,12 @@ KernelTemplate make_template_for_likely_sizes(std::string_view name, int version
     std::vector<double> seconds(all.size(), 1 / (target.gigahertz * 1e9));
     for (const LikelyTask& one : likely) {
       const T instance(one.task, target);
-      for (size_t i = 0; i < all.size(); ++i)
-        seconds[i] *= std::pow(instance.cycles(all[i], threads), one.share);
+      for (size_t i = 0; i < all.size(); ++i) {
+        double cycles = instance.cycles(all[i], threads);
+        if constexpr (requires { &T::luck; })
+          if (&one != &likely.front()) cycles *= open.luck(all[i], one.task);
+        seconds[i] *= std::pow(cycles, one.share);
+      }
     }
     const T typical(likely.front().task, target);
     std::vector<Candidate> candidates;

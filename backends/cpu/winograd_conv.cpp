@@ -311,6 +311,15 @@ class WinogradConv {
   double cycles(const Knobs& knobs, int threads) const {
     return typical_plan(knobs).cycles(threads);
   }
+  /// Returns the mean number of tiles at sizes near those of `likely`, over the number at those.
+  double luck(const Knobs& knobs, const Task& likely) const {
+    const auto along = [&](int axis, int64_t side) {
+      if (task_.result().type.shape[axis].is_fixed()) return 1.0;
+      const int64_t outputs = likely.result().type.shape[axis].fixed();
+      return (outputs + (side - 1) / 2.0) / round_up(outputs, side);
+    };
+    return along(kFirstSpatialAxis, knobs.height) * along(kFirstSpatialAxis + 1, knobs.width);
+  }
   LoweredTask lower(const Knobs& knobs) const { return plan(knobs).lower(); }
   int64_t extra_weight_bytes(const Knobs& knobs) const {
     return typical_plan(knobs).weight_bytes() -

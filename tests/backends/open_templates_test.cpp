@@ -386,6 +386,20 @@ TEST(OpenKernels, AProductOfTypicallyOneRowStillSuitsMany) {
   EXPECT_EQ(config.knobs.at("prefetch"), 1);
 }
 
+TEST(OpenKernels, WinogradsTilesAreNotChosenForFittingOneLikelySize) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  const auto tile_for = [&](const std::function<Extent(Network&)>& side) {
+    OpenNetwork net(1);
+    const ValueId image = net.blocked(net.input({1, 96, side(net), side(net)}));
+    const TaskGraph program = to_tasks(net.finish({net.blocked(net.conv(image, 24, 3))}), target);
+    const Config config = candidates_for(program.tasks.at(1), target, 1).front().config;
+    return config.knobs.at("height") * config.knobs.at("width");
+  };
+  // Tiles of 5 fit the smaller likely size, 19, far better than tiles of 6.
+  EXPECT_EQ(tile_for([](Network& net) { return net.open(64); }),
+            tile_for([](Network&) { return Extent(210); }));
+}
+
 TEST(OpenKernels, TheMemoryOfAttentionGrowsWithTheSequenceAndNotWithItsSquare) {
   const Target target = *find_target("x86-64:x86-64-v3");
   Network net;
