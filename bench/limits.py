@@ -49,9 +49,10 @@ def repeating(number: int, content: bytes, times: int) -> Callable[[Path], None]
 
 
 def looping(initializers: str, nodes: str) -> Callable[[Path], None]:
+    """Repeats the nodes in a loop that is short enough to be unrolled."""
     body = f"b (int64 i, bool c, float[] s) => (bool d, float[] t) {{ d = Identity(c) {nodes} }}"
     return from_text(
-        f"(float[100000] x) => (float[] y) <int64 n = {{10000}}, {initializers}>"
+        f"(float[100000] x) => (float[] y) <int64 n = {{8}}, {initializers}>"
         f'{{ y = Loop<body = {body}>(n, "", x) }}'
     )
 
