@@ -224,9 +224,12 @@ ExprWriter::Text ExprWriter::spell_operation(Op op, const Expr& expr) {
     case Op::Select: return spell_select(expr);
     case Op::Cast: return spell_cast(x[0], expr.type());
     case Op::Bitcast: return spell_bitcast(x[0], expr.type());
-    case Op::Splat:
-      return {fmt::format("{}({})({})", is_bool ? "-" : "", type_name(expr.type()), write(x[0])),
+    case Op::Splat: {
+      const bool is_hidden = x[0].constant() && is_wide_integer_vector(expr.type());
+      return {fmt::format("{}({})({})", is_bool ? "-" : "", type_name(expr.type()),
+                          is_hidden ? call("HIDDEN", x).text : write(x[0])),
               Binding::Product};
+    }
     case Op::Ramp: {
       std::vector<int64_t> steps(expr.lanes());
       for (int lane = 0; lane < expr.lanes(); ++lane) steps[lane] = lane * x[1].bounds().min;

@@ -24,7 +24,20 @@ Expr float_extreme(Op op, const Expr& a, const Expr& b) {
   return select(may_be_nan ? beats | is_nan(b) : beats, b, a);
 }
 
+Expr lane_by_lane(Op op, const Expr& a, const Expr& b) {
+  std::vector<Expr> results;
+  results.reserve(a.lanes());
+  for (int lane = 0; lane < a.lanes(); ++lane)
+    results.push_back(operate(op, {lane_of(a, lane), lane_of(b, lane)}));
+  return pack(results);
+}
+
 }  // namespace
+
+bool is_wide_integer_vector(ExprType type) {
+  return type.lanes > 2 &&
+         (type.element == ElementType::Int64 || type.element == ElementType::UInt64);
+}
 
 std::optional<Expr> legalize(Op op, const Expr& expr) {
   using enum ElementType;
@@ -41,6 +54,9 @@ std::optional<Expr> legalize(Op op, const Expr& expr) {
   if (type == Bool && (op == Op::And || op == Op::Or || op == Op::Xor || op == Op::Not))
     return std::nullopt;
   if (type != Index && byte_size(type) < 4) return computed_in(Int32, op, expr);
+  // Mesa would mask the shift's distances with a constant vector of its own.
+  if ((op == Op::ShiftLeft || op == Op::ShiftRight) && is_wide_integer_vector(expr.type()))
+    return lane_by_lane(op, first, expr.operand(1));
   if (op == Op::Abs) return is_unsigned(type) ? first : select(first < 0, -first, first);
 
   const bool may_overflow = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::MulAdd ||

@@ -25,13 +25,16 @@ enum { turn = 0 };
 
 // Mesa, which compiles by way of SPIR-V, ignores "#pragma unroll 1" but cannot unroll a loop whose
 // end it does not know. Its Midgard scheduler starts loads early, however many registers they take,
-// but not across a fence, which costs no instruction.
+// but not across a fence, which costs no instruction. On Midgard it crashes on a constant vector of
+// four 64-bit integers, so it must not see their value either.
 #if defined(__SPIR64__) || defined(__SPIRV64__)
 #define ROLLED(end) (end * (int)get_work_dim())
 #define FENCE mem_fence(CLK_GLOBAL_MEM_FENCE)
+#define HIDDEN(number) (number + (get_work_dim() - 1))
 #else
 #define ROLLED(end) end
 #define FENCE
+#define HIDDEN(number) number
 #endif
 
 #define ALIGNED __attribute__((aligned(16)))

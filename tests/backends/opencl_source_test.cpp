@@ -75,6 +75,21 @@ TEST(OpenClSource, WhatALoopLeavesAloneIsComputedBeforeIt) {
   EXPECT_THAT(source.substr(loop), testing::Not(testing::HasSubstr("400")));
 }
 
+TEST(OpenClSource, ShowsMesaNoConstantVectorOfFourLongs) {
+  KernelBuilder b;
+  b.parallel({1}, 8);
+  const BufferId buffer =
+      b.add_buffer({"numbers", ElementType::UInt64, 32, MemorySpace::Argument, true});
+  const Expr at = ramp(b.thread_index() * 4, 4);
+  const Expr numbers = b.load(buffer, at);
+  b.store(buffer, at, operate(Op::ShiftRight, {numbers + 7, numbers}));
+  Kernel kernel = b.finish();
+  kernel.name = "shift";
+  const std::string source = source_for_g610(kernel);
+  EXPECT_THAT(source, testing::HasSubstr("(ulong4)(HIDDEN(7UL))"));
+  EXPECT_EQ(count_of(source, ">>"), 4);
+}
+
 TEST(OpenClSource, TakesTheDotProductThatTheDriverOffers) {
   const Workspace workspace;
   if (may_skip() && workspace.shell("command -v clang-19").status != 0)
