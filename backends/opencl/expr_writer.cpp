@@ -345,6 +345,9 @@ ExprWriter::Text ExprWriter::spell_cast(const Expr& value, ExprType to) {
   // Drivers disagree on the result of a saturating conversion of NaN.
   if (is_float(value.element()) && !is_float(to.element))
     return call(convert + "_sat", {select(is_nan(value), 0, value)});
+  // An index becomes a constant when Mesa unrolls its loop.
+  if (value.element() == ElementType::Index && is_wide_integer_vector(to))
+    return {fmt::format("{}({})", convert, call("HIDDEN", {value}).text)};
   return call(convert, {value});
 }
 

@@ -30,11 +30,11 @@ enum { turn = 0 };
 #if defined(__SPIR64__) || defined(__SPIRV64__)
 #define ROLLED(end) (end * (int)get_work_dim())
 #define FENCE mem_fence(CLK_GLOBAL_MEM_FENCE)
-#define HIDDEN(number) (number + (get_work_dim() - 1))
+#define HIDDEN(number) ((number) + ((int)get_work_dim() - 1))
 #else
 #define ROLLED(end) end
 #define FENCE
-#define HIDDEN(number) number
+#define HIDDEN(number) (number)
 #endif
 
 #define ALIGNED __attribute__((aligned(16)))

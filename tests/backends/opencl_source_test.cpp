@@ -82,11 +82,13 @@ TEST(OpenClSource, ShowsMesaNoConstantVectorOfFourLongs) {
       b.add_buffer({"numbers", ElementType::UInt64, 32, MemorySpace::Argument, true});
   const Expr at = ramp(b.thread_index() * 4, 4);
   const Expr numbers = b.load(buffer, at);
-  b.store(buffer, at, operate(Op::ShiftRight, {numbers + 7, numbers}));
+  b.store(buffer, at,
+          operate(Op::ShiftRight, {numbers + 7, cast(at, ElementType::UInt64) + numbers}));
   Kernel kernel = b.finish();
   kernel.name = "shift";
   const std::string source = source_for_g610(kernel);
   EXPECT_THAT(source, testing::HasSubstr("(ulong4)(HIDDEN(7UL))"));
+  EXPECT_THAT(source, testing::HasSubstr("convert_ulong4(HIDDEN("));
   EXPECT_EQ(count_of(source, ">>"), 4);
 }
 
