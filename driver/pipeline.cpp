@@ -47,6 +47,8 @@ struct OptimizedModel {
   int64_t weight_budget = 0;
 };
 
+using Importer = std::function<Graph(const ImportOptions&)>;
+
 /// Passes may leave dead nodes behind, and may assume that they are given none.
 void run_pass(std::string_view name, const std::function<void(Graph&)>& pass, Graph& graph,
               StepLog& steps) {
@@ -66,17 +68,16 @@ double default_max_size(const Graph& imported, Precision precision, const Target
 }
 
 /// Imports and optimises one variant after another. The first may have been imported already.
-OptimizedModel optimize_variants(std::optional<Graph> first_graph, const CompileOptions& options,
-                                 const Target& target, int threads, StepLog& steps,
-                                 Console& console) {
+OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importer& import_variant,
+                                 const CompileOptions& options, const Target& target, int threads,
+                                 StepLog& steps, Console& console) {
   std::vector<ModelVariant> variants;
   std::optional<double> max_size = options.max_size;
   uint64_t imported_bytes = 0;
   std::vector<std::string> node_names;
   std::vector<UnfitWeights> unfit;
   for (const ImportOptions& import : options.imports) {
-    Graph graph =
-        first_graph ? *std::exchange(first_graph, {}) : import_onnx(options.model, import);
+    Graph graph = first_graph ? *std::exchange(first_graph, {}) : import_variant(import);
     steps.finished("import", graph);
     imported_bytes = weight_bytes(graph);
     if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
@@ -198,9 +199,13 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
 }
 
 runtime::Artifact compile(const CompileOptions& options, Console& console) {
+  std::map<std::string, std::string> metadata;
+  const Importer import_variant = [&](const ImportOptions& import) {
+    return import_onnx(options.model, import, &metadata);
+  };
   // A model that cannot be compiled is refused before a board is woken.
   std::optional<Graph> first_graph;
-  if (!options.devices.empty()) first_graph = import_onnx(options.model, options.imports.at(0));
+  if (!options.devices.empty()) first_graph = import_variant(options.imports.at(0));
   ResolvedTarget resolved = resolve_target(options, console);
   const Target& target = resolved.target;
   if (!options.tune) resolved.devices.clear();
@@ -210,8 +215,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
-  const auto [variants, budget] =
-      optimize_variants(std::move(first_graph), options, target, fallback_threads, steps, console);
+  const auto [variants, budget] = optimize_variants(std::move(first_graph), import_variant, options,
+                                                    target, fallback_threads, steps, console);
   const TaskGraph program = all_tasks(variants);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
@@ -226,6 +231,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
   record_precision(options.precision, program.graph, artifact.manifest, console);
+  for (const auto& [key, value] : metadata) artifact.manifest.metadata.push_back({key, value});
   return artifact;
 }
 

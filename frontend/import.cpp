@@ -129,9 +129,12 @@ Graph import_model(const OnnxModel& model, const ImportOptions& options) {
 
 }  // namespace
 
-Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options) {
+Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options,
+                  std::map<std::string, std::string>* metadata) {
   try {
-    return import_model(read_model(model), options);
+    const OnnxModel source = read_model(model);
+    if (metadata != nullptr) *metadata = source.metadata;
+    return import_model(source, options);
   } catch (const UserError& error) {
     throw UserError("{}: {}", quote(model.string()), error.what());
   }

@@ -39,7 +39,8 @@ struct ImportOptions {
 ///
 /// The graph's inputs are the model's, in order, without the initializers and the constants. Unused
 /// ones stay, unless `options.outputs` cuts the graph. Dead nodes may remain, and only small
-/// constants are folded.
-Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options);
+/// constants are folded. If `metadata` is given, it receives the model's `metadata_props`.
+Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options,
+                  std::map<std::string, std::string>* metadata = nullptr);
 
 }  // namespace onnxc

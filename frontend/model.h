@@ -79,6 +79,8 @@ struct OnnxFunction {
 struct OnnxModel {
   OnnxGraph graph;
   Opsets opsets;
+  /// These are the model's `metadata_props`. Of two entries with one key, the later counts.
+  std::map<std::string, std::string> metadata;
   /// The key of a local function is its domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, OnnxFunction> functions;
 

@@ -230,6 +230,7 @@ OnnxModel read_model(const fs::path& file) {
 
   OnnxModel model{.graph = take_graph(*source.mutable_graph(), file),
                   .opsets = with_imports({}, source)};
+  for (const auto& entry : source.metadata_props()) model.metadata[entry.key()] = entry.value();
   for (onnx::FunctionProto& function : *source.mutable_functions()) {
     OnnxFunction taken = take_function(function, model.opsets, file);
     const std::tuple key(normal_domain(function.domain()), function.name(),

@@ -264,6 +264,31 @@ onnxc_status onnxc_module_variant_state_info(const onnxc_module* module, size_t 
   });
 }
 
+size_t onnxc_module_metadata_count(const onnxc_module* module) {
+  return module != nullptr ? module->module->metadata().size() : 0;
+}
+
+onnxc_status onnxc_module_metadata_entry(const onnxc_module* module, size_t index,
+                                         onnxc_metadata_entry* out) {
+  return guarded([&] {
+    *non_null(out, "out") = {};
+    const std::vector<MetadataEntry>& entries = non_null(module, "module")->module->metadata();
+    if (index >= entries.size()) {
+      refuse_call("there is no metadata entry " + std::to_string(index) + ": the module has " +
+                  std::to_string(entries.size()) + ", counted from 0");
+    }
+    const auto& [key, value] = entries[index];
+    *out = {key.c_str(), key.size(), value.c_str(), value.size()};
+  });
+}
+
+const char* onnxc_module_metadata_value(const onnxc_module* module, const char* key) {
+  if (module == nullptr || key == nullptr) return nullptr;
+  for (const MetadataEntry& entry : module->module->metadata())
+    if (entry.key == key) return entry.value.c_str();
+  return nullptr;
+}
+
 const char* onnxc_type_name(onnxc_type type) {
   const auto index = static_cast<size_t>(type);
   return index < kElementTypeNames.size() ? kElementTypeNames[index] : "unknown";

@@ -20,6 +20,7 @@ class Module {
   const std::vector<Variant>& variants() const { return artifact_.manifest.variants; }
   /// Returns the variant at `index`, or throws an error that says how many there are.
   const Variant& variant(size_t index) const;
+  const std::vector<MetadataEntry>& metadata() const { return artifact_.manifest.metadata; }
   const Program& program() const { return *program_; }
 
   bool is_runnable(size_t variant) const { return !refusals_[variant]; }

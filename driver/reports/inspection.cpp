@@ -23,6 +23,24 @@ std::string tensor_lines(std::string_view label, const std::vector<runtime::Tens
   return text;
 }
 
+/// Shows each value on one line. A long one, such as an alphabet, is left to the JSON.
+std::string metadata_lines(const std::vector<runtime::MetadataEntry>& metadata) {
+  constexpr size_t kLongestShown = 72;
+  std::string text;
+  for (const auto& [key, value] : metadata)
+    text += fact_line(
+        "metadata",
+        key + ": " + (value.size() <= kLongestShown ? value : counted(value.size(), "byte")));
+  return text;
+}
+
+OutputJson metadata_json(const std::vector<runtime::MetadataEntry>& metadata) {
+  OutputJson::object_t json;
+  // The keys are distinct, so this skips the search that makes an insertion linear.
+  for (const auto& [key, value] : metadata) json.emplace_back(key, value);
+  return json;
+}
+
 /// An open extent is null in the shape, and has an entry in `open_axes`.
 OutputJson tensor_json(const runtime::TensorInfo& tensor) {
   OutputJson json = {
@@ -195,6 +213,7 @@ std::string model_text(const ModelSurvey& survey) {
   std::string text;
   for (const auto& [domain, version] : survey.opsets)
     text += fact_line("opset", fmt::format("{} {}", domain_name(domain), version));
+  text += metadata_lines(survey.metadata);
   for (const OnnxInput& input : survey.inputs)
     text += fact_line("input", input.name + ": " + declared_type(input));
   if (!survey.symbolic_dimensions.empty())
@@ -231,6 +250,7 @@ std::string model_json(const ModelSurvey& survey) {
   return to_json_text(
              {{"kind", "model"},
               {"opsets", opsets},
+              {"metadata", metadata_json(survey.metadata)},
               {"inputs", inputs},
               {"symbolic_dimensions", survey.symbolic_dimensions},
               {"outputs", outputs},
@@ -249,7 +269,8 @@ std::string artifact_text(const runtime::LoadedArtifact& artifact, const SizeReq
   std::string text = fact_line("producer", manifest.producer) +
                      fact_line("target", manifest.target) + fact_line("needs", needs) +
                      fact_line("module", counted(artifact.module.view.size(), "byte")) +
-                     fact_line("weights", counted(artifact.weights.view.size(), "byte"));
+                     fact_line("weights", counted(artifact.weights.view.size(), "byte")) +
+                     metadata_lines(manifest.metadata);
   for (const uint32_t index : variants_for(manifest, request)) {
     const runtime::Variant& variant = manifest.variants[index];
     text += "\n" + variant_text(variant, shapes_for(variant, request));
@@ -273,6 +294,7 @@ std::string artifact_json(const runtime::LoadedArtifact& artifact, const SizeReq
                          {"features", manifest.device.features}}},
                        {"module_bytes", artifact.module.view.size()},
                        {"weights_bytes", artifact.weights.view.size()},
+                       {"metadata", metadata_json(manifest.metadata)},
                        {"variants", listed}}) +
          "\n";
 }

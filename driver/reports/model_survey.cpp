@@ -106,6 +106,7 @@ ModelSurvey read_survey(const std::filesystem::path& path, ImportOptions& option
       .opsets = model.opsets,
       .inputs = model.graph.inputs,
       .output_names = options.outputs.empty() ? model.graph.outputs : options.outputs};
+  for (const auto& [key, value] : model.metadata) survey.metadata.push_back({key, value});
   count_operators(model.graph, survey.operators);
   for (const auto& [name, function] : model.functions)
     count_operators(function.body, survey.operators);

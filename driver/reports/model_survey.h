@@ -15,6 +15,7 @@ namespace onnxc {
 /// A survey holds what can be said of an ONNX file without choosing a target.
 struct ModelSurvey {
   Opsets opsets;
+  std::vector<runtime::MetadataEntry> metadata;
   std::vector<OnnxInput> inputs;
   std::vector<std::string> output_names;
   /// These are the named dimensions of the inputs, in order.

@@ -56,6 +56,15 @@ class _TensorInfo(ctypes.Structure):
     )
 
 
+class _MetadataEntry(ctypes.Structure):
+    _fields_ = (
+        ("key", c_void_p),
+        ("key_bytes", c_size_t),
+        ("value", c_void_p),
+        ("value_bytes", c_size_t),
+    )
+
+
 _OPEN = -1
 _UNBOUNDED = 2**63 - 1
 _STATUS = c_int
@@ -72,6 +81,8 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_module_variant_output_info": (_STATUS, [c_void_p, c_size_t, c_size_t, c_void_p]),
     "onnxc_module_state_count": (c_size_t, [c_void_p]),
     "onnxc_module_variant_state_info": (_STATUS, [c_void_p, c_size_t, c_size_t, c_void_p]),
+    "onnxc_module_metadata_count": (c_size_t, [c_void_p]),
+    "onnxc_module_metadata_entry": (_STATUS, [c_void_p, c_size_t, c_void_p]),
     "onnxc_type_name": (c_char_p, [c_int]),
     "onnxc_executor_create": (_STATUS, [c_void_p, c_void_p, c_void_p]),
     "onnxc_executor_release": (None, [c_void_p]),
@@ -163,6 +174,15 @@ class Module:
 
     def states(self, variant: int) -> Tuple[TensorInfo, ...]:
         return self._tensors(variant, "state")
+
+    def metadata(self) -> Dict[str, str]:
+        entries = {}
+        entry = _MetadataEntry()
+        for index in range(self.library.onnxc_module_metadata_count(self.handle)):
+            self.library.onnxc_module_metadata_entry(self.handle, index, byref(entry))
+            key = ctypes.string_at(entry.key, entry.key_bytes).decode()
+            entries[key] = ctypes.string_at(entry.value, entry.value_bytes).decode()
+        return entries
 
     def _tensors(self, variant: int, role: str) -> Tuple[TensorInfo, ...]:
         count = getattr(self.library, f"onnxc_module_{role}_count")(self.handle)

@@ -130,6 +130,7 @@ class Model:
     def __init__(self, module: Module, threads: int) -> None:
         self._variants = module.variants()
         self._states = [module.states(variant) for variant in range(len(self._variants))]
+        self._metadata = module.metadata()
         self._pool: Optional[_ExecutorPool] = _ExecutorPool(module, threads)
 
     @property
@@ -151,6 +152,11 @@ class Model:
     def states(self) -> Tuple[TensorInfo, ...]:
         """Lists what a stream keeps between runs, with the first variant's shapes."""
         return self._states[0]
+
+    @property
+    def metadata(self) -> Dict[str, str]:
+        """Returns a copy of the model's `metadata_props`, such as a detector's class names."""
+        return dict(self._metadata)
 
     def run(self, inputs: "Mapping[str, ArrayLike]") -> "Dict[str, Array]":
         """Returns new arrays by name, in the model's order. The inputs' shapes pick the variant.

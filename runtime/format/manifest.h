@@ -216,6 +216,12 @@ struct DeviceRequirements {
       features;
 };
 
+/// This is one of the model's `metadata_props`. Either text may hold null characters.
+struct MetadataEntry {
+  std::string key;
+  std::string value;
+};
+
 struct Manifest {
   std::string producer;
   std::string target;  ///< The runtime only reports this name, such as "x86-64:x86-64-v3".
@@ -229,6 +235,7 @@ struct Manifest {
   // given.
   std::string precision = {};
   std::vector<std::string> keep_fp32 = {};
+  std::vector<MetadataEntry> metadata = {};
 };
 
 inline constexpr const char* kManifestName = "graph.json";

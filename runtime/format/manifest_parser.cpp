@@ -331,9 +331,14 @@ DeviceRequirements decode_device(const Field& field) {
   return device;
 }
 
+MetadataEntry decode_metadata_entry(const Field& field) {
+  field.allow_only({"key", "value"});
+  return {field["key"].string(), field["value"].string()};
+}
+
 ManifestFile decode_file(const Field& root) {
   root.allow_only({"format_version", "members", "producer", "target", "device", "module",
-                   "variants", "target_description", "precision", "keep_fp32"});
+                   "variants", "target_description", "precision", "keep_fp32", "metadata"});
   ManifestFile file;
   Manifest& manifest = file.manifest;
   manifest.producer = root["producer"].string();
@@ -345,6 +350,8 @@ ManifestFile decode_file(const Field& root) {
     manifest.target_description = description->string();
   if (const auto precision = root.find("precision")) manifest.precision = precision->string();
   if (const auto kept = root.find("keep_fp32")) manifest.keep_fp32 = kept->list(&Field::string);
+  if (const auto metadata = root.find("metadata"))
+    manifest.metadata = metadata->list(decode_metadata_entry);
   file.module = decode_digest(root["members"][manifest.module_name]);
   file.weights = decode_digest(root["members"][kWeightsName]);
   root["members"].allow_only({kManifestName, manifest.module_name, kWeightsName});

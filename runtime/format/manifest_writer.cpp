@@ -142,6 +142,8 @@ Json encode(const IndexCheck& check) {
   return {{"rule", check.rule}, {"findings", check.findings}};
 }
 
+Json encode(const MetadataEntry& entry) { return {{"key", entry.key}, {"value", entry.value}}; }
+
 Json encode(const Launch& launch) {
   Json json = {{"kernel", launch.kernel},
                {"task", launch.task},
@@ -202,6 +204,7 @@ Json encode(const ManifestFile& file) {
     json["target_description"] = manifest.target_description;
   if (!manifest.precision.empty()) json["precision"] = manifest.precision;
   if (!manifest.keep_fp32.empty()) json["keep_fp32"] = manifest.keep_fp32;
+  if (!manifest.metadata.empty()) json["metadata"] = encode_each(manifest.metadata);
   return json;
 }
 

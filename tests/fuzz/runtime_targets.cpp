@@ -99,6 +99,7 @@ Seeds graph_json_seeds() {
   full.manifest.target_description = "{}";
   full.manifest.precision = "fp16";
   full.manifest.keep_fp32 = {"head*"};
+  full.manifest.metadata = {{"names", "{0: 'cat'}"}};
   Variant& variant = full.manifest.variants[0];
   variant.dimensions = {{"batch", 1}};
   variant.model_hash = "0";

@@ -104,10 +104,12 @@ class Interface(InTemporaryFolder):
         self.assert_has(
             model,
             "kind opsets inputs symbolic_dimensions outputs operators assumed_flags compiles "
-            "obstacle flops",
+            "obstacle flops metadata",
         )
         artifact = report_of("inspect m.tar")
-        self.assert_has(artifact, "kind producer target device module_bytes weights_bytes variants")
+        self.assert_has(
+            artifact, "kind producer target device module_bytes weights_bytes metadata variants"
+        )
         self.assert_has(artifact["device"], "backend architecture features")
         (variant,) = artifact["variants"]
         self.assert_has(

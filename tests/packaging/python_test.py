@@ -3,6 +3,7 @@ import contextlib
 import importlib
 import inspect
 import io
+import json
 import multiprocessing
 import re
 import signal
@@ -85,6 +86,23 @@ class PythonPackage(InTemporaryFolder):
             output = outputs[name + "'"]
             self.assertEqual((output.dtype, output.shape), (dtype, shape))
             assert_array_equal(output, given[name])
+
+    def test_metadata_travels_in_the_artifact_as_text(self):
+        entries = [("names", "old"), ("names", "{0: 'cat'}"), ("", ""), ("raw", b"a\xffb")]
+        entries.append(('"\\\0', "\u4e00\n\0\x1b[31m0000000000000000"))
+        content = EachInputThrough("Neg", ("x", "float32", (1,))).SerializeToString()
+        for key, value in entries:
+            content += field(14, field(1, key) + field(2, value))
+        Path("labelled.onnx").write_bytes(content)
+        expected = dict(entries, raw="a\ufffdb")
+        self.assertEqual(onnxc.load(onnxc.compile("labelled.onnx")).metadata, expected)
+        self.assertEqual(onnxc.load(self.artifact).metadata, {})
+        for file in ("labelled.onnx", "labelled.tar"):
+            inspect_file = (self.folder / "prefix/bin/onnxc", "inspect", file)
+            self.assertEqual(json.loads(run(*inspect_file, "--json"))["metadata"], expected)
+            text = run(*inspect_file)
+            self.assertIn("metadata    names: {0: 'cat'}\n", text)
+            self.assertNotIn("\x1b", text)
 
     def test_an_index_out_of_range_is_an_input_error(self):
         lookup = EachInputThrough("Identity", ("ids", "int64", (3,)))

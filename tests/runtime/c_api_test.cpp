@@ -141,6 +141,22 @@ TEST_F(CApi, DescribesTensorsAndNeedsNoBufferForEmptyOnes) {
   expect_sample_result();
 }
 
+TEST_F(CApi, ListsMetadataAndFindsItByKey) {
+  Artifact artifact = sample_artifact();
+  const std::string odd("\"a\"\n\0b", 6);
+  artifact.manifest.metadata = {{"alphabet", odd}, {"stride", "32"}};
+  ASSERT_EQ(load(artifact), ONNXC_OK);
+  EXPECT_EQ(onnxc_module_metadata_count(module), 2);
+  onnxc_metadata_entry entry = {};
+  ASSERT_EQ(onnxc_module_metadata_entry(module, 0, &entry), ONNXC_OK);
+  EXPECT_EQ(std::string(entry.key, entry.key_bytes), "alphabet");
+  EXPECT_EQ(std::string(entry.value, entry.value_bytes), odd);
+  expect_misuse(onnxc_module_metadata_entry(module, 2, &entry), "there is no metadata entry 2");
+  EXPECT_STREQ(onnxc_module_metadata_value(module, "stride"), "32");
+  EXPECT_EQ(onnxc_module_metadata_value(module, "names"), nullptr);
+  EXPECT_EQ(onnxc_module_metadata_value(nullptr, "stride"), nullptr);
+}
+
 TEST_F(CApi, RefusesNullArguments) {
   expect_misuse(onnxc_module_load_file(nullptr, nullptr, &module), "'path' is null");
   expect_misuse(onnxc_module_load_folder(".", nullptr, nullptr), "'out' is null");

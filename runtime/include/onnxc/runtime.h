@@ -110,6 +110,15 @@ typedef struct onnxc_tensor {
   size_t bytes;
 } onnxc_tensor;
 
+/* This is one of the model's metadata_props, whose texts the module owns. Each is in UTF-8 and ends
+ * with a null character, which its size leaves out. It may also hold null characters. */
+typedef struct onnxc_metadata_entry {
+  const char* key;
+  size_t key_bytes;
+  const char* value;
+  size_t value_bytes;
+} onnxc_metadata_entry;
+
 /* Loads a .tar. The module does not depend on the file afterwards, unless the options say to map
  * it. */
 ONNXC_API onnxc_status onnxc_module_load_file(const char* path, const onnxc_module_options* options,
@@ -125,8 +134,8 @@ ONNXC_API onnxc_status onnxc_module_load_memory(const void* data, size_t bytes,
                                                 const onnxc_module_options* options,
                                                 onnxc_module** out);
 
-/* Releases a module, which may be NULL. Its executors keep working, but its tensor infos become
- * invalid. */
+/* Releases a module, which may be NULL. Its executors keep working, but its tensor infos and
+ * metadata become invalid. */
 ONNXC_API void onnxc_module_release(onnxc_module* module);
 
 /* The counts are 0 for a NULL module. */
@@ -155,6 +164,15 @@ ONNXC_API onnxc_status onnxc_module_state_info(const onnxc_module* module, size_
                                                const onnxc_tensor_info** out);
 ONNXC_API onnxc_status onnxc_module_variant_state_info(const onnxc_module* module, size_t variant,
                                                        size_t index, const onnxc_tensor_info** out);
+
+/* Lists the model's metadata_props, such as a detector's class names, in the order of their keys.
+ * The count is 0 for a NULL module. */
+ONNXC_API size_t onnxc_module_metadata_count(const onnxc_module* module);
+ONNXC_API onnxc_status onnxc_module_metadata_entry(const onnxc_module* module, size_t index,
+                                                   onnxc_metadata_entry* out);
+
+/* Returns the value for a key, or NULL if there is none or an argument is NULL. */
+ONNXC_API const char* onnxc_module_metadata_value(const onnxc_module* module, const char* key);
 
 /* Returns numpy's name for the type, such as "float32", or "unknown" for a value that is none. */
 ONNXC_API const char* onnxc_type_name(onnxc_type type);

@@ -5,6 +5,7 @@
 
 #include <onnxc/runtime.h>
 
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -131,6 +132,16 @@ class Module {
   }
   TensorInfo state(size_t index, size_t variant = 0) const {
     return describe(onnxc_module_variant_state_info, index, variant);
+  }
+  /// Returns a copy of the model's metadata_props.
+  std::map<std::string, std::string> metadata() const {
+    std::map<std::string, std::string> entries;
+    for (size_t index = 0; index < onnxc_module_metadata_count(get()); ++index) {
+      onnxc_metadata_entry entry = {};
+      check(onnxc_module_metadata_entry(get(), index, &entry));
+      entries[std::string(entry.key, entry.key_bytes)].assign(entry.value, entry.value_bytes);
+    }
+    return entries;
   }
   const onnxc_module* get() const noexcept { return handle_.get(); }
 
