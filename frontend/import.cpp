@@ -132,12 +132,23 @@ Graph import_model(const OnnxModel& model, const ImportOptions& options) {
 Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options,
                   std::map<std::string, std::string>* metadata) {
   try {
-    const OnnxModel source = read_model(model);
+    OnnxModel source = read_model(model);
+    override_initializers(source.graph, options.overrides);
     if (metadata != nullptr) *metadata = source.metadata;
     return import_model(source, options);
   } catch (const UserError& error) {
-    throw UserError("{}: {}", quote(model.string()), error.what());
+    std::throw_with_nested(UserError("{}: {}", quote(model.string()), error.what()));
   }
+}
+
+bool asks_to_fix_inputs(const std::exception& error) {
+  try {
+    std::rethrow_if_nested(error);
+  } catch (const std::exception& cause) {
+    return asks_to_fix_inputs(cause);
+  }
+  return dynamic_cast<const OpenExtentError*>(&error) != nullptr ||
+         dynamic_cast<const DependsOnData*>(&error) != nullptr;
 }
 
 }  // namespace onnxc

@@ -31,6 +31,9 @@ struct ImportOptions {
   std::map<std::string, FixedShape> typical;
   /// The flag `--const` gives an input its elements, or one for all of them.
   std::map<std::string, std::vector<std::string>> constants;
+  /// The flag `--override` makes these inputs take a caller's values in place of their
+  /// initializers.
+  std::vector<std::string> overrides;
 };
 
 /// Reads an ONNX file into a graph of plain layouts. The dimensions that nothing fixes stay open.
@@ -42,5 +45,9 @@ struct ImportOptions {
 /// constants are folded. If `metadata` is given, it receives the model's `metadata_props`.
 Graph import_onnx(const std::filesystem::path& model, const ImportOptions& options,
                   std::map<std::string, std::string>* metadata = nullptr);
+
+/// Tells whether `import_onnx` threw `error` because something that comes with a run's inputs must
+/// be fixed: a rank, an extent or a value. The model may then compile with --shape or --const.
+bool asks_to_fix_inputs(const std::exception& error);
 
 }  // namespace onnxc

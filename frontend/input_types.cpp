@@ -26,6 +26,9 @@ std::span<const Dimension> dimensions_of(const OnnxInput& input) {
   return input.shape ? std::span(*input.shape) : std::span<const Dimension>();
 }
 
+/// Some converters write an unknown shape as a scalar's, so --shape may overrule that too.
+bool takes_any_rank(const OnnxInput& input) { return dimensions_of(input).empty(); }
+
 /// Returns the input's shape in the form that --shape takes, such as "1x3xNxN".
 std::string shape_pattern(const OnnxInput& input) {
   if (!input.shape) return "NxNx...";
@@ -80,7 +83,7 @@ class InputResolver {
       : options_(options) {
     for (const OnnxInput& input : inputs) {
       const ShapeRange* given = find_flag(options.shapes, input.name);
-      if (given == nullptr) continue;
+      if (given == nullptr || takes_any_rank(input)) continue;
       require_fit("--shape", input, *given);
       for (size_t axis = 0; const Dimension& dimension : dimensions_of(input))
         if (const ExtentRange& range = (*given)[axis++];
@@ -139,12 +142,12 @@ class InputResolver {
 
   ShapeRange ranges_of(const OnnxInput& input) const {
     const ShapeRange* given = find_flag(options_.shapes, input.name);
+    if (given != nullptr && takes_any_rank(input)) return *given;
     if (!input.shape && input.data_type) {
-      require(given != nullptr,
-              "the model does not tell how many axes the input {} has; add --shape {}, with a "
-              "number, a range or ? for each axis",
-              quote(input.name), to_pasteable_word(input.name + "=" + shape_pattern(input)));
-      return *given;
+      throw OpenExtentError(
+          "the model does not tell how many axes the input {} has; add --shape {}, with a "
+          "number, a range or ? for each axis",
+          quote(input.name), to_pasteable_word(input.name + "=" + shape_pattern(input)));
     }
     ShapeRange ranges;
     for (const auto& [extent, label] : dimensions_of(input)) {
@@ -208,6 +211,17 @@ class InputResolver {
 };
 
 }  // namespace
+
+void override_initializers(OnnxGraph& graph, const std::vector<std::string>& names) {
+  Names known;
+  for (const OnnxInput& input : graph.overridable_inputs) known.insert(input.name);
+  for (const std::string& name : names)
+    require_known("--override", name, "inputs that have an initializer", known);
+  const Names wanted(names.begin(), names.end());
+  for (const OnnxInput& input : graph.overridable_inputs)
+    if (wanted.contains(input.name) && graph.initializers.erase(input.name) > 0)
+      graph.inputs.push_back(input);
+}
 
 void check_option_names(const OnnxGraph& graph, const ImportOptions& options) {
   Names inputs;

@@ -22,6 +22,9 @@ struct ModelInputs {
   std::vector<OpenAxis> open_axes;
 };
 
+/// Applies --override: the named inputs lose their initializers, and follow the other inputs.
+void override_initializers(OnnxGraph& graph, const std::vector<std::string>& names);
+
 /// Applies --dim, --shape, --typical and --const. Throws UserError if they contradict the model or
 /// each other, or if an input's rank stays unknown.
 ModelInputs resolve_inputs(const std::vector<OnnxInput>& inputs, const ImportOptions& options);

@@ -156,12 +156,12 @@ const Node* KnownValues::producer(ValueId value) const {
 Tensor KnownValues::value_of(ValueId value) {
   fold_new_nodes();
   if (const auto data = data_behind_.find(value); data != data_behind_.end())
-    throw Unsupported("it depends on the data{}",
-                      data->second.empty() ? "" : " in the model's input " + quote(data->second));
+    throw DependsOnData("it depends on the data{}",
+                        data->second.empty() ? "" : " in the model's input " + quote(data->second));
   if (const auto size = size_behind_.find(value); size != size_behind_.end()) {
     const std::string& flag = size->second.as_symbol()->fixing_flag;
     if (flag.empty())
-      throw Unsupported("it depends on the size {}, which only a run knows", size->second);
+      throw DependsOnData("it depends on the size {}, which only a run knows", size->second);
     throw OpenExtentError("it depends on the open size {}; add {}", size->second, flag);
   }
   const std::vector<size_t> positions = nodes_behind(value);

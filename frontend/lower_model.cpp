@@ -215,8 +215,8 @@ class Importer {
       if (operands[i])
         inputs += fmt::format("  input {}: {} {}\n", i, quote(node.inputs[i]),
                               describe(scope.region.b, *operands[i]));
-    throw Refusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
-                  to_pasteable_word(node.op_type), cause.what(), inputs, remedy);
+    std::throw_with_nested(Refusal("node {} ({}): {}\n{}{}", quote(scope.path + node.name),
+                                   to_pasteable_word(node.op_type), cause.what(), inputs, remedy));
   }
 
   static std::string describe(const OpBuilder& b, const OnnxValue& value) {

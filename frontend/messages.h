@@ -16,6 +16,12 @@ class Unsupported : public UserError {
   using UserError::UserError;
 };
 
+/// DependsOnData reports that a value which must be known at compile time comes from a run's data.
+class DependsOnData : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
 /// A NodeRefusal already names its node and its remedy, so callers pass it on unchanged.
 class NodeRefusal : public UserError {
  public:

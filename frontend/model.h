@@ -58,8 +58,9 @@ struct OnnxInput {
 };
 
 struct OnnxGraph {
-  std::vector<OnnxNode> nodes;    ///< The nodes may be in any order.
-  std::vector<OnnxInput> inputs;  ///< Inputs that have an initializer are left out.
+  std::vector<OnnxNode> nodes;                ///< The nodes may be in any order.
+  std::vector<OnnxInput> inputs;              ///< Inputs that have an initializer are left out.
+  std::vector<OnnxInput> overridable_inputs;  ///< These are the inputs that have one.
   std::vector<std::string> outputs;
   std::map<std::string, StoredTensor, std::less<>> initializers;
   /// A subgraph reads these values from the graphs around it.

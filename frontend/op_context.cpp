@@ -134,8 +134,8 @@ Tensor OpContext::known_input(int position, Types types) {
   try {
     return known_.value_of(value);
   } catch (const Unsupported& error) {
-    throw Unsupported("{} must be known at compile time, but {}", describe_input(position),
-                      error.what());
+    std::throw_with_nested(Unsupported("{} must be known at compile time, but {}",
+                                       describe_input(position), error.what()));
   } catch (const OpenExtentError& error) {
     throw OpenExtentError("{} must be known at compile time, but {}", describe_input(position),
                           error.what());

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <unordered_set>
 
+#include "frontend/declarations.h"
 #include "frontend/file_census.h"
 #include "frontend/file_kind.h"
 #include "frontend/limits.h"
@@ -175,7 +176,8 @@ OnnxGraph take_graph(onnx::GraphProto& source, const fs::path& model) {
     add_initializer(tensor.values().name(),
                     UnreadableTensor{"sparse tensors are not supported; export dense weights"});
   for (const onnx::ValueInfoProto& input : source.input())
-    if (!graph.initializers.contains(input.name())) graph.inputs.push_back(read_input(input));
+    (graph.initializers.contains(input.name()) ? graph.overridable_inputs : graph.inputs)
+        .push_back(read_input(input));
   for (const onnx::ValueInfoProto& output : source.output()) graph.outputs.push_back(output.name());
   for (onnx::NodeProto& node : *source.mutable_node())
     graph.nodes.push_back(take_node(node, model));
@@ -219,18 +221,80 @@ bool parse_model(const fs::path& file, onnx::ModelProto& model) {
   return model.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
 }
 
-}  // namespace
-
-OnnxModel read_model(const fs::path& file) {
+onnx::ModelProto parsed_model(const fs::path& file) {
   require_readable_file(file);
   onnx::ModelProto source;
   // The opsets come after the graph in the file, so a file that is cut off there still parses.
   if (!parse_model(file, source) || !source.has_graph() || source.opset_import().empty())
     throw UserError("{}", explain_non_model(file));
+  return source;
+}
 
+std::map<std::string, std::string> metadata_of(const onnx::ModelProto& model) {
+  std::map<std::string, std::string> metadata;
+  for (const auto& entry : model.metadata_props()) metadata[entry.key()] = entry.value();
+  return metadata;
+}
+
+/// A DataFiles gathers the locations of all the external data that `read_model` could load.
+struct DataFiles {
+  std::set<std::string> locations;
+
+  void visit(const onnx::TensorProto& tensor) {
+    if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return;
+    for (const auto& entry : tensor.external_data())
+      if (entry.key() == "location") locations.insert(entry.value());
+  }
+  void visit(const onnx::AttributeProto& attribute) {
+    if (attribute.has_t()) visit(attribute.t());
+    if (attribute.has_g()) visit(attribute.g());
+  }
+  void visit(const onnx::NodeProto& node) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) visit(attribute);
+  }
+  void visit(const onnx::GraphProto& graph) {
+    for (const onnx::TensorProto& tensor : graph.initializer()) visit(tensor);
+    for (const onnx::NodeProto& node : graph.node()) visit(node);
+  }
+  void visit(const onnx::FunctionProto& function) {
+    for (const onnx::NodeProto& node : function.node()) visit(node);
+    for (const std::string& bytes : numbered_field(function, kFunctionDefaults))
+      if (onnx::AttributeProto attribute; attribute.ParseFromString(bytes)) visit(attribute);
+  }
+};
+
+}  // namespace
+
+Declarations read_declarations(const fs::path& file) {
+  const onnx::ModelProto model = parsed_model(file);
+  const onnx::GraphProto& graph = model.graph();
+  DataFiles files;
+  files.visit(graph);
+  for (const onnx::FunctionProto& function : model.functions()) files.visit(function);
+  Declarations declared{.ir_version = model.ir_version(),
+                        .producer_name = model.producer_name(),
+                        .domain = model.domain(),
+                        .doc_string = model.doc_string(),
+                        .graph_name = graph.name(),
+                        .graph_doc_string = graph.doc_string(),
+                        .metadata = metadata_of(model),
+                        .data_files = std::move(files.locations)};
+  if (model.has_model_version()) declared.model_version = model.model_version();
+  std::unordered_set<std::string_view> initialized;
+  for (const onnx::TensorProto& tensor : graph.initializer()) initialized.insert(tensor.name());
+  for (const onnx::ValueInfoProto& input : graph.input())
+    (initialized.contains(input.name()) ? declared.overridable_inputs : declared.inputs)
+        .push_back(read_input(input));
+  for (const onnx::ValueInfoProto& output : graph.output())
+    declared.outputs.push_back(read_input(output));
+  return declared;
+}
+
+OnnxModel read_model(const fs::path& file) {
+  onnx::ModelProto source = parsed_model(file);
   OnnxModel model{.graph = take_graph(*source.mutable_graph(), file),
-                  .opsets = with_imports({}, source)};
-  for (const auto& entry : source.metadata_props()) model.metadata[entry.key()] = entry.value();
+                  .opsets = with_imports({}, source),
+                  .metadata = metadata_of(source)};
   for (onnx::FunctionProto& function : *source.mutable_functions()) {
     OnnxFunction taken = take_function(function, model.opsets, file);
     const std::tuple key(normal_domain(function.domain()), function.name(),

@@ -158,11 +158,14 @@ ImportFlags::ImportFlags(Flags& flags) {
   flags.add_repeated({"--typical", "NAME=N|INPUT=SHAPE", "The size to choose and tune kernels for"},
                      typical_);
   flags.add_repeated({"--const", "INPUT=N[,N...]", "Makes an input a constant"}, constants_);
+  flags.add_repeated(
+      {"--override", "INPUT", "Takes that input from the caller, and not from its initializer"},
+      overrides_);
   flags.add_repeated({"--outputs", "NAME,...", "Cuts the graph at these values"}, outputs_);
 }
 
 std::vector<ImportOptions> ImportFlags::all() const {
-  ImportOptions common{.outputs = split_at_commas(outputs_)};
+  ImportOptions common{.outputs = split_at_commas(outputs_), .overrides = overrides_};
   for (const std::string& text : typical_) {
     const Binding binding("--typical", "seq=64 or --typical input=1x3x640x640", text);
     binding.store(common.typical, binding.numbers('x'));

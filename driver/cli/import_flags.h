@@ -6,7 +6,7 @@
 namespace onnxc {
 
 /// ImportFlags adds to a command the flags that say how to import a model: `--dim`, `--shape`,
-/// `--typical`, `--const` and `--outputs`. The functions throw WrongCall.
+/// `--typical`, `--const`, `--override` and `--outputs`. The functions throw WrongCall.
 class ImportFlags {
  public:
   explicit ImportFlags(Flags& flags);
@@ -25,6 +25,7 @@ class ImportFlags {
   Words shapes_;
   Words typical_;
   Words constants_;
+  Words overrides_;
   Words outputs_;
 };
 

@@ -83,6 +83,15 @@ OutputJson declared_shape_json(const OnnxInput& input) {
   return json;
 }
 
+OutputJson declared_tensors_json(const std::vector<OnnxInput>& tensors) {
+  OutputJson json = OutputJson::array();
+  for (const OnnxInput& tensor : tensors)
+    json.push_back({{"name", tensor.name},
+                    {"type", element_type_name(tensor)},
+                    {"shape", declared_shape_json(tensor)}});
+  return json;
+}
+
 std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
 
 /// Each executor of a variant needs this much, besides the module and the weights, which are
@@ -238,11 +247,6 @@ std::string model_text(const ModelSurvey& survey) {
 std::string model_json(const ModelSurvey& survey) {
   OutputJson opsets = OutputJson::object();
   for (const auto& [domain, version] : survey.opsets) opsets[domain_name(domain)] = version;
-  OutputJson inputs = OutputJson::array();
-  for (const OnnxInput& input : survey.inputs)
-    inputs.push_back({{"name", input.name},
-                      {"type", element_type_name(input)},
-                      {"shape", declared_shape_json(input)}});
   OutputJson outputs = tensors_json(survey.outputs);
   if (survey.obstacle)
     for (const std::string& name : survey.output_names)
@@ -251,14 +255,35 @@ std::string model_json(const ModelSurvey& survey) {
              {{"kind", "model"},
               {"opsets", opsets},
               {"metadata", metadata_json(survey.metadata)},
-              {"inputs", inputs},
+              {"inputs", declared_tensors_json(survey.inputs)},
               {"symbolic_dimensions", survey.symbolic_dimensions},
               {"outputs", outputs},
               {"operators", survey.operators},
+              {"needs_fixed_inputs", survey.needs_fixed_inputs},
               {"assumed_flags", survey.assumed_flags},
               {"compiles", survey.needs_sizes ? OutputJson() : OutputJson(!survey.obstacle)},
               {"obstacle", survey.obstacle ? OutputJson(*survey.obstacle) : OutputJson()},
               {"flops", survey.obstacle ? OutputJson() : OutputJson(survey.flops)}}) +
+         "\n";
+}
+
+std::string declarations_json(const Declarations& declared) {
+  return to_json_text(
+             {{"kind", "declarations"},
+              {"ir_version", declared.ir_version},
+              {"producer_name", declared.producer_name},
+              {"domain", declared.domain},
+              {"model_version",
+               declared.model_version ? OutputJson(*declared.model_version) : OutputJson()},
+              {"doc_string", declared.doc_string},
+              {"graph_name", declared.graph_name},
+              {"graph_doc_string", declared.graph_doc_string},
+              {"metadata",
+               OutputJson::object_t(declared.metadata.begin(), declared.metadata.end())},
+              {"inputs", declared_tensors_json(declared.inputs)},
+              {"overridable_inputs", declared_tensors_json(declared.overridable_inputs)},
+              {"outputs", declared_tensors_json(declared.outputs)},
+              {"data_files", declared.data_files}}) +
          "\n";
 }
 

@@ -12,6 +12,7 @@ namespace onnxc {
 
 std::string model_text(const ModelSurvey& survey);
 std::string model_json(const ModelSurvey& survey);
+std::string declarations_json(const Declarations& declared);
 
 // The reports of an artifact cover the variants that the request allows, at its sizes.
 std::string artifact_text(const runtime::LoadedArtifact& artifact, const SizeRequest& request);

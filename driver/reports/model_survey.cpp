@@ -100,7 +100,8 @@ void note_dimensions(const OnnxInput& input, ImportOptions& options, ModelSurvey
 }
 
 ModelSurvey read_survey(const std::filesystem::path& path, ImportOptions& options) {
-  const OnnxModel model = read_model(path);
+  OnnxModel model = read_model(path);
+  override_initializers(model.graph, options.overrides);
   check_option_names(model.graph, options);
   ModelSurvey survey{
       .opsets = model.opsets,
@@ -131,6 +132,7 @@ std::optional<std::string> try_compiling(const std::filesystem::path& path,
     survey_compiled(path, options, survey);
     return std::nullopt;
   } catch (const UserError& error) {
+    survey.needs_fixed_inputs |= asks_to_fix_inputs(error);
     // The path is dropped: a report covers one model, and should not tell where its author keeps
     // that.
     const std::string prefix = quote(path.string()) + ": ";
@@ -187,6 +189,14 @@ ModelSurvey survey_model(const std::filesystem::path& path, ImportOptions option
   if (survey.obstacle && survey.obstacle->find("; add --") != std::string::npos)
     try_guesses(path, options, survey);
   return survey;
+}
+
+Declarations survey_declarations(const std::filesystem::path& path) {
+  try {
+    return read_declarations(path);
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", quote(path.string()), error.what());
+  }
 }
 
 std::string element_type_name(const OnnxInput& input) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/declarations.h"
 #include "frontend/import.h"
 #include "frontend/model.h"
 #include "runtime/format/manifest.h"
@@ -23,6 +24,9 @@ struct ModelSurvey {
   /// This counts each operator in the main graph, its subgraphs and the local functions.
   std::map<std::string, int> operators;
 
+  /// This is set if the model does not compile as asked, but may once the ranks, extents or values
+  /// of more inputs are fixed.
+  bool needs_fixed_inputs = false;
   /// We guessed these flags in order to try compiling, because the model needs an open extent
   /// fixed.
   std::vector<std::string> assumed_flags;
@@ -38,6 +42,9 @@ struct ModelSurvey {
 /// Tries the import and the passes, with guesses for open extents if they must be fixed. Throws
 /// UserError only if the file is no model, or `options` names what it lacks.
 ModelSurvey survey_model(const std::filesystem::path& path, ImportOptions options);
+
+/// Only reads the file, and throws UserError if it is no model.
+Declarations survey_declarations(const std::filesystem::path& path);
 
 /// Returns a name such as "float32", or says what else the input is.
 std::string element_type_name(const OnnxInput& input);

@@ -1,11 +1,11 @@
-"""Compiles by running the onnxc program, which keeps LLVM and trial code out of this process."""
+"""Compiles by running the onnxc program, which keeps LLVM and trial code out of this process.
 
-import hashlib
+The larger modules are imported where they are used, so that a program that only runs starts sooner.
+"""
+
 import os
 import re
-import subprocess
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterable, List, Mapping, Optional, Sequence, Tuple, Union
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     AnyPath = Union[str, os.PathLike[str]]
 
 # A warning continues in indented lines, and an error continues to the end of the output.
-_WARNING = re.compile(r"^warning: (.*(?:\n .*)*)", re.MULTILINE)
-_ERROR = re.compile(r"^(?:error: |(?=internal error: ))(.*)", re.MULTILINE | re.DOTALL)
+_WARNING = r"(?m)^warning: (.*(?:\n .*)*)"
+_ERROR = r"(?ms)^(?:error: |(?=internal error: ))(.*)"
 
 
 def _listed(values: object) -> List[str]:
@@ -45,6 +45,8 @@ def _bindings(
 
 def _run_compiler(arguments: List[str], verbose: bool) -> Tuple[int, str]:
     """Runs onnxc, and returns its exit status and its standard error."""
+    import subprocess
+
     lines = []
     with subprocess.Popen(
         [find_compiler(), *arguments],
@@ -67,13 +69,18 @@ def _run_compiler(arguments: List[str], verbose: bool) -> Tuple[int, str]:
     return process.returncode, "".join(lines)
 
 
+def failure_of(status: int, said: str) -> CompileError:
+    """Returns the error of a compiler that ended with `status`, and wrote `said` to stderr."""
+    error = re.search(_ERROR, said)
+    ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+    return CompileError((error.group(1) if error else f"onnxc {ending}\n{said}").strip())
+
+
 def _report(status: int, said: str) -> None:
-    for warning in _WARNING.findall(said):
+    for warning in re.findall(_WARNING, said):
         warnings.warn(warning, CompileWarning, stacklevel=3)
     if status != 0:
-        error = _ERROR.search(said)
-        ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        raise CompileError((error.group(1) if error else f"onnxc {ending}\n{said}").strip())
+        raise failure_of(status, said)
 
 
 def compile(
@@ -87,6 +94,7 @@ def compile(
     shapes: Optional[Mapping[str, Sequence[Union[int, str]]]] = None,
     typical: Optional[Mapping[str, Union[int, Sequence[int]]]] = None,
     const: Optional[Mapping[str, Union[float, Sequence[float]]]] = None,
+    override: Union[str, Sequence[str]] = (),
     state: Optional[Mapping[str, str]] = None,
     outputs: Union[str, Sequence[str]] = (),
     precision: Optional[str] = None,
@@ -119,6 +127,9 @@ def compile(
     device: one, or several to share the trials.
     shard: such as (2, 8), for the second of eight parts.
     """
+    import hashlib
+    import tempfile
+
     values = [
         ("--target", os.fspath(target)),
         ("--tune-time", tune_time),
@@ -134,6 +145,7 @@ def compile(
         *_bindings("--typical", typical, "x"),
         *_bindings("--const", const, ","),
         *_bindings("--state", state, ","),
+        *[("--override", name) for name in _listed(override)],
         *[("--outputs", name) for name in _listed(outputs)],
         *[("--keep-fp32", pattern) for pattern in _listed(keep_fp32)],
         *[("--device", name) for name in _listed(device)],

@@ -11,12 +11,12 @@ from support import BUILD, TINY, InTemporaryFolder
 DEVICE = "--device --gpu "
 FLAGS = {
     "": DEVICE + "-o --output --target --dim --shape --outputs --tune --tune-time --shard "
-    "--threads --log --strict --precision --keep-fp32 --max-size --dump",
+    "--threads --log --strict --precision --keep-fp32 --max-size --dump --override",
     "run": DEVICE + "--input --output-dir --threads",
     "bench": DEVICE + "--input --seconds --threads --dim --shape --json",
     "profile": DEVICE + "--input --seconds --threads --dim --shape --json --html --trace --log",
     "verify": DEVICE + "--input --expect --seed --tolerance --threads --dim --shape --json",
-    "inspect": "--dim --shape --outputs --json",
+    "inspect": "--dim --shape --outputs --declared --json",
     "deploy": DEVICE,
     "doctor": DEVICE + "--target --json",
     "targets": "--json",
@@ -104,7 +104,12 @@ class Interface(InTemporaryFolder):
         self.assert_has(
             model,
             "kind opsets inputs symbolic_dimensions outputs operators assumed_flags compiles "
-            "obstacle flops metadata",
+            "obstacle flops metadata needs_fixed_inputs",
+        )
+        self.assert_has(
+            report_of("inspect m.onnx --declared"),
+            "kind ir_version producer_name domain model_version doc_string graph_name "
+            "graph_doc_string metadata inputs overridable_inputs outputs data_files",
         )
         artifact = report_of("inspect m.tar")
         self.assert_has(

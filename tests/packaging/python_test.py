@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from stand_ins import ELEMENT_TYPES, AppendsToPast, EachInputThrough, field
+from stand_ins import ELEMENT_TYPES, AppendsToPast, EachInputThrough, field, initializer, model_of
 from support import SOURCE, TINY, InTemporaryFolder, install, run
 
 
@@ -148,6 +148,18 @@ class PythonPackage(InTemporaryFolder):
             assert_array_equal(outputs["a'"], -a)
             assert_array_equal(outputs["b'"], [-4, -6])
         self.assert_refused(model, {"a": np.ones((1, 9), np.float32)}, "takes (n, m=1..8)")
+
+    def test_an_overridden_initializer_is_an_input_that_verify_knows(self):
+        x = np.ones(2, np.float32)
+        x_port, w_port, y_port = [(name, "float32", (2,)) for name in "xwy"]
+        content = model_of(["y = Sub x w"], [w_port, x_port], [y_port], [initializer("w", x)])
+        Path("default.onnx").write_bytes(content)
+        model = onnxc.load(onnxc.compile("default.onnx", override="w"))
+        self.assertEqual(model.inputs, (x_port, w_port))
+        assert_array_equal(model.run({"x": x, "w": 3 * x})["y"], -2 * x)
+        run("prefix/bin/onnxc", "verify", "default.onnx", "default.tar")
+        with self.assertRaisesRegex(onnxc.CompileError, 'have an initializer: "w"'):
+            onnxc.compile("default.onnx", override="x")
 
     def test_streams_keep_their_own_state(self):
         model = onnxc.load(onnxc.compile(AppendsToPast(), state={"present": "past"}))
@@ -318,6 +330,6 @@ class PythonPackage(InTemporaryFolder):
 
     @unittest.skipIf(sys.version_info < (3, 8), "this Python is the proof itself")
     def test_syntax_is_python_3_6(self):
-        for file in Path(onnxc.__file__).parent.glob("*.py"):
+        for file in Path(onnxc.__file__).parent.rglob("*.py"):
             ast.parse(file.read_text(), str(file), feature_version=(3, 6))
             self.assertNotIn("__future__", file.read_text())

@@ -65,3 +65,36 @@ class AppendsToPast:
         graph += field(11, port("x", "n")) + field(11, port(past, "m"))
         graph += field(12, field(1, "found")) + field(12, field(1, present))
         return field(1, 8) + field(7, graph) + field(8, field(2, 17))
+
+
+def value_info(name, dtype, shape):
+    """Declares a tensor. An axis is a number, a name or None, and a shape of None is unknown."""
+
+    def axis(n):
+        return field(1, b"" if n is None else field(1 if isinstance(n, int) else 2, n))
+
+    axes = b"" if shape is None else field(2, b"".join(map(axis, shape)))
+    return field(1, name) + field(2, field(1, field(1, ELEMENT_TYPES[dtype]) + axes))
+
+
+def initializer(name, array, location=None):
+    """With a location, the caller writes the array's bytes to that file."""
+    head = b"".join(field(1, n) for n in array.shape) + field(2, ELEMENT_TYPES[array.dtype.name])
+    if location is None:
+        return head + field(8, name) + field(9, array.tobytes())
+    return (
+        head + field(8, name) + field(13, field(1, "location") + field(2, location)) + field(14, 1)
+    )
+
+
+def model_of(nodes, inputs, outputs, initializers=(), fields=b""):
+    """Returns a model's bytes. A node is a text such as "y = Add x w"."""
+    graph = field(2, "the graph")
+    for node in nodes:
+        output, _, operator, *operands = node.split()
+        reads = b"".join(field(1, name) for name in operands)
+        graph += field(1, reads + field(2, output) + field(4, operator))
+    graph += b"".join(field(5, tensor) for tensor in initializers)
+    graph += b"".join(field(11, value_info(*port)) for port in inputs)
+    graph += b"".join(field(12, value_info(*port)) for port in outputs)
+    return field(1, 8) + field(7, graph) + field(8, field(2, 18)) + fields
