@@ -8,14 +8,21 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple, Union
 
-import numpy as np
-
 from ._errors import Error, InputError
 from ._installation import LIBRARY_VARIABLE, find_library
-from ._tensors import OpenExtent, TensorInfo, Variant
+from ._numpy import np
+from ._tensors import DeviceArray, OpenExtent, TensorInfo, Variant
 
 if TYPE_CHECKING:
-    from ._tensors import Array
+    from ._tensors import Array, Buffer
+
+    # A Placement gets an output's description and its shape in this run. It returns the buffer to
+    # write that output to, or None for a new array.
+    Placement = Callable[[TensorInfo, Tuple[int, ...]], Optional[Buffer]]
+
+
+class RefusedCallError(Error):
+    """The runtime has refused an argument, such as a shape that no variant takes."""
 
 
 class _ModuleOptions(ctypes.Structure):
@@ -68,7 +75,7 @@ class _MetadataEntry(ctypes.Structure):
 _OPEN = -1
 _UNBOUNDED = 2**63 - 1
 _STATUS = c_int
-_INVALID_INPUT = 9
+_ERROR_OF_STATUS = {1: RefusedCallError, 9: InputError}
 _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_module_load_file": (_STATUS, [c_char_p, c_void_p, c_void_p]),
     "onnxc_module_load_folder": (_STATUS, [c_char_p, c_void_p, c_void_p]),
@@ -88,6 +95,9 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_executor_release": (None, [c_void_p]),
     "onnxc_executor_bind_input": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
     "onnxc_executor_bind_output": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
+    "onnxc_executor_bind_device_input": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
+    "onnxc_executor_bind_device_output": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
+    "onnxc_executor_prepare_variant": (_STATUS, [c_void_p, c_void_p]),
     "onnxc_executor_set_input_shape": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
     "onnxc_executor_run": (_STATUS, [c_void_p]),
     "onnxc_executor_own_output": (_STATUS, [c_void_p, c_size_t]),
@@ -112,7 +122,7 @@ def _open_library(path: str) -> ctypes.CDLL:
 
     def raise_failure(status: Any, *_call: object) -> Any:
         if status != 0:
-            kind = InputError if status == _INVALID_INPUT else Error
+            kind = _ERROR_OF_STATUS.get(status, Error)
             raise kind(library.onnxc_last_error().decode(errors="replace"))
         return status
 
@@ -209,18 +219,29 @@ class Executor:
         self._library.onnxc_executor_create(module.handle, byref(options), byref(self._handle))
         _release_with(self, self._library.onnxc_executor_release, self._handle)
 
-    def run(self, inputs: "Sequence[Array]", infos: Sequence[TensorInfo]) -> "List[Array]":
-        """Returns a new array for each of the outputs in `infos`."""
+    def prepare(self, inputs: "Sequence[Buffer]") -> None:
+        """Binds the inputs, which the caller keeps until they have been run. Refuses bad sizes."""
         library, handle = self._library, self._handle
-        for index, array in enumerate(inputs):
-            library.onnxc_executor_bind_input(handle, index, array.ctypes.data, array.nbytes)
-            shape = (c_int64 * array.ndim)(*array.shape)
-            library.onnxc_executor_set_input_shape(handle, index, shape, array.ndim)
-        bound = [self._bind_new_output(index, info) for index, info in enumerate(infos)]
-        library.onnxc_executor_run(handle)
+        for index, buffer in enumerate(inputs):
+            if isinstance(buffer, DeviceArray):
+                library.onnxc_executor_bind_device_input(
+                    handle, index, buffer.address, buffer.nbytes
+                )
+            else:
+                library.onnxc_executor_bind_input(handle, index, buffer.ctypes.data, buffer.nbytes)
+            rank = len(buffer.shape)
+            shape = (c_int64 * rank)(*buffer.shape)
+            library.onnxc_executor_set_input_shape(handle, index, shape, rank)
+        library.onnxc_executor_prepare_variant(handle, byref(c_size_t()))
+
+    def run(self, infos: Sequence[TensorInfo], place: "Optional[Placement]" = None) -> List[Any]:
+        """Returns each of the outputs in `infos`: a new array, or the buffer that `place` gave."""
+        library = self._library
+        bound = [self._bind_output(index, info, place) for index, info in enumerate(infos)]
+        library.onnxc_executor_run(self._handle)
         return [
-            self._copy(library.onnxc_executor_get_output, index) if array is None else array
-            for index, array in enumerate(bound)
+            self._copy(library.onnxc_executor_get_output, index) if buffer is None else buffer
+            for index, buffer in enumerate(bound)
         ]
 
     def reset_state(self) -> None:
@@ -235,7 +256,9 @@ class Executor:
             self._handle, index, shape, array.ndim, array.ctypes.data, array.nbytes
         )
 
-    def _bind_new_output(self, index: int, info: TensorInfo) -> "Optional[Array]":
+    def _bind_output(
+        self, index: int, info: TensorInfo, place: "Optional[Placement]"
+    ) -> "Optional[Buffer]":
         """Returns None for an output whose size only the run knows."""
         library, handle = self._library, self._handle
         shape = info.shape
@@ -246,7 +269,11 @@ class Executor:
             if _OPEN in shape:
                 library.onnxc_executor_own_output(handle, index)
                 return None
-        array = np.empty(shape, info.dtype)
+        buffer = None if place is None else place(info, shape)
+        if isinstance(buffer, DeviceArray):
+            library.onnxc_executor_bind_device_output(handle, index, buffer.address, buffer.nbytes)
+            return buffer
+        array = np.empty(shape, info.dtype) if buffer is None else buffer
         library.onnxc_executor_bind_output(handle, index, array.ctypes.data, array.nbytes)
         return array
 

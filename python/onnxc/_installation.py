@@ -1,7 +1,6 @@
 """Finds the onnxc program and the runtime library that belong to this package."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Optional
 
@@ -44,10 +43,15 @@ def find_library(artifact: Optional[Path]) -> str:
 
 
 def find_compiler() -> str:
-    program = _own_file("bin/onnxc") or shutil.which("onnxc")
+    own = _own_file("bin/onnxc")
+    if own:
+        return str(own)
+    import shutil
+
+    program = shutil.which("onnxc")
     if not program:
         raise Error(
             "the onnxc program is neither installed with this package nor on the PATH; install "
             "onnxc's wheel, or compile on another machine and load the artifact here"
         )
-    return str(program)
+    return program

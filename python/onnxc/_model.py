@@ -20,10 +20,11 @@ def _run(
 ) -> "Dict[str, Array]":
     arrays = dense_inputs(inputs, variants[0].inputs)
     infos = select_variant(arrays, variants).outputs
-    return {info.name: output for info, output in zip(infos, executor.run(arrays, infos))}
+    executor.prepare(arrays)
+    return {info.name: output for info, output in zip(infos, executor.run(infos))}
 
 
-class _ExecutorPool:
+class ExecutorPool:
     """Lends each run an executor of its own.
 
     A list's pop and append are atomic, so there is no lock that a fork could leave held.
@@ -131,7 +132,7 @@ class Model:
         self._variants = module.variants()
         self._states = [module.states(variant) for variant in range(len(self._variants))]
         self._metadata = module.metadata()
-        self._pool: Optional[_ExecutorPool] = _ExecutorPool(module, threads)
+        self._pool: Optional[ExecutorPool] = ExecutorPool(module, threads)
 
     @property
     def variants(self) -> Tuple[Variant, ...]:
@@ -186,7 +187,7 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_pool(self) -> _ExecutorPool:
+    def _open_pool(self) -> ExecutorPool:
         pool = self._pool
         if pool is None:
             raise Error("the model is closed; load it again")

@@ -1,13 +1,13 @@
 """Describes a model's tensors, and checks arrays against them."""
 
-from typing import TYPE_CHECKING, Any, List, Mapping, NamedTuple, Optional, Sequence, Tuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 from ._errors import InputError
+from ._numpy import np
 
 if TYPE_CHECKING:
     Array = np.ndarray[Any, np.dtype[Any]]
+    Buffer = Union[Array, "DeviceArray"]
 
 
 class OpenExtent(int):
@@ -37,6 +37,30 @@ class TensorInfo(NamedTuple):
     name: str
     dtype: "np.dtype[Any]"
     shape: Tuple[int, ...]
+
+
+class DeviceArray:
+    """A DeviceArray refers to a dense, row-major tensor in the memory of a CUDA GPU."""
+
+    def __init__(
+        self, gpu: int, address: int, shape: Sequence[int], dtype: "np.dtype[Any]"
+    ) -> None:
+        self.gpu = gpu
+        self.address = address
+        self.shape = tuple(map(int, shape))
+        self.dtype = dtype
+        self.nbytes = byte_size(self.shape, dtype)
+
+
+def byte_size(shape: Sequence[int], dtype: "np.dtype[Any]") -> int:
+    size = dtype.itemsize
+    for extent in shape:
+        size *= extent
+    return size
+
+
+def address_of(buffer: "Buffer") -> int:
+    return buffer.address if isinstance(buffer, DeviceArray) else buffer.ctypes.data
 
 
 class Variant(NamedTuple):

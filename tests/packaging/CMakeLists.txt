@@ -1,14 +1,15 @@
 find_program(ONNXC_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin REQUIRED
              DOC "A Python with numpy, for the tests")
 
-set(suites Python Interface Readme Releases)
+set(suites Python Ort OrtCache OrtLauncher Interface Readme Releases)
 # That suite checks which libraries the products need, and a sanitizer adds one.
 if(NOT ONNXC_SANITIZERS)
   list(APPEND suites Installation)
   set_target_properties(self-contained PROPERTIES EXCLUDE_FROM_ALL OFF)
 endif()
 foreach(suite IN LISTS suites)
-  string(TOLOWER ${suite} name)
+  string(REGEX REPLACE "(.)([A-Z])" "\\1_\\2" name ${suite})
+  string(TOLOWER ${name} name)
   add_test(NAME Packaging.${suite} COMMAND ${ONNXC_PYTHON} -B -m unittest -v ${name}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Packaging.${suite} PROPERTIES
@@ -17,7 +18,8 @@ foreach(suite IN LISTS suites)
 endforeach()
 if(ONNXC_ASAN_LIBRARY AND ONNXC_SANITIZERS MATCHES address)
   # ASan must see every allocation and the C++ library from the start, and Python never frees all.
-  set_property(TEST Packaging.Python APPEND PROPERTY ENVIRONMENT
+  set_property(TEST Packaging.Python Packaging.Ort Packaging.OrtCache Packaging.OrtLauncher
+               APPEND PROPERTY ENVIRONMENT
     "LD_PRELOAD=${ONNXC_ASAN_LIBRARY} libstdc++.so.6" LSAN_OPTIONS=detect_leaks=0)
 endif()
 
