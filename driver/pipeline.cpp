@@ -24,6 +24,7 @@
 #include "passes/orient_attention.h"
 #include "passes/quantized/fold_scales.h"
 #include "passes/quantized/hoist_quantizers.h"
+#include "passes/quantized/keep_weights_packed.h"
 #include "passes/quantized/lower_quantization.h"
 #include "passes/quantized/tabulate_activations.h"
 #include "passes/quantized/use_integer_products.h"
@@ -119,6 +120,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run_pass(name, pass, graph, steps);
   };
   run("widen-halves", widen_halves);
+  run("keep-weights-packed", keep_weights_packed);
   if (std::ranges::any_of(graph.nodes, &Node::is_quantization)) {
     run("fold-constants", fold_constants);
     run("merge-common-subexpressions", merge_common_subexpressions);
@@ -127,6 +129,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run("tabulate-activations", tabulate_activations);
     run("fold-scales", fold_scales);
     run("lower-quantization", lower_quantization);
+    run("keep-quantized-weights-packed", keep_weights_packed);
   }
   run("fold-constants", fold_constants);
   run("turn-scatters-into-gathers", turn_scatters_into_gathers);

@@ -73,9 +73,7 @@ void add_outputs(Graph& graph, std::span<const std::string> names,
 void require_weights_fit(const OnnxGraph& graph, const NodeOrder& order) {
   int64_t bytes = 0;
   for (const auto& [name, stored] : graph.initializers) {
-    const auto* external = std::get_if<ExternalTensor>(&stored);
-    if (external != nullptr && order.used_values.contains(name))
-      bytes += external->type.bytes().fixed();
+    if (order.used_values.contains(name)) bytes += external_bytes(stored);
     require(bytes <= kMaxWeightBytes,
             "the weights take 8 GiB or more, which no artifact holds; export the model in float16, "
             "quantise it, or export it in several parts");

@@ -126,8 +126,8 @@ class Importer {
 
     Results results = op.lower(context);
     context.require_all_read();
+    context.pass_on_narrow_type(results.values);
 
-    if (node.op_type == "Constant") region.growth.note_stored(std::get<ValueId>(results.values[0]));
     region.known.fold_new_nodes();
     region.growth.check();
     return std::move(results.values);
@@ -197,8 +197,8 @@ class Importer {
     try {
       if (!weights_.contains(&stored)) weights_.emplace(&stored, load(stored));
       if (!region.initializers.contains(&stored))
-        region.growth.note_stored(region.initializers[&stored] =
-                                      region.b.constant(weights_.at(&stored)));
+        region.initializers[&stored] =
+            region.add_stored(weights_.at(&stored), narrow_type_of(stored));
       return region.initializers.at(&stored);
     } catch (const UserError& error) {
       throw NodeRefusal("initializer {}: {}", quote(name), error.what());
@@ -242,7 +242,15 @@ std::vector<OnnxValue> lower_model(const OnnxModel& model, const NodeOrder& orde
                                    const Operands& inputs, Graph& graph, SizeFacts& facts,
                                    LoadedWeights& weights, BranchGuesses& guesses) {
   Region main(graph, facts);
-  return Importer(model, order, weights, guesses).run(main, inputs);
+  OnnxValues outputs = Importer(model, order, weights, guesses).run(main, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (const auto* tensor = std::get_if<ValueId>(&outputs[i]))
+      if (const NarrowType* type = main.b.narrow_type(*tensor))
+        throw UserError(
+            "the output {} holds {}, which no caller's array can; export the model with a Cast to "
+            "a wider type at its end",
+            quote(order.outputs[i]), type->name);
+  return outputs;
 }
 
 }  // namespace onnxc

@@ -209,6 +209,16 @@ Expr OpBuilder::read(ValueId value, Coordinates at) const {
   return GraphBuilder::read(value, std::move(at));
 }
 
+const NarrowType* OpBuilder::narrow_type(ValueId value) const {
+  const auto entry = narrow_types_.find(value);
+  return entry == narrow_types_.end() ? nullptr : entry->second;
+}
+
+ValueId OpBuilder::as_narrow(ValueId value, const NarrowType* type) {
+  if (type != nullptr) narrow_types_[value] = type;
+  return value;
+}
+
 Extent OpBuilder::size_of(const Expr& formula, const SizeFromData& size) {
   Expr traced = known_.traced(cast(formula, ElementType::Int64));
   if (const std::optional<Extent> extent = extent_of_formula(traced)) return *extent;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "frontend/known_values.h"
+#include "frontend/narrow_types.h"
 #include "frontend/size_facts.h"
 #include "ir/graph_builder.h"
 
@@ -76,6 +77,11 @@ class OpBuilder : public GraphBuilder {
   /// formula in sizes, a kernel computes it, and a run fails if it lies outside the bounds.
   Extent size_of(const Expr& formula, const SizeFromData& size);
 
+  /// Returns the type that `value` has in the model, if the value only carries that, and else null.
+  const NarrowType* narrow_type(ValueId value) const;
+  /// Makes `value` the carrier of a narrow type, unless that is null. Returns `value`.
+  ValueId as_narrow(ValueId value, const NarrowType* type);
+
  private:
   /// Returns whether a run may well broadcast `extent`, as a 1, against another `other`.
   bool may_stretch(const Extent& extent, const Extent& other) const;
@@ -87,6 +93,7 @@ class OpBuilder : public GraphBuilder {
   std::string node_name_;
   std::string node_;  ///< This is a phrase such as `node "sum" (Add)`.
   std::unordered_map<Expr, Extent> computed_sizes_;
+  std::unordered_map<ValueId, const NarrowType*> narrow_types_;
 };
 
 }  // namespace onnxc

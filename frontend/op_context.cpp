@@ -267,6 +267,20 @@ std::optional<Integers> OpContext::attribute_or_input(std::string_view name, int
   return known_integers(position);
 }
 
+void OpContext::pass_on_narrow_type(const OnnxValues& results) {
+  for (const std::optional<OnnxValue>& operand : operands_) {
+    const ValueId* tensor = operand ? std::get_if<ValueId>(&*operand) : nullptr;
+    if (!narrow_result_ && tensor != nullptr && b.narrow_type(*tensor) != nullptr)
+      narrow_result_ = b.narrow_type(*tensor);
+  }
+  const NarrowType* type = narrow_result_.value_or(nullptr);
+  for (const OnnxValue& result : results) {
+    const ValueId* tensor = std::get_if<ValueId>(&result);
+    if (type != nullptr && tensor != nullptr && b.type(*tensor).element == type->carrier)
+      b.as_narrow(*tensor, type);
+  }
+}
+
 void OpContext::require_all_read() const {
   for (const auto& [name, value] : node_.attributes)
     if (!read_attributes_.contains(name))

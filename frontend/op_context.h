@@ -123,6 +123,12 @@ class OpContext {
   /// Marks as read an attribute that does not affect the result.
   void ignore_attribute(std::string_view name) { find_attribute(name); }
 
+  /// States the narrow type of the operator's result, or with null that it has none. Without this,
+  /// the results have the type of the first narrow operand, as those of Transpose and Add do.
+  void set_narrow_result(const NarrowType* type) { narrow_result_ = type; }
+  /// Gives that type to each result that has its carrier.
+  void pass_on_narrow_type(const OnnxValues& results);
+
   /// Throws Unsupported if the operator left an attribute or an input unread.
   void require_all_read() const;
 
@@ -138,6 +144,7 @@ class OpContext {
   Operands operands_;
   NodeSite site_;
 
+  std::optional<const NarrowType*> narrow_result_;
   std::set<int> read_inputs_;
   std::set<std::string_view> read_attributes_;
 };

@@ -69,19 +69,39 @@ Bytes inline_bytes(const onnx::TensorProto& tensor, ElementType type) {
   }
 }
 
+ExternalTensor external_tensor(const onnx::TensorProto& tensor, TensorType type,
+                               const fs::path& model) {
+  ExternalTensor external{std::move(type), model, {}};
+  for (const auto& entry : tensor.external_data()) external.entries[entry.key()] = entry.value();
+  return external;
+}
+
+NarrowTensor narrow_tensor(const onnx::TensorProto& tensor, const NarrowType& type, Shape shape,
+                           const fs::path& model) {
+  // A typed field has whole bytes for the elements whose width does not divide a byte's.
+  const int bits = tensor.int32_data_size() > 0 && 8 % type.bits != 0
+                       ? static_cast<int>(round_up(type.bits, 8))
+                       : type.bits;
+  const TensorType list{ElementType::UInt8, {ceil_div(element_count(shape) * bits, 8)}};
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+    return {&type, std::move(shape), type.bits, external_tensor(tensor, list, model)};
+  return {&type, std::move(shape), bits,
+          tensor_from_bytes(list, inline_bytes(tensor, code_type(type)))};
+}
+
 /// Converts a tensor and empties `source`, so that only one tensor at a time is held twice.
 StoredTensor take_tensor(onnx::TensorProto& source, const fs::path& model) {
   onnx::TensorProto tensor;
   tensor.Swap(&source);
   try {
-    const TensorType type{element_type_of(tensor.data_type()),
-                          Shape(tensor.dims().begin(), tensor.dims().end())};
-    element_count(type.shape);  // This throws if the shape is impossible.
-    if (tensor.data_location() != onnx::TensorProto::EXTERNAL)
-      return tensor_from_bytes(type, inline_bytes(tensor, type.element));
-    ExternalTensor external{type, model, {}};
-    for (const auto& entry : tensor.external_data()) external.entries[entry.key()] = entry.value();
-    return external;
+    const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    element_count(shape);  // This throws if the shape is impossible.
+    if (const NarrowType* narrow = narrow_type_of(tensor.data_type()))
+      return narrow_tensor(tensor, *narrow, shape, model);
+    const TensorType type{element_type_of(tensor.data_type()), shape};
+    if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+      return external_tensor(tensor, type, model);
+    return tensor_from_bytes(type, inline_bytes(tensor, type.element));
   } catch (const Unsupported& error) {
     return UnreadableTensor{
         fmt::format("{}; export the model in float32 or float16", error.what())};
@@ -311,6 +331,7 @@ NamedTensor read_onnx_tensor(const fs::path& file) {
   std::ifstream stream(file, std::ios::binary);
   require(source.ParseFromIstream(&stream) && source.data_type() != 0,
           "it is no ONNX tensor; write it with onnx.save_tensor");
+  element_type_of(source.data_type());  // This throws for a narrow type, which no input has.
   std::string name = source.name();
   return {std::move(name), load(take_tensor(source, file))};
 }

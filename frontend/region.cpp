@@ -3,6 +3,17 @@
 #include "ir/sizes.h"
 
 namespace onnxc {
+namespace {
+
+bool widens_weights(const Region& region, const Node& node) {
+  const auto is_constant = [&](ValueId input) {
+    return region.graph.values[input].constant.has_value();
+  };
+  return (node.is<Dequantize>() || (node.is<Map>() && region.b.narrow_type(node.output()))) &&
+         std::ranges::all_of(node.inputs, is_constant) && symbols_of(region.graph, node).empty();
+}
+
+}  // namespace
 
 Region::Region(Graph& graph, SizeFacts& facts, Region* outer)
     : graph(graph),
@@ -12,9 +23,22 @@ Region::Region(Graph& graph, SizeFacts& facts, Region* outer)
       growth(graph),
       outer_(outer) {}
 
+ValueId Region::add_stored(Tensor contents, const NarrowType* narrow) {
+  const ValueId stored = b.constant(std::move(contents));
+  growth.note_stored(stored);
+  if (narrow == nullptr || !narrow->is_float()) return b.as_narrow(stored, narrow);
+  b.set_origin({});
+  const ValueId floats = b.map(b.shape(stored), [&](const Coordinates& at) {
+    return value_of_code(*narrow, b.read(stored, at));
+  });
+  known.fold_new_nodes();
+  return b.as_narrow(floats, narrow);
+}
+
 ValueId Region::capture(ValueId outer_value) {
   if (!copies_.contains(outer_value)) {
-    copies_[outer_value] = copy_or_input(outer_value);
+    const ValueId copy = copy_or_input(outer_value);
+    copies_[outer_value] = b.as_narrow(copy, outer_->b.narrow_type(outer_value));
     known.fold_new_nodes();
   }
   return copies_.at(outer_value);
@@ -32,15 +56,17 @@ ValueId Region::copy_or_input(ValueId outer_value) {
   outer_->known.fold_new_nodes();
   const Value& source = outer_->graph.values[outer_value];
   const TensorType type{source.type.element, b.facts().inside(source.type.shape)};
-  if (source.constant) {
-    const ValueId copy = b.constant(source.constant->reshaped(type.shape));
-    growth.note_stored(copy);
-    return copy;
-  }
+  if (source.constant) return add_stored(source.constant->reshaped(type.shape));
   // Such a Map is a formula in sizes, as a shape or a range is.
   const Node* producer = outer_->known.producer(outer_value);
   if (producer != nullptr && producer->is<Map>() && producer->inputs.empty())
     return b.add(Map{b.facts().formula_inside(*producer->body())}, {}, type);
+  // Outside the subgraph that reads them, narrow weights would be folded into wide ones.
+  if (producer != nullptr && widens_weights(*outer_, *producer)) {
+    std::vector<ValueId> inputs = producer->inputs;
+    for (ValueId& input : inputs) input = capture(input);
+    return b.add(producer->primitive, std::move(inputs), type);
+  }
   captured_.push_back(outer_value);
   return b.input("", type);
 }

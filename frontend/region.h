@@ -20,8 +20,11 @@ class Region {
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 
-  /// Makes a value of the region around this one usable here. Constants and formulas in sizes are
-  /// copied, and any other tensor becomes an input.
+  /// Adds a tensor that the model stores. If it has a narrow type, `contents` are its codes.
+  ValueId add_stored(Tensor contents, const NarrowType* narrow = nullptr);
+
+  /// Makes a value of the region around this one usable here. Constants, narrow weights and
+  /// formulas in sizes are copied, and any other tensor becomes an input.
   ValueId capture(ValueId outer_value);
   OnnxValue capture(const OnnxValue& outer_value);
   /// These values of the outer region are the graph's last inputs, in order.

@@ -16,14 +16,10 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian bytes");
 
-/// This table is indexed by ONNX's data type code.
+/// This table is indexed by ONNX's data type code. The narrow types follow it.
 constexpr auto kDataTypes = std::to_array<std::string_view>(
-    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
-     "int16",          "int32",    "int64",        "string",         "bool",
-     "float16",        "float64",  "uint32",       "uint64",         "complex64",
-     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
-     "uint2",          "int2"});
+    {"undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool",
+     "float16", "float64", "uint32", "uint64", "complex64", "complex128"});
 
 void require_byte_count(const TensorType& type, uint64_t found) {
   require(found == static_cast<uint64_t>(type.bytes().fixed()),
@@ -104,6 +100,9 @@ Tensor load_external(const ExternalTensor& tensor) {
 }  // namespace
 
 ElementType element_type_of(int64_t data_type) {
+  if (const NarrowType* narrow = narrow_type_of(data_type))
+    throw Unsupported("the element type {} is supported only for weights and by casts",
+                      narrow->name);
   if (data_type < 0 || data_type >= std::ssize(kDataTypes))
     throw Unsupported("the element type numbered {} is not supported", data_type);
   for (ElementType type : kTensorElementTypes)
@@ -122,7 +121,24 @@ Tensor load(const StoredTensor& stored) {
   return match(
       stored, [](const Tensor& tensor) { return tensor; },
       [](const ExternalTensor& tensor) { return load_external(tensor); },
+      [](const NarrowTensor& tensor) {
+        const Tensor list = std::visit([](const auto& bytes) { return load(bytes); }, tensor.bytes);
+        return unpack_bits(list.bytes(), tensor.stored_bits,
+                           {code_type(*tensor.type), tensor.shape});
+      },
       [](const UnreadableTensor& tensor) -> Tensor { throw UserError("{}", tensor.reason); });
+}
+
+const NarrowType* narrow_type_of(const StoredTensor& stored) {
+  const auto* narrow = std::get_if<NarrowTensor>(&stored);
+  return narrow != nullptr ? narrow->type : nullptr;
+}
+
+int64_t external_bytes(const StoredTensor& stored) {
+  const auto* narrow = std::get_if<NarrowTensor>(&stored);
+  const auto* external = narrow != nullptr ? std::get_if<ExternalTensor>(&narrow->bytes)
+                                           : std::get_if<ExternalTensor>(&stored);
+  return external != nullptr ? external->type.bytes().fixed() : 0;
 }
 
 }  // namespace onnxc

@@ -5,6 +5,7 @@
 #include <string>
 #include <variant>
 
+#include "frontend/narrow_types.h"
 #include "ir/tensor.h"
 
 namespace onnxc {
@@ -27,9 +28,23 @@ struct UnreadableTensor {
   std::string reason;
 };
 
-using StoredTensor = std::variant<Tensor, ExternalTensor, UnreadableTensor>;
+/// A NarrowTensor has a type that the IR lacks, and stays a list of bytes until it is loaded.
+struct NarrowTensor {
+  const NarrowType* type = nullptr;
+  Shape shape;
+  int stored_bits = 0;  ///< Each element takes this many bits of the list.
+  std::variant<Tensor, ExternalTensor> bytes;
+};
 
-/// Returns the tensor's contents, or throws a UserError that gives the cause and the remedy.
+using StoredTensor = std::variant<Tensor, ExternalTensor, NarrowTensor, UnreadableTensor>;
+
+/// Returns the tensor's contents, or throws a UserError that gives the cause and the remedy. A
+/// NarrowTensor gives its codes.
 Tensor load(const StoredTensor& stored);
+
+/// Returns null unless `stored` is a NarrowTensor.
+const NarrowType* narrow_type_of(const StoredTensor& stored);
+/// Returns the bytes of `stored` that lie outside the model's file.
+int64_t external_bytes(const StoredTensor& stored);
 
 }  // namespace onnxc

@@ -99,6 +99,13 @@ std::vector<SharedGraph> subgraphs_of(const Node& node) {
   return {};
 }
 
+bool is_decoder(const Graph& graph, const Node& node) {
+  const auto is_constant = [&](ValueId input) { return graph.values[input].constant.has_value(); };
+  const auto is_packed = [&](ValueId input) { return graph.values[input].is_packed; };
+  return node.is<Map>() && std::ranges::all_of(node.inputs, is_constant) &&
+         std::ranges::any_of(node.inputs, is_packed);
+}
+
 bool is_depthwise(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
   return conv != nullptr && conv->groups == graph.shape(node.inputs[0])[kChannelAxis] &&

@@ -23,6 +23,8 @@ struct Value {
   std::optional<Tensor> constant;
   /// The model has this value in Float16, so it may be stored that way again after `widen_halves`.
   bool was_half = false;
+  /// This constant holds weights in a compact form that kernels decode, so it is never folded.
+  bool is_packed = false;
 
   Extent stored_bytes() const { return stored_type(type, layout).bytes(); }
   bool has_padding() const { return stored_bytes() != type.bytes(); }
@@ -426,6 +428,10 @@ class Uses {
 
 /// Returns the branches of an If or the body of a While. Other nodes have no subgraphs.
 std::vector<SharedGraph> subgraphs_of(const Node& node);
+
+/// Returns whether `node` is a decoder: a Map that computes weights from constants, of which some
+/// are packed. It runs within the task of the MatMul that reads it.
+bool is_decoder(const Graph& graph, const Node& node);
 
 /// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);

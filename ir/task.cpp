@@ -64,6 +64,10 @@ const Node* Task::anchor() const {
   return found == body.nodes.end() ? nullptr : &*found;
 }
 
+bool Task::decodes_weights() const {
+  return std::ranges::any_of(body.nodes, [&](const Node& node) { return is_decoder(body, node); });
+}
+
 std::vector<Task> Task::split() const {
   std::vector<Task> parts;
   for (size_t stage = 0; stage < stages.size(); ++stage) {

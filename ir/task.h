@@ -23,9 +23,10 @@ struct TaskGraph;
 /// memory.
 ///
 /// Most tasks have at most one heavy node, called the anchor. The Maps after the anchor read it
-/// pointwise, so it has the output's shape. A Reduce may have any Maps before it, and a Conv may
-/// have one that rounds its image. An irregular node is always alone, and only such a task can have
-/// several outputs. On a CPU, several tasks can be joined as the fusion stages of one.
+/// pointwise, so it has the output's shape. A Reduce may have any Maps before it, a Conv may have
+/// one that rounds its image, and a MatMul one that decodes its weights. An irregular node is
+/// always alone, and only such a task can have several outputs. On a CPU, several tasks can be
+/// joined as the fusion stages of one.
 struct Task {
   std::string name;  ///< The name lists the task's operators, as in "conv2d_add_relu".
   /// The body's inputs include the constants that the task reads, which keep their data.
@@ -46,6 +47,8 @@ struct Task {
 
   /// Returns the heavy node, or null if the task holds only Maps or has stages.
   const Node* anchor() const;
+  /// Returns whether the task is a MatMul whose right factor comes from a decoder.
+  bool decodes_weights() const;
   /// Returns each stage as a task, whose inputs and outputs are values of this task's body.
   std::vector<Task> split() const;
   /// Returns the output of a task that has exactly one, as a value of the model's graph.

@@ -19,7 +19,7 @@ bool is_quick_to_fold(const Graph& graph, const Node& node, int64_t input_bytes)
 }
 
 bool should_fold(const Graph& graph, const Node& node) {
-  if (dequantizes_bytes(graph, node)) return false;
+  if (dequantizes_bytes(graph, node) || is_decoder(graph, node)) return false;
   int64_t input_bytes = 0;
   for (ValueId input : node.inputs) {
     if (!graph.values[input].constant) return false;
@@ -51,6 +51,16 @@ bool is_worth_storing(int64_t result_bytes, int64_t input_bytes) {
   constexpr int64_t kAlwaysFoldedBytes = int64_t{1} << 20;
   constexpr int64_t kLargestGrowth = 4;
   return result_bytes <= std::max(kAlwaysFoldedBytes, kLargestGrowth * input_bytes);
+}
+
+PerValue<bool> find_known_values(const Graph& graph) {
+  PerValue<bool> known(graph.values.size());
+  for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
+  for (const Node& node : graph.nodes)
+    for (ValueId output : node.outputs)
+      known[output] = is_fixed(graph.shape(output)) && !node.is_control() &&
+                      std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
+  return known;
 }
 
 void fold_constants(Graph& graph) {

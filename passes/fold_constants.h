@@ -11,8 +11,11 @@ namespace onnxc {
 /// A check of constant indices is dropped if it passes, and throws UserError if it fails.
 ///
 /// A Dequantize of bytes is kept, and so is all that depends on it. Folding before the quantisation
-/// passes therefore makes scales constant and leaves weights quantised.
+/// passes therefore makes scales constant and leaves weights quantised. A decoder is kept too.
 void fold_constants(Graph& graph);
+
+/// Marks the constants, and the values that are computed from constants alone.
+PerValue<bool> find_known_values(const Graph& graph);
 
 /// Returns whether a constant of `result_bytes` is small enough to replace constants of
 /// `input_bytes` in an artifact.

@@ -10,8 +10,8 @@ namespace {
 constexpr size_t kMostNodesInTask = 24;
 
 /// OpenCL guarantees only 1,024 bytes of kernel arguments, and a buffer with its offset takes up to
-/// 16. A size takes half as many. The output, scratch buffers and a template's own sizes need some
-/// of them too.
+/// 16. A size takes half as many. The output, scratch buffers, packed weights and a template's own
+/// sizes need some of them too.
 constexpr size_t kMostOperandsInTask = 56;
 
 /// Counts the kernel arguments that the nodes' inputs need, in units of a buffer's bytes.
@@ -132,6 +132,7 @@ class Grouper {
 
   bool can_join(const Node& node, const Group& group, bool aligned) const {
     if (node.is_irregular()) return false;
+    if (is_decoder(graph_, node)) return true;
     // A Map that can be an epilogue stays with its own heavy node, where it costs almost nothing.
     if (const Node* heavy = heavy_before_[main_output(node)]) {
       const bool has_room = is_heavy(node) || group.has_room_for(graph_, node);

@@ -22,7 +22,7 @@ void repeat_shared_moves(Graph& graph) {
   const Uses uses(graph);
   std::map<ValueId, Node> shared;
   for (const Node& node : graph.nodes)
-    if (node.is_move() && is_taken_apart(graph, uses, node.output()))
+    if ((node.is_move() && is_taken_apart(graph, uses, node.output())) || is_decoder(graph, node))
       shared.emplace(node.output(), node);
 
   for (Node& node : std::exchange(graph.nodes, {})) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/graph_builder.h"
+#include "passes/fold_constants.h"
 
 namespace onnxc {
 namespace {
@@ -54,17 +55,6 @@ PerValue<bool> find_output_views(const Graph& graph) {
       found[node->output()] =
           std::ranges::all_of(uses.readers(node->output()), is_found) || is_state(node->output());
   return found;
-}
-
-/// Marks the constants, and the values that are computed from constants alone.
-PerValue<bool> find_known_values(const Graph& graph) {
-  PerValue<bool> known(graph.values.size());
-  for (ValueId id : graph.value_ids()) known[id] = graph.values[id].constant.has_value();
-  for (const Node& node : graph.nodes)
-    for (ValueId output : node.outputs)
-      known[output] = is_fixed(graph.shape(output)) && !node.is_control() &&
-                      std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id]; });
-  return known;
 }
 
 class Widener {

@@ -31,7 +31,9 @@ Problem::Window problem_window(const Window& window) {
   return result;
 }
 
-Problem problem_of_anchor(const Graph& body, const Node& anchor) {
+Problem problem_of_anchor(const Task& task) {
+  const Graph& body = task.body;
+  const Node& anchor = *task.anchor();
   Problem problem = match(
       anchor.primitive,
       [](const Conv& conv) { return Problem{"conv", {}, {}, problem_window(conv.window)}; },
@@ -50,6 +52,7 @@ Problem problem_of_anchor(const Graph& body, const Node& anchor) {
       problem.tensors.push_back(problem_tensor(body.values[operand]));
   for (const ValueId result : anchor.outputs)
     problem.tensors.push_back(problem_tensor(body.values[result]));
+  if (task.decodes_weights()) problem.tensors.at(1).layout = "packed";
   return problem;
 }
 
@@ -92,7 +95,7 @@ std::strong_ordering Problem::operator<=>(const Problem& other) const {
 }
 
 Problem problem_of(const Task& task) {
-  if (const Node* anchor = task.anchor()) return problem_of_anchor(task.body, *anchor);
+  if (task.anchor() != nullptr) return problem_of_anchor(task);
   std::vector<Problem> stages;
   for (const Task& stage : anchored_stages(task)) stages.push_back(problem_of(stage));
   if (stages.empty()) return {"map", {problem_tensor(task.result())}};

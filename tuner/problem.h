@@ -21,8 +21,9 @@ struct Problem {
   struct Tensor {
     std::string type;  ///< The element type is spelled as in numpy.
     FixedShape extents;
-    /// This is "constant" for weights, which a template packs as it likes. Otherwise it is "plain"
-    /// for row-major order, or a channel block such as "8c".
+    /// This is "constant" for weights, which a template packs as it likes, or "packed" for
+    /// those that a kernel decodes. Otherwise it is "plain" for row-major order, or a channel block
+    /// such as "8c".
     std::string layout;
 
     auto operator<=>(const Tensor&) const = default;

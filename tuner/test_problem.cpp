@@ -64,6 +64,7 @@ Tensor made_up_input(const Graph& body, ValueId id, const SizeValues& sizes, boo
   const Value& input = body.values[id];
   const TensorType type{input.type.element, substitute(input.type.shape, sizes)};
   const Node* product = product_of(body, id);
+  if (input.is_packed) return input.constant.value();
   if (!is_float(type.element))
     return input.constant ? *input.constant : random_integers(type, random);
   if (product == nullptr)

@@ -28,6 +28,7 @@ Contraction matmul_as_contraction(const Task& task) {
     return access.load(b, matrix_coordinates(b_shape, batch, k, n));
   };
   if (task.body.values[b].constant) matmul.weights = {b, Shape(b_shape.begin(), b_shape.end() - 2)};
+  matmul.decodes_b = task.decodes_weights();
   matmul.store = [](TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
                     const Expr& value, const Expr& is_wanted) {
     access.store(joined(batch, {m, n}), value, is_wanted);

@@ -48,6 +48,8 @@ struct Contraction {
   /// `k` is `tap * channels + channel`. This is not used if there are `weights`.
   std::function<Expr(TaskAccess&, const Coordinates& batch, const Expr& k, const Expr& n)> load_b;
   std::optional<Weights> weights;
+  /// Whether `load_b` decodes packed weights, and so costs several instructions.
+  bool decodes_b = false;
   /// Runs the epilogue on `value`, and writes the result if it `is_wanted`.
   std::function<void(TaskAccess&, const Coordinates& batch, const Expr& m, const Expr& n,
                      const Expr& value, const Expr& is_wanted)>

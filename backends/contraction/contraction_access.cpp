@@ -21,9 +21,12 @@ Expr ContractionAccess::load_a(const Coordinates& batch, const Expr& m, const Ex
 Expr ContractionAccess::load_b(const Coordinates& batch, const Tile& panel, const Expr& k,
                                const Expr& vector, int count) const {
   const int lanes = layout_.lanes;
-  if (packed_)
-    return builder().load(*packed_, ramp(start_of_matrix(batch) + layout_.offset(panel, k, vector),
-                                         count * lanes * layout_.interleave));
+  if (packed_) {
+    const Expr offset =
+        layout_.offset(holds_one_panel_ ? Tile{0, 0, panel.size} : panel, k, vector);
+    return builder().load(
+        *packed_, ramp(start_of_matrix(batch) + offset, count * lanes * layout_.interleave));
+  }
   std::vector<Expr> vectors;
   for (int i = 0; i < count; ++i) {
     const Expr n = ramp((panel.start + vector + i) * lanes, lanes);

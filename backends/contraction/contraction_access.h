@@ -41,6 +41,11 @@ class ContractionAccess {
   void prefetch_b(const Coordinates& batch, const Tile& panel, const Expr& distance) const;
   /// Makes all later loads of B read `panels`, which the caller has filled in the layout's order.
   void read_b_from(BufferId panels) { packed_ = panels; }
+  /// Does the same for a buffer that holds only the panel that is being multiplied.
+  void read_panel_from(BufferId panel) {
+    packed_ = panel;
+    holds_one_panel_ = true;
+  }
 
   /// See Accumulators::redo_overflows. The accumulators hold the sum from `k_begin` up to `k_end`.
   void redo_overflows(Accumulators& accumulators, const OutputTile& tile, const Expr& k_begin = 0,
@@ -59,6 +64,7 @@ class ContractionAccess {
   Contraction contraction_;
   PanelLayout layout_;
   std::optional<BufferId> packed_;
+  bool holds_one_panel_ = false;
 };
 
 }  // namespace onnxc

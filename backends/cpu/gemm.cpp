@@ -7,7 +7,8 @@
 //     chunk 1  | tile 2 |   [ block n ] ...
 //
 // A convolution's tiles run on from one row of the image into the next, so a narrow image wastes no
-// registers.
+// registers. Packed weights are decoded a panel at a time, into the thread's own memory, or for a
+// single row straight into registers.
 
 #include <array>
 
@@ -15,6 +16,7 @@
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/likely_sizes.h"
+#include "backends/cpu/run_time_panels.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -71,7 +73,11 @@ class Gemm {
         .prefetches = knobs.prefetch != 0};
     // With a stride each row needs a pointer, and about ten integer registers are free for that.
     const double for_pointers = rows.largest() > 10 ? 1.3 : 1.1;
-    return (stride > 1 ? for_pointers : 1) * gemm_cycles(microkernel_, blocked, threads);
+    constexpr double kCyclesToDecodeVector = 2.5;
+    const double decoding =
+        gemm_.decodes_b ? kCyclesToDecodeVector * blocked.chunks * k * vectors_.typical() : 0;
+    return (stride > 1 ? for_pointers : 1) * gemm_cycles(microkernel_, blocked, threads) +
+           decoding / threads;
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -92,11 +98,27 @@ class Gemm {
       const int64_t height = row_tiles.largest();
       return {rows.start - first * height, min(chunks.size * height, gemm_.m), rows.size};
     };
-    panels.with_tile(b, block[1], [&](const Tile& columns) {
+    const auto multiply = [&](const ContractionAccess& source, const Tile& columns) {
       row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
-        microkernel_.compute_tile(operands, batch, rows, columns, prefetch_plan(rows),
+        microkernel_.compute_tile(source, batch, rows, columns, prefetch_plan(rows),
                                   unrolled_k(rows.size < row_tiles.largest()));
       });
+    };
+    std::optional<BufferId> decoded;
+    if (gemm_.decodes_b && gemm_.m != 1)
+      decoded = b.add_buffer({"panel", ElementType::Float32,
+                              gemm_.k() * panels.largest() * microkernel_.lanes(),
+                              MemorySpace::Scratch, true});
+    panels.with_tile(b, block[1], [&](const Tile& columns) {
+      if (!gemm_.decodes_b) return multiply(operands, columns);
+      b.branch(
+          equal(gemm_.m, Expr(1)),
+          [&] {
+            microkernel_.compute_tile(operands, batch, {0, 0, 1}, columns, {}, kDecodedSteps);
+          },
+          [&] {
+            multiply(with_decoded_panel(operands, batch, columns, decoded.value()), columns);
+          });
     });
     return {{access.finish()}};
   }
@@ -105,7 +127,7 @@ class Gemm {
   /// A product with weights often has only a few rows, such as the tokens of a query. Its time is
   /// then that of its passes over the weights, so a tail that fits the registers takes just one.
   bool has_long_pieces() const {
-    return gemm_.m.is_open() && gemm_.weights && task_.anchor()->is<MatMul>();
+    return gemm_.m.is_open() && (gemm_.weights || gemm_.decodes_b) && task_.anchor()->is<MatMul>();
   }
   int64_t piece_limit() const {
     return has_long_pieces() ? kKnobs[0].limits.max : Tiling::kLargestPiece;

@@ -41,6 +41,23 @@ void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, b
   operands.read_b_from(buffer);
 }
 
+ContractionAccess with_decoded_panel(ContractionAccess operands, const Coordinates& batch,
+                                     const Tile& panel, BufferId buffer) {
+  KernelBuilder& b = operands.builder();
+  const PanelLayout& layout = operands.layout();
+  for_tiles_then_tail(b, "k_tile", layout.padded_k(), kDecodedSteps, [&](const Tile& steps) {
+    for (int64_t vector = 0; vector < panel.size; ++vector) {
+      for (int64_t step = 0; step < steps.size; ++step) {
+        const Expr k = steps.start + step;
+        b.store(buffer, ramp(layout.offset({0, 0, panel.size}, k, vector), layout.lanes),
+                operands.load_b(batch, panel, k, vector));
+      }
+    }
+  });
+  operands.read_panel_from(buffer);
+  return operands;
+}
+
 void multiply_row_by_k_major_b(const ContractionAccess& operands, const Coordinates& batch) {
   KernelBuilder& b = operands.builder();
   const Contraction& product = operands.contraction();

@@ -9,6 +9,14 @@ namespace onnxc::cpu {
 /// vectors along K, and squares of those are transposed in registers.
 void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major);
 
+/// A loop that decodes weights takes this many steps along K at a time. That is a whole word of
+/// the narrowest codes, so each word is loaded once and every shift is a constant.
+constexpr int64_t kDecodedSteps = 16;
+
+/// Decodes one panel of B into `buffer`, and returns operands that read it from there.
+ContractionAccess with_decoded_panel(ContractionAccess operands, const Coordinates& batch,
+                                     const Tile& panel, BufferId buffer);
+
 /// Computes and stores the first row of C without packing B, which one row would not pay for. B is
 /// read in vectors along K.
 void multiply_row_by_k_major_b(const ContractionAccess& operands, const Coordinates& batch);

@@ -1,5 +1,6 @@
 #include "frontend/ops/quantization.h"
 
+#include "frontend/ops/conversions.h"
 #include "frontend/ops/convolution.h"
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/products.h"
@@ -44,9 +45,28 @@ Quantization read_granular_quantization(OpContext& op, ValueId x, ElementType ot
   return result;
 }
 
-std::optional<ElementType> read_type_attribute(OpContext& op, std::string_view name) {
-  const int64_t code = op.integer(name, 0);
-  return code == 0 ? std::nullopt : std::optional(element_type_of(code));
+/// Reads the attribute `output_dtype`. Without it, the output has the type of input `like`.
+std::optional<ModelType> read_output_type(OpContext& op, int like) {
+  if (const int64_t code = op.integer("output_dtype", 0); code != 0) return ModelType(code);
+  return op.has_input(like) ? std::optional(ModelType(op.b, op.input(like))) : std::nullopt;
+}
+
+/// Applies `formula` to each element with its scale and its zero point, all as Float32. This serves
+/// narrow floats, which the primitives Quantize and Dequantize do not take.
+ValueId with_parameters(OpBuilder& b, ValueId x, const Quantization& quantization,
+                        const std::function<Expr(Expr x, Expr scale, Expr zero)>& formula) {
+  return b.map(b.shape(x), [&](const Coordinates& at) {
+    Coordinates block = at;
+    if (quantization.block > 1)
+      block[quantization.axis] = at[quantization.axis] / quantization.block;
+    const auto read = [&](ValueId value, const Coordinates& where) {
+      return cast(b.read(value, broadcast_coordinates(where, b.shape(value))),
+                  ElementType::Float32);
+    };
+    return formula(read(x, at), read(*quantization.scale, block),
+                   quantization.zero_point ? read(*quantization.zero_point, block)
+                                           : literal(ElementType::Float32, 0));
+  });
 }
 
 void require_matching_zero_point(const OpBuilder& b, ValueId q, ValueId zero_point) {
@@ -119,7 +139,8 @@ Results quantized_matmul(OpContext& op) {
 
 ValueId read_zero_point(OpContext& op, int position, ElementType otherwise, Spread spread) {
   if (op.has_input(position))
-    return spread_parameter(op.b, op.input(position, Types::Integer), spread);
+    return spread_parameter(
+        op.b, op.input(position, is_float(otherwise) ? Types::Float : Types::Integer), spread);
   return op.b.constant(Tensor({otherwise, {}}, Bytes(byte_size(otherwise))));
 }
 
@@ -134,10 +155,20 @@ ValueId centred_integers(OpBuilder& b, ValueId q, ValueId zero_point) {
   return b.dequantize(q, {.zero_point = zero_point});
 }
 
+ValueId dequantized_to_float32(OpBuilder& b, ValueId q, const Quantization& quantization) {
+  const std::optional<ValueId> zero_point = quantization.zero_point;
+  if (!is_float(b.type(q).element) && !(zero_point && is_float(b.type(*zero_point).element)))
+    return b.dequantize(q, with_float32_scale(b, quantization));
+  return with_parameters(b, q, quantization,
+                         [](const Expr& x, const Expr& scale, const Expr& zero) {
+                           return (zero.constant() == Scalar{} ? x : x - zero) * scale;
+                         });
+}
+
 ValueId dequantized(OpBuilder& b, ValueId q, const Quantization& quantization) {
   if (quantization.zero_point) require_matching_zero_point(b, q, *quantization.zero_point);
-  const ValueId floats = b.dequantize(q, with_float32_scale(b, quantization));
-  return converted(b, floats, b.type(quantization.scale.value()).element);
+  return converted(b, dequantized_to_float32(b, q, quantization),
+                   b.type(quantization.scale.value()).element);
 }
 
 ValueId quantized(OpBuilder& b, ValueId x, const Quantization& quantization) {
@@ -174,20 +205,37 @@ QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis) 
 }
 
 Results quantize_linear(OpContext& op) {
-  op.ignore_attribute("saturate");   // This attribute affects only float8 types.
+  constexpr int64_t kUInt8 = 2;
+  OpBuilder& b = op.b;
   op.ignore_attribute("precision");  // The division always runs in float32 or wider.
+  const NarrowRounding rounding{op.flag("saturate", true)};
   const ValueId x = op.input(0, Types::Number);
-  const ElementType type = read_type_attribute(op, "output_dtype").value_or(ElementType::UInt8);
-  require(!is_float(type) && type != ElementType::Bool, "output_dtype must be an integer type");
-  return quantized(op.b, x, read_granular_quantization(op, x, type));
+  const auto [narrow, type] = read_output_type(op, 2).value_or(ModelType(kUInt8));
+  require(narrow != nullptr || (!is_float(type) && type != ElementType::Bool),
+          "the output must hold integers or narrow floats, not {}", to_string(type));
+  op.set_narrow_result(narrow);
+  const Quantization quantization = read_granular_quantization(op, x, type);
+  if (is_float(type))
+    return with_parameters(b, x, quantization,
+                           [&](const Expr& number, const Expr& scale, const Expr& zero) {
+                             return narrowed(*narrow, number / scale + zero, rounding);
+                           });
+  const ValueId integers = quantized(b, x, quantization);
+  if (narrow == nullptr) return integers;
+  const Interval range = range_of(*narrow);
+  return unary(b, integers, [&](const Expr& q) { return clamp(q, range.min, range.max); });
 }
 
 Results dequantize_linear(OpContext& op) {
-  const ValueId q = op.input(0, Types::Integer);
-  const Quantization quantization = read_granular_quantization(op, q, op.b.type(q).element);
-  if (const std::optional<ElementType> type = read_type_attribute(op, "output_dtype"))
-    return converted(op.b, dequantized(op.b, q, with_float32_scale(op.b, quantization)), *type);
-  return dequantized(op.b, q, quantization);
+  OpBuilder& b = op.b;
+  const ValueId q = op.input(0, b.narrow_type(op.input(0)) ? Types::Number : Types::Integer);
+  const Quantization quantization = read_granular_quantization(op, q, b.type(q).element);
+  require_matching_zero_point(b, q, *quantization.zero_point);
+  const ValueId floats = dequantized_to_float32(b, q, quantization);
+  // A result of bfloat16 is not rounded, as that of any arithmetic in it.
+  const ModelType type = read_output_type(op, 1).value();
+  op.set_narrow_result(type.narrow);
+  return converted(b, floats, type.element);
 }
 
 OperatorFamily quantized_operators() {

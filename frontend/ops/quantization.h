@@ -20,6 +20,8 @@ Quantization read_quantization(OpContext& op, int position, ElementType otherwis
 
 /// Computes `q - zero_point` in int32.
 ValueId centred_integers(OpBuilder& b, ValueId q, ValueId zero_point);
+/// Dequantises `q`. Unlike the primitive, this also takes codes and zero points that are floats.
+ValueId dequantized_to_float32(OpBuilder& b, ValueId q, const Quantization& quantization);
 /// Dequantises `q` to floats of the scale's type.
 ValueId dequantized(OpBuilder& b, ValueId q, const Quantization& quantization);
 /// Quantises `x`, rounding ties to even and saturating.

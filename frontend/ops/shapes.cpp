@@ -21,7 +21,6 @@ Tensor scalar_of(ElementType type, T element) {
 
 Tensor constant_value(OpContext& op) {
   using enum ElementType;
-  if (const auto tensor = op.optional_attribute<StoredTensor>("value")) return load(*tensor);
   if (const auto one = op.optional_attribute<int64_t>("value_int")) return scalar_of(Int64, *one);
   if (const auto one = op.optional_attribute<float>("value_float")) return scalar_of(Float32, *one);
   if (const auto list = op.optional_attribute<Integers>("value_ints")) return list_of(Int64, *list);
@@ -31,13 +30,22 @@ Tensor constant_value(OpContext& op) {
   throw UserError("the attribute \"value\" is missing");
 }
 
-Results constant(OpContext& op) { return op.b.constant(constant_value(op)); }
+Results constant(OpContext& op) {
+  if (const auto tensor = op.optional_attribute<StoredTensor>("value"))
+    return op.region().add_stored(load(*tensor), narrow_type_of(*tensor));
+  return op.region().add_stored(constant_value(op));
+}
 
 Results constant_of_shape(OpContext& op) {
   const auto stored = op.optional_attribute<StoredTensor>("value");
   const Tensor value = stored ? load(*stored) : scalar_of(ElementType::Float32, 0.0F);
   require(value.size() == 1, "value must have one element, but has {}", value.size());
-  return filled(op.b, op.extents(0), literal(value.type().element, value.at(0)));
+  const NarrowType* narrow = stored ? narrow_type_of(*stored) : nullptr;
+  op.set_narrow_result(narrow);
+  const Expr element = literal(value.type().element, value.at(0));
+  return filled(
+      op.b, op.extents(0),
+      narrow != nullptr && narrow->is_float() ? value_of_code(*narrow, element) : element);
 }
 
 /// A range whose end comes from data usually counts the frames of some speech.

@@ -121,7 +121,7 @@ class RowChainGrower {
     if (const auto* reduce = anchor->as<Reduce>())
       return row_size(task, row_axes) == 1 && !reduce->extents.empty() &&
              fills_vectors(reduce->extents.back());
-    if (!anchor->is<MatMul>()) return false;
+    if (!anchor->is<MatMul>() || task.decodes_weights()) return false;
 
     const Shape& shape = task.result().type.shape;
     const int rank = task.result().type.rank();

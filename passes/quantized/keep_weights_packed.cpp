@@ -1,0 +1,230 @@
+#include "passes/quantized/keep_weights_packed.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "ir/coordinates.h"
+#include "passes/fold_constants.h"
+#include "passes/quantized/packed_array.h"
+#include "passes/quantized/rewriter.h"
+
+namespace onnxc {
+namespace {
+
+/// Smaller weights cost next to nothing as floats.
+constexpr int64_t kFewestWeights = 1024;
+/// Decoding takes time, so the packed form must have at most this share of the bytes.
+constexpr double kLargestShare = 0.6;
+/// A kernel repeats the decoding formula for each vector of weights that it unrolls.
+constexpr size_t kLongestDecoder = 256;
+
+bool is_read(const Expr& expr) { return expr.as<Element>() != nullptr; }
+bool reads_data(const Expr& expr) { return std::ranges::any_of(post_order(expr), is_read); }
+
+bool depends_on(const Expr& formula, const Expr& axis) {
+  return std::ranges::count(axes_of(formula), axis) > 0;
+}
+
+/// An Encoding says how the weights at the `axis_symbols` of [batch..., K, N] come from constants.
+struct Encoding {
+  struct Array {
+    PackedArray layout;
+    ValueId stored{};
+  };
+
+  Expr formula;
+  /// These replace the formula's reads of the model's own constants.
+  std::unordered_map<Expr, Array> arrays;
+
+  Expr decoded(const GraphBuilder& b, const Coordinates& at) const {
+    const auto entry = [&](const Expr& read, ElementType type) {
+      const Array& array = arrays.at(read);
+      return cast(array.layout.read(b, array.stored, at), type);
+    };
+    return rewrite(formula, [&](const Expr& expr, const Coordinates&) -> std::optional<Expr> {
+      if (const auto* axis = expr.as<Symbol>()) return at.at(axis->id);
+      if (arrays.contains(expr)) return entry(expr, expr.element());
+      // An entry is wide already, and would lose time on a detour through its narrow type.
+      if (expr.is(Op::Cast) && arrays.contains(expr.operand(0)) && !is_float(expr.element()) &&
+          byte_size(expr.element()) == 4)
+        return entry(expr.operand(0), expr.element());
+      return std::nullopt;
+    });
+  }
+};
+
+class WeightPacker {
+ public:
+  explicit WeightPacker(Graph& graph)
+      : graph_(graph), r_(graph), is_known_(find_known_values(graph)) {}
+
+  void run() {
+    r_.run([&](const Node& node) -> std::optional<ValueId> {
+      if (is_known(node.outputs.front())) return std::nullopt;
+      if (node.is<MatMul>()) return multiply_by_decoder(node);
+      return node.is_move() ? gather_and_decode(node) : std::nullopt;
+    });
+  }
+
+ private:
+  bool is_known(ValueId value) const {
+    return static_cast<size_t>(value) < is_known_.size() && is_known_[value];
+  }
+
+  std::optional<ValueId> multiply_by_decoder(const Node& node) {
+    const ValueId weights = node.inputs[1];
+    if (graph_.type(weights).element != ElementType::Float32) return std::nullopt;
+    const Encoding* encoding = encoding_of(weights, false);
+    if (encoding == nullptr) return std::nullopt;
+    r_.b.set_label("");
+    const ValueId decoder = r_.b.map(
+        r_.b.shape(weights), [&](const Coordinates& at) { return encoding->decoded(r_.b, at); });
+    r_.b.set_origin(node.origin);
+    return r_.b.inherit_precision(
+        node.output(), r_.b.add(MatMul{}, {node.inputs[0], decoder}, r_.b.type(node.output())));
+  }
+
+  /// A table's rows are stored as a product's columns are, so tied embeddings are stored once.
+  std::optional<ValueId> gather_and_decode(const Node& node) {
+    const Expr read = r_.formula(node);
+    if (read.operands().size() < 2 || !reads_data(read.operand(0))) return std::nullopt;
+    const Encoding* encoding = encoding_of(source_of(read), true);
+    if (encoding == nullptr) return std::nullopt;
+    Coordinates at = read.operands();
+    const Expr is_in_table = is_inside(at, graph_.shape(source_of(read)));
+    std::ranges::rotate(at, at.begin() + 1);
+    const Expr element =
+        select(is_in_table, encoding->decoded(r_.b, at), literal(read.element(), 0));
+    return r_.b.inherit_precision(node.output(),
+                                  r_.materialize(r_.b.shape(node.output()), element));
+  }
+
+  /// Returns null for weights that are better folded. The first axis of a table counts as its last.
+  const Encoding* encoding_of(ValueId weights, bool is_table) {
+    if (!is_known(weights) || graph_.type(weights).size().fixed() < kFewestWeights) return nullptr;
+    const auto [entry, is_new] = encodings_.try_emplace({weights, is_table});
+    if (is_new) {
+      Shape shape = graph_.shape(weights);
+      if (is_table) std::ranges::rotate(shape, shape.begin() + 1);
+      Coordinates at = axis_symbols(shape);
+      if (is_table) std::ranges::rotate(at, at.end() - 1);
+      if (const std::optional<Expr> formula = in_constants(r_.b.read(weights, at)))
+        entry->second = encode(*formula, shape);
+    }
+    return entry->second ? &*entry->second : nullptr;
+  }
+
+  /// Inlines Maps and Reshapes until the formula reads only the model's own constants.
+  std::optional<Expr> in_constants(Expr formula) {
+    std::vector<Origin> passed;
+    while (!r_.is_known(formula)) {
+      const Expr before = formula;
+      formula = rewrite(formula, [&](const Expr& expr, const Coordinates& at) {
+        return is_read(expr) ? std::optional(r_.unfolded(with_operands(expr, at), passed))
+                             : std::nullopt;
+      });
+      if (formula == before || post_order(formula).size() > kLongestDecoder) return std::nullopt;
+    }
+    return formula;
+  }
+
+  std::optional<Encoding> encode(const Expr& formula, const Shape& shape) {
+    std::vector<Expr> reads = post_order(formula);
+    std::erase_if(reads, std::not_fn(is_read));
+    const auto is_float_read = [](const Expr& read) { return is_float(read.element()); };
+    const auto is_packed = [&](const Expr& read) {
+      return graph_.values[source_of(read)].is_packed;
+    };
+    if (std::ranges::all_of(reads, is_float_read) || std::ranges::any_of(reads, is_packed))
+      return std::nullopt;
+
+    Encoding encoding{formula};
+    int64_t bytes = 0;
+    for (const Expr& read : reads) {
+      // A table of codewords, and a parameter that all columns share, stay as they are.
+      std::optional<PackedArray> array;
+      if (depends_on(read, axis_symbols(shape).back()) &&
+          std::ranges::none_of(read.operands(), reads_data))
+        array = PackedArray::plan(source_of_array(read, shape));
+      bytes += array ? array->bytes() : graph_.type(source_of(read)).bytes().fixed();
+      if (array) encoding.arrays.emplace(read, Encoding::Array{*std::move(array)});
+    }
+    const int64_t folded_bytes = TensorType{formula.element(), shape}.bytes().fixed();
+    if (encoding.arrays.empty() || bytes > kLargestShare * folded_bytes) return std::nullopt;
+    for (const Expr& read : reads) {
+      const auto array = encoding.arrays.find(read);
+      if (array == encoding.arrays.end()) continue;
+      array->second.stored = r_.b.constant(array->second.layout.pack());
+      graph_.values[array->second.stored].is_packed = true;
+    }
+    return encoding;
+  }
+
+  /// Returns how many neighbours along K get the same element from `read`.
+  static int64_t block_of(const Expr& read, const Shape& shape) {
+    const size_t k_axis = shape.size() - 2;
+    int64_t block = 1;
+    for (const Expr& part : post_order(read)) {
+      const std::optional<Scalar> divisor =
+          part.is(Op::Div) ? part.operand(1).constant() : std::nullopt;
+      if (!divisor || divisor->integer() <= block) continue;
+      Shape split = shape;
+      split[k_axis] = ceil_div(shape[k_axis], divisor->integer());
+      split.emplace_back(divisor->integer());
+      Coordinates at = axis_symbols(split);
+      at[k_axis] = at[k_axis] * divisor->integer() + at.back();
+      if (!depends_on(at_coordinates(read, at), at.back())) block = divisor->integer();
+    }
+    return block;
+  }
+
+  /// Uses the constant itself if `read` strides through it, since the evaluator is slow.
+  PackedArray::Source source_of_array(const Expr& read, const Shape& weights) const {
+    const size_t k_axis = weights.size() - 2;
+    const int64_t block = block_of(read, weights);
+    Shape shape = weights;
+    shape[k_axis] = ceil_div(shape[k_axis], block);
+    for (size_t axis = 0; const Expr& symbol : axis_symbols(weights))
+      if (++axis; !depends_on(read, symbol)) shape[axis - 1] = 1;
+    const Coordinates symbols = axis_symbols(shape);
+    Coordinates at = symbols;
+    at[k_axis] = at[k_axis] * block;
+    Expr entry = at_coordinates(read, at);
+
+    const Tensor& tensor = *graph_.values[source_of(read)].constant;
+    const Expr offset = flatten(entry.operands(), tensor.shape());
+    const auto offset_at = [](const Expr& formula, const Coordinates& point) {
+      return at_coordinates(formula, point).constant().value_or(Scalar{}).integer();
+    };
+    const auto strided = [&](Tensor source, const Expr& formula) {
+      PackedArray::Source result{std::move(source), fixed(shape), {}, 0, block};
+      result.first = offset_at(formula, Coordinates(shape.size(), 0));
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        Coordinates unit(shape.size(), 0);
+        unit[axis] = 1;
+        result.strides.push_back(offset_at(formula, unit) - result.first);
+      }
+      return result;
+    };
+    PackedArray::Source direct = strided(tensor, offset);
+    const Expr linear = std::inner_product(symbols.begin(), symbols.end(), direct.strides.begin(),
+                                           Expr(direct.first));
+    if ((offset - linear).is_integer(0) &&
+        is_inside(entry.operands(), tensor.type().shape).is_integer(1))
+      return direct;
+    return strided(r_.tabulate(entry, shape), flatten(symbols, shape));
+  }
+
+  Graph& graph_;
+  Rewriter r_;
+  PerValue<bool> is_known_;
+  /// The key is the weights, and whether they are a table.
+  std::map<std::pair<ValueId, bool>, std::optional<Encoding>> encodings_;
+};
+
+}  // namespace
+
+void keep_weights_packed(Graph& graph) { WeightPacker(graph).run(); }
+
+}  // namespace onnxc
