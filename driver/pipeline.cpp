@@ -7,6 +7,7 @@
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
 #include "driver/tuning/tune_model.h"
+#include "frontend/seed_input.h"
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
 #include "passes/decoding/branch_on_single_query.h"
@@ -68,6 +69,19 @@ double default_max_size(const Graph& imported, Precision precision, const Target
                         weight_bytes(imported), target, threads);
 }
 
+/// All variants must have the same inputs, although a size may decide a branch that alone draws
+/// random numbers.
+void share_random_seed(std::vector<ModelVariant>& variants) {
+  const auto has_seed = [](const ModelVariant& variant) {
+    return has_seed_input(variant.program.graph);
+  };
+  if (std::ranges::none_of(variants, has_seed)) return;
+  for (ModelVariant& variant : variants) {
+    GraphBuilder b(variant.program.graph);
+    if (!has_seed(variant)) add_seed_input(b);
+  }
+}
+
 /// Imports and optimises one variant after another. The first may have been imported already.
 OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importer& import_variant,
                                  const CompileOptions& options, const Target& target, int threads,
@@ -93,6 +107,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
                         import.dimensions, hash, recorded});
     share_constants(variants);
   }
+  share_random_seed(variants);
   check_kept_patterns(options.precision, std::move(node_names));
   warn_of_unfit_weights(unfit, console);
   const int64_t budget =

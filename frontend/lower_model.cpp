@@ -105,7 +105,7 @@ class Importer {
     const Operator& op = supported_operator(node, scope.opsets);
     Region& region = scope.region;
     const auto enter_node = [&](OpBuilder& b) {
-      b.set_origin({default_label(op), {scope.path + node.name}});
+      b.set_origin({default_label(op.name), {scope.path + node.name}});
       b.set_node(scope.path + node.name, node.op_type);
     };
     const auto inline_subgraph = [&](const OnnxGraph& graph, const Operands& arguments,

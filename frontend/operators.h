@@ -27,6 +27,9 @@ struct Operator {
   std::string_view limits;
 };
 
+/// ONNX Runtime's tools write operators of this domain.
+constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+
 struct OperatorFamily {
   std::string_view title;
   std::vector<Operator> operators;
@@ -45,12 +48,17 @@ OperatorFamily filter_operators();
 OperatorFamily gather_operators();
 OperatorFamily loss_operators();
 OperatorFamily matrix_operators();
-OperatorFamily microsoft_operators();
+OperatorFamily microsoft_attention_operators();
+OperatorFamily microsoft_block_operators();
+OperatorFamily microsoft_fused_operators();
+OperatorFamily microsoft_norm_operators();
+OperatorFamily microsoft_quantized_operators();
 OperatorFamily movement_operators();
 OperatorFamily norm_operators();
 OperatorFamily ordered_operators();
 OperatorFamily pooling_operators();
 OperatorFamily quantized_operators();
+OperatorFamily random_operators();
 OperatorFamily recurrent_operators();
 OperatorFamily reduction_operators();
 OperatorFamily region_operators();
@@ -72,6 +80,6 @@ constexpr int64_t newest_opset(std::string_view domain) { return domain.empty() 
 const Operator* find_operator(std::string_view domain, std::string_view name);
 
 /// Returns the label that an operator's nodes get by default, such as "leaky_relu" for LeakyRelu.
-std::string default_label(const Operator& op);
+std::string default_label(std::string_view op_type);
 
 }  // namespace onnxc

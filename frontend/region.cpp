@@ -1,5 +1,7 @@
 #include "frontend/region.h"
 
+#include "frontend/seed_input.h"
+#include "frontend/threefry.h"
 #include "ir/sizes.h"
 
 namespace onnxc {
@@ -69,6 +71,28 @@ ValueId Region::copy_or_input(ValueId outer_value) {
   }
   captured_.push_back(outer_value);
   return b.input("", type);
+}
+
+ValueId Region::random_seed() {
+  if (random_seed_) return *random_seed_;
+  const ValueId given = outer_ != nullptr ? capture(outer_->random_seed()) : add_seed_input(b);
+  if (!trip) return *(random_seed_ = given);
+  random_seed_ = b.map({4}, [&](const Coordinates& at) {
+    const WordPair run = threefry({b.read(given, {2}), b.read(given, {3})}, words_of(*trip));
+    return select(at[0] < 2, b.read(given, at), select(at[0] < 3, run[0], run[1]));
+  });
+  return *random_seed_;
+}
+
+ValueId Region::new_random_key(std::optional<float> own_seed) {
+  const ValueId given = random_seed();
+  WordPair seed{b.read(given, {0}), b.read(given, {1})};
+  if (own_seed)
+    seed = {literal(ElementType::UInt32, std::bit_cast<uint32_t>(*own_seed)),
+            literal(ElementType::UInt32, 0)};
+  const WordPair of_run = threefry(seed, {b.read(given, {2}), b.read(given, {3})});
+  const WordPair key = threefry(of_run, words_of(count_random_key()));
+  return b.map({2}, [&](const Coordinates& at) { return select(at[0] < 1, key[0], key[1]); });
 }
 
 InnerRegion::InnerRegion(Region& outer, const std::string& name)

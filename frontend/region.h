@@ -30,6 +30,12 @@ class Region {
   /// These values of the outer region are the graph's last inputs, in order.
   const std::vector<ValueId>& captured() const { return captured_; }
 
+  /// Returns a UInt32[2] that differs for each call, each run and each trip of the loops around
+  /// this region. It comes from the run's seed, or else from `own_seed`.
+  ValueId new_random_key(std::optional<float> own_seed);
+
+  /// The body of a loop has the number of its trip here.
+  std::optional<Extent> trip;
   Graph& graph;
   KnownValues known;
   OpBuilder b;
@@ -39,10 +45,17 @@ class Region {
 
  private:
   ValueId copy_or_input(ValueId outer_value);
+  /// Returns the words of a `runtime::RandomSeed`, with the trips mixed into the run's number.
+  ValueId random_seed();
+  int64_t count_random_key() {
+    return outer_ != nullptr ? outer_->count_random_key() : random_keys_++;
+  }
 
   Region* outer_;
   std::map<ValueId, ValueId> copies_;
   std::vector<ValueId> captured_;
+  std::optional<ValueId> random_seed_;
+  int64_t random_keys_ = 0;
 };
 
 /// An InnerRegion holds the subgraph of a control node, until that node takes it.

@@ -10,6 +10,7 @@
 #include "runtime/executor.h"
 #include "runtime/module.h"
 #include "runtime/support/memory.h"
+#include "runtime/support/random_seed.h"
 #include "runtime/version.h"
 
 using namespace onnxc::runtime;
@@ -32,7 +33,16 @@ struct onnxc_module {
 };
 
 struct onnxc_executor {
+  /// Returns the executor, unless `input` is that of the seed, which no caller may replace.
+  Executor& for_input(size_t input) {
+    check_index("input", input, input_count);
+    return executor;
+  }
+
   Executor executor;
+  size_t input_count = 0;
+  /// This is bound as the last input if the module draws random numbers.
+  RandomSeed seed = {};
 };
 
 namespace {
@@ -164,7 +174,8 @@ onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& op
           "the artifact's variants differ in their tensors' names or types; compile it again");
     }
     onnxc_module::Tensors& tensors = variants.emplace_back();
-    for (const TensorInfo& input : variant.inputs) tensors.inputs.push_back(describe(input));
+    for (const TensorInfo& input : callers_inputs(variant))
+      tensors.inputs.push_back(describe(input));
     for (const TensorInfo& output : variant.outputs) tensors.outputs.push_back(describe(output));
     for (const State& state : variant.states) tensors.states.push_back(describe(state.tensor));
   }
@@ -184,9 +195,11 @@ onnxc_status load_path(LoadedArtifact (*load)(const std::string&, FileAccess), c
 onnxc_status tensor_info(const onnxc_module* module, size_t variant, Space space, size_t index,
                          const onnxc_tensor_info** out) {
   return produce(out, [&] {
-    tensor_at(non_null(module, "module")->module->variant(variant), space, index);
+    non_null(module, "module")->module->variant(variant);
     const onnxc_module::Tensors& tensors = module->variants[variant];
-    return &(space == Space::Input ? tensors.inputs : tensors.outputs)[index].info;
+    const auto& listed = space == Space::Input ? tensors.inputs : tensors.outputs;
+    check_index(name_of(space), index, listed.size());
+    return &listed[index].info;
   });
 }
 
@@ -298,7 +311,13 @@ onnxc_status onnxc_executor_create(const onnxc_module* module,
                                    const onnxc_executor_options* options, onnxc_executor** out) {
   return produce(out, [&] {
     const ExecutorOptions settings = {read_options(options).threads};
-    return new onnxc_executor{Executor(non_null(module, "module")->module, settings)};
+    std::unique_ptr<onnxc_executor> made(new onnxc_executor{
+        Executor(non_null(module, "module")->module, settings), onnxc_module_input_count(module)});
+    if (draws_random_numbers(module->module->variant(0))) {
+      made->seed = RandomSeed::fresh();
+      made->executor.bind_input(made->input_count, &made->seed, sizeof made->seed);
+    }
+    return made.release();
   });
 }
 
@@ -306,7 +325,8 @@ void onnxc_executor_release(onnxc_executor* executor) { delete executor; }
 
 onnxc_status onnxc_executor_bind_input(onnxc_executor* executor, size_t index, const void* data,
                                        size_t bytes) {
-  return guarded([&] { non_null(executor, "executor")->executor.bind_input(index, data, bytes); });
+  return guarded(
+      [&] { non_null(executor, "executor")->for_input(index).bind_input(index, data, bytes); });
 }
 
 onnxc_status onnxc_executor_bind_output(onnxc_executor* executor, size_t index, void* data,
@@ -321,7 +341,9 @@ onnxc_status onnxc_executor_own_output(onnxc_executor* executor, size_t index) {
 onnxc_status onnxc_executor_bind_device_input(onnxc_executor* executor, size_t index,
                                               const void* data, size_t bytes) {
   return guarded([&] {
-    non_null(executor, "executor")->executor.bind_input(index, data, bytes, Location::Device);
+    non_null(executor, "executor")
+        ->for_input(index)
+        .bind_input(index, data, bytes, Location::Device);
   });
 }
 
@@ -336,7 +358,7 @@ onnxc_status onnxc_executor_set_input_shape(onnxc_executor* executor, size_t ind
                                             const int64_t* shape, size_t rank) {
   return guarded([&] {
     if (rank != 0) non_null(shape, "shape");
-    non_null(executor, "executor")->executor.set_input_shape(index, shape, rank);
+    non_null(executor, "executor")->for_input(index).set_input_shape(index, shape, rank);
   });
 }
 
@@ -364,7 +386,10 @@ onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, size_t* ou
 }
 
 onnxc_status onnxc_executor_run(onnxc_executor* executor) {
-  return guarded([&] { non_null(executor, "executor")->executor.run(); });
+  return guarded([&] {
+    non_null(executor, "executor")->executor.run();
+    ++executor->seed.run;
+  });
 }
 
 onnxc_status onnxc_executor_get_output(onnxc_executor* executor, size_t index, onnxc_tensor* out) {
@@ -372,6 +397,10 @@ onnxc_status onnxc_executor_get_output(onnxc_executor* executor, size_t index, o
     *non_null(out, "out") = {};
     *out = to_c(non_null(executor, "executor")->executor.output(index));
   });
+}
+
+onnxc_status onnxc_executor_set_seed(onnxc_executor* executor, uint64_t seed) {
+  return guarded([&] { non_null(executor, "executor")->seed = {seed}; });
 }
 
 onnxc_status onnxc_executor_reset_state(onnxc_executor* executor) {
@@ -395,7 +424,10 @@ onnxc_status onnxc_executor_set_state(onnxc_executor* executor, size_t index, co
 }
 
 onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream) {
-  return guarded([&] { non_null(executor, "executor")->executor.run_in_queue(stream); });
+  return guarded([&] {
+    non_null(executor, "executor")->executor.run_in_queue(stream);
+    ++executor->seed.run;
+  });
 }
 
 onnxc_status onnxc_executor_wait(onnxc_executor* executor) {

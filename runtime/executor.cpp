@@ -48,13 +48,13 @@ void check_on_device(const Port& port, ByteView buffer, const Accelerator& accel
   }
 }
 
+}  // namespace
+
 void check_index(const char* noun, size_t index, size_t count) {
   if (index < count) return;
   refuse_call(std::string("there is no ") + noun + " " + std::to_string(index) +
               ": the module has " + std::to_string(count) + ", counted from 0");
 }
-
-}  // namespace
 
 const TensorInfo& tensor_at(const Variant& variant, Space space, size_t index) {
   const std::vector<TensorInfo>& tensors = space == Space::Input ? variant.inputs : variant.outputs;

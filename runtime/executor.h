@@ -121,6 +121,8 @@ class Executor {
   bool has_outputs_ = false;  ///< The latest run has succeeded.
 };
 
+/// Throws an error that says how many there are of `noun`, unless `index` is below `count`.
+void check_index(const char* noun, size_t index, size_t count);
 /// Returns the input or output at `index`, or throws an error that says how many there are.
 const TensorInfo& tensor_at(const Variant& variant, Space space, size_t index);
 const State& state_at(const Variant& variant, size_t index);

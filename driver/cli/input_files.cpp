@@ -95,9 +95,10 @@ Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo&
 }  // namespace
 
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
-                        const std::vector<std::string>& flags, Console& console) {
+                        const std::vector<std::string>& flags, std::optional<int> seed,
+                        Console& console) {
   const runtime::InputFiles files = runtime::bind_inputs(
-      variants, tensors_of_flags(flags, TensorPorts::inputs(variants.front())));
+      variants, tensors_of_flags(flags, TensorPorts::inputs(variants.front())), seed);
   for (const std::string& note : files.notes) console.note(note);
 
   GivenInputs given{files.variant, {}};

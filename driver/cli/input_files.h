@@ -21,8 +21,10 @@ struct GivenInputs {
   std::vector<Tensor> tensors;
 };
 
+/// A model that draws random numbers also gets `seed`, or without that a fresh one.
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
-                        const std::vector<std::string>& flags, Console& console);
+                        const std::vector<std::string>& flags, std::optional<int> seed,
+                        Console& console);
 
 /// Returns one tensor for each output. A tensor has a shape that the output can have, and may have
 /// another element type.

@@ -1,3 +1,5 @@
+#include <climits>
+
 #include "driver/artifact/loaded_model.h"
 #include "driver/artifact/tensor_info.h"
 #include "driver/cli/commands.h"
@@ -11,6 +13,7 @@ void run_command(const Invocation& invocation) {
   std::string artifact;
   Words inputs;
   std::string folder;
+  std::optional<int> seed;
   std::optional<int> threads;
   Flags flags("onnxc run",
               "Runs an artifact once, and writes output_0.npy, output_1.npy and so on.",
@@ -20,13 +23,15 @@ void run_command(const Invocation& invocation) {
   flags.add({"artifact", "OUT.tar", "What onnxc compiled", true}, artifact);
   flags.add_list({"--input", "[NAME=]FILE", kInputHelp}, inputs);
   flags.add({"--output-dir", "DIR", "Where the outputs go", true}, folder);
+  flags.add({"--seed", "N", "Makes the model's random numbers repeatable"}, seed, 0, INT_MAX);
   flags.add_threads("By default one for each big core", threads);
   DeviceFlags devices(flags, invocation);
   if (!flags.parse(invocation.words)) return;
 
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
-  const GivenInputs given = read_inputs(model.manifest().variants, inputs, invocation.console);
+  const GivenInputs given =
+      read_inputs(model.manifest().variants, inputs, seed, invocation.console);
   model.select(given.variant);
   std::vector<runtime::HostTensor> outputs;
   for (const Tensor& output : model.run(given.tensors))

@@ -27,7 +27,7 @@ void TimedInputFlags::apply_to(LoadedModel& model, Console& console) const {
   const SizeRequest request = sizes_.request();
   if (!inputs_.empty()) {
     if (!request.empty()) throw WrongCall("--input has its own shapes; drop --dim and --shape");
-    GivenInputs given = read_inputs(manifest.variants, inputs_, console);
+    GivenInputs given = read_inputs(manifest.variants, inputs_, /*seed=*/0, console);
     model.select(given.variant);
     model.time_on(std::move(given.tensors));
     return;

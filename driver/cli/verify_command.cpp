@@ -148,10 +148,11 @@ void verify_command(const Invocation& invocation) {
   Device device(devices.only());
   LoadedModel model(device, artifact, threads.value_or(0));
   std::vector<uint32_t> variants = variants_for(model.manifest(), options.sizes);
-  if (!expected.empty() && inputs.empty() && !model.variant().inputs.empty())
+  if (!expected.empty() && inputs.empty() && !runtime::callers_inputs(model.variant()).empty())
     throw WrongCall("--expect requires --input, with the inputs that gave those outputs");
-  if (!inputs.empty()) {
-    const GivenInputs given = read_inputs(model.manifest().variants, inputs, invocation.console);
+  if (!inputs.empty() || (!expected.empty() && runtime::draws_random_numbers(model.variant()))) {
+    const GivenInputs given =
+        read_inputs(model.manifest().variants, inputs, seed.value_or(0), invocation.console);
     if (sets_open_extents(options.sizes, model.variant()))
       throw WrongCall("--input has its own shapes; drop --dim and --shape");
     if (std::ranges::count(variants, given.variant) == 0)

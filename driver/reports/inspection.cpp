@@ -185,8 +185,10 @@ std::string variant_text(const runtime::Variant& variant, const RunShapes& shape
       origins.push_back(fmt::format("{} {}", count, runtime::kConfigOriginNames[i]));
   const VariantNeeds needs = needs_of(variant, shapes);
   return (variant.dimensions.empty() ? "" : fact_line("variant", describe_dimensions(variant))) +
-         tensor_lines("input", variant.inputs) + tensor_lines("output", variant.outputs) +
-         state_lines(variant) +
+         tensor_lines("input", runtime::callers_inputs(variant)) +
+         tensor_lines("output", variant.outputs) + state_lines(variant) +
+         (runtime::draws_random_numbers(variant) ? fact_line("random", "each run draws new numbers")
+                                                 : "") +
          (dimensions.size() > variant.dimensions.size()
               ? fact_line("figures at", describe(dimensions))
               : "") +
@@ -205,9 +207,10 @@ OutputJson variant_json(const runtime::Variant& variant, const RunShapes& shapes
   for (const Layer& layer : layers_of(variant, shapes)) layers.push_back(layer_json(layer));
   const VariantNeeds needs = needs_of(variant, shapes);
   return {{"dimensions", dimensions_json(dimensions_at(variant, shapes))},
-          {"inputs", tensors_json(variant.inputs)},
+          {"inputs", tensors_json(runtime::callers_inputs(variant))},
           {"outputs", tensors_json(variant.outputs)},
           {"states", states_json(variant)},
+          {"draws_random_numbers", runtime::draws_random_numbers(variant)},
           {"flops", needs.flops},
           {"arena_bytes", needs.arena_bytes},
           {"thread_scratch_bytes", needs.scratch_bytes},

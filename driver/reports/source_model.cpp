@@ -16,10 +16,11 @@ namespace {
 /// Reconstructs, from its inputs and outputs, the flags that a variant of fixed shapes had.
 ImportOptions implied_options(const runtime::Variant& variant, const OnnxGraph& model) {
   ImportOptions options;
-  for (const runtime::TensorInfo& input : variant.inputs)
+  const std::vector<runtime::TensorInfo> inputs = runtime::callers_inputs(variant);
+  for (const runtime::TensorInfo& input : inputs)
     options.shapes[input.name] = {input.shape.begin(), input.shape.end()};
   for (const runtime::TensorInfo& output : variant.outputs) options.outputs.push_back(output.name);
-  if (options.outputs == model.outputs && variant.inputs.size() == model.inputs.size())
+  if (options.outputs == model.outputs && inputs.size() == model.inputs.size())
     options.outputs.clear();
   return options;
 }

@@ -1,5 +1,3 @@
-#include <numbers>
-
 #include "frontend/ops/activations.h"
 #include "frontend/ops/elementwise.h"
 
@@ -20,7 +18,7 @@ Expr hard_sigmoid(OpContext& op, const Expr& x) {
   return activations::hard_sigmoid(x, op.floating("alpha", 0.2F), op.floating("beta", 0.5F));
 }
 
-Expr hard_swish(OpContext&, const Expr& x) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }
+Expr hard_swish(OpContext&, const Expr& x) { return activations::hard_swish(x); }
 
 Expr leaky_relu(OpContext& op, const Expr& x) {
   return activations::leaky_relu(x, op.floating("alpha", 0.01F));
@@ -32,21 +30,15 @@ Expr thresholded_relu(OpContext& op, const Expr& x) {
 
 Expr elu(OpContext& op, const Expr& x) { return activations::elu(x, op.floating("alpha", 1)); }
 
-Expr celu(OpContext& op, const Expr& x) {
-  const float alpha = op.floating("alpha", 1);
-  return select(x < 0, (exp(x / alpha) - 1) * alpha, x);
-}
+Expr celu(OpContext& op, const Expr& x) { return activations::celu(x, op.floating("alpha", 1)); }
 
 Expr selu(OpContext& op, const Expr& x) {
   return activations::elu(x, op.floating("alpha", 1.67326319F)) * op.floating("gamma", 1.05070102F);
 }
 
 Expr gelu(OpContext& op, const Expr& x) {
-  using std::numbers::inv_sqrtpi;
-  using std::numbers::sqrt2;
-  if (op.choice("approximate", {"none", "tanh"}) == "none")
-    return x * 0.5 * (1 + erf(x * (1 / sqrt2)));
-  return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)));
+  const bool is_exact = op.choice("approximate", {"none", "tanh"}) == "none";
+  return is_exact ? activations::gelu(x) : activations::tanh_gelu(x);
 }
 
 Expr softplus(OpContext&, const Expr& x) { return activations::softplus(x); }

@@ -36,13 +36,6 @@ ValueId with_channels(OpBuilder& b, ValueId image, const Extent& expected) {
       {"the weights expect an image with {} channels, but it has {}", expected, given});
 }
 
-ValueId add_bias(OpContext& op, ValueId sums, int position = 2) {
-  if (!op.has_input(position)) return sums;
-  op.b.set_label("");
-  return binary(op.b, sums, per_channel(op.b, op.input_like(position, sums), sums, "bias"),
-                Op::Add);
-}
-
 struct Geometry {
   ValueId image;
   Windows windows;
@@ -58,7 +51,7 @@ Geometry read_geometry(OpContext& op, ValueId image, const FixedShape& weights) 
 
 Results conv(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
-  return add_bias(op, convolved(op, image, op.input_like(1, image)));
+  return with_conv_bias(op, convolved(op, image, op.input_like(1, image)));
 }
 
 /// A PhasedAxis restates one axis of a transposed convolution as an ordinary convolution of stride
@@ -163,7 +156,7 @@ Results conv_transpose(OpContext& op) {
     shape.push_back(windows.output_extents[i]);
   }
   const ValueId sums = b.conv(image, phased_weights(b, weights, groups, axes), conv, extents);
-  return add_bias(op, interleaved_phases(b, sums, shape, groups, axes));
+  return with_conv_bias(op, interleaved_phases(b, sums, shape, groups, axes));
 }
 
 /// Reads an input that must have `channels` entries for each output pixel.
@@ -218,7 +211,7 @@ Results deform_conv(OpContext& op) {
   const ValueId sums = b.matmul(b.reshape(weights, {groups, filters[0] / groups, depth}), columns);
   Shape shape = {batch, filters[0]};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
-  return add_bias(op, b.reshape(sums, shape), 3);
+  return with_conv_bias(op, b.reshape(sums, shape), 3);
 }
 
 /// Adds up the windows [N, C * taps, windows] that cover each pixel of an image.
@@ -253,6 +246,13 @@ Results columns_to_image(OpContext& op) {
 }
 
 }  // namespace
+
+ValueId with_conv_bias(OpContext& op, ValueId sums, int position) {
+  if (!op.has_input(position)) return sums;
+  op.b.set_label("");
+  return binary(op.b, sums, per_channel(op.b, op.input_like(position, sums), sums, "bias"),
+                Op::Add);
+}
 
 ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
   const auto [pixels, windows, groups] = read_geometry(op, image, fixed(op.b.shape(weights)));

@@ -9,22 +9,11 @@ namespace onnxc {
 namespace {
 
 Results gather(OpContext& op) {
-  OpBuilder& b = op.b;
   const ValueId data = op.input(0);
   const ValueId indices = op.input(1, Types::Integer);
-  Shape shape = b.shape(data);
-  const Shape picks = b.shape(indices);
-  const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
-  const Extent extent = shape[axis];
-  check_coordinates(op, indices, extent);
-  shape.insert(shape.erase(shape.begin() + axis), picks.begin(), picks.end());
-  return b.map(shape, [&](Coordinates at) {
-    const auto first = at.begin() + axis;
-    const auto last = first + std::ssize(picks);
-    const Expr picked = coordinate_of(b.read(indices, Coordinates(first, last)), extent);
-    at.insert(at.erase(first, last), picked);
-    return b.read(data, at);
-  });
+  const int axis = resolve_axis(op.integer("axis", 0), op.b.type(data).rank());
+  check_coordinates(op, indices, op.b.shape(data)[axis]);
+  return gathered(op.b, data, indices, axis);
 }
 
 Results gather_elements(OpContext& op) {

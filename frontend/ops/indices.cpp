@@ -9,6 +9,20 @@ Expr coordinate_of(const Expr& index, const Extent& extent) {
   return select(given < 0, given + extent, given);
 }
 
+ValueId gathered(OpBuilder& b, ValueId data, ValueId indices, int axis) {
+  Shape shape = b.shape(data);
+  const Shape picks = b.shape(indices);
+  const Extent extent = shape[axis];
+  shape.insert(shape.erase(shape.begin() + axis), picks.begin(), picks.end());
+  return b.map(shape, [&](Coordinates at) {
+    const auto first = at.begin() + axis;
+    const auto last = first + std::ssize(picks);
+    const Expr picked = coordinate_of(b.read(indices, Coordinates(first, last)), extent);
+    at.insert(at.erase(first, last), picked);
+    return b.read(data, at);
+  });
+}
+
 void check_coordinates(OpContext& op, ValueId indices, const Extent& extent) {
   op.check_indices(indices, {"indices", {-extent, extent - 1}});
 }

@@ -10,6 +10,8 @@ namespace onnxc {
 
 /// Converts an element of an index tensor to a coordinate. A negative index counts from the end.
 Expr coordinate_of(const Expr& index, const Extent& extent);
+/// Picks slices of `data` along `axis`, as Gather does. An index out of range gives zeros.
+ValueId gathered(OpBuilder& b, ValueId data, ValueId indices, int axis);
 /// Adds a run-time check that the indices lie within an axis of `extent` elements.
 void check_coordinates(OpContext& op, ValueId indices, const Extent& extent);
 /// Checks indices whose last axis holds a coordinate for each of the axes of `extents`.

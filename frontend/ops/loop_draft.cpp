@@ -28,6 +28,7 @@ bool LoopDraft::try_body(const TripWriter& write_trip, int attempt) {
   body_ = std::make_unique<InnerRegion>(op_.region(),
                                         fmt::format("{}/body{}", op_.full_name(), attempt));
   Region& region = body_->region();
+  region.trip = trip_;
   std::vector<ValueId> inputs;
   inputs.reserve(carried_.size());
   for (const TensorType& type : carried_)

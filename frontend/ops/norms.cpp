@@ -1,41 +1,17 @@
+#include "frontend/ops/norms.h"
+
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
 
-constexpr float kDefaultEpsilon = 1e-5F;
+float read_epsilon(OpContext& op) { return op.floating("epsilon", 1e-5F); }
 
 /// Reads a per-channel parameter, which may have another floating-point type than the image.
 ValueId channel_input(OpContext& op, int position, ValueId image, std::string_view role) {
   const ValueId list = op.input(position, Types::Float);
   return per_channel(op.b, converted(op.b, list, op.b.type(image).element), image, role);
-}
-
-/// Computes 1 / sqrt(mean(x * x) + epsilon).
-ValueId inverse_rms(OpContext& op, ValueId x, const Axes& axes) {
-  const float epsilon = op.floating("epsilon", kDefaultEpsilon);
-  return unary(op.b, mean_of(op.b, x, {axes}, square),
-               [&](const Expr& mean) { return 1 / sqrt(mean + epsilon); });
-}
-
-struct Standardized {
-  ValueId result;
-  ValueId mean;
-  ValueId inverse_deviation;
-};
-
-/// The variance is taken of the centred values, which stays accurate when the mean is large.
-Standardized standardize(OpContext& op, ValueId x, const Axes& axes) {
-  const ValueId mean = mean_of(op.b, x, {axes});
-  const ValueId centred = binary(op.b, x, mean, Op::Sub);
-  const ValueId inverse_deviation = inverse_rms(op, centred, axes);
-  return {binary(op.b, centred, inverse_deviation, Op::Mul), mean, inverse_deviation};
-}
-
-ValueId scale_and_shift_channels(OpContext& op, ValueId x) {
-  const ValueId scaled = binary(op.b, x, channel_input(op, 1, x, "scale"), Op::Mul);
-  return binary(op.b, scaled, channel_input(op, 2, x, "bias"), Op::Add);
 }
 
 bool is_training(OpContext& op) {
@@ -57,7 +33,7 @@ ValueId batch_normalized(OpContext& op, ValueId x, ValueId mean, ValueId varianc
   OpBuilder& b = op.b;
   const ValueId gamma = batch_norm_input(op, 1, x, "scale");
   const ValueId beta = batch_norm_input(op, 2, x, "bias");
-  const float epsilon = op.floating("epsilon", kDefaultEpsilon);
+  const float epsilon = read_epsilon(op);
   const ValueId factor = binary(b, gamma, variance, [&](const Expr& scale, const Expr& spread) {
     return scale / sqrt(spread + epsilon);
   });
@@ -110,7 +86,7 @@ ValueId with_parameter(OpContext& op, ValueId x, Op operation, int position) {
 Results layer_normalization(OpContext& op) {
   const ElementType stash_type = read_stash_type(op);
   const ValueId x = op.input(0, Types::Float);
-  const Standardized standard = standardize(op, x, read_trailing_axes(op, x));
+  const Standardized standard = standardize(op.b, x, read_trailing_axes(op, x), read_epsilon(op));
   ValueId y = with_parameter(op, standard.result, Op::Mul, 1);
   if (op.has_input(2)) y = with_parameter(op, y, Op::Add, 2);
   return std::vector{y, converted(op.b, standard.mean, stash_type),
@@ -118,17 +94,20 @@ Results layer_normalization(OpContext& op) {
 }
 
 Results rms_normalization(OpContext& op) {
-  read_stash_type(op);
+  const ElementType stash_type = read_stash_type(op);
   op.b.set_label("rms_normalization");
   const ValueId x = op.input(0, Types::Float);
-  const ValueId unit = binary(op.b, x, inverse_rms(op, x, read_trailing_axes(op, x)), Op::Mul);
-  return with_parameter(op, unit, Op::Mul, 1);
+  const Standardized unit = divide_by_rms(op.b, x, read_trailing_axes(op, x), read_epsilon(op));
+  // The scale decides the result's type.
+  const ValueId y = converted(op.b, unit.result, op.b.type(op.input(1, Types::Float)).element);
+  return std::vector{with_parameter(op, y, Op::Mul, 1),
+                     converted(op.b, unit.inverse_deviation, stash_type)};
 }
 
 Results instance_normalization(OpContext& op) {
   const ValueId x = op.image(0, Types::Float);
   const Axes pixels = axes_between(kFirstSpatialAxis, op.b.type(x).rank());
-  return scale_and_shift_channels(op, standardize(op, x, pixels).result);
+  return scale_and_shift_channels(op, standardize(op.b, x, pixels, read_epsilon(op)).result);
 }
 
 Results group_normalization(OpContext& op) {
@@ -136,13 +115,7 @@ Results group_normalization(OpContext& op) {
   read_stash_type(op);
   const ValueId x = op.image(0, Types::Float);
   const Shape shape = b.shape(x);
-  const auto groups = op.attribute<int64_t>("num_groups");
-  const Extent& channels = shape[kChannelAxis];
-  b.require(groups > 0 ? is_equal(channels / groups * groups, channels) : 0,
-            {"num_groups must divide the {} channels, but is {}", channels, groups});
-  const Extent per_group =
-      channels / groups * element_count(std::span(shape).subspan(kFirstSpatialAxis));
-  const ValueId unit = standardize(op, b.reshape(x, {shape[0], groups, per_group}), {2}).result;
+  const ValueId unit = standardize_groups(op, x, op.attribute<int64_t>("num_groups"));
   // Before opset 21, the scale and the bias have one entry for each group.
   if (op.opset() < 21) return b.reshape(scale_and_shift_channels(op, unit), shape);
   return scale_and_shift_channels(op, b.reshape(unit, shape));
@@ -228,6 +201,36 @@ Results hardmax(OpContext& op) {
 
 }  // namespace
 
+Standardized divide_by_rms(OpBuilder& b, ValueId x, const Axes& axes, float epsilon) {
+  const ValueId inverse = unary(b, mean_of(b, x, {axes}, square),
+                                [&](const Expr& mean) { return 1 / sqrt(mean + epsilon); });
+  return {binary(b, x, inverse, Op::Mul),
+          filled(b, b.shape(inverse), literal(b.type(x).element, 0)), inverse};
+}
+
+Standardized standardize(OpBuilder& b, ValueId x, const Axes& axes, float epsilon) {
+  const ValueId mean = mean_of(b, x, {axes});
+  const Standardized unit = divide_by_rms(b, binary(b, x, mean, Op::Sub), axes, epsilon);
+  return {unit.result, mean, unit.inverse_deviation};
+}
+
+ValueId standardize_groups(OpContext& op, ValueId image, int64_t groups) {
+  OpBuilder& b = op.b;
+  const Shape shape = b.shape(image);
+  const Extent& channels = shape[kChannelAxis];
+  b.require(groups > 0 ? is_equal(channels / groups * groups, channels) : 0,
+            {"num_groups must divide the {} channels, but is {}", channels, groups});
+  const Extent per_group =
+      channels / groups * element_count(std::span(shape).subspan(kFirstSpatialAxis));
+  return standardize(b, b.reshape(image, {shape[0], groups, per_group}), {2}, read_epsilon(op))
+      .result;
+}
+
+ValueId scale_and_shift_channels(OpContext& op, ValueId x) {
+  const ValueId scaled = binary(op.b, x, channel_input(op, 1, x, "scale"), Op::Mul);
+  return binary(op.b, scaled, channel_input(op, 2, x, "bias"), Op::Add);
+}
+
 OperatorFamily norm_operators() {
   return {"Normalisation",
           {
@@ -235,12 +238,15 @@ OperatorFamily norm_operators() {
               {"GroupNormalization", 18, group_normalization},
               {"Hardmax", 1, hardmax},
               {"InstanceNormalization", 6, instance_normalization},
-              {"LayerNormalization", 17, layer_normalization},
+              // ONNX Runtime's optimiser writes this into models of any opset.
+              {"LayerNormalization", 1, layer_normalization},
               {"LogSoftmax", 1, log_softmax},
               {"LpNormalization", 1, lp_normalization},
               {"LRN", 1, local_response_normalization},
               {"MeanVarianceNormalization", 9, mean_variance_normalization},
               {"RMSNormalization", 23, rms_normalization},
+              // This is ONNX Runtime's name for RMSNormalization.
+              {"SimplifiedLayerNormalization", 1, rms_normalization},
               {"Softmax", 1, softmax},
           }};
 }

@@ -1,4 +1,7 @@
 #include "frontend/ops/products.h"
+
+#include <cmath>
+
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/rearranging.h"
 
@@ -25,6 +28,16 @@ ValueId product_of_matrices(OpBuilder& b, ValueId lhs, ValueId rhs) {
   return b.matmul(lhs, b.aligned(rhs, stack_of(batch, depth, right.back())));
 }
 
+ValueId scaled(OpBuilder& b, ValueId x, float factor) {
+  if (factor == 1) return x;
+  if (is_float(b.type(x).element))
+    return unary(b, x, [&](const Expr& element) { return element * factor; });
+  if (!(std::abs(factor) <= INT16_MAX) || factor != std::floor(factor))
+    throw Unsupported("for integers alpha and beta must be small whole numbers, but one is {}",
+                      factor);
+  return unary(b, x, [&](const Expr& element) { return element * static_cast<int>(factor); });
+}
+
 }  // namespace
 
 ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs) {
@@ -44,6 +57,21 @@ ValueId gemm_factor(OpContext& op, ValueId matrix, std::string_view transpose_fl
   require(op.b.type(matrix).rank() == 2, "the factors must be matrices, but one has the shape {}",
           to_string(op.b.shape(matrix)));
   return op.flag(transpose_flag) ? transposed(op.b, matrix, {1, 0}) : matrix;
+}
+
+ValueId general_product(OpContext& op, ValueId lhs) {
+  OpBuilder& b = op.b;
+  b.set_label("");
+  const ValueId rhs = gemm_factor(op, op.input_like(1, lhs), "transB");
+  b.set_label("matmul");
+  ValueId result = matrix_product(b, lhs, rhs);
+
+  b.set_label("");
+  result = scaled(b, result, op.floating("alpha", 1));
+  const float beta = op.floating("beta", 1);
+  if (!op.has_input(2)) return result;
+  const ValueId bias = b.broadcastable(op.input_like(2, lhs), b.shape(result), "bias");
+  return beta == 0 ? result : binary(b, result, scaled(b, bias, beta), Op::Add);
 }
 
 }  // namespace onnxc

@@ -9,5 +9,7 @@ ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs);
 
 /// Returns a factor of a Gemm, transposed if the attribute `transpose_flag` is set.
 ValueId gemm_factor(OpContext& op, ValueId matrix, std::string_view transpose_flag);
+/// Finishes a Gemm whose left factor is `lhs`: `alpha * lhs * B + beta * C`.
+ValueId general_product(OpContext& op, ValueId lhs);
 
 }  // namespace onnxc

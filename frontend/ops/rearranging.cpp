@@ -54,6 +54,18 @@ ValueId transposed(OpBuilder& b, ValueId x, const Axes& order) {
   });
 }
 
+ValueId with_channels_first(OpBuilder& b, ValueId image) {
+  Axes order = axes_between(0, b.type(image).rank());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return transposed(b, image, order);
+}
+
+ValueId with_channels_last(OpBuilder& b, ValueId image) {
+  Axes order = axes_between(0, b.type(image).rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return transposed(b, image, order);
+}
+
 ValueId sliced(OpBuilder& b, ValueId x, const std::vector<Slice>& slices) {
   Shape shape;
   for (const Slice& slice : slices) shape.push_back(slice.count);

@@ -25,6 +25,9 @@ Slice resolve_slice(OpBuilder& b, const Extent& extent, const Expr& start, const
 
 /// Axis `i` of the result is axis `order[i]` of `x`.
 ValueId transposed(OpBuilder& b, ValueId x, const Axes& order);
+/// These two move the channels of an image, whose first axis is the batch.
+ValueId with_channels_first(OpBuilder& b, ValueId image);
+ValueId with_channels_last(OpBuilder& b, ValueId image);
 
 /// Slices every axis of `x`; `slices` has one entry for each.
 ValueId sliced(OpBuilder& b, ValueId x, const std::vector<Slice>& slices);

@@ -2,9 +2,7 @@
 // with one group for each direction does the rest. The Recurrence runs every sequence to the full
 // length, and the outputs then pick the states that are valid.
 
-#include <algorithm>
-#include <array>
-#include <cctype>
+#include "frontend/ops/recurrent.h"
 
 #include "frontend/ops/activations.h"
 #include "frontend/ops/elementwise.h"
@@ -13,44 +11,6 @@
 
 namespace onnxc {
 namespace {
-
-struct GateFunction {
-  std::string_view name;
-  /// The activation has these default parameters, if it takes any.
-  std::optional<float> alpha;
-  std::optional<float> beta;
-  Expr (*formula)(const Expr& x, float alpha, float beta);
-};
-
-constexpr auto kGateFunctions = std::to_array<GateFunction>({
-    {"Relu", {}, {}, [](const Expr& x, float, float) { return max(x, 0); }},
-    {"Tanh", {}, {}, [](const Expr& x, float, float) { return tanh(x); }},
-    {"Sigmoid", {}, {}, [](const Expr& x, float, float) { return activations::sigmoid(x); }},
-    {"Affine", 1, 0, [](const Expr& x, float a, float b) { return x * a + b; }},
-    {"LeakyRelu",
-     0.01F,
-     {},
-     [](const Expr& x, float a, float) { return activations::leaky_relu(x, a); }},
-    {"ThresholdedRelu",
-     1,
-     {},
-     [](const Expr& x, float a, float) { return activations::thresholded_relu(x, a); }},
-    {"ScaledTanh", 1, 1, [](const Expr& x, float a, float b) { return a * tanh(x * b); }},
-    {"HardSigmoid", 0.2F, 0.5F,
-     [](const Expr& x, float a, float b) { return activations::hard_sigmoid(x, a, b); }},
-    {"Elu", 1, {}, [](const Expr& x, float a, float) { return activations::elu(x, a); }},
-    {"Softsign", {}, {}, [](const Expr& x, float, float) { return activations::softsign(x); }},
-    {"Softplus", {}, {}, [](const Expr& x, float, float) { return activations::softplus(x); }},
-});
-
-const GateFunction& gate_function_named(std::string_view name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  const auto* const found = std::ranges::find_if(kGateFunctions, [&](const GateFunction& function) {
-    return std::ranges::equal(function.name, name, {}, lower, lower);
-  });
-  require(found != kGateFunctions.end(), "the activation {} is not one of ONNX's", quote(name));
-  return *found;
-}
 
 using Names = std::vector<std::string>;
 
@@ -70,26 +30,28 @@ std::vector<UnaryFormula> read_activations(OpContext& op, const Names& defaults,
   };
   auto next_alpha = parameters("activation_alpha");
   auto next_beta = parameters("activation_beta");
-  std::vector<UnaryFormula> activations;
+  std::vector<UnaryFormula> formulas;
   for (size_t i = 0; i < count; ++i) {
-    const GateFunction& function =
-        gate_function_named(given ? (*given)[i] : defaults[i % defaults.size()]);
-    activations.emplace_back([&function, alpha = next_alpha(function.alpha),
-                              beta = next_beta(function.beta)](const Expr& x) {
+    const activations::Named& function =
+        activations::named(given ? (*given)[i] : defaults[i % defaults.size()]);
+    formulas.emplace_back([&function, alpha = next_alpha(function.alpha),
+                           beta = next_beta(function.beta)](const Expr& x) {
       return function.formula(x, alpha, beta);
     });
   }
-  return activations;
+  return formulas;
 }
 
 /// RecurrentLayer holds what RNN, GRU and LSTM share. Its methods that take `StepSymbols` return
 /// the formula for one unit in one step.
 class RecurrentLayer {
  public:
-  RecurrentLayer(OpContext& op, int64_t gates, const Names& default_activations)
+  RecurrentLayer(OpContext& op, const RecurrentWeights& weights, int64_t gates,
+                 const Names& default_activations)
       : op_(op),
         b_(op.b),
         x_(op.input(0, Types::Float)),
+        weights_(weights),
         gates_(gates),
         is_batch_first_(op.flag("layout")) {
     const std::string_view direction =
@@ -97,7 +59,7 @@ class RecurrentLayer {
     directions_ = direction == "bidirectional" ? 2 : 1;
     first_reversed_ = direction == "reverse" ? 0 : 1;
     const Shape input = b_.shape(x_);
-    const Shape matrices = b_.shape(op.input(2));
+    const Shape matrices = b_.shape(weights.for_state);
     require(input.size() == 3 && matrices.size() == 3, "X and R must have 3 axes");
     steps_ = input[is_batch_first_ ? 1 : 0];
     sequences_ = input[is_batch_first_ ? 0 : 1];
@@ -120,7 +82,7 @@ class RecurrentLayer {
   /// Reads an optional input that has `rows` vectors of units for each direction.
   std::optional<ValueId> optional_parameters(int position, std::string_view role, int64_t rows) {
     if (!op_.has_input(position)) return std::nullopt;
-    return operand(position, role, {directions_, rows * units_});
+    return operand(op_.input(position), role, {directions_, rows * units_});
   }
 
   /// Returns `sum + parameters[row] * factor`, or just `sum` if the parameters are omitted.
@@ -157,8 +119,9 @@ class RecurrentLayer {
   /// outputs: the hidden state and, for an LSTM, the cell.
   Results run(int64_t slots, int results, const GraphBuilder::StepFormula& formula) {
     const int64_t hidden = slots - results;
-    const ValueId matrices = b_.reshape(operand(2, "R", {directions_, gates_ * units_, units_}),
-                                        {directions_, gates_, units_, units_});
+    const ValueId matrices =
+        b_.reshape(operand(weights_.for_state, "R", {directions_, gates_ * units_, units_}),
+                   {directions_, gates_, units_, units_});
     const ValueId states = b_.recurrence(first_state(slots, hidden), matrices, steps_, formula);
     std::vector outputs{all_outputs(states, hidden)};
     for (int64_t slot = hidden; slot < slots; ++slot) outputs.push_back(last_output(states, slot));
@@ -169,9 +132,10 @@ class RecurrentLayer {
  private:
   ElementType element() const { return computed_type(b_.type(x_).element); }
 
-  ValueId operand(int position, std::string_view role, const Shape& shape) {
-    const ValueId value =
-        b_.conform(op_.input_like(position, x_), shape, {"{} must have the shape {}", role, shape});
+  ValueId operand(ValueId given, std::string_view role, const Shape& shape) {
+    require(b_.type(given).element == b_.type(x_).element, "{} must hold {} like X", role,
+            to_string(b_.type(x_).element));
+    const ValueId value = b_.conform(given, shape, {"{} must have the shape {}", role, shape});
     return converted(b_, value, element());
   }
 
@@ -195,10 +159,11 @@ class RecurrentLayer {
   /// Projects the inputs of all steps. The result has X's first two axes, then [directions, gates,
   /// units].
   ValueId project_inputs(Extent features) {
-    if (const Shape given = b_.shape(op_.input(1)); !given.empty() && features.is_open())
+    if (const Shape given = b_.shape(weights_.for_input); !given.empty() && features.is_open())
       features = b_.equate(features, given.back(),
                            {"X has {} features, but W takes {}", features, given.back()});
-    const ValueId weights = operand(1, "W", {directions_, gates_ * units_, features});
+    const ValueId weights =
+        operand(weights_.for_input, "W", {directions_, gates_ * units_, features});
     const ValueId columns =
         transposed(b_, b_.reshape(weights, {directions_ * gates_ * units_, features}), {1, 0});
     const ValueId rows = b_.reshape(converted(b_, x_, element()), {steps_ * sequences_, features});
@@ -213,7 +178,7 @@ class RecurrentLayer {
       for (int result = 0; result < slots - hidden; ++result) {
         if (!op_.has_input(5 + result)) continue;
         const ValueId given =
-            operand(5 + result, result == 0 ? "initial_h" : "initial_c", state_shape());
+            operand(op_.input(5 + result), result == 0 ? "initial_h" : "initial_c", state_shape());
         value = select(equal(at[2], hidden + result),
                        b_.read(given, joined(in_layout(at[0], at[1]), {at[3]})), value);
       }
@@ -245,6 +210,7 @@ class RecurrentLayer {
   OpContext& op_;
   OpBuilder& b_;
   ValueId x_;
+  RecurrentWeights weights_;
   int64_t gates_;
   bool is_batch_first_;
   int64_t directions_ = 1;
@@ -262,7 +228,7 @@ class RecurrentLayer {
 using Phases = std::vector<Recurrence::Phase>;
 
 Results rnn(OpContext& op) {
-  RecurrentLayer layer(op, 1, {"Tanh"});
+  RecurrentLayer layer(op, {op.input(1), op.input(2)}, 1, {"Tanh"});
   return layer.run(1, 1, [&](const StepSymbols& at) {
     return Phases{{.source = 0,
                    .products = 1,
@@ -274,7 +240,7 @@ Results gru(OpContext& op) {
   constexpr int kUpdate = 0;
   constexpr int kReset = 1;
   constexpr int kCandidate = 2;
-  RecurrentLayer layer(op, 3, {"Sigmoid", "Tanh"});
+  RecurrentLayer layer(op, {op.input(1), op.input(2)}, 3, {"Sigmoid", "Tanh"});
   const bool resets_product = op.integer("linear_before_reset", 0) != 0;
   return layer.run(resets_product ? 1 : 3, 1, [&](const StepSymbols& at) {
     const Expr& hidden = at.slots.back();
@@ -295,12 +261,16 @@ Results gru(OpContext& op) {
   });
 }
 
-Results lstm(OpContext& op) {
+Results lstm(OpContext& op) { return lstm_with(op, {op.input(1), op.input(2)}); }
+
+}  // namespace
+
+Results lstm_with(OpContext& op, const RecurrentWeights& weights) {
   constexpr int kInput = 0;
   constexpr int kOutput = 1;
   constexpr int kForget = 2;
   constexpr int kCandidate = 3;
-  RecurrentLayer layer(op, 4, {"Sigmoid", "Tanh", "Tanh"});
+  RecurrentLayer layer(op, weights, 4, {"Sigmoid", "Tanh", "Tanh"});
   const std::optional<ValueId> peepholes = layer.optional_parameters(7, "P", 3);
   const bool couples_gates = op.flag("input_forget");
   return layer.run(2, 2, [&](const StepSymbols& at) {
@@ -318,8 +288,6 @@ Results lstm(OpContext& op) {
                    .results = {gate(kOutput, cell) * layer.activate(at, 2, cell), cell}}};
   });
 }
-
-}  // namespace
 
 OperatorFamily recurrent_operators() {
   return {"Recurrent layers",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/random.h"
 #include "frontend/size_formulas.h"
 
 namespace onnxc {
@@ -120,19 +121,34 @@ Results size_of(OpContext& op) {
 
 Results identity(OpContext& op) { return op.any_input(0); }
 
-Results dropout(OpContext& op) {
-  const ValueId x = op.input(0, Types::Float);
-  const bool is_training = op.opset() < 7
-                               ? !op.flag("is_test")
-                               : op.has_input(2) && op.known_scalar(2, Types::Bool).integer() != 0;
-  op.ignore_attribute("ratio");
-  op.ignore_attribute("seed");
+/// Returns the share of elements that Dropout drops, which outside training is 0.
+Expr dropout_ratio(OpContext& op) {
+  constexpr float kUsualRatio = 0.5F;
+  using enum ElementType;
+  const float given = op.floating("ratio", kUsualRatio);
   op.ignore_input(1);
-  if (is_training && !(op.has_input(1) && op.known_scalar(1, Types::Float).floating() == 0))
-    throw Unsupported("training mode is not supported (call model.eval())");
-  if (!op.is_output_used(1)) return x;
-  const ElementType mask = op.opset() < 10 ? op.b.type(x).element : ElementType::Bool;
-  return std::vector{x, filled(op.b, op.b.shape(x), literal(mask, 1))};
+  if (op.opset() < 7) return literal(Float32, op.flag("is_test") ? 0 : given);
+  if (!op.has_input(2)) return literal(Float32, 0);
+  const Expr is_training = op.entry(2, Types::Bool);
+  if (constant_of(is_training) == Scalar{}) return literal(Float32, 0);
+  const Expr ratio = op.has_input(1) ? op.entry(1, Types::Float) : literal(Float32, kUsualRatio);
+  return select(is_training, cast(ratio, Float32), 0);
+}
+
+Results dropout(OpContext& op) {
+  OpBuilder& b = op.b;
+  ValueId x = op.input(0, Types::Float);
+  const Expr ratio = dropout_ratio(op);
+  const std::optional<float> seed = op.optional_attribute<int64_t>("seed");
+  const bool keeps_all = constant_of(ratio) == Scalar::from_float(0);
+  if (keeps_all && !op.is_output_used(1)) return x;
+  const ValueId is_kept = keeps_all ? filled(b, b.shape(x), boolean(true))
+                                    : random_events(op, b.shape(x), filled(b, {}, 1 - ratio), seed);
+  if (!keeps_all)
+    x = binary(b, x, is_kept, [&](const Expr& element, const Expr& flag) {
+      return select(flag, element / cast(1 - ratio, element.element()), 0);
+    });
+  return std::vector{x, op.opset() < 10 ? converted(b, is_kept, b.type(x).element) : is_kept};
 }
 
 /// Reads the requested shape, in which 0 copies the input's extent unless allowzero is set. A
@@ -265,7 +281,7 @@ OperatorFamily shape_operators() {
           {
               {"Constant", 1, constant, "No sparse values"},
               {"ConstantOfShape", 9, constant_of_shape},
-              {"Dropout", 6, dropout, "Inference only"},
+              {"Dropout", 6, dropout},
               {"EyeLike", 9, eye_like},
               {"Flatten", 1, flatten_to_matrix},
               {"Identity", 1, identity},

@@ -26,6 +26,18 @@ bool depends_on(const Expr& formula, const Expr& axis) {
   return std::ranges::count(axes_of(formula), axis) > 0;
 }
 
+/// A float16 model rounds its decoded weights. A layer computes in Float32 anyway, so that would
+/// only cost time.
+Expr unrounded(const Expr& formula) {
+  const auto is_cast_from = [](const Expr& expr, ElementType type) {
+    return expr.is(Op::Cast) && expr.operand(0).element() == type;
+  };
+  const bool is_round_trip = formula.element() == ElementType::Float32 &&
+                             is_cast_from(formula, ElementType::Float16) &&
+                             is_cast_from(formula.operand(0), ElementType::Float32);
+  return is_round_trip ? formula.operand(0).operand(0) : formula;
+}
+
 /// An Encoding says how the weights at the `axis_symbols` of [batch..., K, N] come from constants.
 struct Encoding {
   struct Array {
@@ -46,9 +58,11 @@ struct Encoding {
       if (const auto* axis = expr.as<Symbol>()) return at.at(axis->id);
       if (arrays.contains(expr)) return entry(expr, expr.element());
       // An entry is wide already, and would lose time on a detour through its narrow type.
-      if (expr.is(Op::Cast) && arrays.contains(expr.operand(0)) && !is_float(expr.element()) &&
-          byte_size(expr.element()) == 4)
-        return entry(expr.operand(0), expr.element());
+      const bool widens =
+          expr.is(Op::Cast) && arrays.contains(expr.operand(0)) &&
+          (expr.element() == ElementType::Int32 || expr.element() == ElementType::Float32 ||
+           expr.element() == ElementType::Index);
+      if (widens) return entry(expr.operand(0), expr.element());
       return std::nullopt;
     });
   }
@@ -110,7 +124,7 @@ class WeightPacker {
       Coordinates at = axis_symbols(shape);
       if (is_table) std::ranges::rotate(at, at.end() - 1);
       if (const std::optional<Expr> formula = in_constants(r_.b.read(weights, at)))
-        entry->second = encode(*formula, shape);
+        entry->second = encode(unrounded(*formula), shape);
     }
     return entry->second ? &*entry->second : nullptr;
   }

@@ -10,6 +10,7 @@
 #include "runtime/commands/npy.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
+#include "runtime/support/random_seed.h"
 #include "runtime/support/text.h"
 
 namespace onnxc::runtime {
@@ -101,14 +102,15 @@ std::vector<SavedTensor> TensorPorts::put_in_order(std::vector<SavedTensor> save
   return ordered;
 }
 
-InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved) {
+InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved,
+                       std::optional<uint64_t> seed) {
   const Tensors& inputs = variants.front().inputs;
   saved = TensorPorts::inputs(variants.front()).put_in_order(std::move(saved));
   std::vector<const Variant*> candidates;
   candidates.reserve(variants.size());
   for (const Variant& variant : variants) candidates.push_back(&variant);
   InputFiles result;
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < saved.size(); ++i) {
     HostTensor tensor;
     try {
       tensor = saved[i].read();
@@ -124,19 +126,24 @@ InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTe
     result.inputs.push_back(
         {{inputs[i].name, inputs[i].type, tensor.info.shape}, std::move(tensor.data)});
   }
+  if (draws_random_numbers(variants.front())) {
+    const RandomSeed given = seed ? RandomSeed{*seed} : RandomSeed::fresh();
+    Bytes& bytes = result.inputs.emplace_back(HostTensor{inputs.back(), Bytes(sizeof given)}).data;
+    std::memcpy(bytes.data(), &given, sizeof given);
+  }
   result.variant = candidates.front() - variants.data();
   return result;
 }
 
 InputFiles read_input_files(const std::vector<Variant>& variants,
-                            const std::vector<std::string>& flags) {
+                            const std::vector<std::string>& flags, std::optional<uint64_t> seed) {
   std::vector<SavedTensor> saved;
   for (const std::string& flag : flags) {
     SavedTensor& tensor =
         saved.emplace_back(TensorPorts::inputs(variants.front()).parse_flag(flag));
     tensor.read = [file = tensor.source] { return parse_npy(read_whole_file(file)); };
   }
-  return bind_inputs(variants, std::move(saved));
+  return bind_inputs(variants, std::move(saved), seed);
 }
 
 std::string write_output_files(const std::vector<HostTensor>& outputs, const std::string& folder) {

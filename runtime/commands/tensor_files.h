@@ -24,7 +24,7 @@ struct SavedTensor {
 class TensorPorts {
  public:
   static TensorPorts inputs(const Variant& variant) {
-    return {variant.inputs, "input", "takes", "--input"};
+    return {callers_inputs(variant), "input", "takes", "--input"};
   }
   static TensorPorts outputs(const Variant& variant) {
     return {variant.outputs, "output", "gives", "--expect"};
@@ -41,11 +41,10 @@ class TensorPorts {
   std::vector<SavedTensor> put_in_order(std::vector<SavedTensor> saved) const;
 
  private:
-  TensorPorts(const std::vector<TensorInfo>& tensors, const char* noun, const char* verb,
-              const char* flag)
-      : tensors_(tensors), noun_(noun), verb_(verb), flag_(flag) {}
+  TensorPorts(std::vector<TensorInfo> tensors, const char* noun, const char* verb, const char* flag)
+      : tensors_(std::move(tensors)), noun_(noun), verb_(verb), flag_(flag) {}
 
-  const std::vector<TensorInfo>& tensors_;
+  std::vector<TensorInfo> tensors_;
   std::string noun_;
   std::string verb_;
   std::string flag_;
@@ -58,11 +57,14 @@ struct InputFiles {
 };
 
 /// Finds the variant that the tensors are for. float64 is converted where the model takes float32.
-InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved);
+/// A model that draws random numbers also gets `seed`, or without that a fresh one.
+InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTensor> saved,
+                       std::optional<uint64_t> seed = std::nullopt);
 
 /// Reads the files of `--input [NAME=]FILE.npy` flags, and binds them as `bind_inputs` does.
 InputFiles read_input_files(const std::vector<Variant>& variants,
-                            const std::vector<std::string>& flags);
+                            const std::vector<std::string>& flags,
+                            std::optional<uint64_t> seed = std::nullopt);
 
 /// Writes output_0.npy and so on into `folder`, which it makes if need be. Older files are replaced
 /// only once all new ones are whole. Returns a line about each file.

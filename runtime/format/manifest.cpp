@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/support/error.h"
+#include "runtime/support/random_seed.h"
 #include "runtime/support/text.h"
 
 namespace onnxc::runtime {
@@ -123,6 +124,14 @@ std::string spell_type(const TensorInfo& tensor) {
 std::string spell_range(const BufferRef& range) {
   return std::to_string(range.size) + " bytes at offset " + std::to_string(range.offset) + " of " +
          name_of(range.space) + " " + std::to_string(range.index);
+}
+
+bool draws_random_numbers(const Variant& variant) {
+  return !variant.inputs.empty() && variant.inputs.back().name == RandomSeed::kInputName;
+}
+
+std::vector<TensorInfo> callers_inputs(const Variant& variant) {
+  return {variant.inputs.begin(), variant.inputs.end() - (draws_random_numbers(variant) ? 1 : 0)};
 }
 
 bool is_straight(const Variant& variant) {

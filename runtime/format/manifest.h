@@ -192,6 +192,11 @@ struct Variant {
   std::string import_options = {};
 };
 
+/// Tells whether the variant's last input is a `RandomSeed`.
+bool draws_random_numbers(const Variant& variant);
+/// Returns the inputs that a caller gives, which are all but the seed.
+std::vector<TensorInfo> callers_inputs(const Variant& variant);
+
 inline size_t finding_count(const Variant& variant) {
   return variant.findings.size / sizeof kNoFinding;
 }

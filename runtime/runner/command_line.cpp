@@ -9,7 +9,8 @@
 namespace onnxc::runtime {
 
 const char* const kRunnerUsage =
-    R"(usage: onnxc-runner run   OUT.tar --input [NAME=]FILE.npy... --output-dir DIR [--threads N] [--gpu N]
+    R"(usage: onnxc-runner run   OUT.tar --input [NAME=]FILE.npy... --output-dir DIR [--seed N]
+                          [--threads N] [--gpu N]
        onnxc-runner bench OUT.tar [--seconds S] [--threads N] [--gpu N] [--json]
        onnxc-runner precompile OUT.tar [--gpu N]
        onnxc-runner [--gpu N]
@@ -20,6 +21,7 @@ Runs and times models that onnxc has compiled for this machine.
   run            Writes output_0.npy and so on. Files without a name bind in the model's order.
   bench          Times runs on made-up inputs, by default for 3 seconds.
   precompile     Stores this GPU's code beside a CUDA artifact, which then loads without compiling.
+  --seed N       Makes the model's random numbers repeatable.
   --threads N    CPU threads; by default one for each big core.
   --gpu N        Which GPU, counted from 0.
 
@@ -69,6 +71,8 @@ bool set_flag(RunnerCommand& command, const std::string& flag,
     command.inputs.push_back(value());
   } else if (flag == "--output-dir" && command.action == Action::Run) {
     command.output_folder = value();
+  } else if (flag == "--seed" && command.action == Action::Run) {
+    command.seed = parse_count(flag, value(), 0);
   } else if (flag == "--seconds" && command.action == Action::Bench) {
     command.seconds = parse_duration(flag, value());
   } else {

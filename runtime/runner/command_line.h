@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct RunnerCommand {
   std::string artifact;
   std::vector<std::string> inputs;
   std::string output_folder;
+  std::optional<uint64_t> seed;
   double seconds = 3;
   uint32_t threads = 0;
   uint32_t gpu = 0;

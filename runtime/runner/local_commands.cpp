@@ -25,7 +25,7 @@ std::string run_locally(const RunnerCommand& command) {
   RunRequest request = {session.serve(LoadPathRequest{command.artifact, command.threads}).handle,
                         {}};
   const Module& module = session.module(request.handle);
-  const InputFiles files = read_input_files(module.variants(), command.inputs);
+  const InputFiles files = read_input_files(module.variants(), command.inputs, command.seed);
   for (const std::string& note : files.notes)
     std::fprintf(stderr, "note: %s\n", without_controls(note).c_str());
   for (const HostTensor& input : files.inputs) {

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "driver/pipeline.h"
+#include "frontend/seed_input.h"
 #include "frontend/stored_tensor.h"
 #include "ir/evaluator.h"
 #include "ir/verifier.h"
@@ -104,12 +105,23 @@ bool has_wrong_expectation(const fs::path& folder) {
          name == "test_resize_downsample_scales_linear_align_corners";
 }
 
+Tensor input_of_case(const Graph& graph, const fs::path& folder, size_t number) {
+  if (!has_seed_input(graph) || number + 1 < graph.inputs.size())
+    return to_tensor(read_data(folder, "input", number));
+  return Tensor::generate(graph.type(graph.inputs.back().value), [](int64_t) { return Scalar(); });
+}
+
+/// ONNX leaves the generator open, so random outputs can match only in their types. Their
+/// distributions are tested in random_test.cpp.
 void expect_outputs_of_case(const Graph& graph, const fs::path& folder) {
   std::vector<Tensor> inputs;
   while (inputs.size() < graph.inputs.size())
-    inputs.push_back(to_tensor(read_data(folder, "input", inputs.size())));
+    inputs.push_back(input_of_case(graph, folder, inputs.size()));
   for (size_t number = 0; const Tensor& output : evaluate(graph, inputs)) {
-    const auto match = is_near(output, to_tensor(read_data(folder, "output", number++)));
+    const Tensor expected = to_tensor(read_data(folder, "output", number++));
+    EXPECT_EQ(output.type(), expected.type());
+    if (has_seed_input(graph)) continue;
+    const auto match = is_near(output, expected);
     EXPECT_EQ(static_cast<bool>(match), !has_wrong_expectation(folder)) << match.message();
   }
 }
@@ -191,7 +203,7 @@ std::vector<Tensor> resized_inputs(const fs::path& folder, const Graph& graph, i
                                    int64_t to) {
   std::vector<Tensor> inputs;
   for (const Port& port : graph.inputs) {
-    const Tensor given = to_tensor(read_data(folder, "input", inputs.size()));
+    const Tensor given = input_of_case(graph, folder, inputs.size());
     TensorType type = given.type();
     for (int axis = 0; axis < type.rank(); ++axis)
       if (type.shape[axis] == from && graph.shape(port.value)[axis].is_open())
@@ -207,7 +219,7 @@ bool check_against_fixed(const ScratchFolder& scratch, const onnx::ModelProto& m
                          const Graph& open, const std::vector<Tensor>& inputs) {
   ImportOptions options;
   std::string shapes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i + (has_seed_input(open) ? 1 : 0) < inputs.size(); ++i) {
     options.shapes[open.inputs[i].name] = {inputs[i].shape().begin(), inputs[i].shape().end()};
     shapes += to_string(inputs[i].shape());
   }

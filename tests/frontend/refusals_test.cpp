@@ -42,9 +42,9 @@ const std::vector<BadModel> kBadModels = {
    R"((float[2] x, bool c) => (float[] y) {
         call = local.F(x)
         y = If<then_branch = t () => (float[] a) { a = Riddle(call) },
-               else_branch = e () => (float[] b) { b = RandomNormalLike(x) }>(c) }
+               else_branch = e () => (float[] b) { b = Enigma(x) }>(c) }
       <domain: "local", opset_import: ["" : 17]> F (x) => (y) { y = Mystery(x) })",
-   {R"("Mystery" at node "call/y")", R"("Riddle" at node "y/a")", "random numbers"}},
+   {R"("Mystery" at node "call/y")", R"("Riddle" at node "y/a")", R"("Enigma" at node "y/b")"}},
   {"UnsupportedOperatorsWithTheCutBeforeThem",
    R"((float[1,4,4] x) => (float[] y, float[] side) <int64 most = {3}> {
         boxes = Abs(x)  scores = Sigmoid(x)  masks = Neg(x)  side = Relu(x)  size = Shape(x)
@@ -162,13 +162,13 @@ const std::vector<BadModel> kBadModels = {
   {"PadBeyond32BitCoordinates",
    "(float[2] x) => (float[] y) <int64[2] p = {4294967296, -4294967296}> { y = Pad(x, p) }",
    {"a pad may add or remove 268435456"}},
-  {"TrainingMode", "(float[2] x) => (float[] y) <bool on = {1}> { y = Dropout(x, , on) }",
-   {"model.eval()"}},
   {"UnknownResizeMode", R"((float[2] x) => (float[] y) <float[1] s = {2}> {
                        y = Resize<mode = "area">(x, , s) })", {"area", R"("nearest", "linear")"}},
   {"EinsumOfAnotherRank", R"((float[2] x) => (float[] y) { y = Einsum<equation = "ij->i">(x) })",
    {R"("ij" does not fit the shape [2])"}},
-  {"CastToBfloat16", "(float[2] x) => (bfloat16[] y) { y = Cast<to = 16>(x) }", {"bfloat16"}},
+  {"OutputOfANarrowType", "(float[2] x) => (bfloat16[] y) { a = Cast<to = 16>(x)  y = Relu(a) }",
+   {R"(the output "y" holds bfloat16)", "a Cast to a wider type"}},
+  {"InputOfANarrowType", "(bfloat16[2] x) => (float[] y) { y = Cast<to = 1>(x) }", {"bfloat16"}},
 };
 // clang-format on
 

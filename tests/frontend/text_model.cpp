@@ -63,6 +63,22 @@ std::string external_data_model_file(const std::map<std::string, std::string>& e
   return model.SerializeAsString();
 }
 
+std::string narrow_weights_model_file(int data_type, int64_t count, const std::string& bytes,
+                                      bool is_raw) {
+  onnx::ModelProto model =
+      parse(21, "() => (float[] y) <int32[1] w = {0}> { y = Cast<to = 1>(w) }");
+  onnx::TensorProto& weights = *model.mutable_graph()->mutable_initializer(0);
+  weights.set_data_type(data_type);
+  weights.set_dims(0, count);
+  weights.clear_int32_data();
+  if (is_raw) {
+    weights.set_raw_data(bytes);
+  } else {
+    for (const unsigned char byte : bytes) weights.add_int32_data(byte);
+  }
+  return model.SerializeAsString();
+}
+
 Graph import_text(int opset, const std::string& graph, const ImportOptions& options) {
   const ScratchFolder folder;
   Graph imported = import_onnx(folder.write("model.onnx", model_file(opset, graph)), options);

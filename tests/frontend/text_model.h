@@ -39,6 +39,11 @@ std::string overloaded_model_file(const std::string& graph, const std::vector<st
 /// The file of a model whose output is the float[2] initializer "w", stored as `entries` say.
 std::string external_data_model_file(const std::map<std::string, std::string>& entries);
 
+/// The file of a model that casts an initializer of `count` elements of a narrow type to float.
+/// Unless they are raw data, each of the bytes is an entry of `int32_data`.
+std::string narrow_weights_model_file(int data_type, int64_t count, const std::string& bytes,
+                                      bool is_raw);
+
 /// Imports and verifies.
 Graph import_text(int opset, const std::string& graph, const ImportOptions& options = {});
 

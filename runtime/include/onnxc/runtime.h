@@ -231,6 +231,11 @@ ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
 ONNXC_API onnxc_status onnxc_executor_get_output(onnxc_executor* executor, size_t index,
                                                  onnxc_tensor* out);
 
+/* A model's random operators draw new numbers at each run, from a seed that each executor takes
+ * from the system. This replaces the seed, and the runs that follow are then the same every time.
+ * It does nothing for a model that draws none. */
+ONNXC_API onnxc_status onnxc_executor_set_seed(onnxc_executor* executor, uint64_t seed);
+
 /* Makes all states as they are in a new executor: zeros, or empty along an axis that grows. */
 ONNXC_API onnxc_status onnxc_executor_reset_state(onnxc_executor* executor);
 
@@ -247,7 +252,8 @@ ONNXC_API onnxc_status onnxc_executor_set_state(onnxc_executor* executor, size_t
 /* For CUDA only: runs in order with the other work on a cudaStream_t or CUstream of the GPU's
  * primary context; NULL is CUDA's default stream. If all buffers are device buffers, it returns
  * without waiting: keep them alive until the stream has got that far. Otherwise it waits for the
- * outputs, as it does for a model with state or with sizes or branches that depend on data. */
+ * outputs, as it does for a model with state, with random numbers, or with sizes or branches that
+ * depend on data. */
 ONNXC_API onnxc_status onnxc_executor_run_on_stream(onnxc_executor* executor, void* stream);
 
 /* Waits for the runs that are still on a stream, and returns ONNXC_INVALID_INPUT if one of them met

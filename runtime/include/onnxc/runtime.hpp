@@ -229,6 +229,8 @@ class Executor {
   /// The data is valid until the next run.
   TensorView output(size_t index) { return view(onnxc_executor_get_output, index); }
 
+  void set_seed(uint64_t seed) { check(onnxc_executor_set_seed(get(), seed)); }
+
   void reset_state() { check(onnxc_executor_reset_state(get())); }
   /// The data is valid until the next call for this state.
   TensorView state(size_t index) { return view(onnxc_executor_get_state, index); }

@@ -3,10 +3,12 @@
 
 #include "frontend/ops/activations.h"
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/microsoft/integer_products.h"
 #include "frontend/ops/pooling.h"
 #include "frontend/ops/products.h"
 #include "frontend/ops/quantization.h"
 #include "frontend/ops/rearranging.h"
+#include "frontend/ops/recurrent.h"
 #include "frontend/ops/reducing.h"
 
 namespace onnxc {
@@ -110,49 +112,72 @@ Results quantized_gemm(OpContext& op) {
   return requantized(b, sums, unit, read_quantization(op, 7, b.type(op.input(0)).element));
 }
 
-/// Returns an integer product as floats. The right factor is input 1, and the arguments give the
-/// positions of its scale, its zero point and the bias.
-ValueId product_as_floats(OpContext& op, ValueId centred, ValueId scale, int scale_position,
-                          int zero_position, int bias_position) {
+/// Returns an integer product as floats. The left factor is given, and the right one is input 1.
+ValueId product_as_floats(OpContext& op, ValueId centred, ValueId scale,
+                          const ProductInputs& inputs) {
   OpBuilder& b = op.b;
   b.set_label("matmul_integer");
   const ValueId weights = op.input(1, Types::Integer);
   const TensorType type = b.type(weights);
-  const ValueId zero_point = read_zero_point(op, zero_position, type.element, {type.rank(), -1});
+  const ValueId zero_point =
+      read_zero_point(op, inputs.right_zero, type.element, {type.rank(), -1});
   const ValueId sums = matrix_product(b, centred, centred_integers(b, weights, zero_point));
   const ValueId floats =
-      sums_as_floats(b, sums, binary(b, scale, op.input_like(scale_position, scale), Op::Mul));
-  if (!op.has_input(bias_position)) return floats;
-  return binary(b, floats, op.input_like(bias_position, floats), Op::Add);
+      sums_as_floats(b, sums, binary(b, scale, op.input_like(inputs.right_scale, scale), Op::Mul));
+  if (!op.has_input(inputs.bias)) return floats;
+  return binary(b, floats, op.input_like(inputs.bias, floats), Op::Add);
 }
 
 Results matmul_integer_to_float(OpContext& op) {
-  const ValueId lhs = op.input(0, Types::Integer);
-  const ValueId centred =
-      centred_integers(op.b, lhs, read_zero_point(op, 4, op.b.type(lhs).element));
-  return product_as_floats(op, centred, op.input(2, Types::Float), 3, 5, 6);
+  return integer_product_as_floats(
+      op, {.left_scale = 2, .left_zero = 4, .right_scale = 3, .right_zero = 5, .bias = 6});
 }
 
 Results dynamic_quantize_matmul(OpContext& op) {
   const ValueId x = op.input(0, Types::Float);
   const Quantization fitted = fitted_quantization(op.b, x);
   const ValueId centred = centred_integers(op.b, quantized(op.b, x, fitted), *fitted.zero_point);
-  return product_as_floats(op, centred, *fitted.scale, 2, 3, 4);
+  return product_as_floats(op, centred, *fitted.scale,
+                           {.right_scale = 2, .right_zero = 3, .bias = 4});
 }
 
-/// QuickGelu is a float operator. ONNX Runtime's optimiser writes it, also for SiLU.
-Results quick_gelu(OpContext& op) {
-  const float alpha = op.floating("alpha", 1.702F);
-  return unary(op.b, op.input(0, Types::Float),
-               [&](const Expr& x) { return x * activations::sigmoid(x * alpha); });
+/// The weights W and R are transposed, and each has a scale and a zero point for each direction or
+/// each column. The activations stay floats, which is more exact than the name promises.
+Results dynamic_quantize_lstm(OpContext& op) {
+  OpBuilder& b = op.b;
+  const auto read_weights = [&](int position, int scale_position) {
+    const ValueId q = op.input(position, Types::Integer);
+    const Shape shape = b.shape(q);
+    require(shape.size() == 3, "W and R must have 3 axes");
+    const auto read_parameter = [&](int at, Types types) {
+      const ValueId given = op.input(at, types);
+      const Shape wanted{shape[0], 1, b.type(given).rank() == 2 ? shape[2] : 1};
+      b.equate(b.type(given).size(), element_count(wanted),
+               {"the scales and zero points must be one for each direction or each column"});
+      return b.reshape(given, wanted);
+    };
+    const Quantization quantization{read_parameter(scale_position, Types::Float),
+                                    read_parameter(scale_position + 1, Types::Integer)};
+    return transposed(b, dequantized(b, q, quantization), {0, 2, 1});
+  };
+  b.set_label("lstm");
+  return lstm_with(op, {read_weights(1, 8), read_weights(2, 10)});
 }
 
 }  // namespace
 
-OperatorFamily microsoft_operators() {
+ValueId integer_product_as_floats(OpContext& op, const ProductInputs& inputs) {
+  const ValueId lhs = op.input(0, Types::Integer);
+  const ValueId zero_point = read_zero_point(op, inputs.left_zero, op.b.type(lhs).element);
+  return product_as_floats(op, centred_integers(op.b, lhs, zero_point),
+                           op.input(inputs.left_scale, Types::Float), inputs);
+}
+
+OperatorFamily microsoft_quantized_operators() {
   return {"Quantisation, in the domain `com.microsoft`",
           {
               {"DequantizeLinear", 1, dequantize_linear},
+              {"DynamicQuantizeLSTM", 1, dynamic_quantize_lstm},
               {"DynamicQuantizeMatMul", 1, dynamic_quantize_matmul},
               {"MatMulIntegerToFloat", 1, matmul_integer_to_float},
               {"QGemm", 1, quantized_gemm},
@@ -166,9 +191,8 @@ OperatorFamily microsoft_operators() {
               {"QLinearSoftmax", 1, quantized_softmax},
               {"QLinearWhere", 1, quantized_where},
               {"QuantizeLinear", 1, quantize_linear},
-              {"QuickGelu", 1, quick_gelu},
           },
-          "com.microsoft"};
+          kMicrosoftDomain};
 }
 
 }  // namespace onnxc
