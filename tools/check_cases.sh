@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 folder=$1
 shift
 (($#)) || set -- host aarch64 aarch64:cortex-a76 armv7 cuda opencl mali
-cases=("$folder/cases" "$folder/wanted/defaults" "$folder/wanted/shapes")
+cases=("$folder/cases" "$folder"/wanted/{defaults,shapes,published})
 
 export ONNXC_OPENCL_CACHE=off OCL_ICD_VENDORS=pocl.icd POCL_CACHE_DIR=$PWD/build/pocl-cache
 export LD_LIBRARY_PATH=$PWD/build/cuda-sim

@@ -82,7 +82,7 @@ TEST_P(PackedWeights, ProductsAreRightForAnyFormatAndConfig) {
     const Graph graph =
         net.finish({net.relu(net.b.matmul(x, net.any_weights(k, net.random.between(30, 50))))});
     expect_right_at_several_sizes(graph, net.random, 3, 1e-5, [&](const Workload& workload) {
-      EXPECT_TRUE(workload.task.decodes_weights());
+      EXPECT_TRUE(workload.task->decodes_weights());
       return random_config(net.random, workload, target);
     });
   }

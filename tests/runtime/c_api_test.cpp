@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/support/memory.h"
+#include "runtime/support/random_seed.h"
 #include "runtime/support/system_file.h"
 #include "tests/runtime/c_api_fixture.h"
 
@@ -155,6 +156,39 @@ TEST_F(CApi, ListsMetadataAndFindsItByKey) {
   EXPECT_STREQ(onnxc_module_metadata_value(module, "stride"), "32");
   EXPECT_EQ(onnxc_module_metadata_value(module, "names"), nullptr);
   EXPECT_EQ(onnxc_module_metadata_value(nullptr, "stride"), nullptr);
+}
+
+TEST_F(CApi, HidesTheSeedInputAndAdvancesItAtEachRun) {
+  // The only launch multiplies the seed's four words, taken as floats, by 1, 2, 3 and 4.
+  Artifact artifact = sample_artifact();
+  Variant& variant = artifact.manifest.variants[0];
+  variant.inputs.push_back({RandomSeed::kInputName, ElementType::UInt32, {4}});
+  variant.launches.resize(1);
+  variant.launches[0].grid[0] = 4;
+  variant.launches[0].arguments[0] = BufferRef{Space::Input, 1, 0, sizeof(RandomSeed)};
+  variant.launches[0].arguments[2] = BufferRef{Space::Output, 0, 0, kTensorBytes};
+  ASSERT_EQ(load(artifact), ONNXC_OK) << onnxc_last_error();
+  EXPECT_EQ(onnxc_module_input_count(module), 1);
+  const auto run = [&] {
+    EXPECT_EQ(onnxc_executor_run(executor), ONNXC_OK) << onnxc_last_error();
+    std::vector<uint32_t> words(4);
+    std::memcpy(words.data(), output.data(), sizeof(RandomSeed));
+    return words;
+  };
+
+  create_and_bind(1);
+  const std::vector<uint32_t> first_executors = run();
+  onnxc_executor_release(executor);
+  create_and_bind(1);
+  EXPECT_NE(run(), first_executors);
+  for (int turn = 0; turn < 2; ++turn) {
+    ASSERT_EQ(onnxc_executor_set_seed(executor, 77), ONNXC_OK);
+    EXPECT_EQ(run(), (std::vector<uint32_t>{77, 0, 0, 0}));
+    EXPECT_EQ(run(), (std::vector<uint32_t>{77, 0, 3, 0}));
+  }
+  expect_a_run_without_allocations();
+  expect_misuse(onnxc_executor_bind_input(executor, 1, input.data(), sizeof(RandomSeed)),
+                "there is no input 1");
 }
 
 TEST_F(CApi, RefusesNullArguments) {
