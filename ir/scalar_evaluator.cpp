@@ -28,17 +28,23 @@ double float_unary(Op op, double a) {
   }
 }
 
+/// x86 and ARM give the NaN of 0 / 0 different signs. One NaN stands for all, so that a folded
+/// constant does not depend on the machine that compiles it.
+Scalar float_result(double value) {
+  return Scalar::from_float(std::isnan(value) ? std::numeric_limits<double>::quiet_NaN() : value);
+}
+
 Scalar float_binary(Op op, double a, double b) {
   const bool unordered = std::isnan(a) || std::isnan(b);
   switch (op) {
-    case Op::Add: return Scalar::from_float(a + b);
-    case Op::Sub: return Scalar::from_float(a - b);
-    case Op::Mul: return Scalar::from_float(a * b);
-    case Op::Div: return Scalar::from_float(a / b);
-    case Op::Rem: return Scalar::from_float(std::fmod(a, b));
-    case Op::Min: return Scalar::from_float(unordered ? a + b : std::min(a, b));
-    case Op::Max: return Scalar::from_float(unordered ? a + b : std::max(a, b));
-    case Op::Pow: return Scalar::from_float(std::pow(a, b));
+    case Op::Add: return float_result(a + b);
+    case Op::Sub: return float_result(a - b);
+    case Op::Mul: return float_result(a * b);
+    case Op::Div: return float_result(a / b);
+    case Op::Rem: return float_result(std::fmod(a, b));
+    case Op::Min: return float_result(unordered ? a + b : std::min(a, b));
+    case Op::Max: return float_result(unordered ? a + b : std::max(a, b));
+    case Op::Pow: return float_result(std::pow(a, b));
     case Op::Less: return Scalar::from_integer(a < b);
     case Op::LessEqual: return Scalar::from_integer(a <= b);
     case Op::Equal: return Scalar::from_integer(a == b);
@@ -173,7 +179,7 @@ Scalar ScalarEvaluator::compute(Op op, const Step& step) const {
     default: break;
   }
   if (step.operands.size() == 2) return evaluate_binary(op, type, operand(0), operand(1));
-  if (is_float(type)) return Scalar::from_float(float_unary(op, operand(0).floating()));
+  if (is_float(type)) return float_result(float_unary(op, operand(0).floating()));
   return wrap(integer_unary(op, type, widen(operand(0), type)));
 }
 

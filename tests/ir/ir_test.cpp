@@ -118,6 +118,11 @@ TEST(Evaluator, ReadsZeroOutsideATensor) {
             Tensor::from(floats({4}), std::vector<float>{0, 5, 6, 0}));
 }
 
+TEST(Evaluator, GivesTheSameNaNOnEveryMachine) {
+  const Scalar zero = Scalar::from_float(0);
+  EXPECT_EQ(evaluate_binary(Op::Div, Float32, zero, zero).integer(), 0x7FF8'0000'0000'0000);
+}
+
 TEST(GraphVerifier, FindsBrokenGraphs) {
   Network net;
   const ValueId convolved = net.conv(net.input({1, 3, 4, 4}), 8, 3);
