@@ -19,6 +19,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Messages name source files from the repository's root, wherever that is.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+# An artifact must not depend on the machine that compiled it. Elsewhere than on x86-64, char may
+# be unsigned, and a product and a sum may be fused, which would round folded constants differently.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-fsigned-char -ffp-contract=off)
+endif()
 
 include(cmake/Requirements.cmake)
 include(cmake/Library.cmake)

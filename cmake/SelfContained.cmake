@@ -49,8 +49,8 @@ foreach(package libcli11 libfmt libonnx libprotobuf libxxhash libzip libzstd llv
   install(FILES /usr/share/doc/${package}-dev/copyright DESTINATION ${licences} RENAME ${package}.txt
           OPTIONAL ${component})
 endforeach()
-# Debian's libzip needs these two.
-foreach(package libbz2-1.0 libssl3)
+# Debian's libzip needs the first two, and `./dev package` links the third statically.
+foreach(package libbz2-1.0 libssl3 libstdc++6)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${licences} RENAME ${package}.txt
           OPTIONAL ${component})
 endforeach()

@@ -1,28 +1,73 @@
 #!/usr/bin/env bash
-# Makes the wheel and the tarball in dist/, from one build. `./dev package` installs what this needs.
+# Makes the wheel and the tarball in dist/, from one build. `./dev package` installs what this
+# needs, and builds build/bin/onnxc and the boards' runners.
+# usage: tools/package.sh ARCHITECTURE, which is x86_64 or aarch64
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/build/venv/bin:$PATH
+architecture=$1
+platform=manylinux_2_17_$architecture
+# As deep as build/, so that ccache serves one from the other.
+tree=build-wheel-$architecture
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
-# With the same compiler and flags as in build/, ccache has most objects already.
-CCACHE_BASEDIR=$PWD CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) \
-  pip wheel . --no-build-isolation --no-deps --wheel-dir "$staging" \
-  --config-settings cmake.define.ONNXC_WERROR=ON
-# The wheel has these libraries. auditwheel misses that the program's RPATH finds them for
-# libonnx_proto and libzip.
-auditwheel repair "$staging"/*.whl --wheel-dir "$staging/dist" \
-  --exclude 'libprotobuf.so.*' --exclude 'libbz2.so.*' --exclude 'libcrypto.so.*'
+# compile TARGET FILE COMPILER... prints the compiler's messages only if it fails.
+compile() {
+  "${@:3}" models/tiny/inverted_op20.onnx --target "$1" -o "$staging/$2" &>"$staging/log" ||
+    { cat "$staging/log" >&2 && false; }
+}
 
-# The tarball holds the same programs, so it takes the wheel's version and platform as its name.
-wheel=$(basename "$staging"/dist/*.whl .whl)
-name=${wheel/-py3-none/}
+archives=$PWD/build/package/$architecture
+if [[ tools/package/libraries.sh -nt $archives ]]; then
+  echo "package: preparing the libraries for $architecture" >&2
+  tools/package/libraries.sh "$architecture" "$archives"
+fi
+zig=$(python -c 'import ziglang; print(ziglang.__path__[0])')/zig
+definitions=(ONNXC_WERROR=ON CMAKE_CXX_COMPILER_LAUNCHER=ccache
+  "CMAKE_CXX_LINKER_LAUNCHER=$PWD/tools/package/link.sh;$zig;$architecture;$archives")
+
+export CC=cc CXX=c++
+emulator=()
+if [[ $architecture != "$(uname -m)" ]]; then
+  export CC=$architecture-linux-gnu-gcc CXX=$architecture-linux-gnu-g++
+  emulator=("qemu-$architecture" -L "/usr/$architecture-linux-gnu")
+  # CMake finds this machine's libraries. Their headers suit both architectures, and link.sh puts
+  # the right archives in their place.
+  libraries=/usr/lib/$(uname -m)-linux-gnu
+  definitions+=(CMAKE_SYSTEM_NAME=Linux "CMAKE_SYSTEM_PROCESSOR=$architecture"
+    "CMAKE_PREFIX_PATH=$libraries/cmake" "CMAKE_LIBRARY_PATH=$libraries")
+fi
+
+# Ninja does not know what link.sh reads, so everything is linked anew.
+rm -rf "${tree:?}"/{bin,lib/*.so*,self-contained,boards}
+mkdir -p "$tree"
+cp -a build/boards "$tree"
+CCACHE_BASEDIR=$PWD _PYTHON_HOST_PLATFORM=linux-$architecture \
+  pip wheel . --no-build-isolation --no-deps --wheel-dir "$staging" --config-settings "build-dir=$tree" \
+  --config-settings "build.targets=self-contained;onnxc-runner;onnxc_runtime;onnxc_runtime_static" \
+  "${definitions[@]/#/--config-settings=cmake.define.}"
+# auditwheel tags the wheel with the oldest glibc that all its programs and libraries run on.
+auditwheel repair "$staging"/*.whl --wheel-dir "$staging/dist"
+wheel=$(basename "$staging"/dist/*.whl)
+if [[ $wheel != *"$platform"* ]]; then
+  echo "package: $wheel is not $platform, so something in it was not linked by tools/package/link.sh" >&2
+  exit 1
+fi
+
+name=${wheel%%-py3-*}-$platform
 for component in runtime self-contained boards python; do
-  cmake --install build-wheel --component $component --prefix "$staging/$name" --strip >/dev/null
+  cmake --install "$tree" --component $component --prefix "$staging/$name" >/dev/null
+done
+
+# The packaged compiler must write the same artifacts as the one that the tests run.
+for target in x86-64 aarch64 armv7 cuda opencl; do
+  compile "$target" tested.tar build/bin/onnxc
+  compile "$target" packaged.tar "${emulator[@]}" "$staging/$name/bin/onnxc"
+  cmp "$staging/tested.tar" "$staging/packaged.tar"
 done
 tar -C "$staging" --owner=0 --group=0 --numeric-owner --sort=name -czf "$staging/dist/$name.tar.gz" "$name"
 
 mkdir -p dist
 mv "$staging"/dist/* dist
-du -h "dist/$wheel.whl" "dist/$name.tar.gz"
+du -h "dist/$wheel" "dist/$name.tar.gz"
