@@ -12,10 +12,9 @@ tree=build-wheel-$architecture
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
-# compile TARGET FILE COMPILER... prints the compiler's messages only if it fails.
-compile() {
-  "${@:3}" models/tiny/inverted_op20.onnx --target "$1" -o "$staging/$2" &>"$staging/log" ||
-    { cat "$staging/log" >&2 && false; }
+# Runs a command, and prints its messages only if it fails.
+quietly() {
+  "$@" &>"$staging/log" || { cat "$staging/log" >&2 && false; }
 }
 
 archives=$PWD/build/package/$architecture
@@ -61,11 +60,19 @@ for component in runtime self-contained boards python; do
 done
 
 # The packaged compiler must write the same artifacts as the one that the tests run.
+model=models/tiny/inverted_op20.onnx
+packaged=("${emulator[@]}" "$staging/$name/bin/onnxc")
 for target in x86-64 aarch64 armv7 cuda opencl; do
-  compile "$target" tested.tar build/bin/onnxc
-  compile "$target" packaged.tar "${emulator[@]}" "$staging/$name/bin/onnxc"
-  cmp "$staging/tested.tar" "$staging/packaged.tar"
+  quietly build/bin/onnxc $model --target $target -o "$staging/tested.tar"
+  quietly "${packaged[@]}" $model --target $target -o "$staging/$target.tar"
+  cmp "$staging/tested.tar" "$staging/$target.tar"
 done
+# The packaged runner must get the right answer. A variable names it, which shows that the compiler
+# hands on its environment, as a GPU's driver needs.
+# shellcheck disable=SC2016 # The shell that onnxc starts expands it.
+RUNNER="${emulator[*]} $staging/$name/bin/onnxc-runner" \
+  quietly "${packaged[@]}" verify $model "$staging/${architecture/_/-}.tar" --device 'exec:$RUNNER'
+
 tar -C "$staging" --owner=0 --group=0 --numeric-owner --sort=name -czf "$staging/dist/$name.tar.gz" "$name"
 
 mkdir -p dist

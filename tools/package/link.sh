@@ -12,7 +12,7 @@ zig=$1 architecture=$2 archives=$3
 shift 4
 
 # As with Debian's compiler, a program is loaded at a random address.
-arguments=(-pie)
+arguments=(-pie -DLINKS_A_PROGRAM)
 if [[ " $* " == *" -shared "* ]]; then arguments=(); fi
 for argument in "$@"; do
   case $argument in
@@ -30,5 +30,5 @@ done
 
 # Debian's unwinder needs glibc 2.35, so zig's is used. `-z defs` finds a function that glibc 2.17
 # lacks now, rather than when a library is loaded.
-exec "$zig" cc -target "$architecture-linux-gnu.2.17" "${arguments[@]}" \
+exec "$zig" cc -target "$architecture-linux-gnu.2.17" -Wall -Wextra -Werror "${arguments[@]}" \
   "$archives/libstdc++.a" "$(dirname "$0")/newer_glibc.c" -lunwind -s -Wl,--gc-sections,-z,defs

@@ -10,7 +10,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// These must not replace glibc's own for the rest of the process.
+// An x86 program has its own copy of each variable of glibc's that it uses. glibc sets `environ` by
+// another name, and zig does not know that the names are one variable, so the copy would stay null.
+#ifdef LINKS_A_PROGRAM
+char** __environ;
+extern char** environ __attribute__((alias("__environ")));
+#endif
+
+// The rest must not replace glibc's own for the whole process.
 #pragma GCC visibility push(hidden)
 
 /// Zero tells libstdc++ that there may be other threads, which is always safe to assume.
