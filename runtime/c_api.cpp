@@ -174,8 +174,9 @@ onnxc_module* new_module(LoadedArtifact artifact, const onnxc_module_options& op
           "the artifact's variants differ in their tensors' names or types; compile it again");
     }
     onnxc_module::Tensors& tensors = variants.emplace_back();
-    for (const TensorInfo& input : callers_inputs(variant))
-      tensors.inputs.push_back(describe(input));
+    // An info points into its tensor, so it must describe the module's own and not a copy.
+    for (const TensorInfo& input : variant.inputs) tensors.inputs.push_back(describe(input));
+    if (draws_random_numbers(variant)) tensors.inputs.pop_back();
     for (const TensorInfo& output : variant.outputs) tensors.outputs.push_back(describe(output));
     for (const State& state : variant.states) tensors.states.push_back(describe(state.tensor));
   }
