@@ -4,13 +4,14 @@ import ctypes
 import functools
 import os
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple, Union
 
 from ._errors import Error, InputError
 from ._installation import LIBRARY_VARIABLE, find_library
 from ._numpy import np
+from ._seeds import Seeds
 from ._tensors import DeviceArray, OpenExtent, TensorInfo, Variant
 
 if TYPE_CHECKING:
@@ -99,6 +100,7 @@ _SIGNATURES: Dict[str, Tuple[Any, List[Any]]] = {
     "onnxc_executor_bind_device_output": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
     "onnxc_executor_prepare_variant": (_STATUS, [c_void_p, c_void_p]),
     "onnxc_executor_set_input_shape": (_STATUS, [c_void_p, c_size_t, c_void_p, c_size_t]),
+    "onnxc_executor_set_seed": (_STATUS, [c_void_p, c_uint64]),
     "onnxc_executor_run": (_STATUS, [c_void_p]),
     "onnxc_executor_own_output": (_STATUS, [c_void_p, c_size_t]),
     "onnxc_executor_get_output_shape": (
@@ -215,9 +217,16 @@ class Executor:
         self.process = os.getpid()
         self._library = module.library
         self._handle = c_void_p()
+        self._seeds: Optional[Seeds] = None
         options = _ExecutorOptions(struct_size=ctypes.sizeof(_ExecutorOptions), threads=threads)
         self._library.onnxc_executor_create(module.handle, byref(options), byref(self._handle))
         _release_with(self, self._library.onnxc_executor_release, self._handle)
+
+    def follow(self, seeds: Optional[Seeds]) -> None:
+        """Takes one of these seeds, unless it has one already. None leaves the system's."""
+        if seeds and seeds is not self._seeds:
+            self._library.onnxc_executor_set_seed(self._handle, seeds.take())
+            self._seeds = seeds
 
     def prepare(self, inputs: "Sequence[Buffer]") -> None:
         """Binds the inputs, which the caller keeps until they have been run. Refuses bad sizes."""

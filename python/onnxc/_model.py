@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from ._c_api import Executor, Module
 from ._errors import Error, InputError
+from ._seeds import Seeds
 from ._tensors import TensorInfo, Variant, dense_array, dense_inputs, select_variant, takes_shape
 
 if TYPE_CHECKING:
@@ -128,7 +129,8 @@ class Stream:
 class Model:
     """A Model is a loaded artifact, as `load` returns it. Threads can share it."""
 
-    def __init__(self, module: Module, threads: int) -> None:
+    def __init__(self, module: Module, threads: int, seeds: Optional[Seeds]) -> None:
+        self._seeds = seeds
         self._variants = module.variants()
         self._states = [module.states(variant) for variant in range(len(self._variants))]
         self._metadata = module.metadata()
@@ -167,15 +169,21 @@ class Model:
         pool = self._open_pool()
         executor = pool.take()
         try:
+            executor.follow(self._seeds)
             if self.states:
                 executor.reset_state()
             return _run(executor, inputs, self._variants)
         finally:
             pool.give_back(executor)
 
-    def stream(self) -> Stream:
-        """Returns a stream with its own state, memory and threads. It shares the weights."""
-        return Stream(self._open_pool().create(), self._variants, self._states)
+    def stream(self, *, seed: Optional[int] = None) -> Stream:
+        """Returns a stream with its own state, memory and threads. It shares the weights.
+
+        seed: makes this stream's random numbers repeatable, whatever else the model runs.
+        """
+        executor = self._open_pool().create()
+        executor.follow(self._seeds if seed is None else Seeds(seed))
+        return Stream(executor, self._variants, self._states)
 
     def close(self) -> None:
         """Frees the model's memory and threads, as soon as the runs under way have ended."""
@@ -200,6 +208,7 @@ def load(
     threads: Optional[int] = None,
     gpu: int = 0,
     map_file: bool = False,
+    seed: Optional[int] = None,
 ) -> Model:
     """Loads a .tar, a folder that one was unpacked into, or the bytes of one.
 
@@ -209,6 +218,7 @@ def load(
     gpu: which GPU, as CUDA counts them, or for OpenCL best first.
     map_file: leaves a CPU model's weights in the file, where processes share them. The file must
         then not be overwritten while the model lives.
+    seed: makes the random numbers repeatable, for runs that do not overlap.
     """
     if threads is not None and threads < 1:
         raise ValueError(f"threads is {threads}; give at least 1, or None for the default")
@@ -219,4 +229,5 @@ def load(
     )
     if isinstance(source, Path) and "\0" in str(source):  # C would cut the path at the null.
         raise ValueError("the artifact's path holds a null character")
-    return Model(Module(source, gpu, map_file), threads or 0)
+    seeds = None if seed is None else Seeds(seed)
+    return Model(Module(source, gpu, map_file), threads or 0, seeds)

@@ -5,6 +5,7 @@ import queue
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -175,6 +176,23 @@ class Sessions(WithOwnCache):
         child.start()
         child.join(120)
         self.assertEqual(child.exitcode, 0)
+
+    def test_a_seed_repeats_the_random_numbers(self):
+        self.start(mock.patch.object(self.ort._seed, "_latest", None))
+        ports = [[(name, "float32", (8,))] for name in "xy"]
+        model = model_of(["y = RandomNormalLike x"], *ports)
+
+        def draws(session):
+            return [tuple(session.run(None, {"x": [0] * 8})[0]) for _ in range(3)]
+
+        early = self.ort.InferenceSession(model)
+        fresh = draws(early) + draws(self.ort.InferenceSession(model))
+        self.ort.set_seed(-7)
+        seeded = draws(early)
+        self.assertEqual(draws(self.ort.InferenceSession(model)), seeded)
+        self.assertEqual(len({*fresh, *seeded, *draws(early)}), 12)
+        self.ort.set_seed(-7)
+        self.assertEqual(draws(early), seeded)
 
     def test_runs_in_the_background(self):
         session, calls = self.ort.InferenceSession(adds(W)), queue.Queue()

@@ -186,6 +186,21 @@ class PythonPackage(InTemporaryFolder):
             assert_found(one, 0, 5)
         self.assertRaisesRegex(onnxc.Error, "closed", one.reset)
 
+    def test_a_seed_repeats_the_random_numbers(self):
+        artifact = onnxc.compile(EachInputThrough("RandomUniformLike", ("x", "float32", (8,))))
+
+        def draws(runner):
+            return [tuple(runner.run({"x": np.ones(8, np.float32)})["x'"]) for _ in range(3)]
+
+        model = onnxc.load(artifact, seed=7)
+        seeded = draws(model)
+        self.assertEqual(draws(onnxc.load(artifact, seed=7)), seeded)
+        self.assertEqual(draws(onnxc.load(artifact).stream(seed=7)), seeded)
+        others = [model, model.stream(), model.stream(), onnxc.load(artifact, seed=2**64 - 1)]
+        others += [onnxc.load(artifact), onnxc.load(artifact)]
+        self.assertEqual(len({*seeded, *(row for one in others for row in draws(one))}), 21)
+        self.assertRaises(ValueError, onnxc.load, artifact, seed=-1)
+
     def test_threads_share_a_model(self):
         model = onnxc.load(self.artifact, threads=1)
         images = [self.image * np.float32(1 + i / 8) for i in range(8)]

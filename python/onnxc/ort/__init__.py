@@ -19,6 +19,7 @@ from ._options import (
 )
 from ._providers import get_all_providers, get_available_providers, get_device
 from ._replace import replace_onnxruntime
+from ._seed import set_seed
 from ._session import InferenceSession
 from ._values import OrtValue
 
@@ -51,6 +52,7 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 
 

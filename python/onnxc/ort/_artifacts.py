@@ -12,6 +12,7 @@ from . import _cuda
 from ._cache import Cache, key_of
 from ._progress import progress_line
 from ._providers import Processor
+from ._seed import SessionSeeds
 from ._source import Source
 
 if TYPE_CHECKING:
@@ -41,12 +42,15 @@ def is_bindable(buffer: "Buffer", gpu: Optional[int]) -> bool:
 class Artifact:
     """An Artifact is loaded, and threads can share it."""
 
-    def __init__(self, content: Union[Path, bytes], gpu: Optional[int], threads: int) -> None:
+    def __init__(
+        self, content: Union[Path, bytes], gpu: Optional[int], threads: int, seeds: SessionSeeds
+    ) -> None:
         # An entry of the cache is never overwritten, so its file can be mapped.
         module = Module(content, gpu or 0, map_file=True)
         ((self._inputs, self.outputs),) = module.variants()
         self._output_names = [info.name for info in self.outputs]
         self._gpu = gpu
+        self._seeds = seeds
         self._pool = ExecutorPool(module, threads)
 
     def check_sizes(self, feed: "Feed") -> None:
@@ -56,6 +60,7 @@ class Artifact:
 
     def run(self, feed: "Feed", place: "Optional[Placement]") -> "Dict[str, Buffer]":
         with self._prepared(feed) as executor:
+            executor.follow(self._seeds.current())
             return dict(zip(self._output_names, executor.run(self.outputs, place)))
 
     @contextlib.contextmanager
@@ -85,6 +90,7 @@ class Artifacts:
         self._processor = processor
         self._threads = threads
         self._cache = cache
+        self._seeds = SessionSeeds()
         self._loaded: Dict[Flags, Artifact] = {}  # The least recently used comes first.
         self._failures: Dict[Flags, str] = {}
         self.key = key_of(source.key, processor.identity)
@@ -104,6 +110,9 @@ class Artifacts:
     def unload(self, flags: Flags) -> None:
         self._loaded.pop(flags, None)
 
+    def _load(self, content: Union[Path, bytes]) -> Artifact:
+        return Artifact(content, self._processor.gpu, self._threads, self._seeds)
+
     def _from_cache(self, flags: Flags) -> Optional[Artifact]:
         failure = self._failures.get(flags)
         if failure is not None:
@@ -112,7 +121,7 @@ class Artifacts:
         with self._cache.opened(f"{key_of(self.key, flags)}.tar") as path, contextlib.suppress(
             Error
         ):
-            return Artifact(path, self._processor.gpu, self._threads) if path else None
+            return self._load(path) if path else None
         return None
 
     def _compile(self, flags: Flags) -> Artifact:
@@ -129,4 +138,4 @@ class Artifacts:
                 self._failures[flags] = str(error)
                 raise
             self._cache.store(f"{key}.tar", content)
-            return self._from_cache(flags) or Artifact(content, self._processor.gpu, self._threads)
+            return self._from_cache(flags) or self._load(content)

@@ -11,4 +11,5 @@ from .._options import SessionOptions as SessionOptions
 from .._providers import get_all_providers as get_all_providers
 from .._providers import get_available_providers as get_available_providers
 from .._providers import get_device as get_device
+from .._seed import set_seed as set_seed
 from .._values import OrtValue as OrtValue
