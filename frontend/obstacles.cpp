@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "frontend/work_estimate.h"
 #include "support/shell_words.h"
 
 namespace onnxc {
@@ -103,6 +104,17 @@ class Survey {
   std::map<std::string, std::vector<std::string>> nodes_by_reason_;
 };
 
+bool keeps_most_work(const OnnxModel& model, const NodeOrder& order,
+                     const std::vector<std::string>& cut) {
+  const std::map<const OnnxNode*, double> work = estimate_work(model, order);
+  const auto total = [&](const NodeOrder& part) {
+    double sum = 0;
+    for (const OnnxNode* node : part.nodes) sum += work.at(node);
+    return sum;
+  };
+  return 2 * total(order_nodes(model.graph, cut)) > total(order);
+}
+
 }  // namespace
 
 const Operator& supported_operator(const OnnxNode& node, const Opsets& opsets) {
@@ -129,7 +141,7 @@ std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
   for (const OnnxInput& input : model.graph.inputs) candidates.erase(input.name);
 
   ValueNames lost;
-  std::vector<std::string_view> cut;
+  std::vector<std::string> cut;
   const auto keep = [&](std::span<const std::string> names) {
     for (const std::string& name : names)
       if (!lost.contains(name) && candidates.erase(name) > 0) cut.emplace_back(name);
@@ -140,7 +152,7 @@ std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
     lost.insert(node->outputs.begin(), node->outputs.end());
   }
   keep(order.outputs);
-  if (cut.empty()) return "; no part of it can be computed first, so --outputs cannot help.";
+  if (!keeps_most_work(model, order, cut)) return ".";
   return fmt::format(", or compile only what comes before, with --outputs {}",
                      to_pasteable_word(fmt::to_string(fmt::join(cut, ","))));
 }

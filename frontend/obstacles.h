@@ -16,8 +16,8 @@ const Operator& supported_operator(const OnnxNode& node, const Opsets& opsets);
 /// listed only if there are others too.
 void require_supported_operators(const OnnxModel& model, const NodeOrder& order);
 
-/// Returns the end of a sentence that suggests an --outputs flag. The flag keeps all work of the
-/// main graph that does not depend on `obstacles`.
+/// Returns the end of a sentence. It suggests the --outputs flag that keeps all work of the main
+/// graph that does not depend on `obstacles`, but only if that is most of the work.
 std::string cutting_advice(const OnnxModel& model, const NodeOrder& order,
                            const std::set<const OnnxNode*>& obstacles);
 

@@ -36,8 +36,7 @@ const std::string kOpenModel =
 const std::vector<BadModel> kBadModels = {
   {"UnsupportedOperatorsAllAtOnce",
    "(float[2] x) => (float[] y) { a = Mystery(x)  b = Mystery(a)  y = my.plugins.Relu(b) }",
-   {R"("Mystery" at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")",
-    "--outputs"}},
+   {R"("Mystery" at nodes "a", "b")", R"("Relu" of the domain "my.plugins" at node "y")"}},
   {"UnsupportedOperatorsInFunctionsAndSubgraphs",
    R"((float[2] x, bool c) => (float[] y) {
         call = local.F(x)
@@ -47,14 +46,14 @@ const std::vector<BadModel> kBadModels = {
    {R"("Mystery" at node "call/y")", R"("Riddle" at node "y/a")", R"("Enigma" at node "y/b")"}},
   {"UnsupportedOperatorsWithTheCutBeforeThem",
    R"((float[1,4,4] x) => (float[] y, float[] side) <int64 most = {3}> {
-        boxes = Abs(x)  scores = Sigmoid(x)  masks = Neg(x)  side = Relu(x)  size = Shape(x)
+        boxes = MatMul(x, x)  scores = Sigmoid(x)  masks = Neg(x)  side = Relu(x)  size = Shape(x)
         kept = Mystery(boxes, scores, most)  found = Riddle(kept)
         picked = Gather(masks, found)  y = Expand(picked, size) })",
    {R"("Mystery" at node "kept")",
     R"("Riddle" at)", "with --outputs boxes,scores,masks,side"}},
   {"UnsupportedOperatorInTheBranchTaken",
    R"((float[2] x) => (float[] y) <bool c = {1}> {
-        early = Neg(x)
+        early = MatMul(x, x)
         y = If<then_branch = t () => (float[] a) { a = Mystery(early) },
                else_branch = e () => (float[] b) { b = Abs(x) }>(c) })",
    {R"(node "y/a" (Mystery))", "with --outputs early"}},
@@ -132,7 +131,7 @@ const std::vector<BadModel> kBadModels = {
    "=> (float[] y) { y = Gather(x, i) }", {"33 axes"}},
 
   {"AxesFromData", "(float[4] x, int64[2] s) => (float[] y) { t = Abs(s)  y = Unsqueeze(x, t) }",
-   {"known at compile time", R"(the model's input "s")", "--outputs"}},
+   {"known at compile time", R"(the model's input "s")"}},
   {"ShapeThatCostsTooMuch",
    R"((float[1] x) => (float[] y) <int64[1] n = {100000000000}> {
         zeros = ConstantOfShape<value = int64[1] {0}>(n)  y = Reshape(x, zeros) })",
