@@ -16,6 +16,11 @@ void BranchGuesses::blame_within(const std::string& path) {
 }
 
 bool BranchGuesses::revise() {
+  if (padded_rank_matters_) {
+    *this = {};
+    may_pad_ranks_ = false;
+    return true;
+  }
   // The combinations grow exponentially, and the first guess is nearly always right.
   constexpr int kMostRevisions = 32;
   if (blamed_.empty() || revisions_ > kMostRevisions) return false;

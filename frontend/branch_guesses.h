@@ -9,10 +9,17 @@ namespace onnxc {
 /// Every tensor has one rank, so of two branches whose results differ in rank only one can be kept.
 /// PyTorch writes such an If for `squeeze`. The importer guesses the lower rank. If a later node
 /// then fails, it revises its guesses, the latest first, and imports the model again.
+///
+/// Results that differ only by leading axes of extent 1, as a scalar and a list of one do, need no
+/// such guess as long as they are only broadcast. The importer pads the lower rank and keeps both
+/// branches. If a node then depends on a padded result's rank, it starts again without padding.
 class BranchGuesses {
  public:
   /// Returns whether the If of this name should keep its branch of the lower rank.
   bool keeps_lower_rank(const std::string& name);
+
+  bool may_pad_ranks() const { return may_pad_ranks_; }
+  void note_padded_rank_matters() { padded_rank_matters_ = true; }
 
   /// Notes that the guesses within the node of this path, or all if it is empty, may be the cause
   /// of an error.
@@ -30,6 +37,8 @@ class BranchGuesses {
   std::set<std::string> reversed_;
   std::set<std::string> cleared_;  ///< Changing these guesses has not helped.
   int revisions_ = 0;
+  bool may_pad_ranks_ = true;
+  bool padded_rank_matters_ = false;
 };
 
 }  // namespace onnxc

@@ -7,6 +7,7 @@
 
 #include "frontend/limits.h"
 #include "frontend/obstacles.h"
+#include "frontend/padded_ranks.h"
 #include "ir/match.h"
 #include "support/shell_words.h"
 
@@ -52,7 +53,9 @@ class Importer {
   OnnxValues run(Region& main, const Operands& inputs) {
     const Attributes none;
     main.known.fold_new_nodes();
-    return add_graph({main, model_.graph, main_order_, model_.opsets, none}, inputs);
+    OnnxValues outputs = add_graph({main, model_.graph, main_order_, model_.opsets, none}, inputs);
+    note_ranks_matter(main, outputs);
+    return outputs;
   }
 
  private:
@@ -115,15 +118,20 @@ class Importer {
                      scope.call_attributes, &scope, scope.path + node.name + "/", scope.depth + 1},
                     arguments);
       enter_node(into.b);
+      if (node.op_type != "If" || &into != &region) note_ranks_matter(into, outputs);
       return outputs;
     };
 
+    if (depends_on_padded_rank(region, node, scope.opsets.at(node.domain), operands))
+      guesses_.note_padded_rank_matters();
     OpContext context(region, node, std::move(operands),
                       {scope.opsets.at(node.domain), scope.path, guesses_, scope.order.used_values,
                        inline_subgraph});
     enter_node(region.b);
     require_part_count(std::ssize(node.outputs));
 
+    // Before opset 6, this attribute told which inputs a runtime may overwrite.
+    if (node.domain.empty() && context.opset() < 6) context.ignore_attribute("consumed_inputs");
     Results results = op.lower(context);
     context.require_all_read();
     context.pass_on_narrow_type(results.values);
@@ -189,7 +197,14 @@ class Importer {
     require(scope.outer != nullptr, "a subgraph reads {}, which is not defined around it",
             quote(name));
     const std::optional<OnnxValue> value = value_named(*scope.outer, name);
-    return value && &scope.outer->region != &scope.region ? scope.region.capture(*value) : value;
+    if (!value || &scope.outer->region == &scope.region) return value;
+    note_ranks_matter(scope.outer->region, {*value});
+    return scope.region.capture(*value);
+  }
+
+  /// Takes values that leave their region, after which it is not known what reads them.
+  void note_ranks_matter(const Region& region, const OnnxValues& values) {
+    if (has_padded_rank(region, values)) guesses_.note_padded_rank_matters();
   }
 
   /// Loads an initializer at its first use. All iterations of an unrolled loop share it.

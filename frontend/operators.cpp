@@ -30,6 +30,8 @@ const std::vector<OperatorFamily>& operator_families() {
                                                        recurrent_operators(),
                                                        control_flow_operators(),
                                                        sequence_operators(),
+                                                       ngram_operators(),
+                                                       packing_operators(),
                                                        quantized_operators(),
                                                        random_operators(),
                                                        microsoft_fused_operators(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "frontend/index_checks.h"
@@ -42,6 +43,8 @@ class Region {
   IndexChecks checks;
   GrowthWatch growth;
   std::map<const StoredTensor*, ValueId> initializers;
+  /// In the runs that take one branch of their If, these results have a lower rank in the model.
+  std::set<ValueId> padded_results;
 
  private:
   ValueId copy_or_input(ValueId outer_value);

@@ -28,6 +28,11 @@ Integers read_steps(OpContext& op, std::string_view name, size_t count, int64_t 
   return steps;
 }
 
+void require_span(const WindowAxis& axis) {
+  require(span_of(axis) <= kMaxSpan, "a window may span {} elements, but this one spans {}",
+          kMaxSpan, span_of(axis));
+}
+
 enum class AutoPad { Explicit, Valid, SameUpper, SameLower };
 
 bool is_same(AutoPad mode) { return mode == AutoPad::SameUpper || mode == AutoPad::SameLower; }
@@ -59,9 +64,7 @@ Windows read_declared(OpContext& op, const Shape& image, const FixedShape& taps,
                   .end_padding = {pads.begin() + std::ssize(taps), pads.end()}};
   for (size_t axis = 0; axis < axes; ++axis) {
     windows.window.push_back({taps[axis], strides[axis], dilations[axis], pads[axis]});
-    require(span_of(windows.window[axis]) <= kMaxSpan,
-            "a window may span {} elements, but this one spans {}", kMaxSpan,
-            span_of(windows.window[axis]));
+    require_span(windows.window[axis]);
   }
   return windows;
 }
@@ -120,6 +123,13 @@ Windows read_windows(OpContext& op, const Shape& image, const FixedShape& taps, 
     }
   }
   return windows;
+}
+
+WindowAxis read_dilated_window(OpContext& op, int64_t taps) {
+  const WindowAxis axis{.taps = taps, .dilation = op.integer("dilation", 1)};
+  require_steps("dilation", {axis.dilation}, 1, 1, kMaxStep);
+  require_span(axis);
+  return axis;
 }
 
 Windows read_transposed_windows(OpContext& op, const Shape& image, const FixedShape& taps) {

@@ -28,6 +28,9 @@ inline int64_t span_of(const WindowAxis& axis) { return (axis.taps - 1) * axis.d
 Windows read_windows(OpContext& op, const Shape& image, const FixedShape& taps,
                      bool ceil_mode = false);
 
+/// Reads the window of an operator that has one axis, and no attribute but `dilation`.
+WindowAxis read_dilated_window(OpContext& op, int64_t taps);
+
 /// Reads the windows of a transposed convolution. They slide over its output, one for each input
 /// pixel.
 Windows read_transposed_windows(OpContext& op, const Shape& image, const FixedShape& taps);

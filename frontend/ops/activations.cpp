@@ -10,6 +10,17 @@ Results activation(OpContext& op) {
   return unary(op.b, op.input(0, Types::Float), [&](const Expr& x) { return Formula(op, x); });
 }
 
+/// Lowers a gated linear unit, which multiplies its second input by the activation of its first.
+template <Expr (*Formula)(OpContext& op, const Expr& x)>
+Results gated_unit(OpContext& op) {
+  const ValueId gates = op.input(0, Types::Float);
+  const ValueId values = op.input_like(1, gates);
+  const Message mismatch("the inputs must have one shape, but have {} and {}", op.b.shape(gates),
+                         op.b.shape(values));
+  return binary(op.b, gates, op.b.conform(values, op.b.shape(gates), mismatch),
+                [&](const Expr& gate, const Expr& value) { return Formula(op, gate) * value; });
+}
+
 Expr sigmoid(OpContext&, const Expr& x) { return activations::sigmoid(x); }
 
 Expr swish(OpContext& op, const Expr& x) { return x * sigmoid(op, x * op.floating("alpha", 1)); }
@@ -33,7 +44,9 @@ Expr elu(OpContext& op, const Expr& x) { return activations::elu(x, op.floating(
 Expr celu(OpContext& op, const Expr& x) { return activations::celu(x, op.floating("alpha", 1)); }
 
 Expr selu(OpContext& op, const Expr& x) {
-  return activations::elu(x, op.floating("alpha", 1.67326319F)) * op.floating("gamma", 1.05070102F);
+  const bool has_short_defaults = op.opset() < 6;
+  return activations::elu(x, op.floating("alpha", has_short_defaults ? 1.6732F : 1.67326319F)) *
+         op.floating("gamma", has_short_defaults ? 1.0507F : 1.05070102F);
 }
 
 Expr gelu(OpContext& op, const Expr& x) {
@@ -101,20 +114,22 @@ OperatorFamily activation_operators() {
   return {"Activations",
           {
               {"Celu", 12, activation<celu>},
-              {"Clip", 6, clip},
-              {"Elu", 6, activation<elu>},
+              {"Clip", 1, clip},
+              {"Elu", 1, activation<elu>},
+              {"GeGLU", 29, gated_unit<gelu>},
               {"Gelu", 20, activation<gelu>},
-              {"HardSigmoid", 6, activation<hard_sigmoid>},
+              {"HardSigmoid", 1, activation<hard_sigmoid>},
               {"HardSwish", 14, activation<hard_swish>},
-              {"LeakyRelu", 6, activation<leaky_relu>},
+              {"LeakyRelu", 1, activation<leaky_relu>},
               {"Mish", 18, activation<mish>},
-              {"PRelu", 6, prelu},
-              {"Relu", 6, relu},
-              {"Selu", 6, activation<selu>},
+              {"PRelu", 1, prelu},
+              {"Relu", 1, relu},
+              {"Selu", 1, activation<selu>},
               {"Shrink", 9, shrink},
-              {"Sigmoid", 6, activation<sigmoid>},
+              {"Sigmoid", 1, activation<sigmoid>},
               {"Softplus", 1, activation<softplus>},
               {"Softsign", 1, activation<softsign>},
+              {"SwiGLU", 28, gated_unit<swish>},
               {"Swish", 24, activation<swish>},
               {"ThresholdedRelu", 10, activation<thresholded_relu>},
           }};

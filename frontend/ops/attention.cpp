@@ -2,6 +2,7 @@
 
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/heads.h"
+#include "frontend/ops/linear_attention.h"
 #include "frontend/ops/rearranging.h"
 #include "frontend/ops/reducing.h"
 
@@ -13,6 +14,15 @@ ValueId read_with_past(OpContext& op, int position, int past_position, ValueId l
   const ValueId heads = read_heads(op, op.input_like(position, like), "kv_num_heads");
   if (!op.has_input(past_position)) return heads;
   return concatenated(op.b, {op.input_like(past_position, like), heads}, kStepAxis);
+}
+
+/// The values may have another type than the weights. The product takes the wider of the two.
+ValueId weighted_values(OpBuilder& b, ValueId weights, ValueId values) {
+  const ElementType type = b.type(weights).element;
+  const ElementType other = b.type(values).element;
+  const ElementType wider = byte_size(other) > byte_size(type) ? other : type;
+  return converted(b, grouped_product(b, converted(b, weights, wider), converted(b, values, wider)),
+                   type);
 }
 
 /// Applies the mask in input 3, which is either Boolean or additive. Keys past its end are hidden.
@@ -108,7 +118,7 @@ Results attention(OpContext& op) {
   const ValueId input = op.input(0, Types::Float);
   const ValueId queries = read_heads(op, input, "q_num_heads");
   const ValueId keys = read_with_past(op, 1, 4, input);
-  const ValueId values = read_with_past(op, 2, 5, input);
+  const ValueId values = read_with_past(op, 2, 5, op.input(2, Types::Float));
   const ValueId scores = scaled_scores(b, queries, keys, op.optional_attribute<float>("scale"));
   const ValueId capped = capped_scores(b, scores, op.floating("softcap", 0));
   const Visibility visibility(op, b.shape(scores));
@@ -126,7 +136,7 @@ Results attention(OpContext& op) {
   const int64_t shown = op.integer("qk_matmul_output_mode", 0);
   require(0 <= shown && shown < std::ssize(stages),
           "qk_matmul_output_mode must be 0 to 3, but is {}", shown);
-  return std::vector{packed_like(b, grouped_product(b, weights, values), input), keys, values,
+  return std::vector{packed_like(b, weighted_values(b, weights, values), input), keys, values,
                      stages[shown]};
 }
 
@@ -149,7 +159,8 @@ Results rotary_embedding(OpContext& op) {
 OperatorFamily attention_operators() {
   return {"Attention",
           {
-              {"Attention", 23, attention, "The values have the queries' element type"},
+              {"Attention", 23, attention},
+              {"LinearAttention", 27, linear_attention},
               {"RotaryEmbedding", 23, rotary_embedding},
           }};
 }

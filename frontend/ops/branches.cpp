@@ -32,6 +32,16 @@ struct TriedBranch {
     return all;
   }
 
+  /// Gives a result leading axes of extent 1, up to `rank`.
+  void pad_result(size_t output, int rank) {
+    Region& region = inner.region();
+    const ValueId result = region.graph.outputs[output].value;
+    Shape shape = region.b.shape(result);
+    shape.insert(shape.begin(), rank - shape.size(), 1);
+    region.graph.outputs[output].value = region.b.reshape(result, shape);
+    region.known.fold_new_nodes();
+  }
+
   InnerRegion inner;
   OnnxValues results;  ///< These are the outputs that the model uses.
   /// This tells why the branch could never run, if a node of it does not fit its inputs.
@@ -77,11 +87,30 @@ class OutputExtents {
   std::vector<Extent> sizes_;
 };
 
+/// Returns whether the branches' results differ in rank, if at all, only by leading 1s.
+bool differ_by_leading_ones(const TriedBranch& first, const TriedBranch& second) {
+  for (size_t i = 0, count = first.ranks().size(); i < count; ++i) {
+    Shape longer = first.inner.output_type(i).shape;
+    Shape shorter = second.inner.output_type(i).shape;
+    if (longer.size() == shorter.size()) continue;
+    if (longer.size() < shorter.size()) std::swap(longer, shorter);
+    shorter.insert(shorter.begin(), longer.size() - shorter.size(), 1);
+    if (longer != shorter) return false;
+  }
+  return true;
+}
+
 OnnxValues add_if_node(OpContext& op, const Extent& condition, TriedBranch& first,
                        TriedBranch& second) {
+  const std::vector<int> ranks = first.ranks();
+  const std::vector<int> others = second.ranks();
   OutputExtents extents(op, first.inner, second.inner);
-  std::vector<TensorType> types(first.ranks().size());
-  for (size_t i = 0; i < types.size(); ++i) types[i] = extents.type_of(i);
+  std::vector<TensorType> types(ranks.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (ranks[i] < others[i]) first.pad_result(i, others[i]);
+    if (others[i] < ranks[i]) second.pad_result(i, ranks[i]);
+    types[i] = extents.type_of(i);
+  }
 
   std::vector<ValueId> captures = first.inner.captured();
   for (ValueId value : second.inner.captured())
@@ -93,6 +122,8 @@ OnnxValues add_if_node(OpContext& op, const Extent& condition, TriedBranch& firs
                                  {first.inner.finish(captures), second.inner.finish(captures)},
                                  extents.new_sizes()},
                               captures, std::move(types));
+  for (size_t i = 0; i < tensors.size(); ++i)
+    if (ranks[i] != others[i]) op.region().padded_results.insert(tensors[i]);
 
   const OnnxValues used = regrouped(first.results, tensors);
   OnnxValues results(op.output_count(), EmptyOptional{});
@@ -123,7 +154,8 @@ Results if_then_else(OpContext& op) {
   }
   if (!std::ranges::equal(first.results, second.results, are_grouped_alike))
     throw Unsupported("the run decides how many tensors a result holds");
-  if (first.ranks() != second.ranks())
+  if (first.ranks() != second.ranks() &&
+      !(op.guesses().may_pad_ranks() && differ_by_leading_ones(first, second)))
     return keep_only(
         (first.ranks() < second.ranks()) == op.guesses().keeps_lower_rank(op.full_name()),
         "the other branch gives a tensor of another rank");

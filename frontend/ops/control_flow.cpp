@@ -70,7 +70,7 @@ OperatorFamily control_flow_operators() {
           {"Loop", 1, loop,
            "A loop that grows a sequence is unrolled, and needs a known count of at most 10,000 "
            "trips"},
-          {"Scan", 8, scan, "No `sequence_lens`"},
+          {"Scan", 8, scan},
           {"SequenceMap", 17, sequence_map},
       }};
 }

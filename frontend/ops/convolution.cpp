@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "frontend/ops/activations.h"
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
+#include "frontend/ops/rearranging.h"
 #include "frontend/windows.h"
 
 namespace onnxc {
@@ -52,6 +54,43 @@ Geometry read_geometry(OpContext& op, ValueId image, const FixedShape& weights) 
 Results conv(OpContext& op) {
   const ValueId image = op.image(0, Types::Float);
   return with_conv_bias(op, convolved(op, image, op.input_like(1, image)));
+}
+
+/// Convolves each channel of [N, C, length] with the samples up to the current one. The state holds
+/// the samples before the input that the first window reaches.
+Results causal_conv_with_state(OpContext& op) {
+  OpBuilder& b = op.b;
+  const ValueId given = op.image(0, Types::Float);
+  const ValueId weights = op.input_like(1, given);
+  const FixedShape filters = fixed(b.shape(weights));
+  require(b.type(given).rank() == 3 && filters.size() == 3 && filters[0] > 0 && filters[1] == 1 &&
+              filters[2] > 0,
+          "the input must be [batch, channels, length], and the weights [channels, 1, taps]");
+  const ValueId input = with_channels(b, given, filters[0]);
+  const Extent length = b.shape(input)[kFirstSpatialAxis];
+  WindowAxis window = read_dilated_window(op, filters[2]);
+  const int64_t history = span_of(window) - 1;
+
+  ValueId samples = input;
+  if (op.has_input(3)) {
+    const Shape state = {b.shape(input)[0], filters[0], history};
+    const ValueId past =
+        b.conform(op.input_like(3, input), state, {"past_state must have the shape {}", state});
+    samples = b.concat({past, input}, kFirstSpatialAxis);
+  } else {
+    window.padding = history;
+  }
+  b.set_label("conv1d");
+  ValueId output = with_conv_bias(op, b.conv(samples, weights, {{window}, filters[0]}, {length}));
+  b.set_label("");
+  if (op.choice("activation", {"none", "silu", "swish"}) != "none")
+    output = unary(b, output, [](const Expr& x) { return x * activations::sigmoid(x); });
+  // Where there is no past, the samples before the first read as zeros.
+  const ValueId present = b.map({b.shape(input)[0], filters[0], history}, [&](Coordinates at) {
+    at.back() = at.back() + (length - window.padding);
+    return b.read(samples, at);
+  });
+  return std::vector{output, present};
 }
 
 /// A PhasedAxis restates one axis of a transposed convolution as an ordinary convolution of stride
@@ -264,6 +303,7 @@ ValueId convolved(OpContext& op, ValueId image, ValueId weights) {
 OperatorFamily convolution_operators() {
   return {"Convolution",
           {
+              {"CausalConvWithState", 27, causal_conv_with_state},
               {"Col2Im", 18, columns_to_image, "1 to 3 spatial axes"},
               {"Conv", 1, conv, "1 to 3 spatial axes"},
               {"ConvTranspose", 1, conv_transpose, "1 to 3 spatial axes"},

@@ -150,7 +150,8 @@ ValueId keys_of_slices(OpBuilder& b, ValueId x, int axis) {
     const Expr element = b.read(x, source);
     return element.element() == Bool ? cast(element, UInt8) : element;
   });
-  for (int64_t most = b.shape(keys)[0].bounds().max; most > 1; most = ceil_div(most, 2)) {
+  const int64_t longest = std::min(b.shape(keys)[0].bounds().max, kMaxElements);
+  for (int64_t most = longest; most > 1; most = ceil_div(most, 2)) {
     const ValueId ranks = group_numbers(b, group_equal_elements(b, keys));
     keys = b.map({ceil_div(b.shape(keys)[0], 2), count}, [&](const Coordinates& at) {
       return (b.read(ranks, {2 * at[0], at[1]}) << 31) + b.read(ranks, {2 * at[0] + 1, at[1]});

@@ -1,9 +1,10 @@
 // A Loop or Scan becomes a control node. One of a few known trips is unrolled instead, so that its
 // trips fuse and its shapes stay fixed. So is one whose body cannot be a subgraph.
 
+#include "frontend/ops/loops.h"
+
 #include "frontend/axes.h"
 #include "frontend/ops/elementwise.h"
-#include "frontend/ops/loop_draft.h"
 #include "frontend/ops/rearranging.h"
 #include "frontend/size_formulas.h"
 
@@ -14,8 +15,6 @@ constexpr int64_t kFewTrips = 8;
 /// A loop whose condition is computed from constants is followed for this many trips.
 constexpr int64_t kMostFollowedTrips = 128;
 constexpr int64_t kMostUnrolledTrips = 10'000;
-
-ValueId always(OpBuilder& b) { return filled(b, {}, boolean(true)); }
 
 OnnxValues any_inputs(OpContext& op, int first) {
   OnnxValues values;
@@ -144,11 +143,16 @@ ValueId arranged(OpBuilder& b, ValueId rows, ScanOrder order) {
   });
 }
 
-/// `operands` are the initial states, followed by the tensors to iterate over.
-OnnxValues scan_over(OpContext& op, const OnnxValues& operands) {
+int64_t read_walked_count(OpContext& op, const OnnxValues& operands) {
   const auto walked = op.attribute<int64_t>("num_scan_inputs");
   require(0 < walked && walked <= std::ssize(operands),
           "num_scan_inputs must lie between 1 and {}, but is {}", operands.size(), walked);
+  return walked;
+}
+
+/// `operands` are the initial states, followed by the tensors to iterate over.
+OnnxValues scan_over(OpContext& op, const OnnxValues& operands) {
+  const int64_t walked = read_walked_count(op, operands);
   const int64_t states = std::ssize(operands) - walked;
   const Subgraph body = read_subgraph(op, "body", std::max<int64_t>(op.output_count(), states));
   std::vector<ScanOrder> inputs = read_scan_orders(
@@ -179,11 +183,30 @@ OnnxValues scan_over(OpContext& op, const OnnxValues& operands) {
                        {results.begin(), results.begin() + states},
                        rows_in(std::span(results).subspan(states))};
   };
-  OnnxValues results = LoopLowering(op, steps, always(op.b),
-                                    {operands.begin(), operands.begin() + states}, write_trip)
-                           .run();
+  OnnxValues results =
+      counted_loop(op, steps, {operands.begin(), operands.begin() + states}, write_trip);
   for (size_t i = 0; i < outputs.size(); ++i)
     results[states + i] = arranged(op.b, std::get<ValueId>(results[states + i]), outputs[i]);
+  return results;
+}
+
+/// Scans only the `given` number of steps of an item of the batch. The scan outputs are
+/// padded with zeros to the full length.
+std::vector<ValueId> scan_item_of_length(OpContext& op, OnnxValues operands, const Expr& given) {
+  OpBuilder& b = op.b;
+  const Extent length = b.size_of(given, {"length"});
+  const size_t states = operands.size() - read_walked_count(op, operands);
+  Extent steps;
+  for (OnnxValue& operand : std::span(operands).subspan(states)) {
+    const ValueId x = std::get<ValueId>(operand);
+    steps = b.shape(x)[resolve_axis(0, b.type(x).rank())];
+    b.require(min(is_at_most(0, length), is_at_most(length, steps)),
+              {"a length is {}, but must be from 0 to {}", length, steps});
+    operand = sliced(b, x, 0, {.count = length});
+  }
+  std::vector<ValueId> results = rows_in(scan_over(op, operands));
+  for (ValueId& rows : std::span(results).subspan(states))
+    rows = sliced(b, rows, 0, {.count = steps});
   return results;
 }
 
@@ -196,6 +219,9 @@ Results batched_scan(OpContext& op) {
   const int64_t batch = batch_of(op.input(1));
   if (batch > kMostUnrolledTrips)
     throw Unsupported("the batch is unrolled, and has more than {} items", kMostUnrolledTrips);
+  const Elements lengths = op.has_input(0) ? op.entries(0) : Elements();
+  require(!op.has_input(0) || std::ssize(lengths) == batch,
+          "sequence_lens must have an entry for each of {} items", batch);
   std::vector<Sequence> collected;
   for (int64_t item = 0; item < batch; ++item) {
     OnnxValues operands;
@@ -203,7 +229,8 @@ Results batched_scan(OpContext& op) {
       require(batch_of(op.input(position)) == batch, "the inputs' batches differ");
       operands.emplace_back(slice_at(b, op.input(position), 0, item));
     }
-    collect_rows(collected, rows_in(scan_over(op, operands)));
+    collect_rows(collected, op.has_input(0) ? scan_item_of_length(op, operands, lengths[item])
+                                            : rows_in(scan_over(op, operands)));
   }
   std::vector<ValueId> results;
   results.reserve(collected.size());
@@ -212,6 +239,13 @@ Results batched_scan(OpContext& op) {
 }
 
 }  // namespace
+
+ValueId always(OpBuilder& b) { return filled(b, {}, boolean(true)); }
+
+OnnxValues counted_loop(OpContext& op, const Extent& trips, OnnxValues initial,
+                        TripWriter write_trip) {
+  return LoopLowering(op, trips, always(op.b), std::move(initial), std::move(write_trip)).run();
+}
 
 Results loop(OpContext& op) {
   const OnnxValues initial = any_inputs(op, 2);

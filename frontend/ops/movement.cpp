@@ -27,7 +27,8 @@ Results concat(OpContext& op) {
   // torch.cat skips an empty list beside tensors of any rank, and dynamo exports that as it is.
   const auto is_empty_list = [&](ValueId part) { return op.b.shape(part) == Shape{0}; };
   if (!std::ranges::all_of(parts, is_empty_list)) std::erase_if(parts, is_empty_list);
-  return concatenated(op.b, parts, op.attribute<int64_t>("axis"));
+  return concatenated(op.b, parts,
+                      op.opset() < 4 ? op.integer("axis", 1) : op.attribute<int64_t>("axis"));
 }
 
 Results slice(OpContext& op) {
@@ -87,10 +88,22 @@ Results expand(OpContext& op) {
   });
 }
 
+/// Before opset 6, Tile repeats along one axis.
+Shape read_repeats(OpContext& op, int rank) {
+  if (op.opset() >= 6) return op.extents(1);
+  const auto number = [&](int position) {
+    return cast(op.entry(position, Types::Number), ElementType::Int64);
+  };
+  Shape repeats(rank, 1);
+  repeats[resolve_axis(op.b.size_of(number(2), {"axis"}).fixed(), rank)] =
+      op.b.size_of(number(1), {"tiles"});
+  return op.b.valid(repeats);
+}
+
 Results tile(OpContext& op) {
   const ValueId x = op.input(0);
   const Shape source = op.b.shape(x);
-  Shape shape = op.extents(1);
+  Shape shape = read_repeats(op, std::ssize(source));
   require(shape.size() == source.size(), "there are {} repeats for {} axes", shape.size(),
           source.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] *= source[axis];
@@ -112,7 +125,8 @@ struct Padding {
 };
 
 std::vector<Padding> read_paddings(OpContext& op, int rank) {
-  const std::optional<Elements> given = op.attribute_or_entries("pads", 1, 11);
+  const std::optional<Elements> given =
+      op.attribute_or_entries(op.opset() < 2 ? "paddings" : "pads", 1, 11);
   require(given.has_value(), "the pads are missing");
   Shape pads;
   for (const Expr& amount : *given)
@@ -261,14 +275,14 @@ OperatorFamily movement_operators() {
   return {"Data movement",
           {
               {"CenterCropPad", 18, center_crop_pad},
-              {"Concat", 4, concat},
+              {"Concat", 1, concat},
               {"DepthToSpace", 1, depth_to_space},
               {"Expand", 8, expand},
-              {"Pad", 2, pad, "At most 2^28 at each end"},
+              {"Pad", 1, pad, "At most 2^28 at each end"},
               {"Slice", 1, slice},
               {"SpaceToDepth", 1, space_to_depth},
-              {"Split", 2, split},
-              {"Tile", 6, tile},
+              {"Split", 1, split, "In opset 1, `split` only as an attribute"},
+              {"Tile", 1, tile},
               {"Transpose", 1, transpose},
               {"Trilu", 14, trilu},
           }};

@@ -46,6 +46,38 @@ Results cumulate(OpContext& op) {
   });
 }
 
+/// Adds up exp(x - top) for the running maximum `top`, so that nothing overflows. Where the maximum
+/// rises, the sum so far is rescaled, which makes this a recurrence rather than a Scan.
+Results log_cumulative_sum_exp(OpContext& op) {
+  OpBuilder& b = op.b;
+  const ValueId input = op.input(0, Types::Float);
+  const auto [element, shape] = b.type(input);
+  const ElementType type = computed_type(element);
+  const int axis = resolve_axis(op.integer("axis", 0), std::ssize(shape));
+  const Shape lines = {element_count(std::span(shape).first(axis)), shape[axis],
+                       element_count(std::span(shape).subspan(axis + 1))};
+  const ValueId x = b.reshape(converted(b, input, type), lines);
+  const ValueId tops = b.scan(x, kLineAxis, Combiner::Max);
+
+  const auto step = [&](const StepSymbols& s) {
+    const auto read = [&](ValueId tensor, const Expr& position) {
+      return b.read(tensor, {s.group, position, s.sequence});
+    };
+    const Expr top = read(tops, s.step);
+    // The difference of two equal infinities would be NaN.
+    const auto weight = [&](const Expr& y) { return select(equal(y, top), 1, exp(y - top)); };
+    const Expr sum = s.products[0] * weight(read(tops, max(s.step - 1, 0)));
+    return std::vector{Recurrence::Phase{0, 1, {sum + weight(read(x, s.step))}}};
+  };
+  const ValueId sums =
+      b.recurrence(filled(b, {lines[0], lines[2], 1, 1}, literal(type, 0)),
+                   filled(b, {lines[0], 1, 1, 1}, literal(type, 1)), lines[1], step);
+  const ValueId totals = b.map(lines, [&](const Coordinates& at) {
+    return b.read(tops, at) + log(b.read(sums, {at[0], at[2], at[1] + 1, 0, 0}));
+  });
+  return b.reshape(converted(b, totals, element), shape);
+}
+
 }  // namespace
 
 OperatorFamily ordered_operators() {
@@ -53,6 +85,7 @@ OperatorFamily ordered_operators() {
           {
               {"CumProd", 26, cumulate<Combiner::Product>},
               {"CumSum", 11, cumulate<Combiner::Sum>},
+              {"LogCumSumExp", 29, log_cumulative_sum_exp},
               {"TopK", 1, top_k},
           }};
 }

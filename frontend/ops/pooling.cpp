@@ -81,6 +81,25 @@ Expr taps_below(const Windows& windows, size_t i, const Expr& output, const Exte
   return min((distance + (axis.dilation - 1)) / axis.dilation, axis.taps);
 }
 
+/// With ceil_mode, the last window may reach past the declared padding. ONNX's reference counts
+/// those taps as padding, and ONNX Runtime does not. Without dilations PyTorch settles it, as ONNX
+/// Runtime does. With them nothing tells which result the model's author saw.
+void require_agreed_count(OpBuilder& b, const Shape& image, const Windows& windows) {
+  constexpr std::string_view kDisputed =
+      "with ceil_mode, count_include_pad and dilations, a window reaches past the padding, for "
+      "which ONNX's reference and ONNX Runtime give different averages";
+  for (size_t i = 0; i < windows.window.size(); ++i) {
+    const WindowAxis& axis = windows.window[i];
+    if (axis.dilation == 1) continue;
+    const Extent reach = (windows.output_extents[i] - 1) * axis.stride + span_of(axis);
+    const Extent fits =
+        is_at_most(reach, axis.padding + windows.open_padding[i] + image[kFirstSpatialAxis + i] +
+                              windows.end_padding[i]);
+    if (fits == 0) throw Unsupported("{}", kDisputed);
+    b.require(fits, kDisputed);
+  }
+}
+
 Results average_pool(OpContext& op) { return average_pooled(op, op.image(0, Types::Float)); }
 
 Reduction over_pixels(const OpBuilder& b, ValueId image) {
@@ -99,7 +118,7 @@ Results global_max_pool(OpContext& op) {
 
 /// Computes p-norms, and uses `add_up` to sum the powers.
 ValueId p_norms(OpContext& op, ValueId image, const std::function<ValueId(ValueId)>& add_up) {
-  const int64_t p = op.integer("p", 2);
+  const double p = op.opset() < 2 ? op.floating("p", 2) : static_cast<double>(op.integer("p", 2));
   require(p > 0, "p must be positive, but is {}", p);
   const ValueId powers = unary(op.b, image, [&](const Expr& x) {
     if (p == 2) return square(x);
@@ -107,7 +126,7 @@ ValueId p_norms(OpContext& op, ValueId image, const std::function<ValueId(ValueI
   });
   return unary(op.b, add_up(powers), [&](const Expr& sum) {
     if (p == 2) return sqrt(sum);
-    return p == 1 ? sum : pow(sum, 1 / static_cast<double>(p));
+    return p == 1 ? sum : pow(sum, 1 / p);
   });
 }
 
@@ -131,6 +150,7 @@ ValueId average_pooled(OpContext& op, ValueId image) {
   OpBuilder& b = op.b;
   const Windows windows = read_pooling_windows(op, image);
   const bool counts_padding = op.flag("count_include_pad");
+  if (counts_padding && op.flag("ceil_mode")) require_agreed_count(b, b.shape(image), windows);
   b.set_label(fmt::format("avg_pool{}d", windows.window.size()));
   const ValueId sums = pooled(b, image, Combiner::Sum, windows);
 
@@ -151,15 +171,17 @@ ValueId average_pooled(OpContext& op, ValueId image) {
 }
 
 OperatorFamily pooling_operators() {
-  return {"Pooling",
-          {
-              {"AveragePool", 1, average_pool, "1 to 3 spatial axes"},
-              {"GlobalAveragePool", 1, global_average_pool},
-              {"GlobalLpPool", 2, global_lp_pool},
-              {"GlobalMaxPool", 1, global_max_pool},
-              {"LpPool", 2, lp_pool, "1 to 3 spatial axes"},
-              {"MaxPool", 1, max_pool, "1 to 3 spatial axes"},
-          }};
+  return {
+      "Pooling",
+      {
+          {"AveragePool", 1, average_pool,
+           "1 to 3 spatial axes. One [disputed case](#where-implementations-differ) is refused"},
+          {"GlobalAveragePool", 1, global_average_pool},
+          {"GlobalLpPool", 1, global_lp_pool},
+          {"GlobalMaxPool", 1, global_max_pool},
+          {"LpPool", 1, lp_pool, "1 to 3 spatial axes"},
+          {"MaxPool", 1, max_pool, "1 to 3 spatial axes"},
+      }};
 }
 
 }  // namespace onnxc

@@ -292,7 +292,7 @@ Results lstm_with(OpContext& op, const RecurrentWeights& weights) {
 OperatorFamily recurrent_operators() {
   return {"Recurrent layers",
           {
-              {"GRU", 3, gru},
+              {"GRU", 1, gru},
               {"LSTM", 1, lstm},
               {"RNN", 1, rnn},
           }};

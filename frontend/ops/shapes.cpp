@@ -156,7 +156,9 @@ Results dropout(OpContext& op) {
 /// where it is 0, since the model can then only mean an empty tensor.
 Shape read_requested_shape(OpContext& op, const TensorType& source) {
   const bool zero_copies = !op.flag("allowzero");
-  Elements entries = op.entries(1);
+  const std::optional<Elements> given = op.attribute_or_entries("shape", 1, 5);
+  require(given.has_value(), "the shape is missing");
+  Elements entries = *given;
   std::vector<std::optional<Extent>> known;
   Expr others = formula_of(1);
   for (int axis = 0; axis < std::ssize(entries); ++axis) {
@@ -286,7 +288,7 @@ OperatorFamily shape_operators() {
               {"Flatten", 1, flatten_to_matrix},
               {"Identity", 1, identity},
               {"Range", 11, range},
-              {"Reshape", 5, reshape},
+              {"Reshape", 1, reshape},
               {"Shape", 1, shape_of},
               {"Size", 1, size_of},
               {"Squeeze", 1, squeeze},

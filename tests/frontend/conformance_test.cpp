@@ -149,7 +149,7 @@ int64_t check_suite(const std::string& suite) {
 }
 
 // The minimums are of ONNX 1.12's 932, 82 and 35 cases.
-TEST(Conformance, NodeCases) { EXPECT_GE(check_suite("node"), 852); }
+TEST(Conformance, NodeCases) { EXPECT_GE(check_suite("node"), 859); }
 TEST(Conformance, PyTorchLayers) { EXPECT_GE(check_suite("pytorch-converted"), 82); }
 TEST(Conformance, PyTorchOperators) { EXPECT_GE(check_suite("pytorch-operator"), 35); }
 

@@ -110,6 +110,34 @@ TEST(Branches, OfTwoRanksKeepTheHigherIfTheRestNeedsIt) {
               ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("another rank")));
 }
 
+/// Makes `z` a scalar or a list of one, as `c` says.
+std::string after_a_scalar_or_list(const std::string& rest) {
+  return R"((float[3] x, bool c) => (float[] y) <float two = {2}, float[1] ten = {10}> {
+      z = If<then_branch = t () => (float[] a) { a = Identity(two) },
+             else_branch = e () => (float[] b) { b = Identity(ten) }>(c) )" +
+         rest + "}";
+}
+
+TEST(Branches, OfTwoRanksAreBothKeptIfTheResultIsOnlyBroadcast) {
+  const Graph graph = import_text(17, after_a_scalar_or_list("w = CastLike(x, z)  y = Mul(w, z)"));
+  EXPECT_THAT(numbers_of(run(graph, {{1, 2, 3}, {1}})[0]), ElementsAre(2, 4, 6));
+  EXPECT_THAT(numbers_of(run(graph, {{1, 2, 3}, {0}})[0]), ElementsAre(10, 20, 30));
+}
+
+TEST(Branches, OfTwoRanksNeverShowAPaddedRank) {
+  for (const char* rest :
+       {"y = Identity(z)", "y = Mul(z, two)", "y = Mul(z, z)",
+        "s = SequenceConstruct(z)  i = Constant<value_int = 0>()  y = SequenceAt(s, i)",
+        R"(y = If<then_branch = t () => (float[] p) { p = Neg(z) },
+                                     else_branch = e () => (float[] q) { q = Abs(z) }>(c))"}) {
+    SCOPED_TRACE(rest);
+    const Graph graph = import_text(17, after_a_scalar_or_list(rest));
+    EXPECT_EQ(run(graph, {{1, 2, 3}, {1}})[0].shape(), FixedShape{});
+    EXPECT_THAT([&] { run(graph, {{1, 2, 3}, {0}}); },
+                ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("another rank")));
+  }
+}
+
 TEST(Branches, ThatCannotRunFailOnlyTheRunsThatTakeThem) {
   const Graph graph =
       import_text(17, R"((float[3] x, bool c) => (float[] y) <int64[1] wrong = {4}> {

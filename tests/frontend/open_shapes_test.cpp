@@ -13,24 +13,6 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-struct Given {
-  FixedShape shape;
-  Numbers numbers;  ///< By default 1, 2, 3, ...
-};
-
-Tensor run_on(const Graph& graph, const std::vector<Given>& given) {
-  std::vector<Tensor> inputs;
-  for (const Given& input : given) {
-    const ElementType type = graph.type(graph.inputs[inputs.size()].value).element;
-    inputs.push_back(Tensor::generate({type, to_shape(input.shape)}, [&](int64_t i) {
-      const double number = input.numbers.empty() ? i + 1.0 : input.numbers.at(i);
-      return is_float(type) ? Scalar::from_float(number)
-                            : Scalar::from_integer(static_cast<int64_t>(number));
-    }));
-  }
-  return evaluate(graph, inputs).back();
-}
-
 std::string error_of(const std::function<void()>& action) {
   try {
     action();

@@ -105,4 +105,17 @@ std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs) 
   return evaluate(graph, tensors);
 }
 
+Tensor run_on(const Graph& graph, const std::vector<Given>& given) {
+  std::vector<Tensor> inputs;
+  for (const Given& input : given) {
+    const ElementType type = graph.type(graph.inputs[inputs.size()].value).element;
+    inputs.push_back(Tensor::generate({type, to_shape(input.shape)}, [&](int64_t i) {
+      const double number = input.numbers.empty() ? i + 1.0 : input.numbers.at(i);
+      return is_float(type) ? Scalar::from_float(number)
+                            : Scalar::from_integer(static_cast<int64_t>(number));
+    }));
+  }
+  return evaluate(graph, inputs).back();
+}
+
 }  // namespace onnxc::test

@@ -54,4 +54,12 @@ Numbers numbers_of(const Tensor& tensor);
 /// The graph's outputs. Inputs past those given hold 1, 2, 3, ...
 std::vector<Tensor> run(const Graph& graph, const std::vector<Numbers>& inputs = {});
 
+struct Given {
+  FixedShape shape;
+  Numbers numbers;  ///< By default 1, 2, 3, ...
+};
+
+/// The last output of a graph whose inputs may have open axes.
+Tensor run_on(const Graph& graph, const std::vector<Given>& given);
+
 }  // namespace onnxc::test
