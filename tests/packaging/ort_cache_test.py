@@ -120,6 +120,15 @@ class Cache(WithOwnCache):
         metadata = self.ort.InferenceSession(model).get_modelmeta().custom_metadata_map
         self.assertEqual(metadata, {"name": "cat"})
 
+    def test_a_killed_compiler_is_not_taken_for_a_refusal(self):
+        self.added_by(adds([1]))
+        for artifact in self.entries("*.tar"):
+            artifact.unlink()
+        with mock.patch("subprocess.run", return_value=mock.Mock(returncode=-9, stderr=b"")):
+            self.assertRaisesRegex(self.errors.Fail, "signal 9", self.added_by, adds([1]))
+        self.assertEqual(self.added_by(adds([1])), [1])
+        self.assertEqual([flags[1:] for flags in self.compiles], [["--shape=x=?x1"]] * 3)
+
     def test_is_private(self):
         self.cache.mkdir(parents=True)
         self.cache.chmod(0o777)

@@ -154,6 +154,13 @@ class Sessions(WithOwnCache):
             (y,) = session.run(None, {"x": x})
             self.assertEqual(y.tolist(), x.squeeze().tolist())
 
+    def test_axes_of_one_label_may_still_be_broadcast(self):
+        inputs = [(name, "float32", ("batch", 3)) for name in "ab"]
+        session = self.ort.InferenceSession(
+            model_of(["y = Add a b"], inputs, [("y", "float32", None)])
+        )
+        assert_array_equal(session.run(None, {"a": X, "b": X[:1]}), [X + X[:1]])
+
     def test_an_undeclared_or_scalar_shape_takes_any_rank(self):
         for shape in (None, ()):
             ports = [("x", "float32", shape)], [("y", "float32", None)]

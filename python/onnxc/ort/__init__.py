@@ -14,6 +14,10 @@ from ._options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
     RunOptions,
     SessionOptions,
 )
@@ -35,11 +39,16 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "__version__",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -65,9 +74,9 @@ def get_build_info() -> str:
 
 
 def _do_nothing(*arguments: object, **options: object) -> None:
-    """onnxc has no log, no telemetry and no shared threads, and loads no library of NVIDIA's."""
+    """onnxc has no log, telemetry, shared threads or shared allocator, and needs no cuDNN."""
 
 
 disable_telemetry_events = enable_telemetry_events = _do_nothing
 set_default_logger_severity = set_default_logger_verbosity = _do_nothing
-preload_dlls = set_global_thread_pool_sizes = _do_nothing
+preload_dlls = create_and_register_allocator = set_global_thread_pool_sizes = _do_nothing

@@ -29,6 +29,30 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class OrtAllocatorType(IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = -1
+    CPU = -1
+    DEFAULT = 0
+
+
+class OrtArenaCfg:
+    """Programs configure a shared allocator with this. Each executor has its own memory instead."""
+
+    def __init__(self, *settings: object) -> None:
+        pass
+
+
+class OrtMemoryInfo(OrtArenaCfg):
+    """This names the memory of a shared allocator, and is not read either."""
+
+
 def _refuse(what: str, remedy: str) -> None:
     raise _errors.NotImplemented(f"{what} would change the results, and is not supported; {remedy}")
 

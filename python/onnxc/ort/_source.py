@@ -163,5 +163,7 @@ class Source:
             if result.returncode != 0:
                 said = result.stderr.decode(errors="replace")
                 shown = str(self._path or self.name)
-                raise failure_of(result.returncode, said.replace(str(path), shown))
+                failure = failure_of(result.returncode, said.replace(str(path), shown))
+                # A compiler that was killed, as for want of memory, has not refused the model.
+                raise Fail(failure) if result.returncode < 0 else failure
         return result.stdout
