@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ._errors import Fail
 
-# This folder has a package `onnxruntime`, and the metadata of its distributions.
+# This folder has a package `onnxruntime`, and the metadata of its distributions. Those are egg-info
+# files, since a wheel is built without any dist-info folder but its own.
 _STAND_IN = Path(__file__).absolute().parent / "_stand_in"
 
 
