@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/trigonometry.h"
 
 namespace onnxc {
 namespace {
@@ -166,7 +167,9 @@ Results power(OpContext& op) {
 Results where(OpContext& op) {
   const ValueId condition = op.input(0, Types::Bool);
   const ValueId chosen = op.input(1);
-  return selected(op.b, condition, chosen, op.input_like(2, chosen));
+  const ValueId otherwise = op.input_like(2, chosen);
+  return with_angle_at_origin(op, selected(op.b, condition, chosen, otherwise), condition,
+                              otherwise);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The IR has only sin, cos, atan, tanh, exp and log. This file writes the other functions as
 // formulas that neither cancel near 0 or 1 nor overflow before their result does.
 
+#include "frontend/ops/trigonometry.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -58,7 +60,35 @@ Expr area_tangent(const Expr& x) {
   return with_sign_of(x, 0.5 * log_of_one_plus(2 * abs(x) / (1 - abs(x))));
 }
 
+/// If a Map gives `value` by one operation, returns the tensors that its operands read. A literal
+/// operand must be zero, and is left out.
+std::vector<ValueId> operands_of(const KnownValues& known, ValueId value, Op operation) {
+  const Node* node = known.producer(value);
+  if (node == nullptr || !node->is<Map>() || !node->body()->is(operation)) return {};
+  std::vector<ValueId> tensors;
+  for (const Expr& operand : node->body()->operands()) {
+    if (const auto* read = operand.as<Element>()) {
+      tensors.push_back(node->inputs[read->input]);
+    } else if (tensors.empty() || operand.constant() != Scalar{}) {
+      return {};
+    }
+  }
+  return tensors;
+}
+
 }  // namespace
+
+ValueId with_angle_at_origin(OpContext& op, ValueId result, ValueId condition, ValueId otherwise) {
+  const KnownValues& known = op.region().known;
+  const std::vector<ValueId> slope = operands_of(known, otherwise, Op::Atan);
+  if (slope.empty()) return result;
+  const std::vector<ValueId> sides = operands_of(known, slope[0], Op::Div);
+  if (sides.size() != 2 || operands_of(known, condition, Op::Less) != std::vector{sides[1]})
+    return result;
+  return op.b.elementwise({result, sides[0], sides[1]}, [](const Elements& x) {
+    return select(equal(x[1], 0) & equal(x[2], 0), 0, x[0]);
+  });
+}
 
 OperatorFamily trigonometric_operators() {
   return {"Trigonometry, and functions that keep their digits near zero",

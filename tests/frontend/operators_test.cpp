@@ -27,6 +27,12 @@ const std::vector<Example> kExamples = {
    R"((float[1,1,2,1] x) => (float[] y) <bool[2,2] mask = {0, 0, 0, 1}> {
         y = Attention(x, x, x, mask) })",
    {1, 1, 2, 1}, {0, 2}},
+  {"ExportedAtan2IsZeroAtTheOrigin", 17,
+   R"((float[4] y, float[4] x) => (float[] z) <float zero = {0}, float pi = {3.14159265}> {
+        slope = Div(y, x)  a = Atan(slope)  up = Add(a, pi)  down = Sub(a, pi)
+        is_above = Greater(y, zero)  left = Where(is_above, up, down)
+        is_left = Less(x, zero)  angle = Where(is_left, left, a)  z = Div(angle, pi) })",
+   {4}, {0, 0.5, 0.75, NAN}, {{0, 1, 1, NAN}, {0, 0, -1, 0}}},
   {"ConvSameLowerPadsTheStart", 11,
    R"((float[1,1,3] x) => (float[] y) <float[1,1,2] w = {1, 10}> {
         y = Conv<auto_pad = "SAME_LOWER">(x, w) })",

@@ -1,4 +1,5 @@
 #include <onnxc/runtime.h>
+#include <cstring>
 
 #include <atomic>
 #include <filesystem>
