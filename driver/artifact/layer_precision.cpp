@@ -18,11 +18,12 @@ std::vector<ElementType> operand_types(const Graph& body) {
 }
 
 /// Returns the floating-point types of the body's tensors, or if there are none, of its
-/// expressions.
+/// expressions. Packed scales do not count, since they are narrow only where that is exact.
 std::vector<ElementType> float_types(const Graph& body) {
   std::vector<ElementType> types;
   for (ValueId id : body.value_ids())
-    if (is_float(body.type(id).element)) types.push_back(body.type(id).element);
+    if (is_float(body.type(id).element) && !body.values[id].is_packed)
+      types.push_back(body.type(id).element);
   if (!types.empty()) return types;
   for (const Node& node : body.nodes) {
     if (node.body() == nullptr) continue;

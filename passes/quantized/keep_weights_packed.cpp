@@ -1,10 +1,10 @@
 #include "passes/quantized/keep_weights_packed.h"
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 
 #include "ir/coordinates.h"
+#include "ir/index_algebra.h"
 #include "passes/fold_constants.h"
 #include "passes/quantized/packed_array.h"
 #include "passes/quantized/rewriter.h"
@@ -15,7 +15,7 @@ namespace {
 /// Smaller weights cost next to nothing as floats.
 constexpr int64_t kFewestWeights = 1024;
 /// Decoding takes time, so the packed form must have at most this share of the bytes.
-constexpr double kLargestShare = 0.6;
+constexpr double kLargestShare = 0.8;
 /// A kernel repeats the decoding formula for each vector of weights that it unrolls.
 constexpr size_t kLongestDecoder = 256;
 
@@ -194,40 +194,28 @@ class WeightPacker {
   }
 
   /// Uses the constant itself if `read` strides through it, since the evaluator is slow.
-  PackedArray::Source source_of_array(const Expr& read, const Shape& weights) const {
-    const size_t k_axis = weights.size() - 2;
-    const int64_t block = block_of(read, weights);
-    Shape shape = weights;
+  PackedArray::Source source_of_array(const Expr& read, Shape shape) const {
+    const size_t k_axis = shape.size() - 2;
+    const int64_t block = block_of(read, shape);
+    const Coordinates of_weights = axis_symbols(shape);
     shape[k_axis] = ceil_div(shape[k_axis], block);
-    for (size_t axis = 0; const Expr& symbol : axis_symbols(weights))
-      if (++axis; !depends_on(read, symbol)) shape[axis - 1] = 1;
-    const Coordinates symbols = axis_symbols(shape);
-    Coordinates at = symbols;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (!depends_on(read, of_weights[axis])) shape[axis] = 1;
+    Coordinates at = axis_symbols(shape);
     at[k_axis] = at[k_axis] * block;
-    Expr entry = at_coordinates(read, at);
+    const Expr entry = at_coordinates(read, at);
 
-    const Tensor& tensor = *graph_.values[source_of(read)].constant;
-    const Expr offset = flatten(entry.operands(), tensor.shape());
-    const auto offset_at = [](const Expr& formula, const Coordinates& point) {
-      return at_coordinates(formula, point).constant().value_or(Scalar{}).integer();
-    };
-    const auto strided = [&](Tensor source, const Expr& formula) {
-      PackedArray::Source result{std::move(source), fixed(shape), {}, 0, block};
-      result.first = offset_at(formula, Coordinates(shape.size(), 0));
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        Coordinates unit(shape.size(), 0);
-        unit[axis] = 1;
-        result.strides.push_back(offset_at(formula, unit) - result.first);
-      }
-      return result;
-    };
-    PackedArray::Source direct = strided(tensor, offset);
-    const Expr linear = std::inner_product(symbols.begin(), symbols.end(), direct.strides.begin(),
-                                           Expr(direct.first));
-    if ((offset - linear).is_integer(0) &&
-        is_inside(entry.operands(), tensor.type().shape).is_integer(1))
-      return direct;
-    return strided(r_.tabulate(entry, shape), flatten(symbols, shape));
+    Tensor tensor = *graph_.values[source_of(read)].constant;
+    LinearForm offset = linear_form(flatten(entry.operands(), tensor.shape()));
+    const auto is_axis = [](const auto& term) { return term.first.template as<Symbol>() != nullptr; };
+    if (!std::ranges::all_of(offset.terms, is_axis) ||
+        !is_inside(entry.operands(), tensor.type().shape).is_integer(1)) {
+      tensor = r_.tabulate(entry, shape);
+      offset = linear_form(flatten(axis_symbols(shape), shape));
+    }
+    FixedShape strides(shape.size());
+    for (const auto& [axis, stride] : offset.terms) strides[axis.as<Symbol>()->id] += stride;
+    return {std::move(tensor), fixed(shape), std::move(strides), offset.constant, block};
   }
 
   Graph& graph_;

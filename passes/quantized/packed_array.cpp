@@ -16,13 +16,26 @@ bool are_exact_halves(const Tensor& floats) {
   return true;
 }
 
+/// Calls `use` with a function from an offset to the integer there. Codes are bytes and may number
+/// billions, so those are read without `Tensor::at`.
+template <typename Use>
+auto with_integers(const Tensor& tensor, const Use& use) {
+  const auto directly = [&](auto elements) {
+    return use([elements](int64_t offset) { return int64_t{elements[offset]}; });
+  };
+  if (tensor.type().element == ElementType::Int8) return directly(tensor.elements<int8_t>());
+  if (tensor.type().element == ElementType::UInt8) return directly(tensor.elements<uint8_t>());
+  return use([&](int64_t offset) { return tensor.at(offset).integer(); });
+}
+
+/// Returns the least interval that holds the integers and 0.
 Interval range_of_values(const Tensor& integers) {
-  Interval range{0, 0};
-  for (int64_t i = 0, size = integers.size(); i < size; ++i) {
-    const int64_t value = integers.at(i).integer();
-    range = {std::min(range.min, value), std::max(range.max, value)};
-  }
-  return range;
+  return with_integers(integers, [size = integers.size()](const auto& integer_at) {
+    Interval range{0, 0};
+    for (int64_t i = 0; i < size; ++i)
+      range = {std::min(range.min, integer_at(i)), std::max(range.max, integer_at(i))};
+    return range;
+  });
 }
 
 }  // namespace
@@ -55,30 +68,46 @@ TensorType PackedArray::stored_type() const {
   return {word_, stored};
 }
 
-Tensor PackedArray::pack() const {
-  const TensorType type = stored_type();
-  const FixedShape stored = fixed(type.shape);
-  const auto& [tensor, shape, strides, first, block] = source_;
+template <typename WordAt>
+Tensor PackedArray::arrange(const WordAt& word_at) const {
+  const FixedShape& shape = source_.shape;
+  const FixedShape& strides = source_.strides;
   const size_t k_axis = shape.size() - 2;
-  const int64_t words = stored[k_axis + 1];
-  const int64_t groups = stored[k_axis];
   const int64_t entries = entries_in_word();
+  const int64_t words = ceil_div(shape[k_axis], entries);
+  const int64_t groups = ceil_div(shape.back(), kColumnsInGroup);
 
-  return Tensor::generate(type, [&](int64_t offset) {
-    const int64_t line = offset / kColumnsInGroup;
-    const int64_t n = line / words % groups * kColumnsInGroup + offset % kColumnsInGroup;
-    const int64_t k = line % words * entries;
-    if (n >= shape.back()) return Scalar{};
-    int64_t from = first + k * strides[k_axis] + n * strides.back();
-    int64_t matrix = line / words / groups;
-    for (size_t axis = k_axis; axis-- > 0; matrix /= shape[axis])
-      from += matrix % shape[axis] * strides[axis];
-    if (is_float(word_)) return tensor.at(from);
+  // These describe the first column of the current line of words.
+  int64_t from = 0;
+  int64_t first_column = 0;
+  int64_t count = 0;
+  return Tensor::generate(stored_type(), [&](int64_t offset) {
+    const int64_t lane = offset % kColumnsInGroup;
+    if (const int64_t line = offset / kColumnsInGroup; lane == 0) {
+      const int64_t k = line % words * entries;
+      first_column = line / words % groups * kColumnsInGroup;
+      count = std::min(entries, shape[k_axis] - k);
+      from = source_.first + k * strides[k_axis] + first_column * strides.back();
+      int64_t matrix = line / words / groups;
+      for (size_t axis = k_axis; axis-- > 0; matrix /= shape[axis])
+        from += matrix % shape[axis] * strides[axis];
+    }
+    return first_column + lane < shape.back() ? word_at(from + lane * strides.back(), count)
+                                              : Scalar{};
+  });
+}
 
-    int64_t word = 0;
-    for (int64_t i = 0; i < std::min(entries, shape[k_axis] - k); ++i)
-      word |= (tensor.at(from + i * strides[k_axis]).integer() & ((1 << bits_) - 1)) << (i * bits_);
-    return narrow(Scalar::from_integer(word), word_);
+Tensor PackedArray::pack() const {
+  if (is_float(word_))
+    return arrange([&](int64_t from, int64_t) { return source_.tensor.at(from); });
+  const int64_t stride = source_.strides.end()[-2];
+  return with_integers(source_.tensor, [&](const auto& integer_at) {
+    return arrange([&](int64_t from, int64_t count) {
+      int64_t word = 0;
+      for (int64_t i = 0; i < count; ++i)
+        word |= (integer_at(from + i * stride) & ((1 << bits_) - 1)) << (i * bits_);
+      return narrow(Scalar::from_integer(word), word_);
+    });
   });
 }
 

@@ -39,6 +39,10 @@ class PackedArray {
 
   int64_t entries_in_word() const { return is_float(word_) ? 1 : 32 / bits_; }
   TensorType stored_type() const;
+  /// Fills the stored tensor. `word_at` gets the source's offset of a word's first entry, and the
+  /// number of entries that the word holds.
+  template <typename WordAt>
+  Tensor arrange(const WordAt& word_at) const;
 
   Source source_;
   ElementType word_;

@@ -39,6 +39,9 @@ ValueId read_fields(OpContext& op, int position, int bits, FixedShape shape) {
   const int64_t row_bytes = ceil_div(length * bits, 8);
   const int64_t rows = element_count(std::span(shape).first(shape.size() - 1));
   const Tensor packed = read_bytes(op, position, element_count(FixedShape{rows, row_bytes}));
+  const TensorType type{ElementType::UInt8, to_shape(shape)};
+  if (length * bits % 8 == 0)
+    return op.region().add_stored(unpack_bits(packed.bytes(), bits, type));
   Bytes fields;
   fields.reserve(element_count(shape));
   for (int64_t row = 0; row < rows; ++row) {
@@ -46,7 +49,7 @@ ValueId read_fields(OpContext& op, int position, int bits, FixedShape shape) {
                                     {ElementType::UInt8, {length}});
     fields.insert(fields.end(), line.bytes().begin(), line.bytes().end());
   }
-  return op.region().add_stored({{ElementType::UInt8, to_shape(shape)}, std::move(fields)});
+  return op.region().add_stored({type, std::move(fields)});
 }
 
 ValueId middle_code(OpBuilder& b, int bits) {
