@@ -196,7 +196,7 @@ class Importer {
     }
     require(scope.outer != nullptr, "a subgraph reads {}, which is not defined around it",
             quote(name));
-    const std::optional<OnnxValue> value = value_named(*scope.outer, name);
+    std::optional<OnnxValue> value = value_named(*scope.outer, name);
     if (!value || &scope.outer->region == &scope.region) return value;
     note_ranks_matter(scope.outer->region, {*value});
     return scope.region.capture(*value);
