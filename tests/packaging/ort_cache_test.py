@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import stat
 import sys
 import time
@@ -128,6 +129,15 @@ class Cache(WithOwnCache):
             self.assertRaisesRegex(self.errors.Fail, "signal 9", self.added_by, adds([1]))
         self.assertEqual(self.added_by(adds([1])), [1])
         self.assertEqual([flags[1:] for flags in self.compiles], [["--shape=x=?x1"]] * 3)
+
+    def test_a_refusal_is_seen_by_a_program_that_ignores_its_children(self):
+        self.addCleanup(
+            signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        )
+        session = self.ort.InferenceSession(sums_along_given_axes())
+        feed = {"x": X, "axes": [1], "k": np.array(0)}
+        assert_array_equal(session.run(["y"], feed), [[[3], [12]]])
+        self.assertRaises(self.errors.InvalidProtobuf, self.ort.InferenceSession, b"<html>")
 
     def test_is_private(self):
         self.cache.mkdir(parents=True)

@@ -1,6 +1,7 @@
 """`python -m onnxc.ort` must run a program as Python would, and keep ONNX Runtime from it."""
 
 import os
+import subprocess
 import sys
 import textwrap
 import zipfile
@@ -47,6 +48,26 @@ class Launcher(WithOwnCache):
             ([], "ended with 2:\nusage"),
         ]:
             self.assertRaisesRegex(AssertionError, ending, self.launch, *words)
+
+    def test_tracebacks_and_standard_input_are_as_under_python(self):
+        def outcome(*words):
+            result = subprocess.run(
+                [sys.executable, "-B", *words],
+                input=b"import sys\nprint(sys.argv, __file__, repr(sys.path[0]))",
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "PYTHONPATH": self.package_folder},
+            )
+            return result.returncode, result.stdout.decode()
+
+        write("raises.py", "def divide():\n    1 / 0\nprint(input(), flush=True)\ndivide()")
+        write("misspelled.py", "def (")
+        write("interrupted.py", "raise KeyboardInterrupt")
+        write("hooked.py", "import sys\nsys.excepthook = lambda *call: print(call[2].tb_lineno)\nx")
+        scripts = [[self.folder / f"{name}.py"] for name in ("misspelled", "interrupted", "hooked")]
+        for words in (*scripts, [self.folder / "raises.py"], ["-m", "raises"], ["-", "word"]):
+            words = list(map(str, words))
+            self.assertEqual(outcome("-m", "onnxc.ort", *words), outcome(*words))
 
     def test_no_process_of_the_program_reaches_an_installed_onnx_runtime(self):
         for module in ("__init__", "capi/__init__"):

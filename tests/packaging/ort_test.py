@@ -1,6 +1,8 @@
 """The sessions of onnxc.ort. What is expected of them is what ONNX Runtime 1.32 does."""
 
+import copy
 import multiprocessing
+import pickle
 import queue
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,7 @@ from unittest import mock
 import numpy as np
 from numpy.testing import assert_array_equal
 from ort_support import WithOwnCache, X, adds, sums_along_given_axes
-from stand_ins import field, initializer, model_of
+from stand_ins import field, initializer, model_of, value_info
 from support import BUILD
 
 W = np.array([1, 2, 3], np.float32)
@@ -68,6 +70,38 @@ class Sessions(WithOwnCache):
             assert_array_equal([z, y], np.array([-X, X + W])[:, : len(z)])
             self.assertEqual((y.dtype, len(y)), (np.float32, len(np.asarray(x))))
         self.assertEqual(len(self.compiles), 1)
+
+    def test_takes_any_iterable_of_names_and_returns_separate_arrays(self):
+        session = self.ort.InferenceSession(adds(W))
+        first, second = session.run((name for name in "yy"), {"x": X, "absent": None})
+        first += 1
+        session.run(None, {"x": -X})
+        assert_array_equal([first, second], [X + W + 1, X + W])
+        self.assertRaisesRegex(TypeError, "give a dict", session.run, None, [X])
+
+    def test_a_subclass_meets_only_onnx_runtimes_names(self):
+        class Own(self.ort.InferenceSession):
+            run = set_providers = None
+
+        session = Own(adds(W))
+        self.assertEqual(
+            {name for name in dir(session) if name[0] == "_" and name[1] != "_"},
+            {"_sess", "_sess_options", "_providers", "_provider_options", "_model_path"}
+            | {"_model_bytes", "_model_meta", "_inputs_meta", "_outputs_meta"}
+            | {"_overridable_initializers"},
+        )
+        self.assertEqual(session._providers, ["CPUExecutionProvider"])
+        assert_array_equal(session.run_with_ort_values(None, {"x": X})[0].numpy(), X + W)
+
+    def test_a_session_cannot_be_pickled_even_before_it_has_compiled(self):
+        session = self.ort.InferenceSession(sums_along_given_axes())
+        for duplicate in (pickle.dumps, copy.deepcopy):
+            self.assertRaisesRegex(TypeError, "cannot pickle", duplicate, session)
+
+    def test_a_value_shares_its_memory_through_dlpack(self):
+        if not hasattr(np, "from_dlpack"):
+            self.skipTest("numpy has DLPack from 1.23 on")
+        self.assertTrue(np.shares_memory(np.from_dlpack(self.ort.OrtValue.from_dlpack(X)), X))
 
     def test_an_initializer_that_is_an_input_can_be_overridden(self):
         session = self.ort.InferenceSession(DESCRIBED)
@@ -154,6 +188,25 @@ class Sessions(WithOwnCache):
             (y,) = session.run(None, {"x": x})
             self.assertEqual(y.tolist(), x.squeeze().tolist())
 
+    def test_a_branch_that_an_open_artifact_leaves_out_gets_its_own(self):
+        def branch(name, operator):
+            node = field(1, "x") + field(2, name) + field(4, operator)
+            graph = field(1, node) + field(12, value_info(name, "float32", None))
+            return field(5, field(1, name) + field(6, graph) + field(20, 5))
+
+        choice = field(1, "c") + field(2, "y") + field(4, "If")
+        choice += branch("then_branch", "Flatten") + branch("else_branch", "Neg")
+        ports = [("x", "float32", ("n",)), ("c", "bool", ())], [("y", "float32", None)]
+        # Protobuf merges this second graph into the first.
+        model = model_of([], *ports, fields=field(7, field(1, choice)))
+        for _ in range(2):
+            self.compiles.clear()
+            session = self.ort.InferenceSession(model)
+            for x, c in ((W, True), (W, False), (W[:2], True)):
+                (y,) = session.run(None, {"x": x, "c": np.array(c)})
+                self.assertEqual(y.tolist(), (x[:, None] if c else -x).tolist())
+        self.assertEqual(self.compiles, [])
+
     def test_axes_of_one_label_may_still_be_broadcast(self):
         inputs = [(name, "float32", ("batch", 3)) for name in "ab"]
         session = self.ort.InferenceSession(
@@ -236,6 +289,26 @@ class Sessions(WithOwnCache):
             )
         self.assertEqual(caught.filename, __file__)
         self.assertEqual(session.get_provider_options(), {"CPUExecutionProvider": {}})
+
+    def test_malformed_providers_leave_the_cpu_unless_that_is_forbidden(self):
+        cpu, cuda = "CPUExecutionProvider", "CUDAExecutionProvider"
+        for providers, options in [
+            ([cuda, cpu], [{}]),
+            ([None], None),
+            ([[cpu]], None),
+            ([(cuda, {"device_id": "cuda:0"})], None),
+        ]:
+            with self.assertWarns(UserWarning) as caught:
+                session = self.ort.InferenceSession(adds(W), None, providers, options)
+            self.assertEqual((session.get_providers(), caught.filename), ([cpu], __file__))
+        self.assertRaisesRegex(TypeError, "providers=", self.ort.InferenceSession, adds(W), [cpu])
+        options = self.ort.SessionOptions()
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        self.assertRaises(self.errors.Fail, self.ort.InferenceSession, adds(W), options)
+
+    def test_enumerations_print_by_name(self):
+        mode = self.ort.ExecutionMode.ORT_PARALLEL
+        self.assertEqual([str(mode), f"{mode}"], ["ExecutionMode.ORT_PARALLEL"] * 2)
 
     def test_a_binding_writes_to_the_programs_memory(self):
         session = self.ort.InferenceSession(DESCRIBED)

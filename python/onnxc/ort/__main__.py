@@ -6,7 +6,7 @@ import runpy
 import sys
 import types
 from pathlib import Path
-from typing import List
+from typing import List, Optional, Type
 
 from ._replace import replace_onnxruntime
 
@@ -14,8 +14,10 @@ USAGE = """\
 usage: python -m onnxc.ort SCRIPT [ARG...]
        python -m onnxc.ort -m MODULE [ARG...]
        python -m onnxc.ort -c CODE [ARG...]
+       python -m onnxc.ort - [ARG...]
 
-Runs a program that was written for ONNX Runtime, with onnxc in its place."""
+Runs a program that was written for ONNX Runtime, with onnxc in its place.
+Python's own options, such as -u, go before `-m onnxc.ort`."""
 
 _WRONG_CALL = 2
 
@@ -53,11 +55,30 @@ def _run_script(script: Path, main_module: types.ModuleType) -> None:
     exec(compile(text, str(script), "exec", dont_inherit=True), vars(main_module))
 
 
+def _hide_own_frames() -> None:
+    """Makes the traceback of the exception that ends the program start where Python's would."""
+    programs_hook = sys.excepthook
+
+    def hook(
+        kind: Type[BaseException], error: BaseException, trace: Optional[types.TracebackType]
+    ) -> None:
+        sys.excepthook = programs_hook
+        step = trace
+        while step:
+            if step.tb_frame.f_globals is globals():
+                trace = step.tb_next
+            step = step.tb_next
+        programs_hook(kind, error.with_traceback(trace), trace)
+
+    sys.excepthook = hook
+
+
 def main(words: List[str]) -> None:
     if words[:1] in (["-h"], ["--help"]):
         print(USAGE)
         return
-    if not words or (words[0].startswith("-") and (words[0] not in ("-m", "-c") or not words[1:])):
+    is_option = bool(words) and words[0].startswith("-") and words[0] != "-"
+    if not words or (is_option and (words[0] not in ("-m", "-c") or not words[1:])):
         _refuse(USAGE)
     # runpy's public functions would take the program's module away when its last line has run. Its
     # threads and exit handlers, and pickle, need it for longer.
@@ -71,10 +92,22 @@ def main(words: List[str]) -> None:
         sys.argv[:] = ["-c", *words[2:]]
         _set_path("")
         exec(compile(words[1], "<string>", "exec", dont_inherit=True), vars(main_module))
+    elif words[0] == "-":
+        sys.argv[:] = words
+        _set_path("")
+        main_module.__file__ = "<stdin>"
+        exec(
+            compile(sys.stdin.buffer.read(), "<stdin>", "exec", dont_inherit=True),
+            vars(main_module),
+        )
     else:
         sys.argv[:] = words
         _run_script(Path(words[0]).absolute(), main_module)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except (Exception, KeyboardInterrupt):
+        _hide_own_frames()
+        raise

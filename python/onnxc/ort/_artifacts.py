@@ -26,10 +26,12 @@ Flags = Tuple[str, ...]
 _MOST_LOADED = 8
 _MOST_REMEMBERED_FAILURES = 256
 _DEVICE_ALIGNMENT = 16
+# The compiler may leave a branch of an If out, and a run that would take it then says this.
+_BRANCH_LEFT_OUT = "(If): its condition must be"
 
 
-class RefusedSizesError(InputError):
-    """An artifact does not take the inputs' sizes, and has not begun to run."""
+class RefusedFeedError(InputError):
+    """An artifact does not take a feed that one with more of it fixed might take."""
 
 
 def is_bindable(buffer: "Buffer", gpu: Optional[int]) -> bool:
@@ -53,10 +55,15 @@ class Artifact:
         self._seeds = seeds
         self._pool = ExecutorPool(module, threads)
 
-    def check_sizes(self, feed: "Feed") -> None:
-        """Raises RefusedSizesError if `run` would."""
-        with self._prepared(feed):
-            pass
+    def try_out(self, feed: "Feed") -> None:
+        """Raises RefusedFeedError if `run` would. It takes none of the session's seeds."""
+        try:
+            with self._prepared(feed) as executor:
+                executor.run(self.outputs)
+        except RefusedFeedError:
+            raise
+        except InputError:
+            pass  # No artifact takes a bad index, so it says nothing about this one.
 
     def run(self, feed: "Feed", place: "Optional[Placement]") -> "Dict[str, Buffer]":
         with self._prepared(feed) as executor:
@@ -72,8 +79,11 @@ class Artifact:
             try:
                 executor.prepare(inputs)
             except (InputError, RefusedCallError) as error:
-                raise RefusedSizesError(error) from None
-            yield executor
+                raise RefusedFeedError(error) from None
+            try:
+                yield executor
+            except InputError as error:
+                raise RefusedFeedError(error) if _BRANCH_LEFT_OUT in str(error) else error from None
         finally:
             self._pool.give_back(executor)
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: N818
 
-from .._errors import Error
+from .._errors import Error, InputError
 
 __all__ = [
     "EPFail",
@@ -53,6 +53,13 @@ class NotImplemented(_StatusError):
     """The program asks for something that onnxc lacks, and that would change a result."""
 
     status = "9 : NOT_IMPLEMENTED"
+
+
+def translated(error: Error) -> Error:
+    """Returns ONNX Runtime's exception for one of onnxc's own."""
+    if isinstance(error, _StatusError):
+        return error
+    return (InvalidArgument if isinstance(error, InputError) else Fail)(str(error))
 
 
 # Nothing raises the rest, but programs name them in their `except` clauses.

@@ -140,6 +140,8 @@ class Interface:
 
     def checked_feed(self, given: Mapping[str, object]) -> "Feed":
         """Returns the inputs in the model's order, and then the overridden initializers."""
+        if not hasattr(given, "keys"):
+            raise TypeError(f"the feed is a {type(given).__name__}; give a dict of arrays by name")
         missing = [name for name in self.inputs if name not in given]
         if missing:
             raise ValueError(
@@ -148,7 +150,7 @@ class Interface:
         feed = {name: port.checked(given[name]) for name, port in self.inputs.items()}
         if len(given) > len(feed):
             for name in given:
-                if name not in self.feedable:
+                if name not in self.feedable and given[name] is not None:
                     raise InvalidArgument(
                         f"Invalid input name: {name}; the model's inputs are {list(self.inputs)}"
                     )
@@ -160,9 +162,10 @@ class Interface:
     def checked_output_names(self, names: Optional[Sequence[str]]) -> Sequence[str]:
         if isinstance(names, str):
             raise TypeError(f"the outputs' names must be a list, such as [{names!r}], or None")
-        for name in names or ():
+        listed = [] if names is None else list(names)
+        for name in listed:
             if name not in self.outputs:
                 raise InvalidArgument(
                     f"Invalid output name:{name}; the model's outputs are {list(self.outputs)}"
                 )
-        return names or self._output_names
+        return listed or self._output_names

@@ -44,7 +44,7 @@ class IOBinding:
         self.bind_ortvalue_input(name, OrtValue(buffer))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        inputs = self._session._interface.feedable
+        inputs = self._session._sess.interface.feedable
         if name not in inputs:
             raise RuntimeError(f"the model has no input {name!r}; its inputs are {list(inputs)}")
         self._inputs[name] = ortvalue
@@ -95,21 +95,21 @@ class IOBinding:
     def _run(self, options: "Optional[RunOptions]") -> None:
         if not self._targets:
             raise RuntimeError("no output is bound; call bind_output first")
-        self._session._interface.checked_output_names(list(self._targets))
+        self._session._sess.interface.checked_output_names(list(self._targets))
         taken = [value._buffer for value in self._inputs.values()]
 
         def place(info: TensorInfo, shape: Tuple[int, ...]) -> "Optional[Buffer]":
             # An output that shares its memory with an input, as a cache may, is copied afterwards.
             target = self._targets.get(info.name)
             buffer = self._target_buffer(info.name, shape, info.dtype)
-            if buffer is None or not is_bindable(buffer, self._session._processor.gpu):
+            if buffer is None or not is_bindable(buffer, self._session._sess.processor.gpu):
                 return None
             if isinstance(target, OrtValue) and any(_overlap(buffer, other) for other in taken):
                 return None
             taken.append(buffer)
             return buffer
 
-        outputs = self._session._run(self._inputs, options, place)
+        outputs = self._session._sess.run_into(self._inputs, options, place)
         for name, target in self._targets.items():
             output = outputs[name]
             is_placed = isinstance(target, int) and isinstance(output, DeviceArray)

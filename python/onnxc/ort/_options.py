@@ -10,7 +10,17 @@ from typing import Any, Dict, List, Mapping, Tuple
 from . import _errors
 
 
-class GraphOptimizationLevel(IntEnum):
+class _Enumeration(IntEnum):
+    """A member prints by its name, as ONNX Runtime's do, in every version of Python."""
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+    def __format__(self, specification: str) -> str:
+        return format(str(self), specification)
+
+
+class GraphOptimizationLevel(_Enumeration):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -18,24 +28,24 @@ class GraphOptimizationLevel(IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(IntEnum):
+class ExecutionMode(_Enumeration):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(IntEnum):
+class ExecutionOrder(_Enumeration):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
 
 
-class OrtAllocatorType(IntEnum):
+class OrtAllocatorType(_Enumeration):
     INVALID = -1
     ORT_DEVICE_ALLOCATOR = 0
     ORT_ARENA_ALLOCATOR = 1
 
 
-class OrtMemType(IntEnum):
+class OrtMemType(_Enumeration):
     CPU_INPUT = -2
     CPU_OUTPUT = -1
     CPU = -1

@@ -43,15 +43,24 @@ def _identify_cpu() -> List[object]:
 def _requested(
     providers: Optional[Sequence[Provider]], options: Optional[Sequence[Mapping[Any, Any]]]
 ) -> OptionsByProvider:
+    """Like ONNX Runtime, this leaves the CPU to a program whose lists are malformed."""
     listed = [providers] if isinstance(providers, str) else list(providers or ())
-    if options and len(options) != len(listed):
-        raise ValueError("'providers' and 'provider_options' must have the same length")
     requested: OptionsByProvider = {}
-    for provider, given in zip(listed, options or itertools.repeat({})):
-        name, values = (provider, given) if isinstance(provider, str) else provider
-        requested.setdefault(
-            name, {str(key): str(value) for key, value in dict(values or {}).items()}
+    try:
+        if listed and options and len(options) != len(listed):
+            raise ValueError("'providers' and 'provider_options' must have the same length")
+        for provider, given in zip(listed, options or itertools.repeat({})):
+            name, values = (provider, given) if isinstance(provider, str) else provider
+            requested.setdefault(
+                name, {str(key): str(value) for key, value in dict(values or {}).items()}
+            )
+    except (TypeError, ValueError) as error:
+        warnings.warn(
+            f"onnxc uses the CPU, since it cannot read the providers {listed}: {error}; give "
+            "names, or pairs of a name and a dict",
+            stacklevel=4,
         )
+        return {}
     return requested
 
 
@@ -74,8 +83,8 @@ class Processor:
                     raise Fail(f"it has only {CUDA} and {CPU}")
                 self._use_gpu(values)
                 return
-            except Fail as error:
-                warnings.warn(f"onnxc does not use {name}: {error.args[0]}", stacklevel=4)
+            except (Fail, ValueError) as error:  # An option may not be a number.
+                warnings.warn(f"onnxc does not use {name}: {error.args[0]}", stacklevel=3)
         self.identity = _identify_cpu()
         self.flags = ["--target=host"]
 
@@ -84,6 +93,6 @@ class Processor:
         gpu = 0 if values.get("device_id", "None") == "None" else int(values["device_id"])
         self.identity = _cuda.identify(gpu)
         self.flags = ["--target=cuda", "--device=local", f"--gpu={gpu}"]
-        self.gpu = gpu
         self.stream = int(values.get("user_compute_stream", 0))
+        self.gpu = gpu
         self.providers = {CUDA: {**values, "device_id": str(gpu)}, CPU: {}}

@@ -5,33 +5,24 @@ import os
 import threading
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Dict, List, Mapping, Optional, Sequence, Union
+from typing import TYPE_CHECKING, Any, Callable, List, Mapping, Optional, Sequence, Union
 
-from .._errors import Error, InputError
-from . import _cuda, _errors
-from ._artifacts import Artifacts
+from .._errors import Error
+from . import _errors
 from ._cache import Cache
+from ._engine import Engine
 from ._interface import Interface, ModelMetadata, NodeArg
 from ._io_binding import IOBinding
 from ._options import RunOptions, SessionOptions
 from ._providers import OptionsByProvider, Processor, Provider
 from ._source import Source
-from ._specializer import Specializer
 from ._values import OrtValue
 
 if TYPE_CHECKING:
-    from .._c_api import Placement
-    from .._tensors import Array, Buffer
+    from .._tensors import Array
 
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
-
-
-def _translated(error: Error) -> Error:
-    """Returns ONNX Runtime's exception for one of onnxc's own."""
-    if type(error).__module__ == _errors.__name__:
-        return error
-    kind = _errors.InvalidArgument if isinstance(error, InputError) else _errors.Fail
-    return kind(str(error))
+_NO_CPU_ENTRY = "session.disable_cpu_ep_fallback"
 
 
 def _save_as_optimized(source: Source, path: Path) -> None:
@@ -47,7 +38,12 @@ def _save_as_optimized(source: Source, path: Path) -> None:
 
 
 class InferenceSession:
-    """Compiles the model, or takes it from the cache. Threads can share a session."""
+    """Compiles the model, or takes it from the cache. Threads can share a session.
+
+    Programs read ONNX Runtime's private attributes, and subclass it with attributes and methods of
+    their own. So this class has no name that ONNX Runtime's lacks, and its methods do not call each
+    other.
+    """
 
     def __init__(
         self,
@@ -64,24 +60,38 @@ class InferenceSession:
         model = (
             path_or_bytes if isinstance(path_or_bytes, bytes) else Path(os.fsdecode(path_or_bytes))
         )
-        # Programs read these three, though they are private.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = model if isinstance(model, bytes) else None
         self._sess_options = options = sess_options or SessionOptions()
+        if not isinstance(options, SessionOptions):
+            raise TypeError(
+                f"the options are a {type(options).__name__}; give SessionOptions, and name any "
+                "providers with providers=[...]"
+            )
 
-        self._threads = max(operator.index(options.intra_op_num_threads), 0)
+        threads = max(operator.index(options.intra_op_num_threads), 0)
+        processor = Processor(providers or options._providers, provider_options)
+        if processor.gpu is None and options._config.get(_NO_CPU_ENTRY) == "1":
+            raise _errors.Fail(f"no provider but the CPU's works, and {_NO_CPU_ENTRY} forbids it")
         if options.enable_profiling:
             warnings.warn("onnxc writes no profile here; use `onnxc profile`", stacklevel=2)
         try:
-            self._cache = Cache()
-            self._source = Source(model, options._config.get(_DATA_FOLDER_ENTRY, ""), self._cache)
+            cache = Cache()
+            source = Source(model, options._config.get(_DATA_FOLDER_ENTRY, ""), cache)
         except Error as error:
-            raise _translated(error) from None
-        self._interface = Interface(self._source.declarations, options._dimensions)
-        self._input_args = [port.describe() for port in self._interface.inputs.values()]
-        self.set_providers(providers or options._providers, provider_options)
+            raise _errors.translated(error) from None
+        interface = Interface(source.declarations, options._dimensions)
+        self._inputs_meta = [port.describe() for port in interface.inputs.values()]
+        self._overridable_initializers = [
+            port.describe() for port in interface.overridable.values()
+        ]
+        self._model_meta = ModelMetadata(source.declarations)
+        self._sess = Engine(source, interface, processor, threads, cache)
+        self._outputs_meta = self._sess.output_args
+        self._providers = list(processor.providers)
+        self._provider_options = processor.providers
         if options.optimized_model_filepath:
-            _save_as_optimized(self._source, Path(options.optimized_model_filepath))
+            _save_as_optimized(source, Path(options.optimized_model_filepath))
 
     def run(
         self,
@@ -90,9 +100,7 @@ class InferenceSession:
         run_options: Optional[RunOptions] = None,
     ) -> "List[Array]":
         """Returns new arrays for the named outputs, or for all of them if none is named."""
-        names = self._interface.checked_output_names(output_names)
-        outputs = self._run(input_feed, run_options)
-        return [_cuda.on_host(outputs[name]) for name in names]
+        return self._sess.run(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -100,7 +108,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: Optional[RunOptions] = None,
     ) -> List[OrtValue]:
-        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+        return list(map(OrtValue, self._sess.run(output_names, input_dict_ort_values, run_options)))
 
     def run_async(
         self,
@@ -115,7 +123,7 @@ class InferenceSession:
 
         def run_and_report() -> None:
             try:
-                outputs, failure = self.run(output_names, feed, run_options), ""
+                outputs, failure = self._sess.run(output_names, feed, run_options), ""
             except Exception as error:
                 outputs, failure = [], str(error)
             callback(outputs, user_data, failure)
@@ -133,25 +141,25 @@ class InferenceSession:
         iobinding._run(run_options)
 
     def get_inputs(self) -> List[NodeArg]:
-        return list(self._input_args)
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> List[NodeArg]:
-        return list(self._output_args)
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> List[NodeArg]:
-        return [port.describe() for port in self._interface.overridable.values()]
+        return list(self._overridable_initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._source.declarations)
+        return ModelMetadata(self._sess.source.declarations)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
 
     def get_providers(self) -> List[str]:
-        return list(self._processor.providers)
+        return list(self._providers)
 
     def get_provider_options(self) -> OptionsByProvider:
-        return {name: dict(values) for name, values in self._processor.providers.items()}
+        return {name: dict(values) for name, values in self._provider_options.items()}
 
     def set_providers(
         self,
@@ -160,13 +168,9 @@ class InferenceSession:
     ) -> None:
         """Moves the session to the first of these providers that works here."""
         processor = Processor(providers, provider_options)
-        artifacts = Artifacts(self._source, processor, self._threads, self._cache)
-        try:
-            self._specializer = Specializer(self._source, self._interface, artifacts, self._cache)
-        except Error as error:
-            raise _translated(error) from None
-        self._processor = processor
-        self._output_args = self._interface.describe_outputs(self._specializer.outputs)
+        self._sess = self._sess.moved_to(processor)
+        self._providers = list(processor.providers)
+        self._provider_options = processor.providers
 
     def disable_fallback(self) -> None:
         """Does nothing: a run that fails is never repeated on another provider."""
@@ -178,19 +182,5 @@ class InferenceSession:
         """Returns the name of no file."""
         return ""
 
-    def _run(
-        self,
-        given: Mapping[str, object],
-        options: Optional[RunOptions],
-        place: "Optional[Placement]" = None,
-    ) -> "Dict[str, Buffer]":
-        if options is not None and options.terminate:
-            raise _errors.Fail("Exiting due to terminate flag being set to true.")
-        feed = self._interface.checked_feed(given)
-        processor = self._processor
-        if processor.gpu is not None and processor.stream:
-            _cuda.wait_for_stream(processor.gpu, processor.stream)
-        try:
-            return self._specializer.run(feed, place)
-        except Error as error:
-            raise _translated(error) from None
+    def get_profiling_start_time_ns(self) -> int:
+        return 0

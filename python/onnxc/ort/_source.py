@@ -160,7 +160,8 @@ class Source:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
-            if result.returncode != 0:
+            # Every status reads as 0 in a program that ignores SIGCHLD, as servers may.
+            if result.returncode != 0 or not result.stdout:
                 said = result.stderr.decode(errors="replace")
                 shown = str(self._path or self.name)
                 failure = failure_of(result.returncode, said.replace(str(path), shown))

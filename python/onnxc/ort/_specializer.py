@@ -2,9 +2,10 @@
 
 Most models compile with all their dimensions open, and one artifact serves every run. Some need an
 extent or a small input's values at compile time, such as a Fourier transform's length or a list of
-axes. Others compile, and refuse a few sizes: Squeeze without axes refuses an open axis of 1. For
-those, a search finds a *pattern*, which names the axes and inputs to fix. The model is then
-compiled once for each set of values that the pattern meets.
+axes. Others compile, and refuse a few feeds: Squeeze without axes refuses an open axis of 1, and an
+If whose branches differ in rank keeps only one. For those, a search finds a *pattern*, which names
+the axes and inputs to fix. The model is then compiled once for each set of values that the
+pattern meets.
 """
 
 from typing import TYPE_CHECKING, Dict, FrozenSet, List, Optional, Sequence
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Dict, FrozenSet, List, Optional, Sequence
 from .._errors import CompileError, Error
 from .._tensors import TensorInfo, byte_size
 from . import _cuda
-from ._artifacts import Artifacts, Flags, RefusedSizesError
+from ._artifacts import Artifacts, Flags, RefusedFeedError
 from ._cache import Cache, key_of
 from ._interface import Interface, Port
 from ._source import Source
@@ -28,7 +29,7 @@ _NOTHING: Pattern = frozenset()
 # An input with more elements than this is data, and not a setting.
 _MOST_CONSTANT_ELEMENTS = 64
 # Another pattern may help with these errors.
-_UNFIT = (CompileError, RefusedSizesError)
+_UNFIT = (CompileError, RefusedFeedError)
 
 
 def _axis_item(port: Port, axis: int) -> str:
@@ -94,7 +95,7 @@ class Specializer:
             try:
                 return self._artifacts.get(self._flags(pattern, feed)).run(feed, place)
             except _UNFIT as error:
-                refusal = refusal or (error if isinstance(error, RefusedSizesError) else None)
+                refusal = refusal or (error if isinstance(error, RefusedFeedError) else None)
         try:
             pattern = self._search(feed)
         except _UNFIT as error:
@@ -133,7 +134,7 @@ class Specializer:
         """Returns why the model cannot run the feed with this pattern, or None if it can."""
         flags = self._flags(pattern, feed)
         try:
-            self._artifacts.get(flags).check_sizes(feed)
+            self._artifacts.get(flags).try_out(feed)
         except _UNFIT as error:
             return error
         finally:

@@ -26,6 +26,8 @@ _ONNX_NUMBERS = {
     "uint64": 13,
 }
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
+_DLPACK_HOST = 1
+_DLPACK_REFUSAL = "DLPack is supported only on the host; bind a GPU's tensor by its address"
 
 
 def type_string(numpy_name: str) -> str:
@@ -106,6 +108,24 @@ class OrtValue:
         vendor_id: int = -1,
     ) -> "OrtValue":
         return cls(new_buffer(gpu_of(device_type, device_id), shape, dtype_of(element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> "OrtValue":
+        """Shares the memory of a tensor on the host, such as PyTorch's."""
+        if data.__dlpack_device__()[0] != _DLPACK_HOST:
+            raise _errors.NotImplemented(_DLPACK_REFUSAL)
+        return cls(dense(np.from_dlpack(data)))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._on_host_for_dlpack().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._on_host_for_dlpack().__dlpack_device__()
+
+    def _on_host_for_dlpack(self) -> "Array":
+        if isinstance(self._buffer, DeviceArray):
+            raise _errors.NotImplemented(_DLPACK_REFUSAL)
+        return self._buffer
 
     def numpy(self) -> "Array":
         return _cuda.on_host(self._buffer)
