@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 from numpy.testing import assert_array_equal
 from ort_support import WithOwnCache, X, adds, sums_along_given_axes
-from stand_ins import field
+from stand_ins import field, initializer, model_of
 from support import run
 
 LARGE = 300_000  # A file with this many weights is remembered by its times.
@@ -101,6 +101,25 @@ class Cache(WithOwnCache):
         session = self.ort.InferenceSession(path)
         path.write_bytes(adds([1]))
         self.assertRaisesRegex(self.errors.Fail, "have changed", session.run, None, feed)
+
+    def test_a_session_compiles_after_its_external_data_has_gone(self):
+        for count in (3, LARGE):
+            weights = np.arange(count, dtype=np.float32)
+            # The input's rank is unknown, so the compile waits for a run.
+            ports = [[(name, "float32", None)] for name in "xy"]
+            model = model_of(["y = Add x w"], *ports, [initializer("w", weights, "gone.data")])
+            Path("gone.onnx").write_bytes(model)
+            Path("gone.data").write_bytes(weights.tobytes())
+            session = self.ort.InferenceSession("gone.onnx")
+            Path("gone.data").unlink()
+            assert_array_equal(session.run(None, {"x": [[1]]}), [[weights + 1]])
+
+    def test_bytes_need_no_working_folder(self):
+        self.addCleanup(os.chdir, self.folder)
+        (self.folder / "removed").mkdir()
+        os.chdir("removed")
+        (self.folder / "removed").rmdir()
+        self.assertEqual(self.added_by(adds([6])), [6])
 
     def test_damaged_entries_are_made_again(self):
         def flipped(content):

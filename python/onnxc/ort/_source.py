@@ -22,6 +22,16 @@ from ._digests import (
 )
 from ._errors import Fail, InvalidProtobuf, NoSuchFile
 
+# Some exporters write a file for each tensor, and a process may have only so many files open.
+_MOST_KEPT_DATA_FILES = 16
+
+# A file is kept as its bytes, or as an open descriptor.
+Kept = Union[bytes, int]
+
+
+def _pieces_of_kept(content: Kept) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else pieces_of(content)
+
 
 def _open_model(path: Path) -> int:
     try:
@@ -38,14 +48,14 @@ class Source:
     """A Source is a model as it was when its session began.
 
     A run may need another compile long after that, and programs delete or replace their temporary
-    models meanwhile. So a Source keeps a small model's bytes, and a large one's file open.
+    models meanwhile. So a Source keeps the bytes of its small files, and its large ones open.
     """
 
     def __init__(self, model: Union[Path, bytes], data_folder: str, cache: Cache) -> None:
         """The external data of a model that comes as bytes is looked for in `data_folder`."""
         self._cache = cache
         self._path = None if isinstance(model, bytes) else model.absolute()
-        self._data_folder = self._path.parent if self._path else Path(data_folder).absolute()
+        self._data_folder = self._path.parent if self._path else Path(data_folder)
         self._content = model if isinstance(model, bytes) else self._keep(model)
         self.name = self._path.name if self._path else "model.onnx"
         if isinstance(self._content, bytes):
@@ -54,6 +64,7 @@ class Source:
             digest = digest_of_open_file(self._content, cache)
         self._digests: List[Optional[str]] = [digest]
         self._data_files: List[str] = []
+        self._kept_data: Dict[str, Kept] = {}
 
         # A compiler that was built again may differ within one version.
         compiler = (__version__, digest_of_file(Path(find_compiler()), cache))
@@ -61,14 +72,20 @@ class Source:
         locations = self.declarations["data_files"]
         if any("\ufffd" in location for location in locations):
             raise Fail("the name of the model's external data is not UTF-8; export it again")
+        if locations:  # Otherwise the working folder need not exist.
+            self._data_folder = self._data_folder.absolute()
         self._data_files = list(filter(self._may_read, map(os.path.normpath, locations)))
         self._digests += self._data_digests(self._data_folder)
+        if len(self._data_files) <= _MOST_KEPT_DATA_FILES:
+            for location, is_readable in zip(self._data_files, self._digests[1:]):
+                if is_readable:
+                    self._kept_data[location] = self._keep(self._data_folder / location)
         # This covers all that an artifact depends on, but for the target and the flags.
         self.key = key_of(compiler, self._data_files, self._digests)
 
     def pieces(self) -> Iterable[bytes]:
         """Gives the content of the model's own file."""
-        return [self._content] if isinstance(self._content, bytes) else pieces_of(self._content)
+        return _pieces_of_kept(self._content)
 
     def compile(self, flags: Sequence[str]) -> bytes:
         """Returns the artifact, or raises CompileError."""
@@ -78,7 +95,7 @@ class Source:
     def inspect(self, flags: Sequence[str]) -> Dict[str, Any]:
         return dict(json.loads(self._run_compiler(["inspect"], ["--json", *flags]).decode()))
 
-    def _keep(self, path: Path) -> Union[bytes, int]:
+    def _keep(self, path: Path) -> Kept:
         descriptor = _open_model(path)
         close = weakref.finalize(self, os.close, descriptor)
         if os.fstat(descriptor).st_size > SMALL_FILE_BYTES:
@@ -118,9 +135,13 @@ class Source:
         with copy.open("wb") as file:
             file.writelines(self.pieces())
         for location in self._data_files:
-            if (self._data_folder / location).is_file():
-                (copy.parent / location).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self._data_folder / location, copy.parent / location)
+            original, target = self._data_folder / location, copy.parent / location
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if location in self._kept_data:
+                with target.open("wb") as file:
+                    file.writelines(_pieces_of_kept(self._kept_data[location]))
+            elif original.is_file():
+                shutil.copyfile(original, target)
 
     @contextlib.contextmanager
     def _on_disk(self) -> Iterator[Path]:
@@ -139,7 +160,7 @@ class Source:
                         f"cannot copy the model for the compiler: {error}; set TMPDIR to a folder "
                         "with room"
                     ) from None
-                self._require_unchanged(digest_of_file(path, self._cache) == self._digests[0])
+                self._require_unchanged(self._is_at(path))
             yield path
             self._require_unchanged(self._is_at(path))
 
