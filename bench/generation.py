@@ -23,12 +23,13 @@ from numpy.typing import NDArray
 
 Tokens = NDArray[np.int64]
 Step = Callable[[dict[str, Tokens]], NDArray[np.float32]]  # Takes new tokens, and gives logits.
+EmptyCache = dict[str, NDArray[np.float32]]
 
 ROOT = Path(__file__).resolve().parent.parent
 TOKENS_IN_TURN = 8
 
 
-def load_onnxc(model: Path, threads: int) -> Step:
+def load_onnxc(model: Path, threads: int) -> tuple[Step, EmptyCache]:
     sys.path.insert(0, str(ROOT / "python"))
     onnxc = importlib.import_module("onnxc")
     with tempfile.TemporaryDirectory() as folder:
@@ -36,11 +37,20 @@ def load_onnxc(model: Path, threads: int) -> Step:
             model, output=Path(folder) / "decoder.tar", state={"present.*": "past_key_values.*"}
         )
         print(f"artifact: {artifact.stat().st_size / 1e6:.0f} MB")
-        stream = onnxc.load(artifact, threads=threads).stream()
-    return lambda feed: np.asarray(stream.run(feed)["logits"])
+        loaded = onnxc.load(artifact, threads=threads)
+    stream = loaded.stream()
+
+    def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
+        taken = {port.name: feed[port.name] for port in loaded.inputs}
+        return np.asarray(stream.run(taken)["logits"])
+
+    return step, {
+        past.name: np.zeros((1, past.shape[1], 0, past.shape[3]), np.float32)
+        for past in loaded.states
+    }
 
 
-def load_onnxruntime(model: Path, threads: int) -> Step:
+def load_onnxruntime(model: Path, threads: int, empty: EmptyCache) -> Step:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -50,15 +60,12 @@ def load_onnxruntime(model: Path, threads: int) -> Step:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     as_value = onnxruntime.OrtValue.ortvalue_from_numpy
-    cache = {
-        past.name: as_value(np.zeros((1, past.shape[1], 0, past.shape[3]), np.float32))
-        for past in session.get_inputs()
-        if past.name.startswith("past_key_values.")
-    }
+    cache = {name: as_value(array) for name, array in empty.items()}
+    inputs = {port.name for port in session.get_inputs()}
     outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
 
     def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
-        values = {name: as_value(array) for name, array in feed.items()}
+        values = {name: as_value(array) for name, array in feed.items() if name in inputs}
         logits, *present = session.run_with_ort_values(outputs, values | cache)
         cache.update(zip(list(cache), present, strict=True))
         return np.asarray(logits.numpy())
@@ -107,8 +114,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     prompt = np.random.default_rng(0).integers(1000, 20000, arguments.context, np.int64)
-    ours = Generator(load_onnxc(arguments.model, arguments.threads), prompt)
-    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads), prompt)
+    step, empty = load_onnxc(arguments.model, arguments.threads)
+    ours = Generator(step, prompt)
+    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads, empty), prompt)
     for _ in range(arguments.turns):
         ours.take_turn()
         theirs.take_turn()

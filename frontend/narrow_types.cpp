@@ -79,8 +79,8 @@ Expr rounded_to_power_of_two(const Expr& x, NarrowRounding rounding) {
 Expr rounded_magnitude(const NarrowType& type, const Expr& magnitude) {
   const int dropped = kFloatMantissaBits - type.mantissa_bits;
   const Expr bits = bits_of_float(magnitude);
-  const Expr normal = float_of_bits((bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)) &
-                                    -(1 << dropped));
+  Expr normal = float_of_bits((bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)) &
+                              -(1 << dropped));
   if (is_cut_float(type)) return normal;
   const double step = smallest_step(type);
   return select(magnitude < std::ldexp(step, type.mantissa_bits),

@@ -234,10 +234,10 @@ ValueId scale_and_shift_channels(OpContext& op, ValueId x) {
 OperatorFamily norm_operators() {
   return {"Normalisation",
           {
-              {"BatchNormalization", 6, batch_normalization, "Training mode only from opset 14"},
+              {"BatchNormalization", 1, batch_normalization, "Training mode only from opset 14"},
               {"GroupNormalization", 18, group_normalization},
               {"Hardmax", 1, hardmax},
-              {"InstanceNormalization", 6, instance_normalization},
+              {"InstanceNormalization", 1, instance_normalization},
               // ONNX Runtime's optimiser writes this into models of any opset.
               {"LayerNormalization", 1, layer_normalization},
               {"LogSoftmax", 1, log_softmax},

@@ -283,7 +283,7 @@ OperatorFamily shape_operators() {
           {
               {"Constant", 1, constant, "No sparse values"},
               {"ConstantOfShape", 9, constant_of_shape},
-              {"Dropout", 6, dropout},
+              {"Dropout", 1, dropout},
               {"EyeLike", 9, eye_like},
               {"Flatten", 1, flatten_to_matrix},
               {"Identity", 1, identity},

@@ -207,7 +207,9 @@ class WeightPacker {
 
     Tensor tensor = *graph_.values[source_of(read)].constant;
     LinearForm offset = linear_form(flatten(entry.operands(), tensor.shape()));
-    const auto is_axis = [](const auto& term) { return term.first.template as<Symbol>() != nullptr; };
+    const auto is_axis = [](const auto& term) {
+      return term.first.template as<Symbol>() != nullptr;
+    };
     if (!std::ranges::all_of(offset.terms, is_axis) ||
         !is_inside(entry.operands(), tensor.type().shape).is_integer(1)) {
       tensor = r_.tabulate(entry, shape);
