@@ -28,7 +28,7 @@ ValueId real_keys(OpBuilder& b, ValueId mask, const Shape& scores) {
       b.require(max(has_starts, max(is_equal(given[0], batch), is_equal(given[0], 3 * batch + 2))),
                 mismatch);
     return b.map({batch, 1, 1, scores.back()}, [&](const Coordinates& at) {
-      const Expr is_before_end = at[3] < index_of(b.read(mask, {at[0]}));
+      Expr is_before_end = at[3] < index_of(b.read(mask, {at[0]}));
       if (given[0] == batch) return is_before_end;
       return is_before_end & (at[3] >= index_of(b.read(mask, {batch + at[0]})) * has_starts);
     });
@@ -200,7 +200,7 @@ Results positioned_rotary_embedding(OpContext& op) {
 
   ValueId positions = op.input(1, Types::Integer);
   if (b.type(positions).rank() < 2) {
-    const Expr first = cast(b.read(op.scalar_like(1, positions), {}), ElementType::Int64);
+    Expr first = cast(b.read(op.scalar_like(1, positions), {}), ElementType::Int64);
     positions = counted_positions(b, b.shape(heads), [&](const Expr&) { return first; });
   }
   const ValueId angles =
