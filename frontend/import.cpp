@@ -4,6 +4,7 @@
 #include "frontend/limits.h"
 #include "frontend/lower_model.h"
 #include "frontend/obstacles.h"
+#include "frontend/seed_input.h"
 #include "frontend/typical_sizes.h"
 
 namespace onnxc {
@@ -19,6 +20,9 @@ ModelInputs read_inputs(const OnnxGraph& graph, const NodeOrder& order,
   std::vector<OnnxInput> kept;
   for (const OnnxInput& input : graph.inputs) {
     require(names.insert(input.name).second, "the model defines {} twice; export it again",
+            quote(input.name));
+    require(input.name != runtime::RandomSeed::kInputName,
+            "the name {} is reserved; export the model with another name for that input",
             quote(input.name));
     if (options.outputs.empty() || order.used_values.contains(input.name)) kept.push_back(input);
   }

@@ -47,6 +47,8 @@ void require_known_opset(const std::string& domain, int64_t opset) {
 std::optional<std::string> why_unsupported(const OnnxNode& node, const Opsets& opsets) {
   std::string name = quote(node.op_type);
   if (!node.domain.empty()) name += " of the domain " + quote(node.domain);
+  if (node.domain == "com.microsoft.nchwc")
+    return name + " (it is for one kind of CPU; save the model at ORT_ENABLE_EXTENDED)";
   const Operator* op = find_operator(node.domain, node.op_type);
   if (op == nullptr) return name;
   const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : 0;

@@ -219,6 +219,10 @@ ValueId OpBuilder::as_narrow(ValueId value, const NarrowType* type) {
   return value;
 }
 
+ValueId OpBuilder::typed_like(ValueId original, ValueId value) {
+  return as_narrow(value, narrow_type(original));
+}
+
 Extent OpBuilder::size_of(const Expr& formula, const SizeFromData& size) {
   Expr traced = known_.traced(cast(formula, ElementType::Int64));
   if (const std::optional<Extent> extent = extent_of_formula(traced)) return *extent;

@@ -81,6 +81,8 @@ class OpBuilder : public GraphBuilder {
   const NarrowType* narrow_type(ValueId value) const;
   /// Makes `value` the carrier of a narrow type, unless that is null. Returns `value`.
   ValueId as_narrow(ValueId value, const NarrowType* type);
+  /// Gives `value` the narrow type of `original`, if that has one. Returns `value`.
+  ValueId typed_like(ValueId original, ValueId value);
 
  private:
   /// Returns whether a run may well broadcast `extent`, as a 1, against another `other`.

@@ -268,16 +268,23 @@ std::optional<Integers> OpContext::attribute_or_input(std::string_view name, int
 }
 
 void OpContext::pass_on_narrow_type(const OnnxValues& results) {
-  for (const std::optional<OnnxValue>& operand : operands_) {
-    const ValueId* tensor = operand ? std::get_if<ValueId>(&*operand) : nullptr;
-    if (!narrow_result_ && tensor != nullptr && b.narrow_type(*tensor) != nullptr)
-      narrow_result_ = b.narrow_type(*tensor);
-  }
-  const NarrowType* type = narrow_result_.value_or(nullptr);
-  for (const OnnxValue& result : results) {
-    const ValueId* tensor = std::get_if<ValueId>(&result);
-    if (type != nullptr && tensor != nullptr && b.type(*tensor).element == type->carrier)
-      b.as_narrow(*tensor, type);
+  // The results of a subgraph have their types already.
+  const auto is_subgraph = [](const auto& entry) {
+    return std::holds_alternative<Subgraph>(entry.second);
+  };
+  if (std::ranges::any_of(node_.attributes, is_subgraph)) return;
+  OnnxValues given;
+  for (const std::optional<OnnxValue>& operand : operands_)
+    if (operand) given.push_back(*operand);
+  const std::vector<ValueId> operands = tensors_in(given);
+  const auto element_of = [&](ValueId value) { return b.type(value).element; };
+  for (const ValueId result : tensors_in(results)) {
+    const auto first = std::ranges::find(operands, element_of(result), element_of);
+    if (narrow_result_) {
+      b.as_narrow(result, *narrow_result_);
+    } else if (first != operands.end()) {
+      b.typed_like(*first, result);
+    }
   }
 }
 

@@ -59,6 +59,8 @@ class OpContext {
   ValueId image(int position, Types types);
   /// Returns all inputs. There must be at least one, and all must have the same element type.
   std::vector<ValueId> all_inputs(Types types);
+  /// Makes the accessors give `value` from now on, so that one operator can be built on another.
+  void replace_input(int position, ValueId value) { operands_.at(position) = value; }
   void ignore_input(int position) { read_inputs_.insert(position); }
 
   /// Returns the contents of a value, unless they differ from run to run. Throws
@@ -123,10 +125,9 @@ class OpContext {
   /// Marks as read an attribute that does not affect the result.
   void ignore_attribute(std::string_view name) { find_attribute(name); }
 
-  /// States the narrow type of the operator's result, or with null that it has none. Without this,
-  /// the results have the type of the first narrow operand, as those of Transpose and Add do.
+  /// States the narrow type of the operator's results, or with null that it has given them theirs.
+  /// Without this, each result has the type of the first operand that has the same carrier.
   void set_narrow_result(const NarrowType* type) { narrow_result_ = type; }
-  /// Gives that type to each result that has its carrier.
   void pass_on_narrow_type(const OnnxValues& results);
 
   /// Throws Unsupported if the operator left an attribute or an input unread.

@@ -7,12 +7,17 @@
 namespace onnxc {
 namespace {
 
-bool widens_weights(const Region& region, const Node& node) {
-  const auto is_constant = [&](ValueId input) {
-    return region.graph.values[input].constant.has_value();
-  };
-  return (node.is<Dequantize>() || (node.is<Map>() && region.b.narrow_type(node.output()))) &&
-         std::ranges::all_of(node.inputs, is_constant) && symbols_of(region.graph, node).empty();
+/// Returns whether a few Maps, Reshapes and Dequantizes compute `value` from narrow constants.
+bool widens_weights(const Region& region, ValueId value, int steps_left = 8) {
+  const Node* node = region.known.producer(value);
+  if (node == nullptr || steps_left == 0 || !region.known.is_known(value) ||
+      !(node->is<Map>() || node->is<Reshape>() || node->is<Dequantize>()))
+    return false;
+  return std::ranges::any_of(node->inputs, [&](ValueId input) {
+    const Value& source = region.graph.values[input];
+    const bool is_code = !is_float(source.type.element) && byte_size(source.type.element) <= 2;
+    return source.constant ? is_code : widens_weights(region, input, steps_left - 1);
+  });
 }
 
 }  // namespace
@@ -64,10 +69,12 @@ ValueId Region::copy_or_input(ValueId outer_value) {
   if (producer != nullptr && producer->is<Map>() && producer->inputs.empty())
     return b.add(Map{b.facts().formula_inside(*producer->body())}, {}, type);
   // Outside the subgraph that reads them, narrow weights would be folded into wide ones.
-  if (producer != nullptr && widens_weights(*outer_, *producer)) {
+  if (widens_weights(*outer_, outer_value)) {
+    // Capturing may add nodes to the outer graph, which moves the producer in memory.
+    const Primitive primitive = producer->primitive;
     std::vector<ValueId> inputs = producer->inputs;
     for (ValueId& input : inputs) input = capture(input);
-    return b.add(producer->primitive, std::move(inputs), type);
+    return b.add(primitive, std::move(inputs), type);
   }
   captured_.push_back(outer_value);
   return b.input("", type);

@@ -73,6 +73,9 @@ class InnerRegion {
   /// Adds the graph's outputs. From then on the outer region may make new sizes again.
   void close(const std::vector<ValueId>& outputs);
   TensorType output_type(size_t output) const { return graph_.type(graph_.outputs[output].value); }
+  const NarrowType* output_narrow_type(size_t output) const {
+    return region_.b.narrow_type(graph_.outputs[output].value);
+  }
   /// Returns an extent of the subgraph as the outer region spells it, unless only the subgraph
   /// knows it.
   std::optional<Extent> seen_from_outside(const Extent& extent) const;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 
+#include "ir/scalar_evaluator.h"
 #include "ir/work.h"
 
 namespace onnxc {
@@ -128,13 +130,39 @@ Spread range_of_result(const Node& node, const PerValue<Spread>& ranges) {
   return node.is<Scan>() ? delicate_or_huge(all) : all;
 }
 
+/// To decode all of a language model's weights would take long, so this takes an even sample.
+Spread range_of_decoder(const Graph& graph, const Node& decoder) {
+  constexpr int64_t kMostSamples = 1 << 14;
+  std::vector<Tensor> constants;
+  constants.reserve(decoder.inputs.size());
+  for (ValueId input : decoder.inputs) constants.push_back(graph.values[input].constant.value());
+  ScalarEvaluator weight_at(*decoder.body(), constants);
+  const FixedShape shape = fixed(graph.shape(decoder.output()));
+  const int64_t count = element_count(shape);
+  int64_t step = ceil_div(count, kMostSamples);
+  while (std::gcd(step, count) > 1) ++step;  // This makes the sample meet every column.
+
+  double largest = 0;
+  FixedShape point(shape.size());
+  for (int64_t offset = 0; offset < count; offset += step) {
+    int64_t rest = offset;
+    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      point[axis] = rest % shape[axis];
+    if (const double weight = weight_at(point).floating(); std::isfinite(weight))
+      largest = std::max(largest, std::abs(weight));
+  }
+  return Spread::of_constant(largest);
+}
+
 PerValue<Spread> find_ranges(const Graph& graph) {
   PerValue<Spread> ranges(graph.values.size());
   for (ValueId id : graph.value_ids())
     if (graph.values[id].constant && graph.type(id).element == ElementType::Float32)
       ranges[id] = Spread::of_constant(HalfFit(*graph.values[id].constant).largest);
   for (const Node& node : graph.nodes)
-    for (ValueId output : node.outputs) ranges[output] = range_of_result(node, ranges);
+    for (ValueId output : node.outputs)
+      ranges[output] =
+          is_decoder(graph, node) ? range_of_decoder(graph, node) : range_of_result(node, ranges);
   return ranges;
 }
 

@@ -106,7 +106,9 @@ OnnxValues add_if_node(OpContext& op, const Extent& condition, TriedBranch& firs
   const std::vector<int> others = second.ranks();
   OutputExtents extents(op, first.inner, second.inner);
   std::vector<TensorType> types(ranks.size());
+  std::vector<const NarrowType*> narrow_types(ranks.size());
   for (size_t i = 0; i < types.size(); ++i) {
+    narrow_types[i] = first.inner.output_narrow_type(i);
     if (ranks[i] < others[i]) first.pad_result(i, others[i]);
     if (others[i] < ranks[i]) second.pad_result(i, ranks[i]);
     types[i] = extents.type_of(i);
@@ -122,8 +124,10 @@ OnnxValues add_if_node(OpContext& op, const Extent& condition, TriedBranch& firs
                                  {first.inner.finish(captures), second.inner.finish(captures)},
                                  extents.new_sizes()},
                               captures, std::move(types));
-  for (size_t i = 0; i < tensors.size(); ++i)
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    op.b.as_narrow(tensors[i], narrow_types[i]);
     if (ranks[i] != others[i]) op.region().padded_results.insert(tensors[i]);
+  }
 
   const OnnxValues used = regrouped(first.results, tensors);
   OnnxValues results(op.output_count(), EmptyOptional{});

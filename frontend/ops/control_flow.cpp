@@ -29,16 +29,6 @@ Subgraph read_subgraph(OpContext& op, std::string_view name, int64_t outputs) {
   return graph;
 }
 
-std::vector<ValueId> tensors_in(std::span<const OnnxValue> values) {
-  std::vector<ValueId> tensors;
-  for (const OnnxValue& value : values) {
-    if (const auto* tensor = std::get_if<ValueId>(&value)) tensors.push_back(*tensor);
-    if (const auto* items = std::get_if<Sequence>(&value))
-      tensors.insert(tensors.end(), items->begin(), items->end());
-  }
-  return tensors;
-}
-
 OnnxValues regrouped(OnnxValues pattern, std::span<const ValueId> tensors) {
   auto next = tensors.begin();
   for (OnnxValue& value : pattern) {

@@ -16,8 +16,6 @@ Extent truth_of(OpContext& op, ValueId condition);
 
 Subgraph read_subgraph(OpContext& op, std::string_view name, int64_t outputs);
 
-/// Lists the tensors of the values, those of sequences included.
-std::vector<ValueId> tensors_in(std::span<const OnnxValue> values);
 /// Returns values like `pattern`, which hold the first of `tensors`. This undoes `tensors_in`.
 OnnxValues regrouped(OnnxValues pattern, std::span<const ValueId> tensors);
 /// Returns whether two values are of one kind, and hold as many tensors.

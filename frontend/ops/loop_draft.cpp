@@ -33,6 +33,8 @@ bool LoopDraft::try_body(const TripWriter& write_trip, int attempt) {
   inputs.reserve(carried_.size());
   for (const TensorType& type : carried_)
     inputs.push_back(region.b.input("", {type.element, region.b.facts().inside(type.shape)}));
+  for (size_t i = 0; const ValueId first : tensors_in(initial_))
+    region.b.as_narrow(inputs[i++], op_.b.narrow_type(first));
   region.known.fold_new_nodes();
 
   const TripResults results = write_trip(region, trip_, regrouped(initial_, inputs));
@@ -97,12 +99,15 @@ OnnxValues LoopDraft::add() {
     types.push_back(stacked_type(i, sizes));
   if (types.empty()) return initial_;
 
+  std::vector<const NarrowType*> narrow_types(types.size());
+  for (size_t i = 0; i < types.size(); ++i) narrow_types[i] = body_->output_narrow_type(1 + i);
   const std::vector<ValueId> captures = body_->captured();
   std::vector<ValueId> inputs = tensors_in(initial_);
   inputs.insert(inputs.end(), captures.begin(), captures.end());
   const std::vector<ValueId> outputs = op_.b.add_with_outputs(
       While{most_trips_, trip_, carried_.size(), body_->finish(captures), std::move(sizes)},
       std::move(inputs), std::move(types));
+  for (size_t i = 0; i < outputs.size(); ++i) op_.b.as_narrow(outputs[i], narrow_types[i]);
   OnnxValues results = regrouped(initial_, outputs);
   results.insert(results.end(), outputs.begin() + std::ssize(carried_), outputs.end());
   return results;

@@ -89,7 +89,8 @@ Results layer_normalization(OpContext& op) {
   const Standardized standard = standardize(op.b, x, read_trailing_axes(op, x), read_epsilon(op));
   ValueId y = with_parameter(op, standard.result, Op::Mul, 1);
   if (op.has_input(2)) y = with_parameter(op, y, Op::Add, 2);
-  return std::vector{y, converted(op.b, standard.mean, stash_type),
+  op.set_narrow_result(nullptr);  // The statistics are never narrow.
+  return std::vector{op.b.typed_like(x, y), converted(op.b, standard.mean, stash_type),
                      converted(op.b, standard.inverse_deviation, stash_type)};
 }
 

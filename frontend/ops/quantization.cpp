@@ -106,24 +106,6 @@ Results matmul_integer(OpContext& op) {
   return matrix_product(op.b, lhs, read_centred(op, 1, -1));
 }
 
-Results quantized_conv(OpContext& op) {
-  OpBuilder& b = op.b;
-  const ElementType type = b.type(op.image(0, Types::Integer)).element;
-  b.set_label("");
-  const QuantizedOperand image = read_quantized_operand(op, 0, kChannelAxis);
-  const QuantizedOperand weights = read_quantized_operand(op, 3, 0);
-  b.equate(b.type(image.scale).size(), 1, {"the image must have one scale"});
-  ValueId sums = convolved(op, image.centred, weights.centred);
-  b.set_label("requantize");
-  if (op.has_input(8))
-    sums = binary(b, sums, per_channel(b, op.input_like(8, sums), sums, "bias"), Op::Add);
-  const ValueId scales =
-      spread_parameter(b, b.reshape(weights.scale, {b.type(weights.scale).size()}),
-                       {b.type(sums).rank(), kChannelAxis});
-  return requantized(b, sums, binary(b, image.scale, scales, Op::Mul),
-                     read_quantization(op, 6, type));
-}
-
 Results quantized_matmul(OpContext& op) {
   OpBuilder& b = op.b;
   b.set_label("matmul_integer");
@@ -202,6 +184,24 @@ QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis) 
   Quantization given = read_quantization(op, first + 1, type.element, {type.rank(), axis});
   given.scale = op.b.broadcastable(*given.scale, type.shape, "scale");
   return {centred_integers(op.b, q, *given.zero_point), *with_float32_scale(op.b, given).scale};
+}
+
+Results quantized_conv(OpContext& op) {
+  OpBuilder& b = op.b;
+  const ElementType type = b.type(op.image(0, Types::Integer)).element;
+  b.set_label("");
+  const QuantizedOperand image = read_quantized_operand(op, 0, kChannelAxis);
+  const QuantizedOperand weights = read_quantized_operand(op, 3, 0);
+  b.equate(b.type(image.scale).size(), 1, {"the image must have one scale"});
+  ValueId sums = convolved(op, image.centred, weights.centred);
+  b.set_label("requantize");
+  if (op.has_input(8))
+    sums = binary(b, sums, per_channel(b, op.input_like(8, sums), sums, "bias"), Op::Add);
+  const ValueId scales =
+      spread_parameter(b, b.reshape(weights.scale, {b.type(weights.scale).size()}),
+                       {b.type(sums).rank(), kChannelAxis});
+  return requantized(b, sums, binary(b, image.scale, scales, Op::Mul),
+                     read_quantization(op, 6, type));
 }
 
 Results quantize_linear(OpContext& op) {

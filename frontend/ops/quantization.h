@@ -39,7 +39,8 @@ struct QuantizedOperand {
 /// Reads the operand that starts at input `first`. A list of scales runs along `axis`.
 QuantizedOperand read_quantized_operand(OpContext& op, int first, int64_t axis);
 
-// ONNX's own domain and com.microsoft share these two operators.
+// ONNX's own domain and com.microsoft share these operators.
+Results quantized_conv(OpContext& op);
 Results quantize_linear(OpContext& op);
 Results dequantize_linear(OpContext& op);
 

@@ -3,6 +3,7 @@
 
 #include "frontend/ops/random.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "frontend/ops/conversions.h"
@@ -13,9 +14,10 @@
 namespace onnxc {
 namespace {
 
-/// Returns a Float32 in [0, 1), from the word's upper 24 bits.
-Expr unit_float(const Expr& word) {
-  return cast(cast(word >> 8, ElementType::Int32), ElementType::Float32) * 0x1p-24;
+/// Returns a Float32 in [0, 1), from the word's upper bits.
+Expr unit_float(const Expr& word, int bits = 24) {
+  return cast(cast(word >> (32 - bits), ElementType::Int32), ElementType::Float32) *
+         std::ldexp(1, -bits);
 }
 
 /// Adds a Map whose formula gets two fresh random words for each element.
@@ -39,21 +41,27 @@ ModelType read_drawn_type(OpContext& op, const ModelType& otherwise) {
   return type;
 }
 
-Expr uniform(OpContext& op, const WordPair& words, ElementType type) {
+/// A number has no more bits than its type keeps, or it could round up to 1.
+Expr uniform(OpContext& op, const WordPair& words, const ModelType& wanted) {
+  const ElementType type = wanted.element;
+  const int bits = wanted.narrow != nullptr       ? wanted.narrow->mantissa_bits + 1
+                   : type == ElementType::Float16 ? 11
+                                                  : 24;
   const double low = op.floating("low", 0);
-  Expr unit = cast(unit_float(words[0]), computed_type(type));
+  Expr unit = cast(unit_float(words[0], bits), computed_type(type));
   if (type == ElementType::Float64) unit = unit + cast(unit_float(words[1]), type) * 0x1p-24;
   return unit * (op.floating("high", 1) - low) + low;
 }
 
 /// This is the Box-Muller transform.
-Expr normal(OpContext& op, const WordPair& words, ElementType type) {
+Expr normal(OpContext& op, const WordPair& words, const ModelType& type) {
   const Expr radius = sqrt(log(1 - unit_float(words[0])) * -2);
   const Expr standard = radius * cos(unit_float(words[1]) * (2 * std::numbers::pi));
-  return cast(standard, computed_type(type)) * op.floating("scale", 1) + op.floating("mean", 0);
+  return cast(standard, computed_type(type.element)) * op.floating("scale", 1) +
+         op.floating("mean", 0);
 }
 
-using Distribution = Expr (*)(OpContext&, const WordPair&, ElementType);
+using Distribution = Expr (*)(OpContext&, const WordPair&, const ModelType&);
 
 ValueId random_floats(OpContext& op, Distribution distribution, const Shape& shape,
                       const ModelType& otherwise) {
@@ -61,7 +69,7 @@ ValueId random_floats(OpContext& op, Distribution distribution, const Shape& sha
   require(is_float(type.element), "dtype must be a floating-point type, but is {}",
           to_string(type.element));
   return drawn(op, shape, read_seed(op), [&](const WordPair& words, const Coordinates&) {
-    const Expr number = distribution(op, words, type.element);
+    const Expr number = distribution(op, words, type);
     return type.narrow != nullptr ? narrowed(*type.narrow, number) : cast(number, type.element);
   });
 }

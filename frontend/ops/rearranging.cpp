@@ -88,14 +88,15 @@ ValueId sliced(OpBuilder& b, ValueId x, int axis, const Slice& slice) {
 ValueId slice_at(OpBuilder& b, ValueId x, int axis, const Expr& index) {
   Shape shape = b.shape(x);
   shape.erase(shape.begin() + axis);
-  return b.map(shape, [&](Coordinates at) {
+  return b.typed_like(x, b.map(shape, [&](Coordinates at) {
     at.insert(at.begin() + axis, index);
     return b.read(x, at);
-  });
+  }));
 }
 
 ValueId concatenated(OpBuilder& b, std::vector<ValueId> parts, int64_t axis) {
   require(!parts.empty(), "there is nothing to join");
+  const NarrowType* narrow = b.narrow_type(parts[0]);
   const TensorType first = b.type(parts[0]);
   const int along = resolve_axis(axis, first.rank());
   const auto mismatch = [&](ValueId part) {
@@ -115,14 +116,14 @@ ValueId concatenated(OpBuilder& b, std::vector<ValueId> parts, int64_t axis) {
     shape[along] = b.shape(part)[along];
     if (b.shape(part) != shape) part = b.conform(part, shape, mismatch(part));
   }
-  return b.concat(parts, along);
+  return b.as_narrow(b.concat(parts, along), narrow);
 }
 
 ValueId stacked(OpBuilder& b, std::vector<ValueId> parts, int64_t axis) {
   for (ValueId& part : parts) {
     Shape shape = b.shape(part);
     shape.insert(shape.begin() + resolve_axis(axis, std::ssize(shape) + 1), 1);
-    part = b.reshape(part, shape);
+    part = b.typed_like(part, b.reshape(part, shape));
   }
   return concatenated(b, std::move(parts), axis);
 }

@@ -26,18 +26,6 @@ bool depends_on(const Expr& formula, const Expr& axis) {
   return std::ranges::count(axes_of(formula), axis) > 0;
 }
 
-/// A float16 model rounds its decoded weights. A layer computes in Float32 anyway, so that would
-/// only cost time.
-Expr unrounded(const Expr& formula) {
-  const auto is_cast_from = [](const Expr& expr, ElementType type) {
-    return expr.is(Op::Cast) && expr.operand(0).element() == type;
-  };
-  const bool is_round_trip = formula.element() == ElementType::Float32 &&
-                             is_cast_from(formula, ElementType::Float16) &&
-                             is_cast_from(formula.operand(0), ElementType::Float32);
-  return is_round_trip ? formula.operand(0).operand(0) : formula;
-}
-
 /// An Encoding says how the weights at the `axis_symbols` of [batch..., K, N] come from constants.
 struct Encoding {
   struct Array {
@@ -124,7 +112,7 @@ class WeightPacker {
       Coordinates at = axis_symbols(shape);
       if (is_table) std::ranges::rotate(at, at.end() - 1);
       if (const std::optional<Expr> formula = in_constants(r_.b.read(weights, at)))
-        entry->second = encode(unrounded(*formula), shape);
+        entry->second = encode(*formula, shape);
     }
     return entry->second ? &*entry->second : nullptr;
   }
@@ -160,7 +148,8 @@ class WeightPacker {
       std::optional<PackedArray> array;
       if (depends_on(read, axis_symbols(shape).back()) &&
           std::ranges::none_of(read.operands(), reads_data))
-        array = PackedArray::plan(source_of_array(read, shape));
+        if (auto source = source_of_array(read, shape))
+          array = PackedArray::plan(*std::move(source));
       bytes += array ? array->bytes() : graph_.type(source_of(read)).bytes().fixed();
       if (array) encoding.arrays.emplace(read, Encoding::Array{*std::move(array)});
     }
@@ -193,8 +182,9 @@ class WeightPacker {
     return block;
   }
 
-  /// Uses the constant itself if `read` strides through it, since the evaluator is slow.
-  PackedArray::Source source_of_array(const Expr& read, Shape shape) const {
+  /// Uses the constant itself if `read` strides through it, since the evaluator is slow. Returns
+  /// nothing if an array would repeat each element often, as it would a scale for blocks along N.
+  std::optional<PackedArray::Source> source_of_array(const Expr& read, Shape shape) const {
     const size_t k_axis = shape.size() - 2;
     const int64_t block = block_of(read, shape);
     const Coordinates of_weights = axis_symbols(shape);
@@ -206,6 +196,8 @@ class WeightPacker {
     const Expr entry = at_coordinates(read, at);
 
     Tensor tensor = *graph_.values[source_of(read)].constant;
+    constexpr int64_t kMostRepeats = 4;
+    if (element_count(shape).fixed() > kMostRepeats * tensor.size()) return std::nullopt;
     LinearForm offset = linear_form(flatten(entry.operands(), tensor.shape()));
     const auto is_axis = [](const auto& term) {
       return term.first.template as<Symbol>() != nullptr;
@@ -217,7 +209,8 @@ class WeightPacker {
     }
     FixedShape strides(shape.size());
     for (const auto& [axis, stride] : offset.terms) strides[axis.as<Symbol>()->id] += stride;
-    return {std::move(tensor), fixed(shape), std::move(strides), offset.constant, block};
+    return PackedArray::Source{std::move(tensor), fixed(shape), std::move(strides), offset.constant,
+                               block};
   }
 
   Graph& graph_;

@@ -1,5 +1,6 @@
 // Weights that stay packed, from the graph to the device.
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <map>
@@ -9,6 +10,7 @@
 #include "frontend/ops/rearranging.h"
 #include "ir/evaluator.h"
 #include "targets/presets.h"
+#include "tests/frontend/text_model.h"
 #include "tests/support/machines.h"
 #include "tests/support/operator_network.h"
 #include "tests/support/random_layers.h"
@@ -99,10 +101,33 @@ TEST_P(PackedWeights, GathersDecodeOnlyTheirRows) {
   EXPECT_LT(bytes_of_constants(to_tasks(graph, target)), 37 * 50 * 2);
 }
 
+TEST_P(PackedWeights, AProductWithHugeWeightsStaysFloat32) {
+  PackedNetwork net;
+  const ValueId scale = net.b.constant(Tensor::from(floats({}), std::vector{3000.0F}));
+  const ValueId huge =
+      net.b.dequantize(net.codes(ElementType::Int8, 8, {40, 32}), {.scale = scale});
+  const Graph graph =
+      net.finish({net.b.matmul(net.b.matmul(net.input({2, 40}), huge), net.weights({32, 4}))});
+  precision.precision = Precision::Fp16;
+  expect_right_at_several_sizes(graph, net.random, 1, 1e-2);
+}
+
 INSTANTIATE_TEST_SUITE_P(On, PackedWeights,
                          testing::Values("avx2", "sse4", "aarch64", "armv7", "cuda_nano", "opencl",
                                          "mali"),
                          name_of_machine);
+
+TEST(PackedWeightsSize, WeightsStayPackedForABranchAndWithBlocksAlongN) {
+  std::string codes = "0";
+  for (int i = 1; i < 64 * 32; ++i) codes += fmt::format(", {}", i * i % 15);
+  const Graph graph = import_text(21, fmt::format(R"((bool c, float[1,32] x) => (float[] y)
+      <uint8[64,32] q = {{{}}}, float[2,32] s = {{{}}}> {{
+        rows = DequantizeLinear<axis = 0, block_size = 32>(q, s)  w = Transpose(rows)
+        y = If<then_branch = t () => (float[] a) {{ a = MatMul(x, w) }},
+               else_branch = e () => (float[] b) {{ n = Neg(x)  b = MatMul(n, w) }}>(c) }})",
+                                                  codes, fmt::join(std::vector(64, 0.5), ", ")));
+  EXPECT_LT(bytes_of_constants(to_tasks(graph, *find_target("x86-64"))), 64 * 32);
+}
 
 TEST(PackedWeightsSize, FourBitsTakeFourBitsAndATiedTableIsStoredOnce) {
   constexpr int64_t kRows = 256;

@@ -116,6 +116,16 @@ const std::vector<Equivalence> kEquivalences = {
    R"(rq = RotaryEmbedding<num_heads = 2>(q, c, s, at)  rk = RotaryEmbedding<num_heads = 1>(k, c, s, at)
       y = Attention<q_num_heads = 2, kv_num_heads = 1, is_causal = 1, left_window_size = 2,
                     softcap = 0.5>(rq, rk, v, , pk, pv))"},
+  {"QuantisedOperatorsWithChannelsLast", "float[1,4,4,2] x",
+   "int8[2,2,1,1] w = {1,-2,3,4}, float s = {0.05}, float t = {0.25}, uint8 z = {100}, int8 o = {0}",
+   R"(q = QuantizeLinear(x, s, z)  c = com.microsoft.QLinearConv<channels_last = 1>(q, s, z, w, t, o, s, z)
+      m = com.microsoft.NhwcMaxPool<kernel_shape = [2, 2]>(c)
+      a = com.microsoft.QLinearAveragePool<kernel_shape = [1, 2], channels_last = 1>(m, s, z, s, z)
+      y = DequantizeLinear(a, s, z))",
+   R"(p = Transpose<perm = [0,3,1,2]>(x)  q = QuantizeLinear(p, s, z)  c = QLinearConv(q, s, z, w, t, o, s, z)
+      m = MaxPool<kernel_shape = [2, 2]>(c)
+      a = com.microsoft.QLinearAveragePool<kernel_shape = [1, 2]>(m, s, z, s, z)
+      d = DequantizeLinear(a, s, z)  y = Transpose<perm = [0,2,3,1]>(d))"},
   {"DynamicQuantizeLSTM", "float[3,1,2] x",
    R"(int8[1,2,4] w = {1,-2,3,4,-5,6,7,8}, int8[1,1,4] r = {9,-3,2,5}, float[1,4] ws = {0.1,0.2,0.3,0.4},
       int8[1,4] wz = {0,1,0,-1}, float[1] rs = {0.25}, int8[1] rz = {1},

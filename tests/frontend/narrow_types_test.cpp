@@ -138,6 +138,21 @@ const std::vector<Example> kNarrowExamples = {
    R"((float[1] x) => (float[] y) <float[1] fine = {1.003}> {
         a = Cast<to = 16>(x)  b = Cast<to = 1>(a)  y = CastLike(fine, b) })",
    {1}, {1.003}},
+  {"ANarrowTypeComesOutOfABranch", 21,
+   R"((bool c, float[1] x) => (float[] y) <float[1] fine = {1.03}> {
+        a = If<then_branch = t () => (float[] p) { p = Cast<to = 17>(x) },
+               else_branch = e () => (float[] q) { n = Neg(x)  q = Cast<to = 17>(n) }>(c)
+        b = CastLike(fine, a)  y = Cast<to = 1>(b) })",
+   {1}, {1}},
+  {"EachCarriedValueKeepsItsOwnType", 21,
+   R"((int64 n, float[1] x) => (float[] y) <float[1] fine = {1.003}> {
+        h = Cast<to = 16>(x)
+        narrow, y = Loop<body = b (int64 i, bool c, float[1] u, float[1] v) => (bool d, float[] p, float[] q) {
+          d = Identity(c)  p = Neg(u)  like = CastLike(fine, u)  wide = Cast<to = 1>(like)
+          q = Add(wide, fine) }>(n, , h, x) })",
+   {1}, {2.003}},
+  {"PowHasTheTypeOfItsBase", 21,
+   "(float[2] x) => (float[] y) { e = Cast<to = 16>(x)  y = Pow(x, e) }", {2}, {1, 4}},
   {"CastToInt4KeepsTheLowBits", 21,
    "(int32[3] x) => (float[] y) { a = Cast<to = 22>(x)  y = Cast<to = 1>(a) }",
    {3}, {-8, 7, 1}, {{8, -9, 17}}},

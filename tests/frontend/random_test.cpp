@@ -70,6 +70,15 @@ TEST(RandomOperators, UniformFillsItsRange) {
   EXPECT_TRUE(are_distinct(x));
 }
 
+TEST(RandomOperators, ANarrowUniformStaysBelowOne) {
+  for (const int type : {10, 16}) {
+    const Numbers x = draw(fmt::format(R"(() => (float[] y) {{
+        u = RandomUniform<shape = [20000], dtype = {}>()  y = Cast<to = 1>(u) }})",
+                                       type));
+    EXPECT_THAT(std::ranges::max(x), DoubleNear(0.9975, 0.0024)) << type;
+  }
+}
+
 TEST(RandomOperators, BernoulliAndMultinomialKeepToTheirChances) {
   const Numbers events = draw(R"((float p) => (int32[] y) <int64[1] n = {10000}> {
       all = Expand(p, n)  y = Bernoulli<dtype = 6>(all) })",

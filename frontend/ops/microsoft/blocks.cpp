@@ -2,6 +2,7 @@
 // to a byte each here, and `keep_weights_packed` packs them again in the order that kernels want.
 
 #include <array>
+#include <ranges>
 
 #include "frontend/ops/conversions.h"
 #include "frontend/ops/elementwise.h"
@@ -21,8 +22,8 @@ int read_bits(OpContext& op) {
 
 int64_t read_positive(OpContext& op, std::string_view name) {
   const auto number = op.attribute<int64_t>(name);
-  require(0 < number && number <= kLargestRunTimeIndex, "{} must be positive, but is {}", name,
-          number);
+  require(0 < number && number <= kLargestRunTimeIndex, "{} must lie between 1 and 2^30, but is {}",
+          name, number);
   return number;
 }
 
@@ -65,12 +66,16 @@ ValueId read_parameters(OpContext& op, int position, const Shape& shape) {
   return op.b.reshape(given, shape);
 }
 
-/// Multiplies input 0 by `weights`, which are Float32 [K, N].
+/// Multiplies input 0 by `weights`, which are Float32 [K, N]. To round those for a float16 input
+/// would cost both time and digits.
 ValueId times_weights(OpContext& op, ValueId weights) {
+  OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
-  weights = converted(op.b, weights, op.b.type(x).element);
-  op.b.set_label("matmul");
-  return matrix_product(op.b, x, weights);
+  const ValueId rows = converted(b, x, ElementType::Float32);
+  b.set_label("matmul");
+  const ValueId product = matrix_product(b, rows, weights);
+  b.set_label("");
+  return converted(b, product, b.type(x).element);
 }
 
 /// Gives each of K the parameters of the block that `g_idx` names for it.
@@ -80,6 +85,12 @@ void regroup(OpContext& op, Quantization& quantization, const Shape& codes, int6
   require(b.type(groups).rank() == 1 && always_at_most(depth, b.shape(groups)[0]),
           "g_idx must list a block for each of K");
   const Extent blocks = codes[1] / quantization.block;
+  if (const std::optional<Tensor> known = op.if_known(groups)) {
+    const auto is_in_order = [&](int64_t k) {
+      return known->at(k).integer() == k / quantization.block;
+    };
+    if (std::ranges::all_of(std::views::iota(int64_t{0}, depth), is_in_order)) return;
+  }
   op.check_indices(groups, {"g_idx", {0, blocks - 1}});
   for (ValueId* parameter : {&*quantization.scale, &*quantization.zero_point}) {
     if (b.type(*parameter).rank() == 0) continue;
@@ -113,7 +124,6 @@ Results matmul_n_bits(OpContext& op) {
       sliced(b, dequantized_to_float32(b, codes, quantization), 1, {.count = depth});
   const ValueId product = times_weights(op, transposed(b, rows, {1, 0}));
   if (!op.has_input(5)) return product;
-  b.set_label("");
   return binary(b, product, b.broadcastable(op.input_like(5, product), b.shape(product), "bias"),
                 Op::Add);
 }
@@ -124,6 +134,14 @@ constexpr std::array<std::array<float, 16>, 2> kBnbCodebooks{
       -1, -1 / 3.0F, -0.5F, -1 / 6.0F, -0.25F},
      {-1, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
       0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1}}};
+
+/// Picks a number by the code's bits, since most targets would read a table lane by lane.
+Expr codeword(std::span<const float> numbers, const Expr& code) {
+  if (numbers.size() == 1) return literal(ElementType::Float32, numbers[0]);
+  const size_t half = numbers.size() / 2;
+  return select(equal(code & half, 0), codeword(numbers.first(half), code),
+                codeword(numbers.last(half), code));
+}
 
 /// The blocks run on from one row of the weights into the next.
 Results matmul_bnb4(OpContext& op) {
@@ -144,11 +162,8 @@ Results matmul_bnb4(OpContext& op) {
   for (std::byte& pair : swapped) pair = (pair >> 4) | (pair << 4);
   const ValueId codes = op.region().add_stored(unpack_bits(swapped, 4, matrix));
   const ValueId scales = read_parameters(op, 2, {ceil_div(count, block)});
-  const ValueId codebook = b.constant(
-      Tensor::from({ElementType::Float32, {16}},
-                   std::vector(kBnbCodebooks.at(type).begin(), kBnbCodebooks.at(type).end())));
   const ValueId rows = b.map(matrix.shape, [&](const Coordinates& at) {
-    return b.read(codebook, {cast(b.read(codes, at), ElementType::Index)}) *
+    return codeword(kBnbCodebooks.at(type), cast(b.read(codes, at), ElementType::Int32)) *
            cast(b.read(scales, {flatten(at, matrix.shape) / block}), ElementType::Float32);
   });
   return times_weights(op, op.flag("transB", true) ? transposed(b, rows, {1, 0}) : rows);

@@ -73,8 +73,22 @@ Results quantized_concat(OpContext& op) {
   return concatenated(op.b, parts, op.attribute<int64_t>("axis"));
 }
 
+/// Lowers an operator on an image whose channels come last, in its input and in its result.
+Results on_channels_last(OpContext& op, Results (*lower)(OpContext&)) {
+  op.replace_input(0, with_channels_first(op.b, op.image(0, Types::Number)));
+  return with_channels_last(op.b, std::get<ValueId>(lower(op).values.front()));
+}
+
+template <Results (*Lower)(OpContext&)>
+Results in_either_layout(OpContext& op) {
+  return op.flag("channels_last") ? on_channels_last(op, Lower) : Lower(op);
+}
+
+Results channels_last_max_pool(OpContext& op) {
+  return on_channels_last(op, find_operator("", "MaxPool")->lower);
+}
+
 ValueId read_float_image(OpContext& op) {
-  if (op.flag("channels_last")) throw Unsupported("channels_last is not supported");
   op.image(0, Types::Integer);
   return read_floats(op, 0);
 }
@@ -180,11 +194,13 @@ OperatorFamily microsoft_quantized_operators() {
               {"DynamicQuantizeLSTM", 1, dynamic_quantize_lstm},
               {"DynamicQuantizeMatMul", 1, dynamic_quantize_matmul},
               {"MatMulIntegerToFloat", 1, matmul_integer_to_float},
+              {"NhwcMaxPool", 1, channels_last_max_pool},
               {"QGemm", 1, quantized_gemm},
               {"QLinearAdd", 1, quantized_binary<Op::Add>},
-              {"QLinearAveragePool", 1, quantized_average_pool, "No `channels_last`"},
+              {"QLinearAveragePool", 1, in_either_layout<quantized_average_pool>},
               {"QLinearConcat", 1, quantized_concat},
-              {"QLinearGlobalAveragePool", 1, quantized_global_average_pool, "No `channels_last`"},
+              {"QLinearConv", 1, in_either_layout<quantized_conv>, "1 to 3 spatial axes"},
+              {"QLinearGlobalAveragePool", 1, in_either_layout<quantized_global_average_pool>},
               {"QLinearLeakyRelu", 1, quantized_leaky_relu},
               {"QLinearMul", 1, quantized_binary<Op::Mul>},
               {"QLinearSigmoid", 1, quantized_sigmoid},
