@@ -336,22 +336,22 @@ TEST_F(CommandLine, DumpWritesEveryStage) {
   succeeds("onnxc conv.onnx -o plain.tar && onnxc conv.onnx --dump . && cmp plain.tar conv.tar");
   EXPECT_THAT(
       workspace.files(),
-      IsSupersetOf({"01-import.txt", "09-fold-batch-norm.txt", "16-fuse-tasks.txt",
-                    "17-join-row-tasks.txt", "19-join-line-tasks.txt", "20-kernels.txt",
-                    "21-memory.txt", "22-module.ll", "23-module.s", "24-graph.json", "times.txt"}));
-  EXPECT_THAT(workspace.read("16-fuse-tasks.txt"), HasSubstr("task conv2d("));
+      IsSupersetOf({"01-import.txt", "10-fold-batch-norm.txt", "17-fuse-tasks.txt",
+                    "18-join-row-tasks.txt", "20-join-line-tasks.txt", "21-kernels.txt",
+                    "22-memory.txt", "23-module.ll", "24-module.s", "25-graph.json", "times.txt"}));
+  EXPECT_THAT(workspace.read("17-fuse-tasks.txt"), HasSubstr("task conv2d("));
   succeeds(
-      "onnxc conv.onnx --target mali --dump . && tar xOf conv.tar module.cl | cmp - 20-module.cl");
+      "onnxc conv.onnx --target mali --dump . && tar xOf conv.tar module.cl | cmp - 21-module.cl");
 }
 
 TEST_F(CommandLine, DumpShowsEachStepOfQuantisation) {
   succeeds("onnxc " + to_shell_word(SOURCE_FOLDER "/tests/releases/0.1.0/layers.onnx") +
            " --target mali --dump . -o layers.tar");
   EXPECT_THAT(workspace.files(),
-              IsSupersetOf({"06-use-integer-products.txt", "07-hoist-quantizers.txt",
-                            "08-tabulate-activations.txt"}));
-  EXPECT_THAT(workspace.read("09-fold-scales.txt"), HasSubstr("= dequantize("));
-  EXPECT_THAT(workspace.read("10-lower-quantization.txt"), testing::Not(HasSubstr("quantize(")));
+              IsSupersetOf({"07-use-integer-products.txt", "08-hoist-quantizers.txt",
+                            "09-tabulate-activations.txt"}));
+  EXPECT_THAT(workspace.read("10-fold-scales.txt"), HasSubstr("= dequantize("));
+  EXPECT_THAT(workspace.read("11-lower-quantization.txt"), testing::Not(HasSubstr("quantize(")));
 }
 
 TEST_F(CommandLine, RunBindsInputsAndExplainsWrongOnes) {
