@@ -89,6 +89,11 @@ Expr is_inside(std::span<const Expr> coordinates, std::span<const Extent> shape)
   return inside;
 }
 
+bool reads_tensor(const Expr& formula) {
+  return std::ranges::any_of(post_order(formula),
+                             [](const Expr& part) { return part.as<Element>() != nullptr; });
+}
+
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

@@ -23,6 +23,9 @@ Coordinates unflatten(const Expr& offset, std::span<const Extent> shape);
 /// Returns the condition that `coordinates` lie inside `shape`.
 Expr is_inside(std::span<const Expr> coordinates, std::span<const Extent> shape);
 
+/// Returns whether a formula reads some tensor, as the index of a gather does.
+bool reads_tensor(const Expr& formula);
+
 /// Broadcasts two shapes by numpy's rules. Throws UserError unless each pair of extents is known to
 /// be equal, or has a fixed 1.
 Shape broadcast_shapes(const Shape& a, const Shape& b);

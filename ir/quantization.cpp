@@ -20,17 +20,22 @@ bool dequantizes_bytes(const Graph& graph, const Node& node) {
   return node.is<Dequantize>() && is_byte(graph.type(node.inputs[0]).element);
 }
 
-QuantizedElement quantized_element(const Graph& graph, const Node& node, const Coordinates& at,
+QuantizedElement quantized_element(const Graph& graph, ValueId value,
+                                   const Quantization& quantization, const Coordinates& at,
                                    const ElementReader& read) {
-  const Quantization quantization = quantization_of(graph, node);
   Coordinates block = at;
   if (quantization.block > 1) block[quantization.axis] = at[quantization.axis] / quantization.block;
   const auto read_parameter = [&](std::optional<ValueId> parameter) -> std::optional<Expr> {
     if (!parameter) return std::nullopt;
     return read(*parameter, broadcast_coordinates(block, graph.shape(*parameter)));
   };
-  return {read(node.inputs[0], at), read_parameter(quantization.scale),
+  return {read(value, at), read_parameter(quantization.scale),
           read_parameter(quantization.zero_point)};
+}
+
+QuantizedElement quantized_element(const Graph& graph, const Node& node, const Coordinates& at,
+                                   const ElementReader& read) {
+  return quantized_element(graph, node.inputs[0], quantization_of(graph, node), at, read);
 }
 
 Expr quantization_formula(const Graph& graph, const Node& node, const Coordinates& at,

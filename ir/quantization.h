@@ -42,6 +42,9 @@ struct QuantizedElement {
 /// An ElementReader returns the expression that reads one element of a node's input.
 using ElementReader = std::function<Expr(ValueId input, const Coordinates& at)>;
 
+QuantizedElement quantized_element(const Graph& graph, ValueId value,
+                                   const Quantization& quantization, const Coordinates& at,
+                                   const ElementReader& read);
 QuantizedElement quantized_element(const Graph& graph, const Node& node, const Coordinates& at,
                                    const ElementReader& read);
 

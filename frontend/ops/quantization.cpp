@@ -55,17 +55,12 @@ std::optional<ModelType> read_output_type(OpContext& op, int like) {
 /// narrow floats, which the primitives Quantize and Dequantize do not take.
 ValueId with_parameters(OpBuilder& b, ValueId x, const Quantization& quantization,
                         const std::function<Expr(Expr x, Expr scale, Expr zero)>& formula) {
+  const ElementReader as_float = [&](ValueId value, const Coordinates& at) {
+    return cast(b.read(value, at), ElementType::Float32);
+  };
   return b.map(b.shape(x), [&](const Coordinates& at) {
-    Coordinates block = at;
-    if (quantization.block > 1)
-      block[quantization.axis] = at[quantization.axis] / quantization.block;
-    const auto read = [&](ValueId value, const Coordinates& where) {
-      return cast(b.read(value, broadcast_coordinates(where, b.shape(value))),
-                  ElementType::Float32);
-    };
-    return formula(read(x, at), read(*quantization.scale, block),
-                   quantization.zero_point ? read(*quantization.zero_point, block)
-                                           : literal(ElementType::Float32, 0));
+    const QuantizedElement q = quantized_element(b.graph(), x, quantization, at, as_float);
+    return formula(q.value, q.scale.value(), q.zero_as(ElementType::Float32));
   });
 }
 

@@ -14,10 +14,6 @@ constexpr int64_t kLeastTableBytes = 1 << 20;
 
 /// Returns the large constant matrices whose rows a Map picks by run-time indices.
 std::set<ValueId> find_tables(const Graph& graph) {
-  const auto is_run_time = [](const Expr& index) {
-    return std::ranges::any_of(post_order(index),
-                               [](const Expr& part) { return part.as<Element>() != nullptr; });
-  };
   std::set<ValueId> tables;
   for (const Node& node : graph.nodes) {
     for (ValueId input : node.inputs) {
@@ -26,7 +22,7 @@ std::set<ValueId> find_tables(const Graph& graph) {
           type.bytes().fixed() < kLeastTableBytes)
         continue;
       for (const Coordinates& read : reads_of(node, input))
-        if (is_run_time(read[0])) tables.insert(input);
+        if (reads_tensor(read[0])) tables.insert(input);
     }
   }
   return tables;

@@ -20,7 +20,6 @@ constexpr double kLargestShare = 0.8;
 constexpr size_t kLongestDecoder = 256;
 
 bool is_read(const Expr& expr) { return expr.as<Element>() != nullptr; }
-bool reads_data(const Expr& expr) { return std::ranges::any_of(post_order(expr), is_read); }
 
 bool depends_on(const Expr& formula, const Expr& axis) {
   return std::ranges::count(axes_of(formula), axis) > 0;
@@ -90,7 +89,7 @@ class WeightPacker {
   /// A table's rows are stored as a product's columns are, so tied embeddings are stored once.
   std::optional<ValueId> gather_and_decode(const Node& node) {
     const Expr read = r_.formula(node);
-    if (read.operands().size() < 2 || !reads_data(read.operand(0))) return std::nullopt;
+    if (read.operands().size() < 2 || !reads_tensor(read.operand(0))) return std::nullopt;
     const Encoding* encoding = encoding_of(source_of(read), true);
     if (encoding == nullptr) return std::nullopt;
     Coordinates at = read.operands();
@@ -147,7 +146,7 @@ class WeightPacker {
       // A table of codewords, and a parameter that all columns share, stay as they are.
       std::optional<PackedArray> array;
       if (depends_on(read, axis_symbols(shape).back()) &&
-          std::ranges::none_of(read.operands(), reads_data))
+          std::ranges::none_of(read.operands(), reads_tensor))
         if (auto source = source_of_array(read, shape))
           array = PackedArray::plan(*std::move(source));
       bytes += array ? array->bytes() : graph_.type(source_of(read)).bytes().fixed();
