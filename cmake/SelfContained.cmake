@@ -44,7 +44,7 @@ install(SCRIPT cmake/BundleLibraries.cmake ${component})
 
 # The licences of what the programs hold, as Debian and zig ship them.
 set(licences share/onnxc/licenses)
-foreach(package libcli11 libfmt libonnx libprotobuf libxxhash libzip libzstd llvm-19
+foreach(package libcli11 libeigen3 libfmt libonnx libprotobuf libxxhash libzip libzstd llvm-19
                 nlohmann-json3 zlib1g)
   install(FILES /usr/share/doc/${package}-dev/copyright DESTINATION ${licences} RENAME ${package}.txt
           OPTIONAL ${component})

@@ -31,6 +31,10 @@ struct CompileOptions {
   std::optional<std::filesystem::path> log;
   bool strict = false;
   PrecisionOptions precision;
+  /// The flag `--calibrate` names these samples.
+  std::optional<std::filesystem::path> calibration_data;
+  /// Under int8, layers stay in floating point until the outputs' relative error is at most this.
+  double max_error = 0.1;
   /// An artifact may become this many times larger than its model for speed's sake. The default is
   /// 2.5, or under `--precision fp16` the growth that the fp32 artifact would have.
   std::optional<double> max_size;

@@ -9,7 +9,8 @@ namespace onnxc {
 namespace {
 
 /// These are in the order of Precision.
-constexpr std::array<std::string_view, 4> kPrecisionNames{"", "fp32", "fp16", "tf32"};
+constexpr std::array<std::string_view, 6> kPrecisionNames{"",     "fp32", "fp16",
+                                                          "tf32", "int8", "int4"};
 
 }  // namespace
 

@@ -14,6 +14,9 @@ enum class Precision {
   Fp32,     ///< Float16 is used only for the model's inputs, outputs and Casts.
   Fp16,
   Tf32,  ///< As Fp32, but tensor cores may round the factors of products to TF32.
+  // The quantiser rewrites the graph for these two. To the passes they mean the same as Fp32.
+  Int8,
+  Int4,
 };
 
 /// Returns the value of `--precision` that stands for `precision`, or "" for AsModel.

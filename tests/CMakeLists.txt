@@ -13,8 +13,8 @@ add_subdirectory(bench)  # After packaging, which finds Python.
 set(ONNXC_PTXAS "" CACHE FILEPATH "A ptxas from before CUDA 13, which knows every preset")
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  support/*.cpp ir/*.cpp passes/*.cpp backends/*.cpp targets/*.cpp devices/*.cpp tuner/*.cpp
-  driver/*.cpp)
+  support/*.cpp ir/*.cpp passes/*.cpp quantizer/*.cpp backends/*.cpp targets/*.cpp devices/*.cpp
+  tuner/*.cpp driver/*.cpp)
 add_executable(compiler_tests ${sources} frontend/text_model.cpp)
 onnxc_batch(compiler_tests)
 target_link_libraries(compiler_tests PRIVATE onnxc_driver onnx GTest::gmock GTest::gtest_main)

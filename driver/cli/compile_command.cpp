@@ -46,7 +46,7 @@ StateRule parse_state_rule(const std::string& text) {
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
   std::string model, output, log, dump;
-  std::optional<std::string> tune_time, shard, max_size, precision;
+  std::optional<std::string> tune_time, shard, max_size, precision, calibrate;
 
   Flags flags(
       "onnxc", "Compiles an ONNX model into one fast, self-contained file.",
@@ -75,6 +75,9 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   flags.add({"--precision", "fp32|tf32|fp16",
              "How tensors are stored and multiplied; by default as in the model"},
             precision);
+  flags.add({"--calibrate", "DATA",
+             "Samples for int8 or fp16: a folder of .npy, .npz or pictures, or one .npz"},
+            calibrate);
   flags.add_repeated(
       {"--keep-fp32", "PATTERN", "Keeps in fp32 the layers of the nodes that this glob names"},
       options.precision.keep_fp32);
@@ -88,6 +91,7 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   if ((tune_time || shard) && !options.tune)
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
   if (precision) options.precision.precision = parse_precision(*precision);
+  if (calibrate) options.calibration_data = *calibrate;
   options.model = model;
   options.imports = imports.all();
   std::ranges::transform(states, std::back_inserter(options.states), parse_state_rule);

@@ -254,6 +254,8 @@ struct Manifest {
   std::string precision = {};
   std::vector<std::string> keep_fp32 = {};
   std::vector<MetadataEntry> metadata = {};
+  /// Reports read here what the compiler's quantiser found each layer to cost. It may be empty.
+  std::string layer_costs = {};
 };
 
 inline constexpr const char* kManifestName = "graph.json";

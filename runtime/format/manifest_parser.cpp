@@ -348,7 +348,8 @@ MetadataEntry decode_metadata_entry(const Field& field) {
 
 ManifestFile decode_file(const Field& root) {
   root.allow_only({"format_version", "members", "producer", "target", "device", "module",
-                   "variants", "target_description", "precision", "keep_fp32", "metadata"});
+                   "variants", "target_description", "precision", "keep_fp32", "metadata",
+                   "layer_costs"});
   ManifestFile file;
   Manifest& manifest = file.manifest;
   manifest.producer = root["producer"].string();
@@ -362,6 +363,7 @@ ManifestFile decode_file(const Field& root) {
   if (const auto kept = root.find("keep_fp32")) manifest.keep_fp32 = kept->list(&Field::string);
   if (const auto metadata = root.find("metadata"))
     manifest.metadata = metadata->list(decode_metadata_entry);
+  if (const auto costs = root.find("layer_costs")) manifest.layer_costs = costs->string();
   file.module = decode_digest(root["members"][manifest.module_name]);
   file.weights = decode_digest(root["members"][kWeightsName]);
   root["members"].allow_only({kManifestName, manifest.module_name, kWeightsName});

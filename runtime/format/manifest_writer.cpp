@@ -210,6 +210,7 @@ Json encode(const ManifestFile& file) {
   if (!manifest.precision.empty()) json["precision"] = manifest.precision;
   if (!manifest.keep_fp32.empty()) json["keep_fp32"] = manifest.keep_fp32;
   if (!manifest.metadata.empty()) json["metadata"] = encode_each(manifest.metadata);
+  if (!manifest.layer_costs.empty()) json["layer_costs"] = manifest.layer_costs;
   return json;
 }
 
