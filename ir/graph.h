@@ -87,9 +87,10 @@ struct Pool {
 // Float16 products may be accumulated in Float16.
 
 /// The type to which a kernel may round the Float32 factors of a Conv or MatMul, if it multiplies
-/// faster that way. Both types have 11 significant bits. A factor beyond the range of Float16 must
-/// still give the right sum. The evaluator never rounds.
-enum class FactorRounding { None, Tf32, Float16 };
+/// faster that way. Tf32 and Float16 have 11 significant bits. Int8Blocks lets a pass round the
+/// left factor of weights in blocks to bytes, and never reaches a task. A factor beyond the range
+/// of Float16 must still give the right sum. The evaluator never rounds.
+enum class FactorRounding { None, Tf32, Float16, Int8Blocks };
 
 /// A Conv takes an image [N, C, spatial...] and weights [K, C / groups, taps...], and gives [N, K,
 /// spatial'...]. A bias is a separate Map.
