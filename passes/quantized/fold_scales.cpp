@@ -8,8 +8,8 @@
 namespace onnxc {
 namespace {
 
-/// This depth covers a clipped sum of a biased product and a residual.
-constexpr int kDeepestFormula = 5;
+/// This depth covers a scaled, clipped sum of a biased product and a residual with an offset.
+constexpr int kDeepestFormula = 7;
 
 /// Returns the origin of a node that does the work of `passed` (latest first) and then of `origin`.
 Origin merged_origin(const std::vector<Origin>& passed, const Origin& origin) {
@@ -82,9 +82,11 @@ class ScaleFolder {
         return std::nullopt;
       return cast(centred(*q), ElementType::Float32) * r_.precomputed(*q->scale / divisor);
     }
-    if (is_shared || depth == 0 ||
-        !(formula.is(Op::Add) || formula.is(Op::Min) || formula.is(Op::Max)))
-      return std::nullopt;
+    if (is_shared || depth == 0) return std::nullopt;
+    if (formula.is(Op::Mul) && r_.is_always(formula.operand(1), is_usual_scale) &&
+        r_.is_always(divisor / formula.operand(1), is_usual_scale))
+      return divided(formula.operand(0), divisor / formula.operand(1), depth - 1);
+    if (!(formula.is(Op::Add) || formula.is(Op::Min) || formula.is(Op::Max))) return std::nullopt;
     const std::optional<Expr> a = divided(formula.operand(0), divisor, depth - 1);
     const std::optional<Expr> b =
         a ? divided(formula.operand(1), divisor, depth - 1) : std::nullopt;

@@ -12,9 +12,6 @@ namespace {
 
 using enum ElementType;
 
-/// A larger K could overflow the Int32 accumulator, although the model's float product would not.
-constexpr int64_t kLargestScaledK = INT32_MAX / (UINT8_MAX * UINT8_MAX);
-
 /// A QuantizedFactor is `(stored - zero) * scale`, in the coordinates of a product's input. The
 /// difference fits in 9 bits.
 struct QuantizedFactor {

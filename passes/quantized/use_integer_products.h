@@ -5,6 +5,9 @@
 
 namespace onnxc {
 
+/// A larger K could overflow the Int32 accumulator, although the model's float product would not.
+constexpr int64_t kLargestScaledK = INT32_MAX / (UINT8_MAX * UINT8_MAX);
+
 /// Makes each Conv and MatMul of dequantised 8-bit tensors multiply narrow integers, and applies
 /// any scales to the accumulators. The factors take one of two forms:
 ///
