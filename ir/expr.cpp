@@ -52,7 +52,9 @@ bool accepts(Op op, ElementType type) {
     case Bitcast:
     case Splat:
     case Ramp:
-    case DotAdd: break;
+    case DotAdd:
+    case PairSums:
+    case MatrixDotAdd: break;
   }
   return false;
 }
@@ -198,6 +200,22 @@ Expr dot_add(const Expr& a, const Expr& b, const Expr& sum) {
   return Expr::intern(Operation{Op::DotAdd}, {a, b, sum}, sum.type());
 }
 
+Expr pair_sums(const Expr& a, const Expr& b) {
+  using enum ElementType;
+  const int lanes = std::max(a.lanes(), b.lanes());
+  check(a.element() == UInt8 && b.element() == Int8, "pair sums are of UInt8 by Int8");
+  check(lanes % 4 == 0 && (a.lanes() == b.lanes() || std::min(a.lanes(), b.lanes()) == 4),
+        "the factors of pair sums have equal lanes, or one has four");
+  return Expr::intern(Operation{Op::PairSums}, {a, b}, {Int16, lanes / 2});
+}
+
+Expr matrix_dot_add(const Expr& a, const Expr& b, const Expr& sum) {
+  using enum ElementType;
+  check(a.type() == ExprType{Int8, 16} && b.type() == a.type() && sum.type() == ExprType{Int32, 4},
+        "a matrix dot product is of 2x8 by 8x2 bytes");
+  return Expr::intern(Operation{Op::MatrixDotAdd}, {a, b, sum}, sum.type());
+}
+
 Expr splat(const Expr& value, int lanes) {
   if (value.lanes() == lanes) return value;
   check(value.lanes() == 1, "vectors that meet have equal lanes");
@@ -271,6 +289,8 @@ Expr with_operands(const Expr& original, std::vector<Expr> operands) {
     case Op::Splat: return splat(operands[0], original.lanes());
     case Op::Ramp: return ramp(operands[0], original.lanes(), operands[1].bounds().min);
     case Op::DotAdd: return dot_add(operands[0], operands[1], operands[2]);
+    case Op::PairSums: return pair_sums(operands[0], operands[1]);
+    case Op::MatrixDotAdd: return matrix_dot_add(operands[0], operands[1], operands[2]);
     default: return operate(op, std::vector<Term>(operands.begin(), operands.end()));
   }
 }

@@ -62,9 +62,12 @@ enum class Op {
   Bitcast,  ///< Bitcast reinterprets the bits as another type of the same width.
 
   // The remaining operations occur only in kernels.
-  Splat,   ///< Splat repeats a scalar in every lane.
-  Ramp,    ///< Ramp gives the indices base, base + stride, ..., for a literal stride.
-  DotAdd,  ///< The function `dot_add` describes DotAdd.
+  Splat,  ///< Splat repeats a scalar in every lane.
+  Ramp,   ///< Ramp gives the indices base, base + stride, ..., for a literal stride.
+  // The functions `dot_add`, `pair_sums` and `matrix_dot_add` describe these three.
+  DotAdd,
+  PairSums,
+  MatrixDotAdd,
 };
 
 struct ExprType {
@@ -267,6 +270,15 @@ Expr bitcast(const Expr& value, ElementType type);
 /// `b`: four lanes of Int8 or UInt8 by four of Int8, or two of Int16 by two of Int16. `a` may have
 /// just one such group of lanes, which then serves all.
 Expr dot_add(const Expr& a, const Expr& b, const Expr& sum);
+
+/// Multiplies the UInt8 lanes of `a` by the Int8 lanes of `b`, and adds each two neighbouring
+/// products in one lane of Int16. The caller must know that those sums fit. Either operand may have
+/// just four lanes, which are then repeated. Only CPUs have this.
+Expr pair_sums(const Expr& a, const Expr& b);
+
+/// Adds the product of two matrices of Int8 to a 2x2 matrix of Int32, which is in row-major order.
+/// `a` holds two rows of eight, and `b` two columns of eight. Only CPUs with i8mm have this.
+Expr matrix_dot_add(const Expr& a, const Expr& b, const Expr& sum);
 
 /// Repeats a scalar in `lanes` lanes. A value that already has that many is returned unchanged.
 Expr splat(const Expr& value, int lanes);

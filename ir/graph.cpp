@@ -106,6 +106,11 @@ bool is_decoder(const Graph& graph, const Node& node) {
          std::ranges::any_of(node.inputs, is_packed);
 }
 
+ShortSums short_sums_of(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return conv->short_sums;
+  return node.is<MatMul>() ? node.as<MatMul>()->short_sums : ShortSums{};
+}
+
 FactorRounding rounding_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return conv->rounding;
   return node.is<MatMul>() ? node.as<MatMul>()->rounding : FactorRounding::None;

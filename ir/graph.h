@@ -92,6 +92,17 @@ struct Pool {
 /// of Float16 must still give the right sum. The evaluator never rounds.
 enum class FactorRounding { None, Tf32, Float16, Int8Blocks };
 
+/// ShortSums records what a pass has proven of the constant Int8 weights of a Conv or MatMul: that
+/// a kernel may add some of their products in Int16, whatever the other factor's bytes are. It
+/// changes no result. ir/short_sums.h says which products those are.
+struct ShortSums {
+  /// Each sum in Int16 has this many products. If this is 0, nothing has been proven.
+  int products = 0;
+  /// The parts of weights that are too large for that take at most this many steps of their own.
+  int64_t excess_steps = 0;
+  bool operator==(const ShortSums&) const = default;
+};
+
 /// A Conv takes an image [N, C, spatial...] and weights [K, C / groups, taps...], and gives [N, K,
 /// spatial'...]. A bias is a separate Map.
 struct Conv {
@@ -101,12 +112,14 @@ struct Conv {
   /// Winograd's method. passes/keep_convs_direct.h says when.
   bool must_be_direct = false;
   FactorRounding rounding = FactorRounding::None;
+  ShortSums short_sums = {};
   bool operator==(const Conv&) const = default;
 };
 
 /// A MatMul multiplies [batch..., M, K] by [batch..., K, N], and broadcasts the batch axes.
 struct MatMul {
   FactorRounding rounding = FactorRounding::None;
+  ShortSums short_sums = {};
   bool operator==(const MatMul&) const = default;
 };
 
@@ -443,6 +456,8 @@ bool is_decoder(const Graph& graph, const Node& node);
 
 /// Returns how a Conv or MatMul may round its factors, and None for any other node.
 FactorRounding rounding_of(const Node& node);
+/// Returns what is proven of the weights of a Conv or MatMul, and no proof for any other node.
+ShortSums short_sums_of(const Node& node);
 
 /// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);

@@ -55,6 +55,8 @@ Spelling spelling_of(Op op) {
     case Op::Splat: return {"splat"};
     case Op::Ramp: return {"ramp"};
     case Op::DotAdd: return {"dot_add"};
+    case Op::PairSums: return {"pair_sums"};
+    case Op::MatrixDotAdd: return {"matrix_dot_add"};
   }
   throw InternalError("unknown operation");
 }

@@ -60,7 +60,10 @@ std::string indented_block(std::string_view lines) {
   return text + "}";
 }
 
-std::string print_rounding(FactorRounding rounding) {
+std::string print_arithmetic(const Node& product) {
+  if (const ShortSums sums = short_sums_of(product); sums.products > 0)
+    return fmt::format(" short_sums={} excess_steps={}", sums.products, sums.excess_steps);
+  const FactorRounding rounding = rounding_of(product);
   if (rounding == FactorRounding::None) return "";
   return rounding == FactorRounding::Tf32 ? " rounding=tf32" : " rounding=float16";
 }
@@ -81,9 +84,9 @@ std::string print_primitive(const Node& node) {
       [&](const Conv& conv) {
         return fmt::format("conv{} {} groups={}{}{}", inputs, print_window(conv.window),
                            conv.groups, conv.must_be_direct ? " direct" : "",
-                           print_rounding(conv.rounding));
+                           print_arithmetic(node));
       },
-      [&](const MatMul& matmul) { return "matmul" + inputs + print_rounding(matmul.rounding); },
+      [&](const MatMul&) { return "matmul" + inputs + print_arithmetic(node); },
       [&](const Reshape&) { return "reshape" + inputs; },
       [&](const Concat& concat) { return fmt::format("concat{} axis={}", inputs, concat.axis); },
       [&](const Scan& scan) { return fmt::format("{}_scan{}", name_of(scan.combiner), inputs); },

@@ -9,6 +9,8 @@
 #include <array>
 #include <bit>
 
+#include "support/error.h"
+
 namespace onnxc {
 namespace {
 
@@ -21,6 +23,8 @@ constexpr X86Widths kAddByteProducts{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbus
 constexpr X86Widths kAddShortProducts{x86_avx512_vpdpwssd_128, x86_avx512_vpdpwssd_256,
                                       x86_avx512_vpdpwssd_512};
 constexpr X86Widths kShortProducts{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
+constexpr X86Widths kPairSums{x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw,
+                              x86_avx512_pmaddubs_w_512};
 
 /// A target file may ask for wider vectors than its x86 features provide.
 bool is_x86_vector(const Target& target, int lanes) {
@@ -96,6 +100,31 @@ llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& d
   llvm::Type* bytes = operands[1]->getType();
   return ir.CreateIntrinsic(aarch64_neon_sdot, {sum->getType(), bytes},
                             {sum, operands[1], ir.CreateBitCast(a, bytes)});
+}
+
+bool has_pair_sums_instruction(const Target& target, const Expr& sums) {
+  // SSE4.2 implies SSSE3.
+  return target.isa() == Isa::X86 && target.has("sse4.2") &&
+         is_x86_vector(target, sums.lanes() / 2);
+}
+
+llvm::Value* emit_pair_sums(llvm::IRBuilder<>& ir, const Expr& sums,
+                            std::span<llvm::Value* const> operands) {
+  const int packs = sums.lanes() / 2;
+  const auto repeated = [&](llvm::Value* bytes) {
+    if (lanes_of(bytes) == 4 * packs) return bytes;
+    return ir.CreateBitCast(ir.CreateVectorSplat(packs, ir.CreateBitCast(bytes, ir.getInt32Ty())),
+                            llvm::FixedVectorType::get(ir.getInt8Ty(), 4 * packs));
+  };
+  return ir.CreateIntrinsic(kPairSums.at(std::countr_zero(static_cast<unsigned>(packs / 4))), {},
+                            {repeated(operands[0]), repeated(operands[1])});
+}
+
+llvm::Value* emit_matrix_dot(llvm::IRBuilder<>& ir, const Target& target,
+                             std::span<llvm::Value* const> operands) {
+  check(target.has("i8mm"), "a MatrixDotAdd is used only where the target has it");
+  return ir.CreateIntrinsic(aarch64_neon_smmla, {operands[2]->getType(), operands[0]->getType()},
+                            {operands[2], operands[0], operands[1]});
 }
 
 bool has_short_product(const Target& target, int lanes) {

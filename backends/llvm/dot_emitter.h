@@ -16,6 +16,17 @@ bool has_dot_instruction(const Target& target, const Expr& dot);
 llvm::Value* emit_dot(llvm::IRBuilder<>& ir, const Target& target, const Expr& dot,
                       std::span<llvm::Value* const> operands);
 
+/// Returns whether the target has an instruction for this PairSums.
+bool has_pair_sums_instruction(const Target& target, const Expr& sums);
+
+/// Emits `pmaddubsw` on the operands of a PairSums.
+llvm::Value* emit_pair_sums(llvm::IRBuilder<>& ir, const Expr& sums,
+                            std::span<llvm::Value* const> operands);
+
+/// Emits `smmla` on the operands of a MatrixDotAdd.
+llvm::Value* emit_matrix_dot(llvm::IRBuilder<>& ir, const Target& target,
+                             std::span<llvm::Value* const> operands);
+
 /// Returns whether the target has a widening Int16 multiply that is faster than its Int32 one.
 bool has_short_product(const Target& target, int lanes);
 

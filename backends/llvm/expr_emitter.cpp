@@ -121,6 +121,8 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
     return emit_narrowing(emit(expr.operand(0).operand(0)), expr.type(), /*rounds=*/true);
   if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
     return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
+  if (op == Op::PairSums && !has_pair_sums_instruction(target_, expr))
+    return emit(expand_pair_sums(expr));
   // LLVM selects a widening multiply only if the extensions are its direct operands.
   if (op == Op::MulAdd && has_short_product(target_, expr.lanes())) {
     const std::optional<Expr> a = short_behind(expr.operand(0));
@@ -156,6 +158,8 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
     case Op::Bitcast: return ir_.CreateBitCast(x[0], type_of(expr.type()));
     case Op::Splat: return ir_.CreateVectorSplat(expr.lanes(), x[0]);
     case Op::DotAdd: return emit_dot(ir_, target_, expr, x);
+    case Op::PairSums: return emit_pair_sums(ir_, expr, x);
+    case Op::MatrixDotAdd: return emit_matrix_dot(ir_, target_, x);
     case Op::Ramp: {
       std::vector<llvm::Constant*> steps;
       steps.reserve(expr.lanes());

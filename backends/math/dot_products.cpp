@@ -18,6 +18,16 @@ Expr expand_dot_add(const Expr& dot) {
   return sum;
 }
 
+Expr expand_pair_sums(const Expr& sums) {
+  const auto factors = [&](int operand, int k) {
+    const Expr& bytes = sums.operand(operand);
+    std::vector<int> lanes(sums.lanes());
+    for (int lane = 0; lane < sums.lanes(); ++lane) lanes[lane] = (2 * lane + k) % bytes.lanes();
+    return cast(shuffle({bytes}, std::move(lanes)), ElementType::Int16);
+  };
+  return mul_add(factors(0, 1), factors(1, 1), factors(0, 0) * factors(1, 0));
+}
+
 std::optional<Expr> short_behind(const Expr& integer) {
   if (integer.is(Op::Splat)) {
     const std::optional<Expr> scalar = short_behind(integer.operand(0));

@@ -20,6 +20,8 @@ std::optional<Expr> expand_half_cast(const Expr& expr);
 Expr expand_dot_add(const Expr& dot);
 /// Splits a DotAdd into two of half the lanes.
 Expr split_dot_add(const Expr& dot);
+/// Expands a PairSums into multiply-adds of Int16.
+Expr expand_pair_sums(const Expr& sums);
 
 /// If an Int32 is visibly the widening of a narrower integer, returns that integer as an Int16.
 std::optional<Expr> short_behind(const Expr& integer);
