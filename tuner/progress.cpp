@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/progress_bar.h"
 #include "tuner/workload.h"
 
 namespace onnxc {
@@ -51,13 +52,9 @@ void Progress::show(const Task& task, const std::string& outcome) {
       elapsed_seconds() - *last_shown_ < kSecondsBetweenPlainLines)
     return;
   last_shown_ = elapsed_seconds();
-  std::string bar;
-  if (console_.is_terminal()) {
-    constexpr int kWidth = 8;
-    const int done =
-        std::clamp(static_cast<int>(kWidth * elapsed_seconds() / budget_seconds_), 0, kWidth);
-    bar = fmt::format("[{:<{}}] ", std::string(done, '#'), kWidth);
-  }
+  constexpr int kBarWidth = 8;
+  const std::string bar =
+      console_.is_terminal() ? draw_bar(elapsed_seconds() / budget_seconds_, kBarWidth) + " " : "";
   const std::string failed = failed_trials_ > 0 ? fmt::format(" ({} failed)", failed_trials_) : "";
   console_.show_status(fmt::format("{}{:2.0f}s left, trial {}{}: {}, {}", bar,
                                    std::max(seconds_left(), 0.0), trials_, failed, outcome,

@@ -107,32 +107,42 @@ std::string_view take_header(std::string_view& file) {
 
 }  // namespace
 
-HostTensor parse_npy(ByteView file) {
+NpyHeader parse_npy_header(ByteView start, uint64_t file_bytes) {
   constexpr size_t kLongestDescription = 20;
-  std::string_view rest = file.text();
-  const std::string_view header = take_header(rest);
-  const ByteView stored(rest.data(), rest.size());
-  const std::string_view quoted = value_of(header, "descr");
+  std::string_view rest = start.text();
+  const std::string_view fields = take_header(rest);
+  const std::string_view quoted = value_of(fields, "descr");
   const std::string_view description =
       quoted.substr(1, std::min(quoted.find(quoted.front(), 1) - 1, kLongestDescription));
 
-  HostTensor tensor = {
-      {"", parse_element_type(description), parse_shape(value_of(header, "shape"))}, {}};
-  if (const uint64_t needed = data_bytes(tensor.info); stored.size() != needed) {
-    refuse_file("it has " + std::to_string(stored.size()) + " bytes of data, and " +
-                spell_type(tensor.info) + " takes " + std::to_string(needed) +
+  NpyHeader header{{"", parse_element_type(description), parse_shape(value_of(fields, "shape"))},
+                   start.size() - rest.size()};
+  const uint64_t stored = file_bytes - std::min<uint64_t>(header.bytes, file_bytes);
+  if (const uint64_t needed = data_bytes(header.info); stored != needed) {
+    refuse_file("it has " + std::to_string(stored) + " bytes of data, and " +
+                spell_type(header.info) + " takes " + std::to_string(needed) +
                 "; it may be cut short, so save it again");
   }
-  const bool column_major = value_of(header, "fortran_order").substr(0, 4) == "True";
-  tensor.data =
-      column_major ? from_column_major(tensor.info, stored) : Bytes(stored.begin(), stored.end());
-  if (description.front() == '>') {
+  header.is_column_major = value_of(fields, "fortran_order").substr(0, 4) == "True";
+  header.is_big_endian = description.front() == '>';
+  return header;
+}
+
+HostTensor decode_npy(const NpyHeader& header, ByteView stored) {
+  HostTensor tensor{header.info, header.is_column_major ? from_column_major(header.info, stored)
+                                                        : Bytes(stored.begin(), stored.end())};
+  if (header.is_big_endian) {
     const size_t size = element_bytes(tensor.info.type);
     for (size_t at = 0; at < tensor.data.size(); at += size) {
       std::reverse(tensor.data.data() + at, tensor.data.data() + at + size);
     }
   }
   return tensor;
+}
+
+HostTensor parse_npy(ByteView file) {
+  const NpyHeader header = parse_npy_header(file, file.size());
+  return decode_npy(header, file.slice(header.bytes, file.size() - header.bytes));
 }
 
 std::string npy_header(const TensorInfo& tensor) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "driver/cli/npz.h"
+#include "driver/data/npz.h"
 #include "driver/reports/comparison.h"
 #include "driver/reports/layers.h"
 #include "driver/reports/seeded_inputs.h"
