@@ -30,6 +30,7 @@
 #include "passes/quantized/hoist_quantizers.h"
 #include "passes/quantized/keep_weights_packed.h"
 #include "passes/quantized/lower_quantization.h"
+#include "passes/quantized/round_activations.h"
 #include "passes/quantized/tabulate_activations.h"
 #include "passes/quantized/use_integer_products.h"
 #include "passes/recompute_masks.h"
@@ -41,6 +42,7 @@
 #include "passes/turn_reshapes_into_moves.h"
 #include "passes/turn_scatters_into_gathers.h"
 #include "passes/widen_halves.h"
+#include "quantizer/weight_blocks.h"
 #include "tuner/select_configs.h"
 #include "tuner/weight_budget.h"
 
@@ -52,6 +54,7 @@ struct OptimizedModel {
   std::vector<ModelVariant> variants;
   /// Packing may make the variants' weights grow by this many bytes.
   int64_t weight_budget = 0;
+  WeightReport quantized = {};
 };
 
 using Importer = std::function<Graph(const ImportOptions&)>;
@@ -96,6 +99,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
   uint64_t imported_bytes = 0;
   std::vector<std::string> node_names;
   std::vector<UnfitWeights> unfit;
+  WeightReport quantized;
   for (const ImportOptions& import : options.imports) {
     Graph graph = first_graph ? *std::exchange(first_graph, {}) : import_variant(import);
     steps.finished("import", graph);
@@ -108,16 +112,18 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
       run_pass(
           "bind-states", [&](Graph& changed) { bind_states(changed, options.states); }, graph,
           steps);
-    variants.push_back({optimize(std::move(graph), target, steps, options.precision, &unfit),
-                        import.dimensions, hash, recorded});
+    variants.push_back(
+        {optimize(std::move(graph), target, steps, options.precision, &unfit, &quantized),
+         import.dimensions, hash, recorded});
     share_constants(variants);
   }
   share_random_seed(variants);
   check_kept_patterns(options.precision, std::move(node_names));
   warn_of_unfit_weights(unfit, console);
+  if (options.precision.precision == Precision::Int4) console.say(quantized.summary());
   const int64_t budget =
       weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
-  return {std::move(variants), budget};
+  return {std::move(variants), budget, std::move(quantized)};
 }
 
 /// Returns a subgraph of a control task, which knows the captured values that have become
@@ -154,6 +160,9 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   run("fold-constants", fold_constants);
   run("turn-scatters-into-gathers", turn_scatters_into_gathers);
   run("merge-common-subexpressions", merge_common_subexpressions);
+  if (std::ranges::any_of(graph.nodes, may_round_activations))
+    run("round-activations",
+        [&](Graph& changed) { round_activations(changed, target, precision); });
   run("fold-padding", fold_padding);
   run("keep-convs-direct", keep_convs_direct);
   run("fold-batch-norm", fold_batch_norm);
@@ -229,8 +238,16 @@ std::optional<int> wanted_threads(const CompileOptions& options, ResolvedTarget&
 }  // namespace
 
 TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
-                   const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
+                   const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit,
+                   WeightReport* quantized) {
   run_pass("remove-dead-code", remove_dead_code, graph, steps);
+  if (precision.precision == Precision::Int4) {
+    const auto quantize = [&](Graph& changed) {
+      WeightReport report = quantize_weights(changed, precision);
+      if (quantized != nullptr) *quantized = std::move(report);
+    };
+    run_pass("quantize-weights", quantize, graph, steps);
+  }
   if (graph.size_count > 0) {
     // A GPU's products read a cache in place anyway.
     if (!target.gpu) run_pass("branch-on-single-query", branch_on_single_query, graph, steps);
@@ -256,8 +273,8 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
-  const auto [variants, budget] = optimize_variants(std::move(first_graph), import_variant, options,
-                                                    target, fallback_threads, steps, console);
+  const auto [variants, budget, quantized] = optimize_variants(
+      std::move(first_graph), import_variant, options, target, fallback_threads, steps, console);
   const TaskGraph program = all_tasks(variants);
 
   const std::optional<int> threads = wanted_threads(options, resolved);
@@ -272,6 +289,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
   record_precision(options.precision, program.graph, artifact.manifest, console);
+  if (!quantized.costs.empty()) artifact.manifest.layer_costs = record_costs(quantized.costs);
   for (const auto& [key, value] : metadata) artifact.manifest.metadata.push_back({key, value});
   return artifact;
 }

@@ -62,6 +62,7 @@ void record_precision(const PrecisionOptions& options, const Graph& graph,
                       runtime::Manifest& manifest, Console& console) {
   const bool may_round =
       options.precision == Precision::Fp16 || options.precision == Precision::Tf32 ||
+      options.precision == Precision::Int4 ||
       std::ranges::any_of(graph.value_ids(), [&](ValueId id) { return graph.values[id].was_half; });
   if (!options.keep_fp32.empty() && (!may_round || options.precision == Precision::Fp32))
     console.note(

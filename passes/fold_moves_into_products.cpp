@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/block_product.h"
 #include "ir/coordinates.h"
 #include "ir/moves.h"
 #include "passes/chains/attention_chains.h"
@@ -147,8 +148,10 @@ void fold_moves_into_products(Graph& graph, const Target& target) {
 
 FusionRules find_fusion_rules(const Graph& graph, const Target& target) {
   FusionRules rules;
-  if (!target.gpu) return rules;
   const Uses uses(graph);
+  for (const Node& node : graph.nodes)
+    if (as_block_product(graph, uses, node)) rules.loaders.insert(node.inputs[0]);
+  if (!target.gpu) return rules;
   const std::set<const Node*> in_attention = nodes_of_joined_attentions(graph, uses, target);
   for (const Node* node : in_attention) rules.in_attention.insert(node->output());
   for (const Node& map : graph.nodes) {

@@ -6,7 +6,7 @@
 
 namespace onnxc {
 
-/// What a GPU's fused kernels ask of the tasks that they are made from.
+/// What fused kernels ask of the tasks that they are made from.
 struct FusionRules {
   /// Each of these values is computed by the product that reads it.
   std::set<ValueId> loaders;

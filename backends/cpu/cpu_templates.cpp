@@ -4,7 +4,7 @@ namespace onnxc::cpu {
 
 TemplateSet templates() {
   return {{pointwise_conv(), direct_conv(), winograd_conv(), planar_conv(), depthwise_conv(),
-           pool(), matmul(), fused_rows(), fused_lines()},
+           pool(), matmul(), block_matmul(), fused_rows(), fused_lines()},
           generic()};
 }
 

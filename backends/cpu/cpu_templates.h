@@ -13,6 +13,7 @@ KernelTemplate planar_conv();
 KernelTemplate depthwise_conv();  ///< See channelwise.cpp.
 KernelTemplate pool();            ///< See channelwise.cpp.
 KernelTemplate matmul();          ///< See gemm.cpp.
+KernelTemplate block_matmul();
 KernelTemplate fused_rows();
 KernelTemplate fused_lines();
 KernelTemplate generic();

@@ -9,7 +9,7 @@ namespace onnxc {
 namespace {
 
 /// Multiplies two tensors that both have at least two axes.
-ValueId product_of_matrices(OpBuilder& b, ValueId lhs, ValueId rhs) {
+ValueId product_of_matrices(OpBuilder& b, ValueId lhs, ValueId rhs, FactorRounding rounding) {
   const Shape left = b.shape(lhs);
   const Shape right = b.shape(rhs);
   const Extent& rows = right[right.size() - 2];
@@ -25,7 +25,10 @@ ValueId product_of_matrices(OpBuilder& b, ValueId lhs, ValueId rhs) {
   if (depth == 0)
     return filled(b, stack_of(batch, height, right.back()), literal(b.type(lhs).element, 0));
   lhs = b.aligned(lhs, stack_of(batch, height, depth));
-  return b.matmul(lhs, b.aligned(rhs, stack_of(batch, depth, right.back())));
+  rhs = b.aligned(rhs, stack_of(batch, depth, right.back()));
+  if (rounding == FactorRounding::None) return b.matmul(lhs, rhs);
+  return b.add(MatMul{rounding}, {lhs, rhs},
+               {b.type(lhs).element, stack_of(batch, height, right.back())});
 }
 
 ValueId scaled(OpBuilder& b, ValueId x, float factor) {
@@ -40,13 +43,13 @@ ValueId scaled(OpBuilder& b, ValueId x, float factor) {
 
 }  // namespace
 
-ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs) {
+ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs, FactorRounding rounding) {
   const Shape left = b.shape(lhs);
   const Shape right = b.shape(rhs);
   require(!left.empty() && !right.empty(), "the factors must be vectors or matrices, not scalars");
   const ValueId rows = left.size() == 1 ? b.reshape(lhs, {1, left[0]}) : lhs;
   const ValueId columns = right.size() == 1 ? b.reshape(rhs, {right[0], 1}) : rhs;
-  const ValueId result = product_of_matrices(b, rows, columns);
+  const ValueId result = product_of_matrices(b, rows, columns, rounding);
   Shape shape = b.shape(result);
   if (left.size() == 1) shape.erase(shape.end() - 2);
   if (right.size() == 1) shape.pop_back();

@@ -5,7 +5,8 @@
 namespace onnxc {
 
 /// Multiplies as numpy's matmul does: a vector is one row on the left, and one column on the right.
-ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs);
+ValueId matrix_product(OpBuilder& b, ValueId lhs, ValueId rhs,
+                       FactorRounding rounding = FactorRounding::None);
 
 /// Returns a factor of a Gemm, transposed if the attribute `transpose_flag` is set.
 ValueId gemm_factor(OpContext& op, ValueId matrix, std::string_view transpose_flag);

@@ -82,8 +82,8 @@ class WeightPacker {
     const ValueId decoder = r_.b.map(
         r_.b.shape(weights), [&](const Coordinates& at) { return encoding->decoded(r_.b, at); });
     r_.b.set_origin(node.origin);
-    return r_.b.inherit_precision(
-        node.output(), r_.b.add(MatMul{}, {node.inputs[0], decoder}, r_.b.type(node.output())));
+    return r_.b.inherit_precision(node.output(), r_.b.add(node.primitive, {node.inputs[0], decoder},
+                                                          r_.b.type(node.output())));
   }
 
   /// A table's rows are stored as a product's columns are, so tied embeddings are stored once.

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/block_product.h"
 #include "ir/coordinates.h"
 
 namespace onnxc {
 namespace {
-
-/// This is the widest vector of any target, and 16 words are a cache line.
-constexpr int64_t kColumnsInGroup = 16;
 
 bool are_exact_halves(const Tensor& floats) {
   for (int64_t i = 0, size = floats.size(); i < size; ++i)
@@ -120,10 +118,8 @@ Expr PackedArray::read(const GraphBuilder& b, ValueId stored, const Coordinates&
   const Expr word =
       b.read(stored, joined({entry.begin(), entry.end() - 2},
                             {n / kColumnsInGroup, k / entries_in_word(), n % kColumnsInGroup}));
-  if (is_float(word_)) return cast(word, ElementType::Float32);
-  const Expr below = k % entries_in_word() * bits_;
-  if (is_signed_) return (word << cast(32 - bits_ - below, word_)) >> (32 - bits_);
-  return (word >> cast(below, word_)) & ((1 << bits_) - 1);
+  return is_float(word_) ? cast(word, ElementType::Float32)
+                         : entry_of_word(word, k, bits_, is_signed_);
 }
 
 }  // namespace onnxc

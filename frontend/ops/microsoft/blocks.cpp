@@ -68,12 +68,13 @@ ValueId read_parameters(OpContext& op, int position, const Shape& shape) {
 
 /// Multiplies input 0 by `weights`, which are Float32 [K, N]. To round those for a float16 input
 /// would cost both time and digits.
-ValueId times_weights(OpContext& op, ValueId weights) {
+ValueId times_weights(OpContext& op, ValueId weights,
+                      FactorRounding rounding = FactorRounding::None) {
   OpBuilder& b = op.b;
   const ValueId x = op.input(0, Types::Float);
   const ValueId rows = converted(b, x, ElementType::Float32);
   b.set_label("matmul");
-  const ValueId product = matrix_product(b, rows, weights);
+  const ValueId product = matrix_product(b, rows, weights, rounding);
   b.set_label("");
   return converted(b, product, b.type(x).element);
 }
@@ -104,7 +105,9 @@ void regroup(OpContext& op, Quantization& quantization, const Shape& codes, int6
 Results matmul_n_bits(OpContext& op) {
   OpBuilder& b = op.b;
   b.set_label("");
-  op.ignore_attribute("accuracy_level");  // This only permits a less exact product.
+  // A level only permits a less exact product. Those below 4 name types that would gain no speed.
+  const FactorRounding rounding =
+      op.integer("accuracy_level", 0) == 4 ? FactorRounding::Int8Blocks : FactorRounding::None;
   if (op.flag("weight_prepacked")) throw Unsupported("weight_prepacked is not supported");
   const int64_t depth = read_positive(op, "K");
   const int64_t columns = read_positive(op, "N");
@@ -122,7 +125,7 @@ Results matmul_n_bits(OpContext& op) {
   if (op.has_input(4)) regroup(op, quantization, b.shape(codes), depth);
   const ValueId rows =
       sliced(b, dequantized_to_float32(b, codes, quantization), 1, {.count = depth});
-  const ValueId product = times_weights(op, transposed(b, rows, {1, 0}));
+  const ValueId product = times_weights(op, transposed(b, rows, {1, 0}), rounding);
   if (!op.has_input(5)) return product;
   return binary(b, product, b.broadcastable(op.input_like(5, product), b.shape(product), "bias"),
                 Op::Add);
