@@ -128,8 +128,7 @@ bool suits_winograd(const Graph& graph, const Node& node) {
     return false;
   const auto is_long = [](const WindowAxis& axis) { return axis.taps > 2 * axis.stride; };
   const auto is_dilated = [](const WindowAxis& axis) { return axis.dilation > 1; };
-  return is_float(graph.type(node.output()).element) && graph.values[node.inputs[1]].constant &&
-         std::ranges::any_of(conv->window, is_long) &&
+  return graph.values[node.inputs[1]].constant && std::ranges::any_of(conv->window, is_long) &&
          std::ranges::none_of(conv->window, is_dilated);
 }
 

@@ -54,7 +54,10 @@ bool has_special_weights(const Graph& graph, const Node& conv) {
 }  // namespace
 
 void keep_convs_direct(Graph& graph) {
-  const auto is_candidate = [&](const Node& node) { return suits_winograd(graph, node); };
+  const auto is_candidate = [&](const Node& node) {
+    // On integers the method is exact.
+    return suits_winograd(graph, node) && is_float(graph.type(node.output()).element);
+  };
   if (std::ranges::none_of(graph.nodes, is_candidate)) return;
   const PerValue<double> margins = find_error_margins(graph);
   for (Node& node : graph.nodes)

@@ -38,13 +38,14 @@ Tensor random_floats(const TensorType& type, int64_t steps, double scale,
   });
 }
 
-/// Bytes take every value, which exposes an accumulator that saturates, and Int16 takes every
-/// difference of two bytes. Other integers are kept small enough to serve as indices.
+/// Bytes take every value, which exposes an accumulator that saturates, and Int16 those of bytes
+/// less a zero point, which is all that a Conv allows. Other integers are kept small enough to
+/// serve as indices.
 Tensor random_integers(const TensorType& type, std::minstd_rand& random) {
   return Tensor::generate(type, [&](int64_t) {
     const auto draw = static_cast<int64_t>(random() >> 8);
     return narrow(
-        Scalar::from_integer(is_quantised_type(type.element) ? draw % 511 - 255 : draw % 3),
+        Scalar::from_integer(is_quantised_type(type.element) ? draw % 256 - 100 : draw % 3),
         type.element);
   });
 }

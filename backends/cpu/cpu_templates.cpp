@@ -3,8 +3,8 @@
 namespace onnxc::cpu {
 
 TemplateSet templates() {
-  return {{pointwise_conv(), direct_conv(), winograd_conv(), planar_conv(), depthwise_conv(),
-           pool(), matmul(), block_matmul(), fused_rows(), fused_lines()},
+  return {{pointwise_conv(), direct_conv(), winograd_conv(), winograd_integer_conv(), planar_conv(),
+           depthwise_conv(), pool(), matmul(), block_matmul(), fused_rows(), fused_lines()},
           generic()};
 }
 

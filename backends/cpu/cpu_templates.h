@@ -8,6 +8,7 @@ namespace onnxc::cpu {
 
 KernelTemplate direct_conv();
 KernelTemplate winograd_conv();
+KernelTemplate winograd_integer_conv();
 KernelTemplate pointwise_conv();  ///< See gemm.cpp.
 KernelTemplate planar_conv();
 KernelTemplate depthwise_conv();  ///< See channelwise.cpp.

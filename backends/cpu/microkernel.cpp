@@ -45,6 +45,13 @@ Microkernel::Microkernel(const Task& task, const Target& target) : Microkernel(t
   }
 }
 
+Microkernel::Microkernel(const OperandTypes& stored, const Target& target, int least_lanes)
+    : Microkernel(target) {
+  stored_ = stored;
+  arithmetic_ = Arithmetic::fastest(stored_, target, HalfMath::Native);
+  lanes_ = std::max(target.lanes(arithmetic_.types.b) / arithmetic_.dot_length(), least_lanes);
+}
+
 /// Returns the type to which the main loop adds its products.
 ElementType Microkernel::running_type() const {
   return arithmetic_.has_partial_sums() ? ElementType::Float16 : arithmetic_.types.c;

@@ -21,6 +21,8 @@ class Microkernel {
   explicit Microkernel(const Target& target);
   /// Multiplies as suits the task's anchor, a Conv or a MatMul.
   Microkernel(const Task& task, const Target& target);
+  /// Multiplies operands that the kernel itself has made, on vectors of at least `least_lanes`.
+  Microkernel(const OperandTypes& stored, const Target& target, int least_lanes);
 
   const Target& target() const { return *target_; }
   const Arithmetic& arithmetic() const { return arithmetic_; }

@@ -15,29 +15,62 @@ Expr largest_magnitude(std::span<const Expr> values) {
 
 }  // namespace
 
-WinogradTransforms::WinogradTransforms(TaskAccess& access, const WinogradTiles& tiles, int lanes)
+WinogradTransforms::WinogradTransforms(TaskAccess& access, const WinogradTiles& tiles,
+                                       const Target& target)
     : access_(access),
       b_(access.builder()),
       tiles_(tiles),
       conv_(tiles.task()),
-      lanes_(lanes),
-      between_passes_(b_.add_buffer({"between_passes", ElementType::Float32,
-                                     tiles.positions() * lanes, MemorySpace::Scratch, true})) {}
+      inputs_(add_buffer(input_type(tiles), input_lanes(tiles, target))),
+      outputs_(tiles.is_exact() ? add_buffer(ElementType::Int32, output_lanes(tiles.task()))
+                                : inputs_) {}
+
+int WinogradTransforms::input_lanes(const WinogradTiles& tiles, const Target& target) {
+  int lanes = output_lanes(tiles.task());
+  while (lanes < target.lanes(input_type(tiles)) && lanes < tiles.k()) lanes *= 2;
+  return lanes;
+}
+
+WinogradTransforms::HalfTransformed WinogradTransforms::add_buffer(ElementType type,
+                                                                   int lanes) const {
+  return {b_.add_buffer(
+              {"between_passes", type, tiles_.positions() * lanes, MemorySpace::Scratch, true}),
+          lanes};
+}
 
 Expr WinogradTransforms::position(const Expr& row, const Expr& column) const {
   return row * tiles_.across().side() + column;
 }
 
-WinogradTiles::Reader WinogradTransforms::read_between_passes() const {
-  return [this](const Expr& row, const Expr& column) {
-    return b_.load(between_passes_, ramp(position(row, column) * lanes_, lanes_));
+WinogradTiles::Reader WinogradTransforms::reader_of(const HalfTransformed& tile) const {
+  return [this, tile](const Expr& row, const Expr& column) {
+    return b_.load(tile.buffer, ramp(position(row, column) * tile.lanes, tile.lanes));
   };
 }
 
-WinogradTiles::Writer WinogradTransforms::write_between_passes() const {
-  return [this](const Expr& row, const Expr& column, const Expr& value) {
-    b_.store(between_passes_, ramp(position(row, column) * lanes_, lanes_), value);
+WinogradTiles::Writer WinogradTransforms::writer_of(const HalfTransformed& tile) const {
+  return [this, tile](const Expr& row, const Expr& column, const Expr& value) {
+    b_.store(tile.buffer, ramp(position(row, column) * tile.lanes, tile.lanes), value);
   };
+}
+
+/// Loads a vector along K, whose first phase lies at `y` and `x`. Lanes past K hold any pixels.
+Expr WinogradTransforms::load_pixels(const Expr& image, const Expr& k_vector, const Expr& y,
+                                     const Expr& x) const {
+  const FixedShape& phases = tiles_.phases();
+  const bool has_phases = element_count(phases) > 1;
+  const int lanes = outputs_.lanes;
+  const int count = inputs_.lanes / lanes;
+  std::vector<Expr> blocks;
+  for (int block = 0; block < count; ++block) {
+    Expr k = ramp(min(k_vector * count + block, ceil_div(tiles_.k(), lanes) - 1) * lanes, lanes);
+    if (gathers(tiles_.task())) k = min(k, tiles_.k() - 1);
+    const Expr phase = has_phases ? k / tiles_.padded_channels() : Expr(0);
+    const Expr channels = has_phases ? k % tiles_.padded_channels() : k;
+    blocks.push_back(
+        access_.load(conv_.image, {image, channels, y + phase / phases[1], x + phase % phases[1]}));
+  }
+  return cast(concatenated(std::move(blocks)), input_type(tiles_));
 }
 
 void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector, BufferId to,
@@ -45,12 +78,6 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
   const Window& window = window_of(tiles_.task());
   const Shape& image = tiles_.task().body.shape(conv_.image);
   const FixedShape& phases = tiles_.phases();
-  Expr k = ramp(k_vector * lanes_, lanes_);
-  if (gathers(tiles_.task())) k = min(k, tiles_.k() - 1);
-  const bool has_phases = element_count(phases) > 1;
-  const Expr phase = has_phases ? k / tiles_.padded_channels() : Expr(0);
-  const Expr channels = has_phases ? k % tiles_.padded_channels() : k;
-
   const Coordinates corner = tiles_.corner(tile, 0);
   const Expr number = b_.let("image", corner[0]);
   const Expr top = b_.let("top", window[0].input_at<Expr>(corner[2], 0));
@@ -60,17 +87,17 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
   const Range inner_columns{0,
                             image[3] - phases[1] - (tiles_.across().side() - 1) * window[1].stride};
 
-  const VariableId largest = b_.variable("largest", zeros(lanes_, ElementType::Int32));
+  std::optional<VariableId> largest;
+  if (!tiles_.is_exact())
+    largest = b_.variable("largest", zeros(inputs_.lanes, ElementType::Int32));
   b_.loop("row", tiles_.down().side(), [&](const Expr& row) {
     const auto transform_row = [&](const Expr& y, const Expr& x) {
       std::vector<Expr> pixels;
       const auto load_pixel = [&](const Expr&, const Expr& column) {
-        return pixels.emplace_back(
-            access_.load(conv_.image, {number, channels, y + phase / phases[1],
-                                       x + column * window[1].stride + phase % phases[1]}));
+        return pixels.emplace_back(load_pixels(number, k_vector, y, x + column * window[1].stride));
       };
-      tiles_.transform_row(WinogradTransform::Input, row, load_pixel, write_between_passes());
-      b_.assign(largest, max(b_.read(largest), largest_magnitude(pixels)));
+      tiles_.transform_row(WinogradTransform::Input, row, load_pixel, writer_of(inputs_));
+      if (largest) b_.assign(*largest, max(b_.read(*largest), largest_magnitude(pixels)));
     };
     const Expr y = top + row * window[0].stride;
     b_.branch(
@@ -80,13 +107,14 @@ void WinogradTransforms::transform_input(const Expr& tile, const Expr& k_vector,
         },
         [&] { transform_row(y, left); });
   });
-  b_.store(to, offsets(tiles_.positions()), bitcast(b_.read(largest), ElementType::Float32));
+  if (largest)
+    b_.store(to, offsets(tiles_.positions()), bitcast(b_.read(*largest), ElementType::Float32));
 
   const auto store = [&](const Expr& row, const Expr& column, const Expr& value) {
     b_.store(to, offsets(position(row, column)), value);
   };
   b_.loop("column", tiles_.across().side(), [&](const Expr& column) {
-    tiles_.transform_column(WinogradTransform::Input, column, read_between_passes(), store);
+    tiles_.transform_column(WinogradTransform::Input, column, reader_of(inputs_), store);
   });
 }
 
@@ -96,7 +124,7 @@ void WinogradTransforms::transform_output(const Expr& tile, const Expr& filters,
     return b_.load(from, offsets(position(row, column)));
   };
   b_.loop("column", tiles_.across().side(), [&](const Expr& column) {
-    tiles_.transform_column(WinogradTransform::Output, column, load, write_between_passes());
+    tiles_.transform_column(WinogradTransform::Output, column, load, writer_of(outputs_));
   });
 
   const Shape& output = tiles_.task().result().type.shape;
@@ -104,16 +132,17 @@ void WinogradTransforms::transform_output(const Expr& tile, const Expr& filters,
   const Expr number = b_.let("image", corner[0]);
   const Expr top = b_.let("top", corner[2]);
   const Expr left = b_.let("left", corner[3]);
+  const int shift = tiles_.down().output_shift() + tiles_.across().output_shift();
   b_.loop("row", min(output[2] - top, tiles_.down().outputs()), [&](const Expr& row) {
     const Expr y = b_.let_within("y", top + row, Range::below(output[2]));
     const auto store = [&](const Expr&, const Expr& column, const Expr& value) {
       b_.branch(left + column < output[3], [&] {
         access_.store(
             {number, filters, y, b_.let_within("x", left + column, Range::below(output[3]))},
-            value);
+            shift == 0 ? value : value >> shift);
       });
     };
-    tiles_.transform_row(WinogradTransform::Output, row, read_between_passes(), store);
+    tiles_.transform_row(WinogradTransform::Output, row, reader_of(outputs_), store);
   });
 }
 
@@ -126,13 +155,13 @@ void WinogradTransforms::judge(const WinogradGuard& guard,
     });
     return combine_lanes(Op::Max, b_.read(largest));
   };
-  const int lanes = gathers(tiles_.task()) ? 1 : lanes_;
+  const int lanes = gathers(tiles_.task()) ? 1 : inputs_.lanes;
   const auto magnitude_at = [&](const Expr& image, const Expr& y, const Expr& x) {
     return largest_over(conv_.channels, lanes, [&](const Expr& vector) {
       return access_.load(conv_.image, {image, ramp(vector * lanes, lanes), y, x});
     });
   };
-  guard.judge(largest_over(tiles_.k(), lanes_, largest_of), magnitude_at);
+  guard.judge(largest_over(tiles_.k(), inputs_.lanes, largest_of), magnitude_at);
 }
 
 }  // namespace onnxc::cpu

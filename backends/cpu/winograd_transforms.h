@@ -11,15 +11,26 @@ class WinogradTransforms {
   /// Gives the offsets, in a buffer, of the tile's vector at a position.
   using Offsets = std::function<Expr(const Expr& position)>;
 
-  WinogradTransforms(TaskAccess& access, const WinogradTiles& tiles, int lanes);
+  WinogradTransforms(TaskAccess& access, const WinogradTiles& tiles, const Target& target);
+
+  /// Returns the lanes of a vector of transformed inputs. Integers take several blocks of channels
+  /// to fill a register.
+  static int input_lanes(const WinogradTiles& tiles, const Target& target);
+  /// Returns the lanes of a vector of outputs, which is one block of channels.
+  static int output_lanes(const Task& task) {
+    return task.body.values[task.anchor()->output()].layout.channel_block;
+  }
+  static ElementType input_type(const WinogradTiles& tiles) {
+    return tiles.is_exact() ? ElementType::Int16 : ElementType::Float32;
+  }
 
   /// Returns whether the image is plain, so that a vector along K takes a load for each lane.
   static bool gathers(const Task& task) {
     return !task.body.values[task.anchor()->inputs[0]].layout.is_blocked();
   }
 
-  /// Transforms one tile's inputs into `to`. It also stores the largest magnitude of each lane's
-  /// pixels, as one more position.
+  /// Transforms one tile's inputs into `to`. Of floats it also stores the largest magnitude of
+  /// each lane's pixels, as one more position.
   void transform_input(const Expr& tile, const Expr& k_vector, BufferId to,
                        const Offsets& offsets) const;
   /// Transforms one tile's products into outputs, and gives those to the task's epilogue.
@@ -30,16 +41,24 @@ class WinogradTransforms {
              const std::function<Expr(const Expr& k_vector)>& largest_of) const;
 
  private:
-  WinogradTiles::Reader read_between_passes() const;
-  WinogradTiles::Writer write_between_passes() const;
+  /// Holds a tile between the two passes of a transform.
+  struct HalfTransformed {
+    BufferId buffer;
+    int lanes;
+  };
+
+  HalfTransformed add_buffer(ElementType type, int lanes) const;
+  WinogradTiles::Reader reader_of(const HalfTransformed& tile) const;
+  WinogradTiles::Writer writer_of(const HalfTransformed& tile) const;
   Expr position(const Expr& row, const Expr& column) const;
+  Expr load_pixels(const Expr& image, const Expr& k_vector, const Expr& y, const Expr& x) const;
 
   TaskAccess& access_;
   KernelBuilder& b_;
   const WinogradTiles& tiles_;
   ConvGeometry conv_;
-  int lanes_;
-  BufferId between_passes_;
+  HalfTransformed inputs_;
+  HalfTransformed outputs_;
 };
 
 }  // namespace onnxc::cpu

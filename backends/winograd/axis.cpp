@@ -96,12 +96,13 @@ Expr weighted_sum(const std::vector<double>& coefficients, const std::vector<Exp
   for (auto factor = coefficients.begin(); factor != coefficients.end(); ++factor) {
     const Expr& value = values[factor - coefficients.begin()];
     if (*factor == 0 || factor == unit) continue;
+    const Term term = is_float(value.element()) ? Term(*factor) : Term(std::llround(*factor));
     if (!sum) {
-      sum = value * *factor;
+      sum = value * term;
     } else if (std::abs(*factor) == 1) {
       sum = *factor == 1 ? *sum + value : *sum - value;
     } else {
-      sum = mul_add(value, *factor, *sum);
+      sum = mul_add(value, term, *sum);
     }
   }
   return sum.value();
@@ -156,6 +157,7 @@ std::vector<Expr> WinogradAxis::transform(WinogradTransform transform,
   std::vector<Expr> values;
   values.reserve(side());
   for (int64_t index = 0; index < side(); ++index) values.push_back(element(index));
+  if (!product_scales_.empty()) return transform_exactly(transform, std::move(values));
   return transform == WinogradTransform::Input ? transform_inputs(values)
                                                : transform_products(values);
 }
@@ -196,9 +198,9 @@ std::vector<Expr> WinogradAxis::transform_products(const std::vector<Expr>& prod
   return result;
 }
 
-double WinogradAxis::input_gain() const {
+double WinogradAxis::gain_of(const Matrix& matrix) {
   double most = 0;
-  for (const std::vector<double>& row : input_) {
+  for (const std::vector<double>& row : matrix) {
     double gain = 0;
     for (const double coefficient : row) gain += std::abs(coefficient);
     most = std::max(most, gain);

@@ -12,7 +12,7 @@
 
 namespace onnxc {
 
-/// The two transforms that kernels compute. The third, of the weights, is made while compiling.
+/// The two transforms that kernels compute. The third, of the weights, is a plain matrix.
 enum class WinogradTransform { Input, Output };
 
 class WinogradAxis {
@@ -20,9 +20,13 @@ class WinogradAxis {
   using Matrix = std::vector<std::vector<double>>;
   using Elements = std::function<Expr(int64_t index)>;
   static constexpr int64_t kLongestSide = 12;
+  static constexpr int64_t kLongestExactSide = 6;
 
   /// With one output or one tap this is direct convolution. The side is at most kLongestSide.
   WinogradAxis(int64_t outputs, int64_t taps);
+  /// Returns transforms for integers, which round nothing: exact_axis.cpp says how. Unless there is
+  /// one output or one tap, the side is at most kLongestExactSide.
+  static WinogradAxis exact(int64_t outputs, int64_t taps);
 
   int64_t outputs() const { return std::ssize(output_); }
   int64_t taps() const { return std::ssize(weight_.front()); }
@@ -38,14 +42,20 @@ class WinogradAxis {
   const Matrix& input_matrix() const { return input_; }
   const Matrix& weight_matrix() const { return weight_; }
   const Matrix& output_matrix() const { return output_; }
+  /// The outputs of an exact transform come out shifted left by this many bits, modulo 2^32.
+  int output_shift() const { return product_scales_.empty() ? 0 : 1; }
 
   /// Returns how many times larger the rounding error is than direct convolution's, on random data.
   /// Over two axes the factors multiply.
   double error_growth() const;
   /// Returns the most by which the input transform can enlarge a magnitude.
-  double input_gain() const;
+  double input_gain() const { return gain_of(input_); }
+  double weight_gain() const { return gain_of(weight_); }
 
  private:
+  WinogradAxis() = default;
+  static double gain_of(const Matrix& matrix);
+  std::vector<Expr> transform_exactly(WinogradTransform transform, std::vector<Expr> values) const;
   std::vector<Expr> transform_inputs(const std::vector<Expr>& inputs) const;
   std::vector<Expr> transform_products(const std::vector<Expr>& products) const;
 
@@ -56,6 +66,8 @@ class WinogradAxis {
   /// From this product on, `pairs_` pairs follow, each for a point and its negative.
   size_t first_pair_ = 0;
   size_t pairs_ = 0;
+  /// Only exact transforms have these factors, which come before the output matrix.
+  std::vector<int32_t> product_scales_;
 };
 
 /// Returns the sum of `coefficients[i] * values[i]`, with no work for zeros and ones.

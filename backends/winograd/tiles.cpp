@@ -19,10 +19,16 @@ FixedShape phases_of(const Window& window) {
   return {std::min(window[0].stride, window[0].taps), std::min(window[1].stride, window[1].taps)};
 }
 
-WinogradAxis make_axis(const WindowAxis& axis, int64_t outputs) {
-  const int64_t taps = WinogradTiles::taps_in_phase(axis);
-  return {taps == 1 ? 1 : std::min(outputs, WinogradAxis::kLongestSide + 1 - taps), taps};
+bool has_tiles(const Task& task, int64_t most_taps_in_phase) {
+  if (!is_dense_conv(task) || !suits_winograd(task.body, *task.anchor())) return false;
+  const Window& window = window_of(task);
+  return std::max(WinogradTiles::taps_in_phase(window[0]),
+                  WinogradTiles::taps_in_phase(window[1])) <= most_taps_in_phase &&
+         ConvGeometry(task).channels * element_count(phases_of(window)) >= kShortestK;
 }
+
+/// Returns the largest magnitude of a narrow factor. One of Int16 is a byte less a zero point.
+int64_t largest_factor(ElementType type) { return type == ElementType::Int8 ? 128 : UINT8_MAX; }
 
 /// Returns the matrix that takes all the window's taps along an axis to one phase's positions.
 WinogradAxis::Matrix phase_matrix(const WinogradAxis& winograd, const WindowAxis& axis,
@@ -67,25 +73,48 @@ void write_floats(Bytes& bytes, ElementType type, int64_t offset, std::span<cons
 }  // namespace
 
 bool WinogradTiles::accepts(const Task& task) {
-  if (!is_dense_conv(task) || !suits_winograd(task.body, *task.anchor())) return false;
-  const Window& window = window_of(task);
-  return std::max(taps_in_phase(window[0]), taps_in_phase(window[1])) <= kMostTapsInPhase &&
-         ConvGeometry(task).channels * element_count(phases_of(window)) >= kShortestK;
+  return has_tiles(task, kMostTapsInPhase) && is_float(operand_types(task).c);
+}
+
+bool WinogradTiles::accepts_integers(const Task& task) {
+  if (!has_tiles(task, WinogradAxis::kLongestExactSide - 1)) return false;
+  const OperandTypes types = operand_types(task);
+  if (types.c != ElementType::Int32 || byte_size(types.a) > 2 || byte_size(types.b) > 2)
+    return false;
+  // Each axis shifts one bit out of the sum. The proof rests on the types alone, because all the
+  // tasks of a workload share one kernel.
+  const int64_t products = ConvGeometry(task).channels * tap_count(window_of(task));
+  return products * largest_factor(types.a) * largest_factor(types.b) <= INT32_MAX >> 2;
+}
+
+WinogradAxis WinogradTiles::make_axis(int64_t outputs, int64_t taps) const {
+  const int64_t side = is_exact_ ? WinogradAxis::kLongestExactSide : WinogradAxis::kLongestSide;
+  outputs = taps == 1 ? 1 : std::min(outputs, side + 1 - taps);
+  return is_exact_ ? WinogradAxis::exact(outputs, taps) : WinogradAxis(outputs, taps);
+}
+
+/// Returns what limits the size of a tile. Over two axes the factors multiply.
+double WinogradTiles::growth_of(const WinogradAxis& axis) const {
+  return is_exact_ ? axis.weight_gain() : axis.error_growth();
 }
 
 WinogradTiles::WinogradTiles(const Task& task, int64_t height, int64_t width)
     : task_(task),
+      is_exact_(!is_float(operand_types(task).c)),
       phases_(phases_of(window_of(task))),
       padded_channels_(ConvGeometry(task).channels),
-      down_(make_axis(window_of(task)[0], height)),
-      across_(make_axis(window_of(task)[1], width)) {
+      down_(make_axis(height, taps_in_phase(window_of(task)[0]))),
+      across_(make_axis(width, taps_in_phase(window_of(task)[1]))) {
   // A vector of a blocked image must not straddle two phases.
   if (element_count(phases_) > 1)
     padded_channels_ =
         round_up(padded_channels_, task.body.values[ConvGeometry(task).image].layout.channel_block);
-  while (down_.error_growth() * across_.error_growth() > kMostErrorGrowth) {
-    WinogradAxis& worse = down_.error_growth() > across_.error_growth() ? down_ : across_;
-    worse = {worse.outputs() - 1, worse.taps()};
+  const double most_growth =
+      is_exact_ ? INT16_MAX / static_cast<double>(largest_factor(operand_types(task).b))
+                : kMostErrorGrowth;
+  while (growth_of(down_) * growth_of(across_) > most_growth) {
+    WinogradAxis& worse = growth_of(down_) > growth_of(across_) ? down_ : across_;
+    worse = make_axis(worse.outputs() - 1, worse.taps());
   }
   const Shape& output = task.result().type.shape;
   tiles_ = {output[0], ceil_div(output[2], down_.outputs()),

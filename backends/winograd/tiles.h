@@ -19,13 +19,19 @@ namespace onnxc {
 ///     phase 1    1   3   5   .
 class WinogradTiles {
  public:
+  /// Returns whether the task is a convolution of floats that the method suits.
   static bool accepts(const Task& task);
+  /// Returns whether the task is a convolution of integers for which the method is exact, whatever
+  /// its weights and pixels are. The transformed ones are then Int16, and the products Int32.
+  static bool accepts_integers(const Task& task);
   static int64_t taps_in_phase(const WindowAxis& axis) { return ceil_div(axis.taps, axis.stride); }
 
-  /// A tile has `height` by `width` outputs, or fewer if its rounding error would be too large.
+  /// A tile has `height` by `width` outputs, or fewer if its rounding error would be too large,
+  /// or the transform of its integer weights.
   WinogradTiles(const Task& task, int64_t height, int64_t width);
 
   const Task& task() const { return task_; }
+  bool is_exact() const { return is_exact_; }
   const WinogradAxis& down() const { return down_; }
   const WinogradAxis& across() const { return across_; }
   const Extent& count() const { return count_; }
@@ -51,9 +57,12 @@ class WinogradTiles {
                         const Writer& write) const;
 
  private:
+  WinogradAxis make_axis(int64_t outputs, int64_t taps) const;
+  double growth_of(const WinogradAxis& axis) const;
   Packing weight_transform(const TensorType& type) const;
 
   const Task& task_;
+  bool is_exact_;
   FixedShape phases_;
   int64_t padded_channels_;
   WinogradAxis down_;

@@ -31,6 +31,8 @@ TEST(LogNames, OfCpus) {
                        "direct_conv 1: chunk_rows pixels prefetch vectors",
                        "pointwise_conv 1: chunk_tiles prefetch rows vectors",
                        "winograd_conv 1: chunk_tiles height launches panels rows vectors width",
+                       ("winograd_integer_conv 1: chunk_tiles height k_tile launches rows vectors "
+                        "width"),
                        "planar_conv 1: chunk_rows filters vectors",
                        "depthwise_conv 1: chunk_rows pixels",
                        "pool 1: chunk_rows pixels",
