@@ -2,6 +2,7 @@
 
 #include "ir/target.h"
 #include "ir/task.h"
+#include "ir/weight_limits.h"
 
 namespace onnxc {
 
@@ -35,6 +36,7 @@ struct Arithmetic {
     MultiplyAdd,      ///< The operands are widened to C's type, and multiplied in that.
     HalfPartialSums,  ///< Short partial sums are made in Float16, and then added up in Float32.
     DotProduct,       ///< One instruction takes 32 bits of K: dp4a, sdot, vpdpbusd or pmaddwd.
+    ShortSums,        ///< A few products of bytes are added in Int16: see ir/weight_limits.h.
     TensorCores,      ///< A warp multiplies whole fragments. See Mma in ir/kernel.h.
     QuadPairs,        ///< On Volta's tensor cores, each eight threads multiply by themselves.
     Wmma,             ///< Xavier's tensor cores take bytes straight from shared memory.
@@ -56,7 +58,10 @@ struct Arithmetic {
   /// Returns how many elements of an operand fill a 32-bit pack.
   int pack_length() const { return 4 / byte_size(types.a); }
   /// Returns how many steps along K one instruction takes.
-  int dot_length() const { return method == Method::DotProduct ? pack_length() : 1; }
+  int dot_length() const {
+    if (method == Method::ShortSums) return WeightLimits{types.a}.pack();
+    return method == Method::DotProduct ? pack_length() : 1;
+  }
 
   Method method = Method::MultiplyAdd;
   /// The types in which a kernel holds the operands. A and B are of one size.

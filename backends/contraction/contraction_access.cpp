@@ -8,9 +8,19 @@ namespace onnxc {
 ContractionAccess::ContractionAccess(TaskAccess& access, Contraction contraction,
                                      PanelLayout layout)
     : access_(access), contraction_(std::move(contraction)), layout_(std::move(layout)) {
-  if (const std::optional<Weights>& weights = contraction_.weights)
-    packed_ = access.packed(weights->value, element_count(weights->batch) * layout_.matrix_size(),
-                            packing_of(contraction_, layout_), contraction_.types.b);
+  const std::optional<Weights>& weights = contraction_.weights;
+  if (!weights) return;
+  const Extent matrices = element_count(weights->batch);
+  packed_ = access.packed(weights->value, matrices * layout_.matrix_size(),
+                          packing_of(contraction_, layout_), contraction_.types.b);
+  if (const std::optional<Excess>& excess = layout_.excess) {
+    excess_places_ =
+        access.packed(weights->value, matrices * layout_.panels.extent() + 1 + 2 * excess->steps,
+                      packing_of_excess_places(contraction_, *excess), ElementType::Int32);
+    excess_weights_ =
+        access.packed(weights->value, excess->steps * layout_.lanes * layout_.interleave,
+                      packing_of_excess_weights(contraction_, *excess));
+  }
 }
 
 Expr ContractionAccess::load_a(const Coordinates& batch, const Expr& m, const Expr& tap,
@@ -63,6 +73,28 @@ Expr ContractionAccess::load_b_anywhere(const Coordinates& batch, const Expr& k,
   return builder().load(*packed_, start_of_matrix(batch) + layout_.offsets_anywhere(k, n));
 }
 
+void ContractionAccess::for_excess_steps(const Coordinates& batch, const Expr& n_vector,
+                                         const ExcessBody& body) const {
+  if (!layout_.excess) return;
+  KernelBuilder& b = builder();
+  const auto listed = [&](const std::string& name, const Expr& place, int64_t most) -> Expr {
+    if (most == 0) return 0;
+    return b.let(name, cast(b.load(excess_places_, place), ElementType::Index), {0, most});
+  };
+  const Extent& vectors = layout_.panels.extent();
+  const Expr vector = matrix_number(batch) * vectors + n_vector;
+  const Expr first = listed("first_excess", vector, layout_.excess->steps);
+  const Expr end = listed("end_of_excess", vector + 1, layout_.excess->steps);
+  b.loop("excess", first, end, [&](const Expr& step) {
+    const int pack = layout_.interleave;
+    const int size = layout_.lanes * pack;
+    const Expr place = element_count(contraction_.weights->batch) * vectors + 1 + 2 * step;
+    const Expr tap = listed("tap", place, element_count(contraction_.taps) - 1);
+    const Expr packs = listed("pack", place + 1, ceil_div(contraction_.channels.fixed(), pack) - 1);
+    body(tap, ramp(packs * pack, pack), b.load(excess_weights_, ramp(step * size, size)));
+  });
+}
+
 void ContractionAccess::prefetch_b(const Coordinates& batch, const Tile& panel,
                                    const Expr& distance) const {
   const Expr end = start_of_matrix(batch) + layout_.offset(panel, layout_.padded_k(), 0);
@@ -100,10 +132,14 @@ void ContractionAccess::store(const Coordinates& batch, const Expr& m, const Exp
                      is_wanted & exists);
 }
 
-Expr ContractionAccess::start_of_matrix(const Coordinates& batch) const {
+Expr ContractionAccess::matrix_number(const Coordinates& batch) const {
   if (!contraction_.weights) return 0;
   const Shape& matrices = contraction_.weights->batch;
-  return flatten(broadcast_coordinates(batch, matrices), matrices) * layout_.matrix_size();
+  return flatten(broadcast_coordinates(batch, matrices), matrices);
+}
+
+Expr ContractionAccess::start_of_matrix(const Coordinates& batch) const {
+  return matrix_number(batch) * layout_.matrix_size();
 }
 
 /// Returns a vector's columns, clamped to the last vector of N.

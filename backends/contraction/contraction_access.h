@@ -41,6 +41,11 @@ class ContractionAccess {
   /// Loads columns `n`, which lie in one vector, in code that need not be fast.
   Expr load_b_anywhere(const Coordinates& batch, const Expr& k, const Expr& n) const;
 
+  using ExcessBody = std::function<void(const Expr& tap, const Expr& channels, const Expr& b)>;
+  /// Emits a loop over the excess steps of one vector of columns, if the layout has any excess.
+  void for_excess_steps(const Coordinates& batch, const Expr& n_vector,
+                        const ExcessBody& body) const;
+
   /// Asks for the cache line that is `distance` elements past the end of a packed panel.
   void prefetch_b(const Coordinates& batch, const Tile& panel, const Expr& distance) const;
   /// Makes all later loads of B read `panels`, which the caller has filled in the layout's order.
@@ -61,6 +66,7 @@ class ContractionAccess {
              const Expr& is_wanted = boolean(true)) const;
 
  private:
+  Expr matrix_number(const Coordinates& batch) const;
   Expr start_of_matrix(const Coordinates& batch) const;
   Expr columns_of(const Expr& n_vector) const;
 
@@ -68,6 +74,8 @@ class ContractionAccess {
   Contraction contraction_;
   PanelLayout layout_;
   std::optional<BufferId> packed_;
+  BufferId excess_places_{};
+  BufferId excess_weights_{};
   bool holds_one_panel_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace onnxc {
 namespace {
@@ -65,6 +66,19 @@ Tensor pack_panels(const Tensor& weights, const Contraction& contraction,
   return {type, std::move(bytes)};
 }
 
+WeightMatrices matrices_of(const Contraction& contraction) {
+  return {element_count(contraction.weights->batch).fixed(), contraction.n.fixed(),
+          contraction.channels.fixed(), element_count(contraction.taps),
+          contraction.weights->are_filters};
+}
+
+SplitWeights split_as_proven(const Tensor& weights, const WeightMatrices& matrices,
+                             const Excess& excess) {
+  std::optional<SplitWeights> split = split_weights(weights, matrices, excess.limits, excess.steps);
+  check(split.has_value(), "weights have no more excess than was proven");
+  return *std::move(split);
+}
+
 }  // namespace
 
 Expr PanelLayout::offsets_anywhere(const Expr& k, const Expr& n) const {
@@ -93,12 +107,39 @@ Packing packing_of(const Contraction& contraction, const PanelLayout& layout) {
                           .channels = contraction.channels,
                           .weights = contraction.weights};
   return [=](const Tensor& constant) {
-    const Tensor weights = sizes.weights->prepare ? sizes.weights->prepare(constant) : constant;
+    Tensor weights = sizes.weights->prepare ? sizes.weights->prepare(constant) : constant;
+    if (layout.excess)
+      weights = split_as_proven(weights, matrices_of(sizes), *layout.excess).within_limits;
     switch (byte_size(weights.type().element)) {
       case 1: return pack_panels<uint8_t>(weights, sizes, layout);
       case 2: return pack_panels<uint16_t>(weights, sizes, layout);
       default: return pack_panels<uint32_t>(weights, sizes, layout);
     }
+  };
+}
+
+Packing packing_of_excess_places(const Contraction& contraction, const Excess& excess) {
+  return [=, matrices = matrices_of(contraction)](const Tensor& weights) {
+    const int64_t vectors = matrices.count * ceil_div(matrices.columns, excess.limits.lanes);
+    std::vector<int32_t> list(vectors + 1);
+    for (const ExcessStep& step : split_as_proven(weights, matrices, excess).excess) {
+      ++list[step.vector + 1];
+      list.push_back(static_cast<int32_t>(step.tap));
+      list.push_back(static_cast<int32_t>(step.pack));
+    }
+    std::partial_sum(list.begin(), list.begin() + vectors + 1, list.begin());
+    list.resize(vectors + 1 + 2 * excess.steps);
+    return Tensor::from({ElementType::Int32, {std::ssize(list)}}, list);
+  };
+}
+
+Packing packing_of_excess_weights(const Contraction& contraction, const Excess& excess) {
+  return [=, matrices = matrices_of(contraction)](const Tensor& weights) {
+    std::vector<int8_t> all;
+    for (const ExcessStep& step : split_as_proven(weights, matrices, excess).excess)
+      all.insert(all.end(), step.weights.begin(), step.weights.end());
+    all.resize(excess.steps * excess.limits.lanes * excess.limits.pack());
+    return Tensor::from({ElementType::Int8, {std::ssize(all)}}, all);
   };
 }
 

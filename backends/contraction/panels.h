@@ -22,6 +22,13 @@ Index paired_place(Pairing pairing, const Index& pack, const Index& column) {
          (pairing == Pairing::ByPack ? pack * 2 + column % 2 : column % 2 * 2 + pack);
 }
 
+/// Some weights go beyond the limits of the kernel's arithmetic. The panels hold what is within the
+/// limits, and the rest is a list of at most so many steps.
+struct Excess {
+  WeightLimits limits;
+  int64_t steps = 0;
+};
+
 /// How B is packed so that a kernel reads it from start to end. Each matrix is cut into panels of
 /// columns, one for each tile along N, and a panel holds its vectors for one k after another:
 ///
@@ -40,6 +47,7 @@ struct PanelLayout {
   int64_t k_multiple = 1;
   /// Pairing needs four lanes, and an even number of packs, each of `interleave` steps.
   Pairing pairing = Pairing::None;
+  std::optional<Excess> excess = std::nullopt;
 
   Extent padded_k() const { return round_up(round_up(k_order.size(), k_multiple), interleave); }
   Extent matrix_size() const { return panels.extent() * lanes * padded_k(); }
@@ -53,5 +61,11 @@ struct PanelLayout {
 
 /// Returns the function that packs the contraction's weights.
 Packing packing_of(const Contraction& contraction, const PanelLayout& layout);
+
+/// Returns the function that lists where the excess steps are, as Int32. The list has the number of
+/// each vector's first step, then the number of all steps, and then each step's tap and pack.
+Packing packing_of_excess_places(const Contraction& contraction, const Excess& excess);
+/// Returns the function that lays the weights of the excess steps end to end.
+Packing packing_of_excess_weights(const Contraction& contraction, const Excess& excess);
 
 }  // namespace onnxc

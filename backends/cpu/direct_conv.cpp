@@ -47,7 +47,7 @@ class DirectConv {
         channels_(conv_.channels.fixed()),
         vectors_(ceil_div(conv_.n.fixed(), microkernel_.lanes())),
         padded_channels_(round_up(channels_, microkernel_.arithmetic().dot_length())),
-        channel_block_(std::min<int64_t>(padded_channels_, microkernel_.lanes())) {}
+        channel_block_(std::min<int64_t>(padded_channels_, microkernel_.k_tile())) {}
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
@@ -130,8 +130,11 @@ class DirectConv {
     return {
         access,
         conv_,
-        {Mapping::row_major(blocks) * Mapping::row_major(conv_.k_shape(channel_block_)),
-         Tiling(vectors_, vectors), microkernel_.lanes(), microkernel_.arithmetic().dot_length()}};
+        {.k_order = Mapping::row_major(blocks) * Mapping::row_major(conv_.k_shape(channel_block_)),
+         .panels = Tiling(vectors_, vectors),
+         .lanes = microkernel_.lanes(),
+         .interleave = microkernel_.arithmetic().dot_length(),
+         .excess = microkernel_.excess()}};
   }
 
   void compute_tile(const ContractionAccess& operands, const Coordinates& batch, const Expr& row,
@@ -163,8 +166,15 @@ class DirectConv {
                             });
                           });
     };
-    microkernel_.for_channels(b, tile, channels_, microkernel_.lanes(), sweep_.taps(),
+    microkernel_.for_channels(b, tile, channels_, microkernel_.k_tile(), sweep_.taps(),
                               add_channels);
+    microkernel_.add_excess(
+        operands, tile, batch, filters, [&](int64_t pixel, const Expr& tap, const Expr& channels) {
+          const Coordinates at = sweep_.pixel_at(batch[0], 0, row, pixels.start + pixel);
+          return access.load(task_.anchor()->inputs[0],
+                             window_source(window_of(task_), at, batch[1] * channels_ + channels,
+                                           unflatten(tap, conv_.taps)));
+        });
 
     const OutputTile output =
         OutputTile::at(batch, row * sweep_.width() + pixels.start, filters.start);

@@ -66,7 +66,7 @@ class Gemm {
         .rows = rows,
         .vectors = Tiling(vectors_.typical(), knobs.vectors),
         .k = k,
-        .unrolled_k = microkernel_.lanes(),
+        .unrolled_k = microkernel_.k_tile(),
         .lines = matrices,
         .chunks = matrices * chunks,
         .chunk_bytes = 1.0 * byte_size(gemm_.types.a) * k * m * stride / chunks,
@@ -137,9 +137,9 @@ class Gemm {
   /// multiplies by a lane needs as many steps as there are lanes.
   int unrolled_k(bool is_piece) const {
     constexpr int kStepsOfLongPiece = 4;
-    const int lanes = microkernel_.lanes();
-    if (!is_piece || !has_long_pieces() || microkernel_.target().multiplies_by_lane) return lanes;
-    return std::min(lanes, kStepsOfLongPiece * microkernel_.arithmetic().dot_length());
+    const int usual = microkernel_.k_tile();
+    if (!is_piece || !has_long_pieces() || microkernel_.target().multiplies_by_lane) return usual;
+    return std::min(usual, kStepsOfLongPiece * microkernel_.arithmetic().dot_length());
   }
 
   const Task& task_;

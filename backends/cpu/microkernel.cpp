@@ -42,7 +42,26 @@ Microkernel::Microkernel(const Task& task, const Target& target) : Microkernel(t
         Arithmetic::fastest(stored_, target, is_short ? HalfMath::Native : HalfMath::Widened);
   } else {
     arithmetic_ = Arithmetic::widened_to(stored_.c);
+    return;
   }
+  use_short_sums(task);
+}
+
+/// Changes to short sums if the anchor's weights are proven to allow them.
+void Microkernel::use_short_sums(const Task& task) {
+  const Node& anchor = *task.anchor();
+  const ShortSums proof = short_sums_of(anchor);
+  const std::optional<WeightLimits> limits = proven_limits(proof, *target_);
+  if (!limits || stored_.a != limits->activations || (anchor.is<Conv>() && lanes_ != limits->lanes))
+    return;
+  arithmetic_ = {Arithmetic::Method::ShortSums, stored_};
+  lanes_ = limits->lanes;
+  short_sums_.emplace(*target_, *limits);
+  if (proof.excess_steps == 0) return;
+  excess_ = {*limits, proof.excess_steps};
+  const auto excess_weights = static_cast<double>(proof.excess_steps * lanes_ * limits->pack());
+  share_of_excess_ = kCostOfExcessStep / limits->cost() * excess_weights /
+                     static_cast<double>(task.body.type(anchor.inputs[1]).size().fixed());
 }
 
 Microkernel::Microkernel(const OperandTypes& stored, const Target& target, int least_lanes)
@@ -63,6 +82,7 @@ int64_t Microkernel::registers_per_vector() const {
 
 /// Returns the vector registers that a tile needs for its accumulators and operands.
 int64_t Microkernel::registers_needed(TileShape shape) const {
+  if (short_sums_) return short_sums_->registers_needed(shape);
   if (groups_loads()) return registers_to_preload(shape, 1);
   const int64_t accumulators = shape.size() * registers_per_vector();
   if (target_->multiplies_by_lane) {
@@ -116,6 +136,7 @@ std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent
 
 double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
   constexpr double kCyclesPerGroupOfLoads = 6;
+  if (short_sums_) return (1 + share_of_excess_) * short_sums_->cycles_per_k(shape);
   const Target& target = *target_;
   const int dot_length = arithmetic_.dot_length();
   const double loads_of_a =
@@ -137,8 +158,11 @@ double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
 }
 
 PanelLayout Microkernel::layout(const Contraction& contraction, int64_t vectors) const {
-  return {Mapping::row_major(contraction.k_shape(contraction.channels)),
-          Tiling::of_vectors(contraction.n, lanes_, vectors), lanes_, arithmetic_.dot_length()};
+  return {.k_order = Mapping::row_major(contraction.k_shape(contraction.channels)),
+          .panels = Tiling::of_vectors(contraction.n, lanes_, vectors),
+          .lanes = lanes_,
+          .interleave = arithmetic_.dot_length(),
+          .excess = excess_};
 }
 
 void Microkernel::compute_tile(const ContractionAccess& operands, const Coordinates& batch,
@@ -147,7 +171,7 @@ void Microkernel::compute_tile(const ContractionAccess& operands, const Coordina
   KernelBuilder& b = operands.builder();
   Accumulators tile = accumulators(b, {rows.size, columns.size});
   const Extent& channels = operands.contraction().channels;
-  for_channels(b, tile, channels, unrolled_k.value_or(lanes_), 1, [&](const Tile& steps) {
+  for_channels(b, tile, channels, unrolled_k.value_or(k_tile()), 1, [&](const Tile& steps) {
     prefetch(operands, batch, columns, plan, steps.start, steps.size);
     multiply(
         b, tile, steps.size,
@@ -157,6 +181,9 @@ void Microkernel::compute_tile(const ContractionAccess& operands, const Coordina
         [&](int64_t k, int64_t vector) {
           return operands.load_b(batch, columns, steps.start + k, vector);
         });
+  });
+  add_excess(operands, tile, batch, columns, [&](int64_t row, const Expr&, const Expr& k) {
+    return operands.load_a(batch, rows.start + row, 0, k);
   });
   const OutputTile output = OutputTile::at(batch, rows.start, columns.start);
   operands.redo_overflows(tile, output);
@@ -190,6 +217,7 @@ void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, con
 
 void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
                            const LoadA& load_a, const LoadB& load_b) const {
+  if (short_sums_) return short_sums_->multiply(b, accumulators, steps, load_a, load_b);
   const bool widens_a = arithmetic_.dot_length() == 1 && is_float(stored_.c);
   const int steps_in_register =
       std::min(lanes_, target_->lanes(widens_a ? running_type() : stored_.a));

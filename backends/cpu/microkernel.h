@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/contraction/contraction_access.h"
+#include "backends/cpu/short_sums.h"
 
 namespace onnxc::cpu {
 
@@ -29,6 +30,13 @@ class Microkernel {
   const OperandTypes& stored_types() const { return stored_; }
   /// Returns the lanes of an accumulator, which are also the channels in a block.
   int lanes() const { return lanes_; }
+  /// Returns how many steps along K a main loop takes at a time: as many as a vector has lanes, or
+  /// a run of short sums if that is longer.
+  int k_tile() const {
+    return short_sums_ ? std::max(lanes_, short_sums_->limits().run()) : lanes_;
+  }
+  /// Returns what the weights have beyond the limits of the arithmetic.
+  const std::optional<Excess>& excess() const { return excess_; }
 
   /// Returns the shapes worth trying for C of that size: for each width, the tallest that fit.
   /// `piece_limit` is that of the Tiling of open rows.
@@ -41,7 +49,7 @@ class Microkernel {
   PanelLayout layout(const Contraction& contraction, int64_t vectors) const;
 
   /// Computes and stores one tile of C, whose `columns` are a panel of the layout. The main loop
-  /// takes `unrolled_k` steps at a time, by default as many as a vector has lanes.
+  /// takes `unrolled_k` steps at a time, by default a `k_tile`.
   void compute_tile(const ContractionAccess& operands, const Coordinates& batch, const Tile& rows,
                     const Tile& columns, const PrefetchPlan& plan = {},
                     std::optional<int64_t> unrolled_k = std::nullopt) const;
@@ -56,19 +64,23 @@ class Microkernel {
   void for_channels(KernelBuilder& b, Accumulators& accumulators, const Extent& channels,
                     int64_t size, int64_t taps, const TileBody& body) const;
 
-  /// Gives A for a row of the tile at `k`, which may be a ramp.
-  using LoadA = std::function<Expr(int64_t row, const Expr& k)>;
-  /// Gives a vector of B for the arithmetic's `dot_length` steps from `k` on.
-  using LoadB = std::function<Expr(int64_t k, int64_t vector)>;
   /// Emits `steps` steps along K, unrolled. B must be zero from there to the end of a dot product.
   void multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps, const LoadA& load_a,
                 const LoadB& load_b) const;
+
+  /// Emits the steps that the layout's `excess` has for a tile, which the main loop has left out.
+  void add_excess(const ContractionAccess& operands, Accumulators& accumulators,
+                  const Coordinates& batch, const Tile& columns,
+                  const ShortSumSteps::LoadPack& load_a) const {
+    if (short_sums_) short_sums_->add_excess(operands, accumulators, batch, columns, load_a);
+  }
 
   /// Emits the share of `plan` that goes with the `steps` from `k` on.
   static void prefetch(const ContractionAccess& operands, const Coordinates& batch,
                        const Tile& panel, const PrefetchPlan& plan, const Expr& k, int64_t steps);
 
  private:
+  void use_short_sums(const Task& task);
   ElementType running_type() const;
   int64_t registers_per_vector() const;
   int64_t registers_needed(TileShape shape) const;
@@ -81,6 +93,10 @@ class Microkernel {
   OperandTypes stored_;
   Arithmetic arithmetic_;
   int lanes_;
+  std::optional<ShortSumSteps> short_sums_;
+  std::optional<Excess> excess_;
+  /// The excess steps add this share to the time of the main loop.
+  double share_of_excess_ = 0;
 };
 
 }  // namespace onnxc::cpu

@@ -6,6 +6,7 @@
 #include <llvm/IR/IntrinsicsARM.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -39,6 +40,14 @@ bool has_vnni(const Target& target, int lanes) {
 
 int lanes_of(llvm::Value* vector) {
   return static_cast<int>(llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements());
+}
+
+llvm::Value* part_of(llvm::IRBuilder<>& ir, llvm::Value* vector, int first, int count) {
+  return ir.CreateShuffleVector(vector, llvm::createSequentialMask(first, count, 0));
+}
+
+llvm::Value* joined_parts(llvm::IRBuilder<>& ir, const std::vector<llvm::Value*>& parts) {
+  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts);
 }
 
 /// The three operands are vectors of 32-bit lanes, in which factors of type `factors` are packed.
@@ -127,6 +136,48 @@ llvm::Value* emit_matrix_dot(llvm::IRBuilder<>& ir, const Target& target,
                             {operands[2], operands[0], operands[1]});
 }
 
+bool is_neon_pairwise_add(const Target& target, const Expr& dot) {
+  return target.has("neon") && dot.lanes() % 4 == 0 &&
+         dot.operand(0).type() == ExprType{ElementType::Int16, 2 * dot.lanes()} &&
+         dot.operand(1).is_integer(1);
+}
+
+llvm::Value* emit_pairwise_add(llvm::IRBuilder<>& ir, const Target& target, llvm::Value* shorts,
+                               llvm::Value* sum) {
+  std::vector<llvm::Value*> parts;
+  for (int first = 0; first < lanes_of(sum); first += 4) {
+    llvm::Value* four = part_of(ir, sum, first, 4);
+    llvm::Value* eight = part_of(ir, shorts, 2 * first, 8);
+    const std::array types{four->getType(), eight->getType()};
+    parts.push_back(
+        target.isa() == Isa::Armv7
+            ? ir.CreateIntrinsic(arm_neon_vpadals, types, {four, eight})
+            : ir.CreateAdd(four, ir.CreateIntrinsic(aarch64_neon_saddlp, types, {eight})));
+  }
+  return joined_parts(ir, parts);
+}
+
+bool is_neon_byte_product(const Target& target, const Expr& expr) {
+  return target.has("neon") && expr.is(Op::Mul) && expr.element() == ElementType::Int16 &&
+         expr.lanes() % 8 == 0 && std::ranges::all_of(expr.operands(), [](const Expr& factor) {
+           return factor.is(Op::Cast) && factor.operand(0).element() == ElementType::Int8;
+         });
+}
+
+llvm::Value* emit_widening_product(llvm::IRBuilder<>& ir, const Target& target, llvm::Value* a,
+                                   llvm::Value* b) {
+  const ID multiply = target.isa() == Isa::Armv7 ? ID{arm_neon_vmulls} : ID{aarch64_neon_smull};
+  // An instruction takes 64 bits of each factor.
+  const unsigned bits = a->getType()->getScalarSizeInBits();
+  const auto count = static_cast<int>(64 / bits);
+  std::vector<llvm::Value*> parts;
+  for (int first = 0; first < lanes_of(a); first += count)
+    parts.push_back(
+        ir.CreateIntrinsic(multiply, {llvm::FixedVectorType::get(ir.getIntNTy(2 * bits), count)},
+                           {part_of(ir, b, first, count), part_of(ir, a, first, count)}));
+  return joined_parts(ir, parts);
+}
+
 bool has_short_product(const Target& target, int lanes) {
   return target.isa() == Isa::X86 ? is_x86_vector(target, lanes)
                                   : target.has("neon") && lanes % 4 == 0;
@@ -141,15 +192,7 @@ llvm::Value* emit_short_product(llvm::IRBuilder<>& ir, const Target& target,
     return emit_x86_dot(ir, target, ElementType::Int16, a,
                         ir.CreateSExt(operands[1], sum->getType()), sum);
   }
-  const ID multiply = target.isa() == Isa::Armv7 ? ID{arm_neon_vmulls} : ID{aarch64_neon_smull};
-  std::vector<llvm::Value*> parts;
-  for (int first = 0; first < lanes_of(sum); first += 4) {
-    const llvm::SmallVector<int, 16> four = llvm::createSequentialMask(first, 4, 0);
-    llvm::Value* b = ir.CreateShuffleVector(operands[1], four);
-    parts.push_back(ir.CreateIntrinsic(multiply, {llvm::FixedVectorType::get(ir.getInt32Ty(), 4)},
-                                       {b, ir.CreateShuffleVector(operands[0], four)}));
-  }
-  return ir.CreateAdd(sum, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts));
+  return ir.CreateAdd(sum, emit_widening_product(ir, target, operands[0], operands[1]));
 }
 
 }  // namespace onnxc

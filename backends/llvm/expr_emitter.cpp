@@ -10,8 +10,8 @@
 #include <numbers>
 
 #include "backends/llvm/dot_emitter.h"
+#include "backends/llvm/narrowing_emitter.h"
 #include "backends/math/expansions.h"
-#include "ir/graph.h"
 #include "ir/match.h"
 #include "support/error.h"
 
@@ -36,13 +36,14 @@ llvm::Value* approximate_exp(llvm::IRBuilder<>& ir, llvm::Value* x) {
   return result;
 }
 
-/// Returns the 32-bit packs that a shuffle of bytes picks, or nothing if it takes any apart.
-std::vector<int> whole_packs_of(const std::vector<int>& lanes) {
-  if (lanes.size() % 4 != 0) return {};
+/// Returns the packs of `size` bytes that a shuffle of bytes picks, or nothing if it takes any
+/// apart.
+std::vector<int> whole_packs_of(const std::vector<int>& lanes, int size) {
+  if (lanes.size() % size != 0) return {};
   std::vector<int> packs;
   for (int i = 0; i < std::ssize(lanes); ++i) {
-    if (i % 4 == 0) packs.push_back(lanes[i] / 4);
-    if (lanes[i] != 4 * packs.back() + i % 4) return {};
+    if (i % size == 0) packs.push_back(lanes[i] / size);
+    if (lanes[i] != size * packs.back() + i % size) return {};
   }
   return packs;
 }
@@ -86,13 +87,14 @@ llvm::Value* ExprEmitter::emit_shuffle(const Expr& expr, const std::vector<int>&
   if (width > 1 && lanes.size() > 1 && expr.operands().size() <= 2) {
     llvm::Value* first = emit(expr.operands().front());
     llvm::Value* last = emit(expr.operands().back());
-    const bool moves_bytes =
-        target_.gpu && width % 4 == 0 &&
-        (expr.element() == ElementType::Int8 || expr.element() == ElementType::UInt8);
-    const std::vector<int> packs = moves_bytes ? whole_packs_of(lanes) : std::vector<int>();
+    // On a GPU, LLVM would store joined bytes four at a time, and so with conflicts in shared
+    // memory's banks. On NEON it would not see that repeating a pair of bytes is a `dup`.
+    const int size = target_.gpu ? 4 : 2;
+    const bool moves_bytes = target_.isa() != Isa::X86 && width % size == 0 &&
+                             byte_size(expr.element()) == 1 && expr.element() != ElementType::Bool;
+    const std::vector<int> packs = moves_bytes ? whole_packs_of(lanes, size) : std::vector<int>();
     if (packs.empty()) return ir_.CreateShuffleVector(first, last, lanes);
-    // LLVM would store joined bytes four at a time, and so with conflicts in shared memory's banks.
-    llvm::Type* words = llvm::FixedVectorType::get(ir_.getInt32Ty(), width / 4);
+    llvm::Type* words = llvm::FixedVectorType::get(ir_.getIntNTy(8 * size), width / size);
     return ir_.CreateBitCast(ir_.CreateShuffleVector(ir_.CreateBitCast(first, words),
                                                      ir_.CreateBitCast(last, words), packs),
                              type_of(expr.type()));
@@ -113,12 +115,15 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
   if (op == Op::Cast && !converts_halves(target_)) {
     if (const std::optional<Expr> expanded = expand_half_cast(expr)) return emit(*expanded);
   }
-  // A GPU rounds and converts at an eighth of the speed of an addition. On tensor cores, that
-  // would take a short product longer than its multiply-adds do.
-  if (op == Op::Cast && target_.gpu && expr.operand(0).is(Op::Round) &&
-      expr.operand(0).element() == ElementType::Float32 &&
-      accumulator_type(expr.element()) == ElementType::Int32 && byte_size(expr.element()) <= 2)
-    return emit_narrowing(emit(expr.operand(0).operand(0)), expr.type(), /*rounds=*/true);
+  if (op == Op::Cast && expr.operand(0).element() == ElementType::Float32 &&
+      !is_float(expr.element()) && expr.element() != ElementType::Bool &&
+      byte_size(expr.element()) <= 2)
+    return emit_quantization(expr);
+  if (op == Op::DotAdd && is_neon_pairwise_add(target_, expr))
+    return emit_pairwise_add(ir_, target_, emit(expr.operand(0)), emit(expr.operand(2)));
+  if (is_neon_byte_product(target_, expr))
+    return emit_widening_product(ir_, target_, emit(expr.operand(0).operand(0)),
+                                 emit(expr.operand(1).operand(0)));
   if (op == Op::DotAdd && !has_dot_instruction(target_, expr))
     return emit(expr.lanes() % 8 == 0 ? split_dot_add(expr) : expand_dot_add(expr));
   if (op == Op::PairSums && !has_pair_sums_instruction(target_, expr))
@@ -322,27 +327,18 @@ llvm::Value* ExprEmitter::emit_neon_half_cast(const Expr& expr) {
   return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir_, parts);
 }
 
-llvm::Value* ExprEmitter::emit_narrowing(llvm::Value* floating, ExprType to, bool rounds) {
-  const auto number = [&](double value) {
-    return llvm::ConstantFP::get(floating->getType(), value);
-  };
-  const auto limit = [&](Combiner opposite) {
-    return number(static_cast<double>(identity_of(opposite, to.element).integer()));
-  };
-  // NaN fails the first comparison, and so becomes the lowest value.
-  if (!is_unsigned(to.element))
-    floating = ir_.CreateSelect(ir_.CreateFCmpORD(floating, floating), floating, number(0));
-  floating = ir_.CreateSelect(ir_.CreateFCmpOGT(floating, limit(Combiner::Max)), floating,
-                              limit(Combiner::Max));
-  floating = ir_.CreateSelect(ir_.CreateFCmpOLT(floating, limit(Combiner::Min)), floating,
-                              limit(Combiner::Min));
-  llvm::Type* integer = type_of({ElementType::Int32, to.lanes});
-  // Floats of this size are one apart, so the sum rounds, and has the integer in its low bits.
-  constexpr double kRounder = 0x1.8p23;
-  return ir_.CreateTrunc(
-      rounds ? ir_.CreateBitCast(ir_.CreateFAdd(floating, number(kRounder)), integer)
-             : ir_.CreateFPToSI(floating, integer),
-      type_of(to));
+/// The conversion takes in a Round before it. A GPU rounds at an eighth of the speed of an
+/// addition, so on tensor cores that alone would take a short product longer than its multiply-adds
+/// do.
+llvm::Value* ExprEmitter::emit_quantization(const Expr& cast) {
+  Expr floating = cast.operand(0);
+  const bool rounds = floating.is(Op::Round);
+  if (rounds) floating = Expr(floating.operand(0));
+  // Saturating to an unsigned type does a ReLU's work.
+  if (is_unsigned(cast.element()) && floating.is(Op::Max) &&
+      floating.operand(1).constant() == Scalar::from_float(0))
+    floating = Expr(floating.operand(0));
+  return emit_narrowing(ir_, target_, emit(floating), cast.type(), rounds);
 }
 
 llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprType to) {
@@ -356,9 +352,6 @@ llvm::Value* ExprEmitter::emit_cast(llvm::Value* value, ElementType from, ExprTy
   if (to.element == ElementType::Float16)
     return ir_.CreateBitCast(ir_.CreateFPTrunc(value, type->getWithNewType(ir_.getHalfTy())), type);
   if (is_float(from) && is_float(to.element)) return ir_.CreateFPCast(value, type);
-  // Only aarch64 saturates a vector by itself; elsewhere LLVM would go lane by lane.
-  if (from == ElementType::Float32 && byte_size(to.element) <= 2 && target_.isa() != Isa::Aarch64)
-    return emit_narrowing(value, to, /*rounds=*/false);
   if (is_float(from))
     return ir_.CreateIntrinsic(
         is_unsigned(to.element) ? llvm::Intrinsic::fptoui_sat : llvm::Intrinsic::fptosi_sat,

@@ -35,8 +35,8 @@ class ExprEmitter {
   llvm::Value* emit_integer(Op op, const Expr& expr, const std::vector<llvm::Value*>& x);
   llvm::Value* emit_division(Op op, const Expr& expr, llvm::Value* dividend, llvm::Value* divisor);
   llvm::Value* emit_neon_half_cast(const Expr& expr);
-  /// Saturates to an integer of up to 16 bits, by truncating or else to the nearest.
-  llvm::Value* emit_narrowing(llvm::Value* floating, ExprType to, bool rounds);
+  /// Emits a Cast from Float32 to an integer of up to 16 bits.
+  llvm::Value* emit_quantization(const Expr& cast);
   llvm::Value* emit_cast(llvm::Value* value, ElementType from, ExprType to);
 
   llvm::IRBuilder<>& ir_;

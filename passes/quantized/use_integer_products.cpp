@@ -1,9 +1,12 @@
 #include "passes/quantized/use_integer_products.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <unordered_map>
 
 #include "ir/coordinates.h"
+#include "ir/weight_limits.h"
 #include "passes/quantized/rewriter.h"
 #include "passes/quantized/weight_sums.h"
 
@@ -43,10 +46,78 @@ bool has_empty_window(const Window& window, const Shape& image, const Shape& out
   return false;
 }
 
+std::optional<QuantizedFactor> as_factor(Rewriter& r, ValueId value) {
+  std::vector<Origin> passed;
+  const std::optional<QuantizedElement> q =
+      r.dequantized(r.unfolded(r.read(value), passed), passed);
+  if (!q) return std::nullopt;
+  // A model's own Int16 tensors have a zero point. Those without one come from `restate`.
+  const bool holds_centred_bytes = q->value.element() == Int16 && !q->zero_point;
+  if (!is_byte(q->value.element()) && !holds_centred_bytes) return std::nullopt;
+  // If `restate` moved a run-time zero point, the epilogue repeats that, which saves a launch.
+  return QuantizedFactor{r.b.shape(value), q->value, r.unfolded(q->zero_as(Int32), passed),
+                         q->scale};
+}
+
+/// Returns the centred constant weights, as Int8 if all of them fit and else as Int16.
+Tensor narrowest(const Rewriter& r, const QuantizedFactor& weights) {
+  const ValueId source = source_of(weights.stored);
+  if (weights.stored == r.read(source) && r.b.type(source) == TensorType{Int8, weights.shape} &&
+      r.is_zero(weights.zero))
+    return *r.b.graph().values[source].constant;
+  Tensor shorts = r.tabulate(cast(weights.centred(), Int16), weights.shape);
+  const std::span<const int16_t> values = shorts.elements<int16_t>();
+  const auto [least, most] = std::ranges::minmax(values);
+  if (least < INT8_MIN || most > INT8_MAX) return shorts;
+  return Tensor::from({Int8, weights.shape}, std::vector<int8_t>(values.begin(), values.end()));
+}
+
+/// Says which products multiply bytes, and so in which form tensors are stored.
+struct BytePlan {
+  /// The target multiplies activations of this type, or else no bytes at all.
+  std::optional<ElementType> activations;
+  /// If the target needs a proof to multiply bytes, the products with these outputs have one.
+  std::optional<std::map<ValueId, ShortSums>> proofs;
+  /// These tensors of bytes have a reader without a proof, and so are stored as Int16.
+  std::set<ValueId> widened;
+};
+
+BytePlan plan_bytes(Graph& graph, const Target& target) {
+  if (const ByteDot dot = target.byte_dot(); dot != ByteDot::None)
+    return {.activations = dot == ByteDot::OfInt8 ? Int8 : UInt8};
+  const std::vector<WeightLimits> limits = weight_limits(target);
+  if (limits.empty()) return {};
+
+  BytePlan plan{.activations = limits.front().activations};
+  std::map<ValueId, ShortSums>& proofs = plan.proofs.emplace();
+  Rewriter r(graph);
+  for (const Node& node : graph.nodes) {
+    if (!node.is<Conv>() && !node.is<MatMul>()) continue;
+    const std::optional<QuantizedFactor> lhs = as_factor(r, node.inputs[0]);
+    const std::optional<QuantizedFactor> rhs = as_factor(r, node.inputs[1]);
+    if (!lhs || !rhs || element_count(rhs->shape) == 0) continue;
+    if (r.is_known(rhs->centred())) {
+      const Tensor weights = narrowest(r, *rhs);
+      if (weights.type().element == Int8) {
+        // A depthwise convolution widens its bytes as it loads them, and needs no proof.
+        const bool is_lanewise = is_depthwise(graph, node);
+        const ShortSums proof =
+            is_lanewise
+                ? ShortSums{}
+                : prove_short_sums(weights, WeightMatrices::of(node, weights.shape()), target);
+        if (is_lanewise || proof.products > 0) proofs.emplace(node.output(), proof);
+      }
+    }
+    if (!proofs.contains(node.output()))
+      plan.widened.insert({source_of(lhs->stored), source_of(rhs->stored)});
+  }
+  return plan;
+}
+
 class IntegerProducts {
  public:
   IntegerProducts(Graph& graph, const Target& target)
-      : graph_(graph), r_(graph), dot_(target.byte_dot()) {}
+      : graph_(graph), r_(graph), plan_(plan_bytes(graph, target)) {}
 
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
@@ -73,7 +144,7 @@ class IntegerProducts {
     };
 
     Quantization quantization = quantization_of(graph_, node);
-    if (dot_ == ByteDot::None) {
+    if (!plan_.activations || plan_.widened.contains(node.inputs[0])) {
       const Expr widened = cast(q.value, Int32);
       const ValueId shorts = stored_once(widened - q.zero_as(Int32), [&] {
         return cast(widened - r_.precomputed(q.zero_as(Int32)), Int16);
@@ -83,7 +154,7 @@ class IntegerProducts {
     }
 
     // Flipping the top bit converts between Int8 and UInt8, and moves the zero point by 128.
-    const ElementType wanted = dot_ == ByteDot::OfInt8 ? Int8 : UInt8;
+    const ElementType wanted = *plan_.activations;
     if (q.value.element() == wanted) return std::nullopt;
     const ValueId bytes = stored_once(q.value, [&] {
       return bitcast(q.value ^ (wanted == UInt8 ? INT8_MIN : -INT8_MIN), wanted);
@@ -96,22 +167,9 @@ class IntegerProducts {
     return r_.b.dequantize(bytes, quantization);
   }
 
-  std::optional<QuantizedFactor> as_factor(ValueId value) {
-    std::vector<Origin> passed;
-    const std::optional<QuantizedElement> q =
-        r_.dequantized(r_.unfolded(r_.read(value), passed), passed);
-    if (!q) return std::nullopt;
-    // A model's own Int16 tensors have a zero point. Those without one come from `restate`.
-    const bool holds_centred_bytes = q->value.element() == Int16 && !q->zero_point;
-    if (!is_byte(q->value.element()) && !holds_centred_bytes) return std::nullopt;
-    // If `restate` moved a run-time zero point, the epilogue repeats that, which saves a launch.
-    return QuantizedFactor{graph_.shape(value), q->value, r_.unfolded(q->zero_as(Int32), passed),
-                           q->scale};
-  }
-
   /// Dequantising preserves order, so a max pool can run on the integers and be dequantised after.
   std::optional<ValueId> take_maxima(const Node& node) {
-    const std::optional<QuantizedFactor> image = as_factor(node.inputs[0]);
+    const std::optional<QuantizedFactor> image = as_factor(r_, node.inputs[0]);
     if (node.as<Pool>()->combiner != Combiner::Max || !image || !image->scale ||
         !axes_of(image->zero).empty() || !axes_of(*image->scale).empty() ||
         !r_.is_always(*image->scale, is_usual_scale))
@@ -149,8 +207,8 @@ class IntegerProducts {
   }
 
   std::optional<ValueId> multiply(const Node& node) {
-    const std::optional<QuantizedFactor> lhs = as_factor(node.inputs[0]);
-    const std::optional<QuantizedFactor> rhs = as_factor(node.inputs[1]);
+    const std::optional<QuantizedFactor> lhs = as_factor(r_, node.inputs[0]);
+    const std::optional<QuantizedFactor> rhs = as_factor(r_, node.inputs[1]);
     const Shape shape = graph_.shape(node.output());
     if (!lhs || !rhs || element_count(shape) == 0 || element_count(lhs->shape) == 0)
       return std::nullopt;
@@ -174,16 +232,23 @@ class IntegerProducts {
                           const QuantizedFactor& rhs) {
     r_.b.set_label("");
     const ValueId weights =
-        r_.is_known(rhs.centred()) ? r_.b.constant(narrowest(rhs)) : as_shorts(rhs);
+        r_.is_known(rhs.centred()) ? r_.b.constant(narrowest(r_, rhs)) : as_shorts(rhs);
     const std::optional<Tensor> known = graph_.values[weights].constant;
     const std::optional<Expr> zero = for_output(node, 0, lhs.zero);
-    const bool takes_bytes = dot_ != ByteDot::None && is_byte(lhs.stored.element()) && zero &&
-                             known && known->type().element == Int8;
+    const bool takes_bytes = plan_.activations && is_byte(lhs.stored.element()) && zero && known &&
+                             known->type().element == Int8 &&
+                             (!plan_.proofs || plan_.proofs->contains(node.output()));
+    Primitive product = node.primitive;
+    if (takes_bytes && plan_.proofs) {
+      auto* conv = std::get_if<Conv>(&product);
+      (conv != nullptr ? conv->short_sums : std::get<MatMul>(product).short_sums) =
+          plan_.proofs->at(node.output());
+    }
     const ValueId image = takes_bytes ? r_.materialize(lhs.shape, lhs.stored) : as_shorts(lhs);
 
     const Shape shape = graph_.shape(node.output());
     r_.b.set_origin(node.origin);
-    const ValueId sums = r_.b.add(node.primitive, {image, weights}, {Int32, shape});
+    const ValueId sums = r_.b.add(product, {image, weights}, {Int32, shape});
     r_.b.set_label("");
     if (!takes_bytes || r_.is_zero(*zero)) return sums;
     const Expr weight_sums =
@@ -206,22 +271,9 @@ class IntegerProducts {
                                             : cast(factor.centred(), Int16));
   }
 
-  /// Returns the centred constant weights, as Int8 if all of them fit and else as Int16.
-  Tensor narrowest(const QuantizedFactor& weights) {
-    const ValueId source = source_of(weights.stored);
-    if (weights.stored == r_.read(source) &&
-        graph_.type(source) == TensorType{Int8, weights.shape} && r_.is_zero(weights.zero))
-      return *graph_.values[source].constant;
-    Tensor shorts = r_.tabulate(cast(weights.centred(), Int16), weights.shape);
-    const std::span<const int16_t> values = shorts.elements<int16_t>();
-    const auto [least, most] = std::ranges::minmax(values);
-    if (least < INT8_MIN || most > INT8_MAX) return shorts;
-    return Tensor::from({Int8, weights.shape}, std::vector<int8_t>(values.begin(), values.end()));
-  }
-
   Graph& graph_;
   Rewriter r_;
-  ByteDot dot_;
+  BytePlan plan_;
   /// This caches the new form of each tensor, keyed by the formula that it replaces.
   std::unordered_map<Expr, ValueId> restated_;
 };

@@ -337,13 +337,21 @@ TEST(QuantizedModule, EachCpuMultipliesWithItsIntegerInstruction) {
     const Target target = *find_target(name);
     QuantizedNetwork net;
     net.always_symmetric = true;
-    const ValueId layer = net.quantized_conv(net.quantized_input({1, 32, 6, 6}), 32, Window(2));
+    // No sum of two of these weights' products fits Int16.
+    const Tensor weights =
+        Tensor::from({ElementType::Int8, {32, 32, 1, 1}}, std::vector<int8_t>(1024, INT8_MIN));
+    const Quantization whole{net.b.constant(Tensor::from(floats({}), std::vector{1.0F})),
+                             net.b.constant(Tensor({ElementType::Int8, {}}, Bytes(1)))};
+    const ValueId layer = net.b.add(
+        Conv{Window(2)},
+        {net.quantized_input({1, 32, 6, 6}), dequantized(net.ops, net.b.constant(weights), whole)},
+        floats({1, 32, 6, 6}));
     const Task task = products_of(to_tasks(net.finish({layer}), target)).at(0);
     const LoweredTask lowered =
         lower(task, target, candidates_for(task, target, 1).front().config, "kernel");
     const std::string assembly = compile_module(lowered.kernels(), target, true).assembly;
     EXPECT_THAT(assembly, testing::ContainsRegex(instruction)) << name;
-    // That one saturates.
+    // That one would saturate.
     EXPECT_THAT(assembly, testing::Not(testing::HasSubstr("pmaddubsw"))) << name;
   }
 }
