@@ -4,6 +4,7 @@
 
 #include "driver/artifact/build_artifact.h"
 #include "driver/artifact/recorded_options.h"
+#include "driver/calibration/calibrate_int8.h"
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
 #include "driver/tuning/tune_model.h"
@@ -54,7 +55,8 @@ struct OptimizedModel {
   std::vector<ModelVariant> variants;
   /// Packing may make the variants' weights grow by this many bytes.
   int64_t weight_budget = 0;
-  WeightReport quantized = {};
+  /// This is what the quantiser found, if one has run.
+  std::vector<LayerCost> costs;
 };
 
 using Importer = std::function<Graph(const ImportOptions&)>;
@@ -100,6 +102,9 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
   std::vector<std::string> node_names;
   std::vector<UnfitWeights> unfit;
   WeightReport quantized;
+  std::optional<Calibration> int8;
+  if (options.precision.precision == Precision::Int8)
+    int8 = calibrate_int8(options, target, console);
   for (const ImportOptions& import : options.imports) {
     Graph graph = first_graph ? *std::exchange(first_graph, {}) : import_variant(import);
     steps.finished("import", graph);
@@ -108,6 +113,13 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
     gather_node_names(graph, node_names);
     const std::string hash = hash_of_model(graph);
     const std::string recorded = record_options(import, graph, !options.states.empty());
+    if (int8) {
+      run_pass(
+          "quantize",
+          [&](Graph& changed) { quantize_to_int8(changed, *int8, target, options.precision); },
+          graph, steps);
+      imported_bytes = weight_bytes(graph);
+    }
     if (!options.states.empty())
       run_pass(
           "bind-states", [&](Graph& changed) { bind_states(changed, options.states); }, graph,
@@ -123,7 +135,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
   if (options.precision.precision == Precision::Int4) console.say(quantized.summary());
   const int64_t budget =
       weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
-  return {std::move(variants), budget, std::move(quantized)};
+  return {std::move(variants), budget, int8 ? int8->costs : quantized.costs};
 }
 
 /// Returns a subgraph of a control task, which knows the captured values that have become
@@ -273,7 +285,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
-  const auto [variants, budget, quantized] = optimize_variants(
+  const auto [variants, budget, costs] = optimize_variants(
       std::move(first_graph), import_variant, options, target, fallback_threads, steps, console);
   const TaskGraph program = all_tasks(variants);
 
@@ -289,7 +301,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
   record_precision(options.precision, program.graph, artifact.manifest, console);
-  if (!quantized.costs.empty()) artifact.manifest.layer_costs = record_costs(quantized.costs);
+  artifact.manifest.layer_costs = record_costs(costs);
   for (const auto& [key, value] : metadata) artifact.manifest.metadata.push_back({key, value});
   return artifact;
 }

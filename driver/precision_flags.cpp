@@ -61,12 +61,11 @@ void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& cons
 void record_precision(const PrecisionOptions& options, const Graph& graph,
                       runtime::Manifest& manifest, Console& console) {
   const bool may_round =
-      options.precision == Precision::Fp16 || options.precision == Precision::Tf32 ||
-      options.precision == Precision::Int4 ||
+      (options.precision != Precision::AsModel && options.precision != Precision::Fp32) ||
       std::ranges::any_of(graph.value_ids(), [&](ValueId id) { return graph.values[id].was_half; });
   if (!options.keep_fp32.empty() && (!may_round || options.precision == Precision::Fp32))
     console.note(
-        "--keep-fp32 changes nothing here, since it only exempts from --precision fp16 or tf32");
+        "--keep-fp32 changes nothing here, since it only exempts from a lower --precision");
   if (!may_round) return;
   manifest.precision = name_of(options.precision);
   manifest.keep_fp32 = options.keep_fp32;

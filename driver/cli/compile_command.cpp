@@ -46,7 +46,7 @@ StateRule parse_state_rule(const std::string& text) {
 std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   CompileOptions options;
   std::string model, output, log, dump;
-  std::optional<std::string> tune_time, shard, max_size, precision, calibrate;
+  std::optional<std::string> tune_time, shard, max_size, precision, calibrate, max_error;
 
   Flags flags(
       "onnxc", "Compiles an ONNX model into one fast, self-contained file.",
@@ -72,12 +72,16 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
                       "repeat it to share the trials");
   flags.add({"--log", "FILE", "The tuning log; by default onnxc-tuning/KIND.jsonl"}, log);
   flags.add_switch("--strict", "Fails if a task has no measured config", options.strict);
-  flags.add({"--precision", "fp32|tf32|fp16",
+  flags.add({"--precision", "fp32|tf32|fp16|int8|int4",
              "How tensors are stored and multiplied; by default as in the model"},
             precision);
   flags.add({"--calibrate", "DATA",
              "Samples for int8 or fp16: a folder of .npy, .npz or pictures, or one .npz"},
             calibrate);
+  flags.add(
+      {"--max-error", "X",
+       "Under int8, keeps layers in float until the relative error is below X; by default 0.1"},
+      max_error);
   flags.add_repeated(
       {"--keep-fp32", "PATTERN", "Keeps in fp32 the layers of the nodes that this glob names"},
       options.precision.keep_fp32);
@@ -92,6 +96,15 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
   if (precision) options.precision.precision = parse_precision(*precision);
   if (calibrate) options.calibration_data = *calibrate;
+  const bool is_int8 = options.precision.precision == Precision::Int8;
+  if (is_int8 && !calibrate)
+    throw WrongCall(
+        "--precision int8 needs samples of real inputs, to find the ranges of the activations; add "
+        "--calibrate DATA\n  DATA is a folder with a sample in each .npy or .npz file, or one .npz "
+        "that stacks them, or with --image a folder of pictures. About 100 samples are enough.\n  "
+        "--precision int4 needs no data, and a model that is quantised already needs no flag.");
+  if (max_error && !is_int8) throw WrongCall("--max-error requires --precision int8");
+  if (max_error) options.max_error = parse_max_error(*max_error);
   options.model = model;
   options.imports = imports.all();
   std::ranges::transform(states, std::back_inserter(options.states), parse_state_rule);

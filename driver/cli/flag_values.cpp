@@ -94,6 +94,16 @@ double parse_tolerance(const std::string& text) {
   throw WrongCall("cannot read --tolerance {}; write it like 0.001 or 1e-4", quote(text));
 }
 
+double parse_max_error(const std::string& text) {
+  const bool is_percentage = text.ends_with('%');
+  const double error = is_percentage
+                           ? parse_float(text.substr(0, text.size() - 1)).value_or(0) / 100
+                           : parse_float(text).value_or(0);
+  if (error > 0 && error <= 1) return error;
+  throw WrongCall("--max-error takes a share above 0 and up to 1, such as 0.05 or 5%, not {}",
+                  quote(text));
+}
+
 double parse_size_ratio(const std::string& text) {
   const double ratio =
       parse_float(text.ends_with('x') ? text.substr(0, text.size() - 1) : text).value_or(0);
@@ -105,8 +115,7 @@ double parse_size_ratio(const std::string& text) {
 Precision parse_precision(const std::string& text) {
   const Precision precision = precision_named(text).value_or(Precision::AsModel);
   if (precision == Precision::AsModel)
-    throw WrongCall("--precision takes fp32, tf32 or fp16, not {}{}", quote(text),
-                    text == "int8" ? "; for integers, compile a quantised model" : "");
+    throw WrongCall("--precision takes fp32, tf32, fp16, int8 or int4, not {}", quote(text));
   return precision;
 }
 

@@ -28,6 +28,7 @@ std::map<std::string, FixedShape> parse_shapes(const std::vector<std::string>& f
 
 /// Reads the value of `--tolerance`.
 double parse_tolerance(const std::string& text);
+double parse_max_error(const std::string& text);
 
 /// Reads the value of `--max-size`, such as 1.5 or 1.5x.
 double parse_size_ratio(const std::string& text);

@@ -169,7 +169,7 @@ TEST_F(PrecisionFlags, VerifySumsAFloat16ModelInFloat32) {
 }
 
 TEST_F(PrecisionFlags, WrongOnesAreExplained) {
-  EXPECT_THAT(said_by("onnxc m.onnx --precision int8", 2), HasSubstr("quantised model"));
+  EXPECT_THAT(said_by("onnxc m.onnx --precision int8", 2), HasSubstr("add --calibrate DATA"));
   EXPECT_THAT(said_by("onnxc m.onnx --precision fp16 --keep-fp32 Conv", 1),
               HasSubstr("did you mean \"*Conv*\"?"));
   EXPECT_THAT(workspace.files(), testing::ElementsAre("m.onnx"));

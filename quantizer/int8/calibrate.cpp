@@ -1,0 +1,448 @@
+#include "quantizer/int8/calibrate.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/graph_builder.h"
+#include "ir/printer.h"
+#include "ir/sizes.h"
+#include "passes/fold_batch_norm.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_padding.h"
+#include "passes/merge_common_subexpressions.h"
+#include "passes/quantized/keep_weights_packed.h"
+#include "passes/remove_dead_code.h"
+#include "passes/widen_halves.h"
+#include "quantizer/int8/bargains.h"
+#include "quantizer/int8/judged_values.h"
+#include "quantizer/int8/knob.h"
+#include "quantizer/int8/segments.h"
+#include "quantizer/weight_blocks.h"
+#include "support/parallel_for.h"
+
+namespace onnxc {
+namespace {
+
+/// A product's moments come from about this many patches, which is 8 for each entry of a block.
+constexpr int64_t kPatchesForMoments = 4096;
+/// Biases are corrected on as many samples as these limits allow, since all are held at once.
+constexpr size_t kMostCorrectingSamples = 48;
+constexpr int64_t kMostHeldBytes = 384 << 20;
+/// The layers' costs are measured on as many samples as about this many operations allow.
+constexpr double kWorkForCosts = 2e12;
+constexpr size_t kFewestProbes = 2;
+constexpr size_t kMostProbes = 16;
+/// Moving a byte to a segment and back takes as long as this many operations.
+constexpr double kWorkPerByte = 100;
+
+/// An Input is a tensor that products read.
+struct Input {
+  ChannelStatistics statistics;
+  std::vector<size_t> readers;
+};
+
+/// A Layer is a product, and all that the calibration learns of it.
+struct Layer {
+  Product product;
+  LayerCost cost;
+  std::set<ValueId> judged;
+  /// The samples that gave it the most rows had these sizes.
+  SizeValues sizes;
+  int64_t rows = 0;
+  PatchMoments moments;
+  /// This is the float model's, on the correcting samples.
+  MeanPatch mean;
+  std::optional<QuantizedLayer> quantized;
+  bool shares_bytes = false;
+  Bargain bargain;
+  std::vector<Limits> limits;  ///< Each form of the bargain has these.
+
+  bool is_candidate() const { return cost.kept_because.empty(); }
+  Patches patches(const Graph& graph, const Tensor& input, const SizeValues& at) const {
+    return {product, input, fixed(substitute(graph.shape(product.node.output()), at))};
+  }
+};
+
+/// Returns the squared length of `actual - expected` and that of `expected`. A result that cannot
+/// be compared counts as wholly wrong.
+std::pair<double, double> squared_distance(const Tensor& actual, const Tensor& expected) {
+  double distance = actual.shape() == expected.shape() ? 0 : INFINITY;
+  double length = 0;
+  const std::span<const float> values = actual.elements<float>();
+  for (size_t i = 0; const double right : expected.elements<float>()) {
+    const double value = i < values.size() ? values[i++] : 0;
+    if (!std::isfinite(right)) continue;
+    distance += (value - right) * (value - right);
+    length += right * right;
+  }
+  return {std::isfinite(distance) ? distance : std::max(length, 1.0), length};
+}
+
+/// Segment number i + 1 of the model starts with the product of layer i.
+class Calibrator {
+ public:
+  Calibrator(const Graph& graph, const Samples& samples, const std::vector<size_t>& fitted,
+             const CalibrationOptions& options)
+      : graph_(graph), samples_(samples), fitted_(fitted), options_(options) {
+    std::vector<size_t> cuts;
+    std::set<ValueId> watched;
+    for (const Product& product : find_products(graph)) {
+      Layer layer{product, {product.name()}, judged_values(graph, product.position)};
+      if (options.precision.keeps(product.node))
+        layer.cost.kept_because = "named by --keep-fp32";
+      else
+        inputs_[{product.input(), product.channel_axis}].readers.push_back(layers_.size());
+      cuts.push_back(product.position);
+      watched.insert(layer.judged.begin(), layer.judged.end());
+      layers_.push_back(std::move(layer));
+    }
+    segments_ = Segment::cut(graph, cuts, watched);
+  }
+
+  Calibration run() {
+    if (!inputs_.empty()) {
+      build_segments();
+      observe();
+      estimate_speeds();
+      fit();
+      measure_costs();
+      choose_forms();
+      correct_biases();
+    }
+    Calibration result;
+    for (Layer& layer : layers_) {
+      if (layer.is_candidate()) result.layers.push_back(layer.quantized.value());
+      result.costs.push_back(layer.cost);
+    }
+    return result;
+  }
+
+ private:
+  /// Calls `step` with each number below `total`, and reports the progress.
+  void phase(std::string_view name, size_t total, const std::function<void(size_t)>& step) const {
+    for (size_t done = 0; done < total; ++done) {
+      options_.on_progress(name, done, total);
+      step(done);
+    }
+    options_.on_progress(name, total, total);
+  }
+
+  Program build(Graph graph) const {
+    return graph.outputs.empty() ? Program() : options_.build(std::move(graph));
+  }
+
+  void build_segments() {
+    phase("compiling the float model", segments_.size(),
+          [&](size_t number) { programs_.push_back(build(segments_[number].graph())); });
+  }
+
+  /// Returns a sample's activations before the first layer.
+  Activations start(size_t sample) const {
+    Activations activations = Activations::at_start(graph_, samples_.read(fitted_[sample]));
+    segments_[0].run(programs_[0], activations);
+    return activations;
+  }
+
+  void run_in_float(size_t layer, Activations& activations) const {
+    segments_[layer + 1].run(programs_[layer + 1], activations);
+  }
+
+  Program build_quantized(size_t layer) const {
+    Graph graph = segments_[layer + 1].graph();
+    apply_layers(graph, {&layers_[layer].quantized.value(), 1}, options_.target, false);
+    return build(std::move(graph));
+  }
+
+  /// Lets the later readers of a layer's input see it rounded, if they will.
+  void run_quantized(size_t number, const Program& program, Activations& activations) const {
+    const Layer& layer = layers_[number];
+    Tensor& input = activations.tensors.at(layer.product.input());
+    if (layer.shares_bytes) input = layer.quantized.value().ranges->rounded(input);
+    segments_[number + 1].run(program, activations);
+  }
+
+  /// Runs the float model on every sample, and sums up what the products read.
+  void observe() {
+    const int64_t patches_of_sample =
+        ceil_div(static_cast<int64_t>(knob("ROWS", kPatchesForMoments)), std::ssize(fitted_));
+    int64_t held_bytes = 0;
+    phase("observing the samples", fitted_.size(), [&](size_t sample) {
+      const bool is_correcting = sample < kMostCorrectingSamples && held_bytes < kMostHeldBytes;
+      int64_t peak_bytes = 0;
+      Activations activations = start(sample);
+      for (size_t number = 0; number < layers_.size(); ++number) {
+        peak_bytes = std::max(peak_bytes, activations.bytes());
+        if (layers_[number].is_candidate())
+          observe(number, activations, patches_of_sample, is_correcting);
+        run_in_float(number, activations);
+      }
+      if (is_correcting) correcting_samples_ = sample + 1;
+      held_bytes += peak_bytes;
+    });
+  }
+
+  void observe(size_t number, const Activations& activations, int64_t most_patches,
+               bool is_correcting) {
+    Layer& layer = layers_[number];
+    const Product& product = layer.product;
+    const Tensor& tensor = activations.tensors.at(product.input());
+    Input& input = inputs_.at({product.input(), product.channel_axis});
+    const Patches patches = layer.patches(graph_, tensor, activations.sizes);
+    parallel_for(2, [&](size_t half) {
+      if (half == 0 && input.readers.front() == number)
+        input.statistics.observe(tensor, product.channel_axis);
+      if (half == 1 && is_correcting) layer.mean.observe(patches);
+      if (half == 1) layer.moments.observe(product, patches, most_patches);
+    });
+    if (patches.count() > layer.rows)
+      std::tie(layer.rows, layer.sizes) = std::pair(patches.count(), activations.sizes);
+  }
+
+  /// Returns a graph of just the layer's product, at the sizes of a sample.
+  Graph product_alone(const Layer& layer) const {
+    const Node& node = layer.product.node;
+    const auto sized = [&](ValueId value) {
+      return TensorType{ElementType::Float32, substitute(graph_.shape(value), layer.sizes)};
+    };
+    Graph graph;
+    GraphBuilder b(graph);
+    b.set_origin(node.origin);
+    const ValueId input = b.input("input", sized(node.inputs[0]));
+    b.output("output", b.add(node.primitive, {input, b.constant(layer.product.weights)},
+                             sized(node.output())));
+    return graph;
+  }
+
+  void estimate_speeds() {
+    phase("estimating speeds", layers_.size(), [&](size_t number) {
+      Layer& layer = layers_[number];
+      if (!layer.is_candidate()) return;
+      const Product& product = layer.product;
+      const ChannelStatistics& statistics =
+          inputs_.at({product.input(), product.channel_axis}).statistics;
+      if (layer.rows == 0 || statistics.is_zero()) {
+        layer.cost.kept_because = "no sample gives it an input";
+        return;
+      }
+      if (!statistics.is_finite()) {
+        layer.cost.kept_because = "its input is not finite on the samples";
+        return;
+      }
+      find_forms(layer);
+      if (layer.limits.empty()) layer.cost.kept_because = "no faster in int8";
+    });
+  }
+
+  /// Finds the limits on the layer's weights that make it faster than any looser ones.
+  void find_forms(Layer& layer) {
+    const Graph in_float = product_alone(layer);
+    const auto seconds = [&](const Graph& graph, int form) {
+      const auto [entry, is_new] =
+          estimates_.try_emplace({print_node(in_float, in_float.nodes.front()) +
+                                      to_string(in_float.type(in_float.inputs[0].value)),
+                                  form});
+      if (is_new) entry->second = options_.product_seconds(graph);
+      return entry->second;
+    };
+    double best = layer.bargain.float_seconds = seconds(in_float, -1);
+    std::vector<Limits> all(1);
+    std::ranges::copy(weight_limits(options_.target), std::back_inserter(all));
+    for (int form = 0; const Limits& limits : all) {
+      Graph graph = in_float;
+      const QuantizedLayer blank = QuantizedLayer::blank(layer.product, limits);
+      apply_layers(graph, {&blank, 1}, options_.target);
+      const double own = seconds(graph, form++);
+      if (own >= best) continue;
+      // The loosest limits cost next to no accuracy.
+      if (form == 2) layer.limits.clear(), layer.bargain.forms.clear();
+      layer.limits.push_back(limits);
+      layer.bargain.forms.push_back({best = own});
+    }
+  }
+
+  std::vector<const Product*> candidates_reading(const Input& input) const {
+    std::vector<const Product*> products;
+    for (const size_t reader : input.readers)
+      if (layers_[reader].is_candidate()) products.push_back(&layers_[reader].product);
+    return products;
+  }
+
+  /// Chooses the ranges, and rounds the weights.
+  void fit() {
+    auto next = inputs_.begin();
+    phase("rounding the weights", inputs_.size(), [&](size_t) {
+      const Input& input = next++->second;
+      const std::vector<const Product*> products = candidates_reading(input);
+      if (products.empty()) return;
+      const auto ranges =
+          std::make_shared<const InputRanges>(choose_ranges(input.statistics, products));
+      for (const size_t reader : input.readers) {
+        Layer& layer = layers_[reader];
+        if (!layer.is_candidate()) continue;
+        const Product& product = layer.product;
+        const WeightRounder rounder(product, *ranges, layer.moments);
+        layer.quantized = {product.name(), product.weights, ranges,
+                           rounder.round(layer.limits.front())};
+        std::vector<double> errors(layer.limits.size());
+        if (errors.size() > 1)
+          parallel_for(errors.size(), [&](size_t form) {
+            errors[form] = rounder.estimate_error(layer.limits[form]);
+          });
+        for (size_t form = 1; form < errors.size() && errors[0] > 0; ++form)
+          layer.bargain.forms[form].error_factor = errors[form] / errors[0];
+        layer.quantized->correct_bias(product, layer.mean, layer.mean);
+      }
+    });
+    find_sharing();
+  }
+
+  /// The first of an input's readers rounds it for the others.
+  void find_sharing() {
+    const Uses uses(graph_);
+    for (const auto& [key, input] : inputs_) {
+      const std::vector<const Product*> products = candidates_reading(input);
+      for (const size_t reader : input.readers)
+        layers_[reader].shares_bytes = !products.empty() &&
+                                       products.front() == &layers_[reader].product &&
+                                       shares_bytes(graph_, uses, products);
+    }
+  }
+
+  size_t count_probes() const {
+    double work = 0;
+    for (size_t number = 0; number < layers_.size(); ++number) {
+      const Layer& layer = layers_[number];
+      const Product& product = layer.product;
+      const double bytes = sizeof(float) * (product.groups * product.channels + product.outputs);
+      // A layer runs once for itself, and once for each layer before it.
+      work += (number + 1.0) * layer.rows *
+              (2.0 * product.outputs * product.k() + kWorkPerByte * bytes);
+    }
+    const auto affordable =
+        static_cast<size_t>(std::min<double>(kWorkForCosts / work, kMostProbes));
+    return std::min(std::max(affordable, kFewestProbes), fitted_.size());
+  }
+
+  /// Runs the model once for each layer, with only that one quantised.
+  void measure_costs() {
+    std::vector<Activations> before(count_probes());
+    std::vector<Activations> expected(before.size());
+    for (size_t probe = 0; probe < before.size(); ++probe) {
+      expected[probe] = before[probe] = start(probe);
+      for (size_t number = 0; number < layers_.size(); ++number)
+        run_in_float(number, expected[probe]);
+    }
+    phase("measuring each layer's cost", layers_.size(), [&](size_t number) {
+      if (layers_[number].is_candidate()) measure_cost(number, before, expected);
+      for (Activations& activations : before) run_in_float(number, activations);
+    });
+  }
+
+  void measure_cost(size_t number, const std::vector<Activations>& before,
+                    const std::vector<Activations>& expected) {
+    Layer& layer = layers_[number];
+    const Program program = build_quantized(number);
+    std::map<ValueId, double> lengths;
+    for (size_t probe = 0; probe < before.size(); ++probe) {
+      Activations activations = before[probe];
+      const auto is_at_hand = [&](ValueId value) { return activations.tensors.contains(value); };
+      run_quantized(number, program, activations);
+      for (size_t later = number + 1; !std::ranges::all_of(layer.judged, is_at_hand); ++later)
+        run_in_float(later, activations);
+      for (const ValueId value : layer.judged) {
+        const auto [distance, length] =
+            squared_distance(activations.tensors.at(value), expected[probe].tensors.at(value));
+        layer.bargain.squared_errors[value] += distance;
+        lengths[value] += length;
+      }
+    }
+    for (auto& [value, squared] : layer.bargain.squared_errors)
+      if (squared > 0) squared /= std::max(lengths[value], squared);
+  }
+
+  void choose_forms() {
+    std::vector<Bargain> bargains(layers_.size());
+    std::ranges::transform(layers_, bargains.begin(), &Layer::bargain);
+    const std::vector<std::optional<size_t>> forms = strike_bargains(bargains, options_.max_error);
+    phase("choosing each layer's form", layers_.size(), [&](size_t number) {
+      Layer& layer = layers_[number];
+      const PatchMoments moments = std::move(layer.moments);
+      if (!layer.is_candidate()) return;
+      const std::optional<size_t> form = forms[number];
+      layer.cost.error = layer.bargain.error(form.value_or(0));
+      if (!form) layer.cost.kept_because = "too inexact in int8";
+      if (form.value_or(0) == 0) return;
+      QuantizedLayer& quantized = layer.quantized.value();
+      quantized.weights =
+          WeightRounder(layer.product, *quantized.ranges, moments).round(layer.limits[*form]);
+    });
+    if (knob("SHOW", 0) != 0)
+      for (size_t i = 0; const Layer& l : layers_) {
+        fmt::print(stderr, "{:40.40} g{} k{} n{} {:.3f}ms err {:.4f} form {} {}", l.cost.node,
+                   l.product.groups, l.product.k(), l.product.outputs,
+                   1e3 * l.bargain.float_seconds, l.cost.error, int(forms[i++].value_or(-1)),
+                   l.cost.kept_because);
+        for (auto f : l.bargain.forms)
+          fmt::print(stderr, " [{:.3f} x{:.2f}]", 1e3 * f.seconds, f.error_factor);
+        fmt::print(stderr, "\n");
+      }
+    find_sharing();
+  }
+
+  /// Corrects each layer on what the quantised and corrected layers before it give.
+  void correct_biases() {
+    std::vector<Activations> all;
+    for (size_t sample = 0; sample < correcting_samples_; ++sample) all.push_back(start(sample));
+    phase("correcting the biases", layers_.size(), [&](size_t number) {
+      Layer& layer = layers_[number];
+      if (!layer.is_candidate()) {
+        for (Activations& activations : all) run_in_float(number, activations);
+        return;
+      }
+      QuantizedLayer& quantized = layer.quantized.value();
+      MeanPatch mean;
+      for (const Activations& activations : all) {
+        const Tensor input =
+            quantized.ranges->rounded(activations.tensors.at(layer.product.input()));
+        mean.observe(layer.patches(graph_, input, activations.sizes));
+      }
+      if (knob("SEQ", 1) != 0) quantized.correct_bias(layer.product, layer.mean, mean);
+      if (number + 1 == layers_.size()) return;
+      const Program program = build_quantized(number);
+      for (Activations& activations : all) run_quantized(number, program, activations);
+    });
+  }
+
+  const Graph& graph_;
+  const Samples& samples_;
+  const std::vector<size_t>& fitted_;
+  const CalibrationOptions& options_;
+  std::vector<Layer> layers_;
+  /// The key is the tensor, and the axis that its readers take for channels.
+  std::map<std::pair<ValueId, int>, Input> inputs_;
+  /// Like layers are estimated once. The key is a product's text, and the number of its limits.
+  std::map<std::pair<std::string, int>, double> estimates_;
+  std::vector<Segment> segments_;
+  std::vector<Program> programs_;  ///< These run the segments in floating point.
+  /// The first this many of the fitted samples correct the biases.
+  size_t correcting_samples_ = 0;
+};
+
+}  // namespace
+
+void prepare_for_int8(Graph& graph, const PrecisionOptions& precision) {
+  remove_dead_code(graph);
+  quantize_tables(graph, precision);
+  for (const auto pass : {remove_dead_code, widen_halves, keep_weights_packed, fold_constants,
+                          merge_common_subexpressions, fold_padding, fold_batch_norm}) {
+    pass(graph);
+    remove_dead_code(graph);
+  }
+}
+
+Calibration calibrate(const Graph& graph, const Samples& samples, const std::vector<size_t>& fitted,
+                      const CalibrationOptions& options) {
+  return Calibrator(graph, samples, fitted, options).run();
+}
+
+}  // namespace onnxc
