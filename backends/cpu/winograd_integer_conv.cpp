@@ -254,17 +254,21 @@ class IntegerWinogradPlan : public WinogradPlan {
         sums.advance(row, vector, sums.read(row, vector) + b.load(tile.products, offsets));
       });
     });
+    // Given several steps on armv7, LLVM finishes one accumulator after another, and spills B.
+    const int64_t together = target_.isa() == Isa::Armv7 ? 1 : unrolled_k_;
     b.loop("k", tile.iterations, [&](const Expr& iteration) {
-      const Expr first = iteration * unrolled_k_;
-      microkernel_.multiply(
-          b, sums, unrolled_k_,
-          [&](int64_t row, const Expr& k) {
-            return b.load(chunk.inputs, inputs_.offsets(position, tile.first_k + first + k,
-                                                        rows.start + row - chunk.first_input));
-          },
-          [&](int64_t k, int64_t vector) {
-            return b.load(tile.panels, panel_offsets((first + k) / dot_length_, column, vector));
-          });
+      b.loop("step", unrolled_k_ / together, [&](const Expr& step) {
+        const Expr first = iteration * unrolled_k_ + step * together;
+        microkernel_.multiply(
+            b, sums, together,
+            [&](int64_t row, const Expr& k) {
+              return b.load(chunk.inputs, inputs_.offsets(position, tile.first_k + first + k,
+                                                          rows.start + row - chunk.first_input));
+            },
+            [&](int64_t k, int64_t vector) {
+              return b.load(tile.panels, panel_offsets((first + k) / dot_length_, column, vector));
+            });
+      });
     });
     for_products([&](int64_t row, int64_t vector, const Expr& offsets) {
       b.store(tile.products, offsets, sums.read(row, vector));

@@ -65,8 +65,11 @@ class WinogradTemplate {
   /// Returns each side that covers the output in fewer tiles than any smaller side.
   std::vector<int64_t> tile_sides(int axis) const {
     const int64_t extent = ample(task_.result().type.shape[kFirstSpatialAxis + axis]);
-    if (extent == 1 || WinogradTiles::taps_in_phase(window_of(task_)[axis]) == 1) return {1};
+    const int64_t taps = WinogradTiles::taps_in_phase(window_of(task_)[axis]);
+    if (extent == 1 || taps == 1) return {1};
     std::vector<int64_t> sides;
+    // Five integer taps fit Int16 only if they are transformed along just one axis.
+    if (axis == 0 && taps == 5 && !is_float(microkernel_.stored_types().c)) sides.push_back(1);
     for (int64_t side = 2; side <= std::min<int64_t>(extent, 7); ++side)
       if (ceil_div(extent, side) < ceil_div(extent, side - 1)) sides.push_back(side);
     return sides;
