@@ -83,8 +83,8 @@ struct Pool {
 };
 
 // Each factor of a Conv or MatMul has the result's type, or a narrower type whose
-// `accumulator_type` is the result's. Sums of narrow integers are exact. Short partial sums of
-// Float16 products may be accumulated in Float16.
+// `accumulator_type` is the result's. Sums of narrow integers are exact, and Int16 holds bytes less
+// a zero point. Short partial sums of Float16 products may be accumulated in Float16.
 
 /// The type to which a kernel may round the Float32 factors of a Conv or MatMul, if it multiplies
 /// faster that way. Tf32 and Float16 have 11 significant bits. Int8Blocks lets a pass round the
@@ -109,7 +109,7 @@ struct Conv {
   Window window;
   int64_t groups = 1;
   /// If this is set, each output must be the plain sum of its own products, which rules out
-  /// Winograd's method. passes/keep_convs_direct.h says when.
+  /// Winograd's method. See keep_convs_direct.h. Integers need it if their zero point varies.
   bool must_be_direct = false;
   FactorRounding rounding = FactorRounding::None;
   ShortSums short_sums = {};
@@ -462,7 +462,7 @@ ShortSums short_sums_of(const Node& node);
 /// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);
 
-/// Returns whether Winograd's method could speed up `node`. It must be a float Conv with constant
+/// Returns whether Winograd's method could speed up `node`. It must be a Conv with constant
 /// weights, one group and two undilated axes, and have three taps a stride apart on one of them.
 bool suits_winograd(const Graph& graph, const Node& node);
 

@@ -145,6 +145,8 @@ class IntegerProducts {
 
     Quantization quantization = quantization_of(graph_, node);
     if (!plan_.activations || plan_.widened.contains(node.inputs[0])) {
+      // A product centres such bytes itself, so that it sees how their zero point varies.
+      if (!axes_of(q.zero_as(Int32)).empty()) return std::nullopt;
       const Expr widened = cast(q.value, Int32);
       const ValueId shorts = stored_once(widened - q.zero_as(Int32), [&] {
         return cast(widened - r_.precomputed(q.zero_as(Int32)), Int16);
@@ -239,8 +241,10 @@ class IntegerProducts {
                              known->type().element == Int8 &&
                              (!plan_.proofs || plan_.proofs->contains(node.output()));
     Primitive product = node.primitive;
+    auto* conv = std::get_if<Conv>(&product);
+    // Winograd's transforms fit Int16 only for pixels that share a zero point.
+    if (conv != nullptr && !zero) conv->must_be_direct = true;
     if (takes_bytes && plan_.proofs) {
-      auto* conv = std::get_if<Conv>(&product);
       (conv != nullptr ? conv->short_sums : std::get<MatMul>(product).short_sums) =
           plan_.proofs->at(node.output());
     }

@@ -156,6 +156,33 @@ TEST_P(Quantized, Convolution) {
   });
 }
 
+TEST_P(Quantized, ConvolutionWhoseZeroPointVariesOverTheImage) {
+  // Centred, the pixels are 255 or -255 by turns, which Winograd's transforms could not hold.
+  const auto by_signs = [](const Shape& shape, int64_t if_positive) {
+    return Tensor::generate({ElementType::UInt8, shape}, [&](int64_t i) {
+      const auto is_negative = [](int64_t at) { return at == 1 || at == 2; };
+      return Scalar::from_integer(is_negative(i % 6) == is_negative(i / 6 % 6) ? if_positive
+                                                                               : 255 - if_positive);
+    });
+  };
+  QuantizedNetwork net(1);
+  const Tensor pixels = by_signs({1, 16, 6, 6}, 255);
+  const ValueId image = centred_integers(net.ops, net.b.input("x", pixels.type()),
+                                         net.b.constant(by_signs({6, 6}, 0)));
+  const ValueId weights =
+      centred_integers(net.ops, net.b.constant(net.bytes(ElementType::Int8, {16, 16, 3, 3})),
+                       net.b.constant(Tensor({ElementType::Int8, {}}, Bytes(1))));
+  const Graph graph = net.finish({net.b.conv(image, weights, {Window(2, {3})}, {4, 4})});
+  EXPECT_TRUE(multiplies_integers(to_tasks(graph, target)));
+  const auto largest_tiles = [&](const Workload& workload) {
+    Config config = random_config(net.random, workload, target, "winograd_integer_conv");
+    if (config.template_name == "winograd_integer_conv")
+      config.knobs["height"] = config.knobs["width"] = 4;
+    return config;
+  };
+  EXPECT_TRUE(are_close(run(graph, {pixels}, largest_tiles), evaluate(graph, {pixels}), 0));
+}
+
 TEST_P(Quantized, DepthwiseConvolution) {
   check_seeds([](QuantizedNetwork& net) {
     const Window window = random_window(net.random);
