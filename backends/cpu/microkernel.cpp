@@ -141,9 +141,11 @@ double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
   const int dot_length = arithmetic_.dot_length();
   const double loads_of_a =
       shape.rows * (target.multiplies_by_lane ? 1.0 * dot_length / lanes_ : 1);
-  const double multiplying =
-      std::max<double>(shape.size() * registers_per_vector() / target.multiply_adds_per_cycle,
-                       target.multiply_add_latency + 0.3);
+  // The addition that follows each pmaddwd sometimes takes a pipe that could have multiplied.
+  const double adding = dot_length == 2 && target.byte_dot() == ByteDot::None ? 1.15 : 1;
+  const double multiplying = std::max<double>(
+      adding * shape.size() * registers_per_vector() / target.multiply_adds_per_cycle,
+      target.multiply_add_latency + 0.3);
   // Widening an operand takes a pipe that could have multiplied.
   const auto widens = [&](ElementType stored) {
     return byte_size(stored) * dot_length < byte_size(running_type());
@@ -219,8 +221,9 @@ void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t
                            const LoadA& load_a, const LoadB& load_b) const {
   if (short_sums_) return short_sums_->multiply(b, accumulators, steps, load_a, load_b);
   const bool widens_a = arithmetic_.dot_length() == 1 && is_float(stored_.c);
-  const int steps_in_register =
-      std::min(lanes_, target_->lanes(widens_a ? running_type() : stored_.a));
+  int steps_in_register = std::min(lanes_, target_->lanes(widens_a ? running_type() : stored_.a));
+  // NEON also multiplies by a lane of half a register.
+  if (stored_.a == ElementType::Int16 && steps == 4) steps_in_register = 4;
   if (target_->multiplies_by_lane && steps % steps_in_register == 0)
     return multiply_by_lane(b, accumulators, steps, steps_in_register, load_a, load_b);
 

@@ -104,7 +104,7 @@ class IntegerWinogradPlan : public WinogradPlan {
                       const Extent& count, const Knobs& knobs)
       : WinogradPlan(microkernel, tiles, count, knobs),
         k_(round_up(tiles.k(), 4)),
-        unrolled_k_(std::gcd(k_, std::min<int64_t>(inputs_.lanes, kUnitOfKTile))),
+        unrolled_k_(unrolled_part_of(k_, inputs_.lanes)),
         k_tiles_(k_ / unrolled_k_, knobs.k_tile * kUnitOfKTile / unrolled_k_),
         dot_length_(microkernel.arithmetic().dot_length()),
         layout_{groups_.count.fixed(),
@@ -133,6 +133,12 @@ class IntegerWinogradPlan : public WinogradPlan {
     Expr iterations;  ///< Each takes `unrolled_k_` of K.
   };
 
+  /// Returns a divisor of `k` that never straddles two vectors of transformed inputs.
+  static int64_t unrolled_part_of(int64_t k, int64_t lanes) {
+    const int64_t most = std::min(lanes, kUnitOfKTile);
+    return k <= most ? k : std::gcd(k, most);
+  }
+
   int64_t steps_in_k_tile() const { return k_tiles_.size.fixed() * unrolled_k_ / dot_length_; }
   int64_t panels_size() const {
     return steps_in_k_tile() * tiles_.across().side() * layout_.vectors * layout_.vector_size();
@@ -143,6 +149,7 @@ class IntegerWinogradPlan : public WinogradPlan {
   }
 
   double group_cycles() const override {
+    constexpr double kInstructionsPerWeight = 3.2;  // For each vector that is transformed.
     const auto positions = static_cast<double>(tiles_.positions());
     const auto chunks = static_cast<double>(chunks_.count.fixed());
     const auto k_tiles = static_cast<double>(k_tiles_.count.fixed());
@@ -151,21 +158,24 @@ class IntegerWinogradPlan : public WinogradPlan {
     const double multiplying = tile_cycles(microkernel_, row_tiles_, vectors, k_, unrolled_k_) +
                                (k_tiles - 1) * starting + 10 * chunks * k_tiles;
     const double transformed = chunks * positions * layout_.steps * layout_.vectors;
-    const double transforming = 3.7 / (1.5 * target_.multiply_adds_per_cycle);
-    const double passes = positions * (row_tiles_.count().fixed() + chunks);
-    return positions * multiplying + transformed * transforming +
-           cycles_to_reread(target_,
-                            passes * 2 * layout_.steps * layout_.vectors * layout_.vector_size(),
-                            2.0 * panels_size());
+    // The transformed weights are written once for each chunk, and read for each register tile.
+    const double passes = chunks + static_cast<double>(row_tiles_.count().fixed());
+    const double bytes = 2 * positions * k_ * layout_.vectors * lanes_;
+    return positions * multiplying + transformed * cycles_of(kInstructionsPerWeight) +
+           cycles_to_reread(target_, passes * bytes, 2.0 * panels_size());
   }
 
   double transform_cycles(WinogradTransform transform) const override {
     const auto sides = static_cast<double>(tiles_.down().side() + tiles_.across().side());
-    const double instructions = transform == WinogradTransform::Input ? sides - 1 : sides / 2;
-    const double arithmetic = instructions / (1.5 * target_.multiply_adds_per_cycle);
+    const double instructions = transform == WinogradTransform::Input ? 0.75 * sides : 0.4 * sides;
     return static_cast<double>(tiles_.positions()) *
-               overlapped({arithmetic, 4 / target_.loads_per_cycle}) +
+               overlapped({cycles_of(instructions), 3 / target_.loads_per_cycle}) +
            2 * sides + 15;
+  }
+
+  /// A core has about half as many pipes again for additions and shifts as for multiplications.
+  double cycles_of(double instructions) const {
+    return instructions / (1.5 * target_.multiply_adds_per_cycle);
   }
 
   void compute_group(const Chunk& chunk, const Expr& group, BufferId products) const override {

@@ -242,8 +242,12 @@ class IntegerProducts {
                              (!plan_.proofs || plan_.proofs->contains(node.output()));
     Primitive product = node.primitive;
     auto* conv = std::get_if<Conv>(&product);
-    // Winograd's transforms fit Int16 only for pixels that share a zero point.
-    if (conv != nullptr && !zero) conv->must_be_direct = true;
+    // Winograd's transforms fit Int16 only if the pixels of a channel share a zero point.
+    const auto is_spatial = [](const Expr& axis) {
+      return axis.as<Symbol>()->id >= kFirstSpatialAxis;
+    };
+    if (conv != nullptr && std::ranges::any_of(axes_of(lhs.zero), is_spatial))
+      conv->must_be_direct = true;
     if (takes_bytes && plan_.proofs) {
       (conv != nullptr ? conv->short_sums : std::get<MatMul>(product).short_sums) =
           plan_.proofs->at(node.output());
