@@ -44,8 +44,8 @@ install(SCRIPT cmake/BundleLibraries.cmake ${component})
 
 # The licences of what the programs hold, as Debian and zig ship them.
 set(licences share/onnxc/licenses)
-foreach(package libcli11 libeigen3 libfmt libonnx libprotobuf libxxhash libzip libzstd llvm-19
-                nlohmann-json3 zlib1g)
+foreach(package libcli11 libeigen3 libfmt libjpeg62-turbo libonnx libpng libprotobuf libxxhash
+                libzip libzstd llvm-19 nlohmann-json3 zlib1g)
   install(FILES /usr/share/doc/${package}-dev/copyright DESTINATION ${licences} RENAME ${package}.txt
           OPTIONAL ${component})
 endforeach()

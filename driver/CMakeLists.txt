@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 onnxc_library(driver
   EXCEPT cli/main.cpp
   PUBLIC onnxc_ir onnxc_frontend onnxc_passes onnxc_quantizer onnxc_backends onnxc_tuner
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${ONNXC_ZIP_LIBRARY})
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${ONNXC_ZIP_LIBRARY} JPEG::JPEG PNG::PNG)
 target_include_directories(onnxc_driver SYSTEM PRIVATE ${ONNXC_ZIP_INCLUDE_DIR})
 
 # The parts of the profile's page become string literals.

@@ -1,5 +1,6 @@
 #include "frontend/import.h"
 
+#include "frontend/image_inputs.h"
 #include "frontend/input_types.h"
 #include "frontend/limits.h"
 #include "frontend/lower_model.h"
@@ -26,7 +27,7 @@ ModelInputs read_inputs(const OnnxGraph& graph, const NodeOrder& order,
             quote(input.name));
     if (options.outputs.empty() || order.used_values.contains(input.name)) kept.push_back(input);
   }
-  return resolve_inputs(kept, options);
+  return resolve_inputs(kept, with_sizes_of_frames(options, resolve_inputs(kept, options)));
 }
 
 Operands add_inputs(Graph& graph, const OnnxGraph& model, const ModelInputs& inputs,
@@ -37,9 +38,12 @@ Operands add_inputs(Graph& graph, const OnnxGraph& model, const ModelInputs& inp
   for (size_t i = 0; i < operands.size(); ++i) {
     const auto entry = inputs.by_name.find(model.inputs[i].name);
     if (entry == inputs.by_name.end()) continue;
-    const auto& [type, labels, constant] = entry->second;
+    const auto& [type, labels, constant, image] = entry->second;
     if (constant) {
       operands[i] = b.constant(*constant);
+    } else if (image) {
+      operands[i] = add_image_input(graph, entry->first, {type.element, facts.inside(type.shape)},
+                                    labels, *image);
     } else {
       operands[i] = b.input(entry->first, {type.element, facts.inside(type.shape)});
       graph.inputs.back().labels = labels;
@@ -139,7 +143,13 @@ Graph import_onnx(const std::filesystem::path& model, const ImportOptions& optio
     if (metadata != nullptr) *metadata = source.metadata;
     return import_model(source, options);
   } catch (const UserError& error) {
-    std::throw_with_nested(UserError("{}: {}", quote(model.string()), error.what()));
+    const bool may_need_resize =
+        !options.images.empty() && dynamic_cast<const InvalidNode*>(&error) != nullptr;
+    std::throw_with_nested(
+        UserError("{}: {}{}", quote(model.string()), error.what(),
+                  may_need_resize ? "\n  An open height and width take the size of --image's "
+                                    "frames. To have the frames resized, fix them with --shape."
+                                  : ""));
   }
 }
 

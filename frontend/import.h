@@ -22,6 +22,20 @@ struct ExtentRange {
 };
 using ShapeRange = std::vector<ExtentRange>;
 
+/// An ImageFormat describes the frames that an input takes under `--image`.
+struct ImageFormat {
+  /// With this limit, the arithmetic of a resize fits in 32 bits.
+  static constexpr int64_t kLongestSide = 1 << 14;
+
+  int64_t width = 0;
+  int64_t height = 0;
+  /// The model gets `(byte / 255 - mean) / deviation`. Each list has a number for each of the
+  /// model's channels, or one for all, or none for 0 and 1.
+  std::vector<double> mean;
+  std::vector<double> deviation;
+  bool is_bgr = false;  ///< The frames have the model's channels in reverse order.
+};
+
 struct ImportOptions {
   std::map<std::string, int64_t> dimensions;  ///< The flag `--dim NAME=N` sets these.
   std::map<std::string, ShapeRange> shapes;   ///< The flag `--shape INPUT=1x3x32..960` sets these.
@@ -34,6 +48,8 @@ struct ImportOptions {
   /// The flag `--override` makes these inputs take a caller's values in place of their
   /// initializers.
   std::vector<std::string> overrides;
+  std::map<std::string, ImageFormat>
+      images;  ///< The flag `--image` makes these inputs take frames.
 };
 
 /// Reads an ONNX file into a graph of plain layouts. The dimensions that nothing fixes stay open.

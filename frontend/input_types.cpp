@@ -109,6 +109,7 @@ class InputResolver {
       shape.emplace_back(open.symbol);
     }
     added.type = checked_type(input, std::move(shape));
+    if (const ImageFormat* image = find_flag(options_.images, input.name)) added.image = *image;
     if (!is_constant) return;
     try {
       added.constant = constant_from_flag(added.type, options_.constants.at(input.name));
@@ -248,6 +249,8 @@ void check_option_names(const OnnxGraph& graph, const ImportOptions& options) {
       require_known("--typical", name, "inputs", inputs);
   }
   for (const auto& [name, shape] : options.shapes) require_known("--shape", name, "inputs", inputs);
+  for (const auto& [name, format] : options.images)
+    require_known("--image", name, "inputs", inputs);
   if (options.outputs.empty()) return;
 
   Names values = inputs;

@@ -15,6 +15,7 @@ struct ModelInput {
   TensorType type;
   std::vector<std::string> labels;
   std::optional<Tensor> constant;
+  std::optional<ImageFormat> image;
 };
 
 struct ModelInputs {

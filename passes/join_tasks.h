@@ -17,7 +17,7 @@ void join_row_tasks(TaskGraph& program, const Target& target);
 void join_line_tasks(TaskGraph& program, int64_t least_image_bytes = 384 << 10);
 
 /// Lets windows read slices of channels in place, and joins the light layers around pointwise
-/// convolutions that a GPU could run in one launch.
+/// convolutions, or before the first, that a GPU could run in one launch.
 void join_conv_tasks(TaskGraph& program, const Target& target);
 
 }  // namespace onnxc

@@ -39,8 +39,28 @@ LineStage map_lines(const Task& task) {
           }};
 }
 
+/// Makes a stage of Maps whose result is not blocked, as a camera's frame in floats is. A step
+/// takes all channels of some pixels, since those lie together in the frame.
+LineStage plain_map_lines(const Task& task, const Target& target) {
+  constexpr double kCyclesPerVector = 4;
+  const Shape& shape = task.result().type.shape;
+  const int lanes = target.lanes(ElementType::Float32);
+  const int64_t channels = shape[kChannelAxis].fixed();
+  const Tiling vectors = Tiling::of_vectors(shape.back(), lanes, 1);
+  return {{{{}, kCyclesPerVector * static_cast<double>(channels * vectors.count().typical())}},
+          [=](TaskAccess& access, TileShape) -> LineWriter {
+            return [=, &access](const Expr& image, const Expr& row) {
+              vectors.for_tiles(access.builder(), [&](const Tile& tile) {
+                for (int64_t channel = 0; channel < channels; ++channel)
+                  access.store({image, channel, row, ramp(tile.start * lanes, lanes)});
+              });
+            };
+          }};
+}
+
 LineStage lines_of(const Task& task, const Target& target) {
-  if (task.anchor() == nullptr) return map_lines(task);
+  if (task.anchor() == nullptr)
+    return task.result().layout.is_blocked() ? map_lines(task) : plain_map_lines(task, target);
   return is_dense_conv(task) ? dense_conv_lines(task, target) : channelwise_lines(task, target);
 }
 

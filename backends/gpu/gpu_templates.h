@@ -18,6 +18,7 @@ KernelTemplate split_reduction();  ///< See row_reduction.cpp.
 KernelTemplate pointwise_depthwise();
 KernelTemplate squeeze_excite();
 KernelTemplate prologue_conv();
+KernelTemplate prologue_direct_conv();  ///< See prologue_conv.cpp.
 KernelTemplate fused_rows();
 KernelTemplate attention();  ///< See attention/attention.cpp.
 KernelTemplate generic();
@@ -25,7 +26,7 @@ KernelTemplate generic();
 inline TemplateSet templates() {
   return {{implicit_gemm_conv(), winograd_conv(), direct_conv(), matmul(), matrix_vector(),
            channelwise(), row_reduction(), split_reduction(), pointwise_depthwise(),
-           squeeze_excite(), prologue_conv(), fused_rows(), attention()},
+           squeeze_excite(), prologue_conv(), prologue_direct_conv(), fused_rows(), attention()},
           generic()};
 }
 

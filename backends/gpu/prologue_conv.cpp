@@ -32,4 +32,8 @@ KernelTemplate with_prologue(std::string_view name, const KernelTemplate& conv) 
 
 KernelTemplate prologue_conv() { return with_prologue("gpu_prologue_conv", implicit_gemm_conv()); }
 
+KernelTemplate prologue_direct_conv() {
+  return with_prologue("gpu_prologue_direct_conv", direct_conv());
+}
+
 }  // namespace onnxc::gpu

@@ -15,11 +15,12 @@ KernelTemplate matmul();              ///< See register_gemm.h.
 KernelTemplate winograd_conv();
 KernelTemplate depthwise_conv();
 KernelTemplate pointwise_depthwise();
-KernelTemplate prologue_conv();  ///< See register_gemm.cpp.
+KernelTemplate prologue_conv();          ///< See register_gemm.cpp.
+KernelTemplate prologue_spatial_conv();  ///< See spatial_conv.cpp.
 
 inline std::vector<KernelTemplate> own_templates() {
-  return {spatial_conv(),   implicit_gemm_conv(),  matmul(),       winograd_conv(),
-          depthwise_conv(), pointwise_depthwise(), prologue_conv()};
+  return {spatial_conv(),   implicit_gemm_conv(),  matmul(),        winograd_conv(),
+          depthwise_conv(), pointwise_depthwise(), prologue_conv(), prologue_spatial_conv()};
 }
 
 /// A Mali also takes the general GPU templates that stage no tiles in shared memory.
@@ -28,7 +29,7 @@ inline TemplateSet templates() {
   set.special.insert(
       set.special.begin(),
       {gpu::direct_conv(), gpu::channelwise(), gpu::row_reduction(), gpu::split_reduction(),
-       gpu::squeeze_excite(), gpu::fused_rows(), gpu::attention()});
+       gpu::squeeze_excite(), gpu::prologue_direct_conv(), gpu::fused_rows(), gpu::attention()});
   return set;
 }
 

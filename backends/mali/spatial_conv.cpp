@@ -14,6 +14,7 @@
 #include <map>
 
 #include "backends/common/anchor.h"
+#include "backends/gpu/prologue_conv.h"
 #include "backends/mali/mali_templates.h"
 #include "backends/mali/register_tile.h"
 #include "ir/coordinates.h"
@@ -189,6 +190,10 @@ class SpatialConv {
 
 KernelTemplate spatial_conv() {
   return gpu::make_gpu_template<SpatialConv>("mali_spatial_conv", 1);
+}
+
+KernelTemplate prologue_spatial_conv() {
+  return gpu::with_prologue("mali_prologue_spatial_conv", spatial_conv());
 }
 
 }  // namespace onnxc::mali

@@ -13,7 +13,7 @@ namespace onnxc {
 /// so that older runtimes still load such an artifact.
 std::string record_options(const ImportOptions& options, const Graph& imported, bool has_states);
 
-/// Throws UserError if this onnxc cannot read the text.
+/// An empty text gives the default options. Throws UserError if this onnxc cannot read the text.
 ImportOptions recorded_options(const std::string& text);
 
 }  // namespace onnxc

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include <cmath>
 #include "driver/cli/flag_values.h"
 #include "support/quote.h"
 #include "support/wrong_call.h"
@@ -146,6 +147,39 @@ void apply_shape_flags(const Words& flags, std::vector<ImportOptions>& variants)
                     [&](ImportOptions& variant, size_t i) { variant.shapes = choices[i]; });
 }
 
+/// Reads the value of `--mean` or `--std`.
+std::vector<double> parse_channels(std::string_view flag, const std::optional<std::string>& text,
+                                   std::string_view example) {
+  if (!text) return {};
+  std::vector<double> numbers;
+  bool is_valid = true;
+  for (const std::string& word : split_at_commas({*text})) {
+    const char* end = word.data() + word.size();
+    const auto [rest, error] = std::from_chars(word.data(), end, numbers.emplace_back());
+    is_valid &= error == std::errc() && rest == end && std::abs(numbers.back()) <= 256;
+  }
+  if (!is_valid || (numbers.size() != 1 && numbers.size() != 3))
+    throw WrongCall("cannot read {0} {1}; write it like {0} {2}, or give one number for all", flag,
+                    quote(*text), example);
+  return numbers;
+}
+
+/// Brings a mean and a deviation that are in levels of 0 to 255 to the scale of 0 to 1.
+void to_unit_scale(ImageFormat& format) {
+  const auto has = [&](const auto& is_such) {
+    return std::ranges::any_of(format.mean, is_such) ||
+           std::ranges::any_of(format.deviation, is_such);
+  };
+  if (!has([](double x) { return std::abs(x) > 1; })) return;
+  if (has([](double x) { return x != 0 && std::abs(x) < 1; }))
+    throw WrongCall(
+        "--mean and --std mix two scales; give all numbers from 0 to 1, as in --mean 0.5 --std "
+        "0.25, or all from 0 to 255, as in --mean 127.5 --std 63.75");
+  if (format.deviation.empty()) format.deviation = {1};
+  for (double& x : format.mean) x /= 255;
+  for (double& x : format.deviation) x /= 255;
+}
+
 }  // namespace
 
 ImportFlags::ImportFlags(Flags& flags) {
@@ -162,10 +196,43 @@ ImportFlags::ImportFlags(Flags& flags) {
       {"--override", "INPUT", "Takes that input from the caller, and not from its initializer"},
       overrides_);
   flags.add_repeated({"--outputs", "NAME,...", "Cuts the graph at these values"}, outputs_);
+  flags.add_repeated({"--image", "INPUT=1280x720",
+                      "That input takes uint8 frames of this width and height, and resizes them"},
+                     images_);
+  flags.add({"--mean", "R,G,B", "Is taken from the frames' levels of 0 to 1; by default 0"}, mean_);
+  flags.add({"--std", "R,G,B", "Then divides them; by default 1"}, deviation_);
+  flags.add_switch("--bgr", "The frames are blue, green, red, as OpenCV's are", is_bgr_);
+}
+
+std::map<std::string, ImageFormat> ImportFlags::image_formats() const {
+  if (images_.empty() && (mean_ || deviation_ || is_bgr_))
+    throw WrongCall("{} requires --image, as in --image input=1280x720", mean_        ? "--mean"
+                                                                         : deviation_ ? "--std"
+                                                                                      : "--bgr");
+  ImageFormat format{.mean = parse_channels("--mean", mean_, "0.485,0.456,0.406"),
+                     .deviation = parse_channels("--std", deviation_, "0.229,0.224,0.225"),
+                     .is_bgr = is_bgr_};
+  if (std::ranges::any_of(format.deviation, [](double x) { return x < 1e-6; }))
+    throw WrongCall("--std divides the levels, so its numbers must be above 0");
+  to_unit_scale(format);
+
+  std::map<std::string, FixedShape> sizes;
+  std::map<std::string, ImageFormat> formats;
+  for (const std::string& text : images_) {
+    const Binding binding("--image", "input=1280x720, with the width first", text);
+    const FixedShape size = binding.numbers('x');
+    if (size.size() != 2 || size[0] == 0 || size[1] == 0) binding.refuse();
+    binding.store(sizes, size);
+    format.width = size[0];
+    format.height = size[1];
+    formats[binding.name()] = format;
+  }
+  return formats;
 }
 
 std::vector<ImportOptions> ImportFlags::all() const {
-  ImportOptions common{.outputs = split_at_commas(outputs_), .overrides = overrides_};
+  ImportOptions common{
+      .outputs = split_at_commas(outputs_), .overrides = overrides_, .images = image_formats()};
   for (const std::string& text : typical_) {
     const Binding binding("--typical", "seq=64 or --typical input=1x3x640x640", text);
     binding.store(common.typical, binding.numbers('x'));

@@ -6,7 +6,8 @@
 namespace onnxc {
 
 /// ImportFlags adds to a command the flags that say how to import a model: `--dim`, `--shape`,
-/// `--typical`, `--const`, `--override` and `--outputs`. The functions throw WrongCall.
+/// `--typical`, `--const`, `--override`, `--outputs`, and `--image` with its own. The functions
+/// throw WrongCall.
 class ImportFlags {
  public:
   explicit ImportFlags(Flags& flags);
@@ -21,12 +22,18 @@ class ImportFlags {
   const Words& shapes() const { return shapes_; }
 
  private:
+  std::map<std::string, ImageFormat> image_formats() const;
+
   Words dimensions_;
   Words shapes_;
   Words typical_;
   Words constants_;
   Words overrides_;
   Words outputs_;
+  Words images_;
+  std::optional<std::string> mean_;
+  std::optional<std::string> deviation_;
+  bool is_bgr_ = false;
 };
 
 }  // namespace onnxc

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "driver/artifact/recorded_options.h"
 #include "driver/artifact/tensor_info.h"
+#include "driver/data/frames.h"
 #include "driver/data/saved_tensors.h"
 #include "ir/printer.h"
 #include "runtime/commands/tensor_files.h"
@@ -26,6 +28,43 @@ std::vector<SavedTensor> tensors_of_flags(const std::vector<std::string>& flags,
   return all;
 }
 
+/// Returns the input for which a picture is meant: the one that its flag names, or else the first
+/// image that is still free.
+const runtime::TensorInfo& input_of_picture(const SavedTensor& picture,
+                                            const runtime::Variant& variant,
+                                            const ImportOptions& options,
+                                            const std::vector<SavedTensor>& earlier) {
+  for (const runtime::TensorInfo& input : variant.inputs) {
+    const bool is_free = std::ranges::count(earlier, input.name, &SavedTensor::name) == 0;
+    if (picture.name.empty() ? is_free && options.images.contains(input.name)
+                             : picture.name == input.name)
+      return input;
+  }
+  return variant.inputs.front();
+}
+
+std::vector<SavedTensor> inputs_of_flags(const std::vector<std::string>& flags,
+                                         const runtime::Variant& variant) {
+  const TensorPorts ports = TensorPorts::inputs(variant);
+  std::vector<std::string> arrays;
+  std::vector<SavedTensor> pictures;
+  for (const std::string& flag : flags) {
+    if (is_picture_file(flag) && !variant.inputs.empty()) {
+      pictures.push_back(ports.parse_flag(flag));
+    } else {
+      arrays.push_back(flag);
+    }
+  }
+  std::vector<SavedTensor> all = tensors_of_flags(arrays, ports);
+  std::ranges::stable_partition(pictures, [](const SavedTensor& one) { return !one.name.empty(); });
+  for (const SavedTensor& picture : pictures) {
+    const ImportOptions options = recorded_options(variant.import_options);
+    all.push_back(picture_as_frame(picture.source, input_of_picture(picture, variant, options, all),
+                                   options));
+  }
+  return all;
+}
+
 Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo& output) {
   try {
     const runtime::HostTensor tensor = saved.read();
@@ -44,8 +83,8 @@ Tensor read_expected_output(const SavedTensor& saved, const runtime::TensorInfo&
 GivenInputs read_inputs(const std::vector<runtime::Variant>& variants,
                         const std::vector<std::string>& flags, std::optional<int> seed,
                         Console& console) {
-  const runtime::InputFiles files = runtime::bind_inputs(
-      variants, tensors_of_flags(flags, TensorPorts::inputs(variants.front())), seed);
+  const runtime::InputFiles files =
+      runtime::bind_inputs(variants, inputs_of_flags(flags, variants.front()), seed);
   for (const std::string& note : files.notes) console.note(note);
 
   GivenInputs given{files.variant, {}};

@@ -1,6 +1,7 @@
 #pragma once
 
-// These functions read tensors from `[NAME=]FILE` flags. A file is .npy, .npz or ONNX's .pb.
+// These functions read tensors from `[NAME=]FILE` flags. A file is .npy, .npz or ONNX's .pb,
+// or for an input of frames a JPEG or PNG picture.
 // Tensors without a name bind, in order, to the inputs or outputs that no name claims. The
 // functions throw UserError or runtime::Error.
 
@@ -14,7 +15,7 @@
 namespace onnxc {
 
 inline constexpr const char* kInputHelp =
-    ".npy, .npz or .pb; files without a name bind in the model's order";
+    ".npy, .npz, .pb or a picture; files without a name bind in the model's order";
 
 struct GivenInputs {
   uint32_t variant = 0;  ///< This variant has the tensors' shapes.

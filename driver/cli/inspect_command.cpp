@@ -35,6 +35,7 @@ void inspect_command(const Invocation& invocation) {
   for (const auto& [flag, is_absent] : {std::pair("--outputs", options.outputs.empty()),
                                         std::pair("--typical", options.typical.empty()),
                                         std::pair("--const", options.constants.empty()),
+                                        std::pair("--image", options.images.empty()),
                                         std::pair("--override", options.overrides.empty())})
     if (!is_absent) throw WrongCall("{} is for a model, and {} is an artifact", flag, path);
   const runtime::LoadedArtifact artifact = runtime::load_artifact(path, runtime::FileAccess::Map);

@@ -17,12 +17,23 @@ namespace {
 using runtime::HostTensor;
 using runtime::SavedTensor;
 
-/// Returns the graph without its nodes and weights.
+/// Returns the graph without its nodes and weights, as a first run sees it: without its states.
 Graph interface_of(const Graph& graph) {
-  Graph interface{.inputs = graph.inputs, .requirements = graph.requirements};
-  for (Port& input : interface.inputs)
-    input.value = interface.values.add({graph.type(input.value)});
-  return interface;
+  Graph interface{.requirements = graph.requirements};
+  SizeValues first_sizes;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const TensorType& type = graph.type(graph.inputs[i].value);
+    const auto state = std::ranges::find(graph.states, i, &State::input);
+    if (state == graph.states.end()) {
+      interface.inputs.push_back({graph.inputs[i].name, interface.values.add({type})});
+      continue;
+    }
+    for (int axis = 0; axis < type.rank(); ++axis)
+      if (const SizeSymbol* symbol = type.shape[axis].as_symbol();
+          symbol != nullptr && type.shape[axis] != state->first_shape[axis])
+        first_sizes[symbol->id] = state->first_shape[axis];
+  }
+  return substitute(std::move(interface), first_sizes);
 }
 
 runtime::Variant variant_with_inputs_of(const Graph& graph) {
@@ -48,10 +59,11 @@ void require_finite(const Tensor& tensor, const std::string& source) {
 
 class DataSet {
  public:
-  DataSet(const std::filesystem::path& data, const Graph& graph, Console& console)
+  DataSet(const std::filesystem::path& data, const Graph& graph, const ImportOptions& options,
+          Console& console)
       : interface_(interface_of(graph)),
-        variant_(variant_with_inputs_of(graph)),
-        saved_(list_samples(data, variant_, console)) {
+        variant_(variant_with_inputs_of(interface_)),
+        saved_(list_samples(data, variant_, options, console)) {
     for (size_t i = 0; const Part& part : read_parts(0))
       if (const int64_t batch = batch_to_fill(part.tensor, variant_.inputs[i++]); batch > 1)
         batch_ = batch;
@@ -169,8 +181,8 @@ class DataSet {
 }  // namespace
 
 Samples read_data_set(const std::filesystem::path& data, const Graph& graph,
-                      const ImportOptions& /*options*/, Console& console) {
-  const auto set = std::make_shared<const DataSet>(data, graph, console);
+                      const ImportOptions& options, Console& console) {
+  const auto set = std::make_shared<const DataSet>(data, graph, options, console);
   Samples samples{set->names(), [set](size_t sample) {
                     std::vector<std::string> notes;
                     return set->read(sample, notes);
@@ -182,6 +194,15 @@ Samples read_data_set(const std::filesystem::path& data, const Graph& graph,
     console.note(notes.front() +
                  (notes.size() > 1 ? fmt::format(", and {} more", notes.size() - 1) : ""));
   return samples;
+}
+
+std::vector<Tensor> run_on_sample(const Program& program, const Samples& samples, size_t sample) {
+  const std::vector<Tensor> inputs = samples.read(sample);
+  try {
+    return program(inputs);
+  } catch (const UserError& error) {
+    throw UserError("cannot run the model on {}: {}", samples.names[sample], error.what());
+  }
 }
 
 }  // namespace onnxc

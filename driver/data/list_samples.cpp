@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
+#include "driver/data/frames.h"
 #include "driver/data/saved_tensors.h"
 #include "driver/data/stored_array.h"
 #include "runtime/support/error.h"
@@ -48,8 +48,20 @@ std::vector<SavedTensor> in_input_order(const std::string& path, std::vector<Sav
 }
 
 bool is_sample_file(const fs::path& path) {
-  const auto is = [&](const char* extension) { return has_extension(path, extension); };
-  return std::ranges::any_of(std::array{".npy", ".npz"}, is) && path.stem() != "labels";
+  return is_picture_file(path) ||
+         ((has_extension(path, ".npy") || has_extension(path, ".npz")) && path.stem() != "labels");
+}
+
+SavedSample sample_in_picture(const fs::path& path, const runtime::Variant& variant,
+                              const ImportOptions& options) {
+  const std::vector<runtime::TensorInfo> inputs = runtime::callers_inputs(variant);
+  if (inputs.size() != 1)
+    throw UserError(
+        "{} is a picture, which serves one input under --image, and {}; fix the others with "
+        "--const, or save each sample with numpy.savez",
+        path.string(), TensorPorts::inputs(variant).describe());
+  return {path,
+          [frame = picture_as_frame(path, inputs[0], options)] { return std::vector{frame}; }};
 }
 
 struct FolderContent {
@@ -75,22 +87,33 @@ void search_folder(const fs::path& folder, FolderContent& found) {
 }
 
 std::vector<SavedSample> samples_in_folder(const fs::path& folder, const runtime::Variant& variant,
-                                           Console& console) {
+                                           const ImportOptions& options, Console& console) {
   FolderContent found;
   search_folder(folder, found);
   const auto others = [&] {
     return found.others.front().string() +
            (found.others.size() > 1 ? fmt::format(" and {} more", found.others.size() - 1) : "");
   };
+  // Beside prepared tensors, pictures that the model cannot take are their originals.
+  if (options.images.empty() && !std::ranges::all_of(found.samples, is_picture_file)) {
+    std::ranges::copy_if(found.samples, std::back_inserter(found.others), is_picture_file);
+    std::erase_if(found.samples, is_picture_file);
+  }
   if (found.samples.empty())
     throw UserError("the folder {} has no samples{}; {}", folder.string(),
                     found.others.empty() ? "" : ", only " + others(), kWhatDataIs);
   if (!found.others.empty())
     console.note(fmt::format("passing over what is no sample: {}", others()));
   std::vector<SavedSample> samples;
-  for (const fs::path& path : found.samples)
-    samples.push_back(
-        {path, [path, variant] { return in_input_order(path, open_tensor_file(path), variant); }});
+  samples.reserve(found.samples.size());
+  const auto shared = std::make_shared<const runtime::Variant>(variant);
+  for (const fs::path& path : found.samples) {
+    const auto open = [path, shared] {
+      return in_input_order(path, open_tensor_file(path), *shared);
+    };
+    samples.push_back(is_picture_file(path) ? sample_in_picture(path, variant, options)
+                                            : SavedSample{path, open});
+  }
   return samples;
 }
 
@@ -172,13 +195,14 @@ std::vector<SavedSample> samples_in_file(const fs::path& path, const runtime::Va
 }  // namespace
 
 std::vector<SavedSample> list_samples(const fs::path& data, const runtime::Variant& variant,
-                                      Console& console) {
+                                      const ImportOptions& options, Console& console) {
   std::error_code error;
   const fs::file_status status = fs::status(data, error);
   if (error) throw UserError("cannot read {}: {}; {}", data.string(), error.message(), kWhatDataIs);
-  if (fs::is_directory(status)) return samples_in_folder(data, variant, console);
+  if (fs::is_directory(status)) return samples_in_folder(data, variant, options, console);
   if (!fs::is_regular_file(status))
     throw UserError("{} cannot be read more than once; {}", data.string(), kWhatDataIs);
+  if (is_picture_file(data)) return {sample_in_picture(data, variant, options)};
   return samples_in_file(data, variant);
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/import.h"
 #include "runtime/commands/tensor_files.h"
 #include "support/console.h"
 
@@ -20,6 +21,7 @@ struct SavedSample {
 /// Lists the samples that a folder or a file has for the inputs of `variant`. There is at least
 /// one. Throws UserError.
 std::vector<SavedSample> list_samples(const std::filesystem::path& data,
-                                      const runtime::Variant& variant, Console& console);
+                                      const runtime::Variant& variant, const ImportOptions& options,
+                                      Console& console);
 
 }  // namespace onnxc

@@ -63,6 +63,7 @@ struct Assumption {
 void assume_open_extents(const OnnxInput& input, const Guess& guess, Assumption& assumed) {
   ImportOptions& options = assumed.options;
   if (!input.shape || options.shapes.contains(input.name)) return;
+  if (options.images.contains(input.name)) return;
   const auto add_flag = [&](const char* flag, const std::string& name, const std::string& value,
                             const std::string& pattern) {
     assumed.flags.push_back(flag + to_pasteable_word(name + "=" + value));

@@ -1,6 +1,7 @@
 #include "passes/chains/line_chains.h"
 
 #include <algorithm>
+#include "passes/chains/frame_chains.h"
 
 namespace onnxc {
 namespace {
@@ -37,9 +38,9 @@ bool can_go_by_lines(const Task& task) {
 }  // namespace
 
 TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes) {
-  if (!can_go_by_lines(pool[last])) return {};
+  if (!pool[last].result().layout.is_blocked()) return {};
   TaskChain chain{{last}, {}};
-  while (chain.tasks.size() < kMostLineStages) {
+  while (can_go_by_lines(pool[last]) && chain.tasks.size() < kMostLineStages) {
     const size_t reader = chain.tasks.back();
     const std::optional<size_t> task = pool.producer_of_swept_image(reader);
     if (!task || !can_go_by_lines(pool[*task])) break;
@@ -49,6 +50,8 @@ TaskChain find_line_chain(const TaskPool& pool, size_t last, int64_t least_bytes
     if (bytes < least_bytes || bytes / type.shape[0].typical() < kImageOverWeights * weights) break;
     chain.tasks.push_back(*task);
   }
+  if (const std::optional<size_t> frames = find_frame_task(pool, chain.tasks.back()))
+    chain.tasks.push_back(*frames);
   return chain.tasks.size() > 1 ? chain : TaskChain{};
 }
 

@@ -37,6 +37,12 @@ Bytes narrow_to_float32(const Bytes& doubles) {
   return floats;
 }
 
+/// A camera's frame comes without the batch axis that its input has.
+bool is_single_frame(const TensorInfo& given, const TensorInfo& input) {
+  return given.type == ElementType::UInt8 && input.type == given.type && given.shape.size() == 3 &&
+         input.shape.size() == 4;
+}
+
 /// Drops the variants whose input `index` the tensor cannot be, and refuses if none would be left.
 void keep_fitting(std::vector<const Variant*>& variants, size_t index, const TensorInfo& given) {
   std::vector<const Variant*> fitting;
@@ -114,6 +120,8 @@ InputFiles bind_inputs(const std::vector<Variant>& variants, std::vector<SavedTe
     HostTensor tensor;
     try {
       tensor = saved[i].read();
+      if (is_single_frame(tensor.info, inputs[i]))
+        tensor.info.shape.insert(tensor.info.shape.begin(), 1);
       keep_fitting(candidates, i, tensor.info);
     } catch (const Error& error) {
       refuse("cannot use " + saved[i].source + " as the input " + quote(inputs[i].name) + ": " +

@@ -62,6 +62,7 @@ TEST(LogNames, OfGpus) {
                        "gpu_squeeze_excite 1: splits threads",
                        ("gpu_prologue_conv 1: half_math k_tile pipeline_stages rows split_k "
                         "vectors warps_across warps_down"),
+                       "gpu_prologue_direct_conv 1: filters pixels warps",
                        "gpu_row_reduction 1: team vectorized",
                        "gpu_fused_rows 1: team",
                        "gpu_attention 1: half_math rows split_keys vectors warps",
@@ -80,6 +81,7 @@ TEST(LogNames, OfMali) {
                        ("mali_pointwise_depthwise 1: across half_math height patch_height "
                         "patch_width rows threads vectors width"),
                        "mali_prologue_conv 1: across half_math rows threads vectors",
+                       "mali_prologue_spatial_conv 1: across half_math rows threads vectors",
                        "mali_matmul 1: across half_math rows threads vectors",
                    });
 }

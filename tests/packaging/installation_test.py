@@ -89,7 +89,9 @@ class MovedInstallation(InTemporaryFolder):
         other_names = {
             "libbz2": "libbz2-1.0",
             "libcrypto": "libssl3",
+            "libjpeg": "libjpeg62-turbo",
             "libonnx_proto": "libonnx",
+            "libpng16": "libpng",
             "libz": "zlib1g",
         }
         bundled = [file.name.split(".")[0] for file in self.prefix.glob("lib/onnxc/*.so*")]

@@ -16,7 +16,8 @@ apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o Dir
   -o "APT::Architecture=$debian_architecture" -o "APT::Architectures=$debian_architecture"
   -o "APT::Sandbox::User=$(id -un)")
 "${apt[@]}" update
-"${apt[@]}" download llvm-19-dev liblld-19 libprotobuf-dev libzstd-dev zlib1g-dev python3-onnx
+"${apt[@]}" download llvm-19-dev liblld-19 libprotobuf-dev libzstd-dev zlib1g-dev python3-onnx \
+  libjpeg62-turbo-dev libpng-dev
 for package in *.deb; do dpkg -x "$package" root; done
 mv root/usr/lib/llvm-19/lib/*.a "root/usr/lib/$triple"/*.a lib
 cp "$("$triple-g++" -print-file-name=libstdc++.a)" lib
