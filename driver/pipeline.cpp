@@ -4,6 +4,7 @@
 
 #include "driver/artifact/build_artifact.h"
 #include "driver/artifact/recorded_options.h"
+#include "driver/calibration/calibrate_fp16.h"
 #include "driver/calibration/calibrate_int8.h"
 #include "driver/precision_flags.h"
 #include "driver/tuning/resolve_target.h"
@@ -268,7 +269,7 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
   return make_tasks(std::move(graph), target, steps, precision, unfit);
 }
 
-runtime::Artifact compile(const CompileOptions& options, Console& console) {
+runtime::Artifact compile(CompileOptions options, Console& console) {
   std::map<std::string, std::string> metadata;
   const Importer import_variant = [&](const ImportOptions& import) {
     return import_onnx(options.model, import, &metadata);
@@ -281,6 +282,10 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
   if (!options.tune) resolved.devices.clear();
   throw_if_interrupted();
   StepLog steps(options.dump_folder);
+  std::vector<LayerCost> overflowing;
+  if (options.calibration_data && options.precision.precision != Precision::Int8)
+    overflowing = calibrate_fp16(options, target, console);
+  for (const LayerCost& layer : overflowing) options.precision.keep_fp32.push_back(layer.node);
 
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
@@ -301,7 +306,7 @@ runtime::Artifact compile(const CompileOptions& options, Console& console) {
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
   record_precision(options.precision, program.graph, artifact.manifest, console);
-  artifact.manifest.layer_costs = record_costs(costs);
+  artifact.manifest.layer_costs = record_costs(overflowing.empty() ? costs : overflowing);
   for (const auto& [key, value] : metadata) artifact.manifest.metadata.push_back({key, value});
   return artifact;
 }

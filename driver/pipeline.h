@@ -16,7 +16,7 @@ namespace onnxc {
 struct WeightReport;
 
 /// Compiles an ONNX file to an artifact, tuning on the way if asked. Throws UserError.
-runtime::Artifact compile(const CompileOptions& options, Console& console);
+runtime::Artifact compile(CompileOptions options, Console& console);
 
 /// Runs the passes, which turn an imported graph into tasks. If `unfit` is given, it receives the
 /// weights that fp16 cannot hold, and `quantized` receives what int4 has done.

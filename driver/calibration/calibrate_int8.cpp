@@ -6,7 +6,7 @@
 
 #include "backends/templates.h"
 #include "driver/calibration/host_programs.h"
-#include "driver/data/data_set.h"
+#include "driver/calibration/subject.h"
 #include "driver/pipeline.h"
 #include "driver/precision_flags.h"
 #include "frontend/messages.h"
@@ -15,42 +15,6 @@
 
 namespace onnxc {
 namespace {
-
-/// This is a model as the quantiser needs it, with samples that it takes.
-struct Subject {
-  Graph graph;
-  Samples samples;
-};
-
-Subject open_subject(const CompileOptions& options, const ImportOptions& import, Console& console) {
-  Subject subject{import_onnx(options.model, import)};
-  subject.samples = read_data_set(options.calibration_data.value(), subject.graph, import, console);
-  prepare_for_int8(subject.graph, options.precision);
-  return subject;
-}
-
-/// One calibration serves all variants. The samples need not have the sizes that the flags ask for,
-/// such as a batch of 8, if the model itself takes them.
-Subject find_subject(const CompileOptions& options, Console& console) {
-  std::exception_ptr first_refusal;
-  std::vector<ImportOptions> imports = options.imports;
-  ImportOptions opened = imports.front();
-  opened.dimensions.clear();
-  opened.ranges.clear();
-  opened.shapes.clear();
-  opened.typical.clear();
-  imports.push_back(opened);
-  for (const ImportOptions& import : imports) {
-    try {
-      return open_subject(options, import, console);
-    } catch (const SampleShapeError&) {
-      if (!first_refusal) first_refusal = std::current_exception();
-    } catch (const UserError& error) {
-      if (!first_refusal || !asks_to_fix_inputs(error)) throw;
-    }
-  }
-  std::rethrow_exception(first_refusal);
-}
 
 double estimate_product(Graph graph, const Target& target, int threads) {
   StepLog steps;
@@ -116,7 +80,8 @@ void report_layers(const std::vector<LayerCost>& costs, Console& console) {
 }  // namespace
 
 Calibration calibrate_int8(const CompileOptions& options, const Target& target, Console& console) {
-  const Subject subject = find_subject(options, console);
+  Subject subject = find_subject(options, console);
+  prepare_for_int8(subject.graph, options.precision);
   std::vector<std::string> node_names;
   gather_node_names(subject.graph, node_names);
   const SampleRoles roles = divide_samples(subject.samples);

@@ -95,6 +95,9 @@ std::optional<CompileCommand> parse_compile(const Invocation& invocation) {
   if ((tune_time || shard) && !options.tune)
     throw WrongCall("{} requires --tune", shard ? "--shard" : "--tune-time");
   if (precision) options.precision.precision = parse_precision(*precision);
+  if (calibrate && precision && *precision != "int8" && *precision != "fp16")
+    throw WrongCall("--precision {} needs no samples; drop --calibrate, or ask for int8 or fp16",
+                    *precision);
   if (calibrate) options.calibration_data = *calibrate;
   const bool is_int8 = options.precision.precision == Precision::Int8;
   if (is_int8 && !calibrate)
