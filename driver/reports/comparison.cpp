@@ -21,33 +21,18 @@ double mean_magnitude(const Tensor& tensor) {
   return sum / static_cast<double>(std::max<int64_t>(tensor.size(), 1));
 }
 
-Comparison compare_as_vectors(const Tensor& actual, const Tensor& expected) {
-  Comparison result{.elements = actual.size()};
-  double product = 0;
-  double actual_square = 0;
-  double expected_square = 0;
-  double difference_square = 0;
-  for (int64_t i = 0; i < result.elements; ++i) {
+VectorSums compare_as_vectors(const Tensor& actual, const Tensor& expected) {
+  VectorSums sums;
+  for (int64_t i = 0, size = actual.size(); i < size; ++i) {
     const double x = actual.float_at(i);
     const double y = expected.float_at(i);
     const auto is_huge = [](double value) { return std::abs(value) >= kPracticallyInfinite; };
     if ((std::isnan(x) && std::isnan(y)) || (is_huge(x) && is_huge(y) && (x > 0) == (y > 0)))
       continue;
-    if (std::isnan(x) || std::isnan(y) || is_huge(x) || is_huge(y)) {
-      result.cosine_similarity = 0;
-      result.relative_distance = kInfiniteError;
-      return result;
-    }
-    product += x * y;
-    actual_square += x * x;
-    expected_square += y * y;
-    difference_square += (x - y) * (x - y);
+    if (std::isnan(x) || std::isnan(y) || is_huge(x) || is_huge(y)) return {.is_broken = true};
+    sums += {x * y, x * x, y * y, (x - y) * (x - y)};
   }
-  if (difference_square == 0) return result;
-  const double lengths = std::sqrt(actual_square * expected_square);
-  result.cosine_similarity = lengths > 0 ? std::min(product / lengths, 1.0) : 0;
-  result.relative_distance = std::sqrt(difference_square / expected_square);
-  return result;
+  return sums;
 }
 
 FixedShape coordinates_at(int64_t offset, const FixedShape& shape) {
@@ -59,6 +44,27 @@ FixedShape coordinates_at(int64_t offset, const FixedShape& shape) {
 
 }  // namespace
 
+VectorSums& VectorSums::operator+=(const VectorSums& other) {
+  product += other.product;
+  actual_square += other.actual_square;
+  expected_square += other.expected_square;
+  difference_square += other.difference_square;
+  is_broken |= other.is_broken;
+  return *this;
+}
+
+double VectorSums::cosine_similarity() const {
+  if (is_broken) return 0;
+  if (difference_square == 0) return 1;
+  const double lengths = std::sqrt(actual_square * expected_square);
+  return lengths > 0 ? std::min(product / lengths, 1.0) : 0;
+}
+
+double VectorSums::relative_distance() const {
+  if (is_broken) return kInfiniteError;
+  return difference_square == 0 ? 0 : std::sqrt(difference_square / expected_square);
+}
+
 Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double tolerance,
                            bool is_quantised) {
   if (actual.shape() != expected.shape())
@@ -66,8 +72,7 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
             .relative_error = kInfiniteError,
             .mismatches = std::max<int64_t>(actual.size(), 1),
             .elements = actual.size(),
-            .cosine_similarity = 0,
-            .relative_distance = kInfiniteError,
+            .sums = {.is_broken = true},
             .shapes = {{actual.shape(), expected.shape()}}};
   const ElementType type = actual.type().element;
   const bool has_steps =
@@ -76,7 +81,7 @@ Comparison compare_tensors(const Tensor& actual, const Tensor& expected, double 
   // Integers are compared as such, because a double cannot tell large 64-bit integers apart.
   const bool compares_bits = !is_approximate && !is_float(expected.type().element);
   const double mean = mean_magnitude(expected);
-  Comparison result = compare_as_vectors(actual, expected);
+  Comparison result{.elements = actual.size(), .sums = compare_as_vectors(actual, expected)};
   for (int64_t i = 0; i < result.elements; ++i) {
     const double got = actual.float_at(i);
     const double wanted = expected.float_at(i);

@@ -8,6 +8,20 @@
 
 namespace onnxc {
 
+/// VectorSums compare two tensors as vectors. Those of several pairs add up to those of the whole.
+struct VectorSums {
+  double product = 0;
+  double actual_square = 0;
+  double expected_square = 0;
+  double difference_square = 0;
+  bool is_broken = false;  ///< An element is NaN or infinite on one side only, or shapes differ.
+
+  VectorSums& operator+=(const VectorSums& other);
+  double cosine_similarity() const;
+  /// Returns the length of the difference over the expected length.
+  double relative_distance() const;
+};
+
 /// A Comparison tells how far a tensor is from the expected one.
 ///
 /// A float's relative error is |actual - expected| / (|expected| + mean |expected|), so that values
@@ -19,9 +33,7 @@ struct Comparison {
   int64_t mismatches = 0;     ///< This many elements are beyond the tolerance.
   int64_t nans = 0;           ///< The actual tensor has this many NaNs, expected or not.
   int64_t elements = 0;
-  // The next two measures treat the tensors as vectors of the elements that are finite in both.
-  double cosine_similarity = 1;
-  double relative_distance = 0;  ///< This is the length of the difference over the expected length.
+  VectorSums sums;  ///< These leave out the elements that are alike infinite or NaN in both.
   /// The element at these coordinates has the largest relative error.
   FixedShape worst_coordinates;
   double worst_actual = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "driver/artifact/recorded_options.h"
 #include "driver/reports/layer_json.h"
 #include "driver/reports/table.h"
 #include "support/console.h"
@@ -139,6 +140,46 @@ OutputJson states_json(const runtime::Variant& variant) {
   return json;
 }
 
+/// Lists the numbers of `--mean` or `--std`, which are `absent` if the flag was.
+std::vector<double> or_default(const std::vector<double>& numbers, double absent) {
+  return numbers.empty() ? std::vector{absent} : numbers;
+}
+
+std::string image_lines(const runtime::Variant& variant) {
+  std::string text;
+  for (const auto& [name, image] : recorded_options(variant.import_options).images)
+    text += fact_line("image", fmt::format("{}: {}x{}{}, mean {:.4g}, std {:.4g}", name,
+                                           image.width, image.height, image.is_bgr ? " BGR" : "",
+                                           fmt::join(or_default(image.mean, 0), ","),
+                                           fmt::join(or_default(image.deviation, 1), ",")));
+  return text;
+}
+
+OutputJson images_json(const runtime::Variant& variant) {
+  OutputJson json = OutputJson::array();
+  for (const auto& [name, image] : recorded_options(variant.import_options).images)
+    json.push_back({{"name", name},
+                    {"width", image.width},
+                    {"height", image.height},
+                    {"mean", or_default(image.mean, 0)},
+                    {"std", or_default(image.deviation, 1)},
+                    {"bgr", image.is_bgr}});
+  return json;
+}
+
+/// Tells what `--precision` was, and which nodes it has left in a wider type.
+std::string precision_lines(const runtime::Manifest& manifest) {
+  std::string text = manifest.precision.empty() ? "" : fact_line("compiled as", manifest.precision);
+  const std::vector<LayerCost> costs = recorded_costs(manifest.layer_costs);
+  for (const std::string& pattern : manifest.keep_fp32)
+    if (std::ranges::count(costs, pattern, &LayerCost::node) == 0)
+      text += fact_line("kept float", pattern + ": --keep-fp32 names it");
+  for (const LayerCost& cost : costs)
+    if (!cost.kept_because.empty())
+      text += fact_line("kept float", cost.node + ": " + cost.kept_because);
+  return text;
+}
+
 std::string layers_table(const std::vector<Layer>& layers) {
   using enum Table::Align;
   Table table({{"#", Right},
@@ -185,7 +226,7 @@ std::string variant_text(const runtime::Variant& variant, const RunShapes& shape
       origins.push_back(fmt::format("{} {}", count, runtime::kConfigOriginNames[i]));
   const VariantNeeds needs = needs_of(variant, shapes);
   return (variant.dimensions.empty() ? "" : fact_line("variant", describe_dimensions(variant))) +
-         tensor_lines("input", runtime::callers_inputs(variant)) +
+         tensor_lines("input", runtime::callers_inputs(variant)) + image_lines(variant) +
          tensor_lines("output", variant.outputs) + state_lines(variant) +
          (runtime::draws_random_numbers(variant) ? fact_line("random", "each run draws new numbers")
                                                  : "") +
@@ -208,6 +249,7 @@ OutputJson variant_json(const runtime::Variant& variant, const RunShapes& shapes
   const VariantNeeds needs = needs_of(variant, shapes);
   return {{"dimensions", dimensions_json(dimensions_at(variant, shapes))},
           {"inputs", tensors_json(runtime::callers_inputs(variant))},
+          {"images", images_json(variant)},
           {"outputs", tensors_json(variant.outputs)},
           {"states", states_json(variant)},
           {"draws_random_numbers", runtime::draws_random_numbers(variant)},
@@ -298,7 +340,7 @@ std::string artifact_text(const runtime::LoadedArtifact& artifact, const SizeReq
                      fact_line("target", manifest.target) + fact_line("needs", needs) +
                      fact_line("module", counted(artifact.module.view.size(), "byte")) +
                      fact_line("weights", counted(artifact.weights.view.size(), "byte")) +
-                     metadata_lines(manifest.metadata);
+                     precision_lines(manifest) + metadata_lines(manifest.metadata);
   for (const uint32_t index : variants_for(manifest, request)) {
     const runtime::Variant& variant = manifest.variants[index];
     text += "\n" + variant_text(variant, shapes_for(variant, request));
@@ -322,6 +364,10 @@ std::string artifact_json(const runtime::LoadedArtifact& artifact, const SizeReq
                          {"features", manifest.device.features}}},
                        {"module_bytes", artifact.module.view.size()},
                        {"weights_bytes", artifact.weights.view.size()},
+                       {"precision",
+                        manifest.precision.empty() ? OutputJson() : OutputJson(manifest.precision)},
+                       {"keep_fp32", manifest.keep_fp32},
+                       {"layer_costs", costs_json(recorded_costs(manifest.layer_costs))},
                        {"metadata", metadata_json(manifest.metadata)},
                        {"variants", listed}}) +
          "\n";

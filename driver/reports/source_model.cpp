@@ -84,6 +84,11 @@ SizeValues vary_sizes(const Graph& graph, const std::vector<SizeSymbol>& symbols
 
 Graph import_source(const LoadedModel& artifact, const std::filesystem::path& model,
                     Console& console) {
+  return import_float_model(artifact, model, /*may_differ=*/false, console).graph;
+}
+
+FloatModel import_float_model(const LoadedModel& artifact, const std::filesystem::path& model,
+                              bool may_differ, Console& console) {
   const runtime::Variant& variant = artifact.variant();
   const auto another_model = [&](std::string_view evidence) {
     return UserError(
@@ -107,14 +112,29 @@ Graph import_source(const LoadedModel& artifact, const std::filesystem::path& mo
   if (!ports_of(runtime::inputs_and_states(variant), graph.inputs, graph) ||
       !ports_of(outputs_and_next_states(variant), graph.outputs, graph))
     throw another_model("Their inputs or outputs differ.");
-  if (hash_of_model(graph) == variant.model_hash) return graph;
+  if (hash_of_model(graph) == variant.model_hash) return {std::move(graph)};
+  if (may_differ) {
+    console.note(
+        fmt::format("the artifact was compiled from another file than {}, with the same inputs and "
+                    "outputs, such as a quantised copy; comparing them all the same",
+                    quote(model.string())));
+    return {std::move(graph), /*is_own_source=*/false};
+  }
   const std::string& producer = artifact.manifest().producer;
   if (producer == fmt::format("onnxc {}", runtime::kVersion))
     throw another_model("Their inputs and outputs agree, but their nodes or weights differ.");
   console.warn(fmt::format(
       "the artifact is from {}, so only its outputs can tell whether it is of this model",
       quote(producer)));
-  return graph;
+  return {std::move(graph)};
+}
+
+std::vector<StateRule> state_rules_of(const runtime::Variant& variant) {
+  std::vector<StateRule> rules;
+  rules.reserve(variant.states.size());
+  for (const runtime::State& state : variant.states)
+    rules.push_back({state.output_name, state.tensor.name});
+  return rules;
 }
 
 Graph with_ports_of(const runtime::Variant& variant, Graph source) {

@@ -41,17 +41,6 @@ bool quantises_activations(const Graph& graph) {
   return false;
 }
 
-std::string lowest_precision(const Graph& graph, const runtime::Variant& variant) {
-  if (quantises_activations(graph)) return "int8";
-  const auto is_half = [&](ValueId id) { return graph.type(id).element == ElementType::Float16; };
-  const auto has_layer = [&](std::string_view precision) {
-    return std::ranges::any_of(
-        layers_of(variant), [&](const Layer& layer) { return layer.info.precision == precision; });
-  };
-  if (std::ranges::any_of(graph.value_ids(), is_half) || has_layer("fp16")) return "fp16";
-  return has_layer("tf32") ? "tf32" : "fp32";
-}
-
 /// In a quantised model, a value that rounds the other way moves all later ones by a step or two.
 double default_tolerance(const std::string& precision) {
   if (precision == "int8") return 0.1;
@@ -115,7 +104,7 @@ bool is_explained_by_rounding(const Verification& result, const LayerTrace& trac
   const double most_distance = result.precision == "int8" ? 0.15 : 0.05;
   return std::ranges::all_of(result.outputs, [&](const Comparison& output) {
     return output.passes() || (output.nans == 0 && std::isfinite(output.relative_error) &&
-                               output.relative_distance <= most_distance);
+                               output.sums.relative_distance() <= most_distance);
   });
 }
 
@@ -141,7 +130,8 @@ void diagnose(Verification& result, const LayerTrace& trace, bool evaluator_agre
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_overflowing);
     result.diagnosis = fmt::format(
         "the first layer that overflows is {}\n  fp16 ends at 65504. Compile with {}, "
-        "and verify again, since the layers after it may overflow too.",
+        "and verify again, since the layers after it may overflow too. --calibrate DATA finds them "
+        "all.",
         name_layer(culprit), flags_that_keep(culprit.layer));
   } else if (trace.first_diverging) {
     const JudgedLayer& culprit = result.culprit.emplace(*trace.first_diverging);
@@ -196,10 +186,7 @@ std::optional<LayerTrace> trace_failure(LoadedModel& artifact, Graph source,
   }
   std::optional<LayerTrace> trace;
   if (const std::optional<Target> target = target_of(artifact.manifest())) {
-    std::vector<StateRule> rules;
-    for (const runtime::State& state : artifact.variant().states)
-      rules.push_back({state.output_name, state.tensor.name});
-    if (!rules.empty()) bind_states(source, rules);
+    if (!artifact.variant().states.empty()) bind_states(source, state_rules_of(artifact.variant()));
     StepLog steps;
     const TaskGraph program =
         optimize(std::move(source), *target, steps, recorded_precision(artifact.manifest()));
@@ -215,10 +202,15 @@ std::optional<LayerTrace> trace_failure(LoadedModel& artifact, Graph source,
 Verification verify_sample(LoadedModel& artifact, const Graph& source, const Graph& reference,
                            const Sample& sample, const VerifyOptions& options) {
   const auto& [inputs, expected] = sample;
-  const std::string precision = lowest_precision(source, artifact.variant());
+  const std::string precision = lowest_precision(source, artifact);
   Verification result{.dimensions = dimensions_at(artifact.variant(), shapes_of(inputs)),
                       .tolerance = options.tolerance.value_or(default_tolerance(precision)),
                       .precision = precision};
+  if (is_of_our_quantizer(artifact.manifest())) {
+    const bool has_no_standard = precision == "int8" && !options.inputs && !options.tolerance;
+    result.criterion = has_no_standard ? Criterion::None : Criterion::WholeOutput;
+    result.tolerance = options.tolerance.value_or(whole_tolerance(precision));
+  }
   const std::vector<Tensor> outputs = artifact.run(inputs);
   result.outputs = compare_outputs(outputs, expected, result);
   for (size_t i = 0; i < result.outputs.size(); ++i) {
@@ -226,6 +218,14 @@ Verification verify_sample(LoadedModel& artifact, const Graph& source, const Gra
     if (precision != "fp32") result.tops.push_back(compare_tops(outputs[i], expected[i]));
   }
   if (result.passes()) return result;
+  if (result.criterion != Criterion::EachElement) {
+    result.diagnosis = fmt::format(
+        "the {} artifact is far from its float model on these inputs\n  Quantisation has changed "
+        "the layers, so they cannot be traced. Use --data with real samples, which also lists the "
+        "layers that cost most.",
+        precision);
+    return result;
+  }
 
   const std::optional<LayerTrace> trace = trace_failure(artifact, source, inputs, result);
   if (!trace) return result;
@@ -243,8 +243,40 @@ Verification verify_sample(LoadedModel& artifact, const Graph& source, const Gra
 
 }  // namespace
 
+bool Verification::accepts(const Comparison& output) const {
+  if (criterion == Criterion::EachElement) return output.passes();
+  if (criterion == Criterion::None)
+    return output.nans == 0 && (output.shapes || !output.sums.is_broken);
+  return output.nans == 0 && output.sums.relative_distance() <= tolerance;
+}
+
 bool Verification::passes() const {
-  return differs_by_rounding || std::ranges::all_of(outputs, &Comparison::passes);
+  return differs_by_rounding ||
+         std::ranges::all_of(outputs, [&](const Comparison& output) { return accepts(output); });
+}
+
+bool is_of_our_quantizer(const runtime::Manifest& manifest) {
+  return manifest.precision == name_of(Precision::Int8) ||
+         manifest.precision == name_of(Precision::Int4);
+}
+
+std::string lowest_precision(const Graph& source, const LoadedModel& artifact) {
+  if (is_of_our_quantizer(artifact.manifest())) return artifact.manifest().precision;
+  if (quantises_activations(source)) return "int8";
+  const auto is_half = [&](ValueId id) { return source.type(id).element == ElementType::Float16; };
+  const auto has_layer = [&](std::string_view precision) {
+    return std::ranges::any_of(layers_of(artifact.variant()), [&](const Layer& layer) {
+      return layer.info.precision == precision;
+    });
+  };
+  if (std::ranges::any_of(source.value_ids(), is_half) || has_layer("fp16")) return "fp16";
+  return has_layer("tf32") ? "tf32" : "fp32";
+}
+
+double whole_tolerance(const std::string& precision) {
+  if (precision == "int4") return 0.5;
+  if (precision == "int8") return 0.2;
+  return precision == "fp32" ? 1e-3 : 0.05;
 }
 
 std::vector<Verification> verify_variant(LoadedModel& artifact, const VerifyOptions& options,

@@ -23,15 +23,25 @@ struct VerifyOptions {
   std::optional<double> tolerance;
 };
 
+/// A Criterion says what must be within the tolerance.
+enum class Criterion {
+  EachElement,
+  /// Our quantiser has changed the model on purpose, so only an output's `relative_distance`
+  /// counts.
+  WholeOutput,
+  /// A calibrated model is made only for inputs like its samples, so with made-up ones only a NaN
+  /// or an infinity counts.
+  None,
+};
+
 struct Verification {
   Dimensions dimensions;
+  Criterion criterion = Criterion::EachElement;
   double tolerance = 0;
   /// These are the outputs as the run gave them, and then any next states that were compared.
   std::vector<runtime::TensorInfo> tensors;
   std::vector<Comparison> outputs;
-  /// The precision is "int8" for a quantised model, else "fp16" or "tf32" if any layer is, else
-  /// "fp32".
-  std::string precision;
+  std::string precision;  ///< `lowest_precision` gives this.
   /// Each output has an entry here, unless the precision is fp32.
   std::vector<TopAgreement> tops;
 
@@ -42,8 +52,19 @@ struct Verification {
   std::optional<JudgedLayer> culprit;
   std::string diagnosis;
 
+  bool accepts(const Comparison& output) const;
   bool passes() const;
 };
+
+/// Tells whether the artifact was compiled with `--precision int8` or `int4`.
+bool is_of_our_quantizer(const runtime::Manifest& manifest);
+
+/// Returns "int8" or "int4" for a quantised model, else "fp16" or "tf32" if any layer of the
+/// selected variant is, else "fp32".
+std::string lowest_precision(const Graph& source, const LoadedModel& artifact);
+
+/// Returns the `relative_distance` that an output of that precision may have by default.
+double whole_tolerance(const std::string& precision);
 
 /// Checks the selected variant of `artifact`, with one result for each set of shapes. Throws
 /// UserError if it is not of the model.
