@@ -16,12 +16,15 @@ from ._installation import find_compiler
 if TYPE_CHECKING:
     from typing import Protocol
 
+    from numpy.typing import ArrayLike
+
     class ModelProto(Protocol):
         """Declares the part of onnx.ModelProto that we use, so onnx need not be installed."""
 
         def SerializeToString(self) -> bytes: ...  # noqa: N802
 
     AnyPath = Union[str, os.PathLike[str]]
+    Feed = Union[ArrayLike, Mapping[str, ArrayLike]]
 
 # A warning continues in indented lines, and an error continues to the end of the output.
 _WARNING = r"(?m)^warning: (.*(?:\n .*)*)"
@@ -99,6 +102,12 @@ def compile(
     outputs: Union[str, Sequence[str]] = (),
     precision: Optional[str] = None,
     keep_fp32: Union[str, Sequence[str]] = (),
+    calibrate: "Union[AnyPath, Feed, Iterable[Feed], None]" = None,
+    max_error: Optional[float] = None,
+    image: Optional[Mapping[str, Union[str, Tuple[int, int]]]] = None,
+    mean: Union[float, Sequence[float], None] = None,
+    std: Union[float, Sequence[float], None] = None,
+    bgr: bool = False,
     max_size: Optional[float] = None,
     threads: Optional[int] = None,
     device: Union[str, Sequence[str]] = (),
@@ -122,8 +131,12 @@ def compile(
     typical: such as {"seq": 64} or {"input": (1, 3, 640, 640)}.
     const: such as {"sr": 16000}.
     state: outputs, each with the input that it becomes, such as {"present.*": "past.*"}.
-    precision: "fp32", "tf32" or "fp16"; by default as in the model.
+    precision: "fp32", "tf32", "fp16", "int8" or "int4"; by default as in the model.
     keep_fp32: one glob on node names or several, such as "/head/*".
+    calibrate: a path; or an array, or a dict of arrays, that stacks the samples along a first axis;
+        or an iterable that gives an array or a dict for each sample.
+    image: the width and height of an input's frames, such as {"input": (1280, 720)}.
+    mean, std: such as (0.485, 0.456, 0.406), or one number for all channels.
     device: one, or several to share the trials.
     shard: such as (2, 8), for the second of eight parts.
     """
@@ -134,6 +147,9 @@ def compile(
         ("--target", os.fspath(target)),
         ("--tune-time", tune_time),
         ("--precision", precision),
+        ("--max-error", max_error),
+        ("--mean", None if mean is None else ",".join(_listed(mean))),
+        ("--std", None if std is None else ",".join(_listed(std))),
         ("--max-size", max_size),
         ("--threads", threads),
         ("--gpu", gpu),
@@ -144,6 +160,7 @@ def compile(
         *_bindings("--shape", shapes, "x"),
         *_bindings("--typical", typical, "x"),
         *_bindings("--const", const, ","),
+        *_bindings("--image", image, "x"),
         *_bindings("--state", state, ","),
         *[("--override", name) for name in _listed(override)],
         *[("--outputs", name) for name in _listed(outputs)],
@@ -152,9 +169,18 @@ def compile(
     ]
     # Each value is joined to its flag by "=", so that none can pass for a flag itself.
     flags = [f"{flag}={value}" for flag, value in values if value is not None]
-    flags += [flag for flag, is_set in (("--tune", tune), ("--strict", strict)) if is_set]
+    switches = {"--tune": tune, "--strict": strict, "--bgr": bgr}
+    flags += [flag for flag, is_set in switches.items() if is_set]
 
     with tempfile.TemporaryDirectory(prefix="onnxc-") as folder:
+        saved = hashlib.sha256()
+        data_flags = []
+        if isinstance(calibrate, (str, os.PathLike)):
+            flags.append(f"--calibrate={os.fspath(calibrate)}")
+        elif calibrate is not None:
+            from ._samples import save_samples
+
+            data_flags.append(f"--calibrate={save_samples(calibrate, Path(folder), saved)}")
         if isinstance(model, (str, os.PathLike)):
             source = Path(model).absolute()
             name = source.stem
@@ -163,10 +189,12 @@ def compile(
             content = model.SerializeToString()
             source.write_bytes(content)
             # PyTorch gives all its graphs one name, so they would replace each other's artifacts.
-            name = "model-" + hashlib.sha256(content + repr(flags).encode()).hexdigest()[:12]
+            options = repr(flags).encode() + (saved.digest() if data_flags else b"")
+            name = "model-" + hashlib.sha256(content + options).hexdigest()[:12]
         else:
             raise TypeError(f"the model is a {type(model).__name__}; give a path or a ModelProto")
         artifact = Path(f"{name}.tar" if output is None else output).absolute()
-        status, said = _run_compiler([str(source), f"--output={artifact}", *flags], verbose)
+        arguments = [str(source), f"--output={artifact}", *flags, *data_flags]
+        status, said = _run_compiler(arguments, verbose)
     _report(status, said.replace(folder + os.sep, ""))
     return artifact

@@ -98,6 +98,8 @@ def dense_array(value: object, info: TensorInfo) -> "Array":
             f"input {info.name!r} is {array.dtype.name}, and the model takes {info.dtype.name}; "
             f"convert it with numpy.asarray(..., dtype={info.dtype.name!r})"
         )
+    if array.dtype == np.uint8 and array.ndim == 3 and len(info.shape) == 4:
+        array = array[None]  # A camera's frame comes without the batch axis that its input has.
     return np.require(array, info.dtype, ["C", "A"])
 
 

@@ -319,6 +319,35 @@ class PythonPackage(InTemporaryFolder):
         with self.assertRaisesRegex(onnxc.CompileError, "nonesuch"):
             size(precision="fp16", keep_fp32=["*", "nonesuch"])
 
+    def test_an_image_input_takes_frames(self):
+        proto = EachInputThrough("Neg", ("x", "float32", (1, 3, 4, 5)))
+        mean = np.array([0.1, 0.2, 0.3])
+        artifact = onnxc.compile(proto, image={"x": (5, 4)}, mean=mean, std=0.5, bgr=True)
+        frame = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
+        (result,) = onnxc.load(artifact).run({"x": frame}).values()
+        expected = (mean - frame[..., ::-1] / 255) / 0.5
+        assert_allclose(result[0], expected.transpose(2, 0, 1), atol=1e-6)
+
+    def test_samples_reach_the_compiler_in_every_form(self):
+        def calibrate(samples):
+            return onnxc.compile(proto, precision="fp16", calibrate=samples)
+
+        proto = EachInputThrough("Neg", ("file", "float32", (1, 2)))
+        stack = np.array([[1, 2], [3, np.nan]], np.float32)
+        np.save("stack.npy", stack)
+        for samples, name in [
+            (Path("stack.npy"), r"stack.npy\[1\]"),
+            (stack, r"calibrate.npz:arr_0\[1\]"),
+            ({"file": stack}, r"calibrate.npz:file\[1\]"),
+            (list(stack), "calibrate/00000001.npz:arr_0"),
+            (({"file": row[None]} for row in stack), "calibrate/00000001.npz:file"),
+        ]:
+            with self.assertRaisesRegex(onnxc.CompileError, f"^{name} has a NaN"):
+                calibrate(samples)
+        self.assertEqual(calibrate(stack[:1]), calibrate(stack[:1]))
+        self.assertNotEqual(calibrate(stack[:1]), calibrate(stack[:1] + 1))
+        self.assertRaises(TypeError, calibrate, ["cat.jpg"])
+
     def test_warns_until_tuned(self):
         model, options = SOURCE / "models/conv5x5.onnx", {"log": Path("my log.jsonl"), "threads": 1}
         with self.assertWarnsRegex(onnxc.CompileWarning, "(?s)fallback.*--tune$") as caught:
