@@ -223,9 +223,9 @@ class IntegerWinogradPlan : public WinogradPlan {
         };
         std::vector<Expr> sums;
         for (int64_t across = 0; across < taps_across; ++across) {
-          std::vector<Expr> taps;
+          std::vector<Expr> taps(coefficients.size(), 0);
           for (int64_t down = 0; down < std::ssize(coefficients); ++down)
-            taps.push_back(coefficients[down] == 0 ? Expr(0) : load(down * taps_across + across));
+            if (coefficients[down] != 0) taps[down] = load(down * taps_across + across);
           sums.push_back(weighted_sum(coefficients, taps));
         }
         for (int64_t column = 0; const auto& of_column : tiles_.across().weight_matrix())

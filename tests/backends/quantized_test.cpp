@@ -157,10 +157,10 @@ TEST_P(Quantized, Convolution) {
 }
 
 TEST_P(Quantized, ConvolutionWhoseZeroPointVariesOverTheImage) {
-  // Centred, the pixels are 255 or -255 by turns, which Winograd's transforms could not hold.
+  // Centred, the pixels are 255 or -255 with the signs of the first row of Winograd's transform.
   const auto by_signs = [](const Shape& shape, int64_t if_positive) {
     return Tensor::generate({ElementType::UInt8, shape}, [&](int64_t i) {
-      const auto is_negative = [](int64_t at) { return at == 1 || at == 2; };
+      const auto is_negative = [](int64_t at) { return at == 2 || at == 3; };
       return Scalar::from_integer(is_negative(i % 6) == is_negative(i / 6 % 6) ? if_positive
                                                                                : 255 - if_positive);
     });
