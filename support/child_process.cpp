@@ -27,6 +27,9 @@ void check_system_call(bool succeeded) {
 void open_pipe(Descriptor& reading, Descriptor& writing) {
   std::array<int, 2> ends{};
   check_system_call(pipe2(ends.data(), O_CLOEXEC) == 0);
+  // Tensors of megabytes pass through, and each time that the pipe fills, both sides wait for the
+  // scheduler. If the system refuses, the pipe only stays smaller.
+  fcntl(ends[0], F_SETPIPE_SZ, 1 << 20);
   reading.reset(ends[0]);
   writing.reset(ends[1]);
 }

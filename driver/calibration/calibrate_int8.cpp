@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "backends/templates.h"
 #include "driver/calibration/host_programs.h"
 #include "driver/calibration/subject.h"
+#include "driver/data/data_set.h"
 #include "driver/pipeline.h"
 #include "driver/precision_flags.h"
+#include "driver/reports/output_accuracy.h"
 #include "frontend/messages.h"
 #include "quantizer/int8/divide_samples.h"
 #include "support/progress_bar.h"
@@ -37,11 +40,6 @@ class PhaseBars {
       bar_.emplace(console_, std::string(phase), total);
     else
       bar_.value().advance();
-    if (getenv("TIMES") && done == total) {
-      static auto t0 = std::chrono::steady_clock::now();
-      fmt::print(stderr, "{} {}\n", phase,
-                 std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count());
-    }
     if (done == total) bar_.reset();
   }
 
@@ -49,6 +47,17 @@ class PhaseBars {
   Console& console_;
   std::optional<ProgressBar> bar_;
 };
+
+/// The calibration's segments check no indices, so the whole model must have taken each sample.
+void check_indices(const Subject& subject, const ProgramBuilder& build, Console& console) {
+  if (subject.graph.checks.empty()) return;
+  ProgressBar bar(console, "checking the samples", subject.samples.size());
+  const Program program = build(subject.graph);
+  for (size_t sample = 0; sample < subject.samples.size(); ++sample) {
+    run_on_sample(program, subject.samples, sample);
+    bar.advance();
+  }
+}
 
 void note_wild_samples(const Samples& samples, const std::vector<size_t>& wild, Console& console) {
   if (wild.empty()) return;
@@ -62,28 +71,85 @@ void note_wild_samples(const Samples& samples, const std::vector<size_t>& wild, 
                   counted(wild.size(), "sample"), quote_list(names)));
 }
 
-void report_layers(const std::vector<LayerCost>& costs, Console& console) {
+void report_layers(const Calibration& calibration, Console& console) {
+  console.say(fmt::format("int8: quantised {} of {} with weights", calibration.layers.size(),
+                          counted(calibration.costs.size(), "layer")));
   std::map<std::string, std::vector<std::string>> kept;
-  size_t quantized = 0;
-  for (const LayerCost& cost : costs) {
-    if (cost.kept_because.empty())
-      ++quantized;
-    else
-      kept[cost.kept_because].push_back(cost.node);
-  }
-  console.say(fmt::format("int8: quantised {} of {} with weights", quantized,
-                          counted(costs.size(), "layer")));
+  for (const LayerCost& cost : calibration.costs)
+    if (!cost.kept_because.empty()) kept[cost.kept_because].push_back(cost.node);
   for (const auto& [reason, nodes] : kept)
-    console.say(fmt::format("  kept {} in float, {}: {}", nodes.size(), reason, quote_list(nodes)));
+    console.say(
+        fmt::format("  kept {} in float ({}): {}", nodes.size(), reason, quote_list(nodes)));
+  if (calibration.layers.empty())
+    console.warn(
+        "no layer runs in int8, so the artifact is no faster than in fp32\n  Try --precision fp16, "
+        "or int4 for a decoder.");
+}
+
+std::string spell_accuracy(const OutputAccuracy& output) {
+  std::vector<std::string> parts;
+  if (output.elements > 0 && !output.is_float)
+    parts.push_back(fmt::format("{} of {} elements differ", output.unequal, output.elements));
+  if (output.elements > 0 && output.is_float) {
+    parts.push_back(fmt::format("error {:.2f}%, cosine similarity {:.5f}, same top in {} of {}",
+                                100 * output.relative_error(), output.sums.cosine_similarity(),
+                                output.tops.agreeing, counted(output.tops.rows, "row")));
+  }
+  if (output.other_shapes > 0)
+    parts.push_back(fmt::format("another shape in {}", counted(output.other_shapes, "sample")));
+  return fmt::format("  {}: {}", quote(output.name), fmt::join(parts, ", "));
+}
+
+std::vector<OutputAccuracy> compare_on(const std::vector<size_t>& chosen, const Subject& subject,
+                                       Graph quantized, const ProgramBuilder& build,
+                                       Console& console) {
+  ProgressBar bar(console, "checking the held-out samples", chosen.size());
+  const Program in_float = build(subject.graph);
+  const Program in_int8 = build(std::move(quantized));
+  std::vector<OutputAccuracy> outputs;
+  for (const Port& output : subject.graph.outputs)
+    outputs.push_back({output.name, is_float(subject.graph.type(output.value).element)});
+  for (const size_t sample : chosen) {
+    const std::vector<Tensor> inputs = subject.samples.read(sample);
+    const std::vector<Tensor> expected = in_float(inputs);
+    const std::vector<Tensor> actual = in_int8(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i].add_sample(actual[i], expected[i], sample, subject.samples.names[sample]);
+    bar.advance();
+  }
+  return outputs;
+}
+
+void report_accuracy(const std::vector<OutputAccuracy>& outputs, size_t samples, double max_error,
+                     Console& console) {
+  // A decoder has dozens of outputs for its cache.
+  constexpr size_t kMostListed = 6;
+  console.say(
+      fmt::format("error against the float model, on {} held out:", counted(samples, "sample")));
+  const OutputAccuracy worst = std::ranges::max(outputs, {}, &OutputAccuracy::relative_error);
+  for (const OutputAccuracy& output : outputs | std::views::take(kMostListed))
+    console.say(spell_accuracy(output));
+  if (outputs.size() > kMostListed)
+    console.say(fmt::format("  and {} more; the worst is\n{}", outputs.size() - kMostListed,
+                            spell_accuracy(worst)));
+  if (!(worst.relative_error() <= max_error))
+    console.warn(
+        fmt::format("{} is further from the float model than --max-error {:g} aims for\n  Give "
+                    "more samples, or a "
+                    "lower --max-error, which keeps more layers in float.",
+                    quote(worst.name), max_error));
 }
 
 }  // namespace
 
 Calibration calibrate_int8(const CompileOptions& options, const Target& target, Console& console) {
-  Subject subject = find_subject(options, console);
-  prepare_for_int8(subject.graph, options.precision);
-  std::vector<std::string> node_names;
-  gather_node_names(subject.graph, node_names);
+  const Subject subject = find_subject(options, console);
+  if (options.imports.size() == 1) {
+    // A mistyped pattern should not be found only after the long work.
+    std::vector<std::string> node_names;
+    gather_node_names(subject.graph, node_names);
+    check_kept_patterns(options.precision, std::move(node_names));
+  }
   const SampleRoles roles = divide_samples(subject.samples);
   note_wild_samples(subject.samples, roles.wild, console);
 
@@ -96,8 +162,22 @@ Calibration calibrate_int8(const CompileOptions& options, const Target& target, 
       host_programs(options.local_device),
       [&](Graph graph) { return estimate_product(std::move(graph), target, threads); },
       std::bind_front(&PhaseBars::report, &bars)};
-  Calibration calibration = calibrate(subject.graph, subject.samples, roles.fitted, how);
-  report_layers(calibration.costs, console);
+  check_indices(subject, how.build, console);
+  Graph graph = subject.graph;
+  prepare_for_int8(graph, options.precision);
+  Calibration calibration = calibrate(graph, subject.samples, roles.fitted, how);
+  report_layers(calibration, console);
+
+  if (roles.held_out.empty()) {
+    console.warn(fmt::format(
+        "with {}, none can be held out to measure the error, and other inputs may be clipped\n  "
+        "Give about 100 samples, or check the artifact with `onnxc verify --data`.",
+        counted(subject.samples.size(), "sample")));
+  } else {
+    apply_layers(graph, calibration.layers, target);
+    report_accuracy(compare_on(roles.held_out, subject, std::move(graph), how.build, console),
+                    roles.held_out.size(), options.max_error, console);
+  }
   return calibration;
 }
 

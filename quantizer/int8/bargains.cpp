@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "quantizer/int8/knob.h"
-
 namespace onnxc {
 namespace {
 
@@ -15,7 +13,7 @@ constexpr double kLeastShareOfError = 0.1;
 /// That share is also at least this many times the share of the time that it saves.
 constexpr double kPoorExchange = 10;
 /// Faster forms may make a tensor's error this many times as large.
-const double kGrowthForSpeed = knob("GROW", 1.15);
+constexpr double kGrowthForSpeed = 1.15;
 
 class Bargainer {
  public:

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/graph_builder.h"
-#include "ir/printer.h"
 #include "ir/sizes.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -15,8 +13,8 @@
 #include "passes/widen_halves.h"
 #include "quantizer/int8/bargains.h"
 #include "quantizer/int8/judged_values.h"
-#include "quantizer/int8/knob.h"
 #include "quantizer/int8/segments.h"
+#include "quantizer/int8/tensor_errors.h"
 #include "quantizer/weight_blocks.h"
 #include "support/parallel_for.h"
 
@@ -63,19 +61,16 @@ struct Layer {
   }
 };
 
-/// Returns the squared length of `actual - expected` and that of `expected`. A result that cannot
-/// be compared counts as wholly wrong.
-std::pair<double, double> squared_distance(const Tensor& actual, const Tensor& expected) {
-  double distance = actual.shape() == expected.shape() ? 0 : INFINITY;
-  double length = 0;
-  const std::span<const float> values = actual.elements<float>();
-  for (size_t i = 0; const double right : expected.elements<float>()) {
-    const double value = i < values.size() ? values[i++] : 0;
-    if (!std::isfinite(right)) continue;
-    distance += (value - right) * (value - right);
-    length += right * right;
+/// Appends a cost for each product within the graph's branches and loops.
+void list_inner_products(const Graph& graph, std::vector<LayerCost>& costs) {
+  for (const Node& node : graph.nodes) {
+    for (const SharedGraph& subgraph : subgraphs_of(node)) {
+      for (const Node& inner : subgraph->nodes)
+        if (inner.is<Conv>() || inner.is<MatMul>())
+          costs.push_back({name_of_node(inner), 0, "within a branch or loop"});
+      list_inner_products(*subgraph, costs);
+    }
   }
-  return {std::isfinite(distance) ? distance : std::max(length, 1.0), length};
 }
 
 /// Segment number i + 1 of the model starts with the product of layer i.
@@ -85,7 +80,6 @@ class Calibrator {
              const CalibrationOptions& options)
       : graph_(graph), samples_(samples), fitted_(fitted), options_(options) {
     std::vector<size_t> cuts;
-    std::set<ValueId> watched;
     for (const Product& product : find_products(graph)) {
       Layer layer{product, {product.name()}, judged_values(graph, product.position)};
       if (options.precision.keeps(product.node))
@@ -93,13 +87,14 @@ class Calibrator {
       else
         inputs_[{product.input(), product.channel_axis}].readers.push_back(layers_.size());
       cuts.push_back(product.position);
-      watched.insert(layer.judged.begin(), layer.judged.end());
+      watched_.insert(layer.judged.begin(), layer.judged.end());
       layers_.push_back(std::move(layer));
     }
-    segments_ = Segment::cut(graph, cuts, watched);
+    segments_ = Segment::cut(graph, cuts, watched_);
   }
 
   Calibration run() {
+    Calibration result;
     if (!inputs_.empty()) {
       build_segments();
       observe();
@@ -107,13 +102,13 @@ class Calibrator {
       fit();
       measure_costs();
       choose_forms();
-      correct_biases();
+      // Both corrections are tried, since a model can be unstable under the sequential one.
+      std::vector<QuantizedLayer> corrected_alone = quantized_layers();
+      correct_in_sequence();
+      result.layers = the_more_exact({quantized_layers(), std::move(corrected_alone)});
     }
-    Calibration result;
-    for (Layer& layer : layers_) {
-      if (layer.is_candidate()) result.layers.push_back(layer.quantized.value());
-      result.costs.push_back(layer.cost);
-    }
+    for (const Layer& layer : layers_) result.costs.push_back(layer.cost);
+    list_inner_products(graph_, result.costs);
     return result;
   }
 
@@ -147,6 +142,13 @@ class Calibrator {
     segments_[layer + 1].run(programs_[layer + 1], activations);
   }
 
+  /// Returns the watched tensors of a sample.
+  Activations run_in_float(size_t sample) const {
+    Activations activations = start(sample);
+    for (size_t layer = 0; layer < layers_.size(); ++layer) run_in_float(layer, activations);
+    return activations;
+  }
+
   Program build_quantized(size_t layer) const {
     Graph graph = segments_[layer + 1].graph();
     apply_layers(graph, {&layers_[layer].quantized.value(), 1}, options_.target, false);
@@ -163,8 +165,7 @@ class Calibrator {
 
   /// Runs the float model on every sample, and sums up what the products read.
   void observe() {
-    const int64_t patches_of_sample =
-        ceil_div(static_cast<int64_t>(knob("ROWS", kPatchesForMoments)), std::ssize(fitted_));
+    const int64_t patches_of_sample = ceil_div(kPatchesForMoments, std::ssize(fitted_));
     int64_t held_bytes = 0;
     phase("observing the samples", fitted_.size(), [&](size_t sample) {
       const bool is_correcting = sample < kMostCorrectingSamples && held_bytes < kMostHeldBytes;
@@ -198,22 +199,8 @@ class Calibrator {
       std::tie(layer.rows, layer.sizes) = std::pair(patches.count(), activations.sizes);
   }
 
-  /// Returns a graph of just the layer's product, at the sizes of a sample.
-  Graph product_alone(const Layer& layer) const {
-    const Node& node = layer.product.node;
-    const auto sized = [&](ValueId value) {
-      return TensorType{ElementType::Float32, substitute(graph_.shape(value), layer.sizes)};
-    };
-    Graph graph;
-    GraphBuilder b(graph);
-    b.set_origin(node.origin);
-    const ValueId input = b.input("input", sized(node.inputs[0]));
-    b.output("output", b.add(node.primitive, {input, b.constant(layer.product.weights)},
-                             sized(node.output())));
-    return graph;
-  }
-
   void estimate_speeds() {
+    SpeedEstimator estimator(options_.target, options_.product_seconds);
     phase("estimating speeds", layers_.size(), [&](size_t number) {
       Layer& layer = layers_[number];
       if (!layer.is_candidate()) return;
@@ -228,36 +215,14 @@ class Calibrator {
         layer.cost.kept_because = "its input is not finite on the samples";
         return;
       }
-      find_forms(layer);
+      const LayerSpeeds& speeds = estimator.estimate(graph_, product, layer.sizes);
+      layer.bargain.float_seconds = speeds.in_float;
+      for (const auto& [limits, seconds] : speeds.in_int8) {
+        layer.limits.push_back(limits);
+        layer.bargain.forms.push_back({seconds});
+      }
       if (layer.limits.empty()) layer.cost.kept_because = "no faster in int8";
     });
-  }
-
-  /// Finds the limits on the layer's weights that make it faster than any looser ones.
-  void find_forms(Layer& layer) {
-    const Graph in_float = product_alone(layer);
-    const auto seconds = [&](const Graph& graph, int form) {
-      const auto [entry, is_new] =
-          estimates_.try_emplace({print_node(in_float, in_float.nodes.front()) +
-                                      to_string(in_float.type(in_float.inputs[0].value)),
-                                  form});
-      if (is_new) entry->second = options_.product_seconds(graph);
-      return entry->second;
-    };
-    double best = layer.bargain.float_seconds = seconds(in_float, -1);
-    std::vector<Limits> all(1);
-    std::ranges::copy(weight_limits(options_.target), std::back_inserter(all));
-    for (int form = 0; const Limits& limits : all) {
-      Graph graph = in_float;
-      const QuantizedLayer blank = QuantizedLayer::blank(layer.product, limits);
-      apply_layers(graph, {&blank, 1}, options_.target);
-      const double own = seconds(graph, form++);
-      if (own >= best) continue;
-      // The loosest limits cost next to no accuracy.
-      if (form == 2) layer.limits.clear(), layer.bargain.forms.clear();
-      layer.limits.push_back(limits);
-      layer.bargain.forms.push_back({best = own});
-    }
   }
 
   std::vector<const Product*> candidates_reading(const Input& input) const {
@@ -328,9 +293,8 @@ class Calibrator {
     std::vector<Activations> before(count_probes());
     std::vector<Activations> expected(before.size());
     for (size_t probe = 0; probe < before.size(); ++probe) {
-      expected[probe] = before[probe] = start(probe);
-      for (size_t number = 0; number < layers_.size(); ++number)
-        run_in_float(number, expected[probe]);
+      before[probe] = start(probe);
+      expected[probe] = run_in_float(probe);
     }
     phase("measuring each layer's cost", layers_.size(), [&](size_t number) {
       if (layers_[number].is_candidate()) measure_cost(number, before, expected);
@@ -342,22 +306,17 @@ class Calibrator {
                     const std::vector<Activations>& expected) {
     Layer& layer = layers_[number];
     const Program program = build_quantized(number);
-    std::map<ValueId, double> lengths;
+    TensorErrors errors;
     for (size_t probe = 0; probe < before.size(); ++probe) {
       Activations activations = before[probe];
       const auto is_at_hand = [&](ValueId value) { return activations.tensors.contains(value); };
       run_quantized(number, program, activations);
       for (size_t later = number + 1; !std::ranges::all_of(layer.judged, is_at_hand); ++later)
         run_in_float(later, activations);
-      for (const ValueId value : layer.judged) {
-        const auto [distance, length] =
-            squared_distance(activations.tensors.at(value), expected[probe].tensors.at(value));
-        layer.bargain.squared_errors[value] += distance;
-        lengths[value] += length;
-      }
+      for (const ValueId value : layer.judged)
+        errors.add(value, activations.tensors.at(value), expected[probe].tensors.at(value));
     }
-    for (auto& [value, squared] : layer.bargain.squared_errors)
-      if (squared > 0) squared /= std::max(lengths[value], squared);
+    layer.bargain.squared_errors = errors.squared();
   }
 
   void choose_forms() {
@@ -375,22 +334,13 @@ class Calibrator {
       QuantizedLayer& quantized = layer.quantized.value();
       quantized.weights =
           WeightRounder(layer.product, *quantized.ranges, moments).round(layer.limits[*form]);
+      quantized.correct_bias(layer.product, layer.mean, layer.mean);
     });
-    if (knob("SHOW", 0) != 0)
-      for (size_t i = 0; const Layer& l : layers_) {
-        fmt::print(stderr, "{:40.40} g{} k{} n{} {:.3f}ms err {:.4f} form {} {}", l.cost.node,
-                   l.product.groups, l.product.k(), l.product.outputs,
-                   1e3 * l.bargain.float_seconds, l.cost.error, int(forms[i++].value_or(-1)),
-                   l.cost.kept_because);
-        for (auto f : l.bargain.forms)
-          fmt::print(stderr, " [{:.3f} x{:.2f}]", 1e3 * f.seconds, f.error_factor);
-        fmt::print(stderr, "\n");
-      }
     find_sharing();
   }
 
   /// Corrects each layer on what the quantised and corrected layers before it give.
-  void correct_biases() {
+  void correct_in_sequence() {
     std::vector<Activations> all;
     for (size_t sample = 0; sample < correcting_samples_; ++sample) all.push_back(start(sample));
     phase("correcting the biases", layers_.size(), [&](size_t number) {
@@ -406,11 +356,48 @@ class Calibrator {
             quantized.ranges->rounded(activations.tensors.at(layer.product.input()));
         mean.observe(layer.patches(graph_, input, activations.sizes));
       }
-      if (knob("SEQ", 1) != 0) quantized.correct_bias(layer.product, layer.mean, mean);
+      quantized.correct_gain(layer.product, layer.mean, mean);
+      quantized.correct_bias(layer.product, layer.mean, mean);
       if (number + 1 == layers_.size()) return;
       const Program program = build_quantized(number);
       for (Activations& activations : all) run_quantized(number, program, activations);
     });
+  }
+
+  std::vector<QuantizedLayer> quantized_layers() const {
+    std::vector<QuantizedLayer> all;
+    for (const Layer& layer : layers_)
+      if (layer.is_candidate()) all.push_back(layer.quantized.value());
+    return all;
+  }
+
+  /// Compares two versions of the whole model on the last fitted samples, which have corrected no
+  /// bias unless there are few.
+  std::vector<QuantizedLayer> the_more_exact(
+      std::array<std::vector<QuantizedLayer>, 2> versions) const {
+    if (versions[0].empty()) return {};
+    Graph watched = graph_;
+    watched.outputs.clear();
+    for (const ValueId value : watched_)
+      watched.outputs.push_back({fmt::format("output_{}", watched.outputs.size()), value});
+    std::vector<Program> programs;
+    for (const std::vector<QuantizedLayer>& layers : versions) {
+      Graph graph = watched;
+      apply_layers(graph, layers, options_.target);
+      programs.push_back(build(std::move(graph)));
+    }
+    std::array<TensorErrors, 2> errors;
+    phase("comparing corrections", watched_.empty() ? 0 : std::min(fitted_.size(), kMostProbes),
+          [&](size_t done) {
+            const size_t sample = fitted_.size() - 1 - done;
+            const Activations expected = run_in_float(sample);
+            for (size_t version = 0; version < errors.size(); ++version) {
+              const std::vector<Tensor> outputs = programs[version](samples_.read(fitted_[sample]));
+              for (size_t i = 0; const ValueId value : watched_)
+                errors[version].add(value, outputs[i++], expected.tensors.at(value));
+            }
+          });
+    return std::move(versions[errors[1].total() < errors[0].total() ? 1 : 0]);
   }
 
   const Graph& graph_;
@@ -420,8 +407,8 @@ class Calibrator {
   std::vector<Layer> layers_;
   /// The key is the tensor, and the axis that its readers take for channels.
   std::map<std::pair<ValueId, int>, Input> inputs_;
-  /// Like layers are estimated once. The key is a product's text, and the number of its limits.
-  std::map<std::pair<std::string, int>, double> estimates_;
+  /// Some layer is judged by each of these.
+  std::set<ValueId> watched_;
   std::vector<Segment> segments_;
   std::vector<Program> programs_;  ///< These run the segments in floating point.
   /// The first this many of the fitted samples correct the biases.

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "passes/precision.h"
+#include "quantizer/int8/layer_speeds.h"
 #include "quantizer/int8/quantized_layer.h"
 #include "quantizer/layer_cost.h"
 #include "quantizer/samples.h"
@@ -17,8 +18,7 @@ struct CalibrationOptions {
   PrecisionOptions precision;
   double max_error = 0.1;
   ProgramBuilder build;
-  /// Estimates the seconds that the target takes for a graph's only product, with its epilogue.
-  std::function<double(Graph)> product_seconds;
+  ProductTimer product_seconds;
   /// This is told how many of a phase's steps are done.
   std::function<void(std::string_view phase, size_t done, size_t total)> on_progress;
 };

@@ -6,8 +6,6 @@
 #include <numeric>
 #include <optional>
 
-#include "quantizer/int8/knob.h"
-
 namespace onnxc {
 namespace {
 
@@ -72,9 +70,6 @@ class RangeSearch {
         }
       }
     }
-    if (knob("SHOW", 0) != 0)
-      fmt::print(stderr, "h {} a {} e {}\n", best.headroom, best.smoothing.value_or(-1),
-                 best.evenness);
     return ranges(best, spans(0, second));
   }
 
@@ -167,7 +162,7 @@ class RangeSearch {
   double error_in_input(const InputRanges& ranges, int fold) const {
     // Clipping errs to one side and where features are strongest, so later layers do not average it
     // out as they do rounding.
-    static const double kHarmOfClipping = knob("CLIP", 4);
+    constexpr double kHarmOfClipping = 16;
     const int64_t count = statistics_.count(fold);
     double error = 0;
     for (size_t c = 0; c < gains_.size(); ++c) {
@@ -185,7 +180,6 @@ class RangeSearch {
 
   /// Estimates the same for rounding the weights, once the scales are multiplied into them.
   double error_in_weights(const InputRanges& ranges) const {
-    static const double kShareLeft = knob("WSHARE", 1);
     double error = 0;
     for (const Filter& filter : filters_) {
       double peak = 0;
@@ -197,7 +191,7 @@ class RangeSearch {
       }
       error += filter.count * kRoundingVariance * std::pow(peak / INT8_MAX, 2) * variance_of_codes;
     }
-    return kShareLeft * error;
+    return error;
   }
 
   const ChannelStatistics& statistics_;

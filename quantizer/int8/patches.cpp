@@ -44,7 +44,7 @@ void Patches::copy(int64_t row, std::span<float> patch) const {
   }
 }
 
-void Patches::add_to(std::span<double> sums) const {
+void Patches::add_to(std::span<double> sums, std::span<double> squares) const {
   const float* elements = input_.elements<float>().data();
   std::vector<int64_t> sources;
   for (int64_t tap = 0; tap < taps_; ++tap) {
@@ -55,7 +55,12 @@ void Patches::add_to(std::span<double> sums) const {
     for (int64_t outer = 0; outer < planes_.outer; ++outer) {
       for (int64_t channel = 0; channel < planes_.channels; ++channel, plane += planes_.inner) {
         double sum = 0;
-        for (const int64_t read : sources) sum += plane[read];
+        double square = 0;
+        for (const int64_t read : sources) {
+          sum += plane[read];
+          square += double{plane[read]} * plane[read];
+        }
+        squares[channel * taps_ + tap] += square;
         sums[channel * taps_ + tap] += sum;
       }
     }
@@ -64,7 +69,8 @@ void Patches::add_to(std::span<double> sums) const {
 
 void MeanPatch::observe(const Patches& patches) {
   sums_.resize(patches.length());
-  patches.add_to(sums_);
+  squares_.resize(patches.length());
+  patches.add_to(sums_, squares_);
   count_ += patches.count();
 }
 

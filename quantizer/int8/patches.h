@@ -18,8 +18,8 @@ class Patches {
   int64_t count() const { return planes_.outer * element_count(output_pixels_); }
   int64_t length() const { return planes_.channels * taps_; }
   void copy(int64_t row, std::span<float> patch) const;
-  /// Adds all patches to `sums`.
-  void add_to(std::span<double> sums) const;
+  /// Adds all patches to `sums`, and their squares to `squares`.
+  void add_to(std::span<double> sums, std::span<double> squares) const;
 
  private:
   /// Returns the input pixel that an output pixel reads with a tap, or -1 in the padding.
@@ -32,14 +32,17 @@ class Patches {
   FixedShape output_pixels_;
 };
 
+/// A MeanPatch holds the mean and the variance of each entry of a patch.
 class MeanPatch {
  public:
   void observe(const Patches& patches);
   bool is_empty() const { return count_ == 0; }
   double operator[](int64_t k) const { return sums_[k] / count_; }
+  double variance(int64_t k) const { return squares_[k] / count_ - (*this)[k] * (*this)[k]; }
 
  private:
   std::vector<double> sums_;
+  std::vector<double> squares_;
   int64_t count_ = 0;
 };
 

@@ -58,7 +58,7 @@ std::vector<float> Product::filter(int64_t n) const {
   return row;
 }
 
-std::string Product::name() const {
+std::string name_of_node(const Node& node) {
   return node.origin.onnx_nodes.empty() ? node.origin.label : node.origin.onnx_nodes.front();
 }
 

@@ -7,6 +7,9 @@
 
 namespace onnxc {
 
+/// Returns the name of the ONNX node that `node` came from.
+std::string name_of_node(const Node& node);
+
 /// A Product is a Conv or MatMul of activations by constant Float32 weights, which the quantiser
 /// sees as `groups` plain matrix products:
 ///
@@ -36,8 +39,7 @@ struct Product {
   }
   /// Returns all weights of the output channel `n`, in the order of k.
   std::vector<float> filter(int64_t n) const;
-  /// Returns the name of the ONNX node.
-  std::string name() const;
+  std::string name() const { return name_of_node(node); }
 };
 
 /// Returns the products that integers could compute, in the graph's order. Those within branches

@@ -7,7 +7,6 @@
 #include "ir/coordinates.h"
 #include "passes/quantized/rewriter.h"
 #include "passes/remove_dead_code.h"
-#include "quantizer/int8/knob.h"
 
 namespace onnxc {
 namespace {
@@ -129,22 +128,21 @@ class LayerWriter {
       return r_.b.add(node->primitive, node->inputs, {byte_, shape});
     }
 
-    r_.b.set_origin({"quantize"});
+    r_.b.set_origin({});
     const int64_t count = shape[axis].fixed();
-    // A Quantize would divide, which takes several times as long.
-    const ValueId inverses =
-        per_channel(ElementType::Float32, shape.size(), axis, count,
-                    [&](int64_t c) { return Scalar::from_float(1 / ranges.scales[first + c]); });
-    const ValueId zeros =
-        has_one_zero(ranges)
-            ? scalar_code(ranges.zeros.front())
-            : per_channel(byte_, shape.size(), axis, count, [&](int64_t c) {
-                return Scalar::from_integer(ranges.zeros[first + c] + lowest_code_);
-              });
-    r_.b.set_label("");
-    const ValueId scaled = r_.materialize(shape, r_.read(value) * read_broadcast(inverses, value));
+    const auto parameter = [&](const auto& entry) {
+      return read_broadcast(
+          per_channel(ElementType::Float32, shape.size(), axis, count,
+                      [&](int64_t c) { return Scalar::from_float(entry(first + c)); }),
+          value);
+    };
+    // A Quantize with parameters would divide, and add after rounding, which both take longer.
+    Expr codes = r_.read(value) * parameter([&](int64_t c) { return 1 / ranges.scales[c]; });
+    if (!has_one_zero(ranges) || ranges.zeros.front() != -lowest_code_)
+      codes = codes + parameter([&](int64_t c) { return ranges.zeros[c] + lowest_code_; });
+    const ValueId scaled = r_.materialize(shape, codes);
     r_.b.set_label("quantize");
-    return r_.b.quantize(scaled, {.zero_point = zeros});
+    return r_.b.quantize(scaled, {.zero_point = scalar_code(-lowest_code_)});
   }
 
   /// Returns the code that a product takes for zero. Where there is no padding, that is the one
@@ -269,6 +267,31 @@ QuantizedLayer QuantizedLayer::blank(const Product& product, const Limits& limit
           std::vector<double>(product.outputs)};
 }
 
+void QuantizedLayer::correct_gain(const Product& product, const MeanPatch& exact,
+                                  const MeanPatch& rounded) {
+  if (exact.is_empty() || rounded.is_empty()) return;
+  std::vector<double> exact_variances(product.groups * product.k());
+  std::vector<double> rounded_variances(exact_variances.size());
+  for (int64_t k = 0; k < std::ssize(exact_variances); ++k) {
+    exact_variances[k] = exact.variance(k);
+    rounded_variances[k] = rounded.variance(k);
+  }
+  for (int64_t n = 0; n < product.outputs; ++n) {
+    double wanted = 0;
+    double actual = 0;
+    for (int64_t k = product.first_channel(n) * product.taps;
+         const double weight : product.filter(n)) {
+      wanted += weight * weight * exact_variances[k];
+      actual += weight * weight * rounded_variances[k++];
+    }
+    // A larger ratio is no loss of signal, but a sign of too few samples.
+    constexpr double kMostChange = 0.05;
+    if (wanted > 0 && actual > 0)
+      weights.scales[n] *= static_cast<float>(
+          std::clamp(std::sqrt(wanted / actual), 1 - kMostChange, 1 + kMostChange));
+  }
+}
+
 void QuantizedLayer::correct_bias(const Product& product, const MeanPatch& exact,
                                   const MeanPatch& rounded) {
   correction.assign(product.outputs, 0);
@@ -291,8 +314,7 @@ bool shares_bytes(const Graph& graph, const Uses& uses,
                   const std::vector<const Product*>& products) {
   // The residual stream of a transformer has outliers, and costs little beside its products.
   const Product& first = *products.front();
-  if (!first.node.is<Conv>() || uses.is_output(first.input()) || knob("SHARE", 1) == 0)
-    return false;
+  if (!first.node.is<Conv>() || uses.is_output(first.input())) return false;
   return std::ranges::all_of(uses.readers(first.input()), [&](const Node* reader) {
     const size_t position = reader - graph.nodes.data();
     return std::ranges::count(products, position, &Product::position) > 0 ||

@@ -24,6 +24,10 @@ struct QuantizedLayer {
   /// Returns a layer that is as fast as any fitted one within the limits, but computes nothing.
   static QuantizedLayer blank(const Product& product, const Limits& limits);
 
+  /// Scales the weights so that the results vary as much as in the float model. Without this a
+  /// correction of the means alone would make a slight loss of signal grow from layer to layer,
+  /// because ever less of it would rise above each ReLU's threshold.
+  void correct_gain(const Product& product, const MeanPatch& exact, const MeanPatch& rounded);
   /// Sets the correction, from the mean patches of the float model and of the rounded input.
   void correct_bias(const Product& product, const MeanPatch& exact, const MeanPatch& rounded);
 };

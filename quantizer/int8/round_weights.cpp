@@ -5,7 +5,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "quantizer/int8/knob.h"
 #include "support/parallel_for.h"
 
 namespace onnxc {
@@ -150,8 +149,8 @@ WeightRounder::Factors WeightRounder::factorise(const PatchMoments::Block& block
 
   // Few patches show correlations that other data will not have, so the diagonal is raised the more
   // the fewer they are. A little of the means keeps the matrix well conditioned.
-  static const float kDoubt = knob("RHO", 0.3);
-  static const float kDamping = knob("DAMP", 0.01);
+  constexpr float kDoubt = 0.3;
+  constexpr float kDamping = 0.01;
   constexpr float kConditioning = 1e-3;
   const float doubt = kDoubt * size / rows;
   moments.diagonal().array() += (doubt + kConditioning) * variances +

@@ -60,7 +60,7 @@ bool offers_integer_winograd(const Workload& workload) {
   });
 }
 
-Config tiles_of(int64_t height, int64_t width) {
+Config integer_tiles(int64_t height, int64_t width) {
   return {kIntegerWinograd,
           {{"height", height},
            {"width", width},
@@ -144,7 +144,7 @@ TEST_P(IntegerWinograd, HoldsTheLargestSumsThatItAccepts) {
     const Tensor weights = Tensor::generate({taps.type, {16, channels, 3, 3}}, [&](int64_t i) {
       return Scalar::from_integer(i / (9 * channels) % 2 == 0 ? taps.least : taps.most);
     });
-    expect_exact(image, weights, tiles_of(4, 4));
+    expect_exact(image, weights, integer_tiles(4, 4));
   };
   check_limit(kSignedBytes, 1827);
   check_limit(kWideWeights, 917);
@@ -162,7 +162,7 @@ TEST_P(IntegerWinograd, HoldsTheLargestTransformedInputs) {
       const bool is_positive = matrix[position / 6][i / 6 % 6] * matrix[position % 6][i % 6] > 0;
       return Scalar::from_integer(is_positive == (i / 36 < 36) ? range.most : range.least);
     });
-    expect_exact(image, random_factor(random, kSignedBytes, {16, 72, 3, 3}), tiles_of(4, 4));
+    expect_exact(image, random_factor(random, kSignedBytes, {16, 72, 3, 3}), integer_tiles(4, 4));
   }
   EXPECT_EQ(uses, 3U);
 }

@@ -1,0 +1,35 @@
+#include "quantizer/int8/tensor_errors.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace onnxc {
+
+void TensorErrors::add(ValueId value, const Tensor& actual, const Tensor& expected) {
+  double distance = actual.shape() == expected.shape() ? 0 : INFINITY;
+  double length = 0;
+  const std::span<const float> elements = actual.elements<float>();
+  for (size_t i = 0; const double right : expected.elements<float>()) {
+    const double element = i < elements.size() ? elements[i++] : 0;
+    if (!std::isfinite(right)) continue;
+    distance += (element - right) * (element - right);
+    length += right * right;
+  }
+  distances_[value] += std::isfinite(distance) ? distance : std::max(length, 1.0);
+  lengths_[value] += length;
+}
+
+std::map<ValueId, double> TensorErrors::squared() const {
+  std::map<ValueId, double> errors = distances_;
+  for (auto& [value, error] : errors)
+    if (error > 0) error /= std::max(lengths_.at(value), error);
+  return errors;
+}
+
+double TensorErrors::total() const {
+  double sum = 0;
+  for (const auto& [value, error] : squared()) sum += error;
+  return sum;
+}
+
+}  // namespace onnxc

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+
+#include "ir/graph.h"
+
+namespace onnxc {
+
+/// TensorErrors sum up, over samples, how far some tensors are from those of the float model.
+class TensorErrors {
+ public:
+  /// A result that cannot be compared counts as wholly wrong.
+  void add(ValueId value, const Tensor& actual, const Tensor& expected);
+
+  /// Returns each tensor's squared relative error, which is at most 1.
+  std::map<ValueId, double> squared() const;
+  double total() const;
+
+ private:
+  std::map<ValueId, double> distances_;
+  std::map<ValueId, double> lengths_;
+};
+
+}  // namespace onnxc
