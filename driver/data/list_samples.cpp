@@ -70,7 +70,8 @@ struct FolderContent {
 };
 
 /// A folder that has no samples of its own is searched below, as there may be one for each class.
-void search_folder(const fs::path& folder, FolderContent& found) {
+/// The limit on the levels also ends a loop of links.
+void search_folder(const fs::path& folder, FolderContent& found, int levels = 3) {
   std::error_code error;
   std::vector<fs::path> paths(fs::directory_iterator(folder, error), {});
   if (error) throw UserError("cannot read the folder {}: {}", folder.string(), error.message());
@@ -78,8 +79,8 @@ void search_folder(const fs::path& folder, FolderContent& found) {
   std::ranges::sort(paths);
   const bool has_samples = std::ranges::any_of(paths, is_sample_file);
   for (const fs::path& path : paths) {
-    if (!has_samples && fs::is_directory(path, error)) {
-      search_folder(path, found);
+    if (!has_samples && levels > 0 && fs::is_directory(path, error)) {
+      search_folder(path, found, levels - 1);
     } else {
       (is_sample_file(path) ? found.samples : found.others).push_back(path);
     }

@@ -14,6 +14,11 @@
 namespace onnxc {
 namespace {
 
+bool has_integer_layers(const runtime::Variant& variant) {
+  return std::ranges::any_of(layers_of(variant),
+                             [](const Layer& layer) { return layer.info.precision == "int8"; });
+}
+
 std::string describe_failure(const OutputAccuracy& output, const DataVerification& result) {
   const std::string name = quote(output.name);
   if (!output.worst_sample)
@@ -53,8 +58,11 @@ DataVerification verify_on_data(LoadedModel& artifact, Device& device,
   auto [graph, is_own_source] = import_float_model(artifact, options.model, !is_ours, console);
   DataVerification result{.precision = lowest_precision(graph, artifact)};
   for (const auto& [name, extent] : variant.dimensions) result.dimensions[name] = extent;
-  result.tolerance = options.tolerance.value_or(
-      std::max(whole_tolerance(result.precision), is_own_source ? 0 : whole_tolerance("int8")));
+  if (!is_own_source && has_integer_layers(variant)) result.precision = "int8";
+  // Another file that multiplies in floats may have weights of any width.
+  const bool may_be_int4 = !is_own_source && result.precision != "int8";
+  result.tolerance =
+      options.tolerance.value_or(whole_tolerance(may_be_int4 ? "int4" : result.precision));
   if (is_ours) result.costs = recorded_costs(artifact.manifest().layer_costs);
   std::ranges::stable_sort(result.costs, std::greater(), &LayerCost::error);
 

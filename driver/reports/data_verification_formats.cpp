@@ -84,10 +84,9 @@ OutputJson accuracy_json(const OutputAccuracy& output, double tolerance) {
 
 std::string data_verification_text(const DataVerification& result) {
   const std::string dimensions = printable(describe(result.dimensions));
-  return fmt::format("{}The {} artifact against the model in fp32, on {}:\n{}\n{}{}",
-                     dimensions.empty() ? "" : dimensions + "\n", result.precision,
-                     counted(result.samples, "sample"), outputs_table(result),
-                     worst_samples_table(result), costliest_layers(result));
+  return fmt::format("{}The artifact against the model in fp32, on {}:\n{}\n{}{}",
+                     dimensions.empty() ? "" : dimensions + "\n", counted(result.samples, "sample"),
+                     outputs_table(result), worst_samples_table(result), costliest_layers(result));
 }
 
 std::string data_verification_json(const std::vector<DataVerification>& results) {

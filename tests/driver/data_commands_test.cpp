@@ -46,10 +46,10 @@ TEST_F(WithData, VerifySumsUpErrorsAndNamesTheWorstSample) {
   use_graph("most = Constant<value=float {4}>() y = Min(x, most)", "clipped.onnx");
   use_samples({0, 3, 4, 0, 4, 8, 0, 1});
   exits(0, "onnxc clipped.onnx -o m.tar");
-  EXPECT_THAT(exits(1, "onnxc verify m.onnx m.tar --data d.npy").errors,
+  EXPECT_THAT(exits(1, "onnxc verify m.onnx m.tar --data d.npy --tolerance 0.2").errors,
               AllOf(HasSubstr("note: the artifact was compiled from another file"),
                     HasSubstr("relative error of 0.389, beyond the tolerance of 0.2")));
-  expect_json("onnxc verify m.onnx m.tar --data d.npy --tolerance 0.4 --json", R"(
+  expect_json("onnxc verify m.onnx m.tar --data d.npy --json", R"(
 (v,) = j['variants']
 (y,) = v['outputs']
 assert j['passed'] and v['samples'] == 2 and (y['rows'], y['rows_with_same_top']) == (4, 3)
@@ -58,6 +58,20 @@ assert math.isclose(y['cosine_similarity'], 74 / math.sqrt(106 * 58))
 assert y['worst_sample']['name'] == 'd.npy[1]'
 assert math.isclose(y['worst_sample']['relative_error'], 4 / 9))");
   exits(2, "onnxc verify m.onnx m.tar --data d.npy --input d.npy");
+}
+
+TEST_F(WithData, VerifyHoldsAnotherToolsInt8FileToInt8sTolerance) {
+  use_graph("y = MatMul(x, x)");
+  use_graph(R"(step = Constant<value=float {1}>() zero = Constant<value=uint8 {0}>()
+    q = QuantizeLinear(x, step, zero) sums = MatMulInteger(q, q) y = Cast<to=1>(sums))",
+            "quantised.onnx");
+  use_samples({10.2, 20, 30, 40});
+  expect_json("onnxc quantised.onnx -o m.tar >&2 && onnxc verify m.onnx m.tar --data d.npy --json",
+              R"(
+(v,) = j['variants']
+assert (v['precision'], v['tolerance']) == ('int8', 0.2) and 0 < v['outputs'][0]['relative_error'] < 0.01)");
+  use_samples({0.3, 0.3, 0.3, 0.3});
+  exits(1, "onnxc verify m.onnx m.tar --data d.npy");
 }
 
 TEST_F(WithData, VerifyTakesTheVariantsThatFitAndStartsStatesFresh) {

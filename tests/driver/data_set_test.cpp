@@ -69,7 +69,10 @@ savez('d/c.npz', label=npy([1]), x=npy([1, 2], 20))
 for other in ['.hidden.npy', 'README.txt', 'labels.npy', 'outputs/a.npy']:
     save('d/' + other, b'no array')
 save('classes/cat/1.npy', npy([2]))
-save('classes/dog/1.npy', npy([2])))");
+save('classes/dog/1.npy', npy([2]))
+os.mkdir('loop')
+os.symlink('.', 'loop/a')
+os.symlink('.', 'loop/b'))");
   const Samples samples = open("d");
   EXPECT_THAT(samples.names, ElementsAre(EndsWith("a.NPY"), EndsWith("b.npy"), EndsWith("c.npz")));
   for (int i = 0; i < 3; ++i)
@@ -78,6 +81,7 @@ save('classes/dog/1.npy', npy([2])))");
   EXPECT_THAT(notes.str(), AllOf(HasSubstr("README.txt and 2 more"), HasSubstr("from float64")));
   EXPECT_EQ(count_of(notes.str(), "\n"), 2);
   EXPECT_EQ(open("classes").size(), 2);
+  expect_refusal("loop", "float[1, 2] x", "has no samples");
 }
 
 TEST_F(DataSets, AFileStacksItsSamplesAndGivesThemInAnyOrder) {
