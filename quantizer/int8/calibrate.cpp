@@ -32,6 +32,16 @@ constexpr size_t kFewestProbes = 2;
 constexpr size_t kMostProbes = 16;
 /// Moving a byte to a segment and back takes as long as this many operations.
 constexpr double kWorkPerByte = 100;
+/// Samples that were not fitted have a larger error, so those that were may use only this share of
+/// the limit.
+constexpr double kAllowanceForOtherSamples = 0.8;
+constexpr int kMostAttempts = 3;
+
+/// A Version of the whole model has this relative error in the tensor that suffers most.
+struct Version {
+  std::vector<QuantizedLayer> layers;
+  double error = 0;
+};
 
 /// An Input is a tensor that products read.
 struct Input {
@@ -51,6 +61,8 @@ struct Layer {
   /// This is the float model's, on the correcting samples.
   MeanPatch mean;
   std::optional<QuantizedLayer> quantized;
+  /// `quantized` has the first form, and no sequential correction yet.
+  bool is_as_fitted = true;
   bool shares_bytes = false;
   Bargain bargain;
   std::vector<Limits> limits;  ///< Each form of the bargain has these.
@@ -101,11 +113,7 @@ class Calibrator {
       estimate_speeds();
       fit();
       measure_costs();
-      choose_forms();
-      // Both corrections are tried, since a model can be unstable under the sequential one.
-      std::vector<QuantizedLayer> corrected_alone = quantized_layers();
-      correct_in_sequence();
-      result.layers = the_more_exact({quantized_layers(), std::move(corrected_alone)});
+      result.layers = settle();
     }
     for (const Layer& layer : layers_) result.costs.push_back(layer.cost);
     list_inner_products(graph_, result.costs);
@@ -319,21 +327,43 @@ class Calibrator {
     layer.bargain.squared_errors = errors.squared();
   }
 
-  void choose_forms() {
+  /// Chooses and corrects the layers. Their errors may add up to more than foreseen, so it measures
+  /// the whole, and tries again with a lower aim if need be.
+  std::vector<QuantizedLayer> settle() {
+    const double allowed = kAllowanceForOtherSamples * options_.max_error;
+    double aim = allowed;
+    for (int attempt = 1;; ++attempt) {
+      choose_forms(aim);
+      // Both corrections are tried, since a model can be unstable under the sequential one.
+      std::vector<QuantizedLayer> corrected_alone = quantized_layers();
+      correct_in_sequence();
+      Version best = the_more_exact({quantized_layers(), std::move(corrected_alone)});
+      if (best.error <= allowed || attempt == kMostAttempts) return std::move(best.layers);
+      double foreseen = 0;
+      for (const Layer& layer : layers_)
+        if (layer.is_candidate()) foreseen = std::hypot(foreseen, layer.cost.error);
+      aim = kAllowanceForOtherSamples * std::min(aim, foreseen) * allowed / best.error;
+    }
+  }
+
+  void choose_forms(double max_error) {
     std::vector<Bargain> bargains(layers_.size());
     std::ranges::transform(layers_, bargains.begin(), &Layer::bargain);
-    const std::vector<std::optional<size_t>> forms = strike_bargains(bargains, options_.max_error);
+    const std::vector<std::optional<size_t>> forms = strike_bargains(bargains, max_error);
     phase("choosing each layer's form", layers_.size(), [&](size_t number) {
       Layer& layer = layers_[number];
-      const PatchMoments moments = std::move(layer.moments);
       if (!layer.is_candidate()) return;
       const std::optional<size_t> form = forms[number];
       layer.cost.error = layer.bargain.error(form.value_or(0));
-      if (!form) layer.cost.kept_because = "too inexact in int8";
-      if (form.value_or(0) == 0) return;
+      if (!form) {
+        layer.cost.kept_because = "too inexact in int8";
+        layer.bargain.forms.clear();
+        return;
+      }
+      if (*form == 0 && layer.is_as_fitted) return;
       QuantizedLayer& quantized = layer.quantized.value();
       quantized.weights =
-          WeightRounder(layer.product, *quantized.ranges, moments).round(layer.limits[*form]);
+          WeightRounder(layer.product, *quantized.ranges, layer.moments).round(layer.limits[*form]);
       quantized.correct_bias(layer.product, layer.mean, layer.mean);
     });
     find_sharing();
@@ -356,6 +386,7 @@ class Calibrator {
             quantized.ranges->rounded(activations.tensors.at(layer.product.input()));
         mean.observe(layer.patches(graph_, input, activations.sizes));
       }
+      layer.is_as_fitted = false;
       quantized.correct_gain(layer.product, layer.mean, mean);
       quantized.correct_bias(layer.product, layer.mean, mean);
       if (number + 1 == layers_.size()) return;
@@ -373,8 +404,7 @@ class Calibrator {
 
   /// Compares two versions of the whole model on the last fitted samples, which have corrected no
   /// bias unless there are few.
-  std::vector<QuantizedLayer> the_more_exact(
-      std::array<std::vector<QuantizedLayer>, 2> versions) const {
+  Version the_more_exact(std::array<std::vector<QuantizedLayer>, 2> versions) const {
     if (versions[0].empty()) return {};
     Graph watched = graph_;
     watched.outputs.clear();
@@ -397,7 +427,8 @@ class Calibrator {
                 errors[version].add(value, outputs[i++], expected.tensors.at(value));
             }
           });
-    return std::move(versions[errors[1].total() < errors[0].total() ? 1 : 0]);
+    const size_t best = errors[1].largest() < errors[0].largest() ? 1 : 0;
+    return {std::move(versions[best]), errors[best].largest()};
   }
 
   const Graph& graph_;

@@ -26,10 +26,10 @@ std::map<ValueId, double> TensorErrors::squared() const {
   return errors;
 }
 
-double TensorErrors::total() const {
-  double sum = 0;
-  for (const auto& [value, error] : squared()) sum += error;
-  return sum;
+double TensorErrors::largest() const {
+  double most = 0;
+  for (const auto& [value, error] : squared()) most = std::max(most, error);
+  return std::sqrt(most);
 }
 
 }  // namespace onnxc

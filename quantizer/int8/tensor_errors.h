@@ -14,7 +14,8 @@ class TensorErrors {
 
   /// Returns each tensor's squared relative error, which is at most 1.
   std::map<ValueId, double> squared() const;
-  double total() const;
+  /// Returns the relative error of the tensor that suffers most.
+  double largest() const;
 
  private:
   std::map<ValueId, double> distances_;

@@ -238,6 +238,25 @@ TEST(Int8Calibration, KeepsInFloatALayerWhoseErrorIsMagnified) {
   EXPECT_LT(error_of(by_evaluator(result.graph), graph, random_feeds(graph, n.random, 4)), 0.02);
 }
 
+TEST(Int8Calibration, KeepsWithinTheLimitWhereErrorsAddUpFasterThanForeseen) {
+  // All layers err alike, so their errors add up to 16 times one, and not to 4 times.
+  Network n;
+  const ValueId x = n.input({32, 16});
+  const Tensor weights = n.random.tensor(floats({16, 16}));
+  ValueId sum = n.b.matmul(x, n.b.constant(weights));
+  for (int layer = 1; layer < 16; ++layer) {
+    const Tensor scaled =
+        changed(weights, [&](double w, int64_t) { return w * (1 + 0.01 * layer); });
+    sum = n.add(sum, n.b.matmul(x, n.b.constant(scaled)));
+  }
+  const Graph graph = n.finish({sum});
+  CalibrationOptions options = plain_options();
+  options.max_error = 0.003;
+  const Quantised result = quantised(graph, random_feeds(graph, n.random, 8), options);
+  EXPECT_THAT(result.calibration.layers, testing::Not(IsEmpty()));
+  EXPECT_LT(error_of(by_evaluator(result.graph), graph, random_feeds(graph, n.random, 4)), 0.003);
+}
+
 TEST(Int8Calibration, SaysWhyALayerStaysInFloat) {
   Network n;
   const ValueId x = n.input({4, 8});
