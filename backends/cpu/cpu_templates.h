@@ -15,6 +15,7 @@ KernelTemplate depthwise_conv();  ///< See channelwise.cpp.
 KernelTemplate pool();            ///< See channelwise.cpp.
 KernelTemplate matmul();          ///< See gemm.cpp.
 KernelTemplate block_matmul();
+KernelTemplate cache_product();
 KernelTemplate fused_rows();
 KernelTemplate fused_lines();
 KernelTemplate generic();

@@ -54,8 +54,10 @@ class CachedAttentionFinder {
     return region;
   }
 
+  /// Heads that share their keys may be stacked as the rows of one product. They count as one.
   Extent queries_of(const Node& product) const {
-    return graph_.shape(product.output()).rbegin()[1];
+    const Extent rows = graph_.shape(product.output()).rbegin()[1];
+    return rows.is_open() ? rows / rows.divisor() : rows;
   }
 
  private:
