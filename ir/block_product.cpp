@@ -1,20 +1,30 @@
 #include "ir/block_product.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/coordinates.h"
 
 namespace onnxc {
 namespace {
 
+constexpr int kShortestAlignedRun = 4;
+
 /// Returns whether a formula in the axes of [K, N] is the same throughout each block along K.
 bool is_even_in_blocks(const Expr& formula, const Shape& shape, int64_t block) {
-  const Coordinates at = axis_symbols(Shape{ceil_div(shape[0], block), shape[1], block});
-  const Expr within = rewrite(formula, [&](const Expr& expr, const Coordinates&) {
-    const auto* axis = expr.as<Symbol>();
-    return axis != nullptr && axis->id == 0 ? std::optional(at[0] * block + at[2]) : std::nullopt;
-  });
-  return std::ranges::count(post_order(within), at[2]) == 0;
+  const Coordinates at =
+      axis_symbols(Shape{ceil_div(shape[0], block), shape[1], kShortestAlignedRun});
+  const auto at_step = [&](const Expr& within) {
+    return rewrite(formula, [&](const Expr& expr, const Coordinates&) {
+      const auto* axis = expr.as<Symbol>();
+      return axis != nullptr && axis->id == 0 ? std::optional(at[0] * block + within)
+                                              : std::nullopt;
+    });
+  };
+  const Expr first = at_step(0);
+  for (int64_t run = 0; run < block; run += kShortestAlignedRun)
+    if (at_step(at[2] + run) != first) return false;
+  return true;
 }
 
 /// Splits `code - zero_point`, which may be computed in integers or in floats.
@@ -28,6 +38,15 @@ std::pair<Expr, Expr> code_and_zero_point(const Expr& centred) {
 }
 
 }  // namespace
+
+Expr block_number(Expr k, int64_t block) {
+  for (const int64_t factor : {kShortestAlignedRun, 2, 2, 2}) {
+    const int64_t divisor = std::gcd(block, factor);
+    k = k / divisor;
+    block /= divisor;
+  }
+  return k / block;
+}
 
 Expr entry_of_word(const Expr& word, const Expr& k, int bits, bool is_signed) {
   const Expr below = k % (32 / bits) * bits;
@@ -53,7 +72,7 @@ std::optional<BlockWeights> block_weights_of(const Graph& graph, const Uses& use
                          kColumnsInGroup};
       const Expr word =
           element(input, ElementType::Int32,
-                  {at[1] / kColumnsInGroup, at[0] / entries, at[1] % kColumnsInGroup});
+                  {at[1] / kColumnsInGroup, block_number(at[0], entries), at[1] % kColumnsInGroup});
       if (code != entry_of_word(word, at[0], bits, false) ||
           graph.shape(decoder->inputs[input]) != stored)
         continue;

@@ -14,6 +14,11 @@ namespace onnxc {
 /// and as many words are a cache line.
 constexpr int64_t kColumnsInGroup = 16;
 
+/// Returns `k / block`, as several divisions. A kernel takes aligned runs of 4 to 32 steps along K.
+/// In this form the simplifier sees that a run lies in one word or block, which is then loaded
+/// once.
+Expr block_number(Expr k, int64_t block);
+
 /// Returns the entry number `k` of a column, given the Int32 word that holds it. The earlier
 /// entries of a word lie in its lower bits.
 Expr entry_of_word(const Expr& word, const Expr& k, int bits, bool is_signed);

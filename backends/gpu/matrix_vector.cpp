@@ -8,7 +8,8 @@
 //     k 8-11    [    0  1  2  3 ]
 //
 // A load of narrow weights is as wide as one of Float32, and so takes two or four steps along K.
-// Float16 is widened, since memory sets the pace.
+// Float16 is widened, since memory sets the pace. Of packed weights a thread takes whole words, so
+// that it loads each word and each scale once.
 
 #include "backends/gpu/matrix_vector.h"
 
@@ -16,6 +17,7 @@
 #include <bit>
 
 #include "backends/common/anchor.h"
+#include "backends/common/lanes.h"
 #include "backends/gpu/block_reduction.h"
 #include "backends/gpu/gpu_templates.h"
 #include "backends/gpu/make_gpu_template.h"
@@ -28,6 +30,58 @@ struct MatrixVectorKnobs {
   int64_t vectors;  ///< The vec4s of columns that one block computes.
   int64_t split_k;  ///< The threads that share the K of one vec4.
 };
+
+/// Returns the steps along K that a thread takes at a time. Of packed weights that is a usual
+/// block, or on a Mali, which has few registers, a word of 4-bit codes.
+int64_t steps_of_thread(const Contraction& gemm, const Target& target, int pack_length) {
+  if (!gemm.decodes_b) return int64_t{pack_length} * kVec4;
+  return target.gpu->has_shared_memory ? 32 : 8;
+}
+
+/// Returns how many threads can share a K of `vec4s`. Packed weights make few shares, so there a
+/// team is rounded up to a power of two rather than take two turns.
+int64_t useful_threads(const Contraction& gemm, const Target& target, int pack_length,
+                       int64_t vec4s) {
+  const int64_t shares = ceil_div(vec4s, steps_of_thread(gemm, target, pack_length) / kVec4);
+  return gemm.decodes_b ? static_cast<int64_t>(std::bit_ceil<uint64_t>(shares)) : shares;
+}
+
+/// Does the work of `multiply_share_of_row` for packed weights.
+Expr decode_share_of_row(const ContractionAccess& operands, int64_t steps, const Coordinates& batch,
+                         const Expr& m, const Expr& n, const TeamMember& member) {
+  KernelBuilder& b = operands.builder();
+  const VariableId accumulator = b.variable("accumulator", zeros(kVec4));
+  const auto take_steps = [&](const Expr& first) {
+    // Neighbouring weights that end in a product with the same scale are summed before that.
+    std::optional<Expr> scale;
+    const VariableId unscaled = b.variable("unscaled", zeros(kVec4));
+    const auto flush = [&] {
+      if (!scale) return;
+      b.assign(accumulator, mul_add(b.read(unscaled), *scale, b.read(accumulator)),
+               Update::AddProduct);
+      b.assign(unscaled, zeros(kVec4));
+    };
+    for (int64_t k = 0; k < steps; k += kVec4) {
+      const Expr a =
+          cast(operands.load_a(batch, m, 0, ramp(first + k, kVec4)), ElementType::Float32);
+      for (int lane = 0; lane < kVec4; ++lane) {
+        const Expr weights = operands.load_b_anywhere(batch, first + k + lane, n);
+        const bool is_scaled = weights.is(Op::Mul);
+        const Expr own_scale = is_scaled ? weights.operand(1) : literal(ElementType::Float32, 1);
+        if (scale != own_scale) flush();
+        scale = own_scale;
+        b.assign(unscaled, mul_add(lane_of(a, lane), is_scaled ? weights.operand(0) : weights,
+                                   b.read(unscaled)));
+      }
+    }
+    flush();
+  };
+  for_every(b, "k_tile", member.number, member.team,
+            ceil_div(operands.contraction().channels, steps), [&](const Expr& share) {
+              operands.task_access().remember_elements([&] { take_steps(share * steps); });
+            });
+  return b.read(accumulator);
+}
 
 /// A panel of the layout is one block's columns, or a whole multiple of them.
 KernelLaunch multiply_rows(const Task& task, const Target& target, const Contraction& gemm,
@@ -73,8 +127,8 @@ class MatrixVector {
         pack_length_(4 / byte_size(gemm_.types.b)) {}
 
   std::vector<Knobs> candidates() const {
-    const int64_t most_threads =
-        std::min<int64_t>(ceil_div(vec4s_in_k(gemm_).typical(), pack_length_), 64);
+    const int64_t most_threads = std::min<int64_t>(
+        useful_threads(gemm_, target_, pack_length_, vec4s_in_k(gemm_).typical()), 64);
     std::vector<Knobs> all;
     for (const int64_t vectors : {2, 4, 8}) {
       const int64_t fewest = kWarpSize / vectors;
@@ -104,8 +158,14 @@ Expr multiply_share_of_row(const ContractionAccess& operands, const Target& targ
                            const Expr& vector, const TeamMember& member) {
   KernelBuilder& b = operands.builder();
   const Contraction& gemm = operands.contraction();
-  // In each K tile, a thread takes four packs of each of its columns.
   const int pack_length = operands.layout().interleave;
+  if (gemm.decodes_b) {
+    // A thread past the last column repeats that one's work, which needs no mask.
+    const Expr n = ramp(min(panel.start + vector, vec4s_in_n(gemm) - 1) * kVec4, kVec4);
+    return decode_share_of_row(operands, steps_of_thread(gemm, target, pack_length), batch, m, n,
+                               member);
+  }
+  // In each K tile, a thread takes four packs of each of its columns.
   Accumulators accumulator(b, Arithmetic::fastest(gemm.types, target, HalfMath::Widened), {1, 1},
                            kVec4);
   Tiling::padded(vec4s_in_k(gemm), member.team * pack_length).for_tiles(b, [&](const Tile& k_tile) {
@@ -133,7 +193,8 @@ bool may_have_few_rows(const Task& task, const Contraction& gemm) {
 KernelLaunch multiply_few_rows(const Task& task, const Target& target, const Contraction& gemm,
                                const PanelLayout& layout) {
   constexpr int64_t kVectors = 4;
-  const int64_t loads = ceil_div(vec4s_in_k(gemm).bounds().max, layout.interleave);
+  const int64_t loads =
+      useful_threads(gemm, target, layout.interleave, vec4s_in_k(gemm).bounds().max);
   const int64_t threads = std::min(usual_block(target), std::max(loads * kVectors, kWarpSize));
   const auto split_k = static_cast<int64_t>(std::bit_floor<uint64_t>(ceil_div(threads, kVectors)));
   return multiply_rows(task, target, gemm, layout, {kVectors, split_k});

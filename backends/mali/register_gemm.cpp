@@ -33,13 +33,16 @@ void RegisterGemm::compute_tile(const ContractionAccess& operands, const Knobs& 
       for (int64_t row = 0; row < knobs.rows; ++row)
         a.push_back(operands.load_a(work.batch, output.m(row), flatten(taps, gemm_.taps),
                                     ramp(vec4 * kVec4, kVec4)));
-      multiply(std::move(a), 0);
+      if (!gemm_.decodes_b) return multiply(std::move(a), 0);
+      // The four steps share their word and their scale.
+      operands.task_access().remember_elements([&] { multiply(std::move(a), 0); });
     });
   };
   operands.store(tile_for(knobs).accumulate(operands, work, output, add_tap), output);
 }
 
 std::vector<RegisterGemm::Knobs> RegisterGemm::candidates() const {
+  if (gemm_.decodes_b && gemm_.m == 1) return {tile_candidates().front()};  // No knob counts.
   if (gemm_.m.typical() > 1 || !gpu::may_have_few_rows(task_, gemm_)) {
     // Without cl_khr_fp16, rounding a prologue's result takes registers that the counts do not see.
     const bool is_tight = target_.is_midgard() && gemm_.types.a == ElementType::Float16 &&
@@ -58,13 +61,19 @@ std::vector<RegisterGemm::Knobs> RegisterGemm::candidates() const {
 }
 
 LoweredTask RegisterGemm::lower(const Knobs& knobs) const {
+  // One row of a narrow matrix makes too few work-items to hide the time that decoding takes.
+  const auto split_along_k = [&] {
+    return gpu::multiply_few_rows(task_, target_, gemm_, gpu::vec4_layout(gemm_, kVec4, 1));
+  };
+  if (gemm_.decodes_b && gemm_.m == 1) return {{split_along_k()}};
   LoweredTask lowered{{lower_tiles(knobs)}};
   if (knobs.rows == 1 || !gpu::may_have_few_rows(task_, gemm_)) return lowered;
   const Extent has_one_row = is_at_most(gemm_.m, 1);
   if (has_one_row.is_fixed()) return lowered;
   Knobs one_row = knobs;
   one_row.rows = 1;
-  return gpu::with_few_rows(std::move(lowered), has_one_row, lower_tiles(one_row));
+  return gpu::with_few_rows(std::move(lowered), has_one_row,
+                            gemm_.decodes_b ? split_along_k() : lower_tiles(one_row));
 }
 
 KernelLaunch RegisterGemm::lower_tiles(const Knobs& knobs) const {

@@ -14,6 +14,7 @@ namespace onnxc::mali {
 ///     row 3     [a b c d]     d [w w w w]
 ///
 /// If M is open, a run with one row takes tiles of one row, which read the same packed weights.
+/// If the weights must be decoded, one row takes the matrix-vector kernel instead, which splits K.
 class RegisterGemm {
  public:
   using Knobs = RegisterTileKnobs;

@@ -111,13 +111,13 @@ Tensor PackedArray::pack() const {
 
 Expr PackedArray::read(const GraphBuilder& b, ValueId stored, const Coordinates& at) const {
   Coordinates entry = at;
-  entry.end()[-2] = at.end()[-2] / source_.block;
+  entry.end()[-2] = block_number(at.end()[-2], source_.block);
   entry = broadcast_coordinates(entry, to_shape(source_.shape));
   const Expr& k = entry.end()[-2];
   const Expr& n = entry.back();
-  const Expr word =
-      b.read(stored, joined({entry.begin(), entry.end() - 2},
-                            {n / kColumnsInGroup, k / entries_in_word(), n % kColumnsInGroup}));
+  const Expr word = b.read(stored, joined({entry.begin(), entry.end() - 2},
+                                          {n / kColumnsInGroup, block_number(k, entries_in_word()),
+                                           n % kColumnsInGroup}));
   return is_float(word_) ? cast(word, ElementType::Float32)
                          : entry_of_word(word, k, bits_, is_signed_);
 }
