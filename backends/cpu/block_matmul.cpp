@@ -141,16 +141,19 @@ class BlockChunkWriter {
     std::vector<BlockDot::Sum> sums(rows.size * vectors.size);
     for (BlockDot::Sum& sum : sums) sum = dot_.start(b_);
     const int vector_bytes = 4 * dot_.lanes();
-    for (int64_t word = 0; word < words.size; ++word) {
-      const Expr line = (group * gemm_.words + words.start + word) * kBytesInLine;
-      if (prefetched_lines_ > 0) b_.prefetch(weights_, line + prefetched_lines_ * kBytesInLine);
+    const auto line_of = [&](const Expr& word) {
+      return (group * gemm_.words + words.start + word) * kBytesInLine;
+    };
+    for (int64_t word = 0; prefetched_lines_ > 0 && word < words.size; ++word)
+      b_.prefetch(weights_, line_of(word + prefetched_lines_));
+    const auto add_word = [&](const Expr& word) {
       std::vector<Expr> loaded;
       loaded.reserve(vectors.size);
       for (int64_t vector = 0; vector < vectors.size; ++vector)
-        loaded.push_back(
-            b_.load(weights_, ramp(line + (vectors.start + vector) * vector_bytes, vector_bytes)));
+        loaded.push_back(b_.load(
+            weights_, ramp(line_of(word) + (vectors.start + vector) * vector_bytes, vector_bytes)));
       for (int plane = 0; plane < dot_.planes(); ++plane) {
-        const int64_t k = word * dot_.codes_in_word() + int64_t{4} * dot_.step_of(plane);
+        const Expr k = word * dot_.codes_in_word() + 4 * dot_.step_of(plane);
         for (int64_t row = 0; row < rows.size; ++row) {
           const Expr left = b_.load(
               codes_, ramp(place_of(rows.start + row, words.number) * block_length() + k, 4));
@@ -159,7 +162,10 @@ class BlockChunkWriter {
                      dot_.plane(loaded[vector], plane), left);
         }
       }
-    }
+    };
+    // If several rows were unrolled, LLVM would take them one by one, and spill all the planes.
+    if (rows.size > 1) b_.loop("word", words.size, add_word);
+    for (int64_t word = 0; rows.size == 1 && word < words.size; ++word) add_word(word);
     return sums;
   }
 
@@ -201,8 +207,8 @@ class BlockMatMul {
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
     for (int64_t vectors = 1; vectors <= vectors_in_group(); vectors *= 2) {
-      // A vector of words and its plane take two registers, and a mask and A four more.
-      const int64_t registers = target_.vector_registers - 2 * vectors - 4;
+      // The sums get half the registers. The others hold words, planes, A and some accumulators.
+      const int64_t registers = target_.vector_registers / 2;
       const int64_t rows =
           std::clamp<int64_t>(registers / (vectors * dot_.registers()), 1, kKnobs[0].limits.max);
       for (const int64_t chunk_rows : {32, 64})

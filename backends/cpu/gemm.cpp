@@ -17,6 +17,7 @@
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/run_time_panels.h"
+#include "ir/block_product.h"
 
 namespace onnxc::cpu {
 namespace {
@@ -151,7 +152,9 @@ class Gemm {
 }  // namespace
 
 KernelTemplate matmul() {
-  return make_template_for_likely_sizes<Gemm>("matmul", 1, can_tile<MatMul>);
+  return make_template_for_likely_sizes<Gemm>("matmul", 1, [](const Task& task) {
+    return can_tile<MatMul>(task) && !as_block_product(task.body, Uses(task.body), *task.anchor());
+  });
 }
 
 KernelTemplate pointwise_conv() {
