@@ -15,7 +15,9 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -29,28 +31,43 @@ ROOT = Path(__file__).resolve().parent.parent
 TOKENS_IN_TURN = 8
 
 
-def load_onnxc(model: Path, threads: int) -> tuple[Step, EmptyCache]:
+@dataclass(frozen=True)
+class Decoder:
+    """A model that one engine has loaded."""
+
+    start: Callable[[], Step]  # Begins a text, with an empty cache.
+    megabytes: float
+
+
+def load_onnxc(
+    model: Path, threads: int, precision: str | None = None
+) -> tuple[Decoder, EmptyCache]:
     sys.path.insert(0, str(ROOT / "python"))
     onnxc = importlib.import_module("onnxc")
+    warnings.simplefilter("ignore", onnxc.CompileWarning)  # It says that nothing is tuned.
     with tempfile.TemporaryDirectory() as folder:
         artifact = onnxc.compile(
-            model, output=Path(folder) / "decoder.tar", state={"present.*": "past_key_values.*"}
+            model,
+            output=Path(folder) / "decoder.tar",
+            state={"present.*": "past_key_values.*"},
+            precision=precision,
         )
-        print(f"artifact: {artifact.stat().st_size / 1e6:.0f} MB")
+        megabytes = artifact.stat().st_size / 1e6
         loaded = onnxc.load(artifact, threads=threads)
-    stream = loaded.stream()
 
-    def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
-        taken = {port.name: feed[port.name] for port in loaded.inputs}
-        return np.asarray(stream.run(taken)["logits"])
+    def start() -> Step:
+        stream = loaded.stream()
+        return lambda feed: np.asarray(
+            stream.run({port.name: feed[port.name] for port in loaded.inputs})["logits"]
+        )
 
-    return step, {
+    return Decoder(start, megabytes), {
         past.name: np.zeros((1, past.shape[1], 0, past.shape[3]), np.float32)
         for past in loaded.states
     }
 
 
-def load_onnxruntime(model: Path, threads: int, empty: EmptyCache) -> Step:
+def load_onnxruntime(model: Path, threads: int, empty: EmptyCache) -> Decoder:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -60,17 +77,34 @@ def load_onnxruntime(model: Path, threads: int, empty: EmptyCache) -> Step:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     as_value = onnxruntime.OrtValue.ortvalue_from_numpy
-    cache = {name: as_value(array) for name, array in empty.items()}
     inputs = {port.name for port in session.get_inputs()}
-    outputs = ["logits", *(name.replace("past_key_values", "present") for name in cache)]
+    outputs = ["logits", *(name.replace("past_key_values", "present") for name in empty)]
 
-    def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
-        values = {name: as_value(array) for name, array in feed.items() if name in inputs}
-        logits, *present = session.run_with_ort_values(outputs, values | cache)
-        cache.update(zip(list(cache), present, strict=True))
-        return np.asarray(logits.numpy())
+    def start() -> Step:
+        cache = {name: as_value(array) for name, array in empty.items()}
 
-    return step
+        def step(feed: dict[str, Tokens]) -> NDArray[np.float32]:
+            values = {name: as_value(array) for name, array in feed.items() if name in inputs}
+            logits, *present = session.run_with_ort_values(outputs, values | cache)
+            cache.update(zip(list(cache), present, strict=True))
+            return np.asarray(logits.numpy())
+
+        return step
+
+    files = model.parent.glob(f"{model.name}*")  # Its weights may lie beside it.
+    return Decoder(start, sum(file.stat().st_size for file in files) / 1e6)
+
+
+def feed_of(tokens: Tokens, past: int = 0) -> dict[str, Tokens]:
+    return {
+        "input_ids": tokens[None],
+        "attention_mask": np.ones((1, past + len(tokens)), np.int64),
+        "position_ids": np.arange(past, past + len(tokens), dtype=np.int64)[None],
+    }
+
+
+def seeded_prompt(length: int) -> Tokens:
+    return np.random.default_rng(0).integers(1000, 20000, length, np.int64)
 
 
 class Generator:
@@ -84,12 +118,8 @@ class Generator:
         self.token_seconds: list[float] = []
 
     def feed(self, tokens: Tokens) -> float:
-        past, self.length = self.length, self.length + len(tokens)
-        feed = {
-            "input_ids": tokens[None],
-            "attention_mask": np.ones((1, self.length), np.int64),
-            "position_ids": np.arange(past, self.length, dtype=np.int64)[None],
-        }
+        feed = feed_of(tokens, self.length)
+        self.length += len(tokens)
         start = time.perf_counter()
         logits = self.step(feed)
         seconds = time.perf_counter() - start
@@ -113,20 +143,21 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
 
-    prompt = np.random.default_rng(0).integers(1000, 20000, arguments.context, np.int64)
-    step, empty = load_onnxc(arguments.model, arguments.threads)
-    ours = Generator(step, prompt)
-    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads, empty), prompt)
+    prompt = seeded_prompt(arguments.context)
+    own, empty = load_onnxc(arguments.model, arguments.threads)
+    print(f"artifact: {own.megabytes:.0f} MB")
+    ours = Generator(own.start(), prompt)
+    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads, empty).start(), prompt)
     for _ in range(arguments.turns):
         ours.take_turn()
         theirs.take_turn()
 
     print("| | onnxc, ms | ONNX Runtime, ms | Ratio |\n|---|---|---|---|")
-    for name, own, peer in [
+    for name, mine, peer in [
         ("Prompt", ours.prompt_seconds, theirs.prompt_seconds),
         ("Token", statistics.median(ours.token_seconds), statistics.median(theirs.token_seconds)),
     ]:
-        print(f"| {name} | {1e3 * own:.1f} | {1e3 * peer:.1f} | {peer / own:.2f}x |")
+        print(f"| {name} | {1e3 * mine:.1f} | {1e3 * peer:.1f} | {peer / mine:.2f}x |")
     if ours.tokens != theirs.tokens:
         sys.exit(f"the tokens differ:\n{ours.tokens}\n{theirs.tokens}")
     print(f"all {len(ours.tokens)} tokens agree")
