@@ -72,7 +72,10 @@ void join_line_tasks(TaskGraph& program, int64_t least_image_bytes) {
 
 void join_conv_tasks(TaskGraph& program, const Target& target) {
   join_chains(program, find_slice_chain);
-  join_chains(program, find_frame_chain, kMostInputsOnGpu);
+  join_chains(
+      program,
+      [&](const TaskPool& pool, size_t last) { return find_frame_chain(pool, last, target); },
+      kMostInputsOnGpu);
   join_chains(
       program,
       [&](const TaskPool& pool, size_t last) { return find_conv_chain(pool, last, target); },

@@ -134,6 +134,7 @@ class DataSet {
   std::vector<Part> read_batch(size_t first) const {
     std::vector<Part> batch = read_parts(first);
     std::vector<runtime::TensorInfo> rows;
+    rows.reserve(batch.size());
     for (const Part& part : batch) rows.push_back(part.tensor.info);
     for (size_t member = 1; member < batch_; ++member) {
       const std::vector<Part> parts = read_parts((first + member) % saved_.size());

@@ -37,9 +37,11 @@ std::optional<size_t> find_frame_task(const TaskPool& pool, size_t reader) {
   return makes_plain_floats && reads_of_frames(maps) > 0 ? before : std::nullopt;
 }
 
-TaskChain find_frame_chain(const TaskPool& pool, size_t last) {
+TaskChain find_frame_chain(const TaskPool& pool, size_t last, const Target& target) {
   const std::optional<size_t> frames = find_frame_task(pool, last);
   if (!frames || reads_of_frames(pool[*frames]) > 1) return {};
+  // If its driver lacks cl_khr_fp16, a Midgard has too few registers to round each tap.
+  if (target.is_midgard() && pool[*frames].result().type.element == ElementType::Float16) return {};
   return {{last, *frames}, {}};
 }
 

@@ -113,7 +113,7 @@ TEST_P(Frames, JoinTheFirstConvolutionForAnyKnobs) {
     if (!target.gpu || random.one_in(2)) result = net.pool(result, Combiner::Max, Window(2));
     const Graph graph = net.finish({result});
 
-    const std::string wanted = templates[seed % templates.size()];
+    const std::string& wanted = templates[seed % templates.size()];
     int fused = 0;
     const Tensor frames = random_frames(random, {1, format.height, format.width, channels});
     const std::vector<Tensor> outputs = run(graph, {frames}, [&](const Workload& workload) {
@@ -122,7 +122,8 @@ TEST_P(Frames, JoinTheFirstConvolutionForAnyKnobs) {
       return config;
     });
     EXPECT_TRUE(are_close(outputs, evaluate(graph, {frames}), seed % 2 == 1 ? 1e-2 : 1e-5));
-    EXPECT_EQ(fused, 1) << print(to_tasks(graph, target, precision));
+    const bool stays_apart = target.is_midgard() && precision.precision == Precision::Fp16;
+    EXPECT_EQ(fused, stays_apart ? 0 : 1) << print(to_tasks(graph, target, precision));
   }
 }
 
