@@ -23,7 +23,6 @@ double estimate_product(Graph graph, const Target& target, int threads) {
   StepLog steps;
   double seconds = 0;
   for (const Task& task : optimize(std::move(graph), target, steps, {Precision::Fp32}).tasks) {
-    const auto multiplies = [](const Node& node) { return node.is<Conv>() || node.is<MatMul>(); };
     if (std::ranges::any_of(task.body.nodes, multiplies))
       seconds += candidates_for(task, target, threads).front().estimated_seconds;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/graph_builder.h"
 #include "ir/sizes.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -73,13 +74,24 @@ struct Layer {
   }
 };
 
+/// `widen_halves` lets a product read an input of the model as Float16, and the quantiser reads and
+/// rounds only Float32.
+void widen_inputs_of_products(Graph& graph) {
+  GraphBuilder b(graph);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (multiplies(node) && graph.type(node.inputs[0]).element == ElementType::Float16)
+      node.inputs[0] = b.elementwise(
+          {node.inputs[0]}, [](const auto& x) { return cast(x[0], ElementType::Float32); });
+    graph.nodes.push_back(std::move(node));
+  }
+}
+
 /// Appends a cost for each product within the graph's branches and loops.
 void list_inner_products(const Graph& graph, std::vector<LayerCost>& costs) {
   for (const Node& node : graph.nodes) {
     for (const SharedGraph& subgraph : subgraphs_of(node)) {
       for (const Node& inner : subgraph->nodes)
-        if (inner.is<Conv>() || inner.is<MatMul>())
-          costs.push_back({name_of_node(inner), 0, "within a branch or loop"});
+        if (multiplies(inner)) costs.push_back({name_of_node(inner), 0, "within a branch or loop"});
       list_inner_products(*subgraph, costs);
     }
   }
@@ -451,8 +463,9 @@ class Calibrator {
 void prepare_for_int8(Graph& graph, const PrecisionOptions& precision) {
   remove_dead_code(graph);
   quantize_tables(graph, precision);
-  for (const auto pass : {remove_dead_code, widen_halves, keep_weights_packed, fold_constants,
-                          merge_common_subexpressions, fold_padding, fold_batch_norm}) {
+  for (const auto pass :
+       {remove_dead_code, widen_halves, keep_weights_packed, fold_constants, fold_padding,
+        widen_inputs_of_products, merge_common_subexpressions, fold_batch_norm}) {
     pass(graph);
     remove_dead_code(graph);
   }

@@ -19,7 +19,7 @@ bool reads_outside(const Window& window, const Shape& image, const Shape& output
 
 std::optional<Product> as_product(const Graph& graph, size_t position) {
   const Node& node = graph.nodes[position];
-  if (!node.is<Conv>() && !node.is<MatMul>()) return std::nullopt;
+  if (!multiplies(node)) return std::nullopt;
   const std::optional<Tensor>& weights = graph.values[node.inputs[1]].constant;
   if (!weights || weights->type().element != ElementType::Float32 || weights->size() == 0 ||
       graph.values[node.inputs[0]].constant ||

@@ -7,6 +7,8 @@
 
 namespace onnxc {
 
+inline bool multiplies(const Node& node) { return node.is<Conv>() || node.is<MatMul>(); }
+
 /// Returns the name of the ONNX node that `node` came from.
 std::string name_of_node(const Node& node);
 

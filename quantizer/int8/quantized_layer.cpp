@@ -114,11 +114,12 @@ class LayerWriter {
     std::optional<Node> node = is_owned ? r_.producer(value) : std::nullopt;
     const bool takes_maxima = node && node->is<Pool>() &&
                               node->as<Pool>()->combiner == Combiner::Max && axis == kChannelAxis;
-    const auto has_fixed_channels = [&](ValueId part) {
-      return graph_.shape(part)[axis].is_fixed();
+    const auto can_be_quantized = [&](ValueId part) {
+      return graph_.type(part).element == ElementType::Float32 &&
+             graph_.shape(part)[axis].is_fixed();
     };
-    if (takes_maxima ||
-        (node && node->is<Concat>() && std::ranges::all_of(node->inputs, has_fixed_channels))) {
+    if (node && (takes_maxima || node->is<Concat>()) &&
+        std::ranges::all_of(node->inputs, can_be_quantized)) {
       for (ValueId& input : node->inputs) {
         const int64_t channels = graph_.shape(input)[axis].fixed();
         input = quantize(input, ranges, first, !r_.is_shared(input));

@@ -283,6 +283,22 @@ TEST(Int8Calibration, SaysWhyALayerStaysInFloat) {
                           "no sample gives it an input", "its input is not finite on the samples"));
 }
 
+TEST(Int8Calibration, TakesAFloat16Model) {
+  Network n;
+  const auto half = [&](const Shape& shape) {
+    return n.random.tensor({ElementType::Float16, shape});
+  };
+  const ValueId x = n.b.input("x", {ElementType::Float16, {1, 8, 8, 8}});
+  const ValueId pooled = n.pool(x, Combiner::Max, Window(2, {3, 1, 1, 1}));
+  const ValueId filters = n.b.constant(half({8, 8, 1, 1}));
+  const ValueId convolved = n.b.add(Conv{Window(2, {1, 1, 1, 0})}, {pooled, filters},
+                                    {ElementType::Float16, n.b.shape(x)});
+  const Graph graph = n.finish({n.add(convolved, n.b.matmul(x, n.b.constant(half({8, 8}))))});
+  const Quantised result = quantised(graph, random_feeds(graph, n.random, 4));
+  EXPECT_THAT(result.calibration.layers, SizeIs(2));
+  EXPECT_LT(error_of(by_evaluator(result.graph), graph, random_feeds(graph, n.random, 2)), 0.03);
+}
+
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   const Graph graph =
       import_text(17, R"((float[4, 8] x, float[8, 8] w) => (float[4, 16] both, int64[4, 1] top) {
