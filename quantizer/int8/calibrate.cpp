@@ -171,7 +171,9 @@ class Calibrator {
 
   Program build_quantized(size_t layer) const {
     Graph graph = segments_[layer + 1].graph();
-    apply_layers(graph, {&layers_[layer].quantized.value(), 1}, options_.target, false);
+    QuantizedLayer alone = layers_[layer].quantized.value();
+    alone.repetition = 0;  // The segment has no other product.
+    apply_layers(graph, {&alone, 1}, options_.target, false);
     return build(std::move(graph));
   }
 
@@ -266,7 +268,7 @@ class Calibrator {
         if (!layer.is_candidate()) continue;
         const Product& product = layer.product;
         const WeightRounder rounder(product, *ranges, layer.moments);
-        layer.quantized = {product.name(), product.weights, ranges,
+        layer.quantized = {product.name(), product.weights, product.repetition, ranges,
                            rounder.round(layer.limits.front())};
         std::vector<double> errors(layer.limits.size());
         if (errors.size() > 1)

@@ -64,9 +64,15 @@ std::string name_of_node(const Node& node) {
 
 std::vector<Product> find_products(const Graph& graph) {
   std::vector<Product> products;
-  for (size_t position = 0; position < graph.nodes.size(); ++position)
-    if (std::optional<Product> product = as_product(graph, position))
-      products.push_back(*std::move(product));
+  for (size_t position = 0; position < graph.nodes.size(); ++position) {
+    std::optional<Product> product = as_product(graph, position);
+    if (!product) continue;
+    const std::string name = product->name();
+    product->repetition = std::ranges::count_if(products, [&](const Product& earlier) {
+      return earlier.name() == name && earlier.weights == product->weights;
+    });
+    products.push_back(*std::move(product));
+  }
   return products;
 }
 

@@ -22,6 +22,8 @@ struct Product {
   Node node;
   size_t position = 0;  ///< This is the node's index in its graph.
   Tensor weights;
+  /// This many products before it have the same name and weights, as in an unrolled loop.
+  size_t repetition = 0;
   int channel_axis = 0;  ///< The input has its channels on this axis.
   int64_t groups = 1;
   int64_t channels = 0;  ///< Each group reads this many channels.

@@ -59,20 +59,20 @@ class LayerWriter {
 
   void plan(const std::vector<Product>& products, std::span<const QuantizedLayer> layers,
             bool may_share) {
-    std::multimap<std::string, const QuantizedLayer*> unused;
-    for (const QuantizedLayer& layer : layers) unused.emplace(layer.name, &layer);
+    std::multimap<std::string, const QuantizedLayer*> by_name;
+    for (const QuantizedLayer& layer : layers) by_name.emplace(layer.name, &layer);
     std::map<std::pair<ValueId, const InputRanges*>, std::vector<const Product*>> readers;
     for (const Product& product : products) {
-      const auto [begin, end] = unused.equal_range(product.name());
+      const auto [begin, end] = by_name.equal_range(product.name());
       const auto found = std::find_if(begin, end, [&](const auto& entry) {
         const QuantizedLayer& layer = *entry.second;
-        return layer.original_weights == product.weights &&
+        return layer.repetition == product.repetition &&
+               layer.original_weights == product.weights &&
                (!product.has_padding || has_one_zero(*layer.ranges));
       });
       if (found == end) continue;
       jobs_[product.node.output()] = {&product, found->second};
       readers[{product.input(), found->second->ranges.get()}].push_back(&product);
-      unused.erase(found);
     }
     const Uses uses(graph_);
     for (const auto& [key, all] : readers) {
@@ -262,6 +262,7 @@ QuantizedLayer QuantizedLayer::blank(const Product& product, const Limits& limit
                    std::vector<int8_t>(product.weights.size(), static_cast<int8_t>(largest)));
   return {product.name(),
           product.weights,
+          /*repetition=*/0,
           std::make_shared<const InputRanges>(InputRanges{
               product.channel_axis, std::vector<float>(channels, 1), std::vector<int>(channels)}),
           {codes, std::vector<float>(product.outputs, 1)},

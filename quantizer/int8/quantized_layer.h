@@ -11,9 +11,10 @@ namespace onnxc {
 
 /// A QuantizedLayer holds all that it takes to run one product on integers.
 struct QuantizedLayer {
-  // The name and the weights find the product in any import of the model.
+  // The name, the weights and the repetition find the product in any import of the model.
   std::string name;
   Tensor original_weights;
+  size_t repetition = 0;
 
   /// Products that read the same tensor share this.
   std::shared_ptr<const InputRanges> ranges;
@@ -21,7 +22,8 @@ struct QuantizedLayer {
   /// This is added to each output channel, so that its mean stays as in the float model.
   std::vector<double> correction;
 
-  /// Returns a layer that is as fast as any fitted one within the limits, but computes nothing.
+  /// Returns a layer that is as fast as any fitted one within the limits, but computes nothing. It
+  /// is for a graph with no other product.
   static QuantizedLayer blank(const Product& product, const Limits& limits);
 
   /// Scales the weights so that the results vary as much as in the float model. Without this a

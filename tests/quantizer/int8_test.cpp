@@ -299,6 +299,25 @@ TEST(Int8Calibration, TakesAFloat16Model) {
   EXPECT_LT(error_of(by_evaluator(result.graph), graph, random_feeds(graph, n.random, 2)), 0.03);
 }
 
+TEST(Int8Calibration, TellsApartLayersWithOneNameAndTheSameWeights) {
+  Network n;
+  const ValueId x = n.input({8, 16});
+  const ValueId weights = n.weights({16, 16});
+  n.b.set_origin({"", {"step"}});
+  const auto step = [&](double floor) {
+    return n.b.matmul(n.b.elementwise({x}, [&](const auto& e) { return max(e[0] - floor, 0.0); }),
+                      weights);
+  };
+  // The first layer sees only zeros and stays in float. It must not take the second's ranges.
+  const ValueId silent = step(100);
+  const Graph graph = n.finish({silent, step(0)});
+  const Quantised result = quantised(graph, random_feeds(graph, n.random, 4));
+  EXPECT_THAT(result.calibration.layers, SizeIs(1));
+  Feeds loud = random_feeds(graph, n.random, 1);
+  loud[0][0] = changed(loud[0][0], [](double value, int64_t) { return value + 200; });
+  EXPECT_LT(error_of(by_evaluator(result.graph), graph, loud), 1e-6);
+}
+
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   const Graph graph =
       import_text(17, R"((float[4, 8] x, float[8, 8] w) => (float[4, 16] both, int64[4, 1] top) {
