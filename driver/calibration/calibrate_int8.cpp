@@ -71,6 +71,10 @@ void note_wild_samples(const Samples& samples, const std::vector<size_t>& wild, 
 }
 
 void report_layers(const Calibration& calibration, Console& console) {
+  if (calibration.costs.empty())
+    return console.warn(
+        "int8 finds no convolution or matrix product with float weights\n  A model that is "
+        "quantised already needs no --precision.");
   console.say(fmt::format("int8: quantised {} of {} with weights", calibration.layers.size(),
                           counted(calibration.costs.size(), "layer")));
   std::map<std::string, std::vector<std::string>> kept;
@@ -81,8 +85,8 @@ void report_layers(const Calibration& calibration, Console& console) {
         fmt::format("  kept {} in float ({}): {}", nodes.size(), reason, quote_list(nodes)));
   if (calibration.layers.empty())
     console.warn(
-        "no layer runs in int8, so the artifact is no faster than in fp32\n  Try --precision fp16, "
-        "or int4 for a decoder.");
+        "no layer was quantised, so int8 gains no speed\n  Try --precision fp16, or int4 for a "
+        "decoder.");
 }
 
 std::string spell_accuracy(const OutputAccuracy& output) {

@@ -14,6 +14,7 @@
 #include "passes/widen_halves.h"
 #include "quantizer/int8/bargains.h"
 #include "quantizer/int8/judged_values.h"
+#include "quantizer/int8/other_layers.h"
 #include "quantizer/int8/segments.h"
 #include "quantizer/int8/tensor_errors.h"
 #include "quantizer/weight_blocks.h"
@@ -86,17 +87,6 @@ void widen_inputs_of_products(Graph& graph) {
   }
 }
 
-/// Appends a cost for each product within the graph's branches and loops.
-void list_inner_products(const Graph& graph, std::vector<LayerCost>& costs) {
-  for (const Node& node : graph.nodes) {
-    for (const SharedGraph& subgraph : subgraphs_of(node)) {
-      for (const Node& inner : subgraph->nodes)
-        if (multiplies(inner)) costs.push_back({name_of_node(inner), 0, "within a branch or loop"});
-      list_inner_products(*subgraph, costs);
-    }
-  }
-}
-
 /// Segment number i + 1 of the model starts with the product of layer i.
 class Calibrator {
  public:
@@ -128,7 +118,7 @@ class Calibrator {
       result.layers = settle();
     }
     for (const Layer& layer : layers_) result.costs.push_back(layer.cost);
-    list_inner_products(graph_, result.costs);
+    std::ranges::move(list_other_layers(graph_), std::back_inserter(result.costs));
     return result;
   }
 
@@ -234,7 +224,7 @@ class Calibrator {
         return;
       }
       if (!statistics.is_finite()) {
-        layer.cost.kept_because = "its input is not finite on the samples";
+        layer.cost.kept_because = "its input is huge or not finite on the samples";
         return;
       }
       const LayerSpeeds& speeds = estimator.estimate(graph_, product, layer.sizes);

@@ -25,7 +25,7 @@ struct CalibrationOptions {
 
 struct Calibration {
   std::vector<QuantizedLayer> layers;
-  /// There is a cost for each product, in the graph's order, also if it stays in floating point.
+  /// There is a cost for each product with float weights, also if it stays in floating point.
   std::vector<LayerCost> costs;
 };
 

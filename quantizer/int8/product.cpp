@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/fold_constants.h"
 #include "passes/quantized/use_integer_products.h"
 
 namespace onnxc {
@@ -22,7 +23,6 @@ std::optional<Product> as_product(const Graph& graph, size_t position) {
   if (!multiplies(node)) return std::nullopt;
   const std::optional<Tensor>& weights = graph.values[node.inputs[1]].constant;
   if (!weights || weights->type().element != ElementType::Float32 || weights->size() == 0 ||
-      graph.values[node.inputs[0]].constant ||
       !std::ranges::all_of(weights->elements<float>(), [](float w) { return std::isfinite(w); }))
     return std::nullopt;
 
@@ -63,10 +63,11 @@ std::string name_of_node(const Node& node) {
 }
 
 std::vector<Product> find_products(const Graph& graph) {
+  const PerValue<bool> is_known = find_known_values(graph);
   std::vector<Product> products;
   for (size_t position = 0; position < graph.nodes.size(); ++position) {
     std::optional<Product> product = as_product(graph, position);
-    if (!product) continue;
+    if (!product || is_known[product->input()]) continue;
     const std::string name = product->name();
     product->repetition = std::ranges::count_if(products, [&](const Product& earlier) {
       return earlier.name() == name && earlier.weights == product->weights;

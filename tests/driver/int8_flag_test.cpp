@@ -83,6 +83,24 @@ TEST_F(Int8Flag, QuantisesLayersOnBothSidesOfASizeFromData) {
               AllOf(HasSubstr("quantised 2 of 2"), HasSubstr("cosine similarity 0.999")));
 }
 
+TEST_F(Int8Flag, NamesOnlyTheLayersWithWeightsInALoop) {
+  write_model(R"((float[n, 32] x) => (float[n, 32] y) {
+    w = W
+    sizes = Shape<end = 1>(x)
+    trips = Squeeze(sizes)
+    y = Loop(trips, , x) <body = step(int64 i, bool go, float[n, 32] h) => (bool on, float[n, 32] next) {
+      on = Identity(go)
+      weighted = MatMul(h, w)
+      turned = Transpose(h)
+      scores = MatMul(weighted, turned)
+      next = MatMul(scores, h)
+    }>
+  })");
+  write_samples("fit", {{2, 32}});
+  EXPECT_THAT(exits(0, "onnxc m.onnx --precision int8 --calibrate fit").errors,
+              AllOf(HasSubstr("quantised 0 of 1 layer"), HasSubstr("within a branch or loop")));
+}
+
 TEST_F(Int8Flag, ALowerErrorKeepsLayersInFloat) {
   write_model("(float[64, 32] x) => (float[64, 32] y) { w = W\n y = MatMul(x, w) }");
   write_samples("fit", std::vector(2, Shape{64, 32}));
@@ -91,7 +109,7 @@ TEST_F(Int8Flag, ALowerErrorKeepsLayersInFloat) {
               AllOf(Not(HasSubstr("kept")), HasSubstr("none can be held out")));
   EXPECT_THAT(exits(0, command + " --max-error 0.1%").errors,
               AllOf(HasSubstr("kept 1 in float (too inexact in int8)"),
-                    HasSubstr("no layer runs in int8")));
+                    HasSubstr("no layer was quantised")));
   EXPECT_THAT(exits(2, command + " --max-error 5").errors, HasSubstr("such as 0.05 or 5%"));
   EXPECT_THAT(exits(2, "onnxc m.onnx --max-error 0.1").errors,
               HasSubstr("requires --precision int8"));

@@ -278,9 +278,9 @@ TEST(Int8Calibration, SaysWhyALayerStaysInFloat) {
   for (const LayerCost& cost :
        quantised(graph, random_feeds(graph, n.random, 2), options).calibration.costs)
     reasons.push_back(cost.kept_because);
-  EXPECT_THAT(reasons,
-              ElementsAre("named by --keep-fp32", "no faster in int8",
-                          "no sample gives it an input", "its input is not finite on the samples"));
+  EXPECT_THAT(reasons, ElementsAre("named by --keep-fp32", "no faster in int8",
+                                   "no sample gives it an input",
+                                   "its input is huge or not finite on the samples"));
 }
 
 TEST(Int8Calibration, TakesAFloat16Model) {
@@ -316,6 +316,25 @@ TEST(Int8Calibration, TellsApartLayersWithOneNameAndTheSameWeights) {
   Feeds loud = random_feeds(graph, n.random, 1);
   loud[0][0] = changed(loud[0][0], [](double value, int64_t) { return value + 200; });
   EXPECT_LT(error_of(by_evaluator(result.graph), graph, loud), 1e-6);
+}
+
+TEST(Int8Calibration, ListsTheLayersThatItCannotQuantise) {
+  Network n;
+  const ValueId x = n.input({2, 8, 8});
+  const auto layer = [&](const std::string& name, ValueId left, ValueId right) {
+    n.b.set_origin({"", {name}});
+    return n.b.matmul(left, right);
+  };
+  // The rows are too many to be folded, so they are a node's result that no sample changes.
+  const ValueId row = n.weights({8});
+  const ValueId rows =
+      n.b.map({1 << 16, 8}, [&](const Coordinates& at) { return n.b.read(row, {at[1]}); });
+  const Graph graph =
+      n.finish({layer("left", n.weights({2, 8, 8}), x), layer("batch", x, n.weights({2, 8, 8})),
+                layer("attention", x, x), layer("constant", rows, n.weights({8, 1}))});
+  EXPECT_THAT(quantised(graph, random_feeds(graph, n.random, 2)).calibration.costs,
+              testing::UnorderedElementsAre(Field(&LayerCost::node, "left"),
+                                            Field(&LayerCost::node, "batch")));
 }
 
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
