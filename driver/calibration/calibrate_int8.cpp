@@ -58,16 +58,20 @@ void check_indices(const Subject& subject, const ProgramBuilder& build, Console&
   }
 }
 
-void note_wild_samples(const Samples& samples, const std::vector<size_t>& wild, Console& console) {
-  if (wild.empty()) return;
-  std::vector<std::string> names;
-  names.reserve(wild.size());
-  for (const size_t sample : wild) names.push_back(samples.names[sample]);
-  console.warn(
-      fmt::format("leaving out {} with values far beyond the others': {}\n  int8 will clip such "
-                  "values. If they "
-                  "are real, give more samples like these.",
-                  counted(wild.size(), "sample"), quote_list(names)));
+void report_left_out(const Samples& samples, const SampleRoles& roles, Console& console) {
+  const auto names_of = [&](const std::vector<size_t>& numbers) {
+    std::vector<std::string> names(numbers.size());
+    std::ranges::transform(numbers, names.begin(), [&](size_t i) { return samples.names[i]; });
+    return quote_list(names, 5);
+  };
+  if (!roles.repeated.empty())
+    console.note(fmt::format("leaving out {} equal to an earlier one: {}",
+                             counted(roles.repeated.size(), "sample"), names_of(roles.repeated)));
+  if (!roles.wild.empty())
+    console.warn(
+        fmt::format("leaving out {} with values far beyond the others': {}\n"
+                    "  int8 will clip such values. If they are real, give more samples like these.",
+                    counted(roles.wild.size(), "sample"), names_of(roles.wild)));
 }
 
 void report_layers(const Calibration& calibration, Console& console) {
@@ -136,11 +140,10 @@ void report_accuracy(const std::vector<OutputAccuracy>& outputs, size_t samples,
     console.say(fmt::format("  and {} more; the worst is\n{}", outputs.size() - kMostListed,
                             spell_accuracy(worst)));
   if (!(worst.relative_error() <= max_error))
-    console.warn(
-        fmt::format("{} is further from the float model than --max-error {:g} aims for\n  Give "
-                    "more samples, or a "
-                    "lower --max-error, which keeps more layers in float.",
-                    quote(worst.name), max_error));
+    console.warn(fmt::format(
+        "{} is further from the float model than --max-error {:g} aims for\n"
+        "  Give more samples, or a lower --max-error, which keeps more layers in float.",
+        quote(worst.name), max_error));
 }
 
 }  // namespace
@@ -154,7 +157,7 @@ Calibration calibrate_int8(const CompileOptions& options, const Target& target, 
     check_kept_patterns(options.precision, std::move(node_names));
   }
   const SampleRoles roles = divide_samples(subject.samples);
-  note_wild_samples(subject.samples, roles.wild, console);
+  report_left_out(subject.samples, roles, console);
 
   PhaseBars bars(console);
   const int threads = options.threads.value_or(target.cores);
@@ -175,7 +178,7 @@ Calibration calibrate_int8(const CompileOptions& options, const Target& target, 
     console.warn(fmt::format(
         "with {}, none can be held out to measure the error, and other inputs may be clipped\n  "
         "Give about 100 samples, or check the artifact with `onnxc verify --data`.",
-        counted(subject.samples.size(), "sample")));
+        counted(roles.fitted.size(), "sample")));
   } else {
     apply_layers(graph, calibration.layers, target);
     report_accuracy(compare_on(roles.held_out, subject, std::move(graph), how.build, console),

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <random>
+#include <set>
+#include <string_view>
 
 namespace onnxc {
 namespace {
@@ -20,20 +21,27 @@ double peak_of(const Tensor& tensor) {
   return peak;
 }
 
-std::vector<bool> find_wild(const Samples& samples) {
-  std::vector<std::vector<double>> peaks_by_input;
-  for (size_t sample = 0; sample < samples.size(); ++sample) {
-    const std::vector<Tensor> inputs = samples.read(sample);
-    peaks_by_input.resize(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) peaks_by_input[i].push_back(peak_of(inputs[i]));
+std::vector<size_t> hashes_of(const std::vector<Tensor>& inputs) {
+  std::vector<size_t> hashes;
+  for (const Tensor& input : inputs) {
+    const std::span<const std::byte> bytes = input.bytes();
+    hashes.push_back(
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+    hashes.insert(hashes.end(), input.shape().begin(), input.shape().end());
   }
-  std::vector<bool> is_wild(samples.size());
-  for (const std::vector<double>& peaks : peaks_by_input) {
-    std::vector<double> sorted = peaks;
+  return hashes;
+}
+
+/// Returns whether each sample is wild, from the peaks of its inputs.
+std::vector<bool> find_wild(const std::vector<std::vector<double>>& peaks) {
+  std::vector<bool> is_wild(peaks.size());
+  for (size_t input = 0; input < peaks.at(0).size(); ++input) {
+    std::vector<double> sorted(peaks.size());
+    std::ranges::transform(peaks, sorted.begin(), [&](const auto& own) { return own[input]; });
     std::ranges::sort(sorted);
-    const double usual = sorted[(sorted.size() - 1) * 9 / 10];
-    for (size_t sample = 0; sample < peaks.size(); ++sample)
-      if (usual > 0 && peaks[sample] > kWildness * usual) is_wild[sample] = true;
+    const double usual = sorted[sorted.size() - 1 - sorted.size() / 10];
+    for (size_t i = 0; i < peaks.size(); ++i)
+      if (usual > 0 && peaks[i][input] > kWildness * usual) is_wild[i] = true;
   }
   return is_wild;
 }
@@ -42,9 +50,18 @@ std::vector<bool> find_wild(const Samples& samples) {
 
 SampleRoles divide_samples(const Samples& samples) {
   SampleRoles roles;
-  const std::vector<bool> is_wild = find_wild(samples);
-  for (size_t sample = 0; sample < samples.size(); ++sample)
-    (is_wild[sample] ? roles.wild : roles.fitted).push_back(sample);
+  std::set<std::vector<size_t>> seen;
+  std::vector<size_t> distinct;
+  std::vector<std::vector<double>> peaks;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    const std::vector<Tensor> inputs = samples.read(sample);
+    const bool is_new = seen.insert(hashes_of(inputs)).second;
+    (is_new ? distinct : roles.repeated).push_back(sample);
+    if (is_new) std::ranges::transform(inputs, std::back_inserter(peaks.emplace_back()), peak_of);
+  }
+  const std::vector<bool> is_wild = find_wild(peaks);
+  for (size_t i = 0; i < distinct.size(); ++i)
+    (is_wild[i] ? roles.wild : roles.fitted).push_back(distinct[i]);
   // std::shuffle differs from one standard library to the next.
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed)
   for (size_t i = 1; i < roles.fitted.size(); ++i)

@@ -14,6 +14,8 @@ struct SampleRoles {
   std::vector<size_t> held_out;
   /// These reach far beyond nearly all others, as a picture does that was not normalised.
   std::vector<size_t> wild;
+  /// These equal an earlier sample. They would teach nothing, and make the error look small.
+  std::vector<size_t> repeated;
 };
 
 /// Reads every sample once, so a faulty one is found before any long work.

@@ -31,6 +31,11 @@ struct Span {
   double width() const { return below + above; }
 };
 
+Span union_of(const std::vector<Span>& spans) {
+  return {std::ranges::max(spans, {}, &Span::below).below,
+          std::ranges::max(spans, {}, &Span::above).above};
+}
+
 /// A Filter holds the largest weight that one output channel has for each of its input channels.
 struct Filter {
   int64_t first_channel = 0;
@@ -51,8 +56,13 @@ class RangeSearch {
   }
 
   InputRanges best() const {
-    // A single sample has only itself to be judged on.
+    // A single sample has only itself to be judged on, and there tight ranges always look best.
+    constexpr double kBlindHeadroom = 1.5;
     const int second = statistics_.count(1) > 0 ? 1 : 0;
+    // So few values tell nothing of their own channel, so each gets room for those of all.
+    constexpr int64_t kFewestValues = 12;
+    if (statistics_.count() < kFewestValues)
+      return ranges({.headroom = 1.2}, std::vector(gains_.size(), union_of(spans(0, second))));
     const std::vector<Span> first_spans = spans(0, 0);
     const std::vector<Span> second_spans = spans(second, second);
     Recipe best;
@@ -61,6 +71,7 @@ class RangeSearch {
       for (const double evenness : {1.4, 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.02}) {
         for (const double headroom : {0.7, 0.85, 1.0, 1.2, 1.5, 2.0}) {
           const Recipe recipe{headroom, smoothing, evenness};
+          if (second == 0 && (evenness < 1 || headroom < kBlindHeadroom)) continue;
           const InputRanges of_first = ranges(recipe, first_spans);
           const double error =
               error_in_weights(of_first) +
@@ -138,8 +149,7 @@ class RangeSearch {
   }
 
   InputRanges ranges(const Recipe& recipe, const std::vector<Span>& spans) const {
-    const Span whole{std::ranges::max(spans, {}, &Span::below).below,
-                     std::ranges::max(spans, {}, &Span::above).above};
+    const Span whole = union_of(spans);
     const double share_below = whole.width() > 0 ? whole.below / whole.width() : 0;
     const std::vector<double> even =
         even_widths(recipe, spans, std::ranges::max(spans, {}, &Span::width).width());

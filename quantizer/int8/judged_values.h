@@ -12,7 +12,7 @@ namespace onnxc {
 /// - A decision, such as a threshold, an argmax or the suppression of boxes, hides small errors and
 ///   makes large ones at random. The tensors before it are judged instead of those after it.
 /// - The parts of a Concat are judged one by one, or a detector's coordinates would drown its
-/// scores.
+///   scores.
 std::set<ValueId> judged_values(const Graph& graph, size_t position);
 
 }  // namespace onnxc

@@ -337,6 +337,18 @@ TEST(Int8Calibration, ListsTheLayersThatItCannotQuantise) {
                                             Field(&LayerCost::node, "batch")));
 }
 
+TEST(Int8Calibration, LeavesRoomIfThereAreTooFewValuesToJudgeRanges) {
+  // A classifier's head sees one value of each channel in a sample.
+  for (const auto& [rows, samples] : {std::pair(1, 1), std::pair(1, 3), std::pair(16, 1)}) {
+    Random random(1);
+    const Graph graph = one_product(rows, 64);
+    const Quantised result = quantised(graph, random_feeds(graph, random, samples));
+    EXPECT_THAT(result.calibration.layers, SizeIs(1));
+    EXPECT_LT(error_of(by_evaluator(result.graph), graph, random_feeds(graph, random, 16)), 0.03)
+        << samples << " samples of " << rows << " rows";
+  }
+}
+
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   const Graph graph =
       import_text(17, R"((float[4, 8] x, float[8, 8] w) => (float[4, 16] both, int64[4, 1] top) {
@@ -383,8 +395,18 @@ TEST(Int8Samples, WildOnesAreLeftOutAndSomeAreHeldOut) {
   std::set<size_t> all(roles.fitted.begin(), roles.fitted.end());
   all.insert(roles.held_out.begin(), roles.held_out.end());
   EXPECT_THAT(all, SizeIs(20));
-  feeds.resize(1);
-  EXPECT_THAT(divide_samples(samples_of(feeds)).held_out, IsEmpty());
+  // Of two samples, either may be the usual one.
+  const SampleRoles few = divide_samples(samples_of({feeds[0], feeds[7]}));
+  EXPECT_THAT(few.fitted, SizeIs(2));
+  EXPECT_THAT(few.held_out, IsEmpty());
+}
+
+TEST(Int8Samples, ARepeatedOneIsNeitherFittedNorHeldOut) {
+  Random random(1);
+  const Feeds two = random_feeds(one_product(4, 8), random, 2);
+  const SampleRoles roles = divide_samples(samples_of({two[0], two[0], two[1], two[0], two[1]}));
+  EXPECT_THAT(roles.fitted, testing::UnorderedElementsAre(0, 2));
+  EXPECT_THAT(roles.repeated, ElementsAre(1, 3, 4));
 }
 
 class Int8Artifacts : public MachineTest {};
