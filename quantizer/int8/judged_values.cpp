@@ -14,11 +14,15 @@ bool holds_floats(const Graph& graph, ValueId value) {
   return graph.type(value).element == ElementType::Float32;
 }
 
+bool is_mask(const Graph& graph, ValueId value) {
+  return graph.type(value).element == ElementType::Bool;
+}
+
 /// Tells for each node whether it decides by itself, or makes integers that become an output or a
-/// decision. Other integers, such as a mask of NaNs, only steer arithmetic.
+/// decision. Other integers only steer arithmetic, and so does a mask that is merely an output too.
 std::vector<bool> find_decisions(const Graph& graph) {
   PerValue<bool> matters(graph.values.size());
-  for (const Port& output : graph.outputs) matters[output.value] = true;
+  for (const Port& output : graph.outputs) matters[output.value] = !is_mask(graph, output.value);
   std::vector<bool> decides(graph.nodes.size());
   for (size_t position = graph.nodes.size(); position-- > 0;) {
     const Node& node = graph.nodes[position];
@@ -68,7 +72,7 @@ std::set<ValueId> judged_values(const Graph& graph, size_t position) {
     const Node& producer = *uses.producer(value);
     if (producer.is_view() || !holds_floats(graph, value))
       std::ranges::copy(producer.inputs, std::back_inserter(ends));
-    else
+    if (!producer.is_view() && (holds_floats(graph, value) || is_mask(graph, value)))
       judged.insert(value);
   }
   return judged;

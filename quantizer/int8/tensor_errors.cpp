@@ -6,6 +6,13 @@
 namespace onnxc {
 
 void TensorErrors::add(ValueId value, const Tensor& actual, const Tensor& expected) {
+  if (expected.type().element == ElementType::Bool) {
+    masks_.insert(value);
+    for (int64_t i = 0; i < expected.size(); ++i)
+      distances_[value] += i < actual.size() && actual.bytes()[i] == expected.bytes()[i] ? 0 : 1;
+    lengths_[value] += static_cast<double>(expected.size());
+    return;
+  }
   double distance = actual.shape() == expected.shape() ? 0 : INFINITY;
   double length = 0;
   const std::span<const float> elements = actual.elements<float>();
@@ -21,8 +28,10 @@ void TensorErrors::add(ValueId value, const Tensor& actual, const Tensor& expect
 
 std::map<ValueId, double> TensorErrors::squared() const {
   std::map<ValueId, double> errors = distances_;
-  for (auto& [value, error] : errors)
+  for (auto& [value, error] : errors) {
     if (error > 0) error /= std::max(lengths_.at(value), error);
+    if (masks_.contains(value)) error *= error;
+  }
   return errors;
 }
 

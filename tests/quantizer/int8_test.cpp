@@ -349,6 +349,21 @@ TEST(Int8Calibration, LeavesRoomIfThereAreTooFewValuesToJudgeRanges) {
   }
 }
 
+TEST(Int8Calibration, KeepsInFloatALayerWhoseExactResultsAThresholdTests) {
+  // The counts are whole numbers, so the least error upsets the comparison with one.
+  Network n;
+  const ValueId x = n.input({64, 8});
+  const ValueId whole = n.b.elementwise({x}, [](const auto& e) { return round(e[0] * 3.0); });
+  const Tensor ones = changed(n.random.tensor(floats({8, 4})), [](double, int64_t) { return 1; });
+  const ValueId counts = n.b.matmul(whole, n.b.constant(ones));
+  const Graph graph =
+      n.finish({n.b.elementwise({counts}, [](const auto& e) { return equal(e[0], round(e[0])); })});
+  CalibrationOptions options = plain_options();
+  options.max_error = 0.1;
+  EXPECT_THAT(quantised(graph, random_feeds(graph, n.random, 4), options).calibration.costs,
+              ElementsAre(Field(&LayerCost::kept_because, "too inexact in int8")));
+}
+
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   const Graph graph =
       import_text(17, R"((float[4, 8] x, float[8, 8] w) => (float[4, 16] both, int64[4, 1] top) {
