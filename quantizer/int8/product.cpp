@@ -59,7 +59,8 @@ std::vector<float> Product::filter(int64_t n) const {
 }
 
 std::string name_of_node(const Node& node) {
-  return node.origin.onnx_nodes.empty() ? node.origin.label : node.origin.onnx_nodes.front();
+  // A Pad that was folded into a convolution comes before its own name.
+  return node.origin.onnx_nodes.empty() ? node.origin.label : node.origin.onnx_nodes.back();
 }
 
 std::vector<Product> find_products(const Graph& graph) {

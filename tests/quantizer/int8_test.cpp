@@ -364,6 +364,19 @@ TEST(Int8Calibration, KeepsInFloatALayerWhoseExactResultsAThresholdTests) {
               ElementsAre(Field(&LayerCost::kept_because, "too inexact in int8")));
 }
 
+TEST(Int8Calibration, NamesAConvolutionAndNotThePadBeforeIt) {
+  Graph graph = import_text(17, R"((float[1, 1, 4] x) => (float[1, 1, 6] y) {
+    pads = Constant<value = int64[6] {0, 0, 1, 0, 0, 1}>()
+    w = Constant<value = float[1, 1, 1] {2}>()
+    padded = Pad(x, pads)
+    y = Conv(padded, w)
+  })");
+  prepare_for_int8(graph, {});
+  const Product product = find_products(graph).at(0);
+  ASSERT_THAT(product.node.origin.onnx_nodes, SizeIs(2));
+  EXPECT_EQ(product.name(), "y");
+}
+
 TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   const Graph graph =
       import_text(17, R"((float[4, 8] x, float[8, 8] w) => (float[4, 16] both, int64[4, 1] top) {
