@@ -43,6 +43,14 @@ runtime::Variant variant_with_inputs_of(const Graph& graph) {
   return variant;
 }
 
+/// Attention takes a mask that is added to its scores, with minus infinity for what it must not
+/// see.
+bool is_additive_mask(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    if (const double value = tensor.float_at(i); value != 0 && value != -INFINITY) return false;
+  return true;
+}
+
 void require_finite(const Tensor& tensor, const std::string& source) {
   const auto refuse = [&](double value, int64_t offset) {
     throw UserError("{} has {} at element {}; mend that sample or remove it", source,
@@ -52,7 +60,7 @@ void require_finite(const Tensor& tensor, const std::string& source) {
   if (tensor.type().element == ElementType::Float32 &&
       std::ranges::all_of(tensor.elements<float>(), [](float x) { return std::isfinite(x); }))
     return;
-  if (!is_float(tensor.type().element)) return;
+  if (!is_float(tensor.type().element) || is_additive_mask(tensor)) return;
   for (int64_t i = 0; i < tensor.size(); ++i)
     if (!std::isfinite(tensor.float_at(i))) refuse(tensor.float_at(i), i);
 }

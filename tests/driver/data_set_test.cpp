@@ -141,6 +141,11 @@ savez('e/1.npz', x=npy([1, 2]), mask=npy([1, 3])))");
               ThrowsMessage<SampleShapeError>(HasSubstr("e/1.npz")));
 }
 
+TEST_F(DataSets, AnAttentionMaskMayHoldMinusInfinity) {
+  write("save('mask.npy', npy([1, 2])[:-4] + struct.pack('<f', -math.inf))");
+  EXPECT_THAT(numbers_of(open("mask.npy").read(0).at(0)), ElementsAre(0, -INFINITY));
+}
+
 TEST_F(DataSets, ABadSampleIsNamedAtOnce) {
   write(R"(
 for folder, bad in dict(nan=npy([2], math.nan), big=npy([2], 1e300, '<f8'), cut=npy([2])[:-1],
