@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <memory>
 
 #include "support/error.h"
+#include "support/interruption.h"
+#include "support/temporary_folder.h"
 
 namespace onnxc {
 namespace {
@@ -35,6 +38,37 @@ class ZipMember {
 
   /// The content grows as it arrives, so a damaged size in the directory allocates nothing.
   std::string read(uint64_t offset, uint64_t count) {
+    // Each step back would unpack the array from its start again, so shuffled samples would take
+    // time that grows with the square of their number.
+    constexpr uint64_t kLongestRepeat = 1 << 20;
+    if (is_compressed_ && !copy_.is_open() && offset > kLongestRepeat && offset < position_)
+      unpack_to_copy();
+    if (!copy_.is_open()) return unpack(offset, count);
+    std::string content(count, '\0');
+    if (!copy_.seekg(static_cast<std::streamoff>(offset)).read(content.data(), std::ssize(content)))
+      refuse_copy();
+    return content;
+  }
+
+ private:
+  [[noreturn]] static void refuse_copy() {
+    throw UserError(
+        "there is no room to unpack it; set TMPDIR to a larger folder, or save it with "
+        "numpy.savez");
+  }
+
+  /// The copy's folder is removed at once, so nothing stays behind however the command ends.
+  void unpack_to_copy() {
+    copy_.open(TemporaryFolder().write("unpacked.npy", ""),
+               std::ios::in | std::ios::out | std::ios::binary);
+    constexpr uint64_t kPiece = 1 << 20;
+    for (uint64_t offset = 0; offset < size_; offset += kPiece) {
+      throw_if_interrupted();
+      if (!(copy_ << unpack(offset, std::min(kPiece, size_ - offset)) << std::flush)) refuse_copy();
+    }
+  }
+
+  std::string unpack(uint64_t offset, uint64_t count) {
     seek(offset);
     std::string content;
     advance(count, &content);
@@ -42,7 +76,6 @@ class ZipMember {
     return content;
   }
 
- private:
   void seek(uint64_t offset) {
     if (!file_ || (is_compressed_ && offset < position_)) {
       file_.reset(zip_fopen_index(archive_.get(), index_, 0));
@@ -78,6 +111,7 @@ class ZipMember {
   bool is_compressed_;
   std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file_{nullptr, zip_fclose};
   uint64_t position_ = 0;
+  std::fstream copy_;  ///< If this is open, it holds the whole member.
 };
 
 std::vector<NpyStream> streams_of(const ZipArchive& zip) {

@@ -22,8 +22,8 @@ std::vector<NpzArray> unpack_npz(std::string_view archive);
 struct NpyStream {
   std::string name;
   uint64_t bytes = 0;
-  /// Returns `count` bytes from `offset` on. A compressed array is unpacked up to there, from its
-  /// start if the previous call went further, so ascending offsets are the fastest.
+  /// Returns `count` bytes from `offset` on. A large compressed array is unpacked into a temporary
+  /// file if it is read out of order.
   std::function<std::string(uint64_t offset, uint64_t count)> read;
 };
 

@@ -141,6 +141,14 @@ savez('e/1.npz', x=npy([1, 2]), mask=npy([1, 3])))");
               ThrowsMessage<SampleShapeError>(HasSubstr("e/1.npz")));
 }
 
+TEST_F(DataSets, ACompressedStackIsUnpackedOnlyOnceIfItIsReadOutOfOrder) {
+  write("savez('packed.npz', zipfile.ZIP_DEFLATED, x=npy([6, 100000]))");
+  const Samples samples = open("packed.npz", "float[batch, 100000] x");
+  EXPECT_EQ(samples.read(4).at(0).float_at(7), 400007);
+  std::filesystem::resize_file(workspace / "packed.npz", 0);
+  for (const int i : {3, 5, 0, 2}) EXPECT_EQ(samples.read(i).at(0).float_at(7), 100000 * i + 7);
+}
+
 TEST_F(DataSets, AnAttentionMaskMayHoldMinusInfinity) {
   write("save('mask.npy', npy([1, 2])[:-4] + struct.pack('<f', -math.inf))");
   EXPECT_THAT(numbers_of(open("mask.npy").read(0).at(0)), ElementsAre(0, -INFINITY));
