@@ -135,27 +135,23 @@ int64_t coarse_count(int64_t count) {
 }  // namespace
 
 double WeightLimits::cost() const {
-  // x86's are measured on a Zen 3. NEON's lie between llvm-mca's for a Cortex-A53 and an A72.
-  const bool is_x86 = activations == ElementType::UInt8;
-  if (products == 2) return is_x86 ? 0.82 : 0.9;
-  if (products == 4) return is_x86 ? 0.68 : 0.72;
-  return is_x86 ? 0.62 : 0.65;
+  // This lies between llvm-mca's figures for a Cortex-A53 and an A72.
+  if (activations == ElementType::Int8) return 0.6;
+  // These are measured on a Zen 3.
+  if (products == 2) return 0.82;
+  return products == 4 ? 0.68 : 0.62;
 }
 
 std::vector<WeightLimits> weight_limits(const Target& target) {
+  using enum ElementType;
   if (target.byte_dot() != ByteDot::None) return {};
-  WeightLimits limits;
+  // NEON widens beside its multiplications, so longer sums would gain next to nothing. Two products
+  // allow all weights but -128.
+  if (target.has("neon")) return {{Int8, 2, target.lanes(Int16)}};
   // SSE4.2 implies SSSE3, which brought pmaddubsw.
-  if (target.isa() == Isa::X86 && target.has("sse4.2")) {
-    limits = {.activations = ElementType::UInt8, .lanes = target.lanes(ElementType::Int32)};
-  } else if (target.has("neon")) {
-    limits = {.activations = ElementType::Int8, .lanes = target.lanes(ElementType::Int16)};
-  } else {
-    return {};
-  }
-  std::vector<WeightLimits> all;
-  for (; limits.run() <= kLongestRun; limits.products *= 2) all.push_back(limits);
-  return all;
+  if (!target.has("sse4.2")) return {};
+  const int lanes = target.lanes(Int32);
+  return {{UInt8, 2, lanes}, {UInt8, 4, lanes}, {UInt8, kLongestRun / 2, lanes}};
 }
 
 std::optional<WeightLimits> proven_limits(const ShortSums& proof, const Target& target) {

@@ -14,6 +14,11 @@ Accumulators::Accumulators(KernelBuilder& b, const Arithmetic& arithmetic, TileS
       lanes_(lanes),
       vectors_in_operand_(arithmetic.has_partial_sums() ? vectors_in_partial_sum : 1) {
   const ElementType type = arithmetic.types.c;
+  if (has_squares()) {
+    for (int64_t i = 0; i < ceil_div(shape.rows, 2) * shape.vectors * lanes / 2; ++i)
+      totals_.push_back(b.variable("accumulator", zeros(4, type)));
+    return;
+  }
   // Adding the first partial sum to negative zero takes no instruction.
   const Expr start = arithmetic.has_partial_sums() ? literal(type, -0.0) : literal(type, 0);
   for (int64_t i = 0; i < shape.size(); ++i) {
@@ -59,6 +64,25 @@ void Accumulators::add_outer_product(std::span<const Expr> a,
     const Expr loaded = b(vector);
     for (int64_t row = 0; row < shape_.rows; ++row) add_dot_product(row, vector, a[row], loaded);
   }
+}
+
+void Accumulators::add_matrix_product(int64_t row, int64_t vector, const Expr& a, const Expr& b) {
+  for (int first = 0; const VariableId square : squares_of(row, vector)) {
+    b_.assign(square, matrix_dot_add(a, slice(b, first, a.lanes()), b_.read(square)),
+              Update::AddProduct);
+    first += a.lanes();
+  }
+}
+
+Expr Accumulators::read(int64_t row, int64_t vector) const {
+  if (!has_squares()) return b_.read(totals_[index(row, vector)]);
+  const std::span<const VariableId> squares = squares_of(row, vector);
+  const int first = row % 2 == 0 ? 0 : 2;
+  std::vector<Expr> parts;
+  for (size_t i = 0; i < squares.size(); i += 2)
+    parts.push_back(shuffle({b_.read(squares[i]), b_.read(squares[i + 1])},
+                            {first, first + 1, first + 4, first + 5}));
+  return concatenated(std::move(parts));
 }
 
 void Accumulators::scale_row(int64_t row, const Expr& factor) {

@@ -26,6 +26,7 @@ struct TileShape {
 ///
 /// Under HalfPartialSums the products go to a second tile, of Float16. The caller then flushes that
 /// into the first every few steps along K, and at the end redoes what has overflowed.
+/// Under MatrixDotProduct each register holds a square of two rows by two columns.
 class Accumulators {
  public:
   /// Each partial sum spans `vectors_in_partial_sum` neighbouring vectors of a row.
@@ -48,6 +49,9 @@ class Accumulators {
   /// is used up as soon as it is loaded, which saves registers.
   void add_outer_product(std::span<const Expr> a, const std::function<Expr(int64_t vector)>& b);
 
+  /// Adds a MatrixDotProduct to `row`, which is even, and to the next. `a` holds both rows.
+  void add_matrix_product(int64_t row, int64_t vector, const Expr& a, const Expr& b);
+
   /// Adds the partial sums, if there are any, to the accumulators, and starts new ones.
   void flush_partial_sums();
   /// A partial sum, or an operand that was rounded to Float16, may overflow where the whole sum
@@ -55,7 +59,7 @@ class Accumulators {
   /// `in_float32`, which need not be fast.
   void redo_overflows(const std::function<Expr(const Expr& row, const Expr& vector)>& in_float32);
 
-  Expr read(int64_t row, int64_t vector) const { return b_.read(totals_[index(row, vector)]); }
+  Expr read(int64_t row, int64_t vector) const;
   /// `value` must be `read(row, vector)` with products added.
   void advance(int64_t row, int64_t vector, const Expr& value) {
     b_.assign(totals_[index(row, vector)], value, Update::AddProduct);
@@ -65,6 +69,10 @@ class Accumulators {
 
  private:
   int64_t index(int64_t row, int64_t vector) const { return row * shape_.vectors + vector; }
+  bool has_squares() const { return arithmetic_.method == Arithmetic::Method::MatrixDotProduct; }
+  std::span<const VariableId> squares_of(int64_t row, int64_t vector) const {
+    return std::span(totals_).subspan(index(row / 2, vector) * lanes_ / 2, lanes_ / 2);
+  }
 
   KernelBuilder& b_;
   Arithmetic arithmetic_;

@@ -33,13 +33,14 @@ inline int64_t longest_partial_sum(const Target& target) { return target.gpu ? 3
 /// The instruction with which a kernel multiplies and accumulates.
 struct Arithmetic {
   enum class Method {
-    MultiplyAdd,      ///< The operands are widened to C's type, and multiplied in that.
-    HalfPartialSums,  ///< Short partial sums are made in Float16, and then added up in Float32.
-    DotProduct,       ///< One instruction takes 32 bits of K: dp4a, sdot, vpdpbusd or pmaddwd.
-    ShortSums,        ///< A few products of bytes are added in Int16: see ir/weight_limits.h.
-    TensorCores,      ///< A warp multiplies whole fragments. See Mma in ir/kernel.h.
-    QuadPairs,        ///< On Volta's tensor cores, each eight threads multiply by themselves.
-    Wmma,             ///< Xavier's tensor cores take bytes straight from shared memory.
+    MultiplyAdd,       ///< The operands are widened to C's type, and multiplied in that.
+    HalfPartialSums,   ///< Short partial sums are made in Float16, and then added up in Float32.
+    DotProduct,        ///< One instruction takes 32 bits of K: dp4a, sdot, vpdpbusd or pmaddwd.
+    ShortSums,         ///< A few products of bytes are added in Int16: see ir/weight_limits.h.
+    MatrixDotProduct,  ///< `smmla` takes eight bytes of K for two rows and two columns.
+    TensorCores,       ///< A warp multiplies whole fragments. See Mma in ir/kernel.h.
+    QuadPairs,         ///< On Volta's tensor cores, each eight threads multiply by themselves.
+    Wmma,              ///< Xavier's tensor cores take bytes straight from shared memory.
   };
 
   /// Chooses the target's fastest method, but none faster than `at_most`.
@@ -60,6 +61,7 @@ struct Arithmetic {
   /// Returns how many steps along K one instruction takes.
   int dot_length() const {
     if (method == Method::ShortSums) return WeightLimits{types.a}.pack();
+    if (method == Method::MatrixDotProduct) return 8;
     return method == Method::DotProduct ? pack_length() : 1;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/common/anchor.h"
+#include "backends/common/lanes.h"
 #include "backends/common/overlap.h"
 
 namespace onnxc::cpu {
@@ -34,6 +35,8 @@ Microkernel::Microkernel(const Task& task, const Target& target) : Microkernel(t
     arithmetic_ = Arithmetic::fastest(stored_, target, HalfMath::Native);
     // A whole register of 16-bit weights serves two registers of accumulators.
     if (arithmetic_.dot_length() == 1) lanes_ = target.lanes(arithmetic_.types.b);
+    // As in a convolution, one load of a row of bytes then serves two dot products.
+    if (arithmetic_.dot_length() > 1 && target.multiplies_by_lane) lanes_ *= 2;
   } else if (has_blocked_anchor(task)) {
     lanes_ = task.body.values[task.anchor()->output()].layout.channel_block;
     // A convolution's partial sum is at least one block of channels under the whole window.
@@ -44,7 +47,17 @@ Microkernel::Microkernel(const Task& task, const Target& target) : Microkernel(t
     arithmetic_ = Arithmetic::widened_to(stored_.c);
     return;
   }
+  use_matrix_dots(task);
   use_short_sums(task);
+}
+
+/// Changes from `sdot` to `smmla`, unless K is too short to fill that, as in a first layer.
+void Microkernel::use_matrix_dots(const Task& task) {
+  if (arithmetic_.method != Arithmetic::Method::DotProduct || !target_->has("i8mm")) return;
+  const Arithmetic matrix{Arithmetic::Method::MatrixDotProduct, arithmetic_.types};
+  if (lanes_ % matrix.dot_length() == 0 &&
+      as_contraction(task).channels.typical() >= matrix.dot_length())
+    arithmetic_ = matrix;
 }
 
 /// Changes to short sums if the anchor's weights are proven to allow them.
@@ -83,6 +96,9 @@ int64_t Microkernel::registers_per_vector() const {
 /// Returns the vector registers that a tile needs for its accumulators and operands.
 int64_t Microkernel::registers_needed(TileShape shape) const {
   if (short_sums_) return short_sums_->registers_needed(shape);
+  // Each pair of rows holds its A, and a vector of B fills twice the registers of one of C.
+  if (has_matrix_dots())
+    return ceil_div(shape.rows, 2) * (2 * shape.vectors * registers_per_vector() + 1) + 3;
   if (groups_loads()) return registers_to_preload(shape, 1);
   const int64_t accumulators = shape.size() * registers_per_vector();
   if (target_->multiplies_by_lane) {
@@ -139,6 +155,14 @@ double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
   if (short_sums_) return (1 + share_of_excess_) * short_sums_->cycles_per_k(shape);
   const Target& target = *target_;
   const int dot_length = arithmetic_.dot_length();
+  if (has_matrix_dots()) {
+    const int64_t pairs = ceil_div(shape.rows, 2);
+    const int64_t of_b = 2 * shape.vectors * registers_per_vector();
+    // Joining two rows of A takes a pipe that could have multiplied.
+    const double multiplying = std::max<double>(pairs * (of_b + 1) / target.multiply_adds_per_cycle,
+                                                target.multiply_add_latency);
+    return overlapped({multiplying, (shape.rows + of_b) / target.loads_per_cycle}) / dot_length;
+  }
   const double loads_of_a =
       shape.rows * (target.multiplies_by_lane ? 1.0 * dot_length / lanes_ : 1);
   // The addition that follows each pmaddwd sometimes takes a pipe that could have multiplied.
@@ -220,6 +244,7 @@ void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, con
 void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
                            const LoadA& load_a, const LoadB& load_b) const {
   if (short_sums_) return short_sums_->multiply(b, accumulators, steps, load_a, load_b);
+  if (has_matrix_dots()) return multiply_pairs_of_rows(accumulators, steps, load_a, load_b);
   const bool widens_a = arithmetic_.dot_length() == 1 && is_float(stored_.c);
   int steps_in_register = std::min(lanes_, target_->lanes(widens_a ? running_type() : stored_.a));
   // NEON also multiplies by a lane of half a register.
@@ -242,6 +267,25 @@ void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t
       const Expr a = load_a(row, ks);
       for (int64_t vector = 0; vector < vectors; ++vector)
         accumulators.add_dot_product(row, vector, a, held[vector]);
+    }
+  }
+}
+
+/// A last row that has no partner is paired with itself.
+void Microkernel::multiply_pairs_of_rows(Accumulators& accumulators, int64_t steps,
+                                         const LoadA& load_a, const LoadB& load_b) const {
+  const auto [rows, vectors] = accumulators.shape();
+  for (int64_t k = 0; k < steps; k += arithmetic_.dot_length()) {
+    const Expr ks = ramp(k, arithmetic_.dot_length());
+    std::vector<Expr> pairs;
+    for (int64_t row = 0; row < rows; row += 2) {
+      const Expr first = load_a(row, ks);
+      pairs.push_back(concatenated({first, row + 1 < rows ? load_a(row + 1, ks) : first}));
+    }
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      const Expr of_b = load_b(k, vector);
+      for (int64_t row = 0; row < rows; row += 2)
+        accumulators.add_matrix_product(row, vector, pairs[row / 2], of_b);
     }
   }
 }

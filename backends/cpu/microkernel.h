@@ -80,12 +80,18 @@ class Microkernel {
                        const Tile& panel, const PrefetchPlan& plan, const Expr& k, int64_t steps);
 
  private:
+  void use_matrix_dots(const Task& task);
   void use_short_sums(const Task& task);
+  bool has_matrix_dots() const {
+    return arithmetic_.method == Arithmetic::Method::MatrixDotProduct;
+  }
   ElementType running_type() const;
   int64_t registers_per_vector() const;
   int64_t registers_needed(TileShape shape) const;
   bool groups_loads() const;
   int steps_loaded_together(TileShape shape, int64_t steps) const;
+  void multiply_pairs_of_rows(Accumulators& accumulators, int64_t steps, const LoadA& load_a,
+                              const LoadB& load_b) const;
   void multiply_by_lane(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
                         int steps_in_register, const LoadA& load_a, const LoadB& load_b) const;
 

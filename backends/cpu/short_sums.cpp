@@ -45,13 +45,16 @@ void add_short_sum(Accumulators& accumulators, int64_t row, int64_t vector, cons
 /// Counts the accumulators, a whole run of the held side, and a passing line with its short sums.
 int64_t ShortSumSteps::registers_to_hold_run(TileShape shape) const {
   const int64_t held = sides_of(shape, is_neon()).held;
-  if (is_neon()) return 2 * shape.size() + held * (packs_in_run() + 2) + 3;
+  if (is_neon()) {
+    // To hide an in-order core's latencies, LLVM works on several rows at once.
+    const int64_t spare = !target_->overlaps_loads && target_->vector_registers > 16 ? 8 : 0;
+    return 2 * shape.size() + held * (packs_in_run() + 2) + 3 + spare;
+  }
   return shape.size() + held * packs_in_run() + (packs_in_run() == 1 ? 3 : held + 2);
 }
 
 bool ShortSumSteps::holds_run(TileShape shape) const {
-  return is_neon() || packs_in_run() <= 2 ||
-         registers_to_hold_run(shape) <= target_->vector_registers;
+  return packs_in_run() <= 2 || registers_to_hold_run(shape) <= target_->vector_registers;
 }
 
 /// If a run is too long to hold, the short sums take the registers, and LLVM leaves the
@@ -69,11 +72,13 @@ double ShortSumSteps::cycles_per_k(TileShape shape) const {
   const double loads_of_b = packs * static_cast<double>(shape.vectors);
   if (is_neon()) {
     // A vector fills two registers, and each pack of A takes a `dup`.
-    const double multiplying =
-        (2 * size * (packs + 1) + rows * packs) / target.multiply_adds_per_cycle;
+    const double multiplying = 2 * size * packs;
+    const double all = multiplying + 2 * size + rows * packs;
     const double loading =
         (loads_of_b + rows * ceil_div(limits_.run(), 8)) / target.loads_per_cycle;
-    return (target.overlaps_loads ? overlapped({multiplying, loading}) : multiplying + loading) /
+    if (!target.overlaps_loads) return (all + loading) / limits_.run();
+    // The larger cores have two pipes, of which one or both multiply.
+    return overlapped({multiplying / target.multiply_adds_per_cycle, all / 2, loading}) /
            limits_.run();
   }
   // Additions have pipes of their own, but cores often send them to those that multiply.
@@ -137,9 +142,10 @@ void ShortSumSteps::add_line_by_line(Accumulators& accumulators, int64_t first, 
     for (int64_t k = first; k < end; k += limits_.pack()) {
       const Expr passing = load(!sides.holds_rows, line, k);
       for (std::optional<Expr>& sum : sums) {
-        const auto [a, b] = sides.ordered(*next_held++, passing);
+        const auto [of_a, of_b] = sides.ordered(*next_held++, passing);
         // An operand that is known to lie in the padding is a literal zero.
-        if (a.constant() != Scalar()) sum = sum ? *sum + products(a, b) : products(a, b);
+        if (of_a.constant() != Scalar())
+          sum = sum ? *sum + products(of_a, of_b) : products(of_a, of_b);
       }
     }
     for (int64_t other = 0; other < sides.held; ++other) {

@@ -68,12 +68,13 @@ std::vector<Feature> probe() {
 
 #elif defined(__aarch64__)
 
-// The bits are Linux's HWCAP_*, which old system headers lack.
+// The bits are Linux's HWCAP_* and HWCAP2_*, which old system headers lack.
 std::vector<Feature> probe() {
   const uint64_t capabilities = getauxval(AT_HWCAP);
   return {{"neon", bit(capabilities, 1)},
           {"fullfp16", bit(capabilities, 9) && bit(capabilities, 10)},
-          {"dotprod", bit(capabilities, 20)}};
+          {"dotprod", bit(capabilities, 20)},
+          {"i8mm", bit(getauxval(AT_HWCAP2), 13)}};
 }
 
 #else

@@ -236,8 +236,8 @@ TEST_P(Quantized, Network) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Quantized,
-                         testing::Values("host", "avx2", "sse4", "aarch64", "cortex_a76", "armv7",
-                                         "cuda_nano", "cuda_h100", "opencl", "mali"),
+                         testing::Values("host", "avx2", "sse4", "aarch64", "cortex_a76", "i8mm",
+                                         "armv7", "cuda_nano", "cuda_h100", "opencl", "mali"),
                          name_of_machine);
 
 TEST(QuantizedGraph, OnlyNarrowIntegersPassBetweenLayers) {
@@ -359,6 +359,7 @@ TEST(QuantizedModule, EachCpuMultipliesWithItsIntegerInstruction) {
       {"x86-64:x86-64-v4-vnni", "vpdpbusd[^\n]*zmm"},
       {"aarch64:cortex-a53", R"(smlal.v[0-9]+\.4s, v[0-9]+\.4h, v[0-9]+\.h\[)"},
       {"aarch64:cortex-a76", R"(sdot.v[0-9]+\.4s, v[0-9]+\.16b, v[0-9]+\.4b\[)"},
+      {"aarch64:armv8.6", "smmla"},
       {"armv7", R"(vmlal\.s16)"}};
   for (const auto& [name, instruction] : instructions) {
     const Target target = *find_target(name);

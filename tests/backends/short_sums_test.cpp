@@ -60,7 +60,9 @@ class LimitedNetwork : public Network {
  private:
   /// Returns weights of one sign that reach the limits, or go past them by up to `beyond`.
   std::vector<int> full_group(int64_t size, int64_t beyond) {
-    const int sign = random.one_in(2) ? 1 : -1;
+    // On NEON only negative weights can go past the limits.
+    const bool must_be_negative = beyond > 0 && limits_.activations == ElementType::Int8;
+    const int sign = must_be_negative || random.one_in(2) ? -1 : 1;
     const int largest = sign > 0 ? INT8_MAX : -INT8_MIN;
     int64_t left = beyond - limits_.overshoot(0, 0);
     std::vector<int> group(size);
@@ -109,10 +111,11 @@ class ShortSumsOfBytes : public MachineTest {
  protected:
   void check_seeds(const std::function<ValueId(LimitedNetwork&)>& make) {
     const std::vector<WeightLimits> all = weight_limits(target);
-    ASSERT_EQ(all.size(), 3U);
+    ASSERT_FALSE(all.empty());
     int with_excess = 0;
     for (unsigned seed = 0; seed < std::max(case_count() / 4, 6U) && !HasFailure(); ++seed) {
-      LimitedNetwork net(seed, all[seed % 3]);
+      const WeightLimits& limits = all[seed % all.size()];
+      LimitedNetwork net(seed, limits);
       net.offenders = seed / 3 % 2 == 0 ? 0 : 3;
       const ValueId result = make(net);
       const SizeValues sizes = net.random.sizes_for(net.graph);
@@ -123,7 +126,7 @@ class ShortSumsOfBytes : public MachineTest {
       std::string trace = fmt::format("seed {}\n{}", seed, print(task.body));
       const ShortSums proof = short_sums_of(*task.anchor());
       with_excess += proof.excess_steps > 0 ? 1 : 0;
-      EXPECT_GE(proof.products, net.offenders == 0 ? all[seed % 3].products : 0) << trace;
+      EXPECT_GE(proof.products, net.offenders == 0 ? limits.products : 0) << trace;
 
       LoadedModel model = load(graph, [&](const Workload& workload) {
         Config config = random_config(net.random, workload, target);
@@ -181,8 +184,8 @@ TEST(WeightLimits, AGroupFitsExactlyUpToItsLimit) {
   EXPECT_EQ(proof_for("x86-64", {64, 0, 127, 1, 0, 64, 0, 0, -128}), whole);
   EXPECT_EQ(proof_for("x86-64", {64, 0, 127, 1, 0, 65}), with_a_step);
   EXPECT_EQ(proof_for("x86-64", {-128, 127, 0, 0, -1}), with_a_step);
-  EXPECT_EQ(proof_for("aarch64", {127, 127, -128, 127, 0, 1}), whole);
-  EXPECT_EQ(proof_for("aarch64", {127, 0, -128, 0, 1}), with_a_step);
+  EXPECT_EQ(proof_for("aarch64", {127, 127, -128, 127, -128, 0, -127}), (ShortSums{2, 0}));
+  EXPECT_EQ(proof_for("aarch64", {-128, 0, -128}), (ShortSums{2, 1}));
   EXPECT_EQ(proof_for("aarch64:cortex-a76", {}), ShortSums{});
 }
 
@@ -216,7 +219,7 @@ TEST(WeightLimits, EachCpuMultipliesProvenWeightsAsBytes) {
       {"armv7", {R"(vmlal\.s8)", R"(vpadal\.s16)"}}};
   for (const auto& [name, wanted] : instructions) {
     const Target target = *find_target(name);
-    LimitedNetwork net(1, weight_limits(target)[1]);
+    LimitedNetwork net(1, weight_limits(target).back());
     const ValueId layer = net.limited_conv(net.centred_input({1, 32, 6, 6}), 32, Window(2));
     const Graph graph = net.finish({layer});
     const Task task = product_task(graph, target);

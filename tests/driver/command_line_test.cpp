@@ -409,6 +409,9 @@ TEST(ResolveTarget, PicksTheRichestPresetThatADeviceRuns) {
   EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16"}, "", 0x4e, 0x004}).model, "carmel");
   EXPECT_EQ(best_target_for({"aarch64", {"neon", "fullfp16", "dotprod"}, "", 0x41, 0xd41}).model,
             "armv8.2");
+  EXPECT_EQ(
+      best_target_for({"aarch64", {"neon", "fullfp16", "dotprod", "i8mm"}, "", 0x41, 0xd46}).model,
+      "armv8.6");
 }
 
 TEST(ResolveTarget, EveryPresetIsFoundByItsBoardsAndByItsDevice) {

@@ -87,26 +87,18 @@ TEST(CpuFeatures, AgreeWithTheKernel) {
   const std::string cpuinfo = read_system_file("/proc/cpuinfo");
   const std::string flags =
       " " + value_of_key(cpuinfo, "flags") + value_of_key(cpuinfo, "Features") + " ";
-  const std::map<std::string, std::string> llvm_names = {{"sse4_2", "sse4.2"},
-                                                         {"popcnt", "popcnt"},
-                                                         {"avx", "avx"},
-                                                         {"avx2", "avx2"},
-                                                         {"fma", "fma"},
-                                                         {"f16c", "f16c"},
-                                                         {"bmi1", "bmi"},
-                                                         {"bmi2", "bmi2"},
-                                                         {"abm", "lzcnt"},
-                                                         {"movbe", "movbe"},
-                                                         {"avx512f", "avx512f"},
-                                                         {"avx512bw", "avx512bw"},
-                                                         {"avx512cd", "avx512cd"},
-                                                         {"avx512dq", "avx512dq"},
-                                                         {"avx512vl", "avx512vl"},
-                                                         {"asimd", "neon"},
-                                                         {"asimdhp", "fullfp16"},
-                                                         {"asimddp", "dotprod"},
-                                                         {"avx512_vnni", "avx512vnni"},
-                                                         {"avx_vnni", "avxvnni"}};
+  const std::map<std::string, std::string> llvm_names = {
+      {"sse4_2", "sse4.2"},     {"popcnt", "popcnt"},
+      {"avx", "avx"},           {"avx2", "avx2"},
+      {"fma", "fma"},           {"f16c", "f16c"},
+      {"bmi1", "bmi"},          {"bmi2", "bmi2"},
+      {"abm", "lzcnt"},         {"movbe", "movbe"},
+      {"avx512f", "avx512f"},   {"avx512bw", "avx512bw"},
+      {"avx512cd", "avx512cd"}, {"avx512dq", "avx512dq"},
+      {"avx512vl", "avx512vl"}, {"asimd", "neon"},
+      {"asimdhp", "fullfp16"},  {"asimddp", "dotprod"},
+      {"i8mm", "i8mm"},         {"avx512_vnni", "avx512vnni"},
+      {"avx_vnni", "avxvnni"}};
   std::set<std::string> expected;
   for (const auto& [flag, name] : llvm_names) {
     if (flags.find(" " + flag + " ") != std::string::npos) expected.insert(name);

@@ -105,6 +105,8 @@ const std::vector<Machine>& all_machines() {
       {"cortex_a76", R"({"kind": "aarch64", "model": "cortex-a76"})",
        emulated("qemu-aarch64", "cortex-a76", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick,
        false},
+      {"i8mm", R"({"kind": "aarch64", "model": "armv8.6"})",
+       emulated("qemu-aarch64", "max", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick, false},
       {"cuda_pascal", R"({"kind": "cuda", "model": "sm_61", "base": "sm_61"})",
        simulated_gpu("gtx-1080ti"), Pace::Quick, false},
       {"cuda_xavier", R"({"kind": "cuda", "model": "sm_72", "base": "sm_72"})",
