@@ -15,10 +15,13 @@ constexpr int64_t kEntries = 256;
 struct Lookup {
   ValueId source;
   ValueId table;  ///< The bits of the source's element index this table.
-  bool is_costly;
+  /// Computing the function takes about as long as this many requantisations.
+  int cost = 0;
 };
 
 /// A table lookup goes lane by lane, so it is slower than a few vector instructions.
+constexpr int kCostOfLookup = 3;
+
 bool is_costly(const Expr& expr) {
   constexpr std::array kCostly{Op::Exp, Op::Log, Op::Tanh, Op::Erf,
                                Op::Pow, Op::Sin, Op::Cos,  Op::Atan};
@@ -31,11 +34,15 @@ class ActivationTabulator {
 
   void run() {
     r_.run([&](const Node& node) -> std::optional<ValueId> {
+      // A quantiser stores even the 3 and the 6 of a hardswish as bytes.
+      if (node.is<Dequantize>() && graph_.type(node.output()).size() == 1 &&
+          r_.is_known(r_.formula(node)))
+        return r_.b.constant(r_.tabulate(r_.formula(node), graph_.shape(node.output())));
       const bool is_elementwise = node.is<Map>() || node.is_quantization();
       const std::optional<Lookup> lookup = is_elementwise ? as_lookup(node) : std::nullopt;
       if (!lookup) return std::nullopt;
       const TensorType type = graph_.type(node.output());
-      if (!lookup->is_costly || !is_quantized(type.element)) {
+      if (lookup->cost < kCostOfLookup || !is_quantized(type.element)) {
         lookups_.emplace(node.output(), *lookup);
         return std::nullopt;
       }
@@ -54,7 +61,7 @@ class ActivationTabulator {
     const ElementType type = graph_.type(value).element;
     if (!is_byte(type)) return std::nullopt;
     const ValueId all = r_.b.constant(Tensor::generate({type, {kEntries}}, Scalar::from_integer));
-    return lookups_.emplace(value, Lookup{value, all, false}).first->second;
+    return lookups_.emplace(value, Lookup{value, all}).first->second;
   }
 
   std::optional<Lookup> as_lookup(const Node& node) {
@@ -64,7 +71,7 @@ class ActivationTabulator {
       const std::optional<Lookup> lookup =
           reads_pointwise(graph_, node, input) ? lookup_of(input) : std::nullopt;
       if (!lookup || (result && result->source != lookup->source)) return std::nullopt;
-      if (!result || lookup->is_costly) result = lookup;
+      if (!result || lookup->cost > result->cost) result = lookup;
     }
     if (!result) return std::nullopt;
 
@@ -79,7 +86,8 @@ class ActivationTabulator {
     if (!axes_of(of_entry(0)).empty()) return std::nullopt;
     const Shape shape{kEntries};
     result->table = r_.b.constant(r_.tabulate(of_entry(axis_symbols(shape)[0]), shape));
-    result->is_costly |= std::ranges::any_of(post_order(formula), is_costly);
+    if (node.is<Quantize>()) ++result->cost;
+    if (std::ranges::any_of(post_order(formula), is_costly)) result->cost += kCostOfLookup;
     return result;
   }
 

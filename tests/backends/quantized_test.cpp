@@ -63,6 +63,10 @@ class QuantizedNetwork : public OperatorNetwork {
                        {b.constant(scales), b.constant(zeros)});
   }
 
+  ValueId quantized_scalar() {
+    return dequantized(ops, b.constant(bytes(activation_type, {})), activation_quantization(-4));
+  }
+
   ValueId requantize(ValueId reals, int exponent = -3) {
     const Quantization quantization = activation_quantization(exponent);
     return dequantized(ops, quantized(ops, reals, quantization), quantization);
@@ -214,6 +218,20 @@ TEST_P(Quantized, ActivationByTable) {
     Graph graph = net.graph;
     graph.outputs.push_back({"y", result});
     EXPECT_THAT(print(to_tasks(graph, target)), testing::Not(testing::HasSubstr("exp(")));
+    return result;
+  });
+}
+
+TEST_P(Quantized, ChainOfRequantisationsByTable) {
+  check_seeds([&](QuantizedNetwork& net) {
+    ValueId x = net.quantized_conv(quantized_image(net, 5, 2), 20, Window(2));
+    for (int link = 0; link < 4; ++link)
+      x = net.requantize(net.add(unary(net.ops, x, [](const Expr& real) { return real * 0.75; }),
+                                 net.quantized_scalar()));
+    const ValueId result = net.quantized_conv(x, 8, Window(2));
+    Graph graph = net.graph;
+    graph.outputs.push_back({"y", result});
+    EXPECT_THAT(print(to_tasks(graph, target)), testing::Not(testing::HasSubstr("0.75")));
     return result;
   });
 }
