@@ -33,6 +33,7 @@
 #include "passes/quantized/keep_weights_packed.h"
 #include "passes/quantized/lower_quantization.h"
 #include "passes/quantized/round_activations.h"
+#include "passes/quantized/merge_affine_maps.h"
 #include "passes/quantized/tabulate_activations.h"
 #include "passes/quantized/use_integer_products.h"
 #include "passes/recompute_masks.h"
@@ -181,6 +182,9 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   run("fold-batch-norm", fold_batch_norm);
   run("orient-attention", [](Graph& changed) { orient_attention(changed); });
   run("recompute-masks", [](Graph& changed) { recompute_masks(changed); });
+  // A GPU's passes recognise an attention and a product's loaders by their formulas.
+  if (precision.precision == Precision::Int8 && !target.gpu)
+    run("merge-affine-maps", merge_affine_maps);
   if (target.gpu) {
     run("inline-single-constants", inline_single_constants);
     run("recompute-attention-masks", recompute_attention_masks);

@@ -11,22 +11,6 @@ namespace {
 /// This depth covers a scaled, clipped sum of a biased product and a residual with an offset.
 constexpr int kDeepestFormula = 7;
 
-/// Returns the origin of a node that does the work of `passed` (latest first) and then of `origin`.
-Origin merged_origin(const std::vector<Origin>& passed, const Origin& origin) {
-  std::vector<Origin> all(passed.rbegin(), passed.rend());
-  all.push_back(origin);
-  Origin merged;
-  for (const Origin& part : all) {
-    // A layer's types already show that it is quantised, so its name leaves those labels out.
-    if (!part.label.empty() && part.label.find("quantize") == std::string::npos &&
-        !merged.label.ends_with(part.label))
-      merged.label += (merged.label.empty() ? "" : "_") + part.label;
-    for (const std::string& name : part.onnx_nodes)
-      if (std::ranges::count(merged.onnx_nodes, name) == 0) merged.onnx_nodes.push_back(name);
-  }
-  return merged;
-}
-
 class ScaleFolder {
  public:
   explicit ScaleFolder(Graph& graph) : r_(graph) {}

@@ -143,6 +143,21 @@ Expr Rewriter::precomputed(const Expr& formula) {
   return b.read(b.constant(tabulate(formula)), axes.empty() ? Coordinates{0} : axes);
 }
 
+Origin merged_origin(const std::vector<Origin>& passed, const Origin& origin) {
+  std::vector<Origin> all(passed.rbegin(), passed.rend());
+  all.push_back(origin);
+  Origin merged;
+  for (const Origin& part : all) {
+    // A layer's types already show that it is quantised, so its name leaves those labels out.
+    if (!part.label.empty() && part.label.find("quantize") == std::string::npos &&
+        !merged.label.ends_with(part.label))
+      merged.label += (merged.label.empty() ? "" : "_") + part.label;
+    for (const std::string& name : part.onnx_nodes)
+      if (std::ranges::count(merged.onnx_nodes, name) == 0) merged.onnx_nodes.push_back(name);
+  }
+  return merged;
+}
+
 std::vector<Expr> axes_of(const Expr& formula) {
   std::vector<Expr> axes = post_order(formula);
   std::erase_if(axes, [](const Expr& expr) { return expr.as<Symbol>() == nullptr; });

@@ -87,6 +87,9 @@ class Rewriter {
   size_t indexed_nodes_ = 0;
 };
 
+/// Returns the origin of a node that does the work of `passed` (latest first) and then of `origin`.
+Origin merged_origin(const std::vector<Origin>& passed, const Origin& origin);
+
 /// Returns the axis symbols that a formula depends on, by ascending id.
 std::vector<Expr> axes_of(const Expr& formula);
 
