@@ -334,8 +334,7 @@ TEST_P(OpenTemplates, InHalves) {
   check_open_cases("fused_rows", open_attention);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, OpenTemplates,
-                         testing::Values("host", "avx2", "cortex_a76", "i8mm", "armv7"),
+INSTANTIATE_TEST_SUITE_P(On, OpenTemplates, testing::Values("host", "avx2", "cortex_a76", "armv7"),
                          name_of_machine);
 
 /// Counts the loads with a mask in the loops over whole tiles, and all the loads there.

@@ -101,6 +101,15 @@ TEST_P(Operations, CastsAreExactOnEdgeValues) {
   }
 }
 
+TEST_P(Operations, QuantisingIsExactOnEdgeValues) {
+  std::vector<GraphBuilder::ElementwiseFormula> formulas;
+  for (const ElementType to : {Int8, UInt8, Int16, UInt16}) {
+    formulas.emplace_back([to](const auto& x) { return cast(round(x[0] * x[1]), to); });
+    formulas.emplace_back([to](const auto& x) { return cast(round(max(x[0] * x[1], 0)), to); });
+  }
+  expect_exact(Float32, formulas);
+}
+
 TEST_P(Operations, EveryHalfWidensAndEveryTieBetweenTwoRounds) {
   const Tensor halves = Tensor::generate(
       {Float16, {1 << 16}}, [](int64_t bits) { return Scalar::from_float(from_half_bits(bits)); });
