@@ -12,6 +12,8 @@ namespace {
 constexpr double kCyclesPerIteration = 0.7;
 constexpr double kCyclesPerTile = 12;
 constexpr double kCyclesPerStoredVector = 1.5;
+/// The sums of bytes are also converted and scaled, and most are packed to bytes again.
+constexpr double kCyclesPerRequantizedVector = 3.5;
 constexpr double kCyclesPerBlock = 40;
 constexpr double kCyclesToStartThreads = 2000;
 
@@ -37,13 +39,14 @@ double cycles_to_reread(const Target& target, double bytes, double bytes_between
 
 double tile_cycles(const Microkernel& microkernel, const Tiling& rows, const Tiling& vectors,
                    int64_t k, int64_t unrolled_k) {
+  const double storing = byte_size(microkernel.stored_types().a) == 1 ? kCyclesPerRequantizedVector
+                                                                      : kCyclesPerStoredVector;
   double cycles = 0;
   for (const TileRun& high : rows.runs()) {
     for (const TileRun& wide : vectors.runs()) {
       const double step = microkernel.cycles_per_k({high.size, wide.size}, unrolled_k) +
                           kCyclesPerIteration / unrolled_k;
-      const double tile =
-          k * step + kCyclesPerTile + kCyclesPerStoredVector * high.size * wide.size;
+      const double tile = k * step + kCyclesPerTile + storing * high.size * wide.size;
       cycles += tile * high.count * wide.count;
     }
   }

@@ -104,7 +104,9 @@ int64_t Microkernel::registers_needed(TileShape shape) const {
   if (target_->multiplies_by_lane) {
     // In a very tall or wide tile, LLVM starts the next step's loads early.
     const int64_t spare = shape.rows > 7 || shape.vectors > 4 ? 2 : 0;
-    return accumulators + shape.rows + std::min<int64_t>(shape.vectors, 2) + spare;
+    // For a dot product, a vector of B is as wide as one of C.
+    const int64_t of_b = arithmetic_.dot_length() > 1 ? registers_per_vector() : 1;
+    return accumulators + shape.rows + std::min<int64_t>(shape.vectors, 2) * of_b + spare;
   }
   const int64_t held = std::min(shape.rows, shape.vectors);
   if (target_->vector_registers > 16 && held > 2) return accumulators + held + 3;
