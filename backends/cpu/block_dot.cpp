@@ -8,10 +8,11 @@
 namespace onnxc::cpu {
 namespace {
 
-Expr repeated_for_columns(const Expr& four, int columns) {
+/// Repeats the four lanes from `first` on.
+Expr repeated_for_columns(const Expr& bytes, int first, int columns) {
   std::vector<int> lanes(4 * static_cast<size_t>(columns));
-  for (int lane = 0; lane < std::ssize(lanes); ++lane) lanes[lane] = lane % 4;
-  return shuffle({four}, std::move(lanes));
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) lanes[lane] = first + lane % 4;
+  return shuffle({bytes}, std::move(lanes));
 }
 
 Expr sums_of_neighbours(const Expr& vector) {
@@ -34,6 +35,10 @@ BlockDot::BlockDot(const Target& target, int bits)
 
 int BlockDot::registers() const {
   return (method_ == Method::Widening ? 2 : 1) * (splits_codes() ? 2 : 1);
+}
+
+int BlockDot::left_length() const {
+  return method_ == Method::SignedBytes || method_ == Method::Widening ? 8 : 4;
 }
 
 Expr BlockDot::in_order_of_steps(const Expr& block) const {
@@ -66,14 +71,15 @@ void BlockDot::add(KernelBuilder& b, const Sum& sum, int number, const Expr& pla
   using enum ElementType;
   const VariableId part = sum.at(splits_codes() ? number : 0);
   const Expr so_far = b.read(part);
+  const int first = 4 * step_of(number) % left_length();
+  const Expr for_columns = repeated_for_columns(left, first, lanes_);
   switch (method_) {
-    case Method::UnsignedBytes:
-      return b.assign(part, dot_add(plane, repeated_for_columns(left, lanes_), so_far));
-    case Method::SignedBytes: return b.assign(part, dot_add(left, bitcast(plane, Int8), so_far));
+    case Method::UnsignedBytes: return b.assign(part, dot_add(plane, for_columns, so_far));
+    case Method::SignedBytes:
+      return b.assign(part, dot_add(for_columns, bitcast(plane, Int8), so_far));
     case Method::PairSums: return b.assign(part, so_far + pair_sums(plane, left));
     case Method::Widening:
-      return b.assign(part, mul_add(cast(bitcast(plane, Int8), Int16),
-                                    cast(repeated_for_columns(left, lanes_), Int16), so_far));
+      return b.assign(part, so_far + cast(bitcast(plane, Int8), Int16) * cast(for_columns, Int16));
   }
 }
 

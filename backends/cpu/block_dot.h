@@ -43,7 +43,10 @@ class BlockDot {
   /// A Sum is that of one row of the left factor and one vector of columns.
   using Sum = std::vector<VariableId>;
   Sum start(KernelBuilder& b) const;
-  /// `left` holds the four Int8 of the plane's step.
+  /// Returns how many Int8 of the left factor to load at once. NEON has no vector of four.
+  int left_length() const;
+  /// `left` holds that many. They start at a multiple of that within the word, or at the word if it
+  /// is shorter.
   void add(KernelBuilder& b, const Sum& sum, int number, const Expr& plane, const Expr& left) const;
   /// Returns an Int32 for each column.
   Expr total(KernelBuilder& b, const Sum& sum) const;

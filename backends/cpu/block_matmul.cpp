@@ -59,7 +59,8 @@ class BlockChunkWriter {
         dot_(dot),
         first_row_(std::move(first_row)),
         prefetched_lines_(prefetched_lines),
-        codes_(b_.add_buffer({"codes", ElementType::Int8, most_rows * gemm.blocks * block_length(),
+        codes_(b_.add_buffer({"codes", ElementType::Int8,
+                              most_rows * gemm.blocks * block_length() + dot.left_length(),
                               MemorySpace::Scratch, true})),
         factors_(b_.add_buffer({"factors", ElementType::Float32, most_rows * gemm.blocks * 2,
                                 MemorySpace::Scratch, true})),
@@ -153,10 +154,11 @@ class BlockChunkWriter {
         loaded.push_back(b_.load(
             weights_, ramp(line_of(word) + (vectors.start + vector) * vector_bytes, vector_bytes)));
       for (int plane = 0; plane < dot_.planes(); ++plane) {
-        const Expr k = word * dot_.codes_in_word() + 4 * dot_.step_of(plane);
+        const int length = dot_.left_length();
+        const Expr k = word * dot_.codes_in_word() + 4 * dot_.step_of(plane) / length * length;
         for (int64_t row = 0; row < rows.size; ++row) {
           const Expr left = b_.load(
-              codes_, ramp(place_of(rows.start + row, words.number) * block_length() + k, 4));
+              codes_, ramp(place_of(rows.start + row, words.number) * block_length() + k, length));
           for (int64_t vector = 0; vector < vectors.size; ++vector)
             dot_.add(b_, sums[row * vectors.size + vector], plane,
                      dot_.plane(loaded[vector], plane), left);
@@ -175,7 +177,7 @@ class BlockChunkWriter {
   const BlockDot& dot_;
   Expr first_row_;
   int64_t prefetched_lines_;
-  BufferId codes_;
+  BufferId codes_;  ///< The last load may reach past these, and leaves that part unused.
   /// Each block has two factors here: the sum of its codes, and its scale.
   BufferId factors_;
   BufferId weights_;

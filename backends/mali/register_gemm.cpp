@@ -53,8 +53,9 @@ std::vector<RegisterGemm::Knobs> RegisterGemm::candidates() const {
     return all;
   }
   // The typical run does not use the tiles of several rows, and so cannot tell which are best.
-  // Beside four rows, a Midgard has no registers left to decode weights in.
-  const int64_t usual_rows = gemm_.decodes_b && target_.is_midgard() ? 2 : 4;
+  // Four rows would leave no registers to decode weights in, and on a Midgard neither would three.
+  const int64_t beside_decoder = target_.is_midgard() ? 2 : 3;
+  const int64_t usual_rows = gemm_.decodes_b ? beside_decoder : 4;
   std::vector<Knobs> all = register_tile_candidates(gemm_, usual_rows, target_);
   std::erase_if(all, [&](const Knobs& knobs) { return knobs.rows < usual_rows; });
   return all;
