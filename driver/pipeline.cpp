@@ -59,6 +59,7 @@ struct OptimizedModel {
   int64_t weight_budget = 0;
   /// This is what the quantiser found, if one has run.
   std::vector<LayerCost> costs;
+  bool allows_rounding = false;  ///< The model lets some product round its activations.
 };
 
 using Importer = std::function<Graph(const ImportOptions&)>;
@@ -104,6 +105,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
   std::vector<std::string> node_names;
   std::vector<UnfitWeights> unfit;
   WeightReport quantized;
+  bool allows_rounding = false;
   std::optional<Calibration> int8;
   if (options.precision.precision == Precision::Int8)
     int8 = calibrate_int8(options, target, console);
@@ -113,6 +115,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
     imported_bytes = weight_bytes(graph);
     if (!max_size) max_size = default_max_size(graph, options.precision.precision, target, threads);
     gather_node_names(graph, node_names);
+    allows_rounding |= allows_rounded_activations(graph);
     const std::string hash = hash_of_model(graph);
     const std::string recorded = record_options(import, graph, !options.states.empty());
     if (int8) {
@@ -137,7 +140,7 @@ OptimizedModel optimize_variants(std::optional<Graph> first_graph, const Importe
   if (options.precision.precision == Precision::Int4) console.say(quantized.summary());
   const int64_t budget =
       weight_budget(variants.at(0).program, imported_bytes, max_size.value(), variants.size());
-  return {std::move(variants), budget, int8 ? int8->costs : quantized.costs};
+  return {std::move(variants), budget, int8 ? int8->costs : quantized.costs, allows_rounding};
 }
 
 /// Returns a subgraph of a control task, which knows the captured values that have become
@@ -294,7 +297,7 @@ runtime::Artifact compile(CompileOptions options, Console& console) {
   // The fallbacks depend on the flags and the target alone, so that a build with the device
   // unplugged gives the same bytes.
   const int fallback_threads = options.threads.value_or(target.cores);
-  const auto [variants, budget, costs] = optimize_variants(
+  const auto [variants, budget, costs, allows_rounding] = optimize_variants(
       std::move(first_graph), import_variant, options, target, fallback_threads, steps, console);
   const TaskGraph program = all_tasks(variants);
 
@@ -309,7 +312,7 @@ runtime::Artifact compile(CompileOptions options, Console& console) {
       select_configs(workloads, target, resolved.log,
                      {threads, options.strict, options.tuning_command, budget}, console);
   runtime::Artifact artifact = build_artifact(variants, workloads, selections, target, steps);
-  record_precision(options.precision, program.graph, artifact.manifest, console);
+  record_precision(options.precision, program.graph, allows_rounding, artifact.manifest, console);
   artifact.manifest.layer_costs = record_costs(overflowing.empty() ? costs : overflowing);
   for (const auto& [key, value] : metadata) artifact.manifest.metadata.push_back({key, value});
   return artifact;

@@ -58,9 +58,10 @@ void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& cons
       counted(count, "node"), fmt::join(lines, "\n  ")));
 }
 
-void record_precision(const PrecisionOptions& options, const Graph& graph,
+void record_precision(const PrecisionOptions& options, const Graph& graph, bool allows_rounding,
                       runtime::Manifest& manifest, Console& console) {
   const bool may_round =
+      allows_rounding ||
       (options.precision != Precision::AsModel && options.precision != Precision::Fp32) ||
       std::ranges::any_of(graph.value_ids(), [&](ValueId id) { return graph.values[id].was_half; });
   if (!options.keep_fp32.empty() && (!may_round || options.precision == Precision::Fp32))

@@ -22,8 +22,8 @@ void warn_of_unfit_weights(const std::vector<UnfitWeights>& unfit, Console& cons
 
 /// Records the options in the manifest, so that `verify` can divide the model into the same layers
 /// again. Options that had no effect on `graph` are left out, with a note if the user may have
-/// hoped for an effect.
-void record_precision(const PrecisionOptions& options, const Graph& graph,
+/// hoped for an effect. They always have one if the model itself `allows_rounding` activations.
+void record_precision(const PrecisionOptions& options, const Graph& graph, bool allows_rounding,
                       runtime::Manifest& manifest, Console& console);
 PrecisionOptions recorded_precision(const runtime::Manifest& manifest);
 

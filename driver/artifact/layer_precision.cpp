@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/block_product.h"
+
 namespace onnxc {
 namespace {
 
@@ -36,6 +38,8 @@ std::vector<ElementType> float_types(const Graph& body) {
 }  // namespace
 
 std::string precision_of(const Task& task) {
+  if (task.anchor() != nullptr && as_block_product(task.body, Uses(task.body), *task.anchor()))
+    return "int8";
   for (const Node& node : task.body.nodes)
     if (const FactorRounding rounding = rounding_of(node); rounding != FactorRounding::None)
       return rounding == FactorRounding::Tf32 ? "tf32" : "fp16";

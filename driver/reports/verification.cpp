@@ -14,6 +14,7 @@
 #include "frontend/messages.h"
 #include "ir/evaluator.h"
 #include "ir/sizes.h"
+#include "passes/quantized/round_activations.h"
 #include "passes/widen_halves.h"
 #include "support/shell_words.h"
 
@@ -269,6 +270,7 @@ std::string lowest_precision(const Graph& source, const LoadedModel& artifact) {
       return layer.info.precision == precision;
     });
   };
+  if (allows_rounded_activations(source) && has_layer("int8")) return "int8";
   if (std::ranges::any_of(source.value_ids(), is_half) || has_layer("fp16")) return "fp16";
   return has_layer("tf32") ? "tf32" : "fp32";
 }

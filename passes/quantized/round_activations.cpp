@@ -1,5 +1,6 @@
 #include "passes/quantized/round_activations.h"
 
+#include <algorithm>
 #include <map>
 
 #include "ir/block_product.h"
@@ -34,6 +35,15 @@ std::vector<ValueId> rounded_in_blocks(GraphBuilder& b, ValueId floats, int64_t 
 }
 
 }  // namespace
+
+bool allows_rounded_activations(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return may_round_activations(node) ||
+           std::ranges::any_of(subgraphs_of(node), [](const SharedGraph& subgraph) {
+             return allows_rounded_activations(*subgraph);
+           });
+  });
+}
 
 void round_activations(Graph& graph, const Target& target, const PrecisionOptions& options) {
   const bool is_wanted =

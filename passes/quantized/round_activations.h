@@ -11,6 +11,9 @@ inline bool may_round_activations(const Node& node) {
   return rounding_of(node) == FactorRounding::Int8Blocks;
 }
 
+/// Returns whether the graph or one of its subgraphs has such a product.
+bool allows_rounded_activations(const Graph& graph);
+
 /// Makes a BlockProduct of each product that may round its left factor and has weights in blocks.
 /// Each block of that factor is scaled so that its largest magnitude becomes 127. If an element is
 /// infinite or NaN, so is its block's scale, and with it the whole row of the product.

@@ -10,6 +10,7 @@
 #include "tests/frontend/text_model.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
+#include "tests/support/shell.h"
 
 namespace onnxc::test {
 namespace {
@@ -125,14 +126,18 @@ INSTANTIATE_TEST_SUITE_P(On, BlockProducts,
                                          "armv7", "host"),
                          name_of_machine);
 
-Graph matmul_n_bits(int accuracy_level) {
+std::string matmul_n_bits_text(int accuracy_level) {
   std::string codes = "0";
   for (int i = 1; i < 32 * 32; ++i) codes += fmt::format(", {}", i * i % 251);
-  return import_text(21, fmt::format(R"((float[1,64] x) => (float[] y)
+  return fmt::format(R"((float[1,64] x) => (float[] y)
       <uint8[32,2,16] q = {{{}}}, float[32,2] s = {{{}}}> {{
         y = com.microsoft.MatMulNBits<K = 64, N = 32, block_size = 32, accuracy_level = {}>(x, q, s)
       }})",
-                                     codes, fmt::join(std::vector(64, 0.5), ", "), accuracy_level));
+                     codes, fmt::join(std::vector(64, 0.5), ", "), accuracy_level);
+}
+
+Graph matmul_n_bits(int accuracy_level) {
+  return import_text(21, matmul_n_bits_text(accuracy_level));
 }
 
 TEST(BlockProductChoice, ActivationsAreRoundedOnlyWhereTheFileAndTheUserAllowIt) {
@@ -143,6 +148,19 @@ TEST(BlockProductChoice, ActivationsAreRoundedOnlyWhereTheFileAndTheUserAllowIt)
   EXPECT_FALSE(sums_in_integers(matmul_n_bits(4), cpu, {Precision::Fp32}));
   EXPECT_FALSE(sums_in_integers(matmul_n_bits(4), cpu, {Precision::AsModel, {"*"}}));
   EXPECT_EQ(to_tasks(matmul_n_bits(4), *find_target("jetson-nano")).tasks.size(), 1);
+}
+
+TEST(BlockProductChoice, ReportsKnowWhetherActivationsAreRounded) {
+  Workspace workspace;
+  workspace.write("m.onnx", model_file(21, matmul_n_bits_text(4)));
+  for (const std::string flags : {"", "--precision fp32", "--keep-fp32 '*'"}) {
+    const Outcome outcome = workspace.shell("onnxc m.onnx " + flags +
+                                            " && onnxc inspect m.tar && onnxc verify m.onnx m.tar");
+    EXPECT_EQ(outcome.status, 0) << outcome.output << outcome.errors;
+    EXPECT_EQ(count_of(outcome.output, "block_matmul"), flags.empty() ? 1 : 0) << flags;
+    EXPECT_EQ(count_of(outcome.output, "the quantised model"), flags.empty() ? 1 : 0) << flags;
+    EXPECT_EQ(count_of(outcome.errors, "--keep-fp32 changes nothing"), 0);
+  }
 }
 
 TEST(BlockProductChoice, ProductsOfOneFactorRoundItOnce) {
