@@ -5,6 +5,7 @@
 
 #include "backends/separate_stages.h"
 #include "backends/templates.h"
+#include "ir/weight_limits.h"
 #include "tuner/log_migration.h"
 
 namespace onnxc {
@@ -156,6 +157,33 @@ std::optional<Record> choice_from_former_tasks(const Workload& workload, const T
   return least_trusted;
 }
 
+/// Returns the problem with Int16 activations in place of bytes.
+Problem with_widened_bytes(Problem problem) {
+  for (Problem& stage : problem.stages) stage = with_widened_bytes(std::move(stage));
+  for (Problem::Tensor& tensor : problem.tensors)
+    if ((tensor.type == "int8" || tensor.type == "uint8") && tensor.layout != "constant")
+      tensor.type = "int16";
+  return problem;
+}
+
+/// A CPU without a dot product has a layer's activations as bytes or as Int16, as the weights
+/// allow. This serves the former from a choice for the latter. Its tile may not fit the registers
+/// of short sums, and today's best estimate then takes its place.
+std::optional<Record> choice_from_widened(const Workload& workload, const Problem& problem,
+                                          const Target& target, const TuningLog& log,
+                                          std::optional<int> threads) {
+  const Problem widened = with_widened_bytes(problem);
+  if (widened == problem || weight_limits(target).empty()) return std::nullopt;
+  const Record* own = best_choice_on(target, log.records_of(widened), threads);
+  std::optional<Record> choice =
+      own != nullptr ? *own : choice_as_stage(widened, target, log, threads);
+  if (!choice) return std::nullopt;
+  if (std::optional<Record> adapted = adapt_stage_choice(workload, *choice, target)) return adapted;
+  choice->config = workload.fallback().config;
+  choice->timing = Timing::Estimated;
+  return choice;
+}
+
 std::optional<Record> borrowed_choice(const Workload& workload, const Problem& problem,
                                       const Target& target, const TuningLog& log,
                                       std::optional<int> threads) {
@@ -176,6 +204,8 @@ std::optional<Record> logged_choice(const Workload& workload, const TaskHistory&
   if (own != nullptr && own->timing == Timing::Measured) return *own;
   std::optional<Record> borrowed =
       borrowed_choice(workload, history.signature().problem, target, log, threads);
+  if (!borrowed && own == nullptr)
+    borrowed = choice_from_widened(workload, history.signature().problem, target, log, threads);
   const bool is_better = borrowed && (own == nullptr || borrowed->timing > own->timing);
   if (is_better && !history.is_banned(borrowed->config)) return borrowed;
   return own == nullptr ? std::nullopt : std::optional(*own);
