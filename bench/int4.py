@@ -10,7 +10,7 @@ quantiser makes the MatMulNBits file, in blocks of 32 and with accuracy_level 4.
 by llama-bench, after the others.
 
 Perplexity is measured as llama-perplexity does: the text is cut into chunks, and the second half of
-each is scored. The divergence is Kullback and Leibler's, from float32's predictions of those tokens.
+each is scored. The divergence is Kullback and Leibler's, from float32's predictions of those.
 """
 
 import argparse

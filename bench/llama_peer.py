@@ -1,4 +1,4 @@
-"""llama.cpp as a peer: its Q4_0 file of a Llama checkpoint, and that file's speed and perplexity."""
+"""llama.cpp as a peer: its Q4_0 file of a Llama checkpoint, and its speed and perplexity."""
 
 import json
 import re
@@ -84,4 +84,6 @@ class LlamaCpp:
     def perplexity(self, text: Path, chunk: int, chunks: int, threads: int) -> float:
         flags = ("-f", text, "-c", chunk, "-b", chunk, "--chunks", chunks, "-t", threads)
         result = self.run("llama-perplexity", "-m", self.model, *flags)
-        return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
+        return float(
+            re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0]
+        )
