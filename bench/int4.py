@@ -7,7 +7,8 @@
 
 generation.py says how to export the model, and how the engines take turns. ONNX Runtime's own
 quantiser makes the MatMulNBits file, in blocks of 32 and with accuracy_level 4. llama.cpp is timed
-by llama-bench, after the others.
+by llama-bench, after the others. conda-forge's build of it has no AVX2, so build it for your CPU to
+compare speeds fairly.
 
 Perplexity is measured as llama-perplexity does: the text is cut into chunks, and the second half of
 each is scored. The divergence is Kullback and Leibler's, from float32's predictions of those.
