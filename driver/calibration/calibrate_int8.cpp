@@ -47,9 +47,11 @@ class PhaseBars {
   std::optional<ProgressBar> bar_;
 };
 
-/// The calibration's segments check no indices, so the whole model must have taken each sample.
-void check_indices(const Subject& subject, const ProgramBuilder& build, Console& console) {
-  if (subject.graph.checks.empty()) return;
+/// The calibration's segments check neither indices nor the sizes that come from data, so the whole
+/// model must have taken each sample.
+void check_samples(const Subject& subject, const ProgramBuilder& build, Console& console) {
+  if (subject.graph.checks.empty() && std::ranges::none_of(subject.graph.nodes, &Node::is_control))
+    return;
   ProgressBar bar(console, "checking the samples", subject.samples.size());
   const Program program = build(subject.graph);
   for (size_t sample = 0; sample < subject.samples.size(); ++sample) {
@@ -168,7 +170,7 @@ Calibration calibrate_int8(const CompileOptions& options, const Target& target, 
       host_programs(options.local_device),
       [&](Graph graph) { return estimate_product(std::move(graph), target, threads); },
       std::bind_front(&PhaseBars::report, &bars)};
-  check_indices(subject, how.build, console);
+  check_samples(subject, how.build, console);
   Graph graph = subject.graph;
   prepare_for_int8(graph, options.precision);
   Calibration calibration = calibrate(graph, subject.samples, roles.fitted, how);

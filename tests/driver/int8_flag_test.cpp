@@ -83,6 +83,19 @@ TEST_F(Int8Flag, QuantisesLayersOnBothSidesOfASizeFromData) {
               AllOf(HasSubstr("quantised 2 of 2"), HasSubstr("cosine similarity 0.999")));
 }
 
+TEST_F(Int8Flag, NamesASampleWhoseDataGivesAnImpossibleSize) {
+  write_model(R"((float[32, 32] x) => (float[n, m] y) {
+    w = W
+    hidden = MatMul(x, w)
+    places = NonZero(x)
+    shape = Shape(places)
+    y = Reshape(hidden, shape)
+  })");
+  write_samples("fit", {{32, 32}});
+  EXPECT_THAT(exits(1, "onnxc m.onnx --precision int8 --calibrate fit").errors,
+              AllOf(HasSubstr("fit/0.npy"), HasSubstr("do not fit the shape")));
+}
+
 TEST_F(Int8Flag, NamesOnlyTheLayersWithWeightsInALoop) {
   write_model(R"((float[n, 32] x) => (float[n, 32] y) {
     w = W
