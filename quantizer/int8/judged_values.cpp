@@ -1,6 +1,7 @@
 #include "quantizer/int8/judged_values.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/sizes.h"
 
@@ -68,7 +69,8 @@ std::set<ValueId> judged_values(const Graph& graph, size_t position) {
   while (!ends.empty()) {
     const ValueId value = ends.back();
     ends.pop_back();
-    if (reached[value] != Reached::Smoothly) continue;
+    // Many paths may lead back to a value, and it is followed only once.
+    if (std::exchange(reached[value], Reached::Not) != Reached::Smoothly) continue;
     const Node& producer = *uses.producer(value);
     if (producer.is_view() || !holds_floats(graph, value))
       std::ranges::copy(producer.inputs, std::back_inserter(ends));

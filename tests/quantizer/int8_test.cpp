@@ -397,6 +397,15 @@ TEST(Int8Calibration, JudgesTensorsBeforeDecisionsAndConcats) {
   EXPECT_EQ(labels.count("concat"), 0);
 }
 
+TEST(Int8Calibration, FindsTheJudgedTensorBehindManyPaths) {
+  Network n;
+  const ValueId product = n.b.matmul(n.input({4, 8}), n.weights({8, 8}));
+  ValueId x =
+      n.b.elementwise({product}, [](const auto& e) { return cast(e[0], ElementType::Float64); });
+  for (int block = 0; block < 64; ++block) x = n.add(x, n.relu(x));
+  EXPECT_THAT(judged_values(n.finish({x}), 0), SizeIs(1));
+}
+
 TEST(Int8Bargains, TradeErrorForTime) {
   const auto layer = [](double error, std::vector<Bargain::Form> forms) {
     return Bargain{10, std::move(forms), {{ValueId{}, error * error}}};
