@@ -116,6 +116,7 @@ std::vector<OutputAccuracy> compare_on(const std::vector<size_t>& chosen, const 
   const Program in_float = build(subject.graph);
   const Program in_int8 = build(std::move(quantized));
   std::vector<OutputAccuracy> outputs;
+  outputs.reserve(subject.graph.outputs.size());
   for (const Port& output : subject.graph.outputs)
     outputs.push_back({output.name, is_float(subject.graph.type(output.value).element)});
   for (const size_t sample : chosen) {

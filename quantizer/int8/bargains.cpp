@@ -87,7 +87,8 @@ class Bargainer {
     std::optional<size_t> best;
     double best_price = INFINITY;
     for (size_t i = 0; i < layers_.size(); ++i) {
-      if (forms_[i].value_or(SIZE_MAX - 1) + 1 >= layers_[i].forms.size()) continue;
+      const std::optional<size_t> form = forms_[i];
+      if (!form || *form + 1 == layers_[i].forms.size()) continue;
       const Bargain::Form step = next_step(i);
       double share = 0;
       for (const auto& [value, squared] : layers_[i].squared_errors)

@@ -19,9 +19,9 @@ class Bundles {
   Bundles(const Product& product, const Limits& limits) : limits_(limits), of_k_(product.k()) {
     for (int64_t k = 0; k < product.k(); ++k) {
       const int64_t channel = k / product.taps;
-      const int64_t place =
+      const int64_t bundle =
           limits ? channel / limits->run() * 2 + limits->group_of(channel) : channel;
-      of_k_[k] = place * product.taps + k % product.taps;
+      of_k_[k] = bundle * product.taps + k % product.taps;
     }
     count_ = std::ranges::max(of_k_) + 1;
   }

@@ -201,11 +201,12 @@ class Calibrator {
     const Tensor& tensor = activations.tensors.at(product.input());
     Input& input = inputs_.at({product.input(), product.channel_axis});
     const Patches patches = layer.patches(graph_, tensor, activations.sizes);
-    parallel_for(2, [&](size_t half) {
-      if (half == 0 && input.readers.front() == number)
+    // The input's statistics and the patches' are independent, so two threads gather them.
+    parallel_for(2, [&](size_t job) {
+      if (job == 0 && input.readers.front() == number)
         input.statistics.observe(tensor, product.channel_axis);
-      if (half == 1 && is_correcting) layer.mean.observe(patches);
-      if (half == 1) layer.moments.observe(product, patches, most_patches);
+      if (job == 1 && is_correcting) layer.mean.observe(patches);
+      if (job == 1) layer.moments.observe(product, patches, most_patches);
     });
     if (patches.count() > layer.rows)
       std::tie(layer.rows, layer.sizes) = std::pair(patches.count(), activations.sizes);
