@@ -36,7 +36,7 @@ constexpr size_t kMostProbes = 16;
 constexpr double kWorkPerByte = 100;
 /// Samples that were not fitted have a larger error, so those that were may use only this share of
 /// the limit.
-constexpr double kAllowanceForOtherSamples = 0.8;
+constexpr double kAllowanceForOtherSamples = 2.0 / 3;
 constexpr int kMostAttempts = 3;
 
 /// A Version of the whole model has this relative error in the tensor that suffers most.

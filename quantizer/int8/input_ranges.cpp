@@ -173,6 +173,8 @@ class RangeSearch {
     // Clipping errs to one side and where features are strongest, so later layers do not average it
     // out as they do rounding.
     constexpr double kHarmOfClipping = 16;
+    // Samples resemble each other more than they do later inputs, which may reach this much further.
+    constexpr float kDrift = 1.25;
     const int64_t count = statistics_.count(fold);
     double error = 0;
     for (size_t c = 0; c < gains_.size(); ++c) {
@@ -180,9 +182,10 @@ class RangeSearch {
       const float scale = ranges.scales[c];
       const double rounding =
           kRoundingVariance * scale * scale * channel.nonzero / statistics_.count();
+      const float reach = scale / kDrift;
       const double clipping =
-          channel.negative[fold].clipping_error(scale * ranges.zeros[c], count) +
-          channel.positive[fold].clipping_error(scale * (kSteps - ranges.zeros[c]), count);
+          channel.negative[fold].clipping_error(reach * ranges.zeros[c], count) +
+          channel.positive[fold].clipping_error(reach * (kSteps - ranges.zeros[c]), count);
       error += gains_[c] * (rounding + kHarmOfClipping * clipping / count);
     }
     return error;
@@ -201,7 +204,8 @@ class RangeSearch {
       }
       error += filter.count * kRoundingVariance * std::pow(peak / INT8_MAX, 2) * variance_of_codes;
     }
-    return error;
+    // The weights make up for about half of each other's errors.
+    return error / 2;
   }
 
   const ChannelStatistics& statistics_;
