@@ -47,7 +47,8 @@ class Host {
   std::vector<Tensor> run(LoadedModel& model, const std::vector<Tensor>& inputs) {
     throw_if_interrupted();
     std::vector<Tensor> outputs = model.run(inputs);
-    device_.trim_blobs();
+    for (const Tensor& input : inputs)
+      device_.drop(runtime::checksum({input.bytes().data(), input.bytes().size()}));
     return outputs;
   }
 

@@ -34,9 +34,9 @@ constexpr size_t kFewestProbes = 2;
 constexpr size_t kMostProbes = 16;
 /// Moving a byte to a segment and back takes as long as this many operations.
 constexpr double kWorkPerByte = 100;
-/// Samples that were not fitted have a larger error, so those that were may use only this share of
-/// the limit.
-constexpr double kAllowanceForOtherSamples = 2.0 / 3;
+/// Other inputs fare worse than the fitted samples, so the quantiser aims at this share of the
+/// limit.
+constexpr double kShareOfLimit = 2.0 / 3;
 constexpr int kMostAttempts = 3;
 
 /// A Version of the whole model has this relative error in the tensor that suffers most.
@@ -335,19 +335,19 @@ class Calibrator {
   /// Chooses and corrects the layers. Their errors may add up to more than foreseen, so it measures
   /// the whole, and tries again with a lower aim if need be.
   std::vector<QuantizedLayer> settle() {
-    const double allowed = kAllowanceForOtherSamples * options_.max_error;
-    double aim = allowed;
+    double aim = kShareOfLimit * options_.max_error;
     for (int attempt = 1;; ++attempt) {
       choose_forms(aim);
       // Both corrections are tried, since a model can be unstable under the sequential one.
       std::vector<QuantizedLayer> corrected_alone = quantized_layers();
       correct_in_sequence();
       Version best = the_more_exact({quantized_layers(), std::move(corrected_alone)});
-      if (best.error <= allowed || attempt == kMostAttempts) return std::move(best.layers);
+      if (best.error <= options_.max_error || attempt == kMostAttempts)
+        return std::move(best.layers);
       double foreseen = 0;
       for (const Layer& layer : layers_)
         if (layer.is_candidate()) foreseen = std::hypot(foreseen, layer.cost.error);
-      aim = kAllowanceForOtherSamples * std::min(aim, foreseen) * allowed / best.error;
+      aim = kShareOfLimit * std::min(aim, foreseen) * options_.max_error / best.error;
     }
   }
 

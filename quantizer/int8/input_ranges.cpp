@@ -173,7 +173,8 @@ class RangeSearch {
     // Clipping errs to one side and where features are strongest, so later layers do not average it
     // out as they do rounding.
     constexpr double kHarmOfClipping = 16;
-    // Samples resemble each other more than they do later inputs, which may reach this much further.
+    // Samples resemble each other more than they do later inputs, which may reach this much
+    // further.
     constexpr float kDrift = 1.25;
     const int64_t count = statistics_.count(fold);
     double error = 0;
