@@ -15,14 +15,18 @@ void Tail::insert(float value) {
 }
 
 double Tail::clipping_error(float limit, int64_t count) const {
+  // Samples resemble each other more than they do later inputs, which may reach further. But a tail
+  // that ends at a wall is that of a bounded function.
+  constexpr double kDrift = 1.25;
+  const double drift = values_.back() > 0.99 * values_.front() ? 1 : kDrift;
   double error = 0;
   for (const float value : values_) {
-    if (value <= limit) return error;
-    error += std::pow(double{value} - limit, 2);
+    if (drift * value <= limit) return error;
+    error += std::pow(drift * value - limit, 2);
   }
   // The limit cuts below the tail. Many more values may lie just there, as they do after a ReLU6.
   constexpr double kUnseenShare = 0.01;
-  return error + kUnseenShare * count * std::pow(double{values_.back()} - limit, 2);
+  return error + kUnseenShare * count * std::pow(drift * values_.back() - limit, 2);
 }
 
 void ChannelStatistics::observe(const Tensor& tensor, int channel_axis) {

@@ -69,7 +69,7 @@ class RangeSearch {
     double least = std::numeric_limits<double>::infinity();
     for (const std::optional<double> smoothing : {std::optional<double>(), {0.25}, {0.5}, {0.75}}) {
       for (const double evenness : {1.4, 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.02}) {
-        for (const double headroom : {0.7, 0.85, 1.0, 1.2, 1.5, 2.0}) {
+        for (const double headroom : {0.7, 1.0, 1.15, 1.3, 1.6, 2.0}) {
           const Recipe recipe{headroom, smoothing, evenness};
           if (second == 0 && (evenness < 1 || headroom < kBlindHeadroom)) continue;
           const InputRanges of_first = ranges(recipe, first_spans);
@@ -156,10 +156,10 @@ class RangeSearch {
     InputRanges result{channel_axis_};
     for (size_t c = 0; c < spans.size(); ++c) {
       constexpr double kNarrowest = 1e-20;
-      const double width =
-          std::max({recipe.headroom * spans[c].width(), recipe.evenness * even[c], kNarrowest});
+      const Span own{recipe.headroom * spans[c].below, recipe.headroom * spans[c].above};
+      const double width = std::max({own.width(), recipe.evenness * even[c], kNarrowest});
       // Spare room goes to the side on which other channels reach far.
-      const double below = spans[c].below + (width - spans[c].width()) * share_below;
+      const double below = own.below + (width - own.width()) * share_below;
       const double zero = kSteps * (needs_one_zero_ ? share_below : below / width);
       result.scales.push_back(static_cast<float>(width / kSteps));
       result.zeros.push_back(std::clamp(static_cast<int>(std::round(zero)), 0, kSteps));
@@ -173,9 +173,6 @@ class RangeSearch {
     // Clipping errs to one side and where features are strongest, so later layers do not average it
     // out as they do rounding.
     constexpr double kHarmOfClipping = 16;
-    // Samples resemble each other more than they do later inputs, which may reach this much
-    // further.
-    constexpr float kDrift = 1.25;
     const int64_t count = statistics_.count(fold);
     double error = 0;
     for (size_t c = 0; c < gains_.size(); ++c) {
@@ -183,10 +180,9 @@ class RangeSearch {
       const float scale = ranges.scales[c];
       const double rounding =
           kRoundingVariance * scale * scale * channel.nonzero / statistics_.count();
-      const float reach = scale / kDrift;
       const double clipping =
-          channel.negative[fold].clipping_error(reach * ranges.zeros[c], count) +
-          channel.positive[fold].clipping_error(reach * (kSteps - ranges.zeros[c]), count);
+          channel.negative[fold].clipping_error(scale * ranges.zeros[c], count) +
+          channel.positive[fold].clipping_error(scale * (kSteps - ranges.zeros[c]), count);
       error += gains_[c] * (rounding + kHarmOfClipping * clipping / count);
     }
     return error;
