@@ -161,7 +161,10 @@ def main() -> None:
         flags = [*target, "--precision", "int8", "--calibrate", case / "calibration"]
         artifact = compiler.compile(model, f"{name}.int8", flags)
         seconds = time.perf_counter() - start
-        own = {OWN: load_own(artifact), OWN_FLOAT: load_own(compiler.compile(model, name, [*target]))}
+        own = {
+            OWN: load_own(artifact),
+            OWN_FLOAT: load_own(compiler.compile(model, name, [*target])),
+        }
         files = {kind: quantize_by_peer(case, kind) for kind in PEER_OPERATORS}
 
         expected = list(map(load_peer(model, optimised=True), feeds))
