@@ -10,7 +10,7 @@ namespace onnxc {
 namespace {
 
 /// A wild sample's peak is this many times the peak that nine in ten samples stay within.
-constexpr double kWildness = 8;
+constexpr double kWildness = 4;
 constexpr size_t kMostHeldOut = 32;
 
 double peak_of(const Tensor& tensor) {
