@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -140,6 +141,15 @@ std::optional<WeightRows> evaluated_weights(Rewriter& r, const WeightSite& site)
                     .stride = site.is_table ? 1 : site.rows};
 }
 
+/// A table of whole numbers is a mask or holds indices, and must stay exact. A model may compare
+/// its entries, or turn a mask's 1 into 0 and then multiply by 1e38.
+bool holds_whole_numbers(const WeightRows& table) {
+  for (int64_t row = 0; row < table.rows; ++row)
+    for (int64_t k = 0; k < table.length; ++k)
+      if (const float entry = table.at(row, k); entry != std::trunc(entry)) return false;
+  return true;
+}
+
 class WeightQuantizer {
  public:
   WeightQuantizer(const PrecisionOptions& options, BitRule bits_for)
@@ -178,6 +188,8 @@ class WeightQuantizer {
     std::optional<WeightRows> matrix = view_of_constant(r, site);
     if (!matrix) matrix = evaluated_weights(r, site);
     if (!matrix) return {nullptr, "its weights are quantised already, or computed"};
+    if (site.is_table && holds_whole_numbers(*matrix))
+      return {nullptr, "its table holds whole numbers, as a mask does"};
     const std::optional<BlockCodes>& codes = encode_once(*matrix, bits_for_(site));
     if (!codes) return {nullptr, "its weights are not finite"};
     return {&*codes, ""};

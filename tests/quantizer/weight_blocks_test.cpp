@@ -224,6 +224,26 @@ TEST(WeightBlocks, OnlyLargeTablesAreQuantisedByThemselves) {
   }
 }
 
+TEST(WeightBlocks, TheRowsOfACausalMaskStayExact) {
+  constexpr int64_t kPositions = 512;
+  Network net;
+  GraphBuilder& b = net.b;
+  const ValueId mask =
+      b.constant(Tensor::generate(floats({kPositions, kPositions}), [](int64_t at) {
+        return Scalar::from_float(at % kPositions <= at / kPositions ? 1 : 0);
+      }));
+  const ValueId positions = b.input("positions", {ElementType::Int64, {9}});
+  const Graph model = net.finish({b.map({9, kPositions}, [&](const Coordinates& at) {
+    return b.read(mask, {cast(b.read(positions, {at[0]}), ElementType::Index), at[1]});
+  })});
+  Graph in_int4 = model;
+  EXPECT_THAT(quantize_in_place(in_int4).summary(), HasSubstr("whole numbers"));
+  Graph in_int8 = model;
+  quantize_tables(in_int8, {});
+  for (const Graph& graph : {in_int4, in_int8})
+    EXPECT_EQ(distance_from(evaluate(model, some_ids(9))[0], evaluate(graph, some_ids(9))[0]), 0);
+}
+
 class Int4Models : public MachineTest {};
 
 TEST_P(Int4Models, GiveWhatTheirWeightsMeanForOneRowAndForMany) {
