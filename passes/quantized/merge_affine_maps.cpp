@@ -123,15 +123,18 @@ class AffineMerger {
     return {.addends = {{expr, float_of(1)}}};
   }
 
-  /// Returns whether all coefficients are still such, and far from overflowing. An attention's
-  /// mask, for one, is not.
+  /// Returns whether all coefficients are still such, and far from overflowing. The offset must be
+  /// smaller yet, since a term may cancel it after other terms have lost their digits to it. An
+  /// attention's mask does that, in `scores + (1 - mask) * -1e7`.
   bool is_moderate(const AffineSum& sum) const {
-    const auto is_small = [&](const Expr& coefficient) {
+    const auto is_below = [&](const Expr& coefficient, double limit) {
       return is_coefficient(coefficient) &&
-             r_.is_always(coefficient, [](double value) { return std::abs(value) < 0x1p24; });
+             r_.is_always(coefficient, [&](double value) { return std::abs(value) < limit; });
     };
-    return is_small(sum.offset) &&
-           std::ranges::all_of(sum.addends, is_small, &AffineSum::Addend::factor);
+    return is_below(sum.offset, 0x1p16) &&
+           std::ranges::all_of(sum.addends, [&](const AffineSum::Addend& addend) {
+             return is_below(addend.factor, 0x1p24);
+           });
   }
 
   Expr formula_of(const AffineSum& sum) {

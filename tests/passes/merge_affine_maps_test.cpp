@@ -71,5 +71,19 @@ TEST(MergeAffineMaps, CoordinatesAndHugeConstantsAreLeftAlone) {
   EXPECT_EQ(print(with_merged_maps(graph)), print(graph));
 }
 
+TEST(MergeAffineMaps, ScoresKeepTheirDigitsBesideAPredictedMask) {
+  for (const double masked : {-1e6, -1e7, -1e9}) {
+    Network net;
+    const ValueId scores = small_layer(net);
+    const ValueId mask = net.b.elementwise(
+        {small_layer(net)}, [](const auto& at) { return cast(at[0] > 0, ElementType::Float32); });
+    const ValueId bias = with_literal(net, with_literal(net, mask, Op::Sub, 1), Op::Mul, -masked);
+    const Graph graph = net.finish({net.relu(
+        net.b.elementwise({scores, bias}, [](const auto& at) { return at[0] + at[1]; }))});
+    const std::vector<Tensor> inputs = net.random.inputs_for(graph);
+    EXPECT_TRUE(evaluate(with_merged_maps(graph), inputs) == evaluate(graph, inputs)) << masked;
+  }
+}
+
 }  // namespace
 }  // namespace onnxc::test
