@@ -35,6 +35,8 @@ std::string accuracy_text(const Verification& result, bool has_files) {
 
 std::string verdict(const Comparison& output, const Verification& result) {
   if (result.criterion == Criterion::None && result.accepts(output)) return "finite; not judged";
+  if (result.criterion != Criterion::EachElement && output.nans > 0)
+    return fmt::format("FAILED: {} of {} elements are NaN", output.nans, output.elements);
   if (result.criterion != Criterion::EachElement)
     return fmt::format("{}{:.2g} as a whole, {} {:g}",
                        result.accepts(output) ? "" : "FAILED: ", output.sums.relative_distance(),

@@ -217,6 +217,9 @@ TEST_F(Reports, VerifyTellsWhatItComparedWithAndWhoseFaultAMismatchIs) {
   workspace.write("nan.npy", filled_like("x.npy", NAN));
   EXPECT_THAT(exits(1, "onnxc verify m.onnx m.tar --input nan.npy").errors,
               HasSubstr("first layer that gives NaN is #0 "));
+  exits(0, "onnxc m.onnx --precision int4 -o int4.tar");
+  EXPECT_THAT(exits(1, "onnxc verify m.onnx int4.tar --input nan.npy").output,
+              HasSubstr("FAILED: 10 of 10 elements are NaN"));
   EXPECT_THAT(exits(1, "onnxc verify m.onnx m.tar --input x.npy --expect x.npy").errors,
               HasSubstr("the model gives float32[1, 10]"));
 }
