@@ -209,6 +209,13 @@ def _fused_convolutions(model: LayerModel, extents: Extents) -> None:
         return model.node("Tanh", model.node("Conv", x, weights, bias, **window))
 
     for stride, taps in ((1, 3), (2, 5)):
+        if not model.is_integer:
+            # A camera's frame becomes floats within the first convolution.
+            shape = (1, model.between(8, 2 * extents.side), model.between(8, 2 * extents.side), 3)
+            frame = model.input_of(model.random.integers(0, 256, shape, dtype=np.uint8))
+            planes = model.node("Transpose", frame, perm=[0, 3, 1, 2])
+            x = model.node("Cast", planes, to=onnx.TensorProto.FLOAT)
+            layer(model.node("Div", x, model.scalar(255)), 3, 16, taps, strides=[stride] * 2)
         narrow, wide, squeezed = 8, model.between(16, extents.channels), model.between(4, 12)
         height, width = (stride * model.between(4, extents.side) for _ in range(2))
         x = layer(model.input(model.between(1, 2), 3, height, width), 3, narrow)
