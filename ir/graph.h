@@ -94,7 +94,7 @@ enum class FactorRounding { None, Tf32, Float16, Int8Blocks };
 
 /// ShortSums records what a pass has proven of the constant Int8 weights of a Conv or MatMul: that
 /// a kernel may add some of their products in Int16, whatever the other factor's bytes are. It
-/// changes no result. ir/short_sums.h says which products those are.
+/// changes no result. ir/weight_limits.h says which products those are.
 struct ShortSums {
   /// Each sum in Int16 has this many products. If this is 0, nothing has been proven.
   int products = 0;
