@@ -1,7 +1,7 @@
 """Runs the README's commands.
 
 Each line of a `sh` block that starts with `onnxc` is run, in order and in one folder, unless it
-names an ssh device. Small models and an input stand in for every .onnx and --input file.
+names an ssh device. Small models and an input stand in for every .onnx, --input and --calibrate.
 Tuning and timing are cut short, and a CUDA device is the simulator.
 """
 
@@ -31,6 +31,9 @@ def provide_files(words):
         elif word.endswith(".onnx"):
             shutil.copy(TINY / "fire_op17.onnx", word)
         elif previous == "--input":
+            shutil.copy(TINY / "fire_op17.input.npy", word)
+        elif previous == "--calibrate":
+            Path(word).mkdir(exist_ok=True)
             shutil.copy(TINY / "fire_op17.input.npy", word)
 
 
