@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "backends/llvm/arrival_emitter.h"
+#include "backends/llvm/interleave.h"
 #include "backends/llvm/warp_emitter.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
@@ -34,7 +35,15 @@ StatementEmitter::StatementEmitter(const Kernel& kernel, const Target& target,
 
 void StatementEmitter::emit_block(const Block& block) {
   exprs_.in_scope([&] {
-    for (const Statement& statement : block) emit_statement(statement);
+    // A GPU hides latencies behind its other warps, and has no registers to spare.
+    if (target_.gpu) {
+      for (const Statement& statement : block) emit_statement(statement);
+      return;
+    }
+    for (const EmissionStep& step : interleave_chains(block))
+      match(
+          step, [&](const Statement* statement) { emit_statement(*statement); },
+          [&](const Expr& link) { exprs_.emit(link); });
   });
 }
 

@@ -41,16 +41,29 @@ Expr expand_exp(const Expr& unbounded) {
   return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
 }
 
-/// Computes `factor * e^x + 1` for a float32 x from -87 to 89, in half the instructions of
-/// `expand_exp`. It overflows slightly early, above 88.4.
-Expr one_plus_exp(const Expr& x, double factor) {
-  // The rounder includes the exponent bias, so the low bits of the sum are the exponent of 2^n.
-  constexpr double kRounder = 0x1.8p23 + 127;
-  const Expr shifted = mul_add(x, std::numbers::log2e, kRounder);
-  std::vector<double> e_to_r{1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935};
-  for (double& coefficient : e_to_r) coefficient *= factor;
-  return mul_add(polynomial(rest_of_exponent(x, shifted - kRounder), e_to_r),
-                 bitcast(bits_of(shifted) << 23, x.element()), 1);
+/// A Decay is e^-x as `scale * e^-rest`, for a float32 x from -89 to 87. That takes half the
+/// instructions of `expand_exp`. The scale overflows slightly early, below -88.4.
+struct Decay {
+  static Decay of(const Expr& x) {
+    // The rounder includes the exponent bias, so the low bits of the sum are the scale's exponent.
+    constexpr double kRounder = 0x1.8p23 + 127;
+    const Expr shifted = mul_add(x, -std::numbers::log2e, kRounder);
+    return {bitcast(bits_of(shifted) << 23, x.element()), rest_of_exponent(x, kRounder - shifted)};
+  }
+
+  /// Returns the e for which e^-rest = (e - rest) / (e + rest). A function that divides anyway gets
+  /// this quotient for nothing, and it needs fewer terms than a polynomial does.
+  Expr even_part() const { return polynomial(rest * rest, {2, 0.16666617, -0.00276589}); }
+
+  Expr scale;
+  Expr rest;
+};
+
+/// Computes 1 / (1 + e^-x) in float32.
+Expr single_sigmoid(const Expr& x) {
+  const Decay decay = Decay::of(clamp(x, -89, 87));
+  const Expr above = decay.even_part() + decay.rest;
+  return above / mul_add(decay.even_part() - decay.rest, decay.scale, above);
 }
 
 /// This uses log x = e ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
@@ -75,19 +88,23 @@ Expr expand_log(const Expr& x) {
   return select(x > 0, positive, select(equal(x, 0), literal(type, -kFloatInfinity), kFloatNaN));
 }
 
-/// Computes (tanh(x) - x) / x^3 from x^2, for |x| < 0.625.
-Expr tanh_tail(const Expr& square) {
-  if (is_single(square))
-    return polynomial(square,
-                      {-0.333332851, 0.133315152, -0.0537451466, 0.020655224, -0.00572163538});
-  // The quotient is the series of (sinh x - x cosh x) / x^3, divided by that of cosh x.
-  return series(square, 8, [](int k) { return -(2 * k + 2) / factorial(2 * k + 3); }) /
-         series(square, 9, [](int k) { return 1 / factorial(2 * k); });
+/// This uses tanh x = (1 - e^-2x) / (1 + e^-2x), grouped so that nothing cancels near zero.
+Expr single_tanh(const Expr& x) {
+  const Expr a = min(abs(x), 10);  // tanh(10) rounds to 1.
+  const Decay decay = Decay::of(a + a);
+  const Expr less = 1 - decay.scale;
+  const Expr more = 1 + decay.scale;
+  return with_sign_of(mul_add(decay.even_part(), less, decay.rest * more) /
+                          mul_add(decay.even_part(), more, decay.rest * less),
+                      x);
 }
 
-Expr expand_tanh(const Expr& x) {
+Expr double_tanh(const Expr& x) {
   const Expr a = abs(x);
-  const Expr near_zero = mul_add(a * (x * x), tanh_tail(x * x), a);
+  // (tanh x - x) / x^3 is the series of (sinh x - x cosh x) / x^3, divided by that of cosh x.
+  const Expr tail = series(x * x, 8, [](int k) { return -(2 * k + 2) / factorial(2 * k + 3); }) /
+                    series(x * x, 9, [](int k) { return 1 / factorial(2 * k); });
+  const Expr near_zero = mul_add(a * (x * x), tail, a);
   return with_sign_of(select(a < 0.625, near_zero, 1 - 2 / (expand_exp(a + a) + 1)), x);
 }
 
@@ -96,9 +113,11 @@ Expr single_erf(const Expr& x) {
   const Expr near_zero =
       a * polynomial(a * a, {1.12837917, -0.376126271, 0.112836002, -0.0268544447, 0.00518953549,
                              -0.000802084244, 7.88912296e-05});
-  const Expr log_of_rest = polynomial(a, {-0.0005703934, -1.12613237, -0.639782217, -0.101640074,
-                                          0.0211134391, -0.00276059238, 0.000166680066});
-  return with_sign_of(select(a < 1, near_zero, one_plus_exp(log_of_rest, -1)), x);
+  const Decay to_one = Decay::of(polynomial(a, {0.0005703934, 1.12613237, 0.639782217, 0.101640074,
+                                                -0.0211134391, 0.00276059238, -0.000166680066}));
+  const Expr factor = polynomial(
+      to_one.rest, {-1, 0.999999707, -0.499991492, 0.166676365, -0.0418979716, 0.00829030935});
+  return with_sign_of(select(a < 1, near_zero, mul_add(factor, to_one.scale, 1)), x);
 }
 
 Expr double_erf(const Expr& x) {
@@ -172,9 +191,7 @@ Expr without_division(const Expr& x) {
   return is_moderate ? x.operand(0) * (1 / divisor->floating()) : x;
 }
 
-Expr over_one_plus_exp(double numerator, const Expr& x) {
-  return numerator / one_plus_exp(clamp(x, -87, 89), 1);
-}
+Expr negated(const Expr& x) { return x.is(Op::Neg) ? x.operand(0) : -x; }
 
 bool is_single_one(const Expr& x) { return is_single(x) && x.constant() == Scalar::from_float(1); }
 
@@ -184,7 +201,7 @@ std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<E
   switch (op) {
     case Op::Exp: return expand_exp(x);
     case Op::Log: return expand_log(x);
-    case Op::Tanh: return expand_tanh(x);
+    case Op::Tanh: return is_single(x) ? single_tanh(x) : double_tanh(x);
     case Op::Erf: return is_single(x) ? single_erf(x) : double_erf(x);
     case Op::Pow: return expand_pow(x, operands[1]);
     case Op::Sin: return expand_sin(b, x);
@@ -203,7 +220,7 @@ std::optional<Expr> MathExpander::expand(Op op, const std::vector<Expr>& operand
   if (op == Op::Add && is_single_one(operands[1])) return expand_one_plus(operands[0]);
   if (op == Op::Div && is_single_one(operands[0])) {
     const Meaning* divisor = meaning_of(operands[1]);
-    if (divisor != nullptr && divisor->plus_one) return over_one_plus_exp(1, divisor->argument);
+    if (divisor != nullptr && divisor->plus_one) return single_sigmoid(negated(divisor->argument));
   }
   std::optional<Expr> expanded = expand_function(b_, op, operands);
   if (expanded) meanings_.try_emplace(*expanded, Meaning{op, operands[0]});
@@ -215,7 +232,10 @@ std::optional<Expr> MathExpander::expand_one_plus(const Expr& term) {
   if (meaning == nullptr || meaning->plus_one) return std::nullopt;
   const Expr x = meaning->argument;
   if (meaning->function == Op::Erf) return one_plus_erf(without_division(x));
-  if (meaning->function == Op::Tanh) return over_one_plus_exp(2, x * -2);
+  if (meaning->function == Op::Tanh) {
+    const Expr half = single_sigmoid(x + x);
+    return half + half;
+  }
   if (meaning->function != Op::Exp) return std::nullopt;
   return meanings_.try_emplace(term + 1, Meaning{Op::Exp, x, true}).first->first;
 }
