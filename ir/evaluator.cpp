@@ -196,6 +196,12 @@ Tensor evaluate_concat(const Concat& concat, const std::vector<Tensor>& parts,
   return {type, std::move(bytes)};
 }
 
+Tensor evaluate_slice(const SliceView& slice, const Tensor& whole, const TensorType& type) {
+  Coordinates at = axis_symbols(type.shape);
+  at[slice.axis] = at[slice.axis] + slice.start;
+  return evaluate_map({element(0, type.element, at)}, {whole}, type);
+}
+
 Tensor evaluate_quantization(const Graph& graph, const Node& node,
                              const std::vector<Tensor>& inputs) {
   const TensorType& type = graph.type(node.output());
@@ -236,6 +242,7 @@ std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
       },
       [&](const Reshape&) { return std::vector{inputs[0].reshaped(type.shape)}; },
       [&](const Concat& concat) { return std::vector{evaluate_concat(concat, inputs, type)}; },
+      [&](const SliceView& slice) { return std::vector{evaluate_slice(slice, inputs[0], type)}; },
       [&](const Scan& scan) { return std::vector{evaluate_scan(scan, inputs[0])}; },
       [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type.shape); },
       [&](const Scatter& scatter) { return std::vector{evaluate_scatter(scatter, inputs)}; },

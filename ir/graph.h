@@ -133,6 +133,14 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+/// A SliceView gives as many elements along `axis` as its output has, from `start` on. Only
+/// `make_views` adds one, where those lie together in memory. Any other slice is a Map.
+struct SliceView {
+  int axis = 0;
+  int64_t start = 0;
+  bool operator==(const SliceView&) const = default;
+};
+
 // Scan, Sort and Scatter work on lines. Their tensors are [outer, length, inner], and each pair of
 // an outer and an inner coordinate picks one independent line.
 constexpr int kLineAxis = 1;
@@ -285,8 +293,8 @@ struct While {
 };
 
 using Primitive =
-    std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, Scan, Sort, Scatter, Compact,
-                 Suppress, Recurrence, Quantize, Dequantize, ReadSize, If, While>;
+    std::variant<Map, Reduce, Pool, Conv, MatMul, Reshape, Concat, SliceView, Scan, Sort, Scatter,
+                 Compact, Suppress, Recurrence, Quantize, Dequantize, ReadSize, If, While>;
 
 /// An Origin records which ONNX node a node came from. It is used only for task names and messages.
 struct Origin {
@@ -318,7 +326,7 @@ struct Node {
     return std::holds_alternative<T>(primitive);
   }
   /// Returns whether the node only aliases memory and needs no kernel, once `make_views` has run.
-  bool is_view() const { return is<Reshape>() || is<Concat>(); }
+  bool is_view() const { return is<Reshape>() || is<Concat>() || is<SliceView>(); }
   /// Returns whether the node's elements cannot be computed independently. Such a node is a task by
   /// itself, and its tensors are row-major.
   bool is_irregular() const {

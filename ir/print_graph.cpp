@@ -89,6 +89,9 @@ std::string print_primitive(const Node& node) {
       [&](const MatMul&) { return "matmul" + inputs + print_arithmetic(node); },
       [&](const Reshape&) { return "reshape" + inputs; },
       [&](const Concat& concat) { return fmt::format("concat{} axis={}", inputs, concat.axis); },
+      [&](const SliceView& slice) {
+        return fmt::format("slice{} axis={} start={}", inputs, slice.axis, slice.start);
+      },
       [&](const Scan& scan) { return fmt::format("{}_scan{}", name_of(scan.combiner), inputs); },
       [&](const Sort& sort) { return (sort.descending ? "sort_descending" : "sort") + inputs; },
       [&](const Scatter& scatter) {
@@ -128,9 +131,12 @@ std::string print_origin(const Origin& origin) {
 
 std::string print_declaration(const Graph& graph, ValueId value) {
   const Value& declared = graph.values[value];
-  return fmt::format(
-      "{}: {}{}{}", name_of(value), declared.constant ? "const " : "", to_string(declared.type),
-      declared.layout.is_blocked() ? fmt::format("/{}c", declared.layout.channel_block) : "");
+  return fmt::format("{}: {}{}{}", name_of(value), declared.constant ? "const " : "",
+                     to_string(declared.type),
+                     declared.layout.is_blocked()
+                         ? fmt::format("/{}c{}", declared.layout.channel_block,
+                                       declared.layout.has_batch_inside ? " batch-inside" : "")
+                         : "");
 }
 
 std::string print_node(const Graph& graph, const Node& node) {

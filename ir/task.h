@@ -81,7 +81,7 @@ inline bool writes_padding(const Graph& graph, const Node& anchor) {
 }
 
 /// A TaskGraph is a model as tasks, in running order. The only nodes of `graph` that are in no task
-/// are its Reshapes and Concats, which are views.
+/// are its views: Reshapes, Concats and SliceViews.
 struct TaskGraph {
   Graph graph;
   std::vector<Task> tasks;

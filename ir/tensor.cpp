@@ -89,15 +89,34 @@ Tensor to_layout(const Tensor& tensor, Layout layout) {
   if (!layout.is_blocked()) return tensor;
   const TensorType stored = stored_type(tensor.type(), layout);
   const int64_t block = layout.channel_block;
-  const int64_t blocks = stored.shape[kChannelAxis].fixed();
+  const int64_t images = tensor.shape()[0];
   const int64_t channels = tensor.shape()[kChannelAxis];
+  const int64_t blocks = ceil_div(channels, block);
   const int64_t pixels = element_count(std::span(tensor.shape()).subspan(kFirstSpatialAxis));
   return Tensor::generate(stored, [&](int64_t offset) {
     const int64_t pixel = offset / block % pixels;
     const int64_t plane = offset / block / pixels;
-    const int64_t channel = plane % blocks * block + offset % block;
+    const int64_t image = layout.has_batch_inside ? plane % images : plane / blocks;
+    const int64_t channel =
+        (layout.has_batch_inside ? plane / images : plane % blocks) * block + offset % block;
     if (channel >= channels) return Scalar();
-    return tensor.at((plane / blocks * channels + channel) * pixels + pixel);
+    return tensor.at((image * channels + channel) * pixels + pixel);
+  });
+}
+
+Tensor from_layout(const Tensor& stored, const TensorType& type, Layout layout) {
+  if (!layout.is_blocked()) return stored;
+  const int64_t block = layout.channel_block;
+  const int64_t images = type.shape[0].fixed();
+  const int64_t channels = type.shape[kChannelAxis].fixed();
+  const int64_t pixels = element_count(std::span(type.shape).subspan(kFirstSpatialAxis)).fixed();
+  return Tensor::generate(type, [&](int64_t offset) {
+    const int64_t image = offset / pixels / channels;
+    const int64_t channel = offset / pixels % channels;
+    const int64_t plane = layout.has_batch_inside
+                              ? channel / block * images + image
+                              : image * ceil_div(channels, block) + channel / block;
+    return stored.at((plane * pixels + offset % pixels) * block + channel % block);
   });
 }
 

@@ -68,5 +68,7 @@ class Tensor {
 
 /// Rearranges `tensor` into `layout`, and returns it as a tensor of its `stored_type`.
 Tensor to_layout(const Tensor& tensor, Layout layout);
+/// Undoes `to_layout`, and returns a row-major tensor of `type`.
+Tensor from_layout(const Tensor& stored, const TensorType& type, Layout layout);
 
 }  // namespace onnxc

@@ -103,12 +103,14 @@ TensorType stored_type(const TensorType& type, Layout layout) {
   TensorType stored = type;
   stored.shape.at(kChannelAxis) = ceil_div(type.shape.at(kChannelAxis), layout.channel_block);
   stored.shape.push_back(layout.channel_block);
+  if (layout.has_batch_inside) std::swap(stored.shape[0], stored.shape[kChannelAxis]);
   return stored;
 }
 
 bool is_row_major(const TensorType& type, Layout layout) {
   if (!layout.is_blocked()) return true;
-  return type.shape[kChannelAxis].is_multiple_of(layout.channel_block) &&
+  return (!layout.has_batch_inside || type.shape[0] == 1) &&
+         type.shape[kChannelAxis].is_multiple_of(layout.channel_block) &&
          element_count(std::span(type.shape).subspan(kFirstSpatialAxis)) == 1;
 }
 

@@ -113,6 +113,9 @@ constexpr int kFirstSpatialAxis = 2;
 /// [N, ceil(C / block), H, W, block], and the lanes past C hold zero.
 struct Layout {
   int channel_block = 1;
+  /// If this is set, a blocked tensor is stored as [ceil(C / block), N, H, W, block] instead. A
+  /// range of channels then lies together in memory for any batch, so it can be a view.
+  bool has_batch_inside = false;
 
   bool is_blocked() const { return channel_block > 1; }
   bool operator==(const Layout&) const = default;

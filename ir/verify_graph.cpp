@@ -26,7 +26,8 @@ class NodeVerifier {
         [&](const Reduce& reduce) { verify_body(reduce.body, reduce.extents); },
         [&](const Pool& pool) { verify_pool(pool); }, [&](const Conv& conv) { verify_conv(conv); },
         [&](const MatMul&) { verify_matmul(); }, [&](const Reshape&) { verify_reshape(); },
-        [&](const Concat& concat) { verify_concat(concat); }, [&](const Scan&) { verify_scan(); },
+        [&](const Concat& concat) { verify_concat(concat); },
+        [&](const SliceView& slice) { verify_slice(slice); }, [&](const Scan&) { verify_scan(); },
         [&](const Sort&) { verify_sort(); }, [&](const Scatter&) { verify_scatter(); },
         [&](const Compact&) { verify_compact(); }, [&](const Suppress&) { verify_suppress(); },
         [&](const Recurrence& recurrence) { verify_recurrence(recurrence); },
@@ -160,6 +161,18 @@ class NodeVerifier {
       check(part == output_.shape, "a concat's parts agree on the other axes");
     }
     check(total == output_.shape[concat.axis], "a concat's parts fill it");
+  }
+
+  void verify_slice(const SliceView& slice) const {
+    verify_inputs(1);
+    Shape whole = input(0);
+    check(0 <= slice.axis && slice.axis < std::ssize(whole) && std::ssize(whole) == output_.rank(),
+          "a slice's axis exists");
+    const Extent length = output_.shape[slice.axis];
+    check(slice.start >= 0 && always_at_most(slice.start + length, whole[slice.axis]),
+          "a slice lies within its input");
+    whole[slice.axis] = length;
+    check(whole == output_.shape, "a slice keeps the other axes");
   }
 
   /// Returns the length of an input's lines, and checks that it has as many lines as the output.

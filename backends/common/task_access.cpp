@@ -23,6 +23,7 @@ Address locate(const Value& value, Coordinates at) {
     const Expr channel = at[kChannelAxis] + blocks_below * block;
     at[kChannelAxis] = channel / block - blocks_below;
     at.push_back(channel % block);
+    if (value.layout.has_batch_inside) std::swap(at[0], at[kChannelAxis]);
   }
   const Shape stored = stored_type(value.type, value.layout).shape;
   return {flatten(at, stored), is_inside(at, stored)};

@@ -14,20 +14,6 @@ namespace {
 /// A layer in Float32 or integers must be this exact, however loose the whole model's tolerance is.
 constexpr double kToleranceWithoutHalves = 1e-3;
 
-/// Returns a blocked tensor in row-major order. This is the inverse of `to_layout`.
-Tensor from_layout(const Tensor& stored, const Value& value) {
-  if (!value.layout.is_blocked()) return stored;
-  const int64_t block = value.layout.channel_block;
-  const int64_t channels = value.type.shape[kChannelAxis].fixed();
-  const int64_t pixels =
-      element_count(std::span(value.type.shape).subspan(kFirstSpatialAxis)).fixed();
-  return Tensor::generate(value.type, [&](int64_t offset) {
-    const int64_t channel = offset / pixels % channels;
-    const int64_t plane = offset / pixels / channels * ceil_div(channels, block) + channel / block;
-    return stored.at((plane * pixels + offset % pixels) * block + channel % block);
-  });
-}
-
 /// DeviceValues holds the values of a program as the device has computed them so far.
 class DeviceValues {
  public:
@@ -140,7 +126,8 @@ std::optional<LayerTrace> trace_layers(LoadedModel& model, const TaskGraph& prog
     const Tensor stored(
         stored_type(result.type, result.layout),
         model.run_launches(inputs, layer.first_launch, layer.end_launch(), layer.info.result));
-    const Tensor& actual = values.set(task.outputs.front(), from_layout(stored, result));
+    const Tensor& actual =
+        values.set(task.outputs.front(), from_layout(stored, result.type, result.layout));
 
     const bool has_halves =
         layer.info.precision == "fp16" || result.type.element == ElementType::Float16;

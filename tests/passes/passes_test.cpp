@@ -105,14 +105,15 @@ TEST(Passes, MixedGraphsBringEveryPrimitiveTypeAndRankToTheBackEnds) {
   for (unsigned seed = 0; seed < 160; ++seed) {
     const Graph graph = to_tasks(random_mixed_graph(seed), avx2()).graph;
     for (const Node& node : graph.nodes) {
-      primitives.insert(node.primitive.index());
+      if (!node.is<SliceView>()) primitives.insert(node.primitive.index());
       types.insert(graph.type(node.outputs.back()).element);
       ranks.insert(graph.type(node.outputs.back()).rank());
       for (const ValueId input : node.inputs) empty_values += graph.type(input).size() == 0 ? 1 : 0;
     }
   }
   // Quantize and Dequantize never reach a back end, and the plan runs ReadSize, If and While.
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 5);
+  // SliceViews have random graphs of their own.
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 6);
   EXPECT_EQ(types.size(), kTensorElementTypes.size());
   EXPECT_THAT(ranks, ElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_GT(empty_values, 0);
