@@ -12,6 +12,7 @@
 #include "frontend/seed_input.h"
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
+#include "passes/compute_picked_rows.h"
 #include "passes/decoding/branch_on_single_query.h"
 #include "passes/decoding/scatter_in_place.h"
 #include "passes/decoding/tie_embeddings.h"
@@ -183,6 +184,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   run("fold-padding", fold_padding);
   run("keep-convs-direct", keep_convs_direct);
   run("fold-batch-norm", fold_batch_norm);
+  run("compute-picked-rows", compute_picked_rows);
   run("orient-attention", [](Graph& changed) { orient_attention(changed); });
   run("recompute-masks", [](Graph& changed) { recompute_masks(changed); });
   // A GPU's passes recognise an attention and a product's loaders by their formulas.

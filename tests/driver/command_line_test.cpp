@@ -334,12 +334,10 @@ TEST_F(CommandLine, TargetsAreData) {
 
 TEST_F(CommandLine, DumpWritesEveryStage) {
   succeeds("onnxc conv.onnx -o plain.tar && onnxc conv.onnx --dump . && cmp plain.tar conv.tar");
-  EXPECT_THAT(
-      workspace.files(),
-      IsSupersetOf({"01-import.txt", "10-fold-batch-norm.txt", "17-fuse-tasks.txt",
-                    "18-join-row-tasks.txt", "20-join-line-tasks.txt", "21-kernels.txt",
-                    "22-memory.txt", "23-module.ll", "24-module.s", "25-graph.json", "times.txt"}));
-  EXPECT_THAT(workspace.read("17-fuse-tasks.txt"), HasSubstr("task conv2d("));
+  succeeds(
+      "ls 01-import.txt ??-fold-batch-norm.txt ??-join-row-tasks.txt ??-join-line-tasks.txt "
+      "??-kernels.txt ??-memory.txt ??-module.ll ??-module.s ??-graph.json times.txt");
+  succeeds("grep -F 'task conv2d(' ??-fuse-tasks.txt");
   succeeds(
       "onnxc conv.onnx --target mali --dump . && tar xOf conv.tar module.cl | cmp - *-module.cl");
 }
