@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Models, by llvm-mca, the inner loops of the default aarch64 convolutions and matrix products.
+"""Models the inner loops of the default aarch64 convolutions and matrix products.
 
 A loop's figure is the time that its vector FMAs would take if they were alone and independent, over
-the loop's time on the same model of the core, which has no caches. Nothing is timed.
+the loop's time on the same model of the core, which has no caches. The model is
+llvm-mca, or for the A53 and the A55 that of in_order_cores.py. Nothing is timed.
 """
 
 import itertools
@@ -12,14 +13,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import in_order_cores
 import toolchain
 from toolchain import BenchmarkError, Command, Compiler
 
 DEFAULT_MODELS = ["squeezenet1_1", "resnet18", "mobilenet_v2", "deit_tiny_patch16_224"]
 # Each preset's model in llvm-mca. LLVM has no A76 of its own, and the N1 derives from that core.
 CORE_MODELS = {
-    "cortex-a53": "cortex-a53",
-    "cortex-a55": "cortex-a55",
     "cortex-a57": "cortex-a57",
     "cortex-a72": "cortex-a72",
     "cortex-a76": "neoverse-n1",
@@ -106,6 +106,8 @@ def loops_of(compiler: Compiler, model: Path, core: str) -> tuple[list[WeightedL
 
 def model_cycles(loops: list[Loop], core: str, program: str) -> list[float]:
     """Returns the cycles of one iteration of each loop."""
+    if core in in_order_cores.CORES:
+        return [in_order_cores.cycles_of(loop, core) for loop in loops]
     text = "".join("\n".join(["# LLVM-MCA-BEGIN", *loop, "# LLVM-MCA-END\n"]) for loop in loops)
     command: Command = [program, "-mtriple=aarch64", f"-mcpu={CORE_MODELS[core]}"]
     command += [f"-iterations={ITERATIONS}", "-instruction-info=0", "-resource-pressure=0"]
@@ -153,7 +155,8 @@ def judge(compiler: Compiler, models: list[Path], core: str, program: str) -> li
 
 def main() -> None:
     parser = toolchain.make_parser(__doc__, DEFAULT_MODELS)
-    parser.add_argument("--cores", nargs="+", choices=CORE_MODELS, default=list(CORE_MODELS))
+    cores = [*in_order_cores.CORES, *CORE_MODELS]
+    parser.add_argument("--cores", nargs="+", choices=cores, default=cores)
     parser.add_argument("--llvm-mca", default="llvm-mca-19", help="default: %(default)s")
     args = parser.parse_args()
     if not shutil.which(args.llvm_mca):

@@ -115,7 +115,7 @@ struct Branch {
 /// Either all of them must reach it, or none.
 struct Barrier {};
 
-/// A Fence asks the instruction scheduler to move nothing across it.
+/// Two Fences enclose a tile's loads and multiply-adds, which are then ordered for a little core.
 struct Fence {};
 
 /// An Mma is PTX's `mma.sync`: the 32 threads of a warp add the product of two matrices to their

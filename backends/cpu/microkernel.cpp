@@ -14,11 +14,6 @@ constexpr int64_t kMostRows = 14;
 constexpr int64_t kMostVectors = 8;
 constexpr int64_t kCacheLineBytes = 64;
 
-/// Counts the accumulators, A, the B of `steps` steps, and one register without which LLVM spills.
-int64_t registers_to_preload(TileShape shape, int steps) {
-  return shape.size() + shape.rows + steps * shape.vectors + 1;
-}
-
 /// Returns whether `size` as a limit gives other tiles than a smaller limit does.
 bool has_tile_of(const Extent& extent, int64_t size) {
   return extent.is_open() || Tiling(extent, size).largest() == size;
@@ -99,7 +94,9 @@ int64_t Microkernel::registers_needed(TileShape shape) const {
   // Each pair of rows holds its A, and a vector of B fills twice the registers of one of C.
   if (has_matrix_dots())
     return ceil_div(shape.rows, 2) * (2 * shape.vectors * registers_per_vector() + 1) + 3;
-  if (groups_loads()) return registers_to_preload(shape, 1);
+  // The next step's B is on its way while this step's is in use.
+  if (loads_in_halves())
+    return shape.size() + shape.rows + 2 * std::max<int64_t>(shape.vectors, 3) + 1;
   const int64_t accumulators = shape.size() * registers_per_vector();
   if (target_->multiplies_by_lane) {
     // In a very tall or wide tile, LLVM starts the next step's loads early.
@@ -115,19 +112,24 @@ int64_t Microkernel::registers_needed(TileShape shape) const {
   return accumulators + held + 1 + (widens ? registers_per_vector() : 0);
 }
 
-/// An in-order core such as the Cortex-A53 stalls at each change between loading and multiplying.
-/// Its floating-point tiles therefore load for several steps before they multiply.
-bool Microkernel::groups_loads() const {
-  return !target_->overlaps_loads && target_->multiplies_by_lane && is_float(stored_.c) &&
-         registers_per_vector() == 1;
+/// The small in-order cores load half a vector in a cycle. See backends/llvm/split_loads.h.
+bool Microkernel::loads_in_halves() const {
+  return target_->loads_per_cycle < 1 && target_->multiplies_by_lane &&
+         stored_.a == ElementType::Float32 && stored_.b == ElementType::Float32;
 }
 
-/// Returns 0 if the order of loads and multiplications is left to LLVM.
-int Microkernel::steps_loaded_together(TileShape shape, int64_t steps) const {
-  int together = groups_loads() && steps % lanes_ == 0 ? lanes_ : 0;
-  while (together > 0 && registers_to_preload(shape, together) > target_->vector_registers)
-    together /= 2;
-  return together;
+double Microkernel::cycles_with_loads_in_halves(TileShape shape, int64_t unrolled_k) const {
+  constexpr double kCyclesPerWholeLoad = 2;
+  constexpr double kCyclesToFirstProduct = 5;
+  const double beats = shape.size() / 3.0;
+  const double loads = shape.vectors + 1.0 * shape.rows / lanes_;
+  const double multiplying =
+      shape.size() + (target_->overlaps_loads ? 0 : std::min(beats, 2 * loads));
+  // No earlier product hides the loads for a loop's first step.
+  const double starting =
+      kCyclesToFirstProduct + kCyclesPerWholeLoad * (shape.vectors + shape.rows / 2.0);
+  return std::max<double>(multiplying, target_->multiply_add_latency) +
+         kCyclesPerWholeLoad * std::max(loads - beats, 0.0) + starting / unrolled_k;
 }
 
 std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent& vectors,
@@ -153,7 +155,7 @@ std::vector<TileShape> Microkernel::tile_shapes(const Extent& rows, const Extent
 }
 
 double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
-  constexpr double kCyclesPerGroupOfLoads = 6;
+  if (loads_in_halves()) return cycles_with_loads_in_halves(shape, unrolled_k);
   if (short_sums_) return (1 + share_of_excess_) * short_sums_->cycles_per_k(shape);
   const Target& target = *target_;
   const int dot_length = arithmetic_.dot_length();
@@ -180,9 +182,9 @@ double Microkernel::cycles_per_k(TileShape shape, int64_t unrolled_k) const {
       ((widens(stored_.a) ? loads_of_a : 0) + (widens(stored_.b) ? shape.vectors : 0)) /
       (2 * target.multiply_adds_per_cycle);
   const double loading = (loads_of_a + shape.vectors) / target.loads_per_cycle;
-  if (!groups_loads()) return overlapped({multiplying + widening, loading}) / dot_length;
-  return multiplying + widening + loading +
-         kCyclesPerGroupOfLoads / std::max(steps_loaded_together(shape, unrolled_k), 1);
+  if (!target.overlaps_loads && target.multiplies_by_lane && is_float(stored_.c))
+    return multiplying + widening + loading;
+  return overlapped({multiplying + widening, loading}) / dot_length;
 }
 
 PanelLayout Microkernel::layout(const Contraction& contraction, int64_t vectors) const {
@@ -233,14 +235,16 @@ void Microkernel::for_channels(KernelBuilder& b, Accumulators& accumulators, con
         });
   }
   // The cores that load less than a vector in a cycle are the small in-order ones. They do not hide
-  // a loop's own instructions, so a short body is unrolled twice.
+  // a loop's own instructions, so a short body is repeated.
   const bool is_short =
       target_->loads_per_cycle < 1 && size * taps <= 4 && channels.typical() >= 4 * size;
-  for_tiles_then_steps(b, "k_tile", channels, is_short ? 2 * size : size, step,
-                       [&](const Tile& tile) {
-                         for (int64_t done = 0; done < tile.size; done += size)
-                           body({tile.number, tile.start + done, std::min(size, tile.size - done)});
-                       });
+  const int64_t repeats = !is_short                                              ? 1
+                          : loads_in_halves() && channels.typical() >= 16 * size ? 4
+                                                                                 : 2;
+  for_tiles_then_steps(b, "k_tile", channels, repeats * size, step, [&](const Tile& tile) {
+    for (int64_t done = 0; done < tile.size; done += size)
+      body({tile.number, tile.start + done, std::min(size, tile.size - done)});
+  });
 }
 
 void Microkernel::multiply(KernelBuilder& b, Accumulators& accumulators, int64_t steps,
@@ -297,9 +301,9 @@ void Microkernel::multiply_by_lane(KernelBuilder& b, Accumulators& accumulators,
                                    int steps_in_register, const LoadA& load_a,
                                    const LoadB& load_b) const {
   const auto [rows, vectors] = accumulators.shape();
-  const int together = steps_loaded_together(accumulators.shape(), steps);
+  const bool is_fenced = loads_in_halves();
+  if (is_fenced) b.fence();
   std::vector<Expr> registers(rows, 0);
-  std::vector<Expr> preloaded;
   for (int k = 0; k < steps; k += arithmetic_.dot_length()) {
     std::vector<Expr> a;
     for (int64_t row = 0; row < rows; ++row) {
@@ -308,20 +312,18 @@ void Microkernel::multiply_by_lane(KernelBuilder& b, Accumulators& accumulators,
       if (is_float(stored_.c) && !held.constant()) held = cast(held, running_type());
       a.push_back(slice(held, k % steps_in_register, arithmetic_.dot_length()));
     }
-    if (together == 0) {
+    if (!is_fenced) {
       accumulators.add_outer_product(a, std::bind_front(load_b, k));
       continue;
     }
-    if (k % together == 0) {
-      preloaded.clear();
-      for (int64_t i = 0; i < together * vectors; ++i)
-        preloaded.push_back(load_b(k + i / vectors, i % vectors));
-      b.fence();
-    }
-    const auto of_this_step = std::span(preloaded).subspan(k % together * vectors);
-    accumulators.add_outer_product(a, [&](int64_t vector) { return of_this_step[vector]; });
-    if ((k + 1) % together == 0) b.fence();
+    // Row by row, the registers of A fall free one after another, with time to load each again.
+    std::vector<Expr> of_b;
+    for (int64_t vector = 0; vector < vectors; ++vector) of_b.push_back(load_b(k, vector));
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t vector = 0; vector < vectors; ++vector)
+        accumulators.add_dot_product(row, vector, a[row], of_b[vector]);
   }
+  if (is_fenced) b.fence();
 }
 
 void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates& batch,

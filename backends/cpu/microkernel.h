@@ -88,8 +88,8 @@ class Microkernel {
   ElementType running_type() const;
   int64_t registers_per_vector() const;
   int64_t registers_needed(TileShape shape) const;
-  bool groups_loads() const;
-  int steps_loaded_together(TileShape shape, int64_t steps) const;
+  bool loads_in_halves() const;
+  double cycles_with_loads_in_halves(TileShape shape, int64_t unrolled_k) const;
   void multiply_pairs_of_rows(Accumulators& accumulators, int64_t steps, const LoadA& load_a,
                               const LoadB& load_b) const;
   void multiply_by_lane(KernelBuilder& b, Accumulators& accumulators, int64_t steps,

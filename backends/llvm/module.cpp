@@ -18,6 +18,7 @@
 
 #include "backends/llvm/entry_points.h"
 #include "backends/llvm/link.h"
+#include "backends/llvm/split_loads.h"
 #include "ir/printer.h"
 #include "ir/sizes.h"
 #include "support/error.h"
@@ -201,6 +202,8 @@ CompiledKernel compile_kernel(const Kernel* kernel, const Target& target, bool w
   if (llvm::verifyModule(module, &problem_stream))
     throw InternalError("invalid LLVM IR: " + problems);
   run_passes(module, *machine, kPasses);
+  if (target.isa() == Isa::Aarch64)
+    for (llvm::Function& function : module) split_loads(function, target);
 
   CompiledKernel compiled;
   if (with_listings) {

@@ -11,6 +11,7 @@
 
 #include "backends/llvm/arrival_emitter.h"
 #include "backends/llvm/interleave.h"
+#include "backends/llvm/split_loads.h"
 #include "backends/llvm/warp_emitter.h"
 #include "ir/index_algebra.h"
 #include "ir/match.h"
@@ -86,7 +87,9 @@ void StatementEmitter::emit_statement(const Statement& statement) {
         if (target_.gpu) ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
       },
       [&](const Arrive& arrive) { bind_here(arrive.symbol, emit_arrival(arrive)); },
-      [&](const Fence&) { emit_fence(); },
+      [&](const Fence&) {
+        if (target_.isa() == Isa::Aarch64) emit_fence(ir_);
+      },
       [&](const Mma& mma) {
         bind_here(mma.symbol, emit_mma(ir_, mma,
                                        {exprs_.emit(mma.a), exprs_.emit(mma.b),
@@ -291,15 +294,6 @@ void StatementEmitter::emit_prefetch(const Prefetch& prefetch) {
   ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                       {locate(prefetch.buffer, prefetch.offset, 1).pointer,
                        ir_.getInt32(kForReading), ir_.getInt32(kIntoL2), ir_.getInt32(kOfData)});
-}
-
-/// LLVM's schedulers do not cross labels, and this intrinsic emits only a label. Only aarch64
-/// benefits from it, and armv7's scheduler crashes on it.
-void StatementEmitter::emit_fence() {
-  if (target_.isa() != Isa::Aarch64) return;
-  llvm::LLVMContext& context = ir_.getContext();
-  ir_.CreateIntrinsic(llvm::Intrinsic::codeview_annotation, {},
-                      {llvm::MetadataAsValue::get(context, llvm::MDNode::get(context, {}))});
 }
 
 /// The offset's addends are applied one by one, the most loop-invariant first and the literal last,

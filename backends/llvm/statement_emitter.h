@@ -45,7 +45,6 @@ class StatementEmitter {
   void emit_store(const Store& store);
   void emit_async_copy(const AsyncCopy& copy);
   void emit_prefetch(const Prefetch& prefetch);
-  void emit_fence();
   llvm::Value* emit_arrival(const Arrive& arrive);
   /// Tells whether other blocks of this launch may have stored what a load finds.
   bool must_be_coherent(const Load& load) const;

@@ -324,7 +324,8 @@ TEST_P(Templates, NaNReachesExactlyTheOutputsThatReadIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, Templates, testing::ValuesIn(machine_names(Pace::SlowToRun)),
                          name_of_machine);
-INSTANTIATE_TEST_SUITE_P(OnInOrder, Templates, testing::Values("cortex_a53"), name_of_machine);
+INSTANTIATE_TEST_SUITE_P(OnInOrder, Templates, testing::Values("cortex_a53", "cortex_a55"),
+                         name_of_machine);
 
 TEST(Presets, AnImpossibleNumberOfCoresIsNoTarget) {
   for (const char* name : {"cuda:sm_75x0", "cuda:sm_75x99999", "mali:t860x0", "mali:t860x99999"})
@@ -373,7 +374,7 @@ TEST(CpuModule, EveryPresetMultipliesWholeVectorsAndCallsNothing) {
   }
 }
 
-TEST(CpuModule, ACoreThatDoesNotOverlapLoadsMultipliesForSeveralTermsWithoutOne) {
+TEST(CpuModule, ALittleCoreLoadsHalvesOfVectorsBetweenItsMultiplyAdds) {
   Network net;
   const Graph graph = net.finish({net.conv(net.conv(net.input({1, 3, 6, 7}), 32, 1), 8, 1)});
   const auto assembly_for = [&](const Target& target) {
@@ -382,11 +383,17 @@ TEST(CpuModule, ACoreThatDoesNotOverlapLoadsMultipliesForSeveralTermsWithoutOne)
                         {{"rows", 7}, {"vectors", 2}, {"chunk_tiles", 6}, {"prefetch", 0}}};
     return compile_module(lower(task, target, config, "kernel").kernels(), target, true).assembly;
   };
-  const auto four_terms_in_a_row = ContainsRegex("(\tfmla[^\n]*\n){56}");
-  Target target = *find_target("aarch64:cortex-a53");
-  EXPECT_THAT(assembly_for(target), four_terms_in_a_row);
-  target.overlaps_loads = true;
-  EXPECT_THAT(assembly_for(target), Not(four_terms_in_a_row));
+  const auto three_beats_of = [](std::initializer_list<const char*> instructions) {
+    std::string beat;
+    for (const char* instruction : instructions)
+      beat += fmt::format("\t{}[^\n]*\n(\\.Lannotation[^\n]*\n|\t*//[^\n]*\n)*", instruction);
+    return ContainsRegex("(" + beat + "){3}");
+  };
+  EXPECT_THAT(assembly_for(*find_target("aarch64:cortex-a53")),
+              three_beats_of({"ldr\td", "mov\tv", "fmla", "ldr\tx", "fmla", "fmla"}));
+  EXPECT_THAT(assembly_for(*find_target("aarch64:cortex-a55")),
+              three_beats_of({"ldr\td", "fmla", "ldr\tx", "fmla", "mov\tv", "fmla"}));
+  EXPECT_THAT(assembly_for(*find_target("aarch64:cortex-a72")), Not(ContainsRegex("ldr\td")));
 }
 
 TEST(CpuModule, ATargetFileOfAnyKindMaySetEitherFlag) {

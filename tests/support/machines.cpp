@@ -97,9 +97,12 @@ const std::vector<Machine>& all_machines() {
       // A driver that grants less than most kernels ask for.
       {"small_groups_oclgrind", R"({"kind": "opencl", "model": "generic"})", oclgrind(24),
        Pace::SlowToRun},
-      // Its tiles load in groups.
+      // The tiles of these two load their vectors in halves.
       {"cortex_a53", R"({"kind": "aarch64", "model": "cortex-a53"})",
        emulated("qemu-aarch64", "cortex-a53", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick,
+       false},
+      {"cortex_a55", R"({"kind": "aarch64", "model": "cortex-a55"})",
+       emulated("qemu-aarch64", "cortex-a76", "/usr/aarch64-linux-gnu", "aarch64"), Pace::Quick,
        false},
       // These add only instructions for narrow types.
       {"cortex_a76", R"({"kind": "aarch64", "model": "cortex-a76"})",
