@@ -273,7 +273,8 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
   if (graph.size_count > 0) {
     // A GPU's products read a cache in place anyway.
     if (!target.gpu) run_pass("branch-on-single-query", branch_on_single_query, graph, steps);
-    run_pass("tie-embeddings", tie_embeddings, graph, steps);
+    run_pass(
+        "tie-embeddings", [&](Graph& changed) { tie_embeddings(changed, target); }, graph, steps);
   }
   return make_tasks(std::move(graph), target, steps, precision, unfit);
 }

@@ -130,6 +130,10 @@ class HalfChooser {
     if (is_product(node) && std::ranges::any_of(node.inputs, is_wide_constant))
       for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
 
+    // A CPU that broadcasts each element of the left factor would convert it for every panel.
+    if (node.is<MatMul>() && !target_.gpu && !target_.multiplies_by_lane)
+      is_half_[node.inputs[0]] &= is_constant(node.inputs[0]);
+
     const auto is_misaligned = [&](ValueId part) {
       return !(graph_.values[part].stored_bytes() / 2).is_multiple_of(target_.buffer_alignment());
     };

@@ -15,6 +15,7 @@
 #include "backends/common/anchor.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/few_rows.h"
 #include "backends/cpu/likely_sizes.h"
 #include "backends/cpu/run_time_panels.h"
 #include "ir/block_product.h"
@@ -39,7 +40,7 @@ class Gemm {
   Gemm(const Task& task, const Target& target)
       : task_(task),
         microkernel_(task, target),
-        gemm_(as_contraction(task, ImagesIn::Batch)),
+        gemm_(as_contraction(task, task.anchor()->is<MatMul>() ? ImagesIn::M : ImagesIn::Batch)),
         vectors_(ceil_div(gemm_.n, microkernel_.lanes())) {}
 
   std::vector<Knobs> candidates() const {
@@ -82,6 +83,15 @@ class Gemm {
   }
 
   LoweredTask lower(const Knobs& knobs) const {
+    const Extent is_single = decodes_floats() ? is_equal(gemm_.m, 1) : 0;
+    if (is_single == 0) return {{lower_tiles(knobs)}};
+    if (is_single == 1) return {{single_row_by_packed_floats(task_, microkernel_, gemm_)}};
+    return {{only_if(is_single, single_row_by_packed_floats(task_, microkernel_, gemm_)),
+             only_if(1 - is_single, lower_tiles(knobs))}};
+  }
+
+ private:
+  KernelLaunch lower_tiles(const Knobs& knobs) const {
     KernelBuilder b;
     TaskAccess access(b, task_);
     const ContractionAccess operands(access, gemm_, microkernel_.layout(gemm_, knobs.vectors));
@@ -101,6 +111,9 @@ class Gemm {
     };
     const auto multiply = [&](const ContractionAccess& source, const Tile& columns) {
       row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
+        if (gemm_.weights && reads_in_streams(rows, row_tiles))
+          return compute_tile_in_streams(microkernel_, source, batch, rows, columns,
+                                         prefetch_plan(rows));
         microkernel_.compute_tile(source, batch, rows, columns, prefetch_plan(rows),
                                   unrolled_k(rows.size < row_tiles.largest()));
       });
@@ -113,7 +126,7 @@ class Gemm {
     panels.with_tile(b, block[1], [&](const Tile& columns) {
       if (!gemm_.decodes_b) return multiply(operands, columns);
       b.branch(
-          equal(gemm_.m, Expr(1)),
+          equal(gemm_.m, Expr(1)) & boolean(!decodes_floats()),
           [&] {
             microkernel_.compute_tile(operands, batch, {0, 0, 1}, columns, {}, kDecodedSteps);
           },
@@ -121,10 +134,23 @@ class Gemm {
             multiply(with_decoded_panel(operands, batch, columns, decoded.value()), columns);
           });
     });
-    return {{access.finish()}};
+    return access.finish();
   }
 
- private:
+  /// Returns whether a tile may be the only one, and so short that it waits for the weights.
+  bool reads_in_streams(const Tile& rows, const Tiling& row_tiles) const {
+    const bool may_be_alone =
+        gemm_.m.is_open() ? rows.size < row_tiles.largest() : gemm_.m == rows.size;
+    return may_be_alone && rows.size <= kFewRows && can_read_in_streams(microkernel_, gemm_);
+  }
+
+  /// Returns whether the packed weights are floats, whose decoding takes less than their reading.
+  bool decodes_floats() const {
+    return gemm_.decodes_b && std::ranges::all_of(task_.body.value_ids(), [&](ValueId id) {
+             return !task_.body.values[id].is_packed || is_float(task_.body.type(id).element);
+           });
+  }
+
   /// A product with weights often has only a few rows, such as the tokens of a query. Its time is
   /// then that of its passes over the weights, so a tail that fits the registers takes just one.
   bool has_long_pieces() const {

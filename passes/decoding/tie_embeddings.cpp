@@ -1,10 +1,12 @@
 #include "passes/decoding/tie_embeddings.h"
 
+#include <map>
 #include <set>
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
 #include "passes/decoding/single_row.h"
+#include "passes/quantized/packed_array.h"
 
 namespace onnxc {
 namespace {
@@ -82,13 +84,57 @@ void append_tied_product(Graph& graph, Node product, ValueId table, const Extent
   append_with_single_row_branch(graph, nodes, rows, multiply_from_the_left);
 }
 
+/// A table that is stored as a product's columns are.
+struct PackedTable {
+  PackedTable(Graph& graph, const Tensor& table)
+      : array(
+            PackedArray::plan({table, {table.shape()[1], table.shape()[0]}, {1, table.shape()[1]}})
+                .value()),
+        stored(GraphBuilder(graph).constant(array.pack())) {
+    graph.values[stored].is_packed = true;
+  }
+
+  PackedArray array;
+  ValueId stored;
+};
+
+void append_packed_product(Graph& graph, Node product, const PackedTable& table) {
+  GraphBuilder b(graph);
+  const Shape shape = b.shape(product.inputs[1]);
+  product.inputs[1] =
+      b.map(shape, [&](const Coordinates& at) { return table.array.read(b, table.stored, at); });
+  graph.nodes.push_back(std::move(product));
+}
+
+/// Makes the Maps that look up rows of `table` read them from `packed`.
+void look_up_in_packed(Graph& graph, ValueId table, const PackedTable& packed) {
+  GraphBuilder b(graph);
+  const auto read = [&](ValueId input, const Coordinates& at) {
+    if (input != table) return b.read(input, at);
+    return select(is_inside(at, b.shape(table)),
+                  packed.array.read(b, packed.stored, {at[1], at[0]}), 0);
+  };
+  const auto picks_row = [](const Coordinates& at) { return reads_tensor(at[0]); };
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    if (!node.is<Map>() || std::ranges::none_of(reads_of(node, table), picks_row)) {
+      graph.nodes.push_back(node);
+      continue;
+    }
+    b.set_origin(node.origin);
+    const Shape shape = b.shape(node.output());
+    b.map(shape, [&](const Coordinates& at) { return formula_at(node, at, read); });
+    graph.nodes.back().outputs = node.outputs;
+  }
+}
+
 }  // namespace
 
-void tie_embeddings(Graph& graph) {
-  apply_to_subgraphs(graph, tie_embeddings);
+void tie_embeddings(Graph& graph, const Target& target) {
+  apply_to_subgraphs(graph, [&](Graph& subgraph) { tie_embeddings(subgraph, target); });
   const std::set<ValueId> tables = find_tables(graph);
   if (tables.empty()) return;
   const Uses uses(graph);
+  std::map<ValueId, PackedTable> packed;
   // `uses` points into the old nodes, which stay at their addresses when the vector is moved.
   for (const Node& node : std::exchange(graph.nodes, {})) {
     const Shape shape = graph.shape(node.outputs.front());
@@ -99,10 +145,14 @@ void tie_embeddings(Graph& graph) {
     });
     if (table == tables.end()) {
       graph.nodes.push_back(node);
-    } else {
+    } else if (target.gpu || graph.type(*table).element != ElementType::Float32) {
       append_tied_product(graph, node, *table, rows);
+    } else {
+      const Tensor floats = *graph.values[*table].constant;
+      append_packed_product(graph, node, packed.try_emplace(*table, graph, floats).first->second);
     }
   }
+  for (const auto& [table, stored] : packed) look_up_in_packed(graph, table, stored);
 }
 
 }  // namespace onnxc

@@ -175,7 +175,8 @@ TEST_P(Plans, StoreATiedEmbeddingOnce) {
   for (const Workload& workload : workloads) selections.push_back({workload.fallback().config});
   StepLog steps;
   const runtime::Artifact artifact = build_artifact(program, workloads, selections, target, steps);
-  EXPECT_EQ(artifact.weights.size(), rows.bytes().size());
+  // A CPU pads the table to whole groups of words.
+  EXPECT_EQ(artifact.weights.size(), (target.gpu ? kWords : round_up(kWords, 16)) * kWidth * 4);
   LoadedModel model(device, artifact, 2);
   for (const Tensor& input : {integers({1}, {4099}), integers({3}, {7, 0, 2000})})
     EXPECT_TRUE(are_close(model.run({input}), evaluate(graph, {input})));
