@@ -128,15 +128,18 @@ class AttentionMatcher {
 
   /// A mask may ask about nothing that is made of the scores, except whether the row has no
   /// softmax.
-  bool is_masked_share(const Expr& weight, const Expr& share, const Expr& top) const {
+  bool is_masked_share(const Expr& weight, const Expr& share, const Expr& top) {
     if (weight == share) return true;
-    if (weight.is(Op::Cast) && weight.element() == ElementType::Float16)
+    if (weight.is(Op::Cast) && weight.element() == ElementType::Float16) {
+      found_.alters_weights = true;
       return is_masked_share(weight.operand(0), share, top);
+    }
     if (!weight.is(Op::Select)) return false;
     const Expr& condition = weight.operand(0);
     const bool is_mask =
         std::ranges::all_of(std::array{found_.scores, found_.top, found_.total},
                             [&](const Node* node) { return reads_in(condition, *node).empty(); });
+    found_.alters_weights |= is_mask;
     const Expr zero = literal(weight.element(), 0);
     if (weight.operand(2) == zero) return is_mask && is_masked_share(weight.operand(1), share, top);
     return weight.operand(1) == zero &&

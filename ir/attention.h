@@ -25,6 +25,8 @@ struct Attention {
   const Node* product = nullptr;
   /// These are all nodes from the scores to the weights, in running order.
   std::vector<const Node*> nodes;
+  /// Whether a mask follows the softmax, or the weights are rounded.
+  bool alters_weights = false;
 
   // These say where the weight at the `axis_symbols` of its shape reads those three results. Only
   // the score's last coordinate depends on the key, and only its last two on the query.

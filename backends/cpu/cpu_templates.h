@@ -16,6 +16,7 @@ KernelTemplate pool();            ///< See channelwise.cpp.
 KernelTemplate matmul();          ///< See gemm.cpp.
 KernelTemplate block_matmul();
 KernelTemplate cache_product();
+KernelTemplate attention();
 KernelTemplate fused_rows();
 KernelTemplate fused_lines();
 KernelTemplate generic();

@@ -10,8 +10,10 @@
 // rows of a group do not wait for each other, which hides the latency of their reductions.
 //
 // A block takes a chunk of the rows that share the products' B operands. It first packs those,
-// reading them through the Maps that make them. With open sizes a single row, such as a decoder's
-// query, has code of its own, which reads B where it lies.
+// reading them through the Maps that make them. A single row, such as a decoder's query, has code
+// of its own, which reads B where it lies.
+
+#include "backends/cpu/fused_rows.h"
 
 #include <array>
 #include <deque>
@@ -28,6 +30,7 @@ namespace onnxc::cpu {
 namespace {
 
 constexpr int64_t kUnrolledK = 4;
+constexpr int64_t kUnrolledVectors = 4;
 constexpr int64_t kWidestTile = 4;
 constexpr int64_t kWidestSingleRow = 8;
 constexpr double kCyclesPerRowVector = 1.5;
@@ -184,14 +187,21 @@ class FusedRows {
     std::deque<StageWriter> writers;
     for (const RowStage& stage : stages_) writers.emplace_back(whole, stage, matrix);
 
-    const bool is_open = rows_.is_open() || std::ranges::any_of(stages_, [](const RowStage& stage) {
-                           return !stage.shape().empty() && stage.shape().back().is_open();
-                         });
     b.branch(
-        has_products() && is_open ? equal(rows_, 1) : boolean(false),
+        has_products() ? equal(rows_, 1) : boolean(false),
         [&] { compute_only_row(whole, writers, rows); },
         [&] { compute_chunk(whole, writers, rows, block[0], knobs); });
     return {{whole.finish()}};
+  }
+
+  KernelLaunch lower_single_row() const {
+    KernelBuilder b;
+    TaskAccess whole(b, task_);
+    const Coordinates matrix = b.parallel(matrices_);
+    std::deque<StageWriter> writers;
+    for (const RowStage& stage : stages_) writers.emplace_back(whole, stage, matrix);
+    compute_only_row(whole, writers, groups_of({1, 1, 1, 1}));
+    return whole.finish();
   }
 
  private:
@@ -324,31 +334,20 @@ class FusedRows {
     const Extent length = lines.back();
     lines.pop_back();
     b.loops("line", lines, [&](const Coordinates& line) {
-      for_tiles_then_tail(b, "vector", length, lanes_, [&](const Tile& vector) {
-        writer.access.store(
-            stage.at(writer.matrix, row, joined(line, {ramp(vector.start, lanes_)})));
+      const int64_t unrolled = kUnrolledVectors * lanes_;
+      for_tiles_then_steps(b, "vectors", length, unrolled, lanes_, [&](const Tile& tile) {
+        for (int64_t done = 0; done < tile.size; done += lanes_)
+          writer.access.store(
+              stage.at(writer.matrix, row, joined(line, {ramp(tile.start + done, lanes_)})));
       });
     });
-  }
-
-  /// Returns whether a vector of B takes fewer instructions to load along K than along N.
-  bool has_k_major_b(const RowStage& stage, const Contraction& product) const {
-    const auto instructions = [&](const Expr& k, const Expr& n) {
-      KernelBuilder b;
-      TaskAccess whole(b, task_);
-      TaskAccess access(whole, stage.task);
-      b.parallel({1});
-      product.load_b(access, Coordinates(product.batch.size(), 0), k, n);
-      return count_instructions(b.finish());
-    };
-    return instructions(ramp(0, lanes_), 0) + 2 < instructions(0, ramp(0, lanes_));
   }
 
   void multiply_only_row(StageWriter& writer) const {
     const Contraction product = writer.stage.contraction();
     const ContractionAccess operands(writer.access, product,
                                      microkernel_.layout(product, kWidestSingleRow));
-    if (has_k_major_b(writer.stage, product))
+    if (has_k_major_b(product, lanes_, writer.stage.task))
       return multiply_row_by_k_major_b(operands, writer.batch());
     operands.layout().panels.for_tiles(operands.builder(), [&](const Tile& columns) {
       microkernel_.compute_tile(operands, writer.batch(), {0, 0, 1}, columns, {}, kUnrolledK);
@@ -358,7 +357,8 @@ class FusedRows {
   void pack_b(StageWriter& writer, const Knobs& knobs) const {
     const Contraction product = writer.stage.contraction();
     writer.operands.emplace(writer.access, product, microkernel_.layout(product, knobs.vectors));
-    pack_b_at_run_time(*writer.operands, writer.batch(), has_k_major_b(writer.stage, product));
+    pack_b_at_run_time(*writer.operands, writer.batch(),
+                       has_k_major_b(product, lanes_, writer.stage.task));
   }
 
   void multiply(StageWriter& writer, const Tiling& row_tiles, const Expr& first_tile,
@@ -381,6 +381,10 @@ class FusedRows {
 };
 
 }  // namespace
+
+KernelLaunch single_row_of_stages(const Task& task, const Target& target) {
+  return FusedRows(task, target).lower_single_row();
+}
 
 KernelTemplate fused_rows() { return make_template<FusedRows>("fused_rows", 1); }
 

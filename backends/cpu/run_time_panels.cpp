@@ -3,8 +3,20 @@
 #include <utility>
 
 #include "backends/common/lanes.h"
+#include "backends/cpu/cost_model.h"
 
 namespace onnxc::cpu {
+
+bool has_k_major_b(const Contraction& product, int lanes, const Task& task) {
+  const auto instructions = [&](const Expr& k, const Expr& n) {
+    KernelBuilder b;
+    TaskAccess access(b, task);
+    b.parallel({1});
+    product.load_b(access, Coordinates(product.batch.size(), 0), k, n);
+    return count_instructions(b.finish());
+  };
+  return instructions(ramp(0, lanes), 0) + 2 < instructions(0, ramp(0, lanes));
+}
 
 void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major) {
   KernelBuilder& b = operands.builder();

@@ -4,6 +4,9 @@
 
 namespace onnxc::cpu {
 
+/// Returns whether a vector of B takes fewer instructions to load along K than along N.
+bool has_k_major_b(const Contraction& product, int lanes, const Task& task);
+
 /// Copies one matrix of B, which is known only at run time, into the thread's own memory as
 /// Float32 panels, and makes `operands` read it from there. If B `is_k_major`, it is read in
 /// vectors along K, and squares of those are transposed in registers.

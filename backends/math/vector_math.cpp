@@ -214,6 +214,16 @@ std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<E
 
 }  // namespace
 
+Expr exp_of_difference(const Expr& x) {
+  // At the lower bound the scale's exponent is all zeros, which makes the scale zero.
+  constexpr double kRounder = 0x1.8p23 + 127;
+  const Expr bounded = max(x, -88);
+  const Expr shifted = mul_add(bounded, std::numbers::log2e, kRounder);
+  const Expr rest = mul_add(shifted - kRounder, -std::numbers::ln2, bounded);
+  return polynomial(rest, {1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935}) *
+         bitcast(bits_of(shifted) << 23, x.element());
+}
+
 std::optional<Expr> MathExpander::expand(Op op, const std::vector<Expr>& operands) {
   if (op == Op::Exp && leaves_exp_ && is_single(operands[0])) return exp(operands[0]);
   if (op == Op::Add && is_single_one(operands[0])) return expand_one_plus(operands[1]);

@@ -49,4 +49,9 @@ class MathExpander {
   bool leaves_exp_ = false;
 };
 
+/// Returns e^x for a float32 x that is at most zero or NaN, as a softmax's logit less its top is.
+/// This takes half the instructions of Exp. The relative error is below 2e-7 times 1 + |x|, and
+/// results below 1e-38 may be zero.
+Expr exp_of_difference(const Expr& x);
+
 }  // namespace onnxc

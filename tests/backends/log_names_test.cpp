@@ -38,6 +38,7 @@ TEST(LogNames, OfCpus) {
                        "pool 1: chunk_rows pixels",
                        "matmul 1: chunk_tiles prefetch rows vectors",
                        "block_matmul 1: blocks chunk_tiles prefetch rows vectors",
+                       "attention 1: block_vectors chunk_tiles rows vectors",
                        "fused_rows 1: chunk_groups group_tiles rows vectors",
                        "fused_lines 1: chunk_rows vectors",
                        "separate_stages 1: ",

@@ -5,8 +5,8 @@
 // those weights. Whenever the top grows, the two sums shrink by exp(old top - new top). The sum of
 // the values is divided by the total only at the end.
 
+#include "backends/contraction/attention_access.h"
 #include "backends/contraction/contraction_access.h"
-#include "backends/gpu/attention/attention_access.h"
 #include "backends/gpu/block_reduction.h"
 
 namespace onnxc::gpu {

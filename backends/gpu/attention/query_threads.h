@@ -6,7 +6,7 @@
 //
 // A thread's few registers hold only a part of the result. Each part computes the scores again.
 
-#include "backends/gpu/attention/attention_access.h"
+#include "backends/contraction/attention_access.h"
 
 namespace onnxc::gpu {
 

@@ -10,7 +10,7 @@
 // The scores stay in registers. The weights pass through shared memory, where they are the second
 // product's A.
 
-#include "backends/gpu/attention/attention_access.h"
+#include "backends/contraction/attention_access.h"
 #include "backends/gpu/shared_tile.h"
 
 namespace onnxc::gpu {

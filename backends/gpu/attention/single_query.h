@@ -9,7 +9,7 @@
 //
 // Each team has an online softmax of its own. The teams' results are merged, and then the blocks'.
 
-#include "backends/gpu/attention/attention_access.h"
+#include "backends/contraction/attention_access.h"
 
 namespace onnxc::gpu {
 

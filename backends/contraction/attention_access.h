@@ -3,9 +3,10 @@
 #include "backends/contraction/contraction.h"
 #include "ir/attention.h"
 
-namespace onnxc::gpu {
+namespace onnxc {
 
-/// Returns the Attention that a task's stages make, if they make one.
+/// Returns the Attention that a task's stages make, if they make one. The Maps that follow it may
+/// reorder its axes.
 std::optional<Attention> attention_of(const Task& task);
 
 /// An attention as two contractions over one batch, with the softmax between them:
@@ -48,4 +49,4 @@ class AttentionAccess {
   Contraction mixing_;
 };
 
-}  // namespace onnxc::gpu
+}  // namespace onnxc

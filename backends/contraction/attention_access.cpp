@@ -1,17 +1,17 @@
-#include "backends/gpu/attention/attention_access.h"
+#include "backends/contraction/attention_access.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "backends/common/anchor.h"
 #include "ir/coordinates.h"
 
-namespace onnxc::gpu {
+namespace onnxc {
 namespace {
 
-/// Fills in the symbols of coordinates that an Attention gives, for one of its `weights`.
-Coordinates for_weight(Coordinates formulas, const Shape& weights, const Coordinates& batch,
-                       const Expr& query, const Expr& key) {
-  const Coordinates at = matrix_coordinates(weights, batch, query, key);
+/// Replaces the symbols of axes by the coordinates `at`.
+Coordinates filled_in(Coordinates formulas, const Coordinates& at) {
   for (Expr& formula : formulas)
     formula = rewrite(formula, [&](const Expr& part, const Coordinates&) -> std::optional<Expr> {
       const auto* axis = part.as<Symbol>();
@@ -20,13 +20,57 @@ Coordinates for_weight(Coordinates formulas, const Shape& weights, const Coordin
   return formulas;
 }
 
+/// Fills in the symbols of coordinates that an Attention gives, for one of its `weights`.
+Coordinates for_weight(const Coordinates& formulas, const Shape& weights, const Coordinates& batch,
+                       const Expr& query, const Expr& key) {
+  return filled_in(formulas, matrix_coordinates(weights, batch, query, key));
+}
+
+/// Tells which of the `axis_symbols` of the product each axis of a value stands for.
+using ProductAxes = Coordinates;
+
+/// Returns the axes of a Map that reads a value with the axes `known` at `read`, if the Map only
+/// reorders them.
+std::optional<ProductAxes> axes_of_reader(const Shape& shape, const Coordinates& read,
+                                          const Shape& source, const ProductAxes& known) {
+  ProductAxes axes(shape.size(), 0);
+  const Coordinates own = axis_symbols(shape);
+  for (size_t i = 0; i < read.size(); ++i) {
+    if (source[i] == 1 && read[i].is_integer(0)) continue;
+    const size_t axis = std::ranges::find(own, read[i]) - own.begin();
+    if (axis == own.size() || shape[axis] != source[i] || axes[axis] != 0) return std::nullopt;
+    axes[axis] = known[i];
+  }
+  return element_count(shape) == element_count(source) ? std::optional(axes) : std::nullopt;
+}
+
+/// Returns the axes of the task's output, if each of its elements needs one of the product's.
+std::optional<ProductAxes> axes_of_output(const Graph& body, const Node& product) {
+  std::map<ValueId, ProductAxes> known{
+      {product.output(), axis_symbols(body.shape(product.output()))}};
+  for (const Node& node : body.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (!known.contains(input)) continue;
+      for (const Coordinates& read : reads_of(node, input)) {
+        const std::optional<ProductAxes> axes =
+            axes_of_reader(body.shape(node.output()), read, body.shape(input), known.at(input));
+        if (!axes || known.try_emplace(node.output(), *axes).first->second != *axes)
+          return std::nullopt;
+      }
+    }
+  }
+  const auto output = known.find(body.outputs.front().value);
+  return output != known.end() ? std::optional(output->second) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Attention> attention_of(const Task& task) {
   const std::vector<Node>& nodes = task.body.nodes;
   const auto last = std::find_if_not(nodes.rbegin(), nodes.rend(), std::mem_fn(&Node::is<Map>));
   if (task.stages.empty() || last == nodes.rend()) return std::nullopt;
-  return find_attention(task.body, Uses(task.body), *last);
+  std::optional<Attention> found = find_attention(task.body, Uses(task.body), *last);
+  return found && axes_of_output(task.body, *last) ? found : std::nullopt;
 }
 
 AttentionAccess::AttentionAccess(const Task& task)
@@ -58,11 +102,12 @@ AttentionAccess::AttentionAccess(const Task& task)
   };
   scores_.store = nullptr;
   mixing_.load_a = nullptr;
-  mixing_.store = [result = attention_.product->output()](
+  mixing_.store = [result = attention_.product->output(),
+                   axes = axes_of_output(body_, *attention_.product).value()](
                       TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
                       const Expr& value, const Expr& is_wanted) {
     access.supply(result, value);
-    access.store(joined(batch, {m, n}), std::nullopt, is_wanted);
+    access.store(filled_in(axes, joined(batch, {m, n})), std::nullopt, is_wanted);
   };
 }
 
@@ -93,4 +138,4 @@ Expr AttentionAccess::weights(TaskAccess& access, const Scores& scores, const Ex
       weights, matrix_coordinates(body_.shape(weights), scores.batch, scores.query, scores.keys));
 }
 
-}  // namespace onnxc::gpu
+}  // namespace onnxc
