@@ -43,6 +43,8 @@ def calibrate_on(network: nn.Module, samples: Tensor, norm_scale: float, seed: i
     """Replaces every parameter and BatchNorm statistic, and leaves the network in eval mode."""
     network.eval().requires_grad_(False)
     _randomise(network, norm_scale, torch.Generator().manual_seed(seed))
+    for linear in _uncalled_linear_layers(network, samples[:1]):
+        linear.weight.mul_(linear.in_features**-0.5)
     hooks = []
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
@@ -74,6 +76,16 @@ def _randomise(network: nn.Module, norm_scale: float, generator: torch.Generator
                 parameter.uniform_(0.5 * norm_scale, 1.5 * norm_scale, generator=generator)
             else:
                 parameter.normal_(generator=generator)
+
+
+def _uncalled_linear_layers(network: nn.Module, sample: Tensor) -> set[nn.Linear]:
+    """No hook can fit these. Their owners only read their weights, as Swin's attention does."""
+    layers = {layer for layer in network.modules() if isinstance(layer, nn.Linear)}
+    hooks = [layer.register_forward_pre_hook(lambda x, _: layers.discard(x)) for layer in layers]
+    network(sample)
+    for hook in hooks:
+        hook.remove()
+    return layers
 
 
 def _fit_statistics(layer: nn.BatchNorm2d, inputs: tuple[Tensor, ...]) -> None:

@@ -18,8 +18,9 @@ from torch import nn
 
 from calibration import calibrate
 from export import DEFAULT_OPSETS, ZOO
-from exporting import INPUT_SEED, WEIGHT_SEED, Format, Network, plain_session, write_onnx
+from exporting import INPUT_SEED, WEIGHT_SEED, Format, Network, write_onnx
 from families import FAMILIES, PRETRAINED, Subject
+from reference import plain_session
 
 ROOT = Path(__file__).resolve().parents[1]
 TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2}  # As a share of an output's range.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Exports the benchmark zoo: NAME.onnx, NAME.input.npy and PyTorch's NAME.output.npy."""
+"""Exports the benchmark's classifiers: NAME.onnx, NAME.input.npy and PyTorch's NAME.output.npy."""
 
 import argparse
 import sys
@@ -24,20 +24,32 @@ ZOO = {
     "efficientnet_b0": Network(vision.efficientnet_b0),
     "deit_tiny_patch16_224": Network(partial(timm.create_model, "deit_tiny_patch16_224")),
 }
+# The benchmark runs these untuned, to show how far the zoo's results carry over.
+OTHERS = {
+    name: Network(partial(vision.get_model, name))
+    for name in [
+        "shufflenet_v2_x1_0",
+        "densenet121",
+        "convnext_tiny",
+        "regnet_y_400mf",
+        "mnasnet1_0",
+        "resnext50_32x4d",
+        "mobilenet_v3_large",
+        "efficientnet_v2_s",
+        "swin_t",
+    ]
+}
+SETS = {"zoo": ZOO, "others": OTHERS}
 DEFAULT_OPSETS = {"torchscript": 17, "dynamo": 20}
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(ZOO)}")
-    add(
-        "--output-dir",
-        type=Path,
-        default=Path(__file__).resolve().parents[1] / "build" / "zoo",
-        metavar="DIR",
-        help="default: build/zoo",
-    )
+    add("names", nargs="*", metavar="NAME", help="default: all of the set")
+    sets = "; ".join(f"{name} has {', '.join(networks)}" for name, networks in SETS.items())
+    add("--set", choices=SETS, default="zoo", help=f"{sets} (default: zoo)")
+    add("--output-dir", type=Path, metavar="DIR", help="default: build/zoo or build/others")
     add("--exporter", choices=DEFAULT_OPSETS, default="torchscript", help="default: torchscript")
     add("--opset", type=int, help="default: 17 for torchscript, 20 for dynamo")
     add("--batch", type=int, default=1, help="batch size of the saved input (default: 1)")
@@ -50,8 +62,11 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in ZOO]:
-        parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(ZOO)}")
+    networks = SETS[args.set]
+    if unknown := [name for name in args.names if name not in networks]:
+        choices = f"choose from {', '.join(networks)}, or pass another --set"
+        parser.error(f"unknown model {', '.join(unknown)}; {choices}")
+    folder = args.output_dir or Path(__file__).resolve().parents[1] / "build" / args.set
     try:
         form = Format(
             exporter=args.exporter,
@@ -63,11 +78,11 @@ def main() -> None:
     except ValueError as error:
         parser.error(str(error))
 
-    for name in args.names or ZOO:
-        if args.skip_existing and is_exported(name, args.output_dir):
+    for name in args.names or networks:
+        if args.skip_existing and is_exported(name, folder):
             continue
         try:
-            export(name, ZOO[name], form, args.output_dir)
+            export(name, networks[name], form, folder)
         except (ValueError, OSError, torch.onnx.OnnxExporterError) as error:
             sys.exit(f"error: cannot export {name}: {error}")
 

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from calibration import Shape, calibrate, require_live_output, sample_images
+from reference import plain_session
 
 WEIGHT_SEED = 1
 INPUT_SEED = 2
@@ -94,14 +94,6 @@ def write_onnx(module: nn.Module, images: Tensor, form: Format, path: Path) -> N
         # A trace holds for the shape that it was made with, which is the only one used.
         warnings.filterwarnings("ignore", "Converting a tensor to a Python")
         write(module, images, form, path)
-
-
-def plain_session(path: Path) -> onnxruntime.InferenceSession:
-    """Loads a model into ONNX Runtime, with one thread and without its graph optimiser."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _write_with_torchscript(module: nn.Module, images: Tensor, form: Format, path: Path) -> None:

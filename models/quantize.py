@@ -10,13 +10,16 @@ import shutil
 import sys
 from pathlib import Path
 
+from reference import plain_session  # This must come before ONNX Runtime.
+
+# isort: split
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from calibration import sample_images
-from exporting import is_exported, plain_session
+from exporting import is_exported
 
 CALIBRATION_IMAGES = 8
 
