@@ -3,14 +3,22 @@
 import math
 from html import escape
 
-from report import Report, Result
+from race import Result
+from report import Report
 
 # Mid-tones on no background, which read on a light page and on a dark one.
 INK = "#7a828c"
-COLOURS = {"ONNX Runtime": "#3987e5", "OpenVINO": "#d9822b", "ncnn": "#1fa187"}
+COLOURS = {
+    "ONNX Runtime": "#3987e5",
+    "OpenVINO": "#d9822b",
+    "ncnn": "#1fa187",
+    "MNN": "#c65fa8",
+    "LiteRT": "#a39423",
+}
+LONGEST_BAR = 4  # As a speed-up. One slow peer would otherwise squeeze all other bars.
 
 # In pixels.
-NAMES_WIDTH = 160
+NAMES_WIDTH = 210
 AXIS_WIDTH = 250
 PANEL_WIDTH = 300
 TOP = 72
@@ -20,10 +28,11 @@ ROW_GAP = 9
 
 def speed_up_chart(report: Report) -> str:
     panels = report.by_threads()
-    names = list(dict.fromkeys(result.case.name for result in report.results))
+    names = list(dict.fromkeys(result.name for result in report.results))
     row_height = BAR_PITCH * len(report.peers) + ROW_GAP
     bottom = TOP + row_height * len(names)
     most = max(one.speed_up([peer]) or 1 for one in report.results for peer in report.peers)
+    most = min(most, LONGEST_BAR)
     ticks = range(math.ceil(most) + 1)
     scale = AXIS_WIDTH / max(most, 1.5)
 
@@ -39,7 +48,7 @@ def speed_up_chart(report: Report) -> str:
         heading = f"{threads} thread{'s' * (threads > 1)}"
         shapes.append(_text(left, TOP - 10, heading, 'font-weight="bold"'))
         for result in results:
-            top = TOP + row_height * names.index(result.case.name)
+            top = TOP + row_height * names.index(result.name)
             shapes += _bars(result, report.peers, left, top, scale)
         for tick in (tick for tick in ticks if tick * scale <= AXIS_WIDTH):
             x = left + tick * scale
@@ -60,11 +69,12 @@ def _bars(result: Result, peers: list[str], left: float, top: float, scale: floa
     for place, peer in enumerate(peers):
         y = top + BAR_PITCH * place
         speed_up = result.speed_up([peer])
+        length = min(speed_up or 0, LONGEST_BAR)
         if speed_up:
-            shapes.append(_bar(left, y, speed_up * scale, peer))
+            shapes.append(_bar(left, y, length * scale, peer))
         label = f"{speed_up:.2f}" if speed_up else f"{peer}: {result.left_out[peer]}"
         # A loss is labelled past the line at 1, which would otherwise strike it through.
-        x = left + max(speed_up or 0, 1) * scale + 4
+        x = left + max(length, 1) * scale + 4
         shapes.append(_text(x, y + 8, label, 'font-size="10"'))
     return shapes
 

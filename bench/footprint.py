@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from engines import Case, start_worker
+from engines import Case, Entrant, start_worker
 from toolchain import Compiler, children_on, manifest, run
 
 STARTS = 3
@@ -23,12 +23,14 @@ class Footprint:
 
 
 def measure_footprint(compiler: Compiler, runtime: Path, case: Case, artifact: Path) -> Footprint:
-    def first_result_ms(engine: str, model: Path) -> float:
-        with start_worker(engine, model, case, runtime) as worker:
-            return worker.first_result_ms
+    model = case.model.file
+
+    def first_result_ms(adapter: str, file: Path) -> float:
+        with start_worker(Entrant(adapter, file), case, runtime) as worker:
+            return worker.prepare()
 
     starts = [
-        (first_result_ms("onnxc", artifact), first_result_ms("onnxruntime", case.model))
+        (first_result_ms("onnxc", artifact), first_result_ms("onnxruntime", model))
         for _ in range(STARTS)
     ]
     # The runner holds the runtime and little else, whereas a worker also holds Python.
@@ -38,8 +40,9 @@ def measure_footprint(compiler: Compiler, runtime: Path, case: Case, artifact: P
         peak_bytes = json.loads(run([runner, "bench", artifact, *options]))["peak_rss_bytes"]
     graph = manifest(artifact)
     needed = graph["members"]["weights.bin"]["size"] + sum(graph["variants"][0]["arena_bytes"])
-    model_bytes = sum(file.stat().st_size for file in case.model.parent.glob(f"{case.name}.onnx*"))
-    one, two = (compiler.infer(artifact, [case.input], ["--threads", count]) for count in "12")
+    model_bytes = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
+    inputs = [model.with_suffix(".input.npy")]
+    one, two = (compiler.infer(artifact, inputs, ["--threads", count]) for count in "12")
     return Footprint(
         first_result_ms=median(own for own, _ in starts),
         onnxruntime_first_result_ms=median(peer for _, peer in starts),

@@ -1,8 +1,9 @@
 """Generates tokens with a decoder in onnxc and in ONNX Runtime, and compares them and their times.
 
-    optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct \\
-        --task text-generation-with-past DIR
-    python bench/generation.py DIR/model.onnx
+    build/shipped-venv/bin/python models/shipped.py smollm2
+    build/bench-venv/bin/python bench/generation.py [MODEL.onnx]
+
+The model is by default that SmolLM2-135M. Another must have the inputs of Optimum's exports.
 
 Both engines read the same seeded prompt, and then each feeds itself the likeliest token that it has
 not yet said, since a repeated token would prove little. They take turns, a few tokens at a time.
@@ -23,11 +24,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from toolchain import BUILD_DIR, exit_on_error, shipped_model
+
 Tokens = NDArray[np.int64]
 Step = Callable[[dict[str, Tokens]], NDArray[np.float32]]  # Takes new tokens, and gives logits.
 EmptyCache = dict[str, NDArray[np.float32]]
 
-ROOT = Path(__file__).resolve().parent.parent
 TOKENS_IN_TURN = 8
 
 
@@ -42,7 +44,7 @@ class Decoder:
 def load_onnxc(
     model: Path, threads: int, precision: str | None = None
 ) -> tuple[Decoder, EmptyCache]:
-    sys.path.insert(0, str(ROOT / "python"))
+    sys.path.insert(0, str(BUILD_DIR.parent / "python"))
     onnxc = importlib.import_module("onnxc")
     warnings.simplefilter("ignore", onnxc.CompileWarning)  # It says that nothing is tuned.
     with tempfile.TemporaryDirectory() as folder:
@@ -70,12 +72,10 @@ def load_onnxc(
 def load_onnxruntime(model: Path, threads: int, empty: EmptyCache) -> Decoder:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    from adapters.onnxruntime import open_session
+
     # Its workers would otherwise spin through the other engine's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session = open_session(model, threads, spin_between_runs=False)
     as_value = onnxruntime.OrtValue.ortvalue_from_numpy
     inputs = {port.name for port in session.get_inputs()}
     outputs = ["logits", *(name.replace("past_key_values", "present") for name in empty)]
@@ -137,17 +137,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("model", type=Path)
+    parser.add_argument("model", type=Path, nargs="?")
     parser.add_argument("--context", type=int, default=1000, help="tokens in the prompt")
     parser.add_argument("--turns", type=int, default=8)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
 
+    model = arguments.model or shipped_model(BUILD_DIR / "shipped", "smollm2")
     prompt = seeded_prompt(arguments.context)
-    own, empty = load_onnxc(arguments.model, arguments.threads)
+    own, empty = load_onnxc(model, arguments.threads)
     print(f"artifact: {own.megabytes:.0f} MB")
     ours = Generator(own.start(), prompt)
-    theirs = Generator(load_onnxruntime(arguments.model, arguments.threads, empty).start(), prompt)
+    theirs = Generator(load_onnxruntime(model, arguments.threads, empty).start(), prompt)
     for _ in range(arguments.turns):
         ours.take_turn()
         theirs.take_turn()
@@ -164,4 +165,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    exit_on_error(main)

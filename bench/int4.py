@@ -3,9 +3,9 @@
     apt-get install fortunes
     pip install onnxruntime onnx-ir transformers torch gguf
     micromamba create -p LLAMA -c conda-forge llama.cpp
-    python bench/int4.py DIR/model.onnx --work WORK --llama-cpp LLAMA/bin
+    python bench/int4.py build/shipped/smollm2/model.onnx --work WORK --llama-cpp LLAMA/bin
 
-generation.py says how to export the model, and how the engines take turns. ONNX Runtime's own
+generation.py says how to get the model, and how the engines take turns. ONNX Runtime's own
 quantiser makes the MatMulNBits file, in blocks of 32 and with accuracy_level 4. llama.cpp is timed
 by llama-bench, after the others. conda-forge's build of it has no AVX2, so build it for your CPU to
 compare speeds fairly.

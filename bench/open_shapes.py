@@ -1,8 +1,7 @@
 """Compares an artifact of open shape with artifacts that are compiled for each size.
 
-It also measures what the first run at a size costs, and how long compiling takes. The zoo must
-hold NAME.onnx for each model: all-MiniLM-L6-v2 as minilm, PP-OCRv4's two networks as ocr-detector
-and ocr-recogniser, and resnet50 from models/export.py.
+It also measures what the first run at a size costs, and how long compiling takes. It takes the
+models without state from models/shipped.py, at their own sizes, and the zoo's at several batches.
 """
 
 import os
@@ -12,35 +11,30 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import Any
 
 import numpy as np
 import onnx
 
+from samples import SETS, Feed, Model
 from toolchain import (
     BenchmarkError,
     Command,
     Compiler,
+    add_folder_argument,
     check_output,
     exit_on_error,
     make_parser,
     note,
+    shipped_model,
     table,
+    zoo_model,
 )
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 import onnxc
 
-Shape = tuple[int, ...]
-Feed = dict[str, Any]
-
-# Every input of a model has the same shape. The smallest size comes first, and the largest last.
-SIZES: dict[str, list[Shape]] = {
-    "minilm": [(1, 9), (3, 23), (1, 70), (1, 141)],
-    "ocr-detector": [(1, 3, 192, 384), (1, 3, 480, 352), (1, 3, 416, 832)],
-    "ocr-recogniser": [(1, 3, 48, 320), (1, 3, 48, 517), (3, 3, 48, 401)],
-    "resnet50": [(1, 3, 224, 224), (3, 3, 224, 224), (8, 3, 224, 224)],
-}
+MODELS = ["yolo11n", "minilm", "ocr-detector", "ocr-recogniser", "resnet50"]
+BATCHES = (1, 3, 8)  # For the zoo's models.
 RUNS_IN_TURN = 3
 FRESH_EXECUTORS = 15
 
@@ -51,15 +45,15 @@ class Subject:
 
     name: str
     model: Path
+    feeds: dict[str, Feed]  # Keyed by size. The smallest comes first, and the largest last.
     compiler: Compiler
     threads: int
 
-    def compile(self, shape: Shape | None, inputs: list[str]) -> tuple[Path, float]:
-        """Returns the artifact for a shape or for any, and the compiler's CPU time."""
+    def compile(self, label: str, feed: Feed) -> tuple[Path, float]:
+        """Returns the artifact for the feed's shapes, and the compiler's CPU time."""
         options: Command = ["--threads", str(self.threads)]
-        label = spelled(shape) if shape else "open"
-        for name in inputs:
-            options += ["--shape", f"{name}={label}"]
+        for name, array in feed.items():
+            options += ["--shape", f"{name}={'x'.join(map(str, array.shape))}"]
         before = children_seconds()
         artifact = self.compiler.compile(self.model, f"{self.name}-{label}", options)
         return artifact, children_seconds() - before
@@ -68,38 +62,27 @@ class Subject:
         return onnxc.load(artifact, threads=self.threads)
 
 
-def spelled(shape: Shape) -> str:
-    return "x".join(map(str, shape))
-
-
 def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def with_open_batch(source: Path, folder: Path) -> Path:
-    """Returns the model, or a copy with an open batch if all its extents are fixed."""
-    if not source.exists():
-        raise BenchmarkError(f"{source} is missing; --help says which model it is")
+def with_open_batch(source: Path, folder: Path) -> tuple[Path, dict[str, Feed]]:
+    """Returns a copy of a model of the zoo that takes any batch, and its inputs."""
     model = onnx.load(source)
-    if not all(axis.dim_value > 0 for axis in model.graph.input[0].type.tensor_type.shape.dim):
-        return source
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
     del model.graph.value_info[:]
     onnx.save(model, folder / source.name)
-    return folder / source.name
+    image = Model.at(source).sample("").steps[0]["input"][:1]
+    return folder / source.name, {f"batch-{n}": {"input": image.repeat(n, 0)} for n in BATCHES}
 
 
-def feed_for(model: onnxc.Model, shape: Shape) -> Feed:
-    """Floats are random. Integers are 1, which is valid as a token, a mask and a token type."""
-    floats = np.random.default_rng(0).uniform(-1, 1, shape)
-    return {
-        info.name: (floats if np.dtype(info.dtype).kind == "f" else np.ones(shape)).astype(
-            info.dtype
-        )
-        for info in model.inputs
-    }
+def as_shipped(source: Path) -> tuple[Path, dict[str, Feed]]:
+    model = Model.at(source)
+    if model.state:
+        raise BenchmarkError(f"{model.name} has state; compare.py and generation.py time it")
+    return source, {size: model.sample(size).steps[0] for size in model.sizes}
 
 
 def seconds_of_run(model: onnxc.Model, feed: Feed) -> float:
@@ -123,9 +106,9 @@ def least_times(models: list[onnxc.Model], feed: Feed, seconds: float) -> list[f
 def seconds_for_new_size(subject: Subject, artifact: Path) -> float:
     """Memory has grown before, so this is what a run pays for working out the sizes."""
     extra = []
+    small, large = (list(subject.feeds.values())[end] for end in (0, -1))
     for _ in range(FRESH_EXECUTORS):
         with subject.load(artifact) as model:
-            small, large = (feed_for(model, SIZES[subject.name][end]) for end in (0, -1))
             model.run(large)
             first = seconds_of_run(model, small)
             # The repeated run follows the large one too, so that both find the caches alike.
@@ -136,13 +119,12 @@ def seconds_for_new_size(subject: Subject, artifact: Path) -> float:
 
 def measure(subject: Subject, seconds: float) -> tuple[list[list[str]], list[str], list[float]]:
     """Returns a row for each size, the model's summary, and the ratios of the times."""
-    artifact, open_compiling = subject.compile(None, [])
+    artifact, open_compiling = subject.compile("open", {})
     rows, ratios, fixed_compiling = [], [], []
     with subject.load(artifact) as any_size:
-        for shape in SIZES[subject.name]:
-            note(f"{subject.name} at {spelled(shape)}")
-            feed = feed_for(any_size, shape)
-            for_shape, compiling = subject.compile(shape, list(feed))
+        for size, feed in subject.feeds.items():
+            note(f"{subject.name} at {size}")
+            for_shape, compiling = subject.compile(size, feed)
             fixed_compiling.append(compiling)
             with subject.load(for_shape) as one_size:
                 outputs = any_size.run(feed)
@@ -152,7 +134,7 @@ def measure(subject: Subject, seconds: float) -> tuple[list[list[str]], list[str
                 times = least_times([any_size, one_size], feed, seconds)
             ratios.append(times[0] / times[1])
             milliseconds = [f"{1e3 * one:.2f}" for one in times]
-            rows.append([f"{subject.name}, {spelled(shape)}", *milliseconds, f"{ratios[-1]:.3f}"])
+            rows.append([f"{subject.name}, {size}", *milliseconds, f"{ratios[-1]:.3f}"])
     summary = [
         subject.name,
         f"{geometric_mean(ratios):.3f}",
@@ -165,22 +147,23 @@ def measure(subject: Subject, seconds: float) -> tuple[list[list[str]], list[str
 
 
 def main() -> None:
-    parser = make_parser(__doc__, list(SIZES))
+    parser = make_parser(__doc__, MODELS)
+    add_folder_argument(parser, "shipped")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=5, help="for each size (default: 5)")
     args = parser.parse_args()
-    if unknown := set(args.models) - set(SIZES):
-        raise BenchmarkError(f"there are no sizes for {min(unknown)}; use {', '.join(SIZES)}")
     compiler = Compiler.from_arguments(args, "open-shapes")
     library = compiler.program.parents[1] / "lib" / "libonnxc_runtime.so.1"
     os.environ.setdefault("ONNXC_RUNTIME_LIBRARY", str(library))
 
     rows, summaries, ratios = [], [], []
     for name in args.models:
-        model = with_open_batch(args.zoo.resolve() / f"{name}.onnx", compiler.work_dir)
-        of_sizes, summary, of_model = measure(
-            Subject(name, model, compiler, args.threads), args.seconds
-        )
+        if name in SETS["shipped"]:
+            model, feeds = as_shipped(shipped_model(args.shipped, name))
+        else:
+            model, feeds = with_open_batch(zoo_model(args.zoo, name), compiler.work_dir)
+        subject = Subject(name, model, feeds, compiler, args.threads)
+        of_sizes, summary, of_model = measure(subject, args.seconds)
         rows += of_sizes
         summaries.append(summary)
         ratios += of_model

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from engines import Case, start_worker, time_in_rounds
+from engines import Case, Entrant, start_worker, time_in_rounds
 from toolchain import WrongResultError, table, with_spread
 
 OWN, OWN_FLOAT, PEER = "onnxc int8", "onnxc fp32", "ONNX Runtime int8"
@@ -39,22 +39,26 @@ def measure(
     rounds: int,
     seconds: float,
 ) -> Result:
-    models = {
-        OWN: ("onnxc", artifact),
-        OWN_FLOAT: ("onnxc", float_artifact),
-        PEER: ("onnxruntime", case.model),
+    entrants = {
+        OWN: Entrant("onnxc", artifact),
+        OWN_FLOAT: Entrant("onnxc", float_artifact),
+        PEER: Entrant("onnxruntime", case.model.file),
     }
-    expected = np.load(original.expected_output)
+    expected = original.model.sample("").expected["output"]
     with ExitStack() as stack:
         workers = {
-            label: stack.enter_context(start_worker(engine, model, case, runtime))
-            for label, (engine, model) in models.items()
+            label: stack.enter_context(start_worker(entrant, case, runtime))
+            for label, entrant in entrants.items()
         }
+        outputs = {}
+        for label, worker in workers.items():
+            worker.prepare()
+            outputs[label] = worker.outputs()["output"]
         errors = {
-            label: float(np.linalg.norm(worker.output - expected) / np.linalg.norm(expected))
-            for label, worker in workers.items()
+            label: float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
+            for label, output in outputs.items()
         }
-        gap = np.linalg.norm(workers[OWN].output - workers[PEER].output) / np.linalg.norm(expected)
+        gap = np.linalg.norm(outputs[OWN] - outputs[PEER]) / np.linalg.norm(expected)
         allowed = MOST_ERROR_OVER_PEERS * errors[PEER]
         if not (errors[OWN] <= allowed and gap <= allowed):  # Written so that NaN fails.
             raise WrongResultError(

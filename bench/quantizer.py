@@ -21,9 +21,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime import quantization
 
 from toolchain import (
     BUILD_DIR,
@@ -36,6 +34,11 @@ from toolchain import (
     table,
     with_spread,
 )
+
+# isort: split
+# These come after toolchain, which switches off ONNX Runtime's usage reports.
+import onnxruntime
+from onnxruntime import quantization
 
 Feed = dict[str, NDArray[Any]]
 Engine = Callable[[Feed], Array]
@@ -149,7 +152,6 @@ def main() -> None:
     os.environ["ONNXC_RUNTIME_LIBRARY"] = str(library)
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
-    onnxruntime.disable_telemetry_events()
 
     errors, speeds, gains = [], [], []
     for name in args.models:

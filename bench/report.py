@@ -7,51 +7,22 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import quantized
-from engines import PEERS, TUNED, UNTUNED, Case
-from footprint import MEMORY_ALLOWANCE_BYTES, STARTS, Footprint
+from engines import PEERS, TUNED, UNTUNED
+from footprint import MEMORY_ALLOWANCE_BYTES, STARTS
+from race import Result
 from toolchain import table, with_spread
 
-ONNX_PEERS = [PEERS["onnxruntime"], PEERS["openvino"]]
-
-
-@dataclass
-class Result:
-    """One case's measurements, keyed by engine label."""
-
-    case: Case
-    errors: dict[str, float] = field(default_factory=dict)  # As a share of PyTorch's range.
-    left_out: dict[str, str] = field(default_factory=dict)  # Why a peer has no times.
-    rounds_ms: dict[str, list[float]] = field(default_factory=dict)  # Each round's median.
-    footprint: Footprint | None = None
-
-    @property
-    def subject(self) -> str:
-        """The build of onnxc that the peers are compared with."""
-        return TUNED if TUNED in self.rounds_ms else UNTUNED
-
-    def ratios(self, label: str) -> list[float]:
-        """Its times over the subject's in the same round, which cancels the machine's drift."""
-        pairs = zip(self.rounds_ms[label], self.rounds_ms[self.subject], strict=True)
-        return [other / own for other, own in pairs]
-
-    def fastest(self, labels: list[str]) -> str | None:
-        timed = [label for label in labels if label in self.rounds_ms]
-        return min(timed, key=lambda label: median(self.ratios(label)), default=None)
-
-    def speed_up(self, labels: list[str]) -> float | None:
-        """The subject's, over the fastest of those engines."""
-        fastest = self.fastest(labels)
-        return median(self.ratios(fastest)) if fastest else None
-
-    def __str__(self) -> str:
-        return ", ".join(f"{label} {median(ms):.2f} ms" for label, ms in self.rounds_ms.items())
+ONNX_PEERS = [PEERS["onnxruntime"].label, PEERS["openvino"].label]
+FASTEST = "Speed-up over the fastest peer"
 
 
 @dataclass
 class Report:
-    """A whole run: its results and the conditions they were taken under."""
+    """One set of models: its results and the conditions they were taken under."""
 
+    title: str
     peers: list[str]
+    narrow_peer: str | None  # It stands beside the race, since it does not compute in float32.
     versions: list[str]
     rounds: int
     seconds: float
@@ -64,7 +35,10 @@ class Report:
         return {n: [one for one in self.results if one.case.threads == n] for n in counts}
 
     def markdown(self) -> str:
-        parts = [self._summary(), self._times(), self._method()]
+        parts = [f"## {self.title}", self._summary()]
+        if self._has_sizes():
+            parts.append(self._models())
+        parts += [self._times(), self._method()]
         if self.results[0].footprint:
             parts += [self._footprints(), _FOOTPRINT_METHOD]
         if self.int8_results:
@@ -74,12 +48,17 @@ class Report:
     def json(self) -> str:
         return json.dumps({"cpu": cpu_name(), **asdict(self)}, indent=2, default=str) + "\n"
 
+    def _has_sizes(self) -> bool:
+        return self.results[0].case.model.is_open
+
     def _comparisons(self) -> dict[str, list[str]]:
         """Each ratio's title, and the engines whose fastest it divides by the subject."""
         titles = {}
         if set(ONNX_PEERS) < set(self.peers):
             titles[f"Speed-up over the faster of {' and '.join(ONNX_PEERS)}"] = ONNX_PEERS
-        titles["Speed-up over the fastest peer"] = self.peers
+        titles[FASTEST] = self.peers
+        if self.narrow_peer:
+            titles[f"Speed-up over {self.narrow_peer}"] = [self.narrow_peer]
         if self.results[0].subject == TUNED:
             titles["Untuned time over tuned"] = [UNTUNED]
         return titles
@@ -88,7 +67,7 @@ class Report:
         groups = self.by_threads()
         header = [self.results[0].subject]
         for threads in groups:
-            header += [f"Geometric mean, {threads} thread{'s' * (threads > 1)}", "Worst model"]
+            header += [f"Geometric mean, {threads} thread{'s' * (threads > 1)}", "Worst"]
         rows = []
         for title, labels in self._comparisons().items():
             rows.append([title])
@@ -96,29 +75,46 @@ class Report:
                 rows[-1] += _mean_and_worst(results, labels)
         return table(header, rows)
 
+    def _models(self) -> str:
+        groups = self.by_threads()
+        header = [FASTEST]
+        for threads in groups:
+            header += [f"Geometric mean, {threads} thread{'s' * (threads > 1)}", "Worst size"]
+        rows = []
+        for name in dict.fromkeys(result.case.name for result in self.results):
+            rows.append([name])
+            for results in groups.values():
+                sizes = [result for result in results if result.case.name == name]
+                rows[-1] += _mean_and_worst(sizes, self.peers)
+        return table(header, rows)
+
     def _times(self) -> str:
-        labels = [*self.peers, *dict.fromkeys([UNTUNED, self.results[0].subject])]
+        narrow = [self.narrow_peer] if self.narrow_peer else []
+        labels = [*self.peers, *narrow, *dict.fromkeys([UNTUNED, self.results[0].subject])]
         header = ["Model", "Threads", *(f"{label} (ms)" for label in labels), *self._comparisons()]
+        header += [f"Error of {label}" for label in narrow]
         rows = []
         for result in self.results:
-            row = [result.case.name, str(result.case.threads)]
-            row += [result.left_out.get(x) or f"{median(result.rounds_ms[x]):.2f}" for x in labels]
+            row = [result.name, str(result.case.threads)]
+            row += [result.left_out.get(x) or _ms(median(result.rounds_ms[x])) for x in labels]
             for rivals in self._comparisons().values():
                 fastest = result.fastest(rivals)
                 row.append(with_spread(result.ratios(fastest)) if fastest else "")
+            row += [f"{result.errors[x]:.0e}" if x in result.errors else "" for x in narrow]
             rows.append(row)
         return table(header, rows)
 
     def _method(self) -> str:
         error = max(one.errors[label] for one in self.results for label in (UNTUNED, one.subject))
+        reference = "unoptimised ONNX Runtime" if self._has_sizes() else "PyTorch"
         return (
             f"CPU: {cpu_name()}. {', '.join(self.versions)}.\n"
             f"Rounds: {self.rounds}, of at least {self.seconds:g} s for each engine. "
             f"Tuning: {self.tuning}.\n"
             "A ratio is the median of the rounds' ratios, with their quartiles in brackets.\n"
             "A speed-up below 1 is a loss.\n"
-            f"onnxc differs from PyTorch by at most {error:.0e} of an output's range."
-        )
+            f"onnxc differs from {reference} by at most {error:.0e} of an output's range."
+        ) + _SIZES_METHOD * self._has_sizes()
 
     def _footprints(self) -> str:
         header = ["Model", "Threads", "First result (ms)", "ONNX Runtime's (ms)"]
@@ -140,6 +136,11 @@ class Report:
         return table(header, rows)
 
 
+_SIZES_METHOD = (
+    "\nEach model counts once in a mean over models, however many sizes it has.\nncnn and LiteRT "
+    "get a file for each size, and so are not tried on models with state.\nThe other engines load "
+    "one for all sizes. A token's time is the median of eight in a row."
+)
 _FOOTPRINT_METHOD = (
     f"The first result is timed from loading, imports aside, in {STARTS} fresh processes, with "
     "the files cached.\nThe memory allowed is the artifact's weights, its arena and "
@@ -155,9 +156,19 @@ def cpu_name() -> str:
     return platform.machine()
 
 
+def _ms(time: float) -> str:
+    return f"{time:.2f}" if time >= 1 else f"{time:.3f}"
+
+
 def _mean_and_worst(results: list[Result], labels: list[str]) -> list[str]:
-    ratios = {one.case.name: ratio for one in results if (ratio := one.speed_up(labels))}
+    """The mean is over the models' own means, and the worst is over all sizes."""
+    ratios = [(one, ratio) for one in results if (ratio := one.speed_up(labels))]
     if not ratios:
         return ["", ""]
-    worst = (max if labels == [UNTUNED] else min)(ratios, key=lambda name: ratios[name])
-    return [f"{geometric_mean(ratios.values()):.2f}", f"{ratios[worst]:.2f} ({worst})"]
+    by_model: dict[str, list[float]] = {}
+    for one, ratio in ratios:
+        by_model.setdefault(one.case.name, []).append(ratio)
+    mean = geometric_mean(map(geometric_mean, by_model.values()))
+    worst, ratio = (max if labels == [UNTUNED] else min)(ratios, key=lambda pair: pair[1])
+    where = worst.name if len(by_model) > 1 else worst.size or worst.name
+    return [f"{mean:.2f}", f"{ratio:.2f} ({where})"]

@@ -24,6 +24,9 @@ Command = list[str | Path]
 BUILD_DIR = Path(__file__).resolve().parents[1] / "build"
 TOLERANCE = 1e-3  # As a share of the range of the right output.
 
+# ONNX Runtime reports its use unless this is set when it is imported. Child processes inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 class BenchmarkError(Exception):
     """A failure that the user can act on."""
@@ -111,10 +114,16 @@ def make_parser(description: str | None, models: list[str]) -> argparse.Argument
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("models", nargs="*", default=models, help=f"default: {' '.join(models)}")
-    add("--zoo", type=Path, default=BUILD_DIR / "zoo", help="default: build/zoo")
+    add_folder_argument(parser, "zoo")
     add("--onnxc", type=Path, default=BUILD_DIR / "bin" / "onnxc", help="default: build/bin/onnxc")
     add("--work-dir", type=Path, help="for artifacts, logs and results (default: in build/bench)")
     return parser
+
+
+def add_folder_argument(parser: argparse.ArgumentParser, name: str) -> None:
+    """Adds the option that says where a set of models is."""
+    help_text = f"default: build/{name}"
+    parser.add_argument(f"--{name}", type=Path, default=BUILD_DIR / name, help=help_text)
 
 
 def add_tuning_arguments(parser: argparse.ArgumentParser) -> None:
@@ -133,6 +142,13 @@ def zoo_model(zoo: Path, name: str) -> Path:
     return zoo.resolve() / f"{name}.onnx"
 
 
+def shipped_model(shipped: Path, name: str) -> Path:
+    """Returns NAME/model.onnx, which has samples of several sizes beside it."""
+    if not (file := shipped / name / "about.json").exists():
+        raise BenchmarkError(f"{file} is missing; make it with models/shipped.py")
+    return shipped.resolve() / name / "model.onnx"
+
+
 def manifest(artifact: Path) -> Any:
     with tarfile.open(artifact) as archive:
         member = archive.extractfile("graph.json")
@@ -144,13 +160,19 @@ def launches(artifact: Path) -> Any:
     return manifest(artifact)["variants"][0]["launches"]
 
 
-def check_output(subject: str, actual: Array, expected: Array) -> float:
-    """Returns the error as a share of the expected range, or raises if it is too large."""
+def check_output(
+    subject: str, actual: Array, expected: Array, tolerance: float = TOLERANCE
+) -> float:
+    """Returns the error as a share of the expected range, or raises if it is too large.
+
+    A single number has no range, so its own magnitude stands in.
+    """
     if actual.shape != expected.shape:
         raise WrongResultError(f"{subject}: shape {actual.shape}, expected {expected.shape}")
-    error = float(np.abs(actual - expected).max() / np.ptp(expected))
-    if not error <= TOLERANCE:  # Written so that NaN fails.
-        raise WrongResultError(f"{subject}: off by {error:.1e} of the range, over {TOLERANCE:.0e}")
+    scale = np.ptp(expected) if expected.size > 1 else np.abs(expected).max()
+    error = float(np.abs(actual - expected).max() / scale)
+    if not error <= tolerance:  # Written so that NaN fails.
+        raise WrongResultError(f"{subject}: off by {error:.1e} of the range, over {tolerance:.0e}")
     return error
 
 

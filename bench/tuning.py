@@ -6,11 +6,10 @@ import time
 from contextlib import ExitStack
 from statistics import median
 
-import numpy as np
-
 import engines
 import toolchain
-from engines import Case
+from engines import Case, Entrant
+from samples import Model
 from toolchain import Command, Compiler, note, with_spread
 
 LONG = "long tuning"
@@ -28,7 +27,7 @@ def main() -> None:
     cores = tuple(sorted(os.sched_getaffinity(0))[:2])
     rows = []
     for name in args.models:
-        case = Case(toolchain.zoo_model(args.zoo, name), cores)
+        case = Case(Model.at(toolchain.zoo_model(args.zoo, name)), cores)
         builds: dict[str, Command] = {
             LONG: ["--tune", "--tune-time", args.long],
             "short tuning": ["--tune", "--tune-time", args.short],
@@ -43,17 +42,23 @@ def main() -> None:
             start = time.monotonic()
             with toolchain.children_on(cores):
                 threads = ["--threads", str(case.threads)]
-                artifacts[label] = compiler.compile(case.model, log.stem, options + threads, log)
+                artifacts[label] = compiler.compile(
+                    case.model.file, log.stem, options + threads, log
+                )
             trials = sum('"trial"' in line for line in log.read_text().splitlines())
             costs[label] = [f"{time.monotonic() - start:.0f}", str(trials)]
 
         with ExitStack() as stack:
             workers = {
-                label: stack.enter_context(engines.start_worker("onnxc", artifact, case, runtime))
+                label: stack.enter_context(
+                    engines.start_worker(Entrant("onnxc", artifact), case, runtime)
+                )
                 for label, artifact in artifacts.items()
             }
+            expected = case.model.sample("").expected["output"]
             for label, worker in workers.items():
-                toolchain.check_output(label, worker.output, np.load(case.expected_output))
+                worker.prepare()
+                toolchain.check_output(label, worker.outputs()["output"], expected)
             times = engines.time_in_rounds(workers, args.rounds, 0.1)
         for label, own in times.items():
             ratios = [a / b for a, b in zip(own, times[LONG], strict=True)]
