@@ -27,6 +27,7 @@
 #include "passes/keep_convs_direct.h"
 #include "passes/localize_sizes.h"
 #include "passes/make_views.h"
+#include "passes/mark_sparse_products.h"
 #include "passes/merge_common_subexpressions.h"
 #include "passes/orient_attention.h"
 #include "passes/quantized/fold_scales.h"
@@ -196,6 +197,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run("merge-siblings", merge_siblings);
     run("hoist-row-moves", hoist_row_moves);
   }
+  if (!target.gpu) run("mark-sparse-products", mark_sparse_products);
   run("choose-layouts", [&](Graph& changed) {
     choose_layouts(changed, target, image_storage_type(changed, precision));
   });

@@ -54,9 +54,17 @@ bool accepts(Op op, ElementType type) {
     case Ramp:
     case DotAdd:
     case PairSums:
-    case MatrixDotAdd: break;
+    case MatrixDotAdd:
+    case LaneBits:
+    case CountOnes:
+    case TrailingZeros: break;
   }
   return false;
+}
+
+Expr count_bits(Op op, const Expr& bits) {
+  check(bits.type() == ExprType{ElementType::UInt64, 1}, "bits are counted in one UInt64");
+  return Expr::intern(Operation{op}, {bits}, {}, {0, 64});
 }
 
 /// Folds logic with a constant operand. This removes the bounds checks that cannot fail.
@@ -216,6 +224,16 @@ Expr matrix_dot_add(const Expr& a, const Expr& b, const Expr& sum) {
   return Expr::intern(Operation{Op::MatrixDotAdd}, {a, b, sum}, sum.type());
 }
 
+Expr lane_bits(const Expr& conditions) {
+  check(conditions.element() == ElementType::Bool && conditions.lanes() <= 64,
+        "each of the Bools has a bit");
+  return Expr::intern(Operation{Op::LaneBits}, {conditions}, {ElementType::UInt64, 1});
+}
+
+Expr count_ones(const Expr& bits) { return count_bits(Op::CountOnes, bits); }
+
+Expr trailing_zeros(const Expr& bits) { return count_bits(Op::TrailingZeros, bits); }
+
 Expr splat(const Expr& value, int lanes) {
   if (value.lanes() == lanes) return value;
   check(value.lanes() == 1, "vectors that meet have equal lanes");
@@ -291,6 +309,9 @@ Expr with_operands(const Expr& original, std::vector<Expr> operands) {
     case Op::DotAdd: return dot_add(operands[0], operands[1], operands[2]);
     case Op::PairSums: return pair_sums(operands[0], operands[1]);
     case Op::MatrixDotAdd: return matrix_dot_add(operands[0], operands[1], operands[2]);
+    case Op::LaneBits: return lane_bits(operands[0]);
+    case Op::CountOnes:
+    case Op::TrailingZeros: return count_bits(op, operands[0]);
     default: return operate(op, std::vector<Term>(operands.begin(), operands.end()));
   }
 }

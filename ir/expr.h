@@ -68,6 +68,10 @@ enum class Op {
   DotAdd,
   PairSums,
   MatrixDotAdd,
+  // The functions of the same names describe these three.
+  LaneBits,
+  CountOnes,
+  TrailingZeros,
 };
 
 struct ExprType {
@@ -279,6 +283,15 @@ Expr pair_sums(const Expr& a, const Expr& b);
 /// Adds the product of two matrices of Int8 to a 2x2 matrix of Int32, which is in row-major order.
 /// `a` holds two rows of eight, and `b` two columns of eight. Only CPUs with i8mm have this.
 Expr matrix_dot_add(const Expr& a, const Expr& b, const Expr& sum);
+
+// Only CPUs have the next three.
+
+/// Returns a UInt64 whose bit `i` is lane `i` of the Bools.
+Expr lane_bits(const Expr& conditions);
+/// Returns, as an Index, how many bits of a UInt64 are set.
+Expr count_ones(const Expr& bits);
+/// Returns, as an Index, the place of the lowest set bit of a UInt64, or 64 if it has none.
+Expr trailing_zeros(const Expr& bits);
 
 /// Repeats a scalar in `lanes` lanes. A value that already has that many is returned unchanged.
 Expr splat(const Expr& value, int lanes);

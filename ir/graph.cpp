@@ -111,6 +111,11 @@ ShortSums short_sums_of(const Node& node) {
   return node.is<MatMul>() ? node.as<MatMul>()->short_sums : ShortSums{};
 }
 
+bool may_skip_zeros(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return conv->may_skip_zeros;
+  return node.is<MatMul>() && node.as<MatMul>()->may_skip_zeros;
+}
+
 FactorRounding rounding_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return conv->rounding;
   return node.is<MatMul>() ? node.as<MatMul>()->rounding : FactorRounding::None;

@@ -113,6 +113,7 @@ struct Conv {
   bool must_be_direct = false;
   FactorRounding rounding = FactorRounding::None;
   ShortSums short_sums = {};
+  bool may_skip_zeros = false;  ///< See mark_sparse_products.h.
   bool operator==(const Conv&) const = default;
 };
 
@@ -120,6 +121,7 @@ struct Conv {
 struct MatMul {
   FactorRounding rounding = FactorRounding::None;
   ShortSums short_sums = {};
+  bool may_skip_zeros = false;  ///< See mark_sparse_products.h.
   bool operator==(const MatMul&) const = default;
 };
 
@@ -466,6 +468,8 @@ bool is_decoder(const Graph& graph, const Node& node);
 FactorRounding rounding_of(const Node& node);
 /// Returns what is proven of the weights of a Conv or MatMul, and no proof for any other node.
 ShortSums short_sums_of(const Node& node);
+/// Returns whether `node` is a Conv or MatMul that may leave out the zeros of its first factor.
+bool may_skip_zeros(const Node& node);
 
 /// Returns whether `node` is a Conv in which each channel has one filter that reads only it.
 bool is_depthwise(const Graph& graph, const Node& node);

@@ -57,6 +57,9 @@ Spelling spelling_of(Op op) {
     case Op::DotAdd: return {"dot_add"};
     case Op::PairSums: return {"pair_sums"};
     case Op::MatrixDotAdd: return {"matrix_dot_add"};
+    case Op::LaneBits: return {"lane_bits"};
+    case Op::CountOnes: return {"count_ones"};
+    case Op::TrailingZeros: return {"trailing_zeros"};
   }
   throw InternalError("unknown operation");
 }

@@ -64,7 +64,7 @@ std::string print_arithmetic(const Node& product) {
   if (const ShortSums sums = short_sums_of(product); sums.products > 0)
     return fmt::format(" short_sums={} excess_steps={}", sums.products, sums.excess_steps);
   const FactorRounding rounding = rounding_of(product);
-  if (rounding == FactorRounding::None) return "";
+  if (rounding == FactorRounding::None) return may_skip_zeros(product) ? " sparse" : "";
   return rounding == FactorRounding::Tf32 ? " rounding=tf32" : " rounding=float16";
 }
 

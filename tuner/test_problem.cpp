@@ -71,8 +71,13 @@ Tensor made_up_input(const Graph& body, ValueId id, const SizeValues& sizes, boo
   if (product == nullptr)
     return is_quantised && input.constant ? *input.constant : random_floats(type, 16, 1, random);
   // Float16 operands are multiples of 1/4, so that even a Float16 accumulator sums them exactly.
-  return random_floats(type, type.element == ElementType::Float16 ? 4 : 16,
-                       product->inputs[1] == id ? scale_of_weights(body, *product) : 1, random);
+  const bool is_weights = product->inputs[1] == id;
+  Tensor factor = random_floats(type, type.element == ElementType::Float16 ? 4 : 16,
+                                is_weights ? scale_of_weights(body, *product) : 1, random);
+  if (is_weights || !may_skip_zeros(*product)) return factor;
+  // The time of such a product depends on the zeros that a ReLU leaves, which are about half.
+  return Tensor::generate(
+      type, [&](int64_t i) { return Scalar::from_float(std::max(factor.float_at(i), 0.0)); });
 }
 
 /// A task knows nothing of the model's requirements, so sizes that are made up may be impossible.

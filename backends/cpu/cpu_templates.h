@@ -10,6 +10,7 @@ KernelTemplate direct_conv();
 KernelTemplate winograd_conv();
 KernelTemplate winograd_integer_conv();
 KernelTemplate pointwise_conv();  ///< See gemm.cpp.
+KernelTemplate sparse_product();
 KernelTemplate planar_conv();
 KernelTemplate depthwise_conv();  ///< See channelwise.cpp.
 KernelTemplate pool();            ///< See channelwise.cpp.

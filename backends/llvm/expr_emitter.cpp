@@ -165,6 +165,14 @@ llvm::Value* ExprEmitter::emit_operation(Op op, const Expr& expr) {
     case Op::DotAdd: return emit_dot(ir_, target_, expr, x);
     case Op::PairSums: return emit_pair_sums(ir_, expr, x);
     case Op::MatrixDotAdd: return emit_matrix_dot(ir_, target_, x);
+    case Op::LaneBits:
+      return ir_.CreateZExt(ir_.CreateBitCast(x[0], ir_.getIntNTy(expr.operand(0).lanes())),
+                            ir_.getInt64Ty());
+    case Op::CountOnes:
+      return ir_.CreateTrunc(ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, x[0]), index_type_);
+    case Op::TrailingZeros:
+      return ir_.CreateTrunc(ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, x[0], ir_.getFalse()),
+                             index_type_);
     case Op::Ramp: {
       std::vector<llvm::Constant*> steps;
       steps.reserve(expr.lanes());
