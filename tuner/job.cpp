@@ -3,17 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "tuner/kernel_hash.h"
+#include "tuner/neighbours.h"
+
 namespace onnxc {
 
 Job::Job(const Workload& workload, std::span<const Record* const> records,
-         std::optional<Config> inherited)
-    : workload_(workload), search_(workload.candidates), inherited_choice_(std::move(inherited)) {
+         std::optional<Config> inherited, const Target* explored)
+    : workload_(workload),
+      explored_(explored),
+      search_(workload.candidates),
+      inherited_choice_(std::move(inherited)) {
   if (inherited_choice_) {
     start_from_inherited(records);
   } else {
     resume(records);
   }
-  next_ = search_.propose(best_seconds_);
+  propose_next();
 }
 
 void Job::resume(std::span<const Record* const> records) {
@@ -69,7 +75,7 @@ std::vector<Config> Job::take(size_t most) {
     configs.push_back(resumed_choice_.value_or(inherited_choice_.value_or(next_->config)));
     in_flight_.insert(configs.back());
     search_.set_in_flight(configs.back(), true);
-    next_ = search_.propose(best_seconds_);
+    propose_next();
   } while (incumbent_ && next_ && configs.size() < most);
   return configs;
 }
@@ -79,12 +85,12 @@ void Job::give_back(std::span<const Config> configs) {
     in_flight_.erase(config);
     search_.set_in_flight(config, false);
   }
-  next_ = search_.propose(best_seconds_);
+  propose_next();
 }
 
 void Job::recommend(const Config& config) {
   search_.recommend(config);
-  next_ = search_.propose(best_seconds_);
+  propose_next();
 }
 
 std::optional<double> Job::note_result(const BuiltCandidate& candidate,
@@ -113,8 +119,26 @@ bool Job::note_failure(const Config& config, FailureCause cause) {
 /// A config keeps its first time, because later ratios refer to that one.
 void Job::note_time(const Config& config, double seconds, bool is_best) {
   seconds = seconds_.try_emplace(config, seconds).first->second;
+  // The log may have a config that no template lists today.
+  search_.add(config, workload_.fallback().config);
   search_.observe(config, seconds);
-  if (is_best) best_seconds_ = seconds;
+  if (!is_best) return;
+  best_seconds_ = seconds;
+  if (explored_ == nullptr) return;
+  for (const Config& neighbour : neighbours_of(config, workload_, *explored_))
+    if (search_.add(neighbour, config)) unchecked_neighbours_.emplace(neighbour, config);
+}
+
+/// Templates clamp their knobs, so a neighbour may give the kernel that it came from.
+void Job::propose_next() {
+  while ((next_ = search_.propose(best_seconds_))) {
+    const auto source = unchecked_neighbours_.extract(next_->config);
+    const auto hash_of = [&](const Config& config) {
+      return kernel_hash(*workload_.task, *explored_, config);
+    };
+    if (source.empty() || hash_of(source.key()) != hash_of(source.mapped())) return;
+    search_.observe(source.key(), std::nullopt);
+  }
 }
 
 void Job::rule_out(const Config& config, FailureCause cause) {

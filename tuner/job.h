@@ -27,8 +27,10 @@ class Job {
   ///
   /// `inherited` is a config that builds now take from the log, but whose kernel was not timed in
   /// those runs. The job starts with it, so that even a short run keeps what earlier tuning gained.
+  ///
+  /// With an `explored` target, the job also tries the `neighbours_of` each best config on it.
   Job(const Workload& workload, std::span<const Record* const> records,
-      std::optional<Config> inherited = std::nullopt);
+      std::optional<Config> inherited = std::nullopt, const Target* explored = nullptr);
 
   const Workload& workload() const { return workload_; }
   const std::optional<BuiltCandidate>& incumbent() const { return incumbent_; }
@@ -75,10 +77,14 @@ class Job {
   void resume(std::span<const Record* const> records);
   void start_from_inherited(std::span<const Record* const> records);
   void note_time(const Config& config, double seconds, bool is_best);
+  void propose_next();
   void rule_out(const Config& config, FailureCause cause);
 
   const Workload& workload_;
   std::optional<TestProblem> test_problem_;
+  const Target* explored_;
+  /// This maps each neighbour to the config that it came from, until their kernels are compared.
+  std::map<Config, Config> unchecked_neighbours_;
   Search search_;
   std::optional<Search::Proposal> next_;
   std::set<Config> in_flight_;

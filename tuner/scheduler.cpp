@@ -9,17 +9,17 @@
 namespace onnxc {
 
 Scheduler::Scheduler(const std::vector<Workload>& workloads, const Target& target,
-                     Record conditions, size_t devices, double budget_seconds, TuningLog& log,
-                     Console& console)
+                     Record conditions, size_t devices, const TuningSettings& settings,
+                     TuningLog& log, Console& console)
     : target_(target),
       conditions_(std::move(conditions)),
       log_(log),
       console_(console),
-      jobs_(make_jobs(workloads)),
-      progress_(console, budget_seconds, conditions_.timing),
+      jobs_(make_jobs(workloads, settings.tries_neighbours)),
+      progress_(console, settings.budget_seconds, conditions_.timing),
       devices_(devices) {}
 
-std::list<Job> Scheduler::make_jobs(const std::vector<Workload>& workloads) {
+std::list<Job> Scheduler::make_jobs(const std::vector<Workload>& workloads, bool tries_neighbours) {
   std::list<Job> jobs;
   for (const Workload& workload : workloads) {
     if (!workload.is_tunable()) continue;
@@ -35,7 +35,8 @@ std::list<Job> Scheduler::make_jobs(const std::vector<Workload>& workloads) {
       if (choice && extra_weight_bytes(workload, choice->config, target_) <= weight_share(workload))
         inherited = choice->config;
     }
-    Job& job = jobs.emplace_back(workload, records, std::move(inherited));
+    Job& job = jobs.emplace_back(workload, records, std::move(inherited),
+                                 tries_neighbours ? &target_ : nullptr);
     if (const auto nearest = nearest_choice(*workload.task, target_, log_, conditions_.threads))
       job.recommend(*nearest);
   }
@@ -84,17 +85,32 @@ std::optional<Scheduler::Assignment> Scheduler::take() {
   // A worker without work waits for the others, whose results may make more configs worth trying.
   changed_.wait(
       lock, [&] { return has_ended() || open_assignments_ == 0 || most_promising() != nullptr; });
+  return assign();
+}
+
+std::optional<Scheduler::Assignment> Scheduler::take_if_ready() {
+  const std::scoped_lock lock(mutex_);
+  return assign();
+}
+
+void Scheduler::begin(Assignment& assignment) {
+  const std::scoped_lock lock(mutex_);
+  assignment.start_seconds = progress_.elapsed_seconds();
+}
+
+std::optional<Scheduler::Assignment> Scheduler::assign() {
   Job* job = has_ended() ? nullptr : most_promising();
   if (job == nullptr) return std::nullopt;
   ++open_assignments_;
-  return Assignment{job, job->take(batch_size(*job)), progress_.elapsed_seconds()};
+  return Assignment{job, job->take(batch_size(*job))};
 }
 
 void Scheduler::give_back(const Assignment& assignment) {
   const std::scoped_lock lock(mutex_);
   assignment.job->give_back(assignment.configs);
-  assignment.job->set_trial_seconds((progress_.elapsed_seconds() - assignment.start_seconds) /
-                                    std::max(assignment.trials, 1));
+  if (assignment.start_seconds)
+    assignment.job->set_trial_seconds((progress_.elapsed_seconds() - *assignment.start_seconds) /
+                                      std::max(assignment.trials, 1));
   --open_assignments_;
   changed_.notify_all();
 }

@@ -9,7 +9,7 @@
 
 #include "tuner/job.h"
 #include "tuner/progress.h"
-#include "tuner/tuning_log.h"
+#include "tuner/tuner.h"
 
 namespace onnxc {
 
@@ -20,16 +20,20 @@ class Scheduler {
  public:
   /// `conditions` gives the device, thread count and timing that all records of the run will have.
   Scheduler(const std::vector<Workload>& workloads, const Target& target, Record conditions,
-            size_t devices, double budget_seconds, TuningLog& log, Console& console);
+            size_t devices, const TuningSettings& settings, TuningLog& log, Console& console);
 
   struct Assignment {
     Job* job = nullptr;
     std::vector<Config> configs;
-    double start_seconds = 0;
+    std::optional<double> start_seconds = std::nullopt;
     int trials = 0;  ///< This counts the results and failures that have been reported.
   };
   /// Waits until there are configs to try. Returns nothing if the run is over.
   std::optional<Assignment> take();
+  /// Does the same, but returns nothing rather than wait.
+  std::optional<Assignment> take_if_ready();
+  /// Starts the assignment's clock, when the worker has ended its last one.
+  void begin(Assignment& assignment);
   /// A worker must call this after each `take`, whether or not it tried the configs.
   void give_back(const Assignment& assignment);
   bool is_over();
@@ -54,10 +58,11 @@ class Scheduler {
   void conclude();
 
  private:
-  std::list<Job> make_jobs(const std::vector<Workload>& workloads);
+  std::list<Job> make_jobs(const std::vector<Workload>& workloads, bool tries_neighbours);
   bool has_ended() const;
   void note_if_hardly_tuned();
   Job* most_promising();
+  std::optional<Assignment> assign();
   size_t batch_size(const Job& job) const;
 
   const Target& target_;

@@ -35,21 +35,37 @@ Search::Search(const std::vector<Candidate>& candidates) {
   for (const Candidate& candidate : candidates) entries_.push_back({candidate});
 }
 
-void Search::observe(const Config& config, std::optional<double> seconds) {
-  const auto observed = std::ranges::find_if(
+Search::Entry* Search::find(const Config& config) {
+  const auto found = std::ranges::find_if(
       entries_, [&](const Entry& entry) { return entry.candidate.config == config; });
-  if (observed == entries_.end() || std::exchange(observed->tried, true) || !seconds) return;
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+bool Search::add(const Config& config, const Config& like) {
+  const Entry* model = find(like);
+  if (model == nullptr || find(config) != nullptr) return false;
+  Entry entry{{config, model->candidate.estimated_seconds}};
+  for (const Timed& timed : timed_) learn(entry, timed);
+  entries_.push_back(std::move(entry));
+  return true;
+}
+
+void Search::learn(Entry& entry, const Timed& timed) {
+  const double weight = similarity(entry.candidate.config, timed.config);
+  entry.evidence += weight;
+  entry.weighted_error += weight * timed.error;
+}
+
+void Search::observe(const Config& config, std::optional<double> seconds) {
+  Entry* observed = find(config);
+  if (observed == nullptr || std::exchange(observed->tried, true) || !seconds) return;
 
   const double error = std::log(*seconds / observed->candidate.estimated_seconds);
   wrong_outputs_.erase(config.template_name);
   total_error_ += error;
-  ++timed_;
-  if (!fastest_ || *seconds < fastest_->seconds) fastest_ = {config, *seconds, error};
-  for (Entry& entry : entries_) {
-    const double weight = similarity(entry.candidate.config, config);
-    entry.evidence += weight;
-    entry.weighted_error += weight * error;
-  }
+  timed_.push_back({config, *seconds, error});
+  if (!fastest_ || *seconds < fastest_->seconds) fastest_ = timed_.back();
+  for (Entry& entry : entries_) learn(entry, timed_.back());
 }
 
 void Search::observe_wrong_output(const Config& config) {
@@ -66,8 +82,7 @@ void Search::recommend(const Config& config) {
 }
 
 void Search::set_in_flight(const Config& config, bool in_flight) {
-  for (Entry& entry : entries_)
-    if (entry.candidate.config == config) entry.in_flight = in_flight;
+  if (Entry* entry = find(config)) entry->in_flight = in_flight;
 }
 
 double Search::estimate(const Entry& entry) const {
@@ -77,9 +92,10 @@ double Search::estimate(const Entry& entry) const {
 }
 
 double Search::hoped_error(const Entry& entry) const {
-  const double expected = (entry.weighted_error + kWeightOfMean * total_error_ / timed_) /
+  const auto trials = static_cast<double>(timed_.size());
+  const double expected = (entry.weighted_error + kWeightOfMean * total_error_ / trials) /
                           (entry.evidence + kWeightOfMean);
-  const double hoped = expected - kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * timed_);
+  const double hoped = expected - kDoubt / std::sqrt(1 + 6 * entry.evidence + 0.3 * trials);
   // A weighted mean never predicts a lower error than the best one seen, so by itself it would stop
   // the search early. The fastest config's neighbours are therefore hoped to beat it a little.
   const double nearness = similarity(entry.candidate.config, fastest_->config);
@@ -89,7 +105,7 @@ double Search::hoped_error(const Entry& entry) const {
 }
 
 std::optional<Search::Proposal> Search::propose(std::optional<double> best_seconds) const {
-  const bool is_first = !best_seconds || timed_ == 0;
+  const bool is_first = !best_seconds || timed_.empty();
   const Entry* best = nullptr;
   double hoped_seconds = is_first ? INFINITY : *best_seconds;
   for (const Entry& entry : entries_) {

@@ -18,6 +18,10 @@ class Search {
  public:
   explicit Search(const std::vector<Candidate>& candidates);
 
+  /// Makes `config` a candidate, with the estimate of `like`. Returns false if it is one already,
+  /// or `like` is none.
+  bool add(const Config& config, const Config& like);
+
   /// Takes the time of a config, or nothing if it failed. The config will not be proposed again.
   void observe(const Config& config, std::optional<double> seconds);
   /// Takes a failure, and demotes the config's template if it keeps giving wrong outputs.
@@ -58,6 +62,8 @@ class Search {
     double error = 0;
   };
 
+  Entry* find(const Config& config);
+  static void learn(Entry& entry, const Timed& timed);
   /// Returns the cost model's time, doubled for each wrong output of the template after the first.
   double estimate(const Entry& entry) const;
   /// Returns the lowest error that `entry` may plausibly have.
@@ -66,7 +72,7 @@ class Search {
   std::vector<Entry> entries_;
   /// The error of a config is log(measured time / estimated time).
   double total_error_ = 0;
-  int timed_ = 0;
+  std::vector<Timed> timed_;
   /// This counts each template's wrong outputs since its last correct one.
   std::map<std::string, int> wrong_outputs_;
   std::optional<Timed> fastest_;

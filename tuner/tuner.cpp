@@ -1,6 +1,7 @@
 #include "tuner/tuner.h"
 
 #include <chrono>
+#include <future>
 #include <thread>
 
 #include "tuner/scheduler.h"
@@ -25,29 +26,50 @@ class DeviceWorker {
         compiler_(compiler) {}
 
   void work() {
-    while (std::optional<Scheduler::Assignment> assignment = scheduler_.take()) {
+    std::optional<Order> next;
+    while (next || (next = order(scheduler_.take()))) {
+      auto [assignment, built] = *std::exchange(next, std::nullopt);
+      scheduler_.begin(assignment);
       const BenchSettings bench_settings{backend_, settings_.threads, settings_.model_weight_bytes};
-      TaskBench& bench = benches_
-                             .try_emplace(assignment->job, assignment->job->test_problem(), device_,
-                                          bench_settings)
-                             .first->second;
-      try_configs(*assignment, bench, assignment->configs);
-      scheduler_.give_back(*assignment);
-      tidy_up(*assignment, bench);
+      TaskBench& bench =
+          benches_
+              .try_emplace(assignment.job, assignment.job->test_problem(), device_, bench_settings)
+              .first->second;
+      if (settings_.builds_ahead) next = order(scheduler_.take_if_ready());
+      try_configs(assignment, bench, assignment.configs, std::move(built));
+      scheduler_.give_back(assignment);
+      tidy_up(assignment, bench);
       throw_if_interrupted();
-      if (const std::optional<std::string> reason = reason_to_give_up())
+      if (const std::optional<std::string> reason = reason_to_give_up()) {
+        if (next) scheduler_.give_back(next->assignment);
         return scheduler_.drop_device(device_.address(), *reason);
+      }
     }
   }
 
  private:
+  /// An order is an assignment whose batch is being built, or will be when it is asked for.
+  struct Order {
+    Scheduler::Assignment assignment;
+    std::future<Batch> built;
+  };
+
+  std::optional<Order> order(std::optional<Scheduler::Assignment> assignment) {
+    if (!assignment) return std::nullopt;
+    std::future<Batch> built =
+        std::async(settings_.builds_ahead ? std::launch::async : std::launch::deferred,
+                   [this, &task = assignment->job->test_problem().task(),
+                    configs = assignment->configs] { return build(task, configs); });
+    return Order{*std::move(assignment), std::move(built)};
+  }
+
   /// A batch that cannot be built or loaded is halved until the config at fault is isolated.
   void try_configs(Scheduler::Assignment& assignment, TaskBench& bench,
-                   std::span<const Config> configs) {
+                   std::span<const Config> configs, std::future<Batch> built = {}) {
     if (must_pause()) return;
     Batch batch;
     try {
-      batch = build(assignment.job->test_problem().task(), configs);
+      batch = built.valid() ? built.get() : build(assignment.job->test_problem().task(), configs);
       bench.load(batch);
     } catch (const DeviceFailure& failure) {
       if (configs.size() == 1) return blame(assignment, configs.front(), failure);
@@ -153,8 +175,7 @@ void tune(const std::vector<Workload>& workloads, const Target& target,
   const Record conditions{.device = processor.name,
                           .threads = settings.threads,
                           .timing = processor.is_simulated ? Timing::Simulated : Timing::Measured};
-  Scheduler scheduler(workloads, target, conditions, devices.size(), settings.budget_seconds, log,
-                      console);
+  Scheduler scheduler(workloads, target, conditions, devices.size(), settings, log, console);
   scheduler.announce();
   std::mutex compiler;
   const auto work = [&](Device* device) {

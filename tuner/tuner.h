@@ -20,6 +20,11 @@ struct TuningSettings {
   /// The size of the whole model's weights decides how far trials evict a task's from the caches.
   uint64_t model_weight_bytes = 0;
   double budget_seconds = 60;
+  /// Whether the search goes beyond the templates' candidates. On a GPU such configs might not
+  /// launch.
+  bool tries_neighbours = false;
+  /// Whether the next configs are built during a trial, which must not share the device's cores.
+  bool builds_ahead = false;
 };
 
 /// Measures configs until the budget is spent, or until none is left that may be faster. Each trial

@@ -48,7 +48,10 @@ void tune_on_devices(std::span<const ModelVariant> variants, const std::vector<W
       .run_smoke_test = [&](Device& device) { smoke_test.run_on(device); },
       .threads = threads,
       .model_weight_bytes = weight_bytes(variants.front().program.graph),
-      .budget_seconds = options.tune_seconds - final_seconds};
+      .budget_seconds = options.tune_seconds - final_seconds,
+      .tries_neighbours = !target.gpu,
+      .builds_ahead = std::ranges::all_of(
+          resolved.devices, [](const auto& device) { return device->address().ssh.has_value(); })};
   keep_working_devices(resolved.devices, settings.run_smoke_test, console);
   resolved.log.check_writable();
   std::vector<Device*> devices;

@@ -24,7 +24,9 @@
 #include "tests/support/shell.h"
 #include "tuner/estimator.h"
 #include "tuner/job.h"
+#include "tuner/kernel_hash.h"
 #include "tuner/log_file.h"
+#include "tuner/neighbours.h"
 #include "tuner/record_json.h"
 #include "tuner/weight_budget.h"
 
@@ -86,7 +88,12 @@ class Tuner : public testing::Test {
     };
     TuningLog log = open_log();
     tune(workloads, target, devices,
-         {.build = build, .run_smoke_test = run_smoke_test, .budget_seconds = 600}, log, console);
+         {.build = build,
+          .run_smoke_test = run_smoke_test,
+          .budget_seconds = 600,
+          .tries_neighbours = tries_neighbours,
+          .builds_ahead = builds_ahead},
+         log, console);
   }
 
   /// Tunes to the end. Trial `i` gets the fault `fault_of(i)`.
@@ -133,6 +140,8 @@ class Tuner : public testing::Test {
   Device device{address_of("local")};
   std::vector<Device*> devices{&device};
   bool is_device_broken = false;
+  bool tries_neighbours = false;
+  bool builds_ahead = false;
   TaskGraph program;
   std::vector<Workload> workloads;
   std::vector<Config> built;
@@ -220,6 +229,58 @@ TEST_F(Tuner, SeveralDevicesShareOneTasksTrialsAndRepeatNone) {
   EXPECT_GT(builders.size(), 1);
   EXPECT_EQ(std::set(built.begin(), built.end()).size(), built.size());
   EXPECT_EQ(logged(RecordKind::Trial).size(), built.size());
+}
+
+TEST_F(Tuner, GoesBeyondTheCandidatesAndResumesWithoutRepeats) {
+  std::erase_if(workloads[0].candidates,
+                [](const Candidate& one) { return one.config.template_name != "direct_conv"; });
+  workloads[0].candidates.resize(2);
+  tries_neighbours = true;
+  tune_with();
+  const std::set<Config> tried(built.begin(), built.end());
+  EXPECT_EQ(tried.size(), built.size());
+  EXPECT_GT(tried.size(), 2);
+
+  tune_with();
+  // Only the choice runs again, to become the incumbent.
+  EXPECT_LE(std::ranges::count_if(built, [&](const Config& one) { return tried.contains(one); }),
+            1);
+}
+
+TEST_F(Tuner, ANeighbourHasAnotherKernelAndWeightsOfTheSameSize) {
+  const Config winograd = std::ranges::find_if(workloads[0].candidates, [](const Candidate& one) {
+                            return one.extra_weight_bytes > 0;
+                          })->config;
+  const std::vector<Config> neighbours = neighbours_of(winograd, workloads[0], target);
+  EXPECT_FALSE(neighbours.empty());
+  for (const Config& neighbour : neighbours)
+    for (const char* knob : {"height", "width"})
+      EXPECT_EQ(neighbour.knobs.at(knob), winograd.knobs.at(knob));
+
+  // A chunk of 100 rows holds the whole image, and so do its neighbours of 66 and 150.
+  const Config whole{"direct_conv",
+                     {{"pixels", 6}, {"vectors", 2}, {"chunk_rows", 100}, {"prefetch", 0}}};
+  workloads[0].candidates = {{whole, 1e-3}};
+  Job job(workloads[0], {}, std::nullopt, &target);
+  job.note_result({job.take(1).at(0), nullptr}, {1e-3, std::nullopt, true}, std::nullopt);
+  job.give_back({&whole, 1});
+  const std::vector<Config> proposed = job.take(20);
+  EXPECT_FALSE(proposed.empty());
+  for (const Config& config : proposed)
+    EXPECT_NE(kernel_hash(task(), target, config), kernel_hash(task(), target, whole));
+}
+
+TEST_F(Tuner, BuildsAheadOnAnotherThreadAndLosesNoFailure) {
+  builds_ahead = true;
+  workloads[0].candidates.resize(6);
+  const std::thread::id measurer = std::this_thread::get_id();
+  tune_with([&](size_t trial) {
+    EXPECT_NE(std::this_thread::get_id(), measurer);
+    return trial == 1 ? Fault::FailsToBuild : trial == 2 ? Fault::Crashes : Fault::None;
+  });
+  EXPECT_EQ(std::set(built.begin(), built.end()).size(), built.size());
+  EXPECT_EQ(logged(RecordKind::Failure).size(), 2);
+  EXPECT_EQ(logged(RecordKind::Trial).size(), built.size() - 2);
 }
 
 TEST_F(Tuner, InputsAndWeightsTravelOnce) {
