@@ -206,8 +206,11 @@ int64_t known_divisor(const Expr& index) {
 }
 
 std::optional<Expr> simplify_index(Op op, const std::vector<Expr>& operands) {
-  if (operands.size() != 2 || operands[0].element() != ElementType::Index) return std::nullopt;
   const Expr& a = operands[0];
+  if (a.element() != ElementType::Index) return std::nullopt;
+  if (op == Op::Abs && always_below(0, a, 0)) return a;
+  if (op == Op::Abs && always_below(a, 0, 0)) return a * -1;
+  if (operands.size() != 2) return std::nullopt;
   const Expr& b = operands[1];
   // A move that flattens what another has unflattened gives the first offset again.
   if (op == Op::Add && b.is(Op::Rem) && a.is(Op::Mul) && a.operand(0).is(Op::Div) &&

@@ -1,31 +1,32 @@
-// Any regular task, a vector at a time. The output's last axes are merged into one inner loop, and
-// the others number its rows. The lanes can run three ways:
+// Any regular task, a vector at a time, in the loops of traversal.h. The lanes can run three ways:
 //
-//     along the inner loop     [0 1 2 3][4 5 6 7][8 . . .]      plain elementwise work
+//     along the inner loop     [0 1 2 3][4 5 6 7]               plain elementwise work
 //     across the channels      one vector for each pixel        blocked tensors
 //     along the reduction      joined at the end into one sum   softmax, norms
 //
+// Where an input lies in another order than the output, a tile of several vectors is unrolled, so
+// that `merge_loads` finds whole vectors of the input in it.
+//
 // Each way is built, and the one with the fewest instructions is kept, so there is nothing to tune.
 
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
+#include "backends/common/reduction.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
-#include "backends/cpu/vector_reduction.h"
-#include "ir/coordinates.h"
+#include "backends/cpu/traversal.h"
 
 namespace onnxc::cpu {
 namespace {
 
-/// With this many vectors in a block, handing it to a thread costs little beside its work.
-constexpr int64_t kVectorsInBlock = 4096;
+/// An unrolled tile has at most this many vectors, which are a cache line of floats in each lane.
+constexpr int64_t kMostUnrolledVectors = 16;
 
-enum class Lanes { AlongInnerLoop, AcrossChannels, AlongReduction };
-
-struct Traversal {
-  Lanes lanes;
-  int first_inner_axis;
-};
+/// This many rows are enough to hide the cost of the indices that they share.
+constexpr int64_t kRowsSharingIndices = 4;
 
 /// If the output or else an input is blocked, a vector is one block of channels, so that it is one
 /// access whatever the element type.
@@ -35,6 +36,16 @@ int lanes_for(const Task& task, const Target& target) {
     if (const Layout layout = task.body.values[input.value].layout; layout.is_blocked())
       return layout.channel_block;
   return target.lanes(ElementType::Float32);
+}
+
+/// Returns the lanes that fill a register with the widest type in a task of Maps.
+int widest_lanes_for(const Task& task, const Target& target) {
+  int lanes = target.vector_bytes;
+  for (const Node& node : task.body.nodes)
+    for (const Expr& part : post_order(*node.body()))
+      if (part.element() != ElementType::Index)
+        lanes = std::min(lanes, target.lanes(computed_type(part.element())));
+  return lanes;
 }
 
 class Generic {
@@ -47,7 +58,10 @@ class Generic {
   }
 
   Generic(const Task& task, const Target& target)
-      : task_(task), shape_(task.result().type.shape), lanes_(lanes_for(task, target)) {
+      : task_(task),
+        shape_(task.result().type.shape),
+        lanes_(lanes_for(task, target)),
+        widest_lanes_(task.anchor() == nullptr ? widest_lanes_for(task, target) : lanes_) {
     if (task.anchor() != nullptr) reduction_ = as_reduction(task);
   }
 
@@ -60,71 +74,90 @@ class Generic {
   }
 
   LoweredTask lower(const Knobs&) const {
-    std::optional<KernelLaunch> best;
-    double fewest = 0;
-    for (const Traversal& traversal : traversals()) {
-      KernelLaunch launch = build(traversal);
-      const double instructions = count_instructions(launch.kernel);
-      if (best && instructions >= fewest) continue;
-      best = std::move(launch);
+    // Unrolling takes more code, so it must save more than a loop's own instructions.
+    constexpr double kCostOfUnrolling = 1.25;
+    const AccessPattern pattern(task_);
+    const std::vector<Traversal> plain = traversals(pattern);
+    Traversal best = plain.front();
+    double fewest = INFINITY;
+    const auto consider = [&](const Traversal& traversal, double weight) {
+      const double instructions = weight * instructions_to_traverse(task_, pattern, traversal);
+      if (instructions >= fewest) return;
+      best = traversal;
       fewest = instructions;
-    }
-    return {{std::move(*best)}};
+    };
+    for (const Traversal& traversal : plain) consider(traversal, 1);
+    for (const Traversal& traversal : plain)
+      for (const Traversal& tiled : unrolled(pattern, traversal)) consider(tiled, kCostOfUnrolling);
+    return {{traverse(task_, pattern, best)}};
   }
 
  private:
-  std::vector<Traversal> traversals() const {
-    const int rank = static_cast<int>(shape_.size());
-    const int last_axis = std::max(rank - 1, 0);
+  std::vector<Traversal> traversals(const AccessPattern& pattern) const {
+    const Shape& shape = pattern.shape();
+    const int last_axis = std::max(static_cast<int>(shape.size()) - 1, 0);
     std::vector<Traversal> all;
-    if (rank > kFirstSpatialAxis) {
-      for (int axis = last_axis; axis >= kFirstSpatialAxis; --axis)
-        all.push_back({Lanes::AcrossChannels, axis});
-    }
-    if (task_.result().layout.is_blocked()) return all;  // No other way writes the padding lanes.
-    for (int axis = last_axis; axis >= 0; --axis) all.push_back({Lanes::AlongInnerLoop, axis});
+    const auto add_each_merging = [&](Lanes direction, int lanes, int outermost) {
+      for (int axis = last_axis; axis >= outermost; --axis)
+        if (axis == last_axis || shape[axis] != 1) all.push_back({direction, lanes, axis});
+    };
+    const bool is_blocked = task_.result().layout.is_blocked();
+    if (is_blocked || reduction_)
+      add_each_merging(Lanes::AcrossChannels, lanes_, kFirstSpatialAxis);
+    if (is_blocked) return all;  // No other way writes the padding lanes.
+    add_each_merging(Lanes::AlongInnerLoop, lanes_, 0);
+    if (widest_lanes_ > lanes_) add_each_merging(Lanes::AlongInnerLoop, widest_lanes_, 0);
     if (reduction_ && !reduction_->extents.empty())
-      all.push_back({Lanes::AlongReduction, last_axis});
+      all.push_back({Lanes::AlongReduction, lanes_, last_axis});
     return all;
   }
 
-  KernelLaunch build(const Traversal& traversal) const {
-    Shape outer(shape_.begin(), shape_.begin() + traversal.first_inner_axis);
-    const Shape inner(shape_.begin() + traversal.first_inner_axis, shape_.end());
-    if (traversal.lanes == Lanes::AcrossChannels)
-      outer[kChannelAxis] = ceil_div(outer[kChannelAxis], lanes_);
-    const int step = traversal.lanes == Lanes::AlongInnerLoop ? lanes_ : 1;
+  /// Returns the tiles that may suit the pattern, for a traversal that has none.
+  std::vector<Traversal> unrolled(const AccessPattern& pattern, const Traversal& plain) const {
+    const Shape& shape = pattern.shape();
+    if (reduction_ || shape.empty() || plain.lanes != lanes_) return {};
+    std::vector<Traversal> all;
+    const auto add = [&](int64_t steps, int64_t rows, int first_row_axis, int end_of_row_axes) {
+      if (steps * rows > 1 && steps * rows <= kMostUnrolledVectors)
+        all.push_back({plain.direction, lanes_, plain.first_inner_axis, steps, rows, first_row_axis,
+                       end_of_row_axes});
+    };
+    const int last_axis = static_cast<int>(shape.size()) - 1;
+    const AccessPattern::Axis& last = pattern[last_axis];
+    if (plain.direction == Lanes::AcrossChannels) {
+      if (last.is_transposed) add(lanes_, 1, 0, 0);
+      const int64_t period = pattern[kChannelAxis].period;
+      add(1, period / std::gcd(period, lanes_), kChannelAxis, kChannelAxis + 1);
+      if (last.is_gathered) add(1, kRowsSharingIndices, kChannelAxis, kChannelAxis + 1);
+      return all;
+    }
+    // If a short last axis is merged with others, its coordinate is a remainder too.
+    const bool is_merged = plain.first_inner_axis < last_axis;
+    const int64_t period = is_merged ? shape.back().bounds().max : last.period;
+    add(period, 1, 0, 0);
+    if (const int64_t common = std::gcd(period, lanes_); common > 1) add(period / common, 1, 0, 0);
+    for (int axis = 0; axis < plain.first_inner_axis; ++axis) {
+      if (last.is_gathered && axis + 1 == plain.first_inner_axis)
+        add(1, kRowsSharingIndices, axis, axis + 1);
+      if (!pattern[axis].is_transposed) continue;
+      const bool only_moves = std::ranges::all_of(task_.body.nodes, &Node::is_move);
+      const int64_t rows = only_moves && !reads_blocks() ? kMostUnrolledVectors : lanes_;
+      add(1, std::min(rows, shape[axis].bounds().max), axis, axis + 1);
+      if (axis > 0 && shape[axis - 1] != 1 && !reads_blocks()) add(1, rows, axis - 1, axis + 1);
+    }
+    return all;
+  }
 
-    const Tiling steps = Tiling::of_vectors(element_count(inner), step, 1);
-    const Extent k = reduction_ ? max(element_count(reduction_->extents), 1) : 1;
-    const Extent steps_in_block = ceil_div(kVectorsInBlock, k);
-    const Chunks step_chunks(steps.count(), steps_in_block);
-    const Chunks row_chunks(element_count(outer), ceil_div(steps_in_block, steps.count()));
-
-    KernelBuilder b;
-    TaskAccess access(b, task_);
-    const Coordinates block = b.parallel({row_chunks.count, step_chunks.count});
-    b.loop("row", row_chunks.begin(block[0]), row_chunks.end(block[0]), [&](const Expr& row) {
-      Coordinates leading = unflatten(row, outer);
-      if (traversal.lanes == Lanes::AcrossChannels)
-        leading[kChannelAxis] = ramp(leading[kChannelAxis] * lanes_, lanes_);
-      steps.for_tiles(
-          b, step_chunks.begin(block[1]), step_chunks.end(block[1]), [&](const Tile& tile) {
-            const int lanes = element_count(inner) == 1 ? 1 : step;
-            const Coordinates at =
-                joined(leading, unflatten(ramp(tile.start * step, lanes), inner));
-            if (!reduction_) return access.store(at);
-            access.store(at,
-                         reduce_in_turns(access, *reduction_, at,
-                                         traversal.lanes == Lanes::AlongReduction ? lanes_ : 1));
-          });
+  bool reads_blocks() const {
+    return std::ranges::any_of(task_.body.inputs, [&](const Port& input) {
+      return task_.body.values[input.value].layout.is_blocked();
     });
-    return access.finish();
   }
 
   const Task& task_;
   const Shape& shape_;
   int lanes_;
+  int widest_lanes_;
   std::optional<AnchorReduction> reduction_;
 };
 
