@@ -13,6 +13,8 @@
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
 #include "passes/compute_picked_rows.h"
+#include "passes/copies/merge_channel_shuffles.h"
+#include "passes/copies/nest_concats.h"
 #include "passes/decoding/branch_on_single_query.h"
 #include "passes/decoding/scatter_in_place.h"
 #include "passes/decoding/tie_embeddings.h"
@@ -29,6 +31,7 @@
 #include "passes/make_views.h"
 #include "passes/mark_sparse_products.h"
 #include "passes/merge_common_subexpressions.h"
+#include "passes/merge_scales.h"
 #include "passes/orient_attention.h"
 #include "passes/quantized/fold_scales.h"
 #include "passes/quantized/hoist_quantizers.h"
@@ -42,6 +45,7 @@
 #include "passes/remove_dead_code.h"
 #include "passes/repeat_shared_moves.h"
 #include "passes/round_factors.h"
+#include "passes/shrink_pointwise_convs.h"
 #include "passes/siblings/merge_siblings.h"
 #include "passes/split_attention.h"
 #include "passes/turn_reshapes_into_moves.h"
@@ -186,6 +190,12 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   run("keep-convs-direct", keep_convs_direct);
   run("fold-batch-norm", fold_batch_norm);
   run("compute-picked-rows", compute_picked_rows);
+  if (!target.gpu) {
+    run("merge-scales", merge_scales);
+    run("shrink-pointwise-convs", shrink_pointwise_convs);
+    run("merge-channel-shuffles", merge_channel_shuffles);
+  }
+  run("nest-concats", nest_concats);
   run("orient-attention", [](Graph& changed) { orient_attention(changed); });
   run("recompute-masks", [](Graph& changed) { recompute_masks(changed); });
   // A GPU's passes recognise an attention and a product's loaders by their formulas.

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
+#include "ir/index_algebra.h"
 #include "ir/match.h"
+#include "passes/copies/merge_channel_shuffles.h"
 
 namespace onnxc {
 namespace {
@@ -18,9 +21,11 @@ bool is_integer_conv(const Graph& graph, const Node& node) {
 
 class LayoutChooser {
  public:
-  LayoutChooser(Graph& graph, Layout blocked) : graph_(graph), blocked_(blocked) {}
+  LayoutChooser(Graph& graph, Layout blocked, bool shuffles_lanes)
+      : graph_(graph), blocked_(blocked), shuffles_lanes_(shuffles_lanes) {}
 
   void run() {
+    if (shuffles_lanes_) find_blocked_reshapes();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = choose(node);
       for (ValueId output : node.outputs) graph_.values[output].layout = layout;
@@ -30,6 +35,22 @@ class LayoutChooser {
   }
 
  private:
+  /// A Reshape of the pixels alone can keep its channels in blocks. That is worthwhile if its
+  /// result is only moved on, since that move changes the layout faster than an epilogue does.
+  void find_blocked_reshapes() {
+    const Uses uses(graph_);
+    const auto moves = [](const Node* node) { return node->is<Concat>() || node->is_move(); };
+    for (const Node& node : graph_.nodes) {
+      if (!node.is<Reshape>()) continue;
+      const Shape& from = graph_.shape(node.inputs[0]);
+      const Shape& to = graph_.shape(node.output());
+      if (std::min(std::ssize(from), std::ssize(to)) > kFirstSpatialAxis &&
+          std::equal(to.begin(), to.begin() + kFirstSpatialAxis, from.begin()) &&
+          !uses.is_output(node.output()) && std::ranges::all_of(uses.readers(node.output()), moves))
+        blocked_reshapes_.insert(node.output());
+    }
+  }
+
   /// Returns the layout of the node's output, and redirects its inputs to the layouts that it
   /// needs.
   Layout choose(Node& node) {
@@ -42,7 +63,10 @@ class LayoutChooser {
         [&](const Reduce&) { return follow_inputs(node); },
         [&](const Pool&) { return choose_for_channelwise(node); },
         [&](const Conv& conv) { return choose_for_conv(node, conv); },
-
+        [&](const Reshape&) {
+          return blocked_reshapes_.contains(node.output()) ? graph_.values[node.inputs[0]].layout
+                                                           : read_row_major();
+        },
         [&](const Concat&) {
           const bool any =
               std::ranges::any_of(node.inputs, [&](ValueId input) { return is_blocked(input); });
@@ -84,10 +108,23 @@ class LayoutChooser {
     const Expr channel = axis_symbols(graph_.shape(node.output()))[kChannelAxis];
     for (ValueId input : node.inputs) {
       if (!is_blocked(input)) continue;
+      if (shuffles_lanes_ && only_picks_channels(graph_, node, input)) return blocked_;
       for (const Coordinates& read : reads_of(node, input))
-        if ((read[kChannelAxis] - channel).constant()) return blocked_;
+        if ((read[kChannelAxis] - channel).constant() ||
+            (shuffles_lanes_ && keeps_lanes(read[kChannelAxis], channel)))
+          return blocked_;
     }
     return {};
+  }
+
+  /// Returns whether `read` is `channel` and some whole blocks, as in a depth-to-space.
+  bool keeps_lanes(const Expr& read, const Expr& channel) const {
+    const Expr rest = rewrite(read, [&](const Expr& part, const std::vector<Expr>&) {
+      return part == channel ? std::optional<Expr>(0) : std::nullopt;
+    });
+    const auto terms = linear_form(read).terms;
+    return std::ranges::count(terms, std::pair(channel, int64_t{1})) == 1 &&
+           known_divisor(rest) % blocked_.channel_block == 0;
   }
 
   /// If a tensor has fewer channels than half a block, most lanes would hold padding.
@@ -115,6 +152,9 @@ class LayoutChooser {
 
   Graph& graph_;
   Layout blocked_;
+  /// The target's Maps can reorder channels, or transpose, within vectors.
+  bool shuffles_lanes_;
+  std::set<ValueId> blocked_reshapes_;
   /// This caches the copies of values in other layouts, keyed by the value and the block size.
   std::map<std::pair<ValueId, int>, ValueId> copies_;
 };
@@ -127,8 +167,10 @@ void choose_layouts(Graph& graph, const Target& target, ElementType images) {
       target.has("neon") && std::ranges::any_of(graph.nodes, [&](const Node& node) {
         return is_integer_conv(graph, node);
       });
-  LayoutChooser(graph, has_neon_integers ? Layout{target.lanes(ElementType::Int16)}
-                                         : target.blocked_layout(images))
+  LayoutChooser(
+      graph,
+      has_neon_integers ? Layout{target.lanes(ElementType::Int16)} : target.blocked_layout(images),
+      !target.gpu)
       .run();
 }
 

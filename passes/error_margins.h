@@ -18,4 +18,8 @@ namespace onnxc {
 /// and not a proof.
 PerValue<double> find_error_margins(const Graph& graph);
 
+/// A value with this margin may be computed in another way, with other rounding errors. It is about
+/// 50 times the error that Winograd's method leaves in ordinary activations.
+constexpr double kLeastErrorMargin = 0x1p-11;
+
 }  // namespace onnxc

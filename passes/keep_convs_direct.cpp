@@ -8,8 +8,6 @@
 namespace onnxc {
 namespace {
 
-/// This is about 50 times the error that Winograd's method leaves in ordinary activations.
-constexpr double kLeastMargin = 0x1p-11;
 /// Winograd's transform of a weight this large could overflow Float16.
 constexpr float kHugeWeight = 0x1p14;
 
@@ -63,7 +61,7 @@ void keep_convs_direct(Graph& graph) {
   for (Node& node : graph.nodes)
     if (is_candidate(node))
       std::get<Conv>(node.primitive).must_be_direct =
-          margins[node.output()] < kLeastMargin || has_special_weights(graph, node);
+          margins[node.output()] < kLeastErrorMargin || has_special_weights(graph, node);
 }
 
 }  // namespace onnxc

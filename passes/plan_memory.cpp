@@ -40,6 +40,14 @@ PerValue<View> resolve_views(const Graph& graph) {
       next.offset += graph.values[part].stored_bytes();
     }
   }
+  for (const Node& node : graph.nodes) {
+    const auto* slice = node.as<SliceView>();
+    if (slice == nullptr) continue;
+    Value skipped = graph.values[node.output()];
+    skipped.type.shape[slice->axis] = slice->start;
+    const View& sliced = views[owner[node.inputs[0]]];
+    views[node.output()] = {sliced.whole, sliced.offset + skipped.stored_bytes()};
+  }
   for (ValueId id : graph.value_ids()) views[id] = views[owner[id]];
   return views;
 }
