@@ -18,6 +18,7 @@
 
 #include "backends/common/anchor.h"
 #include "backends/common/lanes.h"
+#include "backends/common/overlap.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/likely_sizes.h"
@@ -44,21 +45,21 @@ Expr bits_of_nonzeros(const std::vector<Expr>& vectors) {
 class SparseProduct {
  public:
   struct Knobs {
-    int64_t rows;         ///< The height of a dense tile.
-    int64_t vectors;      ///< The width of a dense tile, and of a panel.
-    int64_t panels;       ///< The width of a sparse tile.
-    int64_t k_tile;       ///< In units of 16 steps.
-    int64_t chunk_tiles;  ///< The dense tiles down one chunk.
-    int64_t parts;        ///< The blocks that share the columns of a chunk.
+    int64_t vectors;     ///< The width of a panel, and of a dense tile.
+    int64_t panels;      ///< The width of a sparse tile.
+    int64_t k_tile;      ///< In units of 16 steps.
+    int64_t chunk_rows;  ///< The rows of one chunk, which are rounded up to dense tiles.
+    int64_t parts;       ///< The blocks that share the columns of a chunk.
   };
   static constexpr int64_t kStepsInUnit = 16;
-  static constexpr std::array<Knob<Knobs>, 6> kKnobs{
-      {{&Knobs::rows, {"rows", 1, 16}},
-       {&Knobs::vectors, {"vectors", 1, 8, kShapesWeights}},
-       {&Knobs::panels, {"panels", 1, 14}},
+  static constexpr int64_t kMostPanels = 14;
+  static constexpr int64_t kMostParts = 256;
+  static constexpr std::array<Knob<Knobs>, 5> kKnobs{
+      {{&Knobs::vectors, {"vectors", 1, 4, kShapesWeights}},
+       {&Knobs::panels, {"panels", 1, kMostPanels}},
        {&Knobs::k_tile, {"k_tile", 1, 4}},
-       {&Knobs::chunk_tiles, {"chunk_tiles", 1, 64}},
-       {&Knobs::parts, {"parts", 1, 256}}}};
+       {&Knobs::chunk_rows, {"chunk_rows", 1, 512}},
+       {&Knobs::parts, {"parts", 1, kMostParts}}}};
 
   static bool accepts(const Task& task) {
     if (task.anchor() == nullptr || !task.stages.empty() || !may_skip_zeros(*task.anchor()) ||
@@ -78,23 +79,20 @@ class SparseProduct {
         vectors_(ceil_div(gemm_.n.fixed(), microkernel_.lanes())) {}
 
   std::vector<Knobs> candidates(int threads) const {
-    constexpr int64_t kWidestPanel = 4;
     constexpr int64_t kMostRowsInChunk = 200;
+    const int64_t rows = std::min(ample(gemm_.m), kMostRowsInChunk);
+    const int64_t most_parts = threads == 1 ? 1 : std::min<int64_t>(2 * threads, kMostParts);
     std::vector<Knobs> all;
-    for (const TileShape tile : microkernel_.tile_shapes(gemm_.m, vectors_)) {
-      if (tile.vectors > kWidestPanel || tile.vectors * target_.vector_bytes % 64 != 0) continue;
-      const int64_t tiles = std::min({ceil_div(ample(gemm_.m), tile.rows),
-                                      kMostRowsInChunk / tile.rows, kKnobs[4].limits.max});
+    // A step of these panels is whole cache lines, so a sparse tile reads no byte in vain.
+    for (const int64_t vectors : {2, 4}) {
       for (const int64_t k_tile : {2, 4}) {
         const int64_t in_cache =
             target_.l1_bytes * 3 / 4 / (k_tile * kStepsInUnit * target_.vector_bytes);
-        const int64_t panels =
-            std::min<int64_t>(in_cache, target_.vector_registers - 2) / tile.vectors;
-        for (const int64_t chunk : chunk_sizes(tiles, ceil_div(tiles, 4)))
-          for (int64_t parts = 1; panels > 0 && parts <= (threads == 1 ? 1 : 2 * threads);
-               parts *= 2)
-            all.push_back({tile.rows, tile.vectors, std::min(panels, kKnobs[2].limits.max), k_tile,
-                           chunk, std::min(parts, kKnobs[5].limits.max)});
+        const int64_t width = std::min<int64_t>(in_cache, target_.vector_registers - 2);
+        const int64_t panels = std::clamp<int64_t>(width / vectors, 1, kMostPanels);
+        for (const int64_t chunk : chunk_sizes(rows, ceil_div(rows, 4)))
+          for (int64_t parts = 1; parts <= most_parts; parts *= 2)
+            all.push_back({vectors, panels, k_tile, chunk, parts});
       }
     }
     return all;
@@ -139,8 +137,8 @@ class SparseProduct {
   /// This is how a config cuts up M, N and K. A group is the panels of one sparse tile.
   struct Plan {
     Plan(const SparseProduct& product, const Knobs& knobs)
-        : row_tiles(product.gemm_.m, knobs.rows),
-          chunks(row_tiles.count(), knobs.chunk_tiles),
+        : row_tiles(product.gemm_.m, product.dense_height(knobs.vectors)),
+          chunks(row_tiles.count(), ceil_div(knobs.chunk_rows, row_tiles.largest())),
           panels(Tiling::padded(product.vectors_, std::min(knobs.vectors, product.vectors_))),
           groups(panels.count(), knobs.panels),
           parts(groups.count(), ceil_div(groups.count(), knobs.parts)),
@@ -155,6 +153,14 @@ class SparseProduct {
     int64_t k_tile;
     int64_t k_tiles;
   };
+
+  /// The height of a dense tile is no knob, since a trial's zeros would keep it from being timed.
+  int64_t dense_height(int64_t vectors) const {
+    const int64_t width = std::min(vectors, vectors_);
+    const std::vector<TileShape> shapes = microkernel_.tile_shapes(gemm_.m, width);
+    const auto tallest = std::ranges::find(shapes, width, &TileShape::vectors);
+    return tallest == shapes.end() ? 1 : tallest->rows;
+  }
 
   /// Returns the time for one row in sparse tiles, if `density` of its elements are not zero.
   double sparse_cycles(const Plan& plan, double density) const {
@@ -183,10 +189,14 @@ class SparseProduct {
 
   /// Returns the time for one row in dense tiles.
   double dense_cycles(const Plan& plan) const {
-    const int64_t rows = gemm_.m.typical();
-    return tile_cycles(microkernel_, Tiling(rows, plan.row_tiles.largest()), plan.panels, k_,
-                       microkernel_.k_tile()) /
-           static_cast<double>(rows);
+    const Tiling rows(gemm_.m.typical(), plan.row_tiles.largest());
+    const double column_bytes = 1.0 * k_ * target_.vector_bytes;
+    const double streaming =
+        rows.count().fixed() *
+        cycles_to_reread(target_, column_bytes * vectors_, column_bytes * plan.panels.largest());
+    return overlapped({tile_cycles(microkernel_, rows, plan.panels, k_, microkernel_.k_tile()),
+                       streaming}) /
+           static_cast<double>(gemm_.m.typical());
   }
 
   /// Returns the density up to which sparse tiles are faster.

@@ -30,7 +30,7 @@ TEST(LogNames, OfCpus) {
                    {
                        "direct_conv 1: chunk_rows pixels prefetch vectors",
                        "pointwise_conv 1: chunk_tiles prefetch rows vectors",
-                       "sparse_product 1: chunk_tiles k_tile panels parts rows vectors",
+                       "sparse_product 1: chunk_rows k_tile panels parts vectors",
                        "winograd_conv 1: chunk_tiles height launches panels rows vectors width",
                        ("winograd_integer_conv 1: chunk_tiles height k_tile launches rows vectors "
                         "width"),

@@ -28,11 +28,10 @@ class SparseProducts : public MachineTest {
         return candidates_for(*workload.task, target, 2).front().config;
       ++sparse_tasks_;
       return Config{"sparse_product",
-                    {{"rows", random.between(1, 5)},
-                     {"vectors", random.between(1, 3)},
+                    {{"vectors", random.between(1, 3)},
                      {"panels", random.between(2, 6)},
                      {"k_tile", random.between(1, 4)},
-                     {"chunk_tiles", random.between(1, 9)},
+                     {"chunk_rows", random.between(1, 40)},
                      {"parts", random.between(1, 3)}}};
     };
   }
