@@ -33,7 +33,6 @@
 #include "passes/merge_common_subexpressions.h"
 #include "passes/merge_scales.h"
 #include "passes/orient_attention.h"
-#include "passes/pool_before_conv.h"
 #include "passes/quantized/fold_scales.h"
 #include "passes/quantized/hoist_quantizers.h"
 #include "passes/quantized/keep_weights_packed.h"
@@ -188,7 +187,6 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run("round-activations",
         [&](Graph& changed) { round_activations(changed, target, precision); });
   run("fold-padding", fold_padding);
-  run("pool-before-conv", pool_before_conv);
   run("keep-convs-direct", keep_convs_direct);
   run("fold-batch-norm", fold_batch_norm);
   run("compute-picked-rows", compute_picked_rows);
