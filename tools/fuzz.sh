@@ -5,7 +5,7 @@
 set -euo pipefail
 export fuzzer=$1 folder=$2 seconds=$3
 shift 3
-(($#)) || set -- onnx log graph_json protocol tar elf npy
+(($#)) || set -- onnx log graph_json protocol tar elf npy npz picture flags
 
 fuzz() {
   local parser=$1 status=0

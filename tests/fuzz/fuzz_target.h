@@ -25,10 +25,13 @@ FuzzTarget elf_target();
 FuzzTarget log_target();
 FuzzTarget npy_target();
 FuzzTarget protocol_target();
+FuzzTarget npz_target();
+FuzzTarget picture_target();
+FuzzTarget flags_target();
 
 inline std::vector<FuzzTarget> fuzz_targets() {
-  return {onnx_target(), tar_target(), graph_json_target(), elf_target(),
-          log_target(),  npy_target(), protocol_target()};
+  return {onnx_target(), tar_target(),      graph_json_target(), elf_target(),     log_target(),
+          npy_target(),  protocol_target(), npz_target(),        picture_target(), flags_target()};
 }
 
 /// One of `items`, of which there is at least one.
