@@ -1,4 +1,5 @@
-// Each block steps one sequence of one group, with a barrier after each phase.
+// Each block steps one sequence of one group, with a barrier after each phase. On a CPU, a block of
+// a large batch steps a few sequences together, so that each load of a weight serves them all.
 
 #include "backends/common/tiling.h"
 #include "backends/gpu/make_gpu_template.h"
@@ -21,46 +22,87 @@ int64_t strip_width(const Task& task, const Target& target) {
   return ceil_div(units, ceil_div(units, most));
 }
 
-void compute_strips(KernelBuilder& b, const RecurrenceAccess& state, const Progress& at,
+/// A smaller batch needs all its blocks to keep the threads busy. Small matrices stay in the L1
+/// cache, where sharing their loads gains nothing.
+int64_t sequences_in_block(const RecurrenceSizes& sizes, const Target& target) {
+  constexpr int64_t kTogether = 3;
+  const int64_t bytes = sizes.products * sizes.units * sizes.units * int64_t{sizeof(float)};
+  const bool gains =
+      !target.gpu && bytes > target.l1_bytes &&
+      element_count(sizes.lines).typical() >= kTogether * std::max(target.cores, 2) &&
+      sizes.lines[1].typical() >= kTogether;
+  return gains ? kTogether : 1;
+}
+
+void compute_strips(KernelBuilder& b, std::span<const RecurrenceAccess> states, const Progress& at,
                     const Tile& strips, int64_t units) {
-  std::vector<std::vector<VariableId>> accumulators(strips.size);
+  // These are numbered by sequence, and then by strip.
+  std::vector<std::vector<VariableId>> accumulators(states.size() * strips.size);
   for (std::vector<VariableId>& of_strip : accumulators)
-    of_strip = state.accumulators(at.phase.products);
+    of_strip = states.front().accumulators(at.phase.products);
   b.loop("k", units, [&](const Expr& k) {
-    const Expr factor = state.load_factor(at, k);
-    for (int64_t i = 0; i < strips.size; ++i)
-      state.add_products(at, strips.start + i, k, factor, accumulators[i]);
+    std::vector<Expr> factors;
+    for (const RecurrenceAccess& state : states) factors.push_back(state.load_factor(at, k));
+    for (int64_t i = 0; i < strips.size; ++i) {
+      std::vector<std::span<const VariableId>> of_sequences;
+      for (size_t sequence = 0; sequence < states.size(); ++sequence)
+        of_sequences.emplace_back(accumulators[sequence * strips.size + i]);
+      states.front().add_products(at, strips.start + i, k, factors, of_sequences);
+    }
   });
-  for (int64_t i = 0; i < strips.size; ++i) {
+  for (int64_t i = 0; i < std::ssize(accumulators); ++i) {
     std::vector<Expr> sums;
     for (const VariableId accumulator : accumulators[i]) sums.push_back(b.read(accumulator));
-    state.store_slots(at, strips.start + i, sums);
+    states[i / strips.size].store_slots(at, strips.start + i % strips.size, sums);
   }
 }
 
-LoweredTask lower_in_one_block(const Task& task, const Target& target) {
-  const Recurrence& recurrence = *task.anchor()->as<Recurrence>();
-  const RecurrenceSizes sizes(task);
-  const int64_t width = strip_width(task, target);
-  KernelBuilder b;
-  TaskAccess access(b, task);
-  const Coordinates line = b.parallel(sizes.lines, target.gpu ? width : 1);
-  const RecurrenceAccess state(access, line, width,
-                               target.gpu ? b.thread_index() : ramp(0, static_cast<int>(width)));
-  b.loops("first", {sizes.slots, state.strips()}, [&](const Coordinates& at) {
-    copy_first_state(access, joined(line, {at[0], state.units_of(at[1])}));
-  });
+void step_sequences(TaskAccess& access, const Target& target, const RecurrenceAccess& any,
+                    const Expr& group, const Tile& sequences) {
+  KernelBuilder& b = access.builder();
+  const Recurrence& recurrence = *access.task().anchor()->as<Recurrence>();
+  const RecurrenceSizes sizes(access.task());
+  std::vector<RecurrenceAccess> states;
+  for (int64_t i = 0; i < sequences.size; ++i) {
+    states.push_back(any.of_sequence(sequences.start + i));
+    b.loops("first", {sizes.slots, any.strips()}, [&](const Coordinates& at) {
+      copy_first_state(access, {group, sequences.start + i, at[0], any.units_of(at[1])});
+    });
+  }
   b.barrier();
   b.loop("step", sizes.steps, [&](const Expr& step) {
     for (size_t phase = 0; phase < recurrence.phases.size(); ++phase) {
       const Progress at(recurrence, step, phase);
-      const int64_t together = target.gpu ? 1 : ceil_div(kAccumulatorsInFlight, at.phase.products);
-      for_tiles_then_tail(b, "strips", state.strips(), together, [&](const Tile& strips) {
-        compute_strips(b, state, at, strips, sizes.units);
+      const int64_t together =
+          target.gpu ? 1 : ceil_div(kAccumulatorsInFlight, at.phase.products * sequences.size);
+      for_tiles_then_tail(b, "strips", any.strips(), together, [&](const Tile& strips) {
+        compute_strips(b, states, at, strips, sizes.units);
       });
       b.barrier();
     }
   });
+}
+
+LoweredTask lower_in_one_block(const Task& task, const Target& target) {
+  const RecurrenceSizes sizes(task);
+  const int64_t width = strip_width(task, target);
+  const int64_t together = sequences_in_block(sizes, target);
+  KernelBuilder b;
+  TaskAccess access(b, task);
+  const std::optional<Tiling> tiles =
+      together > 1 ? std::optional(Tiling(sizes.lines[1], together)) : std::nullopt;
+  const Coordinates line =
+      b.parallel({sizes.lines[0], tiles ? tiles->count() : sizes.lines[1]}, target.gpu ? width : 1);
+  const RecurrenceAccess state(access, line, width,
+                               target.gpu ? b.thread_index() : ramp(0, static_cast<int>(width)));
+  const auto step = [&](const Tile& sequences) {
+    step_sequences(access, target, state, line[0], sequences);
+  };
+  if (tiles) {
+    tiles->with_tile(b, line[1], step);
+  } else {
+    step({line[1], line[1], 1});
+  }
   return {{access.finish()}};
 }
 

@@ -66,14 +66,16 @@ Expr RecurrenceAccess::load_factor(const Progress& at, const Expr& k) const {
   return load_slot(at, at.phase.source, k);
 }
 
-void RecurrenceAccess::add_products(const Progress& at, const Expr& strip, const Expr& k,
-                                    const Expr& factor,
-                                    std::span<const VariableId> accumulators) const {
+void RecurrenceAccess::add_products(
+    const Progress& at, const Expr& strip, const Expr& k, std::span<const Expr> factors,
+    std::span<const std::span<const VariableId>> accumulators) const {
   KernelBuilder& b = access_.builder();
   for (int product = 0; product < at.phase.products; ++product) {
     const Expr weights = load_weights(at.products + product, strip, k);
-    b.assign(accumulators[product], mul_add(weights, factor, b.read(accumulators[product])),
-             Update::AddProduct);
+    for (size_t i = 0; i < factors.size(); ++i) {
+      const VariableId sum = accumulators[i][product];
+      b.assign(sum, mul_add(weights, factors[i], b.read(sum)), Update::AddProduct);
+    }
   }
 }
 

@@ -50,6 +50,13 @@ class RecurrenceAccess {
   /// or a ramp of all the places.
   RecurrenceAccess(TaskAccess& access, Coordinates line, int64_t width, Expr in_strip);
 
+  /// Returns the access for another sequence of the same group, which shares the packed matrices.
+  RecurrenceAccess of_sequence(const Expr& sequence) const {
+    RecurrenceAccess other = *this;
+    other.line_[1] = sequence;
+    return other;
+  }
+
   int64_t strips() const { return ceil_div(sizes_.units, width_); }
   Expr units_of(const Expr& strip) const { return strip * width_ + in_strip_; }
 
@@ -59,7 +66,13 @@ class RecurrenceAccess {
   Expr load_factor(const Progress& at, const Expr& k) const;
   /// Adds `factor` times column `k` of a strip of each of the phase's matrices.
   void add_products(const Progress& at, const Expr& strip, const Expr& k, const Expr& factor,
-                    std::span<const VariableId> accumulators) const;
+                    std::span<const VariableId> accumulators) const {
+    add_products(at, strip, k, std::span(&factor, 1), std::span(&accumulators, 1));
+  }
+  /// Does the same for several sequences, each of which has a factor and accumulators.
+  void add_products(const Progress& at, const Expr& strip, const Expr& k,
+                    std::span<const Expr> factors,
+                    std::span<const std::span<const VariableId>> accumulators) const;
   /// Computes and stores a strip of the phase's slots, from the sum for each of its matrices.
   void store_slots(const Progress& at, const Expr& strip, std::span<const Expr> sums) const;
 

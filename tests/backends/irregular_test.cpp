@@ -13,9 +13,10 @@
 namespace onnxc::test {
 namespace {
 
-ValueId damped_recurrence(Network& net, const Extent& steps, int64_t units) {
+ValueId damped_recurrence(Network& net, const Extent& steps, int64_t units,
+                          const Extent& sequences = 2) {
   const ValueId terms = net.input({steps, units});
-  const ValueId first = net.input({1, 2, 1, units});
+  const ValueId first = net.input({1, sequences, 1, units});
   return net.b.recurrence(
       first, net.weights({1, 1, units, units}), steps, [&](const StepSymbols& at) {
         const Expr sum = at.products[0] / 16 + net.b.read(terms, {at.step, at.unit});
@@ -224,6 +225,20 @@ TEST_P(Irregular, ARecurrenceWithMoreUnitsThanABlockHasThreads) {
   const Graph graph = net.finish({damped_recurrence(net, 3, 261)});
   const std::vector<Tensor> inputs = net.random.inputs_for(graph);
   EXPECT_TRUE(are_close(run(graph, inputs), evaluate(graph, inputs)));
+}
+
+TEST_P(IrregularSizes, ALargeBatchOfSequencesSharesItsLoadsOfWeights) {
+  if (target.gpu) return;
+  for (const bool is_open : {false, true}) {
+    Network net;
+    const int64_t many = 3 * std::max(target.cores, 2) + 1;
+    const Graph graph =
+        net.finish({damped_recurrence(net, 2, 131, is_open ? net.open(many) : many)});
+    const Task task = to_tasks(graph, target).tasks.at(0);
+    EXPECT_EQ(lower(task, target, {"recurrence"}, "kernel").launches.at(0).kernel.grid[0].typical(),
+              ceil_div(many, 3));
+    expect_right_at_several_sizes(graph, net.random, is_open ? 5 : 1);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Irregular, testing::ValuesIn(machine_names(Pace::SlowToRun)),
