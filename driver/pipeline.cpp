@@ -16,6 +16,7 @@
 #include "passes/copies/merge_channel_shuffles.h"
 #include "passes/copies/nest_concats.h"
 #include "passes/decoding/branch_on_single_query.h"
+#include "passes/decoding/pack_exact_weights.h"
 #include "passes/decoding/scatter_in_place.h"
 #include "passes/decoding/tie_embeddings.h"
 #include "passes/fold_batch_norm.h"
@@ -201,8 +202,10 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   // A GPU's passes recognise an attention and a product's loaders by their formulas.
   if (precision.precision == Precision::Int8 && !target.gpu)
     run("merge-affine-maps", merge_affine_maps);
+  if (!target.gpu && !graph.states.empty())
+    run("pack-exact-weights", [&](Graph& changed) { pack_exact_weights(changed, precision); });
+  run("inline-single-constants", inline_single_constants);
   if (target.gpu) {
-    run("inline-single-constants", inline_single_constants);
     run("recompute-attention-masks", recompute_attention_masks);
     run("merge-siblings", merge_siblings);
     run("hoist-row-moves", hoist_row_moves);

@@ -57,6 +57,24 @@ bool takes_transposed_factor(const Node& product, const Target& target,
   return target.gpu->has_shared_memory || in_attention.contains(&product);
 }
 
+/// A transposed copy of a large matrix would take a CPU longer than its product with a few rows.
+/// That product transposes a panel at a time instead, which stays in the cache.
+bool takes_few_rows_by_transpose(const Graph& graph, const Uses& uses, const Node& product) {
+  constexpr int64_t kMostRowsBesideTranspose = 64;
+  constexpr int64_t kFewestTransposed = 64 << 10;
+  constexpr int64_t kLongestPanel = 8192;
+  if (!product.is<MatMul>() || uses.sole_reader(product.inputs[1]) != &product) return false;
+  const TensorType& right = graph.type(product.inputs[1]);
+  const Node* move = uses.producer(product.inputs[1]);
+  return move != nullptr && move->is_move() && move->inputs.size() == 1 && right.rank() == 2 &&
+         right.element == ElementType::Float32 && right.size().typical() >= kFewestTransposed &&
+         right.shape[0].is_fixed() && right.shape[0].fixed() <= kLongestPanel &&
+         graph.type(product.inputs[0]).size().typical() <=
+             kMostRowsBesideTranspose * right.shape[0].fixed() &&
+         !graph.values[move->inputs[0]].layout.is_blocked() && loads_vectors(graph, *move, true) &&
+         reads_neighbours_along(graph, *move, 0);
+}
+
 class MoveFolder {
  public:
   MoveFolder(Graph& graph, const Target& target)
@@ -151,7 +169,13 @@ FusionRules find_fusion_rules(const Graph& graph, const Target& target) {
   const Uses uses(graph);
   for (const Node& node : graph.nodes)
     if (as_block_product(graph, uses, node)) rules.loaders.insert(node.inputs[0]);
-  if (!target.gpu) return rules;
+  if (!target.gpu) {
+    const std::set<const Node*> in_attention = find_attention_nodes(graph, uses);
+    for (const Node& node : graph.nodes)
+      if (!in_attention.contains(&node) && takes_few_rows_by_transpose(graph, uses, node))
+        rules.loaders.insert(node.inputs[1]);
+    return rules;
+  }
   const std::set<const Node*> in_attention = nodes_of_joined_attentions(graph, uses, target);
   for (const Node* node : in_attention) rules.in_attention.insert(node->output());
   for (const Node& map : graph.nodes) {

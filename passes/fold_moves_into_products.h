@@ -12,8 +12,8 @@ namespace onnxc {
 /// chosen, and leaves dead nodes behind.
 void fold_moves_into_products(Graph& graph, const Target& target);
 
-/// Finds the loaders and the attentions for `fuse_tasks`. A CPU has none, since it packs its
-/// factors.
+/// Finds the loaders and the attentions for `fuse_tasks`. A CPU packs its factors, so its only
+/// loaders quantise a left factor, or transpose a large right one for a few rows.
 FusionRules find_fusion_rules(const Graph& graph, const Target& target);
 
 }  // namespace onnxc

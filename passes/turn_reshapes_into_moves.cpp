@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/attention.h"
 #include "ir/coordinates.h"
 
 namespace onnxc {
@@ -17,13 +18,16 @@ bool keeps_last_axis(const Shape& from, const Shape& to) {
 
 void turn_reshapes_into_moves(Graph& graph) {
   const Uses uses(graph);
+  const std::set<const Node*> in_attention = find_attention_nodes(graph, uses);
   for (Node& node : graph.nodes) {
     if (!node.is<Reshape>()) continue;
     const ValueId input = node.inputs[0];
     const std::span<const Extent> from = graph.shape(input);
     const std::span<const Extent> to = graph.shape(node.output());
     const Node* producer = uses.producer(input);
-    if (producer == nullptr || !producer->is_move() || uses.sole_reader(input) == nullptr ||
+    const bool follows_move =
+        producer != nullptr && producer->is_move() && uses.sole_reader(input) != nullptr;
+    if (!(follows_move || in_attention.contains(&node)) ||
         !keeps_last_axis(graph.shape(input), graph.shape(node.output())))
       continue;
     // The trailing axes that both shapes share need no index arithmetic.

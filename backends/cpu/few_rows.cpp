@@ -56,6 +56,19 @@ void compute_tile_in_streams(const Microkernel& microkernel, const ContractionAc
   operands.store(tile, OutputTile::at(batch, rows.start, columns.start));
 }
 
+std::optional<ValueId> packed_floats_of(const Task& task) {
+  const Graph& body = task.body;
+  const Node* decoder = Uses(body).producer(task.anchor()->inputs[1]);
+  if (decoder == nullptr || !is_decoder(body, *decoder) || decoder->inputs.size() != 1 ||
+      body.type(decoder->output()).rank() != 2)
+    return std::nullopt;
+  // Codes are held several to a word of Int32.
+  const TensorType& stored = body.type(decoder->inputs[0]);
+  const bool has_floats =
+      stored.element != ElementType::Int32 && stored.shape[1] == body.shape(decoder->output())[0];
+  return has_floats ? std::optional(decoder->inputs[0]) : std::nullopt;
+}
+
 KernelLaunch single_row_by_packed_floats(const Task& task, const Microkernel& microkernel,
                                          const Contraction& product) {
   constexpr int64_t kVectors = 8;

@@ -23,6 +23,10 @@ void compute_tile_in_streams(const Microkernel& microkernel, const ContractionAc
                              const Coordinates& batch, const Tile& rows, const Tile& columns,
                              const PrefetchPlan& plan = {});
 
+/// Returns the constant from which a product's decoder takes whole floats, of 32 or 16 bits, if it
+/// does.
+std::optional<ValueId> packed_floats_of(const Task& task);
+
 /// Returns a launch for a product of one row whose weights are a PackedArray of floats. A block
 /// takes several groups of columns, each of which is a stream.
 KernelLaunch single_row_by_packed_floats(const Task& task, const Microkernel& microkernel,

@@ -170,6 +170,10 @@ class FusedRows {
       const int64_t across = vectors_of(stage).typical();
       const auto vectors = static_cast<double>(k * across);
       const double bytes = vectors * target_.vector_bytes;
+      if (rows_ == 1) {  // Nothing is packed.
+        cycles += bytes / kL2Bandwidth;
+        continue;
+      }
       cycles += tile_cycles(microkernel_, tiles, Tiling(across, knobs.vectors), k, kUnrolledK) +
                 chunks * vectors * kCyclesPerPackedVector +
                 kShareOfWaits * groups.count.fixed() *

@@ -8,7 +8,8 @@
 //
 // A convolution's tiles run on from one row of the image into the next, so a narrow image wastes no
 // registers. Packed weights are decoded a panel at a time, into the thread's own memory, or for a
-// single row straight into registers.
+// single row straight into registers. Packed floats always go straight into registers. A B that
+// only the run knows may be copied a panel at a time too.
 
 #include <array>
 
@@ -41,11 +42,12 @@ class Gemm {
       : task_(task),
         microkernel_(task, target),
         gemm_(as_contraction(task, task.anchor()->is<MatMul>() ? ImagesIn::M : ImagesIn::Batch)),
-        vectors_(ceil_div(gemm_.n, microkernel_.lanes())) {}
+        vectors_(ceil_div(gemm_.n, microkernel_.lanes())),
+        packed_floats_(packed_floats_of(task)) {}
 
   std::vector<Knobs> candidates() const {
     constexpr int64_t kFewestTilesInChunk = 4;
-    const int64_t most_prefetch = gemm_.weights ? 1 : 0;
+    const int64_t most_prefetch = gemm_.weights || packed_floats_ ? 1 : 0;
     // Fetching ahead costs many rows next to nothing, and a run with few rows needs it.
     const int64_t least_prefetch = gemm_.m.is_open() ? most_prefetch : 0;
     std::vector<Knobs> all;
@@ -77,13 +79,13 @@ class Gemm {
     const double for_pointers = rows.largest() > 10 ? 1.3 : 1.1;
     constexpr double kCyclesToDecodeVector = 2.5;
     const double decoding =
-        gemm_.decodes_b ? kCyclesToDecodeVector * blocked.chunks * k * vectors_.typical() : 0;
+        copies_panels() ? kCyclesToDecodeVector * blocked.chunks * k * vectors_.typical() : 0;
     return (stride > 1 ? for_pointers : 1) * gemm_cycles(microkernel_, blocked, threads) +
            decoding / threads;
   }
 
   LoweredTask lower(const Knobs& knobs) const {
-    const Extent is_single = decodes_floats() ? is_equal(gemm_.m, 1) : 0;
+    const Extent is_single = packed_floats_ ? is_equal(gemm_.m, 1) : 0;
     if (is_single == 0) return {{lower_tiles(knobs)}};
     if (is_single == 1) return {{single_row_by_packed_floats(task_, microkernel_, gemm_)}};
     return {{only_if(is_single, single_row_by_packed_floats(task_, microkernel_, gemm_)),
@@ -102,16 +104,21 @@ class Gemm {
     const auto [batch, block] = parallel_over(b, gemm_.batch, {chunks.count, panels.count()});
     const Expr first = chunks.begin(block[0]);
     const Expr end = chunks.end(block[0]);
+    std::optional<ContractionAccess> undecoded;
+    if (packed_floats_ && knobs.prefetch != 0)
+      undecoded.emplace(operands).read_b_from(
+          access.packed(*packed_floats_, task_.body.type(*packed_floats_).size(), /*pack=*/{}));
     const auto prefetch_plan = [&](const Tile& rows) -> PrefetchPlan {
-      if (!gemm_.weights || knobs.prefetch == 0) return {};
-      if (gemm_.m.is_fixed()) return {rows.number - first, chunks.size};
+      if (!(gemm_.weights || undecoded) || knobs.prefetch == 0) return {};
+      const ContractionAccess* source = undecoded ? &*undecoded : nullptr;
+      if (gemm_.m.is_fixed()) return {rows.number - first, chunks.size, 1, source};
       // The pieces of an open tail differ in height, so each row counts as a pass.
       const int64_t height = row_tiles.largest();
-      return {rows.start - first * height, min(chunks.size * height, gemm_.m), rows.size};
+      return {rows.start - first * height, min(chunks.size * height, gemm_.m), rows.size, source};
     };
     const auto multiply = [&](const ContractionAccess& source, const Tile& columns) {
       row_tiles.for_tiles(b, first, end, [&](const Tile& rows) {
-        if (gemm_.weights && reads_in_streams(rows, row_tiles))
+        if ((gemm_.weights || packed_floats_) && reads_in_streams(rows, row_tiles))
           return compute_tile_in_streams(microkernel_, source, batch, rows, columns,
                                          prefetch_plan(rows));
         microkernel_.compute_tile(source, batch, rows, columns, prefetch_plan(rows),
@@ -119,14 +126,16 @@ class Gemm {
       });
     };
     std::optional<BufferId> decoded;
-    if (gemm_.decodes_b && gemm_.m != 1)
+    if (copies_panels() && !(gemm_.decodes_b && gemm_.m == 1))
       decoded = b.add_buffer({"panel", ElementType::Float32,
                               gemm_.k() * panels.largest() * microkernel_.lanes(),
                               MemorySpace::Scratch, true});
     panels.with_tile(b, block[1], [&](const Tile& columns) {
-      if (!gemm_.decodes_b) return multiply(operands, columns);
+      if (!copies_panels()) return multiply(operands, columns);
+      if (!gemm_.decodes_b)
+        return multiply(with_packed_panel(operands, batch, columns, decoded.value()), columns);
       b.branch(
-          equal(gemm_.m, Expr(1)) & boolean(!decodes_floats()),
+          equal(gemm_.m, Expr(1)),
           [&] {
             microkernel_.compute_tile(operands, batch, {0, 0, 1}, columns, {}, kDecodedSteps);
           },
@@ -144,11 +153,18 @@ class Gemm {
     return may_be_alone && rows.size <= kFewRows && can_read_in_streams(microkernel_, gemm_);
   }
 
-  /// Returns whether the packed weights are floats, whose decoding takes less than their reading.
-  bool decodes_floats() const {
-    return gemm_.decodes_b && std::ranges::all_of(task_.body.value_ids(), [&](ValueId id) {
-             return !task_.body.values[id].is_packed || is_float(task_.body.type(id).element);
-           });
+  /// Returns whether a block first copies its panel into the thread's own memory. A B that only the
+  /// run knows is copied if it is transposed, or if many tiles would read its far-apart rows.
+  bool copies_panels() const {
+    constexpr int64_t kFewestRowsToCopy = 32;
+    constexpr int64_t kFewestColumnsToCopy = 256;
+    constexpr int64_t kLongestCopy = 2048;
+    if (packed_floats_) return false;  // Widening them in the main loop measures faster.
+    if (gemm_.decodes_b || gemm_.b_is_k_major) return true;
+    return task_.anchor()->is<MatMul>() && !gemm_.weights &&
+           gemm_.types.b == ElementType::Float32 && gemm_.m.typical() >= kFewestRowsToCopy &&
+           gemm_.n.typical() >= kFewestColumnsToCopy && gemm_.k().is_fixed() &&
+           gemm_.k().fixed() <= kLongestCopy;
   }
 
   /// A product with weights often has only a few rows, such as the tokens of a query. Its time is
@@ -173,6 +189,7 @@ class Gemm {
   Microkernel microkernel_;
   Contraction gemm_;
   Extent vectors_;  ///< N, counted in vectors.
+  std::optional<ValueId> packed_floats_;
 };
 
 }  // namespace

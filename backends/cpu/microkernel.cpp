@@ -330,13 +330,14 @@ void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates&
                            const Tile& panel, const PrefetchPlan& plan, const Expr& k,
                            int64_t steps) {
   if (plan.passes == 0) return;
+  const ContractionAccess& source = plan.source != nullptr ? *plan.source : operands;
   const int64_t width = panel.size * operands.layout().lanes;
   const int64_t line = kCacheLineBytes / byte_size(operands.contraction().types.b);
   const Expr steps_done = plan.pass * operands.layout().padded_k() + k * plan.length;
   if (plan.passes.is_fixed()) {
     const int64_t pace = ceil_div(width, plan.passes.fixed());
     for (int64_t ahead = 0; ahead < steps * pace; ahead += line)
-      operands.prefetch_b(batch, panel, steps_done * pace + ahead);
+      source.prefetch_b(batch, panel, steps_done * pace + ahead);
     return;
   }
   // There may be far more passes than a panel has columns, so the pace counts parts of an element.
@@ -345,7 +346,7 @@ void Microkernel::prefetch(const ContractionAccess& operands, const Coordinates&
   const Expr first = operands.builder().let("ahead", max(steps_done * pace, 0) / kParts);
   operands.builder().loop(
       "line", ceil_div(steps * plan.length * pace, kParts * line),
-      [&](const Expr& number) { operands.prefetch_b(batch, panel, first + number * line); });
+      [&](const Expr& number) { source.prefetch_b(batch, panel, first + number * line); });
 }
 
 }  // namespace onnxc::cpu

@@ -12,6 +12,8 @@ struct PrefetchPlan {
   Extent passes = 0;
   /// This tile counts as so many passes. Only an open number of passes allows more than one.
   int64_t length = 1;
+  /// If this is set, its panels are fetched, and not those of the operands that are multiplied.
+  const ContractionAccess* source = nullptr;
 };
 
 /// The CPU's tile strategy. The accumulators stay in vector registers, and each step along K

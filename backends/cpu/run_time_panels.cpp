@@ -18,39 +18,56 @@ bool has_k_major_b(const Contraction& product, int lanes, const Task& task) {
   return instructions(ramp(0, lanes), 0) + 2 < instructions(0, ramp(0, lanes));
 }
 
-void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major) {
+namespace {
+
+/// Copies a `panel` of B to where the layout has `place`, which is as wide.
+void pack_panel(const ContractionAccess& operands, const Coordinates& batch, const Tile& panel,
+                bool is_k_major, BufferId buffer, const Tile& place) {
   KernelBuilder& b = operands.builder();
   const PanelLayout& layout = operands.layout();
   const int lanes = layout.lanes;
-  const BufferId buffer = b.add_buffer(
-      {"panels", ElementType::Float32, layout.matrix_size(), MemorySpace::Scratch, true});
   const auto load = [&](const Expr& k, const Expr& n) {
     return splat(cast(operands.load_b_anywhere(batch, k, n), ElementType::Float32), lanes);
   };
-  const auto store = [&](const Tile& panel, const Expr& k, const Expr& vector, const Expr& value) {
-    b.store(buffer, ramp(layout.offset(panel, k, vector), lanes), value, k < layout.padded_k());
+  const auto store = [&](const Expr& k, const Expr& vector, const Expr& value) {
+    b.store(buffer, ramp(layout.offset(place, k, vector), lanes), value, k < layout.padded_k());
   };
-
-  const auto copy_rows = [&](const Tile& panel) {
-    b.loop("k", layout.padded_k(), [&](const Expr& k) {
+  if (!is_k_major) {
+    return b.loop("k", layout.padded_k(), [&](const Expr& k) {
       for (int64_t vector = 0; vector < panel.size; ++vector)
-        store(panel, k, vector, load(k, ramp((panel.start + vector) * lanes, lanes)));
+        store(k, vector, load(k, ramp((panel.start + vector) * lanes, lanes)));
     });
-  };
-  const auto copy_squares = [&](const Tile& panel) {
-    b.loop("vector", panel.size, [&](const Expr& vector) {
-      for_tiles_then_tail(b, "k_tile", layout.padded_k(), lanes, [&](const Tile& steps) {
-        std::vector<Expr> square;
-        square.reserve(lanes);
-        for (int lane = 0; lane < lanes; ++lane)
-          square.push_back(load(ramp(steps.start, lanes), (panel.start + vector) * lanes + lane));
-        square = transposed_square(std::move(square));
-        for (int64_t k = 0; k < steps.size; ++k) store(panel, steps.start + k, vector, square[k]);
-      });
+  }
+  b.loop("vector", panel.size, [&](const Expr& vector) {
+    for_tiles_then_tail(b, "k_tile", layout.padded_k(), lanes, [&](const Tile& steps) {
+      std::vector<Expr> square;
+      square.reserve(lanes);
+      for (int lane = 0; lane < lanes; ++lane)
+        square.push_back(load(ramp(steps.start, lanes), (panel.start + vector) * lanes + lane));
+      square = transposed_square(std::move(square));
+      for (int64_t k = 0; k < steps.size; ++k) store(steps.start + k, vector, square[k]);
     });
-  };
-  layout.panels.for_tiles(b, is_k_major ? TileBody(copy_squares) : TileBody(copy_rows));
+  });
+}
+
+}  // namespace
+
+void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major) {
+  KernelBuilder& b = operands.builder();
+  const PanelLayout& layout = operands.layout();
+  const BufferId buffer = b.add_buffer(
+      {"panels", ElementType::Float32, layout.matrix_size(), MemorySpace::Scratch, true});
+  layout.panels.for_tiles(
+      b, [&](const Tile& panel) { pack_panel(operands, batch, panel, is_k_major, buffer, panel); });
   operands.read_b_from(buffer);
+}
+
+ContractionAccess with_packed_panel(ContractionAccess operands, const Coordinates& batch,
+                                    const Tile& panel, BufferId buffer) {
+  pack_panel(operands, batch, panel, operands.contraction().b_is_k_major, buffer,
+             {0, 0, panel.size});
+  operands.read_panel_from(buffer);
+  return operands;
 }
 
 ContractionAccess with_decoded_panel(ContractionAccess operands, const Coordinates& batch,

@@ -12,6 +12,10 @@ bool has_k_major_b(const Contraction& product, int lanes, const Task& task);
 /// vectors along K, and squares of those are transposed in registers.
 void pack_b_at_run_time(ContractionAccess& operands, const Coordinates& batch, bool is_k_major);
 
+/// Does the same for one panel, and returns operands that read it from `buffer`.
+ContractionAccess with_packed_panel(ContractionAccess operands, const Coordinates& batch,
+                                    const Tile& panel, BufferId buffer);
+
 /// A loop that decodes weights takes this many steps along K at a time. That is a whole word of
 /// the narrowest codes, so each word is loaded once and every shift is a constant.
 constexpr int64_t kDecodedSteps = 16;

@@ -17,6 +17,9 @@ constexpr size_t kMostRowStages = 16;
 constexpr int64_t kLongestRow = 16 << 10;
 constexpr int64_t kLargestRightSide = 512 << 10;
 constexpr int64_t kManyRows = 1024;
+/// Several rows may be longer, as the planes of an image are, since together they outgrow a cache.
+constexpr int64_t kLongestRowOfSeveral = 128 << 10;
+constexpr int64_t kSeveralRows = 16;
 /// Vectors run along a row, so a shorter row would leave most lanes idle.
 constexpr int64_t kShortestRow = 8;
 
@@ -132,8 +135,9 @@ class RowChainGrower {
       if (!reads_along_rows(body, node)) return false;
     const TensorType& result = task.result().type;
     const Extent size = row_size(task, row_axes);
-    const bool fits =
-        size.typical() <= kLongestRow || result.size().typical() / size.typical() >= kManyRows;
+    const int64_t rows = result.size().typical() / std::max<int64_t>(size.typical(), 1);
+    const bool fits = size.typical() <= kLongestRow || rows >= kManyRows ||
+                      (size.typical() <= kLongestRowOfSeveral && rows >= kSeveralRows);
     return size == 1 || (fits && fills_vectors(result.shape.back()) &&
                          std::ranges::count(row_axes, result.rank() - 1) == 0);
   }

@@ -5,8 +5,8 @@
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
+#include "passes/decoding/pack_exact_weights.h"
 #include "passes/decoding/single_row.h"
-#include "passes/quantized/packed_array.h"
 
 namespace onnxc {
 namespace {
@@ -84,30 +84,8 @@ void append_tied_product(Graph& graph, Node product, ValueId table, const Extent
   append_with_single_row_branch(graph, nodes, rows, multiply_from_the_left);
 }
 
-/// A table that is stored as a product's columns are.
-struct PackedTable {
-  PackedTable(Graph& graph, const Tensor& table)
-      : array(
-            PackedArray::plan({table, {table.shape()[1], table.shape()[0]}, {1, table.shape()[1]}})
-                .value()),
-        stored(GraphBuilder(graph).constant(array.pack())) {
-    graph.values[stored].is_packed = true;
-  }
-
-  PackedArray array;
-  ValueId stored;
-};
-
-void append_packed_product(Graph& graph, Node product, const PackedTable& table) {
-  GraphBuilder b(graph);
-  const Shape shape = b.shape(product.inputs[1]);
-  product.inputs[1] =
-      b.map(shape, [&](const Coordinates& at) { return table.array.read(b, table.stored, at); });
-  graph.nodes.push_back(std::move(product));
-}
-
 /// Makes the Maps that look up rows of `table` read them from `packed`.
-void look_up_in_packed(Graph& graph, ValueId table, const PackedTable& packed) {
+void look_up_in_packed(Graph& graph, ValueId table, const PackedMatrix& packed) {
   GraphBuilder b(graph);
   const auto read = [&](ValueId input, const Coordinates& at) {
     if (input != table) return b.read(input, at);
@@ -134,7 +112,7 @@ void tie_embeddings(Graph& graph, const Target& target) {
   const std::set<ValueId> tables = find_tables(graph);
   if (tables.empty()) return;
   const Uses uses(graph);
-  std::map<ValueId, PackedTable> packed;
+  std::map<ValueId, PackedMatrix> packed;
   // `uses` points into the old nodes, which stay at their addresses when the vector is moved.
   for (const Node& node : std::exchange(graph.nodes, {})) {
     const Shape shape = graph.shape(node.outputs.front());
@@ -149,7 +127,7 @@ void tie_embeddings(Graph& graph, const Target& target) {
       append_tied_product(graph, node, *table, rows);
     } else {
       const Tensor floats = *graph.values[*table].constant;
-      append_packed_product(graph, node, packed.try_emplace(*table, graph, floats).first->second);
+      packed.try_emplace(*table, graph, floats, true).first->second.append_product(graph, node);
     }
   }
   for (const auto& [table, stored] : packed) look_up_in_packed(graph, table, stored);

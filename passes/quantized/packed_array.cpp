@@ -1,6 +1,7 @@
 #include "passes/quantized/packed_array.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/block_product.h"
 #include "ir/coordinates.h"
@@ -58,6 +59,15 @@ std::optional<PackedArray> PackedArray::plan(Source source) {
   return std::nullopt;
 }
 
+PackedArray PackedArray::of_floats(Source source) {
+  const auto is_bfloat16 = [](float value) {
+    return (std::bit_cast<uint32_t>(value) & 0xFFFF) == 0;
+  };
+  if (std::ranges::all_of(source.tensor.elements<float>(), is_bfloat16))
+    return {std::move(source), ElementType::UInt16, 16, false};
+  return plan(std::move(source)).value();
+}
+
 TensorType PackedArray::stored_type() const {
   const FixedShape& shape = source_.shape;
   Shape stored(shape.begin(), shape.end() - 2);
@@ -96,6 +106,11 @@ Tensor PackedArray::arrange(const WordAt& word_at) const {
 }
 
 Tensor PackedArray::pack() const {
+  if (has_upper_halves()) {
+    return arrange([floats = source_.tensor.elements<float>()](int64_t from, int64_t) {
+      return Scalar::from_integer(std::bit_cast<uint32_t>(floats[from]) >> 16);
+    });
+  }
   if (is_float(word_))
     return arrange([&](int64_t from, int64_t) { return source_.tensor.at(from); });
   const int64_t stride = source_.strides.end()[-2];
@@ -118,6 +133,8 @@ Expr PackedArray::read(const GraphBuilder& b, ValueId stored, const Coordinates&
   const Expr word = b.read(stored, joined({entry.begin(), entry.end() - 2},
                                           {n / kColumnsInGroup, block_number(k, entries_in_word()),
                                            n % kColumnsInGroup}));
+  if (has_upper_halves())
+    return bitcast(cast(word, ElementType::Int32) << 16, ElementType::Float32);
   return is_float(word_) ? cast(word, ElementType::Float32)
                          : entry_of_word(word, k, bits_, is_signed_);
 }

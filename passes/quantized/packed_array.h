@@ -28,7 +28,11 @@ class PackedArray {
 
   /// Returns nothing for integers that need more than 16 bits, and for Float64.
   static std::optional<PackedArray> plan(Source source);
+  /// Plans an array of Float32, which may also be stored as the upper halves of its elements, if it
+  /// holds only values of bfloat16.
+  static PackedArray of_floats(Source source);
 
+  bool has_16_bit_words() const { return byte_size(word_) == 2; }
   int64_t bytes() const { return stored_type().bytes().fixed(); }
   Tensor pack() const;
   /// Returns the entry for the weight at `at`, as an Int32 or a Float32. `stored` holds `pack()`.
@@ -37,7 +41,8 @@ class PackedArray {
  private:
   PackedArray(Source source, ElementType word, int bits, bool is_signed);
 
-  int64_t entries_in_word() const { return is_float(word_) ? 1 : 32 / bits_; }
+  bool has_upper_halves() const { return word_ == ElementType::UInt16; }
+  int64_t entries_in_word() const { return word_ == ElementType::Int32 ? 32 / bits_ : 1; }
   TensorType stored_type() const;
   /// Fills the stored tensor. `word_at` gets the source's offset of a word's first entry, and the
   /// number of entries that the word holds.

@@ -159,5 +159,30 @@ TEST(CpuAttentionChoice, ItIsTheFallbackAndLooksForHiddenKeys) {
   }
 }
 
+TEST(CpuAttentionChoice, ItTakesReshapedScoresAndAZeroThatIsAConstant) {
+  Network net;
+  SpelledLayers layers(net);
+  const ValueId scores = net.b.matmul(net.input({4, 3, 20, 8}), net.input({4, 3, 8, 20}));
+  const ValueId logits =
+      net.add(net.b.reshape(scores, {1, 4, 3, 20, 20}), net.input({4, 1, 20, 20}));
+  const ValueId zero =
+      net.b.constant(Tensor::generate(floats({}), [](int64_t) { return Scalar::from_float(0); }));
+  const ValueId weights =
+      net.b.elementwise({layers.softmax(net.b.reshape(logits, {4, 3, 20, 20})), zero},
+                        [](const auto& in) { return select(is_nan(in[0]), in[1], in[0]); });
+  const Target target = *find_target("x86-64");
+  const TaskGraph program =
+      to_tasks(net.finish({net.b.matmul(weights, net.input({4, 3, 20, 8}))}), target);
+  ASSERT_EQ(program.tasks.size(), 1) << print(program);
+  EXPECT_TRUE(find_template(target, "attention")->accepts(program.tasks.front()));
+}
+
+TEST(CpuAttentionChoice, OneQueryCopiesNoKeys) {
+  const Target target = *find_target("x86-64");
+  const TaskGraph program = to_tasks(head_with_added_mask(1, 512, false), target);
+  EXPECT_EQ(candidates_for(program.tasks.at(0), target, 1).front().config.template_name,
+            "fused_rows");
+}
+
 }  // namespace
 }  // namespace onnxc::test

@@ -1,9 +1,15 @@
 // Products of a few rows, which read their weights in several streams, and of stacked matrices.
 
+#include <bit>
+#include <cmath>
+
 #include "backends/templates.h"
 #include "ir/evaluator.h"
+#include "passes/decoding/pack_exact_weights.h"
+#include "passes/remove_dead_code.h"
 #include "targets/presets.h"
 #include "tests/support/machines.h"
+#include "tests/support/spelled_layers.h"
 
 namespace onnxc::test {
 namespace {
@@ -31,6 +37,64 @@ TEST_P(FewRows, AreRightForEveryNumberOfRows) {
       EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs),
                             precision.precision == Precision::Fp32 ? 1e-5 : 1e-2))
           << count;
+    }
+  }
+}
+
+TEST_P(FewRows, MultiplyByAnInputThatIsTransposedAPanelAtATime) {
+  for (const bool is_open : {false, true}) {
+    Network net;
+    const Extent columns = is_open ? net.open(1000) : 1003;
+    const ValueId right = SpelledLayers(net).transposed(net.input({columns, 67}), {1, 0});
+    const Graph graph =
+        net.finish({net.b.matmul(net.input({is_open ? net.open(3) : 7, 67}), right)});
+    EXPECT_EQ(to_tasks(graph, target).tasks.size(), 1);
+    expect_right_at_several_sizes(graph, net.random, is_open ? 3 : 1);
+  }
+}
+
+TEST_P(FewRows, ManyRowsCopyThePanelsOfAnInput) {
+  Network net;
+  const Graph graph = net.finish({net.b.matmul(net.input({2, 33, 9}), net.input({2, 9, 261}))});
+  expect_right_at_several_sizes(graph, net.random, 1);
+}
+
+/// Returns a product of open rows whose weights have lost their `dropped` lowest bits.
+Graph product_with_short_weights(int dropped, int64_t k, int64_t n) {
+  Network net;
+  const Tensor full = net.random.tensor(floats({k, n}));
+  const ValueId weights = net.b.constant(Tensor::generate(full.type(), [&](int64_t i) {
+    // Float16 lacks the exponents of the smallest values.
+    const auto value = static_cast<float>(full.float_at(i) + std::copysign(0.01, full.float_at(i)));
+    return Scalar::from_float(
+        std::bit_cast<float>(std::bit_cast<uint32_t>(value) >> dropped << dropped));
+  }));
+  const ValueId product = net.b.matmul(net.input({net.open(20), k}), weights);
+  return net.finish({net.relu(product)});
+}
+
+TEST_P(FewRows, WeightsThat16BitsHoldAreStoredSoAndLoseNothing) {
+  constexpr int64_t kK = 67;
+  constexpr int64_t kN = 1001;
+  // These are the values of bfloat16, of float16, and of neither.
+  for (const int dropped : {16, 13, 12}) {
+    SCOPED_TRACE(dropped);
+    const Graph plain = product_with_short_weights(dropped, kK, kN);
+    Graph packed = plain;
+    pack_exact_weights(packed, {});
+    remove_dead_code(packed);
+    int64_t bytes = 0;
+    for (const ValueId id : packed.value_ids())
+      if (packed.values[id].constant) bytes += packed.type(id).bytes().fixed();
+    EXPECT_EQ(bytes, dropped == 12 ? 4 * kK * kN : 2 * kK * round_up(kN, 16));
+    LoadedModel model = load(packed);
+    for (const int64_t rows : {1, 3, 14}) {
+      const std::vector<Tensor> inputs = Random(1).inputs_for(plain, {{0, rows}});
+      const std::vector<Tensor> expected = evaluate(plain, inputs);
+      EXPECT_TRUE(are_close(model.run(inputs), expected)) << rows;
+      if (rows == 1) {
+        EXPECT_TRUE(are_close(evaluate(packed, inputs), expected, 0));
+      }
     }
   }
 }
