@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <tuple>
 
 #include "ir/kernel.h"
 
@@ -13,6 +15,7 @@ class Arenas {
   explicit Arenas(int64_t largest) : largest_(largest) {}
 
   size_t count() const { return sizes_.size(); }
+  int64_t bytes() const { return std::reduce(sizes_.begin(), sizes_.end()); }
   int64_t end_of(size_t arena) const { return round_up(sizes_[arena], kBufferAlignment); }
 
   /// Returns false if the arena would grow too large. `arena` may be the index of a new arena.
@@ -45,11 +48,9 @@ int64_t lowest_free_offset(const std::vector<const Allocation*>& rivals, size_t 
   return offset;
 }
 
-/// Packs the largest allocation first, each at the lowest offset that is free for its lifetime.
-/// This comes near the optimum, but its time is quadratic in the number that are live together.
-void pack_by_size(std::vector<Allocation*>& allocations, size_t task_count, Arenas& arenas) {
-  std::ranges::sort(allocations, {},
-                    [](const Allocation* one) { return std::pair(-one->bytes, one->first_task); });
+/// Packs each allocation in turn at the lowest offset that is free for its lifetime. The time is
+/// quadratic in the number that are live together.
+void pack_in_order(const std::vector<Allocation*>& allocations, size_t task_count, Arenas& arenas) {
   std::vector<std::vector<const Allocation*>> live_at(task_count);
   for (Allocation* allocation : allocations) {
     std::vector<const Allocation*> rivals;
@@ -64,6 +65,26 @@ void pack_by_size(std::vector<Allocation*>& allocations, size_t task_count, Aren
         !arenas.try_place(*allocation, arena, lowest_free_offset(rivals, arena, allocation->bytes)))
       ++arena;
   }
+}
+
+/// Packs the largest allocation first, which comes near the optimum. A smaller one may then find no
+/// gap, so each further attempt starts with the one that ended highest, and the best is kept.
+void pack_by_size(std::vector<Allocation*> order, size_t task_count, int attempts, Arenas& arenas) {
+  std::ranges::sort(order, {},
+                    [](const Allocation* one) { return std::pair(-one->bytes, one->first_task); });
+  std::vector<Allocation*> best = order;
+  int64_t fewest_bytes = INT64_MAX;
+  for (int attempt = 0; attempts > 1 && attempt < attempts && !order.empty(); ++attempt) {
+    Arenas tried = arenas;
+    pack_in_order(order, task_count, tried);
+    if (tried.bytes() < fewest_bytes)
+      std::tie(best, fewest_bytes) = std::pair(order, tried.bytes());
+    const auto highest = std::ranges::max_element(order, {}, [](const Allocation* one) {
+      return std::pair(one->arena, one->offset + one->bytes);
+    });
+    std::rotate(order.begin(), highest, highest + 1);
+  }
+  pack_in_order(best, task_count, arenas);
 }
 
 /// Packs allocations in order of first use, each in the smallest freed slot that fits or a new one.
@@ -127,7 +148,8 @@ double crowding(const std::vector<Allocation*>& allocations, size_t task_count) 
 }  // namespace
 
 std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int64_t largest_arena) {
-  constexpr double kMostCrowding = 1e8;  // `pack_by_size` takes about 0.1 s at this crowding.
+  constexpr double kMostCrowding = 1e8;  // `pack_in_order` takes about 0.1 s at this crowding.
+  constexpr int kMostAttempts = 8;
   std::vector<Allocation*> growing;
   std::ranges::copy_if(allocations, std::back_inserter(growing), &Allocation::can_grow);
   std::erase_if(allocations,
@@ -136,8 +158,9 @@ std::vector<int64_t> pack_allocations(std::vector<Allocation*> allocations, int6
   for (const Allocation* one : allocations) task_count = std::max(task_count, one->last_task + 1);
 
   Arenas arenas(largest_arena);
-  if (crowding(allocations, task_count) <= kMostCrowding) {
-    pack_by_size(allocations, task_count, arenas);
+  if (const double crowd = crowding(allocations, task_count); crowd <= kMostCrowding) {
+    pack_by_size(allocations, task_count,
+                 crowd * kMostAttempts <= kMostCrowding ? kMostAttempts : 1, arenas);
   } else {
     pack_by_time(allocations, arenas);
   }
