@@ -265,18 +265,19 @@ class LoadMerger {
   std::map<size_t, std::vector<Load>> loads_before_;
 };
 
+bool depends_on(const Expr& root, const std::unordered_set<Expr>& symbols) {
+  return std::ranges::any_of(post_order(root),
+                             [&](const Expr& part) { return symbols.contains(part); });
+}
+
 /// Takes the loads out of a loop's body that depend on nothing that the loop binds.
 Block take_invariant_loads(const Kernel& kernel, Loop& loop) {
   std::unordered_set<Expr> bound{loop.counter};
-  const auto varies = [&](const Expr& root) {
-    return std::ranges::any_of(post_order(root),
-                               [&](const Expr& part) { return bound.contains(part); });
-  };
   Block invariant;
   for (Statement& statement : std::exchange(loop.body, {})) {
     const auto* load = std::get_if<Load>(&statement.kind);
-    const bool stays = load == nullptr || kernel[load->buffer].writable || varies(load->offset) ||
-                       varies(load->mask);
+    const bool stays = load == nullptr || kernel[load->buffer].writable ||
+                       depends_on(load->offset, bound) || depends_on(load->mask, bound);
     std::visit(
         [&](const auto& kind) {
           if constexpr (requires { kind.symbol; })
@@ -288,6 +289,29 @@ Block take_invariant_loads(const Kernel& kernel, Loop& loop) {
   return invariant;
 }
 
+/// If all the masked loads of an innermost loop share a mask that the loop does not change, as
+/// those of a gathered row do, tests that once and runs a copy of the loop without it.
+Statement unswitched(Loop loop) {
+  std::unordered_set<Expr> masks;
+  std::unordered_set<Expr> bound{loop.counter};
+  Loop unmasked = loop;
+  for (Statement& statement : unmasked.body) {
+    if (std::holds_alternative<Store>(statement.kind)) continue;
+    if (const auto* let = std::get_if<Let>(&statement.kind)) {
+      bound.insert(let->symbol);
+      continue;
+    }
+    auto* load = std::get_if<Load>(&statement.kind);
+    if (load == nullptr) return {std::move(loop)};
+    bound.insert(load->symbol);
+    if (!load->mask.constant())
+      masks.insert(std::exchange(load->mask, splat(boolean(true), load->mask.lanes())));
+  }
+  const std::optional<Expr> mask = masks.size() == 1 ? uniform_value(*masks.begin()) : std::nullopt;
+  if (!mask || depends_on(*mask, bound)) return {std::move(loop)};
+  return {Branch{*mask, {{std::move(unmasked)}}, {{std::move(loop)}}}};
+}
+
 void hoist_loads_in(const Kernel& kernel, Block& block) {
   for (Statement& statement : block) {
     for (Block* inner : blocks_of(statement)) hoist_loads_in(kernel, *inner);
@@ -297,7 +321,7 @@ void hoist_loads_in(const Kernel& kernel, Block& block) {
     if (hoisted.empty()) continue;
     // A load may lack a mask only because the loop's counter has a value at all.
     const Expr has_trips = loop->begin < loop->end;
-    hoisted.push_back(std::move(statement));
+    hoisted.push_back(unswitched(std::move(*loop)));
     statement = {Branch{has_trips, std::move(hoisted), {}}};
   }
 }

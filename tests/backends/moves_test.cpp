@@ -174,6 +174,13 @@ TEST(GenericTemplate, MovesWholeVectorsWithoutMasks) {
          return moved_along(net, net.input({9, 100}), 1, 800,
                             [](const Expr& at) { return at % 100; });
        }},
+      {"rows",
+       [](Network& net) {
+         const ValueId rows = net.b.input("rows", {ElementType::Int64, {9}});
+         return moved_along(net, net.input({20, 256}), 0, 9, [&](const Expr& at) {
+           return cast(net.b.read(rows, {at}), ElementType::Index);
+         });
+       }},
       {"shuffle", [](Network& net) {
          const ValueId image = in_blocks(net, net.input({1, 116, 8, 8}));
          return in_blocks(net, with_channels_shuffled(net, image, 2));
