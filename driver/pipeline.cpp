@@ -15,6 +15,7 @@
 #include "passes/compute_picked_rows.h"
 #include "passes/copies/merge_channel_shuffles.h"
 #include "passes/copies/nest_concats.h"
+#include "passes/copies/simplify_moves.h"
 #include "passes/decoding/branch_on_single_query.h"
 #include "passes/decoding/pack_exact_weights.h"
 #include "passes/decoding/scatter_in_place.h"
@@ -195,6 +196,7 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run("merge-scales", merge_scales);
     run("shrink-pointwise-convs", shrink_pointwise_convs);
     run("merge-channel-shuffles", merge_channel_shuffles);
+    run("simplify-moves", simplify_moves);
   }
   run("nest-concats", nest_concats);
   run("orient-attention", [](Graph& changed) { orient_attention(changed); });

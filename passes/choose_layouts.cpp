@@ -6,9 +6,8 @@
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
-#include "ir/index_algebra.h"
 #include "ir/match.h"
-#include "passes/copies/merge_channel_shuffles.h"
+#include "passes/copies/channel_reads.h"
 
 namespace onnxc {
 namespace {
@@ -105,26 +104,18 @@ class LayoutChooser {
   /// A Map or Reduce is blocked if its channels are those of a blocked input.
   Layout follow_inputs(const Node& node) const {
     if (!is_worth_blocking(node.output())) return {};
-    const Expr channel = axis_symbols(graph_.shape(node.output()))[kChannelAxis];
+    const Shape& shape = graph_.shape(node.output());
+    const Expr channel = axis_symbols(shape)[kChannelAxis];
     for (ValueId input : node.inputs) {
       if (!is_blocked(input)) continue;
-      if (shuffles_lanes_ && only_picks_channels(graph_, node, input)) return blocked_;
-      for (const Coordinates& read : reads_of(node, input))
-        if ((read[kChannelAxis] - channel).constant() ||
-            (shuffles_lanes_ && keeps_lanes(read[kChannelAxis], channel)))
-          return blocked_;
+      for (const Coordinates& read : reads_of(node, input)) {
+        const bool is_shuffled =
+            shuffles_lanes_ && node.is<Map>() &&
+            (picks_channel(read, shape) || keeps_lanes(read, shape, blocked_.channel_block));
+        if ((read[kChannelAxis] - channel).constant() || is_shuffled) return blocked_;
+      }
     }
     return {};
-  }
-
-  /// Returns whether `read` is `channel` and some whole blocks, as in a depth-to-space.
-  bool keeps_lanes(const Expr& read, const Expr& channel) const {
-    const Expr rest = rewrite(read, [&](const Expr& part, const std::vector<Expr>&) {
-      return part == channel ? std::optional<Expr>(0) : std::nullopt;
-    });
-    const auto terms = linear_form(read).terms;
-    return std::ranges::count(terms, std::pair(channel, int64_t{1})) == 1 &&
-           known_divisor(rest) % blocked_.channel_block == 0;
   }
 
   /// If a tensor has fewer channels than half a block, most lanes would hold padding.

@@ -65,8 +65,8 @@ NodeChain enlargement_of(const Graph& graph, const Uses& uses, ValueId value) {
   return has_more_pixels(graph, value, source) ? maps : NodeChain{};
 }
 
-/// An Averaging is a Pool that sums, and the Map that divides the sums. The convolution before it
-/// may have a bias.
+/// An Averaging is a Pool that sums or a Reduce that sums all pixels, and the Map that divides the
+/// sums. The convolution before it may have a bias.
 struct Averaging {
   const Node* bias = nullptr;
   const Node* pool = nullptr;
@@ -96,23 +96,48 @@ bool has_whole_windows(const Graph& graph, const Node& pool) {
   return true;
 }
 
-std::optional<Averaging> averaging_after(const Graph& graph, const Uses& uses, const Node& conv) {
-  Averaging found{.pool = uses.sole_reader(conv.output())};
-  if (found.pool != nullptr && is_bias(graph, *found.pool, conv.output()))
-    found.bias = std::exchange(found.pool, uses.sole_reader(found.pool->output()));
-  const Pool* pool = found.pool != nullptr ? found.pool->as<Pool>() : nullptr;
-  if (pool == nullptr || pool->combiner != Combiner::Sum) return std::nullopt;
-
-  const ValueId sums = found.pool->output();
-  found.division = uses.sole_reader(sums);
-  const Expr average = element(0, ElementType::Float32, axis_symbols(graph.shape(sums))) /
-                       element_count(taps_of(pool->window));
-  if (found.division == nullptr || !found.division->is<Map>() ||
-      !reads_pointwise(graph, *found.division, sums) || *found.division->body() != average ||
-      !has_whole_windows(graph, *found.pool) || !has_more_pixels(graph, conv.output(), sums) ||
-      !always_at_most(kFewestChannelsToMove, graph.shape(sums)[kChannelAxis]))
+/// Returns how many pixels each sum of `node` has, if it is worth moving before `conv`.
+std::optional<Extent> pixels_in_sum(const Graph& graph, const Uses& uses, const Node& conv,
+                                    const Node& node) {
+  const Shape& image = graph.shape(conv.output());
+  const bool is_sole_reader = uses.sole_reader(node.inputs[0]) == &node;
+  if (const auto* pool = node.as<Pool>()) {
+    if (pool->combiner != Combiner::Sum || !is_sole_reader || !has_whole_windows(graph, node))
+      return std::nullopt;
+    return element_count(taps_of(pool->window));
+  }
+  const Shape pixels(image.begin() + kFirstSpatialAxis, image.end());
+  Shape sums(image.size(), 1);
+  std::copy_n(image.begin(), kFirstSpatialAxis, sums.begin());
+  const Coordinates at = joined(axis_symbols(std::span(image).first(kFirstSpatialAxis)),
+                                axis_symbols(pixels, static_cast<int>(image.size())));
+  const Reduce global{Combiner::Sum, pixels, element(0, ElementType::Float32, at)};
+  if (!node.is<Reduce>() || *node.as<Reduce>() != global || graph.shape(node.output()) != sums)
     return std::nullopt;
-  return found;
+  // If the convolution stays for other readers, its weights are read twice, and its input too.
+  const int64_t channels = graph.shape(conv.inputs[0])[kChannelAxis].typical();
+  const bool reads_less =
+      channels <= std::min(image[kChannelAxis].typical(), element_count(pixels).typical());
+  return is_sole_reader || reads_less ? std::optional(element_count(pixels)) : std::nullopt;
+}
+
+std::optional<Averaging> averaging_after(const Graph& graph, const Uses& uses, const Node& conv) {
+  if (!always_at_most(kFewestChannelsToMove, graph.shape(conv.output())[kChannelAxis]))
+    return std::nullopt;
+  const Node* bias = uses.sole_reader(conv.output());
+  if (bias != nullptr && !is_bias(graph, *bias, conv.output())) bias = nullptr;
+  for (const Node* pool : uses.readers((bias != nullptr ? *bias : conv).output())) {
+    const std::optional<Extent> pixels = pixels_in_sum(graph, uses, conv, *pool);
+    if (!pixels) continue;
+    const ValueId sums = pool->output();
+    const Node* division = uses.sole_reader(sums);
+    const Expr average =
+        element(0, ElementType::Float32, axis_symbols(graph.shape(sums))) / *pixels;
+    if (division != nullptr && division->is<Map>() && reads_pointwise(graph, *division, sums) &&
+        *division->body() == average && has_more_pixels(graph, conv.output(), sums))
+      return Averaging{bias, pool, division};
+  }
+  return std::nullopt;
 }
 
 class ConvShrinker {
@@ -138,8 +163,9 @@ class ConvShrinker {
     const PerValue<double> margins = find_error_margins(graph_);
     // `uses_` points into the old nodes, which stay at their addresses when the vector is moved.
     for (const Node& node : std::exchange(graph_.nodes, {})) {
-      if (replacements.contains(&node) && margins[node.output()] >= kLeastErrorMargin) {
-        replacements.at (&node)();
+      const auto replacement = replacements.find(&node);
+      if (replacement != replacements.end() && margins[node.output()] >= kLeastErrorMargin) {
+        replacement->second();
         graph_.nodes.back().outputs = node.outputs;
       } else {
         graph_.nodes.push_back(node);
@@ -150,10 +176,14 @@ class ConvShrinker {
  private:
   ValueId pool_first(const Node& conv, const Averaging& averaging) {
     const Shape shape = b_.shape(averaging.pool->output());
+    Shape pooled = shape;
+    pooled[kChannelAxis] = b_.shape(conv.inputs[0])[kChannelAxis];
     b_.set_origin(averaging.pool->origin);
-    const ValueId sums = b_.pool(conv.inputs[0], *averaging.pool->as<Pool>(),
-                                 Shape(shape.begin() + kFirstSpatialAxis, shape.end()));
-    const ValueId averages = repeat(*averaging.division, b_.shape(sums), sums);
+    const ValueId sums =
+        averaging.pool->is<Pool>()
+            ? b_.add(averaging.pool->primitive, {conv.inputs[0]}, {ElementType::Float32, pooled})
+            : repeat(*averaging.pool, pooled, conv.inputs[0]);
+    const ValueId averages = repeat(*averaging.division, pooled, sums);
     const ValueId result = convolve(conv, averages, conv.inputs[1]);
     return averaging.bias != nullptr ? repeat(*averaging.bias, shape, result) : result;
   }
@@ -224,14 +254,15 @@ class ConvShrinker {
                                         Shape(shape.begin() + kFirstSpatialAxis, shape.end())));
   }
 
-  /// Adds a Map like `map`, which has another shape and reads `image` as its first input.
+  /// Adds a Map or Reduce like `map`, which has another shape and reads `image` as its first input.
   ValueId repeat(const Node& map, const Shape& shape, ValueId image) {
     b_.set_origin(map.origin);
-    const ValueId result = b_.map(shape, [&](const Coordinates& at) {
-      return formula_at(map, at, [&](ValueId input, const Coordinates& from) {
-        return b_.read(input == map.inputs[0] ? image : input, from);
-      });
-    });
+    const ValueId result =
+        b_.rebuild(map, shape, [&](const Coordinates& at, const Coordinates& over) {
+          return formula_at(map, joined(at, over), [&](ValueId input, const Coordinates& from) {
+            return b_.read(input == map.inputs[0] ? image : input, from);
+          });
+        });
     return b_.inherit_precision(map.output(), result);
   }
 

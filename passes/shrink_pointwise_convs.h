@@ -11,7 +11,8 @@ namespace onnxc {
 ///     conv(concat(resize(x), y))     ->    resize(conv(x)) + conv(y)
 ///
 /// With a factor of 2 along both axes, that leaves a quarter of the multiplications for `x`. Only
-/// the order of the additions changes. The pass runs after `fold_batch_norm`.
+/// the order of the additions changes. A global average moves too, so that a squeeze-and-excite's
+/// scaling can be the convolution's epilogue. The pass runs after `fold_batch_norm`.
 void shrink_pointwise_convs(Graph& graph);
 
 }  // namespace onnxc

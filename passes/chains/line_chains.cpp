@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "passes/chains/frame_chains.h"
+#include "passes/copies/channel_reads.h"
 
 namespace onnxc {
 namespace {
@@ -20,13 +21,26 @@ int64_t bytes_of_weights(const Task& task) {
              : 0;
 }
 
+/// Only the generic template has the loops that move channels between lanes quickly.
+bool moves_lanes(const Task& task) {
+  for (const Node& map : task.body.nodes) {
+    const Shape& shape = task.body.shape(map.output());
+    for (const ValueId input : map.inputs) {
+      const Layout layout = task.body.values[input].layout;
+      for (const Coordinates& read : reads_of(map, input))
+        if (layout.is_blocked() && !keeps_lanes(read, shape, layout.channel_block)) return true;
+    }
+  }
+  return false;
+}
+
 bool can_go_by_lines(const Task& task) {
   const Value& result = task.result();
   if (!task.stages.empty() || !result.layout.is_blocked() || result.type.rank() != 4 ||
       result.type.size() == 0)
     return false;
   const Node* anchor = task.anchor();
-  if (anchor == nullptr) return true;
+  if (anchor == nullptr) return !moves_lanes(task);
   if (!task.body.values[anchor->output()].layout.is_blocked()) return false;
   const auto* conv = anchor->as<Conv>();
   if (conv == nullptr) return anchor->is<Pool>();

@@ -5,22 +5,13 @@
 
 #include "ir/coordinates.h"
 #include "ir/moves.h"
+#include "passes/copies/channel_reads.h"
 #include "passes/copies/slices.h"
 
 namespace onnxc {
 namespace {
 
 using MoveChain = std::vector<const Node*>;
-
-bool picks_channel(Coordinates read, const Shape& shape) {
-  Coordinates own = axis_symbols(shape);
-  if (read.size() != own.size() || std::ssize(own) <= kFirstSpatialAxis) return false;
-  const Expr channel = std::exchange(read[kChannelAxis], own[kChannelAxis]);
-  return read == own && std::ranges::none_of(post_order(channel), [&](const Expr& part) {
-           return part.as<Element>() != nullptr ||
-                  (part.as<Symbol>() != nullptr && part != own[kChannelAxis]);
-         });
-}
 
 /// Returns the nodes of the shuffle that ends in `last`, in running order, or else none.
 MoveChain shuffle_ending_in(const Graph& graph, const Uses& uses, const Node& last) {
@@ -102,12 +93,6 @@ void merge_channel_shuffles(Graph& graph) {
       graph.nodes.push_back(node);
     }
   }
-}
-
-bool only_picks_channels(const Graph& graph, const Node& map, ValueId image) {
-  return map.is<Map>() && std::ranges::all_of(reads_of(map, image), [&](const Coordinates& read) {
-           return picks_channel(read, graph.shape(map.output()));
-         });
 }
 
 }  // namespace onnxc

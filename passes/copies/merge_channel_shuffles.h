@@ -12,8 +12,4 @@ namespace onnxc {
 /// then shuffles them in its registers. The pass runs before layouts are chosen.
 void merge_channel_shuffles(Graph& graph);
 
-/// Returns whether a Map reads `image` at the output's own pixel, in a channel that depends only on
-/// the output's.
-bool only_picks_channels(const Graph& graph, const Node& map, ValueId image);
-
 }  // namespace onnxc

@@ -5,6 +5,7 @@
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "passes/merge_scales.h"
+#include "passes/pack_allocations.h"
 #include "passes/remove_dead_code.h"
 #include "targets/presets.h"
 #include "tests/support/moves.h"
@@ -93,6 +94,42 @@ TEST(FewerCopies, AChannelShuffleStaysInBlocks) {
   EXPECT_TRUE(program.tasks[2].result().layout.is_blocked());
 }
 
+TEST(FewerCopies, RollsOfTwoAxesAreOneMove) {
+  Network net;
+  ValueId x = net.input({1, 7, 9, 8});
+  for (const int axis : {1, 2}) {
+    const Extent rest = net.b.shape(x)[axis] - 3;
+    x = net.b.concat({moved_along(net, x, axis, rest, [](const Expr& at) { return at + 3; }),
+                      moved_along(net, x, axis, 3, [](const Expr& at) { return at; })},
+                     axis);
+  }
+  EXPECT_THAT(names_of_tasks(checked_cpu_tasks(net, {x})), ElementsAre("roll"));
+}
+
+TEST(FewerCopies, AMaskUnderAnotherShapeIsAnEpilogue) {
+  Network net;
+  const Extent batch = net.open(2);
+  const ValueId scores = net.b.matmul(net.b.reshape(net.input({batch, 15, 4}), {3 * batch, 5, 4}),
+                                      net.weights({4, 9}));
+  const ValueId masked =
+      net.add(net.b.reshape(scores, {batch, 3, 5, 9}), net.input({batch, 1, 5, 9}));
+  EXPECT_EQ(checked_cpu_tasks(net, {net.b.reshape(masked, {3 * batch, 5, 9})}).tasks.size(), 1);
+}
+
+TEST(ShrinkPointwiseConvs, LetsAScalingByTheAverageBeTheEpilogue) {
+  Network net;
+  const ValueId x = net.per_channel(Op::Add, net.conv(net.input({2, 8, 4, 5}), 16, 1));
+  const ValueId sums = net.b.reduce(Combiner::Sum, {2, 16, 1, 1}, {4, 5},
+                                    [&](const Coordinates& at, const Coordinates& over) {
+                                      return net.b.read(x, {at[0], at[1], over[0], over[1]});
+                                    });
+  const ValueId gate = net.relu(with_scalar(net, sums, Op::Div, 20));
+  const TaskGraph program = checked_cpu_tasks(
+      net, {net.b.elementwise({x, gate}, [](const auto& y) { return y[0] * y[1]; })});
+  EXPECT_NE(program.tasks.back().anchor(), nullptr);
+  EXPECT_EQ(flops_of_convs(program), 2 * 2 * 8 * 16 * (20 + 1));
+}
+
 TEST(ShrinkPointwiseConvs, AveragesFirstIfAllWindowsAreWhole) {
   for (const int64_t padding : {0, 1}) {
     Network net;
@@ -122,6 +159,15 @@ TEST(ShrinkPointwiseConvs, LeavesWhatIsNotLinearOrReachesAJump) {
     if (reaches_jump) x = net.b.elementwise({x}, [](const auto& y) { return floor(y[0]); });
     EXPECT_EQ(flops_of_convs(checked_cpu_tasks(net, {x})), 2 * 16 * 32 * 64);
   }
+}
+
+TEST(PackAllocations, ASmallOneBetweenTwoLargerOnesFindsItsGap) {
+  std::vector<Allocation> chain{{4096, 0, 1}, {2048, 1, 2}, {3072, 2, 3}, {4096, 3, 4}};
+  EXPECT_THAT(pack_allocations({&chain[0], &chain[1], &chain[2], &chain[3]}, INT64_MAX),
+              ElementsAre(3072 + 4096));
+  for (size_t i = 0; i + 1 < chain.size(); ++i)
+    EXPECT_TRUE(chain[i].offset + chain[i].bytes <= chain[i + 1].offset ||
+                chain[i + 1].offset + chain[i + 1].bytes <= chain[i].offset);
 }
 
 TEST(MergeScales, LeavesOneMultiplyAddUnlessRoundingWouldMatter) {
