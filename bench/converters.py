@@ -33,6 +33,10 @@ class Converter:
     venv: Path | None = None  # Where the package is, if it clashes with the benchmark's own.
     variant: str = ""  # Tells apart the files of one package.
 
+    def suits(self, model: Model) -> bool:
+        """Fixed shapes can hold neither a growing cache nor an output whose size data decides."""
+        return not (self.for_one_size and (model.state or model.sized_by_data))
+
     def converted(self, model: Model, size: str) -> Path:
         """Converts only once, even if that fails, since one attempt can take minutes."""
         sized = f".{size}" if size and self.for_one_size else ""

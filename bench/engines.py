@@ -66,7 +66,6 @@ class Peer:
     # Each is used only if those before it give no right result. None stands for the ONNX file.
     converters: tuple[Converter | None, ...] = (None,)
     settings: tuple[str, ...] = ("",)
-    # Those for a model with state. A peer whose files have fixed shapes cannot grow a cache.
     settings_with_state: tuple[str, ...] = ("",)
 
 
@@ -75,7 +74,7 @@ PEERS = {
     for peer in [
         Peer("onnxruntime", "ONNX Runtime", "onnxruntime"),
         Peer("openvino", "OpenVINO", "openvino", settings_with_state=("", "stateful")),
-        Peer("ncnn", "ncnn", "ncnn", (FOR_NCNN,), settings_with_state=()),
+        Peer("ncnn", "ncnn", "ncnn", (FOR_NCNN,)),
         Peer(
             "mnn",
             "MNN",
@@ -89,7 +88,6 @@ PEERS = {
             "ai-edge-litert",
             (FOR_LITERT, FOR_LITERT_STRICTLY),
             settings=("", "latest"),
-            settings_with_state=(),
         ),
     ]
 }

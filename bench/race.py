@@ -151,7 +151,7 @@ class _Contest:
         settings = peer.settings_with_state if model.state else peer.settings
         workers: dict[Entrant, Worker] = {}
         reason = "not tried"
-        for converter in peer.converters if settings else ():
+        for converter in (x for x in peer.converters if x is None or x.suits(model)):
             try:
                 file = converter.converted(model, size) if converter else model.file
             except ConversionError as error:

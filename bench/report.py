@@ -137,9 +137,10 @@ class Report:
 
 
 _SIZES_METHOD = (
-    "\nEach model counts once in a mean over models, however many sizes it has.\nncnn and LiteRT "
-    "get a file for each size, and so are not tried on models with state.\nThe other engines load "
-    "one for all sizes. A token's time is the median of eight in a row."
+    "\nEach model counts once in a mean over models, however many sizes it has.\n"
+    "ncnn and LiteRT get a file for each size, and so are not tried where there is state or data "
+    "decides a size.\nThe other engines load one file for all sizes. A token's time is the median "
+    "of eight in a row."
 )
 _FOOTPRINT_METHOD = (
     f"The first result is timed from loading, imports aside, in {STARTS} fresh processes, with "

@@ -64,6 +64,7 @@ class Model:
     name: str
     sizes: list[str]  # A classifier has one size, whose name is empty.
     state: dict[str, str]  # Maps each output that is kept to the input that takes it next.
+    sized_by_data: bool = False  # The inputs' shapes do not tell the outputs'.
 
     @classmethod
     def at(cls, file: Path) -> "Model":
@@ -71,7 +72,7 @@ class Model:
         if file.with_suffix(".input.npy").exists():
             return cls(file, file.stem, [""], {})
         about = json.loads(file.with_name("about.json").read_text())
-        return cls(file, file.parent.name, about["sizes"], about["state"])
+        return cls(file, file.parent.name, **about)
 
     @property
     def is_open(self) -> bool:

@@ -4,7 +4,7 @@
 Each model gets a folder, which bench/samples.py reads:
 
     model.onnx          as published, or as its usual exporter writes it; kept if it is there
-    about.json          its sizes in order, and which outputs are the next run's inputs
+    about.json          its sizes in order, its state, and whether data decides an output's size
     SIZE/step_NN.npz    the inputs of each run; after the first, only those that change
     SIZE/state.npz      the state before the first run, if the model keeps one
     SIZE/expected.npz   the last run's outputs, from ONNX Runtime without its optimiser
@@ -55,6 +55,7 @@ class Shipped:
     sizes: dict[str, Callable[[Random], Sample]]
     # Maps each output that is kept to the input that takes it in the next run.
     state: dict[str, str] = field(default_factory=dict)
+    sized_by_data: bool = False  # The inputs' shapes do not tell the outputs'.
 
 
 def package_file(package: str, name: str) -> Path:
@@ -232,6 +233,7 @@ SHIPPED = {
     "piper": Shipped(
         partial(from_hub, "rhasspy/piper-voices", PIPER_VOICE),
         {f"{count}-phonemes": partial(phonemes, count) for count in (10, 50)},
+        sized_by_data=True,
     ),
     "silero-vad": Shipped(
         partial(from_package, "silero_vad", "data/silero_vad.onnx"),
@@ -280,7 +282,8 @@ def write(shipped: Shipped, folder: Path) -> None:
         for name, arrays in files.items():
             if arrays:
                 np.savez(folder / size / name, allow_pickle=False, **arrays)
-    about.write_text(json.dumps({"sizes": list(shipped.sizes), "state": shipped.state}) + "\n")
+    facts = {"state": shipped.state, "sized_by_data": shipped.sized_by_data}
+    about.write_text(json.dumps({"sizes": list(shipped.sizes), **facts}) + "\n")
     print(f"{folder}: {', '.join(shipped.sizes)}", flush=True)
 
 

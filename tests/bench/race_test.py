@@ -48,7 +48,7 @@ class Racing(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.random = np.random.default_rng(0)
-        for package in ("openvino", "onnxruntime", "mnn"):
+        for package in ("openvino", "onnxruntime", "mnn", "ncnn"):
             (metadata := self.folder / f"{package}-1.dist-info" / "METADATA").parent.mkdir()
             metadata.write_text(f"Name: {package}\nVersion: 1\n")
         onnx.save(onnx.parser.parse_model(HEADER + CLASSIFIER), self.folder / "tiny.onnx")
@@ -115,10 +115,11 @@ class Racing(unittest.TestCase):
 
     def test_runs_a_model_with_state_at_each_size(self):
         self.write_decoder()
-        rows = times_of(self.race("smollm2", "openvino").stdout)
+        rows = times_of(self.race("smollm2", "openvino,ncnn").stdout)
         self.assertEqual(list(rows), ["smollm2, prompt", "smollm2, token"])
         for row in rows.values():
             self.assertGreater(float(row["OpenVINO (ms)"]), 0)
+            self.assertEqual(row["ncnn (ms)"], "not tried")
             self.assertNotIn("Error of OpenVINO f32", row)
         self.assertEqual(len(list(self.folder.glob("*.tar"))), 1)
 
