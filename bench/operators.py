@@ -8,9 +8,7 @@ docs/operators.md has the method.
 """
 
 import argparse
-import ctypes
 import fnmatch
-import functools
 import math
 import os
 import sys
@@ -25,34 +23,62 @@ from statistics import geometric_mean
 import numpy as np
 
 from operator_cases import FAMILIES, Case, Problem
-from operator_cases.problem import Tensor, node, normal
+from operator_cases.problem import Tensor
 from toolchain import BenchmarkError, WrongResultError, check_output, exit_on_error, table
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 import onnxc
+from onnxc._c_api import Executor, Module
 
 SCALES = (1, 10)
 LARGEST_RATIO = 1.5
 # Time may grow this many times more than the job, since only the small job fits the caches. A
 # quadratic method would give ten.
 LARGEST_EXCESS_GROWTH = 2.5
-SHORTEST_MS = 0.001
-
-Run = Callable[[], Sequence[Tensor]]
-Engine = Callable[[Problem], Run]
 
 
-def load_onnxc(problem: Problem) -> Run:
+@dataclass(frozen=True)
+class Loaded:
+    """A model with its inputs bound. The engine keeps the outputs, so a run allocates nothing."""
+
+    run: Callable[[], object]
+    outputs: Callable[[], Sequence[Tensor]]
+
+
+Engine = Callable[[Problem], Loaded]
+
+
+class BoundProblem(Executor):
+    """Calls the C API, without the checks and the copies that the Python package adds."""
+
+    def __init__(self, artifact: Path, problem: Problem) -> None:
+        self._module = Module(artifact, gpu=0, map_file=False)
+        super().__init__(self._module, threads=1)
+        inputs, outputs = self._module.variants()[0]
+        self._inputs = [np.asarray(problem.inputs[port.name], order="C") for port in inputs]
+        self._outputs = range(len(outputs))
+        for index in self._outputs:
+            self._library.onnxc_executor_own_output(self._handle, index)
+        self.prepare(self._inputs)
+
+    def run_again(self) -> None:
+        self._library.onnxc_executor_run(self._handle)
+
+    def outputs(self) -> list[Tensor]:
+        return [self._copy(self._library.onnxc_executor_get_output, i) for i in self._outputs]
+
+
+def load_onnxc(problem: Problem) -> Loaded:
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
         warnings.simplefilter("ignore", onnxc.CompileWarning)  # Nothing is tuned, on purpose.
         log = Path(name, "empty.jsonl")
         log.touch()
         artifact = onnxc.compile(problem.model, Path(name, "case.tar"), threads=1, log=log)
-        model = onnxc.load(artifact, threads=1)
-    return lambda: list(model.run(problem.inputs).values())
+        bound = BoundProblem(artifact, problem)
+    return Loaded(bound.run_again, bound.outputs)
 
 
-def load_onnx_runtime(problem: Problem) -> Run:
+def load_onnx_runtime(problem: Problem) -> Loaded:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -61,16 +87,12 @@ def load_onnx_runtime(problem: Problem) -> Run:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     model = problem.model.SerializeToString()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, problem.inputs)
-
-
-def keep_freed_memory() -> None:
-    """ONNX Runtime reuses an arena for its outputs, while onnxc's are new NumPy arrays. Unless
-    malloc keeps their memory too, each run of a large case mostly measures page faults."""
-    m_trim_threshold, m_mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(m_trim_threshold, 1 << 30)
-    libc.mallopt(m_mmap_max, 0)
+    binding = session.io_binding()
+    for name, values in problem.inputs.items():
+        binding.bind_cpu_input(name, values)
+    for output in session.get_outputs():
+        binding.bind_output(output.name)
+    return Loaded(lambda: session.run_with_iobinding(binding), binding.copy_outputs_to_cpu)
 
 
 def check_outputs(case: Case, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
@@ -90,15 +112,15 @@ def check_outputs(case: Case, actual: Sequence[Tensor], expected: Sequence[Tenso
             raise WrongResultError(f"{subject}: {np.sum(ours != theirs)} elements differ")
 
 
-def least_ms(runs: Sequence[Run], seconds: float) -> list[float]:
-    """Gives each run two turns of at least one call, and returns each one's least time."""
-    least = [math.inf] * len(runs)
+def least_ms(models: Sequence[Loaded], seconds: float) -> list[float]:
+    """Gives each model two turns of at least one run, and returns each one's least time."""
+    least = [math.inf] * len(models)
     for _ in range(2):
-        for number, run in enumerate(runs):
+        for number, model in enumerate(models):
             spent = 0.0
             while spent < seconds / 2:
                 start = time.thread_time()
-                run()
+                model.run()
                 elapsed = time.thread_time() - start
                 least[number] = min(least[number], elapsed * 1000)
                 spent += elapsed
@@ -137,21 +159,13 @@ HEADER = ["Case", "onnxc, ms", "ONNX Runtime", "Ratio", "Ten times: onnxc", "ONN
 HEADER += ["Ratio", "Growth over the job's", "ONNX Runtime's", "Fault"]
 
 
-@functools.cache
-def call_ms(engine: Engine) -> float:
-    """Returns what a run costs in the engine's Python package, whatever the model."""
-    return least_ms([engine(node("Relu", normal(1)))], 0.02)[0]
-
-
 def measure(case: Case, peer: Engine, seconds: float) -> Result:
-    engines = load_onnxc, peer
     times = []
     for scale in SCALES:
         problem = case.build(scale)
-        runs = [engine(problem) for engine in engines]
-        check_outputs(case, runs[0](), runs[1]())
-        least = zip(least_ms(runs, seconds), map(call_ms, engines), strict=True)
-        times.append([max(whole - call, SHORTEST_MS) for whole, call in least])
+        models = load_onnxc(problem), peer(problem)
+        times.append(least_ms(models, seconds))
+        check_outputs(case, *(model.outputs() for model in models))
     ours_ms, peer_ms = zip(*times, strict=True)
     return Result(case, ours_ms, peer_ms)
 
@@ -205,7 +219,6 @@ def main() -> None:
         for family, cases in FAMILIES.items():
             print(f"{family}: {' '.join(case.name for case in cases)}")
         return
-    keep_freed_memory()
     sys.exit(0 if report(select_cases(args.patterns), load_onnx_runtime, args.seconds) else 1)
 
 

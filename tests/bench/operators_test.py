@@ -17,9 +17,13 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 ALL_CASES = [case for cases in FAMILIES.values() for case in cases]
 
 
-def reference(problem):
+def reference(problem, shift=0):
     evaluator = ReferenceEvaluator(problem.model)
-    return lambda: evaluator.run(None, problem.inputs)
+
+    def outputs():
+        return [output + shift for output in evaluator.run(None, problem.inputs)]
+
+    return operators.Loaded(outputs, outputs)
 
 
 def report(pattern, peer):
@@ -58,10 +62,7 @@ class Verdicts(unittest.TestCase):
         self.assertRegex(table, r"\| ReduceSum/rows \|( \d+\.\d+ \|){8}")
 
     def test_a_wrong_output_is_a_fault(self):
-        def shifted(problem):
-            return lambda: [output + 1 for output in reference(problem)()]
-
-        holds, table = report("Relu", shifted)
+        holds, table = report("Relu", lambda problem: reference(problem, shift=1))
         self.assertFalse(holds)
         self.assertIn("output 0: off by", table)
 
