@@ -82,9 +82,25 @@ std::optional<Expr> simplify_logic(Op op, const std::vector<Expr>& operands) {
   return std::nullopt;
 }
 
-Interval bounds_as_index(ElementType type) {
-  return type == ElementType::UInt8 ? Interval{0, UINT8_MAX}
-                                    : Interval{-kLargestRunTimeIndex, kLargestRunTimeIndex};
+/// Returns the limits of an Int32 that is visibly clamped or masked to constants that suit an
+/// Index.
+std::optional<Interval> visible_limits(const Expr& value) {
+  const bool is_clamp = value.is(Op::Min) && value.operand(0).is(Op::Max);
+  if (value.element() != ElementType::Int32 || !(is_clamp || value.is(Op::And)))
+    return std::nullopt;
+  const std::optional<Scalar> low =
+      is_clamp ? value.operand(0).operand(1).constant() : Scalar::from_integer(0);
+  const std::optional<Scalar> high = value.operand(1).constant();
+  if (!low || !high || high->integer() < low->integer()) return std::nullopt;
+  const Interval limits{low->integer(), high->integer()};
+  return Interval{-kLargestRunTimeIndex, kLargestRunTimeIndex}.contains(limits)
+             ? std::optional(limits)
+             : std::nullopt;
+}
+
+Interval bounds_as_index(const Expr& value) {
+  if (value.element() == ElementType::UInt8) return {0, UINT8_MAX};
+  return visible_limits(value).value_or(Interval{-kLargestRunTimeIndex, kLargestRunTimeIndex});
 }
 
 /// Builds an operation on operands that have equal lanes.
@@ -99,7 +115,7 @@ Expr make_operation(Op op, std::vector<Expr> operands, ElementType result) {
 
   Interval bounds;
   if (result == ElementType::Index) {
-    bounds = op == Op::Cast ? bounds_as_index(operands[0].element()) : bounds_of(op, operands);
+    bounds = op == Op::Cast ? bounds_as_index(operands[0]) : bounds_of(op, operands);
     if (bounds.min == bounds.max) return splat(bounds.min, lanes);
   }
   return Expr::intern(Operation{op}, std::move(operands), {result, lanes}, bounds);
@@ -182,7 +198,7 @@ Expr operate(Op op, const std::vector<Term>& terms) {
 
 Expr cast(const Expr& value, ElementType type) {
   if (value.element() == type) return value;
-  if (type != ElementType::Index || value.element() == ElementType::UInt8)
+  if (type != ElementType::Index || value.element() == ElementType::UInt8 || visible_limits(value))
     return make_operation(Op::Cast, {value}, type);
   if (value.constant() && value.element() == ElementType::Int64 &&
       Interval{-kMaxElements, kMaxElements}.contains(

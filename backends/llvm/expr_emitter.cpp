@@ -36,6 +36,19 @@ llvm::Value* approximate_exp(llvm::IRBuilder<>& ir, llvm::Value* x) {
   return result;
 }
 
+/// Converts Float32 to Int32 with only instructions that take vectors on every x86.
+llvm::Value* saturated_int32(llvm::IRBuilder<>& ir, llvm::Value* x, llvm::Type* type) {
+  const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+  // These selects are a maximum and a minimum. The upper limit is the last float below 2^31.
+  llvm::Value* low = number(-0x1p31);
+  llvm::Value* high = number(0x1p31 - 128);
+  llvm::Value* inside = ir.CreateSelect(ir.CreateFCmpOGT(x, low), x, low);
+  inside = ir.CreateSelect(ir.CreateFCmpOLT(inside, high), inside, high);
+  llvm::Value* excess = ir.CreateLShr(ir.CreateSExt(ir.CreateFCmpOGT(x, high), type), 1);
+  return ir.CreateAnd(ir.CreateOr(ir.CreateFPToSI(inside, type), excess),
+                      ir.CreateSExt(ir.CreateFCmpORD(x, x), type));
+}
+
 /// Returns the packs of `size` bytes that a shuffle of bytes picks, or nothing if it takes any
 /// apart.
 std::vector<int> whole_packs_of(const std::vector<int>& lanes, int size) {
@@ -119,6 +132,13 @@ llvm::Value* ExprEmitter::emit_for_target(Op op, const Expr& expr) {
       !is_float(expr.element()) && expr.element() != ElementType::Bool &&
       byte_size(expr.element()) <= 2)
     return emit_quantization(expr);
+  // On x86, LLVM would saturate each lane by itself.
+  if (op == Op::Cast && target_.isa() == Isa::X86 && expr.lanes() > 1 &&
+      expr.operand(0).element() == ElementType::Float32) {
+    if (expr.element() == ElementType::Int32)
+      return saturated_int32(ir_, emit(expr.operand(0)), type_of(expr.type()));
+    if (const std::optional<Expr> expanded = expand_wide_integer_cast(expr)) return emit(*expanded);
+  }
   if (op == Op::DotAdd && is_neon_pairwise_add(target_, expr))
     return emit_pairwise_add(ir_, target_, emit(expr.operand(0)), emit(expr.operand(2)));
   if (is_neon_byte_product(target_, expr))

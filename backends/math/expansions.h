@@ -16,6 +16,9 @@ std::optional<Expr> expand_for_armv7(const Expr& expr);
 /// result is right even where subnormal Float32 values are flushed to zero.
 std::optional<Expr> expand_half_cast(const Expr& expr);
 
+/// Expands a Cast from Float32 to Int64 into one to Int32 and a shift, or else returns nothing.
+std::optional<Expr> expand_wide_integer_cast(const Expr& expr);
+
 /// Expands a DotAdd into multiply-adds.
 Expr expand_dot_add(const Expr& dot);
 /// Splits a DotAdd into two of half the lanes.

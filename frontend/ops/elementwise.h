@@ -28,6 +28,16 @@ ValueId filled(OpBuilder& b, Shape shape, const Expr& value);
 ValueId converted(OpBuilder& b, ValueId x, ElementType type);
 /// Converts an Index to a number of `type`. A constant Index becomes a literal.
 Expr number_of(const Expr& index, ElementType type);
+/// Clamps an Int32, and converts it to an Index. A read at that needs no check within the limits,
+/// which makes it far cheaper than one at a plain `cast`.
+inline Expr index_within(const Expr& number, int64_t least, int64_t greatest) {
+  return cast(clamp(number, least, greatest), ElementType::Index);
+}
+/// Does the same for an axis of `extent`.
+inline Expr index_below(const Expr& number, const Extent& extent) {
+  return index_within(number, 0,
+                      std::clamp<int64_t>(extent.bounds().max - 1, 0, kLargestRunTimeIndex));
+}
 
 /// Reshapes a list with one entry for each channel of `image` to [C, 1, ...], so that it broadcasts
 /// over the image. If the list has another shape, throws a UserError that calls it `role`.

@@ -32,7 +32,9 @@ Results gather_elements(OpContext& op) {
                  source[other]});
   check_coordinates(op, indices, source[axis]);
   return b.map(shape, [&](Coordinates at) {
-    at[axis] = coordinate_of(b.read(indices, at), source[axis]);
+    // An index out of range fails the run, so it may read any element.
+    const Expr index = cast(b.read(indices, at), ElementType::Int32);
+    at[axis] = index_below(select(index < 0, index + source[axis], index), source[axis]);
     return b.read(data, at);
   });
 }

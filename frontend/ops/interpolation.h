@@ -20,7 +20,9 @@ inline Expr as_position(const Expr& x) {
 }
 
 /// Converts a float that holds a whole number to an Index.
-inline Expr pixel_at(const Expr& whole) { return cast(whole, ElementType::Index); }
+inline Expr pixel_at(const Expr& whole) {
+  return index_within(cast(whole, ElementType::Int32), -kLargestRunTimeIndex, kLargestRunTimeIndex);
+}
 
 /// Evaluates Keys' cubic convolution kernel, which has the slope `a` at distance 1.
 Expr cubic_weight(const Expr& distance, float a);
