@@ -5,17 +5,14 @@
 #include <numbers>
 
 #include "frontend/ops/elementwise.h"
-#include "frontend/ops/products.h"
+#include "frontend/ops/fourier.h"
 #include "frontend/ops/rearranging.h"
-#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
 
 using std::numbers::pi;
 
-/// This limit keeps the product of a frequency and a time within a target's 32-bit indices.
-constexpr int64_t kLongestTransform = int64_t{1} << 15;
 /// A table that is computed at compile time may have this many elements.
 constexpr int64_t kLargestTable = int64_t{1} << 23;
 
@@ -84,72 +81,6 @@ Results mel_weight_matrix(OpContext& op) {
   });
 }
 
-struct Transform {
-  int64_t length = 0;
-  bool is_inverse = false;
-  /// Only the first half of the spectrum is given or wanted, since the signal is real.
-  bool is_one_sided = false;
-
-  int64_t half() const { return length / 2 + 1; }
-  int64_t most_inputs() const { return is_inverse && is_one_sided ? half() : length; }
-  Shape outputs() const {
-    if (!is_one_sided) return {length, 2};
-    return is_inverse ? Shape{length, 1} : Shape{half(), 2};
-  }
-};
-
-/// Returns the cosine and sine of each multiple of the transform's angle, as [length, 2]. Zeros are
-/// exact.
-ValueId unit_roots(OpBuilder& b, ElementType type, const Transform& transform) {
-  const auto length = static_cast<double>(transform.length);
-  return table_of(b, {type, {transform.length, 2}}, [&](int64_t offset) {
-    const int64_t multiple = offset / 2;
-    const double angle =
-        (transform.is_inverse ? 2 : -2) * pi * static_cast<double>(multiple) / length;
-    const double part = offset % 2 == 0 ? std::cos(angle) : std::sin(angle);
-    return std::abs(part) < 1e-12 ? 0 : part / (transform.is_inverse ? length : 1);
-  });
-}
-
-/// Transforms [..., inputs, 1 or 2] to [..., outputs, 1 or 2] by one product with the transform's
-/// matrix. Missing inputs count as zero, and surplus ones are dropped.
-ValueId fourier_transformed(OpBuilder& b, ValueId signal, const Transform& transform) {
-  if (transform.length > kLongestTransform)
-    throw Unsupported("the transform's length is {}, and at most {} is supported", transform.length,
-                      kLongestTransform);
-  Shape shape = b.shape(signal);
-  const int time_axis = static_cast<int>(shape.size()) - 2;
-  const Shape inputs = {min(shape[time_axis], transform.most_inputs()), shape.back()};
-  const Shape outputs = transform.outputs();
-  shape.resize(time_axis);
-  const ValueId rows = b.reshape(sliced(b, signal, time_axis, {0, 1, inputs[0]}),
-                                 {element_count(shape), element_count(inputs)});
-  shape.insert(shape.end(), outputs.begin(), outputs.end());
-
-  const ValueId roots = unit_roots(b, b.type(signal).element, transform);
-  const auto entry = [&](const Expr& row, const Expr& column) {
-    const Coordinates from = unflatten(row, inputs);
-    const Coordinates to = unflatten(column, outputs);
-    const Expr part = b.read(roots, {from[0] * to[0] % transform.length, (from[1] + to[1]) % 2});
-    const Expr weight = select(from[1] > to[1], -part, part);  // The sign comes from i * i = -1.
-    if (!transform.is_inverse || !transform.is_one_sided) return Expr(weight);
-    const Expr has_mirror_image = (from[0] > 0) & (2 * from[0] < transform.length);
-    return select(has_mirror_image, weight * 2, weight);
-  };
-  const Shape matrix = {element_count(inputs), element_count(outputs)};
-  if (element_count(matrix).bounds().max <= kLargestTable)
-    return b.reshape(
-        matrix_product(b, rows,
-                       b.map(matrix, [&](const Coordinates& at) { return entry(at[0], at[1]); })),
-        shape);
-  const auto term = [&](const Coordinates& at) {
-    return b.read(rows, {at[0], at[2]}) * entry(at[2], at[1]);
-  };
-  return b.reshape(
-      reduce_formula(b, Combiner::Sum, {b.shape(rows)[0], matrix[1], matrix[0]}, {{2}}, term),
-      shape);
-}
-
 ValueId read_signal(OpContext& op) {
   const ValueId signal = op.input(0, Types::Float);
   const Shape shape = op.b.shape(signal);
@@ -173,7 +104,7 @@ Results discrete_fourier_transform(OpContext& op) {
   const ValueId signal = read_signal(op);
   const int rank = b.type(signal).rank();
   const int axis = read_transformed_axis(op, rank);
-  Transform transform{0, op.flag("inverse"), op.flag("onesided")};
+  FourierTransform transform{0, op.flag("inverse"), op.flag("onesided")};
   if (op.has_input(1)) {
     transform.length = known_count(op, 1, "length");
   } else {
@@ -216,8 +147,7 @@ Results short_time_fourier_transform(OpContext& op) {
 }  // namespace
 
 OperatorFamily signal_operators() {
-  constexpr std::string_view kTransformLimits =
-      "A length of at most 32,768. The work grows with its square";
+  constexpr std::string_view kTransformLimits = "A length of at most 2^20";
   return {"Signal processing",
           {
               {"BlackmanWindow", 17, blackman_window},

@@ -2,17 +2,12 @@
 // comparisons with their definitions.
 
 #include <cmath>
-#include <complex>
-#include <numbers>
 #include <random>
 
 #include "examples.h"
 
 namespace onnxc::test {
 namespace {
-
-using ::testing::DoubleNear;
-using ::testing::Pointwise;
 
 // clang-format off
 const std::vector<Example> kFamilyExamples = {
@@ -196,34 +191,13 @@ TEST(Einsum, IsAMatMulWhereItCanBe) {
   EXPECT_EQ(std::ranges::count_if(graph.nodes, &Node::is<Reduce>), 0);
 }
 
-TEST(Dft, TooLongForAMatrixIsASum) {
-  constexpr int kLength = 32768;
-  constexpr int kSamples = 130;
-  std::mt19937 random(1);
-  const Numbers x = random_numbers(random, int64_t{2} * kSamples);
-  const Graph graph =
-      import_text(20, fmt::format(R"((double[1,{},2] x) => (double[] y) <int64 n = {{{}}}> {{
-      y = DFT(x, n) }})",
-                                  kSamples, kLength));
-  ASSERT_EQ(std::ranges::count_if(graph.nodes, &Node::is<MatMul>), 0);
-  const Numbers y = numbers_of(run(graph, {x})[0]);
-  for (const int64_t frequency : {0, 1, 777, kLength - 1}) {
-    std::complex<double> sum;
-    for (int64_t t = 0; t < kSamples; ++t)
-      sum += std::complex(x[2 * t], x[2 * t + 1]) *
-             std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(frequency * t) / kLength);
-    EXPECT_THAT((Numbers{y[2 * frequency], y[2 * frequency + 1]}),
-                Pointwise(DoubleNear(1e-9), {sum.real(), sum.imag()}));
-  }
-}
-
 TEST(Trigonometry, KeepsItsDigitsAtEveryScale) {
   const std::map<std::string, double (*)(double)> functions = {
       {"Acos", std::acos},   {"Acosh", std::acosh}, {"Asin", std::asin}, {"Asinh", std::asinh},
       {"Atanh", std::atanh}, {"Cosh", std::cosh},   {"Sinh", std::sinh}, {"Tan", std::tan}};
   Numbers x = {NAN};
-  for (const float size :
-       {0.0F, 1e-30F, 1e-4F, 0.5F, 0.99999F, 1.0F, 1.00001F, 3.0F, 89.0F, 1e5F, 1e30F, INFINITY})
+  for (const float size : {0.0F, 1e-30F, 1e-4F, 0.2F, 0.37F, 0.5F, 0.51F, 0.8F, 0.99999F, 1.0F,
+                           1.00001F, 3.0F, 89.0F, 1e5F, 1e30F, INFINITY})
     x.insert(x.end(), {size, -size});
   for (const auto& [name, function] : functions) {
     const std::string text =
