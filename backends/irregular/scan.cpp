@@ -1,5 +1,8 @@
 // Each item walks along one line, or a vector of neighbouring lines, with its total in a register.
 //
+// Where a CPU has several vectors of neighbouring lines, an item takes a band of them, and sweeps
+// across the band a few steps at a time. So it goes through memory in order.
+//
 // Where a few long lines would leave a GPU idle, each is cut into about sqrt(length) pieces:
 //
 //     line            [a b c][d e f][g h i]
@@ -9,6 +12,7 @@
 #include <cmath>
 
 #include "backends/common/sum_in_blocks.h"
+#include "backends/common/tiling.h"
 #include "backends/irregular/compensated_sum.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/items.h"
@@ -61,6 +65,19 @@ class RunningTotal {
     return carried_ ? b_.read(*carried_) + recent : recent;
   }
 
+  /// A total that waits in memory takes this many vectors, of which `offsets` locates each.
+  static constexpr int kParts = 2;
+  using PartOffsets = std::function<Expr(int part)>;
+
+  void save(BufferId buffer, const PartOffsets& offsets) {
+    b_.store(buffer, offsets(0), b_.read(recent_));
+    if (carried_) b_.store(buffer, offsets(1), b_.read(*carried_));
+  }
+  void restore(BufferId buffer, const PartOffsets& offsets) {
+    b_.assign(recent_, b_.load(buffer, offsets(0)));
+    if (carried_) b_.assign(*carried_, b_.load(buffer, offsets(1)));
+  }
+
  private:
   KernelBuilder& b_;
   Combiner combiner_;
@@ -84,6 +101,7 @@ class ScanKernels {
                ceil_div(type_.shape[2], lanes_)} {}
 
   LoweredTask lower() const {
+    if (!target_.gpu && type_.shape[2].typical() > lanes_) return {{scan_bands()}};
     if (!is_cut_) return {{scan_pieces()}};
     return {{total_pieces(), scan_pieces()}, TensorType{type_.element, items_}.bytes()};
   }
@@ -110,6 +128,47 @@ class ScanKernels {
       walk(access, item, total, [&](const Coordinates& at) { access.store(at, total.read()); });
     };
     return for_each_item(task_, target_, items_, piece_length_.typical(), scan_piece);
+  }
+
+  KernelLaunch scan_bands() const {
+    constexpr int64_t kVectorsInBand = 128;
+    const Extent& width = type_.shape[2];
+    const Tiling vectors = Tiling::of_vectors(width, lanes_, 1);
+    const Chunks bands(vectors.count(), kVectorsInBand);
+    // Each step of a sweep is two more streams to prefetch, unless the steps lie close together.
+    const int64_t steps = width.typical() < 64 ? 32 : 4;
+
+    const auto scan_band = [&](TaskAccess& access, const Coordinates& item) {
+      KernelBuilder& b = access.builder();
+      const BufferId waiting =
+          b.add_buffer({"waiting", type_.element, kVectorsInBand * RunningTotal::kParts * lanes_,
+                        MemorySpace::Scratch, true});
+      const auto sweep = [&](const Expr& begin, const Expr& end, bool is_first) {
+        vectors.for_tiles(b, bands.begin(item[1]), bands.end(item[1]), [&](const Tile& vector) {
+          // A last vector of just the right size needs no masked stores.
+          const Expr rest = width - vector.start * lanes_;
+          const int lanes = static_cast<int>(std::min<int64_t>(rest.bounds().max, lanes_));
+          const Expr slot =
+              b.let("slot", vector.start - bands.begin(item[1]), Interval::below(kVectorsInBand));
+          const auto offsets = [&](int part) {
+            return ramp((slot * RunningTotal::kParts + part) * lanes_, lanes);
+          };
+          RunningTotal total(b, combiner_, {type_.element, lanes}, length_.bounds().max);
+          if (!is_first) total.restore(waiting, offsets);
+          total.loop(begin, min(end, length_), [&](const Expr& index) {
+            const Coordinates at{item[0], index, ramp(vector.start * lanes_, lanes)};
+            total.take(access.load(task_.anchor()->inputs[0], at));
+            access.store(at, total.read());
+          });
+          total.save(waiting, offsets);
+        });
+      };
+      sweep(0, steps, true);
+      b.loop("sweep", 1, ceil_div(length_, steps),
+             [&](const Expr& number) { sweep(number * steps, number * steps + steps, false); });
+    };
+    return for_each_item(task_, target_, {type_.shape[0], bands.count},
+                         (length_ * bands.size).typical(), scan_band);
   }
 
   void walk(TaskAccess& access, const Coordinates& item, RunningTotal& total,

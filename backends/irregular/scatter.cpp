@@ -1,6 +1,6 @@
 // Updates of one element must be applied in order, so one item handles all of them.
 //
-//     in order     Copy the data. Then an item applies all updates of a line, or a vector of lines.
+//     in order     Copy the data. Then an item applies all updates of a line, or a band of lines.
 //     by sorting   Sort the indices. Then an item looks up the updates of one element.
 //
 // The second method does more work, but keeps a GPU busy however few lines there are.
@@ -8,6 +8,7 @@
 
 #include "backends/common/reduction.h"
 #include "backends/common/sum_in_blocks.h"
+#include "backends/common/tiling.h"
 #include "backends/irregular/compensated_sum.h"
 #include "backends/irregular/irregular_templates.h"
 #include "backends/irregular/line_sort.h"
@@ -57,35 +58,57 @@ class ScatterKernels {
 
   int lanes_in_update() const { return shares_indices_ ? lanes_in_item(target_, shape_[2]) : 1; }
 
+  /// A CPU's item takes a band of neighbouring lines, so that it goes through memory in order.
+  Chunks bands() const {
+    constexpr int64_t kLinesInBand = 1024;
+    return {ceil_div(shape_[2], lanes_in_update()),
+            target_.gpu ? 1 : kLinesInBand / lanes_in_update()};
+  }
+
   KernelLaunch apply_in_order() const {
-    const int lanes = lanes_in_update();
-    const Shape items{shape_[0], ceil_div(shape_[2], lanes)};
-    return for_each_item(task_, target_, items, count_.typical(),
+    return for_each_item(task_, target_, {shape_[0], bands().count},
+                         (count_ * bands().size).typical(),
                          [&](TaskAccess& access, const Coordinates& item) {
-                           const Expr inner = ramp(item[1] * lanes, lanes);
                            access.builder().loop("update", count_, [&](const Expr& update) {
-                             apply_if_inside(access, {item[0], update, inner});
+                             apply_to_band(access, item[0], update, item[1]);
                            });
                          });
   }
 
   KernelLaunch apply_at_once() const {
-    const int lanes = lanes_in_update();
-    const Shape items{shape_[0], count_, ceil_div(shape_[2], lanes)};
-    return for_each_item(
-        task_, target_, items, 1, [&](TaskAccess& access, const Coordinates& item) {
-          apply_if_inside(access, {item[0], item[1], ramp(item[2] * lanes, lanes)});
-        });
+    return for_each_item(task_, target_, {shape_[0], count_, bands().count}, bands().size.typical(),
+                         [&](TaskAccess& access, const Coordinates& item) {
+                           apply_to_band(access, item[0], item[1], item[2]);
+                         });
   }
 
-  /// Applies the update at the coordinates `from`.
-  void apply_if_inside(TaskAccess& access, const Coordinates& from) const {
+  void apply_to_band(TaskAccess& access, const Expr& outer, const Expr& update,
+                     const Expr& band) const {
     KernelBuilder& b = access.builder();
-    const Expr index = cast(access.load(indices_, in_indices(from)), ElementType::Index);
-    b.branch((index >= 0) & (index < shape_[kLineAxis]), [&] {
-      const Coordinates at{from[0], b.let_within("index", index, Range::below(shape_[kLineAxis])),
-                           from[2]};
-      apply(access, at, access.load(updates_, from));
+    const int lanes = lanes_in_update();
+    const auto across_band = [&](const KernelBuilder::LoopBody& body) {
+      if (bands().size == 1) return body(ramp(band * lanes, lanes));
+      Tiling::of_vectors(shape_[2], lanes, 1)
+          .for_tiles(b, bands().begin(band), bands().end(band),
+                     [&](const Tile& vector) { body(ramp(vector.start * lanes, lanes)); });
+    };
+    const auto if_inside = [&](const Expr& inner, const KernelBuilder::LoopBody& body) {
+      const Expr given = access.load(indices_, {outer, update, inner});
+      // Inside the line a mask changes nothing, and it costs less than the clamp of a plain `cast`.
+      const Expr index =
+          cast(cast(given, ElementType::Int32) & (kLargestRunTimeIndex - 1), ElementType::Index);
+      b.branch((given >= 0) & (given < shape_[kLineAxis]),
+               [&] { body(b.let_within("index", index, Range::below(shape_[kLineAxis]))); });
+    };
+    const auto apply_at = [&](const Expr& index, const Expr& inner) {
+      apply(access, {outer, index, inner}, access.load(updates_, {outer, update, inner}));
+    };
+    if (shares_indices_)
+      return if_inside(0, [&](const Expr& index) {
+        across_band([&](const Expr& inner) { apply_at(index, inner); });
+      });
+    across_band([&](const Expr& inner) {
+      if_inside(inner, [&](const Expr& index) { apply_at(index, inner); });
     });
   }
 

@@ -21,6 +21,33 @@ Windows read_pooling_windows(OpContext& op, ValueId image) {
   return windows;
 }
 
+/// Pools along one axis after another, if that takes far fewer steps than the whole window does.
+/// Sums stay whole, since one that is stored undivided could overflow Float16.
+ValueId pooled_by_axes(OpBuilder& b, ValueId image, Combiner combiner, const Windows& windows) {
+  constexpr double kTapsOfAPass = 6;  // Storing and reloading a tensor costs this many taps.
+  const Window& window = windows.window;
+  // Both costs are for one output. The strides of the later axes leave a pass more to compute.
+  double whole = 1;
+  double by_axes = 0;
+  for (const WindowAxis& axis : window) {
+    whole *= static_cast<double>(axis.taps);
+    by_axes =
+        by_axes * static_cast<double>(axis.stride) + static_cast<double>(axis.taps) + kTapsOfAPass;
+  }
+  if (combiner == Combiner::Sum || whole < 1.5 * by_axes)
+    return b.pool(image, {combiner, window}, windows.output_extents);
+
+  for (size_t i = 0; i < window.size(); ++i) {
+    const Shape shape = b.shape(image);
+    Shape extents(shape.begin() + kFirstSpatialAxis, shape.end());
+    extents[i] = windows.output_extents[i];
+    Window along_axis(window.size());
+    along_axis[i] = window[i];
+    image = b.pool(image, {combiner, along_axis}, extents);
+  }
+  return image;
+}
+
 /// A Pool needs a fixed number of channels, so open ones are pooled as further images.
 ValueId pooled(OpBuilder& b, ValueId image, Combiner combiner, const Windows& windows) {
   image = with_open_padding(b, image, windows, combiner);
@@ -28,8 +55,7 @@ ValueId pooled(OpBuilder& b, ValueId image, Combiner combiner, const Windows& wi
   Shape result(shape.begin(), shape.begin() + kFirstSpatialAxis);
   result.insert(result.end(), windows.output_extents.begin(), windows.output_extents.end());
   if (shape[kChannelAxis].is_open()) shape[0] *= std::exchange(shape[kChannelAxis], 1);
-  return b.reshape(
-      b.pool(b.reshape(image, shape), {combiner, windows.window}, windows.output_extents), result);
+  return b.reshape(pooled_by_axes(b, b.reshape(image, shape), combiner, windows), result);
 }
 
 /// Returns the offset within `image` of each window's first maximum. With `column_major`, the

@@ -50,7 +50,7 @@ TEST(Limits, OnWhatOperatorsMake) {
             parts = SplitToSequence(x, lengths)  y = ConcatFromSequence<axis = 0>(parts) })",
        "more than 100000 parts"},
       {R"((float[1,1,4096,4096] x) => (float[] y) {
-            y = MaxPool<kernel_shape = [1048576, 1048576], auto_pad = "SAME_UPPER">(x) })",
+            y = AveragePool<kernel_shape = [1048576, 1048576], auto_pad = "SAME_UPPER">(x) })",
        "2^56 operations"},
       {"(bool[2000000000] x, int64 i) => (bool[] y) { y = Gather(x, i) }", "more than 2^30"},
       {"(bool[2,2000000000] x, int64 i) => (bool[] y) { y = Gather(x, i) }", "imported"},
