@@ -7,6 +7,7 @@
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
 #include "ir/match.h"
+#include "ir/work.h"
 #include "passes/copies/channel_reads.h"
 
 namespace onnxc {
@@ -57,6 +58,7 @@ class LayoutChooser {
       for (ValueId& input : node.inputs) input = row_major(input);
       return Layout{};
     };
+    if (shuffles_lanes_ && node.body() != nullptr) block_sampled_images(node);
     return match(
         node.primitive, [&](const Map&) { return follow_inputs(node); },
         [&](const Reduce&) { return follow_inputs(node); },
@@ -99,6 +101,29 @@ class LayoutChooser {
     const Layout layout = is_worth_blocking(node.output()) ? blocked_ : Layout{};
     node.inputs[0] = in_layout(node.inputs[0], layout);
     return layout;
+  }
+
+  /// Where data decide which pixels are interpolated, as in GridSample, only the channels of a
+  /// pixel can be loaded as a vector. That pays for a copy of the image if it is read often enough.
+  void block_sampled_images(Node& node) {
+    constexpr double kFewestTaps = 4;
+    const auto is_variable = [&](ValueId input) { return !graph_.values[input].constant; };
+    if (!is_worth_blocking(node.output()) || std::ranges::count_if(node.inputs, is_variable) < 2)
+      return;
+    const Expr channel = axis_symbols(graph_.shape(node.output()))[kChannelAxis];
+    const auto samples = [&](const Coordinates& at) {
+      return at[kChannelAxis] == channel && reads_tensor(at.back());
+    };
+    const auto size_of = [&](ValueId id) {
+      return static_cast<double>(graph_.type(id).size().typical());
+    };
+    for (ValueId& input : node.inputs) {
+      const std::vector<Coordinates> reads = reads_of(node, input);
+      const double loads = iteration_count(graph_, node) * static_cast<double>(reads.size());
+      if (is_worth_blocking(input) && std::ranges::all_of(reads, samples) &&
+          loads >= std::max(kFewestTaps * size_of(node.output()), size_of(input)))
+        input = in_layout(input, blocked_);
+    }
   }
 
   /// A Map or Reduce is blocked if its channels are those of a blocked input.

@@ -1,5 +1,7 @@
 #include "backends/common/reduction.h"
 
+#include <algorithm>
+
 #include "backends/common/anchor.h"
 #include "ir/coordinates.h"
 #include "ir/match.h"
@@ -51,6 +53,44 @@ AnchorReduction reduce_matmul(const Graph& body, const Node& node) {
           }};
 }
 
+void gather_conjuncts(const Expr& condition, std::vector<Expr>& conjuncts) {
+  if (!condition.is(Op::And)) return conjuncts.push_back(condition);
+  for (const Expr& operand : condition.operands()) gather_conjuncts(operand, conjuncts);
+}
+
+/// Returns the count of each reduced axis, or nothing if the Reduce is not ragged.
+std::optional<Coordinates> ragged_counts(const Reduce& reduce, int rank, const Expr& identity) {
+  if (!reduce.body.is(Op::Select) || reduce.body.operand(2) != identity) return std::nullopt;
+  const auto is_reduced_axis = [&](const Expr& part) {
+    return part.as<Symbol>() != nullptr && part.as<Symbol>()->id >= rank;
+  };
+  std::vector<Expr> conjuncts;
+  gather_conjuncts(reduce.body.operand(0), conjuncts);
+  const Coordinates whole(reduce.extents.begin(), reduce.extents.end());
+  Coordinates counts = whole;
+  for (const Expr& test : conjuncts)
+    if (test.is(Op::Less) && is_reduced_axis(test.operand(0)) && reads_tensor(test.operand(1)) &&
+        std::ranges::none_of(post_order(test.operand(1)), is_reduced_axis))
+      counts[test.operand(0).as<Symbol>()->id - rank] = test.operand(1);
+  return counts != whole ? std::optional(counts) : std::nullopt;
+}
+
+void find_ends(const Task& task, AnchorReduction& reduction) {
+  const Node& node = *task.anchor();
+  const Reduce& reduce = *node.as<Reduce>();
+  const std::optional<Coordinates> counts =
+      ragged_counts(reduce, task.body.type(node.output()).rank(), reduction.identity);
+  if (!counts) return;
+  reduction.ends = [&node, &reduce, counts](TaskAccess& access, const Coordinates& at) {
+    Coordinates ends = access.evaluate(node, *counts, at);
+    // Lanes whose counts may differ go on to the end of the axis.
+    for (size_t axis = 0; axis < ends.size(); ++axis)
+      ends[axis] =
+          min(uniform_value(ends[axis]).value_or(reduce.extents[axis]), reduce.extents[axis]);
+    return ends;
+  };
+}
+
 }  // namespace
 
 AnchorReduction as_reduction(const Task& task) {
@@ -70,6 +110,7 @@ AnchorReduction as_reduction(const Task& task) {
       [](const auto&) -> AnchorReduction { throw InternalError("Maps and views are no anchors"); });
   const ElementType type = task.body.type(node.output()).element;
   reduction.identity = literal(type, identity_of(reduction.combiner, type));
+  if (node.is<Reduce>()) find_ends(task, reduction);
   return reduction;
 }
 
@@ -83,9 +124,15 @@ Expr reduce_each_lane(TaskAccess& access, const AnchorReduction& reduction, cons
   int lanes = 1;
   for (const Expr& coordinate : at) lanes = std::max(lanes, coordinate.lanes());
   const VariableId accumulator = b.variable("accumulator", splat(reduction.identity, lanes));
-  b.loops("k", reduction.extents, [&](const Coordinates& over) {
-    accumulate(b, reduction.combiner, accumulator, reduction.element(access, at, over));
-  });
+  const Coordinates ends = reduction.ends
+                               ? reduction.ends(access, at)
+                               : Coordinates(reduction.extents.begin(), reduction.extents.end());
+  const std::function<void(const Coordinates&)> go_on = [&](const Coordinates& over) {
+    if (over.size() == ends.size())
+      return accumulate(b, reduction.combiner, accumulator, reduction.element(access, at, over));
+    b.loop("k", ends[over.size()], [&](const Expr& k) { go_on(joined(over, {k})); });
+  };
+  go_on({});
   return b.read(accumulator);
 }
 

@@ -14,6 +14,9 @@ struct AnchorReduction {
   Shape extents;
   std::function<Expr(TaskAccess&, const Coordinates& at, const Coordinates& over)> element;
   Expr identity = 0;
+  /// A Reduce is *ragged* if its body is `select(k < count, term, identity)`, where `count` is the
+  /// same for all `k`. This then gives the ends of the loops for the outputs at `at`.
+  std::function<Coordinates(TaskAccess&, const Coordinates& at)> ends = nullptr;
 };
 
 /// The result must not outlive `task`, which must have an anchor.

@@ -12,7 +12,8 @@ Expr reduce_in_turns(TaskAccess& access, const AnchorReduction& reduction, const
                      int k_lanes) {
   constexpr int64_t kMostAccumulators = 4;
   const Shape& extents = reduction.extents;
-  if (extents.empty() || (k_lanes == 1 && extents.back().bounds().max < kMostAccumulators))
+  if (extents.empty() ||
+      (k_lanes == 1 && (reduction.ends || extents.back().bounds().max < kMostAccumulators)))
     return reduce_each_lane(access, reduction, at);
   KernelBuilder& b = access.builder();
   const Op op = op_of(reduction.combiner);

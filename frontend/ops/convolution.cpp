@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/ops/activations.h"
+#include "frontend/ops/columns_to_image.h"
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
 #include "frontend/ops/rearranging.h"
@@ -207,9 +208,12 @@ ValueId pixel_input(OpContext& op, int position, ValueId image, const Windows& w
   return op.b.conform(input, shape, {"input {} must have the shape {}", position, shape});
 }
 
-/// Samples each tap at its offset and applies its mask. Returns [N, C, taps, output pixels...].
-ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
+/// Samples each tap at its offset and applies its mask. Returns [N, groups, output pixels...,
+/// taps, C / groups]. With the channels last, a vector of them shares one position.
+ValueId deformed_taps(OpContext& op, const Geometry& geometry) {
   OpBuilder& b = op.b;
+  const ValueId image = geometry.image;
+  const Windows& windows = geometry.windows;
   const TensorType type = b.type(image);
   const FixedShape taps = taps_of(windows.window);
   const int64_t groups = op.integer("offset_group", 1);
@@ -220,18 +224,23 @@ ValueId deformed_taps(OpContext& op, ValueId image, const Windows& windows) {
   std::optional<ValueId> mask;
   if (op.has_input(4)) mask = pixel_input(op, 4, image, windows, masks);
 
-  Shape shape = {type.shape[0], type.shape[kChannelAxis], element_count(taps)};
+  const ValueId pixels = with_channels_last(b, image);
+  const Extent channels = type.shape[kChannelAxis];
+  Shape shape = {type.shape[0], geometry.groups};
   shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
+  shape.insert(shape.end(), {element_count(taps), channels / geometry.groups});
   return b.map(shape, [&](const Coordinates& at) {
-    const Coordinates pixel(at.begin() + 3, at.end());
-    const Coordinates tap = unflatten(at[2], taps);
-    const Expr entry = at[1] / (shape[kChannelAxis] / groups) * shape[2] + at[2];
+    const Coordinates pixel(at.begin() + 2, at.end() - 2);
+    const Expr& tap_number = at.end()[-2];
+    const Coordinates tap = unflatten(tap_number, taps);
+    const Expr channel = at[1] * shape.back() + at.back();
+    const Expr entry = channel / (channels / groups) * element_count(taps) + tap_number;
     Elements position;
     for (size_t i = 0; i < taps.size(); ++i)
       position.push_back(number_of(windows.input_at(i, pixel[i], tap[i]), type.element) +
                          b.read(offsets, joined({at[0], entry * taps.size() + i}, pixel)));
     const Expr sample = interpolated(position, linear_taps, [&](const Coordinates& source) {
-      return b.read(image, joined({at[0], at[1]}, source));
+      return b.read(pixels, joined(joined({at[0]}, source), {channel}));
     });
     return mask ? sample * b.read(*mask, joined({at[0], entry}, pixel)) : sample;
   });
@@ -242,46 +251,22 @@ Results deform_conv(OpContext& op) {
   const ValueId given = op.image(0, Types::Float);
   const ValueId weights = op.input_like(1, given);
   const FixedShape filters = fixed(b.shape(weights));
-  const auto [image, windows, groups] = read_geometry(op, given, filters);
-  const Extent batch = b.shape(image)[0];
-  const int64_t depth = element_count(std::span(filters).subspan(kChannelAxis));
-  const ValueId columns = b.reshape(deformed_taps(op, image, windows),
-                                    {batch, groups, depth, element_count(windows.output_extents)});
-  const ValueId sums = b.matmul(b.reshape(weights, {groups, filters[0] / groups, depth}), columns);
+  const Geometry geometry = read_geometry(op, given, filters);
+  const Shape& pixels = geometry.windows.output_extents;
+  const int64_t groups = geometry.groups;
+  const Extent batch = b.shape(geometry.image)[0];
+  const int64_t taps = element_count(std::span(filters).subspan(kFirstSpatialAxis));
+  const int64_t depth = taps * filters[kChannelAxis];
+  const ValueId rows =
+      b.reshape(deformed_taps(op, geometry), {batch, groups, element_count(pixels), depth});
+  const ValueId by_filter =
+      b.reshape(weights, {groups, filters[0] / groups, filters[kChannelAxis], taps});
+  const ValueId matrices =
+      b.reshape(transposed(b, by_filter, {0, 3, 2, 1}), {groups, depth, filters[0] / groups});
+  const ValueId sums = transposed(b, b.matmul(rows, matrices), {0, 1, 3, 2});
   Shape shape = {batch, filters[0]};
-  shape.insert(shape.end(), windows.output_extents.begin(), windows.output_extents.end());
+  shape.insert(shape.end(), pixels.begin(), pixels.end());
   return with_conv_bias(op, b.reshape(sums, shape), 3);
-}
-
-/// Adds up the windows [N, C * taps, windows] that cover each pixel of an image.
-Results columns_to_image(OpContext& op) {
-  OpBuilder& b = op.b;
-  ValueId columns = op.image(0, Types::Number);
-  const Shape source = b.shape(columns);
-  const FixedShape taps = op.known_integers(2);
-  require(element_count(taps) > 0, "the blocks {} are empty", to_string(taps));
-  Shape image = op.extents(1);
-  image.insert(image.begin(), {source[0], source[1] / element_count(taps)});
-  const Windows windows = read_windows(op, image, taps);
-  const Shape& starts = windows.output_extents;
-  columns = b.conform(columns, {image[0], image[1] * element_count(taps), element_count(starts)},
-                      {"the input must hold {} windows, with {} taps for each channel",
-                       element_count(starts), element_count(taps)});
-
-  return b.reduce(
-      Combiner::Sum, image, to_shape(taps), [&](const Coordinates& at, const Coordinates& tap) {
-        Expr is_covered = boolean(true);
-        Coordinates position;
-        for (size_t i = 0; i < taps.size(); ++i) {
-          const WindowAxis& axis = windows.window[i];
-          const Expr distance = at[kFirstSpatialAxis + i] - windows.input_at(i, 0, tap[i]);
-          position.push_back(max(distance, 0) / axis.stride);
-          is_covered =
-              is_covered & equal(position[i] * axis.stride, distance) & (position[i] < starts[i]);
-        }
-        const Expr row = at[1] * element_count(taps) + flatten(tap, taps);
-        return select(is_covered, b.read(columns, {at[0], row, flatten(position, starts)}), 0);
-      });
 }
 
 }  // namespace

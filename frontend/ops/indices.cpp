@@ -1,5 +1,7 @@
 #include "frontend/ops/indices.h"
 
+#include <bit>
+
 #include "frontend/size_formulas.h"
 
 namespace onnxc {
@@ -39,6 +41,17 @@ void check_coordinate_tuples(OpContext& op, ValueId indices, std::span<const Ext
 void require_indexable(OpBuilder& b, const Extent& length) {
   b.require(is_at_most(length, kLargestRunTimeIndex),
             {"it has {} elements to choose from, and takes at most 2^30; split its input", length});
+}
+
+Expr last_where(const Expr& first, const Term& last, int64_t most,
+                const std::function<Expr(const Expr& number)>& holds) {
+  Expr found = first;
+  const auto steps = static_cast<uint64_t>(std::clamp<int64_t>(most, 1, kLargestRunTimeIndex) - 1);
+  for (uint64_t step = std::bit_floor(steps); step > 0; step /= 2) {
+    const Expr next = min(found + step, last);
+    found = select(holds(next), next, found);
+  }
+  return found;
 }
 
 }  // namespace onnxc

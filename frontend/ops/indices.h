@@ -19,4 +19,9 @@ void check_coordinate_tuples(OpContext& op, ValueId indices, std::span<const Ext
 /// Refuses the runs in which a list is too long for kernels to compute indices into it.
 void require_indexable(OpBuilder& b, const Extent& length);
 
+/// Returns a formula that bisects the Int32 numbers from `first` to `last`, which are at most
+/// `most`. It gives the last one for which `holds` is true, or `first` if there is none.
+Expr last_where(const Expr& first, const Term& last, int64_t most,
+                const std::function<Expr(const Expr& number)>& holds);
+
 }  // namespace onnxc

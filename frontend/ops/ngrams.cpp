@@ -1,11 +1,14 @@
-// TfIdfVectorizer counts the n-grams of each row of tokens that are in its pool. A binary search
-// finds each n-gram in the sorted pool, and a Scatter adds it to its column.
+// TfIdfVectorizer counts the n-grams of each row of tokens that are in its pool. A hash table
+// finds each n-gram in the pool, and a Scatter adds it to its column. The table's buckets are
+// sorted and bisected, so even a pool whose hashes collide is searched quickly.
 
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <numeric>
 
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
 
 namespace onnxc {
 namespace {
@@ -35,37 +38,78 @@ std::vector<GramColumns> read_gram_pool(OpContext& op, const Integers& columns) 
   return pool;
 }
 
+/// A GramTable lists n-grams by their buckets, and in ascending order within each.
+class GramTable {
+ public:
+  GramTable(OpBuilder& b, const GramColumns& grams)
+      : b_(b), count_(std::ssize(grams)), bits_(std::bit_width(grams.size()) + 1) {
+    std::multimap<uint32_t, const GramColumns::value_type*> by_bucket;
+    for (const auto& entry : grams) {
+      uint32_t hash = 0;
+      for (const int64_t token : entry.first)
+        hash = (hash + static_cast<uint32_t>(token)) * kHashFactor;
+      by_bucket.emplace(hash >> (32 - bits_), &entry);
+    }
+    Integers entries;
+    std::vector<int32_t> starts((size_t{1} << bits_) + 1);
+    for (const auto& [bucket, entry] : by_bucket) {
+      entries.insert(entries.end(), entry->first.begin(), entry->first.end());
+      entries.push_back(entry->second);
+      largest_bucket_ = std::max(largest_bucket_, ++starts[bucket + 1]);
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    entries_ = b.constant(
+        Tensor::from({ElementType::Int64, {count_, std::ssize(entries) / count_}}, entries));
+    starts_ = b.constant(Tensor::from({ElementType::Int32, {starts.size()}}, starts));
+  }
+
+  /// Returns the column of the n-gram of these Int64 tokens, or -1 if there is none.
+  Expr column_of(const Elements& tokens) const {
+    using enum ElementType;
+    const int64_t n = std::ssize(tokens);
+    Expr hash = literal(UInt32, 0);
+    for (const Expr& token : tokens) hash = (hash + cast(token, UInt32)) * kHashFactor;
+    const Expr bucket = index_below(cast(hash >> (32 - bits_), Int32), int64_t{1} << bits_);
+    const auto entry = [&](const Expr& gram, int64_t i) {
+      return b_.read(entries_, {index_below(gram, count_), i});
+    };
+    const auto is_reached = [&](const Expr& gram) {
+      Expr result = boolean(true);
+      for (int64_t i = n - 1; i >= 0; --i)
+        result = (entry(gram, i) < tokens[i]) | (equal(entry(gram, i), tokens[i]) & result);
+      return result;
+    };
+    const Expr found = last_where(b_.read(starts_, {bucket}), b_.read(starts_, {bucket + 1}) - 1,
+                                  largest_bucket_, is_reached);
+    Expr matches = boolean(true);
+    for (int64_t i = 0; i < n; ++i) matches = matches & equal(entry(found, i), tokens[i]);
+    return select(matches, entry(found, n), -1);
+  }
+
+ private:
+  static constexpr uint32_t kHashFactor = 0x9E3779B1;  ///< About 2^32 over the golden ratio.
+
+  OpBuilder& b_;
+  int64_t count_;
+  int bits_;
+  int32_t largest_bucket_ = 0;
+  ValueId entries_{};  ///< Each row has an n-gram's tokens, and then its column.
+  ValueId starts_{};   ///< This holds each bucket's first row, and the end of the last.
+};
+
 /// Returns the column of the n-gram that starts at each token and skips each number of tokens, as
 /// [rows, skips, tokens]. The column is -1 where the pool has no such n-gram.
 ValueId columns_of_grams(OpBuilder& b, ValueId rows, const GramColumns& grams,
                          const Extent& skips) {
   const int64_t n = std::ssize(grams.begin()->first);
   if (n > kLongestGram) throw Unsupported("an n-gram has more than {} tokens", kLongestGram);
-  Integers entries;
-  for (const auto& [gram, column] : grams) {
-    entries.insert(entries.end(), gram.begin(), gram.end());
-    entries.push_back(column);
-  }
-  const ValueId table =
-      b.constant(Tensor::from({ElementType::Int64, {grams.size(), n + 1}}, entries));
+  const GramTable table(b, grams);
   const Shape shape = b.shape(rows);
   return b.map({shape[0], skips, shape[1]}, [&](const Coordinates& at) {
     const auto position = [&](int64_t i) { return at[2] + (at[1] + 1) * i; };
-    const auto token = [&](int64_t i) { return b.read(rows, {at[0], position(i)}); };
-    const auto entry = [&](const Expr& gram, int64_t i) {
-      return b.read(table, {cast(gram, ElementType::Index), i});
-    };
-    Expr found = literal(ElementType::Int32, 0);
-    for (size_t step = std::bit_floor(grams.size()); step > 0; step /= 2) {
-      const Expr next = min(found + step, grams.size() - 1);
-      Expr is_reached = boolean(true);
-      for (int64_t i = n - 1; i >= 0; --i)
-        is_reached = (entry(next, i) < token(i)) | (equal(entry(next, i), token(i)) & is_reached);
-      found = select(is_reached, next, found);
-    }
-    Expr matches = position(n - 1) < shape[1];
-    for (int64_t i = 0; i < n; ++i) matches = matches & equal(entry(found, i), token(i));
-    return select(matches, entry(found, n), -1);
+    Elements tokens;
+    for (int64_t i = 0; i < n; ++i) tokens.push_back(b.read(rows, {at[0], position(i)}));
+    return select(position(n - 1) < shape[1], table.column_of(tokens), -1);
   });
 }
 

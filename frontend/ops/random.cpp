@@ -8,6 +8,7 @@
 
 #include "frontend/ops/conversions.h"
 #include "frontend/ops/elementwise.h"
+#include "frontend/ops/indices.h"
 #include "frontend/ops/reducing.h"
 #include "frontend/threefry.h"
 
@@ -103,16 +104,21 @@ Results multinomial(OpContext& op) {
   const ElementType type = read_drawn_type(op, ModelType(kInt32)).element;
   require(type == ElementType::Int32 || type == ElementType::Int64, "dtype must be int32 or int64");
 
+  require_indexable(b, shape[1]);
   const ValueId totals = b.scan(softmax_of(b, logits, {1}), 1, Combiner::Sum);
   const Shape samples = b.valid({shape[0], op.integer("sample_size", 1)});
   const ValueId marks =
       drawn(op, samples, read_seed(op), [&](const WordPair& words, const Coordinates& at) {
         return unit_float(words[0]) * b.read(totals, {at[0], shape[1] - 1});
       });
-  const ValueId classes = b.reduce(
-      Combiner::Sum, samples, {shape[1] - 1}, [&](const Coordinates& at, const Coordinates& over) {
-        return cast(b.read(totals, {at[0], over[0]}) <= b.read(marks, at), type);
-      });
+  const ValueId classes = b.map(samples, [&](const Coordinates& at) {
+    const auto is_passed = [&](const Expr& next) {
+      return b.read(totals, {at[0], index_below(next - 1, shape[1])}) <= b.read(marks, at);
+    };
+    return cast(
+        last_where(literal(ElementType::Int32, 0), shape[1] - 1, shape[1].bounds().max, is_passed),
+        type);
+  });
   op.note_bounds(classes, Range::below(shape[1]));
   return classes;
 }

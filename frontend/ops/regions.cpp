@@ -1,10 +1,11 @@
-// The operators in this file pool regions of interest.
+// The operators in this file pool regions of interest. How much a bin covers depends on the data,
+// so its reduction is as long as the largest bin needs, and is ragged: see AnchorReduction.
 
 #include <cmath>
 
 #include "frontend/ops/elementwise.h"
 #include "frontend/ops/interpolation.h"
-#include "frontend/ops/rearranging.h"
+#include "frontend/ops/reducing.h"
 
 namespace onnxc {
 namespace {
@@ -16,6 +17,57 @@ ValueId read_planar_image(OpContext& op) {
   for (const int axis : {2, 3})
     op.b.require(is_less(0, shape[axis]), {"the image must have rows and columns"});
   return image;
+}
+
+/// Spans holds a range of whole numbers, such as pixels, for each bin of each region on one axis.
+class Spans {
+ public:
+  /// `ends` gives a bin's first number and the one after its last, as floats. No span may be longer
+  /// than `limit`.
+  Spans(OpBuilder& b, const Extent& regions, int64_t bins, const Extent& limit,
+        const std::function<std::pair<Expr, Expr>(const Expr& region, const Expr& bin)>& ends)
+      : b_(b) {
+    constexpr int64_t kTypicalLength = 4;
+    using enum ElementType;
+    firsts_ = b.map({regions, bins},
+                    [&](const Coordinates& at) { return cast(ends(at[0], at[1]).first, Int32); });
+    lengths_ = b.map({regions, bins}, [&](const Coordinates& at) {
+      const auto [first, end] = ends(at[0], at[1]);
+      return clamp(cast(end - first, Int32), 0, limit);
+    });
+    const int64_t most = std::clamp<int64_t>(limit.bounds().max, 1, kLargestRunTimeIndex);
+    const ValueId longest = reduced(b, Combiner::Max, lengths_, {{0, 1}, false});
+    longest_ = b.size_of(clamp(b.read(longest, {}), 1, most),
+                         {"span", {1, most}, std::min(kTypicalLength, most)});
+  }
+
+  const Extent& longest() const { return longest_; }
+  /// Returns the Index of a bin's first number, which must lie below `extent` if the bin has any.
+  Expr first(const Expr& region, const Expr& bin, const Extent& extent) const {
+    return index_below(b_.read(firsts_, {region, bin}), extent);
+  }
+  Expr length(const Expr& region, const Expr& bin) const {
+    return index_within(b_.read(lengths_, {region, bin}), 0, longest_.bounds().max);
+  }
+
+ private:
+  OpBuilder& b_;
+  ValueId firsts_{};
+  ValueId lengths_{};
+  Extent longest_ = 1;
+};
+
+/// Combines `term` over the rows and columns of each bin of [regions, channels, rows, columns].
+ValueId reduce_bins(OpBuilder& b, Combiner combiner, const Shape& shape, const Spans& rows,
+                    const Spans& columns, const GraphBuilder::ReducedFormula& term) {
+  return b.reduce(
+      combiner, shape, {rows.longest(), columns.longest()},
+      [&](const Coordinates& at, const Coordinates& over) {
+        const Expr element = term(at, over);
+        return select(
+            (over[0] < rows.length(at[0], at[2])) & (over[1] < columns.length(at[0], at[3])),
+            element, literal(element.element(), identity_of(combiner, element.element())));
+      });
 }
 
 /// BinSamples describes where one bin of a region is sampled along one axis.
@@ -63,26 +115,25 @@ class RegionSampler {
 
   /// In max mode, ONNX takes the largest weighted pixel, not the largest interpolated sample.
   ValueId maximum() {
-    // Samples outside the image are all 0, so one on each side stands for all of them.
-    const auto most = [&](int axis) {
-      return samples_ > 0 ? Extent(samples_) : 2 * extents_[axis] + 6;
+    const auto largest_at = [&](const Coordinates& at, const Coordinates& over) {
+      std::vector<WeightedPixels> taps;
+      for (const int axis : {0, 1}) {
+        const BinSamples bin = bin_samples(at[0], axis, at[kFirstSpatialAxis + axis]);
+        taps.push_back(
+            taps_at(bin.position(first_sample(bin) + number_of(over[axis], type_)), axis));
+      }
+      const Elements terms = weighted_pixels(at, taps[0], taps[1]);
+      return max(max(terms[0], terms[1]), max(terms[2], terms[3]));
     };
-    return b_.reduce(
-        Combiner::Max, shape_, {most(0), most(1)},
-        [&](const Coordinates& at, const Coordinates& over) {
-          Expr has_samples = boolean(true);
-          std::vector<WeightedPixels> taps;
-          for (const int axis : {0, 1}) {
-            const BinSamples bin = bin_samples(at[0], axis, at[kFirstSpatialAxis + axis]);
-            Expr sample = number_of(over[axis], type_);
-            if (samples_ <= 0)
-              sample = min(sample + bin.sample_before(literal(type_, -1.5)), bin.count - 1);
-            has_samples = has_samples & (bin.count > 0);
-            taps.push_back(taps_at(bin.position(sample), axis));
-          }
-          const Elements terms = weighted_pixels(at, taps[0], taps[1]);
-          return select(has_samples, max(max(terms[0], terms[1]), max(terms[2], terms[3])), 0);
-        });
+    if (samples_ > 0) return b_.reduce(Combiner::Max, shape_, {samples_, samples_}, largest_at);
+
+    const Spans rows = samples_near_image(0);
+    const Spans columns = samples_near_image(1);
+    const ValueId maxima = reduce_bins(b_, Combiner::Max, shape_, rows, columns, largest_at);
+    return b_.map(shape_, [&](const Coordinates& at) {
+      const Expr has_samples = (rows.length(at[0], at[2]) > 0) & (columns.length(at[0], at[3]) > 0);
+      return select(has_samples, b_.read(maxima, at), 0);
+    });
   }
 
  private:
@@ -96,6 +147,33 @@ class RegionSampler {
     return {corner(1) + number_of(bin, type_) * size, size / max(count, 1), count};
   }
 
+  /// Samples outside the image are all 0, so one on each side stands for all of them.
+  Expr first_sample(const BinSamples& bin) const {
+    return samples_ > 0 ? literal(type_, 0) : bin.sample_before(literal(type_, -1.5));
+  }
+
+  Spans samples_near_image(int axis) {
+    const Extent most = 2 * extents_[axis] + 6;
+    return {b_, shape_[0], bins_[axis], most, [&](const Expr& region, const Expr& number) {
+              const BinSamples bin = bin_samples(region, axis, number);
+              return std::pair(first_sample(bin), bin.count);
+            }};
+  }
+
+  /// Returns the pixels from which each bin's samples are interpolated.
+  Spans pixels_of_bins(int axis) {
+    return {b_, shape_[0], bins_[axis], extents_[axis],
+            [&](const Expr& region, const Expr& number) {
+              const BinSamples bin = bin_samples(region, axis, number);
+              const auto pixel_before = [&](const Expr& sample) {
+                return floor(clamp(as_position(bin.position(sample)), 0, extents_[axis] - 1));
+              };
+              const Expr first = pixel_before(literal(type_, 0));
+              const Expr end = min(pixel_before(bin.count - 1) + 2, extents_[axis]);
+              return std::pair(first, select(bin.count > 0, end, first));
+            }};
+  }
+
   /// A position up to one pixel outside the image reads its edge, and one further out reads zero.
   WeightedPixels taps_at(const Expr& position, int axis) const {
     WeightedPixels taps = linear_taps(clamp(position, 0, extents_[axis] - 1));
@@ -107,8 +185,8 @@ class RegionSampler {
   }
 
   Expr pixel(const Coordinates& at, const Expr& row, const Expr& column) const {
-    return b_.read(
-        image_, {cast(b_.read(image_numbers_, {at[0]}), ElementType::Index), at[1], row, column});
+    const Expr number = cast(b_.read(image_numbers_, {at[0]}), ElementType::Int32);
+    return b_.read(image_, {index_below(number, b_.shape(image_)[0]), at[1], row, column});
   }
 
   Elements weighted_pixels(const Coordinates& at, const WeightedPixels& rows,
@@ -135,33 +213,37 @@ class RegionSampler {
   }
 
   /// Returns each pixel's weight in each bin's average along one axis, as [regions, bins, pixels].
-  ValueId pixel_shares(int axis) {
+  ValueId pixel_shares(int axis, const Spans& pixels) {
     // Samples are at least 1/2 apart, so this many cover all within one pixel of a pixel.
     constexpr int kSamplesNearAPixel = 6;
-    const Shape shape = {shape_[0], bins_[axis], extents_[axis]};
+    const Shape shape = {shape_[0], bins_[axis], pixels.longest()};
     return b_.reduce(Combiner::Sum, shape, {kSamplesNearAPixel},
                      [&](const Coordinates& at, const Coordinates& over) {
                        const BinSamples bin = bin_samples(at[0], axis, at[1]);
-                       const Expr sample = bin.sample_before(number_of(at[2] - 1, type_)) +
+                       const Expr pixel = pixels.first(at[0], at[1], extents_[axis]) + at[2];
+                       const Expr sample = bin.sample_before(number_of(pixel - 1, type_)) +
                                            number_of(over[0], type_);
                        Expr share = literal(type_, 0);
                        for (const auto& [index, weight] : taps_at(bin.position(sample), axis))
-                         share = share + select(equal(index, at[2]), weight, 0);
+                         share = share + select(equal(index, pixel), weight, 0);
                        return select(sample < bin.count, share / bin.count, 0);
                      });
   }
 
-  /// The number of samples depends on the data, so this sums over the image's pixels instead.
+  /// A bin has about a quarter as many pixels as its samples have taps, so this sums over those.
   ValueId average_of_any_samples() {
-    const ValueId row_shares = pixel_shares(0);
-    const ValueId column_shares = pixel_shares(1);
-    const Shape strips = {shape_[0], shape_[1], bins_[0], extents_[1]};
-    const ValueId sums = b_.reduce(
-        Combiner::Sum, strips, {extents_[0]}, [&](const Coordinates& at, const Coordinates& row) {
-          return b_.read(row_shares, {at[0], at[2], row[0]}) * pixel(at, row[0], at[3]);
+    const Spans rows = pixels_of_bins(0);
+    const Spans columns = pixels_of_bins(1);
+    const ValueId row_shares = pixel_shares(0, rows);
+    const ValueId column_shares = pixel_shares(1, columns);
+    return reduce_bins(
+        b_, Combiner::Sum, shape_, rows, columns,
+        [&](const Coordinates& at, const Coordinates& over) {
+          return b_.read(row_shares, {at[0], at[2], over[0]}) *
+                 b_.read(column_shares, {at[0], at[3], over[1]}) *
+                 pixel(at, min(rows.first(at[0], at[2], extents_[0]) + over[0], extents_[0] - 1),
+                       min(columns.first(at[0], at[3], extents_[1]) + over[1], extents_[1] - 1));
         });
-    const ValueId rows = b_.reshape(sums, {shape_[0], shape_[1] * bins_[0], extents_[1]});
-    return b_.reshape(b_.matmul(rows, transposed(b_, column_shares, {0, 2, 1})), shape_);
   }
 
   OpBuilder& b_;
@@ -197,29 +279,30 @@ Results max_roi_pool(OpContext& op) {
   require(bins.size() == 2 && element_count(bins) > 0, "pooled_shape must be two positive extents");
   op.check_indices(regions, {.role = "batch indices", .allowed = {0, source[0] - 1}, .columns = 5});
 
-  const auto is_in_bin = [&](const Expr& region, int axis, const Expr& bin, const Expr& index) {
-    const auto corner = [&](int entry) {  // Ties round away from zero.
-      const Expr x = as_position(b.read(regions, {region, entry - axis})) * scale;
-      return select(x < 0, ceil(x - 0.5), floor(x + 0.5));
-    };
-    const Expr size = max(corner(4) - corner(2) + 1, 1) / bins[axis];
-    const Expr offset = number_of(index, size.element()) - corner(2);
-    const Expr number = number_of(bin, size.element());
-    return (floor(number * size) <= offset) & (offset < ceil((number + 1) * size));
+  const Shape shape = {b.shape(regions)[0], source[kChannelAxis], bins[0], bins[1]};
+  const auto pixels_along = [&](int axis) {
+    const Extent extent = source[kFirstSpatialAxis + axis];
+    return Spans(b, shape[0], bins[axis], extent, [&](const Expr& region, const Expr& bin) {
+      const auto corner = [&](int entry) {  // Ties round away from zero.
+        const Expr x = as_position(b.read(regions, {region, entry - axis})) * scale;
+        return select(x < 0, ceil(x - 0.5), floor(x + 0.5));
+      };
+      const Expr size = max(corner(4) - corner(2) + 1, 1) / bins[axis];
+      const Expr number = number_of(bin, size.element());
+      return std::pair(clamp(corner(2) + floor(number * size), 0, extent),
+                       clamp(corner(2) + ceil((number + 1) * size), 0, extent));
+    });
   };
-  const Shape strips = {b.shape(regions)[0], source[kChannelAxis], bins[0], source[3]};
-  const ValueId columns = b.reduce(
-      Combiner::Max, strips, {source[2]}, [&](const Coordinates& at, const Coordinates& row) {
-        const Expr pixel =
-            b.read(image, {pixel_at(b.read(regions, {at[0], 0})), at[1], row[0], at[3]});
-        return select(is_in_bin(at[0], 0, at[2], row[0]), pixel, -INFINITY);
+  const Spans rows = pixels_along(0);
+  const Spans columns = pixels_along(1);
+  const ValueId maxima = reduce_bins(
+      b, Combiner::Max, shape, rows, columns, [&](const Coordinates& at, const Coordinates& over) {
+        const Expr number = cast(b.read(regions, {at[0], 0}), ElementType::Int32);
+        return b.read(image,
+                      {index_below(number, source[0]), at[1],
+                       min(rows.first(at[0], at[2], source[2]) + over[0], source[2] - 1),
+                       min(columns.first(at[0], at[3], source[3]) + over[1], source[3] - 1)});
       });
-  const ValueId maxima =
-      b.reduce(Combiner::Max, {strips[0], strips[1], bins[0], bins[1]}, {source[3]},
-               [&](const Coordinates& at, const Coordinates& column) {
-                 return select(is_in_bin(at[0], 1, at[3], column[0]),
-                               b.read(columns, {at[0], at[1], at[2], column[0]}), -INFINITY);
-               });
   return unary(b, maxima, [](const Expr& x) { return select(equal(x, -INFINITY), 0, x); });
 }
 
@@ -229,7 +312,7 @@ OperatorFamily region_operators() {
   return {"Regions of interest",
           {
               {"MaxRoiPool", 1, max_roi_pool},
-              {"RoiAlign", 10, roi_align, "Slow unless `sampling_ratio` is positive"},
+              {"RoiAlign", 10, roi_align},
           }};
 }
 

@@ -23,9 +23,36 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
 
 Expr tangent(const Expr& x) { return sin(x) / cos(x); }
 
-Expr arc_sine(const Expr& x) { return atan(x / sqrt((1 - x) * (1 + x))); }
+/// In Float32, asin and acos come from the arc sine of a number of at most 1/2. That is |x| itself,
+/// or else the sine of half of acos |x|. It saves the divisions of the way through atan.
+struct SmallArcSine {
+  explicit SmallArcSine(const Expr& x) : is_direct(abs(x) <= 0.5), angle(x) {
+    const Expr squared = select(is_direct, square(x), (1 - abs(x)) * 0.5);
+    const Expr sine = select(is_direct, abs(x), sqrt(squared));
+    // This is a least-squares fit, with a relative error under 1e-8.
+    Expr series = literal(x.element(), 0.042147365);
+    for (const double coefficient : {0.0241886496, 0.0454691882, 0.0749529794, 0.166667529})
+      series = mul_add(series, squared, coefficient);
+    angle = mul_add(sine * squared, series, sine);
+  }
 
-Expr arc_cosine(const Expr& x) { return 2 * atan(sqrt((1 - x) / (1 + x))); }
+  Expr is_direct;
+  Expr angle;
+};
+
+Expr arc_sine(const Expr& x) {
+  if (x.element() == ElementType::Float64) return atan(x / sqrt((1 - x) * (1 + x)));
+  const auto [is_direct, angle] = SmallArcSine(x);
+  return with_sign_of(x, select(is_direct, angle, mul_add(angle, -2, std::numbers::pi / 2)));
+}
+
+Expr arc_cosine(const Expr& x) {
+  using std::numbers::pi;
+  if (x.element() == ElementType::Float64) return 2 * atan(sqrt((1 - x) / (1 + x)));
+  const auto [is_direct, angle] = SmallArcSine(x);
+  const Expr of_magnitude = select(is_direct, pi / 2 - angle, 2 * angle);
+  return select(x < 0, pi - of_magnitude, of_magnitude);
+}
 
 Expr hyperbolic_cosine(const Expr& x) {
   const Expr root = exp(abs(x) * 0.5);
