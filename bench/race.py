@@ -150,21 +150,26 @@ class _Contest:
         model, size = self.result.case.model, self.result.size
         settings = peer.settings_with_state if model.state else peer.settings
         workers: dict[Entrant, Worker] = {}
-        reason = "not tried"
+        errors: list[BenchmarkError] = []
         for converter in (x for x in peer.converters if x is None or x.suits(model)):
             try:
                 file = converter.converted(model, size) if converter else model.file
             except ConversionError as error:
-                reason = _noted(peer.label, error)
+                errors.append(error)
                 continue
             for setting in settings:
                 entrant = Entrant(peer.adapter, file, setting)
                 try:
                     workers[entrant] = self._enter(peer.label, entrant)
                 except BenchmarkError as error:
-                    reason = _noted(f"{peer.label} {setting}".strip(), error)
+                    errors.append(error)
+                    last_line = str(error).splitlines()[-1]
+                    note(f"  {peer.label} fails with the setting {setting!r}: {last_line}")
             if workers:
                 return workers
+        if errors:
+            note(f"  leaving out {peer.label}: {errors[-1]}")
+        reason = REASONS.get(type(errors[-1]), "cannot run") if errors else "not tried"
         self.result.left_out[peer.label] = reason
         return {}
 
@@ -182,10 +187,3 @@ class _Contest:
             check_output(f"{label}'s {name}", outputs[name], right, tolerance)
             for name, right in self.expected.items()
         )
-
-
-def _noted(who: str, error: BenchmarkError) -> str:
-    """Returns what the table says in place of a time."""
-    reason = REASONS.get(type(error), "cannot run")
-    note(f"  {who}, {reason}: {error}")
-    return reason

@@ -63,7 +63,9 @@ def _load_module(job: Job, config: dict[str, Any], winograd_level: int) -> Engin
     inputs, outputs = [*example.steps[0], *example.state], [*example.expected, *kept]
     manager = MNN.nn.create_runtime_manager((config,))
     manager.set_hint(WINOGRAD_MEMORY_LEVEL, winograd_level)
-    options = {"runtime_manager": manager, "shape_mutable": job.model.is_open, "rearrange": True}
+    options = {"runtime_manager": manager, "shape_mutable": job.model.is_open}
+    # Packing the weights before the sizes are known helps a decoder, but rules out large tiles.
+    options["rearrange"] = bool(kept)
     module = MNN.nn.load_module_from_file(str(job.file), inputs, outputs, **options)
     layouts = {
         name: var.data_format for name, var in zip(inputs, module.get_info()["inputs"], strict=True)
