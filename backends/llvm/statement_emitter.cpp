@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "backends/llvm/arrival_emitter.h"
+#include "backends/llvm/free_registers.h"
 #include "backends/llvm/interleave.h"
 #include "backends/llvm/split_loads.h"
 #include "backends/llvm/warp_emitter.h"
@@ -41,9 +42,14 @@ void StatementEmitter::emit_block(const Block& block) {
       for (const Statement& statement : block) emit_statement(statement);
       return;
     }
+    const Statement* tile = start_of_full_tile(block, target_);
     for (const EmissionStep& step : interleave_chains(block))
       match(
-          step, [&](const Statement* statement) { emit_statement(*statement); },
+          step,
+          [&](const Statement* statement) {
+            if (statement == tile) free_vector_registers(ir_, target_);
+            emit_statement(*statement);
+          },
           [&](const Expr& link) { exprs_.emit(link); });
   });
 }
