@@ -8,6 +8,9 @@
 //
 // A block computes one panel of filters on a chunk of rows. Pixels are read one scalar at a time,
 // so the image may have any layout: a floating-point first layer reads NCHW as it is.
+//
+// With a single vector of filters, as in a narrow group, each multiply-add would need a load of its
+// own. The tile then holds the weights of a whole row of taps, and a pixel is loaded once for all.
 
 #include <array>
 
@@ -51,7 +54,10 @@ class DirectConv {
 
   std::vector<Knobs> candidates() const {
     std::vector<Knobs> all;
-    for (const TileShape tile : microkernel_.tile_shapes(sweep_.width(), vectors_))
+    std::vector<TileShape> tiles = microkernel_.tile_shapes(sweep_.width(), vectors_);
+    if (const int64_t most = most_pixels_sharing_loads(); most > 0)
+      tiles.push_back({Tiling(sweep_.width(), most).largest(), 1});
+    for (const TileShape tile : tiles)
       for (const int64_t rows : chunk_sizes(ample(sweep_.rows())))
         for (const int64_t prefetch : {0, 1})
           all.push_back({tile.rows, tile.vectors, rows, prefetch});
@@ -71,7 +77,7 @@ class DirectConv {
                               .chunk_bytes = 1.0 * byte_size(conv_.types.a) * channels_ *
                                              sweep_.input_pixels(chunks.size.fixed()),
                               .prefetches = knobs.prefetch != 0};
-    return gemm_cycles(microkernel_, blocked, threads);
+    return gemm_cycles(microkernel_, blocked, threads) * gain_of_sharing(blocked.rows.largest());
   }
 
   LoweredTask lower(const Knobs& knobs) const {
@@ -123,6 +129,50 @@ class DirectConv {
  private:
   int64_t groups() const { return conv_.batch[1].fixed(); }
 
+  /// Returns the height of the tallest tile whose taps share their loads of pixels, or 0 for none.
+  int64_t most_pixels_sharing_loads() const {
+    constexpr int64_t kMostTaps = 5;
+    constexpr int64_t kMostPixels = 14;
+    const Target& target = microkernel_.target();
+    const WindowAxis& axis = sweep_.along_row();
+    // A core that multiplies by a lane already loads several channels of a pixel at once.
+    const bool suits = vectors_ == 1 && !target.multiplies_by_lane && axis.dilation == 1 &&
+                       axis.stride < axis.taps && axis.taps <= kMostTaps &&
+                       conv_.types.a == ElementType::Float32 &&
+                       conv_.types.b == ElementType::Float32;
+    return suits ? std::min(target.vector_registers - axis.taps - 2, kMostPixels) : 0;
+  }
+
+  /// Returns the time of a tile of this height over what it would take if it shared no loads.
+  double gain_of_sharing(int64_t pixels) const {
+    if (pixels > most_pixels_sharing_loads()) return 1;
+    const Target& target = microkernel_.target();
+    const double multiplying =
+        std::max<double>(pixels / target.multiply_adds_per_cycle, target.multiply_add_latency);
+    return multiplying / microkernel_.cycles_per_k({pixels, 1}, channel_block_);
+  }
+
+  /// Takes `steps` channels under a row of taps. `load_pixel` counts columns from the tile's first
+  /// input.
+  void multiply_sharing_loads(
+      Accumulators& tile, int64_t steps,
+      const std::function<Expr(int64_t column, int64_t k)>& load_pixel,
+      const std::function<Expr(int64_t tap, int64_t k)>& load_weights) const {
+    const WindowAxis& axis = sweep_.along_row();
+    const int64_t pixels = tile.shape().rows;
+    for (int64_t k = 0; k < steps; ++k) {
+      std::vector<Expr> weights;
+      weights.reserve(axis.taps);
+      for (int64_t tap = 0; tap < axis.taps; ++tap) weights.push_back(load_weights(tap, k));
+      for (int64_t column = 0; column < inputs_read_by(axis, pixels); ++column) {
+        const Expr value = load_pixel(column, k);
+        for (int64_t tap = column % axis.stride; tap < axis.taps; tap += axis.stride)
+          if (const int64_t pixel = (column - tap) / axis.stride; 0 <= pixel && pixel < pixels)
+            tile.add_dot_product(pixel, 0, value, weights[tap]);
+      }
+    }
+  }
+
   /// K goes block of channels by block, and within a block tap by tap.
   ContractionAccess operands_of(TaskAccess& access, int64_t vectors) const {
     Shape blocks(conv_.taps.size(), 1);
@@ -143,28 +193,47 @@ class DirectConv {
     TaskAccess& access = operands.task_access();
     Accumulators tile = microkernel_.accumulators(b, {pixels.size, filters.size});
 
-    const auto add_tap = [&](const Tile& channels, const Coordinates& taps,
-                             const Coordinates& input_row) {
-      const Expr first_k =
-          channels.start * sweep_.taps() + flatten(taps, conv_.taps) * channel_block_;
-      Microkernel::prefetch(operands, batch, filters, prefetch, first_k, channel_block_);
-      const auto load_a = [&](int64_t pixel, const Expr& k) {
-        const Expr channel = batch[1] * channels_ + channels.start + k;
-        const Expr column = sweep_.along_row().input_at(pixels.start + pixel, taps.back());
-        return access.load(task_.anchor()->inputs[0],
-                           joined(joined({batch[0], channel}, input_row), {column}));
-      };
-      microkernel_.multiply(b, tile, channels.size, load_a, [&](int64_t k, int64_t vector) {
-        return operands.load_b(batch, filters, first_k + k, vector);
+    const auto first_k = [&](const Tile& channels, const Coordinates& tap_row, const Expr& tap) {
+      return channels.start * sweep_.taps() +
+             flatten(joined(tap_row, {tap}), conv_.taps) * channel_block_;
+    };
+    const auto load_pixel = [&](const Expr& channel, const Coordinates& input_row, int64_t pixel,
+                                const Expr& tap) {
+      const Expr column = sweep_.along_row().input_at(pixels.start + pixel, tap);
+      return access.load(
+          task_.anchor()->inputs[0],
+          joined(joined({batch[0], batch[1] * channels_ + channel}, input_row), {column}));
+    };
+    const auto add_tap_row = [&](const Tile& channels, const Coordinates& tap_row,
+                                 const Coordinates& input_row) {
+      if (pixels.size <= most_pixels_sharing_loads()) {
+        Microkernel::prefetch(operands, batch, filters, prefetch, first_k(channels, tap_row, 0),
+                              channel_block_ * sweep_.along_row().taps);
+        return multiply_sharing_loads(
+            tile, channels.size,
+            [&](int64_t column, int64_t k) {
+              return load_pixel(channels.start + k, input_row, 0, column);
+            },
+            [&](int64_t tap, int64_t k) {
+              return operands.load_b(batch, filters, first_k(channels, tap_row, tap) + k, 0);
+            });
+      }
+      sweep_.for_taps(b, pixels, [&](const Expr& tap) {
+        const Expr first = first_k(channels, tap_row, tap);
+        Microkernel::prefetch(operands, batch, filters, prefetch, first, channel_block_);
+        microkernel_.multiply(
+            b, tile, channels.size,
+            [&](int64_t pixel, const Expr& k) {
+              return load_pixel(channels.start + k, input_row, pixel, tap);
+            },
+            [&](int64_t k, int64_t vector) {
+              return operands.load_b(batch, filters, first + k, vector);
+            });
       });
     };
     const auto add_channels = [&](const Tile& channels) {
       sweep_.for_tap_rows(access, sweep_.pixel_at(batch[0], 0, row, 0),
-                          [&](const Coordinates& tap_row, const Coordinates& input_row) {
-                            sweep_.for_taps(b, pixels, [&](const Expr& tap) {
-                              add_tap(channels, joined(tap_row, {tap}), input_row);
-                            });
-                          });
+                          std::bind_front(add_tap_row, channels));
     };
     microkernel_.for_channels(b, tile, channels_, microkernel_.k_tile(), sweep_.taps(),
                               add_channels);

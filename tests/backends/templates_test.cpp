@@ -203,6 +203,18 @@ TEST_P(Templates, ConvolutionOfLongWindows) {
       });
 }
 
+TEST_P(Templates, ConvolutionOfOneVectorOfFiltersInEachGroup) {
+  check_random_cases(
+      by_target("direct_conv", "gpu_implicit_gemm_conv", "mali_implicit_gemm_conv"),
+      [this](Network& net) {
+        const Window window = random_window(net.random);
+        const int64_t groups = net.random.between(1, 3);
+        const ValueId image = random_image(net, groups * net.random.between(2, 12), window.size());
+        const int64_t filters = target.blocked_layout(ElementType::Float32).channel_block;
+        return finish_layer(net, net.conv(image, groups * filters, window, groups));
+      });
+}
+
 TEST_P(Templates, ConvolutionOfFewChannels) {
   check_random_cases(by_target("direct_conv", "gpu_direct_conv", "mali_spatial_conv"),
                      [](Network& net) {
