@@ -95,8 +95,13 @@ void RowTiles::for_edges_and_inner_tiles(KernelBuilder& b, Edges on_padding,
       });
     with_edges(right_tile);
   };
-  b.branch(Expr(width_) >= small.both(), all_tiles,
-           [&] { b.loop("pixel", width_, [&](const Expr& pixel) { body({0, pixel, 1}); }); });
+  // Pairs have twice the accumulators, but take more code, so only rows that need them get them.
+  const bool has_pairs = size_limit_ > 1 && width_.typical() < 2 * small.both();
+  b.branch(Expr(width_) >= small.both(), all_tiles, [&] {
+    const Extent pairs = has_pairs ? width_ / 2 : 0;
+    b.loop("pair", pairs, [&](const Expr& pair) { body({0, 2 * pair, 2}); });
+    b.loop("pixel", 2 * pairs, width_, [&](const Expr& pixel) { body({0, pixel, 1}); });
+  });
 }
 
 /// Each whole tile finds out at run time whether it is an inner one.

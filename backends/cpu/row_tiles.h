@@ -12,7 +12,7 @@ namespace onnxc::cpu {
 ///
 /// If the row is open, an edge tile is measured from its own end of the row, so it is still known
 /// while compiling which of its loads are padding. A row that is too narrow for both edge tiles
-/// goes a pixel at a time, with masks.
+/// goes a pixel or two at a time, with masks.
 class RowTiles {
  public:
   /// Tiles `width` outputs that read `inputs` pixels. Tiles count in units of `unit` pixels.

@@ -42,6 +42,10 @@ void WindowSweep::for_taps(KernelBuilder& b, const Tile& pixels,
     if (starts.least.is_fixed()) cut_at(starts.least, 0);
     if (starts.least.is_open() || pixels.start.constant())
       cut_at(starts.greatest, input_shape_.back());
+  } else if (pixels.size <= 2 && along_row().padding > 0) {
+    // In a narrow row, many taps see only padding.
+    return b.loop("tap", first_tap_from(along_row(), pixels.start + (pixels.size - 1), 0),
+                  first_tap_from(along_row(), pixels.start, input_shape_.back()), body);
   }
   for (auto begin = cuts.begin(), end = std::next(begin); end != cuts.end(); begin = end++)
     b.loop("tap", *begin, *end, body);
