@@ -129,12 +129,10 @@ bool is_depthwise(const Graph& graph, const Node& node) {
 
 bool suits_winograd(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
-  if (conv == nullptr || conv->must_be_direct || conv->groups != 1 || conv->window.size() != 2)
+  if (conv == nullptr || conv->must_be_direct || conv->groups != 1 || conv->window.size() > 2)
     return false;
-  const auto is_long = [](const WindowAxis& axis) { return axis.taps > 2 * axis.stride; };
-  const auto is_dilated = [](const WindowAxis& axis) { return axis.dilation > 1; };
-  return graph.values[node.inputs[1]].constant && std::ranges::any_of(conv->window, is_long) &&
-         std::ranges::none_of(conv->window, is_dilated);
+  const auto overlaps = [](const WindowAxis& axis) { return axis.taps > axis.stride; };
+  return graph.values[node.inputs[1]].constant && std::ranges::any_of(conv->window, overlaps);
 }
 
 std::vector<Coordinates> reads_of(const Node& node, ValueId value) {

@@ -106,6 +106,25 @@ void TaskAccess::store_all(const Coordinates& at, std::span<const Expr> anchor_v
   }
 }
 
+void TaskAccess::prefetch(ValueId value, const Coordinates& at) {
+  if (whole_ == nullptr && uses_.producer(value) == nullptr)
+    b_.prefetch(buffer_of(value), locate(task_.body.values[value], at).offsets);
+}
+
+void TaskAccess::prefetch_stored(const Coordinates& at) {
+  const Value& output = task_.result();
+  if (whole_ == nullptr && output.layout.is_blocked())
+    b_.prefetch(output_buffers_.at(task_.body.outputs.front().value), locate(output, at).offsets);
+  for (const Port& input : task_.body.inputs) {
+    const Value& source = task_.body.values[input.value];
+    const auto is_map = [](const Node* reader) { return reader->is<Map>(); };
+    // In a plain tensor, one line holds too little of a vector of channels to be worth asking for.
+    if (source.type.shape == output.type.shape && source.layout.is_blocked() &&
+        std::ranges::any_of(uses_.readers(input.value), is_map))
+      prefetch(input.value, at);
+  }
+}
+
 void TaskAccess::remember_elements(const KernelBuilder::Body& body) {
   forget_elements();
   remembers_ = true;

@@ -54,6 +54,12 @@ class TaskAccess {
   void store_all(const Coordinates& at, std::span<const Expr> anchor_values,
                  const Expr& is_wanted = boolean(true));
 
+  /// Asks for the cache line of an element, if `value` is an input. Any coordinates are safe.
+  void prefetch(ValueId value, const Coordinates& at);
+  /// Asks for the lines that a `store` at `at` would write, and for those of the inputs that its
+  /// Maps read in the same place, such as a residual.
+  void prefetch_stored(const Coordinates& at);
+
   /// Returns a buffer of `size` elements that holds the constant input `value` as `pack` arranges
   /// it. The elements have the value's type, unless `pack` converts them to `element`.
   BufferId packed(ValueId value, const Extent& size, Packing pack,

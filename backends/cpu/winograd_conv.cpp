@@ -4,10 +4,12 @@
 // repairs those after it has stored them.
 
 #include <array>
+#include <cmath>
 
 #include "backends/common/overlap.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
+#include "backends/cpu/winograd_prefetch.h"
 #include "backends/cpu/winograd_template.h"
 
 namespace onnxc::cpu {
@@ -46,22 +48,37 @@ class FloatWinogradPlan : public WinogradPlan {
       : WinogradPlan(microkernel, tiles, count, knobs), panels_(groups_.size, knobs.vectors) {}
 
   int64_t weight_bytes() const override {
-    return 4 * (groups_.count * groups_.size).fixed() * lanes_ * tiles_.positions() * tiles_.k();
+    return 4 * (groups_.count * groups_.size).fixed() * lanes_ * tiles_.matrices() * tiles_.k();
   }
 
  private:
   double group_cycles() const override {
+    // Each register tile reads its panel and its rows again, from beyond the L1 cache if K is long.
+    constexpr double kShareOfRereading = 0.12;
+    const double column_bytes = 4.0 * tiles_.k();
+    const auto panels = static_cast<double>(panels_.count().fixed());
+    const double reread = 1.0 * row_tiles_.count().fixed() * products_.vectors * lanes_ +
+                          panels * row_tiles_.extent().fixed();
+    const double in_use = panels_.largest() * lanes_ + products_.tiles.fixed();
     return static_cast<double>(tiles_.positions()) *
            (tile_cycles(microkernel_, row_tiles_, panels_, tiles_.k(), lanes_) +
+            kShareOfRereading *
+                cycles_to_reread(target_, reread * column_bytes, in_use * column_bytes) +
             10.0 * chunks_.count.fixed());
   }
 
   double transform_cycles(WinogradTransform /*transform*/) const override {
+    // A phase with one tap has no arithmetic.
+    const auto in_pass = [](const TileAxis& axis) {
+      return std::pow(axis.winograd().side(), 2) / static_cast<double>(3 * axis.side());
+    };
+    const double arithmetic = (in_pass(tiles_.down()) + in_pass(tiles_.across()) + 0.5) /
+                              (1.5 * target_.multiply_adds_per_cycle);
+    const double accesses = tiles_.down().side() > 1 ? 4 : 2;
     const auto sides = static_cast<double>(tiles_.down().side() + tiles_.across().side());
-    const double arithmetic = (sides / 3 + 0.5) / (1.5 * target_.multiply_adds_per_cycle);
     return static_cast<double>(tiles_.positions()) *
-               overlapped({arithmetic, 4 / target_.loads_per_cycle}) +
-           2 * sides + 15;
+               overlapped({arithmetic, accesses / target_.loads_per_cycle}) +
+           accesses / 2 * sides + 15;
   }
 
   WinogradGuard guard(const Chunk& chunk, const Expr& tile) const {
@@ -83,37 +100,55 @@ class FloatWinogradPlan : public WinogradPlan {
     });
   }
 
-  /// Returns the products, which read the chunk's inputs and write `products`.
+  /// Returns the products, which read the chunk's inputs and write `products`. Their batch is
+  /// {position, group, matrix}.
   ContractionAccess operands_of(const Chunk& chunk, BufferId products) const {
     KernelBuilder& b = chunk.access.builder();
     Contraction gemm = tiles_.contraction(ElementType::Float32, products_.vectors * lanes_);
+    gemm.batch.insert(gemm.batch.begin(), tiles_.positions());
     gemm.load_a = [&](TaskAccess&, const Coordinates& batch, const Expr& tile, const Expr&,
                       const Expr& k) {
-      return b.load(chunk.inputs, inputs_.offsets(batch[1], k, tile - chunk.first_input));
+      return b.load(chunk.inputs, inputs_.offsets(batch[0], k, tile - chunk.first_input));
     };
     gemm.store = [&, products](TaskAccess&, const Coordinates& batch, const Expr& tile,
                                const Expr& n, const Expr& value, const Expr& is_wanted) {
-      b.store(products, products_.offsets(batch[1], n, tile - chunk.first_tile), value, is_wanted);
+      b.store(products, products_.offsets(batch[0], n, tile - chunk.first_tile), value, is_wanted);
     };
     return {chunk.access, gemm, microkernel_.layout(gemm, panels_.largest())};
+  }
+
+  std::optional<PixelPrefetcher> prefetcher(const Chunk& chunk, const Expr& group) const {
+    if (is_split_ || !PixelPrefetcher::pays(tiles_.task(), target_)) return std::nullopt;
+    const PixelPrefetcher::Pace pace{.tiles = std::max<int64_t>(products_.tiles.typical(), 1),
+                                     .groups = groups_.count.fixed(),
+                                     .vectors = products_.vectors,
+                                     .turns = tiles_.positions() * panels_.count().fixed() *
+                                              std::max<int64_t>(chunks_.size.typical(), 1)};
+    return PixelPrefetcher(chunk.access, tiles_, pace, chunk.first_tile, chunk.end_tile, group);
   }
 
   void compute_group(const Chunk& chunk, const Expr& group, BufferId products) const override {
     KernelBuilder& b = chunk.access.builder();
     const ContractionAccess operands = operands_of(chunk, products);
     const Expr first = chunks_.begin(chunk.number);
-    b.loop("position", tiles_.positions(), [&](const Expr& position) {
+    // Weights that stay in the cache from one chunk to the next need no fetching.
+    const Extent passes = 2 * weight_bytes() <= target_.l2_bytes ? 0 : chunks_.size;
+    const std::optional<PixelPrefetcher> pixels = prefetcher(chunk, group);
+    b.loop("matrix", tiles_.matrices(), [&](const Expr& matrix) {
       panels_.for_tiles(b, [&](const Tile& columns) {
-        row_tiles_.for_tiles(b, first, chunks_.end(chunk.number), [&](const Tile& rows) {
-          microkernel_.compute_tile(operands, {group, position}, rows, columns,
-                                    {rows.number - first, chunks_.size});
+        tiles_.for_positions_of(b, matrix, [&](const Expr& position) {
+          row_tiles_.for_tiles(b, first, chunks_.end(chunk.number), [&](const Tile& rows) {
+            if (pixels) pixels->take_turn();
+            microkernel_.compute_tile(operands, {position, group, matrix}, rows, columns,
+                                      {rows.number - first, passes});
+          });
         });
       });
     });
     const auto repair = [&](const Expr& tile, const Expr& filters, const Expr& columns) {
       guard(chunk, tile)
-          .repair(0, tiles_.down().outputs(), filters, [&](int64_t position, const Expr& k) {
-            return operands.load_b_anywhere({group, position}, k, columns);
+          .repair(0, tiles_.down().outputs(), filters, [&](int64_t matrix, const Expr& k) {
+            return operands.load_b_anywhere({0, group, matrix}, k, columns);
           });
     };
     transform_outputs(chunk, group, products, repair);

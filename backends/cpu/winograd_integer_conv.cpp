@@ -44,12 +44,12 @@ struct TapVectors {
 };
 
 Packing packing_into(const TapVectors& layout, const WinogradTiles& tiles) {
-  return [layout, window = window_of(tiles.task()), phases = tiles.phases(),
+  return [layout, window = window_of(tiles.task()), phases = tiles.folds(),
+          taps_across = tiles.across().taps_in_fold(),
           padded_channels = tiles.padded_channels()](const Tensor& weights) {
     const FixedShape& shape = weights.shape();
     const TensorType type{weights.type().element, {layout.size()}};
     const int64_t size = byte_size(type.element);
-    const int64_t taps_across = WinogradTiles::taps_in_phase(window[1]);
     Bytes bytes(type.bytes().fixed());
     for (int64_t from = 0; from < shape[2] * shape[3]; ++from) {
       const auto [tap_down, phase_down] = std::div(from / shape[3], window[0].stride);
@@ -110,7 +110,7 @@ class IntegerWinogradPlan : public WinogradPlan {
         layout_{groups_.count.fixed(),
                 k_ / dot_length_,
                 products_.vectors,
-                tiles.down().taps() * tiles.across().taps(),
+                tiles.down().taps_in_fold() * tiles.across().taps_in_fold(),
                 lanes_,
                 dot_length_} {}
 
@@ -211,8 +211,8 @@ class IntegerWinogradPlan : public WinogradPlan {
 
   void transform_weights(const KTile& tile, int64_t row) const {
     KernelBuilder& b = tile.chunk.access.builder();
-    const std::vector<double>& coefficients = tiles_.down().weight_matrix()[row];
-    const int64_t taps_across = tiles_.across().taps();
+    const std::vector<double>& coefficients = tiles_.down().winograd().weight_matrix()[row];
+    const int64_t taps_across = tiles_.across().taps_in_fold();
     b.loop("step", tile.iterations * (unrolled_k_ / dot_length_), [&](const Expr& step) {
       for (int64_t vector = 0; vector < layout_.vectors; ++vector) {
         const auto load = [&](int64_t tap) {
@@ -228,7 +228,7 @@ class IntegerWinogradPlan : public WinogradPlan {
             if (coefficients[down] != 0) taps[down] = load(down * taps_across + across);
           sums.push_back(weighted_sum(coefficients, taps));
         }
-        for (int64_t column = 0; const auto& of_column : tiles_.across().weight_matrix())
+        for (int64_t column = 0; const auto& of_column : tiles_.across().winograd().weight_matrix())
           b.store(tile.panels, panel_offsets(step, column++, vector),
                   weighted_sum(of_column, sums));
       }

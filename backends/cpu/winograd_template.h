@@ -27,15 +27,17 @@ class WinogradTemplate {
       : task_(task), microkernel_(Plan::microkernel_for(task, target)) {}
 
   std::vector<Knobs> candidates() const {
-    const Shape& output = task_.result().type.shape;
+    const WinogradTiles& least = tiles_for(1, 1);
+    const Shape& output = least.output_shape();
+    // On a square problem, a tile and its transpose are equally fast.
+    const bool is_square = least.down().window() == least.across().window() &&
+                           output[2].typical() == output[3].typical();
     std::vector<Knobs> all;
-    for (const int64_t height : tile_sides(0)) {
-      for (const int64_t width : tile_sides(1)) {
+    for (const int64_t height : tile_sides(least.down(), output[2])) {
+      for (const int64_t width : tile_sides(least.across(), output[3])) {
         const WinogradTiles& tiles = tiles_for(height, width);
-        // On a square problem, a tile and its transpose are equally fast.
-        const bool is_twin = height > width && window_of(task_)[0] == window_of(task_)[1] &&
-                             output[2].typical() == output[3].typical();
-        if (!is_twin && tiles.down().outputs() == height && tiles.across().outputs() == width)
+        if (!(is_square && height > width) && tiles.down().outputs() == height &&
+            tiles.across().outputs() == width)
           add_candidates(tiles, all);
       }
     }
@@ -47,12 +49,15 @@ class WinogradTemplate {
   }
   /// Returns the mean number of tiles at sizes near those of `likely`, over the number at those.
   double luck(const Knobs& knobs, const Task& likely) const {
-    const auto along = [&](int axis, int64_t side) {
-      if (task_.result().type.shape[axis].is_fixed()) return 1.0;
-      const int64_t outputs = likely.result().type.shape[axis].fixed();
-      return (outputs + (side - 1) / 2.0) / round_up(outputs, side);
+    const WinogradTiles& tiles = tiles_for(knobs.height, knobs.width);
+    const auto along = [&](const TileAxis& axis, size_t from_end) {
+      if (axis.outputs() == 1 || task_.result().type.shape.rbegin()[from_end].is_fixed())
+        return 1.0;
+      const int64_t outputs = likely.result().type.shape.rbegin()[from_end].fixed();
+      const int64_t span = axis.outputs() * axis.window().dilation;
+      return (outputs + (span - 1) / 2.0) / round_up(outputs, span);
     };
-    return along(kFirstSpatialAxis, knobs.height) * along(kFirstSpatialAxis + 1, knobs.width);
+    return along(tiles.down(), 1) * along(tiles.across(), 0);
   }
   LoweredTask lower(const Knobs& knobs) const { return plan(knobs).lower(); }
   int64_t extra_weight_bytes(const Knobs& knobs) const {
@@ -63,14 +68,15 @@ class WinogradTemplate {
 
  private:
   /// Returns each side that covers the output in fewer tiles than any smaller side.
-  std::vector<int64_t> tile_sides(int axis) const {
-    const int64_t extent = ample(task_.result().type.shape[kFirstSpatialAxis + axis]);
-    const int64_t taps = WinogradTiles::taps_in_phase(window_of(task_)[axis]);
+  std::vector<int64_t> tile_sides(const TileAxis& axis, const Extent& outputs) const {
+    const int64_t extent = ceil_div(ample(outputs), axis.window().dilation);
+    const int64_t taps = axis.taps_in_fold();
     if (extent == 1 || taps == 1) return {1};
+    const WinogradTiles& least = tiles_for(1, 1);
     std::vector<int64_t> sides;
     // Five integer taps fit Int16 only if they are transformed along just one axis.
-    if (axis == 0 && taps == 5 && !is_float(microkernel_.stored_types().c)) sides.push_back(1);
-    for (int64_t side = 2; side <= std::min<int64_t>(extent, 7); ++side)
+    if (&axis == &least.down() && taps == 5 && least.is_exact()) sides.push_back(1);
+    for (int64_t side = 2; side <= std::min<int64_t>(extent, 8); ++side)
       if (ceil_div(extent, side) < ceil_div(extent, side - 1)) sides.push_back(side);
     return sides;
   }

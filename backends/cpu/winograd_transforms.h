@@ -5,7 +5,8 @@
 namespace onnxc::cpu {
 
 /// Winograd's transforms of one tile and one vector of channels. A tile is too large for the
-/// registers, so each transform is two loops with a small buffer between them.
+/// registers, so each transform is two loops with a small buffer between them, unless the tile is
+/// a single row.
 class WinogradTransforms {
  public:
   /// Gives the offsets, in a buffer, of the tile's vector at a position.
@@ -47,6 +48,7 @@ class WinogradTransforms {
     int lanes;
   };
 
+  bool has_two_passes() const { return down_.side() > 1; }
   HalfTransformed add_buffer(ElementType type, int lanes) const;
   WinogradTiles::Reader reader_of(const HalfTransformed& tile) const;
   WinogradTiles::Writer writer_of(const HalfTransformed& tile) const;
@@ -56,6 +58,8 @@ class WinogradTransforms {
   TaskAccess& access_;
   KernelBuilder& b_;
   const WinogradTiles& tiles_;
+  const TileAxis& down_;
+  const TileAxis& across_;
   ConvGeometry conv_;
   HalfTransformed inputs_;
   HalfTransformed outputs_;

@@ -88,9 +88,9 @@ struct WholeTileTransforms {
 }  // namespace
 
 bool WinogradPlan::accepts(const Task& task) {
-  return WinogradTiles::accepts(task) &&
+  return WinogradTiles::accepts(task) && window_of(task).size() == 2 &&
          std::ranges::all_of(window_of(task), [](const WindowAxis& axis) {
-           return axis.taps == 3 && axis.stride == 1;
+           return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
          });
 }
 
@@ -109,7 +109,8 @@ WinogradPlan::WinogradPlan(const Task& task, int64_t outputs)
                 magnitudes_.end(),
                 {ElementType::Int32, {WinogradGuard::verdict_count(tiles_), tiles_.count()}}},
       headroom_(inputs_.type.element == ElementType::Float16
-                    ? tiles_.down().input_gain() * tiles_.across().input_gain()
+                    ? tiles_.down().winograd().input_gain() *
+                          tiles_.across().winograd().input_gain()
                     : 1) {}
 
 int64_t WinogradPlan::extra_weight_bytes() const {

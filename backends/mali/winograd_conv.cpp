@@ -69,7 +69,7 @@ struct RowTransforms {
                                const Target& target) {
     KernelBuilder& b = access.builder();
     const WinogradTiles& tiles = plan.tiles();
-    const WinogradAxis::Matrix& matrix = tiles.down().input_matrix();
+    const WinogradAxis::Matrix& matrix = tiles.down().winograd().input_matrix();
     const auto transform = [&](const Expr& tile, const Expr& own_row, const Expr& channels) {
       const auto transfer = plan.transfer(WinogradTransform::Input, access, tile, channels);
       choose(b, own_row, 0, std::ssize(matrix), [&](int64_t row) {
@@ -104,11 +104,11 @@ struct RowTransforms {
   /// all columns together, but leaves registers for the epilogue.
   static void output_row(KernelBuilder& b, const WinogradTiles& tiles, int64_t row,
                          const gpu::WinogradPlan::Transfer& transfer) {
-    const WinogradAxis::Matrix& across = tiles.across().output_matrix();
+    const WinogradAxis::Matrix& across = tiles.across().winograd().output_matrix();
     std::vector<std::optional<VariableId>> sums(across.size());
     for (int64_t column = 0; column < tiles.across().side(); ++column) {
       const Expr combined =
-          combine_rows(b, tiles.down().output_matrix()[row], transfer.read, column);
+          combine_rows(b, tiles.down().winograd().output_matrix()[row], transfer.read, column);
       for (size_t output = 0; output < sums.size(); ++output)
         if (const double coefficient = across[output][column]; coefficient != 0)
           add_to(b, sums[output], weighted_sum({coefficient}, {combined}));

@@ -26,6 +26,11 @@ constexpr int64_t kSound = -1;
 /// the transforms' error growth and of the ratio of the tile's largest pixel to the window's.
 constexpr double kMostAmplification = 1024;
 
+/// Returns how many neighbouring outputs of a tile have an input that is in all their windows.
+int64_t outputs_sharing_input(const TileAxis& axis) {
+  return ceil_div(axis.window().taps, axis.window().stride);
+}
+
 }  // namespace
 
 Expr magnitude_of(const Expr& value) { return bitcast(cast(value, Float32), Int32) & INT32_MAX; }
@@ -35,32 +40,39 @@ WinogradGuard::WinogradGuard(TaskAccess& access, const WinogradTiles& tiles, con
     : access_(access),
       b_(access.builder()),
       tiles_(tiles),
-      window_(window_of(tiles.task())),
+      down_(tiles.down()),
+      across_(tiles.across()),
       conv_(tiles.task()),
       corner_(tiles.corner(tile, 0)),
       verdicts_(std::move(verdicts)) {}
 
 Expr WinogradGuard::is_drowned(const Expr& magnitude, const Expr& largest) const {
-  const double most_ratio =
-      kMostAmplification / (tiles_.down().error_growth() * tiles_.across().error_growth());
+  const double most_ratio = kMostAmplification / (down_.error_growth() * across_.error_growth());
   return (largest - magnitude > std::lround(std::log2(most_ratio) * kFactorOfTwo)) |
          (largest > kLargestSafePixel);
 }
 
-/// Along an axis, the windows of as many neighbouring outputs as there are taps have an input in
-/// common. This returns that input, for one such group of the tile's outputs.
+/// Returns the input that a group of the tile's outputs along an axis have in common.
 Expr WinogradGuard::shared_input(int axis, const Expr& group) const {
-  const WinogradAxis& winograd = axis == 0 ? tiles_.down() : tiles_.across();
-  const WindowAxis& along = window_[axis];
-  const Expr last_output = min((group + 1) * winograd.taps(), winograd.outputs()) - 1;
-  const Expr input = along.input_at<Expr>(corner_[kFirstSpatialAxis + axis] + last_output, 0);
+  const TileAxis& tile = axis == 0 ? down_ : across_;
+  const WindowAxis& along = tile.window();
+  const Expr last_output = min((group + 1) * outputs_sharing_input(tile), tile.outputs()) - 1;
+  const Expr input =
+      along.input_at<Expr>(tile.output_at(corner_[kFirstSpatialAxis + axis], last_output), 0);
 
-  // If that input is padding, a window that also meets the image holds the image's nearest edge.
-  const Extent& inputs = tiles_.task().body.shape(conv_.image)[kFirstSpatialAxis + axis];
-  const Extent& outputs = tiles_.task().result().type.shape[kFirstSpatialAxis + axis];
-  const bool all_meet_image = along.padding < along.taps &&
-                              always_at_most(along.input_at<Extent>(outputs - 1, 0) + 1, inputs);
-  return all_meet_image ? clamp(input, 0, inputs - 1) : input;
+  // If that input is padding, a window that also meets the image holds the image's nearest edge,
+  // unless it is dilated.
+  const Extent& inputs = tiles_.image_shape()[kFirstSpatialAxis + axis];
+  const Extent& outputs = tiles_.output_shape()[kFirstSpatialAxis + axis];
+  const bool all_hold_edge = along.dilation == 1 && along.padding < along.taps &&
+                             always_at_most(along.input_at<Extent>(outputs - 1, 0) + 1, inputs);
+  return all_hold_edge ? clamp(input, 0, inputs - 1) : input;
+}
+
+/// Returns the row and column of the output that has this number in the tile.
+Coordinates WinogradGuard::output_at(const Expr& output) const {
+  return {down_.output_at(corner_[2], output / across_.outputs()),
+          across_.output_at(corner_[3], output % across_.outputs())};
 }
 
 /// The outputs' verdicts follow one that says whether the tile has any drowned output.
@@ -69,12 +81,10 @@ Expr WinogradGuard::verdict_offset(const Expr& output) const {
 }
 
 void WinogradGuard::judge(const Expr& largest, const PixelMagnitude& magnitude_at) const {
-  const WinogradAxis& down = tiles_.down();
-  const WinogradAxis& across = tiles_.across();
   // Each window holds one of the shared pixels. If none of those is drowned, no window is.
   const VariableId least = b_.variable("least", largest);
-  const Shape groups{ceil_div(down.outputs(), down.taps()),
-                     ceil_div(across.outputs(), across.taps())};
+  const Shape groups{ceil_div(down_.outputs(), outputs_sharing_input(down_)),
+                     ceil_div(across_.outputs(), outputs_sharing_input(across_))};
   b_.loops("shared", groups, [&](const Coordinates& group) {
     const Expr pixel =
         magnitude_at(corner_[0], shared_input(0, group[0]), shared_input(1, group[1]));
@@ -84,12 +94,11 @@ void WinogradGuard::judge(const Expr& largest, const PixelMagnitude& magnitude_a
   b_.store(verdicts_.buffer, verdicts_.first, cast(is_suspect, Int32));
 
   const auto judge_output = [&](const Expr& output) {
-    const Expr y = corner_[2] + output / across.outputs();
-    const Expr x = corner_[3] + output % across.outputs();
+    const Coordinates at = output_at(output);
     const VariableId so_far = b_.variable("window", literal(Int32, 0));
-    b_.loops("tap", to_shape(taps_of(window_)), [&](const Coordinates& tap) {
-      const Expr pixel =
-          magnitude_at(corner_[0], window_[0].input_at(y, tap[0]), window_[1].input_at(x, tap[1]));
+    b_.loops("tap", {down_.window().taps, across_.window().taps}, [&](const Coordinates& tap) {
+      const Expr pixel = magnitude_at(corner_[0], down_.window().input_at(at[0], tap[0]),
+                                      across_.window().input_at(at[1], tap[1]));
       b_.assign(so_far, max(b_.read(so_far), pixel));
     });
     const Expr window = b_.read(so_far);
@@ -97,17 +106,17 @@ void WinogradGuard::judge(const Expr& largest, const PixelMagnitude& magnitude_a
              select(is_drowned(window, largest), window, kSound));
   };
   b_.rare_branch(is_suspect, [&] {
-    b_.loop("output", 0, down.outputs() * across.outputs(), judge_output, Unrolling::Forbidden);
+    b_.loop("output", 0, down_.outputs() * across_.outputs(), judge_output, Unrolling::Forbidden);
   });
 }
 
 void WinogradGuard::repair(const Expr& first_row, int64_t rows, const Expr& filters,
                            const TransformedWeights& weights) const {
-  const Shape& shape = tiles_.task().result().type.shape;
-  const int64_t width = tiles_.across().outputs();
+  const Shape& shape = tiles_.output_shape();
+  const int64_t width = across_.outputs();
   const auto repair_output = [&](const Expr& output) {
-    const Expr y = corner_[2] + output / width;
-    const Expr x = corner_[3] + output % width;
+    const Expr y = output_at(output)[0];
+    const Expr x = output_at(output)[1];
     const Expr window = b_.load(verdicts_.buffer, verdict_offset(output));
     b_.branch((y < shape[2]) & (x < shape[3]) & (window > kSound), [&] {
       const Coordinates at{corner_[0], filters, b_.let_within("y", y, Range::below(shape[2])),
@@ -118,7 +127,7 @@ void WinogradGuard::repair(const Expr& first_row, int64_t rows, const Expr& filt
           b_.variable("repaired", splat(select(window > kInfinity, nan, 0), filters.lanes()));
       b_.branch((window > 0) & (window <= kInfinity),
                 [&] { b_.assign(result, convolve(at, weights)); });
-      access_.store(at, b_.read(result));
+      tiles_.store_output(access_, at, b_.read(result));
     });
   };
   b_.rare_branch(has_drowned_outputs(), [&] {
@@ -129,41 +138,41 @@ void WinogradGuard::repair(const Expr& first_row, int64_t rows, const Expr& filt
 
 Expr WinogradGuard::convolve(const Coordinates& output, const TransformedWeights& weights) const {
   const VariableId sum = b_.variable("sum", zeros(output[kChannelAxis].lanes()));
-  const Shape k{element_count(tiles_.phases()), conv_.channels};
+  const Shape k{element_count(tiles_.folds()), conv_.channels};
   rolled_loops(b_, "repaired_k", k, [&](const Coordinates& at) {
     const Expr products =
-        convolve_channel(output, weights, unflatten(at[0], tiles_.phases()), at[1]);
+        convolve_channel(output, weights, unflatten(at[0], tiles_.folds()), at[1]);
     b_.assign(sum, b_.read(sum) + products, Update::AddProduct);
   });
   return b_.read(sum);
 }
 
 Expr WinogradGuard::convolve_channel(const Coordinates& output, const TransformedWeights& weights,
-                                     const Coordinates& phase, const Expr& channel) const {
-  const WinogradAxis& down = tiles_.down();
-  const WinogradAxis& across = tiles_.across();
-  const Expr k = flatten(phase, tiles_.phases()) * tiles_.padded_channels() + channel;
+                                     const Coordinates& fold, const Expr& channel) const {
+  const Expr k = flatten(fold, tiles_.folds()) * tiles_.padded_channels() + channel;
   std::map<int64_t, std::vector<Expr>> rows;
   const auto recovered_across = [&](int64_t row, int64_t column) {
     if (!rows.contains(row))
-      rows.emplace(row, across.recover_taps([&](int64_t index) {
-        return cast(weights(row * across.side() + index, k), Float32);
+      rows.emplace(row, across_.recover_taps([&](int64_t index) {
+        return cast(weights(row * across_.weights() + index, k), Float32);
       }));
     return rows.at(row)[column];
   };
 
   // With a variable, each pixel is used up before the next is loaded, which saves registers.
   const VariableId sum = b_.variable("products", zeros(output[kChannelAxis].lanes()));
-  for (int64_t column = 0; column < across.taps(); ++column) {
+  for (int64_t column = 0; column < across_.taps_in_fold(); ++column) {
     const std::vector<Expr> taps =
-        down.recover_taps([&](int64_t row) { return recovered_across(row, column); });
-    for (int64_t row = 0; row < down.taps(); ++row) {
-      const Coordinates tap{row * window_[0].stride + phase[0],
-                            column * window_[1].stride + phase[1]};
-      const Expr pixel = access_.load(conv_.image, window_source(window_, output, channel, tap));
-      // A short phase is filled up with a tap past the window.
-      const Expr input =
-          select(is_inside(tap, to_shape(taps_of(window_))), cast(pixel, Float32), 0);
+        down_.recover_taps([&](int64_t row) { return recovered_across(row, column); });
+    for (int64_t row = 0; row < down_.taps_in_fold(); ++row) {
+      const Coordinates tap{down_.tap_at<Expr>(fold[0], row),
+                            across_.tap_at<Expr>(fold[1], column)};
+      const Expr pixel = tiles_.load_pixel(
+          access_, {output[0], channel, down_.window().input_at(output[2], tap[0]),
+                    across_.window().input_at(output[3], tap[1])});
+      // A short fold is filled up with taps past the window.
+      const Shape window{down_.window().taps, across_.window().taps};
+      const Expr input = select(is_inside(tap, window), cast(pixel, Float32), 0);
       b_.assign(sum, mul_add(input, taps[row], b_.read(sum)));
     }
   }

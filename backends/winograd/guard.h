@@ -45,7 +45,7 @@ class WinogradGuard {
   Expr has_drowned_outputs() const { return b_.load(verdicts_.buffer, verdicts_.first) > 0; }
 
   /// Gives the transformed weights of the filters that are being repaired.
-  using TransformedWeights = std::function<Expr(int64_t position, const Expr& k)>;
+  using TransformedWeights = std::function<Expr(int64_t matrix, const Expr& k)>;
   /// Stores the drowned outputs of `filters` again, in `rows` of the tile from `first_row` on. It
   /// recovers the taps from the transformed weights, so an artifact holds only those.
   void repair(const Expr& first_row, int64_t rows, const Expr& filters,
@@ -54,15 +54,17 @@ class WinogradGuard {
  private:
   Expr is_drowned(const Expr& magnitude, const Expr& largest) const;
   Expr shared_input(int axis, const Expr& group) const;
+  Coordinates output_at(const Expr& output) const;
   Expr verdict_offset(const Expr& output) const;
   Expr convolve(const Coordinates& output, const TransformedWeights& weights) const;
   Expr convolve_channel(const Coordinates& output, const TransformedWeights& weights,
-                        const Coordinates& phase, const Expr& channel) const;
+                        const Coordinates& fold, const Expr& channel) const;
 
   TaskAccess& access_;
   KernelBuilder& b_;
   const WinogradTiles& tiles_;
-  const Window& window_;
+  const TileAxis& down_;
+  const TileAxis& across_;
   ConvGeometry conv_;
   Coordinates corner_;
   Verdicts verdicts_;

@@ -15,32 +15,29 @@ constexpr int64_t kMostTapsInPhase = 7;
 /// With a shorter K, the transforms cost more than they save.
 constexpr int64_t kShortestK = 8;
 
-FixedShape phases_of(const Window& window) {
-  return {std::min(window[0].stride, window[0].taps), std::min(window[1].stride, window[1].taps)};
+WindowAxis window_down(const Task& task) {
+  return window_of(task).size() == 1 ? WindowAxis{} : window_of(task).front();
 }
 
-bool has_tiles(const Task& task, int64_t most_taps_in_phase) {
+Shape with_rows(Shape shape) {
+  if (shape.size() == kFirstSpatialAxis + 1) shape.insert(shape.begin() + kFirstSpatialAxis, 1);
+  return shape;
+}
+
+int64_t taps_in_phase(const WindowAxis& axis) { return ceil_div(axis.taps, axis.stride); }
+
+bool has_tiles(const Task& task) {
   if (!is_dense_conv(task) || !suits_winograd(task.body, *task.anchor())) return false;
-  const Window& window = window_of(task);
-  return std::max(WinogradTiles::taps_in_phase(window[0]),
-                  WinogradTiles::taps_in_phase(window[1])) <= most_taps_in_phase &&
-         ConvGeometry(task).channels * element_count(phases_of(window)) >= kShortestK;
+  int64_t k = ConvGeometry(task).channels;
+  // Phases that lie side by side add nothing to K.
+  for (const WindowAxis& axis : window_of(task))
+    if (axis.taps <= axis.stride || axis.taps >= 2 * axis.stride)
+      k *= std::min(axis.stride, axis.taps);
+  return k >= kShortestK;
 }
 
 /// Returns the largest magnitude of a narrow factor. One of Int16 is a byte less a zero point.
 int64_t largest_factor(ElementType type) { return type == ElementType::Int8 ? 128 : UINT8_MAX; }
-
-/// Returns the matrix that takes all the window's taps along an axis to one phase's positions.
-WinogradAxis::Matrix phase_matrix(const WinogradAxis& winograd, const WindowAxis& axis,
-                                  int64_t phase) {
-  WinogradAxis::Matrix matrix;
-  for (const std::vector<double>& row : winograd.weight_matrix()) {
-    matrix.emplace_back(axis.taps);
-    for (int64_t tap = phase; tap < axis.taps; tap += axis.stride)
-      matrix.back()[tap] = row[tap / axis.stride];
-  }
-  return matrix;
-}
 
 /// `values` holds `outer` matrices with rows of `inner` elements. This multiplies `matrix` by each.
 std::vector<double> times_each(const WinogradAxis::Matrix& matrix,
@@ -73,11 +70,20 @@ void write_floats(Bytes& bytes, ElementType type, int64_t offset, std::span<cons
 }  // namespace
 
 bool WinogradTiles::accepts(const Task& task) {
-  return has_tiles(task, kMostTapsInPhase) && is_float(operand_types(task).c);
+  const auto has_transform = [](const WindowAxis& axis) {
+    return axis.stride == 1 || taps_in_phase(axis) <= kMostTapsInPhase;
+  };
+  return has_tiles(task) && is_float(operand_types(task).c) &&
+         std::ranges::all_of(window_of(task), has_transform);
 }
 
 bool WinogradTiles::accepts_integers(const Task& task) {
-  if (!has_tiles(task, WinogradAxis::kLongestExactSide - 1)) return false;
+  if (!has_tiles(task) || window_of(task).size() != 2) return false;
+  const Window& window = window_of(task);
+  const int64_t taps = std::max(taps_in_phase(window[0]), taps_in_phase(window[1]));
+  if (taps < 3 || taps >= WinogradAxis::kLongestExactSide || window[0].dilation > 1 ||
+      window[1].dilation > 1)
+    return false;
   const OperandTypes types = operand_types(task);
   if (types.c != ElementType::Int32 || byte_size(types.a) > 2 || byte_size(types.b) > 2)
     return false;
@@ -87,49 +93,72 @@ bool WinogradTiles::accepts_integers(const Task& task) {
   return products * largest_factor(types.a) * largest_factor(types.b) <= INT32_MAX >> 2;
 }
 
-WinogradAxis WinogradTiles::make_axis(int64_t outputs, int64_t taps) const {
-  const int64_t side = is_exact_ ? WinogradAxis::kLongestExactSide : WinogradAxis::kLongestSide;
-  outputs = taps == 1 ? 1 : std::min(outputs, side + 1 - taps);
-  return is_exact_ ? WinogradAxis::exact(outputs, taps) : WinogradAxis(outputs, taps);
-}
-
 /// Returns what limits the size of a tile. Over two axes the factors multiply.
-double WinogradTiles::growth_of(const WinogradAxis& axis) const {
-  return is_exact_ ? axis.weight_gain() : axis.error_growth();
+double WinogradTiles::growth_of(const TileAxis& axis) const {
+  return is_exact_ ? axis.winograd().weight_gain() : axis.error_growth();
 }
 
 WinogradTiles::WinogradTiles(const Task& task, int64_t height, int64_t width)
     : task_(task),
       is_exact_(!is_float(operand_types(task).c)),
-      phases_(phases_of(window_of(task))),
+      image_shape_(with_rows(task.body.shape(ConvGeometry(task).image))),
+      output_shape_(with_rows(task.result().type.shape)),
       padded_channels_(ConvGeometry(task).channels),
-      down_(make_axis(height, taps_in_phase(window_of(task)[0]))),
-      across_(make_axis(width, taps_in_phase(window_of(task)[1]))) {
-  // A vector of a blocked image must not straddle two phases.
-  if (element_count(phases_) > 1)
+      down_(window_down(task), height, is_exact_),
+      across_(window_of(task).back(), width, is_exact_) {
+  // A vector of a blocked image must not straddle two folds.
+  if (element_count(folds()) > 1)
     padded_channels_ =
         round_up(padded_channels_, task.body.values[ConvGeometry(task).image].layout.channel_block);
   const double most_growth =
       is_exact_ ? INT16_MAX / static_cast<double>(largest_factor(operand_types(task).b))
                 : kMostErrorGrowth;
   while (growth_of(down_) * growth_of(across_) > most_growth) {
-    WinogradAxis& worse = growth_of(down_) > growth_of(across_) ? down_ : across_;
-    worse = make_axis(worse.outputs() - 1, worse.taps());
+    TileAxis& worse = growth_of(down_) > growth_of(across_) ? down_ : across_;
+    worse = TileAxis(worse.window(), worse.outputs() - 1, is_exact_);
   }
-  const Shape& output = task.result().type.shape;
-  tiles_ = {output[0], ceil_div(output[2], down_.outputs()),
-            ceil_div(output[3], across_.outputs())};
+  tiles_ = {output_shape_[0], down_.tiles(output_shape_[2]), across_.tiles(output_shape_[3])};
   count_ = element_count(tiles_);
 }
 
+Coordinates WinogradTiles::place_of(const Expr& tile) const { return unflatten(tile, tiles_); }
+
 Coordinates WinogradTiles::corner(const Expr& tile, const Expr& channels) const {
-  const Coordinates at = unflatten(tile, tiles_);
-  return {at[0], channels, at[1] * down_.outputs(), at[2] * across_.outputs()};
+  const Coordinates at = place_of(tile);
+  return {at[0], channels, down_.first_output(at[1]), across_.first_output(at[2])};
+}
+
+Coordinates WinogradTiles::in_task(Coordinates at) const {
+  if (window_of(task_).size() == 1) at.erase(at.begin() + kFirstSpatialAxis);
+  return at;
+}
+
+Expr WinogradTiles::load_pixel(TaskAccess& access, const Coordinates& at) const {
+  return access.load(ConvGeometry(task_).image, in_task(at));
+}
+
+void WinogradTiles::store_output(TaskAccess& access, const Coordinates& at,
+                                 const Expr& value) const {
+  access.store(in_task(at), value);
+}
+
+void WinogradTiles::for_positions_of(KernelBuilder& b, const Expr& matrix,
+                                     const KernelBuilder::LoopBody& body) const {
+  if (matrices() == positions()) return body(matrix);
+  const auto along = [&](const TileAxis& axis, const Expr& weight,
+                         const KernelBuilder::LoopBody& inner) {
+    if (axis.weights() == axis.side()) return inner(weight);
+    b.loop("sharer", axis.first_position(weight), axis.first_position(weight + 1), inner);
+  };
+  along(down_, matrix / across_.weights(), [&](const Expr& row) {
+    along(across_, matrix % across_.weights(),
+          [&](const Expr& column) { body(row * across_.side() + column); });
+  });
 }
 
 Contraction WinogradTiles::contraction(ElementType operand_type, int64_t filters_in_group) const {
   const ConvGeometry conv(task_);
-  const Shape batch{ceil_div(conv.filters, filters_in_group), positions()};
+  const Shape batch{ceil_div(conv.filters, filters_in_group), matrices()};
   const TensorType transformed{operand_type, {batch[0], batch[1], k(), filters_in_group}};
   return {.types = {operand_type, operand_type},
           .batch = batch,
@@ -141,31 +170,29 @@ Contraction WinogradTiles::contraction(ElementType operand_type, int64_t filters
 
 void WinogradTiles::transform_row(WinogradTransform transform, const Expr& row, const Reader& read,
                                   const Writer& write) const {
-  const auto element = [&](int64_t column) { return read(row, column); };
-  for (int64_t column = 0; const Expr& value : across_.transform(transform, element))
-    write(row, column++, value);
+  across_.transform(
+      transform, [&](int64_t column) { return read(row, column); },
+      [&](int64_t column, const Expr& value) { write(row, column, value); });
 }
 
 void WinogradTiles::transform_column(WinogradTransform transform, const Expr& column,
                                      const Reader& read, const Writer& write) const {
-  const auto element = [&](int64_t row) { return read(row, column); };
-  for (int64_t row = 0; const Expr& value : down_.transform(transform, element))
-    write(row++, column, value);
+  down_.transform(
+      transform, [&](int64_t row) { return read(row, column); },
+      [&](int64_t row, const Expr& value) { write(row, column, value); });
 }
 
-/// `type` is [groups, positions, K, filters of a group]. The transform is computed in double.
+/// `type` is [groups, matrices, K, filters of a group]. The transform is computed in double.
 Packing WinogradTiles::weight_transform(const TensorType& type) const {
-  const Window& window = window_of(task_);
-  std::vector<std::pair<WinogradAxis::Matrix, WinogradAxis::Matrix>> phases;
-  phases.reserve(element_count(phases_));
-  for (int64_t phase = 0; phase < element_count(phases_); ++phase)
-    phases.emplace_back(phase_matrix(down_, window[0], phase / phases_[1]),
-                        phase_matrix(across_, window[1], phase % phases_[1]));
+  std::vector<std::pair<WinogradAxis::Matrix, WinogradAxis::Matrix>> of_folds;
+  of_folds.reserve(element_count(folds()));
+  for (int64_t fold = 0; fold < element_count(folds()); ++fold)
+    of_folds.emplace_back(down_.weight_matrix(fold / across_.folds()),
+                          across_.weight_matrix(fold % across_.folds()));
 
-  return [=, shape = fixed(type.shape), conv = ConvGeometry(task_),
-          padded = padded_channels_](const Tensor& weights) {
-    const int64_t width = weights.shape()[3];
-    const int64_t taps = weights.shape()[2] * width;
+  return [=, shape = fixed(type.shape), conv = ConvGeometry(task_), padded = padded_channels_,
+          width = across_.window().taps,
+          taps = tap_count(window_of(task_))](const Tensor& weights) {
     const int64_t filters = shape[3];
     Bytes bytes(type.bytes().fixed());
     // A group's filters are transformed side by side, as they lie in the result.
@@ -177,13 +204,12 @@ Packing WinogradTiles::weight_transform(const TensorType& type) const {
         for (int64_t tap = 0; tap < taps; ++tap)
           taps_by_filter[tap * filters + i] =
               weights.float_at(((group * filters + i) * conv.channels + channel) * taps + tap);
-      for (int64_t k = channel; const auto& [down, across] : phases) {
+      for (int64_t k = channel; const auto& [down, across] : of_folds) {
         const std::vector<double> tile = times_each(
             across, times_each(down, taps_by_filter, 1, width * filters), down.size(), filters);
-        for (int64_t position = 0; position < shape[1]; ++position)
-          write_floats(bytes, type.element,
-                       ((group * shape[1] + position) * shape[2] + k) * filters,
-                       std::span(tile).subspan(position * filters, filters));
+        for (int64_t matrix = 0; matrix < shape[1]; ++matrix)
+          write_floats(bytes, type.element, ((group * shape[1] + matrix) * shape[2] + k) * filters,
+                       std::span(tile).subspan(matrix * filters, filters));
         k += padded;
       }
     });

@@ -249,6 +249,17 @@ TEST_P(OpenTemplates, WinogradConvolution) {
   });
 }
 
+TEST_P(OpenTemplates, WinogradConvolutionOfAnyOverlappingWindow) {
+  has_nan = true;
+  // With so small a cache, the kernels fetch their pixels ahead.
+  target.l2_bytes = 256;
+  check_open_cases("winograd_conv", [](OpenNetwork& net) {
+    const Window window = overlapping_window(net.random);
+    const ValueId image = net.image_for(window, net.random.between(8, 18));
+    return net.finish_layer(net.conv(image, net.random.between(8, 35), window));
+  });
+}
+
 TEST_P(OpenTemplates, DepthwiseConvolution) {
   check_open_cases("depthwise_conv", open_depthwise_conv);
 }

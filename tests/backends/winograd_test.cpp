@@ -4,10 +4,12 @@
 
 #include <cmath>
 
-#include "backends/winograd/axis.h"
+#include "backends/templates.h"
+#include "backends/winograd/tiles.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
 #include "ir/scalar_evaluator.h"
+#include "targets/presets.h"
 #include "tests/support/graphs.h"
 #include "tests/support/machines.h"
 #include "tests/support/random_layers.h"
@@ -24,44 +26,56 @@ Tensor mapped(const Tensor& tensor, const std::function<double(int64_t, double)>
 /// Ordinary pixels, a patch of zeros, and here and there `special` in one channel.
 Tensor image_with(double special, const TensorType& type, Random& random) {
   const FixedShape shape = fixed(type.shape);
-  const int64_t pixels = shape[2] * shape[3];
+  const int64_t width = shape.back();
+  const int64_t pixels = element_count(std::span(shape).subspan(kFirstSpatialAxis));
   const int64_t channel = random.between(0, shape[1] - 1);
-  const int64_t zero_rows = random.between(0, shape[2]);
-  const int64_t zero_columns = random.between(0, shape[3]);
+  const int64_t zero_rows = random.between(0, pixels / width);
+  const int64_t zero_columns = random.between(0, width);
   const int64_t first = random.between(0, pixels - 1);
   // Two of the largest floats in one window would overflow in one order and not in another.
   const int64_t second = std::abs(special) == 3e38 ? first : random.between(0, pixels - 1);
   return mapped(random.tensor(type), [&](int64_t i, double value) {
     if (i / pixels == channel && (i % pixels == first || i % pixels == second)) return special;
-    return i % pixels / shape[3] < zero_rows && i % shape[3] < zero_columns ? 0 : value;
+    return i % pixels / width < zero_rows && i % width < zero_columns ? 0 : value;
   });
 }
 
 class Winograd : public MachineTest {
  protected:
-  /// Each output's error must be small beside its own products, whatever else its tile holds.
-  void check_case(unsigned seed, double special, double tolerance) {
-    Network net(seed);
-    Random& random = net.random;
+  Window long_window(Random& random) const {
     Window window(2, {3});
     for (WindowAxis& axis : window) {
       if (!target.gpu && random.one_in(2)) axis = {random.between(1, 7), random.between(1, 2)};
       axis.padding = random.between(0, axis.taps);
     }
     if (window[0].taps <= 2 * window[0].stride) window[1] = {7, random.between(1, 3), 1, 3};
+    return window;
+  }
+
+  /// Each output's error must be small beside its own products, whatever else its tile holds.
+  void check_case(unsigned seed, double special, double tolerance) {
+    Network net(seed);
+    Random& random = net.random;
+    const Window window = takes_any_window ? overlapping_window(random) : long_window(random);
     const bool is_small = machine.pace == Pace::SlowToRun;
     const int64_t channels = is_small ? 8 : random.pick<int64_t>({8, 11, 19, 130});
-    const ValueId input =
-        net.input({is_small ? 1 : random.between(1, 2), channels,
-                   random.between(7, is_small ? 7 : 11), random.between(7, is_small ? 7 : 14)});
-    const ValueId image = random.one_in(3) ? input : net.pool(input, Combiner::Max, Window(2));
+    Shape shape{is_small ? 1 : random.between(1, 2), channels, random.between(7, is_small ? 7 : 11),
+                random.between(7, is_small ? 7 : 14)};
+    if (window.size() == 1) shape = {shape[0], channels, shape[2] * shape[3]};
+    for (size_t axis = 0; takes_any_window && axis < window.size(); ++axis) {
+      Extent& extent = shape[kFirstSpatialAxis + axis];
+      extent = extent + (window[axis].taps - 1) * window[axis].dilation;
+    }
+    const Window one_tap(window.size());
+    const ValueId input = net.input(shape);
+    const ValueId image = random.one_in(3) ? input : net.pool(input, Combiner::Max, one_tap);
     const ValueId result = net.conv(image, is_small ? 8 : random.between(8, 37), window);
     // An infinity times a weight of zero would be NaN.
     const ValueId weights = net.graph.nodes.back().inputs[1];
     std::optional<Tensor>& taps = net.graph.values[weights].constant;
     taps = mapped(
         *taps, [](int64_t, double weight) { return (weight + std::copysign(0.05, weight)) / 1.1; });
-    const Graph graph = net.finish({net.pool(result, Combiner::Max, Window(2))});
+    const Graph graph = net.finish({net.pool(result, Combiner::Max, one_tap)});
 
     std::string trace = fmt::format("seed {}, special value {}\n{}", seed, special, print(graph));
     const std::string wanted = !target.gpu             ? "winograd_conv"
@@ -91,6 +105,7 @@ class Winograd : public MachineTest {
     }
   }
 
+  bool takes_any_window = false;
   unsigned uses = 0;
 };
 
@@ -103,6 +118,22 @@ TEST_P(Winograd, ASpecialPixelChangesOnlyTheOutputsThatSeeIt) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Winograd, testing::ValuesIn(machine_names(Pace::SlowToRun)),
+                         name_of_machine);
+
+using WinogradOnCpus = Winograd;
+
+TEST_P(WinogradOnCpus, ASpecialPixelChangesOnlyTheOutputsThatSeeItInAnyWindow) {
+  takes_any_window = true;
+  const std::vector<double> specials{1e10, INFINITY, NAN, -9999, 3e38, -INFINITY, 0};
+  const unsigned cases = case_count() / 2;
+  // Each machine has cases of its own.
+  const auto first = 1000 * static_cast<unsigned>(&machine - all_machines().data());
+  for (unsigned seed = first; seed < first + cases && !HasFailure(); ++seed)
+    check_case(seed, specials[seed % specials.size()], 3e-4);
+  EXPECT_GE(2 * uses, cases);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, WinogradOnCpus, testing::Values("host", "avx2", "cortex_a76", "armv7"),
                          name_of_machine);
 
 using WinogradInHalves = Winograd;
@@ -118,6 +149,30 @@ TEST_P(WinogradInHalves, ASpecialPixelChangesOnlyTheOutputsThatSeeIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, WinogradInHalves, testing::Values("cuda_nano", "cuda_h100", "mali"),
                          name_of_machine);
+
+TEST(TileAxis, ThreeTapsWithStrideTwoTakeTwoProductsForEachOutputAndShareWeights) {
+  const TileAxis axis({3, 2}, 5, /*is_exact=*/false);
+  EXPECT_EQ(axis.folds(), 1);
+  EXPECT_EQ(axis.side(), 2 * 5 + 1);
+  EXPECT_EQ(axis.weights(), 5 + 2);
+}
+
+TEST(WinogradFallback, ServesStridedAndOneDimensionalLayersUnlessTheMapIsTooSmall) {
+  const Target target = *find_target("x86-64:x86-64-v3");
+  const auto fallback_for = [&](const Shape& shape, const Window& window) {
+    Network net;
+    const Window one_tap(window.size());
+    const ValueId image = net.pool(net.input(shape), Combiner::Max, one_tap);
+    const ValueId result = net.conv(image, shape[kChannelAxis].fixed(), window);
+    const TaskGraph program =
+        to_tasks(net.finish({net.pool(result, Combiner::Max, one_tap)}), target);
+    const auto conv = std::ranges::find_if(program.tasks, is_dense_conv);
+    return candidates_for(*conv, target, 1).front().config.template_name;
+  };
+  EXPECT_EQ(fallback_for({1, 128, 56, 56}, Window(2, {3, 2, 1, 1})), "winograd_conv");
+  EXPECT_EQ(fallback_for({1, 128, 4, 4}, Window(2, {3, 2, 1, 1})), "direct_conv");
+  EXPECT_EQ(fallback_for({1, 64, 4000}, {{7, 1, 12, 36}}), "winograd_conv");
+}
 
 TEST(WinogradAxis, RecoversTheTapsFromTheirRoundedTransform) {
   Random random(1);

@@ -17,6 +17,17 @@ Window random_window(Random& random) {
   return window;
 }
 
+Window overlapping_window(Random& random) {
+  Window window(random.between(1, 2));
+  for (WindowAxis& axis : window) {
+    axis = random.pick<WindowAxis>({{2}, {3}, {5}, {3, 2}, {3, 2}, {4, 2}, {4, 3}, {5, 3}});
+    if (window.size() == 1 && random.one_in(3)) axis = {random.between(6, 17)};
+    axis.dilation = random.pick<int64_t>({1, 1, 2, 3});
+    axis.padding = random.between(0, (axis.taps - 1) * axis.dilation);
+  }
+  return window;
+}
+
 Config random_config(Random& random, const Workload& workload, const Target& target,
                      const std::string& wanted) {
   std::map<std::string, std::vector<Config>> by_template;
