@@ -165,7 +165,8 @@ def measure(case: Case, peer: Engine, seconds: float) -> Result:
         problem = case.build(scale)
         models = load_onnxc(problem), peer(problem)
         times.append(least_ms(models, seconds))
-        check_outputs(case, *(model.outputs() for model in models))
+        expected = case.exact(*problem.inputs.values()) if case.exact else models[1].outputs()
+        check_outputs(case, models[0].outputs(), expected)
     ours_ms, peer_ms = zip(*times, strict=True)
     return Result(case, ours_ms, peer_ms)
 

@@ -30,6 +30,8 @@ class Case:
     growth: float = 10
     # Random numbers differ between the engines, so only their distributions are compared.
     is_random: bool = False
+    # Computes the outputs from the inputs, where the peer's are too inexact to judge by.
+    exact: Callable[..., list[Tensor]] | None = None
 
 
 @dataclass(frozen=True)

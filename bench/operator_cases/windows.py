@@ -1,5 +1,6 @@
 """Operators that slide a window over an image or a signal, or that sample one."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,11 +104,17 @@ def stft(window: int, step: int) -> Case:
     )
 
 
+def exact_dft(signal: Tensor) -> list[Tensor]:
+    spectrum = np.fft.fft(signal.astype(np.float64).view(np.complex128), axis=1)
+    return [np.concatenate([spectrum.real, spectrum.imag], axis=-1).astype(np.float32)]
+
+
 def dft_by_length(form: str, rows: int, short: int, long: int) -> Case:
     return Case(
         f"DFT/{form}",
         lambda n: node("DFT", normal(rows, short if n == 1 else long, 2)),
-        growth=long * np.log(long) / (short * np.log(short)),
+        growth=long * math.log(long) / (short * math.log(short)),
+        exact=exact_dft,
     )
 
 
@@ -149,7 +156,7 @@ FAMILIES = {
         resize("linear-masks", [1, 2, 64, 64], 8, mode="linear"),
         resize("linear-down", [1, 3, 360, 640], 0.6, mode="linear"),
         resize("cubic", [1, 3, 128, 128], 2, mode="cubic"),
-        resize("antialias", [1, 3, 360, 640], 0.35, mode="linear", antialias=1),
+        resize("antialias", [1, 3, 360, 640], 0.375, mode="linear", antialias=1),
         resize("trilinear", [1, 8, 8, 32, 32], 2, mode="linear"),
     ],
     "Sampling": [

@@ -61,6 +61,11 @@ class Verdicts(unittest.TestCase):
         _, table = report("ReduceSum/rows", reference)
         self.assertRegex(table, r"\| ReduceSum/rows \|( \d+\.\d+ \|){8}")
 
+    def test_a_long_transform_is_judged_by_numpy(self):
+        idle = operators.Loaded(lambda: None, list)
+        _, table = report("DFT/prime", lambda _: idle)
+        self.assertRegex(table, r"\| DFT/prime \|( \d+\.\d+ \|){8} slow")
+
     def test_a_wrong_output_is_a_fault(self):
         holds, table = report("Relu", lambda problem: reference(problem, shift=1))
         self.assertFalse(holds)
