@@ -475,7 +475,7 @@ bool may_skip_zeros(const Node& node);
 bool is_depthwise(const Graph& graph, const Node& node);
 
 /// Returns whether Winograd's method could speed up `node`. It must be a Conv with constant
-/// weights, one group and two undilated axes, and have three taps a stride apart on one of them.
+/// weights, one group and one or two axes, along one of which neighbouring windows overlap.
 bool suits_winograd(const Graph& graph, const Node& node);
 
 /// Returns the coordinates of every read of `value` in the body of a Map or Reduce.
