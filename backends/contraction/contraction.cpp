@@ -3,38 +3,12 @@
 #include <utility>
 
 #include "backends/common/anchor.h"
+#include "backends/contraction/stacked_rows.h"
 #include "ir/coordinates.h"
 #include "ir/moves.h"
 
 namespace onnxc {
 namespace {
-
-/// Matrices that share their B are one tall matrix, which wastes fewer rows of its tiles and reads
-/// B less often. Open rows are stacked only if they are few, since their epilogue then has to
-/// divide.
-Contraction with_stacked_rows(Contraction matmul, const Shape& b_shape) {
-  constexpr int64_t kMostStackedOpenRows = 32;
-  if (element_count(matmul.batch) == 1 ||
-      element_count(std::span(b_shape).first(b_shape.size() - 2)) != 1 ||
-      (matmul.m.is_open() && matmul.m.typical() > kMostStackedOpenRows))
-    return matmul;
-  Shape rows = matmul.batch;
-  rows.push_back(matmul.m);
-  std::ranges::fill(matmul.batch, 1);
-  matmul.m = element_count(rows);
-  matmul.load_a = [rows, load = matmul.load_a](TaskAccess& access, const Coordinates&,
-                                               const Expr& m, const Expr& tap, const Expr& k) {
-    const Coordinates at = unflatten(m, rows);
-    return load(access, {at.begin(), at.end() - 1}, at.back(), tap, k);
-  };
-  matmul.store = [rows, store = matmul.store](TaskAccess& access, const Coordinates&, const Expr& m,
-                                              const Expr& n, const Expr& value,
-                                              const Expr& is_wanted) {
-    const Coordinates at = unflatten(m, rows);
-    store(access, {at.begin(), at.end() - 1}, at.back(), n, value, is_wanted);
-  };
-  return matmul;
-}
 
 /// Takes an open image apart last, so that where its rows and columns only go into an offset again,
 /// they are joined and cost no division.
@@ -125,9 +99,11 @@ Contraction as_contraction(const Graph& body, const Node& product) {
 Contraction as_contraction(const Task& task, ImagesIn images) {
   if (task.anchor()->is<Conv>()) return conv_as_contraction(task, images);
   const Contraction matmul = as_contraction(task.body, *task.anchor());
-  return images == ImagesIn::M
-             ? with_stacked_rows(matmul, task.body.shape(task.anchor()->inputs[1]))
-             : matmul;
+  // Many open rows fill a GPU's tiles anyway, and stacking them would make the epilogue divide.
+  constexpr int64_t kMostStackedOpenRows = 32;
+  const bool stacks =
+      images == ImagesIn::M && (matmul.m.is_fixed() || matmul.m.typical() <= kMostStackedOpenRows);
+  return stacks ? with_stacked_rows(matmul, task.body.shape(task.anchor()->inputs[1])) : matmul;
 }
 
 }  // namespace onnxc

@@ -351,7 +351,7 @@ class FusedRows {
     const Contraction product = writer.stage.contraction();
     const ContractionAccess operands(writer.access, product,
                                      microkernel_.layout(product, kWidestSingleRow));
-    if (has_k_major_b(product, lanes_, writer.stage.task))
+    if (has_k_major_b(product, lanes_, task_, &writer.stage.task))
       return multiply_row_by_k_major_b(operands, writer.batch());
     operands.layout().panels.for_tiles(operands.builder(), [&](const Tile& columns) {
       microkernel_.compute_tile(operands, writer.batch(), {0, 0, 1}, columns, {}, kUnrolledK);
@@ -362,7 +362,7 @@ class FusedRows {
     const Contraction product = writer.stage.contraction();
     writer.operands.emplace(writer.access, product, microkernel_.layout(product, knobs.vectors));
     pack_b_at_run_time(*writer.operands, writer.batch(),
-                       has_k_major_b(product, lanes_, writer.stage.task));
+                       has_k_major_b(product, lanes_, task_, &writer.stage.task));
   }
 
   void multiply(StageWriter& writer, const Tiling& row_tiles, const Expr& first_tile,

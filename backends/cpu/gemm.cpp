@@ -14,6 +14,7 @@
 #include <array>
 
 #include "backends/common/anchor.h"
+#include "backends/contraction/stacked_rows.h"
 #include "backends/cpu/cost_model.h"
 #include "backends/cpu/cpu_templates.h"
 #include "backends/cpu/few_rows.h"
@@ -23,6 +24,14 @@
 
 namespace onnxc::cpu {
 namespace {
+
+/// A MatMul's matrices are stacked at any typical size, since a run may have a batch of single
+/// rows.
+Contraction as_gemm(const Task& task) {
+  const Contraction gemm = as_contraction(task, ImagesIn::Batch);
+  if (!task.anchor()->is<MatMul>()) return gemm;
+  return with_stacked_rows(gemm, task.body.shape(task.anchor()->inputs[1]));
+}
 
 class Gemm {
  public:
@@ -41,7 +50,7 @@ class Gemm {
   Gemm(const Task& task, const Target& target)
       : task_(task),
         microkernel_(task, target),
-        gemm_(as_contraction(task, task.anchor()->is<MatMul>() ? ImagesIn::M : ImagesIn::Batch)),
+        gemm_(as_gemm(task)),
         vectors_(ceil_div(gemm_.n, microkernel_.lanes())),
         packed_floats_(packed_floats_of(task)) {}
 

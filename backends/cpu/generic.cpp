@@ -89,6 +89,12 @@ class Generic {
     for (const Traversal& traversal : plain) consider(traversal, 1);
     for (const Traversal& traversal : plain)
       for (const Traversal& tiled : unrolled(pattern, traversal)) consider(tiled, kCostOfUnrolling);
+    // One vector's long formula leaves most pipes idle, and the emitter interleaves those of
+    // several.
+    constexpr int64_t kInterleavedVectors = 4;
+    if (!reduction_ && !pattern.shape().empty() && best.lanes == lanes_ &&
+        best.unrolled_steps * best.unrolled_rows == 1 && has_long_formula())
+      best.unrolled_steps = kInterleavedVectors;
     return {{traverse(task_, pattern, best)}};
   }
 
@@ -146,6 +152,15 @@ class Generic {
       if (axis > 0 && shape[axis - 1] != 1 && !reads_blocks()) add(1, rows, axis - 1, axis + 1);
     }
     return all;
+  }
+
+  bool has_long_formula() const {
+    const auto is_long = [](const Expr& part) {
+      return part.is(Op::Exp) || part.is(Op::Tanh) || part.is(Op::Erf);
+    };
+    return std::ranges::any_of(task_.body.nodes, [&](const Node& node) {
+      return std::ranges::any_of(post_order(*node.body()), is_long);
+    });
   }
 
   bool reads_blocks() const {

@@ -7,10 +7,12 @@
 
 namespace onnxc::cpu {
 
-bool has_k_major_b(const Contraction& product, int lanes, const Task& task) {
+bool has_k_major_b(const Contraction& product, int lanes, const Task& task, const Task* stage) {
   const auto instructions = [&](const Expr& k, const Expr& n) {
     KernelBuilder b;
-    TaskAccess access(b, task);
+    TaskAccess whole(b, task);
+    std::optional<TaskAccess> of_stage;
+    TaskAccess& access = stage != nullptr ? of_stage.emplace(whole, *stage) : whole;
     b.parallel({1});
     product.load_b(access, Coordinates(product.batch.size(), 0), k, n);
     return count_instructions(b.finish());

@@ -4,8 +4,10 @@
 
 namespace onnxc::cpu {
 
-/// Returns whether a vector of B takes fewer instructions to load along K than along N.
-bool has_k_major_b(const Contraction& product, int lanes, const Task& task);
+/// Returns whether a vector of B takes fewer instructions to load along K than along N. If the
+/// product is a `stage` of the task, B is still read through the Maps of the task's other stages.
+bool has_k_major_b(const Contraction& product, int lanes, const Task& task,
+                   const Task* stage = nullptr);
 
 /// Copies one matrix of B, which is known only at run time, into the thread's own memory as
 /// Float32 panels, and makes `operands` read it from there. If B `is_k_major`, it is read in

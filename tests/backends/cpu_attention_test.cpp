@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "backends/cpu/cost_model.h"
 #include "backends/cpu/hidden_keys.h"
 #include "backends/templates.h"
 #include "ir/evaluator.h"
@@ -177,11 +178,22 @@ TEST(CpuAttentionChoice, ItTakesReshapedScoresAndAZeroThatIsAConstant) {
   EXPECT_TRUE(find_template(target, "attention")->accepts(program.tasks.front()));
 }
 
-TEST(CpuAttentionChoice, OneQueryCopiesNoKeys) {
+TEST(CpuAttentionChoice, OneQueryReadsTheKeysInPlaceAndInVectors) {
+  constexpr int64_t kKeys = 512;
+  constexpr int64_t kFeatures = 64;
+  Network net;
+  SpelledLayers layers(net);
+  const ValueId keys = layers.transposed(net.input({kKeys, kFeatures}), {1, 0});
+  const ValueId weights = layers.softmax(net.b.matmul(net.input({1, kFeatures}), keys));
   const Target target = *find_target("x86-64");
-  const TaskGraph program = to_tasks(head_with_added_mask(1, 512, false), target);
-  EXPECT_EQ(candidates_for(program.tasks.at(0), target, 1).front().config.template_name,
-            "fused_rows");
+  const TaskGraph program =
+      to_tasks(net.finish({net.b.matmul(weights, net.input({kKeys, 8}))}), target);
+  const Task& task = program.tasks.at(0);
+  const Config config = candidates_for(task, target, 1).front().config;
+  EXPECT_EQ(config.template_name, "fused_rows");
+  // Gathering the keys would take a load for each of their elements.
+  EXPECT_LT(cpu::count_instructions(lower(task, target, config, "kernel").launches.at(0).kernel),
+            kKeys * kFeatures);
 }
 
 }  // namespace

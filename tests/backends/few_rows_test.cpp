@@ -5,6 +5,7 @@
 
 #include "backends/templates.h"
 #include "ir/evaluator.h"
+#include "ir/sizes.h"
 #include "passes/decoding/pack_exact_weights.h"
 #include "passes/remove_dead_code.h"
 #include "targets/presets.h"
@@ -26,14 +27,16 @@ TEST_P(FewRows, AreRightForEveryNumberOfRows) {
     const int64_t k = random.between(64, 150);
     const int64_t n = random.between(1, 70);
     const Extent rows = is_open ? net.open(40) : random.between(1, 4);
-    const Shape left = random.one_in(2) ? Shape{1, rows, k} : Shape{rows, 1, k};
+    const Shape left =
+        random.one_in(2) ? Shape{is_open ? net.open(1) : 1, rows, k} : Shape{rows, 1, k};
     const ValueId product = net.b.matmul(net.relu(net.input(left)), net.weights({k, n}));
     const Graph graph = net.finish({net.add(product, net.weights({n}))});
     LoadedModel model = load(
         graph, [&](const Workload& workload) { return random.pick(workload.candidates).config; });
     for (const int64_t count :
          is_open ? std::vector<int64_t>{1, 2, 3, 4, 7, 33} : std::vector<int64_t>{0}) {
-      const std::vector<Tensor> inputs = random.inputs_for(graph, {{0, count}});
+      const std::vector<Tensor> inputs =
+          random.inputs_for(graph, {{0, count}, {1, random.between(1, 2)}});
       EXPECT_TRUE(are_close(model.run(inputs), evaluate(graph, inputs),
                             precision.precision == Precision::Fp32 ? 1e-5 : 1e-2))
           << count;
@@ -112,6 +115,17 @@ TEST(StackedRows, MatricesThatShareTheirWeightsCostWhatOneTallMatrixDoes) {
   };
   EXPECT_EQ(best_for({49, 1, 96}).estimated_seconds, best_for({49, 96}).estimated_seconds);
   EXPECT_EQ(best_for({1, 7, 7, 96}).config, best_for({49, 96}).config);
+}
+
+TEST(StackedRows, AnOpenBatchOfSingleTokensReadsItsWeightsOnce) {
+  const Target target = *find_target("x86-64");
+  Network net;
+  const ValueId tokens = net.input({net.open(1), net.open(64), 96});
+  const Task task =
+      to_tasks(net.finish({net.b.matmul(tokens, net.weights({96, 96}))}), target).tasks.at(0);
+  const Config config = candidates_for(task, target, 1).front().config;
+  const Extent blocks = lower(task, target, config, "kernel").launches.at(0).kernel.grid[0];
+  EXPECT_EQ(substitute(blocks, {{0, 8}, {1, 1}}), substitute(blocks, {{0, 1}, {1, 8}}));
 }
 
 }  // namespace
