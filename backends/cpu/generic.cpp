@@ -91,7 +91,7 @@ class Generic {
       for (const Traversal& tiled : unrolled(pattern, traversal)) consider(tiled, kCostOfUnrolling);
     // One vector's long formula leaves most pipes idle, and the emitter interleaves those of
     // several.
-    constexpr int64_t kInterleavedVectors = 4;
+    constexpr int64_t kInterleavedVectors = 8;
     if (!reduction_ && !pattern.shape().empty() && best.lanes == lanes_ &&
         best.unrolled_steps * best.unrolled_rows == 1 && has_long_formula())
       best.unrolled_steps = kInterleavedVectors;

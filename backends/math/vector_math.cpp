@@ -26,19 +26,21 @@ Expr rest_of_exponent(const Expr& x, const Expr& n) {
 Expr expand_exp(const Expr& unbounded) {
   // Outside these bounds e^x is 0 or infinity anyway.
   const Expr x = is_single(unbounded) ? clamp(unbounded, -104, 89) : clamp(unbounded, -746, 710);
-  const RoundedProduct n(x, std::numbers::log2e);
-  const Expr r = rest_of_exponent(x, n.floating());
+  // The low bits of the sum are n = round(x / ln 2), plus the exponent's bias twice.
+  const FloatFormat format = format_of(x);
+  const double rounder = std::ldexp(1.5, format.mantissa_bits) + 2 * format.exponent_bias;
+  const Expr shifted = mul_add(x, std::numbers::log2e, rounder);
+  const Expr r = rest_of_exponent(x, shifted - rounder);
   const Expr e_to_r =
       is_single(x)
           ? polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666204, 0.00836896329, 0.00139506153})
           : series(r, 14, [](int k) { return 1 / factorial(k); });
-  const auto power_of_two = [&](const Expr& exponent) {
-    return bitcast((exponent + format_of(x).exponent_bias) << format_of(x).mantissa_bits,
-                   x.element());
-  };
-  // The scaling takes two steps, since 2^n itself may not be a normal float.
-  const Expr half = n.integer() >> 1;
-  return e_to_r * power_of_two(half) * power_of_two(n.integer() - half);
+  // The scaling takes two steps, since 2^n itself may not be a normal float. Each has half of n.
+  const int64_t exponent_mask = int64_t{2 * format.exponent_bias + 1} << format.mantissa_bits;
+  const Expr first = (bits_of(shifted) << (format.mantissa_bits - 1)) &
+                     literal(format.bits, Scalar::from_integer(exponent_mask));
+  const Expr second = (bits_of(shifted) << format.mantissa_bits) - first;
+  return e_to_r * bitcast(first, x.element()) * bitcast(second, x.element());
 }
 
 /// A Decay is e^-x as `scale * e^-rest`, for a float32 x from -89 to 87. That takes half the
