@@ -131,7 +131,10 @@ class HalfChooser {
       for (ValueId input : node.inputs) is_half_[input] &= is_constant(input);
 
     // A CPU that broadcasts each element of the left factor would convert it for every panel.
-    if (node.is<MatMul>() && !target_.gpu && !target_.multiplies_by_lane)
+    // That halves its speed, which matters unless the product is small.
+    constexpr int64_t kLargeRightFactor = 8192;
+    if (node.is<MatMul>() && !target_.gpu && !target_.multiplies_by_lane &&
+        graph_.type(node.inputs[1]).size().typical() >= kLargeRightFactor)
       is_half_[node.inputs[0]] &= is_constant(node.inputs[0]);
 
     const auto is_misaligned = [&](ValueId part) {

@@ -146,7 +146,6 @@ TEST_F(StoreHalves, TheLayersBeforeSuchAProductAreStillHalved) {
 }
 
 TEST_F(StoreHalves, AddsNoTaskAndRoundsOnlyWhatIsWritten) {
-  target = *find_target("aarch64");
   const ValueId stem = net.relu(net.per_channel(Op::Add, net.conv(net.input({1, 3, 6, 6}), 16, 3)));
   const ValueId joined = b.concat({net.conv(stem, 8, 1), net.add(net.conv(stem, 16, 3), stem)}, 1);
   const ValueId pooled = net.pool(joined, Combiner::Max, Window(2, {6, 1, 1, 0}));
@@ -167,7 +166,7 @@ TEST_F(StoreHalves, AddsNoTaskAndRoundsOnlyWhatIsWritten) {
 
 TEST_F(StoreHalves, AFactorThatTheCpuBroadcastsStaysFloat32) {
   const ValueId rows = net.relu(b.matmul(net.input({4, 32}), net.weights({32, 32})));
-  const Graph graph = net.finish({b.matmul(rows, net.weights({32, 32}))});
+  const Graph graph = net.finish({b.matmul(rows, net.weights({32, 256}))});
   for (const auto& [name, of_rows] : {std::pair("x86-64", Float32), {"aarch64", Float16}}) {
     target = *find_target(name);
     const TaskGraph program = lowered(graph);
@@ -183,7 +182,6 @@ TEST_F(StoreHalves, LowersNothingUnlessAsked) {
 }
 
 TEST_F(StoreHalves, ARowThatIsAllMaskedStillHasASoftmax) {
-  target = *find_target("aarch64");
   const ValueId mask = b.constant(Tensor::generate(
       floats({4, 1}), [](int64_t row) { return Scalar::from_float(row == 0 ? -FLT_MAX : 0); }));
   const ValueId scores = binary(Op::Add, stored(net.input({4, 8})), mask);
