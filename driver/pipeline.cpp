@@ -166,7 +166,8 @@ Graph with_captured_constants(Graph subgraph, const Task& task) {
 
 /// Runs the passes that each branch and loop body goes through by itself.
 TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
-                     const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit) {
+                     const PrecisionOptions& precision, std::vector<UnfitWeights>* unfit,
+                     ResultsGo results) {
   const auto run = [&](std::string_view name, const auto& pass) {
     run_pass(name, pass, graph, steps);
   };
@@ -189,12 +190,13 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
     run("round-activations",
         [&](Graph& changed) { round_activations(changed, target, precision); });
   run("fold-padding", fold_padding);
-  run("keep-convs-direct", keep_convs_direct);
+  run("keep-convs-direct", [&](Graph& changed) { keep_convs_direct(changed, results); });
   run("fold-batch-norm", fold_batch_norm);
   run("compute-picked-rows", compute_picked_rows);
   if (!target.gpu) {
-    run("merge-scales", merge_scales);
-    run("shrink-pointwise-convs", shrink_pointwise_convs);
+    run("merge-scales", [&](Graph& changed) { merge_scales(changed, results); });
+    run("shrink-pointwise-convs",
+        [&](Graph& changed) { shrink_pointwise_convs(changed, results); });
     run("merge-channel-shuffles", merge_channel_shuffles);
     run("simplify-moves", simplify_moves);
   }
@@ -260,7 +262,8 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
       for (Task& task : changed.tasks)
         for (const SharedGraph& subgraph : subgraphs_of(task.body.nodes.front()))
           task.subprograms.push_back(make_tasks(with_captured_constants(*subgraph, task), target,
-                                                undumped, precision, unfit));
+                                                undumped, precision, unfit,
+                                                ResultsGo::ToOuterGraph));
     });
   return program;
 }
@@ -293,7 +296,7 @@ TaskGraph optimize(Graph graph, const Target& target, StepLog& steps,
     run_pass(
         "tie-embeddings", [&](Graph& changed) { tie_embeddings(changed, target); }, graph, steps);
   }
-  return make_tasks(std::move(graph), target, steps, precision, unfit);
+  return make_tasks(std::move(graph), target, steps, precision, unfit, ResultsGo::ToCaller);
 }
 
 runtime::Artifact compile(CompileOptions options, Console& console) {

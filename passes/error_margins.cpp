@@ -172,9 +172,11 @@ void narrow_margins_of_reads(const Node& node, const PerValue<double>& lower_bou
 
 }  // namespace
 
-PerValue<double> find_error_margins(const Graph& graph) {
+PerValue<double> find_error_margins(const Graph& graph, ResultsGo results) {
   const PerValue<double> lower_bounds = find_lower_bounds(graph);
   PerValue<double> margins(graph.values.size(), kUnlimited);
+  if (results == ResultsGo::ToOuterGraph)
+    for (const Port& output : graph.outputs) margins[output.value] = kAtJump;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (node->body() != nullptr) {
       narrow_margins_of_reads(*node, lower_bounds, margins);

@@ -4,6 +4,10 @@
 
 namespace onnxc {
 
+/// A model's caller takes the results as they are. Those of a branch or a loop's body may still
+/// meet a jump.
+enum class ResultsGo { ToCaller, ToOuterGraph };
+
 /// Returns each value's margin: how far it is sure to stay from the nearest jump or pole of the
 /// functions that read it. An error well below the margin changes the model's outputs only in
 /// proportion.
@@ -16,7 +20,7 @@ namespace onnxc {
 /// Margins propagate back through all nodes except products, which mix many values and so do not
 /// land on a jump by design. Scale factors on the way are ignored, so this is a cautious heuristic
 /// and not a proof.
-PerValue<double> find_error_margins(const Graph& graph);
+PerValue<double> find_error_margins(const Graph& graph, ResultsGo results);
 
 /// A value with this margin may be computed in another way, with other rounding errors. It is about
 /// 50 times the error that Winograd's method leaves in ordinary activations.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/error_margins.h"
-
 namespace onnxc {
 namespace {
 
@@ -51,13 +49,13 @@ bool has_special_weights(const Graph& graph, const Node& conv) {
 
 }  // namespace
 
-void keep_convs_direct(Graph& graph) {
+void keep_convs_direct(Graph& graph, ResultsGo results) {
   const auto is_candidate = [&](const Node& node) {
     // On integers the method is exact.
     return suits_winograd(graph, node) && is_float(graph.type(node.output()).element);
   };
   if (std::ranges::none_of(graph.nodes, is_candidate)) return;
-  const PerValue<double> margins = find_error_margins(graph);
+  const PerValue<double> margins = find_error_margins(graph, results);
   for (Node& node : graph.nodes)
     if (is_candidate(node))
       std::get<Conv>(node.primitive).must_be_direct =

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/error_margins.h"
 
 namespace onnxc {
 
@@ -15,6 +16,6 @@ namespace onnxc {
 /// - A weight is huge or NaN, which the transform would spread.
 ///
 /// Constants must have been folded.
-void keep_convs_direct(Graph& graph);
+void keep_convs_direct(Graph& graph, ResultsGo results = ResultsGo::ToCaller);
 
 }  // namespace onnxc

@@ -7,7 +7,6 @@
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
-#include "passes/error_margins.h"
 
 namespace onnxc {
 namespace {
@@ -54,16 +53,18 @@ ScaleChain scale_chain_from(const Graph& graph, const Uses& uses, const Node& fi
                             ValueId input) {
   ScaleChain chain{input};
   ValueId running = input;
+  double largest_scale = 1;
   for (const Node* node = &first; node != nullptr; node = uses.sole_reader(running)) {
     const double factor =
         constant_beside(graph, *node, Op::Mul, running)
             .value_or(1 / constant_beside(graph, *node, Op::Div, running).value_or(INFINITY));
     if (!is_moderate_factor(factor) || !is_moderate_factor(chain.scale * factor)) break;
     chain.scale *= factor;
+    largest_scale = std::max(largest_scale, std::abs(chain.scale));
     chain.steps.push_back(node);
     running = node->output();
   }
-  if (chain.steps.size() < 2) return {};
+  if (chain.steps.size() < 2 || largest_scale > std::max(1.0, std::abs(chain.scale))) return {};
   if (const Node* next = uses.sole_reader(running)) {
     chain.shift = constant_beside(graph, *next, Op::Add, running);
     if (chain.shift) chain.steps.push_back(next);
@@ -92,7 +93,7 @@ void append_merged(Graph& graph, const ScaleChain& chain) {
 
 }  // namespace
 
-void merge_scales(Graph& graph) {
+void merge_scales(Graph& graph, ResultsGo results) {
   const Uses uses(graph);
   std::map<const Node*, ScaleChain> chain_ending_in;
   std::set<const Node*> in_chain;
@@ -105,7 +106,7 @@ void merge_scales(Graph& graph) {
     }
   }
   if (in_chain.empty()) return;
-  const PerValue<double> margins = find_error_margins(graph);
+  const PerValue<double> margins = find_error_margins(graph, results);
   // The chains point into the old nodes, which stay at their addresses when the vector is moved.
   for (const Node& node : std::exchange(graph.nodes, {})) {
     if (chain_ending_in.contains(&node) && margins[node.output()] >= kLeastErrorMargin) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/error_margins.h"
 
 namespace onnxc {
 
@@ -10,7 +11,8 @@ namespace onnxc {
 ///     x / 6 * scale + shift    ->    x * (scale / 6) + shift
 ///
 /// That takes fewer roundings, but not the same ones. So a chain stays as it is if its result
-/// reaches a jump or a pole, or if a factor is so extreme that a step could overflow.
-void merge_scales(Graph& graph);
+/// reaches a jump or a pole, if a factor is extreme, or if a step could overflow where the whole
+/// would not.
+void merge_scales(Graph& graph, ResultsGo results = ResultsGo::ToCaller);
 
 }  // namespace onnxc

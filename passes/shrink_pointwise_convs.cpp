@@ -5,7 +5,6 @@
 
 #include "ir/coordinates.h"
 #include "ir/graph_builder.h"
-#include "passes/error_margins.h"
 
 namespace onnxc {
 namespace {
@@ -144,7 +143,7 @@ class ConvShrinker {
  public:
   explicit ConvShrinker(Graph& graph) : graph_(graph), uses_(graph), b_(graph) {}
 
-  void run() {
+  void run(ResultsGo results) {
     // Each replacement is filed under the last of the nodes that it replaces.
     std::map<const Node*, std::function<ValueId()>> replacements;
     for (const Node& node : graph_.nodes) {
@@ -160,7 +159,7 @@ class ConvShrinker {
       }
     }
     if (replacements.empty()) return;
-    const PerValue<double> margins = find_error_margins(graph_);
+    const PerValue<double> margins = find_error_margins(graph_, results);
     // `uses_` points into the old nodes, which stay at their addresses when the vector is moved.
     for (const Node& node : std::exchange(graph_.nodes, {})) {
       const auto replacement = replacements.find(&node);
@@ -273,6 +272,6 @@ class ConvShrinker {
 
 }  // namespace
 
-void shrink_pointwise_convs(Graph& graph) { ConvShrinker(graph).run(); }
+void shrink_pointwise_convs(Graph& graph, ResultsGo results) { ConvShrinker(graph).run(results); }
 
 }  // namespace onnxc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/error_margins.h"
 
 namespace onnxc {
 
@@ -13,6 +14,6 @@ namespace onnxc {
 /// With a factor of 2 along both axes, that leaves a quarter of the multiplications for `x`. Only
 /// the order of the additions changes. A global average moves too, so that a squeeze-and-excite's
 /// scaling can be the convolution's epilogue. The pass runs after `fold_batch_norm`.
-void shrink_pointwise_convs(Graph& graph);
+void shrink_pointwise_convs(Graph& graph, ResultsGo results = ResultsGo::ToCaller);
 
 }  // namespace onnxc

@@ -103,11 +103,16 @@ AttentionAccess::AttentionAccess(const Task& task)
   scores_.store = nullptr;
   mixing_.load_a = nullptr;
   mixing_.store = [result = attention_.product->output(),
+                   shape = body_.shape(attention_.product->output()),
                    axes = axes_of_output(body_, *attention_.product).value()](
                       TaskAccess& access, const Coordinates& batch, const Expr& m, const Expr& n,
                       const Expr& value, const Expr& is_wanted) {
     access.supply(result, value);
-    access.store(filled_in(axes, joined(batch, {m, n})), std::nullopt, is_wanted);
+    // An axis of extent 1 has no symbol, so the output's coordinates cannot tell what lies past it.
+    const Expr is_column = shape.back() == 1 ? n < 1 : boolean(true);
+    const Expr is_row = shape.rbegin()[1] == 1 ? m < 1 : boolean(true);
+    access.store(filled_in(axes, joined(batch, {m, n})), std::nullopt,
+                 is_wanted & is_row & is_column);
   };
 }
 

@@ -21,17 +21,6 @@ Expr greater_of(const Target& target, const Expr& a, const Expr& b) {
   return target.isa() == Isa::X86 ? select(b > a, b, a) : max(a, b);
 }
 
-/// A division takes as long as six multiply-adds. Multiplying by the reciprocal of a constant adds
-/// one rounding to the many of the score's own sum.
-Expr without_divisions_by_constants(const Expr& logits) {
-  return rewrite(logits, [](const Expr& part, const std::vector<Expr>& in) -> std::optional<Expr> {
-    if (!part.is(Op::Div) || !is_float(part.element()) || !in[1].constant()) return std::nullopt;
-    const double divisor = in[1].constant()->floating();
-    if (!(std::abs(divisor) > 1e-9 && std::abs(divisor) < 1e9)) return std::nullopt;
-    return in[0] * (1 / divisor);
-  });
-}
-
 class AttentionBlockWriter {
  public:
   AttentionBlockWriter(TaskAccess& access, const AttentionAccess& attention,
@@ -258,9 +247,10 @@ class AttentionBlockWriter {
     for (int64_t row = 0; row < step.rows(); ++row) {
       Expr greatest = b_.load(maxima_, vector_at(row));
       for (int64_t vector = 0; vector < width; ++vector) {
-        const Expr logits = without_divisions_by_constants(attention_.logits(
-            access_, {batch_, step.queries[row], ramp(key + vector * lanes_, lanes_),
-                      scores.read(row, vector)}));
+        const Expr logits =
+            quick_logits(attention_, access_,
+                         {batch_, step.queries[row], ramp(key + vector * lanes_, lanes_),
+                          scores.read(row, vector)});
         b_.store(weights_, vector_at((first_vector + vector) * step.rows() + row), logits);
         // A NaN need not become the top, since it makes the total NaN anyway.
         greatest = greater_of(microkernel_.target(), greatest, logits);

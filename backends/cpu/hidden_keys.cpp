@@ -33,7 +33,23 @@ bool is_monotonic_in(const Expr& formula, const Expr& score) {
          });
 }
 
+/// A division takes as long as six multiply-adds. Multiplying by the reciprocal of a constant adds
+/// one rounding to the many of the score's own sum.
+Expr without_divisions_by_constants(const Expr& logits) {
+  return rewrite(logits, [](const Expr& part, const std::vector<Expr>& in) -> std::optional<Expr> {
+    if (!part.is(Op::Div) || !is_float(part.element()) || !in[1].constant()) return std::nullopt;
+    const double divisor = in[1].constant()->floating();
+    if (!(std::abs(divisor) > 1e-9 && std::abs(divisor) < 1e9)) return std::nullopt;
+    return in[0] * (1 / divisor);
+  });
+}
+
 }  // namespace
+
+Expr quick_logits(const AttentionAccess& attention, TaskAccess& access,
+                  const AttentionAccess::Scores& scores) {
+  return without_divisions_by_constants(attention.logits(access, scores));
+}
 
 bool may_hide_keys(const Task& task, const AttentionAccess& attention) {
   constexpr int64_t kFewestKeys = 65;
@@ -84,7 +100,7 @@ void HiddenKeys::end_block() {
 }
 
 Expr HiddenKeys::logits(const Expr& query, const Expr& keys, const Expr& score) const {
-  return attention_.logits(access_, {batch_, query, keys, splat(score, keys.lanes())});
+  return quick_logits(attention_, access_, {batch_, query, keys, splat(score, keys.lanes())});
 }
 
 Expr HiddenKeys::visible_vectors(const Coordinates& queries,

@@ -15,6 +15,11 @@
 
 namespace onnxc::cpu {
 
+/// Returns the logits as a CPU computes them. The proof must use the very same formula, since one
+/// rounding of a huge mask is far more than the gap that it looks for.
+Expr quick_logits(const AttentionAccess& attention, TaskAccess& access,
+                  const AttentionAccess::Scores& scores);
+
 /// Returns whether an attention is long enough to gain, and has a formula that allows the proof.
 bool may_hide_keys(const Task& task, const AttentionAccess& attention);
 

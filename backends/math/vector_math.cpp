@@ -43,12 +43,18 @@ Expr expand_exp(const Expr& unbounded) {
   return e_to_r * bitcast(first, x.element()) * bitcast(second, x.element());
 }
 
+/// Adding this to a float32 n leaves in the low bits the biased exponent of 2^round(n).
+constexpr double kRounder = 0x1.8p23 + 127;
+
+/// Computes e^r in float32, for |r| <= ln(2) / 2.
+Expr exp_near_zero(const Expr& r) {
+  return polynomial(r, {1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935});
+}
+
 /// A Decay is e^-x as `scale * e^-rest`, for a float32 x from -89 to 87. That takes half the
 /// instructions of `expand_exp`. The scale overflows slightly early, below -88.4.
 struct Decay {
   static Decay of(const Expr& x) {
-    // The rounder includes the exponent bias, so the low bits of the sum are the scale's exponent.
-    constexpr double kRounder = 0x1.8p23 + 127;
     const Expr shifted = mul_add(x, -std::numbers::log2e, kRounder);
     return {bitcast(bits_of(shifted) << 23, x.element()), rest_of_exponent(x, kRounder - shifted)};
   }
@@ -117,9 +123,8 @@ Expr single_erf(const Expr& x) {
                              -0.000802084244, 7.88912296e-05});
   const Decay to_one = Decay::of(polynomial(a, {0.0005703934, 1.12613237, 0.639782217, 0.101640074,
                                                 -0.0211134391, 0.00276059238, -0.000166680066}));
-  const Expr factor = polynomial(
-      to_one.rest, {-1, 0.999999707, -0.499991492, 0.166676365, -0.0418979716, 0.00829030935});
-  return with_sign_of(select(a < 1, near_zero, mul_add(factor, to_one.scale, 1)), x);
+  return with_sign_of(
+      select(a < 1, near_zero, mul_add(-exp_near_zero(-to_one.rest), to_one.scale, 1)), x);
 }
 
 Expr double_erf(const Expr& x) {
@@ -218,12 +223,10 @@ std::optional<Expr> expand_function(KernelBuilder& b, Op op, const std::vector<E
 
 Expr exp_of_difference(const Expr& x) {
   // At the lower bound the scale's exponent is all zeros, which makes the scale zero.
-  constexpr double kRounder = 0x1.8p23 + 127;
   const Expr bounded = max(x, -88);
   const Expr shifted = mul_add(bounded, std::numbers::log2e, kRounder);
   const Expr rest = mul_add(shifted - kRounder, -std::numbers::ln2, bounded);
-  return polynomial(rest, {1, 0.999999707, 0.499991492, 0.166676365, 0.0418979716, 0.00829030935}) *
-         bitcast(bits_of(shifted) << 23, x.element());
+  return exp_near_zero(rest) * bitcast(bits_of(shifted) << 23, x.element());
 }
 
 std::optional<Expr> MathExpander::expand(Op op, const std::vector<Expr>& operands) {

@@ -48,9 +48,11 @@ class TileAxis {
 
   /// Returns the number of tiles that cover `extent` outputs.
   Extent tiles(const Extent& extent) const {
-    return ceil_div(extent, outputs() * window_.dilation) * window_.dilation;
+    const int64_t span = outputs() * window_.dilation;
+    if (window_.dilation == 1) return ceil_div(extent, span);
+    return extent / span * window_.dilation + min(extent % span, window_.dilation);
   }
-  /// Returns a tile's first output. With a dilation, that of the last tiles may be past the end.
+  /// Returns a tile's first output.
   Expr first_output(const Expr& tile) const;
   Expr output_at(const Expr& first, const Expr& index) const {
     return first + index * window_.dilation;

@@ -12,6 +12,8 @@ namespace {
 /// stays near 1e-5 of its largest output.
 constexpr double kMostErrorGrowth = 50;
 constexpr int64_t kMostTapsInPhase = 7;
+/// Transforming the weights takes time and memory with the square of this.
+constexpr int64_t kMostTapsInFolds = 128;
 /// With a shorter K, the transforms cost more than they save.
 constexpr int64_t kShortestK = 8;
 
@@ -71,7 +73,7 @@ void write_floats(Bytes& bytes, ElementType type, int64_t offset, std::span<cons
 
 bool WinogradTiles::accepts(const Task& task) {
   const auto has_transform = [](const WindowAxis& axis) {
-    return axis.stride == 1 || taps_in_phase(axis) <= kMostTapsInPhase;
+    return taps_in_phase(axis) <= (axis.stride == 1 ? kMostTapsInFolds : kMostTapsInPhase);
   };
   return has_tiles(task) && is_float(operand_types(task).c) &&
          std::ranges::all_of(window_of(task), has_transform);

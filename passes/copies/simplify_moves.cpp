@@ -21,7 +21,7 @@ bool try_to_append_roll(Graph& graph, const Uses& uses, const Node& node) {
   const int axis = concat->axis;
   const Shape shape = graph.shape(node.output());
   if (tail == nullptr || head == nullptr || axis + 1 == std::ssize(shape)) return false;
-  const Extent shift = graph.shape(head->outputs.front())[axis];
+  const Extent shift = graph.shape(node.inputs[1])[axis];
   if (shift.is_open() || as_slice(graph, *head) != SliceView{axis, 0} ||
       as_slice(graph, *tail) != SliceView{axis, shift.fixed()} || head->inputs != tail->inputs ||
       graph.shape(head->inputs[0]) != shape)

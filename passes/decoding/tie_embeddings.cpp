@@ -84,7 +84,19 @@ void append_tied_product(Graph& graph, Node product, ValueId table, const Extent
   append_with_single_row_branch(graph, nodes, rows, multiply_from_the_left);
 }
 
-/// Makes the Maps that look up rows of `table` read them from `packed`.
+/// Marks the values that depend on constants alone.
+PerValue<bool> find_foldable(const Graph& graph) {
+  PerValue<bool> foldable(graph.values.size());
+  for (const ValueId value : graph.value_ids())
+    foldable[value] = graph.values[value].constant.has_value();
+  for (const Node& node : graph.nodes)
+    for (const ValueId output : node.outputs)
+      foldable[output] = std::ranges::all_of(node.inputs, [&](ValueId id) { return foldable[id]; });
+  return foldable;
+}
+
+/// Makes the Maps that look up rows of `table` read them from `packed`. Constant ids stay with the
+/// table, since a Map of packed constants would never be folded.
 void look_up_in_packed(Graph& graph, ValueId table, const PackedMatrix& packed) {
   GraphBuilder b(graph);
   const auto read = [&](ValueId input, const Coordinates& at) {
@@ -93,8 +105,10 @@ void look_up_in_packed(Graph& graph, ValueId table, const PackedMatrix& packed) 
                   packed.array.read(b, packed.stored, {at[1], at[0]}), 0);
   };
   const auto picks_row = [](const Coordinates& at) { return reads_tensor(at[0]); };
+  const PerValue<bool> foldable = find_foldable(graph);
   for (const Node& node : std::exchange(graph.nodes, {})) {
-    if (!node.is<Map>() || std::ranges::none_of(reads_of(node, table), picks_row)) {
+    if (!node.is<Map>() || foldable[node.output()] ||
+        std::ranges::none_of(reads_of(node, table), picks_row)) {
       graph.nodes.push_back(node);
       continue;
     }
