@@ -272,6 +272,7 @@ class AttentionBlockWriter {
     const auto own = [&](int64_t row) { return vector_at(step.first_row + row); };
     if (!has_one_block()) {
       std::vector<Expr> factors;
+      factors.reserve(step.rows());
       for (int64_t row = 0; row < step.rows(); ++row)
         factors.push_back(exp_of_difference(b_.load(tops_, own(row)) - tops[row]));
       for (int64_t row = 0; row < step.rows(); ++row) {

@@ -28,7 +28,7 @@ namespace {
 /// A MatMul's matrices are stacked at any typical size, since a run may have a batch of single
 /// rows.
 Contraction as_gemm(const Task& task) {
-  const Contraction gemm = as_contraction(task, ImagesIn::Batch);
+  Contraction gemm = as_contraction(task, ImagesIn::Batch);
   if (!task.anchor()->is<MatMul>()) return gemm;
   return with_stacked_rows(gemm, task.body.shape(task.anchor()->inputs[1]));
 }

@@ -318,6 +318,7 @@ void Microkernel::multiply_by_lane(KernelBuilder& b, Accumulators& accumulators,
     }
     // Row by row, the registers of A fall free one after another, with time to load each again.
     std::vector<Expr> of_b;
+    of_b.reserve(vectors);
     for (int64_t vector = 0; vector < vectors; ++vector) of_b.push_back(load_b(k, vector));
     for (int64_t row = 0; row < rows; ++row)
       for (int64_t vector = 0; vector < vectors; ++vector)

@@ -45,6 +45,7 @@ void compute_strips(KernelBuilder& b, std::span<const RecurrenceAccess> states, 
     for (const RecurrenceAccess& state : states) factors.push_back(state.load_factor(at, k));
     for (int64_t i = 0; i < strips.size; ++i) {
       std::vector<std::span<const VariableId>> of_sequences;
+      of_sequences.reserve(states.size());
       for (size_t sequence = 0; sequence < states.size(); ++sequence)
         of_sequences.emplace_back(accumulators[sequence * strips.size + i]);
       states.front().add_products(at, strips.start + i, k, factors, of_sequences);

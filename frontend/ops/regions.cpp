@@ -281,7 +281,7 @@ Results max_roi_pool(OpContext& op) {
 
   const Shape shape = {b.shape(regions)[0], source[kChannelAxis], bins[0], bins[1]};
   const auto pixels_along = [&](int axis) {
-    const Extent extent = source[kFirstSpatialAxis + axis];
+    const Extent& extent = source[kFirstSpatialAxis + axis];
     return Spans(b, shape[0], bins[axis], extent, [&](const Expr& region, const Expr& bin) {
       const auto corner = [&](int entry) {  // Ties round away from zero.
         const Expr x = as_position(b.read(regions, {region, entry - axis})) * scale;

@@ -30,6 +30,7 @@ TaskGraph checked_cpu_tasks(Network& net, const std::vector<ValueId>& outputs) {
 
 std::vector<std::string> names_of_tasks(const TaskGraph& program) {
   std::vector<std::string> names;
+  names.reserve(program.tasks.size());
   for (const Task& task : program.tasks) names.push_back(task.name);
   return names;
 }
