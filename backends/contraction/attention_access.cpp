@@ -116,6 +116,12 @@ AttentionAccess::AttentionAccess(const Task& task)
   };
 }
 
+Expr AttentionAccess::headroom() const {
+  constexpr int64_t kExponentBits = 0x7f800000;
+  const Expr count = cast(Expr(max(keys(), 1)), ElementType::Float32);
+  return bitcast(bitcast(count, ElementType::Int32) & kExponentBits, ElementType::Float32) * 2;
+}
+
 Expr AttentionAccess::logits(TaskAccess& access, const Scores& scores) const {
   access.supply(attention_.scores->output(), scores.values);
   const Coordinates row = for_weight(attention_.top_at, body_.shape(attention_.weights()),

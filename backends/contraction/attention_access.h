@@ -27,6 +27,11 @@ class AttentionAccess {
   const Extent& queries() const { return scores_.m; }
   const Extent& keys() const { return scores_.n; }
 
+  /// Returns a power of two that exceeds the number of keys. A kernel that divides by the total
+  /// only at the end makes its products this much smaller, or their sum could overflow where the
+  /// model's does not. Scaling by a power of two changes no digit.
+  Expr headroom() const;
+
   /// The scores of one query, which is in range, for a vector of keys, which need not be.
   struct Scores {
     Coordinates batch;

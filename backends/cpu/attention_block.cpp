@@ -41,6 +41,7 @@ class AttentionBlockWriter {
         end_tile_(tiles.chunks.end(chunk)),
         first_query_(b_.let("first_query", tiles.queries.start_of(first_tile_))),
         rows_(b_.let("rows", tiles.queries.start_of(end_tile_) - first_query_, {0, most_rows_})),
+        shrinking_(b_.let("shrinking", 1 / attention.headroom())),
         queries_(add_buffer("queries", most_rows_ * padded_features())),
         keys_(add_buffer("keys", block_keys_ * padded_features())),
         values_(add_buffer("values", value_vectors_ * value_stride() * lanes_)),
@@ -185,7 +186,7 @@ class AttentionBlockWriter {
       for_vectors(attention_.mixing().n.fixed(), [&](const Expr& vector) {
         const Expr values = load_values(source, vector);
         if (hidden_) hidden_->note_value(values);
-        b_.store(values_, in_values(key, vector), values);
+        b_.store(values_, in_values(key, vector), values * shrinking_);
       });
     });
     b_.loop("key", block.count, (block.count + (lanes_ - 1)) / lanes_ * lanes_,
@@ -346,7 +347,7 @@ class AttentionBlockWriter {
       const Expr query =
           b_.let_within("query", first_query_ + row, Range::below(attention_.queries()));
       const Expr total = combine_lanes(Op::Add, b_.load(totals_, vector_at(row)));
-      const VariableId scale = b_.variable("scale", 1 / total);
+      const VariableId scale = b_.variable("scale", attention_.headroom() / total);
       b_.rare_branch(!(total > 0),
                      [&] { b_.assign(scale, scale_without_softmax(row, query, total)); });
       const Expr factor = b_.read(scale);
@@ -390,7 +391,8 @@ class AttentionBlockWriter {
   Expr first_tile_;
   Expr end_tile_;
   Expr first_query_;
-  Expr rows_;  ///< The rows of this chunk, with those that pad its last tile.
+  Expr rows_;       ///< The rows of this chunk, with those that pad its last tile.
+  Expr shrinking_;  ///< The values, and so the sums, are scaled by this.
 
   BufferId queries_;  ///< [row][feature]
   BufferId keys_;     ///< [vector of keys][feature][lane]

@@ -140,6 +140,19 @@ TEST_P(CpuAttention, LeavingOutHiddenKeysChangesNoResult) {
   }
 }
 
+TEST_P(CpuAttention, ValuesNearTheLargestFloatDoNotOverflow) {
+  for (const bool is_open : {false, true}) {
+    const HugeValues problem(24, is_open);
+    for (const Config& config : {attention_config(4, 2, 7, 4), attention_config(3, 1, 2, 32)})
+      EXPECT_TRUE(
+          are_close(run(problem.graph, problem.inputs, [&](const Workload&) { return config; }),
+                    evaluate(problem.graph, problem.inputs), 1e-5));
+    const HugeValues of_one_query(1, is_open);
+    EXPECT_TRUE(are_close(run(of_one_query.graph, of_one_query.inputs),
+                          evaluate(of_one_query.graph, of_one_query.inputs), 1e-5));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(On, CpuAttention,
                          testing::Values("avx2", "sixteen_lanes", "sse4", "aarch64", "armv7"),
                          name_of_machine);

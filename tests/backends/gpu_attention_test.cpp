@@ -125,6 +125,14 @@ TEST_P(GpuFusion, AQueryThatSeesNoKeyGivesNanInHalvesToo) {
   EXPECT_TRUE(is_close(run(graph, inputs)[0], expected, 1e-2));
 }
 
+TEST_P(GpuFusion, AttentionToValuesNearTheLargestFloatDoesNotOverflow) {
+  for (const auto& [queries, is_open] : {std::pair(24, false), std::pair(1, true)}) {
+    const HugeValues problem(queries, is_open);
+    EXPECT_TRUE(are_close(run(problem.graph, problem.inputs),
+                          evaluate(problem.graph, problem.inputs), 1e-5));
+  }
+}
+
 TEST_P(GpuFusion, ABiasMayBeAnotherProduct) {
   Network net;
   const auto product = [&] { return net.b.matmul(net.input({2, 4, 8}), net.input({2, 8, 20})); };

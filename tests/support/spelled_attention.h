@@ -107,6 +107,25 @@ class SpelledAttention {
   Heads h_;
 };
 
+/// One head whose values overflow if they are summed before the weights are divided by their total.
+struct HugeValues {
+  HugeValues(int64_t queries, bool has_open_keys) {
+    constexpr int64_t kKeys = 70;
+    Network net;
+    const Extent keys = has_open_keys ? net.open(kKeys) : kKeys;
+    const ValueId asking = net.input({queries, 8});
+    const ValueId weights = SpelledLayers(net).softmax(net.b.matmul(asking, net.input({8, keys})));
+    graph = net.finish({net.b.matmul(weights, net.input({keys, 8}))});
+    inputs = net.random.inputs_for(graph, {{0, kKeys}});
+    inputs.back() = Tensor::generate(inputs.back().type(), [&](int64_t i) {
+      return Scalar::from_float(2e38 + 1e37 * inputs.back().float_at(i));
+    });
+  }
+
+  Graph graph;
+  std::vector<Tensor> inputs;
+};
+
 inline bool has_template(const Workload& workload, std::string_view name) {
   return std::ranges::any_of(workload.candidates, [&](const Candidate& candidate) {
     return candidate.config.template_name == name;

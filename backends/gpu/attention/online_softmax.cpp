@@ -14,6 +14,17 @@ Expr float32(double value) { return literal(ElementType::Float32, value); }
 /// that the hidden keys weigh nothing, and a later key may still be seen.
 Expr finite_top(const Expr& top) { return select(equal(top, -INFINITY), 0, top); }
 
+/// Returns how much smaller the weights must be for no sum to overflow.
+Expr headroom_of_sums(const AttentionAccess& attention, const Accumulators& sums,
+                      const Target& target) {
+  if (sums.arithmetic().has_partial_sums()) return float32(2.0 * longest_partial_sum(target));
+  // Small weights would lose digits in Float16, whose products are far too small to overflow.
+  const bool has_half_factors = sums.arithmetic().types.a == ElementType::Float16 ||
+                                attention.mixing().types.a == ElementType::Float16 ||
+                                attention.mixing().types.rounding == FactorRounding::Float16;
+  return has_half_factors ? float32(1) : attention.headroom();
+}
+
 }  // namespace
 
 Expr rescaling(TaskAccess& access, const Expr& top, const Expr& greater_top) {
@@ -30,8 +41,7 @@ OnlineSoftmax::OnlineSoftmax(TaskAccess& access, const Target& target,
       output_(std::move(output)),
       sums_(sums),
       row_group_(std::move(row_group)),
-      // With such small weights, no partial sum of Float16 exceeds the greatest value.
-      divisor_(sums.arithmetic().has_partial_sums() ? 2.0 * longest_partial_sum(target) : 1) {
+      shrinking_(b_.let("shrinking", 1 / headroom_of_sums(attention, sums, target))) {
   // Weights that are rounded to 11 bits hide the approximation, and an exact exp would take more
   // instructions than both products do on tensor cores.
   const OperandTypes& types = attention.mixing().types;
@@ -71,7 +81,8 @@ std::vector<Expr> OnlineSoftmax::take(const Accumulators& scores,
       Expr total = b_.read(totals_[row]) * factor;
       for (const auto& part : tile[row]) {
         total = total + combine_lanes(Op::Add, attention_.powers(access_, part, finite_top(top)));
-        weights.push_back(attention_.weights(access_, part, finite_top(top), float32(divisor_)));
+        const Expr weight = attention_.weights(access_, part, finite_top(top), float32(1));
+        weights.push_back(weight * cast(shrinking_, weight.element()));
       }
       b_.assign(tops_[row], top);
       b_.assign(totals_[row], total);
@@ -89,7 +100,7 @@ std::vector<AttendedRow> OnlineSoftmax::rows() const {
 
   std::vector<AttendedRow> rows;
   for (int64_t row = 0; row < sums_.shape().rows; ++row) {
-    rows.push_back({b_.read(tops_[row]), totals[row] * (1 / divisor_), {}});
+    rows.push_back({b_.read(tops_[row]), totals[row] * shrinking_, {}});
     for (int64_t vector = 0; vector < sums_.shape().vectors; ++vector)
       rows.back().sums.push_back(sums_.read(row, vector));
   }

@@ -46,8 +46,8 @@ class OnlineSoftmax {
   OutputTile output_;
   Accumulators& sums_;
   ThreadGroup row_group_;
-  /// The weights are this many times smaller than the powers.
-  double divisor_;
+  /// The weights are the powers times this.
+  Expr shrinking_;
   std::vector<VariableId> tops_;
   std::vector<VariableId> totals_;
 };
