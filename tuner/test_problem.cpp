@@ -97,6 +97,19 @@ bool rounds_to_integers(const Node& node) {
          });
 }
 
+/// Leaves out zeros, since those that a ReLU makes say nothing of how large the sums were.
+double mean_magnitude(const Tensor& tensor) {
+  double sum = 0;
+  double count = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = tensor.float_at(i);
+    if (!std::isfinite(value) || value == 0) continue;
+    sum += std::abs(value);
+    ++count;
+  }
+  return sum / std::max(count, 1.0);
+}
+
 }  // namespace
 
 TestProblem::TestProblem(const Task& task)
@@ -170,10 +183,7 @@ std::optional<std::string> TestProblem::find_fault(std::span<const std::byte> by
 
   const Tensor actual(expected.type(), Bytes(bytes.begin(), bytes.end()));
   const int64_t size = actual.size();
-  double mean = 0;
-  for (int64_t i = 0; i < size; ++i)
-    if (const double value = expected.float_at(i); std::isfinite(value))
-      mean += std::abs(value) / static_cast<double>(size);
+  const double mean = mean_magnitude(expected);
 
   const bool has_floats = is_float(actual.type().element);
   int64_t rounded_otherwise = 0;

@@ -40,8 +40,8 @@ class TestProblem {
   bool is_open_ = false;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> expected_;
-  /// A float may be off by this fraction of its expected magnitude plus the output's mean
-  /// magnitude.
+  /// A float may be off by this fraction of its expected magnitude plus the mean magnitude of
+  /// the outputs that are not zero.
   double tolerance_ = 0;
   /// This many elements of an integer output may have been rounded the other way.
   int64_t most_rounded_otherwise_ = 0;

@@ -21,6 +21,7 @@ std::vector<double> positive_points(int64_t side) {
     case 8: return {0.5, 1, 2};
     case 9: return {0.25, 0.625, 1.25, 2};
     case 10: return {0.5, 0.75, 1.25, 2.5};
+    case 11: return {0.1875, 0.625, 0.875, 1.375, 2.5};
     default: return {0.375, 0.75, 1, 1.25, 3};
   }
 }

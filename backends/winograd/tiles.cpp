@@ -1,6 +1,7 @@
 #include "backends/winograd/tiles.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/coordinates.h"
 #include "support/parallel_for.h"
@@ -8,14 +9,21 @@
 namespace onnxc {
 namespace {
 
-/// This limits a tile's rounding error, relative to a direct convolution's, so that a layer's error
-/// stays near 1e-5 of its largest output.
-constexpr double kMostErrorGrowth = 50;
 constexpr int64_t kMostTapsInPhase = 7;
 /// Transforming the weights takes time and memory with the square of this.
 constexpr int64_t kMostTapsInFolds = 128;
 /// With a shorter K, the transforms cost more than they save.
 constexpr int64_t kShortestK = 8;
+
+/// Returns how many times a direct convolution's rounding error a tile may have. That error grows
+/// with the root of the sum's length. The worst output is off by about `2^-23 * growth * sqrt(k)`
+/// of the outputs' mean magnitude, which must stay below the 1e-4 that a trial of the tuner allows.
+double most_error_growth(int64_t k) {
+  constexpr double kMostError = 8e-5;
+  constexpr double kGrowthOfSmallTiles = 9;
+  constexpr double kMostGrowth = 50;
+  return std::clamp(kMostError / 0x1p-23 / std::sqrt(k), kGrowthOfSmallTiles, kMostGrowth);
+}
 
 WindowAxis window_down(const Task& task) {
   return window_of(task).size() == 1 ? WindowAxis{} : window_of(task).front();
@@ -114,7 +122,7 @@ WinogradTiles::WinogradTiles(const Task& task, int64_t height, int64_t width)
         round_up(padded_channels_, task.body.values[ConvGeometry(task).image].layout.channel_block);
   const double most_growth =
       is_exact_ ? INT16_MAX / static_cast<double>(largest_factor(operand_types(task).b))
-                : kMostErrorGrowth;
+                : most_error_growth(k());
   while (growth_of(down_) * growth_of(across_) > most_growth) {
     TileAxis& worse = growth_of(down_) > growth_of(across_) ? down_ : across_;
     worse = TileAxis(worse.window(), worse.outputs() - 1, is_exact_);

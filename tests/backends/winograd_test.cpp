@@ -157,6 +157,13 @@ TEST(TileAxis, ThreeTapsWithStrideTwoTakeTwoProductsForEachOutputAndShareWeights
   EXPECT_EQ(axis.weights(), 5 + 2);
 }
 
+TEST(TileAxis, EveryDilatedTileHasAnOutput) {
+  const TileAxis axis({3, 1, 24}, 4, /*is_exact=*/false);
+  EXPECT_EQ(axis.tiles(8), 8);
+  EXPECT_EQ(axis.tiles(96), 24);
+  EXPECT_EQ(axis.tiles(100), 28);
+}
+
 TEST(WinogradFallback, ServesStridedAndOneDimensionalLayersUnlessTheMapIsTooSmall) {
   const Target target = *find_target("x86-64:x86-64-v3");
   const auto fallback_for = [&](const Shape& shape, const Window& window) {

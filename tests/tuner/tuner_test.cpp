@@ -9,19 +9,14 @@
 #include <sstream>
 #include <thread>
 
-#include "backends/module.h"
 #include "driver/artifact/build_artifact.h"
 #include "driver/tuning/final_round.h"
 #include "driver/tuning/resolve_target.h"
-#include "driver/tuning/smoke_test.h"
-#include "ir/kernel_builder.h"
 #include "support/descriptor.h"
 #include "support/interruption.h"
 #include "support/shell_words.h"
 #include "targets/presets.h"
-#include "tests/support/graphs.h"
-#include "tests/support/machines.h"
-#include "tests/support/shell.h"
+#include "tests/tuner/tuner_fixture.h"
 #include "tuner/estimator.h"
 #include "tuner/job.h"
 #include "tuner/kernel_hash.h"
@@ -37,115 +32,6 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 using testing::ThrowsMessage;
-
-enum class Fault { None, WritesNothing, Crashes, Hangs, FailsToBuild };
-
-/// A real module, whose one kernel has the fault.
-runtime::Bytes faulty_module(const std::string& name, Fault fault, const Target& target) {
-  constexpr int64_t kFarAway = int64_t{1} << 55;
-  KernelBuilder b;
-  b.set_grid({1, 1, 1});
-  const BufferId output =
-      b.add_buffer({"output", ElementType::Float32, 2 * kFarAway, MemorySpace::Argument, true});
-  if (fault == Fault::Crashes) b.store(output, kFarAway, literal(ElementType::Float32, 1));
-  if (fault == Fault::Hangs)
-    b.loop("forever", kFarAway,
-           [&](const Expr& i) { b.store(output, i % 2, cast(i, ElementType::Float32)); });
-  Kernel kernel = b.finish();
-  kernel.name = name;
-  return compile_module({&kernel}, target).bytes;
-}
-
-class Tuner : public testing::Test {
- protected:
-  Tuner() { find_tasks(); }
-
-  void find_tasks() {
-    Network net;
-    program = to_tasks(net.finish({net.relu(net.conv(net.input({1, 8, 12, 12}), 32, 3))}), target);
-    workloads = find_workloads(program, target, 1);
-  }
-
-  TuningLog open_log() { return {workspace / "log.jsonl", console}; }
-  const Task& task() const { return program.tasks.at(0); }
-
-  runtime::Artifact build_with(Fault fault, const Task& test_task, const Config& config) const {
-    if (fault == Fault::FailsToBuild) throw InternalError("no such luck");
-    runtime::Artifact artifact = build_task_artifact(test_task, config, target);
-    if (fault == Fault::None) return artifact;
-    // The last launch is the one that has the output as its first argument and writes it.
-    std::vector<runtime::Launch>& launches = artifact.manifest.variants[0].launches;
-    launches.erase(launches.begin(), launches.end() - 1);
-    artifact.module = faulty_module(launches[0].kernel, fault, target);
-    return artifact;
-  }
-
-  void tune_by(const decltype(TuningSettings::build)& build) {
-    const SmokeTest smoke_test(target);
-    const auto run_smoke_test = [&](Device& tested) {
-      if (is_device_broken) throw DeviceFailure(FailureCause::Refusal, "the driver is gone");
-      smoke_test.run_on(tested);
-    };
-    TuningLog log = open_log();
-    tune(workloads, target, devices,
-         {.build = build,
-          .run_smoke_test = run_smoke_test,
-          .budget_seconds = 600,
-          .tries_neighbours = tries_neighbours,
-          .builds_ahead = builds_ahead},
-         log, console);
-  }
-
-  /// Tunes to the end. Trial `i` gets the fault `fault_of(i)`.
-  void tune_with(const std::function<Fault(size_t)>& fault_of = [](size_t) {
-    return Fault::None;
-  }) {
-    built.clear();
-    tune_by([&](const Task& test_task, std::span<const Config> configs) {
-      built.push_back(configs.front());
-      return build_with(fault_of(built.size() - 1), test_task, configs.front());
-    });
-  }
-
-  Record record_of(size_t candidate, Timing timing, int threads,
-                   RecordKind kind = RecordKind::Choice) const {
-    return make_record({.device = "cpu", .threads = threads, .seconds = 1e-3, .timing = timing},
-                       kind, target, task(), workloads[0].candidates.at(candidate).config);
-  }
-
-  std::optional<Record> choice_of(const Task& of, int threads = 1) {
-    const TuningLog log = open_log();
-    const TaskHistory history(log, target, of);
-    const Record* choice = history.choice(threads);
-    return choice == nullptr ? std::nullopt : std::optional(*choice);
-  }
-
-  /// Returns a record of this machine, for which a tuning run on it would look.
-  Record local_record(size_t candidate, RecordKind kind) {
-    Record record = record_of(candidate, Timing::Measured, 1, kind);
-    record.device = device.description().cpu_name;
-    return record;
-  }
-
-  std::vector<Record> logged(RecordKind kind) {
-    std::vector<Record> records = open_log().records();
-    std::erase_if(records, [&](const Record& record) { return record.kind != kind; });
-    return records;
-  }
-
-  Workspace workspace;
-  std::ostringstream messages;
-  Console console{messages};
-  Target target = find_preset("x86-64", "")->target;
-  Device device{address_of("local")};
-  std::vector<Device*> devices{&device};
-  bool is_device_broken = false;
-  bool tries_neighbours = false;
-  bool builds_ahead = false;
-  TaskGraph program;
-  std::vector<Workload> workloads;
-  std::vector<Config> built;
-};
 
 TEST_F(Tuner, StartsWithTheFallbackAndLogsAMeasuredChoice) {
   tune_with();
@@ -509,126 +395,23 @@ TEST_F(Tuner, SaysWhenTheTimeAllowedHardlyAnyAlternatives) {
   EXPECT_THAT(messages.str(), Not(HasSubstr("hardly")));
 }
 
-TEST_F(Tuner, WeightsGrowOnlyWithinTheBudgetWhateverTheLogChose) {
-  Network net;
-  program = to_tasks(
-      net.finish({net.conv(net.conv(net.conv(net.input({1, 8, 28, 28}), 64, 1), 64, 3), 128, 3)}),
-      target);
-  const auto growth_within = [&](int64_t budget, const TuningLog& log) {
-    workloads = find_workloads(program, target, 1);
-    share_weight_budget(workloads, budget);
-    int64_t bytes = 0;
-    for (size_t i = 0; const Selection& selection :
-                       select_configs(workloads, target, log, {.weight_budget = budget}, console))
-      bytes += extra_weight_bytes(workloads[i++], selection.config, target);
-    return bytes;
-  };
-  TuningLog log = open_log();
-  const int64_t unbounded = growth_within(INT64_MAX, log);
-  ASSERT_GT(unbounded, 0);
-  for (const Workload& workload : workloads)
-    log.append({make_record({.seconds = 1, .timing = Timing::Measured}, RecordKind::Choice, target,
-                            *workload.task, workload.fallback().config)});
-  EXPECT_EQ(growth_within(unbounded, log), unbounded);
-  EXPECT_THAT(growth_within(unbounded / 2, log), AllOf(testing::Gt(0), testing::Le(unbounded / 2)));
-  EXPECT_EQ(growth_within(0, log), 0);
-}
-
-TEST_F(Tuner, ABuildPrefersMeasuredThenItsThreadCountThenTheLatest) {
-  TuningLog log = open_log();
-  const auto chosen = [&](int threads) { return choice_of(task(), threads).value().config; };
-  log.append({record_of(0, Timing::Measured, 1)});
-  log.append({record_of(1, Timing::Measured, 1)});
-  log.append({record_of(2, Timing::Measured, 4)});
-  log.append({record_of(3, Timing::Simulated, 2)});
-  log.append({record_of(4, Timing::Measured, 1, RecordKind::Trial)});
-  EXPECT_EQ(chosen(1), workloads[0].candidates[1].config);
-  EXPECT_EQ(chosen(2), workloads[0].candidates[2].config);
-  EXPECT_FALSE(TaskHistory(log, *find_target("aarch64"), task()).choice(1));
-}
-
-TEST_F(Tuner, RecordsThatTodaysTemplatesCannotBuildAreNotUsed) {
-  TuningLog log = open_log();
-  std::vector<Record> records(3, record_of(0, Timing::Measured, 1));
-  records[0].template_versions = {99};
-  records[1].config.knobs["pixels"] = 0;
-  records[2].config.template_name = "matmul";
-  log.append(records);
-  EXPECT_FALSE(choice_of(task()));
-}
-
-TEST_F(Tuner, ALogSurvivesEditorsAndATornLastLine) {
-  open_log().append({record_of(1, Timing::Measured, 1)});
-  std::string line = workspace.read("log.jsonl");
-  line.pop_back();
-  workspace.write("log.jsonl", "\xEF\xBB\xBF" + line + "\r\n\r\n" + line.substr(0, 40));
-  open_log().append({record_of(2, Timing::Measured, 1)});
-  EXPECT_THAT(messages.str(), HasSubstr("line 3 is cut short"));
-  EXPECT_EQ(open_log().records().size(), 2);
-}
-
-TEST_F(Tuner, AChoiceThatHasSinceFailedGivesWayToTheOneBefore) {
-  Record failure = record_of(2, Timing::Measured, 1, RecordKind::Failure);
-  failure.cause = FailureCause::DeviceLost;
-  open_log().append(
-      {record_of(1, Timing::Measured, 1), record_of(2, Timing::Measured, 1), failure});
-  EXPECT_EQ(choice_of(task()).value().config, failure.config);
-  failure.cause = FailureCause::Crash;
-  open_log().append({failure});
-  EXPECT_EQ(choice_of(task()).value().config, workloads[0].candidates[1].config);
-}
-
-TEST_F(Tuner, NoEstimateStandsForAConfigThatHasFailedOnTheDevice) {
-  Record guess = record_of(0, Timing::Estimated, 1);
-  guess.device = "";
-  TuningLog log = open_log();
-  log.append({guess, record_of(0, Timing::Measured, 1, RecordKind::Failure)});
-  EXPECT_FALSE(choice_of(task()));
-  estimate(workloads, target, 1, 1, log, console);
-  EXPECT_EQ(choice_of(task()).value().config, workloads[0].candidates[1].config);
-}
-
-TEST_F(Tuner, AChoiceThatIsTooLargeGivesWayToNoTrialThatHasSinceFailed) {
-  Network net;
-  program =
-      to_tasks(net.finish({net.conv(net.conv(net.input({1, 8, 28, 28}), 64, 1), 64, 3)}), target);
-  workloads = {find_workloads(program, target, 1).at(1)};
-  const Task& conv = *workloads[0].task;
-  const Candidate large =
-      std::ranges::max(workloads[0].candidates, {}, &Candidate::extra_weight_bytes);
-  ASSERT_GT(large.extra_weight_bytes, 0);
-  share_weight_budget(workloads, 0);
-  const Config& failed = workloads[0].candidates.at(1).config;
-  const Config& slower = workloads[0].candidates.at(2).config;
-  const auto record = [&](RecordKind kind, const Config& config, double seconds) {
-    return make_record({.seconds = seconds, .timing = Timing::Measured}, kind, target, conv,
-                       config);
-  };
-  TuningLog log = open_log();
-  log.append({record(RecordKind::Trial, slower, 3), record(RecordKind::Trial, failed, 2),
-              record(RecordKind::Failure, failed, 0), record(RecordKind::Choice, large.config, 1)});
-  EXPECT_EQ(select_configs(workloads, target, log, {.weight_budget = 0}, console).at(0).config,
-            slower);
-}
-
-TEST_F(Tuner, WritersThatShareALogNeverMixTheirLines) {
-  const std::string line = to_line(record_of(0, Timing::Measured, 1));
-  {
-    std::array<std::jthread, 4> writers;
-    for (std::jthread& writer : writers)
-      writer = std::jthread([&] {
-        for (int i = 0; i < 50; ++i) append_to_log_file(workspace / "log.jsonl", line + line);
-      });
-    for (int i = 0; i < 5; ++i) EXPECT_EQ(open_log().records().size() % 2, 0);
+TEST_F(Tuner, WinogradsLargestTilesPassTheirTrialsHoweverLongTheSums) {
+  for (const int64_t channels : {192, 1024}) {
+    Network net;
+    const ValueId image = net.conv(net.input({1, 8, 6, 36}), channels, 1);
+    program = to_tasks(net.finish({net.relu(net.conv(image, 64, {{1}, {7, 1, 1, 3}}))}), target);
+    workloads = {find_workloads(program, target, 1).back()};
+    const auto width_of = [](const Candidate& candidate) {
+      return candidate.config.template_name == "winograd_conv" ? candidate.config.knobs.at("width")
+                                                               : 0;
+    };
+    const auto [direct, widest] = std::ranges::minmax(workloads[0].candidates, {}, width_of);
+    workloads[0].candidates = {widest, direct};
+    EXPECT_EQ(width_of(workloads[0].fallback()), channels == 192 ? 6 : 4);
+    tune_with();
+    EXPECT_THAT(built, testing::Contains(widest.config));
   }
-  EXPECT_EQ(open_log().records().size(), 400);
-  EXPECT_EQ(messages.str(), "");
-}
-
-TEST_F(Tuner, AFileThatIsNoLogIsLeftAlone) {
-  workspace.write("log.jsonl", "my notes\n");
-  EXPECT_THAT([&] { open_log(); },
-              ThrowsMessage<UserError>(HasSubstr("is not an onnxc tuning log")));
+  EXPECT_THAT(logged(RecordKind::Failure), testing::IsEmpty());
 }
 
 }  // namespace
