@@ -72,8 +72,10 @@ double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int 
   double waiting = weight_bytes / kMemoryBandwidth;
   if (!fits(weight_bytes + gemm.chunk_bytes, target.l2_bytes))
     waiting += weight_bytes * (gemm.chunks - 1) / kOuterCacheBandwidth;
+  // Fetching into the L2 cache and reading from it take different paths, so they overlap.
+  double fetching = 0;
   if (gemm.prefetches) {
-    streaming += std::exchange(waiting, 0);
+    fetching = std::exchange(waiting, 0);
     computing *= 1.01;
   } else if (!fits(weight_bytes, target.l2_bytes)) {
     waiting *= 2.5;  // Little of a long wait for memory is hidden.
@@ -82,7 +84,7 @@ double gemm_cycles(const Microkernel& microkernel, const BlockedGemm& gemm, int 
       fits(gemm.chunk_bytes + panel_bytes, target.l2_bytes) ? 1 : gemm.vectors.count().fixed();
   waiting += gemm.chunk_bytes * gemm.chunks * input_reads / kOuterCacheBandwidth;
 
-  const double total = overlapped({computing, streaming}) + kShareOfWaits * waiting;
+  const double total = overlapped({computing, streaming, fetching}) + kShareOfWaits * waiting;
   return shared_cycles(total, gemm.chunks * gemm.vectors.count().fixed(), threads);
 }
 
