@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/format/artifact.h"
+#include "runtime/support/memory.h"
 #include "runtime/support/memory_limits.h"
 
 namespace onnxc::runtime {
@@ -185,6 +186,8 @@ class Workspace {
   virtual MemoryLimits memory_limits() const = 0;
   /// Returns the most blocks that a call of this launch can have.
   virtual uint64_t most_blocks(const Launch& /*launch*/) const { return UINT32_MAX; }
+  /// Returns an arena's buffer if it lies in host memory. The pointer lasts until the next call.
+  virtual Pages* host_buffer(uint32_t /*index*/) { return nullptr; }
   /// Gives each thread of a CPU at least this much scratch.
   virtual void reserve_scratch(uint64_t /*bytes*/) {}
   virtual void fill_scratch(uint8_t /*value*/) {}

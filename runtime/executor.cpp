@@ -72,7 +72,7 @@ Executor::Executor(std::shared_ptr<const Module> module, const ExecutorOptions& 
       workspace_(module_->program().create_workspace(options)),
       reserver_(*workspace_),
       states_(module_->variants()),
-      ports_(module_->variants()),
+      ports_(module_->variants(), *workspace_),
       interpreters_(module_->variants().size()),
       state_copies_(module_->variant(0).states.size()) {
   // With room reserved here, no run allocates.
@@ -149,22 +149,27 @@ void Executor::own_output(size_t index) {
   ready_ = false;
 }
 
-void Executor::run() {
+void Executor::discard_outputs() {
   has_outputs_ = false;
+  ports_.return_buffers();
+}
+
+void Executor::run() {
+  discard_outputs();
   ready();
   if (!queued_variants_.empty()) wait();
   conclude(execute(std::nullopt, /*waits=*/true));
 }
 
 void Executor::run_unchecked(LaunchTimes* times) {
-  has_outputs_ = false;
+  discard_outputs();
   Interpreter& interpreter = ready();
   execute(std::nullopt, /*waits=*/true, times);
   ports_.collect_outputs(interpreter);
 }
 
 void Executor::run_in_queue(void* queue) {
-  has_outputs_ = false;
+  discard_outputs();
   accelerator_of(choose_variant(), "stream");
   const bool waits = ready().needs_host() || ports_.uses_host_memory();
   if (waits ? !queued_variants_.empty() : has_queued_finding()) wait();

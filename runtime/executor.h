@@ -99,6 +99,7 @@ class Executor {
   Interpreter& ready();
   /// Runs the ready variant. Returns the message for an index out of range, or "" if there is none.
   std::string execute(std::optional<void*> queue, bool waits, LaunchTimes* times = nullptr);
+  void discard_outputs();
   void conclude(const std::string& failure);
   bool has_queued_finding() const;
 

@@ -252,6 +252,19 @@ BufferRef Interpreter::measure_late_output(const LateOutput& late, Dimensions& s
   return range;
 }
 
+bool Interpreter::can_replace_arena(const LateOutput& late, uint64_t bytes) const {
+  const uint32_t arena = late.range.index;
+  const auto holds_state = [&](const State& state) {
+    return state.arena == arena || state.next_arena == arena;
+  };
+  const auto holds_other = [&](const LateOutput& other) {
+    return &other != &late && other.range.index == arena;
+  };
+  const std::vector<LateOutput>& all = variant_.plan->late_outputs;
+  return bytes >= arenas_[arena].bytes && std::none_of(all.begin(), all.end(), holds_other) &&
+         std::none_of(variant_.states.begin(), variant_.states.end(), holds_state);
+}
+
 void Interpreter::advance_states() {
   for (size_t i = 0; i < next_states_.size(); ++i) {
     const State& state = variant_.states[i];

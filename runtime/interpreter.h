@@ -50,6 +50,8 @@ class Interpreter {
   std::string take_failure();
   /// After a run, gives a late output's shape, and returns the range that `stream().read` takes.
   BufferRef measure_late_output(const LateOutput& late, Dimensions& shape) const;
+  /// After a run, tells whether a buffer of `bytes` could replace that of the late output's arena.
+  bool can_replace_arena(const LateOutput& late, uint64_t bytes) const;
   /// After a run, makes the states' next values their present ones: all of them, or none.
   void advance_states();
 

@@ -31,7 +31,7 @@ void Port::refuse_size(const Dimensions& shape, uint64_t bytes) const {
               std::to_string(bytes));
 }
 
-Ports::Ports(const std::vector<Variant>& variants) {
+Ports::Ports(const std::vector<Variant>& variants, Workspace& workspace) : workspace_(workspace) {
   // Address space for bounded outputs is taken now, so that runs within the bounds allocate
   // nothing. A loose bound would exhaust that of a 32-bit process.
   constexpr uint64_t kMostReserved = sizeof(void*) == 8 ? 1 << 30 : 1 << 24;
@@ -189,8 +189,31 @@ void Ports::collect_outputs(Interpreter& interpreter) {
     }
     const BufferRef range = interpreter.measure_late_output(*late, output.shape);
     make_room(output.memory, range.size);
+    Pages* buffer = range.size != 0 ? workspace_.host_buffer(range.index) : nullptr;
+    if (buffer != nullptr && interpreter.can_replace_arena(*late, output.memory.size())) {
+      std::swap(*buffer, output.memory);
+      output.lender = range.index;
+      output.data = output.memory.view().slice(range.offset, range.size);
+      continue;
+    }
     if (range.size != 0) interpreter.stream().read(range, output.memory.data());
     output.data = ByteView(output.memory.data(), range.size);
+  }
+}
+
+void Ports::return_buffers() {
+  for (Output& output : outputs_) {
+    const std::optional<uint32_t> lender = std::exchange(output.lender, std::nullopt);
+    if (!lender) continue;
+    // A caller may feed one run's output to the next, which must then not write there.
+    const auto is_fed = [&](const Binding<const void*>& input) {
+      return overlap({output.memory.data(), Location::Host, output.memory.size()}, input);
+    };
+    Pages& pledge = *workspace_.host_buffer(*lender);
+    if (output.memory.size() >= pledge.size() &&
+        std::none_of(bindings_.inputs.begin(), bindings_.inputs.end(), is_fed)) {
+      std::swap(pledge, output.memory);
+    }
   }
 }
 

@@ -20,7 +20,8 @@ struct TensorView {
 /// outputs that the executor owns. They check them for every driver. Failures throw `Error`.
 class Ports {
  public:
-  explicit Ports(const std::vector<Variant>& variants);
+  /// The workspace must outlive the ports.
+  Ports(const std::vector<Variant>& variants, Workspace& workspace);
 
   Bindings& bindings() { return bindings_; }
   bool uses_host_memory() const;
@@ -41,8 +42,12 @@ class Ports {
   /// bindings.
   void complete(const Interpreter& interpreter);
 
-  /// After a run, notes the outputs' shapes, and fetches those whose size only the run knew.
+  /// After a run, notes the outputs' shapes, and fetches those whose size only the run knew. Where
+  /// it can, such an output borrows the buffer that it lies in, and leaves its own as a pledge.
   void collect_outputs(Interpreter& interpreter);
+  /// Before a run, gives borrowed buffers back, so that the pledges stay untouched and take no
+  /// memory.
+  void return_buffers();
   TensorView output(size_t index, ElementType type) const;
 
  private:
@@ -58,12 +63,14 @@ class Ports {
     Pages memory;      ///< An owned or late output lies here.
     Dimensions shape;  ///< The latest run gave this shape, and the bytes in `data`.
     ByteView data;
+    std::optional<uint32_t> lender;  ///< `memory` is borrowed from this buffer of the workspace.
   };
 
   /// Writes the shape of input `index` to `shapes_`. Returns false if nothing tells it.
   bool find_shape(size_t index, const TensorInfo& tensor);
   Binding<void*> buffer_for(size_t index, const Interpreter& interpreter);
 
+  Workspace& workspace_;
   Bindings bindings_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;

@@ -164,6 +164,7 @@ class CpuWorkspace final : public Workspace {
   uint32_t threads() const override { return pool_.threads(); }
   uint64_t weights_bytes() const override { return weights_.size(); }
   MemoryLimits memory_limits() const override { return host_memory_limits(); }
+  Pages* host_buffer(uint32_t index) override { return &arenas_[index]; }
   void reserve_scratch(uint64_t bytes) override { pool_.reserve_scratch(bytes); }
   void fill_scratch(uint8_t value) override { pool_.fill_scratch(value); }
   void rest() override { pool_.rest(); }

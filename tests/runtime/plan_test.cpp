@@ -113,6 +113,34 @@ TEST_P(Plans, LoopCarryValuesAndGrowALateOutput) {
   expect_misuse(onnxc_executor_run(executor), "only the run knows the size of output 0");
 }
 
+TEST_P(Plans, ALateOutputLastsUntilTheNextRunWhichMayTakeItAsItsInput) {
+  PlanBuilder b;
+  const Register n = b.open_input("x");
+  const ByteRange y = {Space::Arena, b.new_arena(), 0, b.bytes_of(n)};
+  b.add(step::Reserve{y.index, y.size});
+  b.end_prologue();
+  // If y were x, it would get 1 added twice.
+  for (int turn = 0; turn < 2; ++turn) b.add_to_first({Space::Input, 0, 0, y.size}, y, 1, n);
+  b.open_output(b.compute(SizeOp::Add, n, 0));
+  b.variant.plan->late_outputs = {{0, y}};
+  start_with(b.variant);
+  for (const int size : {3000, 3000, 40, 9000}) {
+    ASSERT_EQ(run(counting(size)), counting(size, 1));
+    onnxc_tensor result;
+    ASSERT_EQ(onnxc_executor_get_output(executor, 0, &result), ONNXC_OK);
+    // Larger shapes make the working memory grow.
+    size_t variant = 0;
+    ASSERT_EQ(set_shape(0, {1, 20 * int64_t{size}}), ONNXC_OK);
+    ASSERT_EQ(onnxc_executor_prepare_variant(executor, &variant), ONNXC_OK);
+    for (int added = 1; added < 4; ++added) {
+      ASSERT_EQ(floats_of(result), counting(size, static_cast<float>(added)));
+      ASSERT_EQ(onnxc_executor_bind_input(executor, 0, result.data, result.bytes), ONNXC_OK);
+      ASSERT_EQ(onnxc_executor_run(executor), ONNXC_OK) << onnxc_last_error();
+      ASSERT_EQ(onnxc_executor_get_output(executor, 0, &result), ONNXC_OK);
+    }
+  }
+}
+
 TEST_P(Plans, RunOnlyTheBranchThatIsTakenAndEnforceItsChecks) {
   PlanBuilder b;
   const Register n = b.open_input("x");
