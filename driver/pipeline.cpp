@@ -13,6 +13,7 @@
 #include "ir/sizes.h"
 #include "passes/choose_layouts.h"
 #include "passes/compute_picked_rows.h"
+#include "passes/copies/fill_in_scatters.h"
 #include "passes/copies/merge_channel_shuffles.h"
 #include "passes/copies/nest_concats.h"
 #include "passes/copies/simplify_moves.h"
@@ -209,6 +210,8 @@ TaskGraph make_tasks(Graph graph, const Target& target, StepLog& steps,
   if (!target.gpu && !graph.states.empty())
     run("pack-exact-weights", [&](Graph& changed) { pack_exact_weights(changed, precision); });
   run("inline-single-constants", inline_single_constants);
+  if (std::ranges::any_of(graph.nodes, &Node::is<Scatter>))
+    run("fill-in-scatters", fill_in_scatters);
   if (target.gpu) {
     run("recompute-attention-masks", recompute_attention_masks);
     run("merge-siblings", merge_siblings);

@@ -245,7 +245,7 @@ std::vector<Tensor> evaluate(const Graph& graph, const Node& node,
       [&](const SliceView& slice) { return std::vector{evaluate_slice(slice, inputs[0], type)}; },
       [&](const Scan& scan) { return std::vector{evaluate_scan(scan, inputs[0])}; },
       [&](const Sort& sort) { return evaluate_sort(sort, inputs[0], type.shape); },
-      [&](const Scatter& scatter) { return std::vector{evaluate_scatter(scatter, inputs)}; },
+      [&](const Scatter& scatter) { return std::vector{evaluate_scatter(scatter, inputs, type)}; },
       [&](const Compact&) { return std::vector{evaluate_compact(inputs[0], type)}; },
       [&](const Suppress&) { return std::vector{evaluate_suppress(inputs, type)}; },
       [&](const Recurrence& recurrence) {

@@ -164,7 +164,7 @@ struct Sort {
 /// A Scatter takes data, Int64 indices and updates, and applies the updates to the data in order.
 /// Each update is combined with the element at its index, or replaces it if there is no combiner.
 /// An update whose index is outside the line is dropped. The indices have the updates' shape, or an
-/// inner extent of 1.
+/// inner extent of 1. The data has the result's shape, or one element that stands for all.
 struct Scatter {
   std::optional<Combiner> combiner;
   /// No two updates of a line have the same index, so they can be applied in any order.

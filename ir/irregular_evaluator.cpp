@@ -140,10 +140,11 @@ std::vector<Tensor> evaluate_sort(const Sort& sort, const Tensor& input, const S
   return {indices, values};
 }
 
-Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs) {
-  const TensorType& type = inputs[0].type();
+Tensor evaluate_scatter(const Scatter& scatter, const std::vector<Tensor>& inputs,
+                        const TensorType& type) {
   return from_lines(type, [&](int64_t outer, int64_t inner) {
-    Scalars line = line_of(inputs[0], outer, inner);
+    Scalars line = inputs[0].size() == 1 ? Scalars(type.shape[kLineAxis].fixed(), inputs[0].at(0))
+                                         : line_of(inputs[0], outer, inner);
     const Scalars indices = line_of(inputs[1], outer, inner);
     const Scalars updates = line_of(inputs[2], outer, inner);
     for (size_t i = 0; i < indices.size(); ++i) {

@@ -199,7 +199,8 @@ class NodeVerifier {
   }
 
   void verify_scatter() const {
-    check(node_.inputs.size() == 3 && graph_.type(node_.inputs[0]) == output_ &&
+    check(node_.inputs.size() == 3 && (input(0) == output_.shape || input(0) == Shape{1, 1, 1}) &&
+              graph_.type(node_.inputs[0]).element == output_.element &&
               graph_.type(node_.inputs[2]).element == output_.element,
           "a scatter keeps its data's type");
     check(line_length(2) != 0, "a scatter has updates");

@@ -62,7 +62,9 @@ class LayoutChooser {
     return match(
         node.primitive, [&](const Map&) { return follow_inputs(node); },
         [&](const Reduce&) { return follow_inputs(node); },
-        [&](const Pool&) { return choose_for_channelwise(node); },
+        [&](const Pool& pool) {
+          return pools_plainly(node, pool) ? Layout{} : choose_for_channelwise(node);
+        },
         [&](const Conv& conv) { return choose_for_conv(node, conv); },
         [&](const Reshape&) {
           return blocked_reshapes_.contains(node.output()) ? graph_.values[node.inputs[0]].layout
@@ -95,6 +97,15 @@ class LayoutChooser {
     }
     for (ValueId& input : node.inputs) input = row_major(input);
     return {};
+  }
+
+  /// A pool that reads each pixel once takes less time than copying a plain image into blocks
+  /// would, if its rows fill vectors. What follows then has fewer pixels to copy.
+  bool pools_plainly(const Node& node, const Pool& pool) const {
+    const auto is_disjoint = [](const WindowAxis& axis) { return axis.taps <= axis.stride; };
+    return shuffles_lanes_ && !is_blocked(node.inputs[0]) &&
+           std::ranges::all_of(pool.window, is_disjoint) && pool.window.back().stride <= 2 &&
+           graph_.shape(node.output()).back().typical() >= 2 * int64_t{blocked_.channel_block};
   }
 
   Layout choose_for_channelwise(Node& node) {

@@ -44,13 +44,17 @@ class ScatterKernels {
   }
 
  private:
+  Expr load_data(TaskAccess& access, const Coordinates& at) const {
+    return access.load(data_, task_.body.type(data_).size() == 1 ? Coordinates{0, 0, 0} : at);
+  }
+
   KernelLaunch copy_data() const {
     const Extent size = element_count(shape_);
     const int lanes = lanes_in_item(target_, size);
     return for_each_item(task_, target_, {ceil_div(size, lanes)}, 1,
                          [&](TaskAccess& access, const Coordinates& item) {
                            const Coordinates at = unflatten(ramp(item[0] * lanes, lanes), shape_);
-                           access.store(at, access.load(data_, at));
+                           access.store(at, load_data(access, at));
                            if (is_compensated_)
                              store_rest(access, at, literal(task_.result().type.element, 0));
                          });
@@ -145,7 +149,7 @@ class ScatterKernels {
               b, 0, count_, [&](const Expr& rank) { return sorted(rank).key >= index; });
           const Expr end = first_where(b, begin, count_,
                                        [&](const Expr& rank) { return sorted(rank).key > index; });
-          const VariableId result = b.variable("result", access.load(data_, at));
+          const VariableId result = b.variable("result", load_data(access, at));
           b.loop("rank", combiner_ ? begin : max(begin, end - 1), end, [&](const Expr& rank) {
             const Expr value =
                 access.load(updates_, {at[0], cast(sorted(rank).index, ElementType::Index), at[2]});

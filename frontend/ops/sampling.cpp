@@ -86,15 +86,23 @@ Results affine_grid(OpContext& op) {
   Shape shape = image;
   shape.erase(shape.begin() + kChannelAxis);
   shape.push_back(axes);
+  // A grid point lists the innermost axis first. Each position is repeated for all of a point's
+  // coordinates, so that a row of the grid reads its table in order.
+  std::vector<ValueId> positions;
+  for (int64_t column = 0; column < axes; ++column) {
+    const Extent& extent = shape[axes - column];
+    positions.push_back(b.map({extent, axes}, [&](const Coordinates& at) {
+      const Expr twice_centred =
+          number_of(2 * at[0] - (extent - 1), computed_type(b.type(theta).element));
+      return divided_by_count(twice_centred, max(aligns_corners ? extent - 1 : extent, 1));
+    }));
+  }
   return b.map(shape, [&](const Coordinates& at) {
     Expr sum = b.read(theta, {at[0], at.back(), axes});
-    // A grid point lists the innermost axis first.
-    for (int64_t column = 0; column < axes; ++column) {
-      const Extent& extent = shape[axes - column];
-      const Expr twice_centred = number_of(2 * at[axes - column] - (extent - 1), sum.element());
-      const Expr x = divided_by_count(twice_centred, max(aligns_corners ? extent - 1 : extent, 1));
-      sum = sum + b.read(theta, {at[0], at.back(), column}) * x;
-    }
+    for (int64_t column = 0; column < axes; ++column)
+      sum =
+          sum + b.read(theta, {at[0], at.back(), column}) *
+                    cast(b.read(positions[column], {at[axes - column], at.back()}), sum.element());
     return sum;
   });
 }

@@ -132,6 +132,20 @@ TEST(TurnScattersIntoGathers, MakesAMapOfAnAssignmentToConstantIndices) {
   EXPECT_TRUE(are_close(evaluate_tasks(program, inputs), evaluate(graph, inputs), 0));
 }
 
+TEST(FillInScatters, LeavesNoTaskThatOnlyFills) {
+  Network net;
+  const ValueId sevens =
+      net.b.map({40'000, 2}, [](const Coordinates&) { return literal(ElementType::Float32, 7); });
+  const ValueId places = net.b.input("places", {ElementType::Int64, {3}});
+  const Graph graph =
+      net.finish({net.b.scatter(sevens, places, net.input({3, 2}), 0, {Combiner::Sum})});
+  const TaskGraph program = to_tasks(graph, avx2());
+  EXPECT_EQ(program.kernel_tasks().size(), 1);
+  const std::vector inputs{Tensor::from(graph.type(places), FixedShape{5, 0, 5}),
+                           net.random.tensor(floats({3, 2}))};
+  EXPECT_TRUE(are_close(evaluate_tasks(program, inputs), evaluate(graph, inputs), 0));
+}
+
 TEST(WidenHalves, ASumMayPassTheLargestHalfButACastStillRounds) {
   using enum ElementType;
   Network net;
@@ -340,6 +354,16 @@ TEST(FuseTasks, KeysIgnoreNamesAndWeights) {
             "conv(%0, %1) taps=[1, 1] "
             "stride=[1, 1] dilation=[1, 1] padding=[0, 0] groups=1; %3: float32[1, 1, 4, 4] = map "
             "max(%2[0, 0, i2, i3], 0f)");
+}
+
+TEST(ChooseLayouts, CopiesAnImageIntoBlocksOnlyForAPoolWhoseWindowsOverlap) {
+  const auto tasks_for = [](const WindowAxis& axis) {
+    Network net;
+    const ValueId pooled = net.pool(net.input({1, 16, 64, 64}), Combiner::Max, Window(2, axis));
+    return to_tasks(net.finish({pooled}), avx2()).tasks.size();
+  };
+  EXPECT_EQ(tasks_for({2, 2}), 1);
+  EXPECT_EQ(tasks_for({3, 1}), 2);
 }
 
 TEST(ChooseLayouts, BlocksChannelsBetweenConvolutionsOnly) {
