@@ -133,6 +133,9 @@ Binding<void*> Ports::buffer_for(size_t index, const Interpreter& interpreter) {
   const auto& [shape, bytes] = interpreter.output(index);
   Output& output = outputs_[index];
   if (output.is_owned) {
+    if (bytes > output.memory.size() && holds_input(output.memory)) {
+      refuse_call(port.name() + " must grow, but an input lies in its memory; copy that first");
+    }
     make_room(output.memory, bytes);
     return {output.memory.data(), Location::Host, bytes};
   }
@@ -205,16 +208,17 @@ void Ports::return_buffers() {
   for (Output& output : outputs_) {
     const std::optional<uint32_t> lender = std::exchange(output.lender, std::nullopt);
     if (!lender) continue;
-    // A caller may feed one run's output to the next, which must then not write there.
-    const auto is_fed = [&](const Binding<const void*>& input) {
-      return overlap({output.memory.data(), Location::Host, output.memory.size()}, input);
-    };
     Pages& pledge = *workspace_.host_buffer(*lender);
-    if (output.memory.size() >= pledge.size() &&
-        std::none_of(bindings_.inputs.begin(), bindings_.inputs.end(), is_fed)) {
+    // A caller may feed one run's output to the next, which must then not write there.
+    if (output.memory.size() >= pledge.size() && !holds_input(output.memory))
       std::swap(pledge, output.memory);
-    }
   }
+}
+
+bool Ports::holds_input(const Pages& memory) const {
+  return std::any_of(bindings_.inputs.begin(), bindings_.inputs.end(), [&](const auto& input) {
+    return overlap({memory.data(), Location::Host, memory.size()}, input);
+  });
 }
 
 TensorView Ports::output(size_t index, ElementType type) const {

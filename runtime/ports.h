@@ -69,6 +69,7 @@ class Ports {
   /// Writes the shape of input `index` to `shapes_`. Returns false if nothing tells it.
   bool find_shape(size_t index, const TensorInfo& tensor);
   Binding<void*> buffer_for(size_t index, const Interpreter& interpreter);
+  bool holds_input(const Pages& memory) const;
 
   Workspace& workspace_;
   Bindings bindings_;

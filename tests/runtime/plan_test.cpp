@@ -141,6 +141,22 @@ TEST_P(Plans, ALateOutputLastsUntilTheNextRunWhichMayTakeItAsItsInput) {
   }
 }
 
+TEST_P(Plans, AnOwnedOutputDoesNotGrowWhileAnInputLiesInIt) {
+  PlanBuilder b;
+  const Register n = b.open_input("x");
+  const Register length = b.compute(SizeOp::Multiply, n, 10);
+  const Register bytes = b.bytes_of(n);
+  b.open_output(length);
+  b.end_prologue();
+  b.add_to_first({Space::Input, 0, 0, bytes}, {Space::Output, 0, 0, bytes}, 1, n);
+  start_with(b.variant);
+  ASSERT_EQ(try_run(counting(1000)), ONNXC_OK) << onnxc_last_error();
+  onnxc_tensor result;
+  ASSERT_EQ(onnxc_executor_get_output(executor, 0, &result), ONNXC_OK);
+  ASSERT_EQ(onnxc_executor_bind_input(executor, 0, result.data, result.bytes), ONNXC_OK);
+  expect_misuse(onnxc_executor_run(executor), "an input lies in its memory");
+}
+
 TEST_P(Plans, RunOnlyTheBranchThatIsTakenAndEnforceItsChecks) {
   PlanBuilder b;
   const Register n = b.open_input("x");

@@ -222,8 +222,8 @@ ONNXC_API onnxc_status onnxc_executor_prepare_variant(onnxc_executor* executor, 
 
 /* Runs the model, and returns when the outputs are written. It refuses to run while a buffer is
  * missing or an output overlaps another bound buffer. It allocates nothing, except at a variant's
- * first use, at a new size beyond the declared ranges, and on CUDA once to make a graph for sizes
- * and device buffers that have come twice. Only a run that succeeds changes the state. */
+ * first use, at a new size beyond the declared ranges or from data, and on CUDA once to make a
+ * graph for sizes and device buffers that have come twice. A run that fails changes no state. */
 ONNXC_API onnxc_status onnxc_executor_run(onnxc_executor* executor);
 
 /* Gives an output of the latest run, which must have succeeded. It is valid until the next run. The
