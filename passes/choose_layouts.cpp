@@ -25,7 +25,11 @@ class LayoutChooser {
       : graph_(graph), blocked_(blocked), shuffles_lanes_(shuffles_lanes) {}
 
   void run() {
-    if (shuffles_lanes_) find_blocked_reshapes();
+    if (shuffles_lanes_) {
+      const Uses uses(graph_);
+      find_blocked_reshapes(uses);
+      find_last_pools(uses);
+    }
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = choose(node);
       for (ValueId output : node.outputs) graph_.values[output].layout = layout;
@@ -37,8 +41,7 @@ class LayoutChooser {
  private:
   /// A Reshape of the pixels alone can keep its channels in blocks. That is worthwhile if its
   /// result is only moved on, since that move changes the layout faster than an epilogue does.
-  void find_blocked_reshapes() {
-    const Uses uses(graph_);
+  void find_blocked_reshapes(const Uses& uses) {
     const auto moves = [](const Node* node) { return node->is<Concat>() || node->is_move(); };
     for (const Node& node : graph_.nodes) {
       if (!node.is<Reshape>()) continue;
@@ -48,6 +51,20 @@ class LayoutChooser {
           std::equal(to.begin(), to.begin() + kFirstSpatialAxis, from.begin()) &&
           !uses.is_output(node.output()) && std::ranges::all_of(uses.readers(node.output()), moves))
         blocked_reshapes_.insert(node.output());
+    }
+  }
+
+  /// A pool that reads each pixel once, and whose rows fill vectors, takes less time than copying a
+  /// plain image into blocks would. This finds those whose results need no blocks either.
+  void find_last_pools(const Uses& uses) {
+    const auto is_disjoint = [](const WindowAxis& axis) { return axis.taps <= axis.stride; };
+    for (const Node& node : graph_.nodes) {
+      const auto* pool = node.as<Pool>();
+      if (pool != nullptr && std::ranges::all_of(pool->window, is_disjoint) &&
+          pool->window.back().stride <= 2 &&
+          graph_.shape(node.output()).back().typical() >= 2 * int64_t{blocked_.channel_block} &&
+          std::ranges::all_of(uses.readers(node.output()), &Node::is<Reshape>))
+        last_pools_.insert(node.output());
     }
   }
 
@@ -62,8 +79,10 @@ class LayoutChooser {
     return match(
         node.primitive, [&](const Map&) { return follow_inputs(node); },
         [&](const Reduce&) { return follow_inputs(node); },
-        [&](const Pool& pool) {
-          return pools_plainly(node, pool) ? Layout{} : choose_for_channelwise(node);
+        [&](const Pool&) {
+          const bool stays_plain =
+              last_pools_.contains(node.output()) && !is_blocked(node.inputs[0]);
+          return stays_plain ? Layout{} : choose_for_channelwise(node);
         },
         [&](const Conv& conv) { return choose_for_conv(node, conv); },
         [&](const Reshape&) {
@@ -97,15 +116,6 @@ class LayoutChooser {
     }
     for (ValueId& input : node.inputs) input = row_major(input);
     return {};
-  }
-
-  /// A pool that reads each pixel once takes less time than copying a plain image into blocks
-  /// would, if its rows fill vectors. What follows then has fewer pixels to copy.
-  bool pools_plainly(const Node& node, const Pool& pool) const {
-    const auto is_disjoint = [](const WindowAxis& axis) { return axis.taps <= axis.stride; };
-    return shuffles_lanes_ && !is_blocked(node.inputs[0]) &&
-           std::ranges::all_of(pool.window, is_disjoint) && pool.window.back().stride <= 2 &&
-           graph_.shape(node.output()).back().typical() >= 2 * int64_t{blocked_.channel_block};
   }
 
   Layout choose_for_channelwise(Node& node) {
@@ -182,6 +192,7 @@ class LayoutChooser {
   /// The target's Maps can reorder channels, or transpose, within vectors.
   bool shuffles_lanes_;
   std::set<ValueId> blocked_reshapes_;
+  std::set<ValueId> last_pools_;
   /// This caches the copies of values in other layouts, keyed by the value and the block size.
   std::map<std::pair<ValueId, int>, ValueId> copies_;
 };
