@@ -187,11 +187,11 @@ ValueId resample(OpBuilder& b, ValueId x, std::vector<ResizedAxis> axes, const S
 /// Returns the extent that a float gives, rounded down.
 Extent scaled_extent(OpBuilder& b, const ResizedAxis& axis, const Expr& extent) {
   const double scale = axis.known_scale().value_or(1);
-  const Extent to =
-      b.size_of(select(axis.scale > 0, cast(extent, ElementType::Int64), -1),
-                {.role = fmt::format("extent{}", axis.axis),
-                 .typical = static_cast<int64_t>(std::clamp(scale, 0.0, 64.0) *
-                                                 static_cast<double>(axis.from.typical()))});
+  const double usable_scale = scale > 0 ? std::min(scale, 64.0) : 0;  // It may be NaN.
+  const Extent to = b.size_of(
+      select(axis.scale > 0, cast(extent, ElementType::Int64), -1),
+      {.role = fmt::format("extent{}", axis.axis),
+       .typical = static_cast<int64_t>(usable_scale * static_cast<double>(axis.from.typical()))});
   require(to.is_open() || (0 <= to.fixed() && to.fixed() <= kMaxElements),
           "{} elements cannot be scaled by {}", axis.from, scale);
   return b.valid({to})[0];
