@@ -40,7 +40,7 @@ Tensor constant_from_flag(TensorType type, const std::vector<std::string>& numbe
   if (const auto open = std::ranges::find_if(type.shape, &Extent::is_open);
       open != type.shape.end()) {
     *open = 1;
-    *open = std::ssize(numbers) / type.size().fixed();
+    *open = std::ssize(numbers) / std::max<int64_t>(type.size().fixed(), 1);
   }
   const int64_t size = type.size().fixed();
   require(size == std::ssize(numbers) || (numbers.size() == 1 && type.shape == declared),

@@ -309,6 +309,9 @@ TEST(SizeFlags, AConstantInputLeavesTheInterface) {
               HasSubstr(R"("1.5" is no value of its type, int64)"));
   EXPECT_THAT(error_of([&] { import_text(13, model, {.constants = {{"x", {"1", "2"}}}}); }),
               HasSubstr("2 numbers do not fill the shape [6]"));
+  const std::string of_no_elements = "(float[0,n] x) => (float[] y) { y = Neg(x) }";
+  EXPECT_THAT(error_of([&] { import_text(13, of_no_elements, {.constants = {{"x", {"1"}}}}); }),
+              HasSubstr("do not fill the shape"));
 }
 
 }  // namespace
