@@ -9,18 +9,19 @@ from pathlib import Path
 from support import BUILD, TINY, InTemporaryFolder
 
 DEVICE = "--device --gpu "
+MODEL = "--dim --shape --typical --const --override --outputs --image --mean --std --bgr "
 FLAGS = {
-    "": DEVICE + "-o --output --target --dim --shape --outputs --tune --tune-time --shard "
-    "--threads --log --strict --precision --keep-fp32 --max-size --dump --override",
-    "run": DEVICE + "--input --output-dir --threads",
+    "": DEVICE + MODEL + "-o --output --target --state --tune --tune-time --shard --threads --log "
+    "--strict --precision --keep-fp32 --calibrate --max-error --max-size --dump",
+    "run": DEVICE + "--input --output-dir --threads --seed",
     "bench": DEVICE + "--input --seconds --threads --dim --shape --json",
     "profile": DEVICE + "--input --seconds --threads --dim --shape --json --html --trace --log",
-    "verify": DEVICE + "--input --expect --seed --tolerance --threads --dim --shape --json",
-    "inspect": "--dim --shape --outputs --declared --json",
+    "verify": DEVICE + "--input --expect --data --seed --tolerance --threads --dim --shape --json",
+    "inspect": MODEL + "--declared --json",
     "deploy": DEVICE,
     "doctor": DEVICE + "--target --json",
     "targets": "--json",
-    "candidates": "--target --dim --shape --precision --json",
+    "candidates": MODEL + "--target --precision --log --json",
     "log": "",
     "log show": "--json",
     "log merge": "-o --output",

@@ -34,6 +34,7 @@ BUILDS = {
     "cuda": ["--target", "jetson-nano"],
     "mali": ["--target", "mali:t860"],
 }
+PLAN_FLAGS = ["--state", "present=past"]
 
 
 def exported_symbols():
@@ -43,8 +44,9 @@ def exported_symbols():
 def python_names():
     sys.path.insert(0, str(SOURCE / "python"))
     import onnxc
+    import onnxc.ort
 
-    found = set()
+    found = {f"python ort.{name}" for name in onnxc.ort.__all__}
     for name in onnxc.__all__:
         value = getattr(onnxc, name)
         members = inspect.signature(value).parameters if inspect.isfunction(value) else vars(value)
@@ -74,7 +76,9 @@ def public_names():
 
 
 def write_fixtures(folder):
-    from release_layers import write_layers  # The tests do without the onnx that it needs.
+    # The tests do without the onnx that these need.
+    from release_layers import write_layers
+    from release_plan import write_plan
 
     folder.mkdir(parents=True)  # A release's fixtures never change.
     os.chdir(folder)
@@ -85,10 +89,13 @@ def write_fixtures(folder):
     Path("names.txt").write_text("".join(f"{name}\n" for name in sorted(public_names())))
     Path("builds.json").write_text(json.dumps(BUILDS) + "\n")
     write_layers("layers.onnx")
+    write_plan()
     for name, words in BUILDS.items():
         tuning = ["--tune", "--tune-time", "2s", "--log", f"{name}.jsonl"]
         for model in ("layers.onnx", "model.onnx"):  # The last one's artifact stays.
             run(ONNXC, model, *words, *tuning, "-o", f"{name}.tar", OCL_ICD_VENDORS="none")
+        planned = [*PLAN_FLAGS, "-o", f"{name}.plan.tar"]
+        run(ONNXC, "plan.onnx", *words, *tuning, *planned, OCL_ICD_VENDORS="none")
     for suffix in ("input.npy", "output.npy"):
         shutil.copy(TINY / f"basic_op20_batch.{suffix}", f"variants.{suffix}")
     batches = ["--dim", "batch=1,2,3", "--log", "none.jsonl", "-o", "variants.tar"]

@@ -13,6 +13,7 @@ from release import (
     ENVIRONMENT,
     LIBRARY,
     ONNXC,
+    PLAN_FLAGS,
     RELEASES,
     RUNNER,
     exported_symbols,
@@ -80,6 +81,25 @@ class Releases(InTemporaryFolder):
             files = ["--input", release / "variants.input.npy", "--output-dir", "out"]
             run(ONNXC, "run", release / "variants.tar", *files)
             self.assert_right_output(release, model="variants")
+
+    def test_artifacts_with_plans_run_and_their_logs_still_serve(self):
+        planned = [build for build in self.builds() if (build[0] / "plan.onnx").exists()]
+        self.assertTrue(planned)
+        for release, name, words in planned:
+            with self.subTest(f"{release.name} {name}"):
+                artifact = release / f"{name}.plan.tar"
+                files = ["--input", release / "plan.input.npz", "--output-dir", "out"]
+                run(ONNXC, "run", artifact, *files, *device_flags(name), **ENVIRONMENT)
+                tolerance = 1e-2 if "fp16" in words else 1e-5
+                for number, expected in enumerate(np.load(release / "plan.output.npz").values()):
+                    actual = np.load(f"out/output_{number}.npy")
+                    self.assertEqual((actual.dtype, actual.shape), (expected.dtype, expected.shape))
+                    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+                shutil.rmtree("out")
+                self.assertIn("a fixture", run(ONNXC, "inspect", artifact, "--json"))
+                log = ["--log", release / f"{name}.jsonl"]
+                said = run(ONNXC, release / "plan.onnx", *words, *PLAN_FLAGS, *log, "-o", "new.tar")
+                self.assertRegex(said, r"for (\d+) of \1 tunable tasks")
 
     def test_logs_are_read_whole_and_still_serve(self):
         for release, name, words in self.builds():
