@@ -39,9 +39,10 @@ inline ValueId with_channels_shuffled(Network& net, ValueId x, int64_t groups) {
   return net.b.reshape(with_axes_swapped(net, net.b.reshape(x, grouped), 1, 2), shape);
 }
 
-/// A pool of one tap changes nothing but the layout.
+/// Pools of one tap change nothing but the layout. It takes two, as a model's last may stay plain.
 inline ValueId in_blocks(Network& net, ValueId x) {
-  return net.pool(x, Combiner::Max, Window(net.b.shape(x).size() - kFirstSpatialAxis));
+  const Window one_tap(net.b.shape(x).size() - kFirstSpatialAxis);
+  return net.pool(net.pool(x, Combiner::Max, one_tap), Combiner::Max, one_tap);
 }
 
 }  // namespace onnxc::test
