@@ -36,6 +36,9 @@ if [[ $architecture != "$(uname -m)" ]]; then
   libraries=/usr/lib/$(uname -m)-linux-gnu
   definitions+=(CMAKE_SYSTEM_NAME=Linux "CMAKE_SYSTEM_PROCESSOR=$architecture"
     "CMAKE_PREFIX_PATH=$libraries/cmake" "CMAKE_LIBRARY_PATH=$libraries")
+  # libjpeg keeps one header beside this machine's C library's, which a cross-compiler must not see.
+  export CPLUS_INCLUDE_PATH=$PWD/$tree/host-headers
+  install -D -p -t "$CPLUS_INCLUDE_PATH" "/usr/include/$(uname -m)-linux-gnu/jconfig.h"
 fi
 
 # Ninja does not know what link.sh reads, so everything is linked anew.
